@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: install demo test check generate format clean
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml uv.lock
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "hyperfed needs Python 3.11 or newer; set PYTHON")'
+	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet uv; }
+	$(BIN)/uv sync --frozen --inexact --compile-bytecode --python $(BIN)/python
+	touch $@
+
+demo: install
+	@$(BIN)/hyperfed demo
+
+test: install
+	$(BIN)/pytest
+
+check: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python tools/run_program.py buf lint protos
+	$(BIN)/python tools/generate_stubs.py --check
+	$(BIN)/python tools/generate_pod_fields.py --check
+
+generate: install
+	$(BIN)/python tools/generate_stubs.py
+	$(BIN)/python tools/generate_pod_fields.py
+
+format: install
+	$(BIN)/ruff check --fix
+	$(BIN)/ruff format
+
+clean:
+	rm -rf .venv dist .*_cache .hypothesis

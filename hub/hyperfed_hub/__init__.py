@@ -1,0 +1,1 @@
+"""The hub's decisions. Nothing here does I/O or reads a clock."""

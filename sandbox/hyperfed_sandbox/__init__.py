@@ -1,0 +1,1 @@
+"""A local federation: real etcd and API servers, simulated nodes."""

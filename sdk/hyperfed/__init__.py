@@ -1,0 +1,3 @@
+"""Run one GPU training job across many Kubernetes clusters."""
+
+__version__ = "0.1.0"

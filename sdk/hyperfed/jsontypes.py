@@ -1,0 +1,5 @@
+"""The type of a Kubernetes object, or any part of one, as plain data."""
+
+from typing import Any
+
+Json = dict[str, Any]

@@ -1,0 +1,54 @@
+"""Kubernetes quantities, as exact whole numbers of thousandths."""
+
+import math
+import re
+from fractions import Fraction
+from functools import lru_cache
+
+UNIT = 1000
+MAX_AMOUNT = 2**63 - 1
+
+_BINARY = {f"{prefix}i": 1024 ** (power + 1) for power, prefix in enumerate("KMGTPE")}
+_DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
+_QUANTITY = re.compile(
+    r"([+-]?(?:\d{1,40}(?:\.\d{0,40})?|\.\d{1,40}))(?:[eE]([+-]?\d{1,2})|([KMGTPE]i|[numkMGTPE])?)",
+    re.ASCII,
+)
+
+
+@lru_cache(maxsize=4096)
+def _parse(text: str) -> int:
+    match = _QUANTITY.fullmatch(text)
+    if not match:
+        raise ValueError(f"{text[:50]!r} is not a quantity such as 8, 500m or 64Gi")
+    number, exponent, suffix = match.groups("")
+    scale = _BINARY.get(suffix) or Fraction(10) ** (int(exponent) if exponent else _DECIMAL[suffix])
+    return min(math.ceil(Fraction(number) * scale * UNIT), MAX_AMOUNT)
+
+
+def parse_quantity(value: str | int | float) -> int:
+    """Return thousandths, rounded up as the scheduler does. Raises ValueError."""
+    return _parse(str(value).strip())
+
+
+def format_quantity(amount: int, resource: str = "") -> str:
+    """Write thousandths as an exact quantity, with a binary suffix for resources in bytes."""
+    whole, rest = divmod(amount, UNIT)
+    if rest:
+        return f"{amount}m"
+    if whole and is_bytes(resource):
+        for suffix, size in reversed(_BINARY.items()):
+            if whole % size == 0:
+                return f"{whole // size}{suffix}"
+    return str(whole)
+
+
+def is_bytes(resource: str) -> bool:
+    return resource in ("memory", "ephemeral-storage", "storage") or resource.startswith(
+        "hugepages-"
+    )
+
+
+def is_extended(resource: str) -> bool:
+    """Whether a device plugin or an operator supplies it, as with every accelerator."""
+    return "/" in resource and "kubernetes.io/" not in resource

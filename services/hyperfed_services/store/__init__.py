@@ -1,0 +1,1 @@
+"""The hub's durable state, in etcd."""

@@ -1,0 +1,54 @@
+"""Helpers for tests of every package."""
+
+import asyncio
+import inspect
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+REFERENCE = ROOT.parent / "shared"
+"""Other projects' manifests, CRDs and traces. They are not ours to ship, so they may be absent."""
+
+needs_reference = pytest.mark.skipif(
+    not REFERENCE.is_dir(),
+    reason="upstream's manifests, CRDs and traces are not beside the checkout",
+)
+
+
+def reference_files(pattern):
+    """Parameters for one test per matching file. With none, pytest skips the test."""
+    return [pytest.param(path, id=path.name) for path in sorted(REFERENCE.glob(pattern))]
+
+
+def until(condition, timeout=60):
+    """Return the first true result of `condition`, which may also fail by an assertion."""
+    deadline = time.monotonic() + timeout
+    while True:
+        late = time.monotonic() > deadline
+        try:
+            result = condition()
+            assert result, f"still {result!r} after {timeout} s"
+            return result
+        except AssertionError:
+            if late:
+                raise
+        time.sleep(0.05)
+
+
+async def eventually(condition, timeout=30):
+    """`until` for async tests. `condition` may return an awaitable."""
+    deadline = time.monotonic() + timeout
+    while True:
+        late = time.monotonic() > deadline
+        try:
+            result = condition()
+            if inspect.isawaitable(result):
+                result = await result
+            assert result, f"still {result!r} after {timeout} s"
+            return result
+        except AssertionError:
+            if late:
+                raise
+        await asyncio.sleep(0.02)
