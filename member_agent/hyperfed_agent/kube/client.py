@@ -1,0 +1,214 @@
+"""Requests to one API server."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Literal, Self
+
+import aiohttp
+import orjson
+
+from hyperfed import __version__
+from hyperfed.errors import ConfigError, HyperfedError
+from hyperfed.jsontypes import Json
+from hyperfed_agent.kube import credentials
+from hyperfed_agent.kube.credentials import Credentials
+
+log = logging.getLogger(__name__)
+
+Params = Mapping[str, str]
+
+REQUEST_SECONDS = 30
+_REFRESH_SECONDS = 60
+_JSON = "application/json"
+
+
+class KubeError(HyperfedError):
+    """A request failed. With `status` 0 no answer came, so a write may still have happened."""
+
+    def __init__(self, status: int, reason: str, message: str, details: Json | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.reason = reason
+        self.message = message
+        self.details = details or {}
+
+    @classmethod
+    def of(cls, status: Json, code: int = 500) -> Self:
+        """From a Kubernetes Status object."""
+        code = status.get("code") or code
+        message = status.get("message") or f"HTTP {code}"
+        return cls(code, status.get("reason") or "", message, status.get("details"))
+
+
+class KubeClient:
+    """Paths are as in the API, such as "/api/v1/nodes". Every failure is a KubeError."""
+
+    def __init__(self, kubeconfig: Path | None, context: str | None, first: Credentials) -> None:
+        self._kubeconfig = kubeconfig
+        self._context = context
+        self._credentials = first
+        self._loaded_at = time.monotonic()
+        self._loading = asyncio.Lock()
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            headers={"Accept": _JSON, "User-Agent": f"hyperfed/{__version__}"},
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
+
+    @classmethod
+    async def open(
+        cls, kubeconfig: Path | None, context: str | None = None, *, allow_plaintext: bool = False
+    ) -> Self:
+        """Load a kubeconfig, or the pod's own credentials for None. This contacts no server."""
+        first = await credentials.load(kubeconfig, context)
+        if first.tls is None and not allow_plaintext:
+            raise ConfigError(f"{first.server} has no TLS, and plain text wasn't asked for")
+        return cls(kubeconfig, context, first)
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def get(self, path: str, params: Params | None = None) -> Json:
+        return await self._call("GET", path, params)
+
+    async def create(self, path: str, obj: Json, dry_run: bool = False) -> Json:
+        return await self._call("POST", path, {"dryRun": "All"} if dry_run else None, obj)
+
+    async def replace(self, path: str, obj: Json) -> Json:
+        return await self._call("PUT", path, None, obj)
+
+    async def patch(
+        self, path: str, body: Json | list[Json], kind: Literal["merge", "json"] = "merge"
+    ) -> Json:
+        return await self._call("PATCH", path, None, body, f"application/{kind}-patch+json")
+
+    async def delete(
+        self,
+        path: str,
+        uid: str | None = None,
+        propagation: str = "Background",
+        grace_seconds: int | None = None,
+    ) -> Json:
+        options: Json = {"propagationPolicy": propagation}
+        if uid is not None:
+            options["preconditions"] = {"uid": uid}
+        if grace_seconds is not None:
+            options["gracePeriodSeconds"] = grace_seconds
+        return await self._call("DELETE", path, None, options)
+
+    @asynccontextmanager
+    async def watch(
+        self, path: str, params: Params, seconds: int
+    ) -> AsyncIterator[AsyncIterator[Json]]:
+        """Events until the server ends the watch after `seconds`. If it doesn't, it is dead."""
+        query = {**params, "watch": "true", "timeoutSeconds": str(seconds)}
+        async with self._request("GET", path, query, None, _JSON, seconds + 15) as response:
+            events = _events(response)
+            try:
+                yield events
+            finally:
+                await events.aclose()
+
+    async def _call(
+        self,
+        method: str,
+        path: str,
+        params: Params | None,
+        body: object = None,
+        content_type: str = _JSON,
+    ) -> Json:
+        data = None if body is None else orjson.dumps(body)
+        query = params or {}
+        if method != "GET":
+            # Once we stop waiting, the server should stop trying.
+            query = {**query, "timeout": f"{REQUEST_SECONDS - 2}s"}
+        async with self._request(method, path, query, data, content_type, REQUEST_SECONDS) as reply:
+            answer: Json = orjson.loads(await reply.read())
+            return answer
+
+    @asynccontextmanager
+    async def _request(
+        self, method: str, path: str, query: Params, data: bytes | None, kind: str, seconds: float
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        async def send() -> aiohttp.ClientResponse:
+            now = self._credentials
+            headers = {"Content-Type": kind}
+            if now.authorization:
+                headers["Authorization"] = now.authorization
+            return await self._session.request(
+                method,
+                now.server + path,
+                params=query,
+                data=data,
+                headers=headers,
+                ssl=now.tls or True,
+                server_hostname=now.server_name,
+                proxy=now.proxy,
+                allow_redirects=False,
+                timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=10),
+            )
+
+        await self._refresh(_REFRESH_SECONDS)
+        try:
+            response = await send()
+            if response.status == 401:
+                response.release()
+                await self._refresh(1)
+                response = await send()
+            async with response:
+                if response.status >= 300:
+                    raise _refusal(response.status, await response.read())
+                yield response
+        except (aiohttp.ClientError, OSError, orjson.JSONDecodeError) as error:
+            cause = str(error) or "it didn't answer in time"
+            message = f"can't reach {self._credentials.server}: {cause}"
+            raise KubeError(0, "Unreachable", message) from error
+
+    async def _refresh(self, older_than: float) -> None:
+        if time.monotonic() - self._loaded_at < older_than:
+            return
+        async with self._loading:
+            if time.monotonic() - self._loaded_at < older_than:
+                return
+            try:
+                fresh = await credentials.load(self._kubeconfig, self._context, self._credentials)
+                # Someone may have switched the file's current context to another cluster.
+                if fresh.server != self._credentials.server:
+                    raise ConfigError(f"the kubeconfig now names another server, {fresh.server}")
+                self._credentials = fresh
+            except ConfigError as error:
+                log.warning("keeping the earlier credentials: %s", error)
+            self._loaded_at = time.monotonic()
+
+
+async def _events(response: aiohttp.ClientResponse) -> AsyncGenerator[Json]:
+    # aiohttp's own line reader refuses long lines, and an object may take megabytes.
+    partial: list[bytes] = []
+    async for chunk in response.content.iter_any():
+        *lines, rest = chunk.split(b"\n")
+        for line in lines:
+            whole = b"".join((*partial, line))
+            partial.clear()
+            if whole:
+                yield orjson.loads(whole)
+        partial.append(rest)
+
+
+def _refusal(code: int, body: bytes) -> KubeError:
+    try:
+        status = orjson.loads(body)
+    except orjson.JSONDecodeError:
+        status = None
+    if not isinstance(status, dict) or status.get("kind") != "Status":
+        status = {"message": body[:500].decode(errors="replace").strip()}
+    return KubeError.of(status, code)
