@@ -1,0 +1,137 @@
+"""The fleet file: clusters and their nodes, for the sandbox and for planning without a hub."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from hyperfed import pods
+from hyperfed.errors import InvalidError, Problem
+from hyperfed.jsontypes import Json
+from hyperfed.manifests.cluster import NodePool, Taint
+from hyperfed.manifests.fields import Count, DnsLabel, Labels, LabelValue, Model, NodeResources
+from hyperfed.manifests.limits import MAX_FLEET_NODES
+from hyperfed.manifests.names import MAX_LABEL
+from hyperfed.manifests.plain import plain_copy
+from hyperfed.manifests.report import Report, at
+from hyperfed.manifests.sources import read_file
+from hyperfed.manifests.structure import validate
+from hyperfed.manifests.tree import locate
+from hyperfed.quantity import UNIT, format_quantity
+from hyperfed.registry import CLUSTER
+
+_POD_SLOTS = {"pods": 110 * UNIT}
+_PLATFORM = {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
+
+
+@dataclass(frozen=True, slots=True)
+class FleetNode:
+    """One node. Amounts are in thousandths."""
+
+    name: str
+    labels: dict[str, str]
+    taints: tuple[pods.Taint, ...]
+    unschedulable: bool
+    allocatable: dict[str, int]
+    used: dict[str, int]
+
+
+class NodeGroup(Model):
+    """Nodes that are alike. `used` is what other tenants hold on each of them."""
+
+    count: Annotated[Count, Field(le=MAX_FLEET_NODES)] = 1
+    resources: NodeResources
+    labels: Labels = Field(default_factory=dict)
+    taints: list[Taint] = Field(default_factory=list)
+    unschedulable: bool = False
+    used: NodeResources = Field(default_factory=dict)
+
+    def allocatable(self) -> dict[str, int]:
+        return _POD_SLOTS | pods.amounts(self.resources)
+
+
+class FleetCluster(Model):
+    name: DnsLabel
+    labels: Labels = Field(default_factory=dict)
+    region: LabelValue = ""
+    zone: LabelValue = ""
+    provider: LabelValue = ""
+    network: LabelValue = ""
+    taints: list[Taint] = Field(default_factory=list)
+    autoscaling: list[NodePool] = Field(default_factory=list)
+    nodes: list[NodeGroup] = Field(default_factory=list)
+
+    def manifest(self) -> Json:
+        """Its Cluster object."""
+        spec = self.model_dump(exclude_defaults=True, exclude={"name", "labels", "nodes"})
+        labels = {"labels": dict(self.labels)} if self.labels else {}
+        return {
+            "apiVersion": CLUSTER.api_version,
+            "kind": CLUSTER.name,
+            "metadata": {"name": self.name, **labels},
+            "spec": spec,
+        }
+
+    def expand(self) -> list[FleetNode]:
+        nodes: list[FleetNode] = []
+        for group in self.nodes:
+            taints = tuple(pods.Taint(t.key, t.value, t.effect) for t in group.taints)
+            allocatable, used = group.allocatable(), pods.amounts(group.used)
+            for _ in range(group.count):
+                name = f"{self.name}-{len(nodes)}"
+                labels = {pods.HOSTNAME: name, **_PLATFORM, **group.labels}
+                nodes.append(
+                    FleetNode(name, labels, taints, group.unschedulable, {**allocatable}, {**used})
+                )
+        return nodes
+
+
+class Fleet(Model):
+    clusters: Annotated[list[FleetCluster], Field(min_length=1)]
+
+
+def load_fleet(path: Path | str) -> Fleet:
+    """Read a fleet file. Raises InvalidError with all of its faults."""
+    file, entries, faults = read_file(path)
+    if faults:
+        raise InvalidError(faults)
+    if len(entries) != 1:
+        message = f"a fleet file holds one document, with a list of clusters; found {len(entries)}"
+        raise InvalidError([Problem(message, file=file)])
+    try:
+        return _parse(entries[0].value)
+    except InvalidError as error:
+        raise InvalidError(locate(p, file, entries[0]) for p in error.problems) from None
+
+
+def _parse(value: object) -> Fleet:
+    report = Report()
+    fleet = validate(Fleet, plain_copy(value), report)
+    if fleet:
+        report.unique(((f"clusters[{i}].name", c.name) for i, c in enumerate(fleet.clusters)))
+        for index, cluster in enumerate(fleet.clusters):
+            _check_cluster(cluster, f"clusters[{index}]", report)
+        total = sum(group.count for cluster in fleet.clusters for group in cluster.nodes)
+        if total > MAX_FLEET_NODES:
+            report.error("clusters", f"{total:,} nodes are over the limit of {MAX_FLEET_NODES:,}")
+    if report.errors or not fleet:
+        raise InvalidError(report.errors)
+    return fleet
+
+
+def _check_cluster(cluster: FleetCluster, path: str, report: Report) -> None:
+    count = sum(group.count for group in cluster.nodes)
+    allowed = MAX_LABEL - len(f"-{count - 1}")
+    if count and len(cluster.name) > allowed:
+        report.error(f"{path}.name", f"may have {allowed} characters, since it starts node names")
+    for index, group in enumerate(cluster.nodes):
+        allocatable = group.allocatable()
+        for name, used in pods.amounts(group.used).items():
+            if used > allocatable.get(name, 0):
+                has = format_quantity(allocatable.get(name, 0), name)
+                report.error(
+                    at(f"{path}.nodes[{index}].used", name),
+                    f"{group.used[name]} is more than the {has} that a node has",
+                    "used counts for each node, not for the group",
+                )

@@ -1,0 +1,24 @@
+"""How large input may be."""
+
+MIB = 1024 * 1024
+
+MAX_OBJECT_BYTES = MIB
+"""An object as compact JSON, with aliases expanded."""
+
+MAX_OBJECT_TEXT = 8 * MIB
+"""An object as written, with its comments and indentation."""
+
+MAX_FILE_BYTES = 64 * MIB
+"""A file as written, and also with aliases expanded."""
+
+MAX_DEPTH = 100
+MAX_CHILDREN = 1_000
+MAX_PODS = 100_000
+MAX_FLEET_NODES = 100_000
+
+MAX_PROBLEMS = 100
+"""Faults after which checking stops, and warnings kept for one object."""
+
+OBJECT_TOO_LARGE = f"the object is over the limit of {MAX_OBJECT_BYTES // MIB} MiB"
+FILE_TOO_LARGE = f"the file is over the limit of {MAX_FILE_BYTES // MIB} MiB"
+TOO_DEEP = f"the object is nested deeper than the limit of {MAX_DEPTH} levels"

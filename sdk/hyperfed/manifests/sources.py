@@ -1,0 +1,113 @@
+"""Read files, folders and standard input into documents."""
+
+import os
+import stat
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from tempfile import SpooledTemporaryFile
+from typing import IO, NamedTuple
+
+from hyperfed.errors import InvalidError, Problem
+from hyperfed.manifests.json_events import JsonSyntaxError, json_events
+from hyperfed.manifests.limits import FILE_TOO_LARGE, MAX_FILE_BYTES, MIB
+from hyperfed.manifests.text import TextStream
+from hyperfed.manifests.tree import Builder, Entry, Event
+from hyperfed.manifests.yaml_events import yaml_events
+
+_STDIN = "-"
+_SUFFIXES = (".yaml", ".yml", ".json")
+
+
+class Contents(NamedTuple):
+    """The documents that could be read, and the faults met on the way."""
+
+    file: str
+    entries: list[Entry]
+    faults: list[Problem]
+
+
+def read_path(path: str | os.PathLike[str]) -> Iterator[Contents]:
+    """Read a file, or a folder's manifests in the order of their names, but not its subfolders."""
+    name = os.fspath(path)
+    try:
+        folder = name not in ("", _STDIN) and Path(name).is_dir()
+        files = sorted(filter(_is_manifest, Path(name).iterdir())) if folder else [path]
+    except OSError as error:
+        yield _unreadable(name, error)
+        return
+    if not files:
+        message = f"the folder has no file that ends in {', '.join(_SUFFIXES)}"
+        yield Contents(name, [], [Problem(message, file=name)])
+    yield from map(read_file, files)
+
+
+def _is_manifest(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES and not path.is_dir()
+
+
+def read_file(path: str | os.PathLike[str]) -> Contents:
+    name = os.fspath(path)
+    shown = "<stdin>" if name == _STDIN else name
+    try:
+        with ExitStack() as stack:
+            entries, faults = _parse(_open(name, stack))
+    except OSError as error:
+        return _unreadable(shown, error)
+    except InvalidError as error:
+        entries, faults = [], list(error.problems)
+    return Contents(shown, entries, [replace(fault, file=shown) for fault in faults])
+
+
+def _unreadable(name: str, error: OSError) -> Contents:
+    if "\n" in name or "://" in name:
+        return Contents(
+            "", [], [Problem("a source must be a path, not a URL or a manifest's text")]
+        )
+    return Contents(name, [], [Problem(f"can't be read: {error.strerror or error}", file=name)])
+
+
+def _open(name: str, stack: ExitStack) -> IO[bytes]:
+    """A seekable file that is known to be within the limit before any of it is parsed."""
+    if name == _STDIN:
+        file: IO[bytes] = sys.stdin.buffer
+    else:
+        file = stack.enter_context(Path(name).open("rb"))
+        status = os.fstat(file.fileno())
+        if status.st_size > MAX_FILE_BYTES:
+            raise InvalidError(FILE_TOO_LARGE)
+        if stat.S_ISREG(status.st_mode):
+            return file
+    spool = stack.enter_context(SpooledTemporaryFile(max_size=4 * MIB))
+    while chunk := file.read(MIB):
+        spool.write(chunk)
+        if spool.tell() > MAX_FILE_BYTES:
+            raise InvalidError(FILE_TOO_LARGE)
+    return spool
+
+
+def _parse(file: IO[bytes]) -> tuple[list[Entry], list[Problem]]:
+    if not TextStream(file).read().lstrip().startswith("{"):
+        return _build(file, yaml_events)[:2]
+    entries, faults, failure = _build(file, json_events)
+    if isinstance(failure, JsonSyntaxError):
+        # YAML may start with a brace too. If both fail, the one that got further knows why.
+        yaml_entries, yaml_faults, yaml_failure = _build(file, yaml_events)
+        if not yaml_failure or yaml_faults[-1].line > faults[-1].line:
+            return yaml_entries, yaml_faults
+    return entries, faults
+
+
+def _build(
+    file: IO[bytes], parser: Callable[[TextStream], Iterator[Event]]
+) -> tuple[list[Entry], list[Problem], InvalidError | None]:
+    stream = TextStream(file)
+    builder = Builder(parser(stream), stream.object_done)
+    entries: list[Entry] = []
+    try:
+        entries.extend(builder.documents())
+    except InvalidError as error:
+        return entries, [*builder.faults, *error.problems], error
+    return entries, builder.faults, None
