@@ -1,0 +1,153 @@
+"""Gets an attempt into the member, at most once, or finds out whether it would be taken."""
+
+from collections import OrderedDict
+
+import orjson
+
+from hyperfed.jsontypes import Json
+from hyperfed.v1 import member_pb2 as pb
+from hyperfed_agent.backoff import doubling
+from hyperfed_agent.core import ownership
+from hyperfed_agent.core.agenda import Retry
+from hyperfed_agent.core.child import Child
+from hyperfed_agent.core.dependencies import Dependencies
+from hyperfed_agent.core.kinds import KINDS
+from hyperfed_agent.core.model import Job, Order, Verdict, delayed, rejected
+from hyperfed_agent.core.requests import Errand, Request
+from hyperfed_agent.core.roster import Roster
+
+UNSURE_SECONDS = 30
+"""How long a create that got no answer may still take effect."""
+
+_ACCEPTED = Verdict(pb.PRESENCE_ACCEPTED)
+_STRIKE_SECONDS = 600
+
+
+class Admission:
+    def __init__(self, roster: Roster, dependencies: Dependencies) -> None:
+        self._roster = roster
+        self._agenda = roster.agenda
+        self._dependencies = dependencies
+        # Refusals and the time of the last, by workload and child, oldest first.
+        self._strikes: OrderedDict[tuple[str, str], tuple[int, float]] = OrderedDict()
+
+    def reconcile(self, child: Child, order: Order) -> None:
+        checking = order.intent == pb.INTENT_CHECK
+        # While we were out of touch, the hub may have given the work to another cluster.
+        if not self._roster.in_touch or (checking and child.verdict == _ACCEPTED):
+            return
+        if obstacle := self._predecessor(child):
+            child.verdict = obstacle
+            return
+        due = max(child.retry.due, child.probe_at if checking else 0)
+        if not self._agenda.reached(child.key, due):
+            return
+        if child.ticket is None:
+            child.ticket = self._dependencies.ticket()
+        ready = self._dependencies.ready(order.needs, child.ticket)
+        if ready is not None:
+            self._agenda.start(child.key, child.record.ref, self._admit(child, order, ready))
+
+    def _predecessor(self, child: Child) -> Verdict | None:
+        """What the cache shows of an earlier holder of the name that is on its way out."""
+        ref = child.record.ref
+        if holder := self._roster.jobs.get(ref):
+            verdict = self._held_by(holder)
+            return None if verdict.refuses else verdict
+        if brood := self._roster.broods.any_under(ref):
+            return delayed("PodsRemain", f"waiting for {brood.describe()} of an earlier job to go")
+        return None
+
+    def _held_by(self, holder: Job) -> Verdict:
+        owner = self._roster.owner_of(holder)
+        if owner and (owner.order or holder.deleted_at):
+            return delayed("NameInUse", f"waiting for an earlier attempt, {holder.ref}, to go")
+        whose = "that the hub doesn't know" if owner else "that hyperfed didn't create"
+        return Verdict(pb.PRESENCE_NAME_TAKEN, "NameTaken", f"there is a {holder.ref} {whose}")
+
+    def _admit(self, child: Child, order: Order, needs: Verdict) -> Errand[None]:
+        verdict = yield from self._try(child, order, needs)
+        child.ticket = None
+        if child.lives:
+            self._strikes.pop(child.key[:2], None)
+        if verdict is None or child.order != order or not child.wants_admission:
+            return
+        child.verdict = verdict
+        if verdict.refuses:
+            child.probe_at, child.retry = self._strike(child), Retry()
+            if order.intent == pb.INTENT_CREATE:
+                self._roster.save(child, child.record._replace(refusal=verdict))
+        elif verdict != _ACCEPTED:
+            child.retry.later(self._agenda.now)
+
+    def _try(self, child: Child, order: Order, needs: Verdict) -> Errand[Verdict | None]:
+        ref = child.record.ref
+        if ref.type not in KINDS:
+            return rejected("UnknownKind", f"this agent can't run {ref.api_version} {ref.kind}")
+        # Admission comes before the check of the name, so a repeated create could be refused
+        # although the first one went through.
+        if child.unsure_until is not None or ref in self._roster.jobs:
+            if held := (yield from self._look(child)):
+                return held
+            if child.order != order or not child.wants_admission or not self._roster.in_touch:
+                return None
+            if obstacle := self._predecessor(child):
+                return obstacle
+        if needs != _ACCEPTED:
+            return needs
+        if (manifest := self._manifest(child, order)) is None:
+            return rejected("BadManifest", f"the hub's manifest isn't a marked {ref}")
+        return (yield from self._send(child, manifest, order.intent == pb.INTENT_CHECK))
+
+    def _send(self, child: Child, manifest: Json, dry: bool) -> Errand[Verdict | None]:
+        ref = child.record.ref
+        reply = yield Request("dry-run" if dry else "create", ref, manifest)
+        if reply.ok and dry:
+            return _ACCEPTED
+        if reply.ok:
+            self._roster.found(child, KINDS[ref.type].read(self._roster.cluster, reply.body))
+            return None
+        verdict = reply.verdict(ref)
+        if reply.status == 409:
+            return (yield from self._look(child)) or verdict
+        if not dry and not verdict.refuses:
+            unanswered = reply.status in (0, 502, 504)
+            until = self._agenda.now + (UNSURE_SECONDS if unanswered else 0)
+            child.unsure_until = max(until, child.unsure_until or 0)
+        return verdict
+
+    def _look(self, child: Child) -> Errand[Verdict | None]:
+        """Why the name can't be used, if someone else holds it. Our own object is recorded."""
+        ref = child.record.ref
+        reply = yield Request("get", ref)
+        if reply.missing:
+            return None
+        if not reply.ok:
+            return delayed(*reply.verdict(ref)[1:])
+        holder = KINDS[ref.type].read(self._roster.cluster, reply.body)
+        if self._roster.owner_of(holder) is not child:
+            return self._held_by(holder)
+        self._roster.found(child, holder)
+        return None
+
+    def _manifest(self, child: Child, order: Order) -> Json | None:
+        """Without its marks, an object whose create went unanswered could never be found."""
+        try:
+            manifest = orjson.loads(order.manifest)
+        except orjson.JSONDecodeError:
+            return None
+        ref = child.record.ref
+        if not isinstance(manifest, dict) or ownership.ref_of(ref, manifest).name != ref.name:
+            return None
+        marked = ownership.attempt_of(manifest, ref, self._roster.cluster)
+        return manifest if marked == child.key else None
+
+    def _strike(self, child: Child) -> float:
+        """When to ask again. A new attempt inherits the count, or a member that passes dry runs
+        and refuses creates would be asked without pause."""
+        now, strikes = self._agenda.now, self._strikes
+        while strikes and next(iter(strikes.values()))[1] < now - _STRIKE_SECONDS:
+            strikes.popitem(last=False)
+        count = strikes.pop(child.key[:2], (0, now))[0] + 1
+        strikes[child.key[:2]] = (count, now)
+        return now + doubling(count, 1, 60)

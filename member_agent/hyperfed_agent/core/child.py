@@ -1,0 +1,129 @@
+"""One attempt's state, and what the hub is told about it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from hyperfed.v1 import member_pb2 as pb
+from hyperfed_agent.core.agenda import Retry
+from hyperfed_agent.core.broods import Brood
+from hyperfed_agent.core.model import Attempt, Cause, Ends, Job, Order, Record, Ref, Verdict
+
+
+@dataclass(slots=True)
+class Wait:
+    """A stretch in which a job lacks the same thing."""
+
+    lack: str
+    polls: Retry
+    cause: Cause | None = None
+
+
+@dataclass(slots=True)
+class Child:
+    key: Attempt
+    record: Record
+    order: Order | None = None
+    job: Job | None = None
+    """As the watch last showed it."""
+    present: bool = False
+    """This process has seen the object, and not its end. A reply may be ahead of the watch."""
+    needs: tuple[Ref, ...] = ()
+    verdict: Verdict | None = None
+    setback: Cause | None = None
+    """Why the last patch or removal failed."""
+    wait: Wait | None = None
+    retry: Retry = field(default_factory=Retry)
+    probe_at: float = 0.0
+    """When to repeat a dry run after a refusal."""
+    unsure_until: float | None = None
+    """Set once a create had no clear outcome: until when it might still take effect."""
+    ticket: int | None = None
+    """Since when it has waited for its dependencies."""
+    patched: int = 0
+    """A revision that the member took, and that the watch hasn't shown yet."""
+
+    @property
+    def intent(self) -> pb.Intent.ValueType:
+        return self.order.intent if self.order else pb.INTENT_UNSPECIFIED
+
+    @property
+    def lives(self) -> bool:
+        """It was created, and isn't known to be no more."""
+        return self.record.created and not (self.record.absent or self.record.gone)
+
+    @property
+    def wants_admission(self) -> bool:
+        """The one rule for sending a create, real or dry."""
+        record = self.record
+        if self.intent == pb.INTENT_CHECK:
+            return record.gone or not record.created
+        return self.intent == pb.INTENT_CREATE and not (
+            record.created or record.refusal or record.gone
+        )
+
+
+def highest(*sources: Iterable[Ends]) -> tuple[Ends, ...]:
+    best: dict[str, Ends] = {}
+    for source in sources:
+        for task, succeeded, failed in source:
+            known = best.get(task) or Ends(task, 0, 0)
+            best[task] = Ends(task, max(succeeded, known.succeeded), max(failed, known.failed))
+    return tuple(ends for ends in best.values() if ends.succeeded or ends.failed)
+
+
+def report(child: Child, brood: Brood) -> pb.ChildReport | None:
+    verdict = _verdict(child, brood)
+    if verdict is None:
+        return None
+    record = child.record
+    return pb.ChildReport(
+        id=child.key.to_proto(),
+        object=record.ref.to_proto(),
+        presence=verdict.presence,
+        member_uid=record.uid,
+        phase=record.phase,
+        reason=verdict.reason,
+        message=verdict.message,
+        last_transition_time=record.since,
+        tasks=_tasks(child, brood),
+        revision=record.revision,
+    )
+
+
+def _verdict(child: Child, brood: Brood) -> Verdict | None:
+    record = child.record
+    if child.wants_admission:
+        return child.verdict or record.refusal
+    if record.gone:
+        return Verdict(pb.PRESENCE_GONE) if child.order else None
+    if child.intent == pb.INTENT_REMOVE:
+        return _removal(child, brood)
+    if child.present:
+        why = child.setback or (child.wait and child.wait.cause) or Cause()
+        return Verdict(pb.PRESENCE_PRESENT, *why)
+    if record.absent:
+        explained = record.deleted or record.ended
+        return Verdict(pb.PRESENCE_DELETED if explained else pb.PRESENCE_VANISHED)
+    return record.refusal if child.order else None
+
+
+def _removal(child: Child, brood: Brood) -> Verdict | None:
+    why = child.setback
+    if brood.names and not why:
+        why = Cause("PodsRemain", f"waiting for {brood.describe()} to go")
+    elif child.job and child.job.deleted_at and not why:
+        why = Cause("Terminating", f"a finalizer holds {child.record.ref}")
+    if child.present or child.record.absent:
+        presence = pb.PRESENCE_PRESENT if child.present else pb.PRESENCE_DELETED
+        return Verdict(presence, *(why or Cause()))
+    return Verdict(pb.PRESENCE_DELAYED, *why) if why else None
+
+
+def _tasks(child: Child, brood: Brood) -> list[pb.TaskReport]:
+    tasks = {name: pb.TaskReport(name=name) for name in (child.job.tasks if child.job else ())}
+    for name, counts in brood.counts.items():
+        tasks[name] = pb.TaskReport(name=name, **counts)
+    for name, succeeded, failed in child.record.ends:
+        task = tasks.setdefault(name, pb.TaskReport(name=name))
+        task.succeeded, task.failed = succeeded, failed
+    return list(tasks.values())

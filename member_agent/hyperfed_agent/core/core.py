@@ -1,0 +1,195 @@
+"""The agent as a state machine: events and the time go in, and a Step and reports come out.
+
+The caller feeds in events and replies, then calls `step`. It must store the step's records before
+it sends the step's requests or any report, and take a report only right after a step, so that
+usage and bound pods are of one moment.
+"""
+
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple
+
+from hyperfed.v1 import member_pb2 as pb
+from hyperfed.v1.gateway_pb2 import Orders, Report
+from hyperfed_agent.core import reasons, upkeep
+from hyperfed_agent.core.admission import Admission
+from hyperfed_agent.core.agenda import Agenda, Call
+from hyperfed_agent.core.child import Child, report
+from hyperfed_agent.core.dependencies import Dependencies
+from hyperfed_agent.core.inventory import Inventory
+from hyperfed_agent.core.kinds import KINDS
+from hyperfed_agent.core.model import Attempt, Job, Order, Pod, Record, Ref, Support
+from hyperfed_agent.core.outbox import Outbox
+from hyperfed_agent.core.requests import Reply
+from hyperfed_agent.core.resources import CLAIM, FIXTURES
+from hyperfed_agent.core.roster import Roster
+
+REMEMBER_SECONDS = 7 * 24 * 3600
+"""How long an attempt with no assignment and no object is kept, for a hub that lost its data."""
+
+REMEMBER_GONE_SECONDS = 3600
+"""The same after a tombstone, for orders that are late or come from a hub that lags."""
+
+
+class Step(NamedTuple):
+    records: dict[Attempt, Record | None]
+    """Changes to the journal. None deletes."""
+    calls: list[Call]
+    wake_at: float | None
+
+
+class Core:
+    def __init__(self, cluster: str, journal: Mapping[Attempt, Record]) -> None:
+        self.cluster = cluster
+        self._agenda = Agenda()
+        self._outbox = Outbox()
+        self._inventory = Inventory(self._outbox)
+        self._roster = Roster(cluster, self._agenda, journal)
+        self._dependencies = Dependencies(self._roster)
+        self._admission = Admission(self._roster, self._dependencies)
+        self._synced = False
+        self._parts: list[Orders] = []
+
+    def member_changed(self, member: pb.MemberInfo, synced: bool) -> None:
+        """`synced` says that every kind has been listed once. Nothing is decided before."""
+        recovered = self._outbox.member.trouble and not member.trouble
+        if recovered or synced != self._synced:
+            self._touch_all()
+        self._outbox.member, self._synced = member, synced
+
+    def node_changed(self, old: pb.Node | None, new: pb.Node | None) -> None:
+        self._inventory.node_changed(old, new)
+
+    def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        self._inventory.pod_changed(old, new)
+        self._roster.pod_changed(old, new)
+
+    def job_changed(self, old: Job | None, new: Job | None) -> None:
+        self._roster.job_changed(old, new)
+
+    def job_deleted(self, final: Job) -> None:
+        """The watch showed this deletion. `job_changed` follows."""
+        self._roster.job_deleted(final)
+
+    def support_changed(self, old: Support | None, new: Support | None) -> None:
+        if support := new or old:
+            if support.ref.type in FIXTURES:
+                self._inventory.fixture_changed(support.ref, old, new)
+            if support.ref.type != CLAIM:
+                self._dependencies.held_changed(support.ref, new)
+
+    def replied(self, lock: Hashable, reply: Reply, now: float) -> None:
+        self._agenda.now = now
+        self._agenda.resume(lock, reply)
+
+    def disconnected(self) -> None:
+        self._parts = []
+        self._roster.in_touch = False
+        self._outbox.restart()
+
+    def ordered(self, part: Orders) -> None:
+        self._parts.append(part)
+        if part.more:
+            return
+        parts, self._parts = self._parts, []
+        orders: dict[Attempt, Order | None] = {}
+        manifests: dict[Ref, bytes | None] = {}
+        if part.full:
+            orders = dict.fromkeys(self._roster.children)
+            manifests = dict.fromkeys(self._dependencies.wanted)
+            self._roster.in_touch = True
+            self._touch_all()
+        while parts:
+            part = parts.pop(0)  # Let go of each, so that a large resync isn't held twice.
+            orders |= dict.fromkeys(map(Attempt.of, part.withdrawn))
+            orders |= {Attempt.of(given.id): Order.of(given) for given in part.assignments}
+            manifests |= dict.fromkeys(map(Ref.of, part.withdrawn_dependencies))
+            manifests |= {Ref.of(given.object): given.manifest for given in part.dependencies}
+        for ref, manifest in manifests.items():
+            self._dependencies.want(ref, manifest)
+        for key, order in orders.items():
+            self._roster.assign(key, order)
+
+    def step(self, now: float) -> Step:
+        self._agenda.now = now
+        while self._synced and (subject := self._agenda.pop()):
+            if isinstance(subject, Ref):
+                self._dependencies.reconcile(subject)
+            elif child := self._roster.children.get(subject):
+                self._reconcile(child)
+        self._inventory.publish_usage()
+        records, self._roster.unsaved = self._roster.unsaved, {}
+        return Step(records, self._agenda.take_calls(), self._agenda.wake_at)
+
+    @property
+    def has_report(self) -> bool:
+        return self._outbox.has_news(self._synced)
+
+    def take_report(self) -> list[Report]:
+        return self._outbox.take(self._synced)
+
+    def _touch_all(self) -> None:
+        for key in self._roster.children:
+            self._agenda.touch(key)
+        for ref, held in self._dependencies.held.items():
+            if held.ours:
+                self._agenda.touch(ref)
+
+    def _reconcile(self, child: Child) -> None:
+        order, brood = child.order, self._roster.brood(child)
+        admitting = order if child.wants_admission else None
+        in_use = child.needs if child.lives and not child.record.ended else ()
+        self._dependencies.claim(child.key, admitting.needs if admitting else in_use)
+        if admitting:
+            self._admission.reconcile(child, admitting)
+        elif child.intent == pb.INTENT_REMOVE:
+            self._remove(child)
+        elif child.lives:
+            self._maintain(child)
+        reasons.reconcile(self._agenda, child, brood)
+        self._outbox.children.put(child.key, report(child, brood))
+        self._age(child)
+
+    def _remove(self, child: Child) -> None:
+        record = child.record
+        if record.gone or (child.job and child.job.deleted_at):
+            return
+        if record.absent and self._roster.brood(child).names:
+            child.setback = None
+            return
+        due = max(child.retry.due, 0 if record.uid else child.unsure_until or 0)
+        if self._agenda.reached(child.key, due):
+            self._agenda.start(child.key, record.ref, upkeep.remove(self._roster, child))
+
+    def _maintain(self, child: Child) -> None:
+        job, order, ref = child.job, child.order, child.record.ref
+        if job is None:
+            # A watch that is broken may still owe us the job's last phase and its deletion.
+            if self._outbox.member.trouble or ref.type not in KINDS:
+                return
+            errand = upkeep.confirm(self._roster, child)
+        elif order and order.patch and job.revision < order.revision and not job.ending:
+            if job.deleted_at or child.patched >= order.revision:
+                return
+            errand = upkeep.patch(self._roster, child, job, order)
+        else:
+            child.setback = None
+            return
+        if self._agenda.reached(child.key, child.retry.due):
+            self._agenda.start(child.key, ref, errand)
+
+    def _age(self, child: Child) -> None:
+        record = child.record
+        if child.order or child.lives:
+            if record.idle_since is not None:
+                self._roster.save(child, record._replace(idle_since=None))
+        elif not self._roster.in_touch or self._agenda.busy(child.key, record.ref):
+            return
+        elif record == Record(record.ref):
+            self._roster.forget(child)
+        elif record.idle_since is None:
+            self._roster.save(child, record._replace(idle_since=self._agenda.now))
+        else:
+            keep = REMEMBER_GONE_SECONDS if record.gone else REMEMBER_SECONDS
+            if self._agenda.reached(child.key, record.idle_since + keep):
+                self._outbox.children.put(child.key, None)
+                self._roster.forget(child)

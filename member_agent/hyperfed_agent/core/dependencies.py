@@ -1,0 +1,180 @@
+"""Keeps the objects that children need in the member, and clears ours away after them."""
+
+import itertools
+from dataclasses import dataclass, field
+
+import orjson
+
+from hyperfed import marks
+from hyperfed.jsontypes import Json
+from hyperfed_agent.core import ownership
+from hyperfed_agent.core.agenda import Retry
+from hyperfed_agent.core.model import Attempt, Ref, Support, Verdict, rejected
+from hyperfed_agent.core.provision import IN_PLACE, provide
+from hyperfed_agent.core.requests import Errand, Request
+from hyperfed_agent.core.resources import DEPENDENCIES, NAMESPACE
+from hyperfed_agent.core.roster import WATCH_LAG_SECONDS, Roster
+
+
+@dataclass(slots=True)
+class _Wanted:
+    manifest: bytes = field(repr=False)
+    digest: str
+    verdict: Verdict | None = None
+    """From the last errand."""
+    as_of: int = -1
+    """The ticket at which the last errand began."""
+    asked: int = 0
+    """The ticket since which a verdict is wanted."""
+    retry: Retry = field(default_factory=Retry)
+
+
+class Dependencies:
+    """The watch doesn't show a member's own ConfigMaps, and a refusal may have lapsed. So what the
+    cache can't vouch for is read anew for each check or create. Tickets tell whether an answer is
+    newer than the question, which lets many children share one."""
+
+    def __init__(self, roster: Roster) -> None:
+        self._roster = roster
+        self._agenda = roster.agenda
+        self._tickets = itertools.count(1)
+        self.wanted: dict[Ref, _Wanted] = {}
+        self.held: dict[Ref, Support] = {}
+        self._claims: dict[Attempt, tuple[Ref, ...]] = {}
+        self._users: dict[Ref, dict[Attempt, None]] = {}
+        self._behind: dict[Ref, dict[Ref, None]] = {}
+        self._deletions: dict[Ref, Retry] = {}
+
+    def ticket(self) -> int:
+        return next(self._tickets)
+
+    def want(self, ref: Ref, manifest: bytes | None) -> None:
+        known = self.wanted.get(ref)
+        if (known.manifest if known else None) == manifest:
+            return
+        if manifest is None:
+            del self.wanted[ref]
+        else:
+            digest = ownership.annotations(_parse(ref, manifest) or {}).get(marks.HASH, "")
+            self.wanted[ref] = _Wanted(manifest, digest)
+        for key in self._users.get(ref, ()):
+            self._roster.children[key].probe_at = 0
+        self._announce(ref)
+
+    def held_changed(self, ref: Ref, new: Support | None) -> None:
+        if new:
+            self.held[ref] = new
+        else:
+            del self.held[ref]
+            self._deletions.pop(ref, None)
+        if wanted := self.wanted.get(ref):
+            wanted.asked = self.ticket()
+        self._announce(ref)
+
+    def claim(self, key: Attempt, needs: tuple[Ref, ...]) -> None:
+        """State all that this attempt uses or waits for."""
+        before = self._claims.get(key, ())
+        if before == needs:
+            return
+        for ref in dict.fromkeys(before):
+            if ref not in needs:
+                del self._users[ref][key]
+                if not self._users[ref]:
+                    del self._users[ref]
+                    self._agenda.touch(ref)
+        for ref in needs:
+            self._users.setdefault(ref, {})[key] = None
+        if needs:
+            self._claims[key] = needs
+        else:
+            del self._claims[key]
+
+    def ready(self, needs: tuple[Ref, ...], ticket: int) -> Verdict | None:
+        """IN_PLACE, the first failure, or None until all are known. Claimants are woken."""
+        verdicts = [self._verdict(ref, ticket) for ref in needs]
+        if None in verdicts:
+            return None
+        failures = [(r, v) for r, v in zip(needs, verdicts, strict=True) if v != IN_PLACE]
+        return min(failures, key=lambda f: f[0].type != NAMESPACE)[1] if failures else IN_PLACE
+
+    def _verdict(self, ref: Ref, ticket: int) -> Verdict | None:
+        wanted = self.wanted.get(ref)
+        # What the hub doesn't send is the member's to have, and its admission will tell.
+        if wanted is None or self._vouched(ref, wanted):
+            return IN_PLACE
+        if wanted.as_of > ticket:
+            return wanted.verdict
+        if wanted.asked < ticket:
+            wanted.asked = ticket
+            self._agenda.touch(ref)
+        return None
+
+    def _vouched(self, ref: Ref, wanted: _Wanted) -> bool:
+        held = self.held.get(ref)
+        if held is None:
+            return False
+        return not held.ours or (held.digest == wanted.digest and not held.deleting)
+
+    def reconcile(self, ref: Ref) -> None:
+        if wanted := self.wanted.get(ref):
+            self._keep(ref, wanted)
+            return
+        held = self.held.get(ref)
+        if not held or not held.ours or held.deleting or ref.type == NAMESPACE:
+            return
+        if self._roster.in_touch and ref not in self._users:
+            retry = self._deletions.setdefault(ref, Retry())
+            if self._agenda.reached(ref, retry.due):
+                self._agenda.start(ref, ref, self._delete(held, retry))
+
+    def _keep(self, ref: Ref, wanted: _Wanted) -> None:
+        if self._vouched(ref, wanted):
+            return
+        if wanted.as_of > wanted.asked and (
+            wanted.verdict == IN_PLACE or not self._agenda.reached(ref, wanted.retry.due)
+        ):
+            return
+        home = NAMESPACE.at("", ref.namespace)
+        outcome = self._verdict(home, wanted.asked) if ref.namespace else IN_PLACE
+        if outcome is None:
+            self._behind.setdefault(home, {})[ref] = None
+        elif outcome != IN_PLACE:
+            self._conclude(ref, wanted, outcome, self.ticket())
+        else:
+            self._agenda.start(ref, ref, self._provide(ref, wanted))
+
+    def _provide(self, ref: Ref, wanted: _Wanted) -> Errand[None]:
+        began = self.ticket()
+        if manifest := _parse(ref, wanted.manifest):
+            verdict = yield from provide(ref, manifest, self._roster.cluster)
+        else:
+            verdict = rejected("BadManifest", f"the agent can't use the hub's manifest of {ref}")
+        self._conclude(ref, wanted, verdict, began)
+
+    def _conclude(self, ref: Ref, wanted: _Wanted, verdict: Verdict, began: int) -> None:
+        wanted.verdict, wanted.as_of = verdict, began
+        if verdict == IN_PLACE:
+            wanted.retry = Retry()
+        else:
+            wanted.retry.later(self._agenda.now, 1, 60)
+        self._announce(ref)
+
+    def _delete(self, held: Support, retry: Retry) -> Errand[None]:
+        yield Request("delete", held.ref, uid=held.uid)
+        retry.later(self._agenda.now, WATCH_LAG_SECONDS, 300)
+
+    def _announce(self, ref: Ref) -> None:
+        self._agenda.touch(ref)
+        for key in self._users.get(ref, ()):
+            self._agenda.touch(key)
+        for other in self._behind.pop(ref, ()):
+            self._agenda.touch(other)
+
+
+def _parse(ref: Ref, manifest: bytes) -> Json | None:
+    try:
+        obj = orjson.loads(manifest)
+    except orjson.JSONDecodeError:
+        return None
+    known = DEPENDENCIES.get(ref.kind) == ref.type and isinstance(obj, dict)
+    return obj if known and ownership.ref_of(ref, obj).name == ref.name else None

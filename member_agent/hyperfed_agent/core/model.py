@@ -1,0 +1,171 @@
+"""What the agent keeps of the hub's orders, of the member's objects and of its own deeds."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+from hyperfed.v1 import member_pb2 as pb
+
+MESSAGE_LIMIT = 500
+
+
+class Attempt(NamedTuple):
+    workload_uid: str
+    child: str
+    attempt: int
+
+    @classmethod
+    def of(cls, message: pb.AttemptId) -> Self:
+        return cls(message.workload_uid, message.child, message.attempt)
+
+    def to_proto(self) -> pb.AttemptId:
+        return pb.AttemptId(workload_uid=self.workload_uid, child=self.child, attempt=self.attempt)
+
+
+class Ref(NamedTuple):
+    """An object in the member or, without a name, all of its kind in a namespace."""
+
+    api_version: str
+    kind: str
+    namespace: str = ""
+    name: str = ""
+
+    @classmethod
+    def of(cls, message: pb.ObjectRef) -> Self:
+        return cls(message.api_version, message.kind, message.namespace, message.name)
+
+    def to_proto(self) -> pb.ObjectRef:
+        return pb.ObjectRef(**self._asdict())
+
+    def at(self, namespace: str, name: str = "") -> "Ref":
+        return Ref(self.api_version, self.kind, namespace, name)
+
+    @property
+    def type(self) -> "Ref":
+        return Ref(self.api_version, self.kind)
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}{'/' if self.namespace else ''}{self.name}"
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    """An Assignment, copied out so that it doesn't pin the whole message that it came in."""
+
+    intent: pb.Intent.ValueType
+    ref: Ref
+    manifest: bytes = field(repr=False)
+    member_uid: str
+    revision: int
+    patch: bytes
+    needs: tuple[Ref, ...]
+
+    @classmethod
+    def of(cls, given: pb.Assignment) -> Self:
+        ref, needs = Ref.of(given.object), tuple(map(Ref.of, given.needs))
+        return cls(
+            given.intent, ref, given.manifest, given.member_uid, given.revision, given.patch, needs
+        )
+
+
+class Cause(NamedTuple):
+    reason: str = ""
+    message: str = ""
+
+
+def cause(reason: str, message: str) -> Cause:
+    """A Cause that is short enough to report."""
+    if len(message) > MESSAGE_LIMIT:
+        message = message[: MESSAGE_LIMIT - 3] + "..."
+    return Cause(reason[:100], message)
+
+
+class Verdict(NamedTuple):
+    """What came of checking or creating, short of an object."""
+
+    presence: pb.Presence.ValueType
+    reason: str = ""
+    message: str = ""
+
+    @property
+    def refuses(self) -> bool:
+        return self.presence in (pb.PRESENCE_REJECTED, pb.PRESENCE_NAME_TAKEN)
+
+
+def delayed(reason: str, message: str) -> Verdict:
+    return Verdict(pb.PRESENCE_DELAYED, *cause(reason, message))
+
+
+def rejected(reason: str, message: str) -> Verdict:
+    return Verdict(pb.PRESENCE_REJECTED, *cause(reason, message))
+
+
+class Ends(NamedTuple):
+    task: str
+    succeeded: int
+    failed: int
+
+
+class Record(NamedTuple):
+    """What the journal holds about an attempt."""
+
+    ref: Ref
+    created: bool = False
+    uid: str = ""
+    refusal: Verdict | None = None
+    phase: str = ""
+    since: str = ""
+    ending: bool = False
+    ended: bool = False
+    ends: tuple[Ends, ...] = ()  # Counts that may no longer fall. Empty unless `ending`.
+    revision: int = 0
+    deleted: bool = False  # We saw its deletion begin, which freezes the phase.
+    absent: bool = False  # The watch or a live read showed that the object is no more.
+    gone: bool = False  # A tombstone was carried out.
+    idle_since: float | None = None  # When it was found with no assignment and no object.
+
+
+class Job(NamedTuple):
+    """A workload object of any kind, ours or not."""
+
+    ref: Ref
+    uid: str
+    attempt: Attempt | None  # As its marks claim, if they are for this cluster and this name.
+    revision: int
+    needs: tuple[Ref, ...]
+    deleted_at: str
+    phase: str
+    since: str
+    waiting: bool  # It hasn't got going.
+    ending: bool  # It is ending or has ended.
+    ended: bool
+    tasks: tuple[str, ...]
+    replicas: int
+    ends: tuple[Ends, ...]
+
+
+class Owner(NamedTuple):
+    ref: Ref
+    uid: str
+
+
+class Pod(NamedTuple):
+    name: str
+    node: str
+    charge: tuple[tuple[str, int], ...]  # What it takes from its node. Empty once it has ended.
+    owner: Owner | None = None  # This and the rest are read only for pods of a Job.
+    task: str = ""
+    state: str = ""  # The name of a TaskReport field.
+    unscheduled: Cause | None = None
+    unstarted: Cause | None = None
+
+
+class Support(NamedTuple):
+    """An object that jobs rely on: a fixture, a dependency or both. It holds no content."""
+
+    ref: Ref
+    uid: str
+    ours: bool
+    digest: str
+    deleting: bool
+    obstacle: str = ""
+    parent: str = ""

@@ -1,0 +1,52 @@
+"""Reads the marks on an object. Anyone may have edited them, so nothing here raises."""
+
+from hyperfed import marks
+from hyperfed.jsontypes import Json
+from hyperfed_agent.core.model import Attempt, Ref
+from hyperfed_agent.core.resources import DEPENDENCIES, PRIVATE
+
+
+def annotations(obj: Json) -> dict[str, str]:
+    return (obj.get("metadata") or {}).get("annotations") or {}
+
+
+def ref_of(kind: Ref, obj: Json) -> Ref:
+    metadata = obj.get("metadata") or {}
+    return kind.at(metadata.get("namespace", ""), metadata.get("name", ""))
+
+
+def is_ours(obj: Json, ref: Ref, cluster: str) -> bool:
+    labels = (obj.get("metadata") or {}).get("labels") or {}
+    notes = annotations(obj)
+    return (
+        labels.get(marks.MANAGED) == "true"
+        and notes.get(marks.CLUSTER) == cluster
+        and notes.get(marks.OBJECT, "").removeprefix("/")
+        == f"{ref.namespace}/{ref.name}".removeprefix("/")
+    )
+
+
+def attempt_of(obj: Json, ref: Ref, cluster: str) -> Attempt | None:
+    notes = annotations(obj)
+    workload, child = notes.get(marks.WORKLOAD_UID), notes.get(marks.CHILD)
+    number = _count(notes.get(marks.ATTEMPT, ""))
+    if workload and child and number is not None and is_ours(obj, ref, cluster):
+        return Attempt(workload, child, number)
+    return None
+
+
+def revision_of(obj: Json) -> int:
+    return _count(annotations(obj).get(marks.REVISION, "")) or 0
+
+
+def needs_of(obj: Json, namespace: str) -> tuple[Ref, ...]:
+    needs = []
+    for entry in annotations(obj).get(marks.NEEDS, "").split(","):
+        kind_name, _, name = entry.strip().partition("/")
+        if kind := DEPENDENCIES.get(kind_name):
+            needs.append(kind.at(namespace if kind in PRIVATE else "", name))
+    return tuple(needs)
+
+
+def _count(text: str) -> int | None:
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else None

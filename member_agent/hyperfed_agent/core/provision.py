@@ -1,0 +1,64 @@
+"""Brings one dependency into the member, or up to date."""
+
+import re
+
+from hyperfed import marks
+from hyperfed.jsontypes import Json
+from hyperfed.v1 import member_pb2 as pb
+from hyperfed_agent.core import merge, ownership
+from hyperfed_agent.core.model import Ref, Verdict, cause, delayed
+from hyperfed_agent.core.readers import read_support
+from hyperfed_agent.core.requests import Errand, Reply, Request
+from hyperfed_agent.core.resources import CONFIG_MAP, PRIORITY_CLASS, SECRET
+
+IN_PLACE = Verdict(pb.PRESENCE_ACCEPTED)
+
+_REPLACEABLE = (CONFIG_MAP, SECRET, PRIORITY_CLASS)
+_QUOTES_NO_CONTENT = re.compile(
+    r'secrets( "[\w.-]+")? is forbidden: (User "|exceeded quota|unable to create new content)'
+    r'|namespaces "[\w-]+" not found$'
+)
+
+
+def provide(ref: Ref, manifest: Json, cluster: str) -> Errand[Verdict]:
+    reply = yield Request("get", ref)
+    if reply.missing:
+        return _verdict(ref, (yield Request("create", ref, manifest)))
+    if not reply.ok:
+        return _verdict(ref, reply)
+    live = read_support(cluster, ref.type, reply.body)
+    if not live.ours:
+        return IN_PLACE
+    if live.deleting:
+        return delayed("Terminating", f"waiting for the earlier {ref} to go")
+    if live.digest == ownership.annotations(manifest).get(marks.HASH, ""):
+        return IN_PLACE
+    reply = yield Request("replace", ref, merge.updated(reply.body, manifest))
+    if reply.status == 422 and ref.type in _REPLACEABLE:
+        reply = yield from _recreate(ref, manifest, live.uid)
+    if reply.missing and reply.body["name"] == ref.name:
+        return delayed("Conflict", f"{ref} was deleted while it was being updated")
+    return _verdict(ref, reply)
+
+
+def _recreate(ref: Ref, manifest: Json, uid: str) -> Errand[Reply]:
+    # Only a manifest whose sole fault is that its name is in use is worth the deletion.
+    reply = yield Request("dry-run", ref, manifest)
+    if reply.status == 409:
+        reply = yield Request("delete", ref, uid=uid)
+    if reply.ok:
+        reply = yield Request("create", ref, manifest)
+    return reply
+
+
+def _verdict(ref: Ref, reply: Reply) -> Verdict:
+    if reply.ok:
+        return IN_PLACE
+    presence, reason, message = reply.verdict(ref)
+    # A webhook or a decoder may quote the value, whole or in part and in any encoding.
+    if ref.type == SECRET and reply.status and not _QUOTES_NO_CONTENT.match(message):
+        fields = ", ".join(c["field"] for c in reply.body.get("causes") or () if c.get("field"))
+        reason = "SecretRefused"
+        message = f"HTTP {reply.status}{f' about {fields}' if fields else ''}"
+        message += " (the cluster's words are withheld, since they may quote the value)"
+    return Verdict(presence, *cause(reason, f"{ref}: {message}"))

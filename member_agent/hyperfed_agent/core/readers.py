@@ -1,0 +1,133 @@
+"""Reduces nodes, pods and supporting objects to the little that the agent keeps."""
+
+import sys
+from collections import Counter
+from contextlib import suppress
+from functools import lru_cache
+
+from hyperfed import marks
+from hyperfed.jsontypes import Json
+from hyperfed.pods import pod_requests
+from hyperfed.quantity import UNIT, parse_quantity
+from hyperfed.v1 import member_pb2 as pb
+from hyperfed_agent.core import ownership
+from hyperfed_agent.core.kinds import KINDS
+from hyperfed_agent.core.model import Cause, Owner, Pod, Ref, Support, cause
+from hyperfed_agent.core.resources import QUEUE
+
+_STATES = {phase: phase.lower() for phase in ("Pending", "Running", "Succeeded", "Failed")}
+_NORMAL_WAITS = ("", "ContainerCreating", "PodInitializing")
+_CONTAINERS = {"containers": "containerStatuses", "initContainers": "initContainerStatuses"}
+
+
+def read_node(obj: Json) -> pb.Node:
+    spec, status = obj.get("spec") or {}, obj.get("status") or {}
+    node = pb.Node(
+        name=obj["metadata"]["name"],
+        labels=obj["metadata"].get("labels"),
+        taints=[
+            pb.Taint(key=taint["key"], value=taint.get("value"), effect=taint["effect"])
+            for taint in spec.get("taints") or ()
+        ],
+        ready=_condition(status, "Ready").get("status") == "True",
+        unschedulable=bool(spec.get("unschedulable")),
+    )
+    for resource, quantity in (status.get("allocatable") or {}).items():
+        with suppress(ValueError):
+            node.allocatable[resource] = parse_quantity(quantity)
+    return node
+
+
+def read_pod(obj: Json) -> Pod:
+    metadata, spec, status = obj["metadata"], obj["spec"], obj.get("status") or {}
+    phase = status.get("phase") or "Pending"
+    node = sys.intern(spec.get("nodeName", ""))
+    charge = _charge(spec, status) if node and phase not in ("Succeeded", "Failed") else ()
+    owner = _owner(metadata)
+    if owner is None:
+        return Pod(metadata["name"], node, charge)
+    task = (metadata.get("labels") or {}).get(KINDS[owner.ref.type].task_label, "")
+    # A pod that is killed ends as Failed, which says nothing about the job.
+    state = "terminating" if metadata.get("deletionTimestamp") else _STATES.get(phase, "unknown")
+    pod = Pod(metadata["name"], node, charge, owner, sys.intern(task), state)
+    if state != "pending":
+        return pod
+    if node:
+        return pod._replace(unstarted=_unstarted(pod.name, status))
+    scheduled = _condition(status, "PodScheduled")
+    # Volcano marks the pods that would fit, if only the rest of the gang did, as Schedulable.
+    if scheduled.get("status") != "False" or scheduled.get("reason") == "Schedulable":
+        return pod
+    return pod._replace(
+        unscheduled=cause(scheduled.get("reason", ""), scheduled.get("message", ""))
+    )
+
+
+def read_support(cluster: str, kind: Ref, obj: Json) -> Support:
+    ref = ownership.ref_of(kind, obj)
+    deleting = bool(obj["metadata"].get("deletionTimestamp"))
+    obstacle, parent = "is terminating" if deleting else "", ""
+    if kind == QUEUE:
+        parent = (obj.get("spec") or {}).get("parent") or ""
+        state = (obj.get("status") or {}).get("state") or "Open"
+        if state != "Open":
+            obstacle = f"is {state}"
+        elif ref.name == "root":
+            obstacle = "is the root queue"
+    ours = ownership.is_ours(obj, ref, cluster)
+    digest = ownership.annotations(obj).get(marks.HASH, "")
+    return Support(ref, obj["metadata"]["uid"], ours, digest, deleting, obstacle, parent)
+
+
+def _condition(status: Json, kind: str) -> Json:
+    return next((c for c in status.get("conditions") or () if c.get("type") == kind), {})
+
+
+def _owner(metadata: Json) -> Owner | None:
+    for owner in metadata.get("ownerReferences") or ():
+        if (kind := Ref(owner["apiVersion"], owner["kind"])) in KINDS:
+            return _shared_owner(kind.at(metadata["namespace"], owner["name"]), owner["uid"])
+    return None
+
+
+def _charge(spec: Json, status: Json) -> tuple[tuple[str, int], ...]:
+    try:
+        requests = pod_requests(spec)
+        if (actual := _as_running(spec, status)) is not None:
+            requests = Counter(requests) | Counter(pod_requests(actual))
+    except ValueError:  # Kubernetes stores amounts such as 1e200, and no kubelet runs them.
+        requests = {"pods": UNIT}
+    return _shared_charge(tuple(requests.items()))
+
+
+def _as_running(spec: Json, status: Json) -> Json | None:
+    """The spec with what the containers hold now, if a resize has made that differ."""
+    changed: Json = {}
+    for field, status_field in _CONTAINERS.items():
+        held = {
+            s["name"]: s["resources"] for s in status.get(status_field) or () if "resources" in s
+        }
+        containers = spec.get(field) or ()
+        if any(c["name"] in held and held[c["name"]] != c.get("resources") for c in containers):
+            changed[field] = [
+                {**c, "resources": held.get(c["name"], c.get("resources"))} for c in containers
+            ]
+    return spec | changed if changed else None
+
+
+def _unstarted(pod: str, status: Json) -> Cause | None:
+    for field in _CONTAINERS.values():
+        for container in status.get(field) or ():
+            waiting = (container.get("state") or {}).get("waiting") or {}
+            if (reason := waiting.get("reason", "")) not in _NORMAL_WAITS:
+                return cause(reason, f"pod {pod}: {waiting.get('message') or reason}")
+    return None
+
+
+# Most pods are alike, so equal values share their memory.
+_shared_owner = lru_cache(maxsize=1024)(Owner)
+
+
+@lru_cache(maxsize=1024)
+def _shared_charge(charge: tuple[tuple[str, int], ...]) -> tuple[tuple[str, int], ...]:
+    return charge

@@ -1,0 +1,59 @@
+"""What the core asks of the API server, and what it gets back.
+
+A step that takes several requests is an errand: a generator that yields each Request and is
+sent its Reply. Events are handled between the two, so anything may change across a `yield`.
+"""
+
+from collections.abc import Generator, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, TypeVar
+
+from hyperfed.jsontypes import Json
+from hyperfed_agent.core.model import Ref, Verdict, delayed, rejected
+
+T = TypeVar("T")
+
+_DEFINITE = frozenset({400, 403, 404, 413, 422})
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    verb: Literal["get", "list", "create", "dry-run", "replace", "patch", "delete"]
+    ref: Ref
+    body: Json = field(default_factory=dict, repr=False)
+    operations: tuple[Json, ...] = ()
+    """The JSON Patch of a patch."""
+    uid: str = ""
+    """The precondition of a delete."""
+    params: Mapping[str, str] | None = None
+    """The selectors of a list."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    status: int
+    """0 if no answer came."""
+    body: Json = field(default_factory=dict, repr=False)
+    """The object, or the `details` of a failure."""
+    reason: str = ""
+    message: str = field(default="", repr=False)
+
+    @property
+    def ok(self) -> bool:
+        return 200 <= self.status < 300
+
+    @property
+    def missing(self) -> bool:
+        """The object doesn't exist. A 404 that names nothing says only that its kind is unknown."""
+        return self.status == 404 and bool(self.body.get("name"))
+
+    def verdict(self, ref: Ref) -> Verdict:
+        """What this failure of a write means for the child that needed it."""
+        if self.status == 404 and not self.missing:
+            return rejected("NotServed", f"the cluster doesn't serve {ref.api_version} {ref.kind}")
+        if self.status in _DEFINITE:
+            return rejected(self.reason or "Refused", self.message)
+        return delayed(self.reason or "Unavailable", self.message)
+
+
+Errand = Generator[Request, Reply, T]

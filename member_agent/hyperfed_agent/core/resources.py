@@ -1,0 +1,23 @@
+"""The kinds of object, other than workloads, that the agent reads or writes."""
+
+from hyperfed_agent.core.model import Ref
+
+NODE = Ref("v1", "Node")
+POD = Ref("v1", "Pod")
+EVENT = Ref("v1", "Event")
+NAMESPACE = Ref("v1", "Namespace")
+CLAIM = Ref("v1", "PersistentVolumeClaim")
+CONFIG_MAP = Ref("v1", "ConfigMap")
+SECRET = Ref("v1", "Secret")
+SERVICE_ACCOUNT = Ref("v1", "ServiceAccount")
+PRIORITY_CLASS = Ref("scheduling.k8s.io/v1", "PriorityClass")
+QUEUE = Ref("scheduling.volcano.sh/v1beta1", "Queue")
+POD_GROUP = Ref("scheduling.volcano.sh/v1beta1", "PodGroup")
+
+FIXTURES = (NAMESPACE, QUEUE, PRIORITY_CLASS, CLAIM)
+"""Watched whole, and reported."""
+
+PRIVATE = (CONFIG_MAP, SECRET, SERVICE_ACCOUNT)
+"""Watched only where hyperfed made them."""
+
+DEPENDENCIES = {kind.kind: kind for kind in (NAMESPACE, QUEUE, PRIORITY_CLASS, *PRIVATE)}

@@ -1,0 +1,176 @@
+"""Every attempt that the agent knows of, matched with the member's jobs and pods.
+
+An object is an attempt's if it has the UID on record or, while there is none, the attempt's
+marks. So a job whose marks were stripped stays ours, and a copy applied in its place never is.
+Phases come from the watch alone, which keeps them in order.
+"""
+
+from collections.abc import Mapping
+
+from hyperfed.v1 import member_pb2 as pb
+from hyperfed_agent.core.agenda import Agenda, Retry
+from hyperfed_agent.core.broods import Brood, Broods
+from hyperfed_agent.core.child import Child, highest
+from hyperfed_agent.core.model import Attempt, Ends, Job, Order, Owner, Pod, Record, Ref
+
+WATCH_LAG_SECONDS = 3
+"""How long the watch gets to show what a reply told us, before we ask again."""
+
+
+class Roster:
+    def __init__(self, cluster: str, agenda: Agenda, journal: Mapping[Attempt, Record]) -> None:
+        self.cluster = cluster
+        self.agenda = agenda
+        self.children = {key: Child(key, record) for key, record in journal.items()}
+        self.jobs: dict[Ref, Job] = {}
+        self.broods = Broods()
+        self.unsaved: dict[Attempt, Record | None] = {}
+        self.in_touch = False
+        """The orders are whole, and their stream is still open."""
+        self._by_uid = {c.record.uid: c for c in self.children.values() if c.record.uid}
+        self._assigned: dict[Ref, dict[Attempt, Child]] = {}
+
+    def brood(self, child: Child) -> Brood:
+        return self.broods.of(child.record.ref, child.record.uid)
+
+    def owner_of(self, job: Job) -> Child | None:
+        if child := self._by_uid.get(job.uid):
+            return child
+        child = self.children.get(job.attempt) if job.attempt else None
+        return child if child and not child.record.uid and child.record.ref == job.ref else None
+
+    def save(self, child: Child, record: Record) -> None:
+        self.agenda.touch(child.key)
+        if record != child.record:
+            child.record = self.unsaved[child.key] = record
+            if record.uid:
+                self._by_uid[record.uid] = child
+
+    def forget(self, child: Child) -> None:
+        del self.children[child.key]
+        self._by_uid.pop(child.record.uid, None)
+        if child.record != Record(child.record.ref):
+            self.unsaved[child.key] = None
+
+    def assign(self, key: Attempt, order: Order | None) -> None:
+        child = self.children.get(key)
+        if child is None and order:
+            child = self.children[key] = Child(key, Record(order.ref))
+        if child is None or child.order == order:
+            return
+        ref = child.record.ref
+        neighbours = self._assigned.setdefault(ref, {})
+        if order:
+            neighbours[key] = child
+            self._reorder(child, order)
+        else:
+            del neighbours[key]
+            child.verdict = child.setback = None
+            if not neighbours:
+                del self._assigned[ref]
+        child.order = order
+        self.agenda.touch(key)
+        self._wake(ref)
+
+    def _reorder(self, child: Child, order: Order) -> None:
+        old, checking = child.order, order.intent == pb.INTENT_CHECK
+        if checking and old and old.intent == pb.INTENT_CHECK:
+            child.probe_at = 0
+        # An acceptance stands until the create answers, and a refusal until the next dry run.
+        if child.verdict and checking == (child.verdict.presence == pb.PRESENCE_ACCEPTED):
+            child.verdict = None
+        child.setback = child.ticket = None
+        if not child.present or child.job or order.intent == pb.INTENT_REMOVE:
+            child.retry = Retry()
+        record = child.record
+        if order.member_uid and not record.uid and order.member_uid not in self._by_uid:
+            self.save(child, record._replace(created=True, uid=order.member_uid))
+            if (job := self.jobs.get(record.ref)) and job.uid == order.member_uid:
+                self._observe(child, job)
+        elif order.intent == pb.INTENT_KEEP and not record.refusal:
+            self.save(child, record._replace(created=True))
+
+    def found(self, child: Child, job: Job) -> None:
+        """A reply showed the attempt's object."""
+        if not child.record.uid:
+            record = child.record._replace(created=True, uid=job.uid, revision=job.revision)
+            self.save(child, record._replace(absent=False, gone=False))
+        if child.lives and not child.job:
+            child.present, child.needs = True, job.needs or child.needs
+            child.retry.later(self.agenda.now, WATCH_LAG_SECONDS)
+
+    def lost(self, child: Child) -> None:
+        """The attempt's object is certainly no more."""
+        child.job, child.present, child.setback, child.retry = None, False, None, Retry()
+        self.save(child, child.record._replace(absent=child.record.created))
+
+    def job_changed(self, old: Job | None, new: Job | None) -> None:
+        if new:
+            self.jobs[new.ref] = new
+            if new.attempt and new.attempt not in self.children and new.uid not in self._by_uid:
+                self.children[new.attempt] = Child(new.attempt, Record(new.ref))
+            if child := self.owner_of(new):
+                self._observe(child, new)
+            if not old or old.deleted_at != new.deleted_at:
+                self._wake(new.ref)
+        elif old:
+            del self.jobs[old.ref]
+            if (child := self._by_uid.get(old.uid)) and child.job:
+                child.job, child.retry = None, Retry()
+                self.agenda.touch(child.key)
+            for waiting in self._assigned.get(old.ref, {}).values():
+                if waiting.wants_admission:
+                    waiting.probe_at, waiting.retry = 0, Retry()
+            self._wake(old.ref)
+
+    def job_deleted(self, final: Job) -> None:
+        if (child := self.owner_of(final)) and not child.record.gone:
+            self._observe(child, final)
+            self.save(child, child.record._replace(deleted=True))
+            self.lost(child)
+
+    def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        before, after = old and old.owner, new and new.owner
+        if before and before != after:
+            self._pod_changed(before, old, None)
+        if after:
+            self._pod_changed(after, old if before == after else None, new)
+
+    def _pod_changed(self, owner: Owner, old: Pod | None, new: Pod | None) -> None:
+        self.broods.pod_changed(owner, old, new)
+        if child := self._by_uid.get(owner.uid):
+            self.save(child, self._with_ends(child.record, ()))
+        if not new:
+            self._wake(owner.ref)
+
+    def _observe(self, child: Child, job: Job) -> None:
+        record = child.record
+        if record.gone and record.uid == job.uid:
+            return  # The watch is still catching up with the removal.
+        if not child.job:
+            child.retry = Retry()
+        child.job, child.present, child.needs = job, True, job.needs or child.needs
+        if job.revision >= child.patched:
+            child.patched = 0
+        record = record._replace(
+            created=True, uid=job.uid, revision=job.revision, absent=False, gone=False
+        )
+        # What a job turns into while it is torn down is not its result.
+        if not record.deleted and not (job.deleted_at and job.since >= job.deleted_at):
+            record = record._replace(
+                phase=job.phase, since=job.since, ending=job.ending, ended=job.ended
+            )
+            record = self._with_ends(record, job.ends)
+        self.save(child, record._replace(deleted=record.deleted or bool(job.deleted_at)))
+
+    def _with_ends(self, record: Record, claimed: tuple[Ends, ...]) -> Record:
+        """Taken at each event, because Volcano wipes its counts right after the end."""
+        if not record.ending:
+            return record._replace(ends=()) if record.ends else record
+        counts = self.broods.of(record.ref, record.uid).counts
+        seen = (Ends(task, pods["succeeded"], pods["failed"]) for task, pods in counts.items())
+        return record._replace(ends=highest(record.ends, claimed, seen))
+
+    def _wake(self, ref: Ref) -> None:
+        for key in self._assigned.get(ref, ()):
+            self.agenda.touch(key)

@@ -1,0 +1,123 @@
+"""What is done for an attempt after its creation: finding it, editing it and removing it."""
+
+import orjson
+
+from hyperfed_agent.core.agenda import Retry
+from hyperfed_agent.core.child import Child
+from hyperfed_agent.core.kinds import KINDS
+from hyperfed_agent.core.model import Cause, Job, Order, cause
+from hyperfed_agent.core.requests import Errand, Reply, Request
+from hyperfed_agent.core.resources import POD
+from hyperfed_agent.core.roster import WATCH_LAG_SECONDS, Roster
+
+
+def confirm(roster: Roster, child: Child) -> Errand[None]:
+    """Ask the API server about an object that the cache lacks."""
+    ref = child.record.ref
+    reply = yield Request("get", ref)
+    if child.job or not child.lives:
+        return
+    if not _settle(roster, child, reply):
+        child.retry.later(roster.agenda.now)
+
+
+def patch(roster: Roster, child: Child, job: Job, order: Order) -> Errand[None]:
+    guard = {"op": "test", "path": "/metadata/uid", "value": job.uid}
+    try:
+        operations = (guard, *orjson.loads(order.patch))
+    except (orjson.JSONDecodeError, TypeError):
+        reply = Reply(400, message="the hub's patch isn't a JSON list")
+    else:
+        reply = yield Request("patch", job.ref, operations=operations)
+    if reply.ok:
+        shown = child.job and child.job.revision >= order.revision
+        child.patched, child.setback = 0 if shown else order.revision, None
+    elif child.order == order:
+        message = f"revision {order.revision} wasn't applied: {reply.message}"
+        child.setback = cause("PatchRefused", message)
+        child.retry.later(roster.agenda.now, 1, 60)
+
+
+def remove(roster: Roster, child: Child) -> Errand[None]:
+    """Take one step towards GONE."""
+    ref = child.record.ref
+    if ref.type not in KINDS and child.record.created:
+        _fail(roster, child, Reply(501, message="this agent doesn't know that kind"))
+    elif ref.type not in KINDS:
+        _bury(roster, child)
+    elif not child.record.uid:
+        yield from _confirm_no_object(roster, child)
+    elif child.lives:
+        yield from _delete(roster, child)
+    else:
+        yield from _confirm_no_pods(roster, child)
+
+
+def _confirm_no_object(roster: Roster, child: Child) -> Errand[None]:
+    reply = yield Request("get", child.record.ref)
+    if child.job:
+        return
+    # Where the kind isn't served, we can vouch only for what we never created.
+    never_sent = not child.record.created and child.unsure_until is None
+    if not _settle(roster, child, reply) and not (reply.status == 404 and never_sent):
+        _fail(roster, child, reply)
+    elif child.record.uid:
+        child.retry = Retry()
+    else:
+        _bury(roster, child)
+
+
+def _delete(roster: Roster, child: Child) -> Errand[None]:
+    reply = yield Request("delete", child.record.ref, uid=child.record.uid)
+    if reply.status == 409:  # Either another object has the name, or a write raced ours.
+        reply = yield Request("get", child.record.ref)
+        if not _settle(roster, child, reply):
+            _fail(roster, child, reply)
+        elif child.lives:
+            child.retry.later(roster.agenda.now)
+    elif reply.missing:
+        roster.lost(child)
+    elif not reply.ok:
+        _fail(roster, child, reply)
+    elif child.lives:
+        child.setback = None
+        child.retry.later(roster.agenda.now, WATCH_LAG_SECONDS)
+
+
+def _confirm_no_pods(roster: Roster, child: Child) -> Errand[None]:
+    ref, uid = child.record.ref, child.record.uid
+    selector = {"labelSelector": f"{KINDS[ref.type].job_label}={ref.name}"}
+    reply = yield Request("list", POD.at(ref.namespace), params=selector)
+    if not reply.ok:
+        _fail(roster, child, reply)
+        return
+    for pod in reply.body.get("items") or ():
+        if any(owner["uid"] == uid for owner in pod["metadata"].get("ownerReferences") or ()):
+            child.setback = Cause("PodsRemain", f"waiting for pod {pod['metadata']['name']} to go")
+            child.retry.later(roster.agenda.now)
+            return
+    if not roster.brood(child).names:
+        _bury(roster, child)
+
+
+def _settle(roster: Roster, child: Child, reply: Reply) -> bool:
+    """Record what a read of the attempt's name showed. False if it showed nothing."""
+    if reply.ok:
+        job = KINDS[child.record.ref.type].read(roster.cluster, reply.body)
+        if roster.owner_of(job) is child:
+            roster.found(child, job)
+            return True
+    if reply.ok or reply.missing:
+        roster.lost(child)
+    return reply.ok or reply.missing
+
+
+def _bury(roster: Roster, child: Child) -> None:
+    child.job, child.present, child.setback = None, False, None
+    roster.save(child, child.record._replace(gone=True))
+
+
+def _fail(roster: Roster, child: Child, reply: Reply) -> None:
+    ref = child.record.ref
+    child.setback = cause("RemovalFailed", f"can't remove {ref}: {reply.verdict(ref).message}")
+    child.retry.later(roster.agenda.now)

@@ -1,0 +1,88 @@
+"""Runs the core: gives it the time, stores its records and carries out its requests."""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+
+from hyperfed.jsontypes import Json
+from hyperfed.v1.gateway_pb2 import Report
+from hyperfed_agent.core.agenda import Call
+from hyperfed_agent.core.core import Core
+from hyperfed_agent.core.requests import Reply, Request
+from hyperfed_agent.journal import Journal
+from hyperfed_agent.kube import KubeClient, KubeError
+from hyperfed_agent.paths import path_of
+
+log = logging.getLogger(__name__)
+
+
+class Driver:
+    """Whoever feeds `core` an event calls `stir` afterwards."""
+
+    def __init__(self, core: Core, journal: Journal, client: KubeClient) -> None:
+        self.core = core
+        self._journal = journal
+        self._client = client
+        self._stirred = asyncio.Event()
+        self._wanted: asyncio.Future[list[Report]] | None = None
+        # The journal needs times that outlast a restart, and timers need ones that never jump.
+        self._epoch = time.time() - time.monotonic()
+
+    def stir(self) -> None:
+        self._stirred.set()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                self._stirred.clear()
+                step = self.core.step(self._now())
+                if step.records:
+                    self._journal.write(step.records)
+                for call in step.calls:
+                    tasks.create_task(self._carry_out(call))
+                self._report_if_wanted()
+                pause = None if step.wake_at is None else step.wake_at - self._now()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(pause):
+                        await self._stirred.wait()
+
+    async def next_report(self) -> list[Report]:
+        """Wait for news. Changes pile up in the core, and merge, for as long as nobody asks."""
+        self._wanted = asyncio.get_running_loop().create_future()
+        self.stir()
+        return await self._wanted
+
+    def _report_if_wanted(self) -> None:
+        if self._wanted and not self._wanted.done() and self.core.has_report:
+            self._wanted.set_result(self.core.take_report())
+
+    def _now(self) -> float:
+        return self._epoch + time.monotonic()
+
+    async def _carry_out(self, call: Call) -> None:
+        request = call.request
+        try:
+            reply = Reply(200, await self._send(request))
+        except KubeError as error:
+            reply = Reply(error.status, error.details, error.reason, error.message)
+        # Only the status is logged, since a message may quote a Secret.
+        level = logging.DEBUG if request.verb in ("get", "list", "dry-run") else logging.INFO
+        log.log(level, "%s %s: %s", request.verb, request.ref, reply.status or "no answer")
+        self.core.replied(call.lock, reply, self._now())
+        self.stir()
+
+    async def _send(self, request: Request) -> Json:
+        ref = request.ref
+        match request.verb:
+            case "get" | "list":
+                return await self._client.get(path_of(ref), request.params)
+            case "create" | "dry-run":
+                collection = path_of(ref.at(ref.namespace))
+                return await self._client.create(collection, request.body, request.verb != "create")
+            case "replace":
+                return await self._client.replace(path_of(ref), request.body)
+            case "patch":
+                return await self._client.patch(path_of(ref), list(request.operations), "json")
+            case "delete":
+                return await self._client.delete(path_of(ref), request.uid)

@@ -1,0 +1,133 @@
+"""Feeds the core with the member's objects and with the health of its API server."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+from hyperfed import marks
+from hyperfed.errors import ConfigError
+from hyperfed.jsontypes import Json
+from hyperfed.v1.member_pb2 import MemberInfo
+from hyperfed_agent.backoff import jittered
+from hyperfed_agent.core import readers
+from hyperfed_agent.core.kinds import KINDS
+from hyperfed_agent.core.model import MESSAGE_LIMIT, Ref
+from hyperfed_agent.core.resources import FIXTURES, NAMESPACE, NODE, POD, PRIVATE
+from hyperfed_agent.driver import Driver
+from hyperfed_agent.kube import Informer, KubeClient, KubeError
+from hyperfed_agent.paths import path_of
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+PROBE_SECONDS = 10
+
+
+async def read_member_id(client: KubeClient) -> str:
+    namespace = await client.get(path_of(NAMESPACE.at("", "kube-system")))
+    return str(namespace["metadata"]["uid"])
+
+
+async def await_member_id(client: KubeClient) -> str:
+    failures = 0
+    while True:
+        try:
+            return await read_member_id(client)
+        except KubeError as error:
+            log.warning("waiting for the API server: %s", error.message)
+        failures += 1
+        await asyncio.sleep(jittered(failures, 0.1, 5))
+
+
+def require_same_member(saved: str, found: str) -> None:
+    if saved != found:
+        raise ConfigError(
+            f"the state folder belongs to another cluster (its kube-system has the UID {saved}, "
+            f"and this one's is {found}); check the kubeconfig, or join with a new state folder"
+        )
+
+
+class Watches:
+    def __init__(self, client: KubeClient, driver: Driver, member_id: str) -> None:
+        self._client = client
+        self._driver = driver
+        self._member_id = member_id
+        self._version = ""
+        self._trouble = ""
+        self._informers: dict[Ref, Informer[Any]] = {}
+        core = driver.core
+        self._add(NODE, readers.read_node, core.node_changed)
+        self._add(POD, readers.read_pod, core.pod_changed)
+        for ref, kind in KINDS.items():
+            read_job = partial(kind.read, core.cluster)
+            self._add(ref, read_job, core.job_changed, core.job_deleted)
+        for ref in (*FIXTURES, *PRIVATE):
+            read = partial(readers.read_support, core.cluster, ref)
+            self._add(ref, read, core.support_changed)
+
+    def _add(
+        self,
+        ref: Ref,
+        read: Callable[[Json], T],
+        on_change: Callable[[T | None, T | None], None],
+        on_deleted: Callable[[T], None] | None = None,
+    ) -> None:
+        def changed(old: T | None, new: T | None) -> None:
+            on_change(old, new)
+            self._driver.stir()
+
+        self._informers[ref] = Informer(
+            self._client,
+            path_of(ref),
+            changed,
+            slim=read,
+            params={"labelSelector": f"{marks.MANAGED}=true"} if ref in PRIVATE else None,
+            on_deleted=on_deleted,
+            on_status=self._publish,
+        )
+
+    async def run(self) -> None:
+        # In the wrong cluster every job would look vanished, so nothing is read before this.
+        await self._probe_until_answered()
+        async with asyncio.TaskGroup() as tasks:
+            for informer in self._informers.values():
+                tasks.create_task(informer.run(), name=f"watch {informer.path}")
+            while True:
+                await asyncio.sleep(PROBE_SECONDS)
+                await self._probe_until_answered()
+
+    async def _probe_until_answered(self) -> None:
+        """A frozen API server looks like a quiet one to a watch, but not to a request."""
+        failures = 0
+        while True:
+            try:
+                async with asyncio.timeout(PROBE_SECONDS):
+                    require_same_member(self._member_id, await read_member_id(self._client))
+                    self._version = (await self._client.get("/version")).get("gitVersion", "")
+                trouble = ""
+            except (KubeError, TimeoutError) as error:
+                trouble = str(error) or f"the API server gave no answer in {PROBE_SECONDS} s"
+            if trouble and not self._trouble:
+                log.warning("%s", trouble)
+            self._trouble = trouble
+            self._publish()
+            if not trouble:
+                return
+            failures += 1
+            await asyncio.sleep(jittered(failures, 0.1, 3))
+
+    def _publish(self) -> None:
+        informers = self._informers
+        troubles = (self._trouble, *(informer.trouble for informer in informers.values()))
+        served = [ref for ref in KINDS if informers[ref].synced.is_set() and informers[ref].served]
+        member = MemberInfo(
+            trouble=next(filter(None, troubles), "")[:MESSAGE_LIMIT],
+            kubernetes_version=self._version,
+            kinds=[f"{ref.api_version}/{ref.kind}" for ref in served],
+        )
+        synced = all(informer.synced.is_set() for informer in informers.values())
+        self._driver.core.member_changed(member, synced)
+        self._driver.stir()
