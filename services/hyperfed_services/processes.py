@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import nullcontext
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 from hyperfed.errors import HyperfedError
@@ -97,16 +97,18 @@ def spawn(
     """
     tether = [] if detach else [sys.executable, "-I", "-S", "-c", _TETHER, str(os.getpid())]
     with log.open("ab") if log else nullcontext() as output:
-        start = partial(
-            subprocess.Popen,
-            [*tether, *map(str, command)],
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            env=env,
-            cwd=cwd,
-            start_new_session=True,
-        )
+
+        def start() -> Process:
+            return subprocess.Popen(
+                [*tether, *map(str, command)],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env=env,
+                cwd=cwd,
+                start_new_session=True,
+            )
+
         started: Future[Process] = Future()
         with _lock:
             _spawner(os.getpid()).put((start, started))

@@ -1,0 +1,112 @@
+"""The CRDs that members get: small ones of our own for Volcano's kinds, or a folder's."""
+
+from pathlib import Path
+
+import yaml
+
+from hyperfed.errors import InvalidError
+from hyperfed.jsontypes import Json
+
+
+def crd_files(folder: Path | None) -> list[Path] | None:
+    if folder is None:
+        return None
+    files = sorted(p.absolute() for p in folder.glob("*") if p.suffix in (".yaml", ".yml", ".json"))
+    if not files:
+        raise InvalidError(f"{folder} is not a folder with CRDs in YAML or JSON files")
+    return files
+
+
+def read_crds(files: list[Path]) -> list[Json]:
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    crds = []
+    for path in files:
+        try:
+            documents = [item for item in yaml.load_all(path.read_bytes(), loader) if item]
+        except (OSError, yaml.YAMLError) as error:
+            raise InvalidError(f"can't read {path}: {error}") from error
+        for document in documents:
+            if not isinstance(document, dict) or document.get("kind") != "CustomResourceDefinition":
+                raise InvalidError(f"{path} holds something other than a CustomResourceDefinition")
+        crds += documents
+    return crds
+
+
+def volcano_crds() -> list[Json]:
+    """They check almost nothing, and have a status subresource where Volcano's have one."""
+    job_defaults = {
+        "queue": {"type": "string", "default": "default"},
+        "maxRetry": {"type": "integer", "default": 3},
+    }
+    return [
+        _crd(
+            "batch.volcano.sh/v1alpha1",
+            "Job",
+            ["vcjob", "vj"],
+            {
+                "Status": ".status.state.phase",
+                "MinAvailable": ".status.minAvailable",
+                "Running": ".status.running",
+                "Queue": ".spec.queue",
+            },
+            status=True,
+            spec=job_defaults,
+        ),
+        _crd(
+            "scheduling.volcano.sh/v1beta1",
+            "PodGroup",
+            ["pg"],
+            {
+                "Status": ".status.phase",
+                "MinMember": ".spec.minMember",
+                "Running": ".status.running",
+            },
+        ),
+        _crd(
+            "scheduling.volcano.sh/v1beta1",
+            "Queue",
+            ["q"],
+            {"State": ".status.state"},
+            status=True,
+            scope="Cluster",
+        ),
+        _crd("bus.volcano.sh/v1alpha1", "Command", [], {"Action": ".action"}),
+    ]
+
+
+def _crd(
+    api_version: str,
+    kind: str,
+    short_names: list[str],
+    columns: dict[str, str],
+    *,
+    status: bool = False,
+    spec: Json | None = None,
+    scope: str = "Namespaced",
+) -> Json:
+    group, version = api_version.split("/")
+    plural = f"{kind.lower()}s"
+    anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    schema = anything | ({"properties": {"spec": anything | {"properties": spec}}} if spec else {})
+    printed = [{"name": name, "type": "string", "jsonPath": path} for name, path in columns.items()]
+    age = {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{group}"},
+        "spec": {
+            "group": group,
+            "scope": scope,
+            "names": {"kind": kind, "plural": plural, "shortNames": short_names},
+            "versions": [
+                {
+                    "name": version,
+                    "served": True,
+                    "storage": True,
+                    "schema": {"openAPIV3Schema": schema},
+                    "subresources": {"status": {}} if status else {},
+                    "additionalPrinterColumns": [*printed, age],
+                }
+            ],
+        },
+    }

@@ -1,0 +1,61 @@
+"""A fleet's cluster as Kubernetes objects: its nodes, and the pods of its other tenants."""
+
+from collections.abc import Iterator, Mapping
+
+from hyperfed.fleet import FleetCluster, FleetNode
+from hyperfed.jsontypes import Json
+from hyperfed.quantity import UNIT, format_quantity
+from hyperfed_sandbox.standin.kubelet import RUN_SECONDS
+
+TENANTS = "other-tenants"
+
+
+def cluster_objects(cluster: FleetCluster) -> list[Json]:
+    nodes = list(cluster.expand())
+    pods = [pod for node in nodes for pod in _tenant_pods(node)]
+    home: list[Json] = [
+        {"kind": "Namespace", "metadata": {"name": TENANTS}},
+        {"kind": "ServiceAccount", "metadata": {"name": "default", "namespace": TENANTS}},
+    ]
+    return [*map(node_object, nodes), *(home if pods else ()), *pods]
+
+
+def node_object(node: FleetNode) -> Json:
+    resources = _quantities(node.allocatable)
+    return {
+        "kind": "Node",
+        "metadata": {"name": node.name, "labels": node.labels},
+        "spec": {
+            "unschedulable": node.unschedulable,
+            "taints": [taint._asdict() for taint in node.taints],
+        },
+        "status": {
+            "capacity": resources,
+            "allocatable": resources,
+            "conditions": [{"type": "Ready", "status": "True", "reason": "KubeletReady"}],
+        },
+    }
+
+
+def _tenant_pods(node: FleetNode) -> Iterator[Json]:
+    """The first pod holds all that is used. Any more only fill pod slots."""
+    held = _quantities({name: n for name, n in node.used.items() if name != "pods" and n})
+    for index in range(max(node.used.get("pods", 0) // UNIT, bool(held))):
+        resources = {} if index else {"limits": held}
+        yield {
+            "kind": "Pod",
+            "metadata": {
+                "name": f"{node.name}-{index}",
+                "namespace": TENANTS,
+                "annotations": {RUN_SECONDS: "inf"},
+            },
+            "spec": {
+                "nodeName": node.name,
+                "tolerations": [{"operator": "Exists"}],
+                "containers": [{"name": "main", "image": "tenant", "resources": resources}],
+            },
+        }
+
+
+def _quantities(amounts: Mapping[str, int]) -> dict[str, str]:
+    return {name: format_quantity(amount, name) for name, amount in amounts.items()}

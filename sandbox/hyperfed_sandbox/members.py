@@ -1,0 +1,209 @@
+"""Member clusters: real API servers and controller managers over simulated nodes."""
+
+import base64
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import yaml
+
+from hyperfed.files import write_private
+from hyperfed.fleet import Fleet
+from hyperfed_sandbox import folders
+from hyperfed_sandbox.crds import crd_files
+from hyperfed_sandbox.inventory import cluster_objects
+from hyperfed_sandbox.parts import Parts
+from hyperfed_sandbox.probes import Probe
+from hyperfed_sandbox.standin.settings import MemberSettings, Settings
+from hyperfed_services.pki import Authority, TlsFiles
+from hyperfed_services.processes import free_port
+from hyperfed_services.programs import find_programs
+from hyperfed_services.store.local_etcd import LocalEtcd
+
+ETCD = "members-etcd"
+STANDIN = "standin"
+PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager")
+
+# No node-lifecycle controller: simulated nodes send no heartbeats, and keep the state given them.
+_CONTROLLERS = (
+    "serviceaccount",
+    "serviceaccount-token",
+    "garbagecollector",
+    "namespace",
+    "podgc",
+    "resourcequota",
+    "clusterrole-aggregation",
+    "job",
+    "ttl-after-finished",
+)
+
+
+@contextmanager
+def local_members(
+    folder: Path, fleet: Fleet, *, crds: Path | None = None, volcano: bool = True
+) -> Iterator[dict[str, Path]]:
+    """Run the fleet's clusters with no hub, and give an admin's kubeconfig for each by name.
+
+    Meanwhile `Sandbox(folder)` can kill and start their parts.
+    """
+    folder = folder.absolute()
+    files = crd_files(crds)
+    with folders.starting(folder) as parts:
+        members = Members(folder, fleet, parts, detach=False)
+        members.launch(files, volcano=volcano)
+        members.launch_controllers()
+        members.wait_for_controllers()
+    try:
+        yield {cluster.name: folders.kubeconfig(folder, cluster.name) for cluster in fleet.clusters}
+    finally:
+        parts.kill(*parts.names())
+
+
+def etcd_probe(etcd: LocalEtcd) -> Probe:
+    return Probe(urlsplit(etcd.endpoint).port or 0, "/health", etcd.client_tls)
+
+
+class Members:
+    """Starts the members in three steps, so that a caller can start other things in between."""
+
+    def __init__(self, folder: Path, fleet: Fleet, parts: Parts, *, detach: bool) -> None:
+        self._folder = folder
+        self._fleet = fleet
+        self._parts = parts
+        self._detach = detach
+        self._programs = {name: str(path) for name, path in find_programs(*PROGRAMS).items()}
+        self._members = [_Member(folder, cluster.name) for cluster in fleet.clusters]
+
+    def launch(self, crds: list[Path] | None, *, volcano: bool) -> None:
+        etcd = LocalEtcd(self._folder / ETCD)
+        # The members' data needn't outlive the machine, and syncing it slows every request.
+        self._launch(ETCD, [*etcd.command(), "--unsafe-no-fsync"], etcd_probe(etcd))
+        # An API server that finds no etcd backs off for longer than etcd takes to start.
+        self._parts.wait_until_serving(ETCD)
+        for member in self._members:
+            command = [self._programs["kube-apiserver"], *member.api_server_flags(etcd)]
+            self._launch(f"member/{member.name}", command, member.probe("/readyz"))
+        settings = Settings(
+            port=free_port(),
+            tls=Authority(self._folder / STANDIN, "hyperfed-standin").issue("standin"),
+            crds=crds,
+            volcano=volcano,
+            members=[
+                MemberSettings(
+                    name=member.name,
+                    kubeconfig=member.kubeconfig,
+                    provisioned=member.home / "provisioned",
+                    objects=cluster_objects(cluster),
+                )
+                for member, cluster in zip(self._members, self._fleet.clusters, strict=True)
+            ],
+        )
+        path = self._folder / STANDIN / "settings.json"
+        write_private(path, settings.model_dump_json())
+        probe = Probe(settings.port, "/readyz", settings.tls)
+        self._launch(STANDIN, [sys.executable, "-m", "hyperfed_sandbox.standin", str(path)], probe)
+
+    def launch_controllers(self) -> None:
+        # The garbage collector looks for new kinds only every 30 s, so the CRDs must come first.
+        self._parts.wait_until_serving(STANDIN, self._parts.names())
+        for member in self._members:
+            command = [self._programs["kube-controller-manager"], *member.controller_flags()]
+            # Pods are refused until a controller has made this account.
+            probe = member.probe("/api/v1/namespaces/default/serviceaccounts/default")
+            self._launch(f"controllers/{member.name}", command, probe)
+
+    def wait_for_controllers(self) -> None:
+        for member in self._members:
+            self._parts.wait_until_serving(f"controllers/{member.name}", self._parts.names())
+
+    def _launch(self, name: str, command: list[str], probe: Probe) -> None:
+        self._parts.launch(name, command, probe, detach=self._detach)
+
+
+class _Member:
+    """One member's port, credentials and flags. Each has its own CA, as real clusters do."""
+
+    def __init__(self, folder: Path, name: str) -> None:
+        self.name = name
+        self.home = folder / "members" / name
+        self.kubeconfig = folders.kubeconfig(folder, name)
+        self._port = free_port()
+        authority = Authority(self.home, f"hyperfed-sandbox-{name}"[:64])
+        self._server = authority.issue("kube-apiserver")
+        self._admin = authority.issue("admin", group="system:masters")
+        self._signer = authority.issue("service-accounts")
+        write_private(self.kubeconfig, _kubeconfig(name, self._port, self._admin))
+
+    def probe(self, path: str) -> Probe:
+        return Probe(self._port, path, self._admin)
+
+    def api_server_flags(self, etcd: LocalEtcd) -> list[str]:
+        return _flags(
+            {
+                "bind-address": "127.0.0.1",
+                "advertise-address": "127.0.0.1",
+                "secure-port": self._port,
+                "endpoint-reconciler-type": "none",
+                "tls-cert-file": self._server.cert,
+                "tls-private-key-file": self._server.key,
+                "client-ca-file": self._server.ca,
+                "anonymous-auth": "false",
+                "authorization-mode": "RBAC",
+                "service-account-issuer": "https://kubernetes.default.svc",
+                "service-account-key-file": self._signer.cert,
+                "service-account-signing-key-file": self._signer.key,
+                "service-cluster-ip-range": "10.96.0.0/16",
+                "etcd-servers": etcd.endpoint,
+                "etcd-cafile": etcd.client_tls.ca,
+                "etcd-certfile": etcd.client_tls.cert,
+                "etcd-keyfile": etcd.client_tls.key,
+                "etcd-prefix": f"/{self.name}",
+                # The cache needs progress notices, which etcd lacks before 3.4.31.
+                "watch-cache": "false",
+                # It taints new nodes as not ready, and nothing here would lift that taint.
+                "disable-admission-plugins": "TaintNodesByCondition",
+                "allow-privileged": "true",
+                "enable-priority-and-fairness": "false",
+                "profiling": "false",
+            }
+        )
+
+    def controller_flags(self) -> list[str]:
+        return _flags(
+            {
+                "kubeconfig": self.kubeconfig,
+                "controllers": ",".join(_CONTROLLERS),
+                "service-account-private-key-file": self._signer.key,
+                "root-ca-file": self._server.ca,
+                # A leader would exit when its API server is away for long.
+                "leader-elect": "false",
+                "secure-port": 0,
+                "kube-api-qps": 1000,
+                "kube-api-burst": 2000,
+                "flex-volume-plugin-dir": self.home,
+            }
+        )
+
+
+def _flags(flags: Mapping[str, object]) -> list[str]:
+    return [f"--{name}={value}" for name, value in flags.items()]
+
+
+def _kubeconfig(name: str, port: int, admin: TlsFiles) -> str:
+    def data(path: Path) -> str:
+        return base64.b64encode(path.read_bytes()).decode()
+
+    cluster = {"server": f"https://127.0.0.1:{port}", "certificate-authority-data": data(admin.ca)}
+    user = {"client-certificate-data": data(admin.cert), "client-key-data": data(admin.key)}
+    return yaml.safe_dump(
+        {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": name, "cluster": cluster}],
+            "users": [{"name": f"{name}-admin", "user": user}],
+            "contexts": [{"name": name, "context": {"cluster": name, "user": f"{name}-admin"}}],
+            "current-context": name,
+        }
+    )

@@ -1,0 +1,47 @@
+"""Runs the stand-in for all of a sandbox's members: python -m hyperfed_sandbox.standin SETTINGS"""
+
+import asyncio
+import logging
+import sys
+from pathlib import Path
+
+from hyperfed.errors import HyperfedError
+from hyperfed_agent.kube import KubeClient
+from hyperfed_sandbox.crds import read_crds, volcano_crds
+from hyperfed_sandbox.standin import webhook
+from hyperfed_sandbox.standin.member import Member
+from hyperfed_sandbox.standin.provision import provision
+from hyperfed_sandbox.standin.settings import MemberSettings, Settings
+
+
+async def run(settings: Settings) -> None:
+    fresh = not all(member.provisioned.exists() for member in settings.members)
+    crds = read_crds(settings.crds) if fresh and settings.crds else volcano_crds()
+    clients = {m.name: await KubeClient.open(m.kubeconfig) for m in settings.members}
+    members = {name: Member(client, volcano=settings.volcano) for name, client in clients.items()}
+
+    async def simulate(member: MemberSettings) -> None:
+        if not member.provisioned.exists():
+            hooks = webhook.configurations(settings, member.name) if settings.volcano else {}
+            await provision(clients[member.name], crds, member.objects, hooks)
+            member.provisioned.touch()
+        await members[member.name].run()
+
+    try:
+        await webhook.serve(settings, members)
+        await asyncio.gather(*map(simulate, settings.members))
+    finally:
+        for client in clients.values():
+            await client.close()
+
+
+def main() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    try:
+        asyncio.run(run(Settings.model_validate_json(Path(sys.argv[1]).read_bytes())))
+    except HyperfedError as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,101 @@
+"""What the scheduler needs to know of a pod, read once for each change."""
+
+from dataclasses import dataclass, field
+
+from hyperfed import selectors
+from hyperfed.jsontypes import Json
+from hyperfed.pods import PREFERRED, REQUIRED, NodeRules, NodeTerm, pod_requests
+from hyperfed.selectors import Selector
+from hyperfed_sandbox.standin.objects import (
+    GROUP_NAME,
+    TASK,
+    annotations,
+    deleting,
+    ended,
+    key_of,
+    phase_of,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Aversion:
+    """A required anti-affinity: no matching pod on any node with the same value of `topology`."""
+
+    topology: str
+    selector: Selector
+    namespaces: tuple[str, ...] | None
+
+    def matches(self, other: "Claim") -> bool:
+        visible = self.namespaces is None or other.namespace in self.namespaces
+        return visible and selectors.matches(self.selector, other.labels)
+
+
+@dataclass(frozen=True, slots=True)
+class Wishes:
+    rules: NodeRules
+    preferred: tuple[tuple[int, NodeTerm], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    pod: Json = field(compare=False)
+    namespace: str
+    name: str
+    labels: dict[str, str]
+    group: str
+    task: str
+    node: str
+    state: str
+    """Volcano's word: Pending, Bound, Running, Releasing, Succeeded or Failed."""
+    ours: bool
+    requests: dict[str, int]
+    """Empty once the pod has ended."""
+    wishes: Wishes
+    aversions: tuple[Aversion, ...]
+
+    @classmethod
+    def of(cls, pod: Json) -> "Claim":
+        spec, (namespace, name) = pod["spec"], key_of(pod)
+        affinity = spec.get("affinity") or {}
+        node = spec.get("nodeName", "")
+        state = "Bound" if node and phase_of(pod) == "Pending" else phase_of(pod)
+        return cls(
+            pod=pod,
+            namespace=namespace,
+            name=name,
+            labels=pod["metadata"].get("labels") or {},
+            group=annotations(pod).get(GROUP_NAME, ""),
+            task=annotations(pod).get(TASK, ""),
+            node=node,
+            state="Releasing" if deleting(pod) else state,
+            ours=spec.get("schedulerName") == "volcano" and not spec.get("schedulingGates"),
+            requests={} if ended(pod) else pod_requests(spec),
+            wishes=Wishes(NodeRules.of(spec), _preferred(affinity.get("nodeAffinity") or {})),
+            aversions=_aversions(affinity.get("podAntiAffinity") or {}, namespace),
+        )
+
+
+def _preferred(affinity: Json) -> tuple[tuple[int, NodeTerm], ...]:
+    return tuple(
+        (
+            term["weight"],
+            NodeTerm(
+                selectors.from_expressions(term["preference"].get("matchExpressions")),
+                selectors.from_expressions(term["preference"].get("matchFields")),
+            ),
+        )
+        for term in affinity.get(PREFERRED) or ()
+    )
+
+
+def _aversions(affinity: Json, namespace: str) -> tuple[Aversion, ...]:
+    return tuple(
+        Aversion(
+            term["topologyKey"],
+            selectors.from_object(term["labelSelector"]),
+            # Namespaces' labels aren't followed, so any selector of them counts as all.
+            None if "namespaceSelector" in term else tuple(term.get("namespaces") or [namespace]),
+        )
+        for term in affinity.get(REQUIRED) or ()
+        if "labelSelector" in term
+    )

@@ -1,0 +1,193 @@
+"""A kubelet that runs nothing: a pod's annotations say how long it takes and how it ends.
+
+All of a pod's containers start and end together. Init containers take no time.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+from hyperfed.jsontypes import Json
+from hyperfed_sandbox.standin.objects import (
+    annotations,
+    condition,
+    deleting,
+    ended,
+    is_ready,
+    parse_time,
+    status_of,
+    timestamp,
+)
+from hyperfed_sandbox.standin.plan import Plan, Write
+
+RUN_SECONDS = "sandbox.hyperfed.io/run-seconds"
+EXIT_CODE = "sandbox.hyperfed.io/exit-code"
+STOP_SECONDS = "sandbox.hyperfed.io/stop-seconds"
+READY = "sandbox.hyperfed.io/ready"
+
+_SIGKILL, _SIGTERM = 137, 143
+_FIRST_BACKOFF, _LONGEST_BACKOFF = 10, 300
+_STABLE_SECONDS = 600
+
+
+@dataclass(frozen=True, slots=True)
+class _Run:
+    """What the containers are doing, and since when."""
+
+    state: str
+    since: float
+    restarts: int = 0
+    last_exit: Json | None = None
+    backoff: int = 0
+    """The wait before the next restart."""
+
+
+def tend_pod(pod: Json, node: Json | None, now: float) -> Plan:
+    if node is None or not is_ready(node):
+        return Plan()
+    if deleting(pod):
+        return _stop(pod, now)
+    if ended(pod):
+        return Plan()
+    run = _advance(pod, _read(pod), now)
+    plan = _report(pod, run, now)
+    if run.state != "terminated":
+        plan.wake_at = _due(pod, run)
+    return plan
+
+
+def _due(pod: Json, run: _Run) -> float:
+    return run.since + (run.backoff if run.state == "waiting" else _number(pod, RUN_SECONDS, 5))
+
+
+def _advance(pod: Json, run: _Run | None, now: float) -> _Run:
+    if run is None:
+        return _Run("running", now)
+    if now < _due(pod, run):
+        return run
+    if run.state == "running":
+        code = int(min(_number(pod, EXIT_CODE, 0), 255))
+        run = replace(run, last_exit=_exit(code, run.since, now))
+        policy = pod["spec"].get("restartPolicy", "Always")
+        if policy == "Never" or (policy == "OnFailure" and code == 0):
+            return replace(run, state="terminated", since=now)
+        if now - run.since > _STABLE_SECONDS:
+            run = replace(run, backoff=0)
+        if run.backoff:
+            return replace(run, state="waiting", since=now)
+    backoff = min(run.backoff * 2 or _FIRST_BACKOFF, _LONGEST_BACKOFF)
+    return _Run("running", now, run.restarts + 1, run.last_exit, backoff)
+
+
+def _stop(pod: Json, now: float) -> Plan:
+    grace = pod["metadata"].get("deletionGracePeriodSeconds", 0)
+    if ended(pod):
+        # With no grace left, only a finalizer holds the pod.
+        return Plan().then(Write("release", "Pod", pod)) if grace else Plan()
+    run = _read(pod) or _Run("waiting", now)
+    needed = _number(pod, STOP_SECONDS, 0) if run.state == "running" else 0
+    # The timestamp is rounded down, hence the extra second.
+    deadline = parse_time(pod["metadata"]["deletionTimestamp"])
+    done = deadline - grace + min(needed, grace) + 1
+    if needed and grace and now < done:
+        return Plan(wake_at=done)
+    # As on a real node, the pod is seen to fail just before it goes.
+    last_exit = _exit(_SIGKILL if needed > grace else _SIGTERM, run.since, now)
+    return _report(pod, replace(run, state="terminated", since=now, last_exit=last_exit), now)
+
+
+def _number(pod: Json, annotation: str, default: float) -> float:
+    try:
+        value = float(annotations(pod).get(annotation, default))
+    except ValueError:
+        return default
+    return default if math.isnan(value) or value < 0 else value
+
+
+def _exit(code: int, started: float, now: float) -> Json:
+    return {
+        "exitCode": code,
+        "reason": "Error" if code else "Completed",
+        "startedAt": timestamp(started),
+        "finishedAt": timestamp(now),
+    }
+
+
+# Kubernetes' timestamps are whole seconds and it has no field for the back-off, so the container's
+# id carries both. That way nothing has to be remembered here.
+def _container_id(run: _Run) -> str:
+    return f"sandbox://{run.since:.3f}/{run.backoff}"
+
+
+def _read(pod: Json) -> _Run | None:
+    try:
+        container = status_of(pod)["containerStatuses"][0]
+        since, backoff = container["containerID"].removeprefix("sandbox://").split("/")
+        [state] = container["state"]
+        last_exit = container.get("lastState", {}).get("terminated")
+        return _Run(state, float(since), container["restartCount"], last_exit, int(backoff))
+    except (LookupError, ValueError):
+        return None
+
+
+def _report(pod: Json, run: _Run, now: float) -> Plan:
+    ready = run.state == "running" and annotations(pod).get(READY) != "false"
+    phase = "Running"
+    if run.state == "terminated" and run.last_exit:
+        phase = "Failed" if run.last_exit["exitCode"] else "Succeeded"
+    before = status_of(pod)
+    status: Json = before | {
+        "phase": phase,
+        "startTime": before.get("startTime") or timestamp(now),
+        "conditions": _conditions(pod, ready, run, now),
+        "containerStatuses": [_container(c, run, ready) for c in pod["spec"]["containers"]],
+    }
+    if containers := pod["spec"].get("initContainers"):
+        started = parse_time(status["startTime"])
+        status["initContainerStatuses"] = [_init_container(c, run, started) for c in containers]
+    if all(status[part] == before.get(part) for part in ("phase", "containerStatuses")):
+        return Plan()
+    return Plan().then(Write("status", "Pod", pod | {"status": status}))
+
+
+def _container(container: Json, run: _Run, ready: bool) -> Json:
+    name = container["name"]
+    details = {
+        "running": {"startedAt": timestamp(run.since)},
+        "waiting": {
+            "reason": "CrashLoopBackOff",
+            "message": f"back-off {run.backoff}s restarting failed container={name}",
+        },
+        "terminated": run.last_exit,
+    }
+    has_past = run.last_exit and run.state != "terminated"
+    return {
+        "name": name,
+        "image": container.get("image", ""),
+        "imageID": "",
+        "containerID": _container_id(run),
+        "ready": ready,
+        "started": run.state == "running",
+        "restartCount": run.restarts,
+        "state": {run.state: details[run.state]},
+        "lastState": {"terminated": run.last_exit} if has_past else {},
+    }
+
+
+def _init_container(container: Json, run: _Run, started: float) -> Json:
+    if container.get("restartPolicy") == "Always" and run.state != "terminated":
+        return _container(container, _Run("running", started), True)
+    done = _Run("terminated", started, last_exit=_exit(0, started, started))
+    return _container(container, done, True)
+
+
+def _conditions(pod: Json, ready: bool, run: _Run, now: float) -> list[Json]:
+    values = {"PodScheduled": True, "Initialized": True, "ContainersReady": ready, "Ready": ready}
+    conditions = [c for c in status_of(pod).get("conditions") or () if c["type"] not in values]
+    for kind, value in values.items():
+        old = condition(pod, kind)
+        since = old.get("lastTransitionTime") if old.get("status") == str(value) else None
+        new = {"type": kind, "status": str(value), "lastTransitionTime": since or timestamp(now)}
+        if not value:
+            new["reason"] = "PodCompleted" if run.state == "terminated" else "ContainersNotReady"
+        conditions.append(new)
+    return conditions

@@ -1,0 +1,219 @@
+"""The simulation of one member: passes its changes to the decisions, and does what they say."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable
+
+from hyperfed.jsontypes import Json
+from hyperfed_agent.kube import KubeClient, KubeError
+from hyperfed_sandbox.standin import plugins
+from hyperfed_sandbox.standin.claims import Claim
+from hyperfed_sandbox.standin.job_controller import Surroundings, reconcile_job
+from hyperfed_sandbox.standin.kubelet import tend_pod
+from hyperfed_sandbox.standin.mirror import Mirror
+from hyperfed_sandbox.standin.nodes import Node
+from hyperfed_sandbox.standin.objects import Key, key_of, owning_job, path_of
+from hyperfed_sandbox.standin.plan import Notice, Plan, Write
+from hyperfed_sandbox.standin.policies import Eviction
+from hyperfed_sandbox.standin.queues import queue_of, reconcile_queue
+from hyperfed_sandbox.standin.scheduler import schedule
+from hyperfed_sandbox.standin.workqueue import WorkQueue
+
+log = logging.getLogger(__name__)
+
+Failures = list[tuple[Write, KubeError]]
+
+_CHILDREN = ("Pod", "PodGroup", *plugins.OBJECT_KINDS)
+_EVERYTHING = ("", "")
+_RETRY_SECONDS = 0.25
+_REFUSED = (400, 403, 422)
+
+
+class Member:
+    def __init__(self, client: KubeClient, *, volcano: bool) -> None:
+        self._client = client
+        self._volcano = volcano
+        kinds = ("Node", "Job", "Queue", "Command", *_CHILDREN) if volcano else ("Node", "Pod")
+        self._mirror = Mirror(client, kinds, self._changed)
+        self._claims: dict[Key, Claim] = {}
+        self._nodes: dict[Key, Node] = {}
+        self._children: dict[Key, set[tuple[str, Key]]] = {}
+        self._evictions: dict[Key, list[Eviction]] = {}
+        self._refusals = Counter[str]()
+        self._kubelet = WorkQueue(self._tend_pod)
+        self._jobs = WorkQueue(self._control_job, 0.02)
+        self._queues = WorkQueue(self._control_queue, 0.1)
+        self._scheduler = WorkQueue(self._schedule, 0.05)
+
+    @property
+    def ready(self) -> bool:
+        return self._mirror.current
+
+    async def run(self) -> None:
+        await self._mirror.run()
+
+    async def read_queue(self, name: str) -> dict[str, Json]:
+        """The queue by its name, if it exists. The mirror might lack one that was just made."""
+        try:
+            found = await self._client.get(
+                path_of("Queue"), {"fieldSelector": f"metadata.name={name}"}
+            )
+        except KubeError as error:
+            if error.status != 400:
+                raise
+            return {}
+        return {key_of(queue)[1]: queue for queue in found["items"]}
+
+    def _changed(self, kind: str, old: Json | None, new: Json | None) -> None:
+        obj = new or old
+        assert obj
+        key = key_of(obj)
+        if kind == "Pod":
+            self._kubelet.add(key)
+        elif kind == "Node":
+            for pod_key, pod in self._mirror["Pod"].items():
+                if pod["spec"].get("nodeName") == key[1]:
+                    self._kubelet.add(pod_key)
+        if self._volcano:
+            self._tell_scheduler(kind, key, new)
+            self._tell_controllers(kind, obj, new is None)
+            if kind in _CHILDREN:
+                self._track_child(kind, old, new)
+
+    def _tell_scheduler(self, kind: str, key: Key, new: Json | None) -> None:
+        if kind == "Pod":
+            before = self._claims.pop(key, None)
+            if new:
+                self._claims[key] = Claim.of(new)
+            if before == self._claims.get(key):
+                return
+        elif kind == "Node":
+            self._nodes.pop(key, None)
+            if new:
+                self._nodes[key] = Node(new)
+        elif kind not in ("PodGroup", "Queue"):
+            return
+        self._scheduler.add(_EVERYTHING)
+
+    def _tell_controllers(self, kind: str, obj: Json, gone: bool) -> None:
+        if kind == "Job":
+            self._jobs.add(key_of(obj))
+            if gone:
+                self._refusals.pop(obj["metadata"]["uid"], None)
+        elif kind == "PodGroup":
+            self._queues.add(("", queue_of(obj)))
+        elif kind == "Command":
+            target_kind, target = _target(obj)
+            (self._queues if target_kind == "Queue" else self._jobs).add(target)
+        elif kind == "Queue":
+            self._queues.add(key_of(obj))
+            for key, job in self._mirror["Job"].items():
+                if "status" not in job:
+                    self._jobs.add(key)
+
+    def _track_child(self, kind: str, old: Json | None, new: Json | None) -> None:
+        if old and (job := _job_key(old)):
+            self._children[job].discard((kind, key_of(old)))
+            if not self._children[job]:
+                del self._children[job]
+            if kind == "Pod" and new is None:
+                self._evictions.setdefault(job, []).append(Eviction(old, time.time()))
+            self._jobs.add(job)
+        if new and (job := _job_key(new)):
+            self._children.setdefault(job, set()).add((kind, key_of(new)))
+            self._jobs.add(job)
+
+    async def _tend_pod(self, key: Key) -> float:
+        def decide(now: float) -> Plan:
+            pod = self._mirror["Pod"].get(key)
+            if pod is None:
+                return Plan()
+            return tend_pod(pod, self._mirror["Node"].get(("", pod["spec"].get("nodeName"))), now)
+
+        return _next_time(*await self._decide(decide))
+
+    async def _schedule(self, _: Key) -> float:
+        def decide(now: float) -> Plan:
+            queues = {name: queue for (_, name), queue in self._mirror["Queue"].items()}
+            groups = self._mirror["PodGroup"].values()
+            return schedule(self._nodes.values(), list(self._claims.values()), groups, queues, now)
+
+        return _next_time(*await self._decide(decide))
+
+    async def _control_queue(self, key: Key) -> float:
+        def decide(_: float) -> Plan:
+            groups = [g for g in self._mirror["PodGroup"].values() if queue_of(g) == key[1]]
+            commands = self._commands("Queue", key)
+            return reconcile_queue(self._mirror["Queue"].get(key), groups, commands)
+
+        return _next_time(*await self._decide(decide))
+
+    async def _control_job(self, key: Key) -> float:
+        await self._until_current()
+        job = self._mirror["Job"].get(key)
+        uid = job["metadata"]["uid"] if job else ""
+        children: dict[str, list[Json]] = {}
+        for kind, child in sorted(self._children.get(key, ())):
+            children.setdefault(kind, []).append(self._mirror[kind][child])
+        around = Surroundings(
+            children=children,
+            commands=self._commands("Job", key),
+            evictions=list(self._evictions.get(key, ())),
+            queue_exists=job is not None and ("", queue_of(job)) in self._mirror["Queue"],
+            refusals=self._refusals[uid],
+        )
+        plan = reconcile_job(job, around, time.time())
+        failures = await self._mirror.carry_out(plan)
+        if not failures:
+            self._refusals.pop(uid, None)
+            self._forget_evictions(key, around.evictions, plan)
+        refused = [(write, error) for write, error in failures if error.status in _REFUSED]
+        if job is None or not refused:
+            return _next_time(plan, failures)
+        write, error = refused[0]
+        message = f"Error creating {write.kind.lower()}s: {error.message}"
+        if write.verb == "create":
+            await self._mirror.announce([Notice("Job", job, "FailedCreate", message, True)])
+        self._refusals[uid] += 1
+        # Volcano's pace: it gives up on a job after a little under three minutes.
+        return time.time() + 0.005 * 2.0 ** min(self._refusals[uid] - 1, 14)
+
+    def _forget_evictions(self, key: Key, seen: list[Eviction], plan: Plan) -> None:
+        """Keep only those that came since, or that a policy's timeout may yet act on."""
+        kept = [e for e in seen if e.pod["metadata"]["uid"] in plan.awaited]
+        if remaining := kept + self._evictions.pop(key, [])[len(seen) :]:
+            self._evictions[key] = remaining
+
+    def _commands(self, kind: str, key: Key) -> list[Json]:
+        found = [c for c in self._mirror["Command"].values() if _target(c) == (kind, key)]
+        return sorted(found, key=lambda command: int(command["metadata"]["resourceVersion"]))
+
+    async def _decide(self, decide: Callable[[float], Plan]) -> tuple[Plan, Failures]:
+        await self._until_current()
+        plan = decide(time.time())
+        return plan, await self._mirror.carry_out(plan)
+
+    async def _until_current(self) -> None:
+        while not self._mirror.current:
+            await asyncio.sleep(0.1)
+
+
+def _next_time(plan: Plan, failures: Failures) -> float:
+    for write, error in failures:
+        if error.status not in (0, 404, 409):
+            log.warning("can't %s %s %s: %s", write.verb, write.kind, key_of(write.obj)[1], error)
+    return time.time() + _RETRY_SECONDS if failures else plan.wake_at
+
+
+def _job_key(child: Json) -> Key | None:
+    owner = owning_job(child)
+    return (key_of(child)[0], owner["name"]) if owner else None
+
+
+def _target(command: Json) -> tuple[str, Key]:
+    target = command.get("target") or {}
+    if target.get("kind") == "Queue":
+        return "Queue", ("", target.get("name", ""))
+    return "Job", (key_of(command)[0], target.get("name", ""))

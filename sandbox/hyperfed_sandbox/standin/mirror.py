@@ -1,0 +1,162 @@
+"""A member's objects as last seen, and the writes that change them."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from hyperfed.jsontypes import Json
+from hyperfed_agent.kube import Informer, KubeClient, KubeError
+from hyperfed_sandbox.standin.objects import KINDS, Key, key_of, path_of, timestamp
+from hyperfed_sandbox.standin.plan import Notice, Plan, Write
+
+OnChange = Callable[[str, Json | None, Json | None], None]
+
+_AT_ONCE = 16
+_ECHO_SECONDS = 20
+
+
+class Mirror:
+    """`carry_out` returns only once its writes show here, so nothing is decided twice."""
+
+    def __init__(self, client: KubeClient, kinds: Iterable[str], on_change: OnChange) -> None:
+        self._client = client
+        self._on_change = on_change
+        self._informers = {kind: self._informer(kind) for kind in kinds}
+        self._slots = asyncio.Semaphore(_AT_ONCE)
+        self._echoes: dict[tuple[str, Key], set[asyncio.Event]] = defaultdict(set)
+        self._said: dict[str, list[tuple[str, str]]] = {}
+
+    def __getitem__(self, kind: str) -> dict[Key, Json]:
+        return self._informers[kind].items
+
+    @property
+    def current(self) -> bool:
+        return all(i.synced.is_set() and not i.trouble for i in self._informers.values())
+
+    async def run(self) -> None:
+        await asyncio.gather(*(informer.run() for informer in self._informers.values()))
+
+    async def carry_out(self, plan: Plan) -> list[tuple[Write, KubeError]]:
+        """Return the failures of the first step that has any."""
+        for step in plan.steps:
+            errors = await asyncio.gather(*map(self._write, step))
+            if failures := [(w, error) for w, error in zip(step, errors, strict=True) if error]:
+                return failures
+        await self.announce(plan.notices)
+        return []
+
+    async def announce(self, notices: list[Notice]) -> None:
+        by_object = defaultdict[str, list[Notice]](list)
+        for notice in notices:
+            by_object[notice.obj["metadata"]["uid"]].append(notice)
+
+        async def record(uid: str, news: list[Notice]) -> None:
+            gist = [(notice.reason, notice.message) for notice in news]
+            if self._said.get(uid) != gist or not news[0].warning:
+                with suppress(KubeError):  # Events are a courtesy in any cluster.
+                    for notice in news:
+                        await self._record(notice)
+                    self._said[uid] = gist
+
+        await asyncio.gather(*(record(uid, news) for uid, news in by_object.items()))
+
+    def _informer(self, kind: str) -> Informer[Json]:
+        def changed(old: Json | None, new: Json | None) -> None:
+            obj = new or old
+            assert obj
+            if new is None:
+                self._said.pop(obj["metadata"]["uid"], None)
+            for echo in self._echoes.get((kind, key_of(obj)), ()):
+                echo.set()
+            self._on_change(kind, old, new)
+
+        def slim(obj: Json) -> Json:
+            obj["metadata"].pop("managedFields", None)
+            # Lists of built-in kinds leave these out, and watches don't.
+            return obj | {"apiVersion": KINDS[kind][0], "kind": kind}
+
+        return Informer(self._client, path_of(kind), changed, slim=slim)
+
+    async def _write(self, write: Write) -> KubeError | None:
+        address, echo = (write.kind, key_of(write.obj)), asyncio.Event()
+        self._echoes[address].add(echo)
+        try:
+            async with self._slots:
+                answer = await self._send(write)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_ECHO_SECONDS):
+                    while not self._shows(write, answer, echo.is_set()):
+                        echo.clear()
+                        await echo.wait()
+        except KubeError as error:
+            return error
+        finally:
+            self._echoes[address].discard(echo)
+            if not self._echoes[address]:
+                del self._echoes[address]
+        return None
+
+    def _shows(self, write: Write, answer: Json, changed: bool) -> bool:
+        seen = self[write.kind].get(key_of(write.obj))
+        if write.verb == "create":
+            return changed or seen is not None
+        if seen is None or seen["metadata"]["uid"] != write.obj["metadata"]["uid"]:
+            return True
+        if write.verb == "bind":
+            return "nodeName" in seen["spec"]
+        if write.verb == "delete":
+            return "deletionTimestamp" in seen["metadata"]
+        if write.verb == "release":
+            return not seen["metadata"].get("deletionGracePeriodSeconds")
+        # Versions are opaque in general, but these are etcd's revisions.
+        return int(seen["metadata"]["resourceVersion"]) >= int(
+            answer["metadata"]["resourceVersion"]
+        )
+
+    async def _send(self, write: Write) -> Json:
+        client, (namespace, name) = self._client, key_of(write.obj)
+        path = path_of(write.kind, namespace, name)
+        uid = write.obj["metadata"].get("uid")
+        match write.verb:
+            case "create":
+                header = {"apiVersion": KINDS[write.kind][0], "kind": write.kind}
+                return await client.create(path_of(write.kind, namespace), header | write.obj)
+            case "update":
+                return await client.replace(path, write.obj)
+            case "status":
+                return await client.replace(f"{path}/status", write.obj)
+            case "patch":
+                metadata = write.body.get("metadata", {}) | {"uid": uid}
+                return await client.patch(path, write.body | {"metadata": metadata})
+            case "bind":
+                binding = {"metadata": {"name": name, "uid": uid}, "target": write.body}
+                return await client.create(f"{path}/binding", binding)
+            case "delete":
+                return await client.delete(path, uid=uid)
+            case "release":
+                return await client.delete(path, uid=uid, grace_seconds=0)
+
+    async def _record(self, notice: Notice) -> None:
+        namespace, name = key_of(notice.obj)
+        now = timestamp(time.time())
+        event = {
+            "metadata": {"name": f"{name[:200]}.{time.time_ns():x}"},
+            "involvedObject": {
+                "apiVersion": KINDS[notice.kind][0],
+                "kind": notice.kind,
+                "namespace": namespace,
+                "name": name,
+                "uid": notice.obj["metadata"]["uid"],
+            },
+            "reason": notice.reason,
+            "message": notice.message,
+            "type": "Warning" if notice.warning else "Normal",
+            "source": {"component": "volcano-standin"},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }
+        async with self._slots:
+            await self._client.create(path_of("Event", namespace), event)

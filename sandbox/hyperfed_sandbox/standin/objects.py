@@ -1,0 +1,96 @@
+"""Reading Kubernetes objects, and where each kind lives in the API."""
+
+import re
+from datetime import UTC, datetime
+
+from hyperfed.jsontypes import Json
+
+Key = tuple[str, str]
+"""A namespace, which is "" for a cluster-wide kind, and a name."""
+
+KINDS = {
+    "Node": ("v1", "nodes"),
+    "Namespace": ("v1", "namespaces"),
+    "ServiceAccount": ("v1", "serviceaccounts"),
+    "Pod": ("v1", "pods"),
+    "Event": ("v1", "events"),
+    "Service": ("v1", "services"),
+    "ConfigMap": ("v1", "configmaps"),
+    "Secret": ("v1", "secrets"),
+    "NetworkPolicy": ("networking.k8s.io/v1", "networkpolicies"),
+    "Job": ("batch.volcano.sh/v1alpha1", "jobs"),
+    "PodGroup": ("scheduling.volcano.sh/v1beta1", "podgroups"),
+    "Queue": ("scheduling.volcano.sh/v1beta1", "queues"),
+    "Command": ("bus.volcano.sh/v1alpha1", "commands"),
+}
+GROUP_NAME = "scheduling.k8s.io/group-name"
+TASK = "volcano.sh/task-spec"
+
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+
+
+def path_of(kind: str, namespace: str = "", name: str = "") -> str:
+    version, plural = KINDS[kind]
+    root = "/api/v1" if version == "v1" else f"/apis/{version}"
+    return "/".join(filter(None, (root, namespace and f"namespaces/{namespace}", plural, name)))
+
+
+def key_of(obj: Json) -> Key:
+    return obj["metadata"].get("namespace", ""), obj["metadata"]["name"]
+
+
+def annotations(obj: Json) -> dict[str, str]:
+    return obj["metadata"].get("annotations") or {}
+
+
+def status_of(obj: Json) -> Json:
+    return obj.get("status") or {}
+
+
+def phase_of(obj: Json) -> str:
+    return str(status_of(obj).get("phase", ""))
+
+
+def deleting(obj: Json) -> bool:
+    return "deletionTimestamp" in obj["metadata"]
+
+
+def ended(pod: Json) -> bool:
+    return phase_of(pod) in ("Succeeded", "Failed")
+
+
+def condition(obj: Json, kind: str) -> Json:
+    return next((c for c in status_of(obj).get("conditions") or () if c["type"] == kind), {})
+
+
+def is_ready(obj: Json) -> bool:
+    return condition(obj, "Ready").get("status") == "True"
+
+
+def owning_job(obj: Json) -> Json:
+    """The reference to the VCJob that controls `obj`, or an empty one."""
+    for owner in obj["metadata"].get("ownerReferences") or ():
+        if owner.get("controller") and (owner["apiVersion"], owner["kind"]) == (
+            KINDS["Job"][0],
+            "Job",
+        ):
+            return dict(owner)
+    return {}
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(int(seconds), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def parse_time(text: str) -> float:
+    return datetime.fromisoformat(text).timestamp()
+
+
+def created_at(obj: Json) -> float:
+    return parse_time(obj["metadata"]["creationTimestamp"])
+
+
+def parse_duration(text: str) -> float:
+    """Seconds from Go's notation, such as 1m30s."""
+    pieces = re.findall(r"(\d*\.?\d+)(ns|us|µs|ms|s|m|h)", text)
+    return sum(float(number) * _SECONDS[unit] for number, unit in pieces)

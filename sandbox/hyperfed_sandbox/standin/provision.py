@@ -1,0 +1,106 @@
+"""Sets up a new member: CRDs, nodes, other tenants' pods, the default queue and admission."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from hyperfed.errors import HyperfedError
+from hyperfed.jsontypes import Json
+from hyperfed_agent.kube import KubeClient, KubeError
+from hyperfed_sandbox.standin.objects import KINDS, condition, key_of, path_of
+
+_CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+_VOLCANO = ("Job", "PodGroup", "Queue", "Command")
+_AT_ONCE = 16
+
+
+async def provision(
+    client: KubeClient, crds: list[Json], objects: list[Json], webhooks: dict[str, Json]
+) -> None:
+    """`webhooks` is empty if there is to be no stand-in for Volcano."""
+    names = {crd["metadata"]["name"] for crd in crds}
+    missing = [name for name in map(_crd_name, _VOLCANO) if name not in names]
+    if webhooks and missing:
+        raise HyperfedError(f"the stand-in for Volcano needs the CRDs {', '.join(missing)}")
+    await _until(lambda: _answers(client, "/api/v1/namespaces/default"))
+    await asyncio.gather(*(_install(client, crd) for crd in crds), _populate(client, objects))
+    if _crd_name("Queue") in names:
+        queue = {"apiVersion": KINDS["Queue"][0], "kind": "Queue", "metadata": {"name": "default"}}
+        await _create(client, path_of("Queue"), queue | {"spec": {"weight": 1}})
+    if webhooks:
+        await asyncio.gather(*(_create(client, path, obj) for path, obj in webhooks.items()))
+        await _until(lambda: _admission_works(client))
+
+
+def _crd_name(kind: str) -> str:
+    version, plural = KINDS[kind]
+    return f"{plural}.{version.partition('/')[0]}"
+
+
+async def _install(client: KubeClient, crd: Json) -> None:
+    await _create(client, _CRDS, crd)
+    path = f"{_CRDS}/{crd['metadata']['name']}/status"
+
+    async def backdate() -> bool:
+        # An API server delays every create by 2 s while its CRD is under 5 s old, for the sake of
+        # peers that this one doesn't have.
+        stored = await client.get(path)
+        established = condition(stored, "Established")
+        if established.get("status") != "True":
+            return False
+        index = stored["status"]["conditions"].index(established)
+        field = f"/status/conditions/{index}/lastTransitionTime"
+        patch = [{"op": "replace", "path": field, "value": "2000-01-01T00:00:00Z"}]
+        await client.patch(path, patch, kind="json")
+        return True
+
+    await _until(backdate)
+
+
+async def _populate(client: KubeClient, objects: list[Json]) -> None:
+    slots = asyncio.Semaphore(_AT_ONCE)
+
+    async def create(obj: Json) -> None:
+        async with slots:
+            await _create(client, path_of(obj["kind"], key_of(obj)[0]), obj | {"apiVersion": "v1"})
+
+    for kind in dict.fromkeys(obj["kind"] for obj in objects):
+        await asyncio.gather(*(create(obj) for obj in objects if obj["kind"] == kind))
+
+
+async def _admission_works(client: KubeClient) -> bool:
+    """An API server takes up webhooks a moment after storing them."""
+    job = {"apiVersion": KINDS["Job"][0], "kind": "Job", "metadata": {"name": "probe"}}
+    spec = {"queue": "no-such-queue", "tasks": [{"replicas": 1}]}
+    try:
+        await client.create(path_of("Job", "default"), job | {"spec": spec}, dry_run=True)
+    except KubeError as error:
+        # Without the defaults of the first webhook, the second would refuse it for other reasons.
+        return "unable to find job queue" in error.message
+    return False
+
+
+async def _answers(client: KubeClient, path: str) -> bool:
+    try:
+        return bool(await client.get(path))
+    except KubeError:
+        return False
+
+
+async def _create(client: KubeClient, path: str, obj: Json) -> None:
+    async def created() -> bool:
+        try:
+            await client.create(path, obj)
+        except KubeError as error:
+            if error.status in (400, 422):
+                raise
+            # Anything else is a server, or a new kind, that is still starting.
+            return error.status == 409
+        return True
+
+    await _until(created)
+
+
+async def _until(done: Callable[[], Awaitable[bool]]) -> None:
+    """There is no deadline, since whoever started the sandbox has one."""
+    while not await done():
+        await asyncio.sleep(0.05)

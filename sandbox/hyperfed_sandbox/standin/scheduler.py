@@ -1,0 +1,243 @@
+"""Volcano's scheduler: lets PodGroups into their queues, and binds each gang whole or not at all.
+
+Its messages keep Volcano's wording where an agent might pass them on or tell them apart.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from hyperfed.jsontypes import Json
+from hyperfed.pods import amounts
+from hyperfed_sandbox.standin.claims import Claim
+from hyperfed_sandbox.standin.nodes import Node, Room
+from hyperfed_sandbox.standin.objects import (
+    condition,
+    created_at,
+    deleting,
+    key_of,
+    phase_of,
+    status_of,
+    timestamp,
+)
+from hyperfed_sandbox.standin.plan import Notice, Plan, Write
+from hyperfed_sandbox.standin.queues import queue_of, state_of
+
+_OVERCOMMIT = 1.2
+_CREATION_SECONDS = 3  # A gang that is short of pods this soon is probably still being made.
+_SETTLED = ("Bound", "Running", "Succeeded")
+
+
+@dataclass(slots=True)
+class _Gang:
+    group: Json
+    claims: list[Claim] = field(default_factory=list)
+
+    @property
+    def size(self) -> int:
+        return int(self.group.get("spec", {}).get("minMember", 0))
+
+    def where(self, *states: str) -> list[Claim]:
+        return [claim for claim in self.claims if claim.state in states]
+
+    def minimum(self) -> Counter[str]:
+        listed = amounts(self.group.get("spec", {}).get("minResources"))
+        quota_only = ("requests.", "limits.", "count/")
+        return Counter({name: n for name, n in listed.items() if not name.startswith(quota_only)})
+
+    def held(self) -> Counter[str]:
+        return sum((Counter(claim.requests) for claim in self.claims if claim.node), Counter())
+
+    def floors(self) -> Counter[str]:
+        """Each task's minimum. They count only if the gang's size leaves room for them all."""
+        floors = Counter[str](self.group.get("spec", {}).get("minTaskMember") or {})
+        return floors if floors.total() <= self.size else Counter()
+
+    def whole_with(self, more: Iterable[Claim]) -> bool:
+        tasks = Counter(claim.task for claim in (*self.where(*_SETTLED), *more))
+        return tasks.total() >= self.size and tasks >= self.floors()
+
+    def rank(self) -> tuple[object, ...]:
+        priority = max((c.pod["spec"].get("priority", 0) for c in self.claims), default=0)
+        return -priority, self.group["metadata"]["creationTimestamp"], key_of(self.group)
+
+    def summary(self) -> str:
+        states = Counter(claim.state for claim in self.claims)
+        counts = [f"{n} {state}" for state, n in sorted(states.items())]
+        missing = len(self.where("Pending")) or len(self.where("Failed"))
+        return (
+            f"{missing}/{len(self.claims)} tasks in gang unschedulable: pod group is not ready, "
+            + ", ".join([*counts, f"{self.size} minAvailable"])
+        )
+
+
+def schedule(
+    nodes: Iterable[Node],
+    claims: list[Claim],
+    groups: Iterable[Json],
+    queues: Mapping[str, Json],
+    now: float,
+) -> Plan:
+    gangs = {key_of(group): _Gang(group) for group in groups if not deleting(group)}
+    loners = []
+    for claim in claims:
+        if gang := gangs.get((claim.namespace, claim.group)):
+            gang.claims.append(claim)
+        elif claim.ours and claim.state == "Pending" and not claim.group:
+            loners.append(claim)
+    session = _Session(Room(nodes, claims), queues, now)
+    ordered = sorted(gangs.values(), key=_Gang.rank)
+    admitted = [gang for gang in ordered if phase_of(gang.group) not in ("", "Pending")]
+    session.enqueue([gang for gang in ordered if phase_of(gang.group) in ("", "Pending")], admitted)
+    for gang in admitted:
+        session.allocate(gang)
+    for claim in loners:
+        session.allocate_alone(claim)
+    return session.plan.then(*session.writes)
+
+
+class _Session:
+    def __init__(self, room: Room, queues: Mapping[str, Json], now: float) -> None:
+        self.room = room
+        self.queues = queues
+        self.now = now
+        self.plan = Plan()
+        self.writes: list[Write] = []
+
+    def enqueue(self, waiting: list[_Gang], admitted: list[_Gang]) -> None:
+        """Only totals count here, so a gang that is let in may still fit on no nodes."""
+        if not waiting:
+            return
+        capacity = self.room.capacity()
+        promised = self.room.used()
+        by_queue = defaultdict[str, Counter[str]](Counter)
+        for gang in admitted:
+            if phase_of(gang.group) == "Inqueue":
+                promised += gang.minimum() - gang.held()
+            if phase_of(gang.group) != "Completed":
+                by_queue[queue_of(gang.group)] += gang.minimum() | gang.held()
+        for gang in waiting:
+            name, needs = queue_of(gang.group), gang.minimum()
+            # Volcano says this of every new gang, healthy or not.
+            self._warn(gang, gang.summary())
+            wanted = promised + needs
+            over = [r for r in sorted(needs) if wanted[r] > capacity[r] * _OVERCOMMIT]
+            refusal = self._queue_refusal(name, by_queue[name], needs)
+            if over:
+                refusal = f"resource in cluster is overused: overused {', '.join(over)}"
+            if refusal:
+                self._warn(gang, refusal)
+            else:
+                promised += needs
+                by_queue[name] += needs
+            self._set(gang, {"phase": "Pending" if refusal else "Inqueue"})
+
+    def _queue_refusal(self, name: str, taken: Counter[str], needs: Counter[str]) -> str:
+        if name not in self.queues:
+            return f"queue {name} is not found"
+        if state_of(self.queues[name]) != "Open":
+            return f"queue {name} is not open"
+        limits = amounts(self.queues[name].get("spec", {}).get("capability"))
+        short = [r for r in sorted(needs) if r in limits and taken[r] + needs[r] > limits[r]]
+        return f"queue resource quota insufficient: {', '.join(short)}" if short else ""
+
+    def allocate(self, gang: _Gang) -> None:
+        pending = [claim for claim in gang.where("Pending") if claim.ours]
+        if not gang.whole_with(pending):
+            self._short_of_pods(gang, pending)
+            return
+        chosen, refused = self._try(_needed_first(gang, pending))
+        if gang.whole_with(claim for claim, _ in chosen):
+            for claim, node in chosen:
+                self.writes.append(Write("bind", "Pod", claim.pod, {"name": node}))
+            self._report(gang, "", len(chosen))
+        else:
+            for claim, node in chosen:
+                self.room.give_back(claim)
+                pod = f"{claim.namespace}/{claim.name}"
+                later = "once minAvailable is satisfied"
+                self._hold(claim, f"Pod {pod} can possibly be assigned to {node}, {later}")
+            fits = f"{len(chosen)} Schedulable, " if chosen else ""
+            self._report(
+                gang,
+                f"{gang.summary()}; Pending: {fits}{len(refused)} Unschedulable. "
+                f"Origin reason is {refused[0][0].name}: {refused[0][1]}",
+            )
+        for claim, why in refused:
+            self._hold(claim, why)
+
+    def allocate_alone(self, claim: Claim) -> None:
+        chosen, refused = self._try([claim])
+        self.writes += [Write("bind", "Pod", claim.pod, {"name": node}) for _, node in chosen]
+        for _, why in refused:
+            self._hold(claim, why)
+
+    def _try(self, claims: list[Claim]) -> tuple[list[tuple[Claim, str]], list[tuple[Claim, str]]]:
+        """The pods that got a node, which they now hold, and the others with their reasons."""
+        chosen, refused = [], []
+        for claim in claims:
+            found = self.room.choose(claim)
+            if isinstance(found, Node):
+                self.room.take(claim, found.name)
+                chosen.append((claim, found.name))
+            else:
+                refused.append((claim, self.room.explain(found)))
+        return chosen, refused
+
+    def _short_of_pods(self, gang: _Gang, pending: list[Claim]) -> None:
+        patience = max((created_at(c.pod) + _CREATION_SECONDS for c in pending), default=0)
+        if patience > self.now:
+            self.plan.wake_at = min(self.plan.wake_at, patience)
+        stuck = gang.where("Failed") or (pending and patience <= self.now)
+        self._report(gang, gang.summary() if stuck else "")
+
+    def _report(self, gang: _Gang, trouble: str, binding: int = 0) -> None:
+        states = Counter(claim.state for claim in gang.claims)
+        status: Json = {name.lower(): states[name] for name in ("Running", "Succeeded", "Failed")}
+        live = states["Running"] + states["Bound"]
+        if trouble and states["Running"]:
+            status["phase"] = "Unknown"
+        elif live + states["Succeeded"] + states["Failed"] >= gang.size:
+            status["phase"] = "Running" if live or binding else "Completed"
+        if trouble:
+            self._warn(gang, trouble)
+            new = {"type": "Unschedulable", "reason": "NotEnoughResources", "message": trouble}
+            status["conditions"] = self._with_condition(gang.group, new | {"status": "True"})
+        elif binding:
+            # As in Volcano, an earlier Unschedulable condition stays, and stays true.
+            new = {"type": "Scheduled", "status": "True", "reason": "the gang is placed"}
+            status["conditions"] = self._with_condition(gang.group, new, renew=True)
+        self._set(gang, status)
+
+    def _with_condition(self, obj: Json, new: Json, *, renew: bool = False) -> list[Json]:
+        conditions: list[Json] = status_of(obj).get("conditions") or []
+        if not renew and condition(obj, new["type"]).items() >= new.items():
+            return conditions
+        others = [c for c in conditions if c["type"] != new["type"]]
+        return [*others, new | {"lastTransitionTime": timestamp(self.now)}]
+
+    def _set(self, gang: _Gang, fields: Json) -> None:
+        before = status_of(gang.group)
+        status = {name: value for name, value in (before | fields).items() if value}
+        if status != before:
+            self.writes.append(Write("update", "PodGroup", gang.group | {"status": status}))
+
+    def _hold(self, claim: Claim, why: str) -> None:
+        new = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": why}
+        status = status_of(claim.pod) | {"conditions": self._with_condition(claim.pod, new)}
+        if status != status_of(claim.pod):
+            self.writes.append(Write("status", "Pod", claim.pod | {"status": status}))
+            self.plan.notices.append(Notice("Pod", claim.pod, "FailedScheduling", why, True))
+
+    def _warn(self, gang: _Gang, message: str) -> None:
+        self.plan.notices.append(Notice("PodGroup", gang.group, "Unschedulable", message, True))
+
+
+def _needed_first(gang: _Gang, pending: list[Claim]) -> list[Claim]:
+    """Pods that a task's minimum needs go first, or spare ones could take their room."""
+    lacking = gang.floors() - Counter(claim.task for claim in gang.where(*_SETTLED))
+    needed, spare = list[Claim](), list[Claim]()
+    for claim in sorted(pending, key=lambda c: (c.task, len(c.name), c.name)):
+        lacking[claim.task] -= 1
+        (needed if lacking[claim.task] >= 0 else spare).append(claim)
+    return needed + spare

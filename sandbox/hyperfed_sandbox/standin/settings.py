@@ -1,0 +1,24 @@
+"""What the stand-in's process is told, through a file."""
+
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from hyperfed.jsontypes import Json
+from hyperfed_services.pki import TlsFiles
+
+
+class MemberSettings(BaseModel):
+    name: str
+    kubeconfig: Path
+    provisioned: Path
+    """Exists once the member is set up, so that a restart doesn't bring deleted nodes back."""
+    objects: list[Json]
+
+
+class Settings(BaseModel):
+    port: int
+    tls: TlsFiles
+    crds: list[Path] | None
+    volcano: bool
+    members: list[MemberSettings]
