@@ -82,6 +82,9 @@ class _Copier:
                     error.steps.append(key)
                     raise
                 result[str.__str__(key)] = copy
+            elif ":" in key:
+                # `{nvidia.com/gpu:8}` is one key with no value, and must not vanish as a null.
+                raise _NotJsonError("an entry has no value; is a space missing after its colon?")
         return result
 
 

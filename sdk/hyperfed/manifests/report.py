@@ -2,11 +2,13 @@
 
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from difflib import get_close_matches
+from itertools import islice
 
 from hyperfed.errors import InvalidError, Problem
 from hyperfed.manifests.limits import MAX_PROBLEMS
 
 _SHOWN = 100
+_COMPARED = 100
 _TYPE_WORDS = (
     (bool, "a boolean"),
     (int, "a number"),
@@ -95,7 +97,7 @@ def not_among(value: str, choices: Iterable[str]) -> str:
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    by_lower = {choice.lower(): choice for choice in choices}
+    by_lower = {choice.lower(): choice for choice in islice(choices, _COMPARED)}
     matches = get_close_matches(word[:_SHOWN].lower(), by_lower, n=1, cutoff=0.7)
     return f"did you mean {by_lower[matches[0]]}?" if matches else ""
 

@@ -1,10 +1,9 @@
 """Read files, folders and standard input into documents."""
 
 import os
-import stat
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
@@ -52,8 +51,8 @@ def read_file(path: str | os.PathLike[str]) -> Contents:
     name = os.fspath(path)
     shown = "<stdin>" if name == _STDIN else name
     try:
-        with ExitStack() as stack:
-            entries, faults = _parse(_open(name, stack))
+        with _open(name) as file:
+            entries, faults = _parse(file)
     except OSError as error:
         return _unreadable(shown, error)
     except InvalidError as error:
@@ -69,23 +68,21 @@ def _unreadable(name: str, error: OSError) -> Contents:
     return Contents(name, [], [Problem(f"can't be read: {error.strerror or error}", file=name)])
 
 
-def _open(name: str, stack: ExitStack) -> IO[bytes]:
+@contextmanager
+def _open(name: str) -> Iterator[IO[bytes]]:
     """A seekable file that is known to be within the limit before any of it is parsed."""
-    if name == _STDIN:
-        file: IO[bytes] = sys.stdin.buffer
-    else:
-        file = stack.enter_context(Path(name).open("rb"))
-        status = os.fstat(file.fileno())
-        if status.st_size > MAX_FILE_BYTES:
-            raise InvalidError(FILE_TOO_LARGE)
-        if stat.S_ISREG(status.st_mode):
-            return file
-    spool = stack.enter_context(SpooledTemporaryFile(max_size=4 * MIB))
-    while chunk := file.read(MIB):
-        spool.write(chunk)
-        if spool.tell() > MAX_FILE_BYTES:
-            raise InvalidError(FILE_TOO_LARGE)
-    return spool
+    with nullcontext(sys.stdin.buffer) if name == _STDIN else Path(name).open("rb") as file:
+        if name != _STDIN and Path(name).is_file():
+            if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
+                raise InvalidError(FILE_TOO_LARGE)
+            yield file
+            return
+        with SpooledTemporaryFile(max_size=4 * MIB) as spool:
+            while chunk := file.read(MIB):
+                spool.write(chunk)
+                if spool.tell() > MAX_FILE_BYTES:
+                    raise InvalidError(FILE_TOO_LARGE)
+            yield spool
 
 
 def _parse(file: IO[bytes]) -> tuple[list[Entry], list[Problem]]:

@@ -45,7 +45,7 @@ class LinedList(list[Any]):
 class Entry(NamedTuple):
     """A document or an item of a List, and the line on which it starts."""
 
-    value: object
+    value: Any
     line: int = 0
 
 

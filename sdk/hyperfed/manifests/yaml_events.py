@@ -51,7 +51,7 @@ _Parser: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 @lru_cache(maxsize=1024)
 def _numeric(text: str) -> int | float | str:
-    digits = text.replace("_", "")
+    digits = text if text.startswith("._") else text.replace("_", "")
     if match := _INTEGER.fullmatch(digits):
         whole = int(digits, 8 if match[1] else 0)
         if -(2**63) <= whole < 2**64:

@@ -1,0 +1,80 @@
+"""Check and normalise one object. Nothing here does I/O, or changes its input."""
+
+from collections.abc import Callable
+
+import orjson
+
+from hyperfed import registry
+from hyperfed.errors import InvalidError, Problem
+from hyperfed.jsontypes import Json
+from hyperfed.manifests import dependencies, limits, metadata, overrides, propagation
+from hyperfed.manifests.cluster import Cluster, check_cluster
+from hyperfed.manifests.fields import Manifest
+from hyperfed.manifests.hyperjob import HyperJob
+from hyperfed.manifests.hyperjob_rules import check_hyperjob
+from hyperfed.manifests.plain import check_size, plain_copy
+from hyperfed.manifests.queue import Queue, check_queue
+from hyperfed.manifests.report import Report
+from hyperfed.manifests.structure import validate
+from hyperfed.manifests.vcjob import VCJob
+from hyperfed.manifests.vcjob_rules import check_vcjob
+
+# Rules run even after a model has found faults, and read only what `Report.sound` vouches for.
+_KINDS: dict[registry.Kind, tuple[type[Manifest], Callable[[Json, Report], None] | None]] = {
+    registry.HYPERJOB: (HyperJob, check_hyperjob),
+    registry.VCJOB: (VCJob, check_vcjob),
+    registry.CLUSTER: (Cluster, check_cluster),
+    registry.CONFIG_MAP: (dependencies.ConfigMap, dependencies.check_config_map),
+    registry.SECRET: (dependencies.Secret, dependencies.check_secret),
+    registry.SERVICE_ACCOUNT: (dependencies.ServiceAccount, None),
+    registry.NAMESPACE: (dependencies.Namespace, None),
+    registry.QUEUE: (Queue, check_queue),
+    registry.PRIORITY_CLASS: (dependencies.PriorityClass, dependencies.check_priority_class),
+    registry.PROPAGATION_POLICY: (
+        propagation.PropagationPolicy,
+        propagation.check_propagation_policy,
+    ),
+    registry.CLUSTER_PROPAGATION_POLICY: (
+        propagation.ClusterPropagationPolicy,
+        propagation.check_propagation_policy,
+    ),
+    registry.OVERRIDE_POLICY: (overrides.OverridePolicy, overrides.check_override_policy),
+    registry.CLUSTER_OVERRIDE_POLICY: (
+        overrides.ClusterOverridePolicy,
+        overrides.check_override_policy,
+    ),
+}
+_WITH_PATCHES = (registry.OVERRIDE_POLICY.name, registry.CLUSTER_OVERRIDE_POLICY.name)
+
+
+def check(obj: Json, *, namespace: str | None = None) -> tuple[Json, list[Problem]]:
+    """Return a normalised copy and its warnings. Raises InvalidError with all its faults."""
+    patches = isinstance(obj, dict) and obj.get("kind") in _WITH_PATCHES
+    obj = plain_copy(obj, verbatim="value" if patches else None)
+    kind = registry.kind_of(obj)
+    model, rules = _KINDS[kind]
+    report = Report()
+    metadata.clean(obj, kind, namespace, report)
+    if kind is registry.SECRET:
+        dependencies.screen_secret(obj, report)
+    validate(model, obj, report)
+    metadata.check_metadata(obj, kind, report)
+    if rules:
+        rules(obj, report)
+    if report.errors:
+        raise InvalidError(report.errors)
+    # Normalising can add bytes, and the result must pass when it is checked again.
+    check_size(obj)
+    return obj, report.warnings
+
+
+def check_json(data: bytes, *, namespace: str | None = None) -> tuple[Json, list[Problem]]:
+    """`check` for untrusted JSON, which may itself have no more bytes than an object."""
+    if len(data) > limits.MAX_OBJECT_BYTES:
+        raise InvalidError(limits.OBJECT_TOO_LARGE)
+    try:
+        obj = orjson.loads(data)
+    except orjson.JSONDecodeError as error:
+        deep = "depth" in error.msg or "recursion" in error.msg
+        raise InvalidError(limits.TOO_DEEP if deep else f"invalid JSON: {error}") from None
+    return check(obj, namespace=namespace)
