@@ -41,6 +41,11 @@ class ApiServiceStub:
                 request_serializer=hyperfed_dot_v1_dot_api__pb2.ApplyRequest.SerializeToString,
                 response_deserializer=hyperfed_dot_v1_dot_api__pb2.ApplyResponse.FromString,
                 _registered_method=True)
+        self.Patch = channel.unary_unary(
+                '/hyperfed.v1.ApiService/Patch',
+                request_serializer=hyperfed_dot_v1_dot_api__pb2.PatchRequest.SerializeToString,
+                response_deserializer=hyperfed_dot_v1_dot_api__pb2.PatchResponse.FromString,
+                _registered_method=True)
         self.Get = channel.unary_unary(
                 '/hyperfed.v1.ApiService/Get',
                 request_serializer=hyperfed_dot_v1_dot_api__pb2.GetRequest.SerializeToString,
@@ -75,6 +80,13 @@ class ApiServiceServicer:
 
     def Apply(self, request, context):
         """Creates or replaces objects. If one is refused, none is stored.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Patch(self, request, context):
+        """Edits one object. What a patch sets outlasts an Apply that doesn't mention it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -119,6 +131,11 @@ def add_ApiServiceServicer_to_server(servicer, server):
                     servicer.Apply,
                     request_deserializer=hyperfed_dot_v1_dot_api__pb2.ApplyRequest.FromString,
                     response_serializer=hyperfed_dot_v1_dot_api__pb2.ApplyResponse.SerializeToString,
+            ),
+            'Patch': grpc.unary_unary_rpc_method_handler(
+                    servicer.Patch,
+                    request_deserializer=hyperfed_dot_v1_dot_api__pb2.PatchRequest.FromString,
+                    response_serializer=hyperfed_dot_v1_dot_api__pb2.PatchResponse.SerializeToString,
             ),
             'Get': grpc.unary_unary_rpc_method_handler(
                     servicer.Get,
@@ -175,6 +192,33 @@ class ApiService:
             '/hyperfed.v1.ApiService/Apply',
             hyperfed_dot_v1_dot_api__pb2.ApplyRequest.SerializeToString,
             hyperfed_dot_v1_dot_api__pb2.ApplyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Patch(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hyperfed.v1.ApiService/Patch',
+            hyperfed_dot_v1_dot_api__pb2.PatchRequest.SerializeToString,
+            hyperfed_dot_v1_dot_api__pb2.PatchResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -37,6 +37,8 @@ class ApiServiceStub:
     def __new__(cls, channel: _aio.Channel) -> ApiServiceAsyncStub: ...
     Apply: _grpc.UnaryUnaryMultiCallable[_api_pb2.ApplyRequest, _api_pb2.ApplyResponse]
     """Creates or replaces objects. If one is refused, none is stored."""
+    Patch: _grpc.UnaryUnaryMultiCallable[_api_pb2.PatchRequest, _api_pb2.PatchResponse]
+    """Edits one object. What a patch sets outlasts an Apply that doesn't mention it."""
     Get: _grpc.UnaryUnaryMultiCallable[_api_pb2.GetRequest, _api_pb2.GetResponse]
     List: _grpc.UnaryUnaryMultiCallable[_api_pb2.ListRequest, _api_pb2.ListResponse]
     Watch: _grpc.UnaryStreamMultiCallable[_api_pb2.WatchRequest, _api_pb2.WatchResponse]
@@ -54,6 +56,8 @@ class ApiServiceAsyncStub(ApiServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Apply: _aio.UnaryUnaryMultiCallable[_api_pb2.ApplyRequest, _api_pb2.ApplyResponse]  # type: ignore[assignment]
     """Creates or replaces objects. If one is refused, none is stored."""
+    Patch: _aio.UnaryUnaryMultiCallable[_api_pb2.PatchRequest, _api_pb2.PatchResponse]  # type: ignore[assignment]
+    """Edits one object. What a patch sets outlasts an Apply that doesn't mention it."""
     Get: _aio.UnaryUnaryMultiCallable[_api_pb2.GetRequest, _api_pb2.GetResponse]  # type: ignore[assignment]
     List: _aio.UnaryUnaryMultiCallable[_api_pb2.ListRequest, _api_pb2.ListResponse]  # type: ignore[assignment]
     Watch: _aio.UnaryStreamMultiCallable[_api_pb2.WatchRequest, _api_pb2.WatchResponse]  # type: ignore[assignment]
@@ -74,6 +78,14 @@ class ApiServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_api_pb2.ApplyResponse, _abc.Awaitable[_api_pb2.ApplyResponse]]:
         """Creates or replaces objects. If one is refused, none is stored."""
+
+    @_abc_1.abstractmethod
+    def Patch(
+        self,
+        request: _api_pb2.PatchRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_api_pb2.PatchResponse, _abc.Awaitable[_api_pb2.PatchResponse]]:
+        """Edits one object. What a patch sets outlasts an Apply that doesn't mention it."""
 
     @_abc_1.abstractmethod
     def Get(

@@ -461,6 +461,7 @@ class ChildReport(_message.Message):
     LAST_TRANSITION_TIME_FIELD_NUMBER: _builtins.int
     TASKS_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
+    USAGE_FIELD_NUMBER: _builtins.int
     presence: Global___Presence.ValueType
     member_uid: _builtins.str
     phase: _builtins.str
@@ -478,6 +479,10 @@ class ChildReport(_message.Message):
     def object(self) -> Global___ObjectRef: ...
     @_builtins.property
     def tasks(self) -> _containers.RepeatedCompositeFieldContainer[Global___TaskReport]: ...
+    @_builtins.property
+    def usage(self) -> _containers.RepeatedCompositeFieldContainer[Global___NodeUsage]:
+        """Its pods' part of each node's usage: what deleting it would free."""
+
     def __init__(
         self,
         *,
@@ -491,10 +496,11 @@ class ChildReport(_message.Message):
         last_transition_time: _builtins.str = ...,
         tasks: _abc.Iterable[Global___TaskReport] | None = ...,
         revision: _builtins.int = ...,
+        usage: _abc.Iterable[Global___NodeUsage] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "object", b"object"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "last_transition_time", b"last_transition_time", "member_uid", b"member_uid", "message", b"message", "object", b"object", "phase", b"phase", "presence", b"presence", "reason", b"reason", "revision", b"revision", "tasks", b"tasks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "last_transition_time", b"last_transition_time", "member_uid", b"member_uid", "message", b"message", "object", b"object", "phase", b"phase", "presence", b"presence", "reason", b"reason", "revision", b"revision", "tasks", b"tasks", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
