@@ -90,8 +90,8 @@ class Parts:
                 if time.monotonic() > deadline:
                     raise HyperfedError(f"{record.name} (process {record.pid}) survives SIGKILL")
                 time.sleep(0.01)
-            if child := _children.pop(record.pid, None):
-                child.wait()
+            if record.pid in _children and _children[record.pid].poll() is not None:
+                del _children[record.pid]
 
     def _spawn(self, record: _Record) -> None:
         log = self.log(record.name)

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 
 from hyperfed.jsontypes import Json
@@ -39,9 +39,11 @@ class Member:
         self._mirror = Mirror(client, kinds, self._changed)
         self._claims: dict[Key, Claim] = {}
         self._nodes: dict[Key, Node] = {}
+        self._hosted = defaultdict[str, set[Key]](set)
         self._children: dict[Key, set[tuple[str, Key]]] = {}
         self._evictions: dict[Key, list[Eviction]] = {}
         self._refusals = Counter[str]()
+        self._polling = asyncio.Lock()
         self._kubelet = WorkQueue(self._tend_pod)
         self._jobs = WorkQueue(self._control_job, 0.02)
         self._queues = WorkQueue(self._control_queue, 0.1)
@@ -70,12 +72,12 @@ class Member:
         obj = new or old
         assert obj
         key = key_of(obj)
-        if kind == "Pod":
+        if kind == "Pod" and (node := obj["spec"].get("nodeName")):
+            (self._hosted[node].add if new else self._hosted[node].discard)(key)
             self._kubelet.add(key)
         elif kind == "Node":
-            for pod_key, pod in self._mirror["Pod"].items():
-                if pod["spec"].get("nodeName") == key[1]:
-                    self._kubelet.add(pod_key)
+            for pod in self._hosted.get(key[1], ()):
+                self._kubelet.add(pod)
         if self._volcano:
             self._tell_scheduler(kind, key, new)
             self._tell_controllers(kind, obj, new is None)
@@ -196,8 +198,10 @@ class Member:
         return plan, await self._mirror.carry_out(plan)
 
     async def _until_current(self) -> None:
-        while not self._mirror.current:
-            await asyncio.sleep(0.1)
+        # Thousands may wait here during an outage, and only the first has to poll.
+        async with self._polling:
+            while not self._mirror.current:
+                await asyncio.sleep(0.1)
 
 
 def _next_time(plan: Plan, failures: Failures) -> float:

@@ -1,12 +1,15 @@
 """Sets up a new member: CRDs, nodes, other tenants' pods, the default queue and admission."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable
 
 from hyperfed.errors import HyperfedError
 from hyperfed.jsontypes import Json
 from hyperfed_agent.kube import KubeClient, KubeError
 from hyperfed_sandbox.standin.objects import KINDS, condition, key_of, path_of
+
+log = logging.getLogger(__name__)
 
 _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _VOLCANO = ("Job", "PodGroup", "Queue", "Command")
@@ -93,8 +96,11 @@ async def _create(client: KubeClient, path: str, obj: Json) -> None:
         except KubeError as error:
             if error.status in (400, 422):
                 raise
+            if error.status == 409:
+                return True
             # Anything else is a server, or a new kind, that is still starting.
-            return error.status == 409
+            log.warning("can't create in %s yet: %s", path, error)
+            return False
         return True
 
     await _until(created)
