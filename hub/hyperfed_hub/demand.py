@@ -1,0 +1,264 @@
+"""What a workload still lacks: children without a cluster, and pods that an edit added."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from hyperfed.kinds import vcjob
+from hyperfed.kinds.podsets import PodSet
+from hyperfed.kinds.template import Template
+from hyperfed.kinds.workload import Group, Workload
+from hyperfed_hub.catalog import Catalog
+from hyperfed_hub.division import Strategy
+from hyperfed_hub.member import Member
+from hyperfed_hub.policies import Policy
+from hyperfed_hub.records import Child, Placement, Stage
+from hyperfed_hub.sites import Scope, Sites, find_sites
+
+Charges = defaultdict[str, Counter[str]]
+"""Resources by queue."""
+
+Options = Mapping[str, tuple[PodSet, ...]]
+
+
+def charges(templates: Iterable[Template]) -> Charges:
+    total: Charges = defaultdict(Counter)
+    for template in templates:
+        total[template.queue].update(template.requests)
+    return total
+
+
+@dataclass(frozen=True, slots=True)
+class Want:
+    """A child of known size."""
+
+    group: Group
+    index: int
+    share: int | None
+    sites: Sites
+    options: Options
+    """The pods to find room for, in each cluster that it may use."""
+    elastic_options: Options
+    child: Child | None = None
+
+    @property
+    def name(self) -> str:
+        return self.group.object_name(self.index)
+
+    @property
+    def template(self) -> Template:
+        return self.group.variant(self.index, self.share)
+
+
+@dataclass(frozen=True, slots=True)
+class OpenGroup:
+    """A group whose children follow from free capacity or from a policy."""
+
+    whole: Want
+    """All of it as one child."""
+    children: tuple[Child, ...] = ()
+    """Those that it has already, if an edit changed its total."""
+
+    @property
+    def strategy(self) -> Strategy | None:
+        """None for an automatic split."""
+        if self.whole.group.auto:
+            return None
+        policy = self.whole.sites.policy
+        strategy = policy.strategy if policy else Strategy.DUPLICATED
+        if self.children and strategy is Strategy.DUPLICATED:
+            return Strategy.AGGREGATED
+        return strategy if divisible(self.whole.group) else Strategy.DUPLICATED
+
+
+@dataclass(eq=False)
+class Demand:
+    workload: Workload
+    wants: list[Want] = field(default_factory=list)
+    open_groups: list[OpenGroup] = field(default_factory=list)
+    need: int = 0
+    """How many of those two must be placed together."""
+    placed: list[tuple[Child, Policy | None]] = field(default_factory=list)
+    """The children that hold a cluster already."""
+    growth: bool = False
+    """The wants are running children, and their options are the added pods."""
+    essential: bool = False
+    """Without it the gang is below its minimum."""
+    begun: bool = False
+    """Some child is running or has ended."""
+
+    @cached_property
+    def least(self) -> Charges:
+        """The lowest charge to its queues with which it could go on."""
+        wants = [*self.wants, *(group.whole for group in self.open_groups)]
+        chosen = sorted(wants, key=lambda want: want.template.pods)[: self.need]
+        total = charges(want.template for want in chosen)
+        running = [want.child for want in self.wants if want.child and want.child.placed]
+        running += [child for group in self.open_groups for child in group.children]
+        for queue, amounts in charges(child.template for child in running).items():
+            total[queue] -= amounts
+        return total
+
+    @cached_property
+    def likeness(self) -> Hashable:
+        """Equal for two demands if one fails wherever the other does."""
+        wants = [*self.wants, *(group.whole for group in self.open_groups)]
+        if self.placed or self.growth or len(wants) > 1 or wants[0].sites.policy:
+            return self
+        want, workload = wants[0], self.workload
+        options = tuple(want.options.items()), tuple(want.elastic_options.items())
+        return options, want.group.split, workload.max_domains, want.template.queue
+
+
+def divisible(group: Group) -> bool:
+    """Karmada divides only what has one pod template."""
+    return len(group.template.pod_sets()) == 1 and group.template.pods > 0
+
+
+def minimum_children(workload: Workload) -> int:
+    """An open group counts as one child."""
+    every = sum(group.replicas for group in workload.groups.values())
+    return min(workload.min_available or every, every)
+
+
+def settled_children(workload: Workload, children: Iterable[Child]) -> int:
+    """How many count towards the minimum: the placed and the ended, and whole open groups."""
+    stages = defaultdict(list)
+    for child in children:
+        stages[child.group].append(child.stage is not Stage.WAITING)
+    return sum(
+        all(stages[name]) if group.open else sum(stages[name])
+        for name, group in workload.groups.items()
+        if name in stages
+    )
+
+
+def added_pods(child: Child, wanted: Template) -> tuple[PodSet, ...]:
+    """How many pods of each pod set a running child lacks to become `wanted`."""
+    now = child.template.pod_sets(child.name)
+    then = child.template.updated_to(wanted).pod_sets(child.name)
+    return tuple(b._replace(pods=max(b.pods - a.pods, 0)) for a, b in zip(now, then, strict=True))
+
+
+def find_demands(
+    workload: Workload,
+    placement: Placement,
+    catalog: Catalog,
+    members: Mapping[str, Member],
+    *,
+    patient: bool = False,
+) -> list[Demand]:
+    """Each demand can be met without the other. `patient` is as for `find_sites`."""
+    if placement.outcome or workload.options.suspend:
+        return []
+    return _Builder(workload, placement, catalog, members, patient).build()
+
+
+@dataclass
+class _Builder:
+    workload: Workload
+    placement: Placement
+    catalog: Catalog
+    members: Mapping[str, Member]
+    patient: bool
+    _sites: dict[Scope, Sites] = field(default_factory=dict)
+    _options: dict[Hashable, tuple[Options, Options]] = field(default_factory=dict)
+
+    def build(self) -> list[Demand]:
+        workload, children = self.workload, self.placement.children
+        start, growth = Demand(workload), Demand(workload, growth=True)
+        by_group = defaultdict(list)
+        for child in children.values():
+            by_group[child.group].append(child)
+        for group in workload.groups.values():
+            if group.open:
+                self._open(group, by_group[group.name], start, growth)
+                continue
+            for index, share in enumerate(group.shares):
+                self._fixed(group, index, share, start, growth)
+
+        # A child has one live attempt, so the next waits until the last is gone.
+        leaving = {stone.key for stone in self.placement.tombstones}
+        wanted = len(start.wants)
+        start.wants = [w for w in start.wants if w.group.key(w.index) not in leaving]
+        short = minimum_children(workload) - settled_children(workload, children.values())
+        parts = sum(want.group.open and want.child is not None for want in start.wants)
+        start.need, start.essential = max(short, parts, 1), short > 0
+        start.begun = growth.begun = any(c.stage is not Stage.WAITING for c in children.values())
+        growth.need = len(growth.wants) + len(growth.open_groups)
+        available = len(start.wants) + len(start.open_groups)
+        blocked = available < start.need or (start.essential and len(start.wants) < wanted)
+        demands = [*([] if blocked else [start]), *([growth] if growth.need else [])]
+        if demands:
+            start.placed = growth.placed = [
+                (c, self.catalog.policy_for(workload, workload.groups[c.group], c.index))
+                for c in children.values()
+                if c.placed
+            ]
+        return demands
+
+    def _open(self, group: Group, children: list[Child], start: Demand, growth: Demand) -> None:
+        if not group.replicas:
+            return
+        if not children:
+            whole = self._want(group, 0, group.divided_pods if group.auto else None)
+            if group.auto or whole.sites.policy:
+                start.open_groups.append(OpenGroup(whole))
+            else:
+                start.wants.append(whole)
+            return
+        for child in children:
+            self._fixed(group, child.index, child.share, start, growth)
+        shares = [child.share for child in children if child.share is not None]
+        steady = all(child.stage in (Stage.CREATED, Stage.ENDED) for child in children)
+        if shares and sum(shares) != group.divided_pods and steady:
+            whole = self._want(group, 0, group.divided_pods)
+            if any(child.placed for child in children):
+                growth.open_groups.append(OpenGroup(whole, tuple(children)))
+
+    def _fixed(
+        self, group: Group, index: int, share: int | None, start: Demand, growth: Demand
+    ) -> None:
+        child = self.placement.children.get(group.key(index))
+        if child is None or child.stage is Stage.WAITING:
+            start.wants.append(self._want(group, index, share, child))
+        elif child.issued and child.source != group.variant(index, share).digest:
+            sites = self._sites_of(group, index)
+            options = {}
+            if (local := sites.groups.get(child.cluster)) and child.cluster not in sites.paused:
+                options[child.cluster] = added_pods(child, local.variant(index, share))
+            growth.wants.append(Want(group, index, share, sites, options, {}, child))
+
+    def _sites_of(self, group: Group, index: int) -> Sites:
+        scope = Scope.of(self.catalog, self.workload, group, index, self.placement.refusals)
+        if scope not in self._sites:
+            self._sites[scope] = find_sites(
+                scope, self.workload, self.catalog, self.members, patient=self.patient
+            )
+        return self._sites[scope]
+
+    def _want(
+        self, group: Group, index: int, share: int | None, child: Child | None = None
+    ) -> Want:
+        sites = self._sites_of(group, index)
+        name = group.object_name(index) if group.template.name_matters else ""
+        # Twins share their options object, which is how the search knows them.
+        key = sites, group.variant(index, share), name
+        if key not in self._options:
+            templates = {
+                cluster: local.variant(index, share)
+                for cluster, local in sites.groups.items()
+                if cluster not in sites.paused
+            }
+            elastic = templates if self.workload.options.elastic else {}
+            self._options[key] = (
+                {cluster: template.pod_sets(name) for cluster, template in templates.items()},
+                {cluster: _gang_only(template, name) for cluster, template in elastic.items()},
+            )
+        return Want(group, index, share, sites, *self._options[key], child)
+
+
+def _gang_only(template: Template, name: str) -> tuple[PodSet, ...]:
+    sizes = zip(template.pod_sets(name), vcjob.gang_sizes(template.spec), strict=True)
+    return tuple(pod_set._replace(pods=size) for pod_set, size in sizes)

@@ -1,0 +1,150 @@
+"""Edits a placement record, in the steps that keep a child to one live attempt."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from hyperfed.kinds.template import Template
+from hyperfed_hub.moves import Move
+from hyperfed_hub.records import Child, Event, Placement, Stage, Tombstone
+from hyperfed_hub.wording import listed
+
+_EVENTS_KEPT = 50
+_HOSTS_KEPT = 10_000
+"""For one workload, so that its record stays far below what etcd takes."""
+
+
+class Draft:
+    def __init__(self, placement: Placement, now: float) -> None:
+        self.base, self.now = placement, now
+        self.children = dict(placement.children)
+        self.tombstones = list(placement.tombstones)
+        self.refusals = list(placement.refusals)
+        self.spent_attempts = placement.spent_attempts
+        self.outcome = placement.outcome
+        self._notes: dict[tuple[str, str, bool], list[str]] = {}
+
+    def result(self) -> Placement:
+        """The base itself, if nothing changed."""
+        events = [
+            Event(self.now, reason, f"{listed(names)}: {text}" if any(names) else text, warning)
+            for (reason, text, warning), names in self._notes.items()
+        ]
+        edited = replace(
+            self.base,
+            children=self.children,
+            tombstones=tuple(self.tombstones),
+            refusals=tuple(self.refusals),
+            events=(*self.base.events, *events)[-_EVENTS_KEPT:],
+            spent_attempts=self.spent_attempts,
+            outcome=self.outcome,
+        )
+        return self.base if edited == self.base else edited
+
+    def note(self, reason: str, text: str, child: str = "", *, warning: bool = False) -> None:
+        """Children of which the same is said share one event."""
+        self._notes.setdefault((reason, text, warning), []).append(child)
+
+    def put(self, child: Child) -> None:
+        self.children[child.key] = child
+
+    def bury(self, child: Child) -> None:
+        """Have its attempt removed, if a member may have it."""
+        if child.issued or (child.stage is Stage.ENDED and not child.expired):
+            kind = child.template.api_kind
+            self.tombstones.append(
+                Tombstone(
+                    child.key, child.name, child.attempt, child.cluster, kind, child.member_uid
+                )
+            )
+
+    def requeue(self, child: Child, *, bury: bool = True) -> Child:
+        """Give up its place. An attempt that was only checked keeps its number."""
+        if bury:
+            self.bury(child)
+        attempt = child.attempt + (child.issued or not bury)
+        waiting = replace(
+            child, stage=Stage.WAITING, attempt=attempt, hosts=(), member_uid="", revision=0
+        )
+        self.put(waiting)
+        return waiting
+
+    def withdraw(self, children: Iterable[Child], reason: str, text: str) -> None:
+        for child in [child for child in children if child.placed]:
+            self.requeue(child)
+            self.note(reason, text, child.name, warning=reason != "Suspended")
+
+    def drop(self, child: Child) -> None:
+        self.bury(child)
+        self.spent_attempts = max(self.spent_attempts, child.attempt)
+        del self.children[child.key]
+
+    def revise(self, child: Child, wanted: Template, source: Template, share: int | None) -> None:
+        """Edit a running child in place. `wanted` is `source` after overrides."""
+        template = child.template.updated_to(wanted)
+        self.put(
+            replace(
+                self.children[child.key],
+                template=template,
+                source=source.digest,
+                share=share,
+                revision=child.revision + 1,
+            )
+        )
+        if template.pods == child.template.pods:
+            self.note("Updated", "edited in place", child.name)
+        else:
+            self.note("Scaled", f"from {child.template.pods} to {template.pods} pods", child.name)
+
+    def enact(self, moves: Sequence[Move]) -> None:
+        starting = [m for m in moves if not (m.parked or (m.child and m.child.placed))]
+        # No member creates its part of a gang before all have said that they would.
+        stage = Stage.CHECKING if len(starting) > 1 else Stage.CREATING
+        spare_hosts = _HOSTS_KEPT - sum(map(_host_count, self.children.values()))
+        for move in moves:
+            source = move.group.variant(move.position, move.share)
+            child = move.child
+            if child and move.share == 0:
+                self.drop(child)
+                self.note("Removed", "no longer part of the job", child.name)
+                continue
+            if child and child.placed:
+                self.revise(child, move.template, source, move.share)
+                child = replace(self.children[child.key], hosts=_merged(child.hosts, move.hosts))
+            else:
+                child = self._start(move, source, Stage.WAITING if move.parked else stage)
+            spare_hosts -= _host_count(child)
+            self.put(child if spare_hosts >= 0 else replace(child, hosts=()))
+
+    def _start(self, move: Move, source: Template, stage: Stage) -> Child:
+        group, earlier = move.group, move.child
+        name = group.object_name(move.position)
+        if not move.parked:
+            self.note("Placed", f"{move.template.pods} pods on {move.cluster}", name)
+        return Child(
+            key=group.key(move.position),
+            name=name,
+            group=group.name,
+            index=move.position,
+            attempt=earlier.attempt if earlier else self.spent_attempts + 1,
+            stage=stage,
+            cluster=move.cluster,
+            template=move.template,
+            source=source.digest,
+            fixed_source=source.fixed_digest,
+            share=move.share,
+            hosts=move.hosts,
+            ran=bool(earlier and earlier.ran),
+        )
+
+
+def _host_count(child: Child) -> int:
+    return sum(map(len, child.hosts))
+
+
+def _merged(
+    old: tuple[dict[str, int], ...], added: tuple[dict[str, int], ...]
+) -> tuple[dict[str, int], ...]:
+    if not old:
+        return added
+    return tuple(dict(Counter(a) + Counter(b)) for a, b in zip(old, added, strict=True))

@@ -1,0 +1,210 @@
+"""Why a workload waits: in all, for each cluster, and what would help."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from hyperfed.kinds.workload import Workload
+from hyperfed.manifests.splitting import Split
+from hyperfed.quantity import is_extended
+from hyperfed.registry import HYPERJOB
+from hyperfed_hub.catalog import Catalog
+from hyperfed_hub.demand import Demand, Want, find_demands
+from hyperfed_hub.division import Strategy
+from hyperfed_hub.member import Member
+from hyperfed_hub.misfits import misfit
+from hyperfed_hub.moves import Plan, added_charges
+from hyperfed_hub.planner import plan
+from hyperfed_hub.quota import Quota
+from hyperfed_hub.records import Placement, Stage
+from hyperfed_hub.room import Room
+from hyperfed_hub.sites import Reason
+from hyperfed_hub.wording import counted, listed
+
+_KINDS_EXPLAINED = 4
+
+
+class Explanation(NamedTuple):
+    message: str
+    never: bool = False
+    reasons: tuple[Reason, ...] = ()
+    hints: tuple[str, ...] = ()
+
+
+@dataclass
+class Explainer:
+    catalog: Catalog
+    members: Mapping[str, Member]
+    rooms: Mapping[str, Room]
+    quota: Quota
+
+    def explain(
+        self, workload: Workload, placement: Placement, kept: str = ""
+    ) -> Explanation | None:
+        """None if nothing waits. `kept` says for whom capacity that would do is being kept."""
+        if placement.outcome:
+            return None
+        if workload.options.suspend:
+            return Explanation("is suspended")
+        demands = find_demands(workload, placement, self.catalog, self.members)
+        if not demands:
+            return _leaving(placement)
+        demand = demands[0]
+        planned = self._plan(demand, self.rooms)
+        reasons = () if planned else self._reasons(demand)
+        wanted = added_charges(planned.moves) if planned else demand.least
+        if shortfall := self.quota.shortfall(wanted):
+            hint = f"raise the capability of queue {shortfall.queue}"
+            return Explanation(str(shortfall), shortfall.never, reasons, (hint,))
+        if planned:
+            return Explanation(kept or "is about to be placed")
+        if not self.members:
+            return Explanation("no cluster has joined", hints=("add one with `cluster join`",))
+        never = self._never(workload, placement, demand)
+        verdict = "never fits this fleet as it is" if never else "no room now"
+        hints = tuple(self._hints(workload, placement, demand, never))
+        return Explanation(f"{verdict}: {_lack(demand)}", never, reasons, hints)
+
+    def _plan(self, demand: Demand, rooms: Mapping[str, Room]) -> Plan | None:
+        return plan(demand, rooms, self.catalog.clusters)
+
+    def _ideal(self) -> dict[str, Room]:
+        return {name: member.ideal_room() for name, member in self.members.items()}
+
+    def _fits(self, workload: Workload, placement: Placement, *, ever: bool) -> Plan | None:
+        demands = find_demands(workload, placement, self.catalog, self.members, patient=ever)
+        return self._plan(demands[0], self._ideal() if ever else self.rooms) if demands else None
+
+    def _never(self, workload: Workload, placement: Placement, demand: Demand) -> bool:
+        unknown = {name for name, m in self.members.items() if not (m.connected or m.nodes)}
+        for want in _wants(demand):
+            if any(not want.sites.bars[name].never for name in unknown):
+                return False
+        return not self._fits(workload, placement, ever=True)
+
+    def _reasons(self, demand: Demand) -> tuple[Reason, ...]:
+        kinds: dict[int, list[Want]] = {}
+        for want in _wants(demand):
+            kinds.setdefault(id(want.options), []).append(want)
+        splittable = {
+            id(group.whole): group.strategy is not Strategy.DUPLICATED
+            for group in demand.open_groups
+        }
+        reasons = []
+        for name in sorted(self.members):
+            found = {}
+            for twins in list(kinds.values())[:_KINDS_EXPLAINED]:
+                want = twins[0]
+                if not (demand.growth and want.child and want.child.cluster != name):
+                    found[want.name] = self._reason(name, twins, splittable.get(id(want), False))
+            if len({reason.message for reason in found.values()}) == 1:
+                reasons.append(next(iter(found.values())))
+            elif found:
+                text = "; ".join(f"for {child}: {r.message}" for child, r in found.items())
+                reasons.append(Reason(name, text, all(r.never for r in found.values())))
+        return tuple(reasons)
+
+    def _reason(self, cluster: str, twins: list[Want], splittable: bool) -> Reason:
+        want = twins[0]
+        if bar := want.sites.bars.get(cluster):
+            return bar
+        if cluster in want.sites.paused:
+            return Reason(cluster, f"{want.sites.policy} suspends dispatching to it")
+        pod_sets = (want.elastic_options or want.options)[cluster]
+        room, ideal = self.rooms[cluster], self.members[cluster].ideal_room()
+        if room.take(pod_sets):
+            copies = min(room.copies(pod_sets), len(twins))
+            which = f"{copies} of the {len(twins)} children" if len(twins) > 1 else want.name
+            return Reason(cluster, f"has room for {which}")
+        least = pod_sets
+        if splittable:
+            least = (pod_sets[want.sites.groups[cluster].divided_task]._replace(pods=1),)
+        if ideal.take(least):
+            return Reason(cluster, misfit(room, pod_sets))
+        return Reason(cluster, misfit(ideal, pod_sets) + " even when it is idle", never=True)
+
+    def _hints(
+        self, workload: Workload, placement: Placement, demand: Demand, never: bool
+    ) -> Iterator[str]:
+        named = {name for group in workload.groups.values() for name in group.cluster_names}
+        if missing := sorted(named - self.members.keys()):
+            yield f"clusterNames has {listed(missing)}, which no cluster is called"
+        for policy in {want.sites.policy: None for want in _wants(demand)}:
+            if policy and policy.strategy is Strategy.DUPLICATED and demand.open_groups:
+                if not demand.open_groups[0].whole.group.auto:
+                    yield f"{policy} asks for a copy in every cluster that it selects"
+            elif policy and policy.strategy is Strategy.STATIC:
+                yield f"the weights of {policy} fix each cluster's part, whatever is free there"
+            if policy and policy.spreads:
+                yield f"{policy} limits the spread by {listed(map(str, policy.spreads))}"
+        for change, relaxed in () if demand.begun else _relaxations(workload):
+            for ever in (False, True) if never else (False,):
+                if planned := self._fits(relaxed, placement, ever=ever):
+                    clusters = listed(move.cluster for move in planned.moves)
+                    yield f"{change}, it would {'fit' if ever else 'start now'} on {clusters}"
+                    break
+
+
+def _wants(demand: Demand) -> list[Want]:
+    return [*demand.wants, *(group.whole for group in demand.open_groups)]
+
+
+def _lack(demand: Demand) -> str:
+    wants = _wants(demand)
+    names = listed(want.name for want in wants)
+    if demand.growth:
+        return f"{names} can't grow, and keeps its size meanwhile"
+    if demand.open_groups and len(wants) == 1:
+        limit = demand.workload.max_domains
+        within = f" within {counted(limit, 'cluster')} (maxDomains)" if limit else ""
+        return f"needs {counted(wants[0].template.pods, 'pod')} at once{within}"
+    if len(wants) == 1:
+        return f"{names} needs {counted(wants[0].template.pods, 'pod')} in one cluster"
+    if not demand.essential:
+        return f"{names} can follow as room appears"
+    return f"{demand.need} of {names} must start together"
+
+
+def _leaving(placement: Placement) -> Explanation | None:
+    waiting = {c.key for c in placement.children.values() if c.stage is Stage.WAITING}
+    stones = [stone for stone in placement.tombstones if stone.key in waiting]
+    if not stones:
+        return None
+    reasons = {
+        stone.cluster: Reason(stone.cluster, f"is removing attempt {stone.attempt} of {stone.name}")
+        for stone in stones
+    }
+    return Explanation("waits until its earlier pods are gone", reasons=tuple(reasons.values()))
+
+
+def _relaxations(workload: Workload) -> Iterator[tuple[str, Workload]]:
+    """Edits that a user could make, each with the workload that would result."""
+    groups, options = workload.groups, workload.options
+    if workload.max_domains:
+        yield f"without maxDomains: {workload.max_domains}", replace(workload, max_domains=None)
+    if options.spread_distinct:
+        relaxed = replace(options, spread_distinct=False)
+        yield "without spread: Distinct", replace(workload, options=relaxed)
+    if any(group.cluster_names for group in groups.values()):
+        anywhere = {name: replace(group, cluster_names=()) for name, group in groups.items()}
+        yield "without clusterNames", replace(workload, groups=anywhere)
+    if not options.elastic:
+        relaxed = replace(options, elastic=True)
+        yield "with the annotation hyperfed.io/elastic", replace(workload, options=relaxed)
+    split = {}
+    for name, group in groups.items():
+        tasks = [
+            (pod_set.pods, position, resource)
+            for position, pod_set in enumerate(group.template.pod_sets())
+            for resource, _ in pod_set.shape.requests
+            if is_extended(resource)
+        ]
+        if tasks and group.replicas and not group.auto:
+            pods, position, resource = max(tasks)
+            total = group.split.pods if group.split else pods * group.replicas
+            auto = Split("auto", resource, position, total)
+            split[name] = replace(group, split=auto, replicas=1, plain=False, _variants={})
+    if split:
+        how = "split by" if workload.kind is HYPERJOB else "as a HyperJob with"
+        relaxed_workload = replace(workload, groups={**groups, **split}, min_available=None)
+        yield f"{how} splitPolicy.mode: auto", relaxed_workload

@@ -1,0 +1,157 @@
+"""All that the controller knows, kept up to date from the store and from agents' reports."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from hyperfed.jsontypes import Json
+from hyperfed.kinds.podsets import Ref
+from hyperfed.kinds.workload import Workload
+from hyperfed.registry import CLUSTER
+from hyperfed_hub.catalog import Catalog, ref_of
+from hyperfed_hub.demand import Charges, charges
+from hyperfed_hub.member import Claim, Member
+from hyperfed_hub.quota import Quota
+from hyperfed_hub.records import Placement, Stage
+from hyperfed_hub.reports import AttemptId, ChildReport, Report
+from hyperfed_hub.room import Room
+
+
+@dataclass
+class News:
+    """What has happened since the scheduler last looked."""
+
+    workloads: dict[str, None] = field(default_factory=dict)
+    """UIDs whose placement may be out of date, oldest first."""
+    rules: bool = False
+    """Something changed that decides where work may go."""
+    relief: bool = False
+    """Capacity or quota may have grown."""
+
+    def __bool__(self) -> bool:
+        return bool(self.workloads) or self.rules or self.relief
+
+
+def claims(placement: Placement | None) -> Iterator[tuple[tuple[str, AttemptId], Claim]]:
+    for child in placement.children.values() if placement else ():
+        if placement and child.placed:
+            id_ = AttemptId(placement.uid, child.key, child.attempt)
+            yield (child.cluster, id_), Claim(child.template.pod_sets(child.name), child.hosts)
+
+
+def charged(placement: Placement | None) -> Charges:
+    children = placement.children.values() if placement else ()
+    return charges(child.template for child in children if child.placed)
+
+
+class Federation:
+    """Reservations and quota derive from placement records, so a restart rebuilds them."""
+
+    def __init__(self) -> None:
+        self.catalog = Catalog()
+        self.members: dict[str, Member] = {}
+        self.workloads: dict[str, Workload] = {}
+        self.placements: dict[str, Placement] = {}
+        self.quota = Quota(self.catalog.queues)
+        self.news = News()
+        self.version = 0
+        """Grows with every change, for caches of what is derived from all this."""
+        self._unsettled: set[str] = set()
+
+    def placement(self, workload: Workload) -> Placement:
+        return self.placements.get(workload.uid) or Placement(workload.uid, workload.namespace)
+
+    def rooms(self) -> dict[str, Room]:
+        return {name: member.room() for name, member in self.members.items()}
+
+    def capacity(self) -> Counter[str]:
+        return sum((member.table.totals for member in self.members.values()), Counter())
+
+    def touch(self, uid: str) -> None:
+        self.news.workloads[uid] = None
+        self.version += 1
+
+    def put_workload(self, workload: Workload) -> None:
+        self.workloads[workload.uid] = workload
+        self.touch(workload.uid)
+
+    def remove_workload(self, uid: str) -> None:
+        self.workloads.pop(uid, None)
+        self.touch(uid)
+
+    def put_object(self, obj: Json) -> None:
+        self.catalog.put(obj)
+        ref = ref_of(obj)
+        if ref.kind == CLUSTER.name:
+            self._configure(ref.name)
+        self._rules_changed()
+
+    def _configure(self, name: str) -> None:
+        spec = self.catalog.clusters[name]
+        if member := self.members.get(name):
+            member.configure(spec)
+        else:
+            member = self.members[name] = Member(spec)
+            for placement in self.placements.values():
+                for (cluster, id_), claim in claims(placement):
+                    if cluster == name:
+                        member.claim(id_, claim)
+        for id_ in member.claims if spec.draining else ():
+            self.touch(id_.uid)
+
+    def remove_object(self, ref: Ref) -> None:
+        self.catalog.remove(ref)
+        if ref.kind == CLUSTER.name:
+            self.members.pop(ref.name, None)
+        self._rules_changed()
+
+    def _rules_changed(self) -> None:
+        self.news.rules = True
+        self.version += 1
+        for uid in self._unsettled:
+            self.touch(uid)
+
+    def set_placement(self, uid: str, placement: Placement | None) -> None:
+        before = self.placements.get(uid)
+        old, new = dict(claims(before)), dict(claims(placement))
+        for cluster, id_ in old.keys() - new.keys():
+            if cluster in self.members:
+                self.members[cluster].release(id_)
+        for (cluster, id_), claim in new.items():
+            if old.get((cluster, id_)) != claim and cluster in self.members:
+                self.members[cluster].claim(id_, claim)
+        if old != new:
+            self.quota.refund(charged(before))
+            self.quota.charge(charged(placement))
+            self.news.relief |= bool(old)
+        self._unsettled.discard(uid)
+        self.version += 1
+        if placement is None:
+            self.placements.pop(uid, None)
+            return
+        self.placements[uid] = placement
+        stages = {child.stage for child in placement.children.values()}
+        if placement.refusals or Stage.CHECKING in stages:
+            self._unsettled.add(uid)
+
+    def report(self, cluster: str, report: Report) -> None:
+        if not (member := self.members.get(cluster)):
+            return
+        for id_, child in report.children.items():
+            if id_.uid in self.placements and _gist(child) != _gist(member.children.get(id_)):
+                self.touch(id_.uid)
+        info = member.info
+        member.apply(report)
+        self.version += 1
+        self.news.relief |= bool(report.nodes or report.usage or report.children)
+        if report.full or report.fixtures or info != member.info:
+            self._rules_changed()
+
+    def disconnect(self, cluster: str) -> None:
+        if member := self.members.get(cluster):
+            member.connected = False
+            self._rules_changed()
+
+
+def _gist(report: ChildReport | None) -> object:
+    return report and (report.presence, report.phase)

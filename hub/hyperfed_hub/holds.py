@@ -1,0 +1,51 @@
+"""Keeps freed capacity for a job that would otherwise be passed for ever."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from hyperfed.kinds.podsets import PodSet
+from hyperfed_hub.demand import Demand
+from hyperfed_hub.federation import Federation
+from hyperfed_hub.moves import Plan
+from hyperfed_hub.planner import plan
+from hyperfed_hub.room import Room
+
+
+class Hold(NamedTuple):
+    owner: str
+    cluster: str
+    pod_set: PodSet
+    later: Room
+    """The cluster's room once the work that the owner waits for has gone."""
+
+
+def holds_for(owner: str, planned: Plan, later: Mapping[str, Room]) -> list[Hold]:
+    return [
+        Hold(owner, move.cluster, pod_set, later[move.cluster])
+        for move in planned.moves
+        for pod_set in move.template.pod_sets(move.group.object_name(move.position))
+        if pod_set.pods and not move.parked
+    ]
+
+
+def starvation_holds(state: Federation, demand: Demand, rooms: Mapping[str, Room]) -> list[Hold]:
+    """Where it would go if the hub's other work ended, in the clusters now closest to that.
+
+    Nothing is held for a job that other tenants' pods keep out, since they may never end.
+    """
+    later = {name: member.vacated_room() for name, member in state.members.items()}
+    want = demand.wants[0] if demand.wants else demand.open_groups[0].whole
+    free = {
+        name: min((rooms[name].slots(s.shape) / s.pods for s in sets if s.pods), default=0)
+        for name, sets in want.options.items()
+    }
+    bias = {name: 1 / (2 + part) for name, part in free.items()}
+    planned = plan(demand, later, state.catalog.clusters, bias=bias, only_needed=True)
+    return holds_for(str(demand.workload), planned, later) if planned else []
+
+
+def apply_holds(rooms: dict[str, Room], holds: list[Hold]) -> None:
+    for _, cluster, (_, pods, shape), later in holds:
+        # A hold from an earlier pass says nothing about a cluster whose nodes changed since.
+        if cluster in rooms and rooms[cluster].table is later.table:
+            rooms[cluster] = rooms[cluster].hold(shape, pods, later)

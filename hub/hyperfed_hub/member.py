@@ -1,0 +1,192 @@
+"""One cluster as the controller sees it: the agent's reports, less what is already promised."""
+
+import copy
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
+from typing import NamedTuple, TypeVar
+
+from hyperfed.kinds.podsets import PodSet, Ref
+from hyperfed_hub.clusters import ClusterSpec
+from hyperfed_hub.reports import Amounts, AttemptId, ChildReport, MemberInfo, Node, Report
+from hyperfed_hub.room import Free, NodeTable, Room, move
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class Claim(NamedTuple):
+    """The pods that an attempt was promised, and the nodes that were reserved for them."""
+
+    pod_sets: tuple[PodSet, ...]
+    hosts: tuple[Mapping[str, int], ...] = ()
+
+
+def merge(known: dict[K, V], changes: Mapping[K, V | None]) -> None:
+    for key, value in changes.items():
+        if value is None:
+            known.pop(key, None)
+        else:
+            known[key] = value
+
+
+class Member:
+    def __init__(self, spec: ClusterSpec) -> None:
+        self.spec = spec
+        self.connected = False
+        """Whether a full report came over a stream that is still open."""
+        self.info = MemberInfo()
+        self.nodes: dict[str, Node] = {}
+        self.usage: dict[str, Amounts] = {}
+        self.children: dict[AttemptId, ChildReport] = {}
+        self.fixtures: dict[Ref, str] | None = None
+        """None if nobody has said what the cluster has."""
+        self.claims: dict[AttemptId, Claim] = {}
+        self._unbound: dict[AttemptId, Claim] = {}
+        self._table: NodeTable | None = None
+        self._free: list[Free] = []
+        self._buckets: dict[Free, int] = {}
+        self._room: Room | None = None
+        self._ideal: Room | None = None
+        self._vacated: tuple[Room, Room] | None = None
+
+    @property
+    def ready(self) -> bool:
+        return self.connected and not self.info.trouble
+
+    def configure(self, spec: ClusterSpec) -> None:
+        self.spec = spec
+        self._table = self._room = self._ideal = None
+
+    def configured(self, spec: ClusterSpec) -> "Member":
+        """As it would be under another spec. The result is only to be read."""
+        if spec is self.spec:
+            return self
+        twin = copy.copy(self)
+        twin.configure(spec)
+        return twin
+
+    def apply(self, report: Report) -> None:
+        if report.full:
+            self.connected = True
+            self.nodes, self.usage, self.children, self.fixtures = {}, {}, {}, {}
+        if report.full or report.nodes:
+            self._table = self._ideal = None
+        self.info = report.info or self.info
+        merge(self.nodes, report.nodes)
+        merge(self.children, report.children)
+        if self.fixtures is not None:
+            merge(self.fixtures, report.fixtures)
+        for name, used in report.usage.items():
+            self._use(name, used)
+        for name in (name for name, node in report.nodes.items() if node is None):
+            self.usage.pop(name, None)
+        changed = [self._recount(id_) for id_ in (self.claims if report.full else report.children)]
+        if self._table is None or report.usage or any(changed):
+            self._room = None
+
+    def _use(self, name: str, used: Amounts) -> None:
+        self.usage[name] = used
+        if self._table and (position := self._table.position.get(name)) is not None:
+            free = self._table.free(position, used)
+            move(self._buckets, 1 << position, self._free[position], free)
+            self._free[position] = free
+
+    def claim(self, id_: AttemptId, claim: Claim) -> None:
+        known = id_ in self.claims
+        self.claims[id_] = claim
+        if self._recount(id_):
+            fresh = self._room and not known
+            self._room = (
+                _reserve(self._room, [self._unbound[id_]]) if self._room and fresh else None
+            )
+
+    def release(self, id_: AttemptId) -> None:
+        del self.claims[id_]
+        if self._recount(id_):
+            self._room = None
+
+    def _recount(self, id_: AttemptId) -> bool:
+        """Reserve only what is wanted and neither bound nor ended. Returns whether that changed."""
+        before, after = self._unbound.get(id_), None
+        if claim := self.claims.get(id_):
+            report = self.children.get(id_)
+            done = (
+                {t.name: t.bound + t.succeeded + t.failed for t in report.tasks} if report else {}
+            )
+            rest = [s._replace(pods=max(s.pods - done.get(s.name, 0), 0)) for s in claim.pod_sets]
+            after = Claim(tuple(rest), claim.hosts) if any(s.pods for s in rest) else None
+        merge(self._unbound, {id_: after})
+        return before != after
+
+    @property
+    def table(self) -> NodeTable:
+        if self._table is None:
+            nodes = [self.nodes[name] for name in sorted(self.nodes)]
+            self._table = table = NodeTable(nodes, self.spec.promised_nodes(nodes))
+            self._free = [
+                table.free(position, self.usage.get(node.name, {}))
+                for position, node in enumerate(table.nodes)
+            ]
+            self._buckets = {}
+            for position, free in enumerate(self._free):
+                self._buckets[free] = self._buckets.get(free, 0) | 1 << position
+        return self._table
+
+    def room(self) -> Room:
+        """What is neither used nor reserved."""
+        if self._room is None:
+            self._room = self.room_without(())
+        return self._room
+
+    def room_without(self, leaving: Collection[AttemptId]) -> Room:
+        """The room there will be once these attempts and their pods are gone."""
+        table = self.table
+        buckets = dict(self._buckets)
+        freed: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        for id_ in leaving:
+            if report := self.children.get(id_):
+                for name, used in report.usage.items():
+                    freed[name].update(used)
+        for name, amounts in freed.items():
+            if (position := table.position.get(name)) is not None:
+                before = self._free[position]
+                after = tuple(n + amounts[r] for n, r in zip(before, table.resources, strict=True))
+                move(buckets, 1 << position, before, after)
+        claims = [claim for id_, claim in self._unbound.items() if id_ not in leaving]
+        return _reserve(Room(table, buckets), claims)
+
+    def vacated_room(self) -> Room:
+        """The room there would be without any of the hub's work."""
+        if self._vacated is None or self._vacated[0] is not self.room():
+            self._vacated = (
+                self.room(),
+                self.room_without(self.children.keys() | self.claims.keys()),
+            )
+        return self._vacated[1]
+
+    def ideal_room(self) -> Room:
+        """All nodes, empty and well. What doesn't fit here never will."""
+        if self._ideal is None:
+            self._ideal = Room.empty(self.table.mended())
+        return self._ideal
+
+
+def _reserve(room: Room, claims: Collection[Claim]) -> Room:
+    """Every claim gets its own nodes back before any is moved to others."""
+    displaced = []
+    for claim in claims:
+        for position, (_, pods, shape) in enumerate(claim.pod_sets):
+            by_count: defaultdict[int, int] = defaultdict(int)
+            for host, count in (claim.hosts[position] if claim.hosts else {}).items():
+                if host in room.table.by_host:
+                    by_count[count] |= 1 << room.table.by_host[host]
+            for count, nodes in by_count.items():
+                room, _, pods = room.fill(shape, pods, nodes, count)
+            if pods:
+                displaced.append((shape, pods, sum(by_count.values())))
+    for shape, pods, own_nodes in displaced:
+        room, _, left = room.fill(shape, pods)
+        if left:
+            # Others took its room. New work must not also take what frees up there.
+            room = room.without(own_nodes)
+    return room

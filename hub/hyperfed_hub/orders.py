@@ -1,0 +1,124 @@
+"""What each member is to do, read from a placement record."""
+
+from collections.abc import Iterator
+from enum import Enum, auto
+from typing import NamedTuple
+
+from hyperfed import marks
+from hyperfed.jsontypes import Json
+from hyperfed.kinds import vcjob
+from hyperfed.kinds.podsets import Ref
+from hyperfed.kinds.template import digest_of
+from hyperfed_hub.catalog import Catalog, ref_of
+from hyperfed_hub.records import Child, Placement, Stage, Tombstone
+from hyperfed_hub.reports import AttemptId
+
+_MOST_HINTED_NODES = 256
+"""Every pod carries the whole hint, so a longer one would cost the member more than it saves."""
+
+_SEEN_BY_ADMISSION = ("Namespace", "Queue", "PriorityClass")
+_STAY_BEHIND = ("Namespace", "PersistentVolumeClaim")
+
+
+class Intent(Enum):
+    CHECK = auto()
+    CREATE = auto()
+    KEEP = auto()
+    REMOVE = auto()
+
+
+_INTENTS = {
+    Stage.CHECKING: Intent.CHECK,
+    Stage.CREATING: Intent.CREATE,
+    Stage.CREATED: Intent.KEEP,
+    Stage.ENDED: Intent.KEEP,
+}
+
+
+class Order(NamedTuple):
+    id: AttemptId
+    intent: Intent
+    namespace: str
+    about: Child | Tombstone
+
+    @property
+    def cluster(self) -> str:
+        return self.about.cluster
+
+    @property
+    def api_kind(self) -> str:
+        about = self.about
+        return about.api_kind if isinstance(about, Tombstone) else about.template.api_kind
+
+    @property
+    def references(self) -> tuple[Ref, ...]:
+        """A dry run gets no ConfigMap or Secret: the child may never come to that cluster."""
+        about = self.about
+        if isinstance(about, Tombstone) or about.end:
+            return ()
+        refs = about.template.references
+        if self.intent is Intent.CHECK:
+            return tuple(ref for ref in refs if ref.kind in _SEEN_BY_ADMISSION)
+        return refs
+
+
+def orders(placement: Placement) -> Iterator[Order]:
+    def order(intent: Intent, about: Child | Tombstone) -> Order:
+        id_ = AttemptId(placement.uid, about.key, about.attempt)
+        return Order(id_, intent, placement.namespace, about)
+
+    for child in placement.children.values():
+        if child.stage in _INTENTS and not child.expired:
+            yield order(_INTENTS[child.stage], child)
+    yield from (order(Intent.CHECK, refusal.child) for refusal in placement.refusals)
+    yield from (order(Intent.REMOVE, stone) for stone in placement.tombstones)
+
+
+def _marked(metadata: Json, ref: Ref, cluster: str, annotations: dict[str, str]) -> Json:
+    own = {marks.CLUSTER: cluster, marks.OBJECT: f"{ref.namespace}/{ref.name}"}
+    return {
+        "name": ref.name,
+        **({"namespace": ref.namespace} if ref.namespace else {}),
+        "labels": metadata.get("labels", {}) | {marks.MANAGED: "true"},
+        "annotations": metadata.get("annotations", {}) | own | annotations,
+    }
+
+
+def child_manifest(uid: str, child: Child, catalog: Catalog) -> Json:
+    """The object as the member gets it."""
+    template = child.template
+    refs = dict.fromkeys((*template.references, *catalog.travelling(template.references)))
+    annotations = {
+        marks.WORKLOAD_UID: uid,
+        marks.CHILD: child.key,
+        marks.ATTEMPT: str(child.attempt),
+        marks.REVISION: str(child.revision),
+        marks.NEEDS: ",".join(f"{r.kind}/{r.name}" for r in refs if r.kind not in _STAY_BEHIND),
+    }
+    ref = Ref(template.manifest["kind"], template.namespace, child.name)
+    hints = [list(hosts) if len(hosts) <= _MOST_HINTED_NODES else [] for hosts in child.hosts]
+    return template.manifest | {
+        "metadata": _marked(template.manifest["metadata"], ref, child.cluster, annotations),
+        "spec": vcjob.preferring(template.spec, hints),
+    }
+
+
+def child_patch(child: Child) -> list[Json]:
+    """A JSON Patch from any earlier revision. A member refuses an update that sends more."""
+    metadata = child.template.manifest["metadata"]
+    annotations = metadata.get("annotations", {}) | {marks.REVISION: str(child.revision)}
+    values = list(vcjob.mutable_values(child.template.spec))
+    for field, entries in (("labels", child.template.labels), ("annotations", annotations)):
+        for key, value in entries.items():
+            values.append((f"/metadata/{field}/{key.replace('/', '~1')}", value))
+    return [{"op": "add", "path": path, "value": value} for path, value in values]
+
+
+def dependency_manifest(obj: Json, cluster: str) -> Json:
+    # A global default would change the priority of the member's own pods.
+    content = {key: value for key, value in obj.items() if key not in ("metadata", "globalDefault")}
+    metadata = obj["metadata"]
+    # The UID salts the digest, which would otherwise give a short secret away.
+    covered = [content, *map(metadata.get, ("uid", "labels", "annotations"))]
+    marked = _marked(metadata, ref_of(obj), cluster, {marks.HASH: digest_of(covered)})
+    return content | {"metadata": marked}

@@ -1,0 +1,259 @@
+"""Meets a demand from the free room of the fleet: all that it needs together, or nothing."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+
+from hyperfed_hub.clusters import ClusterSpec
+from hyperfed_hub.demand import Demand, OpenGroup, Options, Want, charges, minimum_children
+from hyperfed_hub.division import Strategy, turn_order, webster_priority
+from hyperfed_hub.layouts import Layout
+from hyperfed_hub.moves import Move, Plan, added_charges
+from hyperfed_hub.policies import Policy
+from hyperfed_hub.quota import Quota
+from hyperfed_hub.room import Room
+from hyperfed_hub.search import UNLIMITED, Found, Item, Limit, search
+from hyperfed_hub.selection import copies_of, selections
+
+
+def plan(
+    demand: Demand,
+    rooms: Mapping[str, Room],
+    clusters: Mapping[str, ClusterSpec],
+    quota: Quota | None = None,
+    *,
+    bias: Mapping[str, float] | None = None,
+    only_needed: bool = False,
+) -> Plan | None:
+    """`bias`, below 1, replaces the tightest fit: of clusters that will do, the lowest is taken."""
+    if quota and quota.shortfall(demand.least):
+        return None
+    wants = _affordable(demand, quota) if quota else demand.wants
+    views = [rooms]
+    if any(room.table.promised for room in rooms.values()):
+        views.insert(0, {name: room.without(room.table.promised) for name, room in rooms.items()})
+    for attempt in _attempts(demand, wants):
+        for view in views:
+            result = _Try(demand, attempt, view, clusters, bias or {}).run()
+            if result and not (quota and quota.shortfall(added_charges(result.moves))):
+                if only_needed and not demand.open_groups:
+                    result = result._replace(moves=result.moves[: demand.need])
+                return result if view is rooms else _restored(result, rooms)
+    return None
+
+
+def _restored(result: Plan, rooms: Mapping[str, Room]) -> Plan:
+    """Put back the autoscalers' nodes, which this plan did without."""
+    left = {c: room.plus(rooms[c], rooms[c].table.promised) for c, room in result.rooms.items()}
+    return Plan(result.moves, left)
+
+
+def _affordable(demand: Demand, quota: Quota) -> list[Want]:
+    """Where some children are optional, as many as the quota pays for."""
+    if demand.need >= len(demand.wants) + len(demand.open_groups):
+        return demand.wants
+    kept: list[Want] = []
+    spent = charges(())
+    for want in sorted(demand.wants, key=lambda want: want.template.pods):
+        spent[want.template.queue].update(want.template.requests)
+        if quota.shortfall(spent):
+            spent[want.template.queue].subtract(want.template.requests)
+        else:
+            kept.append(want)
+    return kept
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    wants: Sequence[Want]
+    open_groups: Sequence[OpenGroup]
+    need: int
+    """Of the wants. Every open group is needed."""
+    tier: int = 0
+    elastic: bool = False
+    per_cluster: int = UNLIMITED
+
+
+def _attempts(demand: Demand, wants: Sequence[Want]) -> Iterator[_Attempt]:
+    """From the most to the least that a user would like."""
+    workload, groups = demand.workload, demand.open_groups
+    if demand.growth:
+        yield _Attempt(wants, groups, len(wants), tier=-1)
+        return
+    sizes = [(groups, len(wants))] if len(wants) + len(groups) >= demand.need else []
+    if demand.need < len(wants) + len(groups):
+        for kept in range(len(groups), -1, -1):
+            if (need := max(demand.need - kept, 0)) <= len(wants):
+                sizes.append((groups[:kept], need))
+    caps = [1 if workload.options.spread_distinct else UNLIMITED]
+    spare = sum(g.replicas for g in workload.groups.values()) - minimum_children(workload)
+    if 0 < spare < caps[0]:
+        # Then losing one cluster leaves the minimum.
+        caps.insert(0, spare)
+    every_sites = {want.sites for want in (*wants, *(group.whole for group in groups))}
+    tiers = list(range(max((len(sites.tiers) for sites in every_sites), default=1)))
+    if len(tiers) > 1 and len({sites.policy for sites in every_sites}) > 1:
+        tiers.append(-1)
+    modes = [False, True] if workload.options.elastic else [False]
+    for (kept_groups, need), elastic, tier, cap in product(sizes, modes, tiers, caps):
+        if need < len(wants) and cap != caps[-1]:
+            continue
+        attempt = _Attempt(wants, kept_groups, need, tier, elastic, cap)
+        if kept_groups and all(group.strategy is None for group in kept_groups):
+            wholes = [*wants, *(group.whole for group in kept_groups)]
+            yield replace(attempt, wants=wholes, open_groups=(), need=len(wholes))
+        yield attempt
+
+
+class _Try:
+    def __init__(
+        self,
+        demand: Demand,
+        attempt: _Attempt,
+        rooms: Mapping[str, Room],
+        clusters: Mapping[str, ClusterSpec],
+        bias: Mapping[str, float],
+    ) -> None:
+        self.demand, self.attempt, self.rooms = demand, attempt, rooms
+        self.clusters, self.bias = clusters, bias
+        self.overall = Limit(0, demand.workload.max_domains or UNLIMITED, attempt.per_cluster)
+        self.spreads: dict[Policy | None, tuple[Limit, ...]] = {None: ()}
+        self.apart: defaultdict[str, Limit] = defaultdict(lambda: Limit(per_domain=1))
+        # An open group that is laid out anew counts its own children again.
+        again = {group.whole.group.name for group in attempt.open_groups}
+        self.placed = [(c, policy) for c, policy in demand.placed if c.group not in again]
+        for child, _ in self.placed:
+            self.overall.add(child.cluster)
+            self.apart[child.group].add(child.cluster)
+
+    def _spreads(self, policy: Policy | None) -> tuple[Limit, ...]:
+        if policy and policy not in self.spreads:
+            limits = []
+            for spread in policy.spreads:
+                found = {name: spread.domain(spec) or "" for name, spec in self.clusters.items()}
+                # A gang that has started is not held up because some of it has ended.
+                minimum = 0 if self.demand.begun else spread.minimum
+                limit = Limit(minimum, spread.maximum)
+                limit.domains = None if spread.field == "cluster" else found
+                for child, own in self.placed:
+                    if own is policy and child.cluster in found:
+                        limit.add(child.cluster)
+                limits.append(limit)
+            self.spreads[policy] = tuple(limits)
+        return self.spreads[policy]
+
+    def _limits(self, want: Want) -> tuple[Limit, ...]:
+        apart = (self.apart[want.group.name],) if want.group.open and want.child else ()
+        return (self.overall, *apart, *self._spreads(want.sites.policy))
+
+    def _ranks(self, want: Want) -> Mapping[str, int]:
+        if self.attempt.tier >= 0:
+            return want.sites.tier(self.attempt.tier)
+        tiers = reversed(list(enumerate(want.sites.tiers)))
+        return {name: position for position, tier in tiers for name in tier}
+
+    def _items(self) -> list[Item]:
+        if self.demand.growth:
+            return [Item(want.options) for want in self.attempt.wants]
+        narrowed: dict[int, tuple[Options, Mapping[str, float]]] = {}
+        items = []
+        for want in self.attempt.wants:
+            options = want.elastic_options if self.attempt.elastic else want.options
+            if id(options) not in narrowed:
+                ranks = self._ranks(want)
+                narrowed[id(options)] = (
+                    {name: sets for name, sets in options.items() if name in ranks},
+                    {name: rank + self.bias.get(name, 0) for name, rank in ranks.items()},
+                )
+            allowed, order = narrowed[id(options)]
+            home = want.child.cluster if want.child else ""
+            items.append(Item(allowed, self._limits(want), order, home))
+        self._pin_by_weight(items)
+        return items
+
+    def _pin_by_weight(self, items: list[Item]) -> None:
+        """A policy's weights hand out whole children, one at a time, as Karmada does replicas."""
+        weighted: defaultdict[Policy, list[int]] = defaultdict(list)
+        for position, want in enumerate(self.attempt.wants):
+            policy = want.sites.policy
+            by_weight = policy and policy.strategy in (Strategy.STATIC, Strategy.DYNAMIC)
+            if policy and by_weight and not want.group.open:
+                weighted[policy].append(position)
+        for policy, positions in weighted.items():
+            given = Counter(child.cluster for child, own in self.placed if own is policy)
+            weights = self._weights(policy, [items[position] for position in positions], given)
+            turns = turn_order(weights, self.demand.workload.uid)
+            pinned: dict[tuple[int, str], Options] = {}
+            for position in positions:
+                item = items[position]
+                open_ = [
+                    c for c in turns if c in item.options and given[c] < self.overall.per_domain
+                ]
+                best = min(open_, key=lambda c: webster_priority(weights[c], given[c]), default="")
+                given[best] += 1
+                only = {best: item.options[best]} if best else {}
+                only_options = pinned.setdefault((id(item.options), best), only)
+                items[position] = item._replace(options=only_options)
+
+    def _weights(self, policy: Policy, items: list[Item], given: Counter[str]) -> dict[str, int]:
+        options = {name: sets for item in items for name, sets in item.options.items()}
+        if policy.strategy is Strategy.STATIC:
+            weights = policy.weights(self.clusters[name] for name in options)
+        else:
+            free = {name: self.rooms[name].copies(sets) for name, sets in options.items()}
+            weights = {name: copies + given[name] for name, copies in free.items() if copies}
+        ordered = sorted(weights, key=lambda name: (-weights[name], name))
+        limits = [replace(limit, per_domain=UNLIMITED) for limit in items[0].limits]
+        selection = next(selections(ordered, weights, limits), None)
+        return {name: weights[name] for name in (selection.clusters if selection else ())}
+
+    def run(self) -> Plan | None:
+        items = self._items()
+        found = search(items, self.attempt.need, self.rooms, self.overall, self._finish)
+        if found is None:
+            return None
+        # Twins are packed as tightly as can be from the start. Others may do with fewer clusters.
+        mixed = len({id(item.options) for item in items}) > 1 and not self.demand.growth
+        if mixed and not any(item.home or any(item.ranks.values()) for item in items):
+            found = self._in_fewer_clusters(items, found)
+        moves = []
+        for position, (cluster, seats) in sorted(found.choices.items()):
+            want = self.attempt.wants[position]
+            template = want.sites.groups[cluster].variant(want.index, want.share)
+            hosts = tuple(map(self.rooms[cluster].hosts, seats))
+            moves.append(
+                Move(want.group, want.index, cluster, want.share, template, hosts, want.child)
+            )
+        return Plan(moves + found.rest.moves, found.rest.rooms)
+
+    def _in_fewer_clusters(self, items: list[Item], found: Found[Plan]) -> Found[Plan]:
+        while True:
+            used = {cluster for cluster, _ in found.choices.values()} | set(self.overall.taken)
+            used |= {move.cluster for move in found.rest.moves}
+            self.overall.maximum = len(used) - 1
+            if self.overall.maximum < max(len(self.overall.taken), 1):
+                return found
+            better = search(items, len(found.choices), self.rooms, self.overall, self._finish)
+            if better is None:
+                return found
+            found = better
+
+    def _finish(self, rooms: dict[str, Room]) -> Plan | None:
+        """Lay out the open groups in what the other children left, and check the minimums."""
+        rooms, moves = dict(rooms), []
+        spreads = {limit for limits in self.spreads.values() for limit in limits}
+        own: dict[Limit, Limit] = {}
+        for group in self.attempt.open_groups:
+            shared = self._limits(group.whole)
+            spreads -= set(shared)
+            own = dict(zip(shared, copies_of(shared), strict=True)) | own
+            limits = [own[limit] for limit in shared]
+            ranks, uid = self._ranks(group.whole), self.demand.workload.uid
+            laid_out = Layout(group, ranks, rooms, limits, self.clusters, uid).moves()
+            if laid_out is None:
+                return None
+            moves += laid_out
+            for move, limit in product(laid_out, limits):
+                limit.add(move.cluster)
+        return None if any(limit.missing for limit in spreads) else Plan(moves, rooms)

@@ -1,0 +1,107 @@
+"""What the hub would do with some objects, worked out on the side."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from hyperfed.fleet import Fleet
+from hyperfed.jsontypes import Json
+from hyperfed.kinds import vcjob
+from hyperfed.kinds.workload import Workload, read_workload
+from hyperfed.registry import kind_of
+from hyperfed_hub import lifecycle
+from hyperfed_hub.catalog import Catalog
+from hyperfed_hub.demand import find_demands, minimum_children, settled_children
+from hyperfed_hub.draft import Draft
+from hyperfed_hub.explain import Explainer, Explanation
+from hyperfed_hub.federation import Federation
+from hyperfed_hub.holds import Hold, apply_holds
+from hyperfed_hub.moves import added_charges
+from hyperfed_hub.orders import child_manifest
+from hyperfed_hub.planner import plan
+from hyperfed_hub.quota import Quota
+from hyperfed_hub.records import Child, Placement, Stage
+from hyperfed_hub.reports import Node, Report
+
+
+class Preview(NamedTuple):
+    workload: Workload
+    placed: bool
+    children: list[tuple[Child, Json]]
+    """Those with a cluster, each with the object that its member would get."""
+    explanation: Explanation | None
+    unmodelled: list[str]
+
+
+def federation_of(fleet: Fleet) -> Federation:
+    """A fleet file names only nodes, so every cluster is taken to have what a job refers to."""
+    state = Federation()
+    for cluster in fleet.clusters:
+        state.put_object(cluster.manifest())
+        nodes = cluster.expand()
+        report = Report(full=True, usage={node.name: node.used for node in nodes})
+        report.nodes = {
+            n.name: Node(n.name, n.allocatable, n.labels, n.taints, unschedulable=n.unschedulable)
+            for n in nodes
+        }
+        state.report(cluster.name, report)
+        state.members[cluster.name].fixtures = None
+    return state
+
+
+def with_objects(catalog: Catalog, objects: Iterable[Json]) -> Catalog:
+    changed = catalog.copy()
+    for obj in objects:
+        if not kind_of(obj).workload:
+            changed.put(obj)
+    return changed
+
+
+def preview(
+    state: Federation, objects: Sequence[Json], now: float, holds: Sequence[Hold] = ()
+) -> list[Preview]:
+    """Workloads go in order, each seeing what earlier ones took. `state` is left as it is.
+
+    An object with the UID of a stored workload is an edit of that one.
+    """
+    catalog = with_objects(state.catalog, objects)
+    members = {name: m.configured(catalog.clusters[name]) for name, m in state.members.items()}
+    rooms = {name: member.room() for name, member in members.items()}
+    quota = Quota(catalog.queues, state.quota.used)
+    explainer = Explainer(catalog, members, rooms, quota)
+    apply_holds(rooms, list(holds))
+    previews = []
+    for obj in (obj for obj in objects if kind_of(obj).workload):
+        workload = read_workload(obj, now)
+        placement = lifecycle.advance(workload, state.placement(workload), catalog, members, now)
+        assert placement is not None
+        placement = replace(placement, tombstones=())
+        for demand in find_demands(workload, placement, catalog, members):
+            if planned := plan(demand, rooms, catalog.clusters, quota):
+                rooms.update(planned.rooms)
+                quota.charge(added_charges(planned.moves))
+                draft = Draft(placement, now)
+                draft.enact(planned.moves)
+                placement = draft.result()
+        explanation = explainer.explain(workload, placement)
+        previews.append(_preview(workload, placement, catalog, explanation))
+    return previews
+
+
+def _preview(
+    workload: Workload, placement: Placement, catalog: Catalog, explanation: Explanation | None
+) -> Preview:
+    children = [child for child in placement.children.values() if child.stage is not Stage.WAITING]
+    enough = settled_children(workload, placement.children.values()) >= minimum_children(workload)
+    unmodelled: Mapping[str, None] = {
+        constraint: None
+        for group in workload.groups.values()
+        for constraint in vcjob.unmodelled(group.template.spec)
+    }
+    return Preview(
+        workload,
+        enough,
+        [(child, child_manifest(workload.uid, child, catalog)) for child in children],
+        explanation,
+        list(unmodelled),
+    )

@@ -1,0 +1,90 @@
+"""What an agent says about its cluster. `member.proto` explains each field."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import NamedTuple
+
+from hyperfed.kinds.podsets import Ref
+from hyperfed.pods import HOSTNAME, Taint
+
+Amounts = Mapping[str, int]
+
+
+class AttemptId(NamedTuple):
+    uid: str
+    child: str
+    attempt: int
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    allocatable: Amounts
+    labels: Mapping[str, str] = field(default_factory=dict)
+    taints: tuple[Taint, ...] = ()
+    ready: bool = True
+    unschedulable: bool = False
+
+    @property
+    def host(self) -> str:
+        return self.labels.get(HOSTNAME, self.name)
+
+
+class Presence(Enum):
+    PRESENT = auto()
+    DELETED = auto()
+    VANISHED = auto()
+    GONE = auto()
+    ACCEPTED = auto()
+    REJECTED = auto()
+    NAME_TAKEN = auto()
+    DELAYED = auto()
+
+
+class TaskReport(NamedTuple):
+    name: str
+    pending: int = 0
+    running: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    terminating: int = 0
+    unknown: int = 0
+    bound: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class ChildReport:
+    id: AttemptId
+    presence: Presence
+    object: Ref = Ref("", "", "")  # noqa: RUF009 - a tuple
+    member_uid: str = ""
+    phase: str = ""
+    reason: str = ""
+    message: str = ""
+    last_transition_time: str = ""
+    tasks: tuple[TaskReport, ...] = ()
+    revision: int = 0
+    usage: Mapping[str, Amounts] = field(default_factory=dict)
+
+    def total(self, state: str) -> int:
+        return sum(getattr(task, state) for task in self.tasks)
+
+
+@dataclass(frozen=True, slots=True)
+class MemberInfo:
+    trouble: str = ""
+    kubernetes_version: str = ""
+    kinds: frozenset[str] = frozenset()
+
+
+@dataclass(slots=True)
+class Report:
+    """All of a cluster if `full`, else what changed. None stands for a removal."""
+
+    full: bool = False
+    info: MemberInfo | None = None
+    nodes: dict[str, Node | None] = field(default_factory=dict)
+    usage: dict[str, Amounts] = field(default_factory=dict)
+    children: dict[AttemptId, ChildReport | None] = field(default_factory=dict)
+    fixtures: dict[Ref, str | None] = field(default_factory=dict)

@@ -1,0 +1,141 @@
+"""Rolls the states of a workload's children up into its status."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+
+from hyperfed.jsontypes import Json
+from hyperfed.kinds.workload import Group, Workload
+from hyperfed.registry import HYPERJOB
+from hyperfed_hub.demand import minimum_children, settled_children
+from hyperfed_hub.records import Child, Placement, Stage
+from hyperfed_hub.reports import ChildReport, Presence
+
+POD_STATES = ("pending", "running", "succeeded", "failed", "terminating", "unknown")
+_STARTING = ("Checking", "Creating", "Pending")
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def roll_up(
+    workload: Workload,
+    placement: Placement,
+    report_of: Callable[[Child], ChildReport | None],
+    previous: Json,
+) -> Json:
+    """A child without a report keeps what `previous`, the last status, said of its attempt."""
+    last = {
+        (c.get("group", ""), c["index"], c.get("attempt")): c for c in previous.get("children", ())
+    }
+    by_group: dict[str, dict[int, Child]] = {name: {} for name in workload.groups}
+    for child in placement.children.values():
+        by_group.get(child.group, {})[child.index] = child
+    idle = (
+        "Skipped" if placement.outcome else "Suspended" if workload.options.suspend else "Waiting"
+    )
+    groups: dict[str, list[Json]] = {}
+    for name, group in workload.groups.items():
+        groups[name] = entries = []
+        for index, share, known in _slots(group, by_group[name]):
+            entry: Json = {"name": group.object_name(index), "group": name, "index": index}
+            if known and known.stage is not Stage.WAITING:
+                earlier = last.get((name, index, known.attempt), {})
+                entry |= _placed(known, report_of(known), earlier)
+            else:
+                entry |= {"phase": idle, "replicas": group.variant(index, share).pods}
+            entries.append({key: value for key, value in entry.items() if value != ""})
+    children = [entry for entries in groups.values() for entry in entries]
+    status: Json = {
+        "phase": _phase(workload, placement, children),
+        "observedGeneration": workload.generation,
+        "children": children,
+    }
+    if outcome := placement.outcome:
+        condition = {"type": outcome.type, "status": "True", "reason": outcome.reason}
+        time = timestamp(outcome.at)
+        status["conditions"] = [
+            condition | {"message": outcome.message, "lastTransitionTime": time}
+        ]
+    if workload.kind is HYPERJOB:
+        rolled = [_group_status(name, entries) for name, entries in groups.items()]
+        return status | {"splitCount": len(children), "replicatedJobsStatus": rolled}
+    return status | _pod_totals(children) | {"state": _plain_state(children, status["phase"])}
+
+
+def _slots(group: Group, known: dict[int, Child]) -> Iterator[tuple[int, int | None, Child | None]]:
+    if group.open and known:
+        yield from ((index, known[index].share, known[index]) for index in sorted(known))
+    else:
+        yield from ((index, share, known.get(index)) for index, share in enumerate(group.shares))
+
+
+def _placed(child: Child, report: ChildReport | None, earlier: Json) -> Json:
+    entry: Json = {"cluster": child.cluster, "attempt": child.attempt}
+    entry["replicas"] = child.template.pods
+    if end := child.end:
+        # Volcano wipes a finished job's counts, and its last pods may be reported after it.
+        counts = {
+            state: max(final, earlier.get(state, 0), report.total(state) if report else 0)
+            for state, final in (("succeeded", end.succeeded), ("failed", end.failed))
+        }
+        state = {"phase": end.phase, "reason": end.reason, "message": end.message}
+        return entry | state | {"lastTransitionTime": timestamp(end.at)} | _non_zero(counts)
+    if report is None:
+        kept = child.stage is Stage.CREATED and earlier.get("cluster") == child.cluster
+        unseen = "Pending" if child.stage is Stage.CREATED else child.stage.value
+        return earlier | entry if kept else entry | {"phase": unseen}
+    present = report.presence is Presence.PRESENT
+    return entry | {
+        "phase": (report.phase or "Pending") if present else _unreported(child),
+        "reason": report.reason,
+        "message": report.message,
+        "lastTransitionTime": report.last_transition_time,
+        **_non_zero({state: report.total(state) for state in POD_STATES}),
+    }
+
+
+def _unreported(child: Child) -> str:
+    return "Unknown" if child.stage is Stage.CREATED else child.stage.value
+
+
+def _non_zero(counts: dict[str, int]) -> dict[str, int]:
+    return {state: count for state, count in counts.items() if count}
+
+
+def _pod_totals(entries: list[Json]) -> dict[str, int]:
+    return _non_zero({state: sum(e.get(state, 0) for e in entries) for state in POD_STATES})
+
+
+def _state(entry: Json) -> Json:
+    fields = ("phase", "reason", "message", "lastTransitionTime")
+    state = {field: entry[field] for field in fields if field in entry}
+    # Upstream knows only Volcano's phases.
+    return state | {"phase": "Pending"} if entry["phase"] in _STARTING else state
+
+
+def _group_status(name: str, entries: list[Json]) -> Json:
+    states = {entry["name"]: _state(entry) for entry in entries if "cluster" in entry}
+    return {"name": name, **({"jobStates": states} if states else {}), **_pod_totals(entries)}
+
+
+def _plain_state(entries: list[Json], phase: str) -> Json:
+    if len(entries) == 1 and "cluster" in entries[0]:
+        return _state(entries[0])
+    return {"phase": phase if phase in ("Running", "Completed", "Failed") else "Pending"}
+
+
+def _phase(workload: Workload, placement: Placement, entries: list[Json]) -> str:
+    if placement.outcome:
+        return placement.outcome.type
+    if workload.options.suspend:
+        return "Suspended"
+    if not any(child.placed for child in placement.children.values()):
+        return "Pending"
+    starting = Counter(entry.get("group", "") for entry in entries if entry["phase"] in _STARTING)
+    started = settled_children(workload, placement.children.values()) - sum(
+        1 if workload.groups[name].open else count for name, count in starting.items()
+    )
+    whole = started >= minimum_children(workload)
+    return "Running" if whole or (started > 0 and not starting) else "Starting"

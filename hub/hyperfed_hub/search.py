@@ -1,0 +1,188 @@
+"""Gives whole children a cluster each, by depth-first search.
+
+The first descent is the greedy choice: clusters that the workload already uses, then the tightest
+one that holds all the rest, then the roomiest. Backtracking finds what that misses. Where all pods
+are alike `Room.copies` is exact, so within its budget the search finds a placement if one exists.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Generic, NamedTuple, TypeVar
+
+from hyperfed.kinds.podsets import PodSet
+from hyperfed_hub.room import Room, Seats
+
+T = TypeVar("T")
+UNLIMITED = 1 << 30
+_SPARE_STEPS = 5000
+"""Bounds the time that one hopeless workload can take from all others."""
+
+
+@dataclass(eq=False)
+class Limit:
+    """Bounds on the domains (clusters, regions and so on) that some children occupy."""
+
+    minimum: int = 0
+    maximum: int = UNLIMITED
+    per_domain: int = UNLIMITED
+    domains: Mapping[str, str] | None = None
+    """Each cluster's domain. None if each cluster is its own."""
+    taken: dict[str, int] = field(default_factory=dict)
+
+    def domain(self, cluster: str) -> str:
+        return cluster if self.domains is None else self.domains[cluster]
+
+    def allows(self, cluster: str) -> bool:
+        count = self.taken.get(self.domain(cluster), 0)
+        return count < self.per_domain and (count > 0 or len(self.taken) < self.maximum)
+
+    def add(self, cluster: str, count: int = 1) -> None:
+        domain = self.domain(cluster)
+        self.taken[domain] = self.taken.get(domain, 0) + count
+        if not self.taken[domain]:
+            del self.taken[domain]
+
+    @property
+    def missing(self) -> int:
+        return max(self.minimum - len(self.taken), 0)
+
+
+class Item(NamedTuple):
+    """A child. Those with the same `options` object and limits are interchangeable."""
+
+    options: Mapping[str, tuple[PodSet, ...]]
+    limits: tuple[Limit, ...] = ()
+    ranks: Mapping[str, float] = {}
+    """Clusters with a lower rank are tried first."""
+    home: str = ""
+
+
+class Found(NamedTuple, Generic[T]):
+    choices: dict[int, tuple[str, tuple[Seats, ...]]]
+    """For each item that was placed, by its position: the cluster and the seats."""
+    rooms: dict[str, Room]
+    rest: T
+
+
+def search(
+    items: Sequence[Item],
+    need: int,
+    rooms: Mapping[str, Room],
+    overall: Limit,
+    finish: Callable[[dict[str, Room]], T | None],
+) -> Found[T] | None:
+    """Place at least `need` items, so that `finish` accepts the rooms that are left.
+
+    `overall` counts clusters, and is among every item's limits. Limits are as before on return.
+    """
+    return _Search(items, need, rooms, overall).run(finish)
+
+
+class _Search:
+    def __init__(
+        self, items: Sequence[Item], need: int, rooms: Mapping[str, Room], overall: Limit
+    ) -> None:
+        self.rooms, self.overall = dict(rooms), overall
+        self.skips = len(items) - need
+        self.choices: dict[int, tuple[str, tuple[Seats, ...]]] = {}
+        classes: dict[tuple[int, tuple[Limit, ...]], list[int]] = {}
+        for position, item in enumerate(items):
+            classes.setdefault((id(item.options), item.limits), []).append(position)
+        self.items = items
+        # The hardest go first. Each position comes with how many of its class are still to go.
+        ordered = list(classes.values())
+        if len(ordered) > 1:
+            ordered.sort(key=lambda positions: self._difficulty(items[positions[0]]))
+        self.order = [(p, len(group) - n) for group in ordered for n, p in enumerate(group)]
+        self.pods_ahead = sum(map(_pods, items))
+
+    def _difficulty(self, item: Item) -> tuple[int, int]:
+        places = sum(self.rooms[name].copies(sets) for name, sets in item.options.items())
+        return places, -_pods(item)
+
+    def run(self, finish: Callable[[dict[str, Room]], T | None]) -> Found[T] | None:
+        saved = {limit: dict(limit.taken) for item in self.items for limit in item.limits}
+        # Generators on a stack stand in for recursion, which 1,000 children would overflow.
+        stack: list[Iterator[frozenset[str]]] = [iter([frozenset()])]
+        steps = _SPARE_STEPS + 2 * len(self.items)
+        found = None
+        while stack and steps and not found:
+            steps -= 1
+            banned, depth = next(stack[-1], None), len(stack) - 1
+            if banned is None:
+                stack.pop()
+            elif depth < len(self.order):
+                stack.append(self._moves(depth, banned))
+            elif (rest := finish(self.rooms)) is not None:
+                found = Found(dict(self.choices), dict(self.rooms), rest)
+        for limit, taken in saved.items():
+            limit.taken = taken
+        return found
+
+    def _moves(self, depth: int, banned: frozenset[str]) -> Iterator[frozenset[str]]:
+        """Make each move in turn, and undo it when resumed. Yields what the next item may skip.
+
+        A cluster that was tried for one child needn't be tried for its twins.
+        """
+        position, twins = self.order[depth]
+        item = self.items[position]
+        candidates = self._candidates(item, twins, banned)
+        self.pods_ahead -= _pods(item)
+        for cluster in candidates:
+            before = self.rooms[cluster]
+            if taken := before.take(item.options[cluster]):
+                self.rooms[cluster], self.choices[position] = taken[0], (cluster, taken[1])
+                for limit in item.limits:
+                    limit.add(cluster)
+                yield banned if twins > 1 else frozenset()
+                for limit in item.limits:
+                    limit.add(cluster, -1)
+                self.rooms[cluster] = before
+                del self.choices[position]
+            banned |= {cluster}
+        if self.skips:
+            self.skips -= 1
+            yield frozenset(item.options if twins > 1 else ())
+            self.skips += 1
+        self.pods_ahead += _pods(item)
+
+    def _candidates(self, item: Item, twins: int, banned: frozenset[str]) -> list[str]:
+        copies = {
+            name: count
+            for name, pod_sets in item.options.items()
+            if name not in banned
+            and (count := self.rooms[name].copies(pod_sets))
+            and all(limit.allows(name) for limit in item.limits)
+        }
+        overall = self.overall
+        for name, count in copies.items():
+            copies[name] = min(count, overall.per_domain - overall.taken.get(name, 0))
+        fresh = sorted((n for name, n in copies.items() if name not in overall.taken), reverse=True)
+        most = sum(copies.values()) - sum(fresh[max(overall.maximum - len(overall.taken), 0) :])
+        if most < twins - self.skips:
+            return []
+        if len(copies) == 1:
+            return list(copies)
+        return sorted(copies, key=lambda name: self._rank(item, name, copies[name] >= twins))
+
+    def _rank(self, item: Item, name: str, holds_twins: bool) -> tuple[object, ...]:
+        room = self.rooms[name]
+        shapes = [pod_set.shape for pod_set in item.options[name] if pod_set.pods]
+        scarcest = min(shapes, key=room.slots, default=None)
+        slots = room.slots(scarcest) if scarcest else 0
+        # With a cap for each cluster, filling one is all that can be asked of it.
+        enough = holds_twins and slots >= self.pods_ahead
+        enough |= room.copies(item.options[name]) >= self.overall.per_domain
+        node = room.tightest(scarcest) if scarcest and self.pods_ahead == 1 else 0
+        return (
+            sum(1 for limit in item.limits if limit.missing and limit.domain(name) in limit.taken),
+            name != item.home,
+            item.ranks.get(name, 0),
+            name not in self.overall.taken,
+            (0, node, slots) if enough else (1, 0, -slots),
+            name,
+        )
+
+
+def _pods(item: Item) -> int:
+    return sum(pod_set.pods for pod_set in next(iter(item.options.values()), ()))

@@ -1,0 +1,154 @@
+"""Which clusters a child may go to, whatever their free capacity, and why not the others."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from hyperfed.kinds.template import Template
+from hyperfed.kinds.workload import Group, Workload
+from hyperfed.pods import untolerated
+from hyperfed_hub.catalog import Catalog, overridden
+from hyperfed_hub.clusters import ClusterSpec
+from hyperfed_hub.member import Member
+from hyperfed_hub.overrides import OverrideError, Rule
+from hyperfed_hub.policies import Policy, affinity_miss
+from hyperfed_hub.records import Refusal
+
+_FIXTURES = ("Namespace", "Queue", "PriorityClass", "PersistentVolumeClaim")
+_BUILT_IN_CLASSES = ("system-cluster-critical", "system-node-critical")
+
+
+class Reason(NamedTuple):
+    cluster: str
+    message: str
+    never: bool = False
+    """Waiting for other work to end, or for the cluster to come back, won't help."""
+
+
+class Scope(NamedTuple):
+    """Everything but the clusters that decides a child's sites. Most children share one."""
+
+    group: Group
+    policy: Policy | None
+    rules: tuple[Rule, ...]
+    refusals: tuple[tuple[str, str], ...]
+
+    @classmethod
+    def of(
+        cls,
+        catalog: Catalog,
+        workload: Workload,
+        group: Group,
+        index: int,
+        refusals: Sequence[Refusal],
+    ) -> "Scope":
+        own = tuple(
+            (refusal.child.cluster, refusal.message)
+            for refusal in refusals
+            if refusal.child.group == group.name
+            and (group.open or not refusal.name_taken or refusal.child.index == index)
+        )
+        policy = catalog.policy_for(workload, group, index)
+        return cls(group, policy, catalog.rules_for(workload, group, index), own)
+
+
+@dataclass(eq=False)
+class Sites:
+    policy: Policy | None
+    groups: dict[str, Group] = field(default_factory=dict)
+    """For each cluster that it may use: the group after that cluster's overrides."""
+    bars: dict[str, Reason] = field(default_factory=dict)
+    paused: set[str] = field(default_factory=set)
+    """Those of `groups` to which the policy suspends dispatching."""
+    tiers: list[dict[str, int]] = field(default_factory=list)
+    """Sets of clusters to try in order. Each maps a cluster to its rank in the set."""
+
+    def tier(self, position: int) -> dict[str, int]:
+        return self.tiers[min(position, len(self.tiers) - 1)]
+
+
+def find_sites(
+    scope: Scope,
+    workload: Workload,
+    catalog: Catalog,
+    members: Mapping[str, Member],
+    *,
+    patient: bool = False,
+) -> Sites:
+    """With `patient`, a cluster that is barred only for now counts as usable."""
+    sites = Sites(scope.policy)
+    for name, member in members.items():
+        if message := next(_exclusions(scope, member.spec), ""):
+            sites.bars[name] = Reason(name, message, never=True)
+            continue
+        try:
+            local = overridden(workload, scope.group, scope.rules, member.spec)
+        except OverrideError as error:
+            sites.bars[name] = Reason(name, str(error), never=True)
+            continue
+        lacks = list(_lacks(local.template, member, catalog))
+        lacks += [message for cluster, message in scope.refusals if cluster == name]
+        if lacks:
+            sites.bars[name] = Reason(name, "; ".join(lacks), never=True)
+        elif not patient and (message := next(_delays(scope, workload, member, catalog), "")):
+            sites.bars[name] = Reason(name, message)
+        else:
+            sites.groups[name] = local
+    policy = scope.policy
+    if policy is None:
+        sites.tiers = [dict.fromkeys(sites.groups, 0)]
+        return sites
+    sites.paused = set() if patient else set(filter(policy.suspends, sites.groups))
+    for term in policy.terms:
+        ranks: dict[str, int] = {}
+        for rank, affinity in enumerate(term):
+            for name in sites.groups:
+                if not affinity_miss(affinity, members[name].spec):
+                    ranks.setdefault(name, rank)
+        sites.tiers.append(ranks)
+    return sites
+
+
+def _exclusions(scope: Scope, cluster: ClusterSpec) -> Iterator[str]:
+    group, policy = scope.group, scope.policy
+    if group.cluster_names and cluster.name not in group.cluster_names:
+        yield f"not in the clusterNames of {group.name}"
+    if policy:
+        misses = [affinity_miss(affinity, cluster) for term in policy.terms for affinity in term]
+        if all(misses):
+            yield f"fails the affinity of {policy}: {', and '.join(dict.fromkeys(misses))}"
+        for spread in policy.spreads:
+            if spread.domain(cluster) is None:
+                yield f"has no {spread}, by which {policy} spreads"
+    if taint := untolerated(cluster.taints, policy.tolerations if policy else ()):
+        yield f"has the taint {taint}, which no policy tolerates for this job"
+
+
+def _lacks(template: Template, member: Member, catalog: Catalog) -> Iterator[str]:
+    if member.fixtures is None or not member.ready:
+        return
+    if template.api_kind not in member.info.kinds:
+        yield f"doesn't serve {template.api_kind}; is Volcano installed there?"
+        return
+    for ref in template.references:
+        if ref.kind not in _FIXTURES:
+            continue
+        if obstacle := member.fixtures.get(ref):
+            yield f"its {ref.kind} {ref.name} {obstacle}"
+        elif obstacle is None and ref not in catalog.dependencies:
+            if ref.kind == "PersistentVolumeClaim":
+                yield f"has no {ref.kind} {ref.name} in namespace {ref.namespace}"
+            elif ref.name not in _BUILT_IN_CLASSES:
+                yield f"has no {ref.kind} {ref.name}; create it there, or apply it to the hub"
+
+
+def _delays(scope: Scope, workload: Workload, member: Member, catalog: Catalog) -> Iterator[str]:
+    if member.spec.cordoned:
+        yield "is being drained" if member.spec.draining else "is cordoned"
+    if not member.connected:
+        yield "its agent is not connected"
+    if member.info.trouble:
+        yield f"its agent can't read the API server: {member.info.trouble}"
+    for name in scope.policy.dependent_overrides if scope.policy else ():
+        if not catalog.has_override(workload.namespace, name):
+            yield f"{scope.policy} waits for the override policy {name}"

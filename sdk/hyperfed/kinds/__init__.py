@@ -1,0 +1,1 @@
+"""One model for every kind of workload: groups of children, each made of pod sets."""

@@ -1,0 +1,135 @@
+"""The pods of a child, as placement sees them."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from hyperfed import selectors
+from hyperfed.jsontypes import Json
+from hyperfed.pods import HOSTNAME, REQUIRED, NodeRules, pod_requests
+from hyperfed.selectors import Selector
+
+
+class Ref(NamedTuple):
+    """An object that a child relies on. `namespace` is empty for a cluster-scoped kind."""
+
+    kind: str
+    namespace: str
+    name: str
+
+
+class PodShape(NamedTuple):
+    """What one pod asks of a node. It shares no node with a pod that has a tag it `avoids`."""
+
+    requests: tuple[tuple[str, int], ...]
+    rules: NodeRules = NodeRules()
+    tags: frozenset[Hashable] = frozenset()
+    avoids: frozenset[Hashable] = frozenset()
+
+
+class PodSet(NamedTuple):
+    name: str
+    pods: int
+    shape: PodShape
+
+
+def total_requests(pod_sets: Iterable[PodSet]) -> Counter[str]:
+    total: Counter[str] = Counter()
+    for pod_set in pod_sets:
+        for resource, amount in pod_set.shape.requests:
+            total[resource] += amount * pod_set.pods
+    return total
+
+
+def shapes(namespace: str, pods: Sequence[tuple[Mapping[str, str], Json]]) -> list[PodShape]:
+    """The shapes of one child's pods, each given as its labels and its spec."""
+    own_terms = {term for _, spec in pods for term in host_anti_affinity(spec)}
+    result = []
+    for labels, spec in pods:
+        ports: set[Hashable] = set(_host_ports(spec))
+        tags = {(namespace, term) for term in own_terms if selectors.matches(term, labels)}
+        avoids = {(namespace, term) for term in host_anti_affinity(spec)}
+        requests = tuple(sorted(pod_requests(spec).items()))
+        result.append(
+            PodShape(
+                requests, NodeRules.of(spec), frozenset(ports | tags), frozenset(ports | avoids)
+            )
+        )
+    return result
+
+
+def _required(spec: Json, affinity: str) -> list[Json]:
+    terms: list[Json] = spec.get("affinity", {}).get(affinity, {}).get(REQUIRED, [])
+    return terms
+
+
+def host_anti_affinity(spec: Json) -> list[Selector]:
+    return [
+        selectors.from_object(term["labelSelector"])
+        for term in _required(spec, "podAntiAffinity")
+        if term.get("topologyKey") == HOSTNAME and "labelSelector" in term
+    ]
+
+
+def _host_ports(spec: Json) -> Iterator[Hashable]:
+    for container in spec.get("containers", ()):
+        for port in container.get("ports", ()):
+            number = port.get("containerPort" if spec.get("hostNetwork") else "hostPort")
+            if number:
+                yield port.get("protocol", "TCP"), number
+
+
+def unmodelled(spec: Json) -> Iterator[str]:
+    """The constraints of a pod spec that only the member's scheduler checks."""
+    if _required(spec, "podAffinity"):
+        yield "required pod affinity"
+    for term in _required(spec, "podAntiAffinity"):
+        by_host = term.get("topologyKey") == HOSTNAME
+        yield "anti-affinity to other jobs' pods" if by_host else "anti-affinity wider than a node"
+    spreads = spec.get("topologySpreadConstraints", ())
+    if any(spread.get("whenUnsatisfiable") != "ScheduleAnyway" for spread in spreads):
+        yield "topologySpreadConstraints"
+    if any(_host_ports(spec)):
+        yield "host ports that other jobs hold"
+    if any("persistentVolumeClaim" in v or "ephemeral" in v for v in spec.get("volumes", ())):
+        yield "the zones and nodes that its volumes allow"
+    for field in ("resourceClaims", "runtimeClassName", "schedulingGates"):
+        if spec.get(field):
+            yield field
+
+
+def references(namespace: str, spec: Json) -> Iterator[Ref]:
+    """The objects that a pod spec names."""
+    if name := spec.get("priorityClassName"):
+        yield Ref("PriorityClass", "", name)
+    account = spec.get("serviceAccountName") or spec.get("serviceAccount")
+    named = [("ServiceAccount", account)]
+    named += [("Secret", secret.get("name")) for secret in spec.get("imagePullSecrets", ())]
+    for container in (*spec.get("initContainers", ()), *spec.get("containers", ())):
+        sources = [variable.get("valueFrom", {}) for variable in container.get("env", ())]
+        named += _named(sources + container.get("envFrom", []))
+    for volume in spec.get("volumes", ()):
+        drivers = [source for source in volume.values() if isinstance(source, dict)]
+        named += _named([volume, *drivers, *volume.get("projected", {}).get("sources", ())])
+    yield from (Ref(kind, namespace, name) for kind, name in named if name)
+
+
+_REFERENCE_FIELDS = {
+    "configMap": "ConfigMap",
+    "configMapRef": "ConfigMap",
+    "configMapKeyRef": "ConfigMap",
+    "secret": "Secret",
+    "secretRef": "Secret",
+    "secretKeyRef": "Secret",
+    "nodePublishSecretRef": "Secret",
+    "persistentVolumeClaim": "PersistentVolumeClaim",
+}
+
+
+def _named(sources: Iterable[Json]) -> Iterator[tuple[str, str | None]]:
+    for source in sources:
+        for field, kind in _REFERENCE_FIELDS.items():
+            ref = source.get(field)
+            if isinstance(ref, dict):
+                name = ref.get("name") or ref.get("secretName") or ref.get("claimName")
+                yield kind, name if isinstance(name, str) else None

@@ -1,0 +1,167 @@
+"""Reads a HyperJob or a VCJob as a workload: groups of children."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from hyperfed.jsontypes import Json
+from hyperfed.kinds import vcjob
+from hyperfed.kinds.template import Template, digest_of
+from hyperfed.manifests.annotations import Options, read_options
+from hyperfed.manifests.splitting import Split, split_of, static_shares
+from hyperfed.registry import HYPERJOB, VCJOB, Kind, kind_of
+
+HYPERJOB_LABEL = "volcano.sh/hyperjob-name"
+_GROUP_LABEL = "volcano.sh/replicatedjob-name"
+_HASH_LABEL = "volcano.sh/vcjob-template-spec-hash"
+_TTL = "ttlSecondsAfterFinished"
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """A replicatedJob, or all of a plain job. A child's `share` is its pods of the divided task."""
+
+    name: str
+    template: Template
+    prefix: str
+    plain: bool = False
+    replicas: int = 1
+    cluster_names: tuple[str, ...] = ()
+    split: Split | None = None
+    ttl: int | None = None
+    _variants: dict[tuple[int, bool], Template] = field(default_factory=dict, repr=False)
+
+    @property
+    def auto(self) -> bool:
+        return self.split is not None and self.split.mode == "auto"
+
+    @property
+    def open(self) -> bool:
+        """Whether placement, and not the manifest, says how many children there are."""
+        return self.plain or self.auto
+
+    @property
+    def divided_task(self) -> int:
+        return self.split.task if self.split else 0
+
+    @property
+    def divided_pods(self) -> int:
+        return self.split.pods if self.split else self.template.pod_sets()[0].pods
+
+    @cached_property
+    def shares(self) -> list[int | None]:
+        """One entry for each child that the manifest asks for. None is the whole template."""
+        if self.split:
+            return list(static_shares(self.split, self.replicas))
+        return [None] * self.replicas
+
+    def object_name(self, index: int) -> str:
+        return self.prefix if self.plain else f"{self.prefix}-{index}"
+
+    def key(self, index: int) -> str:
+        """Unique in the workload, although a plain job has the same name in every cluster."""
+        return f"{self.prefix}/{index}" if self.plain and index else self.object_name(index)
+
+    def made_from(self, manifest: Json) -> "Group":
+        """The same group with another manifest for its children, as overrides give it."""
+        metadata = {key: value for key, value in manifest["metadata"].items() if key != "name"}
+        template = _template(metadata, _member_spec(manifest["spec"]))
+        split = self.split
+        if split:
+            names = [pod_set.name for pod_set in template.pod_sets()]
+            split = replace(split, task=names.index(self.template.pod_sets()[split.task].name))
+        return replace(self, template=template, split=split, _variants={})
+
+    def variant(self, index: int, share: int | None) -> Template:
+        if share is None:
+            return self.template
+        first = index == 0
+        if (share, first) not in self._variants:
+            spec = vcjob.share(self.template.spec, self.divided_task, share, with_others=first)
+            self._variants[share, first] = self.template.with_spec(spec)
+        return self._variants[share, first]
+
+
+@dataclass(frozen=True, eq=False)
+class Workload:
+    kind: Kind
+    namespace: str
+    name: str
+    uid: str
+    generation: int
+    created: float
+    labels: Mapping[str, str]
+    options: Options
+    groups: Mapping[str, Group]
+    min_available: int | None = None
+    max_domains: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.kind.key} {self.namespace}/{self.name}"
+
+    @property
+    def queue(self) -> str:
+        """Where it takes its turn. Each group's own queue is charged for its pods."""
+        return next(iter(self.groups.values())).template.queue
+
+
+def read_workload(obj: Json, created: float = 0.0) -> Workload:
+    """Read an object that `hyperfed.manifests.check` has passed. `created` gives its age."""
+    kind, metadata, spec = kind_of(obj), obj["metadata"], obj["spec"]
+    if kind is HYPERJOB:
+        groups = [_replicated_job(metadata, item) for item in spec["replicatedJobs"]]
+    else:
+        groups = [_plain_job(metadata, spec)]
+    return Workload(
+        kind=kind,
+        namespace=metadata["namespace"],
+        name=metadata["name"],
+        uid=metadata.get("uid", ""),
+        generation=metadata.get("generation", 1),
+        created=created,
+        labels=metadata.get("labels", {}),
+        options=read_options(metadata.get("annotations", {})),
+        groups={group.name: group for group in groups},
+        min_available=(spec.get("minAvailable") or None) if kind is HYPERJOB else None,
+        max_domains=spec.get("maxDomains"),
+    )
+
+
+def _member_spec(spec: Json) -> Json:
+    # The hub applies the TTL itself, once the result is stored.
+    return vcjob.with_defaults({key: value for key, value in spec.items() if key != _TTL})
+
+
+def _template(metadata: Json, spec: Json) -> Template:
+    return Template(
+        {"apiVersion": VCJOB.api_version, "kind": VCJOB.name, "metadata": metadata, "spec": spec}
+    )
+
+
+def _replicated_job(parent: Json, item: Json) -> Group:
+    spec = _member_spec(item["templateSpec"])
+    labels = {
+        HYPERJOB_LABEL: parent["name"],
+        _GROUP_LABEL: item["name"],
+        _HASH_LABEL: digest_of(spec),
+    }
+    return Group(
+        name=item["name"],
+        template=_template({"namespace": parent["namespace"], "labels": labels}, spec),
+        prefix=f"{parent['name']}-{item['name']}",
+        replicas=item.get("replicas", 1),
+        cluster_names=tuple(item.get("clusterNames", ())),
+        split=split_of(item),
+        ttl=item["templateSpec"].get(_TTL),
+    )
+
+
+def _plain_job(metadata: Json, spec: Json) -> Group:
+    annotations = metadata.get("annotations", {})
+    passed_on = {
+        "namespace": metadata["namespace"],
+        "labels": metadata.get("labels", {}),
+        "annotations": {k: v for k, v in annotations.items() if not k.startswith("hyperfed.io/")},
+    }
+    template = _template(passed_on, _member_spec(spec))
+    return Group("", template, metadata["name"], plain=True, ttl=spec.get(_TTL))
