@@ -24,6 +24,7 @@ HEARTBEAT_SECONDS = 5
 SILENCE_SECONDS = 20
 REFUSED_SECONDS = 15
 REPLACED_SECONDS = 30
+LISTEN_SECONDS = 0.5
 _GATHER_SECONDS = 0.002  # After a report, so that a burst of changes shares the next one.
 _REFUSALS = (
     grpc.StatusCode.UNAUTHENTICATED,
@@ -35,11 +36,13 @@ _REFUSALS = (
 async def stay_connected(
     hubs: Sequence[str], identity: Identity, plaintext: bool, driver: Driver
 ) -> None:
-    failures, last_complaint = 0, ""
+    failures, last_complaint, wary = 0, "", False
     for address in itertools.cycle(hubs):
         async with open_channel(address, identity.ca_pem, plaintext=plaintext) as channel:
             stream = _Stream(channel, address, identity, driver)
-            code, details = await stream.run()
+            code, details = await stream.run(wary)
+        # When a write races the hub's refusal, gRPC reports INTERNAL in place of the reason.
+        wary = code == grpc.StatusCode.INTERNAL or code in _REFUSALS
         driver.core.disconnected()
         # A hub that greets us and then drops us at once is failing too.
         healthy = stream.answered_at is not None and time.monotonic() - stream.answered_at > 1
@@ -67,12 +70,13 @@ class _Stream:
         self._driver = driver
         self._call = GatewayServiceStub(channel).Connect(metadata=bearer(identity.credential))
         self._writing = asyncio.Lock()
+        self._greeted = asyncio.Event()
 
-    async def run(self) -> tuple[grpc.StatusCode, str]:
-        """Returns how the stream ended."""
+    async def run(self, wary: bool) -> tuple[grpc.StatusCode, str]:
+        """Returns how the stream ended. If `wary`, it leaves the hub time to refuse it."""
         async with asyncio.TaskGroup() as tasks:
-            # The lock serves in order, so the hello is written first.
-            writers = [tasks.create_task(job) for job in (self._report(), self._beat())]
+            report = self._report(LISTEN_SECONDS if wary else 0)
+            writers = [tasks.create_task(job) for job in (report, self._beat())]
             try:
                 return await self._listen()
             finally:
@@ -97,16 +101,20 @@ class _Stream:
                 self._driver.core.ordered(response.orders)
                 self._driver.stir()
 
-    async def _report(self) -> None:
+    async def _report(self, pause: float) -> None:
         me = self._identity
         hello = Hello(cluster=me.cluster, agent_version=__version__, member_id=me.member_id)
+        await asyncio.sleep(pause)
         alive = await self._write(ConnectRequest(hello=hello))
+        self._greeted.set()
+        await asyncio.sleep(pause)
         while alive:
             for part in await self._driver.next_report():
                 alive = alive and await self._write(ConnectRequest(report=part))
             await asyncio.sleep(_GATHER_SECONDS)
 
     async def _beat(self) -> None:
+        await self._greeted.wait()
         for sequence in itertools.count(1):
             await asyncio.sleep(HEARTBEAT_SECONDS)
             await self._write(ConnectRequest(heartbeat=Heartbeat(sequence=sequence)))

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from hyperfed_agent.core.model import Cause, Owner, Pod, Ref
+from hyperfed_agent.core.usage import Usage
 
 
 @dataclass(slots=True)
@@ -12,6 +13,7 @@ class Brood:
     counts: dict[str, Counter[str]] = field(default_factory=dict)
     """By task, then by TaskReport field."""
     unbound: int = 0
+    usage: Usage = field(default_factory=Usage)
     unscheduled: dict[str, Cause] = field(default_factory=dict)
     unstarted: dict[str, Cause] = field(default_factory=dict)
 
@@ -42,6 +44,7 @@ class Broods:
     def pod_changed(self, owner: Owner, old: Pod | None, new: Pod | None) -> None:
         broods = self._by_job.setdefault(owner.ref, {})
         brood = broods.get(owner.uid) or broods.setdefault(owner.uid, Brood())
+        brood.usage.pod_changed(old, new)
         if old:
             brood.count(old, -1)
             brood.unscheduled.pop(old.name, None)

@@ -87,6 +87,7 @@ def report(child: Child, brood: Brood) -> pb.ChildReport | None:
         last_transition_time=record.since,
         tasks=_tasks(child, brood),
         revision=record.revision,
+        usage=brood.usage.everywhere(),
     )
 
 

@@ -12,7 +12,7 @@ from hyperfed_agent.core.agenda import Retry
 from hyperfed_agent.core.model import Attempt, Ref, Support, Verdict, rejected
 from hyperfed_agent.core.provision import IN_PLACE, provide
 from hyperfed_agent.core.requests import Errand, Request
-from hyperfed_agent.core.resources import DEPENDENCIES, NAMESPACE
+from hyperfed_agent.core.resources import DEPENDENCIES, NAMESPACE, QUEUE
 from hyperfed_agent.core.roster import WATCH_LAG_SECONDS, Roster
 
 
@@ -20,6 +20,8 @@ from hyperfed_agent.core.roster import WATCH_LAG_SECONDS, Roster
 class _Wanted:
     manifest: bytes = field(repr=False)
     digest: str
+    parent: Ref | None
+    """What must exist first: its Namespace, or a Queue's parent."""
     verdict: Verdict | None = None
     """From the last errand."""
     as_of: int = -1
@@ -55,11 +57,22 @@ class Dependencies:
         if manifest is None:
             del self.wanted[ref]
         else:
-            digest = ownership.annotations(_parse(ref, manifest) or {}).get(marks.HASH, "")
-            self.wanted[ref] = _Wanted(manifest, digest)
+            obj = _parse(ref, manifest) or {}
+            digest = ownership.annotations(obj).get(marks.HASH, "")
+            self.wanted[ref] = _Wanted(manifest, digest, self._parent(ref, obj))
         for key in self._users.get(ref, ()):
             self._roster.children[key].probe_at = 0
         self._announce(ref)
+
+    def _parent(self, ref: Ref, obj: Json) -> Ref | None:
+        if ref.namespace:
+            return NAMESPACE.at("", ref.namespace)
+        name = (obj.get("spec") or {}).get("parent") if ref.type == QUEUE else None
+        parent = ancestor = QUEUE.at("", name) if name else None
+        # Queues in a circle would wait for each other for good. The member can refuse them.
+        while ancestor and ancestor != ref:
+            ancestor = self.wanted[ancestor].parent if ancestor in self.wanted else None
+        return None if ancestor else parent
 
     def held_changed(self, ref: Ref, new: Support | None) -> None:
         if new:
@@ -134,14 +147,12 @@ class Dependencies:
             wanted.verdict == IN_PLACE or not self._agenda.reached(ref, wanted.retry.due)
         ):
             return
-        home = NAMESPACE.at("", ref.namespace)
-        outcome = self._verdict(home, wanted.asked) if ref.namespace else IN_PLACE
-        if outcome is None:
-            self._behind.setdefault(home, {})[ref] = None
-        elif outcome != IN_PLACE:
-            self._conclude(ref, wanted, outcome, self.ticket())
-        else:
+        if not wanted.parent or (outcome := self._verdict(wanted.parent, wanted.asked)) == IN_PLACE:
             self._agenda.start(ref, ref, self._provide(ref, wanted))
+        elif outcome is None:
+            self._behind.setdefault(wanted.parent, {})[ref] = None
+        else:
+            self._conclude(ref, wanted, outcome, self.ticket())
 
     def _provide(self, ref: Ref, wanted: _Wanted) -> Errand[None]:
         began = self.ticket()

@@ -2,17 +2,17 @@
 
 from collections import Counter
 
-from hyperfed.quantity import MAX_AMOUNT
 from hyperfed.v1 import member_pb2 as pb
 from hyperfed_agent.core.model import Pod, Ref, Support
 from hyperfed_agent.core.outbox import Outbox
 from hyperfed_agent.core.resources import QUEUE
+from hyperfed_agent.core.usage import Usage
 
 
 class Inventory:
     def __init__(self, outbox: Outbox) -> None:
         self._outbox = outbox
-        self._used: dict[str, Counter[str]] = {}
+        self._usage = Usage()
         self._unpublished: dict[str, None] = {}
         self._fixtures: dict[Ref, Support] = {}
         self._subqueues: Counter[str] = Counter()
@@ -23,25 +23,12 @@ class Inventory:
             self._unpublished[node.name] = None
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        if old and new and (old.node, old.charge) == (new.node, new.charge):
-            return
-        for pod, sign in ((old, -1), (new, 1)):
-            if pod and pod.charge:
-                used = self._used.setdefault(pod.node, Counter())
-                for resource, amount in pod.charge:
-                    used[resource] += sign * amount
-                if not used["pods"]:
-                    del self._used[pod.node]
-                self._unpublished[pod.node] = None
+        self._unpublished |= dict.fromkeys(self._usage.pod_changed(old, new))
 
     def publish_usage(self) -> None:
         for name in self._unpublished:
-            usage = None
-            if name in self._outbox.nodes.current:
-                used = self._used.get(name) or Counter()
-                amounts = {key: min(amount, MAX_AMOUNT) for key, amount in used.items() if amount}
-                usage = pb.NodeUsage(name=name, used=amounts)
-            self._outbox.usage.put(name, usage)
+            exists = name in self._outbox.nodes.current
+            self._outbox.usage.put(name, self._usage.on(name) if exists else None)
         self._unpublished.clear()
 
     def fixture_changed(self, ref: Ref, old: Support | None, new: Support | None) -> None:

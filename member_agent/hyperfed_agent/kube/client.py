@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 Params = Mapping[str, str]
 
 REQUEST_SECONDS = 30
+OVERDUE_SECONDS = 15
 _REFRESH_SECONDS = 60
 _JSON = "application/json"
 
@@ -112,7 +113,8 @@ class KubeClient:
     ) -> AsyncIterator[AsyncIterator[Json]]:
         """Events until the server ends the watch after `seconds`. If it doesn't, it is dead."""
         query = {**params, "watch": "true", "timeoutSeconds": str(seconds)}
-        async with self._request("GET", path, query, None, _JSON, seconds + 15) as response:
+        limit = seconds + OVERDUE_SECONDS
+        async with self._request("GET", path, query, None, _JSON, limit) as response:
             events = _events(response)
             try:
                 yield events

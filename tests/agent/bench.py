@@ -1,0 +1,182 @@
+"""The real core between a scripted hub and an API server in memory, in virtual time."""
+
+import copy
+import itertools
+
+from hyperfed import marks
+from hyperfed.v1.gateway_pb2 import Orders
+from hyperfed.v1.member_pb2 import MemberInfo
+from hyperfed_agent.core import readers, vcjob
+from hyperfed_agent.core.core import Core
+from hyperfed_agent.core.requests import Reply
+from hyperfed_agent.core.resources import FIXTURES, NODE, POD, PRIVATE
+from tests.agent.objects import CLUSTER, HubView, pod_spec, ref_of
+
+UNREACHABLE = Reply(0, reason="Unreachable", message="no answer")
+NOT_SERVED = Reply(404, message="404 page not found")
+
+
+class Bench:
+    def __init__(self):
+        self.now = 1000.0
+        self.objects = {}
+        self.journal = {}
+        self.requests = []
+        self.faults = {}
+        """Replies by verb, or by verb and kind, that stand in for the real ones."""
+        self.lossy = set()
+        """Verbs that take effect and get no answer."""
+        self.stalled = set()
+        """Verbs whose requests stay in flight."""
+        self.watching = True
+        self._uids = itertools.count(1)
+        self.restart()
+
+    def restart(self):
+        self.core = Core(CLUSTER, dict(self.journal))
+        self.hub = HubView()
+        self.cache, self.in_flight = {}, []
+        self.relist(settle=False)
+        self.core.member_changed(MemberInfo(), True)
+        self.settle()
+
+    def relist(self, settle=True):
+        self.watching = True
+        for ref in {**self.cache, **self.objects}:
+            self._show(ref)
+        if settle:
+            self.settle()
+
+    def orders(self, *assignments, full=False, **fields):
+        self.core.ordered(Orders(full=full, assignments=assignments, **fields))
+        self.settle()
+
+    def settle(self):
+        for _ in range(1000):
+            step = self.core.step(self.now)
+            self.wake_at = step.wake_at
+            merged = self.journal | step.records
+            self.journal = {key: record for key, record in merged.items() if record}
+            for part in self.core.take_report():
+                self.hub.apply(part)
+            self.requests += [call.request for call in step.calls]
+            self.in_flight += step.calls
+            ready = [call for call in self.in_flight if call.request.verb not in self.stalled]
+            if not ready:
+                return
+            self.in_flight = [call for call in self.in_flight if call.request.verb in self.stalled]
+            for lock, request in ready:
+                self.core.replied(lock, self._answer(request), self.now)
+        raise AssertionError("the core never comes to rest")
+
+    def advance(self, seconds):
+        end = self.now + seconds
+        while self.wake_at is not None and self.wake_at <= end:
+            self.now = self.wake_at
+            self.settle()
+        self.now = end
+        self.settle()
+
+    def sent(self, *verbs):
+        return [request for request in self.requests if request.verb in verbs]
+
+    def put(self, obj, settle=True):
+        obj = copy.deepcopy(obj)
+        obj["metadata"].setdefault("uid", f"uid-{next(self._uids)}")
+        self.objects[ref_of(obj)] = obj
+        self._show(ref_of(obj))
+        if settle:
+            self.settle()
+        return obj
+
+    def change(self, ref, **metadata):
+        obj = self.objects[ref]
+        self.put(obj | {"metadata": obj["metadata"] | metadata})
+
+    def delete(self, ref, settle=True):
+        del self.objects[ref]
+        if self.watching and ref.type == vcjob.TYPE and ref in self.cache:
+            self.core.job_deleted(self.cache[ref])
+        self._show(ref)
+        if settle:
+            self.settle()
+
+    def phase(self, work, phase, at="2030-01-01T00:00:00Z", settle=True, **counts):
+        status = {
+            "state": {"phase": phase, "lastTransitionTime": at},
+            "taskStatusCount": {"worker": {"phase": counts}},
+        }
+        self.put(self.objects[work.ref] | {"status": status}, settle)
+
+    def pod(self, work, index, phase="Running", node="n1", status=None, **metadata):
+        name = f"{work.ref.name}-worker-{index}"
+        ref = POD.at(work.ref.namespace, name)
+        owner = {"apiVersion": vcjob.TYPE.api_version, "kind": "Job", "name": work.ref.name}
+        known = self.objects.get(ref, {}).get("metadata") or {
+            "namespace": ref.namespace,
+            "name": name,
+            "labels": {vcjob.TASK_LABEL: "worker"},
+            "ownerReferences": [owner | {"uid": self.objects[work.ref]["metadata"]["uid"]}],
+        }
+        spec, status = pod_spec() | {"nodeName": node}, {"phase": phase} | (status or {})
+        pod = {"metadata": known | metadata, "spec": spec, "status": status}
+        self.put({"apiVersion": "v1", "kind": "Pod"} | pod)
+        return ref
+
+    def _show(self, ref):
+        if not self.watching:
+            return
+        core, obj = self.core, self.objects.get(ref)
+        if obj and ref.type in PRIVATE and marks.MANAGED not in obj["metadata"].get("labels", {}):
+            obj = None
+        if ref.type == NODE:
+            new, tell = obj and readers.read_node(obj), core.node_changed
+        elif ref.type == POD:
+            new, tell = obj and readers.read_pod(obj), core.pod_changed
+        elif ref.type == vcjob.TYPE:
+            new, tell = obj and vcjob.read(CLUSTER, obj), core.job_changed
+        elif ref.type in (*FIXTURES, *PRIVATE):
+            new, tell = obj and readers.read_support(CLUSTER, ref.type, obj), core.support_changed
+        else:
+            return
+        old = self.cache.pop(ref, None)
+        if old and new and getattr(old, "uid", "") != getattr(new, "uid", ""):
+            tell(old, None)
+            old = None
+        if new:
+            self.cache[ref] = new
+        if old != new:
+            tell(old, new)
+
+    def _answer(self, request):
+        verb = request.verb
+        if fault := self.faults.get((verb, request.ref.kind)) or self.faults.get(verb):
+            return fault
+        reply = self._list(request) if verb == "list" else self._act(request)
+        return UNREACHABLE if verb in self.lossy else reply
+
+    def _list(self, request):
+        found = [o for ref, o in self.objects.items() if ref.type == request.ref.type]
+        if selector := request.params.get("fieldSelector"):
+            field, value = selector.removeprefix("involvedObject.").split("=")
+            found = [event for event in found if event["involvedObject"].get(field) == value]
+        return Reply(200, {"items": found})
+
+    def _act(self, request):
+        verb, ref, live = request.verb, request.ref, self.objects.get(request.ref)
+        if verb in ("create", "dry-run"):
+            if live:
+                return Reply(409, reason="AlreadyExists", message="already exists")
+            return Reply(200, self.put(request.body, False) if verb == "create" else request.body)
+        if not live:
+            return Reply(404, {"name": ref.name}, "NotFound", "not found")
+        if verb == "delete":
+            if request.uid != live["metadata"]["uid"]:
+                return Reply(409, reason="Conflict", message="precondition failed")
+            self.delete(ref, False)
+        elif verb == "replace":
+            self.put(request.body, False)
+        elif verb == "patch":
+            live["metadata"]["annotations"][marks.REVISION] = request.operations[-1]["value"]
+            self.put(live, False)
+        return Reply(200, copy.deepcopy(live))
