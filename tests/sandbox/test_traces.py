@@ -165,7 +165,9 @@ class Replay:
         for field in ("phase", "running", "succeeded", "failed"):
             assert ours.get(field) == theirs.get(field)
         spec = self.group["spec"] | {"queue": self.job["spec"].get("queue", "default")}
-        assert covers(groups[0]["spec"], spec), (groups[0]["spec"], spec)
+        found = groups[0]["spec"]
+        assert amounts(found.pop("minResources")) == amounts(spec.pop("minResources"))
+        assert covers(found, spec), (found, spec)
         troubled = [
             any(c["type"] == "Unschedulable" for c in status.get("conditions", ()))
             for status in (ours, theirs)
