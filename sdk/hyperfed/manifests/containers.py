@@ -47,8 +47,8 @@ def check_container(container: Json, path: str, report: Report) -> None:
 
 def check_security(context: Json, path: str, report: Report) -> None:
     for field in ("runAsUser", "runAsGroup", "fsGroup"):
-        if not 0 <= context.get(field, 0) < 2**31:
-            report.error(f"{path}.{field}", f"must be from 0 to {2**31 - 1}")
+        if context.get(field, 0) < 0:
+            report.error(f"{path}.{field}", "must not be negative")
     if context.get("privileged") and context.get("allowPrivilegeEscalation") is False:
         report.error(f"{path}.allowPrivilegeEscalation", "can't be false when privileged is true")
 
@@ -147,7 +147,7 @@ def _check_handler(handler: Json, path: str, report: Report) -> None:
     kinds = [kind for kind in _HANDLERS if kind in handler]
     if len(kinds) != 1:
         report.error(path, "needs exactly one action, such as exec, httpGet or tcpSocket")
-    for kind in ("httpGet", "tcpSocket"):
+    for kind in ("httpGet", "tcpSocket", "grpc"):
         if kind in handler:
             report.expect(f"{path}.{kind}.port", _port(handler[kind]["port"]))
     if "exec" in handler and not handler["exec"].get("command"):

@@ -122,8 +122,8 @@ def _check_divided(spec: Json, split: Split, path: str, report: Report) -> None:
     for index, (where, task) in enumerate(mappings_at(spec, "tasks", path)):
         targets = task.get("dependsOn", {}).get("name", ())
         if targets and index == split.task:
-            message = "can't be honoured in the task that splitPolicy divides"
-            report.error(f"{where}.dependsOn", message, "the other tasks run in child 0 only")
+            message = "holds back only the pods of child 0, where the other tasks run"
+            report.warn(f"{where}.dependsOn", message)
         elif divided in targets:
             report.warn(f"{where}.dependsOn", f"waits only for the {divided} pods of child 0")
     for plugin in spec.get("plugins", ()):

@@ -52,6 +52,8 @@ def json_events(stream: TextStream) -> Iterator[Event]:
             closer, count = outer.pop()
             yield END, None, line, None
             continue
+        if token == closer and separator == ",":
+            raise JsonSyntaxError(line, f"there is a comma too many before {closer!r}")
         expected = ":" if after_key else "," if closer and count else ""
         if separator != expected:
             message = f"expected {expected!r}" if expected else f"unexpected {separator!r}"
@@ -67,7 +69,8 @@ def json_events(stream: TextStream) -> Iterator[Event]:
             try:
                 value = orjson.loads(token)
             except orjson.JSONDecodeError:
-                raise JsonSyntaxError(line, "expected a value") from None
+                message = "expected a string in double quotes, a finite number, a boolean or null"
+                raise JsonSyntaxError(line, message) from None
             yield SCALAR, value, line, None
     if closer:
         raise JsonSyntaxError(line, f"the text ends before its {closer!r}")

@@ -1,6 +1,6 @@
 """Rules for labels, selectors and tolerations, which pods and policies share."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from hyperfed.jsontypes import Json
 from hyperfed.manifests import names
@@ -44,8 +44,12 @@ def check_selector(selector: Json, path: str, report: Report) -> None:
     check_labels(selector.get("matchLabels", {}), f"{path}.matchLabels", report)
     for where, item in mappings_at(selector, "matchExpressions", path):
         check_requirement(item, where, SET_OPERATORS, report)
-        for index, value in enumerate(item.get("values", ())):
-            report.expect(f"{where}.values[{index}]", names.label_value(value))
+        check_values(item, where, names.label_value, report)
+
+
+def check_values(item: Json, path: str, rule: Callable[[str], str], report: Report) -> None:
+    for index, value in enumerate(item.get("values", ())):
+        report.expect(f"{path}.values[{index}]", rule(value))
 
 
 def check_toleration(item: Json, path: str, report: Report) -> None:

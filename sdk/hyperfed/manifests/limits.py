@@ -8,6 +8,9 @@ MAX_OBJECT_BYTES = MIB
 MAX_OBJECT_TEXT = 8 * MIB
 """An object as written, with its comments and indentation."""
 
+MAX_OBJECT_NODES = 250_000
+"""Keys and values written in an object, a list or mapping counting twice. It bounds parsing."""
+
 MAX_FILE_BYTES = 64 * MIB
 """A file as written, and also with aliases expanded."""
 
@@ -20,5 +23,6 @@ MAX_PROBLEMS = 100
 """Faults after which checking stops, and warnings kept for one object."""
 
 OBJECT_TOO_LARGE = f"the object is over the limit of {MAX_OBJECT_BYTES // MIB} MiB"
+TOO_MANY_NODES = f"the object is over the limit of {MAX_OBJECT_NODES:,} keys and values"
 FILE_TOO_LARGE = f"the file is over the limit of {MAX_FILE_BYTES // MIB} MiB"
 TOO_DEEP = f"the object is nested deeper than the limit of {MAX_DEPTH} levels"

@@ -56,6 +56,9 @@ def _checked(value: Any, kind: str, path: str, report: Report, outer: tuple[Json
         types, expected = _SCALARS[kind]
         if type(value) not in types:
             report.malformed(path, *wrong_type(expected, value))
+        elif type(value) is int and abs(value) >= 2**31 and not path.endswith("econds"):
+            # Only some durations may use more than 32 bits.
+            report.malformed(path, "is too large")
     elif kind == "quantity":
         if fault := names.quantity(value):
             report.malformed(path, fault)

@@ -4,6 +4,7 @@ Each part is checked on its own once its types are sound, so that one fault hide
 """
 
 from collections.abc import Callable
+from ipaddress import ip_address
 from typing import Any
 
 from hyperfed.jsontypes import Json
@@ -84,10 +85,9 @@ def _check_containers(spec: Json, path: str, report: Report) -> None:
 def _check_whole(spec: Json, path: str, report: Report) -> None:
     if spec.get("ephemeralContainers"):
         report.error(f"{path}.ephemeralContainers", "can't be set in a template")
-    if spec.get("activeDeadlineSeconds", 1) < 1:
-        report.error(f"{path}.activeDeadlineSeconds", "must be at least 1")
-    if spec.get("dnsPolicy") == "None" and not spec.get("dnsConfig", {}).get("nameservers"):
-        report.error(f"{path}.dnsPolicy", "None needs dnsConfig.nameservers")
+    if not 1 <= spec.get("activeDeadlineSeconds", 1) < 2**31:
+        report.error(f"{path}.activeDeadlineSeconds", "must be at least 1, and below 2**31")
+    _check_dns(spec, path, report)
     for where, container in mappings_at(spec, "initContainers", path):
         for field in (*containers.PROBES, "lifecycle"):
             if field in container and container.get("restartPolicy") != "Always":
@@ -106,6 +106,17 @@ def _check_whole(spec: Json, path: str, report: Report) -> None:
             for where, port in mappings_at(container, "ports", outer):
                 if port.get("hostPort", 0) not in (0, port["containerPort"]):
                     report.error(f"{where}.hostPort", "must equal containerPort under hostNetwork")
+
+
+def _check_dns(spec: Json, path: str, report: Report) -> None:
+    servers = spec.get("dnsConfig", {}).get("nameservers", ())
+    if spec.get("dnsPolicy") == "None" and not servers:
+        report.error(f"{path}.dnsPolicy", "None needs dnsConfig.nameservers")
+    for index, server in enumerate(servers):
+        try:
+            ip_address(server)
+        except ValueError:
+            report.error(f"{path}.dnsConfig.nameservers[{index}]", "must be an IP address")
 
 
 def _check_volumes(volumes: list[Json], path: str, report: Report) -> None:
@@ -137,7 +148,11 @@ def _check_affinity(affinity: Json, path: str, report: Report) -> None:
     if REQUIRED in rules and not rules[REQUIRED]["nodeSelectorTerms"]:
         report.error(f"{where}.{REQUIRED}.nodeSelectorTerms", "must not be empty")
     required = mappings_at(rules.get(REQUIRED, {}), "nodeSelectorTerms", f"{where}.{REQUIRED}")
-    for place, term in (*required, *_preferred(rules, "preference", where, report)):
+    for place, term in required:
+        _check_node_term(term, place, report)
+        for inner, item in mappings_at(term, "matchExpressions", place):
+            labels.check_values(item, inner, names.label_value, report)
+    for place, term in _preferred(rules, "preference", where, report):
         _check_node_term(term, place, report)
     for kind in ("podAffinity", "podAntiAffinity"):
         where, rules = f"{path}.{kind}", affinity.get(kind, {})
@@ -160,6 +175,7 @@ def _check_node_term(term: Json, path: str, report: Report) -> None:
         labels.check_requirement(item, where, _NODE_OPERATORS, report)
     for where, item in mappings_at(term, "matchFields", path):
         labels.check_requirement(item, where, ("In", "NotIn"), report)
+        labels.check_values(item, where, names.dns_subdomain, report)
         if item["key"] != "metadata.name" or len(item.get("values", ())) > 1:
             report.error(where, "can only compare metadata.name with one value")
 
@@ -177,21 +193,17 @@ def _check_spread(constraints: list[Json], path: str, report: Report) -> None:
         where = f"{path}[{index}]"
         if item["maxSkew"] < 1:
             report.error(f"{where}.maxSkew", "must be at least 1")
-        if not item["topologyKey"]:
-            report.error(f"{where}.topologyKey", "must not be empty")
+        for field in ("topologyKey", "whenUnsatisfiable"):
+            if not item[field]:
+                report.error(f"{where}.{field}", "must not be empty")
         choices = ("DoNotSchedule", "ScheduleAnyway")
         report.one_of(f"{where}.whenUnsatisfiable", item["whenUnsatisfiable"], choices)
         labels.check_selector(item.get("labelSelector", {}), f"{where}.labelSelector", report)
 
 
 def _check_pod_resources(resources: Json, path: str, report: Report) -> None:
-    accelerators = [
-        name
-        for side in ("requests", "limits")
-        for name in resources.get(side, ())
-        if name not in ("cpu", "memory") and not name.startswith("hugepages-")
-    ]
-    if accelerators:
+    named = (*resources.get("requests", ()), *resources.get("limits", ()))
+    if any(name not in ("cpu", "memory") and not name.startswith("hugepages-") for name in named):
         message = "a pod's own resources are cpu, memory and hugepages"
         report.error(path, message, "ask for any other in a container")
     else:

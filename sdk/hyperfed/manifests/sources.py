@@ -1,9 +1,10 @@
 """Read files, folders and standard input into documents."""
 
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
@@ -13,11 +14,17 @@ from hyperfed.errors import InvalidError, Problem
 from hyperfed.manifests.json_events import JsonSyntaxError, json_events
 from hyperfed.manifests.limits import FILE_TOO_LARGE, MAX_FILE_BYTES, MIB
 from hyperfed.manifests.text import TextStream
-from hyperfed.manifests.tree import Builder, Entry, Event
+from hyperfed.manifests.tree import Builder, Entry, Event, LimitError
 from hyperfed.manifests.yaml_events import yaml_events
 
 _STDIN = "-"
 _SUFFIXES = (".yaml", ".yml", ".json")
+# What comes along when a manifest is copied from a page or a chat, and the eye misses.
+_PASTED = {
+    r"^\s*```": "remove the ``` lines around the manifest",
+    r"^[ -]*\xa0|:\xa0": "replace the no-break spaces with ordinary ones",
+    r"^\s*//": "// starts no comment here; YAML uses #",
+}
 
 
 class Contents(NamedTuple):
@@ -90,9 +97,9 @@ def _parse(file: IO[bytes]) -> tuple[list[Entry], list[Problem]]:
         return _build(file, yaml_events)[:2]
     entries, faults, failure = _build(file, json_events)
     if isinstance(failure, JsonSyntaxError):
-        # YAML may start with a brace too. If both fail, the one that got further knows why.
+        # YAML may start with a brace too. If both fail, YAML must get well past JSON to win.
         yaml_entries, yaml_faults, yaml_failure = _build(file, yaml_events)
-        if not yaml_failure or yaml_faults[-1].line > faults[-1].line:
+        if not yaml_failure or yaml_faults[-1].line > faults[-1].line + 1:
             return yaml_entries, yaml_faults
     return entries, faults
 
@@ -105,6 +112,21 @@ def _build(
     entries: list[Entry] = []
     try:
         entries.extend(builder.documents())
+    except LimitError as error:
+        return [], list(error.problems), error
     except InvalidError as error:
-        return entries, [*builder.faults, *error.problems], error
+        # A stray scalar before a syntax error is a piece of that error, not a document.
+        entries = [entry for entry in entries if not isinstance(entry.value, str)]
+        return entries, [*builder.faults, *(_explain(p, file) for p in error.problems)], error
     return entries, builder.faults, None
+
+
+def _explain(problem: Problem, file: IO[bytes]) -> Problem:
+    """A parser trips on the line of such a slip, or just after it."""
+    if problem.message.startswith("invalid "):
+        with suppress(InvalidError):
+            lines = TextStream(file).read().split("\n")[max(problem.line - 3, 0) : problem.line]
+            for pattern, hint in _PASTED.items():
+                if any(re.search(pattern, line) for line in lines):
+                    return replace(problem, hint=hint)
+    return problem

@@ -6,7 +6,7 @@ import re
 from typing import IO
 
 from hyperfed.manifests import limits
-from hyperfed.manifests.tree import fault_at
+from hyperfed.manifests.tree import LimitError, fault_at
 
 _CHUNK = 64 * 1024
 _MARKS = (
@@ -48,8 +48,9 @@ class TextStream:
         # A parser holds a whole scalar before anything can measure it, so its input is bounded.
         if self._object_text > limits.MAX_OBJECT_TEXT:
             hint = f"its text alone is over {limits.MAX_OBJECT_TEXT // limits.MIB} MiB"
-            raise fault_at(self._line, limits.OBJECT_TOO_LARGE, hint)
-        data = self._file.read(max(min(size, limits.MIB), _CHUNK))
+            raise LimitError(self._line, limits.OBJECT_TOO_LARGE, hint)
+        size = min(size, limits.MAX_OBJECT_TEXT - self._object_text)
+        data = self._file.read(max(size, _CHUNK))
         try:
             text = self._decoder.decode(data, final=not data)
         except UnicodeError:

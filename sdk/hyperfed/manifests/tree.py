@@ -28,6 +28,7 @@ Event = tuple[Token, Any, int, str | None]
 """What was read, a scalar's value, the line, and the anchor that is set or referred to."""
 
 SCALAR, MAPPING, SEQUENCE, END, ALIAS, MERGE = Token
+_OBJECT_SIZE = limits.MAX_OBJECT_BYTES + 1
 _STEP = re.compile(r"\[([^\]]*)\]|([^.\[]+)")
 _HARMLESS_KEY = re.compile(r"[-\w./]+")
 
@@ -53,6 +54,13 @@ def fault_at(line: int, message: str, hint: str = "") -> InvalidError:
     return InvalidError([Problem(message, hint=hint, line=line)])
 
 
+class LimitError(InvalidError):
+    """Past a limit, nothing more is spent on the file."""
+
+    def __init__(self, line: int, message: str, hint: str = "") -> None:
+        super().__init__([Problem(message, hint=hint, line=line)])
+
+
 def locate(problem: Problem, file: str, entry: Entry) -> Problem:
     """Add the file, and the line of the problem's path or of the nearest field around it."""
     node, line = entry
@@ -75,14 +83,15 @@ class Builder:
         self._events = events
         self._object_done = object_done
         self._anchors: dict[str, tuple[Any, int]] = {}
-        # Sizes never exceed those of compact JSON, so nothing within the limit is refused here.
+        # A value is charged no more than its compact JSON and the comma after it.
         self._size = 0
         self._ceiling = 0
+        self._nodes = 0
 
     def documents(self) -> Iterator[Entry]:
         for event in self._events:
             self._anchors.clear()
-            self._ceiling = self._size + limits.MAX_OBJECT_BYTES
+            self._ceiling = self._size + _OBJECT_SIZE
             value = self._value(event, 1)
             self._finish_object(event[2])
             if value is not None:
@@ -90,8 +99,9 @@ class Builder:
 
     def _finish_object(self, line: int) -> None:
         self._object_done()
+        self._nodes = 0
         if self._size > limits.MAX_FILE_BYTES:
-            raise fault_at(line, f"with its aliases expanded, {limits.FILE_TOO_LARGE}")
+            raise LimitError(line, f"with its aliases expanded, {limits.FILE_TOO_LARGE}")
 
     def _value(self, event: Event, depth: int, objects: bool = False) -> Any:
         token, value, line, anchor = event
@@ -105,13 +115,17 @@ class Builder:
             value, size = self._anchors[anchor]
             self._size += size
         elif depth > limits.MAX_DEPTH:
-            raise fault_at(line, limits.TOO_DEEP)
+            raise LimitError(line, limits.TOO_DEEP)
         else:
             self._size += 2
+            self._nodes += 1
             value = self._mapping(depth) if token is MAPPING else self._sequence(objects, depth)
         if self._size > self._ceiling:
             hint = "an alias counts as all that it stands for" if token is ALIAS else ""
-            raise fault_at(line, limits.OBJECT_TOO_LARGE, hint)
+            raise LimitError(line, limits.OBJECT_TOO_LARGE, hint)
+        self._nodes += 1
+        if self._nodes > limits.MAX_OBJECT_NODES:
+            raise LimitError(line, limits.TOO_MANY_NODES)
         if anchor:
             self._anchors[anchor] = value, self._size - before
         return value
@@ -129,14 +143,14 @@ class Builder:
     def _object(self, event: Event) -> Any:
         """An item of a List has limits of its own, unless it turns out to be no object."""
         before, ceiling = self._size, self._ceiling
-        self._ceiling = before + limits.MAX_OBJECT_BYTES
+        self._ceiling = before + _OBJECT_SIZE
         value = self._value(event, 2)
         self._ceiling = ceiling
         if isinstance(value, dict) and "metadata" in value:
             self._ceiling += self._size - before
             self._finish_object(event[2])
         elif self._size > ceiling:
-            raise fault_at(event[2], limits.OBJECT_TOO_LARGE)
+            raise LimitError(event[2], limits.OBJECT_TOO_LARGE)
         return value
 
     def _mapping(self, depth: int) -> LinedDict:

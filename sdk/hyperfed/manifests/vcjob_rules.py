@@ -8,7 +8,7 @@ from hyperfed.manifests import derived_names, workloads
 from hyperfed.manifests.plain import mapping_at, mappings_at
 from hyperfed.manifests.pod_fields import check_fields
 from hyperfed.manifests.pod_template import check_template
-from hyperfed.manifests.report import Report, at, did_you_mean, show
+from hyperfed.manifests.report import Report, at, did_you_mean, not_among, show
 from hyperfed.manifests.vcjob import Task, VCJobSpec
 from hyperfed.manifests.workloads import task_name
 from hyperfed.pods import amounts
@@ -162,7 +162,8 @@ def _check_dependencies(
 
 def _check_plugins(plugins: Json, tasks: Sequence[str], path: str, report: Report) -> None:
     for name in plugins:
-        report.one_of(at(path, name), name or " ", _PLUGINS)
+        if name not in _PLUGINS:
+            report.error(at(path, name), not_among(name, _PLUGINS), did_you_mean(name, _PLUGINS))
     if "mpi" in plugins:
         master = "master"
         for flag, following in zip(plugins["mpi"], [*plugins["mpi"][1:], ""], strict=False):

@@ -9,9 +9,20 @@ from typing import Any
 import yaml
 
 from hyperfed.errors import InvalidError
+from hyperfed.manifests.limits import TOO_DEEP
 from hyperfed.manifests.plain import number
 from hyperfed.manifests.text import TextStream
-from hyperfed.manifests.tree import ALIAS, END, MAPPING, MERGE, SCALAR, SEQUENCE, Event, fault_at
+from hyperfed.manifests.tree import (
+    ALIAS,
+    END,
+    MAPPING,
+    MERGE,
+    SCALAR,
+    SEQUENCE,
+    Event,
+    LimitError,
+    fault_at,
+)
 
 _WORDS: dict[str, bool | float | None] = {
     sign + spelling: value
@@ -44,6 +55,13 @@ _HINTS = {
     "expected '-'": "is this indented too little or too much?",
     "expected ':'": "is a colon missing, or the space after it?",
     "unknown escape": "use single quotes around a value with backslashes",
+}
+_STRUCTURE = {
+    yaml.MappingStartEvent: MAPPING,
+    yaml.SequenceStartEvent: SEQUENCE,
+    yaml.MappingEndEvent: END,
+    yaml.SequenceEndEvent: END,
+    yaml.AliasEvent: ALIAS,
 }
 # libyaml is many times faster, but a build of PyYAML may lack it.
 _Parser: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
@@ -103,18 +121,11 @@ def yaml_events(stream: TextStream) -> Iterator[Event]:
         raise fault_at(0, "the file is not YAML or JSON text") from None
 
 
-_STRUCTURE = {
-    yaml.MappingStartEvent: MAPPING,
-    yaml.SequenceStartEvent: SEQUENCE,
-    yaml.MappingEndEvent: END,
-    yaml.SequenceEndEvent: END,
-    yaml.AliasEvent: ALIAS,
-}
-
-
 def _syntax_fault(error: yaml.MarkedYAMLError) -> InvalidError:
     problem = error.problem or ""
     line = error.problem_mark.line + 1 if error.problem_mark else 0
+    if "nesting depth" in problem:
+        return LimitError(line, TOO_DEEP)
     start = error.context_mark.line + 1 if error.context_mark else line
     if "expected ':'" in problem:
         line = start
