@@ -62,3 +62,7 @@ class WaitTimeoutError(HyperfedError):
 
 class WaitFailedError(HyperfedError):
     """The condition can no longer come."""
+
+
+class ManifestWarning(UserWarning):
+    """A manifest is accepted, but may not do what its author expects."""

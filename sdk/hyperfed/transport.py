@@ -30,16 +30,26 @@ CHANNEL_OPTIONS: tuple[tuple[str, int | str], ...] = (
 )
 
 
+_TLS_OPTIONS = (*CHANNEL_OPTIONS, ("grpc.ssl_target_name_override", SERVER_NAME))
+
+
 def open_channel(address: str, ca_pem: str, *, plaintext: bool = False) -> grpc.aio.Channel:
     """Open a channel that trusts only `ca_pem`. Without TLS only if `plaintext` says so."""
     if plaintext:
         return grpc.aio.insecure_channel(address, CHANNEL_OPTIONS)
+    return grpc.aio.secure_channel(address, _trusting(address, ca_pem), _TLS_OPTIONS)
+
+
+def open_blocking_channel(address: str, ca_pem: str, *, plaintext: bool = False) -> grpc.Channel:
+    if plaintext:
+        return grpc.insecure_channel(address, CHANNEL_OPTIONS)
+    return grpc.secure_channel(address, _trusting(address, ca_pem), _TLS_OPTIONS)
+
+
+def _trusting(address: str, ca_pem: str) -> grpc.ChannelCredentials:
     if not ca_pem:
-        raise ConfigError(
-            f"no CA is known for the hub at {address}, and plain text wasn't asked for"
-        )
-    options = (*CHANNEL_OPTIONS, ("grpc.ssl_target_name_override", SERVER_NAME))
-    return grpc.aio.secure_channel(address, grpc.ssl_channel_credentials(ca_pem.encode()), options)
+        raise ConfigError(f"no CA is known for the hub at {address}, and plain text isn't allowed")
+    return grpc.ssl_channel_credentials(ca_pem.encode())
 
 
 def bearer(token: str) -> tuple[tuple[str, str], ...]:

@@ -1,0 +1,6 @@
+"""Clients of a hub: `AsyncClient`, and `Client` with the same methods for code without asyncio."""
+
+from hyperfed.client.asynchronous import AsyncClient
+from hyperfed.client.blocking import Client
+
+__all__ = ["AsyncClient", "Client"]

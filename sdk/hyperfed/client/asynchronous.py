@@ -1,0 +1,325 @@
+"""The client's logic. `Client` runs the same code without an event loop."""
+
+import builtins
+import contextlib
+import math
+import os
+import time
+import warnings
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
+from contextlib import aclosing
+from typing import Any, Self
+
+import orjson
+
+from hyperfed import errors, manifests
+from hyperfed.client.connection import Connection, HubRefusalError
+from hyperfed.client.goals import Goal
+from hyperfed.config import ClientConfig, find_config
+from hyperfed.jsontypes import Json
+from hyperfed.manifests import Loaded, Source
+from hyperfed.registry import find_kind
+from hyperfed.resources import (
+    Applied,
+    Invitation,
+    Resource,
+    ResourceList,
+    Stray,
+    WatchEvent,
+    WorkloadPlan,
+)
+from hyperfed.v1 import aggregator_pb2, api_pb2, controller_pb2
+
+ConfigSource = ClientConfig | str | os.PathLike[str] | None
+Input = Source | Resource | Loaded
+_RECONNECT_SECONDS = 5
+"""How long a call tries again while no hub answers, unless its timeout is shorter."""
+_SUSPEND = "hyperfed.io/suspend"
+
+
+class AsyncClient:
+    """Methods that act on one object take a Resource, or a kind and a name.
+
+    `timeout` bounds each call. Every failure is a `hyperfed.HyperfedError`.
+    """
+
+    _connection_type = Connection
+
+    def __init__(
+        self, config: ConfigSource = None, *, namespace: str | None = None, timeout: float = 60
+    ) -> None:
+        self.config = config if isinstance(config, ClientConfig) else find_config(config)
+        self.namespace, self._chosen_namespace = namespace or "default", namespace
+        self._timeout = timeout
+        self._connection = self._connection_type(self.config)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._connection.close()
+
+    async def _call(self, method: str, request: object, *, repeatable: bool = True) -> Any:
+        give_up = time.monotonic() + min(self._timeout, _RECONNECT_SECONDS)
+        while True:
+            try:
+                return await self._connection.call(method, request, self._timeout)
+            except errors.UnavailableError:
+                if not repeatable or time.monotonic() > give_up:
+                    raise
+                await self._connection.pause()
+
+    def _target(self, target: Resource | str, name: str, namespace: str | None) -> dict[str, str]:
+        if isinstance(target, Resource):
+            return {"kind": target.kind, "namespace": target.namespace, "name": target.name}
+        if not name:
+            target, _, name = target.partition("/")
+        return {"kind": target, "namespace": namespace or self.namespace, "name": name}
+
+    async def _load(self, sources: Iterable[Input], namespace: str | None) -> Loaded:
+        given = [s.to_dict() if isinstance(s, Resource) else s for s in sources]
+        if len(given) == 1 and isinstance(given[0], Loaded):
+            return given[0]
+
+        def load() -> Loaded:
+            plain = [o for s in given for o in (s.objects if isinstance(s, Loaded) else [s])]
+            return manifests.load(plain, namespace=namespace or self._chosen_namespace)
+
+        in_memory = all(isinstance(source, Mapping) for source in given)
+        loaded = load() if in_memory else await self._connection.offload(load)
+        for problem in loaded.warnings:
+            warnings.warn(str(problem), errors.ManifestWarning, stacklevel=1)
+        return loaded
+
+    async def _submit(
+        self, method: str, request: Any, loaded: Loaded, *, repeatable: bool = True
+    ) -> Any:
+        request.objects.extend(map(orjson.dumps, loaded.objects))
+        try:
+            return await self._call(method, request, repeatable=repeatable)
+        except HubRefusalError as error:
+            located = (loaded.documents[index].locate(problem) for index, problem in error.indexed)
+            raise errors.InvalidError(located) from None
+
+    async def apply(
+        self,
+        *sources: Input,
+        namespace: str | None = None,
+        restart: bool = False,
+        dry_run: bool = False,
+    ) -> builtins.list[Resource]:
+        """Create or replace the objects in files, folders, dicts or typed models: all or none.
+
+        `restart` lets a template edit replace running children. Warnings about the manifests
+        are issued as ManifestWarning.
+        """
+        results = await self.apply_detailed(
+            *sources, namespace=namespace, restart=restart, dry_run=dry_run
+        )
+        return [result.resource for result in results]
+
+    async def apply_detailed(
+        self,
+        *sources: Input,
+        namespace: str | None = None,
+        restart: bool = False,
+        dry_run: bool = False,
+    ) -> builtins.list[Applied]:
+        """Like `apply`, and says of each object whether it was created, changed or the same."""
+        loaded = await self._load(sources, namespace)
+        request = api_pb2.ApplyRequest(restart=restart, dry_run=dry_run)
+        # Sent twice, a generateName would make two jobs.
+        named = all(obj["metadata"].get("name") for obj in loaded.objects)
+        response = await self._submit("Apply", request, loaded, repeatable=named)
+        return [_applied(result) for result in response.results]
+
+    async def plan(
+        self, *sources: Input, namespace: str | None = None
+    ) -> builtins.list[WorkloadPlan]:
+        """Where each workload would go now, or why it would wait. Nothing is stored."""
+        loaded = await self._load(sources, namespace)
+        response = await self._submit("Plan", controller_pb2.PlanRequest(), loaded)
+        return [WorkloadPlan.from_message(message) for message in response.workloads]
+
+    async def get(
+        self, target: Resource | str, name: str = "", *, namespace: str | None = None
+    ) -> Resource:
+        request = api_pb2.GetRequest(**self._target(target, name, namespace))
+        return Resource.from_json((await self._call("Get", request)).object)
+
+    async def list(
+        self,
+        kind: str,
+        *,
+        namespace: str | None = None,
+        all_namespaces: bool = False,
+        selector: str = "",
+        page_size: int = 0,
+    ) -> ResourceList:
+        scope = "" if all_namespaces else namespace or self.namespace
+        request = api_pb2.ListRequest(
+            kind=kind, namespace=scope, label_selector=selector, page_size=page_size
+        )
+        items = ResourceList()
+        while True:
+            page = await self._call("List", request)
+            items.extend(map(Resource.from_json, page.objects))
+            items.resource_version, request.page_token = page.resource_version, page.next_page_token
+            if not page.next_page_token:
+                return items
+
+    async def patch(
+        self, target: Resource | str, name: str = "", *, patch: Json, namespace: str | None = None
+    ) -> Resource:
+        """Apply a JSON Merge Patch. What it sets outlasts an `apply` that doesn't mention it."""
+        where = self._target(target, name, namespace)
+        request = api_pb2.PatchRequest(**where, patch=orjson.dumps(patch))
+        return Resource.from_json((await self._call("Patch", request)).result.object)
+
+    async def suspend(
+        self, target: Resource | str, name: str = "", *, namespace: str | None = None
+    ) -> Resource:
+        """Remove a workload's unfinished children, and free their capacity."""
+        return await self._set_suspended(self._target(target, name, namespace), "true")
+
+    async def resume(
+        self, target: Resource | str, name: str = "", *, namespace: str | None = None
+    ) -> Resource:
+        return await self._set_suspended(self._target(target, name, namespace), None)
+
+    async def _set_suspended(self, where: dict[str, str], value: str | None) -> Resource:
+        if not (kind := find_kind(where["kind"])).workload:
+            raise errors.InvalidError(f"a {kind.key} can't be suspended or resumed")
+        patch = {"metadata": {"annotations": {_SUSPEND: value}}}
+        return await self.patch(kind.key, where["name"], patch=patch, namespace=where["namespace"])
+
+    async def delete(
+        self, target: Resource | str, name: str = "", *, namespace: str | None = None
+    ) -> None:
+        """The name is free at once. Children and their pods go as each cluster gets to it."""
+        # The UID keeps a repeated call from deleting a successor of the same name.
+        if not isinstance(target, Resource):
+            target = await self.get(target, name, namespace=namespace)
+        request = api_pb2.DeleteRequest(**self._target(target, "", None), uid=target.metadata.uid)
+        try:
+            await self._call("Delete", request, repeatable=False)
+        except errors.UnavailableError:
+            with contextlib.suppress(errors.NotFoundError):
+                await self._call("Delete", request)
+
+    async def watch(
+        self,
+        kind: str,
+        name: str = "",
+        *,
+        namespace: str | None = None,
+        all_namespaces: bool = False,
+        selector: str = "",
+        resource_version: str = "",
+    ) -> AsyncGenerator[WatchEvent]:
+        """Every object as ADDED, then changes; or only the changes after `resource_version`.
+
+        It resumes by itself when the hub has been away. It raises ExpiredError if that was for
+        longer than etcd keeps its history.
+        """
+        request = api_pb2.WatchRequest(
+            kind=kind,
+            name=name,
+            namespace="" if all_namespaces else namespace or self.namespace,
+            label_selector=selector,
+            resource_version=resource_version,
+        )
+        await self._call("List", api_pb2.ListRequest(kind="namespace", page_size=1))
+        while True:
+            try:
+                async with aclosing(self._connection.stream("Watch", request, None)) as responses:
+                    async for response in responses:
+                        request.resource_version = response.resource_version
+                        if response.change != api_pb2.CHANGE_BOOKMARK:
+                            yield _watch_event(response)
+            except errors.UnavailableError:
+                await self._connection.pause()
+
+    async def wait(
+        self,
+        target: Resource | str,
+        name: str = "",
+        *,
+        condition: str = "Completed",
+        timeout: float | None = None,
+        namespace: str | None = None,
+        progress: Callable[[Resource], object] | None = None,
+    ) -> Resource:
+        """Wait for a phase, or for "Finished", which is either end. It outlasts hub restarts.
+
+        Raises WaitFailedError as soon as the condition can't come, and WaitTimeoutError.
+        """
+        where = self._target(target, name, namespace)
+        goal = Goal.of(find_kind(where["kind"]), where["name"], condition)
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        last = await self.get(target, name, namespace=namespace)
+        uid = (target if isinstance(target, Resource) else last).metadata.uid
+
+        def see(resource: Resource | None) -> bool:
+            if resource is None or resource.metadata.uid != uid:
+                raise errors.WaitFailedError(f"{goal} was deleted")
+            if progress:
+                progress(resource)
+            return goal.reached(resource)
+
+        if see(last):
+            return last
+        while (left := deadline - time.monotonic()) > 0:
+            # Why a job waits changes without any event, so the watch is begun anew now and then.
+            stream = self._connection.stream("Watch", api_pb2.WatchRequest(**where), min(left, 5))
+            current = None
+            try:
+                async with aclosing(stream) as responses:
+                    async for response in responses:
+                        if response.object:
+                            gone = response.change == api_pb2.CHANGE_DELETED
+                            current = None if gone else Resource.from_json(response.object)
+                        elif see(current) and current:
+                            return current
+                        last = current or last
+            except errors.UnavailableError:
+                await self._connection.pause()
+        raise errors.WaitTimeoutError(goal.missed(last))
+
+    async def create_join_token(self, cluster: str, *, ttl: int = 0) -> Invitation:
+        """Register a cluster, and make the single-use token for its agent. `ttl` is in seconds."""
+        request = api_pb2.CreateJoinTokenRequest(cluster=cluster, ttl_seconds=ttl)
+        response = await self._call("CreateJoinToken", request)
+        return Invitation(cluster=cluster, token=response.token, expires_at=response.expires_at)
+
+    async def strays(self, cluster: str = "") -> builtins.list[Stray]:
+        """Jobs in members that a hub once created and this one doesn't know. They run on."""
+        response = await self._call("ListStrays", aggregator_pb2.ListStraysRequest(cluster=cluster))
+        return [
+            Stray(
+                cluster=stray.cluster,
+                kind=stray.object.kind,
+                namespace=stray.object.namespace,
+                name=stray.object.name,
+                phase=stray.phase,
+                workload_uid=stray.id.workload_uid,
+                attempt=stray.id.attempt,
+            )
+            for stray in response.strays
+        ]
+
+
+def _applied(message: api_pb2.Applied) -> Applied:
+    effect = api_pb2.Effect.Name(message.effect).removeprefix("EFFECT_").lower()
+    return Applied(resource=Resource.from_json(message.object), effect=effect)
+
+
+def _watch_event(response: api_pb2.WatchResponse) -> WatchEvent:
+    return WatchEvent(
+        type=api_pb2.Change.Name(response.change).removeprefix("CHANGE_"),
+        resource=Resource.from_json(response.object),
+        resource_version=response.resource_version,
+    )

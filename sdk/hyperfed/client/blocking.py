@@ -1,0 +1,83 @@
+"""The client for code without asyncio."""
+
+import functools
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from typing import Concatenate, ParamSpec, Self, TypeVar
+
+from hyperfed.client.asynchronous import AsyncClient, ConfigSource
+from hyperfed.client.connection import BlockingConnection
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class _Inner(AsyncClient):
+    _connection_type = BlockingConnection
+
+
+def _finish(work: Awaitable[T]) -> T:
+    """Run a coroutine that never suspends."""
+    try:
+        next(work.__await__())
+    except StopIteration as done:
+        result: T = done.value
+        return result
+    raise RuntimeError("a blocking call was suspended")
+
+
+def _blocking(
+    method: Callable[Concatenate[AsyncClient, P], Awaitable[T]],
+) -> Callable[Concatenate["Client", P], T]:
+    @functools.wraps(method)
+    def call(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return _finish(method(self._inner, *args, **kwargs))
+
+    return call
+
+
+def _iterating(
+    method: Callable[Concatenate[AsyncClient, P], AsyncGenerator[T]],
+) -> Callable[Concatenate["Client", P], Generator[T]]:
+    @functools.wraps(method)
+    def iterate(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Generator[T]:
+        items = method(self._inner, *args, **kwargs)
+        try:
+            while True:
+                yield _finish(anext(items))
+        except StopAsyncIteration:
+            return
+        finally:
+            _finish(items.aclose())
+
+    return iterate
+
+
+class Client:
+    """`AsyncClient`'s methods as plain calls. Threads may share one."""
+
+    def __init__(
+        self, config: ConfigSource = None, *, namespace: str | None = None, timeout: float = 60
+    ) -> None:
+        self._inner = _Inner(config, namespace=namespace, timeout=timeout)
+        self.config, self.namespace = self._inner.config, self._inner.namespace
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    close = _blocking(AsyncClient.close)
+    apply = _blocking(AsyncClient.apply)
+    apply_detailed = _blocking(AsyncClient.apply_detailed)
+    plan = _blocking(AsyncClient.plan)
+    get = _blocking(AsyncClient.get)
+    list = _blocking(AsyncClient.list)
+    patch = _blocking(AsyncClient.patch)
+    suspend = _blocking(AsyncClient.suspend)
+    resume = _blocking(AsyncClient.resume)
+    delete = _blocking(AsyncClient.delete)
+    watch = _iterating(AsyncClient.watch)
+    wait = _blocking(AsyncClient.wait)
+    create_join_token = _blocking(AsyncClient.create_join_token)
+    strays = _blocking(AsyncClient.strays)

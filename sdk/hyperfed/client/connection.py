@@ -1,0 +1,142 @@
+"""Calls to a hub, with gRPC's errors turned into the SDK's."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Callable
+from typing import Any, TypeVar
+
+import grpc
+
+from hyperfed import errors
+from hyperfed.config import ClientConfig
+from hyperfed.errors import Problem
+from hyperfed.transport import PROBLEMS_TRAILER, bearer, open_blocking_channel, open_channel
+from hyperfed.v1 import aggregator_pb2_grpc, api_pb2, api_pb2_grpc, controller_pb2_grpc
+
+T = TypeVar("T")
+RETRY_SECONDS = 0.1
+
+_STUBS = (
+    api_pb2_grpc.ApiServiceStub,
+    controller_pb2_grpc.ControllerServiceStub,
+    aggregator_pb2_grpc.AggregatorServiceStub,
+)
+_ERRORS: dict[grpc.StatusCode, Callable[[str], errors.HyperfedError]] = {
+    grpc.StatusCode.INVALID_ARGUMENT: errors.InvalidError,
+    grpc.StatusCode.NOT_FOUND: errors.NotFoundError,
+    grpc.StatusCode.ABORTED: errors.ConflictError,
+    grpc.StatusCode.OUT_OF_RANGE: errors.ExpiredError,
+    grpc.StatusCode.UNAUTHENTICATED: errors.AuthError,
+    grpc.StatusCode.PERMISSION_DENIED: errors.AuthError,
+}
+_PASSING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
+
+
+class HubRefusalError(errors.InvalidError):
+    """Problems that the hub found, each with the position of its object in the request."""
+
+    def __init__(self, messages: list[api_pb2.Problem]) -> None:
+        self.indexed = [(m.index, Problem(m.message, m.path, m.hint)) for m in messages]
+        super().__init__(problem for _, problem in self.indexed)
+
+
+class Connection:
+    """Over grpc.aio. After a failure, the next call goes to the next address."""
+
+    def __init__(self, config: ClientConfig) -> None:
+        self._config = config
+        self._addresses = list(config.hubs)
+        self._channels: dict[str, Any] = {}
+        self._methods: dict[str, dict[str, Any]] = {}
+        self._metadata = bearer(config.token) if config.token else ()
+
+    def _open(self, address: str) -> Any:
+        return open_channel(address, self._config.ca_pem, plaintext=self._config.plaintext)
+
+    def _start(self, method: str, request: object, timeout: float | None) -> Any:
+        address = self._addresses[0]
+        if address not in self._channels:
+            self._channels[address] = channel = self._open(address)
+            self._methods[address] = {k: v for s in _STUBS for k, v in vars(s(channel)).items()}
+        return self._methods[address][method](request, timeout=timeout, metadata=self._metadata)
+
+    def _translated(self, error: Any) -> errors.HyperfedError:
+        code, details, address = error.code(), error.details() or "", self._addresses[0]
+        for key, value in error.trailing_metadata() or ():
+            if key == PROBLEMS_TRAILER:
+                return HubRefusalError(list(api_pb2.Problems.FromString(value).problems))
+        if code in _ERRORS:
+            return _ERRORS[code](details)
+        if "CERTIFICATE_VERIFY_FAILED" in details:
+            return errors.ConfigError(f"the server at {address} isn't signed by the configured CA")
+        if code is grpc.StatusCode.DEADLINE_EXCEEDED:
+            details = "no answer came in time"
+        elif code not in _PASSING:
+            return errors.HyperfedError(details or code.name)
+        elif "Connection refused" in details:
+            details = "nothing listens there"
+        self._addresses.append(self._addresses.pop(0))
+        return errors.UnavailableError(f"the hub at {address} is unavailable: {details}")
+
+    async def call(self, method: str, request: object, timeout: float) -> Any:
+        try:
+            return await self._start(method, request, timeout)
+        except grpc.RpcError as error:
+            raise self._translated(error) from None
+
+    async def stream(
+        self, method: str, request: object, timeout: float | None
+    ) -> AsyncGenerator[Any]:
+        call = self._start(method, request, timeout)
+        try:
+            async for response in call:
+                yield response
+        except grpc.RpcError as error:
+            raise self._translated(error) from None
+        finally:
+            call.cancel()
+
+    async def pause(self) -> None:
+        await asyncio.sleep(RETRY_SECONDS)
+
+    async def offload(self, work: Callable[[], T]) -> T:
+        return await asyncio.to_thread(work)
+
+    async def close(self) -> None:
+        while self._channels:
+            await self._channels.popitem()[1].close()
+
+
+class BlockingConnection(Connection):
+    """Its coroutines block instead of suspending, so they need no event loop."""
+
+    def _open(self, address: str) -> Any:
+        return open_blocking_channel(address, self._config.ca_pem, plaintext=self._config.plaintext)
+
+    async def call(self, method: str, request: object, timeout: float) -> Any:
+        try:
+            return self._start(method, request, timeout)
+        except grpc.RpcError as error:
+            raise self._translated(error) from None
+
+    async def stream(
+        self, method: str, request: object, timeout: float | None
+    ) -> AsyncGenerator[Any]:
+        call = self._start(method, request, timeout)
+        try:
+            for response in call:
+                yield response
+        except grpc.RpcError as error:
+            raise self._translated(error) from None
+        finally:
+            call.cancel()
+
+    async def pause(self) -> None:
+        time.sleep(RETRY_SECONDS)
+
+    async def offload(self, work: Callable[[], T]) -> T:
+        return work()
+
+    async def close(self) -> None:
+        while self._channels:
+            self._channels.popitem()[1].close()

@@ -1,0 +1,49 @@
+"""What `wait` waits for, and when to give up."""
+
+from dataclasses import dataclass
+
+from hyperfed.errors import InvalidError, WaitFailedError
+from hyperfed.registry import CLUSTER, Kind
+from hyperfed.resources import Resource
+
+_ENDS = ("Completed", "Failed")
+_WORKLOAD_GOALS = (*_ENDS, "Finished", "Pending", "Starting", "Running", "Suspended")
+_CLUSTER_GOALS = ("Ready", "Joining", "Disconnected", "Degraded")
+
+
+@dataclass(frozen=True, slots=True)
+class Goal:
+    kind: Kind
+    name: str
+    condition: str
+
+    @classmethod
+    def of(cls, kind: Kind, name: str, condition: str) -> "Goal":
+        known = _WORKLOAD_GOALS if kind.workload else _CLUSTER_GOALS if kind is CLUSTER else ()
+        wanted = {"complete": "completed"}.get(condition.lower(), condition.lower())
+        for candidate in known:
+            if candidate.lower() == wanted:
+                return cls(kind, name, candidate)
+        choice = f"; wait for {', '.join(known)}" if known else ""
+        raise InvalidError(f"a {kind.key} has no condition {condition}{choice}")
+
+    def __str__(self) -> str:
+        return f"{self.kind.key}/{self.name}"
+
+    def reached(self, resource: Resource) -> bool:
+        """Raises WaitFailedError once it can't be."""
+        status = resource.status
+        if status.phase == self.condition or (
+            self.condition == "Finished" and status.phase in _ENDS
+        ):
+            return True
+        if status.phase in _ENDS:
+            raise WaitFailedError(f"{self} ended {status.phase}: {status.conditions[0].message}")
+        return False
+
+    def missed(self, last: Resource | None) -> str:
+        text = f"timed out waiting for {self} to be {self.condition}"
+        if last is None:
+            return text
+        waiting = last.status.waiting
+        return f"{text}; it is {last.status.phase}" + (f": {waiting.message}" if waiting else "")

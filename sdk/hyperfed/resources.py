@@ -1,0 +1,225 @@
+"""What the hub answers with. Attributes are the JSON's fields in snake_case."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+import orjson
+from pydantic import BaseModel, ConfigDict, PrivateAttr
+from pydantic.alias_generators import to_camel
+
+from hyperfed.jsontypes import Json
+from hyperfed.v1 import controller_pb2
+
+
+class _Model(BaseModel):
+    # A newer hub may say more.
+    model_config = ConfigDict(
+        alias_generator=to_camel, validate_by_name=True, extra="ignore", defer_build=True
+    )
+
+
+class Condition(_Model):
+    type: str
+    status: str
+    reason: str = ""
+    message: str = ""
+    last_transition_time: datetime | None = None
+
+
+class JobState(_Model):
+    phase: str = ""
+    reason: str = ""
+    message: str = ""
+    last_transition_time: str = ""
+
+
+class PodCounts(_Model):
+    pending: int = 0
+    running: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    terminating: int = 0
+    unknown: int = 0
+
+
+class ChildStatus(JobState, PodCounts):
+    name: str
+    group: str = ""
+    index: int = 0
+    cluster: str = ""
+    attempt: int = 0
+    replicas: int = 0
+    """How many pods it is to have."""
+    report_age_seconds: int | None = None
+
+
+class ReplicatedJobStatus(PodCounts):
+    name: str
+    job_states: dict[str, JobState] = {}
+
+
+class Reason(_Model):
+    cluster: str
+    message: str
+    never: bool = False
+
+
+class Waiting(_Model):
+    message: str
+    never: bool = False
+    queue: str = ""
+    position: int | None = None
+    reasons: list[Reason] = []
+    hints: list[str] = []
+
+
+class Event(_Model):
+    time: datetime
+    type: str
+    reason: str
+    message: str
+
+
+class NodeCounts(_Model):
+    total: int = 0
+    ready: int = 0
+
+
+class Capacity(_Model):
+    total: str
+    free: str
+
+
+class Status(PodCounts):
+    """The status of any kind. Fields that a kind doesn't have keep their defaults."""
+
+    phase: str = ""
+    conditions: list[Condition] = []
+
+    # Workloads
+    observed_generation: int = 0
+    split_count: int = 0
+    replicated_jobs_status: list[ReplicatedJobStatus] = []
+    children: list[ChildStatus] = []
+    waiting: Waiting | None = None
+    events: list[Event] = []
+
+    # Clusters
+    kubernetes_version: str = ""
+    nodes: NodeCounts | None = None
+    resources: dict[str, Capacity] = {}
+    report_age_seconds: int | None = None
+    jobs: int = 0
+    """Attempts that are placed there, or still being removed."""
+
+    # Queues, with `pending` as the number of waiting workloads
+    allocated: dict[str, str] = {}
+
+
+class Metadata(_Model):
+    name: str
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    creation_timestamp: datetime | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+
+
+class Resource(_Model):
+    """An object on the hub. To edit it, change what `to_dict` returns and apply that."""
+
+    api_version: str
+    kind: str
+    metadata: Metadata
+    spec: dict[str, Any] = {}
+    status: Status = Status()
+    _json: bytes = PrivateAttr(b"{}")
+
+    @classmethod
+    def from_json(cls, data: bytes) -> "Resource":
+        resource = cls.model_validate_json(data)
+        resource._json = data
+        return resource
+
+    def to_dict(self) -> Json:
+        """A new copy of the object, whole, as the hub sent it."""
+        obj: Json = orjson.loads(self._json)
+        return obj
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def namespace(self) -> str:
+        return self.metadata.namespace
+
+
+class Applied(_Model):
+    resource: Resource
+    effect: Literal["created", "configured", "unchanged"]
+
+
+class WatchEvent(_Model):
+    type: Literal["ADDED", "MODIFIED", "DELETED"]
+    resource: Resource
+    resource_version: str
+    """Where to resume. Events may repeat after that, but none is missed."""
+
+
+class ResourceList(list[Resource]):
+    resource_version: str = ""
+    """A watch from here misses nothing."""
+
+
+class PlannedChild(_Model):
+    name: str
+    cluster: str
+    pods: int
+    manifest: dict[str, Any]
+
+
+class WorkloadPlan(_Model):
+    kind: str
+    namespace: str
+    name: str
+    placed: bool
+    children: list[PlannedChild]
+    reasons: list[Reason]
+    message: str
+    hints: list[str]
+    unmodelled: list[str]
+
+    @classmethod
+    def from_message(cls, message: controller_pb2.WorkloadPlan) -> "WorkloadPlan":
+        children = [
+            {
+                "name": c.name,
+                "cluster": c.cluster,
+                "pods": c.pods,
+                "manifest": orjson.loads(c.manifest),
+            }
+            for c in message.children
+        ]
+        fields = {name: getattr(message, name) for name in cls.model_fields}
+        return cls.model_validate(fields | {"children": children}, from_attributes=True)
+
+
+class Invitation(_Model):
+    cluster: str
+    token: str
+    expires_at: datetime
+
+
+class Stray(_Model):
+    """A job that a hub once created, and that this hub has no record of."""
+
+    cluster: str
+    kind: str
+    namespace: str
+    name: str
+    phase: str
+    workload_uid: str
+    attempt: int
