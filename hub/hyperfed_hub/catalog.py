@@ -48,6 +48,12 @@ class Catalog:
         vars(twin).update({name: dict(table) for name, table in vars(self).items()})
         return twin
 
+    @classmethod
+    def holding(cls, dependencies: dict[Ref, Json]) -> "Catalog":
+        catalog = cls()
+        catalog.dependencies = dependencies
+        return catalog
+
     def put(self, obj: Json) -> None:
         ref = ref_of(obj)
         self.remove(ref)

@@ -1,6 +1,6 @@
 """Why a workload waits: in all, for each cluster, and what would help."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -35,7 +35,7 @@ class Explanation(NamedTuple):
 class Explainer:
     catalog: Catalog
     members: Mapping[str, Member]
-    rooms: Mapping[str, Room]
+    rooms: Callable[[], Mapping[str, Room]]
     quota: Quota
 
     def explain(
@@ -50,7 +50,7 @@ class Explainer:
         if not demands:
             return _leaving(placement)
         demand = demands[0]
-        planned = self._plan(demand, self.rooms)
+        planned = self._plan(demand, self.rooms())
         reasons = () if planned else self._reasons(demand)
         wanted = added_charges(planned.moves) if planned else demand.least
         if shortfall := self.quota.shortfall(wanted):
@@ -73,7 +73,7 @@ class Explainer:
 
     def _fits(self, workload: Workload, placement: Placement, *, ever: bool) -> Plan | None:
         demands = find_demands(workload, placement, self.catalog, self.members, patient=ever)
-        return self._plan(demands[0], self._ideal() if ever else self.rooms) if demands else None
+        return self._plan(demands[0], self._ideal() if ever else self.rooms()) if demands else None
 
     def _never(self, workload: Workload, placement: Placement, demand: Demand) -> bool:
         unknown = {name for name, m in self.members.items() if not (m.connected or m.nodes)}
@@ -111,7 +111,7 @@ class Explainer:
         if cluster in want.sites.paused:
             return Reason(cluster, f"{want.sites.policy} suspends dispatching to it")
         pod_sets = (want.elastic_options or want.options)[cluster]
-        room, ideal = self.rooms[cluster], self.members[cluster].ideal_room()
+        room, ideal = self.rooms()[cluster], self.members[cluster].ideal_room()
         if room.take(pod_sets):
             copies = min(room.copies(pod_sets), len(twins))
             which = f"{copies} of the {len(twins)} children" if len(twins) > 1 else want.name

@@ -33,10 +33,19 @@ class News:
 
 
 def claims(placement: Placement | None) -> Iterator[tuple[tuple[str, AttemptId], Claim]]:
-    for child in placement.children.values() if placement else ():
-        if placement and child.placed:
+    if placement is None:
+        return
+    for child in placement.children.values():
+        if child.placed:
             id_ = AttemptId(placement.uid, child.key, child.attempt)
             yield (child.cluster, id_), Claim(child.template.pod_sets(child.name), child.hosts)
+
+
+def _tombstones(placement: Placement | None) -> Iterator[tuple[str, AttemptId]]:
+    if placement is None:
+        return
+    for stone in placement.tombstones:
+        yield stone.cluster, AttemptId(placement.uid, stone.key, stone.attempt)
 
 
 def charged(placement: Placement | None) -> Charges:
@@ -112,18 +121,7 @@ class Federation:
             self.touch(uid)
 
     def set_placement(self, uid: str, placement: Placement | None) -> None:
-        before = self.placements.get(uid)
-        old, new = dict(claims(before)), dict(claims(placement))
-        for cluster, id_ in old.keys() - new.keys():
-            if cluster in self.members:
-                self.members[cluster].release(id_)
-        for (cluster, id_), claim in new.items():
-            if old.get((cluster, id_)) != claim and cluster in self.members:
-                self.members[cluster].claim(id_, claim)
-        if old != new:
-            self.quota.refund(charged(before))
-            self.quota.charge(charged(placement))
-            self.news.relief |= bool(old)
+        self._account(self.placements.get(uid), placement)
         self._unsettled.discard(uid)
         self.version += 1
         if placement is None:
@@ -133,6 +131,24 @@ class Federation:
         stages = {child.stage for child in placement.children.values()}
         if placement.refusals or Stage.CHECKING in stages:
             self._unsettled.add(uid)
+
+    def _account(self, before: Placement | None, after: Placement | None) -> None:
+        members = self.members
+        old, new = dict(claims(before)), dict(claims(after))
+        for cluster, id_ in old.keys() - new.keys():
+            if cluster in members:
+                members[cluster].release(id_)
+        for (cluster, id_), claim in new.items():
+            if old.get((cluster, id_)) != claim and cluster in members:
+                members[cluster].claim(id_, claim)
+        if old != new:
+            self.quota.refund(charged(before))
+            self.quota.charge(charged(after))
+            self.news.relief |= bool(old)
+        for placement, edit in ((before, set.discard), (after, set.add)):
+            for cluster, id_ in _tombstones(placement):
+                if cluster in members:
+                    edit(members[cluster].leaving, id_)
 
     def report(self, cluster: str, report: Report) -> None:
         if not (member := self.members.get(cluster)):

@@ -35,11 +35,12 @@ def advance(
     """`workload` is None once it is deleted. The result is None once nothing of that is left."""
     draft = Draft(placement, now)
     step = _Reports(draft, members)
-    step.confirm_tombstones()
     if workload is None:
         for child in list(draft.children.values()):
             draft.drop(child)
         draft.refusals = []
+    step.confirm_tombstones()
+    if workload is None:
         return draft.result() if draft.tombstones else None
     if not draft.outcome:
         for child in list(draft.children.values()):
@@ -97,6 +98,9 @@ class _Reports(_Step):
         draft = self.draft
         for stone in list(draft.tombstones):
             report, child = self.report(stone), draft.children.get(stone.key)
+            if stone.cluster not in self.members:
+                # The cluster was removed, so nobody is left to confirm it.
+                draft.tombstones.remove(stone)
             if report is None:
                 continue
             # A success that raced the withdrawal wins, until the next attempt is issued.

@@ -41,6 +41,8 @@ class Member:
         self.fixtures: dict[Ref, str] | None = None
         """None if nobody has said what the cluster has."""
         self.claims: dict[AttemptId, Claim] = {}
+        self.leaving: set[AttemptId] = set()
+        """Attempts with a tombstone."""
         self._unbound: dict[AttemptId, Claim] = {}
         self._table: NodeTable | None = None
         self._free: list[Free] = []

@@ -10,7 +10,6 @@ from hyperfed_hub.federation import Federation, charged, claims
 from hyperfed_hub.moves import Plan
 from hyperfed_hub.planner import plan
 from hyperfed_hub.quota import Quota
-from hyperfed_hub.reports import AttemptId
 from hyperfed_hub.room import Room
 
 
@@ -68,14 +67,12 @@ def _cost(eviction: Eviction) -> tuple[int, int, int]:
 class _Trial:
     def __init__(self, state: Federation, demand: Demand) -> None:
         self.state, self.demand = state, demand
-        self.leaving = defaultdict(set)
-        for uid, placement in state.placements.items():
-            for stone in placement.tombstones:
-                self.leaving[stone.cluster].add(AttemptId(uid, stone.key, stone.attempt))
 
     def without(self, victims: Iterable[Victim]) -> Eviction | None:
         state, victims = self.state, list(victims)
-        leaving = defaultdict(set, {name: set(ids) for name, ids in self.leaving.items()})
+        leaving = defaultdict(
+            set, {c: set(m.leaving) for c, m in state.members.items() if m.leaving}
+        )
         quota = Quota(state.quota.queues, state.quota.used)
         for victim in victims:
             quota.refund(charged(state.placements[victim.uid]))

@@ -68,7 +68,7 @@ def preview(
     members = {name: m.configured(catalog.clusters[name]) for name, m in state.members.items()}
     rooms = {name: member.room() for name, member in members.items()}
     quota = Quota(catalog.queues, state.quota.used)
-    explainer = Explainer(catalog, members, rooms, quota)
+    explainer = Explainer(catalog, members, lambda: rooms, quota)
     apply_holds(rooms, list(holds))
     previews = []
     for obj in (obj for obj in objects if kind_of(obj).workload):

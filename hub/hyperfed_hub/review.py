@@ -1,12 +1,13 @@
 """The checks on a write that need to know what the hub already holds."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
 
 from hyperfed.errors import Problem
 from hyperfed.jsontypes import Json
 from hyperfed.kinds import vcjob
-from hyperfed.kinds.workload import Group, Workload
+from hyperfed.kinds.workload import Group, Workload, read_workload
+from hyperfed.registry import kind_of
 from hyperfed_hub.catalog import Catalog
 from hyperfed_hub.layouts import MOST_CHILDREN
 from hyperfed_hub.lifecycle import wanted_share
@@ -39,13 +40,15 @@ class ChildNames:
             if not owners:
                 del self._taken[workload.namespace, stem]
 
-    def clashes(self, workload: Workload) -> Iterator[Problem]:
+    def clashes(
+        self, workload: Workload, ignored: Container[tuple[str, str, str]] = ()
+    ) -> Iterator[Problem]:
+        """`ignored` has the kind, namespace and name of workloads that are being replaced."""
         for group, stem, indexes in _names(workload):
             for (kind, name), other in self._taken.get((workload.namespace, stem), {}).items():
                 first = max(indexes.start, other.start)
-                if (kind, name) != (workload.kind.key, workload.name) and (
-                    first in indexes and first in other
-                ):
+                shared = first in indexes and first in other
+                if shared and (kind, workload.namespace, name) not in ignored:
                     path = "metadata.name" if group.plain else _group_path(workload, group, "name")
                     message = f"the VCJob name {stem}-{first} already belongs to {kind} {name}"
                     yield Problem(message, path, "rename one of them")
@@ -116,3 +119,19 @@ def override_faults(workload: Workload, catalog: Catalog) -> dict[str, str]:
                     except OverrideError as error:
                         faults.setdefault(str(error), cluster)
     return faults
+
+
+def override_problems(workload: Workload, catalog: Catalog) -> list[Problem]:
+    faults = override_faults(workload, catalog)
+    return [Problem(f"in {cluster}, {fault}") for fault, cluster in faults.items()]
+
+
+def review_together(objects: Sequence[Json], catalog: Catalog) -> Iterator[tuple[int, Problem]]:
+    """What a hub that held only `catalog` would refuse, with each object's position."""
+    names = ChildNames()
+    for index, obj in enumerate(objects):
+        if kind_of(obj).workload:
+            workload = read_workload(obj)
+            for problem in (*names.clashes(workload), *override_problems(workload, catalog)):
+                yield index, problem
+            names.add(workload)

@@ -37,6 +37,7 @@ class Scheduler:
         """Queues whose returning quota is kept for one job, and that job."""
         self.preempting: set[str] = set()
         """Workloads whose victims are still leaving. They go first, or others would step in."""
+        self.passes = 0
         self._changes: list[Change] = []
         self._timers: list[tuple[float, str]] = []
         self._likenesses: dict[Hashable, object] = {}
@@ -100,6 +101,7 @@ class Scheduler:
 
     def _admit(self, now: float) -> None:
         self.holds, self.closed_queues = [], {}
+        self.passes += 1
         if not self.waiting:
             return
         state = self.state

@@ -1,0 +1,64 @@
+"""What only the controller can say about an object. It is worked out on reading, never stored."""
+
+from collections import Counter
+from functools import cache
+
+from hyperfed.jsontypes import Json
+from hyperfed.quantity import format_quantity
+from hyperfed_hub.explain import Explainer, Explanation
+from hyperfed_hub.scheduler import Scheduler
+from hyperfed_hub.turns import by_queue
+from hyperfed_hub.wording import listed
+
+
+class Insight:
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler, self._state = scheduler, scheduler.state
+        self._version: object = None
+        self._queues: dict[str, dict[str, int]] = {}
+
+    def _positions(self, queue: str) -> dict[str, int]:
+        """Each waiting workload of a queue, with its place from 1."""
+        if self._version != (version := (self._state.version, self._scheduler.passes)):
+            self._version, self._queues = version, {}
+            for name, entries in by_queue(self._scheduler.entries()).items():
+                uids = dict.fromkeys(entry.demand.workload.uid for entry in entries)
+                self._queues[name] = {uid: place + 1 for place, uid in enumerate(uids)}
+        return self._queues.get(queue, {})
+
+    def waiting(self, uid: str) -> Json | None:
+        state, scheduler = self._state, self._scheduler
+        if not (workload := state.workloads.get(uid)):
+            return None
+        owners = [hold.owner for hold in scheduler.holds if hold.owner != str(workload)]
+        kept = f"the room that it needs is kept for {listed(owners)}" if owners else ""
+        if (owner := scheduler.closed_queues.get(workload.queue)) not in (None, str(workload)):
+            kept = f"the quota of queue {workload.queue} is kept for {owner}"
+        explainer = Explainer(state.catalog, state.members, cache(state.rooms), state.quota)
+        if not (why := explainer.explain(workload, state.placement(workload), kept)):
+            return None
+        if uid in scheduler.preempting:
+            why = Explanation(
+                "starts once the pods that are being removed have gone", False, why.reasons
+            )
+        waiting: Json = {
+            "message": why.message,
+            "never": why.never,
+            "reasons": [reason._asdict() for reason in why.reasons],
+            "hints": list(why.hints),
+        }
+        if position := self._positions(workload.queue).get(uid):
+            waiting |= {"queue": workload.queue, "position": position}
+        return waiting
+
+    def queue_status(self, name: str) -> Json:
+        used = self._state.quota.used.get(name, Counter())
+        return {
+            "state": "Open",
+            "allocated": {r: format_quantity(amount, r) for r, amount in sorted(used.items())},
+            "pending": len(self._positions(name)),
+        }
+
+    def jobs_on(self, cluster: str) -> int:
+        member = self._state.members.get(cluster)
+        return len(member.claims) + len(member.leaving) if member else 0

@@ -1,0 +1,117 @@
+"""Turns placements and the members' job states into stored statuses."""
+
+import asyncio
+import time
+
+from hyperfed.v1 import aggregator_pb2 as pb
+from hyperfed.v1 import aggregator_pb2_grpc as pb_grpc
+from hyperfed_hub.member import merge
+from hyperfed_hub.orders import orders
+from hyperfed_hub.records import Child
+from hyperfed_hub.reports import AttemptId, ChildReport, Presence, Report
+from hyperfed_hub.rollup import roll_up
+from hyperfed_services.gateway import wire
+from hyperfed_services.rpc import Context
+from hyperfed_services.store import format as fmt
+from hyperfed_services.store.etcd import Txn
+from hyperfed_services.store.leadership import Leadership
+from hyperfed_services.store.mirror import Delta, Mirror
+
+_BYTES_PER_SECOND = 1 << 20
+"""Paces the writes, so that the pods of a huge job can't fill etcd's history with its status."""
+
+
+class Aggregator(pb_grpc.AggregatorServiceServicer):
+    def __init__(self, mirror: Mirror, leadership: Leadership) -> None:
+        self._mirror, self._leadership = mirror, leadership
+        self._reports: dict[str, dict[AttemptId, ChildReport]] = {}
+        self._dirty = dict.fromkeys(mirror.plain[fmt.STATUSES])
+        self._wake = asyncio.Event()
+        mirror.listen(self._on_delta)
+
+    def _touch(self, uid: str) -> None:
+        self._dirty[uid] = None
+        self._wake.set()
+
+    def _on_delta(self, delta: Delta) -> None:
+        for uid in delta.placements:
+            self._touch(uid)
+        for stored in (stored for pair in delta.objects for stored in pair):
+            if stored and stored.workload:
+                self._touch(stored.uid)
+        for name in self._reports.keys() - self._mirror.catalog.clusters if delta.objects else ():
+            del self._reports[name]
+
+    def report(self, cluster: str, report: Report) -> None:
+        if report.full:
+            self._reports[cluster] = {}
+        merge(self._reports.setdefault(cluster, {}), report.children)
+        for id_ in report.children:
+            if id_.uid in self._mirror.placements:
+                self._touch(id_.uid)
+
+    def disconnect(self, cluster: str) -> None:
+        """The last reports stand."""
+
+    async def run(self) -> None:
+        while True:
+            self._wake.clear()
+            if not self._dirty:
+                await self._wake.wait()
+            txn, uids = self._next_batch()
+            started = time.monotonic()
+            if txn.writes and not await self._leadership.commit(txn):
+                self._dirty |= dict.fromkeys(uids)
+            size = sum(len(value or b"") for value in txn.writes.values())
+            await asyncio.sleep(max(size / _BYTES_PER_SECOND - (time.monotonic() - started), 0))
+
+    def _next_batch(self) -> tuple[Txn, list[str]]:
+        txn, uids = Txn(), []
+        for uid in list(self._dirty)[:100]:
+            writes = self._writes(uid)
+            if not txn.has_room_for(writes):
+                break
+            txn.writes |= writes
+            uids.append(uid)
+            del self._dirty[uid]
+        return txn, uids
+
+    def _writes(self, uid: str) -> dict[str, bytes | None]:
+        """Work that was never placed has no record: its status follows from its spec."""
+        mirror, status = self._mirror, None
+        stored, placement = mirror.workloads.get(uid), mirror.placements.get(uid)
+        last = mirror.plain[fmt.STATUSES].get(uid)
+
+        def report_of(child: Child) -> ChildReport | None:
+            return self._reports.get(child.cluster, {}).get(
+                AttemptId(uid, child.key, child.attempt)
+            )
+
+        if stored and stored.workload and placement:
+            status = roll_up(stored.workload, placement, report_of, last or {})
+        if status == last:
+            return {}
+        return {fmt.key(fmt.STATUSES, uid): None if status is None else fmt.encode(status)}
+
+    async def ListStrays(
+        self, request: pb.ListStraysRequest, context: Context
+    ) -> pb.ListStraysResponse:
+        known = {
+            (order.cluster, order.id)
+            for placement in self._mirror.placements.values()
+            for order in orders(placement)
+        }
+        return pb.ListStraysResponse(
+            strays=[
+                pb.Stray(
+                    cluster=cluster,
+                    id=wire.attempt_message(id_),
+                    object=wire.ref_message(report.object),
+                    phase=report.phase,
+                )
+                for cluster, reports in sorted(self._reports.items())
+                if request.cluster in ("", cluster)
+                for id_, report in sorted(reports.items())
+                if report.presence is Presence.PRESENT and (cluster, id_) not in known
+            ]
+        )

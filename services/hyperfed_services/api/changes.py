@@ -1,0 +1,144 @@
+"""Works out what an apply would store, or why it is refused. It only reads the mirror."""
+
+import secrets
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from hyperfed.errors import ConflictError, Problem
+from hyperfed.jsontypes import Json
+from hyperfed.registry import CLUSTER, kind_of
+from hyperfed_hub.catalog import OVERRIDE_KINDS, Catalog
+from hyperfed_hub.preview import with_objects
+from hyperfed_hub.review import ChildNames, override_faults, override_problems, review_edit
+from hyperfed_hub.rollup import timestamp
+from hyperfed_services.api.patches import merge_patch, unmentioned
+from hyperfed_services.rpc import RefusedError
+from hyperfed_services.store.format import Stored
+from hyperfed_services.store.mirror import Mirror
+
+# As Kubernetes: no vowels, so that no word comes out.
+_NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
+_TICK = 1e-6
+"""Between the ages of objects that come together, so that they queue in file order."""
+
+
+class Change(NamedTuple):
+    old: Stored | None
+    new: Stored
+
+    @property
+    def writes(self) -> bool:
+        return self.new is not self.old
+
+
+def name_generated(obj: Json, mirror: Mirror) -> Json:
+    metadata = obj["metadata"]
+    taken = mirror.objects[kind_of(obj)]
+    name = metadata.get("name")
+    while not name:
+        name = metadata["generateName"] + "".join(secrets.choice(_NAME_LETTERS) for _ in range(5))
+        name = None if (metadata.get("namespace", ""), name) in taken else name
+    return obj | {"metadata": metadata | {"name": name}}
+
+
+def existing(obj: Json, mirror: Mirror) -> Stored | None:
+    metadata = obj["metadata"]
+    return mirror.objects[kind_of(obj)].get((metadata.get("namespace", ""), metadata["name"]))
+
+
+def _content(obj: Json) -> Json:
+    return {key: value for key, value in obj.items() if key != "metadata"}
+
+
+def change_for(obj: Json, mirror: Mirror, now: float, patched: Json | None = None) -> Change:
+    """`patched` is given for a patch. An apply keeps what patches set and it doesn't mention."""
+    old, metadata = existing(obj, mirror), dict(obj["metadata"])
+    version = metadata.pop("resourceVersion", "")
+    obj = obj | {"metadata": metadata}
+    if old is None:
+        metadata |= {"uid": str(uuid.uuid4()), "generation": 1, "creationTimestamp": timestamp(now)}
+        return Change(None, Stored(obj, now))
+    if patched is None:
+        patched = unmentioned(old.patched, obj)
+        obj = merge_patch(obj, patched)
+    before = old.object["metadata"]
+    generation = before["generation"] + (_content(obj) != _content(old.object))
+    own = {field: before[field] for field in ("uid", "creationTimestamp")}
+    obj["metadata"] = obj["metadata"] | own | {"generation": generation}
+    if obj == old.object and patched == old.patched:
+        return Change(old, old)
+    # Only an edit conflicts. A status that moved on since the read doesn't.
+    known = version.isascii() and version.isdigit() and len(version) < 20
+    if version and not (known and old.revision <= int(version) <= mirror.revision):
+        raise ConflictError(
+            f"{old.kind.key} {old.name[1]} was edited after resourceVersion {version[:20]}; "
+            "get it again and redo the change, or leave resourceVersion out"
+        )
+    return Change(old, Stored(obj, old.created, patched))
+
+
+@dataclass
+class Review:
+    mirror: Mirror
+    names: ChildNames
+    restart: bool = False
+
+    def changes(self, objects: Sequence[Json], now: float) -> list[Change]:
+        changes = [change_for(o, self.mirror, now + n * _TICK) for n, o in enumerate(objects)]
+        self.check(changes)
+        return changes
+
+    def check(self, changes: Sequence[Change]) -> None:
+        """Raises RefusedError with every problem."""
+        rules = [c.new.object for c in changes if c.writes and not c.new.workload]
+        catalog = with_objects(self.mirror.catalog, rules) if rules else self.mirror.catalog
+        problems = [*_repeats(changes), *self._override_problems(changes, catalog)]
+        batch = ChildNames()
+        replaced = {(c.old.kind.key, *c.old.name) for c in changes if c.old and c.writes}
+        for index, (old, new) in enumerate(changes):
+            if not (workload := new.workload) or new is old:
+                continue
+            found = [*self.names.clashes(workload, replaced), *batch.clashes(workload)]
+            batch.add(workload)
+            placement = self.mirror.placements.get(new.uid)
+            if old:
+                restart = self.restart
+                found += review_edit(old.object, new.object, workload, placement, restart=restart)
+            if not (old and _content(old.object) == _content(new.object)):
+                found += override_problems(workload, catalog)
+            problems += [(index, problem) for problem in found]
+        if problems:
+            raise RefusedError(sorted(problems, key=lambda pair: pair[0]))
+
+    def _override_problems(
+        self, changes: Sequence[Change], catalog: Catalog
+    ) -> Iterator[tuple[int, Problem]]:
+        """An override policy must work on every unfinished job that it selects."""
+        edited = {change.new.uid for change in changes if change.writes}
+        for index, change in enumerate(changes):
+            policy = change.new
+            if not (change.writes and policy.kind.name in OVERRIDE_KINDS):
+                continue
+            by = f"{policy.kind.name} {policy.name[1]}"
+            for uid, stored in self.mirror.workloads.items():
+                placement, workload = self.mirror.placements.get(uid), stored.workload
+                if not workload or uid in edited or (placement and placement.outcome):
+                    continue
+                for fault, cluster in override_faults(workload, catalog).items():
+                    if fault.startswith((f"{by}:", f"{by} ")):
+                        message = f"for {workload} in {cluster}, {fault}"
+                        yield index, Problem(message, "spec.overrideRules")
+
+
+def _repeats(changes: Sequence[Change]) -> Iterator[tuple[int, Problem]]:
+    seen = set()
+    for index, (_, new) in enumerate(changes):
+        if (new.kind, new.name) in seen:
+            yield index, Problem(f"{new.kind.key} {new.name[1]} is given twice", "metadata.name")
+        seen.add((new.kind, new.name))
+
+
+def bare_cluster(name: str) -> Json:
+    return {"apiVersion": CLUSTER.api_version, "kind": CLUSTER.name, "metadata": {"name": name}}

@@ -1,0 +1,142 @@
+"""The gRPC methods that clients call."""
+
+import asyncio
+import base64
+import bisect
+import time
+from contextlib import aclosing
+
+import orjson
+
+from hyperfed import selectors
+from hyperfed.errors import InvalidError
+from hyperfed.jsontypes import Json
+from hyperfed.registry import PROPAGATION_POLICY, Kind, find_kind
+from hyperfed.transport import PART_BYTES, JoinToken
+from hyperfed.v1 import api_pb2 as pb
+from hyperfed.v1 import api_pb2_grpc as pb_grpc
+from hyperfed_services.api.changes import Change
+from hyperfed_services.api.views import Views
+from hyperfed_services.api.watches import Filter, Watches
+from hyperfed_services.api.writer import Writer, checked, find
+from hyperfed_services.credentials import Enrolment
+from hyperfed_services.rpc import Context, problem_messages
+from hyperfed_services.store.format import Name
+from hyperfed_services.store.mirror import Mirror
+
+_PAGE_SIZE = 500
+_PAGE_SECONDS = 0.25
+_JOIN_SECONDS = 15 * 60
+_MOST_JOIN_SECONDS = 24 * 3600
+
+
+def _target(request: pb.GetRequest | pb.PatchRequest | pb.DeleteRequest) -> tuple[Kind, Name]:
+    kind = find_kind(request.kind)
+    return kind, ((request.namespace or "default") if kind.namespaced else "", request.name)
+
+
+def _filter(request: pb.ListRequest | pb.WatchRequest, name: str = "") -> Filter:
+    kind = find_kind(request.kind)
+    namespace = request.namespace if kind.namespaced else ""
+    return Filter(kind, namespace, selectors.parse(request.label_selector), name)
+
+
+class Api(pb_grpc.ApiServiceServicer):
+    def __init__(
+        self, mirror: Mirror, writer: Writer, views: Views, enrolment: Enrolment, ca_pem: str
+    ) -> None:
+        self._mirror, self._writer, self._views = mirror, writer, views
+        self._enrolment, self._ca_pem = enrolment, ca_pem
+        self._watches = Watches(mirror, views)
+
+    def _applied(self, change: Change) -> pb.Applied:
+        effect = pb.EFFECT_CONFIGURED if change.old else pb.EFFECT_CREATED
+        if change.old and change.old.object == change.new.object:
+            effect = pb.EFFECT_UNCHANGED
+        obj = self._views.full(change.new, explained=False)
+        return pb.Applied(object=orjson.dumps(obj), effect=effect)
+
+    async def Apply(self, request: pb.ApplyRequest, context: Context) -> pb.ApplyResponse:
+        objects, warnings = await checked(request.objects)
+        if request.dry_run:
+            changes = self._writer.rehearse(objects, restart=request.restart)
+        else:
+            changes = await self._writer.apply(objects, restart=request.restart)
+        return pb.ApplyResponse(
+            results=map(self._applied, changes), warnings=problem_messages(warnings)
+        )
+
+    async def Patch(self, request: pb.PatchRequest, context: Context) -> pb.PatchResponse:
+        change = await self._writer.patch(*_target(request), request.patch)
+        return pb.PatchResponse(result=self._applied(change))
+
+    def _derived(self, kind: Kind, namespace: str) -> dict[Name, Json]:
+        return self._views.derived_policies(namespace) if kind is PROPAGATION_POLICY else {}
+
+    async def Get(self, request: pb.GetRequest, context: Context) -> pb.GetResponse:
+        kind, name = _target(request)
+        obj = None if name in self._mirror.objects[kind] else self._derived(kind, name[0]).get(name)
+        obj = obj or self._views.full(find(self._mirror, kind, name))
+        return pb.GetResponse(object=orjson.dumps(obj))
+
+    async def List(self, request: pb.ListRequest, context: Context) -> pb.ListResponse:
+        wanted, mirror = _filter(request), self._mirror
+        version, after = _read_token(request.page_token) or (mirror.revision, ("", ""))
+        table, derived = mirror.objects[wanted.kind], self._derived(wanted.kind, wanted.namespace)
+        names = sorted(filter(wanted.covers, table.keys() | derived.keys()))
+        response = pb.ListResponse(resource_version=str(version))
+        size, deadline = 0, time.monotonic() + _PAGE_SECONDS
+        for name in names[bisect.bisect_right(names, after) :]:
+            full = len(response.objects) >= (request.page_size or _PAGE_SIZE) or size > PART_BYTES
+            if full or (size and time.monotonic() > deadline):
+                token = orjson.dumps([version, *after])
+                response.next_page_token = base64.urlsafe_b64encode(token).decode()
+                break
+            stored, after = table.get(name), name
+            obj = stored.object if stored else derived.get(name)
+            if obj and wanted.passes(name, obj["metadata"]):
+                response.objects.append(orjson.dumps(self._views.full(stored) if stored else obj))
+                size += len(response.objects[-1])
+                if len(response.objects) % 50 == 0:
+                    await asyncio.sleep(0)
+        return response
+
+    async def Watch(  # type: ignore[override]  # grpc.aio also takes writes to the context
+        self, request: pb.WatchRequest, context: Context
+    ) -> None:
+        version = request.resource_version
+        if version and not (version.isascii() and version.isdigit() and len(version) < 19):
+            raise InvalidError(f"{version[:40]!r} is not a resource version")
+        following = self._watches.follow(
+            _filter(request, request.name), int(version) if version else None
+        )
+        async with aclosing(following) as responses:
+            async for response in responses:
+                await context.write(response)
+
+    async def Delete(self, request: pb.DeleteRequest, context: Context) -> pb.DeleteResponse:
+        kind, name = _target(request)
+        if name not in self._mirror.objects[kind] and name in self._derived(kind, name[0]):
+            raise InvalidError(f"{name[1]} is derived from a HyperJob, and goes when that does")
+        stored = await self._writer.delete(kind, name, request.uid)
+        return pb.DeleteResponse(object=orjson.dumps(self._views.bare(stored)))
+
+    async def CreateJoinToken(
+        self, request: pb.CreateJoinTokenRequest, context: Context
+    ) -> pb.CreateJoinTokenResponse:
+        if request.ttl_seconds > _MOST_JOIN_SECONDS:
+            raise InvalidError("a join token may last at most 24 hours")
+        await self._writer.register(request.cluster)
+        expires = time.time() + (request.ttl_seconds or _JOIN_SECONDS)
+        token = JoinToken(await self._enrolment.invite(request.cluster, expires), self._ca_pem)
+        return pb.CreateJoinTokenResponse(token=token.encode(), expires_at=int(expires))
+
+
+def _read_token(token: str) -> tuple[int, Name] | None:
+    if not token:
+        return None
+    try:
+        version, namespace, name = orjson.loads(base64.urlsafe_b64decode(token))
+        return int(version), (str(namespace), str(name))
+    except (ValueError, TypeError):
+        raise InvalidError("the page token is not one that this hub gave") from None

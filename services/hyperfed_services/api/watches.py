@@ -1,0 +1,116 @@
+"""Follows objects for a client. A slow client skips states, and costs nobody else anything."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass
+
+import orjson
+
+from hyperfed import selectors
+from hyperfed.errors import ExpiredError
+from hyperfed.jsontypes import Json
+from hyperfed.registry import CLUSTER, Kind
+from hyperfed.selectors import Selector
+from hyperfed.v1 import api_pb2 as pb
+from hyperfed_services.api.views import Views
+from hyperfed_services.store import format as fmt
+from hyperfed_services.store.format import Name, Stored
+from hyperfed_services.store.mirror import Delta, Mirror
+
+
+@dataclass(frozen=True, slots=True)
+class Filter:
+    kind: Kind
+    namespace: str = ""
+    selector: Selector = ()
+    name: str = ""
+
+    def covers(self, name: Name) -> bool:
+        return self.namespace in ("", name[0]) and self.name in ("", name[1])
+
+    def passes(self, name: Name, metadata: Json) -> bool:
+        return self.covers(name) and selectors.matches(self.selector, metadata.get("labels", {}))
+
+
+class _Watcher:
+    def __init__(self, wanted: Filter) -> None:
+        self.wanted = wanted
+        self.dirty: dict[Name, None] = {}
+        self.shown: dict[Name, Stored] = {}
+        """What the client has, so that it can be told when that goes or stops matching."""
+        self.wake = asyncio.Event()
+
+
+class Watches:
+    def __init__(self, mirror: Mirror, views: Views) -> None:
+        self._mirror, self._views = mirror, views
+        self._watchers: set[_Watcher] = set()
+        mirror.listen(self._on_delta)
+
+    def _on_delta(self, delta: Delta) -> None:
+        mirror = self._mirror
+        changed = [new or old for old, new in delta.objects]
+        changed += map(mirror.workloads.get, (*delta.placements, *delta.plain[fmt.STATUSES]))
+        changed += [mirror.objects[CLUSTER].get(("", name)) for name in delta.plain[fmt.SUMMARIES]]
+        for watcher in self._watchers:
+            for stored in filter(None, changed):
+                name, wanted = stored.name, watcher.wanted
+                if stored.kind is not wanted.kind or not wanted.covers(name):
+                    continue
+                if name in mirror.objects[wanted.kind] or name in watcher.shown:
+                    watcher.dirty[name] = None
+                    watcher.wake.set()
+                else:
+                    watcher.dirty.pop(name, None)
+
+    async def follow(self, wanted: Filter, since: int | None) -> AsyncGenerator[pb.WatchResponse]:
+        mirror, watcher = self._mirror, _Watcher(wanted)
+        if since is not None:
+            watcher.shown = await self._as_of(wanted, since)
+        current = mirror.objects[wanted.kind]
+        watcher.dirty = dict.fromkeys(sorted(watcher.shown.keys() - current.keys()))
+        for name in sorted(filter(wanted.covers, current)):
+            if since is None or self._views.version(current[name]) > since:
+                watcher.dirty[name] = None
+        self._watchers.add(watcher)
+        resume, first = "" if since is None else str(since), True
+        try:
+            while True:
+                watcher.wake.clear()
+                names, watcher.dirty, revision = watcher.dirty, {}, mirror.revision
+                told = False
+                for name in names:
+                    for response in self._events(watcher, name):
+                        # Until the batch is through, resuming must repeat it.
+                        response.resource_version, told = resume, True
+                        yield response
+                resume = str(revision)
+                if told or first:
+                    yield pb.WatchResponse(change=pb.CHANGE_BOOKMARK, resource_version=resume)
+                first = False
+                await watcher.wake.wait()
+        finally:
+            self._watchers.discard(watcher)
+
+    async def _as_of(self, wanted: Filter, revision: int) -> dict[Name, Stored]:
+        if revision < 1:
+            raise ExpiredError("there is no such resource version; list again")
+        scope = [wanted.namespace] if wanted.namespace else []
+        prefix = fmt.key(fmt.OBJECTS, wanted.kind.key, *scope, "")
+        entries, _ = await self._mirror.etcd.read(prefix, revision)
+        objects = (Stored(**fmt.decode(e.value), revision=e.revision) for e in entries if e.value)
+        return {s.name: s for s in objects if wanted.passes(s.name, s.object["metadata"])}
+
+    def _events(self, watcher: _Watcher, name: Name) -> list[pb.WatchResponse]:
+        old = watcher.shown.pop(name, None)
+        new = self._mirror.objects[watcher.wanted.kind].get(name)
+        if new and not watcher.wanted.passes(name, new.object["metadata"]):
+            new = None
+        events = []
+        same = old and new and old.uid == new.uid
+        if old and not same:
+            events.append((pb.CHANGE_DELETED, self._views.bare(old)))
+        if new:
+            watcher.shown[name] = new
+            events.append((pb.CHANGE_MODIFIED if same else pb.CHANGE_ADDED, self._views.full(new)))
+        return [pb.WatchResponse(change=change, object=orjson.dumps(obj)) for change, obj in events]

@@ -1,0 +1,193 @@
+"""Stores and deletes objects. A call returns only once etcd has its write."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+import orjson
+
+from hyperfed import manifests
+from hyperfed.errors import (
+    ConflictError,
+    InvalidError,
+    NotFoundError,
+    Problem,
+    UnavailableError,
+)
+from hyperfed.jsontypes import Json
+from hyperfed.registry import CLUSTER, Kind
+from hyperfed_hub.review import ChildNames
+from hyperfed_hub.wording import listed
+from hyperfed_services.api.changes import Change, Review, bare_cluster, change_for, name_generated
+from hyperfed_services.api.patches import merge_patch
+from hyperfed_services.credentials import Enrolment
+from hyperfed_services.rpc import RefusedError
+from hyperfed_services.store import format as fmt
+from hyperfed_services.store.etcd import Txn
+from hyperfed_services.store.format import Name, Stored
+from hyperfed_services.store.mirror import Delta, Mirror
+
+_OBJECTS = fmt.key(fmt.GUARDS, fmt.OBJECT_WRITES)
+_RULES = fmt.key(fmt.GUARDS, fmt.RULE_WRITES)
+_MARK = fmt.encode({})
+_TRIES = 20
+_MOST_PATCH_BYTES = 1 << 20
+
+
+async def checked(raw: Sequence[bytes]) -> tuple[list[Json], list[tuple[int, Problem]]]:
+    """The objects, normalised, and warnings. Clients check too, but the hub trusts none of them."""
+    objects, warnings, faults = [], [], []
+    for index, data in enumerate(raw):
+        try:
+            obj, found = manifests.check_json(data)
+        except InvalidError as error:
+            faults += [(index, problem) for problem in error.problems]
+        else:
+            objects.append(obj)
+            warnings += [(index, problem) for problem in found]
+        if index:
+            await asyncio.sleep(0)
+    if faults:
+        raise RefusedError(faults)
+    return objects, warnings
+
+
+def find(mirror: Mirror, kind: Kind, name: Name) -> Stored:
+    if stored := mirror.objects[kind].get(name):
+        return stored
+    where = f" in namespace {name[0][:63]}" if name[0] else ""
+    raise NotFoundError(f"there is no {kind.key} {name[1][:253]}{where}")
+
+
+class Writer:
+    def __init__(self, mirror: Mirror, enrolment: Enrolment) -> None:
+        self._mirror, self._enrolment = mirror, enrolment
+        self._names = ChildNames()
+        # The guard keys keep writes correct. The lock only spares them from retrying.
+        self._lock = asyncio.Lock()
+        mirror.listen(self._on_delta)
+
+    def _on_delta(self, delta: Delta) -> None:
+        for old, new in delta.objects:
+            if old and old.workload:
+                self._names.remove(old.workload)
+            if new and new.workload:
+                self._names.add(new.workload)
+
+    def rehearse(self, objects: Sequence[Json], *, restart: bool) -> list[Change]:
+        named = [name_generated(obj, self._mirror) for obj in objects]
+        return Review(self._mirror, self._names, restart).changes(named, time.time())
+
+    async def apply(self, objects: Sequence[Json], *, restart: bool = False) -> list[Change]:
+        named = [name_generated(obj, self._mirror) for obj in objects]
+        return await self._store(lambda: self.rehearse(named, restart=restart))
+
+    async def patch(self, kind: Kind, name: Name, raw: bytes) -> Change:
+        patch = _read_patch(raw)
+
+        def prepare() -> list[Change]:
+            old = find(self._mirror, kind, name)
+            obj, _ = manifests.check(merge_patch(old.object, patch))
+            lasting = merge_patch(patch, {"metadata": {"resourceVersion": None}})
+            change = change_for(obj, self._mirror, time.time(), merge_patch(old.patched, lasting))
+            if change.old is not old:
+                raise InvalidError("a patch can't change an object's kind, namespace or name")
+            Review(self._mirror, self._names).check([change])
+            return [change]
+
+        return (await self._store(prepare))[0]
+
+    async def register(self, cluster: str) -> None:
+        """Make a record for the cluster if it has none."""
+        obj, _ = manifests.check(bare_cluster(cluster))
+
+        def prepare() -> list[Change]:
+            known = ("", cluster) in self._mirror.objects[CLUSTER]
+            return [] if known else self.rehearse([obj], restart=False)
+
+        if prepare():
+            await self._store(prepare)
+
+    async def _store(self, prepare: Callable[[], list[Change]]) -> list[Change]:
+        async with self._lock:
+            stored: dict[tuple[Kind, Name], Change] = {}
+            for _ in range(_TRIES):
+                seen, changes = self._mirror.revision_of(_OBJECTS), prepare()
+                # With nothing to write there is one all the same: it proves the mirror current.
+                for txn, batch in list(self._transactions(changes)):
+                    txn.expect[_OBJECTS] = seen
+                    done, seen = await self._mirror.commit(txn)
+                    if not done:
+                        break
+                    for change in batch:
+                        change.new.revision = seen
+                        stored[change.new.kind, change.new.name] = change
+                else:
+                    return [stored.get((c.new.kind, c.new.name), c) for c in changes]
+        raise UnavailableError("the objects kept changing while they were applied; try again")
+
+    def _transactions(self, changes: Sequence[Change]) -> Iterator[tuple[Txn, list[Change]]]:
+        """One, unless that is past etcd's limits. Then jobs follow what they may rely on."""
+        txn, batch = Txn(), list[Change]()
+        for change in sorted((c for c in changes if c.writes), key=lambda c: c.new.kind.workload):
+            new = change.new
+            writes = self._guards(new.kind) | {fmt.object_key(new.kind, new.name): new.encoded()}
+            if not txn.has_room_for(writes):
+                yield txn, batch
+                txn, batch = Txn(), []
+            txn.writes |= writes
+            batch.append(change)
+            if change.old and new.workload:
+                # The edit was judged against this placement.
+                key = fmt.key(fmt.PLACEMENTS, new.uid)
+                txn.expect[key] = self._mirror.revision_of(key)
+        yield txn, batch
+
+    @staticmethod
+    def _guards(kind: Kind) -> dict[str, bytes | None]:
+        return {_OBJECTS: _MARK} if kind.workload else {_OBJECTS: _MARK, _RULES: _MARK}
+
+    async def delete(self, kind: Kind, name: Name, uid: str = "") -> Stored:
+        mirror = self._mirror
+        async with self._lock:
+            for _ in range(_TRIES):
+                txn = Txn(expect={_OBJECTS: mirror.revision_of(_OBJECTS)})
+                if name in mirror.objects[kind]:
+                    txn.writes = self._guards(kind) | {fmt.object_key(kind, name): None}
+                elif not (await mirror.commit(txn)).done:
+                    continue
+                stored = find(mirror, kind, name)
+                if uid and uid != stored.uid:
+                    raise ConflictError(f"{kind.key} {name[1]} has been replaced by a new one")
+                if kind is CLUSTER:
+                    self._retire(name[1], txn)
+                if (await mirror.commit(txn)).done:
+                    return stored
+                await asyncio.sleep(0.01)
+        raise UnavailableError("things kept changing while it was deleted; try again")
+
+    def _retire(self, cluster: str, txn: Txn) -> None:
+        blockers = []
+        for placement in self._mirror.placements.values():
+            placed = (child for child in placement.children.values() if child.placed)
+            blockers += [child.name for child in placed if child.cluster == cluster]
+            blockers += [stone.name for stone in placement.tombstones if stone.cluster == cluster]
+        if blockers:
+            raise InvalidError(
+                f"cluster {cluster} still has {listed(blockers)}; drain it, or delete those jobs"
+            )
+        txn.quiet[fmt.key(fmt.PLACEMENTS, "")] = self._mirror.revision
+        txn.writes |= self._enrolment.revocation(cluster)
+        txn.writes[fmt.key(fmt.SUMMARIES, cluster)] = None
+
+
+def _read_patch(raw: bytes) -> Json:
+    try:
+        patch = orjson.loads(raw) if len(raw) <= _MOST_PATCH_BYTES else None
+        # orjson writes no deeper than Python can recurse through it, though it reads deeper.
+        orjson.dumps(patch)
+    except (ValueError, TypeError):
+        patch = None
+    if not isinstance(patch, dict):
+        raise InvalidError("a patch is a JSON object of at most 1 MiB")
+    return patch

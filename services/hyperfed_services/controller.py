@@ -1,0 +1,156 @@
+"""Runs the scheduler on the store's content and the agents' reports, and stores its decisions."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Iterator
+
+from hyperfed.jsontypes import Json
+from hyperfed_hub.catalog import ref_of
+from hyperfed_hub.federation import Federation
+from hyperfed_hub.reports import Report
+from hyperfed_hub.scheduler import Change, Scheduler
+from hyperfed_hub.summary import cluster_status
+from hyperfed_services.store import format as fmt
+from hyperfed_services.store.etcd import Txn
+from hyperfed_services.store.leadership import Leadership
+from hyperfed_services.store.mirror import Delta, Mirror
+
+_GATHER_SECONDS = 4
+"""How long a hub that starts waits for its agents, so as not to place on the first to call."""
+_SUMMARY_SECONDS = 1
+_RULES = fmt.key(fmt.GUARDS, fmt.RULE_WRITES)
+
+Writes = dict[str, bytes | None]
+
+
+class Controller:
+    def __init__(self, mirror: Mirror, leadership: Leadership, hold_after: float) -> None:
+        self._mirror, self._leadership = mirror, leadership
+        self.state = Federation()
+        self.scheduler = Scheduler(self.state, hold_after)
+        self._wake = asyncio.Event()
+        self._unsummarised: set[str] = set()
+        mirror.listen(self._on_delta)
+
+    def _on_delta(self, delta: Delta) -> None:
+        for old, new in delta.objects:
+            if old and old.workload and not (new and new.uid == old.uid):
+                self.state.remove_workload(old.uid)
+            elif old and not new:
+                self.state.remove_object(ref_of(old.object))
+            if new and new.workload:
+                self.state.put_workload(new.workload)
+            elif new:
+                self.state.put_object(new.object)
+        if delta.objects:
+            self._wake.set()
+
+    def report(self, cluster: str, report: Report) -> None:
+        self.state.report(cluster, report)
+        self._unsummarised.add(cluster)
+        self._wake.set()
+
+    def disconnect(self, cluster: str) -> None:
+        self.state.disconnect(cluster)
+        self._unsummarised.add(cluster)
+        self._wake.set()
+
+    async def run(self) -> None:
+        self._reload()
+        await self._sweep(set(self._mirror.templates))
+        await self._gather()
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._summarise(), name="summaries")
+            while True:
+                self._wake.clear()
+                if not await self._store(self.scheduler.decide(time.time())):
+                    self._reload()
+                elif not self.state.news:
+                    timer = self.scheduler.next_timer
+                    await self._sleep(None if timer is None else timer - time.time())
+
+    async def _sleep(self, seconds: float | None) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._wake.wait()
+
+    async def _gather(self) -> None:
+        summaries, members = self._mirror.plain[fmt.SUMMARIES], self.state.members
+        expected = [name for name, status in summaries.items() if status["phase"] == "Ready"]
+        deadline = time.monotonic() + _GATHER_SECONDS
+        while any(name in members and not members[name].connected for name in expected):
+            if time.monotonic() >= deadline:
+                break
+            self._wake.clear()
+            await self._sleep(deadline - time.monotonic())
+        self._unsummarised.update(members)
+
+    def _reload(self) -> None:
+        """Forget every decision that the store doesn't show."""
+        stored, state = self._mirror.placements, self.state
+        for uid in stored.keys() | state.placements.keys():
+            if stored.get(uid) != state.placements.get(uid):
+                state.set_placement(uid, stored.get(uid))
+                state.touch(uid)
+
+    async def _store(self, changes: list[Change]) -> bool:
+        # All conditions are noted before the first await, as the decisions saw them.
+        for txn in list(self._transactions(changes)):
+            if not await self._leadership.commit(txn):
+                return False
+        return await self._sweep({change.uid for change in changes})
+
+    def _transactions(self, changes: list[Change]) -> Iterator[Txn]:
+        """In order, each only if the workload and the rules that it was decided on still stand."""
+        mirror = self._mirror
+        txn = Txn()
+        for uid, placement in changes:
+            expect = {_RULES: mirror.revision_of(_RULES)}
+            if stored := mirror.workloads.get(uid):
+                expect[fmt.object_key(stored.kind, stored.name)] = stored.revision
+            known = mirror.templates.get(uid, {})
+            writes: Writes = {
+                fmt.key(fmt.TEMPLATES, uid, template.digest): fmt.encode(template.manifest)
+                for template in (set(placement.templates()) if placement else ())
+                if template.digest not in known
+            }
+            record = fmt.encode_placement(placement) if placement else None
+            writes[fmt.key(fmt.PLACEMENTS, uid)] = record
+            for key, value in writes.items():
+                if not txn.has_room_for({key: value}):
+                    yield txn
+                    txn = Txn()
+                txn.writes[key] = value
+                txn.expect |= expect
+        if txn.writes:
+            yield txn
+
+    async def _sweep(self, uids: set[str]) -> bool:
+        """Delete the templates that no placement names any more."""
+        txns = [Txn()]
+        for uid in uids:
+            placement = self._mirror.placements.get(uid)
+            used = {template.digest for template in placement.templates()} if placement else set()
+            for digest in self._mirror.templates.get(uid, {}).keys() - used:
+                if not txns[-1].has_room_for({digest: None}):
+                    txns.append(Txn())
+                txns[-1].writes[fmt.key(fmt.TEMPLATES, uid, digest)] = None
+        return all([await self._leadership.commit(txn) for txn in txns if txn.writes])
+
+    def cluster_status(self, name: str) -> Json:
+        member, last = self.state.members.get(name), self._mirror.plain[fmt.SUMMARIES].get(name)
+        return cluster_status(member, last or {}, time.time())
+
+    async def _summarise(self) -> None:
+        """Keep each cluster's last status for watchers, and for a hub that restarts without it."""
+        while True:
+            names, self._unsummarised = self._unsummarised, set()
+            for name in names & self.state.members.keys():
+                status = self.cluster_status(name)
+                if status != self._mirror.plain[fmt.SUMMARIES].get(name):
+                    txn = Txn({fmt.key(fmt.SUMMARIES, name): fmt.encode(status)})
+                    txn.expect[_RULES] = self._mirror.revision_of(_RULES)
+                    if not await self._leadership.commit(txn):
+                        self._unsummarised.add(name)
+            await asyncio.sleep(_SUMMARY_SECONDS)

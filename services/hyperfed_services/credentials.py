@@ -1,0 +1,121 @@
+"""Who may call the hub: its clients, and the agent of each cluster.
+
+The secrets are in the hub's data folder and not in etcd, so agents that joined still get in when
+the database is empty or old. etcd only says which of a cluster's credentials are outdated.
+"""
+
+import hashlib
+import hmac
+import secrets
+import socket
+import time
+from pathlib import Path
+
+from hyperfed.errors import AuthError, ConfigError
+from hyperfed.files import write_private
+from hyperfed.jsontypes import Json
+from hyperfed_services.pki import Authority
+from hyperfed_services.store import format as fmt
+from hyperfed_services.store.etcd import Txn
+from hyperfed_services.store.mirror import Mirror
+
+_JOIN_REFUSED = "the join token is unknown, used or expired; make a new one with `cluster join`"
+
+
+def _secret(path: Path) -> str:
+    if not path.exists():
+        write_private(path, secrets.token_urlsafe(32))
+    if not (value := path.read_text().strip()):
+        raise ConfigError(f"{path} is empty")
+    return value
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+class Keys:
+    """The hub's secrets, made on first use."""
+
+    def __init__(self, folder: Path) -> None:
+        self.authority = Authority(folder / "pki", "hyperfed")
+        self.admin_token = _secret(folder / "pki" / "admin.token")
+        self.identity = f"{socket.gethostname()}/{_secret(folder / 'hub.id')[:12]}"
+        self._signing_key = _secret(folder / "pki" / "agents.key").encode()
+
+    def check_client(self, token: str) -> None:
+        if not token:
+            raise AuthError("this call needs a token")
+        if not hmac.compare_digest(token.encode(), self.admin_token.encode()):
+            raise AuthError("the token is not valid for this hub")
+
+    def credential(self, cluster: str, serial: int) -> str:
+        claim = f"hfa1.{cluster}.{serial}"
+        return f"{claim}.{hmac.new(self._signing_key, claim.encode(), 'sha256').hexdigest()}"
+
+    def read_credential(self, credential: str) -> tuple[str, int]:
+        parts = credential.split(".")
+        if len(parts) == 4 and parts[2].isascii() and parts[2].isdigit() and len(parts[2]) < 20:
+            cluster, serial = parts[1], int(parts[2])
+            if hmac.compare_digest(credential.encode(), self.credential(cluster, serial).encode()):
+                return cluster, serial
+        raise AuthError("this hub didn't issue the agent's credential")
+
+
+class Enrolment:
+    def __init__(self, mirror: Mirror, keys: Keys) -> None:
+        self._mirror, self._keys = mirror, keys
+
+    def _serial(self, cluster: str) -> int:
+        """Credentials with a lower serial are dead."""
+        serial: int = self._mirror.plain[fmt.CREDENTIALS].get(cluster, {}).get("serial", 0)
+        return serial
+
+    def _next_serial(self, cluster: str) -> int:
+        # The time keeps serials growing after the database has been emptied.
+        return max(self._serial(cluster) + 1, int(time.time() * 1000))
+
+    def _forget(self, *, cluster: str = "") -> dict[str, bytes | None]:
+        joins = self._mirror.plain[fmt.JOINS].items()
+        stale = [k for k, j in joins if j["cluster"] == cluster or j["expires"] < time.time()]
+        return dict.fromkeys(fmt.key(fmt.JOINS, name) for name in stale[:50])
+
+    def revocation(self, cluster: str) -> dict[str, bytes | None]:
+        """The writes that end a cluster's credentials and join tokens."""
+        record = fmt.encode({"serial": self._next_serial(cluster)})
+        return self._forget(cluster=cluster) | {fmt.key(fmt.CREDENTIALS, cluster): record}
+
+    async def invite(self, cluster: str, expires: float) -> str:
+        secret = secrets.token_urlsafe(24)
+        record = fmt.encode({"cluster": cluster, "expires": expires})
+        await self._mirror.commit(
+            Txn(self._forget() | {fmt.key(fmt.JOINS, _digest(secret)): record})
+        )
+        return secret
+
+    async def redeem(self, secret: str, nonce: str) -> tuple[str, str]:
+        """Returns the cluster and its credential, which replaces any earlier one."""
+        key = fmt.key(fmt.JOINS, _digest(secret))
+        while True:
+            entry = await self._mirror.etcd.get(key)
+            join: Json = fmt.decode(entry.value) if entry.value else {}
+            if not (join and nonce) or join["expires"] < time.time():
+                raise AuthError(_JOIN_REFUSED)
+            cluster = join["cluster"]
+            if "nonce" in join:
+                if join["nonce"] != _digest(nonce):
+                    raise AuthError(_JOIN_REFUSED)
+                return cluster, self._keys.credential(cluster, join["serial"])
+            serial = self._next_serial(cluster)
+            writes: dict[str, bytes | None] = {
+                key: fmt.encode(join | {"nonce": _digest(nonce), "serial": serial}),
+                fmt.key(fmt.CREDENTIALS, cluster): fmt.encode({"serial": serial}),
+            }
+            await self._mirror.commit(Txn(writes, {key: entry.revision}))
+
+    def check_agent(self, credential: str) -> str:
+        """Returns the one cluster that the credential speaks for."""
+        cluster, serial = self._keys.read_credential(credential)
+        if serial < self._serial(cluster):
+            raise AuthError(f"cluster {cluster} was removed or has joined anew; join it again")
+        return cluster

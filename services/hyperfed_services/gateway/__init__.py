@@ -1,0 +1,1 @@
+"""Holds the agents' streams: sends them their orders and passes their reports on."""

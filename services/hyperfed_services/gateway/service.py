@@ -1,0 +1,163 @@
+"""The gRPC service that agents call."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from hyperfed.errors import AuthError, HyperfedError, InvalidError, UnavailableError
+from hyperfed.v1 import gateway_pb2 as pb
+from hyperfed.v1 import gateway_pb2_grpc as pb_grpc
+from hyperfed_hub.reports import Report
+from hyperfed_services.credentials import Enrolment
+from hyperfed_services.gateway import wire
+from hyperfed_services.gateway.orderbook import OrderBook, Outbox
+from hyperfed_services.rpc import Context, DuplicateError, SupersededError, bearer_token
+from hyperfed_services.store import format as fmt
+from hyperfed_services.store.mirror import Delta, Mirror
+
+log = logging.getLogger(__name__)
+_SILENCE_SECONDS = 30
+"""An agent that sends nothing, or takes nothing, for this long is cut off."""
+_MOST_REPORT_BYTES = 256 << 20
+
+
+class Listener(Protocol):
+    def report(self, cluster: str, report: Report) -> None: ...
+    def disconnect(self, cluster: str) -> None: ...
+
+
+@dataclass(eq=False)
+class _Session:
+    cluster: str
+    credential: str
+    member_id: str
+    outbox: Outbox
+    ended: asyncio.Future[HyperfedError | None] = field(default_factory=asyncio.Future)
+    echo: pb.Heartbeat | None = None
+
+    def end(self, error: HyperfedError | None) -> None:
+        if not self.ended.done():
+            self.ended.set_result(error)
+
+
+class Gateway(pb_grpc.GatewayServiceServicer):
+    def __init__(
+        self,
+        mirror: Mirror,
+        enrolment: Enrolment,
+        register: Callable[[str], Awaitable[None]],
+        listeners: Sequence[Listener],
+    ) -> None:
+        self._mirror, self._enrolment = mirror, enrolment
+        self._register, self._listeners = register, listeners
+        self._book = OrderBook(mirror)
+        self._sessions: dict[str, _Session] = {}
+        self.last_heard: dict[str, float] = {}
+        mirror.listen(self._on_delta)
+
+    def _on_delta(self, delta: Delta) -> None:
+        for cluster in delta.plain.get(fmt.CREDENTIALS, ()):
+            if session := self._sessions.get(cluster):
+                try:
+                    self._enrolment.check_agent(session.credential)
+                except AuthError as error:
+                    self._close(session, error)
+        for cluster in (
+            self._sessions.keys() - self._mirror.catalog.clusters if delta.objects else ()
+        ):
+            self._close(self._sessions[cluster], UnavailableError("the cluster's record is gone"))
+
+    async def Join(self, request: pb.JoinRequest, context: Context) -> pb.JoinResponse:
+        cluster, credential = await self._enrolment.redeem(request.secret, request.nonce)
+        log.info("cluster %s has joined", cluster)
+        return pb.JoinResponse(cluster=cluster, credential=credential)
+
+    async def Connect(  # type: ignore[override]  # grpc.aio also takes writes to the context
+        self, request_iterator: AsyncIterator[pb.ConnectRequest], context: Context
+    ) -> None:
+        session = await self._open(bearer_token(context), request_iterator)
+        tasks = [
+            asyncio.create_task(self._read(session, request_iterator), name="gateway-read"),
+            asyncio.create_task(self._write(session, context), name="gateway-write"),
+        ]
+        try:
+            ends: list[asyncio.Future[Any]] = [session.ended, *tasks]
+            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+            if session.ended.done() and (error := session.ended.result()):
+                raise error
+            for task in (task for task in tasks if task.done()):
+                task.result()
+        except TimeoutError:
+            raise UnavailableError(f"the stream stalled for {_SILENCE_SECONDS} s") from None
+        finally:
+            self._close(session, None)
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _open(self, credential: str, requests: AsyncIterator[pb.ConnectRequest]) -> _Session:
+        cluster = self._enrolment.check_agent(credential)
+        first = await anext(requests, None)
+        if not (first and first.HasField("hello")):
+            raise InvalidError("a stream begins with Hello")
+        hello = first.hello
+        if hello.cluster != cluster:
+            raise AuthError(f"this credential speaks for {cluster}, not for {hello.cluster[:63]}")
+        # After the database was emptied, a credential is all that is left of a cluster.
+        await self._register(cluster)
+        self._enrolment.check_agent(credential)
+        for other in self._sessions.values():
+            if hello.member_id and other.member_id == hello.member_id and other.cluster != cluster:
+                raise DuplicateError(f"this member is already connected as {other.cluster}")
+        if older := self._sessions.get(cluster):
+            self._close(older, SupersededError(f"another agent of {cluster} has connected"))
+        session = _Session(cluster, credential, hello.member_id, self._book.open(cluster))
+        self._sessions[cluster] = session
+        log.info("the agent of %s is connected", cluster)
+        return session
+
+    def _close(self, session: _Session, error: HyperfedError | None) -> None:
+        session.end(error)
+        if self._sessions.get(session.cluster) is session:
+            del self._sessions[session.cluster]
+            self._book.clusters[session.cluster].outbox = None
+            log.info("the agent of %s is gone", session.cluster)
+            for listener in self._listeners:
+                listener.disconnect(session.cluster)
+
+    async def _read(self, session: _Session, requests: AsyncIterator[pb.ConnectRequest]) -> None:
+        report, size = Report(), 0
+        while True:
+            async with asyncio.timeout(_SILENCE_SECONDS):
+                request = await anext(requests, None)
+            if request is None or session.ended.done():
+                return
+            self.last_heard[session.cluster] = time.time()
+            if request.HasField("heartbeat"):
+                session.echo = request.heartbeat
+                session.outbox.wake.set()
+            elif request.HasField("report"):
+                wire.add_part(report, request.report)
+                if not request.report.more:
+                    for listener in self._listeners:
+                        listener.report(session.cluster, report)
+                    report, size = Report(), 0
+                elif (size := size + request.ByteSize()) > _MOST_REPORT_BYTES:
+                    raise InvalidError(f"a report may have at most {_MOST_REPORT_BYTES >> 20} MiB")
+
+    async def _write(self, session: _Session, context: Context) -> None:
+        async def send(response: pb.ConnectResponse) -> None:
+            async with asyncio.timeout(_SILENCE_SECONDS):
+                await context.write(response)
+
+        while True:
+            await session.outbox.wake.wait()
+            session.outbox.wake.clear()
+            for part in session.outbox.drain():
+                await send(pb.ConnectResponse(orders=part))
+            if echo := session.echo:
+                session.echo = None
+                await send(pb.ConnectResponse(heartbeat=echo))

@@ -1,0 +1,118 @@
+"""Translates between the agents' messages and the hub's own types."""
+
+from collections.abc import Iterable
+
+import orjson
+
+from hyperfed.jsontypes import Json
+from hyperfed.kinds.podsets import Ref
+from hyperfed.pods import Taint
+from hyperfed.registry import find_kind
+from hyperfed.v1 import gateway_pb2, member_pb2
+from hyperfed_hub.catalog import Catalog
+from hyperfed_hub.orders import Intent, Order, child_manifest, child_patch, dependency_manifest
+from hyperfed_hub.records import Child
+from hyperfed_hub.reports import (
+    Amounts,
+    AttemptId,
+    ChildReport,
+    MemberInfo,
+    Node,
+    Presence,
+    Report,
+    TaskReport,
+)
+
+_PRESENCES = {member_pb2.Presence.Value(f"PRESENCE_{p.name}"): p for p in Presence}
+# A member's words end up in records, which must stay within etcd's limits.
+_MESSAGE_LENGTH = 600
+_WORD_LENGTH = 64
+
+
+def attempt_message(id_: AttemptId) -> member_pb2.AttemptId:
+    return member_pb2.AttemptId(workload_uid=id_.uid, child=id_.child, attempt=id_.attempt)
+
+
+def ref_message(ref: Ref, api_version: str = "") -> member_pb2.ObjectRef:
+    return member_pb2.ObjectRef(api_version=api_version, **ref._asdict())
+
+
+def assignment(order: Order, catalog: Catalog) -> member_pb2.Assignment:
+    api_version, _, kind = order.api_kind.rpartition("/")
+    message = member_pb2.Assignment(
+        id=attempt_message(order.id),
+        object=ref_message(Ref(kind, order.namespace, order.about.name), api_version),
+        intent=member_pb2.Intent.Value(f"INTENT_{order.intent.name}"),
+        member_uid=order.about.member_uid,
+        needs=[dependency_ref(ref) for ref in catalog.travelling(order.references)],
+    )
+    if isinstance(child := order.about, Child):
+        if order.intent in (Intent.CHECK, Intent.CREATE):
+            message.manifest = orjson.dumps(child_manifest(order.id.uid, child, catalog))
+        if child.revision and not child.end:
+            message.revision, message.patch = child.revision, orjson.dumps(child_patch(child))
+    return message
+
+
+def dependency_ref(ref: Ref) -> member_pb2.ObjectRef:
+    return ref_message(ref, find_kind(ref.kind).api_version)
+
+
+def dependency(ref: Ref, obj: Json, cluster: str) -> member_pb2.Dependency:
+    manifest = orjson.dumps(dependency_manifest(obj, cluster))
+    return member_pb2.Dependency(object=dependency_ref(ref), manifest=manifest)
+
+
+def _attempt(message: member_pb2.AttemptId) -> AttemptId:
+    return AttemptId(message.workload_uid, message.child, message.attempt)
+
+
+def _ref(message: member_pb2.ObjectRef) -> Ref:
+    return Ref(message.kind, message.namespace, message.name)
+
+
+def _usage(messages: Iterable[member_pb2.NodeUsage]) -> dict[str, Amounts]:
+    return {message.name: dict(message.used) for message in messages}
+
+
+def _node(message: member_pb2.Node) -> Node:
+    taints = tuple(Taint(t.key, t.value, t.effect) for t in message.taints)
+    labels, allocatable = dict(message.labels), dict(message.allocatable)
+    return Node(message.name, allocatable, labels, taints, message.ready, message.unschedulable)
+
+
+def _child(message: member_pb2.ChildReport) -> ChildReport | None:
+    """None for a presence that only a newer agent knows."""
+    if message.presence not in _PRESENCES:
+        return None
+    return ChildReport(
+        id=_attempt(message.id),
+        presence=_PRESENCES[message.presence],
+        object=_ref(message.object),
+        member_uid=message.member_uid[:_WORD_LENGTH],
+        phase=message.phase[:_WORD_LENGTH],
+        reason=message.reason[:_WORD_LENGTH],
+        message=message.message[:_MESSAGE_LENGTH],
+        last_transition_time=message.last_transition_time[:_WORD_LENGTH],
+        tasks=tuple(
+            TaskReport._make(getattr(task, field) for field in TaskReport._fields)
+            for task in message.tasks
+        ),
+        revision=message.revision,
+        usage=_usage(message.usage),
+    )
+
+
+def add_part(report: Report, part: gateway_pb2.Report) -> None:
+    report.full |= part.full
+    if part.HasField("member"):
+        info = part.member
+        trouble, version = info.trouble[:_MESSAGE_LENGTH], info.kubernetes_version[:_WORD_LENGTH]
+        report.info = MemberInfo(trouble, version, frozenset(info.kinds))
+    report.nodes |= dict.fromkeys(part.removed_nodes)
+    report.nodes |= {node.name: _node(node) for node in part.nodes}
+    report.usage |= _usage(part.usage)
+    report.children |= dict.fromkeys(map(_attempt, part.removed_children))
+    report.children |= {_attempt(child.id): _child(child) for child in part.children}
+    report.fixtures |= dict.fromkeys(map(_ref, part.removed_fixtures))
+    report.fixtures |= {_ref(f.object): f.obstacle[:_MESSAGE_LENGTH] for f in part.fixtures}

@@ -1,0 +1,203 @@
+"""A thin etcd client over aetcd's stubs, with TLS, paging and several endpoints."""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+import grpc
+from aetcd import rpc
+
+from hyperfed.errors import ConfigError, ExpiredError, HyperfedError, UnavailableError
+from hyperfed.transport import CHANNEL_OPTIONS
+
+MAX_OPERATIONS = 128
+MAX_BYTES = 1400 << 10
+"""What one transaction may hold under etcd's default limits, less a margin."""
+
+_CALL_SECONDS = 5
+_PAGE_KEYS = 200
+
+
+@dataclass(frozen=True, slots=True)
+class EtcdSettings:
+    endpoints: tuple[str, ...]
+    ca: Path | None = None
+    cert: Path | None = None
+    key: Path | None = None
+
+
+class Entry(NamedTuple):
+    key: str
+    value: bytes | None
+    """None if the key was deleted."""
+    revision: int
+
+
+@dataclass(slots=True)
+class Txn:
+    """`writes` happen together if every condition holds. A value of None deletes its key."""
+
+    writes: dict[str, bytes | None] = field(default_factory=dict)
+    expect: dict[str, int] = field(default_factory=dict)
+    """The revision at which each key was last written; 0 if it must not exist."""
+    quiet: dict[str, int] = field(default_factory=dict)
+    """Prefixes under which no key was written after the given revision."""
+    lease: int = 0
+
+    def has_room_for(self, writes: Mapping[str, bytes | None]) -> bool:
+        merged = self.writes | dict(writes)
+        size = sum(len(key) + len(value or b"") for key, value in merged.items())
+        # A few conditions are added when it is sent, and they count too.
+        return not self.writes or (len(merged) <= MAX_OPERATIONS - 8 and size <= MAX_BYTES)
+
+
+class Result(NamedTuple):
+    done: bool
+    revision: int
+    """If done: etcd's revision afterwards. If not: the latest write to an expected key."""
+
+
+class StoreFullError(HyperfedError):
+    """etcd has reached its quota."""
+
+
+def _end_of(prefix: str) -> bytes:
+    raw = prefix.encode()
+    return raw[:-1] + bytes([raw[-1] + 1])
+
+
+def _channel(endpoint: str, settings: EtcdSettings) -> grpc.aio.Channel:
+    url = urlsplit(endpoint)
+    if url.scheme not in ("http", "https") or not url.netloc:
+        raise ConfigError(f"{endpoint!r} is not an etcd address such as https://etcd:2379")
+    options = (*CHANNEL_OPTIONS, ("grpc.enable_http_proxy", 0))
+    if url.scheme == "http":
+        return grpc.aio.insecure_channel(url.netloc, options)
+    try:
+        pems = [p.read_bytes() if p else None for p in (settings.ca, settings.key, settings.cert)]
+    except OSError as error:
+        raise ConfigError(f"can't read {error.filename}: {error.strerror}") from error
+    return grpc.aio.secure_channel(url.netloc, grpc.ssl_channel_credentials(*pems), options)
+
+
+class _Endpoint:
+    def __init__(self, address: str, settings: EtcdSettings) -> None:
+        self.address = address
+        self.channel = _channel(address, settings)
+        self.kv = rpc.KVStub(self.channel)
+        self.lease = rpc.LeaseStub(self.channel)
+        self.watch = rpc.WatchStub(self.channel)
+
+
+class Etcd:
+    """A call that fails raises UnavailableError, and the next one tries the next endpoint."""
+
+    def __init__(self, settings: EtcdSettings) -> None:
+        self._endpoints = [_Endpoint(address, settings) for address in settings.endpoints]
+
+    async def close(self) -> None:
+        for endpoint in self._endpoints:
+            await endpoint.channel.close()
+
+    def _failure(self, endpoint: _Endpoint, error: grpc.aio.AioRpcError) -> HyperfedError:
+        details = error.details() or error.code().name
+        if error.code() is grpc.StatusCode.OUT_OF_RANGE:
+            return ExpiredError("etcd doesn't have that resource version; list again")
+        if "space exceeded" in details:
+            return StoreFullError("etcd is full, so nothing was stored; free space in it")
+        if self._endpoints[0] is endpoint:
+            self._endpoints.append(self._endpoints.pop(0))
+        return UnavailableError(f"etcd at {endpoint.address} is unavailable: {details}")
+
+    async def _call(self, service: str, method: str, request: Any) -> Any:
+        endpoint = self._endpoints[0]
+        try:
+            return await getattr(getattr(endpoint, service), method)(request, timeout=_CALL_SECONDS)
+        except grpc.aio.AioRpcError as error:
+            raise self._failure(endpoint, error) from None
+
+    async def get(self, key: str) -> Entry:
+        response = await self._call("kv", "Range", rpc.RangeRequest(key=key.encode()))
+        found = response.kvs
+        return Entry(key, found[0].value, found[0].mod_revision) if found else Entry(key, None, 0)
+
+    async def read(self, prefix: str, revision: int = 0) -> tuple[list[Entry], int]:
+        """Everything under a prefix at one revision, by default the latest."""
+        entries: list[Entry] = []
+        request = rpc.RangeRequest(
+            key=prefix.encode(), range_end=_end_of(prefix), limit=_PAGE_KEYS, revision=revision
+        )
+        while True:
+            response = await self._call("kv", "Range", request)
+            request.revision = request.revision or response.header.revision
+            entries += [Entry(kv.key.decode(), kv.value, kv.mod_revision) for kv in response.kvs]
+            if not response.more:
+                return entries, request.revision
+            request.key = response.kvs[-1].key + b"\0"
+
+    async def commit(self, txn: Txn) -> Result:
+        request = rpc.TxnRequest()
+        for key, revision in txn.expect.items():
+            request.compare.add(key=key.encode(), target="MOD", mod_revision=revision)
+            request.failure.add(request_range=rpc.RangeRequest(key=key.encode(), keys_only=True))
+        for prefix, revision in txn.quiet.items():
+            span = {"key": prefix.encode(), "range_end": _end_of(prefix)}
+            request.compare.add(**span, target="MOD", result="LESS", mod_revision=revision + 1)
+        for key, value in txn.writes.items():
+            if value is None:
+                request.success.add(request_delete_range=rpc.DeleteRangeRequest(key=key.encode()))
+            else:
+                put = rpc.PutRequest(key=key.encode(), value=value, lease=txn.lease)
+                request.success.add(request_put=put)
+        response = await self._call("kv", "Txn", request)
+        if response.succeeded:
+            return Result(True, response.header.revision)
+        seen = [kv.mod_revision for part in response.responses for kv in part.response_range.kvs]
+        return Result(False, max(seen, default=0))
+
+    async def watch(self, prefix: str, after: int) -> AsyncIterator[Sequence[Entry]]:
+        """Yields whole transactions, and nothing at first. Raises ExpiredError if compacted."""
+        endpoint = self._endpoints[0]
+        create = rpc.WatchCreateRequest(
+            key=prefix.encode(), range_end=_end_of(prefix), start_revision=after + 1
+        )
+        # Without the metadata, a member that is cut off from its quorum would stay silent.
+        call = endpoint.watch.Watch(
+            iter([rpc.WatchRequest(create_request=create)]), metadata=(("hasleader", "true"),)
+        )
+        try:
+            async for response in call:
+                if response.compact_revision or 0 < response.header.revision < after:
+                    raise ExpiredError(f"etcd doesn't have the changes since revision {after}")
+                if response.canceled:
+                    break
+                yield [
+                    Entry(e.kv.key.decode(), None if e.type else e.kv.value, e.kv.mod_revision)
+                    for e in response.events
+                ]
+        except grpc.aio.AioRpcError as error:
+            raise self._failure(endpoint, error) from None
+        finally:
+            call.cancel()
+        raise UnavailableError(f"etcd at {endpoint.address} ended the watch")
+
+    async def grant(self, seconds: int) -> int:
+        lease: int = (
+            await self._call("lease", "LeaseGrant", rpc.LeaseGrantRequest(TTL=seconds))
+        ).ID
+        return lease
+
+    async def keep_alive(self, lease: int) -> bool:
+        """False if the lease has run out."""
+        endpoint = self._endpoints[0]
+        requests = iter([rpc.LeaseKeepAliveRequest(ID=lease)])
+        try:
+            call = endpoint.lease.LeaseKeepAlive(requests, timeout=_CALL_SECONDS)
+            return any([response.TTL > 0 async for response in call])
+        except grpc.aio.AioRpcError as error:
+            raise self._failure(endpoint, error) from None
+
+    async def revoke(self, lease: int) -> None:
+        await self._call("lease", "LeaseRevoke", rpc.LeaseRevokeRequest(ID=lease))

@@ -1,0 +1,99 @@
+"""The keys and values that the hub keeps in etcd.
+
+A value is JSON, `{"v": FORMAT, "data": ...}`, and a long one is compressed with zlib.
+"""
+
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import orjson
+from pydantic import TypeAdapter
+
+from hyperfed.errors import ConfigError
+from hyperfed.jsontypes import Json
+from hyperfed.kinds.template import Template
+from hyperfed.kinds.workload import Workload, read_workload
+from hyperfed.registry import Kind, kind_of
+from hyperfed_hub.records import Placement
+
+FORMAT = 1
+PREFIX = "/hyperfed/"
+
+# Sections under the prefix, in the order that one transaction's changes must be read.
+TEMPLATES = "templates"
+OBJECTS = "objects"
+PLACEMENTS = "placements"
+STATUSES = "statuses"
+SUMMARIES = "summaries"
+JOINS = "joins"
+CREDENTIALS = "credentials"
+GUARDS = "guards"
+
+LEADER = "leader"
+"""A guard: the controller's and the aggregator's writes hold only while it is as they wrote it."""
+OBJECT_WRITES = "objects"
+"""A guard: rewritten with every object, so that checks across objects can't race."""
+RULE_WRITES = "rules"
+"""A guard: rewritten with every object but a workload, so that no decision uses a stale rule."""
+
+_COMPRESS_FROM = 8192
+_PLACEMENT = TypeAdapter(Placement)
+
+Name = tuple[str, str]
+"""A namespace, empty for a cluster-scoped kind, and a name."""
+
+
+def key(section: str, *parts: str) -> str:
+    return "/".join((PREFIX + section, *parts))
+
+
+def object_key(kind: Kind, name: Name) -> str:
+    return key(OBJECTS, kind.key, *name)
+
+
+def encode(data: object) -> bytes:
+    raw = orjson.dumps({"v": FORMAT, "data": data})
+    return zlib.compress(raw, 1) if len(raw) >= _COMPRESS_FROM else raw
+
+
+def decode(value: bytes) -> Any:
+    record = orjson.loads(value if value.startswith(b"{") else zlib.decompress(value))
+    if record["v"] > FORMAT:
+        raise ConfigError(
+            f"the store has format {record['v']}, and this hyperfed reads up to {FORMAT}; "
+            "run the newer hyperfed that wrote it"
+        )
+    return record["data"]
+
+
+@dataclass(eq=False)
+class Stored:
+    """An object as the API stored it."""
+
+    object: Json
+    created: float
+    patched: Json = field(default_factory=dict)
+    """What patches have set, as a merge patch. It outlasts an apply that doesn't mention it."""
+    revision: int = 0
+
+    def __post_init__(self) -> None:
+        metadata = self.object["metadata"]
+        self.kind = kind_of(self.object)
+        self.name: Name = metadata.get("namespace", ""), metadata["name"]
+        self.uid: str = metadata["uid"]
+        self.workload: Workload | None = None
+        if self.kind.workload:
+            self.workload = read_workload(self.object, self.created)
+
+    def encoded(self) -> bytes:
+        return encode({"object": self.object, "created": self.created, "patched": self.patched})
+
+
+def encode_placement(placement: Placement) -> bytes:
+    return encode(orjson.Fragment(_PLACEMENT.dump_json(placement, exclude_defaults=True)))
+
+
+def decode_placement(data: Json, template: Callable[[str], Template]) -> Placement:
+    return _PLACEMENT.validate_python(data, context=template)

@@ -1,0 +1,168 @@
+"""The store's content in memory, kept current by one watch. Every service reads from here."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from hyperfed.errors import ExpiredError, UnavailableError
+from hyperfed.jsontypes import Json
+from hyperfed.kinds.template import Template
+from hyperfed.registry import KINDS, Kind, find_kind
+from hyperfed_hub.catalog import Catalog, ref_of
+from hyperfed_hub.records import Placement
+from hyperfed_services.store import format as fmt
+from hyperfed_services.store.etcd import Entry, Etcd, Result, Txn
+from hyperfed_services.store.format import Name, Stored
+
+log = logging.getLogger(__name__)
+RETRY_SECONDS = 0.2
+_CATCH_UP_SECONDS = 10
+
+
+@dataclass
+class Delta:
+    """What one batch of transactions changed. The mirror has all of it already."""
+
+    objects: list[tuple[Stored | None, Stored | None]] = field(default_factory=list)
+    """Each as it was and as it is."""
+    placements: list[str] = field(default_factory=list)
+    plain: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+
+
+class Mirror:
+    def __init__(self, etcd: Etcd) -> None:
+        self.etcd = etcd
+        self.revision = 0
+        self.healthy = False
+        self.objects: dict[Kind, dict[Name, Stored]] = {kind: {} for kind in KINDS}
+        self.workloads: dict[str, Stored] = {}
+        """By UID, like `templates` and `placements`."""
+        self.catalog = Catalog()
+        self.templates: dict[str, dict[str, Template]] = {}
+        self.placements: dict[str, Placement] = {}
+        self.plain: defaultdict[str, dict[str, Json]] = defaultdict(dict)
+        """The other sections, as stored."""
+        self._revisions: dict[str, int] = {}
+        self._listeners: list[Callable[[Delta], None]] = []
+        self._moved = asyncio.Event()
+
+    def revision_of(self, key: str) -> int:
+        return self._revisions.get(key, 0)
+
+    def listen(self, listener: Callable[[Delta], None]) -> None:
+        """The listener first hears of all that exists. It must not block or write."""
+        self._listeners.append(listener)
+        existing = [(None, stored) for table in self.objects.values() for stored in table.values()]
+        plain = defaultdict(list, {section: list(table) for section, table in self.plain.items()})
+        listener(Delta(list(existing), list(self.placements), plain))
+
+    async def load(self) -> None:
+        entries, revision = await self.etcd.read(fmt.PREFIX)
+        gone = self._revisions.keys() - {entry.key for entry in entries}
+        changed = [entry for entry in entries if entry.revision != self._revisions.get(entry.key)]
+        self._apply([*changed, *(Entry(key, None, revision) for key in gone)], revision)
+        self.healthy = True
+
+    async def follow(self) -> None:
+        stale = False
+        while True:
+            try:
+                if stale:
+                    await self.load()
+                stale = False
+                async for entries in self.etcd.watch(fmt.PREFIX, self.revision):
+                    self.healthy = True
+                    if entries:
+                        # Not the header's revision, which may be ahead of the events sent so far.
+                        self._apply(entries, entries[-1].revision)
+            except ExpiredError:
+                stale = True
+            except UnavailableError as error:
+                if self.healthy:
+                    log.warning("%s", error)
+                self.healthy = False
+                await asyncio.sleep(RETRY_SECONDS)
+
+    async def reach(self, revision: int) -> None:
+        """Wait until the mirror shows a write that was made at `revision`."""
+        try:
+            async with asyncio.timeout(_CATCH_UP_SECONDS):
+                while self.revision < revision:
+                    await self._moved.wait()
+        except TimeoutError:
+            raise UnavailableError("the hub has lost its watch on etcd") from None
+
+    async def commit(self, txn: Txn) -> Result:
+        """On return the mirror shows the writes or, as a rule, whatever made them fail."""
+        result = await self.etcd.commit(txn)
+        puts = any(value is not None for value in txn.writes.values())
+        # Deleting what isn't there makes no revision to wait for.
+        if not result.done or puts or any(map(self.revision_of, txn.writes)):
+            await self.reach(result.revision)
+        return result
+
+    def _apply(self, entries: Iterable[Entry], revision: int) -> None:
+        delta = Delta()
+        latest = {entry.key: entry for entry in entries}
+        # A placement is read after the templates that it names.
+        for entry in sorted(latest.values(), key=lambda e: e.key.startswith(_PLACEMENTS)):
+            section, _, rest = entry.key.removeprefix(fmt.PREFIX).partition("/")
+            data = None if entry.value is None else fmt.decode(entry.value)
+            if data is None:
+                self._revisions.pop(entry.key, None)
+            else:
+                self._revisions[entry.key] = entry.revision
+            if section == fmt.OBJECTS:
+                stored = None if data is None else Stored(**data, revision=entry.revision)
+                self._set_object(rest, stored, delta)
+            elif section == fmt.TEMPLATES:
+                self._set_template(rest, data)
+            elif section == fmt.PLACEMENTS:
+                self._set_placement(rest, data)
+                delta.placements.append(rest)
+            else:
+                self.plain[section].pop(rest, None)
+                self.plain[section].update({} if data is None else {rest: data})
+                delta.plain[section].append(rest)
+        self.revision = revision
+        for listener in self._listeners:
+            listener(delta)
+        self._moved.set()
+        self._moved = asyncio.Event()
+
+    def _set_object(self, path: str, new: Stored | None, delta: Delta) -> None:
+        word, namespace, name = path.split("/")
+        table = self.objects[find_kind(word)]
+        if old := table.pop((namespace, name), None):
+            self.workloads.pop(old.uid, None)
+            if not old.workload:
+                self.catalog.remove(ref_of(old.object))
+        if new:
+            table[new.name] = new
+            if new.workload:
+                self.workloads[new.uid] = new
+            else:
+                self.catalog.put(new.object)
+        if old or new:
+            delta.objects.append((old, new))
+
+    def _set_template(self, path: str, manifest: Json | None) -> None:
+        uid, digest = path.split("/")
+        templates = self.templates.setdefault(uid, {})
+        templates.pop(digest, None)
+        if manifest is not None:
+            templates[digest] = Template(manifest)
+        elif not templates:
+            del self.templates[uid]
+
+    def _set_placement(self, uid: str, data: Json | None) -> None:
+        if data is None:
+            self.placements.pop(uid, None)
+        else:
+            templates = self.templates.get(uid, {})
+            self.placements[uid] = fmt.decode_placement(data, templates.__getitem__)
+
+
+_PLACEMENTS = fmt.key(fmt.PLACEMENTS)
