@@ -1,0 +1,3 @@
+from hyperfed_cli.main import main
+
+main()

@@ -1,0 +1,153 @@
+"""Commands that manage member clusters."""
+
+import shlex
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from hyperfed.errors import ConflictError, WaitTimeoutError
+from hyperfed.jsontypes import Json
+from hyperfed_cli.options import ConfigOption, connect, seconds
+from hyperfed_cli.output import complain, dump, say
+
+if TYPE_CHECKING:
+    from hyperfed import Client, Resource
+
+app = typer.Typer()
+cluster = typer.Typer(help="Add, edit and empty member clusters.", no_args_is_help=True)
+app.add_typer(cluster, name="cluster")
+Name = Annotated[str, typer.Argument(help="The cluster's name on the hub.")]
+
+
+@cluster.command()
+def join(
+    name: Name,
+    ttl: Annotated[str, typer.Option(help="How long the token lasts; at most 24h.")] = "15m",
+    output: Annotated[str, typer.Option("--output", "-o", help="token, json or yaml.")] = "",
+    config: ConfigOption = None,
+) -> None:
+    """Register a cluster, and print the command that starts its agent."""
+    lifetime = int(seconds(ttl, "--ttl"))
+    if not 1 <= lifetime <= 24 * 3600:
+        raise typer.BadParameter("must be between 1s and 24h", param_hint="--ttl")
+    if output not in ("", "token", "json", "yaml"):
+        raise typer.BadParameter("must be token, json or yaml", param_hint="--output")
+    with connect(config) as hub:
+        invitation = hub.create_join_token(name, ttl=lifetime)
+    words = ["hyperfed", "agent", *(word for hub_ in hub.config.hubs for word in ("--hub", hub_))]
+    words += ["--insecure-plaintext"] * hub.config.plaintext
+    words += ["--state-dir", f"hyperfed-agent-{name}", "--join-token", invitation.token]
+    if output == "token":
+        say(invitation.token)
+    elif output:
+        fields = invitation.model_dump(mode="json", by_alias=True)
+        dump(fields | {"hubs": list(hub.config.hubs), "command": shlex.join(words)}, output)
+    else:
+        complain(f"Run this within {ttl}, in the cluster or with its --kubeconfig. It works once.")
+        say(shlex.join(words))
+
+
+def _set(config: ConfigOption, name: str, spec: Json, done: str) -> None:
+    with connect(config) as hub:
+        hub.patch("cluster", name, patch={"spec": spec})
+    say(f"cluster/{name} {done}")
+
+
+@cluster.command()
+def cordon(name: Name, config: ConfigOption = None) -> None:
+    """Send no new work to a cluster. What runs there goes on."""
+    _set(config, name, {"unschedulable": True}, "cordoned")
+
+
+@cluster.command()
+def uncordon(name: Name, config: ConfigOption = None) -> None:
+    """Undo cordon or drain."""
+    _set(config, name, {"unschedulable": None, "draining": None}, "uncordoned")
+
+
+@cluster.command()
+def drain(
+    name: Name,
+    timeout: Annotated[str, typer.Option(help="How long to wait until it is empty.")] = "5m",
+    config: ConfigOption = None,
+) -> None:
+    """Cordon a cluster, stop the hub's unfinished jobs there, and queue them again."""
+    deadline = time.monotonic() + seconds(timeout, "--timeout")
+    with connect(config) as hub:
+        hub.patch("cluster", name, patch={"spec": {"unschedulable": True, "draining": True}})
+        while left := hub.get("cluster", name).status.jobs:
+            if time.monotonic() > deadline:
+                raise WaitTimeoutError(f"{name} is still being drained; jobs left there: {left}")
+            time.sleep(0.2)
+    say(f"cluster/{name} drained")
+
+
+@cluster.command()
+def label(
+    name: Name,
+    edits: Annotated[list[str], typer.Argument(metavar="KEY=VALUE|KEY-...")],
+    config: ConfigOption = None,
+) -> None:
+    """Set or remove labels, by which policies select clusters."""
+    labels: Json = {}
+    for edit in edits:
+        key, equals, value = edit.partition("=")
+        if not equals and not key.endswith("-"):
+            raise typer.BadParameter(f"write {edit}=VALUE to set it, or {edit}- to remove it")
+        labels[key if equals else key[:-1]] = value if equals else None
+    with connect(config) as hub:
+        hub.patch("cluster", name, patch={"metadata": {"labels": labels}})
+    say(f"cluster/{name} labelled")
+
+
+@cluster.command("set")
+def set_fields(
+    name: Name,
+    region: str | None = None,
+    zone: str | None = None,
+    provider: str | None = None,
+    network: str | None = None,
+    config: ConfigOption = None,
+) -> None:
+    """Say where a cluster is. An empty value removes the field."""
+    given = {"region": region, "zone": zone, "provider": provider, "network": network}
+    spec = {field: value or None for field, value in given.items() if value is not None}
+    if not spec:
+        raise typer.BadParameter("give --region, --zone, --provider or --network")
+    _set(config, name, spec, "configured")
+
+
+@cluster.command()
+def taint(
+    name: Name,
+    edits: Annotated[list[str], typer.Argument(metavar="KEY[=VALUE]:EFFECT|KEY[:EFFECT]-...")],
+    config: ConfigOption = None,
+) -> None:
+    """Keep away jobs whose policy has no toleration, or stop doing so."""
+
+    def edited(item: "Resource") -> Json:
+        taints: list[Json] = item.spec.get("taints", [])
+        for edit in edits:
+            pair, _, effect = edit.removesuffix("-").partition(":")
+            key, _, value = pair.partition("=")
+            taints = [t for t in taints if t["key"] != key or effect not in ("", t.get("effect"))]
+            if not edit.endswith("-"):
+                taints.append({"key": key, "value": value, "effect": effect or "NoSchedule"})
+        return {"taints": taints or None}
+
+    with connect(config) as hub:
+        _edit_spec(hub, name, edited)
+    say(f"cluster/{name} configured")
+
+
+def _edit_spec(hub: "Client", name: str, edit: Callable[["Resource"], Json]) -> None:
+    while True:
+        item = hub.get("cluster", name)
+        version = {"resourceVersion": item.metadata.resource_version}
+        try:
+            hub.patch(item, patch={"metadata": version, "spec": edit(item)})
+            return
+        except ConflictError:
+            continue

@@ -1,0 +1,114 @@
+"""What `describe` and `plan` print."""
+
+from collections.abc import Iterator, Sequence
+
+from hyperfed.registry import CLUSTER, find_kind
+from hyperfed.resources import ChildStatus, Reason, Resource, WorkloadPlan
+from hyperfed_cli import tables
+from hyperfed_cli.output import age, duration, table
+from hyperfed_cli.yaml_out import to_yaml
+
+_INDENT = "  "
+_POD_STATES = ("running", "succeeded", "failed", "pending", "terminating", "unknown")
+
+
+def description(item: Resource) -> str:
+    kind, metadata = find_kind(item.kind), item.metadata
+    facts = {
+        "Name": item.name,
+        "Namespace": item.namespace,
+        "Kind": item.kind,
+        "Labels": tables.labels(metadata.labels),
+        "Annotations": tables.labels(metadata.annotations),
+        "Age": age(metadata.creation_timestamp),
+    }
+    if kind.workload:
+        facts |= {"Phase": item.status.phase, "Pods": f"{tables.pod_summary(item.status)} up"}
+        sections = list(_workload(item))
+    elif kind is CLUSTER:
+        facts |= _cluster_facts(item)
+        rows = [(name, c.free, c.total) for name, c in item.status.resources.items()]
+        sections = [_section("Resources", [("NAME", "FREE", "TOTAL"), *rows])] if rows else []
+    else:
+        rest = {
+            k: v for k, v in item.to_dict().items() if k not in ("apiVersion", "kind", "metadata")
+        }
+        sections = [to_yaml(rest).rstrip()] if rest else []
+    shown = [(f"{name}:", value) for name, value in facts.items() if value not in ("", "-")]
+    return "\n\n".join([table(shown), *sections])
+
+
+def _cluster_facts(item: Resource) -> dict[str, str]:
+    status, heard = item.status, item.status.report_age_seconds
+    return {
+        "Status": tables.cluster_phase(item),
+        "Message": status.conditions[0].message if status.conditions else "",
+        "Last report": "" if heard is None else f"{duration(heard)} ago",
+        "Kubernetes": status.kubernetes_version,
+        **{
+            key.title(): item.spec.get(key, "") for key in ("region", "zone", "provider", "network")
+        },
+        "Taints": tables.taints(item),
+        "Nodes": f"{status.nodes.ready} of {status.nodes.total} usable" if status.nodes else "",
+    }
+
+
+def _section(title: str, rows: Sequence[Sequence[object]]) -> str:
+    return f"{title}:\n{table(rows, _INDENT)}"
+
+
+def _pods(child: ChildStatus) -> str:
+    counts = [f"{count} {state}" for state in _POD_STATES if (count := getattr(child, state))]
+    return f"{', '.join(counts) or 0} of {child.replicas}"
+
+
+def _workload(item: Resource) -> Iterator[str]:
+    status = item.status
+    for condition in status.conditions:
+        yield f"{condition.type}: {condition.message} ({condition.reason})"
+    if waiting := status.waiting:
+        yield f"Waiting: {tables.headline(status)}" + _why(waiting.reasons, waiting.hints)
+    children = [
+        (
+            child.name,
+            child.cluster or "-",
+            child.attempt or "-",
+            child.phase,
+            _pods(child),
+            ": ".join(filter(None, (child.reason, child.message))),
+        )
+        for child in status.children
+    ]
+    yield _section(
+        "Children", [("NAME", "CLUSTER", "ATTEMPT", "PHASE", "PODS", "MESSAGE"), *children]
+    )
+    events = [(age(e.time), e.type, e.reason, e.message) for e in status.events]
+    yield (
+        _section("Events", [("AGE", "TYPE", "REASON", "MESSAGE"), *events])
+        if events
+        else "Events: none"
+    )
+
+
+def _why(reasons: Sequence[Reason], hints: Sequence[str]) -> str:
+    def verdict(reason: Reason) -> str:
+        return "never" if reason.never else "not now"
+
+    rows = [(reason.cluster, verdict(reason), reason.message) for reason in reasons]
+    lines = [table(rows, _INDENT)] if rows else []
+    return "".join(f"\n{line}" for line in lines + [f"{_INDENT}Hint: {hint}" for hint in hints])
+
+
+def plan_text(plan: WorkloadPlan) -> str:
+    verdict = "would wait"
+    if plan.placed:
+        verdict = "would start in part" if plan.message else "would start"
+    lines = [f"{find_kind(plan.kind).key}/{plan.name} {verdict}"]
+    if plan.children:
+        rows = [(child.name, child.cluster, child.pods) for child in plan.children]
+        lines.append(table([("CHILD", "CLUSTER", "PODS"), *rows], _INDENT))
+    if plan.message:
+        lines.append(_INDENT + plan.message + _why(plan.reasons, plan.hints))
+    if plan.unmodelled:
+        lines.append(f"{_INDENT}Left to the member's scheduler: {'; '.join(plan.unmodelled)}")
+    return "\n".join(lines)

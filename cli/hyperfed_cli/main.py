@@ -1,0 +1,60 @@
+"""The command's entry point. Commands import what they need when they run, to keep --help quick."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import hyperfed
+from hyperfed_cli import clusters, offline, reading, sandboxes, servers, writing
+from hyperfed_cli.options import ConfigOption, NamespaceOption, defaults
+from hyperfed_cli.output import complain
+
+app = typer.Typer(
+    help="Run one GPU training job across many Kubernetes clusters.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for part in (sandboxes, writing, reading, offline, clusters, servers):
+    app.add_typer(part.app)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"hyperfed {hyperfed.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_command(
+    config: ConfigOption = None,
+    namespace: NamespaceOption = None,
+    _: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_show_version)
+    ] = False,
+) -> None:
+    defaults.config, defaults.namespace = config, namespace
+
+
+def main() -> None:
+    # gRPC's own log would repeat, in its words, what our errors say.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    # So that a command cleans up when it is told to stop, as it does on Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="hyperfed")
+    except hyperfed.HyperfedError as error:
+        for line in getattr(error, "problems", [error]):
+            complain(f"error: {line}")
+        sys.exit(1)
+    except OSError as error:
+        place = f"{Path(error.filename)}: " if error.filename else ""
+        complain(f"error: {place}{error.strerror or error}")
+        sys.exit(1)

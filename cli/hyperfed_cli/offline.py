@@ -1,0 +1,112 @@
+"""Commands that need no hub."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from hyperfed.errors import InvalidError
+from hyperfed.jsontypes import Json
+from hyperfed.registry import kind_of
+from hyperfed_cli.options import ConfigOption, Files, NamespaceOption, connect, load
+from hyperfed_cli.output import complain, dump, say
+
+if TYPE_CHECKING:
+    from hyperfed.manifests import Loaded
+    from hyperfed.resources import WorkloadPlan
+    from hyperfed_hub.catalog import Catalog
+
+app = typer.Typer()
+
+
+class Form(StrEnum):
+    JSON = "json"
+    YAML = "yaml"
+
+
+def _reviewed(loaded: "Loaded", catalog: "Catalog") -> list[Json]:
+    """The objects, named as a hub would name them, if they also go together."""
+    from hyperfed_hub.preview import with_objects
+    from hyperfed_hub.review import review_together
+
+    objects = []
+    for index, obj in enumerate(loaded.objects):
+        metadata = obj["metadata"]
+        name = metadata.get("name") or f"{metadata['generateName']}x{index:04x}"
+        objects.append(obj | {"metadata": metadata | {"name": name}})
+    if problems := list(review_together(objects, with_objects(catalog, objects))):
+        raise InvalidError(loaded.documents[index].locate(problem) for index, problem in problems)
+    return objects
+
+
+@app.command()
+def validate(files: Files, namespace: NamespaceOption = None) -> None:
+    """Check manifests, without a hub."""
+    from hyperfed_hub.catalog import Catalog
+    from hyperfed_hub.clusters import ClusterSpec
+
+    loaded, catalog = load(files, namespace), Catalog()
+    # So that overrides which target no cluster in particular are tried.
+    catalog.clusters["any cluster"] = ClusterSpec("any cluster")
+    _reviewed(loaded, catalog)
+    for obj in loaded.objects:
+        metadata = obj["metadata"]
+        say(f"{kind_of(obj).key}/{metadata.get('name') or metadata['generateName']} is valid")
+
+
+@app.command()
+def plan(
+    files: Files,
+    fleet: Annotated[
+        Path | None, typer.Option(help="Plan on this fleet file instead of the live fleet.")
+    ] = None,
+    namespace: NamespaceOption = None,
+    output: Annotated[Form | None, typer.Option("--output", "-o")] = None,
+    config: ConfigOption = None,
+) -> None:
+    """Show where jobs would go, or why they would wait. Nothing is stored."""
+    loaded = load(files, namespace)
+    if fleet:
+        plans = _plan_on_file(loaded, fleet)
+    else:
+        with connect(config, namespace) as hub:
+            plans = hub.plan(loaded)
+    if output:
+        dump({"workloads": [item.model_dump(by_alias=True) for item in plans]}, output)
+    elif plans:
+        from hyperfed_cli.descriptions import plan_text
+
+        say("\n\n".join(map(plan_text, plans)))
+    else:
+        complain("There is no job among these objects.")
+
+
+def _plan_on_file(loaded: "Loaded", fleet: Path) -> list["WorkloadPlan"]:
+    from hyperfed.fleet import load_fleet
+    from hyperfed.resources import WorkloadPlan
+    from hyperfed_hub.preview import federation_of, preview
+    from hyperfed_services.plan_messages import plan_messages
+
+    state = federation_of(load_fleet(fleet))
+    previews = preview(state, _reviewed(loaded, state.catalog), now=0)
+    return [WorkloadPlan.from_message(message) for message in plan_messages(previews)]
+
+
+@app.command()
+def replay(
+    trace: Annotated[Path, typer.Option(help="A CSV file with submit_s, duration_s and gpus.")],
+    fleet: Annotated[Path, typer.Option(help="The fleet file to run it on.")],
+    split: Annotated[bool, typer.Option("--split", help="Let every job split.")] = False,
+    plot: Annotated[
+        Path | None, typer.Option(help="Draw GPU use and waiting jobs into this file.")
+    ] = None,
+    hold_after: Annotated[str, typer.Option(help="As for `hub`.")] = "",
+    output: Annotated[Form, typer.Option("--output", "-o")] = Form.JSON,
+) -> None:
+    """Run a job trace through the hub's own decisions, in virtual time."""
+    from hyperfed_cli.options import seconds
+    from hyperfed_cli.replaying import run_replay
+
+    patience = seconds(hold_after, "--hold-after") if hold_after else None
+    dump(run_replay(trace, fleet, split=split, plot=plot, hold_after=patience), output)

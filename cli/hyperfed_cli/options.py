@@ -1,0 +1,128 @@
+"""Options and arguments that several commands share, after kubectl's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NamedTuple
+
+import typer
+
+from hyperfed.errors import InvalidError
+from hyperfed.registry import Kind, find_kind, kind_of
+from hyperfed_cli.output import complain
+
+if TYPE_CHECKING:
+    from hyperfed import Client
+    from hyperfed.manifests import Loaded
+
+ConfigOption = Annotated[
+    Path | None, typer.Option("--config", help="The file that says how to reach the hub.")
+]
+NamespaceOption = Annotated[
+    str | None, typer.Option("--namespace", "-n", help="The namespace; `default` if not given.")
+]
+AllNamespaces = Annotated[bool, typer.Option("--all-namespaces", "-A", help="In every namespace.")]
+SelectorOption = Annotated[
+    str, typer.Option("--selector", "-l", help="A label selector, such as team=vision.")
+]
+_FILES = typer.Option("--filename", "-f", help="A file, a folder, or - for standard input.")
+Files = Annotated[list[str], _FILES]
+OptionalFiles = Annotated[list[str] | None, _FILES]
+Words = Annotated[
+    list[str] | None, typer.Argument(metavar="[KIND [NAME]... | KIND/NAME...]", show_default=False)
+]
+
+
+@dataclass
+class _Defaults:
+    """What was given before the command's name."""
+
+    config: Path | None = None
+    namespace: str | None = None
+
+
+defaults = _Defaults()
+
+
+def connect(config: Path | None, namespace: str | None = None) -> "Client":
+    from hyperfed import Client
+
+    return Client(config or defaults.config, namespace=namespace or defaults.namespace)
+
+
+def load(files: Sequence[str], namespace: str | None, *, quiet: bool = False) -> "Loaded":
+    from hyperfed import manifests
+
+    loaded = manifests.load(files, namespace=namespace or defaults.namespace)
+    for warning in () if quiet else loaded.warnings:
+        complain(f"warning: {warning}")
+    return loaded
+
+
+def seconds(text: str, flag: str) -> float:
+    from hyperfed.manifests.annotations import parse_duration
+
+    try:
+        return parse_duration(f"{text}s" if text.replace(".", "", 1).isdigit() else text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint=flag) from None
+
+
+class Target(NamedTuple):
+    kind: Kind
+    name: str = ""
+    """Empty for all of the kind."""
+    namespace: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.kind.key}/{self.name}"
+
+
+def _kinds(word: str) -> list[Kind]:
+    words = ["hyperjob", "vcjob"] if word in ("all", "workloads") else word.split(",")
+    try:
+        return [find_kind(word) for word in words]
+    except InvalidError as error:
+        raise typer.BadParameter(str(error)) from None
+
+
+def targets(
+    words: Sequence[str] | None, files: Sequence[str] | None, namespace: str | None
+) -> list[Target]:
+    if bool(words) == bool(files):
+        raise typer.BadParameter("give a kind, such as `hyperjob NAME`, or else -f FILE")
+    if not words:
+        objects = load(files or (), namespace, quiet=True).objects
+        if not all(obj["metadata"].get("name") for obj in objects):
+            raise InvalidError("an object with only generateName can't be found by its file")
+        return [
+            Target(kind_of(obj), obj["metadata"]["name"], obj["metadata"].get("namespace"))
+            for obj in objects
+        ]
+    if not any("/" in word for word in words):
+        names = words[1:] or [""]
+        if "" in words:
+            raise typer.BadParameter("a name can't be empty")
+        return [Target(kind, name) for kind in _kinds(words[0]) for name in names]
+    pairs = [word.partition("/") for word in words]
+    if not all(kind and name for kind, _, name in pairs):
+        raise typer.BadParameter("write every object as KIND/NAME, or none")
+    return [Target(kind, name) for word, _, name in pairs for kind in _kinds(word)]
+
+
+def each_named(
+    hub: "Client", wanted: Sequence[Target], selector: str, *, every: bool, everywhere: bool = False
+) -> list[Target]:
+    """For commands that must not take a bare kind to mean all of it."""
+    named = []
+    for target in wanted:
+        if target.name:
+            if selector or every or everywhere:
+                raise typer.BadParameter("a name doesn't go with -l, --all or -A")
+            named.append(target)
+        elif selector or every:
+            found = hub.list(target.kind.key, selector=selector, all_namespaces=everywhere)
+            named += [Target(target.kind, item.name, item.namespace) for item in found]
+        else:
+            raise typer.BadParameter(f"name a {target.kind.key}, or use -l or --all")
+    return named

@@ -1,0 +1,66 @@
+"""Shows on standard error how a wait is going: live on a terminal, else a line for each change."""
+
+import time
+from typing import Self
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from hyperfed.resources import Resource
+from hyperfed_cli import tables
+from hyperfed_cli.output import complain, harmless
+
+_QUIET_SECONDS = 5
+_CHILDREN_SHOWN = 12
+
+
+class WaitProgress:
+    def __init__(self, name: str) -> None:
+        self._name = name
+        console = Console(stderr=True)
+        self._live = Live(console=console, auto_refresh=False) if console.is_terminal else None
+        self._said: tuple[object, str, float] = (None, "", 0.0)
+
+    def __enter__(self) -> Self:
+        if self._live:
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._live.stop()
+
+    def show(self, item: Resource) -> None:
+        status = item.status
+        line, news = f"{self._name}: {status.phase}", tables.headline(status)
+        if status.children:
+            line += f", {tables.pod_summary(status)} pods"
+        if any(child.cluster for child in status.children):
+            line += f" on {tables.cluster_summary(status)}"
+        line += f"; {news}" if news else ""
+        if self._live:
+            self._live.update(Group(Text(harmless(line)), _bars(item)), refresh=True)
+            return
+        gist, said, when = self._said
+        if (status.phase, news) != gist or (
+            line != said and time.monotonic() > when + _QUIET_SECONDS
+        ):
+            complain(line)
+            self._said = (status.phase, news), line, time.monotonic()
+
+
+def _bars(item: Resource) -> Table:
+    grid = Table.grid(padding=(0, 2), pad_edge=True)
+    for child in item.status.children[:_CHILDREN_SHOWN]:
+        up = child.running + child.succeeded
+        grid.add_row(
+            Text(child.name),
+            Text(child.cluster or "-"),
+            ProgressBar(max(child.replicas, 1), up, width=24),
+            Text(f"{child.running} running, {child.succeeded} done"),
+            Text(harmless(child.phase)),
+        )
+    return grid

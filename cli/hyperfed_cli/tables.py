@@ -1,0 +1,193 @@
+"""The columns that `get` shows for each kind."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+
+from hyperfed.pods import Taint
+from hyperfed.quantity import format_quantity, is_extended, parse_quantity
+from hyperfed.registry import find_kind
+from hyperfed.resources import Resource, Status
+from hyperfed_cli.output import age
+
+Row = dict[str, object]
+_WIDE = "+"
+"""Starts the heading of a column that only `-o wide` shows."""
+
+
+def pod_summary(status: Status) -> str:
+    """Pods that run or have succeeded, of those wanted."""
+    up = sum(child.running + child.succeeded for child in status.children)
+    return f"{up}/{sum(child.replicas for child in status.children)}"
+
+
+def cluster_summary(status: Status) -> str:
+    counts = Counter(child.cluster for child in status.children if child.cluster)
+    shown = [name if count == 1 else f"{name}({count})" for name, count in sorted(counts.items())]
+    return ",".join(shown[:4]) + (f",+{len(shown) - 4}" if len(shown) > 4 else "") or "-"
+
+
+def headline(status: Status) -> str:
+    """The one thing most worth knowing about a workload, if any."""
+    if waiting := status.waiting:
+        place = f"#{waiting.position} in queue {waiting.queue}; " if waiting.position else ""
+        return place + waiting.message
+    if status.phase == "Failed":
+        return status.conditions[0].message
+    troubled = (child for child in status.children if child.message)
+    return next((f"{child.name}: {child.message}" for child in troubled), "")
+
+
+def labels(entries: Mapping[str, str]) -> str:
+    return ",".join(f"{key}={value}" for key, value in sorted(entries.items())) or "-"
+
+
+def taints(item: Resource) -> str:
+    return ",".join(str(Taint(**taint)) for taint in item.spec.get("taints", ())) or "-"
+
+
+def cluster_phase(item: Resource) -> str:
+    flags = [("draining", "Draining"), ("unschedulable", "Cordoned")]
+    return ",".join([item.status.phase, *[word for key, word in flags if item.spec.get(key)][:1]])
+
+
+def _workload(item: Resource) -> Row:
+    status = item.status
+    placed = sum(bool(child.cluster) for child in status.children)
+    return {
+        "PHASE": status.phase,
+        "CHILDREN": f"{placed}/{len(status.children)}",
+        "PODS": pod_summary(status),
+        "CLUSTERS": cluster_summary(status),
+        "AGE": age(item.metadata.creation_timestamp),
+        "+LABELS": labels(item.metadata.labels),
+        "MESSAGE": headline(status),
+    }
+
+
+def _cluster(item: Resource) -> Row:
+    status = item.status
+    # Network adapters are extended resources too, and would drown the GPUs.
+    accelerators = {
+        name: capacity
+        for name, capacity in status.resources.items()
+        if is_extended(name) and not any(word in name for word in ("rdma", "efa", "sriov", "-eni"))
+    }
+
+    def amount(field: str) -> str:
+        amounts = [
+            format_quantity(parse_quantity(getattr(c, field))) for c in accelerators.values()
+        ]
+        return ",".join(amounts) or ("0" if status.nodes else "-")
+
+    cpu = status.resources.get("cpu")
+    return {
+        "STATUS": cluster_phase(item),
+        "NODES": f"{status.nodes.ready}/{status.nodes.total}" if status.nodes else "-",
+        "GPUS-FREE": amount("free"),
+        "GPUS-TOTAL": amount("total"),
+        "ACCELERATOR": ",".join(accelerators) or "-",
+        "REGION": item.spec.get("region", "-"),
+        "AGE": age(item.metadata.creation_timestamp),
+        "+CPU": f"{cpu.free}/{cpu.total}" if cpu else "-",
+        "+VERSION": status.kubernetes_version or "-",
+        "+TAINTS": taints(item),
+        "+LABELS": labels(item.metadata.labels),
+    }
+
+
+def _queue(item: Resource) -> Row:
+    used, quota = item.status.allocated, item.spec.get("capability", {})
+    shown = sorted({*quota, *filter(is_extended, used)})
+    return {
+        "USED/QUOTA": ", ".join(f"{r} {used.get(r, 0)}/{quota.get(r, '-')}" for r in shown) or "-",
+        "WAITING": item.status.pending,
+        "WEIGHT": item.spec.get("weight") or 1,
+        "PRIORITY": item.spec.get("priority", 0),
+        **_any(item),
+    }
+
+
+def _policy(item: Resource) -> Row:
+    selectors = item.spec.get("resourceSelectors", ())
+    selects = ",".join("/".join(filter(None, (s["kind"], s.get("name")))) for s in selectors)
+    owners = item.to_dict()["metadata"].get("ownerReferences", ())
+    derived = ",".join(f"hyperjob/{owner['name']}" for owner in owners)
+    return {"SELECTS": selects or "everything", "DERIVED-FROM": derived or "-", **_any(item)}
+
+
+def _with_data(item: Resource) -> Row:
+    obj = item.to_dict()
+    return {"DATA": len(obj.get("data", ())) + len(obj.get("binaryData", ())), **_any(item)}
+
+
+def _any(item: Resource) -> Row:
+    return {"AGE": age(item.metadata.creation_timestamp), "+LABELS": labels(item.metadata.labels)}
+
+
+_COLUMNS: dict[str, Callable[[Resource], Row]] = {
+    "hyperjob": _workload,
+    "vcjob": _workload,
+    "cluster": _cluster,
+    "queue": _queue,
+    "propagationpolicy": _policy,
+    "clusterpropagationpolicy": _policy,
+    "configmap": _with_data,
+    "secret": _with_data,
+    "priorityclass": lambda item: {"VALUE": item.to_dict().get("value", 0), **_any(item)},
+}
+
+
+def _row(item: Resource, *, wide: bool, namespaces: bool, with_kind: bool = False) -> Row:
+    kind = find_kind(item.kind)
+    row: Row = {"NAMESPACE": item.namespace} if namespaces and kind.namespaced else {}
+    row["NAME"] = f"{kind.key}/{item.name}" if with_kind else item.name
+    for heading, value in _COLUMNS.get(kind.key, _any)(item).items():
+        if wide or not heading.startswith(_WIDE):
+            row[heading.removeprefix(_WIDE)] = value
+    return row
+
+
+def tables(
+    items: Sequence[Resource], *, wide: bool, namespaces: bool
+) -> list[list[Sequence[object]]]:
+    """Kinds with the same columns share a table."""
+    mixed = len({item.kind for item in items}) > 1
+    by_headings: dict[tuple[str, ...], list[Sequence[object]]] = {}
+    for item in items:
+        row = _row(item, wide=wide, namespaces=namespaces, with_kind=mixed)
+        by_headings.setdefault(tuple(row), [tuple(row)]).append(tuple(row.values()))
+    return list(by_headings.values())
+
+
+class Ticker:
+    """Lines for `get -w`: columns only widen, and a row that says nothing new is left out."""
+
+    def __init__(self, items: Sequence[Resource], wide: bool, namespaces: bool) -> None:
+        self._options = {"wide": wide, "namespaces": namespaces}
+        self._widths: Counter[str] = Counter({"PHASE": len("Completed"), "PODS": 7, "CLUSTERS": 12})
+        self._last: dict[str, Row] = {}
+        self._headed = False
+        for item in items:
+            self._format(_row(item, **self._options))
+
+    def _format(self, row: Row) -> str:
+        self._widths |= Counter({key: max(len(key), len(str(v))) for key, v in row.items()})
+        return "   ".join(
+            str(value).ljust(self._widths[key]) for key, value in row.items()
+        ).rstrip()
+
+    def line(self, item: Resource, *, deleted: bool) -> str:
+        row, uid = _row(item, **self._options), item.metadata.uid
+        if deleted:
+            row = {k: v if k.startswith("NAME") else "-" for k, v in row.items()}
+            row[next(key for key in row if not key.startswith("NAME"))] = "Deleted"
+        if self._last.pop(uid, None) == (gist := row | {"AGE": ""}):
+            self._last[uid] = gist
+            return ""
+        self._last |= {} if deleted else {uid: gist}
+        text = self._format(row)
+        heading, self._headed = (
+            "" if self._headed else self._format({k: k for k in row}) + "\n",
+            True,
+        )
+        return heading + text

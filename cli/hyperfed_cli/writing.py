@@ -1,0 +1,120 @@
+"""Commands that change objects on the hub."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from hyperfed.errors import NotFoundError
+from hyperfed.registry import find_kind
+from hyperfed_cli.options import (
+    AllNamespaces,
+    ConfigOption,
+    Files,
+    NamespaceOption,
+    OptionalFiles,
+    SelectorOption,
+    Words,
+    connect,
+    each_named,
+    load,
+    targets,
+)
+from hyperfed_cli.output import complain, dump, say
+
+app = typer.Typer()
+Every = Annotated[bool, typer.Option("--all", help="All objects of the kind.")]
+
+
+class ApplyForm(StrEnum):
+    JSON = "json"
+    YAML = "yaml"
+    NAME = "name"
+
+
+@app.command()
+def apply(
+    files: Files,
+    namespace: NamespaceOption = None,
+    restart: Annotated[
+        bool, typer.Option("--restart", help="Let a template edit replace running children.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check, and store nothing.")] = False,
+    output: Annotated[ApplyForm | None, typer.Option("--output", "-o")] = None,
+    config: ConfigOption = None,
+) -> None:
+    """Create or update the objects in manifests: all of them, or none."""
+    loaded = load(files, namespace)
+    with connect(config, namespace) as hub:
+        results = hub.apply_detailed(loaded, restart=restart, dry_run=dry_run)
+    if output in (ApplyForm.JSON, ApplyForm.YAML):
+        items = [result.resource.to_dict() for result in results]
+        return dump({"apiVersion": "v1", "kind": "List", "items": items}, output or "")
+    for result in results:
+        name = f"{find_kind(result.resource.kind).key}/{result.resource.name}"
+        say(name if output else f"{name} {result.effect}{' (dry run)' if dry_run else ''}")
+    return None
+
+
+@app.command()
+def delete(
+    words: Words = None,
+    files: OptionalFiles = None,
+    namespace: NamespaceOption = None,
+    selector: SelectorOption = "",
+    every: Every = False,
+    everywhere: AllNamespaces = False,
+    ignore_not_found: Annotated[
+        bool, typer.Option("--ignore-not-found", help="A missing object is no failure.")
+    ] = False,
+    config: ConfigOption = None,
+) -> None:
+    """Delete objects. A job's children and pods go from every cluster."""
+    wanted, missing = targets(words, files, namespace), False
+    with connect(config, namespace) as hub:
+        named = each_named(hub, wanted, selector, every=every, everywhere=everywhere)
+        # Jobs go first, or one might start in the moment after its policy or queue has gone.
+        for target in sorted(named, key=lambda target: not target.kind.workload):
+            try:
+                hub.delete(target.kind.key, target.name, namespace=target.namespace)
+                say(f"{target} deleted")
+            except NotFoundError as error:
+                if not ignore_not_found:
+                    complain(f"error: {error}")
+                    missing = True
+    raise typer.Exit(int(missing))
+
+
+@app.command()
+def suspend(
+    words: Words = None,
+    files: OptionalFiles = None,
+    namespace: NamespaceOption = None,
+    selector: SelectorOption = "",
+    every: Every = False,
+    config: ConfigOption = None,
+) -> None:
+    """Remove a job's unfinished children and free their capacity."""
+    wanted = [t for t in targets(words, files, namespace) if t.kind.workload or words]
+    with connect(config, namespace) as hub:
+        for target in each_named(hub, wanted, selector, every=every):
+            job = hub.suspend(target.kind.key, target.name, namespace=target.namespace)
+            ended = job.status.conditions
+            say(f"{target} has already ended" if ended else f"{target} suspended")
+
+
+@app.command()
+def resume(
+    words: Words = None,
+    files: OptionalFiles = None,
+    namespace: NamespaceOption = None,
+    selector: SelectorOption = "",
+    every: Every = False,
+    config: ConfigOption = None,
+) -> None:
+    """Queue a suspended job again."""
+    wanted = [t for t in targets(words, files, namespace) if t.kind.workload or words]
+    with connect(config, namespace) as hub:
+        for target in each_named(hub, wanted, selector, every=every):
+            hub.resume(target.kind.key, target.name, namespace=target.namespace)
+            say(f"{target} resumed")
