@@ -40,6 +40,7 @@ class Presence(Enum):
     REJECTED = auto()
     NAME_TAKEN = auto()
     DELAYED = auto()
+    FENCED = auto()
 
 
 class TaskReport(NamedTuple):
@@ -51,6 +52,9 @@ class TaskReport(NamedTuple):
     terminating: int = 0
     unknown: int = 0
     bound: int = 0
+    faulty: int = 0
+    replicas: int = 0
+    min_available: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +70,8 @@ class ChildReport:
     tasks: tuple[TaskReport, ...] = ()
     revision: int = 0
     usage: Mapping[str, Amounts] = field(default_factory=dict)
+    min_available: int = 0
+    fence_seconds: float = 0.0
 
     def total(self, state: str) -> int:
         return sum(getattr(task, state) for task in self.tasks)

@@ -157,15 +157,19 @@ class Heartbeat(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     SEQUENCE_FIELD_NUMBER: _builtins.int
+    RENEWS_LEASE_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
+    renews_lease: _builtins.bool
+    """In an echo: the leading controller has noted this heartbeat, and is in touch with etcd."""
     def __init__(
         self,
         *,
         sequence: _builtins.int = ...,
+        renews_lease: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["sequence", b"sequence"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["renews_lease", b"renews_lease", "sequence", b"sequence"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

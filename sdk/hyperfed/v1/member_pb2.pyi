@@ -75,6 +75,8 @@ class _PresenceEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Presence.Val
     """Like REJECTED, because someone else's object has the name."""
     PRESENCE_DELAYED: _Presence.ValueType  # 8
     """Held up by something that passes, such as an earlier attempt's pods. See `message`."""
+    PRESENCE_FENCED: _Presence.ValueType  # 9
+    """The agent stopped it because its lease ran out. This attempt will never be created again."""
 
 class Presence(_Presence, metaclass=_PresenceEnumTypeWrapper): ...
 
@@ -95,6 +97,8 @@ PRESENCE_NAME_TAKEN: Presence.ValueType  # 7
 """Like REJECTED, because someone else's object has the name."""
 PRESENCE_DELAYED: Presence.ValueType  # 8
 """Held up by something that passes, such as an earlier attempt's pods. See `message`."""
+PRESENCE_FENCED: Presence.ValueType  # 9
+"""The agent stopped it because its lease ran out. This attempt will never be created again."""
 Global___Presence: _TypeAlias = Presence  # noqa: Y015
 
 @_typing.final
@@ -166,6 +170,7 @@ class Assignment(_message.Message):
     REVISION_FIELD_NUMBER: _builtins.int
     PATCH_FIELD_NUMBER: _builtins.int
     NEEDS_FIELD_NUMBER: _builtins.int
+    FENCE_SECONDS_FIELD_NUMBER: _builtins.int
     intent: Global___Intent.ValueType
     manifest: _builtins.bytes
     """The object as JSON, for CHECK and CREATE."""
@@ -175,6 +180,10 @@ class Assignment(_message.Message):
     """Counts in-place edits. An object whose revision mark is lower gets `patch`."""
     patch: _builtins.bytes
     """A JSON Patch that brings any earlier revision to this one, the mark included."""
+    fence_seconds: _builtins.float
+    """If set, the agent deletes the unfinished attempt, and never creates it, once this long has
+    passed since it sent the last heartbeat that renewed its lease.
+    """
     @_builtins.property
     def id(self) -> Global___AttemptId: ...
     @_builtins.property
@@ -194,10 +203,11 @@ class Assignment(_message.Message):
         revision: _builtins.int = ...,
         patch: _builtins.bytes = ...,
         needs: _abc.Iterable[Global___ObjectRef] | None = ...,
+        fence_seconds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "object", b"object"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "intent", b"intent", "manifest", b"manifest", "member_uid", b"member_uid", "needs", b"needs", "object", b"object", "patch", b"patch", "revision", b"revision"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fence_seconds", b"fence_seconds", "id", b"id", "intent", b"intent", "manifest", b"manifest", "member_uid", b"member_uid", "needs", b"needs", "object", b"object", "patch", b"patch", "revision", b"revision"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -418,6 +428,9 @@ class TaskReport(_message.Message):
     TERMINATING_FIELD_NUMBER: _builtins.int
     UNKNOWN_FIELD_NUMBER: _builtins.int
     BOUND_FIELD_NUMBER: _builtins.int
+    FAULTY_FIELD_NUMBER: _builtins.int
+    REPLICAS_FIELD_NUMBER: _builtins.int
+    MIN_AVAILABLE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     pending: _builtins.int
     running: _builtins.int
@@ -427,6 +440,13 @@ class TaskReport(_message.Message):
     unknown: _builtins.int
     bound: _builtins.int
     """Pods that have a node and have neither ended nor begun to terminate."""
+    faulty: _builtins.int
+    """Those of `bound` that do no work: they crash, can't pull their image, have started and
+    aren't ready, or are on a node that isn't.
+    """
+    replicas: _builtins.int
+    """The task's size in the member's object."""
+    min_available: _builtins.int
     def __init__(
         self,
         *,
@@ -438,10 +458,13 @@ class TaskReport(_message.Message):
         terminating: _builtins.int = ...,
         unknown: _builtins.int = ...,
         bound: _builtins.int = ...,
+        faulty: _builtins.int = ...,
+        replicas: _builtins.int = ...,
+        min_available: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bound", b"bound", "failed", b"failed", "name", b"name", "pending", b"pending", "running", b"running", "succeeded", b"succeeded", "terminating", b"terminating", "unknown", b"unknown"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bound", b"bound", "failed", b"failed", "faulty", b"faulty", "min_available", b"min_available", "name", b"name", "pending", b"pending", "replicas", b"replicas", "running", b"running", "succeeded", b"succeeded", "terminating", b"terminating", "unknown", b"unknown"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -462,6 +485,8 @@ class ChildReport(_message.Message):
     TASKS_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
+    MIN_AVAILABLE_FIELD_NUMBER: _builtins.int
+    FENCE_SECONDS_FIELD_NUMBER: _builtins.int
     presence: Global___Presence.ValueType
     member_uid: _builtins.str
     phase: _builtins.str
@@ -473,6 +498,10 @@ class ChildReport(_message.Message):
     """When `phase` began, in RFC 3339 and by the member's clock."""
     revision: _builtins.int
     """The object's revision mark."""
+    min_available: _builtins.int
+    """The job's `minAvailable` in the member's object."""
+    fence_seconds: _builtins.float
+    """The `fence_seconds` that the agent enforces for it, and would after a restart."""
     @_builtins.property
     def id(self) -> Global___AttemptId: ...
     @_builtins.property
@@ -497,10 +526,12 @@ class ChildReport(_message.Message):
         tasks: _abc.Iterable[Global___TaskReport] | None = ...,
         revision: _builtins.int = ...,
         usage: _abc.Iterable[Global___NodeUsage] | None = ...,
+        min_available: _builtins.int = ...,
+        fence_seconds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "object", b"object"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "last_transition_time", b"last_transition_time", "member_uid", b"member_uid", "message", b"message", "object", b"object", "phase", b"phase", "presence", b"presence", "reason", b"reason", "revision", b"revision", "tasks", b"tasks", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fence_seconds", b"fence_seconds", "id", b"id", "last_transition_time", b"last_transition_time", "member_uid", b"member_uid", "message", b"message", "min_available", b"min_available", "object", b"object", "phase", b"phase", "presence", b"presence", "reason", b"reason", "revision", b"revision", "tasks", b"tasks", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -100,6 +100,8 @@ def _child(message: member_pb2.ChildReport) -> ChildReport | None:
         ),
         revision=message.revision,
         usage=_usage(message.usage),
+        min_available=message.min_available,
+        fence_seconds=message.fence_seconds,
     )
 
 
