@@ -31,6 +31,7 @@ class Controller:
         self.scheduler = Scheduler(self.state, hold_after)
         self._wake = asyncio.Event()
         self._unsummarised: set[str] = set()
+        self._loads = mirror.loads
         mirror.listen(self._on_delta)
 
     def _on_delta(self, delta: Delta) -> None:
@@ -64,6 +65,9 @@ class Controller:
             tasks.create_task(self._summarise(), name="summaries")
             while True:
                 self._wake.clear()
+                # After a restore, a job that the store lacks would otherwise read as deleted.
+                if self._loads != self._mirror.loads:
+                    self._reload()
                 if not await self._store(self.scheduler.decide(time.time())):
                     self._reload()
                 elif not self.state.news:
@@ -88,6 +92,7 @@ class Controller:
 
     def _reload(self) -> None:
         """Forget every decision that the store doesn't show."""
+        self._loads = self._mirror.loads
         stored, state = self._mirror.placements, self.state
         for uid in stored.keys() | state.placements.keys():
             if stored.get(uid) != state.placements.get(uid):

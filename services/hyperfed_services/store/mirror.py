@@ -35,6 +35,8 @@ class Mirror:
     def __init__(self, etcd: Etcd) -> None:
         self.etcd = etcd
         self.revision = 0
+        self.loads = 0
+        """How often the store was read whole. Across a load it may have gone back in time."""
         self.healthy = False
         self.objects: dict[Kind, dict[Name, Stored]] = {kind: {} for kind in KINDS}
         self.workloads: dict[str, Stored] = {}
@@ -62,6 +64,7 @@ class Mirror:
         entries, revision = await self.etcd.read(fmt.PREFIX)
         gone = self._revisions.keys() - {entry.key for entry in entries}
         changed = [entry for entry in entries if entry.revision != self._revisions.get(entry.key)]
+        self.loads += 1
         self._apply([*changed, *(Entry(key, None, revision) for key in gone)], revision)
         self.healthy = True
 
