@@ -1,0 +1,28 @@
+"""The federation that most tests share. Each gets it idle, and may leave it in any state."""
+
+import pytest
+
+pytest.register_assert_rewrite("tests.e2e.command", "tests.e2e.federation", "tests.e2e.member")
+
+from tests.e2e.builders import AMD, ASCEND, nodes  # noqa: E402
+from tests.e2e.federation import federation  # noqa: E402
+
+CLUSTERS = {
+    "west": [nodes(16), nodes(1, AMD)],
+    "east": [nodes(12), nodes(1, ASCEND)],
+    "north": [nodes(8), nodes(4, AMD, used={AMD: "6"})],
+}
+"""128, 96 and 64 NVIDIA GPUs. Other tenants leave 2 AMD GPUs free on each such node of north."""
+
+
+@pytest.fixture(scope="package")
+def shared_federation(tmp_path_factory):
+    with federation(tmp_path_factory.mktemp("federation"), CLUSTERS) as running:
+        yield running
+
+
+@pytest.fixture
+def fed(shared_federation):
+    yield shared_federation
+    shared_federation.reset()
+    assert not shared_federation.new_tracebacks()

@@ -1,0 +1,240 @@
+"""A member cluster as its own admin sees it, with a record of all that ever ran there."""
+
+import http.client
+import json
+import socket
+import ssl
+import subprocess
+import threading
+from base64 import b64decode
+from contextlib import closing, suppress
+from urllib.parse import urlsplit
+
+import yaml
+
+from hyperfed import marks
+from hyperfed_sandbox.standin.kubelet import EXIT_CODE, RUN_SECONDS
+from hyperfed_services.programs import find_programs
+from tests.support import until
+
+_ADMISSION = "admissionregistration.k8s.io/v1"
+_KINDS = {
+    "Job": ("batch.volcano.sh/v1alpha1", "jobs", True),
+    "Pod": ("v1", "pods", True),
+    "ConfigMap": ("v1", "configmaps", True),
+    "Secret": ("v1", "secrets", True),
+    "ServiceAccount": ("v1", "serviceaccounts", True),
+    "ResourceQuota": ("v1", "resourcequotas", True),
+    "Namespace": ("v1", "namespaces", False),
+    "Node": ("v1", "nodes", False),
+    "Queue": ("scheduling.volcano.sh/v1beta1", "queues", False),
+    "PriorityClass": ("scheduling.k8s.io/v1", "priorityclasses", False),
+    "ValidatingAdmissionPolicy": (_ADMISSION, "validatingadmissionpolicies", False),
+    "ValidatingAdmissionPolicyBinding": (_ADMISSION, "validatingadmissionpolicybindings", False),
+}
+
+
+def _path(kind, name="", namespace="default"):
+    version, plural, namespaced = _KINDS[kind]
+    root = "/api/v1" if version == "v1" else f"/apis/{version}"
+    scope = f"/namespaces/{namespace}" if namespaced and namespace else ""
+    return f"{root}{scope}/{plural}/{name}".rstrip("/")
+
+
+def uid(obj):
+    return obj["metadata"]["uid"]
+
+
+def uids(objects):
+    return {uid(obj) for obj in objects}
+
+
+def names(objects):
+    return sorted(obj["metadata"]["name"] for obj in objects)
+
+
+def revision(obj):
+    """All kinds of a sandbox member are in one etcd, so these order the writes across kinds."""
+    return int(obj["metadata"]["resourceVersion"])
+
+
+class Member:
+    def __init__(self, name, kubeconfig, scratch):
+        self.name, self.kubeconfig = name, kubeconfig
+        config = yaml.safe_load(kubeconfig.read_text())
+        cluster, user = config["clusters"][0]["cluster"], config["users"][0]["user"]
+        self._address = urlsplit(cluster["server"]).netloc
+        authority = b64decode(cluster["certificate-authority-data"]).decode()
+        self._tls = ssl.create_default_context(cadata=authority)
+        identity = scratch / f"{name}.pem"
+        identity.write_bytes(
+            b64decode(user["client-certificate-data"]) + b64decode(user["client-key-data"])
+        )
+        self._tls.load_cert_chain(identity)
+        self._created = []
+        self.history = {kind: History(self, kind) for kind in ("Job", "Pod")}
+
+    def close(self):
+        for history in self.history.values():
+            history.close()
+
+    def connect(self, timeout=30):
+        return http.client.HTTPSConnection(self._address, context=self._tls, timeout=timeout)
+
+    def request(self, method, path, body=None):
+        form = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        with closing(self.connect()) as connection:
+            connection.request(method, path, body and json.dumps(body), {"Content-Type": form})
+            response = connection.getresponse()
+            return response.status, json.load(response)
+
+    def _call(self, method, path, body=None, *, optional=False):
+        status, answer = self.request(method, path, body)
+        if optional and status == 404:
+            return None
+        assert status < 300, f"{self.name}: {method} {path}: {answer}"
+        return answer
+
+    def get(self, kind, name, namespace="default"):
+        return self._call("GET", _path(kind, name, namespace), optional=True)
+
+    def list(self, kind, namespace="default"):
+        return self._call("GET", _path(kind, namespace=namespace))["items"]
+
+    def create(self, obj):
+        """`clear` removes it again."""
+        kind, metadata = obj["kind"], obj["metadata"]
+        namespace = metadata.get("namespace", "default")
+        self._created.append((kind, metadata["name"], namespace))
+        return self._call("POST", _path(kind, "", namespace), {"apiVersion": _KINDS[kind][0]} | obj)
+
+    def patch(self, kind, name, patch, namespace="default"):
+        return self._call("PATCH", _path(kind, name, namespace), patch, optional=True)
+
+    def delete(self, kind, name, namespace="default", *, now=False):
+        query = "?gracePeriodSeconds=0" if now else ""
+        self._call("DELETE", _path(kind, name, namespace) + query, optional=True)
+
+    def kubectl(self, *words):
+        program = find_programs("kubectl")["kubectl"]
+        cache = self.kubeconfig.parent / "kubectl-cache"
+        command = [program, "--kubeconfig", self.kubeconfig, "--cache-dir", cache, *words]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def pods(self, job, namespace="default"):
+        return [pod for pod in self.list("Pod", namespace) if owner(pod) == job]
+
+    def annotate_pods(self, job, annotations, namespace="default"):
+        pods = self.pods(job, namespace)
+        assert pods, f"{job} has no pods in {self.name}"
+        for name in names(pods):
+            self.patch("Pod", name, {"metadata": {"annotations": annotations}}, namespace)
+
+    def end(self, job, code=0, namespace="default"):
+        self.annotate_pods(job, {RUN_SECONDS: "0", EXIT_CODE: str(code)}, namespace)
+
+    def phase(self, job, namespace="default"):
+        status = (self.get("Job", job, namespace) or {}).get("status", {})
+        return status.get("state", {}).get("phase")
+
+    def refuse(self, job, message):
+        """Have admission reject a job of that name, and wait until it does."""
+        metadata = {"name": f"no-{job}"}
+        rule = {"apiGroups": ["batch.volcano.sh"], "apiVersions": ["*"], "resources": ["jobs"]}
+        policy = {
+            "matchConstraints": {"resourceRules": [rule | {"operations": ["CREATE"]}]},
+            "validations": [{"expression": f"object.metadata.name != '{job}'", "message": message}],
+        }
+        binding = {"policyName": metadata["name"], "validationActions": ["Deny"]}
+        self.create({"kind": "ValidatingAdmissionPolicy", "metadata": metadata, "spec": policy})
+        self.create(
+            {"kind": "ValidatingAdmissionPolicyBinding", "metadata": metadata, "spec": binding}
+        )
+        until(lambda: message in self._dry_run(job))
+
+    def admit(self, job):
+        self.delete("ValidatingAdmissionPolicyBinding", f"no-{job}")
+
+    def _dry_run(self, name):
+        pod = {"spec": {"containers": [{"name": "main", "image": "probe"}]}}
+        job = {"apiVersion": _KINDS["Job"][0], "kind": "Job", "metadata": {"name": name}}
+        job["spec"] = {"tasks": [{"name": "main", "replicas": 1, "template": pod}]}
+        return self.request("POST", _path("Job") + "?dryRun=All", job)[1].get("message", "")
+
+    def clear(self):
+        """Remove what a test made here, and every job and its pods."""
+        while self._created:
+            self.delete(*self._created.pop(), now=True)
+
+        def empty():
+            left = [("Job", job) for job in self.list("Job", "")]
+            left += [("Pod", pod) for pod in self.list("Pod", "") if owner(pod)]
+            for kind, obj in left:
+                self.delete(kind, obj["metadata"]["name"], obj["metadata"]["namespace"], now=True)
+            return not left
+
+        until(empty)
+
+
+def owner(pod):
+    """The name of the job that a pod belongs to."""
+    return pod["metadata"].get("labels", {}).get("volcano.sh/job-name")
+
+
+def attempt(job):
+    return int(job["metadata"]["annotations"][marks.ATTEMPT])
+
+
+class History:
+    """Watches one kind, across restarts of the API server, and keeps each UID as first seen."""
+
+    def __init__(self, member, kind):
+        self._member, self._kind = member, kind
+        self._path = _path(kind, namespace="")
+        self._first = {}
+        self._version = member.request("GET", self._path)[1]["metadata"]["resourceVersion"]
+        self._before = uids(member.list(kind, ""))
+        self._closed, self._socket = threading.Event(), None
+        threading.Thread(target=self._run, daemon=True).start()
+
+    def all(self):
+        """Every object since `forget`, oldest first, once the watch has caught up."""
+        now = uids(self._member.list(self._kind, "")) - self._before
+        until(lambda: now <= self._first.copy().keys())
+        return [obj for key, obj in self._first.copy().items() if key not in self._before]
+
+    def forget(self):
+        self._before |= uids(self.all())
+
+    def close(self):
+        self._closed.set()
+        with suppress(OSError, AttributeError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    def _run(self):
+        while not self._closed.wait(0.05):
+            with suppress(OSError, http.client.HTTPException, json.JSONDecodeError):
+                self._watch()
+
+    def _watch(self):
+        with closing(self._member.connect(timeout=None)) as connection:
+            connection.request("GET", f"{self._path}?watch=1&resourceVersion={self._version}")
+            self._socket = connection.sock
+            response = connection.getresponse()
+            for line in response if response.status == 200 else ():
+                event = json.loads(line)
+                if event["type"] == "ERROR":
+                    return self._expired() if event["object"]["code"] == 410 else None
+                self._first.setdefault(uid(event["object"]), event["object"])
+                self._version = event["object"]["metadata"]["resourceVersion"]
+        return None
+
+    def _expired(self):
+        # Only a watch that was idle for minutes is this far behind, so a new list misses nothing.
+        status, listing = self._member.request("GET", self._path)
+        if status == 200:
+            for obj in listing["items"]:
+                self._first.setdefault(uid(obj), obj)
+            self._version = listing["metadata"]["resourceVersion"]
