@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+import tempfile
 
 import orjson
 import pytest
@@ -9,7 +10,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from hyperfed.errors import ConfigError
-from hyperfed_agent.kube import Informer, KubeClient, KubeError, informer
+from hyperfed_agent.kube import Informer, KubeClient, KubeError, credentials, informer
 from tests.agent.rig import Relay, edited_kubeconfig
 from tests.support import eventually
 
@@ -183,6 +184,13 @@ async def test_the_server_name_is_verified(kubeconfig, tmp_path):
     async with await KubeClient.open(path) as client:
         with pytest.raises(KubeError, match="Hostname mismatch"):
             await client.get("/version")
+
+
+async def test_no_copy_of_a_key_stays_on_disk(kubeconfig, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    first = await credentials.load(kubeconfig, None)
+    assert (await credentials.load(kubeconfig, None, first)).tls is first.tls
+    assert list(tmp_path.iterdir()) == []
 
 
 async def test_unusable_credentials_are_named(kubeconfig, tmp_path, monkeypatch):

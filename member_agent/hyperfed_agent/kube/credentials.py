@@ -1,6 +1,7 @@
 """Where an API server is and how to be known to it, as the official loaders read that."""
 
 import asyncio
+import atexit
 import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -46,6 +47,15 @@ async def load(
         cause = getattr(error, "problem", None) or str(error) or type(error).__name__
         hint = "" if kubeconfig else " (outside a cluster, give a kubeconfig)"
         raise ConfigError(f"can't use {source}: {cause}{hint}") from None
+    finally:
+        _remove_key_files(config.kube_config)
+
+
+def _remove_key_files(loader: Any) -> None:
+    """The loader copies keys to temporary files until exit, so each SIGKILL would leave a set."""
+    if remove := getattr(loader, "_cleanup_temp_files", None):
+        remove()
+        atexit.unregister(remove)
 
 
 def _convert(loaded: Any, previous: Credentials | None) -> Credentials:
