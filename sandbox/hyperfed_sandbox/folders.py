@@ -14,7 +14,7 @@ from hyperfed_sandbox.parts import Parts
 _MARK = ".hyperfed-sandbox"
 _LOCK = ".lock"
 _OURS = (
-    *("config.yaml", "logs", "parts"),
+    *("config.yaml", "logs", "parts", "scratch"),
     *("hub", "etcd", "agents", "members", "members-etcd", "standin"),
 )
 

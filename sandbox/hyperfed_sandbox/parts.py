@@ -96,9 +96,11 @@ class Parts:
     def _spawn(self, record: _Record) -> None:
         log = self.log(record.name)
         log.parent.mkdir(parents=True, exist_ok=True)
-        child = spawn(
-            record.command, log=log, env=_environment(), cwd=log.parent, detach=record.detach
-        )
+        # Parts end by SIGKILL, so they can't be left to remove their temporary files.
+        scratch = self._folder / "scratch"
+        scratch.mkdir(exist_ok=True)
+        env = _environment() | {"TMPDIR": str(scratch)}
+        child = spawn(record.command, log=log, env=env, cwd=log.parent, detach=record.detach)
         try:
             record.pid, record.born = child.pid, _birth(psutil.Process(child.pid))
             write_private(self._path(record.name), record.model_dump_json())
