@@ -15,7 +15,7 @@ from hyperfed_hub.overrides import Override, OverrideError, Rule, apply_rules, r
 from hyperfed_hub.policies import Policy, Subject, affinity_miss, best_policy
 
 T = TypeVar("T")
-_POLICIES = (registry.PROPAGATION_POLICY.name, registry.CLUSTER_PROPAGATION_POLICY.name)
+POLICY_KINDS = (registry.PROPAGATION_POLICY.name, registry.CLUSTER_PROPAGATION_POLICY.name)
 OVERRIDE_KINDS = (registry.OVERRIDE_POLICY.name, registry.CLUSTER_OVERRIDE_POLICY.name)
 
 
@@ -59,7 +59,7 @@ class Catalog:
         self.remove(ref)
         if ref.kind == registry.CLUSTER.name:
             self.clusters[ref.name] = ClusterSpec.of(obj)
-        elif ref.kind in _POLICIES:
+        elif ref.kind in POLICY_KINDS:
             self._policies[ref] = Policy.of(obj)
         elif ref.kind in OVERRIDE_KINDS:
             self._overrides[ref] = Override.of(obj)

@@ -39,6 +39,7 @@ class ClusterSpec:
     taints: tuple[Taint, ...] = ()
     cordoned: bool = False
     draining: bool = False
+    evicted: bool = False
     pools: tuple[Pool, ...] = ()
 
     @classmethod
@@ -49,8 +50,9 @@ class ClusterSpec:
             labels=obj["metadata"].get("labels", {}),
             fields={key: spec[key] for key in ("region", "zone", "provider") if spec.get(key)},
             taints=_taints(spec.get("taints", ())),
-            cordoned=bool(spec.get("unschedulable") or spec.get("draining")),
+            cordoned=any(map(spec.get, ("unschedulable", "draining", "evicted"))),
             draining=bool(spec.get("draining")),
+            evicted=bool(spec.get("evicted")),
             pools=tuple(map(_pool, spec.get("autoscaling", ()))),
         )
 

@@ -150,9 +150,24 @@ def find_demands(
     patient: bool = False,
 ) -> list[Demand]:
     """Each demand can be met without the other. `patient` is as for `find_sites`."""
-    if placement.outcome or workload.options.suspend:
+    if placement.outcome or workload.options.suspend or placement.held:
+        return []
+    if placement.gang.doomed_since is not None:
         return []
     return _Builder(workload, placement, catalog, members, patient).build()
+
+
+def demand_for(
+    workload: Workload,
+    placement: Placement,
+    waiting: Iterable[Child],
+    catalog: Catalog,
+    members: Mapping[str, Member],
+) -> Demand:
+    """Just these children, all together."""
+    builder = _Builder(workload, placement, catalog, members, patient=False)
+    wants = [builder.want(workload.groups[c.group], c.index, c.share, c) for c in waiting]
+    return Demand(workload, wants, need=len(wants), placed=builder.placed(), begun=True)
 
 
 @dataclass
@@ -179,7 +194,8 @@ class _Builder:
                 self._fixed(group, index, share, start, growth)
 
         # A child has one live attempt, so the next waits until the last is gone.
-        leaving = {stone.key for stone in self.placement.tombstones}
+        leaving = {stone.key for stone in self.placement.tombstones if stone.blocks}
+        leaving |= {child.key for child in children.values() if child.keeps_room}
         wanted = len(start.wants)
         start.wants = [w for w in start.wants if w.group.key(w.index) not in leaving]
         short = minimum_children(workload) - settled_children(workload, children.values())
@@ -191,18 +207,22 @@ class _Builder:
         blocked = available < start.need or (start.essential and len(start.wants) < wanted)
         demands = [*([] if blocked else [start]), *([growth] if growth.need else [])]
         if demands:
-            start.placed = growth.placed = [
-                (c, self.catalog.policy_for(workload, workload.groups[c.group], c.index))
-                for c in children.values()
-                if c.placed
-            ]
+            start.placed = growth.placed = self.placed()
         return demands
+
+    def placed(self) -> list[tuple[Child, Policy | None]]:
+        workload = self.workload
+        return [
+            (c, self.catalog.policy_for(workload, workload.groups[c.group], c.index))
+            for c in self.placement.children.values()
+            if c.placed
+        ]
 
     def _open(self, group: Group, children: list[Child], start: Demand, growth: Demand) -> None:
         if not group.replicas:
             return
         if not children:
-            whole = self._want(group, 0, group.divided_pods if group.auto else None)
+            whole = self.want(group, 0, group.divided_pods if group.auto else None)
             if group.auto or whole.sites.policy:
                 start.open_groups.append(OpenGroup(whole))
             else:
@@ -213,7 +233,7 @@ class _Builder:
         shares = [child.share for child in children if child.share is not None]
         steady = all(child.stage in (Stage.CREATED, Stage.ENDED) for child in children)
         if shares and sum(shares) != group.divided_pods and steady:
-            whole = self._want(group, 0, group.divided_pods)
+            whole = self.want(group, 0, group.divided_pods)
             if any(child.placed for child in children):
                 growth.open_groups.append(OpenGroup(whole, tuple(children)))
 
@@ -222,7 +242,7 @@ class _Builder:
     ) -> None:
         child = self.placement.children.get(group.key(index))
         if child is None or child.stage is Stage.WAITING:
-            start.wants.append(self._want(group, index, share, child))
+            start.wants.append(self.want(group, index, share, child))
         elif child.issued and child.source != group.variant(index, share).digest:
             sites = self._sites_of(group, index)
             options = {}
@@ -231,16 +251,14 @@ class _Builder:
             growth.wants.append(Want(group, index, share, sites, options, {}, child))
 
     def _sites_of(self, group: Group, index: int) -> Sites:
-        scope = Scope.of(self.catalog, self.workload, group, index, self.placement.refusals)
+        scope = Scope.of(self.catalog, self.workload, group, index, self.placement)
         if scope not in self._sites:
             self._sites[scope] = find_sites(
                 scope, self.workload, self.catalog, self.members, patient=self.patient
             )
         return self._sites[scope]
 
-    def _want(
-        self, group: Group, index: int, share: int | None, child: Child | None = None
-    ) -> Want:
+    def want(self, group: Group, index: int, share: int | None, child: Child | None = None) -> Want:
         sites = self._sites_of(group, index)
         name = group.object_name(index) if group.template.name_matters else ""
         # Twins share their options object, which is how the search knows them.

@@ -5,11 +5,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from hyperfed.kinds.template import Template
+from hyperfed.kinds.workload import Workload
+from hyperfed_hub.demand import minimum_children, settled_children
 from hyperfed_hub.moves import Move
-from hyperfed_hub.records import Child, Event, Placement, Stage, Tombstone
+from hyperfed_hub.records import Avoidance, Child, End, Event, Placement, Stage, Tombstone
 from hyperfed_hub.wording import listed
 
 _EVENTS_KEPT = 50
+_LONGEST_AVOIDANCE = 6 * 3600
 _HOSTS_KEPT = 10_000
 """For one workload, so that its record stays far below what etcd takes."""
 
@@ -21,7 +24,9 @@ class Draft:
         self.tombstones = list(placement.tombstones)
         self.refusals = list(placement.refusals)
         self.spent_attempts = placement.spent_attempts
-        self.outcome = placement.outcome
+        self.outcome, self.gang, self.held = placement.outcome, placement.gang, placement.held
+        self.wake: float | None = None
+        """The earliest time that `due` was asked about and that is still to come."""
         self._notes: dict[tuple[str, str, bool], list[str]] = {}
 
     def result(self) -> Placement:
@@ -38,8 +43,16 @@ class Draft:
             events=(*self.base.events, *events)[-_EVENTS_KEPT:],
             spent_attempts=self.spent_attempts,
             outcome=self.outcome,
+            gang=self.gang,
+            held=self.held,
         )
         return self.base if edited == self.base else edited
+
+    def due(self, when: float) -> bool:
+        """Whether the time has come. If not, the record is looked at again when it has."""
+        if when > self.now:
+            self.wake = min(when, self.wake or when)
+        return when <= self.now
 
     def note(self, reason: str, text: str, child: str = "", *, warning: bool = False) -> None:
         """Children of which the same is said share one event."""
@@ -51,12 +64,17 @@ class Draft:
     def bury(self, child: Child) -> None:
         """Have its attempt removed, if a member may have it."""
         if child.issued or (child.stage is Stage.ENDED and not child.expired):
-            kind = child.template.api_kind
-            self.tombstones.append(
-                Tombstone(
-                    child.key, child.name, child.attempt, child.cluster, kind, child.member_uid
-                )
+            stone = Tombstone(
+                key=child.key,
+                name=child.name,
+                attempt=child.attempt,
+                cluster=child.cluster,
+                api_kind=child.template.api_kind,
+                member_uid=child.member_uid,
+                at=self.now,
+                fence_wait=child.fence_wait,
             )
+            self.tombstones.append(stone)
 
     def requeue(self, child: Child, *, bury: bool = True) -> Child:
         """Give up its place. An attempt that was only checked keeps its number."""
@@ -64,15 +82,32 @@ class Draft:
             self.bury(child)
         attempt = child.attempt + (child.issued or not bury)
         waiting = replace(
-            child, stage=Stage.WAITING, attempt=attempt, hosts=(), member_uid="", revision=0
+            _cleared(child), stage=Stage.WAITING, attempt=attempt, member_uid="", revision=0
         )
-        self.put(waiting)
+        self.put(waiting := replace(waiting, since=self.now))
         return waiting
 
+    def end(self, child: Child, end: End) -> None:
+        self.put(replace(_cleared(child), stage=Stage.ENDED, end=end, ran=True))
+
     def withdraw(self, children: Iterable[Child], reason: str, text: str) -> None:
-        for child in [child for child in children if child.placed]:
+        for child in [child for child in children if child.holds_room]:
             self.requeue(child)
             self.note(reason, text, child.name, warning=reason != "Suspended")
+
+    def keep_whole(self, workload: Workload, reason: str) -> None:
+        """After some children were withdrawn: the rest go too, if they are too few."""
+        if settled_children(workload, self.children.values()) < minimum_children(workload):
+            text = "the gang is below its minimum, and queues again whole"
+            self.withdraw(self.children.values(), reason, text)
+
+    def avoid(self, cluster: str, seconds: float, cause: str) -> None:
+        """Keep new attempts from a cluster, each time for twice as long."""
+        strikes = self.gang.avoided.get(cluster, Avoidance(0)).strikes
+        until = self.now + min(seconds * 2 ** min(strikes, 20), max(_LONGEST_AVOIDANCE, seconds))
+        avoided = self.gang.avoided | {cluster: Avoidance(strikes + 1, until, cause)}
+        self.gang = replace(self.gang, avoided=avoided)
+        self.due(until)
 
     def drop(self, child: Child) -> None:
         self.bury(child)
@@ -89,6 +124,8 @@ class Draft:
                 source=source.digest,
                 share=share,
                 revision=child.revision + 1,
+                updating=child.started,
+                since=self.now,
             )
         )
         if template.pods == child.template.pods:
@@ -96,7 +133,7 @@ class Draft:
         else:
             self.note("Scaled", f"from {child.template.pods} to {template.pods} pods", child.name)
 
-    def enact(self, moves: Sequence[Move]) -> None:
+    def enact(self, moves: Sequence[Move], fence: float = 0.0) -> None:
         starting = [m for m in moves if not (m.parked or (m.child and m.child.placed))]
         # No member creates its part of a gang before all have said that they would.
         stage = Stage.CHECKING if len(starting) > 1 else Stage.CREATING
@@ -112,11 +149,11 @@ class Draft:
                 self.revise(child, move.template, source, move.share)
                 child = replace(self.children[child.key], hosts=_merged(child.hosts, move.hosts))
             else:
-                child = self._start(move, source, Stage.WAITING if move.parked else stage)
+                child = self._start(move, source, Stage.WAITING if move.parked else stage, fence)
             spare_hosts -= _host_count(child)
             self.put(child if spare_hosts >= 0 else replace(child, hosts=()))
 
-    def _start(self, move: Move, source: Template, stage: Stage) -> Child:
+    def _start(self, move: Move, source: Template, stage: Stage, fence: float) -> Child:
         group, earlier = move.group, move.child
         name = group.object_name(move.position)
         if not move.parked:
@@ -135,7 +172,27 @@ class Draft:
             share=move.share,
             hosts=move.hosts,
             ran=bool(earlier and earlier.ran),
+            since=self.now,
+            fence=fence,
         )
+
+
+def _cleared(child: Child) -> Child:
+    """Without the facts of its present attempt."""
+    return replace(
+        child,
+        hosts=(),
+        since=0.0,
+        started=False,
+        was_healthy=False,
+        breach=None,
+        updating=False,
+        lapsed=False,
+        keeps_room=False,
+        not_before=0.0,
+        stranded="",
+        tainted_since=None,
+    )
 
 
 def _host_count(child: Child) -> int:

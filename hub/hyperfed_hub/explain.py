@@ -19,7 +19,7 @@ from hyperfed_hub.quota import Quota
 from hyperfed_hub.records import Placement, Stage
 from hyperfed_hub.room import Room
 from hyperfed_hub.sites import Reason
-from hyperfed_hub.wording import counted, listed
+from hyperfed_hub.wording import counted, listed, timestamp
 
 _KINDS_EXPLAINED = 4
 
@@ -46,6 +46,8 @@ class Explainer:
             return None
         if workload.options.suspend:
             return Explanation("is suspended")
+        if recovering := _recovering(placement):
+            return recovering
         demands = find_demands(workload, placement, self.catalog, self.members)
         if not demands:
             return _leaving(placement)
@@ -143,6 +145,19 @@ class Explainer:
                     clusters = listed(move.cluster for move in planned.moves)
                     yield f"{change}, it would {'fit' if ever else 'start now'} on {clusters}"
                     break
+
+
+def _recovering(placement: Placement) -> Explanation | None:
+    children = placement.children.values()
+    if placement.held:
+        hint = "if it hasn't run since the backup, start what is missing with `hyperfed resume`"
+        return Explanation("was restored, and no member reports all of it", hints=(hint,))
+    if stranded := {child.cluster: child.stranded for child in children if child.stranded}:
+        hint = "`hyperfed cluster evict` gives the cluster up"
+        return Explanation("; ".join(stranded.values()), hints=(hint,))
+    if until := max((child.not_before for child in children), default=0):
+        return Explanation(f"was recycled, and starts again at {timestamp(until)}")
+    return None
 
 
 def _wants(demand: Demand) -> list[Want]:

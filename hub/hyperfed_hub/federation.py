@@ -8,7 +8,7 @@ from hyperfed.jsontypes import Json
 from hyperfed.kinds.podsets import Ref
 from hyperfed.kinds.workload import Workload
 from hyperfed.registry import CLUSTER
-from hyperfed_hub.catalog import Catalog, ref_of
+from hyperfed_hub.catalog import POLICY_KINDS, Catalog, ref_of
 from hyperfed_hub.demand import Charges, charges
 from hyperfed_hub.member import Claim, Member
 from hyperfed_hub.quota import Quota
@@ -36,9 +36,10 @@ def claims(placement: Placement | None) -> Iterator[tuple[tuple[str, AttemptId],
     if placement is None:
         return
     for child in placement.children.values():
-        if child.placed:
+        if child.holds_room:
             id_ = AttemptId(placement.uid, child.key, child.attempt)
-            yield (child.cluster, id_), Claim(child.template.pod_sets(child.name), child.hosts)
+            claim = Claim(child.template.pod_sets(child.name), child.hosts)
+            yield (child.cluster, id_), Claim(()) if child.lapsed else claim
 
 
 def _tombstones(placement: Placement | None) -> Iterator[tuple[str, AttemptId]]:
@@ -50,7 +51,7 @@ def _tombstones(placement: Placement | None) -> Iterator[tuple[str, AttemptId]]:
 
 def charged(placement: Placement | None) -> Charges:
     children = placement.children.values() if placement else ()
-    return charges(child.template for child in children if child.placed)
+    return charges(child.template for child in children if child.holds_room)
 
 
 class Federation:
@@ -93,6 +94,7 @@ class Federation:
         ref = ref_of(obj)
         if ref.kind == CLUSTER.name:
             self._configure(ref.name)
+        self._policies_changed(ref)
         self._rules_changed()
 
     def _configure(self, name: str) -> None:
@@ -105,14 +107,24 @@ class Federation:
                 for (cluster, id_), claim in claims(placement):
                     if cluster == name:
                         member.claim(id_, claim)
-        for id_ in member.claims if spec.draining else ():
+        self._touch_work_on(member)
+
+    def _touch_work_on(self, member: Member) -> None:
+        for id_ in (*member.claims, *sorted(member.leaving)):
             self.touch(id_.uid)
 
     def remove_object(self, ref: Ref) -> None:
         self.catalog.remove(ref)
-        if ref.kind == CLUSTER.name:
-            self.members.pop(ref.name, None)
+        if ref.kind == CLUSTER.name and (member := self.members.pop(ref.name, None)):
+            self._touch_work_on(member)
+        self._policies_changed(ref)
         self._rules_changed()
+
+    def _policies_changed(self, ref: Ref) -> None:
+        """Their tolerations and failover rules concern running work."""
+        for member in self.members.values() if ref.kind in POLICY_KINDS else ():
+            if not member.ready or member.spec.taints:
+                self._touch_work_on(member)
 
     def _rules_changed(self) -> None:
         self.news.rules = True
@@ -154,14 +166,33 @@ class Federation:
         if not (member := self.members.get(cluster)):
             return
         for id_, child in report.children.items():
-            if id_.uid in self.placements and _gist(child) != _gist(member.children.get(id_)):
+            known = id_.uid in self.placements or id_.uid in self.workloads
+            if known and _gist(child) != _gist(member.children.get(id_)):
                 self.touch(id_.uid)
         info = member.info
         member.apply(report)
         self.version += 1
         self.news.relief |= bool(report.nodes or report.usage or report.children)
+        for id_ in sorted(member.leaving) if report.nodes else ():
+            self.touch(id_.uid)
         if report.full or report.fixtures or info != member.info:
             self._rules_changed()
+
+    def heartbeat(self, cluster: str, now: float) -> None:
+        """Call this before the agent is told that its lease is renewed."""
+        if member := self.members.get(cluster):
+            member.heard = now
+
+    def restart_clocks(self) -> None:
+        """The hub was away, and that time doesn't count against any cluster."""
+        for member in self.members.values():
+            member.silent_since = member.ready_since = member.heard = None
+        self._rules_changed()
+
+    def read_clocks(self, now: float) -> None:
+        for member in self.members.values():
+            if member.read_clock(now):
+                self._touch_work_on(member)
 
     def disconnect(self, cluster: str) -> None:
         if member := self.members.get(cluster):
@@ -170,4 +201,7 @@ class Federation:
 
 
 def _gist(report: ChildReport | None) -> object:
-    return report and (report.presence, report.phase)
+    """What the scheduler decides by."""
+    if report is None:
+        return None
+    return report.presence, report.phase, report.revision, report.tasks, report.fence_seconds

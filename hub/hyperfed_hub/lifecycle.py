@@ -7,22 +7,34 @@ Where there is no report, nothing follows: silence is no statement.
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from hyperfed.kinds import vcjob
 from hyperfed.kinds.template import Template
 from hyperfed.kinds.workload import Group, Workload
+from hyperfed_hub.adoption import Adoption
 from hyperfed_hub.catalog import Catalog
 from hyperfed_hub.demand import added_pods, minimum_children, settled_children
 from hyperfed_hub.draft import Draft
+from hyperfed_hub.gang import GangTermination
+from hyperfed_hub.loss import ClusterLoss
 from hyperfed_hub.member import Member
 from hyperfed_hub.overrides import OverrideError
-from hyperfed_hub.records import Child, End, Outcome, Placement, Refusal, Stage, Tombstone
-from hyperfed_hub.reports import AttemptId, ChildReport, Presence
+from hyperfed_hub.records import Child, End, Outcome, Placement, Refusal, Stage
+from hyperfed_hub.reports import ChildReport, Presence
+from hyperfed_hub.steps import Step, WorkloadStep
 from hyperfed_hub.wording import counted, listed
 
 _REFUSED = (Presence.REJECTED, Presence.NAME_TAKEN)
 _OUTCOME_UNKNOWN = "OutcomeUnknown"
+
+
+class Advanced(NamedTuple):
+    placement: Placement | None
+    """None once nothing is left of a deleted workload."""
+    wake: float | None = None
+    """When to look again, if nothing else happens."""
 
 
 def advance(
@@ -31,8 +43,8 @@ def advance(
     catalog: Catalog,
     members: Mapping[str, Member],
     now: float,
-) -> Placement | None:
-    """`workload` is None once it is deleted. The result is None once nothing of that is left."""
+) -> Advanced:
+    """`workload` is None once it is deleted."""
     draft = Draft(placement, now)
     step = _Reports(draft, members)
     if workload is None:
@@ -41,23 +53,36 @@ def advance(
         draft.refusals = []
     step.confirm_tombstones()
     if workload is None:
-        return draft.result() if draft.tombstones else None
+        return Advanced(draft.result() if draft.tombstones else None)
     if not draft.outcome:
-        for child in list(draft.children.values()):
-            step.observe(child)
-        _Edits(draft, members, workload, catalog).follow()
-        step.settle_checks()
-        _conclude(draft, workload)
+        _follow(draft, workload, catalog, members)
     for child in list(draft.children.values()):
-        if (due := _expiry(workload, child)) is not None and due <= now:
+        if (expiry := _expiry(workload, child)) is not None and draft.due(expiry):
             draft.bury(child)
             draft.put(replace(child, expired=True))
-    return draft.result()
+    return Advanced(draft.result(), draft.wake)
 
 
-def next_expiry(workload: Workload, placement: Placement) -> float | None:
-    times = (_expiry(workload, child) for child in placement.children.values())
-    return min((due for due in times if due is not None), default=None)
+def _follow(
+    draft: Draft, workload: Workload, catalog: Catalog, members: Mapping[str, Member]
+) -> None:
+    context = draft, members, workload, catalog
+    reports, adoption = _Reports(draft, members), Adoption(*context)
+    adoption.adopt()
+    for child in list(draft.children.values()):
+        reports.observe(child)
+    if draft.held:
+        adoption.end_hold()
+    if not draft.held:
+        _Edits(*context).follow()
+    reports.settle_checks()
+    gang = GangTermination(*context)
+    if draft.children:
+        ClusterLoss(*context).run()
+        gang.run()
+    gang.release()
+    if not draft.held:
+        _conclude(draft, workload)
 
 
 def _expiry(workload: Workload, child: Child) -> float | None:
@@ -79,21 +104,7 @@ def wanted_share(group: Group | None, child: Child) -> tuple[int | None] | None:
     return (child.share,)
 
 
-@dataclass
-class _Step:
-    draft: Draft
-    members: Mapping[str, Member]
-
-    def report(self, about: Child | Tombstone) -> ChildReport | None:
-        member = self.members.get(about.cluster)
-        id_ = AttemptId(self.draft.base.uid, about.key, about.attempt)
-        return member.children.get(id_) if member else None
-
-    def in_stage(self, *stages: Stage) -> list[Child]:
-        return [child for child in self.draft.children.values() if child.stage in stages]
-
-
-class _Reports(_Step):
+class _Reports(Step):
     def confirm_tombstones(self) -> None:
         draft = self.draft
         for stone in list(draft.tombstones):
@@ -118,6 +129,10 @@ class _Reports(_Step):
             self._refused(child, report)
         elif not child.issued:
             return
+        elif report.presence in (Presence.FENCED, Presence.GONE) or (
+            self.draft.held and report.presence is not Presence.PRESENT
+        ):
+            self._lapsed(child, report)
         elif report.presence is Presence.VANISHED:
             text = f"it went from {child.cluster} while no agent watched, and is not run again"
             self._end(child, report, "Failed", _OUTCOME_UNKNOWN, text)
@@ -126,12 +141,26 @@ class _Reports(_Step):
         elif report.presence is Presence.PRESENT:
             if child.stage is Stage.CREATING:
                 child = replace(child, stage=Stage.CREATED, member_uid=report.member_uid, ran=True)
-                self.draft.put(child)
+                self.draft.put(child := replace(child, since=self.draft.now))
                 self.draft.note(
                     "Created", f"attempt {child.attempt} in {child.cluster}", child.name
                 )
             if phase := vcjob.ENDS.get(report.phase):
                 self._end(child, report, phase, report.reason, report.message)
+
+    def _lapsed(self, child: Child, report: ChildReport) -> None:
+        """The agent stopped it by its fence, or a record from a backup is behind the times."""
+        if phase := vcjob.ENDS.get(report.phase):
+            self._end(replace(child, expired=report.presence is Presence.GONE), report, phase)
+            return
+        self.draft.requeue(replace(child, member_uid=report.member_uid or child.member_uid))
+        if report.presence is Presence.FENCED:
+            text = f"the agent of {child.cluster} stopped it, having lost the hub; it queues again"
+            self.draft.note("Fenced", text, child.name, warning=True)
+        else:
+            self.draft.note(
+                "Missing", f"{child.cluster} no longer has it", child.name, warning=True
+            )
 
     def _refused(self, child: Child, report: ChildReport) -> None:
         name_taken = report.presence is Presence.NAME_TAKEN
@@ -161,7 +190,7 @@ class _Reports(_Step):
     ) -> None:
         counts = report.total("succeeded"), report.total("failed")
         end = End(phase, self.draft.now, reason, message, *counts)
-        self.draft.put(replace(child, stage=Stage.ENDED, end=end, hosts=(), ran=True))
+        self.draft.end(child, end)
         text = message or f"ended {phase} in {child.cluster}"
         self.draft.note(reason or phase, text, child.name, warning=phase != "Completed")
 
@@ -180,11 +209,7 @@ class _Reports(_Step):
                 draft.put(replace(child, stage=Stage.CREATING))
 
 
-@dataclass
-class _Edits(_Step):
-    workload: Workload
-    catalog: Catalog
-
+class _Edits(WorkloadStep):
     def follow(self) -> None:
         draft, workload = self.draft, self.workload
         for child in list(draft.children.values()):
@@ -228,13 +253,13 @@ class _Edits(_Step):
         for cluster in sorted(drained):
             there = [child for child in draft.children.values() if child.cluster == cluster]
             draft.withdraw(there, "Drained", f"{cluster} is being drained")
-        settled = settled_children(self.workload, draft.children.values())
-        if drained and settled < minimum_children(self.workload):
-            text = "the gang is below its minimum, and queues again whole"
-            draft.withdraw(draft.children.values(), "Drained", text)
+        if drained:
+            draft.keep_whole(self.workload, "Drained")
 
     def _draining(self, child: Child) -> bool:
-        return child.cluster in self.members and self.members[child.cluster].spec.draining
+        member = self.members.get(child.cluster)
+        # Evicting a cluster that still answers needn't leave two copies.
+        return member is not None and (member.spec.draining or member.spec.evicted & member.ready)
 
     def _stands(self, refusal: Refusal) -> bool:
         child, group = refusal.child, self.workload.groups.get(refusal.child.group)
@@ -256,13 +281,18 @@ def _conclude(draft: Draft, workload: Workload) -> None:
         return
     settled = settled_children(workload, children)
     unplaced = sum(group.replicas for group in workload.groups.values()) - settled
-    if settled < minimum_children(workload) or (unplaced and workload.options.suspend):
+    waits = settled < minimum_children(workload) or (unplaced and workload.options.suspend)
+    if waits and draft.gang.doomed_since is None:
         return
     ends = {child.key: child.end for child in children if child.end}
     failed = {key: end for key, end in ends.items() if end.phase != "Completed"}
     if unplaced:
         draft.note("Skipped", f"{counted(unplaced, 'child', 'children')} never found room")
-    if failed:
+    enough = workload.options.min_success
+    if failed and enough and len(ends) - len(failed) >= enough:
+        text = f"{len(ends) - len(failed)} of {len(ends)} VCJobs completed; {enough} had to"
+        outcome, failed = ("Completed", "MinSuccessReached", text), {}
+    elif failed:
         phases = Counter(end.phase for end in ends.values())
         tally = ", ".join(f"{phases[phase]} {phase}" for phase in vcjob.ENDS)
         names = listed(f"{key} ({end.reason or end.phase})" for key, end in failed.items())
@@ -275,7 +305,8 @@ def _conclude(draft: Draft, workload: Workload) -> None:
 
 def _reopen(draft: Draft, workload: Workload) -> None:
     """An open group of which nothing runs or has ended is laid out afresh."""
-    leaving = {stone.key for stone in draft.tombstones}
+    leaving = {stone.key for stone in draft.tombstones if stone.blocks}
+    leaving |= {child.key for child in draft.children.values() if child.keeps_room}
     for group in workload.groups.values():
         if not (
             group.open and (own := [c for c in draft.children.values() if c.group == group.name])

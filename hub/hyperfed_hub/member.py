@@ -34,10 +34,16 @@ class Member:
         self.spec = spec
         self.connected = False
         """Whether a full report came over a stream that is still open."""
+        self.silent_since: float | None = None
+        self.ready_since: float | None = None
+        self.heard: float | None = None
+        """The last heartbeat that renewed its agent's lease. No clock here outlasts the hub."""
         self.info = MemberInfo()
         self.nodes: dict[str, Node] = {}
         self.usage: dict[str, Amounts] = {}
         self.children: dict[AttemptId, ChildReport] = {}
+        self.by_workload: dict[str, dict[AttemptId, None]] = {}
+        """The keys of `children`."""
         self.fixtures: dict[Ref, str] | None = None
         """None if nobody has said what the cluster has."""
         self.claims: dict[AttemptId, Claim] = {}
@@ -76,6 +82,7 @@ class Member:
         self.info = report.info or self.info
         merge(self.nodes, report.nodes)
         merge(self.children, report.children)
+        self._index(report)
         if self.fixtures is not None:
             merge(self.fixtures, report.fixtures)
         for name, used in report.usage.items():
@@ -85,6 +92,27 @@ class Member:
         changed = [self._recount(id_) for id_ in (self.claims if report.full else report.children)]
         if self._table is None or report.usage or any(changed):
             self._room = None
+
+    def _index(self, report: Report) -> None:
+        if report.full:
+            self.by_workload = {}
+        for id_, child in report.children.items():
+            known = self.by_workload.setdefault(id_.uid, {})
+            known[id_] = None
+            if child is None:
+                del known[id_]
+                if not known:
+                    del self.by_workload[id_.uid]
+
+    def read_clock(self, now: float) -> bool:
+        """Note a change between ready and silent. Returns whether there was one."""
+        before = self.ready_since, self.silent_since
+        if self.ready:
+            self.ready_since, self.silent_since = before[0] or now, None
+        else:
+            self.ready_since, self.silent_since = None, before[1] or now
+        self.heard = self.heard or now
+        return before != (self.ready_since, self.silent_since)
 
     def _use(self, name: str, used: Amounts) -> None:
         self.usage[name] = used

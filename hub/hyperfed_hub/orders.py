@@ -95,11 +95,14 @@ def child_manifest(uid: str, child: Child, catalog: Catalog) -> Json:
         marks.REVISION: str(child.revision),
         marks.NEEDS: ",".join(f"{r.kind}/{r.name}" for r in refs if r.kind not in _STAY_BEHIND),
     }
+    annotations |= {"hyperfed.io/fence-seconds": str(child.fence)} if child.fence else {}
     ref = Ref(template.manifest["kind"], template.namespace, child.name)
+    # So that a checkpoint store can tell an old copy from the present one.
+    variables = {"HYPERFED_ATTEMPT": str(child.attempt)}
     hints = [list(hosts) if len(hosts) <= _MOST_HINTED_NODES else [] for hosts in child.hosts]
     return template.manifest | {
         "metadata": _marked(template.manifest["metadata"], ref, child.cluster, annotations),
-        "spec": vcjob.preferring(template.spec, hints),
+        "spec": vcjob.with_variables(vcjob.preferring(template.spec, hints), variables),
     }
 
 

@@ -11,6 +11,8 @@ from hyperfed_hub.clusters import ClusterSpec
 from hyperfed_hub.division import Strategy
 from hyperfed_hub.search import UNLIMITED
 
+_SECONDS = "tolerationSeconds"
+
 
 class Subject(NamedTuple):
     """An object that a policy might select."""
@@ -78,6 +80,11 @@ class Policy:
     terms: tuple[tuple[Json, ...], ...]
     """Alternatives in order. Each is an affinity, followed by those that take its overflow."""
     tolerations: tuple[Toleration, ...]
+    brief_tolerations: tuple[tuple[Toleration, int], ...]
+    """With their seconds. They let a child stay for that long, and admit no new one."""
+    fails_over: bool
+    patience: int | None
+    """The seconds that `failover.application` gives an unhealthy child."""
     spreads: tuple[Spread, ...]
     strategy: Strategy
     static_weights: list[Json]
@@ -90,6 +97,8 @@ class Policy:
         placement = spec.get("placement", {})
         scheduling = placement.get("replicaScheduling")
         terms = placement.get("clusterAffinities") or [placement.get("clusterAffinity", {})]
+        tolerations, failover = placement.get("clusterTolerations", ()), spec.get("failover", {})
+        decision = failover.get("application", {}).get("decisionConditions")
         return cls(
             kind=obj["kind"],
             namespace=obj["metadata"].get("namespace", ""),
@@ -97,7 +106,12 @@ class Policy:
             priority=spec.get("priority", 0),
             resource_selectors=spec["resourceSelectors"],
             terms=tuple((term, *term.get("overflowAffinities", ())) for term in terms),
-            tolerations=read_tolerations(placement.get("clusterTolerations")),
+            tolerations=read_tolerations(t for t in tolerations if _SECONDS not in t),
+            brief_tolerations=tuple(
+                (read_tolerations([t])[0], t[_SECONDS]) for t in tolerations if _SECONDS in t
+            ),
+            fails_over="cluster" in failover,
+            patience=None if decision is None else decision.get(_SECONDS, 300),
             spreads=tuple(map(_spread, placement.get("spreadConstraints", ()))),
             strategy=_strategy(scheduling),
             static_weights=(scheduling or {})

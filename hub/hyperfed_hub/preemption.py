@@ -34,7 +34,7 @@ def candidates(state: Federation, priority: int) -> list[Victim]:
     victims = []
     for uid, placement in state.placements.items():
         workload = state.workloads.get(uid)
-        if not workload or placement.outcome:
+        if not workload or placement.outcome or placement.held:
             continue
         own = state.catalog.priority(workload).value
         if own < priority and (queues := charged(placement)):

@@ -73,7 +73,7 @@ def preview(
     previews = []
     for obj in (obj for obj in objects if kind_of(obj).workload):
         workload = read_workload(obj, now)
-        placement = lifecycle.advance(workload, state.placement(workload), catalog, members, now)
+        placement, _ = lifecycle.advance(workload, state.placement(workload), catalog, members, now)
         assert placement is not None
         placement = replace(placement, tombstones=())
         for demand in find_demands(workload, placement, catalog, members):
@@ -81,7 +81,7 @@ def preview(
                 rooms.update(planned.rooms)
                 quota.charge(added_charges(planned.moves))
                 draft = Draft(placement, now)
-                draft.enact(planned.moves)
+                draft.enact(planned.moves, workload.options.fence)
                 placement = draft.result()
         explanation = explainer.explain(workload, placement)
         previews.append(_preview(workload, placement, catalog, explanation))

@@ -15,6 +15,7 @@ from typing import Annotated
 
 from pydantic import PlainSerializer, PlainValidator, ValidationInfo
 
+from hyperfed.kinds import vcjob
 from hyperfed.kinds.template import Template
 
 
@@ -51,6 +52,13 @@ class End:
 
 
 @dataclass(frozen=True, slots=True)
+class Breach:
+    since: float
+    reason: str
+    tasks: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
 class Child:
     key: str
     name: str
@@ -77,15 +85,49 @@ class Child:
     expired: bool = False
     """It has ended, and no object of it is to stay in a member."""
 
+    # Facts of the present attempt, for gang termination and cluster loss.
+    since: float = 0.0
+    """When it began to wait, was placed, was first reported or was last edited."""
+    started: bool = False
+    was_healthy: bool = False
+    breach: Breach | None = None
+    updating: bool = False
+    lapsed: bool = False
+    """It didn't start and has nowhere else to go, so nothing is reserved for it any more."""
+    keeps_room: bool = False
+    """It was recycled, and its old place is reserved until it can be placed again."""
+    not_before: float = 0.0
+    fence: float = 0.0
+    """The seconds without a lease after which its agent stops it; 0 for never."""
+    fence_pending: bool = False
+    """The agent may be enforcing another value."""
+    stranded: str = ""
+    """Why it stays in a lost cluster although it is to fail over."""
+    tainted_since: float | None = None
+
     @property
     def placed(self) -> bool:
-        """Whether it holds capacity and quota."""
         return self.stage not in (Stage.WAITING, Stage.ENDED)
+
+    @property
+    def holds_room(self) -> bool:
+        """Whether it holds capacity and quota."""
+        return self.keeps_room or self.placed
 
     @property
     def issued(self) -> bool:
         """Whether a member may be running it."""
         return self.stage in (Stage.CREATING, Stage.CREATED)
+
+    @property
+    def fence_wait(self) -> float:
+        """How long after its last heartbeat the cluster has certainly stopped it; 0 for never."""
+        if not self.fence or self.fence_pending:
+            return 0.0
+        pods = vcjob.pod_specs(self.template.spec)
+        grace: int = max(pod.get("terminationGracePeriodSeconds", 30) for pod in pods)
+        # Clocks drift, and the member's garbage collector takes its time over many pods.
+        return self.fence * 1.02 + grace + 5 + self.template.pods / 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +140,18 @@ class Tombstone:
     cluster: str
     api_kind: str
     member_uid: str = ""
+    at: float = 0.0
+    fence_wait: float = 0.0
+    """How long after its last heartbeat the cluster has stopped it anyway; 0 for never."""
+    abandoned: bool = False
+    """Its cluster is lost."""
+    stuck: str = ""
+    """What is left of it on a dead node."""
+
+    @property
+    def blocks(self) -> bool:
+        """Whether the child's next attempt must wait for it."""
+        return not (self.abandoned or self.stuck)
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,6 +180,33 @@ class Outcome:
 
 
 @dataclass(frozen=True, slots=True)
+class Avoidance:
+    strikes: int
+    until: float = 0.0
+    """0 once it is over."""
+    cause: str = ""
+
+
+GANG = "*"
+"""Among `Gang.breaches`, the workload as a whole."""
+
+
+@dataclass(frozen=True, slots=True)
+class Gang:
+    breaches: dict[str, float] = field(default_factory=dict)
+    """The groups that are in breach, and since when."""
+    quorum: int = 0
+    """The minimum that it last had in healthy children; 0 if it hasn't had it yet."""
+    recycling: bool = False
+    """It was recycled whole, and hasn't had its minimum since."""
+    restarts: int = 0
+    healthy_since: float | None = None
+    doomed_since: float | None = None
+    """Since when it is certain to fail. Nothing more is placed."""
+    avoided: dict[str, Avoidance] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
 class Placement:
     uid: str
     namespace: str
@@ -136,6 +217,9 @@ class Placement:
     spent_attempts: int = 0
     """The highest attempt of any dropped child. New children count on from it."""
     outcome: Outcome | None = None
+    gang: Gang = field(default_factory=Gang)
+    held: bool = False
+    """It was restored from a backup, and nothing of it is started or stopped until that is safe."""
 
     def of_group(self, group: str) -> list[Child]:
         return [child for child in self.children.values() if child.group == group]

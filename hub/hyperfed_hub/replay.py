@@ -158,9 +158,8 @@ class Replay:
         del state.workloads[placement.uid]
         state.set_placement(placement.uid, None)
         for child in placement.children.values():
-            del state.members[child.cluster].children[
-                AttemptId(placement.uid, child.key, child.attempt)
-            ]
+            id_ = AttemptId(placement.uid, child.key, child.attempt)
+            state.members[child.cluster].apply(Report(children={id_: None}))
 
     def result(self) -> Json:
         waits = [(self._jobs[index].gpus, wait) for index, wait in self._waits.items()]

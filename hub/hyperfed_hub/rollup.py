@@ -2,21 +2,20 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from datetime import UTC, datetime
 
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.workload import Group, Workload
 from hyperfed.registry import HYPERJOB
 from hyperfed_hub.demand import minimum_children, settled_children
-from hyperfed_hub.records import Child, Placement, Stage
+from hyperfed_hub.records import GANG, Child, Placement, Stage
 from hyperfed_hub.reports import ChildReport, Presence
+from hyperfed_hub.wording import timestamp
+
+__all__ = ["POD_STATES", "roll_up", "timestamp"]
 
 POD_STATES = ("pending", "running", "succeeded", "failed", "terminating", "unknown")
+_STATE = ("phase", "reason", "message", "lastTransitionTime")
 _STARTING = ("Checking", "Creating", "Pending")
-
-
-def timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def roll_up(
@@ -33,7 +32,11 @@ def roll_up(
     for child in placement.children.values():
         by_group.get(child.group, {})[child.index] = child
     idle = (
-        "Skipped" if placement.outcome else "Suspended" if workload.options.suspend else "Waiting"
+        "Skipped"
+        if placement.outcome
+        else "Suspended"
+        if workload.options.suspend or placement.held
+        else "Waiting"
     )
     groups: dict[str, list[Json]] = {}
     for name, group in workload.groups.items():
@@ -42,7 +45,7 @@ def roll_up(
             entry: Json = {"name": group.object_name(index), "group": name, "index": index}
             if known and known.stage is not Stage.WAITING:
                 earlier = last.get((name, index, known.attempt), {})
-                entry |= _placed(known, report_of(known), earlier)
+                entry |= _placed(known, report_of(known), earlier) | _health(known)
             else:
                 entry |= {"phase": idle, "replicas": group.variant(index, share).pods}
             entries.append({key: value for key, value in entry.items() if value != ""})
@@ -51,6 +54,7 @@ def roll_up(
         "phase": _phase(workload, placement, children),
         "observedGeneration": workload.generation,
         "children": children,
+        "gang": _gang(placement),
     }
     if outcome := placement.outcome:
         condition = {"type": outcome.type, "status": "True", "reason": outcome.reason}
@@ -62,6 +66,29 @@ def roll_up(
         rolled = [_group_status(name, entries) for name, entries in groups.items()]
         return status | {"splitCount": len(children), "replicatedJobsStatus": rolled}
     return status | _pod_totals(children) | {"state": _plain_state(children, status["phase"])}
+
+
+def _breach(since: float | None) -> Json:
+    began = {} if since is None else {"breachedSince": timestamp(since)}
+    return {"minAvailableBreached": since is not None, **began}
+
+
+def _gang(placement: Placement) -> Json:
+    gang = placement.gang
+    breaches = {} if placement.outcome else gang.breaches
+    groups = {name: timestamp(since) for name, since in breaches.items() if name != GANG}
+    return _breach(breaches.get(GANG)) | {
+        "restarts": gang.restarts,
+        "recycleInFlight": gang.recycling and not placement.outcome,
+        **({"breachedGroups": groups} if groups else {}),
+    }
+
+
+def _health(child: Child) -> Json:
+    if not (breach := child.breach):
+        return {}
+    why = {"breachReason": breach.reason, "breachedTasks": list(breach.tasks)}
+    return _breach(breach.since) | why
 
 
 def _slots(group: Group, known: dict[int, Child]) -> Iterator[tuple[int, int | None, Child | None]]:
@@ -85,7 +112,8 @@ def _placed(child: Child, report: ChildReport | None, earlier: Json) -> Json:
     if report is None:
         kept = child.stage is Stage.CREATED and earlier.get("cluster") == child.cluster
         unseen = "Pending" if child.stage is Stage.CREATED else child.stage.value
-        return earlier | entry if kept else entry | {"phase": unseen}
+        last = {field: earlier[field] for field in (*_STATE, *POD_STATES) if field in earlier}
+        return last | entry if kept else entry | {"phase": unseen}
     present = report.presence is Presence.PRESENT
     return entry | {
         "phase": (report.phase or "Pending") if present else _unreported(child),
@@ -109,8 +137,7 @@ def _pod_totals(entries: list[Json]) -> dict[str, int]:
 
 
 def _state(entry: Json) -> Json:
-    fields = ("phase", "reason", "message", "lastTransitionTime")
-    state = {field: entry[field] for field in fields if field in entry}
+    state = {field: entry[field] for field in _STATE if field in entry}
     # Upstream knows only Volcano's phases.
     return state | {"phase": "Pending"} if entry["phase"] in _STARTING else state
 
@@ -132,7 +159,7 @@ def _phase(workload: Workload, placement: Placement, entries: list[Json]) -> str
     if workload.options.suspend:
         return "Suspended"
     if not any(child.placed for child in placement.children.values()):
-        return "Pending"
+        return "Suspended" if placement.held else "Pending"
     starting = Counter(entry.get("group", "") for entry in entries if entry["phase"] in _STARTING)
     started = settled_children(workload, placement.children.values()) - sum(
         1 if workload.groups[name].open else count for name, count in starting.items()

@@ -1,6 +1,7 @@
 """The controller's cycle: follow reports and edits, then give waiting work its turns."""
 
 import heapq
+import math
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
@@ -40,6 +41,7 @@ class Scheduler:
         self.passes = 0
         self._changes: list[Change] = []
         self._timers: list[tuple[float, str]] = []
+        self._wakes: dict[str, float] = {}
         self._likenesses: dict[Hashable, object] = {}
         self._unfit: set[object] = set()
 
@@ -50,8 +52,13 @@ class Scheduler:
     def decide(self, now: float) -> list[Change]:
         state = self.state
         while self._timers and self._timers[0][0] <= now:
-            state.touch(heapq.heappop(self._timers)[1])
+            due, uid = heapq.heappop(self._timers)
+            if self._wakes.get(uid) == due:
+                del self._wakes[uid]
+                state.touch(uid)
         while state.news:
+            if state.news.rules:
+                state.read_clocks(now)
             news, state.news = state.news, News()
             for uid in news.workloads:
                 self._follow(uid, now)
@@ -73,11 +80,13 @@ class Scheduler:
         workload = state.workloads.get(uid)
         before = state.placement(workload) if workload else state.placements.get(uid)
         if before:
-            after = lifecycle.advance(workload, before, state.catalog, state.members, now)
+            after, wake = lifecycle.advance(workload, before, state.catalog, state.members, now)
             if after is not before:
                 self._store(uid, after)
-            if workload and after and (due := lifecycle.next_expiry(workload, after)):
-                heapq.heappush(self._timers, (due, uid))
+            # A timer that fires early costs one look, so only an earlier one replaces it.
+            if wake is not None and wake < self._wakes.get(uid, math.inf):
+                self._wakes[uid] = wake
+                heapq.heappush(self._timers, (wake, uid))
         self._enqueue(uid)
 
     def _enqueue(self, uid: str) -> None:
@@ -141,7 +150,7 @@ class Scheduler:
             return False
         rooms.update(planned.rooms)
         draft = Draft(state.placement(workload), now)
-        draft.enact(planned.moves)
+        draft.enact(planned.moves, workload.options.fence)
         self._store(workload.uid, draft.result())
         self.preempting.discard(workload.uid)
         state.touch(workload.uid)

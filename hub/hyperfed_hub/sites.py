@@ -1,6 +1,6 @@
 """Which clusters a child may go to, whatever their free capacity, and why not the others."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -12,7 +12,8 @@ from hyperfed_hub.clusters import ClusterSpec
 from hyperfed_hub.member import Member
 from hyperfed_hub.overrides import OverrideError, Rule
 from hyperfed_hub.policies import Policy, affinity_miss
-from hyperfed_hub.records import Refusal
+from hyperfed_hub.records import Placement
+from hyperfed_hub.wording import timestamp
 
 _FIXTURES = ("Namespace", "Queue", "PriorityClass", "PersistentVolumeClaim")
 _BUILT_IN_CLASSES = ("system-cluster-critical", "system-node-critical")
@@ -32,6 +33,8 @@ class Scope(NamedTuple):
     policy: Policy | None
     rules: tuple[Rule, ...]
     refusals: tuple[tuple[str, str], ...]
+    detours: tuple[tuple[str, str], ...]
+    """Clusters that it keeps away from for now, and why."""
 
     @classmethod
     def of(
@@ -40,16 +43,27 @@ class Scope(NamedTuple):
         workload: Workload,
         group: Group,
         index: int,
-        refusals: Sequence[Refusal],
+        placement: Placement,
     ) -> "Scope":
         own = tuple(
             (refusal.child.cluster, refusal.message)
-            for refusal in refusals
+            for refusal in placement.refusals
             if refusal.child.group == group.name
             and (group.open or not refusal.name_taken or refusal.child.index == index)
         )
         policy = catalog.policy_for(workload, group, index)
-        return cls(group, policy, catalog.rules_for(workload, group, index), own)
+        detours = [
+            (name, f"is avoided until {timestamp(avoided.until)}: {avoided.cause}")
+            for name, avoided in placement.gang.avoided.items()
+            if avoided.until
+        ]
+        # The pods of the next attempt would have the same names.
+        detours += [
+            (stone.cluster, stone.stuck)
+            for stone in placement.tombstones
+            if stone.stuck and (group.open or stone.key == group.key(index))
+        ]
+        return cls(group, policy, catalog.rules_for(workload, group, index), own, tuple(detours))
 
 
 @dataclass(eq=False)
@@ -144,11 +158,13 @@ def _lacks(template: Template, member: Member, catalog: Catalog) -> Iterator[str
 
 def _delays(scope: Scope, workload: Workload, member: Member, catalog: Catalog) -> Iterator[str]:
     if member.spec.cordoned:
-        yield "is being drained" if member.spec.draining else "is cordoned"
+        emptied = "is being drained" if member.spec.draining else "is cordoned"
+        yield "is evicted" if member.spec.evicted else emptied
     if not member.connected:
         yield "its agent is not connected"
     if member.info.trouble:
         yield f"its agent can't read the API server: {member.info.trouble}"
+    yield from (why for cluster, why in scope.detours if cluster == member.spec.name)
     for name in scope.policy.dependent_overrides if scope.policy else ():
         if not catalog.has_override(workload.namespace, name):
             yield f"{scope.policy} waits for the override policy {name}"

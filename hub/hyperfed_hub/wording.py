@@ -1,6 +1,7 @@
 """Small helpers for messages."""
 
 from collections.abc import Iterable
+from datetime import UTC, datetime
 
 _SHOWN = 5
 
@@ -13,3 +14,13 @@ def listed(names: Iterable[str]) -> str:
 
 def counted(number: int, singular: str, plural: str = "") -> str:
     return f"{number} {singular if number == 1 else plural or singular + 's'}"
+
+
+def period(seconds: float) -> str:
+    if seconds >= 120:
+        return f"{seconds / 3600:.3g} h" if seconds >= 7200 else f"{seconds / 60:.3g} min"
+    return f"{seconds:.3g} s"
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

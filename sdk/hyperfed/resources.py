@@ -42,7 +42,18 @@ class PodCounts(_Model):
     unknown: int = 0
 
 
-class ChildStatus(JobState, PodCounts):
+class Breached(_Model):
+    min_available_breached: bool = False
+    breached_since: datetime | None = None
+
+
+class GangStatus(Breached):
+    restarts: int = 0
+    recycle_in_flight: bool = False
+    breached_groups: dict[str, datetime] = {}
+
+
+class ChildStatus(JobState, PodCounts, Breached):
     name: str
     group: str = ""
     index: int = 0
@@ -50,6 +61,8 @@ class ChildStatus(JobState, PodCounts):
     attempt: int = 0
     replicas: int = 0
     """How many pods it is to have."""
+    breach_reason: str = ""
+    breached_tasks: list[str] = []
     report_age_seconds: int | None = None
 
 
@@ -101,6 +114,7 @@ class Status(PodCounts):
     split_count: int = 0
     replicated_jobs_status: list[ReplicatedJobStatus] = []
     children: list[ChildStatus] = []
+    gang: GangStatus = GangStatus()
     waiting: Waiting | None = None
     events: list[Event] = []
 

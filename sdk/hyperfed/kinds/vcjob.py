@@ -1,6 +1,6 @@
 """What is particular to a Volcano Job as a child. All but `with_defaults` take a defaulted spec."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from hyperfed.jsontypes import Json
 from hyperfed.kinds import podsets
@@ -177,4 +177,22 @@ def preferring(spec: Json, hosts: Sequence[Sequence[str]]) -> Json:
         nodes = nodes | {PREFERRED: [*nodes.get(PREFERRED, ()), term]}
         pod = template["spec"] | {"affinity": affinity | {"nodeAffinity": nodes}}
         tasks[position] = tasks[position] | {"template": template | {"spec": pod}}
+    return spec | {"tasks": tasks}
+
+
+def with_variables(spec: Json, variables: Mapping[str, str]) -> Json:
+    """They come first in every container, so the user's own can refer to them, or replace them."""
+
+    def extended(container: Json) -> Json:
+        own = container.get("env", [])
+        names = {variable.get("name") for variable in own}
+        added = [{"name": k, "value": v} for k, v in variables.items() if k not in names]
+        return container | {"env": added + own}
+
+    tasks = []
+    for task in spec["tasks"]:
+        pod = task["template"]["spec"]
+        lists = [field for field in ("initContainers", "containers") if field in pod]
+        pod = pod | {field: list(map(extended, pod[field])) for field in lists}
+        tasks.append(task | {"template": task["template"] | {"spec": pod}})
     return spec | {"tasks": tasks}

@@ -11,16 +11,6 @@ from hyperfed.manifests.report import Report, at, did_you_mean, not_among, show
 
 PREFIX = "hyperfed.io/"
 
-NOT_YET_HONOURED = (
-    "group-min-available",
-    "min-success",
-    "termination-delay",
-    "start-timeout",
-    "max-restarts",
-    "on-cluster-loss",
-    "cluster-loss-timeout",
-)
-
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6, "ms": 1e-3}
 _SECONDS |= {"s": 1, "m": 60, "h": 3600}
 _TERM = re.compile(rf"([0-9]++\.?[0-9]*+|\.[0-9]++)({'|'.join(_SECONDS)})")
@@ -43,6 +33,12 @@ class Options:
     max_restarts: int = 3
     on_cluster_loss: str = "Wait"
     cluster_loss_timeout: float = 300.0
+    given: frozenset[str] = field(default=frozenset(), compare=False)
+    """The names of the annotations that are set."""
+
+    @property
+    def fence(self) -> float:
+        return self.cluster_loss_timeout if self.on_cluster_loss == "Fence" else 0.0
 
 
 def parse_duration(text: str) -> float:
@@ -114,7 +110,7 @@ def path_of(name: str) -> str:
 
 def check_options(annotations: Mapping[str, object], report: Report) -> Options:
     """Read the options. A faulty one is reported, and keeps its default."""
-    values = {}
+    values, given = {}, set()
     for key, text in annotations.items():
         if not key.startswith(PREFIX) or key in marks.ALL or not isinstance(text, str):
             continue
@@ -128,9 +124,8 @@ def check_options(annotations: Mapping[str, object], report: Report) -> Options:
             values[attribute] = _READERS[name](text)
         except ValueError as error:
             report.error(path_of(name), str(error))
-        if name in NOT_YET_HONOURED:
-            report.warn(path_of(name), "has no effect yet")
-    return Options(**values)
+        given.add(name)
+    return Options(**values, given=frozenset(given))
 
 
 def read_options(annotations: Mapping[str, str] | None) -> Options:

@@ -41,6 +41,7 @@ class ClusterSpec(Model):
     taints: list[Taint] | None = None
     unschedulable: bool | None = None
     draining: bool | None = None
+    evicted: bool | None = None
     autoscaling: list[NodePool] | None = None
 
 

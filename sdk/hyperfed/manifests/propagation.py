@@ -1,5 +1,6 @@
 """Karmada's PropagationPolicy and ClusterPropagationPolicy."""
 
+from collections.abc import Iterator
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -28,7 +29,6 @@ from hyperfed.registry import CLUSTER_PROPAGATION_POLICY, PROPAGATION_POLICY
 
 # Fields that are accepted without effect: the values that ask for nothing else, and what happens.
 _IDLE: dict[str, tuple[tuple[object, ...], str]] = {
-    "failover": ((), "the annotation hyperfed.io/on-cluster-loss is meant for this"),
     "association": ((), "dependencies always travel with a job"),
     "propagateDeps": ((True,), "dependencies always travel with a job"),
     "schedulerName": (("", "default-scheduler"), "the hub has one scheduler"),
@@ -184,6 +184,8 @@ def check_propagation_policy(obj: Json, report: Report) -> None:
     for field, (harmless, hint) in _IDLE.items():
         if field in spec and spec[field] not in harmless:
             report.warn(f"spec.{field}", "has no effect", hint)
+    for path, why in _idle_in_failover(spec.get("failover", {})):
+        report.warn(f"spec.failover.{path}", "has no effect", why)
     if spec.get("preemption") == "Always":
         for path, selector in mappings_at(spec, "resourceSelectors", "spec"):
             if not selector.get("name"):
@@ -192,6 +194,16 @@ def check_propagation_policy(obj: Json, report: Report) -> None:
     named = suspension.get("dispatchingOnClusters", {}).get("clusterNames")
     if suspension.get("dispatching") and named:
         report.error("spec.suspension", "takes dispatching or dispatchingOnClusters, not both")
+
+
+def _idle_in_failover(failover: Json) -> Iterator[tuple[str, str]]:
+    for kind, rules in failover.items():
+        if "statePreservation" in rules:
+            yield f"{kind}.statePreservation", "pods get HYPERFED_ATTEMPT instead"
+        kept = rules.get("purgeMode") not in (None, "Directly", "Immediately")
+        for field in ("purgeMode",) * kept + ("gracePeriodSeconds",):
+            if field in rules:
+                yield f"{kind}.{field}", "the old copy is always removed as soon as it can be"
 
 
 def _check_failover(spec: Json, report: Report) -> None:

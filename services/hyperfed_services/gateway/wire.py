@@ -47,6 +47,7 @@ def assignment(order: Order, catalog: Catalog) -> member_pb2.Assignment:
         needs=[dependency_ref(ref) for ref in catalog.travelling(order.references)],
     )
     if isinstance(child := order.about, Child):
+        message.fence_seconds = child.fence
         if order.intent in (Intent.CHECK, Intent.CREATE):
             message.manifest = orjson.dumps(child_manifest(order.id.uid, child, catalog))
         if child.revision and not child.end:

@@ -1,0 +1,70 @@
+"""What every step of `lifecycle` works with."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from hyperfed.kinds.workload import Workload
+from hyperfed.manifests.annotations import Options
+from hyperfed_hub.catalog import Catalog
+from hyperfed_hub.demand import demand_for
+from hyperfed_hub.draft import Draft
+from hyperfed_hub.member import Member
+from hyperfed_hub.moves import Move
+from hyperfed_hub.planner import plan
+from hyperfed_hub.policies import Policy
+from hyperfed_hub.records import Child, Stage, Tombstone
+from hyperfed_hub.reports import AttemptId, ChildReport
+
+_LOOK_AGAIN_SECONDS = 10.0
+
+
+@dataclass
+class Step:
+    draft: Draft
+    members: Mapping[str, Member]
+
+    def report(self, about: Child | Tombstone) -> ChildReport | None:
+        member = self.members.get(about.cluster)
+        id_ = AttemptId(self.draft.base.uid, about.key, about.attempt)
+        return member.children.get(id_) if member else None
+
+    def in_stage(self, *stages: Stage) -> list[Child]:
+        return [child for child in self.draft.children.values() if child.stage in stages]
+
+    def placed(self) -> list[Child]:
+        return [child for child in self.draft.children.values() if child.placed]
+
+    def heard_from(self, about: Child | Tombstone) -> bool:
+        return about.cluster in self.members and self.members[about.cluster].ready
+
+
+@dataclass
+class WorkloadStep(Step):
+    workload: Workload
+    catalog: Catalog
+
+    def policy(self, child: Child) -> Policy | None:
+        group = self.workload.groups[child.group]
+        return self.catalog.policy_for(self.workload, group, child.index)
+
+    def options(self, child: Child) -> Options:
+        """The workload's annotations, over what its policy's `failover` implies."""
+        options, policy = self.workload.options, self.policy(child)
+        if policy and policy.fails_over and "on-cluster-loss" not in options.given:
+            options = replace(options, on_cluster_loss="Failover")
+        if policy and policy.patience is not None and "termination-delay" not in options.given:
+            options = replace(options, termination_delay=policy.patience)
+        return options
+
+    def elsewhere(self, children: Sequence[Child], patience: float) -> list[Move] | None:
+        """Where their next attempts could go now, in other clusters. Else it looks again soon."""
+        trial = Draft(self.draft.result(), self.draft.now)
+        for child in children:
+            trial.avoid(child.cluster, 1, "")
+        waiting = [trial.requeue(child) for child in children]
+        demand = demand_for(self.workload, trial.result(), waiting, self.catalog, self.members)
+        rooms = {name: member.room() for name, member in self.members.items()}
+        if planned := plan(demand, rooms, self.catalog.clusters):
+            return planned.moves
+        self.draft.due(self.draft.now + min(max(patience, 1), _LOOK_AGAIN_SECONDS))
+        return None
