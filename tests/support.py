@@ -52,3 +52,12 @@ async def eventually(condition, timeout=30):
             if late:
                 raise
         await asyncio.sleep(0.02)
+
+
+def throughout(condition, seconds):
+    """For a promise that something doesn't happen although a timer has run out."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        assert condition()
+        time.sleep(0.2)
+    assert condition()

@@ -92,3 +92,9 @@ def tenant_pod(name, node_name, gpus=8):
 def nodes(count, resource=GPU, **fields):
     """One entry of a cluster's `nodes` in a fleet file."""
     return {"count": count, "resources": {"cpu": "96", "memory": "1Ti", resource: "8"}, **fields}
+
+
+def tuned(job, **annotations):
+    """The job with `hyperfed.io/` annotations, given with underscores for their hyphens."""
+    named = {f"hyperfed.io/{k.replace('_', '-')}": str(v) for k, v in annotations.items()}
+    return job | {"metadata": job["metadata"] | {"annotations": named}}

@@ -1,0 +1,70 @@
+"""A TCP proxy on loopback, for cutting one link and leaving all else alone."""
+
+import socket
+import threading
+from contextlib import suppress
+
+from hyperfed_services.processes import free_port
+
+
+class Proxy:
+    def __init__(self, target):
+        host, _, port = target.rpartition(":")
+        self._target = host, int(port)
+        self._listener = socket.create_server(("127.0.0.1", free_port()))
+        self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
+        self._sockets = set()
+        self._refusing = False
+        self._flowing = threading.Event()
+        self._flowing.set()
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def cut(self):
+        """Reset every connection, and each new one."""
+        self._refusing = True
+        for end in list(self._sockets):
+            self._drop(end)
+
+    def swallow(self):
+        """Keep the connections open, and pass nothing."""
+        self._flowing.clear()
+
+    def mend(self):
+        self._refusing = False
+        self._flowing.set()
+
+    def close(self):
+        self.cut()
+        self._flowing.set()
+        self._drop(self._listener)
+
+    def _drop(self, end):
+        self._sockets.discard(end)
+        with suppress(OSError):
+            end.shutdown(socket.SHUT_RDWR)
+        end.close()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                self._connect(self._listener.accept()[0])
+
+    def _connect(self, client):
+        try:
+            server = socket.create_connection(self._target)
+        except OSError:
+            return self._drop(client)
+        for source, sink in ((client, server), (server, client)):
+            self._sockets.add(source)
+            threading.Thread(target=self._pump, args=(source, sink), daemon=True).start()
+        return None
+
+    def _pump(self, source, sink):
+        with suppress(OSError):
+            source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while not self._refusing and (data := source.recv(1 << 16)):
+                self._flowing.wait()
+                sink.sendall(data)
+        self._flowing.wait()
+        self._drop(source)
+        self._drop(sink)
