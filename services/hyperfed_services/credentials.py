@@ -14,6 +14,7 @@ from pathlib import Path
 from hyperfed.errors import AuthError, ConfigError
 from hyperfed.files import write_private
 from hyperfed.jsontypes import Json
+from hyperfed.registry import CLUSTER
 from hyperfed_services.pki import Authority
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import Txn
@@ -71,6 +72,11 @@ class Enrolment:
         serial: int = self._mirror.plain[fmt.CREDENTIALS].get(cluster, {}).get("serial", 0)
         return serial
 
+    def _uid(self, cluster: str) -> str:
+        """A join token is for one record of a cluster, and so ends with it."""
+        stored = self._mirror.objects[CLUSTER].get(("", cluster))
+        return stored.uid if stored else ""
+
     def _next_serial(self, cluster: str) -> int:
         # The time keeps serials growing after the database has been emptied.
         return max(self._serial(cluster) + 1, int(time.time() * 1000))
@@ -87,7 +93,7 @@ class Enrolment:
 
     async def invite(self, cluster: str, expires: float) -> str:
         secret = secrets.token_urlsafe(24)
-        record = fmt.encode({"cluster": cluster, "expires": expires})
+        record = fmt.encode({"cluster": cluster, "uid": self._uid(cluster), "expires": expires})
         await self._mirror.commit(
             Txn(self._forget() | {fmt.key(fmt.JOINS, _digest(secret)): record})
         )
@@ -102,6 +108,8 @@ class Enrolment:
             if not (join and nonce) or join["expires"] < time.time():
                 raise AuthError(_JOIN_REFUSED)
             cluster = join["cluster"]
+            if not join.get("uid") or join["uid"] != self._uid(cluster):
+                raise AuthError(_JOIN_REFUSED)
             if "nonce" in join:
                 if join["nonce"] != _digest(nonce):
                     raise AuthError(_JOIN_REFUSED)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import time
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, contextmanager
@@ -46,6 +47,7 @@ _SERVER_OPTIONS = (
     ("grpc.so_reuseport", 0),
 )
 _COMPLAINT_SECONDS = 5
+_ADDRESS = re.compile(r"([\w.-]+|\[[\w:.%]+\]):(?P<port>\d{1,5})", re.ASCII)
 
 
 async def run_hub(settings: HubSettings) -> None:
@@ -68,10 +70,12 @@ async def run_hub(settings: HubSettings) -> None:
 
 def _check(settings: HubSettings) -> None:
     for flag, address in (("--listen", settings.listen), ("--advertise", settings.advertise)):
-        host, _, port = address.rpartition(":")
-        if address and not (host and port.isdigit() and int(port) < 65536):
+        match = _ADDRESS.fullmatch(address)
+        if (address or flag == "--listen") and not (match and int(match["port"]) < 65536):
             raise ConfigError(f"{flag} {address!r} is not an address such as 127.0.0.1:7443")
     endpoints = settings.etcd.endpoints if settings.etcd else ()
+    if settings.etcd and not endpoints:
+        raise ConfigError("--etcd names no address")
     if not settings.plaintext and any(address.startswith("http://") for address in endpoints):
         raise ConfigError("an etcd without TLS needs --insecure-plaintext")
 

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, NoReturn
 
 import grpc
+from google.protobuf.message import DecodeError
 
 from hyperfed import errors
 from hyperfed.errors import Problem
@@ -18,6 +19,9 @@ Context = grpc.aio.ServicerContext[Any, Any]
 # Agents have credentials of their own. Every other service of ours needs a client's token.
 _WITHOUT_CLIENT_TOKEN = "/hyperfed.v1.GatewayService/"
 _PROBLEMS_SENT = 100
+# With more than 8 KiB of trailers, a client with gRPC's defaults may see none of them.
+_PROBLEM_BYTES = 4000
+_DETAIL_BYTES = 1000
 
 
 class RefusedError(errors.InvalidError):
@@ -38,6 +42,7 @@ class DuplicateError(errors.HyperfedError):
 
 _CODES: dict[type[Exception], grpc.StatusCode] = {
     errors.InvalidError: grpc.StatusCode.INVALID_ARGUMENT,
+    DecodeError: grpc.StatusCode.INVALID_ARGUMENT,
     errors.NotFoundError: grpc.StatusCode.NOT_FOUND,
     errors.ConflictError: grpc.StatusCode.ABORTED,
     errors.ExpiredError: grpc.StatusCode.OUT_OF_RANGE,
@@ -56,8 +61,23 @@ def problem_messages(problems: Iterable[tuple[int, Problem]]) -> list[api_pb2.Pr
     ]
 
 
+def _trailer(problems: list[tuple[int, Problem]]) -> bytes:
+    sent = api_pb2.Problems()
+    for message in problem_messages(problems):
+        if sent.problems and sent.ByteSize() + message.ByteSize() > _PROBLEM_BYTES:
+            left = len(problems) - len(sent.problems)
+            sent.problems.add(index=message.index, message=f"faults left out from here on: {left}")
+            break
+        sent.problems.append(message)
+    return sent.SerializeToString()
+
+
 def bearer_token(context: Context) -> str:
-    for key, value in context.invocation_metadata() or ():
+    return _token_in(context.invocation_metadata())
+
+
+def _token_in(metadata: Iterable[tuple[str, str | bytes]] | None) -> str:
+    for key, value in metadata or ():
         if key == "authorization" and isinstance(value, str):
             return value.removeprefix("Bearer ")
     return ""
@@ -69,9 +89,18 @@ async def _abort(context: Context, error: Exception) -> NoReturn:
         log.error("a call failed", exc_info=error)
         await context.abort(grpc.StatusCode.INTERNAL, "the hub failed; its log has the cause")
     if isinstance(error, RefusedError):
-        problems = api_pb2.Problems(problems=problem_messages(error.indexed))
-        context.set_trailing_metadata(((PROBLEMS_TRAILER, problems.SerializeToString()),))
-    await context.abort(code, str(error)[:2000], context.trailing_metadata() or ())
+        context.set_trailing_metadata(((PROBLEMS_TRAILER, _trailer(error.indexed)),))
+    details = str(error).encode(errors="replace")[:_DETAIL_BYTES].decode(errors="ignore")
+    await context.abort(code, details, context.trailing_metadata() or ())
+
+
+def _refusing(error: Exception) -> Any:
+    """A handler that takes a stream, since for any other gRPC reads the whole request first."""
+
+    async def refuse(_: object, context: Context) -> NoReturn:
+        await _abort(context, error)
+
+    return grpc.stream_stream_rpc_method_handler(refuse)
 
 
 class Guard(grpc.aio.ServerInterceptor):
@@ -86,16 +115,25 @@ class Guard(grpc.aio.ServerInterceptor):
         handler, method = await continuation(handler_call_details), handler_call_details.method
         if handler is None or method.startswith("/grpc."):
             return handler
-        needs_token = not method.startswith(_WITHOUT_CLIENT_TOKEN)
+        try:
+            if not method.startswith(_WITHOUT_CLIENT_TOKEN):
+                self._check_client(_token_in(handler_call_details.invocation_metadata))
+        except errors.AuthError as error:
+            return _refusing(error)
         field = next(
             f for f in ("unary_unary", "unary_stream", "stream_stream") if getattr(handler, f)
         )
-        serve = getattr(handler, field)
+        serve, parse = getattr(handler, field), None
+        if not handler.request_streaming:
+            # Left to gRPC, bytes that are no message would end as UNKNOWN.
+            parse, handler = (
+                handler.request_deserializer,
+                handler._replace(request_deserializer=None),
+            )
 
         async def call(request: Any, context: Context) -> Any:
             try:
-                if needs_token:
-                    self._check_client(bearer_token(context))
+                request = parse(request) if parse else request
                 return await serve(request, context)
             except (grpc.aio.BaseError, grpc.RpcError):
                 raise  # The peer has gone.

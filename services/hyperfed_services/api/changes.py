@@ -3,10 +3,11 @@
 import secrets
 import uuid
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from hyperfed.errors import ConflictError, Problem
+from hyperfed import manifests
+from hyperfed.errors import ConflictError, InvalidError, Problem
 from hyperfed.jsontypes import Json
 from hyperfed.registry import CLUSTER, kind_of
 from hyperfed_hub.catalog import OVERRIDE_KINDS, Catalog
@@ -52,6 +53,14 @@ def _content(obj: Json) -> Json:
     return {key: value for key, value in obj.items() if key != "metadata"}
 
 
+def _still_patched(obj: Json, patched: Json) -> Json:
+    try:
+        return manifests.check(merge_patch(obj, patched))[0]
+    except InvalidError as error:
+        hint = f"together with what an earlier patch set on {obj['metadata']['name']}"
+        raise InvalidError(replace(problem, hint=hint) for problem in error.problems) from None
+
+
 def change_for(obj: Json, mirror: Mirror, now: float, patched: Json | None = None) -> Change:
     """`patched` is given for a patch. An apply keeps what patches set and it doesn't mention."""
     old, metadata = existing(obj, mirror), dict(obj["metadata"])
@@ -62,7 +71,7 @@ def change_for(obj: Json, mirror: Mirror, now: float, patched: Json | None = Non
         return Change(None, Stored(obj, now))
     if patched is None:
         patched = unmentioned(old.patched, obj)
-        obj = merge_patch(obj, patched)
+        obj = _still_patched(obj, patched) if patched else obj
     before = old.object["metadata"]
     generation = before["generation"] + (_content(obj) != _content(old.object))
     own = {field: before[field] for field in ("uid", "creationTimestamp")}

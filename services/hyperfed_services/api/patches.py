@@ -17,6 +17,17 @@ def merge_patch(target: Json, patch: Json) -> Json:
     return result
 
 
+def mentioned(patch: Json, obj: Json) -> Json:
+    """What `obj` holds at the places that a patch sets."""
+    part: Json = {}
+    for key, value in patch.items():
+        if isinstance(value, dict) and isinstance(obj.get(key), dict):
+            part |= {key: inner} if (inner := mentioned(value, obj[key])) else {}
+        elif key in obj:
+            part[key] = obj[key]
+    return part
+
+
 def unmentioned(patch: Json, obj: Json) -> Json:
     """The part of a patch that sets what `obj` is silent about."""
     rest = {}

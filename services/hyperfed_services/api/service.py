@@ -32,6 +32,8 @@ _MOST_JOIN_SECONDS = 24 * 3600
 
 def _target(request: pb.GetRequest | pb.PatchRequest | pb.DeleteRequest) -> tuple[Kind, Name]:
     kind = find_kind(request.kind)
+    if not request.name:
+        raise InvalidError(f"the name of the {kind.key} is missing")
     return kind, ((request.namespace or "default") if kind.namespaced else "", request.name)
 
 
@@ -67,11 +69,17 @@ class Api(pb_grpc.ApiServiceServicer):
         )
 
     async def Patch(self, request: pb.PatchRequest, context: Context) -> pb.PatchResponse:
-        change = await self._writer.patch(*_target(request), request.patch)
+        change = await self._writer.patch(*self._writable(request), request.patch)
         return pb.PatchResponse(result=self._applied(change))
 
     def _derived(self, kind: Kind, namespace: str) -> dict[Name, Json]:
         return self._views.derived_policies(namespace) if kind is PROPAGATION_POLICY else {}
+
+    def _writable(self, request: pb.PatchRequest | pb.DeleteRequest) -> tuple[Kind, Name]:
+        kind, name = _target(request)
+        if name not in self._mirror.objects[kind] and name in self._derived(kind, name[0]):
+            raise InvalidError(f"{name[1]} is derived from a HyperJob; edit or delete that instead")
+        return kind, name
 
     async def Get(self, request: pb.GetRequest, context: Context) -> pb.GetResponse:
         kind, name = _target(request)
@@ -115,10 +123,7 @@ class Api(pb_grpc.ApiServiceServicer):
                 await context.write(response)
 
     async def Delete(self, request: pb.DeleteRequest, context: Context) -> pb.DeleteResponse:
-        kind, name = _target(request)
-        if name not in self._mirror.objects[kind] and name in self._derived(kind, name[0]):
-            raise InvalidError(f"{name[1]} is derived from a HyperJob, and goes when that does")
-        stored = await self._writer.delete(kind, name, request.uid)
+        stored = await self._writer.delete(*self._writable(request), request.uid)
         return pb.DeleteResponse(object=orjson.dumps(self._views.bare(stored)))
 
     async def CreateJoinToken(

@@ -1,6 +1,7 @@
 """Follows objects for a client. A slow client skips states, and costs nobody else anything."""
 
 import asyncio
+import contextlib
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 
@@ -16,6 +17,9 @@ from hyperfed_services.api.views import Views
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.format import Name, Stored
 from hyperfed_services.store.mirror import Delta, Mirror
+
+_BOOKMARK_SECONDS = 5
+"""A quiet watch moves on too, or etcd would compact the version that it resumes from."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,27 +82,37 @@ class Watches:
             while True:
                 watcher.wake.clear()
                 names, watcher.dirty, revision = watcher.dirty, {}, mirror.revision
-                told = False
-                for name in names:
-                    for response in self._events(watcher, name):
-                        # Until the batch is through, resuming must repeat it.
-                        response.resource_version, told = resume, True
-                        yield response
-                resume = str(revision)
-                if told or first:
+                last = None
+                for response in (r for name in names for r in self._events(watcher, name)):
+                    if last:
+                        yield last
+                    # Until the batch is through, resuming must repeat it.
+                    response.resource_version, last = resume, response
+                moved, resume = resume != str(revision), str(revision)
+                if last:
+                    last.resource_version = resume
+                    yield last
+                if last or first or moved:
                     yield pb.WatchResponse(change=pb.CHANGE_BOOKMARK, resource_version=resume)
                 first = False
-                await watcher.wake.wait()
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(_BOOKMARK_SECONDS):
+                        await watcher.wake.wait()
         finally:
             self._watchers.discard(watcher)
 
     async def _as_of(self, wanted: Filter, revision: int) -> dict[Name, Stored]:
         if revision < 1:
             raise ExpiredError("there is no such resource version; list again")
-        scope = [wanted.namespace] if wanted.namespace else []
-        prefix = fmt.key(fmt.OBJECTS, wanted.kind.key, *scope, "")
-        entries, _ = await self._mirror.etcd.read(prefix, revision)
-        objects = (Stored(**fmt.decode(e.value), revision=e.revision) for e in entries if e.value)
+        objects = list(self._mirror.objects[wanted.kind].values())
+        # Where others write to etcd, even the hub's latest revision may have been compacted.
+        if revision != self._mirror.revision:
+            scope = [wanted.namespace] if wanted.namespace else []
+            prefix = fmt.key(fmt.OBJECTS, wanted.kind.key, *scope, "")
+            entries, _ = await self._mirror.etcd.read(prefix, revision)
+            objects = [
+                Stored(**fmt.decode(e.value), revision=e.revision) for e in entries if e.value
+            ]
         return {s.name: s for s in objects if wanted.passes(s.name, s.object["metadata"])}
 
     def _events(self, watcher: _Watcher, name: Name) -> list[pb.WatchResponse]:

@@ -15,11 +15,19 @@ from hyperfed.errors import (
     UnavailableError,
 )
 from hyperfed.jsontypes import Json
+from hyperfed.manifests.limits import MAX_FILE_BYTES, MAX_PROBLEMS, MIB
 from hyperfed.registry import CLUSTER, Kind
 from hyperfed_hub.review import ChildNames
 from hyperfed_hub.wording import listed
-from hyperfed_services.api.changes import Change, Review, bare_cluster, change_for, name_generated
-from hyperfed_services.api.patches import merge_patch
+from hyperfed_services.api.changes import (
+    Change,
+    Review,
+    bare_cluster,
+    change_for,
+    existing,
+    name_generated,
+)
+from hyperfed_services.api.patches import mentioned, merge_patch
 from hyperfed_services.credentials import Enrolment
 from hyperfed_services.rpc import RefusedError
 from hyperfed_services.store import format as fmt
@@ -36,8 +44,13 @@ _MOST_PATCH_BYTES = 1 << 20
 
 async def checked(raw: Sequence[bytes]) -> tuple[list[Json], list[tuple[int, Problem]]]:
     """The objects, normalised, and warnings. Clients check too, but the hub trusts none of them."""
-    objects, warnings, faults = [], [], []
+    if sum(map(len, raw)) > MAX_FILE_BYTES:
+        raise InvalidError(f"the request is over the limit of {MAX_FILE_BYTES // MIB} MiB")
+    objects, warnings = [], []
+    faults: list[tuple[int, Problem]] = []
     for index, data in enumerate(raw):
+        if len(faults) >= MAX_PROBLEMS:
+            break
         try:
             obj, found = manifests.check_json(data)
         except InvalidError as error:
@@ -88,10 +101,9 @@ class Writer:
         def prepare() -> list[Change]:
             old = find(self._mirror, kind, name)
             obj, _ = manifests.check(merge_patch(old.object, patch))
-            lasting = merge_patch(patch, {"metadata": {"resourceVersion": None}})
-            change = change_for(obj, self._mirror, time.time(), merge_patch(old.patched, lasting))
-            if change.old is not old:
+            if "name" not in obj["metadata"] or existing(obj, self._mirror) is not old:
                 raise InvalidError("a patch can't change an object's kind, namespace or name")
+            change = change_for(obj, self._mirror, time.time(), _lasting(old, patch, obj))
             Review(self._mirror, self._names).check([change])
             return [change]
 
@@ -179,6 +191,14 @@ class Writer:
         txn.quiet[fmt.key(fmt.PLACEMENTS, "")] = self._mirror.revision
         txn.writes |= self._enrolment.revocation(cluster)
         txn.writes[fmt.key(fmt.SUMMARIES, cluster)] = None
+
+
+def _lasting(old: Stored, patch: Json, obj: Json) -> Json:
+    """What patches have set, taken from the checked `obj`, so that nothing unchecked is kept."""
+    places = merge_patch(old.patched, patch)
+    # Checking has folded a Secret's `stringData` into its `data`.
+    folded = {"data": places.get("stringData", {}), "metadata": {"resourceVersion": None}}
+    return mentioned(merge_patch(places, folded), obj)
 
 
 def _read_patch(raw: bytes) -> Json:

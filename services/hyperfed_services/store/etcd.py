@@ -1,10 +1,10 @@
 """A thin etcd client over aetcd's stubs, with TLS, paging and several endpoints."""
 
+import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
 
 import grpc
 from aetcd import rpc
@@ -69,17 +69,18 @@ def _end_of(prefix: str) -> bytes:
 
 
 def _channel(endpoint: str, settings: EtcdSettings) -> grpc.aio.Channel:
-    url = urlsplit(endpoint)
-    if url.scheme not in ("http", "https") or not url.netloc:
+    if not (url := re.fullmatch(r"(https?)://([\w.:\[\]-]+)/?", endpoint, re.ASCII)):
         raise ConfigError(f"{endpoint!r} is not an etcd address such as https://etcd:2379")
-    options = (*CHANNEL_OPTIONS, ("grpc.enable_http_proxy", 0))
-    if url.scheme == "http":
-        return grpc.aio.insecure_channel(url.netloc, options)
+    # etcd bounds a page or a batch of events by their number, and not by their size.
+    own = {"grpc.enable_http_proxy": 0, "grpc.max_receive_message_length": -1}
+    options = [*(dict(CHANNEL_OPTIONS) | own).items()]
+    if url[1] == "http":
+        return grpc.aio.insecure_channel(url[2], options)
     try:
         pems = [p.read_bytes() if p else None for p in (settings.ca, settings.key, settings.cert)]
     except OSError as error:
         raise ConfigError(f"can't read {error.filename}: {error.strerror}") from error
-    return grpc.aio.secure_channel(url.netloc, grpc.ssl_channel_credentials(*pems), options)
+    return grpc.aio.secure_channel(url[2], grpc.ssl_channel_credentials(*pems), options)
 
 
 class _Endpoint:
