@@ -1,6 +1,7 @@
 """Where a client finds its hub."""
 
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from hyperfed.errors import ConfigError
 from hyperfed.files import write_private
 
 _FIELDS = {"hubs": list, "token": str, "ca": str, "insecurePlaintext": bool}
+_ADDRESS = re.compile(r"[\w.:%\[\]-]+")
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +33,7 @@ class ClientConfig:
             data = yaml.safe_load(path.read_bytes())
         except OSError as error:
             raise ConfigError(f"can't read {path}: {error.strerror}") from None
-        except yaml.YAMLError:
+        except (yaml.YAMLError, ValueError):
             # The parser's own message would quote the file, token and all.
             raise ConfigError(f"{path} is not valid YAML") from None
         if not isinstance(data, dict) or not data.get("hubs"):
@@ -41,10 +43,12 @@ class ClientConfig:
                 raise ConfigError(f"{path}: unknown setting {name}; use {', '.join(_FIELDS)}")
             if not isinstance(value, _FIELDS[name]):
                 raise ConfigError(f"{path}: {name} must be a {_FIELDS[name].__name__}")
+        if not all(isinstance(hub, str) and _ADDRESS.fullmatch(hub) for hub in data["hubs"]):
+            raise ConfigError(f"{path}: write each of the hubs as HOST:PORT")
         token = data.get("token", "").strip()
         if not (token.isascii() and token.isprintable()):
             raise ConfigError(f"{path}: the token has characters that no token has")
-        hubs, plaintext = tuple(map(str, data["hubs"])), data.get("insecurePlaintext", False)
+        hubs, plaintext = tuple(data["hubs"]), data.get("insecurePlaintext", False)
         return cls(hubs, token, data.get("ca", ""), plaintext)
 
 

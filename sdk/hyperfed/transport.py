@@ -46,9 +46,17 @@ def open_blocking_channel(address: str, ca_pem: str, *, plaintext: bool = False)
     return grpc.secure_channel(address, _trusting(address, ca_pem), _TLS_OPTIONS)
 
 
+def _check_pem(ca_pem: str) -> None:
+    ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=ca_pem)
+
+
 def _trusting(address: str, ca_pem: str) -> grpc.ChannelCredentials:
     if not ca_pem:
         raise ConfigError(f"no CA is known for the hub at {address}, and plain text isn't allowed")
+    try:
+        _check_pem(ca_pem)
+    except (ssl.SSLError, TypeError, ValueError):
+        raise ConfigError(f"the CA for the hub at {address} is not a PEM certificate") from None
     return grpc.ssl_channel_credentials(ca_pem.encode())
 
 
@@ -72,7 +80,7 @@ class JoinToken:
         try:
             version, secret, ca = text.strip().split(".")
             ca_pem = ssl.DER_cert_to_PEM_cert(base64.urlsafe_b64decode(ca + "=="))
-            ssl.create_default_context(cadata=ca_pem)
+            _check_pem(ca_pem)
             if version == "hfj1":
                 return cls(secret, ca_pem)
         except (ValueError, ssl.SSLError):

@@ -4,9 +4,10 @@ import builtins
 import contextlib
 import math
 import os
+import sys
 import time
 import warnings
-from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing
 from typing import Any, Self
 
@@ -31,7 +32,7 @@ from hyperfed.resources import (
 from hyperfed.v1 import aggregator_pb2, api_pb2, controller_pb2
 
 ConfigSource = ClientConfig | str | os.PathLike[str] | None
-Input = Source | Resource | Loaded
+Input = Source | Resource | Loaded | Sequence[Source | Resource]
 _RECONNECT_SECONDS = 5
 """How long a call tries again while no hub answers, unless its timeout is shorter."""
 _SUSPEND = "hyperfed.io/suspend"
@@ -80,7 +81,10 @@ class AsyncClient:
         return {"kind": target, "namespace": namespace or self.namespace, "name": name}
 
     async def _load(self, sources: Iterable[Input], namespace: str | None) -> Loaded:
-        given = [s.to_dict() if isinstance(s, Resource) else s for s in sources]
+        flat: builtins.list[Any] = []
+        for source in sources:
+            flat += source if isinstance(source, builtins.list | tuple) else [source]
+        given = [s.to_dict() if isinstance(s, Resource) else s for s in flat]
         if len(given) == 1 and isinstance(given[0], Loaded):
             return given[0]
 
@@ -91,7 +95,7 @@ class AsyncClient:
         in_memory = all(isinstance(source, Mapping) for source in given)
         loaded = load() if in_memory else await self._connection.offload(load)
         for problem in loaded.warnings:
-            warnings.warn(str(problem), errors.ManifestWarning, stacklevel=1)
+            warnings.warn(str(problem), errors.ManifestWarning, stacklevel=_callers_level())
         return loaded
 
     async def _submit(
@@ -161,7 +165,10 @@ class AsyncClient:
     ) -> ResourceList:
         scope = "" if all_namespaces else namespace or self.namespace
         request = api_pb2.ListRequest(
-            kind=kind, namespace=scope, label_selector=selector, page_size=page_size
+            kind=kind,
+            namespace=scope,
+            label_selector=selector,
+            page_size=_count(page_size, "page_size"),
         )
         items = ResourceList()
         while True:
@@ -176,7 +183,10 @@ class AsyncClient:
     ) -> Resource:
         """Apply a JSON Merge Patch. What it sets outlasts an `apply` that doesn't mention it."""
         where = self._target(target, name, namespace)
-        request = api_pb2.PatchRequest(**where, patch=orjson.dumps(patch))
+        try:
+            request = api_pb2.PatchRequest(**where, patch=orjson.dumps(patch))
+        except orjson.JSONEncodeError as error:
+            raise errors.InvalidError(f"the patch can't be written as JSON: {error}") from None
         return Resource.from_json((await self._call("Patch", request)).result.object)
 
     async def suspend(
@@ -260,8 +270,11 @@ class AsyncClient:
         where = self._target(target, name, namespace)
         goal = Goal.of(find_kind(where["kind"]), where["name"], condition)
         deadline = math.inf if timeout is None else time.monotonic() + timeout
-        last = await self.get(target, name, namespace=namespace)
-        uid = (target if isinstance(target, Resource) else last).metadata.uid
+        # Of a Resource the UID is known, so the hub needn't be there when the wait begins.
+        last = await self._latest(target) if isinstance(target, Resource) else None
+        if not isinstance(target, Resource):
+            target = last = await self.get(target, name, namespace=namespace)
+        uid = target.metadata.uid
 
         def see(resource: Resource | None) -> bool:
             if resource is None or resource.metadata.uid != uid:
@@ -270,7 +283,7 @@ class AsyncClient:
                 progress(resource)
             return goal.reached(resource)
 
-        if see(last):
+        if last and see(last):
             return last
         while (left := deadline - time.monotonic()) > 0:
             # Why a job waits changes without any event, so the watch is begun anew now and then.
@@ -289,9 +302,21 @@ class AsyncClient:
                 await self._connection.pause()
         raise errors.WaitTimeoutError(goal.missed(last))
 
+    async def _latest(self, target: Resource) -> Resource | None:
+        """None if the hub is away."""
+        request = api_pb2.GetRequest(**self._target(target, "", None))
+        try:
+            response = await self._connection.call("Get", request, _RECONNECT_SECONDS)
+        except errors.UnavailableError:
+            return None
+        except errors.NotFoundError:
+            key = find_kind(target.kind).key
+            raise errors.WaitFailedError(f"{key}/{target.name} was deleted") from None
+        return Resource.from_json(response.object)
+
     async def create_join_token(self, cluster: str, *, ttl: int = 0) -> Invitation:
         """Register a cluster, and make the single-use token for its agent. `ttl` is in seconds."""
-        request = api_pb2.CreateJoinTokenRequest(cluster=cluster, ttl_seconds=ttl)
+        request = api_pb2.CreateJoinTokenRequest(cluster=cluster, ttl_seconds=_count(ttl, "ttl"))
         response = await self._call("CreateJoinToken", request)
         return Invitation(cluster=cluster, token=response.token, expires_at=response.expires_at)
 
@@ -310,6 +335,20 @@ class AsyncClient:
             )
             for stray in response.strays
         ]
+
+
+def _callers_level() -> int:
+    """The `stacklevel` of the first frame outside this package."""
+    level, frame = 1, sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+        level, frame = level + 1, frame.f_back
+    return level
+
+
+def _count(value: int, name: str) -> int:
+    if not (isinstance(value, int) and 0 <= value < 2**32):
+        raise errors.InvalidError(f"{name} must be a whole number from 0, not {value!r}")
+    return value
 
 
 def _applied(message: api_pb2.Applied) -> Applied:

@@ -1,6 +1,7 @@
 """Calls to a hub, with gRPC's errors turned into the SDK's."""
 
 import asyncio
+import threading
 import time
 from collections.abc import AsyncGenerator, Callable
 from typing import Any, TypeVar
@@ -46,6 +47,7 @@ class Connection:
     def __init__(self, config: ClientConfig) -> None:
         self._config = config
         self._addresses = list(config.hubs)
+        self._lock = threading.Lock()
         self._channels: dict[str, Any] = {}
         self._methods: dict[str, dict[str, Any]] = {}
         self._metadata = bearer(config.token) if config.token else ()
@@ -55,9 +57,10 @@ class Connection:
 
     def _start(self, method: str, request: object, timeout: float | None) -> Any:
         address = self._addresses[0]
-        if address not in self._channels:
-            self._channels[address] = channel = self._open(address)
-            self._methods[address] = {k: v for s in _STUBS for k, v in vars(s(channel)).items()}
+        with self._lock:
+            if address not in self._channels:
+                self._channels[address] = channel = self._open(address)
+                self._methods[address] = {k: v for s in _STUBS for k, v in vars(s(channel)).items()}
         return self._methods[address][method](request, timeout=timeout, metadata=self._metadata)
 
     def _translated(self, error: Any) -> errors.HyperfedError:
@@ -75,7 +78,11 @@ class Connection:
             return errors.HyperfedError(details or code.name)
         elif "Connection refused" in details:
             details = "nothing listens there"
-        self._addresses.append(self._addresses.pop(0))
+        elif "WRONG_VERSION_NUMBER" in details:
+            details = "it doesn't use TLS, and this client's config asks for that"
+        elif self._config.plaintext and "failed to connect" in details:
+            details = "it drops the connection; does it use TLS, unlike this client's config?"
+        self._addresses = [*self._addresses[1:], self._addresses[0]]
         return errors.UnavailableError(f"the hub at {address} is unavailable: {details}")
 
     async def call(self, method: str, request: object, timeout: float) -> Any:

@@ -1,13 +1,15 @@
 """The base of the typed models, and the field types that they share."""
 
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
+from hyperfed.errors import InvalidError
 from hyperfed.jsontypes import Json
 from hyperfed.manifests import names
+from hyperfed.manifests.report import Report
 
 
 class Model(BaseModel):
@@ -22,6 +24,20 @@ class Model(BaseModel):
         hide_input_in_errors=True,
         defer_build=True,
     )
+
+    if not TYPE_CHECKING:  # Type checkers are to see the fields as the parameters.
+
+        def __init__(self, /, **fields):
+            try:
+                super().__init__(**fields)
+            except ValidationError as failure:
+                from hyperfed.manifests.structure import report_faults
+
+                report_faults(type(self), failure, report := Report())
+                raise InvalidError(report.errors) from None
+
+        # Or pydantic would validate nested models through it, and stop at the first bad one.
+        __init__.__pydantic_base_init__ = True
 
 
 def _raising(check: Callable[[Any], str]) -> Callable[[Any], Any]:

@@ -29,10 +29,14 @@ def validate(model: type[M], data: Json, report: Report) -> M | None:
     try:
         return model.model_validate(data, by_name=False)
     except ValidationError as failure:
-        if failure.error_count() > _HOPELESS:
-            raise InvalidError(f"the object has {failure.error_count():,} faulty fields") from None
-        details = failure.errors(include_url=False)
-    for detail in details:
+        report_faults(model, failure, report)
+    return None
+
+
+def report_faults(model: type[Model], failure: ValidationError, report: Report) -> None:
+    if failure.error_count() > _HOPELESS:
+        raise InvalidError(f"the object has {failure.error_count():,} faulty fields") from None
+    for detail in failure.errors(include_url=False):
         path = ""
         for step in detail["loc"]:
             path = path if step == "[key]" else at(path, step)
@@ -40,7 +44,6 @@ def validate(model: type[M], data: Json, report: Report) -> M | None:
             report.error(path, "is not a known field", _unknown_hint(model, detail["loc"]))
         else:
             report.malformed(path, *_reword(detail))
-    return None
 
 
 def _reword(detail: ErrorDetails) -> tuple[str, str]:
