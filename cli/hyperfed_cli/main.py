@@ -48,11 +48,19 @@ def main() -> None:
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     # So that a command cleans up when it is told to stop, as it does on Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    run(sys.argv[1:])
+
+
+def run(arguments: list[str]) -> None:
+    """Always ends in SystemExit."""
     try:
-        app(prog_name="hyperfed")
+        app(arguments, prog_name="hyperfed")
     except hyperfed.HyperfedError as error:
         for line in getattr(error, "problems", [error]):
             complain(f"error: {line}")
+        sys.exit(1)
+    except UnicodeEncodeError as error:
+        complain(f"error: {error.object[:80]!a} can't be written as {error.encoding}")
         sys.exit(1)
     except OSError as error:
         place = f"{Path(error.filename)}: " if error.filename else ""

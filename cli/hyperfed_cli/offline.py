@@ -101,10 +101,12 @@ def replay(
     plot: Annotated[
         Path | None, typer.Option(help="Draw GPU use and waiting jobs into this file.")
     ] = None,
-    hold_after: Annotated[str, typer.Option(help="As for `hub`.")] = "",
+    hold_after: Annotated[
+        str, typer.Option(help="How long smaller jobs may pass one that waits; 10m if not given.")
+    ] = "",
     output: Annotated[Form, typer.Option("--output", "-o")] = Form.JSON,
 ) -> None:
-    """Run a job trace through the hub's own decisions, in virtual time."""
+    """Run a job trace through the hub's decisions, in virtual time."""
     from hyperfed_cli.options import seconds
     from hyperfed_cli.replaying import run_replay
 

@@ -16,20 +16,33 @@ if TYPE_CHECKING:
     from hyperfed.manifests import Loaded
 
 ConfigOption = Annotated[
-    Path | None, typer.Option("--config", help="The file that says how to reach the hub.")
+    Path | None,
+    typer.Option("--config", metavar="FILE", help="The file that says how to reach the hub."),
 ]
 NamespaceOption = Annotated[
-    str | None, typer.Option("--namespace", "-n", help="The namespace; `default` if not given.")
+    str | None,
+    typer.Option(
+        "--namespace", "-n", metavar="NAME", help="The namespace; `default` if not given."
+    ),
 ]
 AllNamespaces = Annotated[bool, typer.Option("--all-namespaces", "-A", help="In every namespace.")]
 SelectorOption = Annotated[
-    str, typer.Option("--selector", "-l", help="A label selector, such as team=vision.")
+    str,
+    typer.Option(
+        "--selector", "-l", metavar="SELECTOR", help="A label selector, such as team=vision."
+    ),
 ]
-_FILES = typer.Option("--filename", "-f", help="A file, a folder, or - for standard input.")
+_FILES = typer.Option(
+    "--filename",
+    "-f",
+    metavar="PATH",
+    help="A file, a folder, or - for standard input. Repeatable.",
+)
 Files = Annotated[list[str], _FILES]
 OptionalFiles = Annotated[list[str] | None, _FILES]
 Words = Annotated[
-    list[str] | None, typer.Argument(metavar="[KIND [NAME]... | KIND/NAME...]", show_default=False)
+    list[str] | None,
+    typer.Argument(metavar="OBJECT", help="KIND [NAME]..., or KIND/NAME...", show_default=False),
 ]
 
 
@@ -59,13 +72,16 @@ def load(files: Sequence[str], namespace: str | None, *, quiet: bool = False) ->
     return loaded
 
 
-def seconds(text: str, flag: str) -> float:
+def seconds(text: str, flag: str, *, signed: bool = False) -> float:
     from hyperfed.manifests.annotations import parse_duration
 
     try:
-        return parse_duration(f"{text}s" if text.replace(".", "", 1).isdigit() else text)
+        value = parse_duration(f"{text}s" if text.replace(".", "", 1).isdigit() else text)
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint=flag) from None
+    if value < 0 and not signed:
+        raise typer.BadParameter("must not be negative", param_hint=flag)
+    return value
 
 
 class Target(NamedTuple):
@@ -122,7 +138,8 @@ def each_named(
             named.append(target)
         elif selector or every:
             found = hub.list(target.kind.key, selector=selector, all_namespaces=everywhere)
-            named += [Target(target.kind, item.name, item.namespace) for item in found]
+            # A derived policy has no UID: it is only shown, and nothing can be done to it.
+            named += [Target(target.kind, i.name, i.namespace) for i in found if i.metadata.uid]
         else:
             raise typer.BadParameter(f"name a {target.kind.key}, or use -l or --all")
     return named

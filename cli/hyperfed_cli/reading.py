@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hyperfed.errors import ExpiredError, NotFoundError, WaitTimeoutError
+from hyperfed.errors import ExpiredError, InvalidError, NotFoundError, WaitTimeoutError
 from hyperfed.registry import CLUSTER, find_kind
 from hyperfed_cli.options import (
     AllNamespaces,
@@ -58,7 +58,9 @@ def get(
     namespace: NamespaceOption = None,
     everywhere: AllNamespaces = False,
     selector: SelectorOption = "",
-    output: Annotated[Form | None, typer.Option("--output", "-o")] = None,
+    output: Annotated[
+        Form | None, typer.Option("--output", "-o", help="A table if not given.")
+    ] = None,
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Then show each change.")] = False,
     config: ConfigOption = None,
 ) -> None:
@@ -69,6 +71,8 @@ def get(
     from hyperfed_cli.tables import tables
 
     if words in (["strays"], ["stray"]):
+        if watch:
+            raise typer.BadParameter("strays can't be watched")
         with connect(config) as hub:
             return _strays(hub, output)
     wanted = targets(words, files, namespace)
@@ -173,11 +177,12 @@ def wait(
     prefix, _, condition = goal.removesuffix("=True").removesuffix("=true").partition("=")
     if goal != "delete" and not (prefix == "condition" and condition):
         raise typer.BadParameter("write condition=NAME or delete", param_hint="--for")
-    limit = seconds(timeout, "--timeout") if timeout else -1
+    limit = seconds(timeout, "--timeout", signed=True) if timeout else -1
     deadline = time.monotonic() + limit if limit >= 0 else None
     wanted = targets(words, files, namespace)
     if files and goal != "delete":
         wanted = [target for target in wanted if target.kind.workload] or wanted
+    _check_condition(wanted, condition)
     with connect(config, namespace) as hub:
         named = each_named(hub, wanted, selector, every=every)
         if not named and goal != "delete":
@@ -196,6 +201,16 @@ def wait(
                         progress=progress.show,
                     )
             say(f"{target} condition met")
+
+
+def _check_condition(wanted: Sequence[Target], condition: str) -> None:
+    from hyperfed.client.goals import Goal
+
+    try:
+        for target in wanted if condition else ():
+            Goal.of(target.kind, target.name, condition)
+    except InvalidError as error:
+        raise typer.BadParameter(str(error), param_hint="--for") from None
 
 
 def _wait_until_gone(hub: "Client", target: Target, deadline: float | None) -> None:

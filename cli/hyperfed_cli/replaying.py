@@ -27,13 +27,17 @@ def run_replay(
     patience = HOLD_AFTER if hold_after is None else hold_after
     replay = Replay(load_fleet(fleet), jobs, split=split, hold_after=patience)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=Console(stderr=True), refresh_per_second=4) as progress:
+    console = Console(stderr=True)
+    hidden = not console.is_terminal
+    with Progress(*columns, console=console, refresh_per_second=4, disable=hidden) as progress:
         task = progress.add_task("Jobs started", total=len(jobs))
         for started in replay.run():
             progress.update(task, completed=started)
     result = replay.result()
     if result["neverStarted"]:
-        complain(f"warning: {result['neverStarted']} jobs never fit; the waits leave them out")
+        complain(
+            f"warning: {result['neverStarted']} of the jobs never fit; the waits leave them out"
+        )
     if plot:
         _draw(replay.samples, replay.gpus, plot)
     return result

@@ -34,7 +34,7 @@ def _show_clusters(hub: "Client") -> None:
 
 @app.command()
 def demo() -> None:
-    """Run a 256-GPU job over two simulated 128-GPU clusters, then clean up."""
+    """Run a 256-GPU job over two simulated 128-GPU clusters."""
     from hyperfed import Client
     from hyperfed_cli.descriptions import description
     from hyperfed_cli.progress import WaitProgress

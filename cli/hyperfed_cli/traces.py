@@ -13,6 +13,7 @@ from hyperfed_hub.replay import MOST_GPUS, TraceJob
 _COLUMNS = ("submit_s", "duration_s", "gpus")
 _NUMBER = re.compile(r"\+?(\d{1,15}(\.\d*)?|\.\d+)([eE][-+]?\d)?", re.ASCII)
 _HEADER_WITHIN = 20
+_HEADER_LENGTH = 100_000
 
 
 def read_trace(path: Path) -> list[TraceJob]:
@@ -21,16 +22,19 @@ def read_trace(path: Path) -> list[TraceJob]:
     # Only numbers are read, so what other columns hold in other encodings does no harm.
     text = raw.decode("utf-16" if utf16 else "utf-8-sig", errors="replace")
     lines = io.StringIO(text, newline=None).readlines()
-    start, delimiter, positions = _find_header(lines, path)
+    start, delimiter, header = _find_header(lines, path)
     jobs, problems = [], []
     rows = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True)
     try:
         for row in rows:
-            if not any(cell.strip() for cell in row) or row[0].startswith("#"):
+            if not any(cell.strip() for cell in row):
                 continue
             try:
-                jobs.append(_job([row[p].strip() if p < len(row) else "" for p in positions]))
+                jobs.append(_job(row, header))
             except ValueError as error:
+                # Only now, since a job's name may start like a comment.
+                if row[0].startswith("#"):
+                    continue
                 problems.append(Problem(str(error), file=str(path), line=start + 1 + rows.line_num))
     except csv.Error as error:
         problems.append(Problem(str(error), file=str(path), line=start + 1 + rows.line_num))
@@ -39,17 +43,24 @@ def read_trace(path: Path) -> list[TraceJob]:
     return jobs
 
 
-def _find_header(lines: list[str], path: Path) -> tuple[int, str, list[int]]:
+def _find_header(lines: list[str], path: Path) -> tuple[int, str, list[str]]:
     for number, line in enumerate(lines[:_HEADER_WITHIN]):
         for delimiter in ",;\t|":
-            names = [name.strip().strip('"').lower() for name in line.split(delimiter)]
+            cells = csv.reader([line[:_HEADER_LENGTH]], delimiter=delimiter, skipinitialspace=True)
+            names = [name.strip().lower() for name in next(cells)]
             if all(names.count(column) == 1 for column in _COLUMNS):
-                return number, delimiter, [names.index(column) for column in _COLUMNS]
+                return number, delimiter, names
     message = f"has no header that names each of {', '.join(_COLUMNS)} once"
     raise InvalidError([Problem(message, file=str(path))])
 
 
-def _job(cells: list[str]) -> TraceJob:
+def _job(row: list[str], header: list[str]) -> TraceJob:
+    if any(cell.strip() for cell in row[len(header) :]):
+        raise ValueError(
+            f"has {len(row)} cells, and the header {len(header)}; is there a comma in a number?"
+        )
+    named = dict(zip(header, row, strict=False))
+    cells = [named.get(column, "").strip() for column in _COLUMNS]
     for column, cell in zip(_COLUMNS, cells, strict=True):
         if not _NUMBER.fullmatch(cell):
             raise ValueError(f"{column} is {cell[:30]!r}; write a number from 0, such as 12 or 0.5")

@@ -116,5 +116,5 @@ def resume(
     wanted = [t for t in targets(words, files, namespace) if t.kind.workload or words]
     with connect(config, namespace) as hub:
         for target in each_named(hub, wanted, selector, every=every):
-            hub.resume(target.kind.key, target.name, namespace=target.namespace)
-            say(f"{target} resumed")
+            job = hub.resume(target.kind.key, target.name, namespace=target.namespace)
+            say(f"{target} has already ended" if job.status.conditions else f"{target} resumed")

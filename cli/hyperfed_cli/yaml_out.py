@@ -6,6 +6,8 @@ import yaml
 
 # PyYAML leaves words such as `y` and `1e3` bare, which kubectl reads as a boolean and a number.
 _AMBIGUOUS = re.compile(r"[yYnN]|[-+.]?[0-9][0-9_.]*([eE][-+]?[0-9]+)?|[-+]?0[oOxXbB].*")
+# Unless they are escaped, a reader takes these for line breaks and folds them.
+_ODD_BREAKS = re.compile("[\x85\u2028\u2029]")
 
 
 class _Dumper(yaml.SafeDumper):
@@ -15,6 +17,8 @@ class _Dumper(yaml.SafeDumper):
 
 def _text(dumper: yaml.SafeDumper, text: str) -> yaml.ScalarNode:
     style = "|" if "\n" in text else '"' if _AMBIGUOUS.fullmatch(text) else None
+    if _ODD_BREAKS.search(text):
+        style = '"'
     return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
 
 

@@ -1,0 +1,83 @@
+"""`hyperfed replay` and its trace reader."""
+
+import json
+
+import pytest
+
+from hyperfed_cli.traces import read_trace
+
+REPLAY = "replay --fleet fleet.yaml --trace trace.csv"
+HEADER = "submit_s,duration_s,gpus\n"
+
+
+@pytest.fixture
+def trace(tmp_path):
+    def write(text, encoding="utf-8"):
+        (tmp_path / "trace.csv").write_bytes(text.encode(encoding))
+        return tmp_path / "trace.csv"
+
+    return write
+
+
+def test_waits(offline, trace):
+    trace(HEADER + "0,100,16\n10,100,8\n20,50,16\n")
+    result = offline(REPLAY)
+    # Only the third waits, for 80 s.
+    assert json.loads(result.out) == {
+        "jobs": 3,
+        "meanWaitSeconds": 26.7,
+        "gpuWeightedMeanWaitSeconds": 32,
+        "largeJobP99WaitSeconds": 0,
+        "neverStarted": 0,
+    }
+    assert result.err == ""
+
+
+def test_a_job_larger_than_any_cluster_needs_splitting(offline, trace):
+    trace(HEADER + "0,100,24\n")
+    assert "1 of the jobs never fit" in offline(REPLAY).err
+    assert json.loads(offline(f"{REPLAY} --split").out)["neverStarted"] == 0
+
+
+def test_plot(offline, trace, tmp_path):
+    trace(HEADER + "0,100,16\n0,0,16\n")
+    offline(f"{REPLAY} --plot use.png")
+    assert (tmp_path / "use.png").read_bytes().startswith(b"\x89PNG")
+    assert ".png" in offline(f"{REPLAY} --plot use.doc", status=1).err
+    assert "no folder" in offline(f"{REPLAY} --plot nowhere/use.png", status=1).err
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        (HEADER + "5,1.5,8", "utf-8-sig"),
+        ("submit_s\tduration_s\tgpus\r\n5\t1.5\t8\r\n", "utf-16"),
+        ("May\n\nGPUs; Submit_s ;duration_s;user\n8.0; 5;15e-1;Zoë\n;;;\n", "cp1252"),
+        ('"team, user",submit_s,duration_s,"gpus"\n"a, b","5",1.5,8\n', "utf-8"),
+        ("job,submit_s,duration_s,gpus\n# a comment\n#17,5,1.5,8\n", "utf-8"),
+    ],
+)
+def test_traces_as_people_save_them(trace, text, encoding):
+    assert read_trace(trace(text, encoding)) == [(5, 1.5, 8)]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("", "has no header"),
+        ("submit_s,gpus\n1,1\n", "has no header"),
+        ("\0\1\2" * 100_000, "has no header"),
+        (HEADER, "has no jobs"),
+        (HEADER + "1,1,1\n1,-1,1\n", "trace.csv:3: duration_s is '-1'"),
+        (HEADER + "nan,1,1\n", "trace.csv:2: submit_s is 'nan'"),
+        (HEADER + "1,1\n", "gpus is ''"),
+        (HEADER + "1,1,0.5\n", "gpus is 0.5"),
+        (HEADER + "1,1,1e9\n", "gpus is 1e9"),
+        (HEADER + "1,200,5,8\n", "trace.csv:2: has 4 cells, and the header 3"),
+        (HEADER + '1,"' + "x" * 200_000, "trace.csv:2: "),
+    ],
+    ids=lambda value: repr(value[-25:]),
+)
+def test_bad_traces(offline, trace, text, words):
+    trace(text)
+    assert words in offline(REPLAY, status=1).err
