@@ -9,6 +9,8 @@ from hyperfed.quantity import UNIT, is_extended
 from hyperfed_hub.reports import Node
 
 _DEFAULT_POD_SLOTS = 110
+_MOST_PROMISED = 20_000
+"""Of one pool at a time. Each costs memory, and `maxNodes` may be a way to say "no limit"."""
 
 
 def _taints(items: Iterable[Json]) -> tuple[Taint, ...]:
@@ -60,7 +62,7 @@ class ClusterSpec:
         return [
             pool.sample
             for pool in self.pools
-            for _ in range(pool.most - sum(map(pool.includes, nodes)))
+            for _ in range(min(pool.most - sum(map(pool.includes, nodes)), _MOST_PROMISED))
         ]
 
 

@@ -108,7 +108,7 @@ class Demand:
             return self
         want, workload = wants[0], self.workload
         options = tuple(want.options.items()), tuple(want.elastic_options.items())
-        return options, want.group.split, workload.max_domains, want.template.queue
+        return options, want.group.split, workload.max_domains, want.template.queue, self.essential
 
 
 def divisible(group: Group) -> bool:
@@ -183,8 +183,10 @@ class _Builder:
         wanted = len(start.wants)
         start.wants = [w for w in start.wants if w.group.key(w.index) not in leaving]
         short = minimum_children(workload) - settled_children(workload, children.values())
-        parts = sum(want.group.open and want.child is not None for want in start.wants)
-        start.need, start.essential = max(short, parts, 1), short > 0
+        # All the waiting parts of an open group count as one child.
+        parts = [want.group.name for want in start.wants if want.group.open and want.child]
+        start.need = max(len(parts) + max(short - len(set(parts)), 0), 1)
+        start.essential = short > 0
         start.begun = growth.begun = any(c.stage is not Stage.WAITING for c in children.values())
         growth.need = len(growth.wants) + len(growth.open_groups)
         available = len(start.wants) + len(start.open_groups)
@@ -201,7 +203,13 @@ class _Builder:
     def _open(self, group: Group, children: list[Child], start: Demand, growth: Demand) -> None:
         if not group.replicas:
             return
-        if not children:
+        # A new layout could reuse the key of a dropped child that is still running.
+        clear = not any(
+            stone.key not in self.placement.children
+            and (group.plain or stone.key.rpartition("-")[0] == group.prefix)
+            for stone in self.placement.tombstones
+        )
+        if clear and not children:
             whole = self._want(group, 0, group.divided_pods if group.auto else None)
             if group.auto or whole.sites.policy:
                 start.open_groups.append(OpenGroup(whole))
@@ -212,9 +220,10 @@ class _Builder:
             self._fixed(group, child.index, child.share, start, growth)
         shares = [child.share for child in children if child.share is not None]
         steady = all(child.stage in (Stage.CREATED, Stage.ENDED) for child in children)
-        if shares and sum(shares) != group.divided_pods and steady:
+        if shares and sum(shares) != group.divided_pods and steady and clear:
             whole = self._want(group, 0, group.divided_pods)
-            if any(child.placed for child in children):
+            running = {child.cluster for child in children if child.placed}
+            if running and running <= self.members.keys() and (group.auto or divisible(group)):
                 growth.open_groups.append(OpenGroup(whole, tuple(children)))
 
     def _fixed(
@@ -242,9 +251,10 @@ class _Builder:
         self, group: Group, index: int, share: int | None, child: Child | None = None
     ) -> Want:
         sites = self._sites_of(group, index)
-        name = group.object_name(index) if group.template.name_matters else ""
+        name, template = group.object_name(index), group.variant(index, share)
         # Twins share their options object, which is how the search knows them.
-        key = sites, group.variant(index, share), name
+        variants = (local.variant(index, share) for local in sites.named)
+        key = sites, template, *(variant.pod_sets(name) for variant in variants)
         if key not in self._options:
             templates = {
                 cluster: local.variant(index, share)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from hyperfed.kinds.template import Template
 from hyperfed_hub.moves import Move
 from hyperfed_hub.records import Child, Event, Placement, Stage, Tombstone
-from hyperfed_hub.wording import listed
+from hyperfed_hub.wording import counted, listed
 
 _EVENTS_KEPT = 50
 _HOSTS_KEPT = 10_000
@@ -99,7 +99,8 @@ class Draft:
     def enact(self, moves: Sequence[Move]) -> None:
         starting = [m for m in moves if not (m.parked or (m.child and m.child.placed))]
         # No member creates its part of a gang before all have said that they would.
-        stage = Stage.CHECKING if len(starting) > 1 else Stage.CREATING
+        checking = any(child.stage is Stage.CHECKING for child in self.children.values())
+        stage = Stage.CHECKING if checking or len(starting) > 1 else Stage.CREATING
         spare_hosts = _HOSTS_KEPT - sum(map(_host_count, self.children.values()))
         for move in moves:
             source = move.group.variant(move.position, move.share)
@@ -120,7 +121,7 @@ class Draft:
         group, earlier = move.group, move.child
         name = group.object_name(move.position)
         if not move.parked:
-            self.note("Placed", f"{move.template.pods} pods on {move.cluster}", name)
+            self.note("Placed", f"{counted(move.template.pods, 'pod')} on {move.cluster}", name)
         return Child(
             key=group.key(move.position),
             name=name,
@@ -145,6 +146,6 @@ def _host_count(child: Child) -> int:
 def _merged(
     old: tuple[dict[str, int], ...], added: tuple[dict[str, int], ...]
 ) -> tuple[dict[str, int], ...]:
-    if not old:
-        return added
+    if not (old and added):
+        return old or added
     return tuple(dict(Counter(a) + Counter(b)) for a, b in zip(old, added, strict=True))

@@ -9,14 +9,14 @@ from hyperfed.manifests.splitting import Split
 from hyperfed.quantity import is_extended
 from hyperfed.registry import HYPERJOB
 from hyperfed_hub.catalog import Catalog
-from hyperfed_hub.demand import Demand, Want, find_demands
+from hyperfed_hub.demand import Demand, Want, charges, find_demands, settled_children
 from hyperfed_hub.division import Strategy
 from hyperfed_hub.member import Member
 from hyperfed_hub.misfits import misfit
 from hyperfed_hub.moves import Plan, added_charges
 from hyperfed_hub.planner import plan
 from hyperfed_hub.quota import Quota
-from hyperfed_hub.records import Placement, Stage
+from hyperfed_hub.records import Child, Placement, Stage
 from hyperfed_hub.room import Room
 from hyperfed_hub.sites import Reason
 from hyperfed_hub.wording import counted, listed
@@ -48,14 +48,17 @@ class Explainer:
             return Explanation("is suspended")
         demands = find_demands(workload, placement, self.catalog, self.members)
         if not demands:
-            return _leaving(placement)
+            return _leaving(workload, placement)
         demand = demands[0]
         planned = self._plan(demand, self.rooms())
         reasons = () if planned else self._reasons(demand)
         wanted = added_charges(planned.moves) if planned else demand.least
         if shortfall := self.quota.shortfall(wanted):
             hint = f"raise the capability of queue {shortfall.queue}"
-            return Explanation(str(shortfall), shortfall.never, reasons, (hint,))
+            # A child that grows keeps what it has meanwhile.
+            own = charges(c.template for c in _growing(demand))[shortfall.queue][shortfall.resource]
+            never = shortfall.wanted + own > shortfall.allowed
+            return Explanation(str(shortfall), never, reasons, (hint,))
         if planned:
             return Explanation(kept or "is about to be placed")
         if not self.members:
@@ -68,12 +71,19 @@ class Explainer:
     def _plan(self, demand: Demand, rooms: Mapping[str, Room]) -> Plan | None:
         return plan(demand, rooms, self.catalog.clusters)
 
-    def _ideal(self) -> dict[str, Room]:
-        return {name: member.ideal_room() for name, member in self.members.items()}
+    def _ideal(self, demand: Demand) -> dict[str, Room]:
+        rooms = {name: member.ideal_room() for name, member in self.members.items()}
+        for child in _growing(demand):
+            room = rooms.get(child.cluster)
+            if room and (taken := room.take(child.template.pod_sets(child.name))):
+                rooms[child.cluster] = taken[0]
+        return rooms
 
     def _fits(self, workload: Workload, placement: Placement, *, ever: bool) -> Plan | None:
         demands = find_demands(workload, placement, self.catalog, self.members, patient=ever)
-        return self._plan(demands[0], self._ideal() if ever else self.rooms()) if demands else None
+        if not demands:
+            return None
+        return self._plan(demands[0], self._ideal(demands[0]) if ever else self.rooms())
 
     def _never(self, workload: Workload, placement: Placement, demand: Demand) -> bool:
         unknown = {name for name, m in self.members.items() if not (m.connected or m.nodes)}
@@ -91,12 +101,13 @@ class Explainer:
             for group in demand.open_groups
         }
         reasons = []
-        for name in sorted(self.members):
+        for name, ideal in sorted(self._ideal(demand).items()):
             found = {}
             for twins in list(kinds.values())[:_KINDS_EXPLAINED]:
                 want = twins[0]
                 if not (demand.growth and want.child and want.child.cluster != name):
-                    found[want.name] = self._reason(name, twins, splittable.get(id(want), False))
+                    splits = splittable.get(id(want), False)
+                    found[want.name] = self._reason(name, ideal, twins, splits)
             if len({reason.message for reason in found.values()}) == 1:
                 reasons.append(next(iter(found.values())))
             elif found:
@@ -104,14 +115,14 @@ class Explainer:
                 reasons.append(Reason(name, text, all(r.never for r in found.values())))
         return tuple(reasons)
 
-    def _reason(self, cluster: str, twins: list[Want], splittable: bool) -> Reason:
+    def _reason(self, cluster: str, ideal: Room, twins: list[Want], splittable: bool) -> Reason:
         want = twins[0]
         if bar := want.sites.bars.get(cluster):
             return bar
         if cluster in want.sites.paused:
             return Reason(cluster, f"{want.sites.policy} suspends dispatching to it")
         pod_sets = (want.elastic_options or want.options)[cluster]
-        room, ideal = self.rooms()[cluster], self.members[cluster].ideal_room()
+        room = self.rooms()[cluster]
         if room.take(pod_sets):
             copies = min(room.copies(pod_sets), len(twins))
             which = f"{copies} of the {len(twins)} children" if len(twins) > 1 else want.name
@@ -121,7 +132,10 @@ class Explainer:
             least = (pod_sets[want.sites.groups[cluster].divided_task]._replace(pods=1),)
         if ideal.take(least):
             return Reason(cluster, misfit(room, pod_sets))
-        return Reason(cluster, misfit(ideal, pod_sets) + " even when it is idle", never=True)
+        text = misfit(ideal, pod_sets)
+        if text != misfit(room, pod_sets):
+            text = f"even with no other work, {text}"
+        return Reason(cluster, text, never=True)
 
     def _hints(
         self, workload: Workload, placement: Placement, demand: Demand, never: bool
@@ -149,26 +163,38 @@ def _wants(demand: Demand) -> list[Want]:
     return [*demand.wants, *(group.whole for group in demand.open_groups)]
 
 
+def _growing(demand: Demand) -> list[Child]:
+    wants = _wants(demand) if demand.growth else []
+    whole = {want.group.name for want in wants if not want.child}
+    keys = {want.child.key for want in wants if want.child}
+    return [child for child, _ in demand.placed if child.key in keys or child.group in whole]
+
+
 def _lack(demand: Demand) -> str:
     wants = _wants(demand)
     names = listed(want.name for want in wants)
     if demand.growth:
-        return f"{names} can't grow, and keeps its size meanwhile"
-    if demand.open_groups and len(wants) == 1:
-        limit = demand.workload.max_domains
-        within = f" within {counted(limit, 'cluster')} (maxDomains)" if limit else ""
+        return f"{names} can't grow; what runs goes on at its present size"
+    limit = demand.workload.max_domains
+    within = f" within {counted(limit, 'cluster')} (maxDomains)" if limit else ""
+    whole = all(group.strategy is Strategy.DUPLICATED for group in demand.open_groups)
+    if len(wants) == 1 and not whole:
         return f"needs {counted(wants[0].template.pods, 'pod')} at once{within}"
     if len(wants) == 1:
         return f"{names} needs {counted(wants[0].template.pods, 'pod')} in one cluster"
     if not demand.essential:
         return f"{names} can follow as room appears"
-    return f"{demand.need} of {names} must start together"
+    some = f"{demand.need} of its {len(wants)}" if demand.need < len(wants) else len(wants)
+    apart = ", each in a cluster of its own" if demand.workload.options.spread_distinct else ""
+    return f"{some} children must start together{within}{apart} ({names})"
 
 
-def _leaving(placement: Placement) -> Explanation | None:
-    waiting = {c.key for c in placement.children.values() if c.stage is Stage.WAITING}
-    stones = [stone for stone in placement.tombstones if stone.key in waiting]
-    if not stones:
+def _leaving(workload: Workload, placement: Placement) -> Explanation | None:
+    children = placement.children.values()
+    settled = {child.key for child in children if child.stage is not Stage.WAITING}
+    stones = [stone for stone in placement.tombstones if stone.key not in settled]
+    every = sum(group.replicas for group in workload.groups.values())
+    if not stones or settled_children(workload, children) == every:
         return None
     reasons = {
         stone.cluster: Reason(stone.cluster, f"is removing attempt {stone.attempt} of {stone.name}")

@@ -82,6 +82,8 @@ class Federation:
 
     def put_workload(self, workload: Workload) -> None:
         self.workloads[workload.uid] = workload
+        # An edit may lower the priority of running work, which others can then preempt.
+        self.news.relief |= workload.uid in self.placements
         self.touch(workload.uid)
 
     def remove_workload(self, uid: str) -> None:
@@ -105,13 +107,15 @@ class Federation:
                 for (cluster, id_), claim in claims(placement):
                     if cluster == name:
                         member.claim(id_, claim)
+                member.leaving.update(id_ for c, id_ in _tombstones(placement) if c == name)
         for id_ in member.claims if spec.draining else ():
             self.touch(id_.uid)
 
     def remove_object(self, ref: Ref) -> None:
         self.catalog.remove(ref)
-        if ref.kind == CLUSTER.name:
-            self.members.pop(ref.name, None)
+        if ref.kind == CLUSTER.name and (member := self.members.pop(ref.name, None)):
+            for id_ in sorted(member.leaving):
+                self.touch(id_.uid)
         self._rules_changed()
 
     def _rules_changed(self) -> None:

@@ -10,6 +10,7 @@ from hyperfed_hub.clusters import ClusterSpec
 from hyperfed_hub.demand import OpenGroup, added_pods
 from hyperfed_hub.division import Counts, Strategy, divide
 from hyperfed_hub.moves import Move
+from hyperfed_hub.records import Child
 from hyperfed_hub.room import Room
 from hyperfed_hub.search import UNLIMITED, Limit
 from hyperfed_hub.selection import Selection, select, selections
@@ -30,10 +31,22 @@ class Layout:
 
     def __post_init__(self) -> None:
         self.group, self.sites = self.open.whole.group, self.open.whole.sites
-        self.running = {child.cluster: child for child in self.open.children if child.placed}
+        placed = sorted((c for c in self.open.children if c.placed), key=lambda c: c.index)
+        self.running: dict[str, Child] = {}
+        extras = [c for c in placed if self.running.setdefault(c.cluster, c) is not c]
         self.held = {name: child.share or 0 for name, child in self.running.items()}
         ended = [child for child in self.open.children if not child.placed]
         self.total = self.group.divided_pods - sum(child.share or 0 for child in ended)
+        # A group that became auto may have several children in a cluster. Only the first grows.
+        self.trimmed: list[Move] = []
+        for child in extras:
+            share = max(min(child.share or 0, self.total - sum(self.held.values())), 0)
+            self.total -= share
+            if share != child.share:
+                local = self.sites.groups.get(child.cluster, self.group)
+                template = local.variant(child.index, share)
+                move = Move(self.group, child.index, child.cluster, share, template, child=child)
+                self.trimmed.append(move)
         closed = {child.cluster for child in ended}
         closed |= self.sites.paused if self.open.strategy is None or self.held else set()
         self.candidates = [name for name in self.ranks if name not in closed]
@@ -165,7 +178,7 @@ class Layout:
 
     def _seat(self, shares: Mapping[str, int | None]) -> list[Move] | None:
         group = self.group
-        moves = [
+        moves = self.trimmed + [
             Move(group, child.index, name, 0, child.template, child=child)
             for name, child in self.running.items()
             if name not in shares

@@ -75,7 +75,9 @@ def wanted_share(group: Group | None, child: Child) -> tuple[int | None] | None:
     if not group.open:
         return (group.shares[child.index],) if child.index < group.replicas else None
     if group.auto and child.share is None:
-        return (child.template.pod_sets()[0].pods if child.index else group.divided_pods,)
+        # It is from before the group was split, and starts from the size that it has.
+        divided = group.template.pod_sets()[group.divided_task].name
+        return (next((s.pods for s in child.template.pod_sets() if s.name == divided), 0) or 1,)
     return (child.share,)
 
 

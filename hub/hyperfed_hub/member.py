@@ -44,6 +44,8 @@ class Member:
         self.leaving: set[AttemptId] = set()
         """Attempts with a tombstone."""
         self._unbound: dict[AttemptId, Claim] = {}
+        self._repelling: set[AttemptId] = set()
+        """Claims with anti-affinity or host ports, which matter also once their pods are bound."""
         self._table: NodeTable | None = None
         self._free: list[Free] = []
         self._buckets: dict[Free, int] = {}
@@ -96,6 +98,10 @@ class Member:
     def claim(self, id_: AttemptId, claim: Claim) -> None:
         known = id_ in self.claims
         self.claims[id_] = claim
+        if any(s.shape.tags or s.shape.avoids for s in claim.pod_sets):
+            self._repelling.add(id_)
+            if id_ in self.children:
+                self._room = None
         if self._recount(id_):
             fresh = self._room and not known
             self._room = (
@@ -104,8 +110,9 @@ class Member:
 
     def release(self, id_: AttemptId) -> None:
         del self.claims[id_]
-        if self._recount(id_):
+        if self._recount(id_) or id_ in self._repelling:
             self._room = None
+        self._repelling.discard(id_)
 
     def _recount(self, id_: AttemptId) -> bool:
         """Reserve only what is wanted and neither bound nor ended. Returns whether that changed."""
@@ -155,7 +162,23 @@ class Member:
                 after = tuple(n + amounts[r] for n, r in zip(before, table.resources, strict=True))
                 move(buckets, 1 << position, before, after)
         claims = [claim for id_, claim in self._unbound.items() if id_ not in leaving]
-        return _reserve(Room(table, buckets), claims)
+        room = Room(table, buckets)
+        for id_ in self._repelling.difference(leaving):
+            room = self._with_marks(room, id_)
+        return _reserve(room, claims)
+
+    def _with_marks(self, room: Room, id_: AttemptId) -> Room:
+        """A report names a child's nodes, but not the tasks on each. Its hosts may tell."""
+        table, claim, report = room.table, self.claims[id_], self.children.get(id_)
+        used = [table.position[n] for n in (report.usage if report else ()) if n in table.position]
+        bound = {task.name: task.bound for task in report.tasks} if report else {}
+        for position, (name, _, shape) in enumerate(claim.pod_sets):
+            if bound.get(name):
+                hosts = claim.hosts[position] if claim.hosts else {}
+                own = [n for n in used if table.nodes[n].host in hosts]
+                followed = sum(hosts[table.nodes[n].host] for n in own) >= bound[name]
+                room = room.marking(shape, sum(1 << n for n in (own if followed else used)))
+        return room
 
     def vacated_room(self) -> Room:
         """The room there would be without any of the hub's work."""

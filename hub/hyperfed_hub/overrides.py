@@ -1,5 +1,6 @@
 """Karmada's override policies, applied to a child's manifest."""
 
+import contextlib
 import copy
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -65,12 +66,35 @@ def apply_rules(manifest: Json, rules: Iterable[Rule], group_position: int | Non
     # Not deepcopy, which would keep parts that YAML anchors share as one object.
     result: Json = orjson.loads(orjson.dumps(manifest))
     for rule in rules:
+        before = _gang_counts(result)
         for field, overrider in _OVERRIDERS.items():
             for step in rule.overriders.get(field, ()):
                 if (own := _for_group(step, group_position)) is not None:
                     _attempt(overrider, result, own, f"{rule.policy}: {field}")
+        _keep_gang_whole(result, before)
         result = _checked(result, manifest, rule.policy)
+        result["spec"] = vcjob.with_defaults(result["spec"])
     return result
+
+
+def _gang_counts(manifest: Json) -> dict[str | None, tuple[int, int]]:
+    """The `minAvailable` and pods of each task, and under None those of the job."""
+    spec = manifest["spec"]
+    counts = {task["name"]: (task["minAvailable"], task["replicas"]) for task in spec["tasks"]}
+    return counts | {None: (spec["minAvailable"], sum(pods for _, pods in counts.values()))}
+
+
+def _keep_gang_whole(manifest: Json, before: dict[str | None, tuple[int, int]]) -> None:
+    """A `minAvailable` that meant all pods still does after a rule has changed their number."""
+    # Without it the default applies.
+    # A job that the rule has mangled is left for the check to describe.
+    with contextlib.suppress(AttributeError, KeyError, TypeError):
+        spec = manifest["spec"]
+        for task in spec["tasks"]:
+            if before.get(task.get("name")) == (task.get("minAvailable"),) * 2:
+                del task["minAvailable"]
+        if before[None] == (spec["minAvailable"],) * 2:
+            del spec["minAvailable"]
 
 
 def _attempt(overrider: Callable[[Json, Json], None], manifest: Json, step: Json, by: str) -> None:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import combinations, islice, product
 
 from hyperfed_hub.clusters import ClusterSpec
 from hyperfed_hub.demand import Demand, OpenGroup, Options, Want, charges, minimum_children
@@ -15,6 +15,8 @@ from hyperfed_hub.quota import Quota
 from hyperfed_hub.room import Room
 from hyperfed_hub.search import UNLIMITED, Found, Item, Limit, search
 from hyperfed_hub.selection import copies_of, selections
+
+_MOST_SUBSETS = 24
 
 
 def plan(
@@ -73,20 +75,23 @@ class _Attempt:
     tier: int = 0
     elastic: bool = False
     per_cluster: int = UNLIMITED
+    considerate: bool = False
+    """An open group turns last to the clusters that those after it could use."""
 
 
 def _attempts(demand: Demand, wants: Sequence[Want]) -> Iterator[_Attempt]:
     """From the most to the least that a user would like."""
     workload, groups = demand.workload, demand.open_groups
+    caps = [1 if workload.options.spread_distinct else UNLIMITED]
     if demand.growth:
-        yield _Attempt(wants, groups, len(wants), tier=-1)
+        yield _Attempt(wants, groups, len(wants), tier=-1, per_cluster=caps[0])
         return
     sizes = [(groups, len(wants))] if len(wants) + len(groups) >= demand.need else []
     if demand.need < len(wants) + len(groups):
+        subsets = max(_MOST_SUBSETS // (len(groups) or 1), 1)
         for kept in range(len(groups), -1, -1):
             if (need := max(demand.need - kept, 0)) <= len(wants):
-                sizes.append((groups[:kept], need))
-    caps = [1 if workload.options.spread_distinct else UNLIMITED]
+                sizes += [([*some], need) for some in islice(combinations(groups, kept), subsets)]
     spare = sum(g.replicas for g in workload.groups.values()) - minimum_children(workload)
     if 0 < spare < caps[0]:
         # Then losing one cluster leaves the minimum.
@@ -104,6 +109,9 @@ def _attempts(demand: Demand, wants: Sequence[Want]) -> Iterator[_Attempt]:
             wholes = [*wants, *(group.whole for group in kept_groups)]
             yield replace(attempt, wants=wholes, open_groups=(), need=len(wholes))
         yield attempt
+        if len(kept_groups) > 1:
+            for order in (kept_groups, kept_groups[::-1]):
+                yield replace(attempt, open_groups=order, considerate=True)
 
 
 class _Try:
@@ -244,12 +252,17 @@ class _Try:
         rooms, moves = dict(rooms), []
         spreads = {limit for limits in self.spreads.values() for limit in limits}
         own: dict[Limit, Limit] = {}
+        considered = self.attempt.open_groups if self.attempt.considerate else ()
+        rivals = Counter(name for group in considered for name in group.whole.options)
         for group in self.attempt.open_groups:
             shared = self._limits(group.whole)
             spreads -= set(shared)
             own = dict(zip(shared, copies_of(shared), strict=True)) | own
             limits = [own[limit] for limit in shared]
             ranks, uid = self._ranks(group.whole), self.demand.workload.uid
+            if considered and group.strategy is None:
+                rivals.subtract(group.whole.options.keys())
+                ranks = {c: rank * len(considered) + rivals[c] for c, rank in ranks.items()}
             laid_out = Layout(group, ranks, rooms, limits, self.clusters, uid).moves()
             if laid_out is None:
                 return None

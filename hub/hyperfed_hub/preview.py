@@ -1,5 +1,6 @@
 """What the hub would do with some objects, worked out on the side."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -14,8 +15,9 @@ from hyperfed_hub.catalog import Catalog
 from hyperfed_hub.demand import find_demands, minimum_children, settled_children
 from hyperfed_hub.draft import Draft
 from hyperfed_hub.explain import Explainer, Explanation
-from hyperfed_hub.federation import Federation
+from hyperfed_hub.federation import Federation, charged, claims
 from hyperfed_hub.holds import Hold, apply_holds
+from hyperfed_hub.member import Member
 from hyperfed_hub.moves import added_charges
 from hyperfed_hub.orders import child_manifest
 from hyperfed_hub.planner import plan
@@ -66,16 +68,27 @@ def preview(
     """
     catalog = with_objects(state.catalog, objects)
     members = {name: m.configured(catalog.clusters[name]) for name, m in state.members.items()}
-    rooms = {name: member.room() for name, member in members.items()}
     quota = Quota(catalog.queues, state.quota.used)
+    edited: list[tuple[Workload, Placement]] = []
+    leaving = defaultdict(set)
+    for workload in (read_workload(obj, now) for obj in objects if kind_of(obj).workload):
+        before = state.placement(workload)
+        after = _once_removed(workload, before, catalog, members, now)
+        edited.append((workload, after))
+        # What an edit replaces makes room for its successor.
+        quota.refund(charged(before))
+        quota.charge(charged(after))
+        for cluster, id_ in dict(claims(before)).keys() - dict(claims(after)).keys():
+            leaving[cluster].add(id_)
+    rooms = {
+        name: member.room_without(leaving[name]) if name in leaving else member.room()
+        for name, member in members.items()
+    }
     explainer = Explainer(catalog, members, lambda: rooms, quota)
-    apply_holds(rooms, list(holds))
+    own = {str(workload) for workload, _ in edited}
+    apply_holds(rooms, [hold for hold in holds if hold.owner not in own])
     previews = []
-    for obj in (obj for obj in objects if kind_of(obj).workload):
-        workload = read_workload(obj, now)
-        placement = lifecycle.advance(workload, state.placement(workload), catalog, members, now)
-        assert placement is not None
-        placement = replace(placement, tombstones=())
+    for workload, placement in edited:
         for demand in find_demands(workload, placement, catalog, members):
             if planned := plan(demand, rooms, catalog.clusters, quota):
                 rooms.update(planned.rooms)
@@ -86,6 +99,22 @@ def preview(
         explanation = explainer.explain(workload, placement)
         previews.append(_preview(workload, placement, catalog, explanation))
     return previews
+
+
+def _once_removed(
+    workload: Workload,
+    placement: Placement,
+    catalog: Catalog,
+    members: Mapping[str, Member],
+    now: float,
+) -> Placement:
+    """The record when the members have removed all that the edit takes away."""
+    while True:
+        after = lifecycle.advance(workload, placement, catalog, members, now)
+        assert after is not None
+        if not after.tombstones:
+            return after
+        placement = replace(after, tombstones=())
 
 
 def _preview(

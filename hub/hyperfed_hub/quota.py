@@ -47,12 +47,17 @@ class Quota:
                 del self.used[queue]
 
     def shortfall(self, wanted: Charges) -> Shortfall | None:
+        """One that waiting can't mend comes first."""
+        found = None
         for name, amounts in wanted.items():
             for resource, allowed in self.queues.get(name, Queue()).capability.items():
                 used = self.used.get(name, Counter())[resource]
                 if amounts[resource] > 0 and used + amounts[resource] > allowed:
-                    return Shortfall(name, resource, amounts[resource], used, allowed)
-        return None
+                    shortfall = Shortfall(name, resource, amounts[resource], used, allowed)
+                    if shortfall.never:
+                        return shortfall
+                    found = found or shortfall
+        return found
 
     def share(self, queue: str, fleet: Mapping[str, int]) -> float:
         """Its largest part of any resource of the fleet, over its weight."""

@@ -246,6 +246,10 @@ class Room:
             marks[mark] = marks.get(mark, 0) | taken
         return marks
 
+    def marking(self, shape: PodShape, nodes: int) -> "Room":
+        """With such pods on `nodes`, whose requests are counted already."""
+        return Room(self.table, self.buckets, self._marked(shape, [(nodes, 1)]))
+
     def take(self, pod_sets: Sequence[PodSet]) -> tuple["Room", tuple[Seats, ...]] | None:
         """Seat every pod of a child, or none."""
         if not self.copies(pod_sets):

@@ -1,9 +1,11 @@
 """The controller's cycle: follow reports and edits, then give waiting work its turns."""
 
 import heapq
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
+from hyperfed.kinds.podsets import total_requests
 from hyperfed_hub import lifecycle
 from hyperfed_hub.catalog import Queue
 from hyperfed_hub.demand import find_demands
@@ -114,7 +116,8 @@ class Scheduler:
             demand = entry.demand
             return demand.essential and now - demand.workload.created >= self.hold_after
 
-        first = [entry for uid in sorted(self.preempting) for entry in self.waiting[uid]]
+        first = [entry for uid in self.preempting for entry in self.waiting[uid]]
+        first.sort(key=lambda entry: entry.order)
         rest = turns(self.entries(), state.quota, state.capacity, starved)
         for entry in (entry for part in (first, rest) for entry in part):
             uid = entry.demand.workload.uid
@@ -153,9 +156,17 @@ class Scheduler:
             return False
         victims = candidates(state, entry.priority.value)
         eviction = None
-        if victims or workload.uid in self.preempting:
+        # Room that is being cleared for less urgent work is also its to take.
+        lower = (self.waiting[uid][0].priority.value for uid in self.preempting)
+        if (
+            victims
+            or workload.uid in self.preempting
+            or any(n < entry.priority.value for n in lower)
+        ):
             eviction = find_eviction(state, entry.demand, victims)
-        if eviction is None:
+        # With nobody to remove or wait for, only another job's hold is in its way.
+        leaving = any(member.leaving for member in state.members.values())
+        if eviction is None or not (eviction.victims or leaving):
             self.preempting.discard(workload.uid)
             return False
         for victim in eviction.victims:
@@ -177,6 +188,14 @@ class Scheduler:
         if (shortfall and shortfall.never) or not (shortfall or capacity):
             return False
         holds = starvation_holds(state, demand, rooms)
+        if holds and state.quota.queues and len(demand.least) == 1:
+            # Copies and overrides can cost more than `least`.
+            cost = total_requests(hold.pod_set for hold in holds)
+            shortfall = state.quota.shortfall(
+                defaultdict(Counter, {next(iter(demand.least)): cost})
+            )
+            if shortfall and shortfall.never:
+                return False
         if shortfall and holds:
             self.closed_queues[shortfall.queue] = str(demand.workload)
             return False

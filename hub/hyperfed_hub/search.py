@@ -73,7 +73,7 @@ def search(
 ) -> Found[T] | None:
     """Place at least `need` items, so that `finish` accepts the rooms that are left.
 
-    `overall` counts clusters, and is among every item's limits. Limits are as before on return.
+    `overall` counts clusters, and is among every new child's limits. Limits are restored.
     """
     return _Search(items, need, rooms, overall).run(finish)
 
@@ -155,7 +155,7 @@ class _Search:
             and all(limit.allows(name) for limit in item.limits)
         }
         overall = self.overall
-        for name, count in copies.items():
+        for name, count in copies.items() if overall in item.limits else ():
             copies[name] = min(count, overall.per_domain - overall.taken.get(name, 0))
         fresh = sorted((n for name, n in copies.items() if name not in overall.taken), reverse=True)
         most = sum(copies.values()) - sum(fresh[max(overall.maximum - len(overall.taken), 0) :])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from hyperfed.kinds.template import Template
@@ -62,6 +63,11 @@ class Sites:
     """Those of `groups` to which the policy suspends dispatching."""
     tiers: list[dict[str, int]] = field(default_factory=list)
     """Sets of clusters to try in order. Each maps a cluster to its rank in the set."""
+
+    @cached_property
+    def named(self) -> list[Group]:
+        """Those of `groups` whose pod sets may depend on the child's name."""
+        return [g for g in dict.fromkeys(self.groups.values()) if g.template.name_matters]
 
     def tier(self, position: int) -> dict[str, int]:
         return self.tiers[min(position, len(self.tiers) - 1)]
