@@ -1,0 +1,175 @@
+"""What a user is told about waiting work, live and in a preview."""
+
+import pytest
+
+from hyperfed.fleet import Fleet
+from hyperfed.kinds.podsets import Ref
+from hyperfed.manifests import check
+from hyperfed_hub.preview import federation_of, preview
+from hyperfed_hub.reports import MemberInfo
+from hyperfed_hub.scheduler import HOLD_AFTER
+from tests.hub import builders as b
+from tests.hub.builders import GPU, asking, gang, job, node
+from tests.hub.world import World
+
+
+def test_case_each_cluster_gives_its_own_reason():
+    world = World(a=2, b=2, c=2)
+    for name in "ab":
+        world.members[name].fixtures[Ref("Queue", "", "research")] = ""
+    world.occupy("a", 8, nodes=1)
+    world.apply(b.policy(clusterAffinity={"exclude": ["b"]}), job(pods=2, queue="research"))
+    assert world.reasons() == {
+        "a": (
+            f"has room for 1 of the 2 pods of task worker: they need 16 {GPU}, 8 each; 8 free",
+            False,
+        ),
+        "b": ("fails the affinity of PropagationPolicy policy: it is under exclude", True),
+        "c": ("has no Queue research; create it there, or apply it to the hub", True),
+    }
+    assert world.why()["message"] == "no room now: job needs 2 pods in one cluster"
+
+
+CLAIM = {"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]}
+NEVER = {
+    "no nodes": ([], job(), "has no nodes"),
+    "no such resource": ([node(0)], job(), f"needs 8 {GPU}; no node has any"),
+    "small nodes": ([node(4)] * 4, job(), f"needs 8 {GPU} on one node; the most free is 4"),
+    "selector": (
+        2,
+        job(pod={"nodeSelector": {"x": "y"}}),
+        "no node is usable for task worker (2 nodes outside its node selector or affinity)",
+    ),
+    "anti-affinity": (
+        2,
+        job(pods=3, gpus=1, pod=b.APART),
+        "has room for 2 of the 3 pods of task worker, which must be on different nodes",
+    ),
+    "not on one node": (
+        [node(0), node(8, {"cpu": 1})],
+        job(pod=asking({GPU: 1, "cpu": 2})),
+        "has room for 0 of the 1 pod of task worker: "
+        f"too few nodes have 2 cpu and 1 {GPU} free together",
+    ),
+    "two tasks": (
+        1,
+        b.vcjob(b.task("ps", 1, 6), b.task("worker", 1, 4), name="job"),
+        f"beside task ps, needs 4 {GPU} on one node; the most free is 2",
+    ),
+    "volume": (1, job(pod=CLAIM), "has no PersistentVolumeClaim data in namespace default"),
+}
+
+
+@pytest.mark.parametrize(("nodes", "workload", "message"), NEVER.values(), ids=NEVER)
+def test_what_never_fits(nodes, workload, message):
+    world = World(workload, a=nodes)
+    assert world.reasons() == {"a": (message, True)}
+    assert world.why()["message"].startswith("never fits")
+
+
+def test_numbers_of_an_idle_cluster_are_marked_as_such():
+    world = World(job("other"), job(gpus=9), a=1)
+    message = f"even with no other work, needs 9 {GPU} on one node; the most free is 8"
+    assert world.reasons() == {"a": (message, True)}
+
+
+@pytest.mark.parametrize(
+    ("info", "message", "never"),
+    [
+        (MemberInfo("timed out"), "its agent can't read the API server: timed out", False),
+        (
+            MemberInfo(),
+            "doesn't serve batch.volcano.sh/v1alpha1/Job; is Volcano installed there?",
+            True,
+        ),
+    ],
+)
+def test_a_member_that_can_run_nothing(info, message, never):
+    world = World(a=1)
+    world.members["a"].info = info
+    world.restart()
+    world.apply(job())
+    assert (world.reasons(), world.why()["never"]) == ({"a": (message, never)}, never)
+
+
+@pytest.mark.parametrize(("pods", "never"), [(2, False), (3, True)])
+def test_growth_counts_the_pods_that_it_has(pods, never):
+    world = World(job(), job("other"), a=2)
+    world.apply(job(pods=pods))
+    assert (world.why()["never"], world.reasons()["a"][1]) == (never, never)
+
+
+def test_a_gang_names_the_limits_that_keep_it_out():
+    world = World(gang(children=3, maxDomains=2), a=1, b=1, c=1)
+    assert world.why()["message"].endswith(
+        "3 children must start together within 2 clusters (maxDomains) (job-g-0, job-g-1, job-g-2)"
+    )
+    assert world.reasons()["a"] == ("has room for 1 of the 3 children", False)
+
+
+HINTS = {
+    "splitting": (
+        gang(children=1, pods=3),
+        "split by splitPolicy.mode: auto, it would start now on a, b",
+    ),
+    "a plain job": (
+        job(pods=3),
+        "as a HyperJob with splitPolicy.mode: auto, it would start now on a, b",
+    ),
+    "a typo": (
+        b.hyperjob(b.part(clusterNames=["x"]), name="job"),
+        "clusterNames has x, which no cluster is called",
+    ),
+    "Distinct": (
+        b.annotated(gang(children=3), spread="Distinct"),
+        "without spread: Distinct, it would start now on a, b",
+    ),
+}
+
+
+@pytest.mark.parametrize(("workload", "hint"), HINTS.values(), ids=HINTS)
+def test_hints(workload, hint):
+    assert hint in World(workload, a=2, b=2).why()["hints"]
+
+
+def test_an_empty_fleet():
+    assert World(job()).why()["message"] == "no cluster has joined"
+
+
+def places(result):
+    return [(child.cluster, child.template.pods) for child, _ in result.children]
+
+
+def test_a_preview_takes_workloads_in_order_and_changes_nothing():
+    world = World(a=2, b=1)
+    objects = [world.checked(obj) for obj in (b.auto(3), job("late"))]
+    first, second = preview(world.state, objects, world.now)
+    assert (first.placed, places(first), first.explanation) == (True, [("a", 2), ("b", 1)], None)
+    assert (second.placed, second.explanation.never) == (False, False)
+    world.apply(b.auto(3))
+    assert world.running() == dict(places(first))
+
+
+@pytest.mark.parametrize("build", [job, b.auto])
+def test_a_previewed_replacement_may_use_the_room_and_quota_of_what_it_replaces(build):
+    world = World(b.queue(gpus=16), build(pods=2), a=2)
+    [result] = preview(world.state, [world.checked(build(pods=2, gpus=7))], world.now)
+    assert (places(result), result.explanation) == ([("a", 2)], None)
+
+
+def test_a_preview_respects_the_holds_of_others_only():
+    world = World(job("first"), job(pods=2), a=2)
+    world.now += HOLD_AFTER
+    world.apply(job("small"))
+    holds = world.scheduler.holds
+    for name, placed in (("new", False), ("job", True)):
+        [result] = preview(world.state, [world.checked(job(name))], world.now, holds)
+        assert result.placed == placed
+
+
+def test_a_preview_on_a_fleet_file_names_what_is_not_modelled():
+    nodes = [{"resources": {GPU: 8}}]
+    fleet = Fleet.model_validate({"clusters": [{"name": n, "nodes": nodes} for n in "ab"]})
+    objects = b.policy(clusterAffinity=b.only("b")), job(pod={"runtimeClassName": "kata"})
+    [result] = preview(federation_of(fleet), [check(obj)[0] for obj in objects], 0)
+    assert (places(result), result.unmodelled) == ([("b", 1)], ["runtimeClassName"])
