@@ -83,6 +83,8 @@ class Federation:
 
     def put_workload(self, workload: Workload) -> None:
         self.workloads[workload.uid] = workload
+        # An edit may lower the priority of running work, which others can then preempt.
+        self.news.relief |= workload.uid in self.placements
         self.touch(workload.uid)
 
     def remove_workload(self, uid: str) -> None:
@@ -107,6 +109,7 @@ class Federation:
                 for (cluster, id_), claim in claims(placement):
                     if cluster == name:
                         member.claim(id_, claim)
+                member.leaving.update(id_ for c, id_ in _tombstones(placement) if c == name)
         self._touch_work_on(member)
 
     def _touch_work_on(self, member: Member) -> None:
