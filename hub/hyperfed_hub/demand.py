@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from hyperfed.kinds import vcjob
@@ -41,6 +41,8 @@ class Want:
     """The pods to find room for, in each cluster that it may use."""
     elastic_options: Options
     child: Child | None = None
+    required: bool = False
+    """Without it, its group is below `group-min-available`."""
 
     @property
     def name(self) -> str:
@@ -49,6 +51,9 @@ class Want:
     @property
     def template(self) -> Template:
         return self.group.variant(self.index, self.share)
+
+    def dispensability(self) -> tuple[bool, int]:
+        return not self.required, self.template.pods
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,7 +97,7 @@ class Demand:
     def least(self) -> Charges:
         """The lowest charge to its queues with which it could go on."""
         wants = [*self.wants, *(group.whole for group in self.open_groups)]
-        chosen = sorted(wants, key=lambda want: want.template.pods)[: self.need]
+        chosen = sorted(wants, key=Want.dispensability)[: self.need]
         total = charges(want.template for want in chosen)
         running = [want.child for want in self.wants if want.child and want.child.placed]
         running += [child for group in self.open_groups for child in group.children]
@@ -196,13 +201,14 @@ class _Builder:
         # A child has one live attempt, so the next waits until the last is gone.
         leaving = {stone.key for stone in self.placement.tombstones if stone.blocks}
         leaving |= {child.key for child in children.values() if child.keeps_room}
-        wanted = len(start.wants)
+        start.wants = self._with_required(start.wants, by_group)
+        wanted, required = len(start.wants), sum(want.required for want in start.wants)
         start.wants = [w for w in start.wants if w.group.key(w.index) not in leaving]
         short = minimum_children(workload) - settled_children(workload, children.values())
         # All the waiting parts of an open group count as one child.
         parts = [want.group.name for want in start.wants if want.group.open and want.child]
-        start.need = max(len(parts) + max(short - len(set(parts)), 0), 1)
-        start.essential = short > 0
+        start.need = max(len(parts) + max(short - len(set(parts)), 0), required, 1)
+        start.essential = short > 0 or required > 0
         start.begun = growth.begun = any(c.stage is not Stage.WAITING for c in children.values())
         growth.need = len(growth.wants) + len(growth.open_groups)
         available = len(start.wants) + len(start.open_groups)
@@ -211,6 +217,16 @@ class _Builder:
         if demands:
             start.placed = growth.placed = self.placed()
         return demands
+
+    def _with_required(self, wants: list[Want], known: Mapping[str, list[Child]]) -> list[Want]:
+        lacking = Counter(self.workload.options.group_min_available)
+        for name in lacking:
+            lacking[name] -= sum(child.stage is not Stage.WAITING for child in known.get(name, ()))
+        marked = []
+        for want in wants:
+            marked.append(replace(want, required=True) if lacking[want.group.name] > 0 else want)
+            lacking[want.group.name] -= 1
+        return marked
 
     def placed(self) -> list[tuple[Child, Policy | None]]:
         workload = self.workload

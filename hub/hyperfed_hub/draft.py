@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from hyperfed.kinds.template import Template
 from hyperfed.kinds.workload import Workload
-from hyperfed_hub.demand import minimum_children, settled_children
+from hyperfed_hub.demand import minimum_children
+from hyperfed_hub.health import standing
 from hyperfed_hub.moves import Move
 from hyperfed_hub.records import Avoidance, Child, End, Event, Placement, Stage, Tombstone
 from hyperfed_hub.wording import counted, listed
@@ -97,7 +98,8 @@ class Draft:
 
     def keep_whole(self, workload: Workload, reason: str) -> None:
         """After some children were withdrawn: the rest go too, if they are too few."""
-        if settled_children(workload, self.children.values()) < minimum_children(workload):
+        rest = standing(workload, self.children.values(), lambda c: c.stage is not Stage.WAITING)
+        if not rest.holds(minimum_children(workload)):
             text = "the gang is below its minimum, and queues again whole"
             self.withdraw(self.children.values(), reason, text)
 

@@ -63,7 +63,11 @@ class Standing(NamedTuple):
 
 
 def standing(
-    workload: Workload, children: Iterable[Child], counts: Callable[[Child], bool], *, unborn: bool
+    workload: Workload,
+    children: Iterable[Child],
+    counts: Callable[[Child], bool],
+    *,
+    unborn: bool = False,
 ) -> Standing:
     """`counts` judges the children that have a record, and `unborn` those that don't yet."""
     by_group = defaultdict(list)

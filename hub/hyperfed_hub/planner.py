@@ -36,10 +36,12 @@ def plan(
     if any(room.table.promised for room in rooms.values()):
         views.insert(0, {name: room.without(room.table.promised) for name, room in rooms.items()})
     for attempt in _attempts(demand, wants):
+        if not _has_required(demand, attempt):
+            continue
         for view in views:
             result = _Try(demand, attempt, view, clusters, bias or {}).run()
             if result and not (quota and quota.shortfall(added_charges(result.moves))):
-                if only_needed and not demand.open_groups:
+                if only_needed and not (demand.open_groups or any(w.required for w in wants)):
                     result = result._replace(moves=result.moves[: demand.need])
                 return result if view is rooms else _restored(result, rooms)
     return None
@@ -57,7 +59,7 @@ def _affordable(demand: Demand, quota: Quota) -> list[Want]:
         return demand.wants
     kept: list[Want] = []
     spent = charges(())
-    for want in sorted(demand.wants, key=lambda want: want.template.pods):
+    for want in sorted(demand.wants, key=Want.dispensability):
         spent[want.template.queue].update(want.template.requests)
         if quota.shortfall(spent):
             spent[want.template.queue].subtract(want.template.requests)
@@ -77,6 +79,16 @@ class _Attempt:
     per_cluster: int = UNLIMITED
     considerate: bool = False
     """An open group turns last to the clusters that those after it could use."""
+
+
+def _has_required(demand: Demand, attempt: _Attempt) -> bool:
+    if not (minimums := demand.workload.options.group_min_available):
+        return True
+    kept = [*attempt.wants, *(group.whole for group in attempt.open_groups)]
+    groups = {group.whole.group.name for group in demand.open_groups}
+    return sum(w.required for w in kept) == sum(w.required for w in demand.wants) and not any(
+        minimums.get(name) for name in groups - {want.group.name for want in kept}
+    )
 
 
 def _attempts(demand: Demand, wants: Sequence[Want]) -> Iterator[_Attempt]:
@@ -176,7 +188,7 @@ class _Try:
                 )
             allowed, order = narrowed[id(options)]
             home = want.child.cluster if want.child else ""
-            items.append(Item(allowed, self._limits(want), order, home))
+            items.append(Item(allowed, self._limits(want), order, home, want.required))
         self._pin_by_weight(items)
         return items
 

@@ -55,6 +55,8 @@ class Item(NamedTuple):
     ranks: Mapping[str, float] = {}
     """Clusters with a lower rank are tried first."""
     home: str = ""
+    required: bool = False
+    """It is never among those that are left out."""
 
 
 class Found(NamedTuple, Generic[T]):
@@ -85,9 +87,9 @@ class _Search:
         self.rooms, self.overall = dict(rooms), overall
         self.skips = len(items) - need
         self.choices: dict[int, tuple[str, tuple[Seats, ...]]] = {}
-        classes: dict[tuple[int, tuple[Limit, ...]], list[int]] = {}
+        classes: dict[tuple[int, tuple[Limit, ...], bool], list[int]] = {}
         for position, item in enumerate(items):
-            classes.setdefault((id(item.options), item.limits), []).append(position)
+            classes.setdefault((id(item.options), item.limits, item.required), []).append(position)
         self.items = items
         # The hardest go first. Each position comes with how many of its class are still to go.
         ordered = list(classes.values())
@@ -140,7 +142,7 @@ class _Search:
                 self.rooms[cluster] = before
                 del self.choices[position]
             banned |= {cluster}
-        if self.skips:
+        if self.skips and not item.required:
             self.skips -= 1
             yield frozenset(item.options if twins > 1 else ())
             self.skips += 1

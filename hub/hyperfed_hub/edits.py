@@ -1,0 +1,89 @@
+"""What follows from edits to a workload, and from a cluster being drained."""
+
+from dataclasses import replace
+
+from hyperfed.kinds.template import Template
+from hyperfed.kinds.workload import Group
+from hyperfed_hub.demand import added_pods
+from hyperfed_hub.overrides import OverrideError
+from hyperfed_hub.records import Child, Refusal, Stage
+from hyperfed_hub.reports import Presence
+from hyperfed_hub.steps import WorkloadStep
+
+
+def wanted_share(group: Group | None, child: Child) -> tuple[int | None] | None:
+    """The share that the manifest now gives a child, or None if it has no such child."""
+    if group is None or not group.replicas:
+        return None
+    if not group.open:
+        return (group.shares[child.index],) if child.index < group.replicas else None
+    if group.auto and child.share is None:
+        # It is from before the group was split, and starts from the size that it has.
+        divided = group.template.pod_sets()[group.divided_task].name
+        return (next((s.pods for s in child.template.pod_sets() if s.name == divided), 0) or 1,)
+    return (child.share,)
+
+
+class Edits(WorkloadStep):
+    def follow(self) -> None:
+        draft, workload = self.draft, self.workload
+        for child in list(draft.children.values()):
+            self._follow(child)
+        if workload.options.suspend:
+            draft.withdraw(draft.children.values(), "Suspended", "removed until the job is resumed")
+        self._drain()
+        draft.refusals = [refusal for refusal in draft.refusals if self._stands(refusal)]
+
+    def _local(self, group: Group, child: Child, share: int | None) -> Template | None:
+        try:
+            local = self.catalog.localised(self.workload, group, child.index, child.cluster)
+        except OverrideError:
+            return None
+        return local.variant(child.index, share)
+
+    def _follow(self, child: Child) -> None:
+        draft, group = self.draft, self.workload.groups.get(child.group)
+        if not (group and (wanted := wanted_share(group, child))):
+            draft.drop(child)
+            draft.note("Removed", "no longer part of the job", child.name)
+            return
+        (share,) = wanted
+        source = group.variant(child.index, share)
+        if child.stage is Stage.ENDED or (child.source, child.share) == (source.digest, share):
+            return
+        if not child.issued:
+            waiting = draft.requeue(child) if child.placed else child
+            draft.put(replace(waiting, source=source.digest, share=share))
+        elif child.fixed_source != source.fixed_digest:
+            draft.withdraw([child], "Replaced", "its template was edited")
+        else:
+            local = self._local(group, child, share) or source
+            # Growth needs room and quota, so it is the scheduler's to grant.
+            if not any(pod_set.pods for pod_set in added_pods(child, local)):
+                draft.revise(child, local, source, share)
+
+    def _drain(self) -> None:
+        draft = self.draft
+        drained = {c.cluster for c in draft.children.values() if c.placed and self._draining(c)}
+        for cluster in sorted(drained):
+            there = [child for child in draft.children.values() if child.cluster == cluster]
+            draft.withdraw(there, "Drained", f"{cluster} is being drained")
+        if drained:
+            draft.keep_whole(self.workload, "Drained")
+
+    def _draining(self, child: Child) -> bool:
+        member = self.members.get(child.cluster)
+        # Evicting a cluster that still answers needn't leave two copies.
+        return member is not None and (member.spec.draining or member.spec.evicted & member.ready)
+
+    def _stands(self, refusal: Refusal) -> bool:
+        child, group = refusal.child, self.workload.groups.get(refusal.child.group)
+        report = self.report(child)
+        if report and report.presence is Presence.ACCEPTED:
+            return False
+        if not (group and (wanted := wanted_share(group, child))) or self.workload.options.suspend:
+            return False
+        current = self.draft.children.get(child.key)
+        if current and current.stage in (Stage.CREATED, Stage.ENDED):
+            return False
+        return self._local(group, child, *wanted) == child.template

@@ -1,0 +1,116 @@
+"""What follows from the members' reports. Where there is none, nothing does."""
+
+from dataclasses import replace
+
+from hyperfed.kinds import vcjob
+from hyperfed_hub.records import Child, End, Refusal, Stage
+from hyperfed_hub.reports import ChildReport, Presence
+from hyperfed_hub.steps import Step
+
+_REFUSED = (Presence.REJECTED, Presence.NAME_TAKEN)
+_OUTCOME_UNKNOWN = "OutcomeUnknown"
+
+
+class Observation(Step):
+    def confirm_tombstones(self) -> None:
+        draft = self.draft
+        for stone in list(draft.tombstones):
+            report, child = self.report(stone), draft.children.get(stone.key)
+            if stone.cluster not in self.members:
+                # The cluster was removed, so nobody is left to confirm it.
+                draft.tombstones.remove(stone)
+            if report is None:
+                continue
+            # A success that raced the withdrawal wins, until the next attempt is issued.
+            waits = child and child.stage is Stage.WAITING and child.attempt == stone.attempt + 1
+            if child and waits and vcjob.ENDINGS.get(report.phase) == "Completed":
+                self._end(replace(child, attempt=stone.attempt, expired=True), report, "Completed")
+            if report.presence is Presence.GONE:
+                draft.tombstones.remove(stone)
+
+    def observe(self, child: Child) -> None:
+        report = self.report(child) if child.placed else None
+        if report is None:
+            return
+        if report.presence in _REFUSED and child.stage is not Stage.CREATED:
+            self._refused(child, report)
+        elif not child.issued:
+            return
+        elif report.presence in (Presence.FENCED, Presence.GONE) or (
+            self.draft.held and report.presence is not Presence.PRESENT
+        ):
+            self._no_more(child, report)
+        elif report.presence is Presence.VANISHED:
+            text = f"it went from {child.cluster} while no agent watched, and is not run again"
+            self._end(child, report, "Failed", _OUTCOME_UNKNOWN, text)
+        elif report.presence is Presence.DELETED:
+            self._deleted(replace(child, member_uid=report.member_uid, ran=True), report)
+        elif report.presence is Presence.PRESENT:
+            if child.stage is Stage.CREATING:
+                child = replace(child, stage=Stage.CREATED, member_uid=report.member_uid, ran=True)
+                self.draft.put(child := replace(child, since=self.draft.now))
+                self.draft.note(
+                    "Created", f"attempt {child.attempt} in {child.cluster}", child.name
+                )
+            if phase := vcjob.ENDS.get(report.phase):
+                self._end(child, report, phase, report.reason, report.message)
+
+    def _no_more(self, child: Child, report: ChildReport) -> None:
+        """The agent stopped it by its fence, or a record from a backup is behind the times."""
+        if phase := vcjob.ENDS.get(report.phase):
+            self._end(replace(child, expired=report.presence is Presence.GONE), report, phase)
+            return
+        self.draft.requeue(replace(child, member_uid=report.member_uid or child.member_uid))
+        if report.presence is Presence.FENCED:
+            text = f"the agent of {child.cluster} stopped it, having lost the hub; it queues again"
+            self.draft.note("Fenced", text, child.name, warning=True)
+        else:
+            self.draft.note(
+                "Missing", f"{child.cluster} no longer has it", child.name, warning=True
+            )
+
+    def _refused(self, child: Child, report: ChildReport) -> None:
+        name_taken = report.presence is Presence.NAME_TAKEN
+        message = f"refused {child.name}: {report.message}"
+        known = any(
+            (r.child.cluster, r.child.group, r.name_taken) == (child.cluster, child.group, False)
+            for r in self.draft.refusals
+        )
+        if not known:
+            self.draft.refusals.append(Refusal(replace(child, hosts=()), message, name_taken))
+            self.draft.note("Refused", f"{child.cluster} {message}", warning=True)
+        self.draft.requeue(child, bury=False)
+
+    def _deleted(self, child: Child, report: ChildReport) -> None:
+        if phase := vcjob.ENDINGS.get(report.phase):
+            self._end(child, report, phase)
+            return
+        waiting = self.draft.requeue(child)
+        text = f"someone deleted it in {child.cluster}; it runs again as attempt {waiting.attempt}"
+        self.draft.note("Deleted", text, child.name, warning=True)
+        if not self.members[child.cluster].spec.cordoned:
+            # It keeps its capacity. The agent creates it once the old pods are gone.
+            self.draft.put(replace(waiting, stage=Stage.CREATING, hosts=child.hosts))
+
+    def _end(
+        self, child: Child, report: ChildReport, phase: str, reason: str = "", message: str = ""
+    ) -> None:
+        counts = report.total("succeeded"), report.total("failed")
+        end = End(phase, self.draft.now, reason, message, *counts)
+        self.draft.end(child, end)
+        text = message or f"ended {phase} in {child.cluster}"
+        self.draft.note(reason or phase, text, child.name, warning=phase != "Completed")
+
+    def settle_checks(self) -> None:
+        """The children that were placed together are created together, or placed anew."""
+        draft, checking = self.draft, self.in_stage(Stage.CHECKING)
+        before = sum(child.stage is Stage.CHECKING for child in draft.base.children.values())
+        members = [self.members.get(child.cluster) for child in checking]
+        if len(checking) < before or not all(
+            m and m.ready and not m.spec.cordoned for m in members
+        ):
+            for child in checking:
+                draft.requeue(child)
+        elif all((r := self.report(c)) and r.presence is Presence.ACCEPTED for c in checking):
+            for child in checking:
+                draft.put(replace(child, stage=Stage.CREATING))
