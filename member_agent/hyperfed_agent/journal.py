@@ -9,7 +9,7 @@ import orjson
 from hyperfed.errors import ConfigError
 from hyperfed_agent.core.model import Attempt, Ends, Record, Ref, Verdict
 
-_FORMAT = 1
+_FORMAT = 2
 _SCHEMA = f"""
     PRAGMA journal_mode = WAL;
     -- A commit then outlives the process without waiting for the disk.

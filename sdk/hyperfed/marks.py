@@ -20,7 +20,10 @@ REVISION = "hyperfed.io/revision"
 NEEDS = "hyperfed.io/needs"
 """Annotation on a child: its dependencies, as "Kind/name" joined by commas."""
 
+FENCE = "hyperfed.io/fence-seconds"
+"""Annotation on a child: how long it may run on after the agent's lease was last renewed."""
+
 HASH = "hyperfed.io/hash"
 """Annotation on a dependency: a digest of its content."""
 
-ALL = (MANAGED, CLUSTER, OBJECT, WORKLOAD_UID, CHILD, ATTEMPT, REVISION, NEEDS, HASH)
+ALL = (MANAGED, CLUSTER, OBJECT, WORKLOAD_UID, CHILD, ATTEMPT, REVISION, NEEDS, FENCE, HASH)

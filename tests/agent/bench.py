@@ -32,8 +32,9 @@ class Bench:
         self._uids = itertools.count(1)
         self.restart()
 
-    def restart(self):
+    def restart(self, lease_time=None, fenced=()):
         self.core = Core(CLUSTER, dict(self.journal))
+        self.core.inherit(lease_time, fenced)
         self.hub = HubView()
         self.cache, self.in_flight = {}, []
         self.relist(settle=False)
@@ -49,6 +50,13 @@ class Bench:
 
     def orders(self, *assignments, full=False, **fields):
         self.core.ordered(Orders(full=full, assignments=assignments, **fields))
+        self.settle()
+
+    def beat(self, renews=True, delay=0):
+        echo = self.core.heartbeat(self.now)
+        self.advance(delay)
+        echo.renews_lease = renews
+        self.core.echoed(echo)
         self.settle()
 
     def settle(self):
@@ -177,6 +185,16 @@ class Bench:
         elif verb == "replace":
             self.put(request.body, False)
         elif verb == "patch":
-            live["metadata"]["annotations"][marks.REVISION] = request.operations[-1]["value"]
+            _patch_marks(live["metadata"], request.operations[-1])
             self.put(live, False)
         return Reply(200, copy.deepcopy(live))
+
+
+def _patch_marks(metadata, operation):
+    key = operation["path"].removeprefix("/metadata/annotations").lstrip("/").replace("~1", "/")
+    if not key:
+        metadata["annotations"] = operation["value"]
+    elif operation["op"] == "remove":
+        del metadata["annotations"][key]
+    else:
+        metadata["annotations"][key] = operation["value"]

@@ -121,4 +121,5 @@ class HubView:
 
     def counts(self, work):
         (task,) = self.child(work).tasks or [pb.TaskReport()]
-        return {field.name: value for field, value in task.ListFields() if field.name != "name"}
+        about_the_task = ("name", "replicas", "min_available")
+        return {f.name: value for f, value in task.ListFields() if f.name not in about_the_task}

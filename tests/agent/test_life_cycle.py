@@ -96,6 +96,7 @@ def test_each_pod_counts_once(running):
     running.pod(work, 5, "Pending", node="")
     running.pod(work, 6, "Failed", deletionTimestamp="2030-01-01T00:00:00Z")
     assert running.hub.counts(work) == {
+        "faulty": 1,
         "pending": 2,
         "running": 1,
         "succeeded": 1,
@@ -169,7 +170,7 @@ def test_gone_waits_for_the_pods_across_a_restart(running):
     running.journal.clear()
     running.restart()
     running.orders(tombstone, full=True)
-    assert running.hub.child(work).message == "waiting for pod j-worker-0 to go"
+    assert running.hub.child(work).message == "waiting for pod j-worker-0 on node n1 to go"
     assert running.hub.counts(work) == {"running": 1, "bound": 1}
     running.delete(pod)
     assert running.hub.presence(work) == "GONE"
@@ -183,6 +184,39 @@ def test_gone_waits_for_pods_that_the_watch_has_not_shown(running):
     assert "j-worker-0" in running.hub.child(work).message
     running.delete(pod)
     running.advance(30)
+    assert running.hub.presence(work) == "GONE"
+
+
+@pytest.mark.parametrize("watched", [True, False])
+def test_a_success_that_races_a_tombstone_reaches_the_hub(running, watched):
+    running.stalled, running.watching = {"get", "delete"}, watched
+    running.orders(work.order(REMOVE))
+    running.phase(work, "Completed")
+    running.stalled = set()
+    running.settle()
+    running.advance(10)
+    assert fate(running) == ("GONE", "Completed")
+
+
+def test_pods_that_outlast_a_tombstone_keep_their_usage(running):
+    running.pod(work, 0, "Succeeded", node="n0")
+    running.pod(work, 1, deletionTimestamp="2030-01-01T00:00:00Z")
+    running.orders(work.order(REMOVE))
+    report = running.hub.child(work)
+    assert report.message == "waiting for pod j-worker-1 on node n1 and 1 more to go"
+    assert (report.phase, [usage.name for usage in report.usage]) == ("Running", ["n1"])
+
+
+def test_gone_waits_for_the_pods_of_a_job_that_only_another_agent_knew(running):
+    pod = running.pod(work, 0)
+    running.delete(work.ref)
+    running.journal.clear()
+    running.restart()
+    running.orders(work.order(REMOVE), full=True)
+    running.advance(60)
+    assert running.hub.presence(work) == "DELAYED"
+    running.delete(pod)
+    running.advance(3)
     assert running.hub.presence(work) == "GONE"
 
 

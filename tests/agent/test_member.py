@@ -119,7 +119,9 @@ async def test_an_edit_then_a_tombstone_then_the_next_attempt(rig, kube, make):
     await stream.until(first, "DELETED")
     await rig.stop()
     stream = await rig.start(*orders)
-    await eventually(lambda: stream.child(first).message == "waiting for pod again-worker-1 to go")
+    node = (await kube.get(pod))["spec"]["nodeName"]
+    message = f"waiting for pod again-worker-1 on node {node} to go"
+    await eventually(lambda: stream.child(first).message == message)
     await stream.until(second, "DELAYED")
     await kube.patch(pod, {"metadata": {"finalizers": None}})
     await stream.until(first, "GONE")

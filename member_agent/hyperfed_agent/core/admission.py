@@ -4,6 +4,7 @@ from collections import OrderedDict
 
 import orjson
 
+from hyperfed import marks
 from hyperfed.jsontypes import Json
 from hyperfed.v1 import member_pb2 as pb
 from hyperfed_agent.backoff import doubling
@@ -12,6 +13,7 @@ from hyperfed_agent.core.agenda import Retry
 from hyperfed_agent.core.child import Child
 from hyperfed_agent.core.dependencies import Dependencies
 from hyperfed_agent.core.kinds import KINDS
+from hyperfed_agent.core.lease import Lease
 from hyperfed_agent.core.model import Job, Order, Verdict, delayed, rejected
 from hyperfed_agent.core.requests import Errand, Request
 from hyperfed_agent.core.roster import Roster
@@ -20,11 +22,13 @@ UNSURE_SECONDS = 30
 """How long a create that got no answer may still take effect."""
 
 _ACCEPTED = Verdict(pb.PRESENCE_ACCEPTED)
+_NO_LEASE = delayed("NoLease", "waiting for the hub to renew the lease that its fence needs")
 _STRIKE_SECONDS = 600
 
 
 class Admission:
-    def __init__(self, roster: Roster, dependencies: Dependencies) -> None:
+    def __init__(self, roster: Roster, dependencies: Dependencies, lease: Lease) -> None:
+        self._lease = lease
         self._roster = roster
         self._agenda = roster.agenda
         self._dependencies = dependencies
@@ -33,6 +37,13 @@ class Admission:
 
     def reconcile(self, child: Child, order: Order) -> None:
         checking = order.intent == pb.INTENT_CHECK
+        if not checking and not self._lease.admits(child.key, order.fence):
+            child.verdict = _NO_LEASE
+            if child.unsure_until is not None and self._agenda.reached(child.key, child.retry.due):
+                self._agenda.start(child.key, child.record.ref, self._search(child))
+            return
+        if child.unsure_until is not None and order.fence:
+            self._lease.has_run_out(child.key, order.fence)  # To be here again when it has.
         # While we were out of touch, the hub may have given the work to another cluster.
         if not self._roster.in_touch or (checking and child.verdict == _ACCEPTED):
             return
@@ -47,6 +58,14 @@ class Admission:
         ready = self._dependencies.ready(order.needs, child.ticket)
         if ready is not None:
             self._agenda.start(child.key, child.record.ref, self._admit(child, order, ready))
+
+    def _search(self, child: Child) -> Errand[None]:
+        """A create that got no answer may have left an object, which then has to be fenced."""
+        asked_at = self._agenda.now
+        unclear = yield from self._look(child)
+        child.retry.later(self._agenda.now, limit=2)
+        if not unclear and asked_at >= (child.unsure_until or 0):
+            child.unsure_until = None
 
     def _predecessor(self, child: Child) -> Verdict | None:
         """What the cache shows of an earlier holder of the name that is on its way out."""
@@ -97,6 +116,8 @@ class Admission:
             return needs
         if (manifest := self._manifest(child, order)) is None:
             return rejected("BadManifest", f"the hub's manifest isn't a marked {ref}")
+        if order.intent == pb.INTENT_CREATE and not self._lease.admits(child.key, order.fence):
+            return _NO_LEASE
         return (yield from self._send(child, manifest, order.intent == pb.INTENT_CHECK))
 
     def _send(self, child: Child, manifest: Json, dry: bool) -> Errand[Verdict | None]:
@@ -140,7 +161,14 @@ class Admission:
         if not isinstance(manifest, dict) or ownership.ref_of(ref, manifest).name != ref.name:
             return None
         marked = ownership.attempt_of(manifest, ref, self._roster.cluster)
-        return manifest if marked == child.key else None
+        if marked != child.key:
+            return None
+        notes = ownership.annotations(manifest)
+        if order.fence:
+            notes[marks.FENCE] = ownership.fence_text(order.fence)
+        else:
+            notes.pop(marks.FENCE, None)
+        return manifest
 
     def _strike(self, child: Child) -> float:
         """When to ask again. A new attempt inherits the count, or a member that passes dry runs

@@ -1,6 +1,7 @@
 """The pods of each job, counted as they change."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from hyperfed_agent.core.model import Cause, Owner, Pod, Ref
@@ -9,25 +10,64 @@ from hyperfed_agent.core.usage import Usage
 
 @dataclass(slots=True)
 class Brood:
-    names: dict[str, None] = field(default_factory=dict)
+    pods: dict[str, Pod] = field(default_factory=dict)
     counts: dict[str, Counter[str]] = field(default_factory=dict)
     """By task, then by TaskReport field."""
     unbound: int = 0
+    bound: dict[str, dict[str, None]] = field(default_factory=dict)
+    """Names of pods, by node."""
     usage: Usage = field(default_factory=Usage)
     unscheduled: dict[str, Cause] = field(default_factory=dict)
-    unstarted: dict[str, Cause] = field(default_factory=dict)
+    suspects: dict[str, Pod] = field(default_factory=dict)
+    """Pods with a fault or on probation."""
+    runs: dict[str, dict[tuple[str, int], float]] = field(default_factory=dict)
+    """When each run on probation began, by pod and by the agent's clock."""
+    inherited: set[str] = field(default_factory=set)
+    """Pods on probation whose runs began before the agent watched."""
 
-    def count(self, pod: Pod, sign: int) -> None:
+    def change(self, old: Pod | None, new: Pod | None) -> None:
+        self.usage.pod_changed(old, new)
+        if old:
+            self._count(old, -1)
+            self.unscheduled.pop(old.name, None)
+            self.suspects.pop(old.name, None)
+            self.inherited.discard(old.name)
+            runs = self.runs.pop(old.name, {})
+            if not new:
+                del self.pods[old.name]
+            elif going := {p.run: runs[p.run] for p in new.probations if p.run in runs}:
+                self.runs[new.name] = going
+        if new:
+            self._count(new, 1)
+            self.pods[new.name] = new
+            if new.unscheduled:
+                self.unscheduled[new.name] = new.unscheduled
+            if new.fault or new.probations:
+                self.suspects[new.name] = new
+
+    def _count(self, pod: Pod, sign: int) -> None:
         counts = self.counts.setdefault(pod.task, Counter())
         counts[pod.state] += sign
-        if pod.node and pod.state in ("pending", "running", "unknown"):
+        if pod.bound:
             counts["bound"] += sign
+            neighbours = self.bound.setdefault(pod.node, {})
+            neighbours[pod.name] = None
+            if sign < 0:
+                del neighbours[pod.name]
+                if not neighbours:
+                    del self.bound[pod.node]
         elif pod.state == "pending":
             self.unbound += sign
 
     def describe(self) -> str:
-        first, others = next(iter(self.names)), len(self.names) - 1
-        return f"pod {first} and {others} more" if others else f"pod {first}"
+        """Names a pod that still holds part of a node, if there is one."""
+        pods, others = self.pods.values(), len(self.pods) - 1
+        pod = next((pod for pod in pods if pod.charge), None) or next(iter(pods))
+        return describe_pod(pod.name, pod.node) + (f" and {others} more" if others else "")
+
+
+def describe_pod(name: str, node: str) -> str:
+    return f"pod {name} on node {node}" if node else f"pod {name}"
 
 
 class Broods:
@@ -41,24 +81,20 @@ class Broods:
         """Pods of any job that has or had this name."""
         return next(iter(self._by_job.get(ref, {}).values()), None)
 
+    def under(self, ref: Ref) -> Mapping[str, Brood]:
+        """The same, by the job's UID."""
+        return self._by_job.get(ref, {})
+
+    def on_node(self, node: str) -> list[str]:
+        """The UIDs of the jobs that have a pod bound there."""
+        jobs = self._by_job.values()
+        return [uid for broods in jobs for uid, brood in broods.items() if node in brood.bound]
+
     def pod_changed(self, owner: Owner, old: Pod | None, new: Pod | None) -> None:
         broods = self._by_job.setdefault(owner.ref, {})
         brood = broods.get(owner.uid) or broods.setdefault(owner.uid, Brood())
-        brood.usage.pod_changed(old, new)
-        if old:
-            brood.count(old, -1)
-            brood.unscheduled.pop(old.name, None)
-            brood.unstarted.pop(old.name, None)
-            if not new:
-                del brood.names[old.name]
-        if new:
-            brood.count(new, 1)
-            brood.names[new.name] = None
-            if new.unscheduled:
-                brood.unscheduled[new.name] = new.unscheduled
-            if new.unstarted:
-                brood.unstarted[new.name] = new.unstarted
-        if not brood.names:
+        brood.change(old, new)
+        if not brood.pods:
             del broods[owner.uid]
             if not broods:
                 del self._by_job[owner.ref]

@@ -1,12 +1,15 @@
 """One attempt's state, and what the hub is told about it."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from hyperfed.v1 import member_pb2 as pb
 from hyperfed_agent.core.agenda import Retry
 from hyperfed_agent.core.broods import Brood
-from hyperfed_agent.core.model import Attempt, Cause, Ends, Job, Order, Record, Ref, Verdict
+from hyperfed_agent.core.model import Attempt, Cause, Ends, Job, Order, Record, Ref, Verdict, cause
+
+_LEASE_RAN_OUT = Cause("LeaseExpired", "the hub was out of reach for longer than its fence")
 
 
 @dataclass(slots=True)
@@ -41,6 +44,14 @@ class Child:
     """Since when it has waited for its dependencies."""
     patched: int = 0
     """A revision that the member took, and that the watch hasn't shown yet."""
+    faulty: list[str] = field(default_factory=list)
+    """The task of each faulty pod."""
+    blame: tuple[str, Cause] | None = None
+    """The faulty pod that the report names."""
+    fence_mark: float = 0.0
+    """The fence that is written on the object."""
+    mark_retry: Retry = field(default_factory=Retry)
+    mark_setback: Cause | None = None
 
     @property
     def intent(self) -> pb.Intent.ValueType:
@@ -50,6 +61,23 @@ class Child:
     def lives(self) -> bool:
         """It was created, and isn't known to be no more."""
         return self.record.created and not (self.record.absent or self.record.gone)
+
+    @property
+    def finished(self) -> bool:
+        """It has ended, or is doing so by itself."""
+        return self.record.ended or (self.record.ending and self.lives)
+
+    @property
+    def fence(self) -> float:
+        """The hub's word if we have it, and otherwise the object's."""
+        if self.order and self.intent in (pb.INTENT_CREATE, pb.INTENT_KEEP):
+            return self.order.fence
+        return self.fence_mark
+
+    @property
+    def assured_fence(self) -> float:
+        """What holds both for this agent and for one that has only the object to go by."""
+        return max(self.fence, self.fence_mark) if self.fence and self.fence_mark else 0.0
 
     @property
     def wants_admission(self) -> bool:
@@ -88,6 +116,8 @@ def report(child: Child, brood: Brood) -> pb.ChildReport | None:
         tasks=_tasks(child, brood),
         revision=record.revision,
         usage=brood.usage.everywhere(),
+        min_available=child.job.min_available if child.job else 0,
+        fence_seconds=child.assured_fence,
     )
 
 
@@ -97,23 +127,35 @@ def _verdict(child: Child, brood: Brood) -> Verdict | None:
         return child.verdict or record.refusal
     if record.gone:
         return Verdict(pb.PRESENCE_GONE) if child.order else None
+    # A job that turns out to have ended before it could be stopped keeps its result.
+    if record.fenced and not child.finished:
+        return Verdict(pb.PRESENCE_FENCED, *(_hindrance(child, brood) or _LEASE_RAN_OUT))
     if child.intent == pb.INTENT_REMOVE:
         return _removal(child, brood)
     if child.present:
-        why = child.setback or (child.wait and child.wait.cause) or Cause()
-        return Verdict(pb.PRESENCE_PRESENT, *why)
+        blame = child.blame[1] if child.blame and not record.ending else None
+        why = child.setback or blame or child.mark_setback or (child.wait and child.wait.cause)
+        return Verdict(pb.PRESENCE_PRESENT, *(why or Cause()))
     if record.absent:
         explained = record.deleted or record.ended
         return Verdict(pb.PRESENCE_DELETED if explained else pb.PRESENCE_VANISHED)
     return record.refusal if child.order else None
 
 
-def _removal(child: Child, brood: Brood) -> Verdict | None:
+def _hindrance(child: Child, brood: Brood) -> Cause | None:
+    """What keeps an attempt that is to go from being gone."""
     why = child.setback
-    if brood.names and not why:
-        why = Cause("PodsRemain", f"waiting for {brood.describe()} to go")
+    if brood.pods and why and why.reason != "PodsRemain":
+        why = cause(why.reason, f"{brood.describe()} left; {why.message}")
+    elif brood.pods:
+        why = cause("PodsRemain", f"waiting for {brood.describe()} to go")
     elif child.job and child.job.deleted_at and not why:
         why = Cause("Terminating", f"a finalizer holds {child.record.ref}")
+    return why
+
+
+def _removal(child: Child, brood: Brood) -> Verdict | None:
+    why = _hindrance(child, brood)
     if child.present or child.record.absent:
         presence = pb.PRESENCE_PRESENT if child.present else pb.PRESENCE_DELETED
         return Verdict(presence, *(why or Cause()))
@@ -121,9 +163,12 @@ def _removal(child: Child, brood: Brood) -> Verdict | None:
 
 
 def _tasks(child: Child, brood: Brood) -> list[pb.TaskReport]:
-    tasks = {name: pb.TaskReport(name=name) for name in (child.job.tasks if child.job else ())}
+    sizes = child.job.tasks if child.job else ()
+    tasks = {task.name: pb.TaskReport(**task._asdict()) for task in sizes}
+    faulty = Counter(child.faulty)
     for name, counts in brood.counts.items():
-        tasks[name] = pb.TaskReport(name=name, **counts)
+        pods = pb.TaskReport(name=name, faulty=faulty[name], **counts)
+        tasks.setdefault(name, pb.TaskReport()).MergeFrom(pods)
     for name, succeeded, failed in child.record.ends:
         task = tasks.setdefault(name, pb.TaskReport(name=name))
         task.succeeded, task.failed = succeeded, failed

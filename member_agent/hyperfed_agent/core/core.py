@@ -5,19 +5,21 @@ it sends the step's requests or any report, and take a report only right after a
 usage and bound pods are of one moment.
 """
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
 
 from hyperfed.v1 import member_pb2 as pb
-from hyperfed.v1.gateway_pb2 import Orders, Report
-from hyperfed_agent.core import reasons, upkeep
+from hyperfed.v1.gateway_pb2 import Heartbeat, Orders, Report
+from hyperfed_agent.core import fence, reasons, upkeep
 from hyperfed_agent.core.admission import Admission
 from hyperfed_agent.core.agenda import Agenda, Call
 from hyperfed_agent.core.child import Child, report
 from hyperfed_agent.core.dependencies import Dependencies
+from hyperfed_agent.core.health import Health
 from hyperfed_agent.core.inventory import Inventory
 from hyperfed_agent.core.kinds import KINDS
-from hyperfed_agent.core.model import Attempt, Job, Order, Pod, Record, Ref, Support
+from hyperfed_agent.core.lease import Lease
+from hyperfed_agent.core.model import Attempt, Fenced, Job, Order, Pod, Record, Ref, Support
 from hyperfed_agent.core.outbox import Outbox
 from hyperfed_agent.core.requests import Reply
 from hyperfed_agent.core.resources import CLAIM, FIXTURES
@@ -45,9 +47,43 @@ class Core:
         self._inventory = Inventory(self._outbox)
         self._roster = Roster(cluster, self._agenda, journal)
         self._dependencies = Dependencies(self._roster)
-        self._admission = Admission(self._roster, self._dependencies)
+        self._lease = Lease(self._agenda)
+        self._health = Health(self._roster)
+        self._admission = Admission(self._roster, self._dependencies, self._lease)
         self._synced = False
         self._parts: list[Orders] = []
+
+    def inherit(self, lease_time: float | None, fenced: Iterable[Fenced] = ()) -> None:
+        """Take over the `lease_time`, by our clock, and the `fenced` of the agent before us."""
+        if lease_time is not None:
+            self._lease.renew(lease_time)
+        for entry in fenced:
+            self._roster.inherit(entry)
+
+    @property
+    def lease_time(self) -> float | None:
+        """When the last heartbeat that renewed the lease was sent."""
+        return self._lease.renewed_at
+
+    @property
+    def fenced(self) -> list[Fenced]:
+        return list(self._roster.fenced.values())
+
+    @property
+    def shortest_fence(self) -> float | None:
+        return self._lease.shortest
+
+    @property
+    def heartbeat_seconds(self) -> float:
+        """The pause between heartbeats. Any step may shorten it."""
+        return self._lease.heartbeat_seconds
+
+    def heartbeat(self, now: float) -> Heartbeat:
+        """The next heartbeat, which must not leave before `now`."""
+        return self._lease.heartbeat(now)
+
+    def echoed(self, echo: Heartbeat) -> None:
+        self._lease.echoed(echo)
 
     def member_changed(self, member: pb.MemberInfo, synced: bool) -> None:
         """`synced` says that every kind has been listed once. Nothing is decided before."""
@@ -58,10 +94,13 @@ class Core:
 
     def node_changed(self, old: pb.Node | None, new: pb.Node | None) -> None:
         self._inventory.node_changed(old, new)
+        self._health.node_changed(old, new)
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         self._inventory.pod_changed(old, new)
         self._roster.pod_changed(old, new)
+        if new and new.owner and new.probations and not self._synced:
+            self._roster.broods.of(*new.owner).inherited.add(new.name)
 
     def job_changed(self, old: Job | None, new: Job | None) -> None:
         self._roster.job_changed(old, new)
@@ -111,6 +150,8 @@ class Core:
 
     def step(self, now: float) -> Step:
         self._agenda.now = now
+        if self._lease.started_at is None:
+            self._lease.started_at = now
         while self._synced and (subject := self._agenda.pop()):
             if isinstance(subject, Ref):
                 self._dependencies.reconcile(subject)
@@ -139,12 +180,16 @@ class Core:
         admitting = order if child.wants_admission else None
         in_use = child.needs if child.lives and not child.record.ended else ()
         self._dependencies.claim(child.key, admitting.needs if admitting else in_use)
+        at_stake = admitting or (child.lives and not (child.finished or child.record.fenced))
+        self._lease.track(child.key, child.fence if at_stake else 0)
         if admitting:
             self._admission.reconcile(child, admitting)
         elif child.intent == pb.INTENT_REMOVE:
             self._remove(child)
-        elif child.lives:
+        elif child.lives and not fence.enforce(self._roster, self._lease, child):
+            fence.keep_mark(self._roster, child)
             self._maintain(child)
+        self._health.reconcile(child, brood)
         reasons.reconcile(self._agenda, child, brood)
         self._outbox.children.put(child.key, report(child, brood))
         self._age(child)
@@ -153,7 +198,7 @@ class Core:
         record = child.record
         if record.gone or (child.job and child.job.deleted_at):
             return
-        if record.absent and self._roster.brood(child).names:
+        if record.absent and self._roster.brood(child).pods:
             child.setback = None
             return
         due = max(child.retry.due, 0 if record.uid else child.unsure_until or 0)

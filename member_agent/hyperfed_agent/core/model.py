@@ -1,5 +1,6 @@
 """What the agent keeps of the hub's orders, of the member's objects and of its own deeds."""
 
+import math
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
@@ -58,13 +59,25 @@ class Order:
     revision: int
     patch: bytes
     needs: tuple[Ref, ...]
+    fence: float = 0.0
 
     @classmethod
     def of(cls, given: pb.Assignment) -> Self:
         ref, needs = Ref.of(given.object), tuple(map(Ref.of, given.needs))
         return cls(
-            given.intent, ref, given.manifest, given.member_uid, given.revision, given.patch, needs
+            given.intent,
+            ref,
+            given.manifest,
+            given.member_uid,
+            given.revision,
+            given.patch,
+            needs,
+            valid_fence(given.fence_seconds),
         )
+
+
+def valid_fence(seconds: float) -> float:
+    return seconds if 0 < seconds < math.inf else 0.0
 
 
 class Cause(NamedTuple):
@@ -122,6 +135,21 @@ class Record(NamedTuple):
     absent: bool = False  # The watch or a live read showed that the object is no more.
     gone: bool = False  # A tombstone was carried out.
     idle_since: float | None = None  # When it was found with no assignment and no object.
+    fenced: bool = False  # Its lease ran out. A later renewal doesn't undo that.
+
+
+class Fenced(NamedTuple):
+    """What an agent tells its successor of an attempt that it stopped."""
+
+    attempt: Attempt
+    ref: Ref
+    uid: str
+
+
+class Task(NamedTuple):
+    name: str
+    replicas: int
+    min_available: int
 
 
 class Job(NamedTuple):
@@ -138,14 +166,26 @@ class Job(NamedTuple):
     waiting: bool  # It hasn't got going.
     ending: bool  # It is ending or has ended.
     ended: bool
-    tasks: tuple[str, ...]
+    tasks: tuple[Task, ...]
     replicas: int
     ends: tuple[Ends, ...]
+    min_available: int
+    fence: float  # As its mark says.
+    annotated: bool
 
 
 class Owner(NamedTuple):
     ref: Ref
     uid: str
+
+
+class Probation(NamedTuple):
+    """A container that runs after repeated failures, and has yet to show that it lasts."""
+
+    run: tuple[str, int]  # Its name and its count of restarts.
+    started: float | None  # By its node's clock.
+    seconds: float
+    cause: Cause
 
 
 class Pod(NamedTuple):
@@ -156,7 +196,12 @@ class Pod(NamedTuple):
     task: str = ""
     state: str = ""  # The name of a TaskReport field.
     unscheduled: Cause | None = None
-    unstarted: Cause | None = None
+    fault: Cause | None = None
+    probations: tuple[Probation, ...] = ()
+
+    @property
+    def bound(self) -> bool:
+        return bool(self.node) and self.state in ("pending", "running", "unknown")
 
 
 class Support(NamedTuple):

@@ -2,7 +2,7 @@
 
 from hyperfed import marks
 from hyperfed.jsontypes import Json
-from hyperfed_agent.core.model import Attempt, Ref
+from hyperfed_agent.core.model import Attempt, Ref, valid_fence
 from hyperfed_agent.core.resources import DEPENDENCIES, PRIVATE
 
 
@@ -37,6 +37,17 @@ def attempt_of(obj: Json, ref: Ref, cluster: str) -> Attempt | None:
 
 def revision_of(obj: Json) -> int:
     return _count(annotations(obj).get(marks.REVISION, "")) or 0
+
+
+def fence_of(obj: Json) -> float:
+    try:
+        return valid_fence(float(annotations(obj).get(marks.FENCE, 0)))
+    except ValueError:
+        return 0.0
+
+
+def fence_text(seconds: float) -> str:
+    return repr(seconds).removesuffix(".0")
 
 
 def needs_of(obj: Json, namespace: str) -> tuple[Ref, ...]:

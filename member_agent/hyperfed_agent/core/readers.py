@@ -10,13 +10,12 @@ from hyperfed.jsontypes import Json
 from hyperfed.pods import pod_requests
 from hyperfed.quantity import UNIT, parse_quantity
 from hyperfed.v1 import member_pb2 as pb
-from hyperfed_agent.core import ownership
+from hyperfed_agent.core import containers, ownership
 from hyperfed_agent.core.kinds import KINDS
-from hyperfed_agent.core.model import Cause, Owner, Pod, Ref, Support, cause
+from hyperfed_agent.core.model import Owner, Pod, Ref, Support, cause
 from hyperfed_agent.core.resources import QUEUE
 
 _STATES = {phase: phase.lower() for phase in ("Pending", "Running", "Succeeded", "Failed")}
-_NORMAL_WAITS = ("", "ContainerCreating", "PodInitializing")
 _CONTAINERS = {"containers": "containerStatuses", "initContainers": "initContainerStatuses"}
 
 
@@ -50,10 +49,13 @@ def read_pod(obj: Json) -> Pod:
     # A pod that is killed ends as Failed, which says nothing about the job.
     state = "terminating" if metadata.get("deletionTimestamp") else _STATES.get(phase, "unknown")
     pod = Pod(metadata["name"], node, charge, owner, sys.intern(task), state)
+    if pod.bound:
+        return pod._replace(
+            fault=containers.fault_of(pod.name, spec, status),
+            probations=containers.probations_of(pod.name, spec, status),
+        )
     if state != "pending":
         return pod
-    if node:
-        return pod._replace(unstarted=_unstarted(pod.name, status))
     scheduled = _condition(status, "PodScheduled")
     # Volcano marks the pods that would fit, if only the rest of the gang did, as Schedulable.
     if scheduled.get("status") != "False" or scheduled.get("reason") == "Schedulable":
@@ -107,21 +109,12 @@ def _as_running(spec: Json, status: Json) -> Json | None:
         held = {
             s["name"]: s["resources"] for s in status.get(status_field) or () if "resources" in s
         }
-        containers = spec.get(field) or ()
-        if any(c["name"] in held and held[c["name"]] != c.get("resources") for c in containers):
+        wanted = spec.get(field) or ()
+        if any(c["name"] in held and held[c["name"]] != c.get("resources") for c in wanted):
             changed[field] = [
-                {**c, "resources": held.get(c["name"], c.get("resources"))} for c in containers
+                {**c, "resources": held.get(c["name"], c.get("resources"))} for c in wanted
             ]
     return spec | changed if changed else None
-
-
-def _unstarted(pod: str, status: Json) -> Cause | None:
-    for field in _CONTAINERS.values():
-        for container in status.get(field) or ():
-            waiting = (container.get("state") or {}).get("waiting") or {}
-            if (reason := waiting.get("reason", "")) not in _NORMAL_WAITS:
-                return cause(reason, f"pod {pod}: {waiting.get('message') or reason}")
-    return None
 
 
 # Most pods are alike, so equal values share their memory.

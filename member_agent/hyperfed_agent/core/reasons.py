@@ -12,8 +12,6 @@ GRACE_SECONDS = 2
 
 _SLOWEST_POLL_SECONDS = 60
 _IGNORED = Cause("NoStatus", "the cluster's job controller hasn't taken it up")
-# The kubelet alternates between these for as long as a pull fails.
-_PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff")
 
 
 def reconcile(agenda: Agenda, child: Child, brood: Brood) -> None:
@@ -24,11 +22,7 @@ def reconcile(agenda: Agenda, child: Child, brood: Brood) -> None:
     if not child.wait or child.wait.lack != lack:
         child.wait = Wait(lack, Retry(due=agenda.now + GRACE_SECONDS))
     wait = child.wait
-    if lack == "containers":
-        found = next(iter(brood.unstarted.values()))
-        if not wait.cause or not _still_holds(wait.cause, brood):
-            wait.cause = found
-    elif agenda.reached(child.key, wait.polls.due):
+    if agenda.reached(child.key, wait.polls.due):
         agenda.start_reading(child.key, _poll(agenda, job, brood, wait))
 
 
@@ -37,18 +31,11 @@ def _lack(job: Job, brood: Brood) -> str:
         return ""
     if brood.unbound:
         return "nodes"
-    if brood.unstarted:
-        return "containers"
-    return "pods" if job.waiting and len(brood.names) < job.replicas else ""
-
-
-def _still_holds(known: Cause, brood: Brood) -> bool:
-    same = _PULL_FAILURES if known.reason in _PULL_FAILURES else (known.reason,)
-    return any(found.reason in same for found in brood.unstarted.values())
+    return "pods" if job.waiting and len(brood.pods) < job.replicas else ""
 
 
 def _poll(agenda: Agenda, job: Job, brood: Brood, wait: Wait) -> Errand[None]:
-    causes = yield from KINDS[job.ref.type].explain(job, len(brood.names) < job.replicas)
+    causes = yield from KINDS[job.ref.type].explain(job, len(brood.pods) < job.replicas)
     wait.polls.later(agenda.now, GRACE_SECONDS, _SLOWEST_POLL_SECONDS)
     if causes is None and wait.cause:
         return

@@ -2,7 +2,7 @@
 
 An object is an attempt's if it has the UID on record or, while there is none, the attempt's
 marks. So a job whose marks were stripped stays ours, and a copy applied in its place never is.
-Phases come from the watch alone, which keeps them in order.
+Phases come from the watch, which keeps them in order, and from a last look before a deletion.
 """
 
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from hyperfed.v1 import member_pb2 as pb
 from hyperfed_agent.core.agenda import Agenda, Retry
 from hyperfed_agent.core.broods import Brood, Broods
 from hyperfed_agent.core.child import Child, highest
-from hyperfed_agent.core.model import Attempt, Ends, Job, Order, Owner, Pod, Record, Ref
+from hyperfed_agent.core.model import Attempt, Ends, Fenced, Job, Order, Owner, Pod, Record, Ref
 
 WATCH_LAG_SECONDS = 3
 """How long the watch gets to show what a reply told us, before we ask again."""
@@ -28,10 +28,23 @@ class Roster:
         self.in_touch = False
         """The orders are whole, and their stream is still open."""
         self._by_uid = {c.record.uid: c for c in self.children.values() if c.record.uid}
+        self.fenced: dict[Attempt, Fenced] = {}
+        """Those that no tombstone has cleared away yet."""
+        for child in self.children.values():
+            self._list_if_fenced(child)
         self._assigned: dict[Ref, dict[Attempt, Child]] = {}
 
     def brood(self, child: Child) -> Brood:
         return self.broods.of(child.record.ref, child.record.uid)
+
+    def on_node(self, node: str) -> list[Child]:
+        return [self._by_uid[uid] for uid in self.broods.on_node(node) if uid in self._by_uid]
+
+    def strays(self, ref: Ref) -> Brood | None:
+        """Pods of a deleted job of this name that no attempt is known to have had."""
+        holder = self.jobs[ref].uid if ref in self.jobs else ""
+        broods = self.broods.under(ref).items()
+        return next((b for uid, b in broods if uid != holder and uid not in self._by_uid), None)
 
     def owner_of(self, job: Job) -> Child | None:
         if child := self._by_uid.get(job.uid):
@@ -45,9 +58,24 @@ class Roster:
             child.record = self.unsaved[child.key] = record
             if record.uid:
                 self._by_uid[record.uid] = child
+            self._list_if_fenced(child)
+
+    def _list_if_fenced(self, child: Child) -> None:
+        record = child.record
+        if record.fenced and not (record.gone or record.ended):
+            self.fenced[child.key] = Fenced(child.key, record.ref, record.uid)
+        else:
+            self.fenced.pop(child.key, None)
+
+    def inherit(self, fenced: Fenced) -> None:
+        key, ref, uid = fenced
+        child = self.children.setdefault(key, Child(key, Record(ref)))
+        if child.record.uid in ("", uid) and not child.record.gone:
+            self.save(child, child.record._replace(created=True, uid=uid, fenced=True))
 
     def forget(self, child: Child) -> None:
         del self.children[child.key]
+        self.fenced.pop(child.key, None)
         self._by_uid.pop(child.record.uid, None)
         if child.record != Record(child.record.ref):
             self.unsaved[child.key] = None
@@ -97,6 +125,7 @@ class Roster:
             self.save(child, record._replace(absent=False, gone=False))
         if child.lives and not child.job:
             child.present, child.needs = True, job.needs or child.needs
+            child.fence_mark = job.fence
             child.retry.later(self.agenda.now, WATCH_LAG_SECONDS)
 
     def lost(self, child: Child) -> None:
@@ -150,11 +179,15 @@ class Roster:
         if not child.job:
             child.retry = Retry()
         child.job, child.present, child.needs = job, True, job.needs or child.needs
+        child.fence_mark = job.fence
         if job.revision >= child.patched:
             child.patched = 0
         record = record._replace(
             created=True, uid=job.uid, revision=job.revision, absent=False, gone=False
         )
+        self.note_phase(child, job, record)
+
+    def note_phase(self, child: Child, job: Job, record: Record) -> None:
         # What a job turns into while it is torn down is not its result.
         if not record.deleted and not (job.deleted_at and job.since >= job.deleted_at):
             record = record._replace(

@@ -2,10 +2,12 @@
 
 import orjson
 
+from hyperfed.v1 import member_pb2 as pb
 from hyperfed_agent.core.agenda import Retry
+from hyperfed_agent.core.broods import describe_pod
 from hyperfed_agent.core.child import Child
 from hyperfed_agent.core.kinds import KINDS
-from hyperfed_agent.core.model import Cause, Job, Order, cause
+from hyperfed_agent.core.model import Job, Order, cause
 from hyperfed_agent.core.requests import Errand, Reply, Request
 from hyperfed_agent.core.resources import POD
 from hyperfed_agent.core.roster import WATCH_LAG_SECONDS, Roster
@@ -48,7 +50,11 @@ def remove(roster: Roster, child: Child) -> Errand[None]:
     elif not child.record.uid:
         yield from _confirm_no_object(roster, child)
     elif child.lives:
-        yield from _delete(roster, child)
+        if (yield from look_for_end(roster, child)):
+            # Freezes the phase, which a watch that lags would otherwise take back.
+            roster.save(child, child.record._replace(deleted=True))
+        if child.lives and child.intent == pb.INTENT_REMOVE:
+            yield from delete(roster, child)
     else:
         yield from _confirm_no_pods(roster, child)
 
@@ -63,11 +69,29 @@ def _confirm_no_object(roster: Roster, child: Child) -> Errand[None]:
         _fail(roster, child, reply)
     elif child.record.uid:
         child.retry = Retry()
+    elif strays := roster.strays(child.record.ref):
+        # Another agent may have created and deleted it, and never told the hub its UID.
+        child.setback = cause("PodsRemain", f"waiting for {strays.describe()} to go")
+        child.retry.later(roster.agenda.now, limit=WATCH_LAG_SECONDS)
     else:
         _bury(roster, child)
 
 
-def _delete(roster: Roster, child: Child) -> Errand[None]:
+def look_for_end(roster: Roster, child: Child) -> Errand[bool]:
+    """Whether a job that is about to be deleted has an end that the watch hasn't shown."""
+    if child.record.ended or child.record.deleted:
+        return False
+    reply = yield Request("get", child.record.ref)
+    if not reply.ok or child.record.ended:
+        return False
+    job = KINDS[child.record.ref.type].read(roster.cluster, reply.body)
+    if job.uid != child.record.uid or not job.ending:
+        return False
+    roster.note_phase(child, job, child.record)
+    return job.ended
+
+
+def delete(roster: Roster, child: Child) -> Errand[None]:
     reply = yield Request("delete", child.record.ref, uid=child.record.uid)
     if reply.status == 409:  # Either another object has the name, or a write raced ours.
         reply = yield Request("get", child.record.ref)
@@ -93,10 +117,11 @@ def _confirm_no_pods(roster: Roster, child: Child) -> Errand[None]:
         return
     for pod in reply.body.get("items") or ():
         if any(owner["uid"] == uid for owner in pod["metadata"].get("ownerReferences") or ()):
-            child.setback = Cause("PodsRemain", f"waiting for pod {pod['metadata']['name']} to go")
+            which = describe_pod(pod["metadata"]["name"], pod["spec"].get("nodeName", ""))
+            child.setback = cause("PodsRemain", f"waiting for {which} to go")
             child.retry.later(roster.agenda.now)
             return
-    if not roster.brood(child).names:
+    if not roster.brood(child).pods:
         _bury(roster, child)
 
 

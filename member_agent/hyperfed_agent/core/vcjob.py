@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from hyperfed.jsontypes import Json
 from hyperfed_agent.core import ownership
-from hyperfed_agent.core.model import Cause, Ends, Job, Ref, cause
+from hyperfed_agent.core.model import Cause, Ends, Job, Ref, Task, cause
 from hyperfed_agent.core.requests import Errand, Request
 from hyperfed_agent.core.resources import EVENT, POD_GROUP
 
@@ -22,7 +22,8 @@ _EVENT_HORIZON = timedelta(minutes=10)
 
 def read(cluster: str, obj: Json) -> Job:
     ref = ownership.ref_of(TYPE, obj)
-    tasks = (obj.get("spec") or {}).get("tasks") or ()
+    spec = obj.get("spec") or {}
+    tasks = tuple(_task(index, task) for index, task in enumerate(spec.get("tasks") or ()))
     status = obj.get("status") or {}
     state = status.get("state") or {}
     phase = state.get("phase", "")
@@ -42,13 +43,27 @@ def read(cluster: str, obj: Json) -> Job:
         waiting=phase in ("", "Pending"),
         ending=phase in _ENDING,
         ended=phase in _ENDED,
-        tasks=tuple(task.get("name") or f"default{n}" for n, task in enumerate(tasks)),
-        replicas=sum(task.get("replicas") or 0 for task in tasks),
+        tasks=tasks,
+        replicas=sum(task.replicas for task in tasks),
         ends=tuple(
             Ends(task, pods.get("Succeeded", 0), pods.get("Failed", 0))
             for task, pods in counts.items()
         ),
+        min_available=_size(spec.get("minAvailable") or sum(t.min_available for t in tasks)),
+        fence=ownership.fence_of(obj),
+        annotated=bool(ownership.annotations(obj)),
     )
+
+
+def _task(index: int, task: Json) -> Task:
+    replicas = _size(task.get("replicas"))
+    name = task.get("name") or f"default{index}"
+    return Task(name, replicas, _size(task.get("minAvailable", replicas)))
+
+
+def _size(count: int | None) -> int:
+    """Without Volcano's webhook, a member stores sizes that no report could carry."""
+    return min(max(count or 0, 0), 2**31)
 
 
 def explain(job: Job, short_of_pods: bool) -> Errand[list[Cause] | None]:

@@ -1,0 +1,77 @@
+"""Reads from a pod's status whether its containers do their work."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from hyperfed.jsontypes import Json
+from hyperfed_agent.core.model import Cause, Probation, cause
+
+STABLE_SECONDS = 600
+"""A failure after a run this long is no part of a crash loop."""
+
+_SHORTEST_PROBATION = 2
+_NORMAL_WAITS = ("", "ContainerCreating", "PodInitializing")
+
+
+def fault_of(pod: str, spec: Json, status: Json) -> Cause | None:
+    if status.get("phase") == "Unknown":
+        return Cause("PodUnknown", f"pod {pod}: its state is unknown")
+    unready = None
+    for container, serves in _containers(spec, status):
+        state = container.get("state") or {}
+        if container.get("ready") or (state.get("terminated") or {}).get("exitCode") == 0:
+            continue
+        waiting, failure = state.get("waiting") or {}, _failure(container)
+        reason = waiting.get("reason", "")
+        if reason not in _NORMAL_WAITS and not (failure and reason == "CrashLoopBackOff"):
+            return cause(reason, f"pod {pod}: {waiting.get('message') or reason}")
+        if failure:
+            return _crash(pod, container, failure)
+        if serves and container.get("started", "running" in state):
+            unready = unready or container.get("name")
+    return cause("NotReady", f"pod {pod}: container {unready} isn't ready") if unready else None
+
+
+def probations_of(pod: str, spec: Json, status: Json) -> tuple[Probation, ...]:
+    found = []
+    for container, _ in _containers(spec, status):
+        running, restarts = (container.get("state") or {}).get("running"), _restarts(container)
+        if running is None or restarts < 2 or not (failure := _failure(container)):
+            continue
+        began, ended = _time(failure.get("startedAt")), _time(failure.get("finishedAt"))
+        lasted = ended - began if began is not None and ended is not None else 0
+        if lasted < STABLE_SECONDS:
+            run, seconds = (container.get("name", ""), restarts), 2 * lasted
+            started, why = _time(running.get("startedAt")), _crash(pod, container, failure)
+            found.append(Probation(run, started, max(seconds, _SHORTEST_PROBATION), why))
+    return tuple(found)
+
+
+def _containers(spec: Json, status: Json) -> Iterator[tuple[Json, bool]]:
+    """Each status, and whether that container should be ready while it runs."""
+    sidecars = [c["name"] for c in spec.get("initContainers") or () if c.get("restartPolicy")]
+    for container in status.get("initContainerStatuses") or ():
+        yield container, container.get("name") in sidecars
+    for container in status.get("containerStatuses") or ():
+        yield container, True
+
+
+def _restarts(container: Json) -> int:
+    return int(container.get("restartCount") or 0)
+
+
+def _failure(container: Json) -> Json | None:
+    """The container's latest exit, if it was a bad one."""
+    exits = ((container.get(part) or {}).get("terminated") for part in ("state", "lastState"))
+    latest: Json = next(filter(None, exits), {})
+    return latest if latest.get("exitCode") else None
+
+
+def _crash(pod: str, container: Json, failure: Json) -> Cause:
+    message = f"pod {pod}: container {container.get('name')} exited with code {failure['exitCode']}"
+    detail = failure.get("reason") or "Error"
+    return cause("Crashed", message if detail == "Error" else f"{message} ({detail})")
+
+
+def _time(stamp: str | None) -> float | None:
+    return datetime.fromisoformat(stamp).timestamp() if stamp else None
