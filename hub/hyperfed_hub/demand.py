@@ -41,6 +41,8 @@ class Want:
     """The pods to find room for, in each cluster that it may use."""
     elastic_options: Options
     child: Child | None = None
+    home: str = ""
+    """Where it last was, which it prefers."""
     required: bool = False
     """Without it, its group is below `group-min-available`."""
 
@@ -301,7 +303,8 @@ class _Builder:
                 {cluster: template.pod_sets(name) for cluster, template in templates.items()},
                 {cluster: _gang_only(template, name) for cluster, template in elastic.items()},
             )
-        return Want(group, index, share, sites, *self._options[key], child)
+        home = child.cluster if child else self.placement.homes.get(group.name, "")
+        return Want(group, index, share, sites, *self._options[key], child, home)
 
 
 def _gang_only(template: Template, name: str) -> tuple[PodSet, ...]:

@@ -26,6 +26,7 @@ class Draft:
         self.refusals = list(placement.refusals)
         self.spent_attempts = placement.spent_attempts
         self.outcome, self.gang, self.held = placement.outcome, placement.gang, placement.held
+        self.homes = placement.homes
         self.wake: float | None = None
         """The earliest time that `due` was asked about and that is still to come."""
         self._notes: dict[tuple[str, str, bool], list[str]] = {}
@@ -45,6 +46,7 @@ class Draft:
             spent_attempts=self.spent_attempts,
             outcome=self.outcome,
             gang=self.gang,
+            homes=self.homes,
             held=self.held,
         )
         return self.base if edited == self.base else edited

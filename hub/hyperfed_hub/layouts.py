@@ -75,6 +75,8 @@ class Layout:
         return dict.fromkeys(self.held, 0) | free
 
     def _ordered(self, capacity: Mapping[str, int], head: str = "") -> list[str]:
+        # An automatic split has tried its home already, as one child.
+        head = head or (self.open.whole.home if self.open.strategy and not self.held else "")
         return sorted(
             capacity,
             key=lambda c: (c != head, c not in self.held, self.ranks.get(c, 0), -capacity[c], c),

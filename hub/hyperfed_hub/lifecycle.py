@@ -127,6 +127,7 @@ def _reopen(draft: Draft, workload: Workload) -> None:
             continue
         if all(child.stage is Stage.WAITING and child.key not in leaving for child in own):
             spent = draft.spent_attempts
+            draft.homes = draft.homes | ({group.name: own[0].cluster} if own[0].ran else {})
             for child in own:
                 draft.drop(child)
             # A waiting child's attempt number is still unused.

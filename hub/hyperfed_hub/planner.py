@@ -187,8 +187,7 @@ class _Try:
                     {name: rank + self.bias.get(name, 0) for name, rank in ranks.items()},
                 )
             allowed, order = narrowed[id(options)]
-            home = want.child.cluster if want.child else ""
-            items.append(Item(allowed, self._limits(want), order, home, want.required))
+            items.append(Item(allowed, self._limits(want), order, want.home, want.required))
         self._pin_by_weight(items)
         return items
 

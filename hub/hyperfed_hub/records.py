@@ -218,6 +218,8 @@ class Placement:
     """The highest attempt of any dropped child. New children count on from it."""
     outcome: Outcome | None = None
     gang: Gang = field(default_factory=Gang)
+    homes: dict[str, str] = field(default_factory=dict)
+    """Where each open group last ran, for when it is laid out afresh."""
     held: bool = False
     """It was restored from a backup, and nothing of it is started or stopped until that is safe."""
 

@@ -64,7 +64,8 @@ class Oracle:
         """Each child there, with the GPUs that it was promised and isn't reported to use."""
         reports = self.world.state.members[cluster].children
         for uid, child in self.placed():
-            if child.cluster == cluster:
+            # After its start-timeout, a child with nowhere else to go is promised nothing.
+            if child.cluster == cluster and not child.lapsed:
                 report = reports.get(AttemptId(uid, child.key, child.attempt))
                 done = [t.bound + t.succeeded + t.failed for t in report.tasks] if report else []
                 tasks = zip(gpus_of(child), done or [0] * len(gpus_of(child)), strict=True)

@@ -29,6 +29,8 @@ class Job:
     pods: defaultdict = field(default_factory=lambda: defaultdict(list))
     """The node of each bound pod, by task."""
     end: str = ""
+    faulty: int = 0
+    """How many pods of each task crash."""
 
 
 class FakeMember:
@@ -142,12 +144,20 @@ class FakeMember:
             bound = len(job.pods[name])
             ended = {"succeeded" if job.end == "Completed" else "failed": count}
             live = {"pending": count - bound, "running": bound, "bound": bound}
+            live["faulty"] = min(job.faulty, bound)
             tasks.append(TaskReport(name, **(ended if job.end else live)))
         usage = dict(self._usage_of(job))
         phase = job.end or ("Running" if usage else "Pending")
         uid = f"{id_.child}#{id_.attempt}"
+        marks = {"revision": job.child.revision, "fence_seconds": job.child.fence}
         return ChildReport(
-            id_, Presence.PRESENT, member_uid=uid, phase=phase, tasks=tuple(tasks), usage=usage
+            id_,
+            Presence.PRESENT,
+            member_uid=uid,
+            phase=phase,
+            tasks=tuple(tasks),
+            usage=usage,
+            **marks,
         )
 
     def report(self):
@@ -320,6 +330,11 @@ class World:
         assert attempts
         for member, id_ in attempts:
             member.finish(id_, member.jobs[id_].end or phase)
+        self.settle()
+
+    def crash(self, child=None, pods=1, name="job"):
+        for member, id_ in self.attempts(name, child):
+            member.jobs[id_].faulty = pods
         self.settle()
 
     def running(self, name="job"):

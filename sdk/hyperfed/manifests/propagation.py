@@ -197,7 +197,8 @@ def check_propagation_policy(obj: Json, report: Report) -> None:
 
 
 def _idle_in_failover(failover: Json) -> Iterator[tuple[str, str]]:
-    for kind, rules in failover.items():
+    for kind in ("application", "cluster"):
+        rules = failover.get(kind, {})
         if "statePreservation" in rules:
             yield f"{kind}.statePreservation", "pods get HYPERFED_ATTEMPT instead"
         kept = rules.get("purgeMode") not in (None, "Directly", "Immediately")

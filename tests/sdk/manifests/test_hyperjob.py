@@ -95,7 +95,6 @@ def test_accepted_without_a_word(job):
         (hyperjob(split(spec={"plugins": {"pytorch": []}})), "only the pods of one child"),
         (hyperjob(split(MASTER | {"dependsOn": {"name": ["worker"]}}, task())), "of child 0"),
         (hyperjob(split(MASTER, task(dependsOn={"name": ["master"]}))), "holds back only"),
-        (annotated(hyperjob(), "max-restarts", "1"), "has no effect yet"),
     ],
 )
 def test_warned(job, expected):

@@ -101,7 +101,7 @@ def test_accepted_without_a_word(obj):
         policy({"apiVersion": "apps/v1", "kind": "Deployment"}),
         policy({"apiVersion": "v1", "kind": "Secret"}),
         policy(JOBS | {"name": "a", "labelSelector": {"matchLabels": {"a": "b"}}}),
-        policy(failover={"cluster": {}}),
+        policy(failover={"cluster": {"purgeMode": "Gracefully"}}),
         policy(association=True),
         policy(schedulerName="mine"),
         policy(
