@@ -36,14 +36,15 @@ def join(
         raise typer.BadParameter("must be token, json or yaml", param_hint="--output")
     with connect(config) as hub:
         invitation = hub.create_join_token(name, ttl=lifetime)
-    words = ["hyperfed", "agent", *(word for hub_ in hub.config.hubs for word in ("--hub", hub_))]
+    gateways = hub.config.gateways or hub.config.hubs
+    words = ["hyperfed", "agent", *(word for hub_ in gateways for word in ("--hub", hub_))]
     words += ["--insecure-plaintext"] * hub.config.plaintext
     words += ["--state-dir", f"hyperfed-agent-{name}", "--join-token", invitation.token]
     if output == "token":
         say(invitation.token)
     elif output:
         fields = invitation.model_dump(mode="json", by_alias=True)
-        dump(fields | {"hubs": list(hub.config.hubs), "command": shlex.join(words)}, output)
+        dump(fields | {"hubs": list(gateways), "command": shlex.join(words)}, output)
     else:
         complain(f"Run this within {ttl}, in the cluster or with its --kubeconfig. It works once.")
         say(shlex.join(words))
@@ -63,8 +64,8 @@ def cordon(name: Name, config: ConfigOption = None) -> None:
 
 @cluster.command()
 def uncordon(name: Name, config: ConfigOption = None) -> None:
-    """Undo cordon or drain."""
-    _set(config, name, {"unschedulable": None, "draining": None}, "uncordoned")
+    """Undo cordon, drain or evict."""
+    _set(config, name, {"unschedulable": None, "draining": None, "evicted": None}, "uncordoned")
 
 
 @cluster.command()
@@ -82,6 +83,33 @@ def drain(
                 raise WaitTimeoutError(f"{name} is still being drained; jobs left there: {left}")
             time.sleep(0.2)
     say(f"cluster/{name} drained")
+
+
+@cluster.command()
+def evict(name: Name, config: ConfigOption = None) -> None:
+    """Give up on a cluster that doesn't answer: cordon it, and queue its jobs again at once."""
+    with connect(config) as hub:
+        hub.evict_cluster(name)
+    complain(f"warning: the old copies may still run in {name} until its agent removes them")
+    say(f"cluster/{name} evicted")
+
+
+@cluster.command()
+def remove(
+    name: Name,
+    force: Annotated[
+        bool, typer.Option("--force", help="Although it has jobs. They queue again.")
+    ] = False,
+    config: ConfigOption = None,
+) -> None:
+    """Forget a cluster and end its agent's credential. Nothing in the cluster is deleted."""
+    with connect(config) as hub:
+        leftovers = hub.remove_cluster(name, force=force)
+    say(f"cluster/{name} removed")
+    if leftovers:
+        say(f"These jobs may remain in {name}, and the hub can no longer delete them:")
+    for job in leftovers:
+        say(f"  {job.namespace}/{job.name} ({job.state})")
 
 
 @cluster.command()

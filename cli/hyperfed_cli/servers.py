@@ -3,14 +3,30 @@
 import logging
 import os
 from collections.abc import Coroutine
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from hyperfed_cli.options import seconds
 
+if TYPE_CHECKING:
+    from hyperfed_services.settings import HubSettings
+
 app = typer.Typer()
+DataDir = Annotated[
+    Path | None, typer.Option(help="Keeps the hub's keys, its config.yaml and its own etcd.")
+]
+EtcdAddresses = Annotated[
+    list[str] | None, typer.Option(help="Use this etcd, such as https://etcd:2379. Repeatable.")
+]
+EtcdCa = Annotated[Path | None, typer.Option(help="The CA that signed etcd.")]
+EtcdCert = Annotated[Path | None, typer.Option(help="The hub's certificate for etcd.")]
+EtcdKey = Annotated[Path | None, typer.Option(help="The key of that certificate.")]
+EtcdQuota = Annotated[
+    int, typer.Option(min=1, metavar="MIB", help="The size limit of the hub's own etcd, in MiB.")
+]
 Plaintext = Annotated[
     bool, typer.Option("--insecure-plaintext", help="Do without TLS. Tokens can then be overheard.")
 ]
@@ -43,19 +59,63 @@ def _addresses(given: list[str] | None) -> tuple[str, ...]:
     return tuple(address.strip() for item in given or () for address in item.split(",") if address)
 
 
+def store_settings(
+    data_dir: Path | None,
+    etcd: list[str] | None,
+    tls: tuple[Path | None, Path | None, Path | None],
+    quota: int,
+    plaintext: bool,
+) -> "HubSettings":
+    from hyperfed_services.settings import HubSettings
+    from hyperfed_services.store.etcd import EtcdSettings
+
+    ca, cert, key = tls
+    if bool(cert) != bool(key) or ((ca or cert) and not etcd):
+        raise typer.BadParameter("--etcd-cert and --etcd-key go together, and with --etcd")
+    return HubSettings(
+        data_dir=data_dir or _state_folder("hub"),
+        etcd=EtcdSettings(_addresses(etcd), *tls) if etcd else None,
+        quota=quota << 20,
+        plaintext=plaintext,
+    )
+
+
+def _long_seconds(text: str, flag: str) -> float:
+    days = text.removesuffix("d")
+    return (
+        24 * seconds(f"{days}h", flag) if days != text and days.isdigit() else seconds(text, flag)
+    )
+
+
 @app.command()
 def hub(
-    data_dir: Annotated[
-        Path | None, typer.Option(help="Keeps the hub's keys, its config.yaml and its own etcd.")
-    ] = None,
+    data_dir: DataDir = None,
     listen: Annotated[str, typer.Option(help="For clients and agents.")] = "127.0.0.1:7443",
     advertise: Annotated[str, typer.Option(help="The HOST:PORT that others dial.")] = "",
-    etcd: Annotated[
-        list[str] | None, typer.Option(help="Use this etcd, such as https://etcd:2379.")
+    etcd: EtcdAddresses = None,
+    etcd_ca: EtcdCa = None,
+    etcd_cert: EtcdCert = None,
+    etcd_key: EtcdKey = None,
+    etcd_quota: EtcdQuota = 4096,
+    only: Annotated[
+        list[str] | None, typer.Option(help="api, controller, gateway or aggregator. Repeatable.")
     ] = None,
-    etcd_ca: Annotated[Path | None, typer.Option(help="The CA that signed etcd.")] = None,
-    etcd_cert: Annotated[Path | None, typer.Option(help="The hub's certificate for etcd.")] = None,
-    etcd_key: Annotated[Path | None, typer.Option(help="The key of that certificate.")] = None,
+    pki_dir: Annotated[Path | None, typer.Option(help="The keys that all replicas share.")] = None,
+    replace_keys: Annotated[
+        bool, typer.Option("--replace-keys", help="Take over a store whose keys are lost.")
+    ] = False,
+    replica: Annotated[
+        list[str] | None, typer.Option(help="Another HOST:PORT for config.yaml. Repeatable.")
+    ] = None,
+    gateway: Annotated[
+        list[str] | None, typer.Option(help="Where agents dial, if not where clients do.")
+    ] = None,
+    retention: Annotated[
+        str, typer.Option(help="How long finished workloads are kept; 0 keeps all.")
+    ] = "30d",
+    history: Annotated[
+        str, typer.Option(help="How much of etcd's history to keep; 0 turns compaction off.")
+    ] = "10m",
     hold_after: Annotated[
         str, typer.Option(help="How long smaller jobs may pass one that waits; 10m if not given.")
     ] = "",
@@ -64,17 +124,19 @@ def hub(
     """Run the hub: api, controller, gateway and aggregator."""
     from hyperfed_hub.scheduler import HOLD_AFTER
     from hyperfed_services.hub import run_hub
-    from hyperfed_services.settings import HubSettings
-    from hyperfed_services.store.etcd import EtcdSettings
+    from hyperfed_services.settings import SERVICES
 
-    if bool(etcd_cert) != bool(etcd_key) or ((etcd_ca or etcd_cert) and not etcd):
-        raise typer.BadParameter("--etcd-cert and --etcd-key go together, and with --etcd")
-    settings = HubSettings(
-        data_dir=data_dir or _state_folder("hub"),
+    settings = replace(
+        store_settings(data_dir, etcd, (etcd_ca, etcd_cert, etcd_key), etcd_quota, plaintext),
         listen=listen,
         advertise=advertise,
-        etcd=EtcdSettings(_addresses(etcd), etcd_ca, etcd_cert, etcd_key) if etcd else None,
-        plaintext=plaintext,
+        services=_addresses(only) or SERVICES,
+        pki_dir=pki_dir,
+        replace_keys=replace_keys,
+        replicas=_addresses(replica),
+        gateways=_addresses(gateway),
+        retention=_long_seconds(retention, "--retention"),
+        history=_long_seconds(history, "--history"),
         hold_after=seconds(hold_after, "--hold-after") if hold_after else HOLD_AFTER,
     )
     _serve(run_hub(settings))
@@ -94,6 +156,10 @@ def agent(
         str | None, typer.Option(help="From `cluster join`.", envvar="HYPERFED_JOIN_TOKEN")
     ] = None,
     join_token_file: Annotated[Path | None, typer.Option(help="A file with that token.")] = None,
+    lease_namespace: Annotated[
+        str | None,
+        typer.Option(help="For the agents' Lease and Secret: the pod's own, or else kube-system."),
+    ] = None,
     plaintext: Plaintext = False,
 ) -> None:
     """Run the agent of one member cluster. It only dials out."""
@@ -108,6 +174,7 @@ def agent(
         kubeconfig=kubeconfig,
         context=context,
         join_token=join_token_file.read_text(errors="replace") if join_token_file else join_token,
+        lease_namespace=lease_namespace,
         plaintext=plaintext,
     )
     _serve(run(settings))

@@ -46,7 +46,7 @@ def taints(item: Resource) -> str:
 
 
 def cluster_phase(item: Resource) -> str:
-    flags = [("draining", "Draining"), ("unschedulable", "Cordoned")]
+    flags = [("evicted", "Evicted"), ("draining", "Draining"), ("unschedulable", "Cordoned")]
     return ",".join([item.status.phase, *[word for key, word in flags if item.spec.get(key)][:1]])
 
 

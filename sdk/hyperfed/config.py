@@ -11,7 +11,7 @@ import yaml
 from hyperfed.errors import ConfigError
 from hyperfed.files import write_private
 
-_FIELDS = {"hubs": list, "token": str, "ca": str, "insecurePlaintext": bool}
+_FIELDS = {"hubs": list, "token": str, "ca": str, "insecurePlaintext": bool, "gateways": list}
 _ADDRESS = re.compile(r"[\w.:%\[\]-]+")
 
 
@@ -21,9 +21,11 @@ class ClientConfig:
     token: str = field(repr=False)
     ca_pem: str = field(default="", repr=False)
     plaintext: bool = False
+    gateways: tuple[str, ...] = ()
+    """What agents dial, if it isn't `hubs`."""
 
     def save(self, path: Path) -> None:
-        values = list(self.hubs), self.token, self.ca_pem, self.plaintext
+        values = list(self.hubs), self.token, self.ca_pem, self.plaintext, list(self.gateways)
         data = {name: value for name, value in zip(_FIELDS, values, strict=True) if value}
         write_private(path, yaml.safe_dump(data, sort_keys=False))
 
@@ -49,7 +51,8 @@ class ClientConfig:
         if not (token.isascii() and token.isprintable()):
             raise ConfigError(f"{path}: the token has characters that no token has")
         hubs, plaintext = tuple(data["hubs"]), data.get("insecurePlaintext", False)
-        return cls(hubs, token, data.get("ca", ""), plaintext)
+        gateways = tuple(map(str, data.get("gateways", ())))
+        return cls(hubs, token, data.get("ca", ""), plaintext, gateways)
 
 
 def find_config(given: str | os.PathLike[str] | None = None) -> ClientConfig:

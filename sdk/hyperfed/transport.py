@@ -30,20 +30,40 @@ CHANNEL_OPTIONS: tuple[tuple[str, int | str], ...] = (
 )
 
 
-_TLS_OPTIONS = (*CHANNEL_OPTIONS, ("grpc.ssl_target_name_override", SERVER_NAME))
+# A frozen hub keeps its connections open. Only pings tell it from one that is busy.
+_WATCHFUL = {
+    "grpc.keepalive_time_ms": 2000,
+    "grpc.keepalive_timeout_ms": 3000,
+    "grpc.http2.ping_timeout_ms": 3000,
+    "grpc.min_reconnect_backoff_ms": 3000,  # Despite its name, the time allowed for connecting.
+}
 
 
-def open_channel(address: str, ca_pem: str, *, plaintext: bool = False) -> grpc.aio.Channel:
-    """Open a channel that trusts only `ca_pem`. Without TLS only if `plaintext` says so."""
+def _options(plaintext: bool, watchful: bool) -> list[tuple[str, int | str]]:
+    name = {} if plaintext else {"grpc.ssl_target_name_override": SERVER_NAME}
+    return list({**dict(CHANNEL_OPTIONS), **name, **(_WATCHFUL if watchful else {})}.items())
+
+
+def open_channel(
+    address: str, ca_pem: str, *, plaintext: bool = False, watchful: bool = False
+) -> grpc.aio.Channel:
+    """Open a channel that trusts only `ca_pem`. Without TLS only if `plaintext` says so.
+
+    The calls of a `watchful` one fail within about five seconds of the hub's freezing.
+    """
+    options = _options(plaintext, watchful)
     if plaintext:
-        return grpc.aio.insecure_channel(address, CHANNEL_OPTIONS)
-    return grpc.aio.secure_channel(address, _trusting(address, ca_pem), _TLS_OPTIONS)
+        return grpc.aio.insecure_channel(address, options)
+    return grpc.aio.secure_channel(address, _trusting(address, ca_pem), options)
 
 
-def open_blocking_channel(address: str, ca_pem: str, *, plaintext: bool = False) -> grpc.Channel:
+def open_blocking_channel(
+    address: str, ca_pem: str, *, plaintext: bool = False, watchful: bool = False
+) -> grpc.Channel:
+    options = _options(plaintext, watchful)
     if plaintext:
-        return grpc.insecure_channel(address, CHANNEL_OPTIONS)
-    return grpc.secure_channel(address, _trusting(address, ca_pem), _TLS_OPTIONS)
+        return grpc.insecure_channel(address, options)
+    return grpc.secure_channel(address, _trusting(address, ca_pem), options)
 
 
 def _check_pem(ca_pem: str) -> None:

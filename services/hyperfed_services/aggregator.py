@@ -4,14 +4,12 @@ import asyncio
 import time
 
 from hyperfed.v1 import aggregator_pb2 as pb
-from hyperfed.v1 import aggregator_pb2_grpc as pb_grpc
 from hyperfed_hub.member import merge
 from hyperfed_hub.orders import orders
 from hyperfed_hub.records import Child
 from hyperfed_hub.reports import AttemptId, ChildReport, Presence, Report
 from hyperfed_hub.rollup import roll_up
 from hyperfed_services.gateway import wire
-from hyperfed_services.rpc import Context
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import Txn
 from hyperfed_services.store.leadership import Leadership
@@ -21,13 +19,16 @@ _BYTES_PER_SECOND = 1 << 20
 """Paces the writes, so that the pods of a huge job can't fill etcd's history with its status."""
 
 
-class Aggregator(pb_grpc.AggregatorServiceServicer):
+class Aggregator:
     def __init__(self, mirror: Mirror, leadership: Leadership) -> None:
         self._mirror, self._leadership = mirror, leadership
         self._reports: dict[str, dict[AttemptId, ChildReport]] = {}
         self._dirty = dict.fromkeys(mirror.plain[fmt.STATUSES])
         self._wake = asyncio.Event()
         mirror.listen(self._on_delta)
+
+    def close(self) -> None:
+        self._mirror.unlisten(self._on_delta)
 
     def _touch(self, uid: str) -> None:
         self._dirty[uid] = None
@@ -93,25 +94,21 @@ class Aggregator(pb_grpc.AggregatorServiceServicer):
             return {}
         return {fmt.key(fmt.STATUSES, uid): None if status is None else fmt.encode(status)}
 
-    async def ListStrays(
-        self, request: pb.ListStraysRequest, context: Context
-    ) -> pb.ListStraysResponse:
+    def strays(self, only_cluster: str) -> list[pb.Stray]:
         known = {
             (order.cluster, order.id)
             for placement in self._mirror.placements.values()
             for order in orders(placement)
         }
-        return pb.ListStraysResponse(
-            strays=[
-                pb.Stray(
-                    cluster=cluster,
-                    id=wire.attempt_message(id_),
-                    object=wire.ref_message(report.object),
-                    phase=report.phase,
-                )
-                for cluster, reports in sorted(self._reports.items())
-                if request.cluster in ("", cluster)
-                for id_, report in sorted(reports.items())
-                if report.presence is Presence.PRESENT and (cluster, id_) not in known
-            ]
-        )
+        return [
+            pb.Stray(
+                cluster=cluster,
+                id=wire.attempt_message(id_),
+                object=wire.ref_message(report.object),
+                phase=report.phase,
+            )
+            for cluster, reports in sorted(self._reports.items())
+            if only_cluster in ("", cluster)
+            for id_, report in sorted(reports.items())
+            if report.presence is Presence.PRESENT and (cluster, id_) not in known
+        ]

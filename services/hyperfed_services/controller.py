@@ -32,7 +32,28 @@ class Controller:
         self._wake = asyncio.Event()
         self._unsummarised: set[str] = set()
         self._loads = mirror.loads
+        self._lapses = leadership.lapses
+        self.last_heard: dict[str, float] = {}
         mirror.listen(self._on_delta)
+
+    def close(self) -> None:
+        self._mirror.unlisten(self._on_delta)
+
+    def heartbeat(self, cluster: str) -> bool:
+        """Whether the agent's lease is renewed: only while no other controller can be leading."""
+        self._excuse_downtime()
+        self.last_heard[cluster] = now = time.time()
+        self.state.heartbeat(cluster, now)
+        if self.state.news:
+            self._wake.set()
+        return self._leadership.certain and cluster in self.state.members
+
+    def _excuse_downtime(self) -> None:
+        """Time in which this hub couldn't listen must not count against any cluster."""
+        if self._lapses != self._leadership.lapses:
+            self._lapses = self._leadership.lapses
+            self.state.restart_clocks()
+            self._wake.set()
 
     def _on_delta(self, delta: Delta) -> None:
         for old, new in delta.objects:
@@ -48,6 +69,7 @@ class Controller:
             self._wake.set()
 
     def report(self, cluster: str, report: Report) -> None:
+        self.last_heard[cluster] = time.time()
         self.state.report(cluster, report)
         self._unsummarised.add(cluster)
         self._wake.set()
@@ -64,6 +86,8 @@ class Controller:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._summarise(), name="summaries")
             while True:
+                await self._leadership.until_certain()
+                self._excuse_downtime()
                 self._wake.clear()
                 # After a restore, a job that the store lacks would otherwise read as deleted.
                 if self._loads != self._mirror.loads:
@@ -150,6 +174,7 @@ class Controller:
     async def _summarise(self) -> None:
         """Keep each cluster's last status for watchers, and for a hub that restarts without it."""
         while True:
+            self._excuse_downtime()
             names, self._unsummarised = self._unsummarised, set()
             for name in names & self.state.members.keys():
                 status = self.cluster_status(name)

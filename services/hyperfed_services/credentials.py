@@ -9,7 +9,10 @@ import hmac
 import secrets
 import socket
 import time
+from contextlib import nullcontext
 from pathlib import Path
+
+import filelock
 
 from hyperfed.errors import AuthError, ConfigError
 from hyperfed.files import write_private
@@ -38,11 +41,22 @@ def _digest(text: str) -> str:
 class Keys:
     """The hub's secrets, made on first use."""
 
-    def __init__(self, folder: Path) -> None:
-        self.authority = Authority(folder / "pki", "hyperfed")
-        self.admin_token = _secret(folder / "pki" / "admin.token")
+    def __init__(self, folder: Path, pki: Path | None = None) -> None:
+        pki = pki or folder / "pki"
+        pki.mkdir(mode=0o700, parents=True, exist_ok=True)
+        whole = all((pki / name).exists() for name in ("ca.crt", "admin.token", "agents.key"))
+        # Replicas may start together on an empty folder, and a whole one may be read-only.
+        with nullcontext() if whole else filelock.FileLock(pki / "lock"):
+            self.authority = Authority(pki, "hyperfed")
+            self.admin_token = _secret(pki / "admin.token")
+            self._signing_key = _secret(pki / "agents.key").encode()
         self.identity = f"{socket.gethostname()}/{_secret(folder / 'hub.id')[:12]}"
-        self._signing_key = _secret(folder / "pki" / "agents.key").encode()
+        self.peer_token = hmac.new(self._signing_key, b"hub to hub", "sha256").hexdigest()
+        self.fingerprint = _digest(self.authority.cert_pem.strip() + self.peer_token)
+
+    def check_peer(self, token: str) -> None:
+        if not hmac.compare_digest(token.encode(), self.peer_token.encode()):
+            raise AuthError("only the hub's own processes may call this")
 
     def check_client(self, token: str) -> None:
         if not token:

@@ -1,22 +1,27 @@
-"""Puts the four services together in one process, behind one address."""
+"""Puts the four services, or some of them, together in one process behind one address."""
 
 import asyncio
 import logging
 import re
 import time
-from collections.abc import Iterator
-from contextlib import AsyncExitStack, contextmanager
-from pathlib import Path
+from contextlib import AsyncExitStack, suppress
+from functools import partial
 
-import filelock
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from hyperfed.config import ClientConfig
-from hyperfed.errors import ConfigError, HyperfedError, UnavailableError
-from hyperfed.transport import MAX_MESSAGE_BYTES, SERVER_NAME
-from hyperfed.v1 import aggregator_pb2_grpc, api_pb2_grpc, controller_pb2_grpc, gateway_pb2_grpc
+from hyperfed.errors import ConfigError, UnavailableError
+from hyperfed.transport import MAX_MESSAGE_BYTES, SERVER_NAME, open_channel
+from hyperfed.v1 import (
+    aggregator_pb2_grpc,
+    api_pb2_grpc,
+    backup_pb2_grpc,
+    controller_pb2_grpc,
+    gateway_pb2_grpc,
+    leader_pb2_grpc,
+)
 from hyperfed_services.aggregator import Aggregator
 from hyperfed_services.api.service import Api
 from hyperfed_services.api.views import Views
@@ -24,23 +29,33 @@ from hyperfed_services.api.writer import Writer
 from hyperfed_services.controller import Controller
 from hyperfed_services.credentials import Enrolment, Keys
 from hyperfed_services.gateway.service import Gateway
-from hyperfed_services.own_etcd import OwnEtcd
+from hyperfed_services.keeping.backup import Backups
+from hyperfed_services.keeping.retention import expire_workloads
+from hyperfed_services.keeping.space import compact_history
+from hyperfed_services.leaders.candidacy import Candidacy, Chore
+from hyperfed_services.leaders.directory import Directory
+from hyperfed_services.leaders.office import Office
 from hyperfed_services.pki import LOOPBACK
-from hyperfed_services.planning import Planning
+from hyperfed_services.planning import Planning, Strays
+from hyperfed_services.premises import open_store
 from hyperfed_services.rpc import Guard
-from hyperfed_services.settings import HubSettings
-from hyperfed_services.store.etcd import Etcd
-from hyperfed_services.store.leadership import Leadership
+from hyperfed_services.settings import SERVICES, HubSettings
+from hyperfed_services.store import format as fmt
+from hyperfed_services.store.etcd import Etcd, StoreFullError
 from hyperfed_services.store.mirror import RETRY_SECONDS, Mirror
+from hyperfed_services.store.seal import affix
 
 log = logging.getLogger(__name__)
 
-SERVICES = tuple(
-    f"hyperfed.v1.{name}Service" for name in ("Api", "Controller", "Gateway", "Aggregator")
-)
+_GRPC_SERVICES = {
+    "api": ("Api", "Controller", "Aggregator", "Backup"),
+    "gateway": ("Gateway",),
+    "controller": ("Leader",),
+    "aggregator": ("Leader",),
+}
 _SERVER_OPTIONS = (
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
-    ("grpc.http2.min_ping_interval_without_data_ms", 5000),
+    ("grpc.http2.min_ping_interval_without_data_ms", 500),
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.keepalive_time_ms", 60_000),
     # Or a second hub could share the port, and get half of the calls.
@@ -53,89 +68,115 @@ _ADDRESS = re.compile(r"([\w.-]+|\[[\w:.%]+\]):(?P<port>\d{1,5})", re.ASCII)
 async def run_hub(settings: HubSettings) -> None:
     """Serve until cancelled. Raises a HyperfedError if the hub can't go on."""
     _check(settings)
-    with _locked(settings.data_dir):
-        try:
-            async with asyncio.TaskGroup() as tasks:
-                if (store := settings.etcd) is None:
-                    own = OwnEtcd(settings.data_dir / "etcd")
-                    tasks.create_task(own.run(), name="etcd")
-                    store = own.settings
-                tasks.create_task(_serve(settings, Etcd(store)), name="hub")
-        except* HyperfedError as group:
-            error: BaseException = group
-            while isinstance(error, BaseExceptionGroup):
-                error = error.exceptions[0]
-            raise error from None
+    async with open_store(settings) as etcd:
+        await _serve(settings, etcd)
 
 
 def _check(settings: HubSettings) -> None:
-    for flag, address in (("--listen", settings.listen), ("--advertise", settings.advertise)):
+    addresses = [("--listen", settings.listen), ("--advertise", settings.advertise)]
+    addresses += [("--replica", address) for address in settings.replicas]
+    addresses += [("--gateway", address) for address in settings.gateways]
+    for flag, address in addresses:
         match = _ADDRESS.fullmatch(address)
         if (address or flag == "--listen") and not (match and int(match["port"]) < 65536):
             raise ConfigError(f"{flag} {address!r} is not an address such as 127.0.0.1:7443")
-    endpoints = settings.etcd.endpoints if settings.etcd else ()
-    if settings.etcd and not endpoints:
-        raise ConfigError("--etcd names no address")
-    if not settings.plaintext and any(address.startswith("http://") for address in endpoints):
-        raise ConfigError("an etcd without TLS needs --insecure-plaintext")
+    if unknown := set(settings.services) - set(SERVICES):
+        raise ConfigError(f"--only takes {', '.join(SERVICES)}, and not {min(unknown)}")
+    if not settings.etcd and _has_peers(settings):
+        raise ConfigError("--only and --replica need --etcd: a hub's own etcd serves only that hub")
 
 
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock = filelock.FileLock(folder / "hub.lock").acquire(timeout=1)
-    except filelock.Timeout:
-        raise ConfigError(f"another hub is running on {folder}") from None
-    except OSError as error:
-        raise ConfigError(f"can't use {folder} as data folder: {error.strerror}") from None
-    with lock:
-        yield
+def _has_peers(settings: HubSettings) -> bool:
+    return bool(settings.replicas) or set(settings.services) != set(SERVICES)
 
 
 async def _serve(settings: HubSettings, etcd: Etcd) -> None:
+    keys, mirror = Keys(settings.data_dir, settings.pki_dir), Mirror(etcd)
+    await _load(mirror, keys, settings.replace_keys)
+    office, enrolment = Office(mirror), Enrolment(mirror, keys)
+    dial = partial(
+        open_channel, ca_pem=keys.authority.cert_pem, plaintext=settings.plaintext, watchful=True
+    )
+    leaders, writer = Directory(mirror, office, dial, keys.peer_token), Writer(mirror, enrolment)
+    guard = Guard(keys.check_client, keys.check_peer, mirror.sync)
+    server = grpc.aio.server(interceptors=[guard], options=_SERVER_OPTIONS)
+    address = _bind(server, settings, keys)
     async with AsyncExitStack() as stack:
-        stack.push_async_callback(etcd.close)
-        keys, mirror = Keys(settings.data_dir), Mirror(etcd)
-        await _load(mirror)
+        stack.push_async_callback(leaders.close)
         tasks = await stack.enter_async_context(asyncio.TaskGroup())
         tasks.create_task(mirror.follow(), name="mirror")
-        leadership = Leadership(mirror, keys.identity)
-        await leadership.acquire()
-        stack.push_async_callback(leadership.resign)
-        tasks.create_task(leadership.keep(), name="leadership")
+        with suppress(UnavailableError):
+            await mirror.sync()
+        tasks.create_task(_keep_sealed(mirror, keys), name="seal")
+        if "api" in settings.services:
+            api = Api(mirror, writer, Views(mirror, leaders), enrolment, keys.authority.cert_pem)
+            planning = Planning(mirror, leaders, writer)
+            api_pb2_grpc.add_ApiServiceServicer_to_server(api, server)
+            controller_pb2_grpc.add_ControllerServiceServicer_to_server(planning, server)
+            aggregator_pb2_grpc.add_AggregatorServiceServicer_to_server(Strays(leaders), server)
+            backup_pb2_grpc.add_BackupServiceServicer_to_server(Backups(etcd), server)
+        if "gateway" in settings.services:
+            gateway = Gateway(mirror, enrolment, writer.register, leaders)
+            gateway_pb2_grpc.add_GatewayServiceServicer_to_server(gateway, server)
+            # A lone hub's agents have nowhere better to go.
+            if settings.etcd and (_has_peers(settings) or len(settings.etcd.endpoints) > 1):
+                tasks.create_task(gateway.shed_when_adrift(), name="gateway")
+        if candidacies := _candidacies(settings, mirror, office, writer, keys.identity, address):
+            leader_pb2_grpc.add_LeaderServiceServicer_to_server(office, server)
+        for candidacy in candidacies:
+            tasks.create_task(candidacy.run(), name=candidacy.role)
+            await candidacy.decided.wait()
 
-        enrolment = Enrolment(mirror, keys)
-        writer = Writer(mirror, enrolment)
-        controller = Controller(mirror, leadership, settings.hold_after)
-        aggregator = Aggregator(mirror, leadership)
-        gateway = Gateway(mirror, enrolment, writer.register, [controller, aggregator])
-        views = Views(mirror, controller, gateway.last_heard)
-        api = Api(mirror, writer, views, enrolment, keys.authority.cert_pem)
-        planning = Planning(controller.scheduler, writer)
-        tasks.create_task(controller.run(), name="controller")
-        tasks.create_task(aggregator.run(), name="aggregator")
-
-        server = grpc.aio.server(interceptors=[Guard(keys.check_client)], options=_SERVER_OPTIONS)
-        api_pb2_grpc.add_ApiServiceServicer_to_server(api, server)
-        controller_pb2_grpc.add_ControllerServiceServicer_to_server(planning, server)
-        gateway_pb2_grpc.add_GatewayServiceServicer_to_server(gateway, server)
-        aggregator_pb2_grpc.add_AggregatorServiceServicer_to_server(aggregator, server)
         checks = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-        names = (*SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME)
+        served = {f"hyperfed.v1.{n}Service" for s in settings.services for n in _GRPC_SERVICES[s]}
+        names = (*sorted(served), health.SERVICE_NAME, reflection.SERVICE_NAME)
         reflection.enable_server_reflection(names, server)
-        _bind(server, settings, keys)
         await server.start()
         stack.push_async_callback(server.stop, None)
-        await _report_health(checks, mirror)
+        _announce(settings, keys, address)
+        await _report_health(checks, served, mirror)
 
 
-async def _load(mirror: Mirror) -> None:
+def _candidacies(
+    settings: HubSettings,
+    mirror: Mirror,
+    office: Office,
+    writer: Writer,
+    identity: str,
+    address: str,
+) -> list[Candidacy]:
+    chores: list[Chore] = []
+    if settings.history:
+        chores.append(partial(compact_history, mirror.etcd, settings.history))
+    if settings.retention:
+        chores.append(partial(expire_workloads, mirror, writer, settings.retention))
+    controller = partial(Controller, mirror, hold_after=settings.hold_after)
+    both = [
+        Candidacy(fmt.CONTROLLER, mirror, office, identity, address, controller, chores),
+        Candidacy(fmt.AGGREGATOR, mirror, office, identity, address, partial(Aggregator, mirror)),
+    ]
+    return [candidacy for candidacy in both if candidacy.role in settings.services]
+
+
+async def _keep_sealed(mirror: Mirror, keys: Keys) -> None:
+    """The store may be emptied, or given to other keys, while this hub runs."""
+    while True:
+        await asyncio.sleep(1)
+        if mirror.plain[fmt.GUARDS].get(fmt.SEAL) != {"keys": keys.fingerprint}:
+            with suppress(UnavailableError, StoreFullError):
+                await affix(mirror.etcd, keys.fingerprint)
+
+
+async def _load(mirror: Mirror, keys: Keys, replace_keys: bool) -> None:
     complained = time.monotonic()
     while True:
         try:
-            return await mirror.load()
+            # Loading comes first: it refuses a newer format before anything is written.
+            await mirror.load()
+            with suppress(StoreFullError):
+                await affix(mirror.etcd, keys.fingerprint, replace=replace_keys)
+            return
         except UnavailableError as error:
             if time.monotonic() - complained > _COMPLAINT_SECONDS:
                 log.warning("waiting for etcd: %s", error)
@@ -143,7 +184,8 @@ async def _load(mirror: Mirror) -> None:
             await asyncio.sleep(RETRY_SECONDS / 2)
 
 
-def _bind(server: grpc.aio.Server, settings: HubSettings, keys: Keys) -> None:
+def _bind(server: grpc.aio.Server, settings: HubSettings, keys: Keys) -> str:
+    """Returns the address that others dial."""
     host = settings.listen.rpartition(":")[0]
     try:
         if settings.plaintext:
@@ -152,25 +194,34 @@ def _bind(server: grpc.aio.Server, settings: HubSettings, keys: Keys) -> None:
         else:
             named = [settings.advertise.rpartition(":")[0].strip("[]"), host.strip("[]")]
             hosts = dict.fromkeys([SERVER_NAME, *LOOPBACK, *filter(None, named)])
-            tls = keys.authority.issue("hub", list(hosts))
+            tls = keys.authority.issue("hub", list(hosts), into=settings.data_dir / "tls")
             pair = tls.key.read_bytes(), tls.cert.read_bytes()
             port = server.add_secure_port(settings.listen, grpc.ssl_server_credentials([pair]))
     except RuntimeError:
         raise ConfigError(f"can't listen on {settings.listen}; is it in use?") from None
-    address = settings.advertise or f"{'127.0.0.1' if host in ('0.0.0.0', '[::]') else host}:{port}"
+    return settings.advertise or f"{'127.0.0.1' if host in ('0.0.0.0', '[::]') else host}:{port}"
+
+
+def _announce(settings: HubSettings, keys: Keys, address: str) -> None:
+    if "api" not in settings.services:
+        log.info("listening on %s as %s", address, ", ".join(settings.services))
+        return
     config = settings.data_dir / "config.yaml"
     ca_pem = "" if settings.plaintext else keys.authority.cert_pem
-    ClientConfig((address,), keys.admin_token, ca_pem, settings.plaintext).save(config)
-    log.info("listening on %s:%d; clients use --config %s", host, port, config)
+    hubs = tuple(dict.fromkeys((address, *settings.replicas)))
+    ClientConfig(hubs, keys.admin_token, ca_pem, settings.plaintext, settings.gateways).save(config)
+    log.info("listening on %s; clients use --config %s", address, config)
 
 
-async def _report_health(checks: health.aio.HealthServicer, mirror: Mirror) -> None:
+async def _report_health(
+    checks: health.aio.HealthServicer, names: set[str], mirror: Mirror
+) -> None:
     """Serving while in touch with etcd."""
     statuses = health_pb2.HealthCheckResponse
     told = None
     while True:
-        if (healthy := mirror.healthy) != told:
-            for name in ("", *SERVICES):
+        if (healthy := mirror.healthy and mirror.etcd.silence < _COMPLAINT_SECONDS) != told:
+            for name in ("", *names):
                 await checks.set(name, statuses.SERVING if healthy else statuses.NOT_SERVING)
             told = healthy
         await asyncio.sleep(0.5)

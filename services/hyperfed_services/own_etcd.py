@@ -9,7 +9,7 @@ from pathlib import Path
 from hyperfed.errors import HyperfedError
 from hyperfed_services.processes import spawn
 from hyperfed_services.store.etcd import EtcdSettings
-from hyperfed_services.store.local_etcd import LocalEtcd
+from hyperfed_services.store.local_etcd import QUOTA_BYTES, LocalEtcd
 
 log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.2
@@ -18,7 +18,8 @@ _QUICK_DEATHS = 5
 
 
 class OwnEtcd:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, quota: int = QUOTA_BYTES) -> None:
+        self._quota = quota
         etcd = LocalEtcd(folder)
         tls = etcd.client_tls
         self.settings = EtcdSettings((etcd.endpoint,), tls.ca, tls.cert, tls.key)
@@ -26,7 +27,8 @@ class OwnEtcd:
 
     async def run(self) -> None:
         """Until cancelled, or until etcd has shown that it can't run."""
-        command = await asyncio.to_thread(self._etcd.command)
+        # The leader compacts, as it does on any other etcd.
+        command = await asyncio.to_thread(self._etcd.command, self._quota, "0")
         quick_deaths = 0
         while quick_deaths < _QUICK_DEATHS:
             process, started = spawn(command, log=self._log), time.monotonic()

@@ -53,7 +53,14 @@ class Authority:
             raise ConfigError(f"{key_path} is not an elliptic-curve key")
         self._key = loaded
 
-    def issue(self, name: str, hosts: Sequence[str] = LOOPBACK, *, group: str = "") -> TlsFiles:
+    def issue(
+        self,
+        name: str,
+        hosts: Sequence[str] = LOOPBACK,
+        *,
+        group: str = "",
+        into: Path | None = None,
+    ) -> TlsFiles:
         """Write `name`.crt and `name`.key, good for a server at `hosts` and for a client."""
         key = ec.generate_private_key(ec.SECP256R1())
         uses = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
@@ -64,7 +71,8 @@ class Authority:
             .add_extension(x509.SubjectAlternativeName(map(_host, hosts)), critical=False)
             .add_extension(issuer, critical=False)
         )
-        files = TlsFiles(self.cert_path, self.folder / f"{name}.crt", self.folder / f"{name}.key")
+        folder = into or self.folder
+        files = TlsFiles(self.cert_path, folder / f"{name}.crt", folder / f"{name}.key")
         _save(builder.sign(self._key, hashes.SHA256()), files.cert, key, files.key)
         return files
 

@@ -1,12 +1,25 @@
 """Plans as they travel to a client."""
 
 from collections.abc import Iterable
+from itertools import accumulate
 
 import orjson
 
+from hyperfed.errors import InvalidError
+from hyperfed.manifests.limits import MAX_FILE_BYTES, MIB
 from hyperfed.v1 import controller_pb2 as pb
 from hyperfed_hub.explain import Explanation
 from hyperfed_hub.preview import Preview
+
+
+def check_size(previews: Iterable[Preview]) -> None:
+    """Every child comes with its manifest, so a plan can be a thousand times its input."""
+    sizes = (len(orjson.dumps(manifest)) for item in previews for _, manifest in item.children)
+    if any(total > MAX_FILE_BYTES for total in accumulate(sizes)):
+        raise InvalidError(
+            f"the children's manifests make this plan larger than {MAX_FILE_BYTES // MIB} MiB; "
+            "plan fewer children, or use a dry run of apply"
+        )
 
 
 def plan_messages(previews: Iterable[Preview]) -> list[pb.WorkloadPlan]:

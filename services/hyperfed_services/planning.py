@@ -1,41 +1,41 @@
-"""Answers `plan` on the live fleet."""
-
-import time
-from itertools import accumulate
+"""Clients' questions that only a leader can answer: `plan`, and the list of strays."""
 
 import orjson
 
-from hyperfed.errors import InvalidError
-from hyperfed.manifests.limits import MAX_FILE_BYTES, MIB
+from hyperfed.v1 import aggregator_pb2, aggregator_pb2_grpc, leader_pb2
 from hyperfed.v1 import controller_pb2 as pb
 from hyperfed.v1 import controller_pb2_grpc as pb_grpc
-from hyperfed_hub.preview import Preview, preview
-from hyperfed_hub.scheduler import Scheduler
 from hyperfed_services.api.writer import Writer, checked
-from hyperfed_services.plan_messages import plan_messages
+from hyperfed_services.leaders.directory import Directory
 from hyperfed_services.rpc import Context, problem_messages
+from hyperfed_services.store import format as fmt
+from hyperfed_services.store.mirror import Mirror
 
-
-def _check_size(previews: list[Preview]) -> None:
-    """Every child comes with its manifest, so a plan can be a thousand times its input."""
-    sizes = (len(orjson.dumps(manifest)) for item in previews for _, manifest in item.children)
-    if any(total > MAX_FILE_BYTES for total in accumulate(sizes)):
-        raise InvalidError(
-            f"the children's manifests make this plan larger than {MAX_FILE_BYTES // MIB} MiB; "
-            "plan fewer children, or use a dry run of apply"
-        )
+_ANSWER_SECONDS = 60
 
 
 class Planning(pb_grpc.ControllerServiceServicer):
-    def __init__(self, scheduler: Scheduler, writer: Writer) -> None:
-        self._scheduler, self._writer = scheduler, writer
+    def __init__(self, mirror: Mirror, leaders: Directory, writer: Writer) -> None:
+        self._mirror, self._leaders, self._writer = mirror, leaders, writer
 
     async def Plan(self, request: pb.PlanRequest, context: Context) -> pb.PlanResponse:
         objects, warnings = await checked(request.objects)
         changes = self._writer.rehearse(objects, restart=True)
-        scheduler, as_stored = self._scheduler, [change.new.object for change in changes]
-        previews = preview(scheduler.state, as_stored, time.time(), scheduler.holds)
-        _check_size(previews)
-        return pb.PlanResponse(
-            workloads=plan_messages(previews), warnings=problem_messages(warnings)
+        question = leader_pb2.PreviewRequest(
+            objects=[orjson.dumps(change.new.object) for change in changes],
+            revision=self._mirror.revision,
         )
+        answer = await self._leaders.call(fmt.CONTROLLER, "Preview", question, _ANSWER_SECONDS)
+        return pb.PlanResponse(workloads=answer.workloads, warnings=problem_messages(warnings))
+
+
+class Strays(aggregator_pb2_grpc.AggregatorServiceServicer):
+    def __init__(self, leaders: Directory) -> None:
+        self._leaders = leaders
+
+    async def ListStrays(
+        self, request: aggregator_pb2.ListStraysRequest, context: Context
+    ) -> aggregator_pb2.ListStraysResponse:
+        question = leader_pb2.FindStraysRequest(cluster=request.cluster)
+        answer = await self._leaders.call(fmt.AGGREGATOR, "FindStrays", question, _ANSWER_SECONDS)
+        return aggregator_pb2.ListStraysResponse(strays=answer.strays)

@@ -18,6 +18,7 @@ Context = grpc.aio.ServicerContext[Any, Any]
 
 # Agents have credentials of their own. Every other service of ours needs a client's token.
 _WITHOUT_CLIENT_TOKEN = "/hyperfed.v1.GatewayService/"
+_BETWEEN_HUBS = "/hyperfed.v1.LeaderService/"
 _PROBLEMS_SENT = 100
 # With more than 8 KiB of trailers, a client with gRPC's defaults may see none of them.
 _PROBLEM_BYTES = 4000
@@ -104,8 +105,15 @@ def _refusing(error: Exception) -> Any:
 
 
 class Guard(grpc.aio.ServerInterceptor):
-    def __init__(self, check_client: Callable[[str], None]) -> None:
-        self._check_client = check_client
+    """`catch_up` runs before a client's call, which may follow a write through another replica."""
+
+    def __init__(
+        self,
+        check_client: Callable[[str], None],
+        check_peer: Callable[[str], None],
+        catch_up: Callable[[], Awaitable[None]],
+    ) -> None:
+        self._check_client, self._check_peer, self._catch_up = check_client, check_peer, catch_up
 
     async def intercept_service(
         self,
@@ -115,8 +123,11 @@ class Guard(grpc.aio.ServerInterceptor):
         handler, method = await continuation(handler_call_details), handler_call_details.method
         if handler is None or method.startswith("/grpc."):
             return handler
+        from_client = not method.startswith((_WITHOUT_CLIENT_TOKEN, _BETWEEN_HUBS))
         try:
-            if not method.startswith(_WITHOUT_CLIENT_TOKEN):
+            if method.startswith(_BETWEEN_HUBS):
+                self._check_peer(_token_in(handler_call_details.invocation_metadata))
+            elif from_client:
                 self._check_client(_token_in(handler_call_details.invocation_metadata))
         except errors.AuthError as error:
             return _refusing(error)
@@ -134,6 +145,8 @@ class Guard(grpc.aio.ServerInterceptor):
         async def call(request: Any, context: Context) -> Any:
             try:
                 request = parse(request) if parse else request
+                if from_client:
+                    await self._catch_up()
                 return await serve(request, context)
             except (grpc.aio.BaseError, grpc.RpcError):
                 raise  # The peer has gone.

@@ -5,6 +5,11 @@ from pathlib import Path
 
 from hyperfed_hub.scheduler import HOLD_AFTER
 from hyperfed_services.store.etcd import EtcdSettings
+from hyperfed_services.store.local_etcd import QUOTA_BYTES
+
+SERVICES = ("api", "controller", "gateway", "aggregator")
+RETENTION = 30 * 24 * 3600.0
+HISTORY = 600.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,3 +22,17 @@ class HubSettings:
     """None makes the hub run its own, in `data_dir`."""
     plaintext: bool = False
     hold_after: float = HOLD_AFTER
+    services: tuple[str, ...] = SERVICES
+    pki_dir: Path | None = None
+    """The keys that all replicas share. None means `pki` in `data_dir`."""
+    replace_keys: bool = False
+    """Take over a store that was used with other keys."""
+    replicas: tuple[str, ...] = ()
+    """Further addresses for clients, like `gateways` only written into config.yaml."""
+    gateways: tuple[str, ...] = ()
+    retention: float = RETENTION
+    """Seconds for which a finished workload is kept; 0 for ever."""
+    history: float = HISTORY
+    """Seconds of etcd's history that compaction leaves; 0 for no compaction."""
+    quota: int = QUOTA_BYTES
+    """The size at which the hub's own etcd is full."""

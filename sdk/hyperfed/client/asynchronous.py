@@ -9,13 +9,15 @@ import time
 import warnings
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing
+from pathlib import Path
 from typing import Any, Self
 
 import orjson
 
 from hyperfed import errors, manifests
-from hyperfed.client.connection import Connection, HubRefusalError
+from hyperfed.client.connection import Connection, HubRefusalError, UnsentError
 from hyperfed.client.goals import Goal
+from hyperfed.client.keeping import Leftover, replacing
 from hyperfed.config import ClientConfig, find_config
 from hyperfed.jsontypes import Json
 from hyperfed.manifests import Loaded, Source
@@ -29,7 +31,7 @@ from hyperfed.resources import (
     WatchEvent,
     WorkloadPlan,
 )
-from hyperfed.v1 import aggregator_pb2, api_pb2, controller_pb2
+from hyperfed.v1 import aggregator_pb2, api_pb2, backup_pb2, controller_pb2
 
 ConfigSource = ClientConfig | str | os.PathLike[str] | None
 Input = Source | Resource | Loaded | Sequence[Source | Resource]
@@ -64,12 +66,16 @@ class AsyncClient:
         await self._connection.close()
 
     async def _call(self, method: str, request: object, *, repeatable: bool = True) -> Any:
-        give_up = time.monotonic() + min(self._timeout, _RECONNECT_SECONDS)
+        started, untried = time.monotonic(), len(self.config.hubs)
         while True:
             try:
                 return await self._connection.call(method, request, self._timeout)
-            except errors.UnavailableError:
-                if not repeatable or time.monotonic() > give_up:
+            except errors.UnavailableError as error:
+                untried -= 1
+                # A frozen hub may use up the time for reconnecting, and the others get their turn.
+                patience = self._timeout if untried > 0 else min(self._timeout, _RECONNECT_SECONDS)
+                safe = repeatable or isinstance(error, UnsentError)
+                if not safe or time.monotonic() - started > patience:
                     raise
                 await self._connection.pause()
 
@@ -319,6 +325,27 @@ class AsyncClient:
         request = api_pb2.CreateJoinTokenRequest(cluster=cluster, ttl_seconds=_count(ttl, "ttl"))
         response = await self._call("CreateJoinToken", request)
         return Invitation(cluster=cluster, token=response.token, expires_at=response.expires_at)
+
+    async def evict_cluster(self, name: str) -> Resource:
+        """Cordon a cluster and queue its jobs again at once. Their old copies may still run."""
+        spec = {"evicted": True, "unschedulable": True}
+        return await self.patch("cluster", name, patch={"spec": spec})
+
+    async def remove_cluster(self, name: str, *, force: bool = False) -> builtins.list[Leftover]:
+        """Returns the jobs that may remain there. Without `force`, unfinished ones prevent it."""
+        uid = (await self.get("cluster", name)).metadata.uid
+        request = api_pb2.DeleteRequest(kind="cluster", name=name, uid=uid, force=force)
+        response = await self._call("Delete", request, repeatable=False)
+        return [Leftover(job.namespace, job.name, job.state) for job in response.leftovers]
+
+    async def backup(self, path: str | os.PathLike[str]) -> None:
+        """Save the hub's store, Secrets included, in a file that only its owner can read."""
+        await self._call("List", api_pb2.ListRequest(kind="namespace", page_size=1))
+        with replacing(Path(path)) as file:
+            stream = self._connection.stream("Backup", backup_pb2.BackupRequest(), None)
+            async with aclosing(stream) as responses:
+                async for response in responses:
+                    file.write(response.chunk)
 
     async def strays(self, cluster: str = "") -> builtins.list[Stray]:
         """Jobs in members that a hub once created and this one doesn't know. They run on."""

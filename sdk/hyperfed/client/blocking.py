@@ -80,4 +80,7 @@ class Client:
     watch = _iterating(AsyncClient.watch)
     wait = _blocking(AsyncClient.wait)
     create_join_token = _blocking(AsyncClient.create_join_token)
+    evict_cluster = _blocking(AsyncClient.evict_cluster)
+    remove_cluster = _blocking(AsyncClient.remove_cluster)
+    backup = _blocking(AsyncClient.backup)
     strays = _blocking(AsyncClient.strays)

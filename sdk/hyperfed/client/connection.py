@@ -12,7 +12,13 @@ from hyperfed import errors
 from hyperfed.config import ClientConfig
 from hyperfed.errors import Problem
 from hyperfed.transport import PROBLEMS_TRAILER, bearer, open_blocking_channel, open_channel
-from hyperfed.v1 import aggregator_pb2_grpc, api_pb2, api_pb2_grpc, controller_pb2_grpc
+from hyperfed.v1 import (
+    aggregator_pb2_grpc,
+    api_pb2,
+    api_pb2_grpc,
+    backup_pb2_grpc,
+    controller_pb2_grpc,
+)
 
 T = TypeVar("T")
 RETRY_SECONDS = 0.1
@@ -21,6 +27,7 @@ _STUBS = (
     api_pb2_grpc.ApiServiceStub,
     controller_pb2_grpc.ControllerServiceStub,
     aggregator_pb2_grpc.AggregatorServiceStub,
+    backup_pb2_grpc.BackupServiceStub,
 )
 _ERRORS: dict[grpc.StatusCode, Callable[[str], errors.HyperfedError]] = {
     grpc.StatusCode.INVALID_ARGUMENT: errors.InvalidError,
@@ -41,30 +48,41 @@ class HubRefusalError(errors.InvalidError):
         super().__init__(problem for _, problem in self.indexed)
 
 
+class UnsentError(errors.UnavailableError):
+    """No connection came about, so the call can be repeated whatever it does."""
+
+
 class Connection:
     """Over grpc.aio. After a failure, the next call goes to the next address."""
 
     def __init__(self, config: ClientConfig) -> None:
         self._config = config
-        self._addresses = list(config.hubs)
+        self._address = config.hubs[0]
+        self._options = {"plaintext": config.plaintext, "watchful": len(config.hubs) > 1}
         self._lock = threading.Lock()
         self._channels: dict[str, Any] = {}
         self._methods: dict[str, dict[str, Any]] = {}
         self._metadata = bearer(config.token) if config.token else ()
 
     def _open(self, address: str) -> Any:
-        return open_channel(address, self._config.ca_pem, plaintext=self._config.plaintext)
+        return open_channel(address, self._config.ca_pem, **self._options)
 
-    def _start(self, method: str, request: object, timeout: float | None) -> Any:
-        address = self._addresses[0]
+    def _start(self, address: str, method: str, request: object, timeout: float | None) -> Any:
         with self._lock:
             if address not in self._channels:
                 self._channels[address] = channel = self._open(address)
                 self._methods[address] = {k: v for s in _STUBS for k, v in vars(s(channel)).items()}
         return self._methods[address][method](request, timeout=timeout, metadata=self._metadata)
 
-    def _translated(self, error: Any) -> errors.HyperfedError:
-        code, details, address = error.code(), error.details() or "", self._addresses[0]
+    def _move_on(self, failed: str) -> None:
+        """Calls that fail together move on only once."""
+        hubs = list(dict.fromkeys(self._config.hubs))
+        if self._address == failed:
+            self._address = hubs[(hubs.index(failed) + 1) % len(hubs)]
+
+    def _translated(self, address: str, error: Any) -> errors.HyperfedError:
+        code, details = error.code(), error.details() or ""
+        unsent = details.startswith("failed to connect to all addresses")
         for key, value in error.trailing_metadata() or ():
             if key == PROBLEMS_TRAILER:
                 return HubRefusalError(list(api_pb2.Problems.FromString(value).problems))
@@ -82,24 +100,27 @@ class Connection:
             details = "it doesn't use TLS, and this client's config asks for that"
         elif self._config.plaintext and "failed to connect" in details:
             details = "it drops the connection; does it use TLS, unlike this client's config?"
-        self._addresses = [*self._addresses[1:], self._addresses[0]]
-        return errors.UnavailableError(f"the hub at {address} is unavailable: {details}")
+        self._move_on(address)
+        kind = UnsentError if unsent else errors.UnavailableError
+        return kind(f"the hub at {address} is unavailable: {details}")
 
     async def call(self, method: str, request: object, timeout: float) -> Any:
+        address = self._address
         try:
-            return await self._start(method, request, timeout)
+            return await self._start(address, method, request, timeout)
         except grpc.RpcError as error:
-            raise self._translated(error) from None
+            raise self._translated(address, error) from None
 
     async def stream(
         self, method: str, request: object, timeout: float | None
     ) -> AsyncGenerator[Any]:
-        call = self._start(method, request, timeout)
+        address = self._address
+        call = self._start(address, method, request, timeout)
         try:
             async for response in call:
                 yield response
         except grpc.RpcError as error:
-            raise self._translated(error) from None
+            raise self._translated(address, error) from None
         finally:
             call.cancel()
 
@@ -118,23 +139,25 @@ class BlockingConnection(Connection):
     """Its coroutines block instead of suspending, so they need no event loop."""
 
     def _open(self, address: str) -> Any:
-        return open_blocking_channel(address, self._config.ca_pem, plaintext=self._config.plaintext)
+        return open_blocking_channel(address, self._config.ca_pem, **self._options)
 
     async def call(self, method: str, request: object, timeout: float) -> Any:
+        address = self._address
         try:
-            return self._start(method, request, timeout)
+            return self._start(address, method, request, timeout)
         except grpc.RpcError as error:
-            raise self._translated(error) from None
+            raise self._translated(address, error) from None
 
     async def stream(
         self, method: str, request: object, timeout: float | None
     ) -> AsyncGenerator[Any]:
-        call = self._start(method, request, timeout)
+        address = self._address
+        call = self._start(address, method, request, timeout)
         try:
             for response in call:
                 yield response
         except grpc.RpcError as error:
-            raise self._translated(error) from None
+            raise self._translated(address, error) from None
         finally:
             call.cancel()
 

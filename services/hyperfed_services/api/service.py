@@ -4,6 +4,7 @@ import asyncio
 import base64
 import bisect
 import time
+from collections.abc import Sequence
 from contextlib import aclosing
 
 import orjson
@@ -15,8 +16,9 @@ from hyperfed.registry import PROPAGATION_POLICY, Kind, find_kind
 from hyperfed.transport import PART_BYTES, JoinToken
 from hyperfed.v1 import api_pb2 as pb
 from hyperfed.v1 import api_pb2_grpc as pb_grpc
+from hyperfed.v1.leader_pb2 import DescribeResponse
 from hyperfed_services.api.changes import Change
-from hyperfed_services.api.views import Views
+from hyperfed_services.api.views import BATCH, Views
 from hyperfed_services.api.watches import Filter, Watches
 from hyperfed_services.api.writer import Writer, checked, find
 from hyperfed_services.credentials import Enrolment
@@ -51,11 +53,15 @@ class Api(pb_grpc.ApiServiceServicer):
         self._enrolment, self._ca_pem = enrolment, ca_pem
         self._watches = Watches(mirror, views)
 
-    def _applied(self, change: Change) -> pb.Applied:
+    async def _results(self, changes: Sequence[Change]) -> list[pb.Applied]:
+        told = await self._views.describe((change.new for change in changes), explained=False)
+        return [self._applied(change, told) for change in changes]
+
+    def _applied(self, change: Change, told: DescribeResponse) -> pb.Applied:
         effect = pb.EFFECT_CONFIGURED if change.old else pb.EFFECT_CREATED
         if change.old and change.old.object == change.new.object:
             effect = pb.EFFECT_UNCHANGED
-        obj = self._views.full(change.new, explained=False)
+        obj = self._views.full(change.new, told)
         return pb.Applied(object=orjson.dumps(obj), effect=effect)
 
     async def Apply(self, request: pb.ApplyRequest, context: Context) -> pb.ApplyResponse:
@@ -65,12 +71,12 @@ class Api(pb_grpc.ApiServiceServicer):
         else:
             changes = await self._writer.apply(objects, restart=request.restart)
         return pb.ApplyResponse(
-            results=map(self._applied, changes), warnings=problem_messages(warnings)
+            results=await self._results(changes), warnings=problem_messages(warnings)
         )
 
     async def Patch(self, request: pb.PatchRequest, context: Context) -> pb.PatchResponse:
         change = await self._writer.patch(*self._writable(request), request.patch)
-        return pb.PatchResponse(result=self._applied(change))
+        return pb.PatchResponse(result=(await self._results([change]))[0])
 
     def _derived(self, kind: Kind, namespace: str) -> dict[Name, Json]:
         return self._views.derived_policies(namespace) if kind is PROPAGATION_POLICY else {}
@@ -83,8 +89,9 @@ class Api(pb_grpc.ApiServiceServicer):
 
     async def Get(self, request: pb.GetRequest, context: Context) -> pb.GetResponse:
         kind, name = _target(request)
+        told = await self._views.describe([self._mirror.objects[kind].get(name)])
         obj = None if name in self._mirror.objects[kind] else self._derived(kind, name[0]).get(name)
-        obj = obj or self._views.full(find(self._mirror, kind, name))
+        obj = obj or self._views.full(find(self._mirror, kind, name), told)
         return pb.GetResponse(object=orjson.dumps(obj))
 
     async def List(self, request: pb.ListRequest, context: Context) -> pb.ListResponse:
@@ -94,16 +101,28 @@ class Api(pb_grpc.ApiServiceServicer):
         names = sorted(filter(wanted.covers, table.keys() | derived.keys()))
         response = pb.ListResponse(resource_version=str(version))
         size, deadline = 0, time.monotonic() + _PAGE_SECONDS
-        for name in names[bisect.bisect_right(names, after) :]:
+        names = [
+            name
+            for name in names[bisect.bisect_right(names, after) :]
+            if name not in table or wanted.passes(name, table[name].object["metadata"])
+        ]
+        told, batch = DescribeResponse(), min(request.page_size or BATCH, BATCH)
+        for position, name in enumerate(names):
             full = len(response.objects) >= (request.page_size or _PAGE_SIZE) or size > PART_BYTES
-            if full or (size and time.monotonic() > deadline):
+            if full or (size and position % batch == 0 and time.monotonic() > deadline):
                 token = orjson.dumps([version, *after])
                 response.next_page_token = base64.urlsafe_b64encode(token).decode()
                 break
+            if position % batch == 0:
+                told = await self._views.describe(
+                    map(table.get, names[position : position + batch])
+                )
             stored, after = table.get(name), name
             obj = stored.object if stored else derived.get(name)
             if obj and wanted.passes(name, obj["metadata"]):
-                response.objects.append(orjson.dumps(self._views.full(stored) if stored else obj))
+                response.objects.append(
+                    orjson.dumps(self._views.full(stored, told) if stored else obj)
+                )
                 size += len(response.objects[-1])
                 if len(response.objects) % 50 == 0:
                     await asyncio.sleep(0)
@@ -123,8 +142,9 @@ class Api(pb_grpc.ApiServiceServicer):
                 await context.write(response)
 
     async def Delete(self, request: pb.DeleteRequest, context: Context) -> pb.DeleteResponse:
-        stored = await self._writer.delete(*self._writable(request), request.uid)
-        return pb.DeleteResponse(object=orjson.dumps(self._views.bare(stored)))
+        kind, name = self._writable(request)
+        stored, left = await self._writer.delete(kind, name, request.uid, force=request.force)
+        return pb.DeleteResponse(object=orjson.dumps(self._views.bare(stored)), leftovers=left)
 
     async def CreateJoinToken(
         self, request: pb.CreateJoinTokenRequest, context: Context

@@ -1,30 +1,60 @@
 """Objects as clients see them: what is stored, with its status and resource version."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable
+from contextlib import suppress
 
+import orjson
+
+from hyperfed.errors import UnavailableError
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.workload import Workload
 from hyperfed.registry import CLUSTER, HYPERJOB, QUEUE, SECRET
+from hyperfed.v1.leader_pb2 import DescribeRequest, DescribeResponse
 from hyperfed_hub.derived import derived_policies
-from hyperfed_hub.insight import Insight
 from hyperfed_hub.records import Placement
 from hyperfed_hub.rollup import roll_up, timestamp
-from hyperfed_services.controller import Controller
+from hyperfed_hub.summary import cluster_status
+from hyperfed_services.api.leftovers import FINISHED, leftovers
+from hyperfed_services.leaders.directory import Directory
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.format import Name, Stored
 from hyperfed_services.store.mirror import Mirror
 
 HIDDEN = "<hidden>"
 """Stands for a Secret's value. It isn't base64, so applying it back is refused."""
+BATCH = 50
+"""How many objects one call to the controller describes."""
+_DESCRIBE_SECONDS = 3
+
+
+def _age(cluster: str, told: DescribeResponse) -> Json:
+    contact = told.contacts.get(cluster)
+    heard = contact and contact.HasField("report_age_seconds")
+    return {"reportAgeSeconds": contact.report_age_seconds} if contact and heard else {}
 
 
 class Views:
-    def __init__(
-        self, mirror: Mirror, controller: Controller, last_heard: Mapping[str, float]
-    ) -> None:
-        self._mirror, self._controller, self._last_heard = mirror, controller, last_heard
-        self._insight = Insight(controller.scheduler)
+    def __init__(self, mirror: Mirror, leaders: Directory) -> None:
+        self._mirror, self._leaders = mirror, leaders
+
+    async def describe(
+        self, objects: Iterable[Stored | None], *, explained: bool = True
+    ) -> DescribeResponse:
+        """What only the controller knows about these objects. Empty if none leads."""
+        live = [s for s in objects if s and (s.workload or s.kind in (CLUSTER, QUEUE))]
+        request = DescribeRequest(
+            workload_uids=[s.uid for s in live if s.workload and explained],
+            clusters=[s.name[1] for s in live if s.kind is CLUSTER],
+            queues=[s.name[1] for s in live if s.kind is QUEUE],
+            revision=self._mirror.revision,
+        )
+        response = DescribeResponse()
+        with suppress(UnavailableError):
+            if live:
+                call = self._leaders.call(fmt.CONTROLLER, "Describe", request, _DESCRIBE_SECONDS)
+                response = await call
+        return response
 
     def version(self, stored: Stored) -> int:
         keys = [fmt.key(fmt.SUMMARIES, stored.name[1])] if stored.kind is CLUSTER else []
@@ -40,22 +70,24 @@ class Views:
             obj["data"] = dict.fromkeys(obj.get("data", ()), HIDDEN)
         return obj
 
-    def full(self, stored: Stored, *, explained: bool = True) -> Json:
+    def full(self, stored: Stored, told: DescribeResponse) -> Json:
         obj, name = self.bare(stored), stored.name[1]
         if stored.workload:
-            obj["status"] = self._workload_status(stored.workload, explained)
+            obj["status"] = self._workload_status(stored.workload, told)
         elif stored.kind is CLUSTER:
-            obj["status"] = self._controller.cluster_status(name) | self._age(name)
-            obj["status"]["jobs"] = self._insight.jobs_on(name)
+            status = told.clusters.get(name)
+            obj["status"] = orjson.loads(status) if status else self._stored_status(name)
+            obj["status"] |= _age(name, told)
         elif stored.kind is QUEUE:
-            obj["status"] = self._insight.queue_status(name)
+            obj["status"] = orjson.loads(told.queues.get(name) or b'{"state": "Open"}')
         return obj
 
-    def _age(self, cluster: str) -> Json:
-        heard = self._last_heard.get(cluster)
-        return {} if heard is None else {"reportAgeSeconds": round(time.time() - heard)}
+    def _stored_status(self, cluster: str) -> Json:
+        last = self._mirror.plain[fmt.SUMMARIES].get(cluster)
+        jobs = sum(job.state != FINISHED for job in leftovers(self._mirror.placements, cluster))
+        return (last or cluster_status(None, {}, time.time())) | {"jobs": jobs}
 
-    def _workload_status(self, workload: Workload, explained: bool) -> Json:
+    def _workload_status(self, workload: Workload, told: DescribeResponse) -> Json:
         uid = workload.uid
         placement = self._mirror.placements.get(uid) or Placement(uid, workload.namespace)
         status = self._mirror.plain[fmt.STATUSES].get(uid)
@@ -63,7 +95,7 @@ class Views:
             status = roll_up(workload, placement, lambda _: None, status or {})
         placed = {(c.group, c.index) for c in placement.children.values() if c.placed}
         children = [
-            self._live(child) if (child.get("group", ""), child["index"]) in placed else child
+            self._live(child, told) if (child.get("group", ""), child["index"]) in placed else child
             for child in status["children"]
         ]
         events = [
@@ -75,17 +107,20 @@ class Views:
             }
             for event in placement.events
         ]
-        waiting = self._insight.waiting(uid) if explained else None
+        waiting = orjson.loads(told.waiting.get(uid) or b"null")
         extra = {"children": children, "events": events, "waiting": waiting}
         return status | {field: value for field, value in extra.items() if value}
 
-    def _live(self, child: Json) -> Json:
+    def _live(self, child: Json, told: DescribeResponse) -> Json:
         cluster = child.get("cluster", "")
-        member = self._controller.state.members.get(cluster)
-        if not cluster or (member and member.ready):
-            return child | self._age(cluster)
+        if cluster in told.contacts:
+            ready = told.contacts[cluster].ready
+        else:
+            ready = self._mirror.plain[fmt.SUMMARIES].get(cluster, {}).get("phase") == "Ready"
+        if not cluster or ready:
+            return child | _age(cluster, told)
         message = f"{cluster} isn't reporting; this was last {child['phase']}"
-        return child | self._age(cluster) | {"phase": "Unknown", "message": message}
+        return child | _age(cluster, told) | {"phase": "Unknown", "message": message}
 
     def derived_policies(self, namespace: str) -> dict[Name, Json]:
         return {

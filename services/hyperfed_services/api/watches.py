@@ -13,7 +13,8 @@ from hyperfed.jsontypes import Json
 from hyperfed.registry import CLUSTER, Kind
 from hyperfed.selectors import Selector
 from hyperfed.v1 import api_pb2 as pb
-from hyperfed_services.api.views import Views
+from hyperfed.v1.leader_pb2 import DescribeResponse
+from hyperfed_services.api.views import BATCH, Views
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.format import Name, Stored
 from hyperfed_services.store.mirror import Delta, Mirror
@@ -81,9 +82,9 @@ class Watches:
         try:
             while True:
                 watcher.wake.clear()
-                names, watcher.dirty, revision = watcher.dirty, {}, mirror.revision
+                names, watcher.dirty, revision = list(watcher.dirty), {}, mirror.revision
                 last = None
-                for response in (r for name in names for r in self._events(watcher, name)):
+                async for response in self._batch(watcher, names):
                     if last:
                         yield last
                     # Until the batch is through, resuming must repeat it.
@@ -115,7 +116,20 @@ class Watches:
             ]
         return {s.name: s for s in objects if wanted.passes(s.name, s.object["metadata"])}
 
-    def _events(self, watcher: _Watcher, name: Name) -> list[pb.WatchResponse]:
+    async def _batch(
+        self, watcher: _Watcher, names: list[Name]
+    ) -> AsyncGenerator[pb.WatchResponse]:
+        current = self._mirror.objects[watcher.wanted.kind]
+        for start in range(0, len(names), BATCH):
+            some = names[start : start + BATCH]
+            details = await self._views.describe(map(current.get, some))
+            for name in some:
+                for response in self._events(watcher, name, details):
+                    yield response
+
+    def _events(
+        self, watcher: _Watcher, name: Name, details: DescribeResponse
+    ) -> list[pb.WatchResponse]:
         old = watcher.shown.pop(name, None)
         new = self._mirror.objects[watcher.wanted.kind].get(name)
         if new and not watcher.wanted.passes(name, new.object["metadata"]):
@@ -126,5 +140,7 @@ class Watches:
             events.append((pb.CHANGE_DELETED, self._views.bare(old)))
         if new:
             watcher.shown[name] = new
-            events.append((pb.CHANGE_MODIFIED if same else pb.CHANGE_ADDED, self._views.full(new)))
+            events.append(
+                (pb.CHANGE_MODIFIED if same else pb.CHANGE_ADDED, self._views.full(new, details))
+            )
         return [pb.WatchResponse(change=change, object=orjson.dumps(obj)) for change, obj in events]

@@ -17,8 +17,8 @@ from hyperfed.errors import (
 from hyperfed.jsontypes import Json
 from hyperfed.manifests.limits import MAX_FILE_BYTES, MAX_PROBLEMS, MIB
 from hyperfed.registry import CLUSTER, Kind
+from hyperfed.v1.api_pb2 import Leftover
 from hyperfed_hub.review import ChildNames
-from hyperfed_hub.wording import listed
 from hyperfed_services.api.changes import (
     Change,
     Review,
@@ -27,11 +27,12 @@ from hyperfed_services.api.changes import (
     existing,
     name_generated,
 )
+from hyperfed_services.api.leftovers import leftovers, refuse_if_busy
 from hyperfed_services.api.patches import mentioned, merge_patch
 from hyperfed_services.credentials import Enrolment
 from hyperfed_services.rpc import RefusedError
 from hyperfed_services.store import format as fmt
-from hyperfed_services.store.etcd import Txn
+from hyperfed_services.store.etcd import StoreFullError, Txn
 from hyperfed_services.store.format import Name, Stored
 from hyperfed_services.store.mirror import Delta, Mirror
 
@@ -159,38 +160,49 @@ class Writer:
     def _guards(kind: Kind) -> dict[str, bytes | None]:
         return {_OBJECTS: _MARK} if kind.workload else {_OBJECTS: _MARK, _RULES: _MARK}
 
-    async def delete(self, kind: Kind, name: Name, uid: str = "") -> Stored:
+    async def delete(
+        self, kind: Kind, name: Name, uid: str = "", *, force: bool = False
+    ) -> tuple[Stored, list[Leftover]]:
+        """Returns the object and, if it is a cluster, the jobs that may remain there."""
         mirror = self._mirror
         async with self._lock:
             for _ in range(_TRIES):
                 txn = Txn(expect={_OBJECTS: mirror.revision_of(_OBJECTS)})
                 if name in mirror.objects[kind]:
                     txn.writes = self._guards(kind) | {fmt.object_key(kind, name): None}
-                elif not (await mirror.commit(txn)).done:
-                    continue
                 stored = find(mirror, kind, name)
                 if uid and uid != stored.uid:
                     raise ConflictError(f"{kind.key} {name[1]} has been replaced by a new one")
-                if kind is CLUSTER:
-                    self._retire(name[1], txn)
-                if (await mirror.commit(txn)).done:
-                    return stored
+                left = self._retire(name[1], txn, force) if kind is CLUSTER else []
+                try:
+                    if (await mirror.commit(txn)).done:
+                        return stored, left
+                except StoreFullError:
+                    if kind is CLUSTER:
+                        raise
+                    if await self._delete_while_full(stored):
+                        return stored, left
                 await asyncio.sleep(0.01)
         raise UnavailableError("things kept changing while it was deleted; try again")
 
-    def _retire(self, cluster: str, txn: Txn) -> None:
-        blockers = []
-        for placement in self._mirror.placements.values():
-            placed = (child for child in placement.children.values() if child.placed)
-            blockers += [child.name for child in placed if child.cluster == cluster]
-            blockers += [stone.name for stone in placement.tombstones if stone.cluster == cluster]
-        if blockers:
-            raise InvalidError(
-                f"cluster {cluster} still has {listed(blockers)}; drain it, or delete those jobs"
-            )
-        txn.quiet[fmt.key(fmt.PLACEMENTS, "")] = self._mirror.revision
+    async def _delete_while_full(self, stored: Stored) -> bool:
+        """Without guards, which a full etcd refuses. It refuses the writes they keep out, too."""
+        key, mirror = fmt.object_key(stored.kind, stored.name), self._mirror
+        await mirror.sync()
+        if mirror.revision_of(key) != stored.revision:
+            return False
+        await mirror.etcd.delete(key)
+        await mirror.sync()
+        return True
+
+    def _retire(self, cluster: str, txn: Txn, force: bool) -> list[Leftover]:
+        left = leftovers(self._mirror.placements, cluster)
+        if not force:
+            refuse_if_busy(cluster, left)
+            txn.quiet[fmt.key(fmt.PLACEMENTS, "")] = self._mirror.revision
         txn.writes |= self._enrolment.revocation(cluster)
         txn.writes[fmt.key(fmt.SUMMARIES, cluster)] = None
+        return left
 
 
 def _lasting(old: Stored, patch: Json, obj: Json) -> Json:

@@ -2,31 +2,27 @@
 
 import asyncio
 import logging
-import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 from hyperfed.errors import AuthError, HyperfedError, InvalidError, UnavailableError
 from hyperfed.v1 import gateway_pb2 as pb
 from hyperfed.v1 import gateway_pb2_grpc as pb_grpc
-from hyperfed_hub.reports import Report
 from hyperfed_services.credentials import Enrolment
-from hyperfed_services.gateway import wire
 from hyperfed_services.gateway.orderbook import OrderBook, Outbox
+from hyperfed_services.gateway.relay import Relay
+from hyperfed_services.leaders.directory import Directory
 from hyperfed_services.rpc import Context, DuplicateError, SupersededError, bearer_token
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.mirror import Delta, Mirror
 
 log = logging.getLogger(__name__)
-_SILENCE_SECONDS = 30
+_SILENCE_SECONDS = 15
 """An agent that sends nothing, or takes nothing, for this long is cut off."""
+_ADRIFT_SECONDS = 5
 _MOST_REPORT_BYTES = 256 << 20
-
-
-class Listener(Protocol):
-    def report(self, cluster: str, report: Report) -> None: ...
-    def disconnect(self, cluster: str) -> None: ...
 
 
 @dataclass(eq=False)
@@ -35,8 +31,11 @@ class _Session:
     credential: str
     member_id: str
     outbox: Outbox
+    relay: Relay
     ended: asyncio.Future[HyperfedError | None] = field(default_factory=asyncio.Future)
-    echo: pb.Heartbeat | None = None
+    beat: int = 0
+    beaten: asyncio.Event = field(default_factory=asyncio.Event)
+    writing: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     def end(self, error: HyperfedError | None) -> None:
         if not self.ended.done():
@@ -49,13 +48,12 @@ class Gateway(pb_grpc.GatewayServiceServicer):
         mirror: Mirror,
         enrolment: Enrolment,
         register: Callable[[str], Awaitable[None]],
-        listeners: Sequence[Listener],
+        leaders: Directory,
     ) -> None:
         self._mirror, self._enrolment = mirror, enrolment
-        self._register, self._listeners = register, listeners
+        self._register, self._leaders = register, leaders
         self._book = OrderBook(mirror)
         self._sessions: dict[str, _Session] = {}
-        self.last_heard: dict[str, float] = {}
         mirror.listen(self._on_delta)
 
     def _on_delta(self, delta: Delta) -> None:
@@ -70,6 +68,17 @@ class Gateway(pb_grpc.GatewayServiceServicer):
         ):
             self._close(self._sessions[cluster], UnavailableError("the cluster's record is gone"))
 
+    async def shed_when_adrift(self) -> None:
+        """Without etcd this gateway has no new orders to give, but another may."""
+        while True:
+            await asyncio.sleep(_ADRIFT_SECONDS / 10)
+            if self._mirror.etcd.silence > _ADRIFT_SECONDS:
+                with suppress(UnavailableError):
+                    await self._mirror.etcd.revision(1)  # Perhaps only this process stood still.
+                    continue
+                for session in list(self._sessions.values()):
+                    self._close(session, UnavailableError("this hub has lost etcd"))
+
     async def Join(self, request: pb.JoinRequest, context: Context) -> pb.JoinResponse:
         cluster, credential = await self._enrolment.redeem(request.secret, request.nonce)
         log.info("cluster %s has joined", cluster)
@@ -82,6 +91,8 @@ class Gateway(pb_grpc.GatewayServiceServicer):
         tasks = [
             asyncio.create_task(self._read(session, request_iterator), name="gateway-read"),
             asyncio.create_task(self._write(session, context), name="gateway-write"),
+            asyncio.create_task(self._echo(session, context), name="gateway-echo"),
+            *(asyncio.create_task(session.relay.run(role), name=role) for role in fmt.ROLES),
         ]
         try:
             ends: list[asyncio.Future[Any]] = [session.ended, *tasks]
@@ -106,6 +117,9 @@ class Gateway(pb_grpc.GatewayServiceServicer):
         hello = first.hello
         if hello.cluster != cluster:
             raise AuthError(f"this credential speaks for {cluster}, not for {hello.cluster[:63]}")
+        # The agent may come from a gateway that was ahead of this one.
+        await self._mirror.sync()
+        self._enrolment.check_agent(credential)
         # After the database was emptied, a credential is all that is left of a cluster.
         await self._register(cluster)
         self._enrolment.check_agent(credential)
@@ -114,7 +128,8 @@ class Gateway(pb_grpc.GatewayServiceServicer):
                 raise DuplicateError(f"this member is already connected as {other.cluster}")
         if older := self._sessions.get(cluster):
             self._close(older, SupersededError(f"another agent of {cluster} has connected"))
-        session = _Session(cluster, credential, hello.member_id, self._book.open(cluster))
+        relay = Relay(self._leaders, self._mirror, cluster, hello.member_id)
+        session = _Session(cluster, credential, hello.member_id, self._book.open(cluster), relay)
         self._sessions[cluster] = session
         log.info("the agent of %s is connected", cluster)
         return session
@@ -125,39 +140,44 @@ class Gateway(pb_grpc.GatewayServiceServicer):
             del self._sessions[session.cluster]
             self._book.clusters[session.cluster].outbox = None
             log.info("the agent of %s is gone", session.cluster)
-            for listener in self._listeners:
-                listener.disconnect(session.cluster)
 
     async def _read(self, session: _Session, requests: AsyncIterator[pb.ConnectRequest]) -> None:
-        report, size = Report(), 0
+        parts, size = list[pb.Report](), 0
         while True:
             async with asyncio.timeout(_SILENCE_SECONDS):
                 request = await anext(requests, None)
             if request is None or session.ended.done():
                 return
-            self.last_heard[session.cluster] = time.time()
             if request.HasField("heartbeat"):
-                session.echo = request.heartbeat
-                session.outbox.wake.set()
+                session.beat = request.heartbeat.sequence
+                session.beaten.set()
             elif request.HasField("report"):
-                wire.add_part(report, request.report)
+                parts.append(request.report)
                 if not request.report.more:
-                    for listener in self._listeners:
-                        listener.report(session.cluster, report)
-                    report, size = Report(), 0
+                    session.relay.add(parts)
+                    parts, size = [], 0
                 elif (size := size + request.ByteSize()) > _MOST_REPORT_BYTES:
                     raise InvalidError(f"a report may have at most {_MOST_REPORT_BYTES >> 20} MiB")
 
     async def _write(self, session: _Session, context: Context) -> None:
-        async def send(response: pb.ConnectResponse) -> None:
-            async with asyncio.timeout(_SILENCE_SECONDS):
-                await context.write(response)
-
+        await session.relay.vetted()
         while True:
             await session.outbox.wake.wait()
             session.outbox.wake.clear()
             for part in session.outbox.drain():
-                await send(pb.ConnectResponse(orders=part))
-            if echo := session.echo:
-                session.echo = None
-                await send(pb.ConnectResponse(heartbeat=echo))
+                await _send(session, context, pb.ConnectResponse(orders=part))
+
+    async def _echo(self, session: _Session, context: Context) -> None:
+        """A task of its own, so that an echo waits for one part of a resync at most."""
+        await session.relay.vetted()
+        while True:
+            await session.beaten.wait()
+            session.beaten.clear()
+            echo = pb.Heartbeat(sequence=session.beat)
+            echo.renews_lease = await session.relay.heartbeat()
+            await _send(session, context, pb.ConnectResponse(heartbeat=echo))
+
+
+async def _send(session: _Session, context: Context, response: pb.ConnectResponse) -> None:
+    async with session.writing, asyncio.timeout(_SILENCE_SECONDS):
+        await context.write(response)

@@ -1,7 +1,10 @@
 """A thin etcd client over aetcd's stubs, with TLS, paging and several endpoints."""
 
+import asyncio
 import re
-from collections.abc import AsyncIterator, Mapping, Sequence
+import time
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,7 +20,13 @@ MAX_BYTES = 1400 << 10
 """What one transaction may hold under etcd's default limits, less a margin."""
 
 _CALL_SECONDS = 5
+_PROBE_SECONDS = 1.5
+_PROBE_PAUSE = 0.5
 _PAGE_KEYS = 200
+_FULL = (
+    "etcd is full, so the write was refused; running jobs go on. Delete what you no longer need; "
+    "an etcd of your own must then be compacted and defragmented, and its alarm disarmed"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +53,8 @@ class Txn:
     """The revision at which each key was last written; 0 if it must not exist."""
     quiet: dict[str, int] = field(default_factory=dict)
     """Prefixes under which no key was written after the given revision."""
-    lease: int = 0
+    leases: dict[str, int] = field(default_factory=dict)
+    """For keys that are to go when a lease runs out."""
 
     def has_room_for(self, writes: Mapping[str, bytes | None]) -> bool:
         merged = self.writes | dict(writes)
@@ -90,6 +100,8 @@ class _Endpoint:
         self.kv = rpc.KVStub(self.channel)
         self.lease = rpc.LeaseStub(self.channel)
         self.watch = rpc.WatchStub(self.channel)
+        self.maintenance = rpc.MaintenanceStub(self.channel)
+        self.calls: set[Any] = set()
 
 
 class Etcd:
@@ -97,6 +109,8 @@ class Etcd:
 
     def __init__(self, settings: EtcdSettings) -> None:
         self._endpoints = [_Endpoint(address, settings) for address in settings.endpoints]
+        self.answered = time.monotonic()
+        """When `probe` last found a member that has a quorum."""
 
     async def close(self) -> None:
         for endpoint in self._endpoints:
@@ -107,35 +121,90 @@ class Etcd:
         if error.code() is grpc.StatusCode.OUT_OF_RANGE:
             return ExpiredError("etcd doesn't have that resource version; list again")
         if "space exceeded" in details:
-            return StoreFullError("etcd is full, so nothing was stored; free space in it")
+            return StoreFullError(_FULL)
         if self._endpoints[0] is endpoint:
             self._endpoints.append(self._endpoints.pop(0))
         return UnavailableError(f"etcd at {endpoint.address} is unavailable: {details}")
 
-    async def _call(self, service: str, method: str, request: Any) -> Any:
-        endpoint = self._endpoints[0]
+    @contextmanager
+    def _running(self, endpoint: _Endpoint, call: Any) -> Iterator[None]:
+        endpoint.calls.add(call)
         try:
-            return await getattr(getattr(endpoint, service), method)(request, timeout=_CALL_SECONDS)
+            yield
         except grpc.aio.AioRpcError as error:
             raise self._failure(endpoint, error) from None
+        except asyncio.CancelledError:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            raise UnavailableError(f"etcd at {endpoint.address} stopped answering") from None
+        finally:
+            endpoint.calls.discard(call)
+            call.cancel()
+
+    async def call(
+        self, service: str, method: str, request: Any, seconds: float = _CALL_SECONDS
+    ) -> Any:
+        endpoint = self._endpoints[0]
+        call = getattr(getattr(endpoint, service), method)(request, timeout=seconds)
+        with self._running(endpoint, call):
+            return await call
+
+    async def probe(self) -> None:
+        """Ends the calls to a member that has gone silent, since a watch would wait for ever."""
+        while True:
+            with suppress(UnavailableError):
+                await self.revision(_PROBE_SECONDS)
+                self.answered = time.monotonic()
+            for abandoned in self._endpoints[1:]:
+                for call in list(abandoned.calls):
+                    call.cancel()
+            await asyncio.sleep(_PROBE_PAUSE if self.silence < _PROBE_PAUSE else _PROBE_PAUSE / 5)
+
+    @property
+    def silence(self) -> float:
+        return time.monotonic() - self.answered
+
+    async def revision(self, seconds: float = _CALL_SECONDS) -> int:
+        """No write that was acknowledged before this call has a higher one."""
+        request = rpc.RangeRequest(key=b"/", count_only=True)
+        revision: int = (await self.call("kv", "Range", request, seconds)).header.revision
+        return revision
+
+    async def unchanged(self, prefix: str, since: int, until: int, keys: int) -> bool:
+        """Whether a prefix that had this many keys at one revision is the same at another."""
+        span = {"key": prefix.encode(), "range_end": _end_of(prefix), "revision": until}
+        request = rpc.RangeRequest(**span, min_mod_revision=since + 1, keys_only=True, limit=1)
+        response = await self.call("kv", "Range", request)
+        return not response.kvs and response.count == keys
+
+    async def delete(self, key: str, *, prefix: bool = False) -> int:
+        """Unconditional. It is the one write that a full etcd always takes."""
+        end = _end_of(key) if prefix else b""
+        request = rpc.DeleteRangeRequest(key=key.encode(), range_end=end)
+        revision: int = (await self.call("kv", "DeleteRange", request)).header.revision
+        return revision
 
     async def get(self, key: str) -> Entry:
-        response = await self._call("kv", "Range", rpc.RangeRequest(key=key.encode()))
+        response = await self.call("kv", "Range", rpc.RangeRequest(key=key.encode()))
         found = response.kvs
         return Entry(key, found[0].value, found[0].mod_revision) if found else Entry(key, None, 0)
 
     async def read(self, prefix: str, revision: int = 0) -> tuple[list[Entry], int]:
         """Everything under a prefix at one revision, by default the latest."""
-        entries: list[Entry] = []
+        pages = [page async for page in self.pages(prefix, revision)]
+        return [entry for entries, _ in pages for entry in entries], pages[0][1]
+
+    async def pages(self, prefix: str, revision: int = 0) -> AsyncIterator[tuple[list[Entry], int]]:
         request = rpc.RangeRequest(
             key=prefix.encode(), range_end=_end_of(prefix), limit=_PAGE_KEYS, revision=revision
         )
         while True:
-            response = await self._call("kv", "Range", request)
+            response = await self.call("kv", "Range", request)
             request.revision = request.revision or response.header.revision
-            entries += [Entry(kv.key.decode(), kv.value, kv.mod_revision) for kv in response.kvs]
+            entries = [Entry(kv.key.decode(), kv.value, kv.mod_revision) for kv in response.kvs]
+            yield entries, request.revision
             if not response.more:
-                return entries, request.revision
+                return
             request.key = response.kvs[-1].key + b"\0"
 
     async def commit(self, txn: Txn) -> Result:
@@ -150,9 +219,9 @@ class Etcd:
             if value is None:
                 request.success.add(request_delete_range=rpc.DeleteRangeRequest(key=key.encode()))
             else:
-                put = rpc.PutRequest(key=key.encode(), value=value, lease=txn.lease)
+                put = rpc.PutRequest(key=key.encode(), value=value, lease=txn.leases.get(key, 0))
                 request.success.add(request_put=put)
-        response = await self._call("kv", "Txn", request)
+        response = await self.call("kv", "Txn", request)
         if response.succeeded:
             return Result(True, response.header.revision)
         seen = [kv.mod_revision for part in response.responses for kv in part.response_range.kvs]
@@ -168,7 +237,7 @@ class Etcd:
         call = endpoint.watch.Watch(
             iter([rpc.WatchRequest(create_request=create)]), metadata=(("hasleader", "true"),)
         )
-        try:
+        with self._running(endpoint, call):
             async for response in call:
                 if response.compact_revision or 0 < response.header.revision < after:
                     raise ExpiredError(f"etcd doesn't have the changes since revision {after}")
@@ -178,27 +247,19 @@ class Etcd:
                     Entry(e.kv.key.decode(), None if e.type else e.kv.value, e.kv.mod_revision)
                     for e in response.events
                 ]
-        except grpc.aio.AioRpcError as error:
-            raise self._failure(endpoint, error) from None
-        finally:
-            call.cancel()
         raise UnavailableError(f"etcd at {endpoint.address} ended the watch")
 
     async def grant(self, seconds: int) -> int:
-        lease: int = (
-            await self._call("lease", "LeaseGrant", rpc.LeaseGrantRequest(TTL=seconds))
-        ).ID
+        lease: int = (await self.call("lease", "LeaseGrant", rpc.LeaseGrantRequest(TTL=seconds))).ID
         return lease
 
     async def keep_alive(self, lease: int) -> bool:
         """False if the lease has run out."""
         endpoint = self._endpoints[0]
         requests = iter([rpc.LeaseKeepAliveRequest(ID=lease)])
-        try:
-            call = endpoint.lease.LeaseKeepAlive(requests, timeout=_CALL_SECONDS)
+        call = endpoint.lease.LeaseKeepAlive(requests, timeout=_PROBE_SECONDS)
+        with self._running(endpoint, call):
             return any([response.TTL > 0 async for response in call])
-        except grpc.aio.AioRpcError as error:
-            raise self._failure(endpoint, error) from None
 
     async def revoke(self, lease: int) -> None:
-        await self._call("lease", "LeaseRevoke", rpc.LeaseRevokeRequest(ID=lease))
+        await self.call("lease", "LeaseRevoke", rpc.LeaseRevokeRequest(ID=lease))

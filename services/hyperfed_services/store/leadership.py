@@ -1,80 +1,127 @@
-"""Lets one hub decide at a time, and makes etcd refuse the writes of any other."""
+"""Lets one hub fill a role at a time, and makes etcd refuse the writes of any other."""
 
 import asyncio
 import contextlib
 import logging
+import secrets
+import time
 from dataclasses import replace
 
 from hyperfed.errors import HyperfedError, UnavailableError
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import StoreFullError, Txn
 from hyperfed_services.store.mirror import RETRY_SECONDS, Mirror
+from hyperfed_services.store.seal import SEAL
 
 log = logging.getLogger(__name__)
-_LEASE_SECONDS = 5
-_KEY = fmt.key(fmt.GUARDS, fmt.LEADER)
+LEASE_SECONDS = 4
+_CERTAIN_SECONDS = 3
+"""Well short of the lease, since etcd's clock may run faster than ours."""
+_KEEP_SECONDS = 0.5
+_FULL_SECONDS = 1
+
+
+def leader_key(role: str) -> str:
+    return fmt.key(fmt.GUARDS, fmt.LEADER, role)
 
 
 class DeposedError(HyperfedError):
-    """Another hub leads."""
+    """Another hub leads, or has led since this term began."""
 
 
 class Leadership:
-    """A hub that restarts under the same `identity` needn't wait for its old lease to run out."""
+    """One term in one role. It outlasts a lapse of its lease if nobody else led meanwhile."""
 
-    def __init__(self, mirror: Mirror, identity: str) -> None:
+    def __init__(self, mirror: Mirror, role: str, identity: str, address: str) -> None:
         self._mirror, self._etcd, self._identity = mirror, mirror.etcd, identity
+        self._key, self._term_key = leader_key(role), fmt.key(fmt.GUARDS, fmt.TERM, role)
+        self.term = secrets.token_hex(8)
+        self._value = fmt.encode({"holder": identity, "address": address, "term": self.term})
         self._lease = self._fence = 0
         self._lock = asyncio.Lock()
+        self._confirmed = 0.0, 0.0
+        self.lapses = 0
+        """How often it has become certain again after a time of doubt."""
 
-    async def acquire(self) -> None:
-        told = False
-        while True:
-            try:
-                return await self.renew()
-            except DeposedError as error:
-                if not told:
-                    log.info("%s; waiting for it to stop", error)
-                told = True
-                await asyncio.sleep(RETRY_SECONDS)
+    @property
+    def certain(self) -> bool:
+        """Whether the lease can't have run out. The wall clock also counts a suspended machine."""
+        monotonic, wall = self._confirmed
+        return max(time.monotonic() - monotonic, time.time() - wall) < _CERTAIN_SECONDS
+
+    async def until_certain(self) -> None:
+        while not self.certain:
+            await asyncio.sleep(RETRY_SECONDS / 4)
+
+    def _confirm(self, asked: tuple[float, float]) -> None:
+        self.lapses += not self.certain
+        self._confirmed = asked
+
+    async def acquire(self, *, inherit: bool) -> bool:
+        """With `inherit`, a hub that has restarted needn't wait for its old lease to run out."""
+        entry = await self._etcd.get(self._key)
+        if entry.value and entry.value != self._value:
+            own = fmt.decode(entry.value)["holder"] == self._identity
+            if not (inherit and own):
+                return False
+        return await self._claim({self._key: entry.revision})
+
+    async def _claim(self, expect: dict[str, int]) -> bool:
+        asked = time.monotonic(), time.time()
+        if not (self._lease and await self._etcd.keep_alive(self._lease)):
+            self._lease = await self._etcd.grant(LEASE_SECONDS)
+        txn = Txn(
+            dict.fromkeys((self._key, self._term_key), self._value),
+            expect | {SEAL: self._mirror.revision_of(SEAL)},
+            leases={self._key: self._lease},
+        )
+        result = await self._mirror.commit(txn)
+        if result.done:
+            self._fence = result.revision
+            self._confirm(asked)
+        return result.done
+
+    async def _own_term(self) -> int:
+        entry = await self._etcd.get(self._term_key)
+        if entry.value != self._value:
+            self._confirmed = 0.0, 0.0
+            raise DeposedError("another term has begun")
+        return entry.revision
 
     async def renew(self) -> None:
         """Rewrite the leader key. Then the mirror is current, and no earlier write can land."""
         async with self._lock:
             while True:
                 try:
-                    if await self._claim():
+                    if await self._claim({self._term_key: await self._own_term()}):
                         return
-                except (UnavailableError, StoreFullError):
+                except UnavailableError:
                     await asyncio.sleep(RETRY_SECONDS)
-
-    async def _claim(self) -> bool:
-        entry = await self._etcd.get(_KEY)
-        if entry.value and (holder := fmt.decode(entry.value)["holder"]) != self._identity:
-            raise DeposedError(f"the hub {holder} leads on this etcd")
-        if not (self._lease and await self._etcd.keep_alive(self._lease)):
-            self._lease = await self._etcd.grant(_LEASE_SECONDS)
-        value = fmt.encode({"holder": self._identity})
-        result = await self._mirror.commit(
-            Txn({_KEY: value}, {_KEY: entry.revision}, lease=self._lease)
-        )
-        if result.done:
-            self._fence = result.revision
-        return result.done
+                except StoreFullError:
+                    await asyncio.sleep(_FULL_SECONDS)
 
     async def keep(self) -> None:
         """Runs until another hub has taken over, and then raises DeposedError."""
         while True:
-            await asyncio.sleep(_LEASE_SECONDS / 5)
-            with contextlib.suppress(UnavailableError):
-                if not await self._etcd.keep_alive(self._lease):
-                    await self.renew()
+            asked, lease = (time.monotonic(), time.time()), self._lease
+            try:
+                alive = await self._etcd.keep_alive(lease)
+                # An etcd member that has lost its quorum may still renew a lease, but not read.
+                await self._own_term()
+            except UnavailableError:
+                await asyncio.sleep(RETRY_SECONDS / 2)
+                continue
+            if alive:
+                self._confirm(asked)
+            elif not self._lock.locked():
+                await self.renew()
+            await asyncio.sleep(_KEEP_SECONDS)
 
     async def commit(self, txn: Txn) -> bool:
         """False if the writes didn't happen or may have. The mirror then shows which."""
-        fence = self._fence
+        fenced = replace(txn, expect=txn.expect | {self._key: self._fence})
         try:
-            if (await self._mirror.commit(replace(txn, expect=txn.expect | {_KEY: fence}))).done:
+            if (await self._mirror.commit(fenced)).done:
                 return True
         except (UnavailableError, StoreFullError) as error:
             log.warning("a write failed: %s", error)
@@ -83,6 +130,9 @@ class Leadership:
         return False
 
     async def resign(self) -> None:
+        self._confirmed = 0.0, 0.0
         with contextlib.suppress(UnavailableError, TimeoutError):
             async with asyncio.timeout(1):
-                await self._etcd.revoke(self._lease)
+                # Revoking a lease that has run out is an error, which would pass for a bad member.
+                if self._lease and await self._etcd.keep_alive(self._lease):
+                    await self._etcd.revoke(self._lease)

@@ -6,7 +6,7 @@ from hyperfed_services.pki import Authority
 from hyperfed_services.processes import free_port
 from hyperfed_services.programs import find_programs
 
-_QUOTA_BYTES = 4 * 1024**3
+QUOTA_BYTES = 4 * 1024**3
 
 
 class LocalEtcd:
@@ -21,7 +21,7 @@ class LocalEtcd:
         self._server_tls = authority.issue("server")
         self._peer = f"https://127.0.0.1:{free_port()}"
 
-    def command(self) -> list[str]:
+    def command(self, quota: int = QUOTA_BYTES, history: str = "10m") -> list[str]:
         """May download etcd, so call it outside an event loop or in a thread."""
         tls = self._server_tls
         flags: dict[str, object] = {
@@ -34,8 +34,8 @@ class LocalEtcd:
             "initial-advertise-peer-urls": self._peer,
             "initial-cluster": f"hyperfed={self._peer}",
             "auto-compaction-mode": "periodic",
-            "auto-compaction-retention": "10m",
-            "quota-backend-bytes": _QUOTA_BYTES,
+            "auto-compaction-retention": history,
+            "quota-backend-bytes": quota,
             # A lone member can't lose an election, so short timeouts only speed up its start.
             "heartbeat-interval": 20,
             "election-timeout": 100,

@@ -1,6 +1,7 @@
 """The store's content in memory, kept current by one watch. Every service reads from here."""
 
 import asyncio
+import contextlib
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -15,10 +16,12 @@ from hyperfed_hub.records import Placement
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import Entry, Etcd, Result, Txn
 from hyperfed_services.store.format import Name, Stored
+from hyperfed_services.store.seal import SEAL, refuse_unfinished
 
 log = logging.getLogger(__name__)
 RETRY_SECONDS = 0.2
 _CATCH_UP_SECONDS = 10
+_WATCH_LAG_SECONDS = 0.05
 
 
 @dataclass
@@ -49,6 +52,8 @@ class Mirror:
         self._revisions: dict[str, int] = {}
         self._listeners: list[Callable[[Delta], None]] = []
         self._moved = asyncio.Event()
+        self._idle = range(0)
+        """Revisions of etcd that are known to have changed only other programs' keys."""
 
     def revision_of(self, key: str) -> int:
         return self._revisions.get(key, 0)
@@ -60,8 +65,28 @@ class Mirror:
         plain = defaultdict(list, {section: list(table) for section, table in self.plain.items()})
         listener(Delta(list(existing), list(self.placements), plain))
 
+    def unlisten(self, listener: Callable[[Delta], None]) -> None:
+        self._listeners.remove(listener)
+
+    async def sync(self) -> None:
+        """Wait until the mirror shows every write that any hub has acknowledged."""
+        latest = await self.etcd.revision()
+        deadline = asyncio.get_running_loop().time() + _CATCH_UP_SECONDS / 2
+        while self.revision < latest and latest not in self._idle:
+            if asyncio.get_running_loop().time() > deadline:
+                raise UnavailableError("the hub has lost its watch on etcd")
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_WATCH_LAG_SECONDS):
+                    await self.reach(latest)
+                return
+            # In an etcd that others use too, the watch may never bring that revision.
+            known, keys = self.revision, len(self._revisions)
+            if await self.etcd.unchanged(fmt.PREFIX, known, latest, keys):
+                self._idle = range(known, latest + 1)
+
     async def load(self) -> None:
         entries, revision = await self.etcd.read(fmt.PREFIX)
+        self._idle = range(0)
         gone = self._revisions.keys() - {entry.key for entry in entries}
         changed = [entry for entry in entries if entry.revision != self._revisions.get(entry.key)]
         self.loads += 1
@@ -109,10 +134,13 @@ class Mirror:
     def _apply(self, entries: Iterable[Entry], revision: int) -> None:
         delta = Delta()
         latest = {entry.key: entry for entry in entries}
+        # First, so that a newer format is refused as such, and not for some record's content.
+        values = {key: fmt.decode(e.value) for key, e in latest.items() if e.value is not None}
+        refuse_unfinished(values.get(SEAL))
         # A placement is read after the templates that it names.
         for entry in sorted(latest.values(), key=lambda e: e.key.startswith(_PLACEMENTS)):
             section, _, rest = entry.key.removeprefix(fmt.PREFIX).partition("/")
-            data = None if entry.value is None else fmt.decode(entry.value)
+            data = values.get(entry.key)
             if data is None:
                 self._revisions.pop(entry.key, None)
             else:

@@ -1,0 +1,45 @@
+"""Commands that save and restore the hub's store."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hyperfed_cli import servers
+from hyperfed_cli.options import ConfigOption, connect
+from hyperfed_cli.output import complain, say
+
+app = typer.Typer()
+File = Annotated[Path, typer.Argument(help="The backup file.")]
+
+
+@app.command()
+def backup(file: File, config: ConfigOption = None) -> None:
+    """Save all that a running hub has stored."""
+    with connect(config) as hub:
+        hub.backup(file)
+    complain("The backup holds your Secrets, and not the hub's pki folder. Keep both safe.")
+    say(f"saved {file}")
+
+
+@app.command()
+def restore(
+    file: File,
+    data_dir: servers.DataDir = None,
+    etcd: servers.EtcdAddresses = None,
+    etcd_ca: servers.EtcdCa = None,
+    etcd_cert: servers.EtcdCert = None,
+    etcd_key: servers.EtcdKey = None,
+    etcd_quota: servers.EtcdQuota = 4096,
+    force: Annotated[bool, typer.Option("--force", help="Replace what the store holds.")] = False,
+    plaintext: servers.Plaintext = False,
+) -> None:
+    """Put a backup into the store, while every hub is stopped. Running jobs go on."""
+    import asyncio
+
+    from hyperfed_services.keeping import restore as restoring
+
+    tls = etcd_ca, etcd_cert, etcd_key
+    settings = servers.store_settings(data_dir, etcd, tls, etcd_quota, plaintext)
+    count = asyncio.run(restoring.restore(file, settings, force=force))
+    say(f"restored {count} {'object' if count == 1 else 'objects'} from {file}")

@@ -1,0 +1,81 @@
+"""Passes one stream's reports and heartbeats to whichever processes lead."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+
+from hyperfed.errors import UnavailableError
+from hyperfed.v1 import leader_pb2 as pb
+from hyperfed.v1.gateway_pb2 import Report
+from hyperfed_services.gateway.ledger import Backlog, Ledger
+from hyperfed_services.leaders.directory import Directory
+from hyperfed_services.store import format as fmt
+from hyperfed_services.store.mirror import RETRY_SECONDS, Mirror
+
+_ALIVE_SECONDS = 2
+_ANSWER_SECONDS = 1
+
+
+class Relay:
+    """A new leader gets a full report from the ledger, so the agent notices no change."""
+
+    def __init__(self, leaders: Directory, mirror: Mirror, cluster: str, member_id: str) -> None:
+        self._leaders, self._mirror = leaders, mirror
+        self._cluster, self._member_id = cluster, member_id
+        self._opened = time.monotonic()
+        self._ledger = Ledger()
+        self._wakes = {role: asyncio.Event() for role in fmt.ROLES}
+        self._vetted = asyncio.Event()
+
+    def add(self, parts: list[Report]) -> None:
+        self._ledger.add(parts)
+        for wake in self._wakes.values():
+            wake.set()
+
+    async def vetted(self) -> None:
+        """Gives a leader the chance to refuse the stream before the agent gets any orders."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_ANSWER_SECONDS if self._leaders.led else 0):
+                await self._vetted.wait()
+
+    async def heartbeat(self) -> bool:
+        """Whether it renews the agent's lease."""
+        request = pb.NoteHeartbeatRequest(cluster=self._cluster)
+        try:
+            call = self._leaders.call(fmt.CONTROLLER, "NoteHeartbeat", request, _ANSWER_SECONDS)
+            return bool((await call).renews_lease)
+        except UnavailableError:
+            return False
+
+    async def run(self, role: str) -> None:
+        """Ends only by raising a leader's refusal of the stream."""
+        while True:
+            opening = pb.Opening(
+                role=role,
+                cluster=self._cluster,
+                member_id=self._member_id,
+                revision=self._mirror.revision,
+            )
+            with suppress(UnavailableError):
+                async with aclosing(self._messages(role)) as messages:
+                    await self._leaders.forward(opening, self._opened, messages)
+            await asyncio.sleep(RETRY_SECONDS / 2)
+
+    async def _messages(self, role: str) -> AsyncGenerator[pb.ForwardRequest]:
+        """Read only once the leader has accepted the stream."""
+        self._vetted.set()
+        backlog, wake = Backlog(), self._wakes[role]
+        self._ledger.backlogs.append(backlog)
+        try:
+            while True:
+                wake.clear()
+                for part in self._ledger.drain(backlog):
+                    yield pb.ForwardRequest(report=part)
+                try:
+                    async with asyncio.timeout(_ALIVE_SECONDS):
+                        await wake.wait()
+                except TimeoutError:
+                    yield pb.ForwardRequest()
+        finally:
+            self._ledger.backlogs.remove(backlog)

@@ -1,0 +1,28 @@
+"""Deletes workloads some time after they have finished. Their events go with them."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from hyperfed.errors import ConflictError, NotFoundError, UnavailableError
+from hyperfed_services.api.writer import Writer
+from hyperfed_services.store.mirror import Mirror
+
+_SWEEP_SECONDS = 60
+
+
+async def expire_workloads(mirror: Mirror, writer: Writer, seconds: float) -> None:
+    while True:
+        cutoff = time.time() - seconds
+        due = [
+            stored
+            for uid, placement in mirror.placements.items()
+            if placement.outcome and placement.outcome.at <= cutoff
+            if (stored := mirror.workloads.get(uid))
+        ]
+        with suppress(UnavailableError):
+            for stored in due:
+                # By UID, since the name may have been taken by a new workload meanwhile.
+                with suppress(NotFoundError, ConflictError):
+                    await writer.delete(stored.kind, stored.name, stored.uid)
+        await asyncio.sleep(min(max(seconds / 4, 0.1), _SWEEP_SECONDS))

@@ -1,0 +1,58 @@
+"""Works out what a store is to hold after a restore. It does no I/O."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from hyperfed.kinds.template import Template
+from hyperfed_hub.records import Placement
+from hyperfed_hub.restoring import restored_object, restored_placement
+from hyperfed_services.keeping.archive import section_of
+from hyperfed_services.store import format as fmt
+from hyperfed_services.store.format import Stored
+
+
+def _section(records: Mapping[str, bytes], section: str) -> dict[str, bytes]:
+    prefix = fmt.key(section, "")
+    return {k.removeprefix(prefix): v for k, v in records.items() if k.startswith(prefix)}
+
+
+def _placements(backup: Mapping[str, bytes]) -> dict[str, Placement]:
+    templates: defaultdict[str, dict[str, Template]] = defaultdict(dict)
+    for path, value in _section(backup, fmt.TEMPLATES).items():
+        uid, digest = path.split("/")
+        templates[uid][digest] = Template(fmt.decode(value))
+    return {
+        uid: fmt.decode_placement(fmt.decode(value), templates[uid].__getitem__)
+        for uid, value in _section(backup, fmt.PLACEMENTS).items()
+    }
+
+
+def revived(backup: Mapping[str, bytes]) -> dict[str, bytes]:
+    """All but the credentials."""
+    records = {key: value for key, value in backup.items() if section_of(key) == fmt.SUMMARIES}
+    placements, statuses = _placements(backup), _section(backup, fmt.STATUSES)
+    for value in _section(backup, fmt.OBJECTS).values():
+        old = Stored(**fmt.decode(value))
+        new = Stored(restored_object(old.object), old.created, restored_object(old.patched))
+        records[fmt.object_key(new.kind, new.name)] = new.encoded()
+        if new.workload:
+            placement = restored_placement(new.workload, placements.get(new.uid))
+            placements[new.uid] = placement
+            if placement.outcome and new.uid in statuses:
+                records[fmt.key(fmt.STATUSES, new.uid)] = statuses[new.uid]
+    for uid, placement in placements.items():
+        records[fmt.key(fmt.PLACEMENTS, uid)] = fmt.encode_placement(placement)
+        for template in set(placement.templates()):
+            records[fmt.key(fmt.TEMPLATES, uid, template.digest)] = fmt.encode(template.manifest)
+    return records
+
+
+def raised_serials(backup: Mapping[str, bytes], current: Mapping[str, bytes]) -> dict[str, bytes]:
+    """The backup's credential records that are ahead of the store's. Others would undo a ban."""
+    known = _section(current, fmt.CREDENTIALS)
+    return {
+        fmt.key(fmt.CREDENTIALS, cluster): value
+        for cluster, value in _section(backup, fmt.CREDENTIALS).items()
+        if cluster not in known
+        or fmt.decode(value)["serial"] > fmt.decode(known[cluster])["serial"]
+    }

@@ -1,0 +1,78 @@
+"""Gives etcd's space back: compaction anywhere, defragmentation only in the hub's own."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from contextlib import suppress
+
+from aetcd import rpc
+
+from hyperfed.errors import ExpiredError, UnavailableError
+from hyperfed_services.store.etcd import Etcd
+
+log = logging.getLogger(__name__)
+_SLOW_SECONDS = 300
+_CHECK_SECONDS = 2
+_WORTH_DEFRAGMENTING = 64 << 20
+_ROOMY = 0.9
+"""Of the quota. Above it, the next few writes would only raise the alarm again."""
+
+
+async def _compact(etcd: Etcd, revision: int) -> None:
+    with suppress(ExpiredError):  # Someone has compacted further.
+        request = rpc.CompactionRequest(revision=revision, physical=True)
+        await etcd.call("kv", "Compact", request, _SLOW_SECONDS)
+
+
+async def compact_history(etcd: Etcd, seconds: float) -> None:
+    """Drop what was overwritten more than `seconds` ago."""
+    marks: deque[tuple[float, int]] = deque()
+    compacted = 0
+    while True:
+        with suppress(UnavailableError):
+            revision, due = await etcd.revision(), compacted
+            marks.append((time.monotonic(), revision))
+            while marks and marks[0][0] <= time.monotonic() - seconds:
+                due = marks.popleft()[1]
+            if due > compacted:
+                await _compact(etcd, due)
+                compacted = due
+        await asyncio.sleep(max(seconds / 10, 0.1))
+
+
+async def tend_own(etcd: Etcd, quota: int) -> None:
+    """Needs no leader, since a full etcd can't elect one."""
+    tried = 0
+    while True:
+        with suppress(UnavailableError):
+            status = await etcd.call("maintenance", "Status", rpc.StatusRequest())
+            unused = status.dbSize - status.dbSizeInUse
+            if any("NOSPACE" in error for error in status.errors):
+                # Only a deletion can make another try worthwhile.
+                if status.header.revision != tried:
+                    await _recover(etcd, status.header.revision, quota)
+                    tried = status.header.revision
+            else:
+                tried = 0
+                if unused > max(status.dbSizeInUse, _WORTH_DEFRAGMENTING):
+                    await _defragment(etcd)
+        await asyncio.sleep(_CHECK_SECONDS)
+
+
+async def _defragment(etcd: Etcd) -> None:
+    await etcd.call("maintenance", "Defragment", rpc.DefragmentRequest(), _SLOW_SECONDS)
+
+
+async def _recover(etcd: Etcd, revision: int, quota: int) -> None:
+    await _compact(etcd, revision)
+    await _defragment(etcd)
+    status = await etcd.call("maintenance", "Status", rpc.StatusRequest())
+    if status.dbSize > quota * _ROOMY:
+        log.error("etcd is full; delete what is no longer needed, or raise --etcd-quota")
+        return
+    request = rpc.AlarmRequest(
+        action="DEACTIVATE", memberID=status.header.member_id, alarm="NOSPACE"
+    )
+    await etcd.call("maintenance", "Alarm", request)
+    log.info("etcd has room again")

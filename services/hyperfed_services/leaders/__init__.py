@@ -1,0 +1,1 @@
+"""Electing the controller and the aggregator, and reaching them from any hub process."""

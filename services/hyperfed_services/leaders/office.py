@@ -1,0 +1,142 @@
+"""Answers for the roles that this process leads, to other processes and to its own services."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import orjson
+
+from hyperfed.errors import InvalidError, UnavailableError
+from hyperfed.v1 import leader_pb2 as pb
+from hyperfed.v1 import leader_pb2_grpc as pb_grpc
+from hyperfed_hub.insight import Insight
+from hyperfed_hub.preview import preview
+from hyperfed_services.aggregator import Aggregator
+from hyperfed_services.controller import Controller
+from hyperfed_services.leaders.intake import Feed, Intake
+from hyperfed_services.plan_messages import check_size, plan_messages
+from hyperfed_services.rpc import Context
+from hyperfed_services.store import format as fmt
+from hyperfed_services.store.mirror import Mirror
+
+_GATEWAY_SILENCE_SECONDS = 8
+
+
+class Seat(NamedTuple):
+    term: str
+    service: Controller | Aggregator
+    intake: Intake
+    insight: Insight | None
+
+
+class Office(pb_grpc.LeaderServiceServicer):
+    def __init__(self, mirror: Mirror) -> None:
+        self._mirror = mirror
+        self.seats: dict[str, Seat] = {}
+
+    @contextmanager
+    def seated(self, role: str, term: str, service: Controller | Aggregator) -> Iterator[None]:
+        insight = Insight(service.scheduler) if isinstance(service, Controller) else None
+        self.seats[role] = Seat(term, service, Intake(service), insight)
+        try:
+            yield
+        finally:
+            self.seats.pop(role).intake.close()
+            service.close()
+
+    def _seat(self, role: str) -> Seat:
+        if role not in self.seats:
+            raise UnavailableError(f"this hub is not the leading {role[:20]}")
+        return self.seats[role]
+
+    def _controller(self) -> tuple[Controller, Insight]:
+        _, service, _, insight = self._seat(fmt.CONTROLLER)
+        assert isinstance(service, Controller)
+        assert insight
+        return service, insight
+
+    async def listen(
+        self,
+        opening: pb.Opening,
+        opened: float,
+        messages: AsyncIterator[pb.ForwardRequest],
+        accept: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
+        # The report of a cluster that this process hasn't heard of would be dropped.
+        await self._mirror.reach(opening.revision)
+        intake = self._seat(opening.role).intake
+        feed = Feed(opening.cluster, opening.member_id, opened)
+        intake.admit(feed)
+        try:
+            if accept:
+                await accept()
+            await intake.take(feed, messages)
+        finally:
+            intake.end(feed, UnavailableError("the stream has ended"))
+
+    async def Forward(  # type: ignore[override]  # grpc.aio also takes writes to the context
+        self, request_iterator: AsyncIterator[pb.ForwardRequest], context: Context
+    ) -> None:
+        messages = _while_alive(request_iterator)
+        first = await anext(messages, None)
+        if not (first and first.HasField("opening")):
+            raise InvalidError("a stream begins with Opening")
+        opened = time.monotonic() - first.opening.age_seconds
+        await self.listen(
+            first.opening, opened, messages, lambda: context.write(pb.ForwardResponse())
+        )
+
+    async def NoteHeartbeat(
+        self, request: pb.NoteHeartbeatRequest, context: Context
+    ) -> pb.NoteHeartbeatResponse:
+        controller, _ = self._controller()
+        return pb.NoteHeartbeatResponse(renews_lease=controller.heartbeat(request.cluster))
+
+    async def Describe(self, request: pb.DescribeRequest, context: Context) -> pb.DescribeResponse:
+        await self._mirror.reach(request.revision)
+        (controller, insight), response = self._controller(), pb.DescribeResponse()
+        for uid in request.workload_uids:
+            if waiting := insight.waiting(uid):
+                response.waiting[uid] = orjson.dumps(waiting)
+        for name in request.clusters:
+            status = controller.cluster_status(name) | {"jobs": insight.jobs_on(name)}
+            response.clusters[name] = orjson.dumps(status)
+        for name in request.queues:
+            response.queues[name] = orjson.dumps(insight.queue_status(name))
+        for name, member in controller.state.members.items():
+            contact = response.contacts[name]
+            contact.ready = member.ready
+            if heard := controller.last_heard.get(name):
+                contact.report_age_seconds = max(round(time.time() - heard), 0)
+        return response
+
+    async def Preview(self, request: pb.PreviewRequest, context: Context) -> pb.PreviewResponse:
+        await self._mirror.reach(request.revision)
+        scheduler, objects = self._controller()[0].scheduler, map(orjson.loads, request.objects)
+        previews = preview(scheduler.state, list(objects), time.time(), scheduler.holds)
+        check_size(previews)
+        return pb.PreviewResponse(workloads=plan_messages(previews))
+
+    async def FindStrays(
+        self, request: pb.FindStraysRequest, context: Context
+    ) -> pb.FindStraysResponse:
+        await self._mirror.sync()
+        aggregator = self._seat(fmt.AGGREGATOR).service
+        assert isinstance(aggregator, Aggregator)
+        return pb.FindStraysResponse(strays=aggregator.strays(request.cluster))
+
+
+async def _while_alive(
+    messages: AsyncIterator[pb.ForwardRequest],
+) -> AsyncIterator[pb.ForwardRequest]:
+    while True:
+        try:
+            async with asyncio.timeout(_GATEWAY_SILENCE_SECONDS):
+                message = await anext(messages, None)
+        except TimeoutError:
+            raise UnavailableError("the gateway has gone silent") from None
+        if message is None:
+            return
+        yield message
