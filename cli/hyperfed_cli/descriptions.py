@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from hyperfed.registry import CLUSTER, find_kind
-from hyperfed.resources import ChildStatus, Reason, Resource, WorkloadPlan
+from hyperfed.resources import ChildStatus, GangStatus, Reason, Resource, WorkloadPlan
 from hyperfed_cli import tables
 from hyperfed_cli.output import age, duration, table
 from hyperfed_cli.yaml_out import to_yaml
@@ -24,6 +24,7 @@ def description(item: Resource) -> str:
     }
     if kind.workload:
         facts |= {"Phase": item.status.phase, "Pods": f"{tables.pod_summary(item.status)} up"}
+        facts |= _gang_facts(item.status.gang)
         sections = list(_workload(item))
     elif kind is CLUSTER:
         facts |= _cluster_facts(item)
@@ -36,6 +37,25 @@ def description(item: Resource) -> str:
         sections = [to_yaml(rest).rstrip()] if rest else []
     shown = [(f"{name}:", value) for name, value in facts.items() if value not in ("", "-")]
     return "\n\n".join([table(shown), *sections])
+
+
+def _gang_facts(gang: GangStatus) -> dict[str, str]:
+    groups = [f"group {name} for {age(since)}" for name, since in gang.breached_groups.items()]
+    whole = [f"the whole gang for {age(gang.breached_since)}"] * gang.min_available_breached
+    restarts = f"{gang.restarts}{', one in flight' * gang.recycle_in_flight}"
+    return {
+        "Below minimum": ", ".join(whole + groups),
+        "Restarts": restarts if gang.restarts else "",
+    }
+
+
+def _remarks(child: ChildStatus) -> str:
+    remarks = [": ".join(filter(None, (child.reason, child.message)))]
+    if child.min_available_breached:
+        remarks.append(f"below minAvailable for {age(child.breached_since)}")
+    if child.phase == "Unknown" and child.report_age_seconds is not None:
+        remarks.append(f"last report {duration(child.report_age_seconds)} ago")
+    return "; ".join(filter(None, remarks))
 
 
 def _cluster_facts(item: Resource) -> dict[str, str]:
@@ -75,7 +95,7 @@ def _workload(item: Resource) -> Iterator[str]:
             child.attempt or "-",
             child.phase,
             _pods(child),
-            ": ".join(filter(None, (child.reason, child.message))),
+            _remarks(child),
         )
         for child in status.children
     ]

@@ -10,15 +10,18 @@ import psutil
 from hyperfed import Client
 from hyperfed.fleet import Fleet
 from hyperfed_sandbox import Sandbox
+from hyperfed_services.processes import spawn
 from hyperfed_services.programs import find_programs
 from tests.e2e import command
 from tests.e2e.builders import GPU, gang, group
 from tests.e2e.member import Member, owner, uids
+from tests.proxy import Proxy
 from tests.support import until
 
 PATIENCE = 25
 _PROBE = "probe"
 _TRAVELLING = ("ConfigMap", "Secret", "ServiceAccount", "Queue", "PriorityClass")
+_OPERATORS_FIELDS = {"unschedulable", "draining", "evicted", "taints"}
 _HELD = ("hyperjob", "vcjob", "propagationpolicy", "overridepolicy", *_TRAVELLING, "Namespace")
 
 
@@ -178,6 +181,52 @@ class Federation:
         ready = dict.fromkeys(self.members, "Ready")
         until(lambda: {c.name: c.status.phase for c in self.hub.list("cluster")} == ready)
 
+    @contextmanager
+    def frozen(self, part):
+        process = psutil.Process(self.box.pid(part))
+        process.suspend()
+        try:
+            yield
+        finally:
+            process.resume()
+
+    @contextmanager
+    def link(self, cluster):
+        """Meanwhile the cluster's agent reaches the hub through a proxy, which can cut it off."""
+        part, [address] = f"agent/{cluster}", self.hub.config.hubs
+        words = psutil.Process(self.box.pid(part)).cmdline()
+        self.box.kill(part)
+        self._until_phase(cluster, "Disconnected")
+        with closing(Proxy(address)) as proxy:
+            words[words.index(address)] = proxy.address
+            with spawn(words, log=self.box.log(part)) as agent:
+                try:
+                    self._until_phase(cluster, "Ready")
+                    yield proxy
+                finally:
+                    agent.kill()
+        self._until_phase(cluster, "Disconnected")
+
+    def _until_phase(self, cluster, phase):
+        until(lambda: self.hub.get("cluster", cluster).status.phase == phase)
+
+    def rejoin(self, cluster):
+        token = self.box.folder / "agents" / f"{cluster}.token"
+        token.write_text(self.hub.create_join_token(cluster).token)
+        self.restart(f"agent/{cluster}")
+
+    def restore(self, backup):
+        words = psutil.Process(self.box.pid("hub")).cmdline()
+        store = [
+            word
+            for n, flag in enumerate(words)
+            if flag.startswith(("--etcd", "--data-dir"))
+            for word in words[n : n + 2]
+        ]
+        self.box.kill("hub")
+        command.run("restore", backup, "--force", *store)
+        self.revive()
+
     def store_revision(self):
         """Grows with every write to the hub's etcd."""
         words = psutil.Process(self.box.pid("hub")).cmdline()
@@ -220,8 +269,8 @@ class Federation:
             for obj in self.hub.list(kind.lower(), all_namespaces=True):
                 self.hub.delete(obj)
         for cluster in self.hub.list("cluster"):
-            if cluster.spec.get("unschedulable") or cluster.spec.get("draining"):
-                self.hub.patch(cluster, patch={"spec": {"unschedulable": None, "draining": None}})
+            if undone := dict.fromkeys(cluster.spec.keys() & _OPERATORS_FIELDS):
+                self.hub.patch(cluster, patch={"spec": undone})
         for member in self.members.values():
             member.clear()
 

@@ -135,6 +135,10 @@ class Member:
     def end(self, job, code=0, namespace="default"):
         self.annotate_pods(job, {RUN_SECONDS: "0", EXIT_CODE: str(code)}, namespace)
 
+    def set_ready(self, node, ready):
+        conditions = [{"type": "Ready", "status": str(ready)}]
+        self._call("PATCH", _path("Node", node) + "/status", {"status": {"conditions": conditions}})
+
     def phase(self, job, namespace="default"):
         status = (self.get("Job", job, namespace) or {}).get("status", {})
         return status.get("state", {}).get("phase")

@@ -224,7 +224,11 @@ def test_a_recycled_gang_that_cannot_start_again_is_recycled_once_and_then_all_i
     fed.waiting(job, "cordoned")
 
     def writes():
-        made = [len(member.history[kind].all()) for member in fed.members.values() for kind in ("Job", "Pod")]
+        made = [
+            len(member.history[kind].all())
+            for member in fed.members.values()
+            for kind in ("Job", "Pod")
+        ]
         return fed.store_revision(), made
 
     def at_rest():

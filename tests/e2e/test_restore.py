@@ -6,7 +6,9 @@ from tests.support import until
 
 
 def test_restoring_an_old_backup_stops_no_job_and_runs_none_again(fed, tmp_path):
-    steady, finishes, grows = (fed.start(hyperjob(n, on="east")) for n in ("steady", "ends", "grows"))
+    steady, finishes, grows = (
+        fed.start(hyperjob(n, on="east")) for n in ("steady", "ends", "grows")
+    )
     again, deleted = (fed.start(vcjob(name)) for name in ("again", "deleted"))
     blocker = fed.start(hyperjob("blocker", 16, on="west"))
     waited = fed.apply(hyperjob("waited", 16, on="west"))
