@@ -204,9 +204,9 @@ class AsyncClient:
     async def resume(
         self, target: Resource | str, name: str = "", *, namespace: str | None = None
     ) -> Resource:
-        return await self._set_suspended(self._target(target, name, namespace), None)
+        return await self._set_suspended(self._target(target, name, namespace), "false")
 
-    async def _set_suspended(self, where: dict[str, str], value: str | None) -> Resource:
+    async def _set_suspended(self, where: dict[str, str], value: str) -> Resource:
         if not (kind := find_kind(where["kind"])).workload:
             raise errors.InvalidError(f"a {kind.key} can't be suspended or resumed")
         patch = {"metadata": {"annotations": {_SUSPEND: value}}}
