@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test check generate format clean
+.PHONY: install demo test simulate check generate format clean
 
 install: $(INSTALLED)
 
@@ -17,6 +17,11 @@ demo: install
 
 test: install
 	$(BIN)/pytest
+
+# SEEDS=500 FROM=1000 picks other seeds, JOBS=1 uses one core, and SEED=7 prints that seed's trace.
+simulate: install
+	$(BIN)/python -m tests.simulation $(if $(SEEDS),--seeds $(SEEDS)) $(if $(FROM),--from $(FROM)) \
+		$(if $(JOBS),--jobs $(JOBS)) $(if $(SEED),--seed $(SEED))
 
 check: install
 	$(BIN)/ruff check

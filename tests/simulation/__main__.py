@@ -1,0 +1,52 @@
+"""Runs many seeds on all cores, or one with its trace."""
+
+import argparse
+import multiprocessing
+import sys
+import time
+from collections import Counter
+
+from tests.simulation.world import simulate
+
+
+def _run(seed):
+    result = simulate(seed)
+    return seed, result.tally, repr(result.error) if result.error else ""
+
+
+def run_many(seeds, jobs):
+    tally, failed, began = Counter(), [], time.monotonic()
+    with multiprocessing.Pool(jobs) as pool:
+        for done, (seed, counts, error) in enumerate(pool.imap(_run, seeds, 10), 1):
+            tally += counts
+            if error:
+                failed.append(seed)
+                print(f"seed {seed}: {error[:200]}", flush=True)
+            if done % 1000 == 0 or done == len(seeds):
+                took = time.monotonic() - began
+                print(
+                    f"{done} of {len(seeds)} seeds, {len(failed)} failed, {took:.0f} s", flush=True
+                )
+    for what, count in sorted(tally.items()):
+        print(f"{count:9}  {what}")
+    if failed:
+        print(simulate(failed[0]).story())
+    return bool(failed)
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.simulation", description=__doc__)
+    parser.add_argument("--seeds", type=int, default=20_000, help="how many")
+    parser.add_argument("--from", type=int, default=0, dest="first", help="the first of them")
+    parser.add_argument("--seed", type=int, help="run only this one, and print its trace")
+    parser.add_argument("--jobs", type=int, help="processes; by default one for each core")
+    args = parser.parse_args()
+    if args.seed is None:
+        return run_many(range(args.first, args.first + args.seeds), args.jobs)
+    result = simulate(args.seed)
+    print(result.story())
+    return result.error is not None
+
+
+if __name__ == "__main__":
+    sys.exit(main())

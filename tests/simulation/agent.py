@@ -1,0 +1,166 @@
+"""One life of an agent process: the real core, driven as its driver and its link drive it."""
+
+from functools import partial
+
+from hyperfed import marks
+from hyperfed.v1.member_pb2 import MemberInfo
+from hyperfed_agent.core import readers, vcjob
+from hyperfed_agent.core.core import Core
+from hyperfed_agent.core.resources import FIXTURES, PRIVATE
+from tests.simulation.apiserver import NO_ANSWER
+from tests.simulation.stream import Stream
+from tests.simulation.timeline import Alarm
+from tests.simulation.watch import Watch
+
+_KINDS = ["batch.volcano.sh/v1alpha1/Job"]
+_SUPPORTS = {kind.kind: kind for kind in (*FIXTURES, *PRIVATE)}
+
+
+class Agent:
+    def __init__(self, world, cluster):
+        self._world, self._time, self._cluster = world, world.time, cluster
+        self._clock, self.name = cluster.agent_clock, cluster.name
+        self.alive, self.stream = True, None
+        self._synced = False
+        self._sent_at, self._last_beat = {}, 0.0
+        self._stepping = Alarm(self._time, self._step)
+        self._beating = Alarm(self._time, self._beat)
+        self._core = core = Core(self.name, dict(cluster.journal))
+        core.inherit(*cluster.lease)
+        watch = partial(Watch, self._time, stir=self._stir)
+        self.watches = {
+            "Node": watch(readers.read_node, core.node_changed, None),
+            "Pod": watch(readers.read_pod, core.pod_changed, None),
+            "Job": watch(self._read_job, core.job_changed, core.job_deleted),
+            "other": watch(self._read_support, core.support_changed, None),
+        }
+        for each in self.watches.values():
+            each.break_off()
+        cluster.api.watcher = self._object_changed
+        self.probe()
+        self._connect()
+
+    def crash(self):
+        self.alive = False
+        self._cluster.api.watcher = None
+        self._cluster.lease = self._core.lease_time, self._core.fenced
+        for watch in self.watches.values():
+            watch.break_off()
+        if self.stream:
+            self.stream.cut()
+
+    def _read_job(self, obj):
+        self._world.ledger.shown(obj)
+        return vcjob.read(self.name, obj)
+
+    def _read_support(self, obj):
+        return readers.read_support(self.name, _SUPPORTS[obj["kind"]], obj)
+
+    def _watch_of(self, ref, obj):
+        if ref.type in PRIVATE and marks.MANAGED not in obj["metadata"].get("labels", ()):
+            return None
+        return self.watches.get(ref.kind) or self.watches["other"]
+
+    def _object_changed(self, ref, obj, deleted):
+        if watch := self._watch_of(ref, obj):
+            watch.push(ref, obj, deleted)
+
+    def relist(self, watch):
+        objects = self._cluster.api.objects.items()
+        if self.alive and not self._cluster.api.outage:
+            watch.relist({ref: obj for ref, obj in objects if self._watch_of(ref, obj) is watch})
+
+    def probe(self):
+        """Find out whether the API server answers, and mend the watches if it does."""
+        if not self.alive:
+            return
+        trouble = "no answer" if self._cluster.api.outage else ""
+        for watch in self.watches.values():
+            if watch.broken:
+                self.relist(watch)
+        self._synced |= not trouble
+        info = MemberInfo(trouble=trouble, kinds=_KINDS if self._synced else ())
+        self._core.member_changed(info, self._synced)
+        self._stir()
+
+    def _stir(self):
+        self._stepping.within(0.01)
+
+    def _step(self):
+        if not self.alive:
+            return
+        core, journal = self._core, self._cluster.journal
+        step = core.step(self._clock())
+        for key, record in step.records.items():
+            if record:
+                journal[key] = record
+            else:
+                journal.pop(key, None)
+        for call in step.calls:
+            self._send(call)
+        if step.wake_at is not None:
+            self._stepping.set(self._clock.when(step.wake_at))
+        if self.stream:
+            self._beating.set(self._last_beat + core.heartbeat_seconds)
+            if core.has_report:
+                self.stream.send_report(core.take_report())
+
+    def _send(self, call):
+        time = self._time
+        if call.request.verb == "create" and time.mishap(
+            "create takes effect late", 0.02, self.name
+        ):
+            time.after(1, 10, self._cluster.api.answer, call.request)
+            time.after(0.5, 1, self._replied, call.lock, NO_ANSWER)
+        elif time.mishap("request lost", 0.02, self.name):
+            time.after(0.1, 1, self._replied, call.lock, NO_ANSWER)
+        else:
+            time.after(0.005, 0.05, self._serve, call)
+
+    def _serve(self, call):
+        reply = self._cluster.api.answer(call.request)
+        if self._time.mishap("answer lost", 0.03, self.name):
+            reply = NO_ANSWER
+        self._time.after(0.005, 0.05, self._replied, call.lock, reply)
+
+    def _replied(self, lock, reply):
+        if self.alive:
+            if reply.body.get("kind") == "Job" and "uid" in reply.body["metadata"]:
+                self._world.ledger.shown(reply.body)
+            self._core.replied(lock, reply, self._clock())
+            self._stir()
+
+    def _connect(self):
+        if not self.alive:
+            return
+        if self._world.hub.alive and not self._cluster.partitioned:
+            self.stream = Stream(self._time, self, self._world.hub)
+            self._beat()
+            self._stir()
+        else:
+            self._time.after(1, 4, self._connect)
+
+    def closed(self, stream):
+        if self.alive and stream is self.stream:
+            self.stream = None
+            self._core.disconnected()
+            self._time.after(0.1, 1, self._connect)
+
+    def _beat(self):
+        if self.alive and self.stream:
+            beat = self._core.heartbeat(self._clock())
+            self._sent_at[beat.sequence] = self._last_beat = self._time.now
+            self.stream.send_heartbeat(beat)
+            self._beating.within(self._core.heartbeat_seconds)
+
+    def echoed(self, stream, echo):
+        if self.alive and stream is self.stream:
+            if echo.renews_lease:
+                self._cluster.unleased.begin_anew(self._sent_at[echo.sequence], least=10)
+            self._core.echoed(echo)
+            self._step()
+
+    def ordered(self, stream, part):
+        if self.alive and stream is self.stream:
+            self._core.ordered(part)
+            self._stir()

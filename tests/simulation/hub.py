@@ -1,0 +1,171 @@
+"""One life of a hub process: the real decisions, wired as the services wire them."""
+
+from hyperfed.v1.gateway_pb2 import Heartbeat
+from hyperfed_hub.federation import Federation
+from hyperfed_hub.member import merge
+from hyperfed_hub.reports import AttemptId, Report
+from hyperfed_hub.rollup import roll_up
+from hyperfed_hub.scheduler import Scheduler
+from hyperfed_services.gateway import wire
+from hyperfed_services.gateway.orderbook import OrderBook
+from tests.simulation.timeline import Alarm
+
+_GATHER_SECONDS = 4
+
+
+class Hub:
+    def __init__(self, world):
+        self._world, self._time, self._store = world, world.time, world.store
+        self.alive = True
+        self.state = Federation()
+        self.scheduler = Scheduler(self.state, hold_after=60)
+        self.streams, self._outboxes, self._partial = {}, {}, {}
+        self._reports, self._unrolled = {}, dict.fromkeys(self._store.statuses)
+        self._committing = False
+        self._gathering_until = self._time.now + _GATHER_SECONDS
+        self._cycle = Alarm(self._time, self._decide)
+        self._rolling = Alarm(self._time, self._roll_up)
+        self._sending = Alarm(self._time, self._send_orders)
+        self._book = OrderBook(self._store)
+        self._store.listen(self._on_delta)
+        self.reload()
+        for cluster in world.clusters.values():
+            cluster.silence.set(True)
+
+    def crash(self):
+        self.alive = False
+        self._store.listeners.clear()
+        for stream in self.streams.values():
+            stream.cut()
+        for cluster in self._world.clusters.values():
+            cluster.silence.set(False)
+
+    def _on_delta(self, delta):
+        for old, new in delta.objects:
+            if new is None:
+                self.state.remove_workload(old.uid)
+            elif new.workload:
+                self.state.put_workload(new.workload)
+            else:
+                self.state.put_object(new.object)
+            self._unrolled[(new or old).uid] = None
+            self._cycle.within(0.005)
+        self._unrolled |= dict.fromkeys(delta.placements)
+        self._rolling.within(1)
+        self._sending.within(0.005)
+
+    def reload(self):
+        stored, state = self._store.placements, self.state
+        for uid in {**stored, **state.placements}:
+            if stored.get(uid) != state.placements.get(uid):
+                state.set_placement(uid, stored.get(uid))
+                state.touch(uid)
+        self._cycle.within(0.2)
+        self._rolling.within(1)
+
+    def _decide(self):
+        if not self.alive or self._committing or not self._store.available:
+            return
+        gathered = all(member.connected for member in self.state.members.values())
+        if not gathered and self._time.now < self._gathering_until:
+            self._cycle.set(self._gathering_until)
+        elif changes := self.scheduler.decide(self._world.hub_clock()):
+            self._committing = True
+            slowest = 2 if self._time.mishap("slow commit", 0.05, "hub") else 0.01
+            self._time.after(0, slowest, self._commit, changes, self._store.conditions(changes))
+        else:
+            self._rest()
+
+    def _commit(self, changes, conditions):
+        time, whole = self._time, True
+        if not self.alive:
+            return
+        if time.mishap("commit failed", 0.03, "hub"):
+            changes, whole = [], False
+        elif len(changes) > 1 and time.mishap("commit in part", 0.1, "hub"):
+            changes, whole = changes[: time.random.randrange(1, len(changes))], False
+        done = bool(changes) and self._store.commit(changes, conditions)
+        if changes and not done:
+            time.count("fault: commit outdated", "hub")
+        self._committing = False
+        if done and whole and not time.mishap("commit's answer lost", 0.03, "hub"):
+            self._rest()
+        else:
+            self.reload()
+
+    def _rest(self):
+        if self.state.news:
+            self._cycle.within(0)
+        elif (timer := self.scheduler.next_timer) is not None:
+            self._cycle.set(self._world.hub_clock.when(timer))
+
+    def _roll_up(self):
+        store = self._store
+        if not (self.alive and store.available):
+            return
+        uids, self._unrolled = self._unrolled, {}
+        for uid in uids:
+            status, last = None, store.statuses.get(uid)
+            if uid in store.workloads and uid in store.placements:
+
+                def report_of(child, uid=uid):
+                    id_ = AttemptId(uid, child.key, child.attempt)
+                    return self._reports.get(child.cluster, {}).get(id_)
+
+                workload = store.workloads[uid].workload
+                status = roll_up(workload, store.placements[uid], report_of, last or {})
+            if status != last:
+                store.put_status(uid, status)
+
+    def opened(self, stream):
+        if older := self.streams.get(stream.name):
+            older.cut()
+            self.closed(older)
+        self.streams[stream.name], self._partial[stream.name] = stream, Report()
+        self._outboxes[stream.name] = self._book.open(stream.name)
+        self._sending.within(0.005)
+
+    def closed(self, stream):
+        if self.alive and self.streams.get(stream.name) is stream:
+            del self.streams[stream.name], self._outboxes[stream.name]
+            self._book.clusters[stream.name].outbox = None
+            self._world.clusters[stream.name].silence.set(True)
+            self.state.disconnect(stream.name)
+            self._cycle.within(0.005)
+
+    def _send_orders(self):
+        for name, outbox in self._outboxes.items() if self.alive else ():
+            if outbox.wake.is_set():
+                outbox.wake.clear()
+                if parts := list(outbox.drain()):
+                    # The order book takes these from sets, and a run mustn't hang on hashing.
+                    parts[0].withdrawn.sort(key=lambda id_: id_.SerializeToString())
+                    parts[0].withdrawn_dependencies.sort(key=lambda ref: ref.kind)
+                    self.streams[name].send_orders(parts)
+
+    def heartbeat(self, stream, beat):
+        if self.alive and self.streams.get(stream.name) is stream:
+            if renews := self._store.available:
+                self.state.heartbeat(stream.name, self._world.hub_clock())
+            stream.send_echo(Heartbeat(sequence=beat.sequence, renews_lease=renews))
+
+    def reported(self, stream, part):
+        name = stream.name
+        if not self.alive or self.streams.get(name) is not stream:
+            return
+        wire.add_part(report := self._partial[name], part)
+        if part.more:
+            return
+        self._partial[name] = Report()
+        stream.reported_fully |= report.full
+        if report.info:
+            silent = bool(report.info.trouble) or not stream.reported_fully
+            self._world.clusters[name].silence.set(silent)
+        self.state.report(name, report)
+        self._cycle.within(0.02)
+        if report.full:
+            self._reports[name] = {}
+        merge(self._reports.setdefault(name, {}), report.children)
+        if report.children:
+            self._unrolled |= {id_.uid: None for id_ in report.children}
+            self._rolling.within(1)

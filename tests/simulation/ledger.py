@@ -1,0 +1,63 @@
+"""What has really happened, as far as the oracle needs it. No crash or restore erases it."""
+
+from collections import defaultdict
+
+
+class Ledger:
+    def __init__(self, time):
+        self._time = time
+        self.specs = defaultdict(list)
+        """By workload UID: every spec that was ever stored."""
+        self.edited_at = {}
+        """When a user last did something to a workload that may stop its children."""
+        self.unlisted = set()
+        """Children that an edit or a restore has at some time taken out of their workload."""
+        self.jobs = defaultdict(list)
+        """By workload UID: every job that an agent made for it."""
+        self.issued_at, self.condemned_at = {}, {}
+        """By workload UID, child, attempt and cluster: its first order to create, and to remove."""
+        self.recorded_ends = set()
+        self.resumed_blind = set()
+        """Workloads that a user resumed after a restore, while some child was unaccounted for."""
+        self.restored_at = None
+        self.written_at = 0.0
+        self._by_uid = {}
+
+    def specified(self, uid, spec):
+        if earlier := self.specs[uid]:
+            self.unlisted |= {(uid, key) for key in earlier[-1].keys if key not in spec.keys}
+            if earlier[-1].shape != spec.shape or spec.suspend:
+                self.edited_at[uid] = self._time.now
+        earlier.append(spec)
+
+    def created(self, job):
+        self.jobs[job.workload].append(job)
+        self._by_uid[job.uid] = job
+
+    def shown(self, obj):
+        """An agent has been told of this state of a job."""
+        if job := self._by_uid.get(obj["metadata"]["uid"]):
+            job.seen = True
+            job.end_seen |= (
+                job.ended and obj.get("status", {}).get("state", {}).get("phase") == job.phase
+            )
+
+    def job_of(self, uid, about):
+        """The job of a child's or a tombstone's attempt."""
+        wanted = uid, about.key, about.attempt, about.cluster
+        return next((job for job in reversed(self.jobs[uid]) if identity(job) == wanted), None)
+
+    def siblings(self, job):
+        """The other attempts of the same child."""
+        return [
+            other for other in self.jobs[job.workload] if other.key == job.key and other is not job
+        ]
+
+    def timeout(self, uid, mode):
+        """The shortest loss timeout with which the workload ever had this mode."""
+        timeouts = (spec.loss_timeout for spec in self.specs[uid] if spec.on_loss == mode)
+        return min(timeouts, default=float("inf"))
+
+
+def identity(job):
+    return job.workload, job.key, job.attempt, job.cluster.name

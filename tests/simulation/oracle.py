@@ -1,0 +1,244 @@
+"""Checks the promises at each step that could break one. It calls none of the hub's logic.
+
+It judges by what happens in the members and by what users asked for. Of the stored records it
+reads only what they tell the members to do.
+"""
+
+from collections import Counter
+
+from tests.simulation.ledger import identity
+from tests.simulation.specs import GPU, QUOTA_GPUS
+from tests.simulation.timeline import Violation
+
+PLACED = ("Checking", "Creating", "Created")
+_DRIFT = 0.99
+_STALE_SECONDS = 60
+"""The hub's view is no older: a stalled watch, a dead stream and a slow commit together."""
+_CATCH_UP_SECONDS = 15
+"""What an agent that is back needs to stop a job, the pods' grace period included."""
+
+
+def gpus_of(child):
+    task = child.template.manifest["spec"]["tasks"][0]
+    limits = task["template"]["spec"]["containers"][0]["resources"]["limits"]
+    return task["replicas"] * int(limits[GPU])
+
+
+def _placed(placement):
+    children = placement.children.values() if placement else ()
+    return [child for child in children if child.stage in PLACED]
+
+
+class Oracle:
+    def __init__(self, world):
+        self._world, self._time, self._ledger = world, world.time, world.ledger
+
+    def _excuse(self, why, job):
+        self._time.count(f"exception: {why}", "oracle", f"({job})")
+
+    # What members do.
+
+    def agent_writes(self, cluster, verb, ref, uid):
+        self._ledger.written_at = self._time.now
+        self._time.log(cluster.name, f"the agent does {verb} {ref}")
+        if uid not in cluster.api.made_by_agent:
+            raise Violation(6, f"the agent of {cluster.name} did {verb} someone else's {ref}")
+        job = cluster.jobs.get(uid)
+        if verb != "delete" or not job or identity(job) in self._ledger.condemned_at:
+            return
+        fence = self._ledger.timeout(job.workload, "Fence")
+        if cluster.unleased.longest(self._issued(job)) < fence * _DRIFT:
+            raise Violation(5, f"{job} was deleted without a tombstone, and no lease had run out")
+        self._time.count("action: stopped by its agent", cluster.name, str(job))
+
+    def job_created(self, job):
+        ledger = self._ledger
+        if identity(job) not in ledger.issued_at:
+            raise Violation(1, f"{job} was created on an order that the store never held")
+        for other in ledger.siblings(job):
+            if identity(other) == identity(job):
+                if other.seen:
+                    raise Violation(3 if other.ended else 4, f"{job} was created twice")
+                self._excuse("deleted before its agent knew of it", job)
+        ledger.created(job)
+
+    def pod_started(self, job):
+        for other in self._ledger.siblings(job):
+            if other.ended and not (why := self._may_repeat(other, job)):
+                raise Violation(3, f"{job} runs although {other} has ended as {other.phase}")
+            if other.live and not (
+                why := self._may_overlap(other, job) or self._may_overlap(job, other)
+            ):
+                raise Violation(4, f"{job} runs beside {other}")
+            if other.ended or other.live:
+                self._excuse(why, job)
+
+    def _issued(self, job):
+        return self._ledger.issued_at[identity(job)]
+
+    def _given_up(self, job):
+        """Why the hub might have given up on the job without hearing from its cluster."""
+        cluster, since = job.cluster, self._issued(job)
+        silence = cluster.silence.longest(since)
+        if cluster.evicted.held(since) and silence >= 0:
+            return "evicted"
+        if silence >= self._ledger.timeout(job.workload, "Failover") * _DRIFT:
+            return "Failover"
+        fence = self._ledger.timeout(job.workload, "Fence")
+        return "Fence" if silence >= 0 and cluster.unleased.longest(since) >= fence else None
+
+    def _may_overlap(self, old, new):
+        if (why := self._given_up(old)) in ("evicted", "Failover"):
+            return f"overlap, {why}"
+        lately, cluster = self._time.now - _CATCH_UP_SECONDS, old.cluster
+        if why and (cluster.agentless.held(lately) or cluster.api.outage.held(lately)):
+            return "overlap, Fence without an agent or an API server"
+        return None
+
+    def _may_repeat(self, old, new):
+        ledger = self._ledger
+        if (old.workload, old.key) in ledger.unlisted:
+            return "the child was taken out of the job and added again"
+        if identity(old) == identity(new):
+            return "deleted before its agent knew of it"
+        if old.workload in ledger.resumed_blind and self._issued(old) < ledger.restored_at:
+            return "resumed after a restore, with the finished job gone" if not old.exists else None
+        if identity(old) in ledger.recorded_ends:
+            return None
+        if why := self._given_up(old):
+            return f"ended unseen in a lost cluster, {why}"
+        if old.deleted and not old.end_seen:
+            return "ended in the moment of its deletion"
+        if old.phase == "Failed" and identity(old) in ledger.condemned_at:
+            return "failed while it was being withdrawn"
+        return None
+
+    # What the hub stores.
+
+    def committed(self, earlier):
+        self._ledger.written_at = self._time.now
+        for uid, before in earlier.items():
+            after = self._world.store.placements.get(uid)
+            if before and before.outcome and after and after.outcome != before.outcome:
+                raise Violation(7, f"{uid} went from {before.outcome} to {after.outcome}")
+            if after:
+                self._note(uid, before, after)
+                self._check_stops(uid, before, after)
+                self._check_grants(uid, before, after)
+
+    def _note(self, uid, before, after):
+        for event in after.events:
+            if not before or event not in before.events:
+                self._time.count(f"action: {event.reason}", f"hub, {uid}", event.message)
+        for child in after.children.values():
+            attempt = uid, child.key, child.attempt, child.cluster
+            if child.stage == "Creating":
+                self._ledger.issued_at.setdefault(attempt, self._time.now)
+            elif child.end:
+                self._ledger.recorded_ends.add(attempt)
+        children = [f"{c.key}#{c.attempt} {c.stage} {c.cluster}" for c in after.children.values()]
+        stones = [f"remove {s.key}#{s.attempt} {s.cluster}" for s in after.tombstones]
+        self._time.log(f"hub, {uid}", f"stores{' (held)' * after.held} {[*children, *stones]}")
+
+    def _check_stops(self, uid, before, after):
+        for stone in after.tombstones:
+            attempt = uid, stone.key, stone.attempt, stone.cluster
+            if attempt in self._ledger.condemned_at:
+                continue
+            self._ledger.condemned_at[attempt] = self._time.now
+            job = self._ledger.job_of(uid, stone)
+            if job and job.active and not self._may_stop(job, before):
+                raise Violation(5, f"the hub stops {job}, and nothing gave it cause")
+
+    def _may_stop(self, job, before):
+        world, ledger, uid = self._world, self._ledger, job.workload
+        specs, placed = world.store.specs, _placed(before)
+        if uid not in specs or ledger.edited_at.get(uid, -1) >= self._issued(job):
+            return True
+        if self._given_up(job) or any(
+            other.attempt >= job.attempt for other in ledger.siblings(job)
+        ):
+            return True
+        if not specs[uid].shape.urgent and any(spec.shape.urgent for spec in specs.values()):
+            return True
+        if any(world.users.emptying(child.cluster) for child in placed):
+            return True
+        return not self._was_well(uid, before) or any(
+            self._given_up(other) for child in placed if (other := ledger.job_of(uid, child))
+        )
+
+    def _was_well(self, uid, placement):
+        """Whether the gang was whole and all its pods worked, for as long as news can take."""
+        children = [child for child in placement.children.values() if child.stage != "Waiting"]
+        if not self._is_whole(uid, children):
+            return False
+        jobs = [self._ledger.job_of(uid, child) for child in children]
+        long_ago = self._time.now - _STALE_SECONDS
+        return all(
+            job
+            and (job.phase == "Completed" or (job.active and (job.well_since or 1e9) < long_ago))
+            for job in jobs
+        )
+
+    def _is_whole(self, uid, children):
+        shape = self._world.store.specs[uid].shape
+        if shape.kind == "auto":
+            return sum(map(gpus_of, children)) >= shape.pods * shape.gpus
+        return len(children) >= shape.needed
+
+    def _check_grants(self, uid, before, after):
+        had = {(c.key, c.cluster): gpus_of(c) for c in _placed(before)}
+        granted = [
+            child
+            for child in _placed(after)
+            if gpus_of(child) > had.get((child.key, child.cluster), 0)
+            and not self._was_adopted(uid, child)
+        ]
+        if not granted:
+            return
+        settled = [child for child in after.children.values() if child.stage != "Waiting"]
+        fresh = not any(
+            child.stage != "Waiting" for child in (before.children.values() if before else ())
+        )
+        if fresh and not self._is_whole(uid, settled):
+            raise Violation(2, f"only part of {uid} is placed")
+        promised, charged = self._promised()
+        for child in granted:
+            if promised[child.cluster] > (most := self._world.clusters[child.cluster].lasting_gpus):
+                text = f"{promised[child.cluster]} GPUs are promised in {child.cluster}, of {most}"
+                raise Violation(2, text)
+            moved = any(
+                key == child.key and size >= gpus_of(child) for (key, _), size in had.items()
+            )
+            if child.template.queue == "team" and charged > QUOTA_GPUS and not moved:
+                raise Violation(2, f"{charged} GPUs are promised from a quota of {QUOTA_GPUS}")
+
+    def _was_adopted(self, uid, child):
+        job = self._ledger.job_of(uid, child)
+        restored = self._ledger.restored_at
+        return bool(job and restored and self._issued(job) <= restored)
+
+    def _promised(self):
+        promised, charged = Counter(), 0
+        for uid, placement in self._world.store.placements.items():
+            for child in _placed(placement):
+                job = self._ledger.job_of(uid, child)
+                # A lapsed child is told to wait in the member's own queue, with no promise.
+                if not (child.lapsed or (job and job.ended)):
+                    promised[child.cluster] += gpus_of(child)
+                charged += gpus_of(child) if child.template.queue == "team" else 0
+        return promised, charged
+
+    def status_written(self, uid, before, after):
+        self._ledger.written_at = self._time.now
+        old, new = ((status or {}).get("conditions", []) for status in (before, after))
+        if after is None or old == new:
+            return
+        if old or len(new) != 1 or new[0]["type"] not in ("Completed", "Failed"):
+            raise Violation(7, f"the conditions of {uid} went from {old} to {new}")
+        if not (new[0]["reason"] and new[0]["message"]):
+            raise Violation(9, f"{uid} ended without a word")
+        done = {job.key for job in self._ledger.jobs[uid] if job.phase == "Completed"}
+        needed = min(spec.shape.needed for spec in self._ledger.specs[uid])
+        if new[0]["type"] == "Completed" and len(done) < needed:
+            raise Violation(7, f"{uid} reads Completed, but only {sorted(done)} have completed")

@@ -1,0 +1,129 @@
+"""What users ask for, in a form that the oracle can read without the hub's help."""
+
+from functools import cache
+from typing import NamedTuple
+
+from hyperfed import manifests
+
+GPU = "nvidia.com/gpu"
+NAMESPACE = "default"
+QUOTA_GPUS = 16
+ENDLESS_IMAGE = "endless"
+
+
+class Shape(NamedTuple):
+    kind: str
+    """plain, fixed, static or auto."""
+    children: int = 1
+    pods: int = 1
+    """Of each child, or of all together in a split."""
+    gpus: int = 8
+    minimum: int = 0
+    pinned: str = ""
+    queue: str = "default"
+    urgent: bool = False
+    endless: bool = False
+    configured: bool = False
+    ttl: int | None = None
+    version: int = 0
+
+    @property
+    def needed(self):
+        return min(self.minimum or self.children, self.children)
+
+
+class Spec(NamedTuple):
+    name: str
+    shape: Shape
+    on_loss: str = "Wait"
+    loss_timeout: int = 30
+    delay: int = 10
+    restarts: int = 3
+    suspend: bool | None = None
+
+    @property
+    def keys(self):
+        """Of its children. An automatic split may use any of the first few."""
+        if self.shape.kind == "plain":
+            return [self.name]
+        count = self.shape.pods if self.shape.kind == "auto" else self.shape.children
+        return [f"{self.name}-g-{index}" for index in range(count)]
+
+    def manifest(self):
+        options = {
+            "on-cluster-loss": self.on_loss,
+            "cluster-loss-timeout": f"{self.loss_timeout}s",
+            "termination-delay": f"{self.delay}s",
+            "start-timeout": "20s",
+            "max-restarts": str(self.restarts),
+            "restart-on-edit": "true",
+        }
+        if self.suspend is not None:
+            options["suspend"] = str(self.suspend).lower()
+        annotations = {f"hyperfed.io/{name}": value for name, value in options.items()}
+        metadata = {"name": self.name, "namespace": NAMESPACE, "annotations": annotations}
+        return _checked(self.shape) | {"metadata": metadata}
+
+
+def random_spec(name, random, clusters):
+    kind = random.choice(("plain", "fixed", "fixed", "static", "auto"))
+    children = {"fixed": random.randint(1, 3), "static": 2}.get(kind, 1)
+    shape = Shape(
+        kind,
+        children,
+        pods=random.randint(2, 3) if kind in ("static", "auto") else random.choice((1, 1, 2)),
+        gpus=random.choice((4, 8)),
+        minimum=children - 1 if kind == "fixed" and random.random() < 0.4 else 0,
+        pinned=random.choice(clusters) if kind != "plain" and random.random() < 0.1 else "",
+        queue="team" if random.random() < 0.2 else "default",
+        urgent=random.random() < 0.2,
+        endless=random.random() < 0.25,
+        configured=random.random() < 0.15,
+        ttl=random.choice((None, None, 0, 15)),
+    )
+    on_loss = random.choice(("Wait", "Failover", "Fence"))
+    timeout, delay = random.choice((25, 40)), random.choice((5, 15))
+    return Spec(name, shape, on_loss, timeout, delay, restarts=random.choice((0, 1, 3, 3)))
+
+
+def job_spec(shape):
+    container = {
+        "name": "main",
+        "image": f"{ENDLESS_IMAGE if shape.endless else 'train'}:{shape.version}",
+        "resources": {"requests": {GPU: shape.gpus}, "limits": {GPU: shape.gpus}},
+    }
+    if shape.configured:
+        container["envFrom"] = [{"configMapRef": {"name": "settings"}}]
+    pod = {"restartPolicy": "Never", "terminationGracePeriodSeconds": 3, "containers": [container]}
+    task = {"name": "worker", "replicas": shape.pods, "template": {"spec": pod}}
+    spec = {"queue": shape.queue, "tasks": [task]}
+    spec |= {"priorityClassName": "urgent"} if shape.urgent else {}
+    return spec | ({} if shape.ttl is None else {"ttlSecondsAfterFinished": shape.ttl})
+
+
+def _check(api_version, kind, name, **fields):
+    obj = {"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, **fields}
+    return manifests.check(obj)[0]
+
+
+@cache
+def _checked(shape):
+    if shape.kind == "plain":
+        return _check("batch.volcano.sh/v1alpha1", "Job", "job", spec=job_spec(shape))
+    group = {"name": "g", "replicas": shape.children, "templateSpec": job_spec(shape)}
+    if shape.kind != "fixed":
+        total = shape.pods * shape.gpus
+        group["splitPolicy"] = {"mode": shape.kind, "accelerators": total, "acceleratorType": GPU}
+    group |= {"clusterNames": [shape.pinned]} if shape.pinned else {}
+    spec = {"replicatedJobs": [group], **({"minAvailable": shape.minimum} if shape.minimum else {})}
+    return _check("training.volcano.sh/v1alpha1", "HyperJob", "job", spec=spec)
+
+
+@cache
+def shared_objects():
+    quota = {"capability": {GPU: QUOTA_GPUS}}
+    return (
+        _check("scheduling.volcano.sh/v1beta1", "Queue", "team", spec=quota),
+        _check("scheduling.k8s.io/v1", "PriorityClass", "urgent", value=100),
+        _check("v1", "ConfigMap", "settings", data={"rate": "0.1"}),
+    )

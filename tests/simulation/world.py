@@ -1,0 +1,146 @@
+"""One seed's run: a storm of faults and users' actions, then calm, then the end."""
+
+import traceback
+from collections import Counter
+from typing import NamedTuple
+from unittest import mock
+
+from hyperfed_agent.core import outbox
+from hyperfed_services.gateway import orderbook
+from tests.simulation import rest
+from tests.simulation.agent import Agent
+from tests.simulation.cluster import NODE_GPUS, Cluster
+from tests.simulation.faults import LONGEST_SECONDS, Faults
+from tests.simulation.hub import Hub
+from tests.simulation.ledger import Ledger
+from tests.simulation.oracle import Oracle
+from tests.simulation.specs import NAMESPACE
+from tests.simulation.store import Store
+from tests.simulation.timeline import Clock, Timeline, Violation
+from tests.simulation.users import Users
+
+_STORM_SECONDS = 90
+_QUIET_SECONDS = 70
+"""Longer than any delay, backoff or run of a job in these worlds."""
+_SETTLE_SECONDS = 2000
+
+
+class World:
+    def __init__(self, seed):
+        self.time = time = Timeline(seed)
+        self.hub_clock = Clock(time)
+        self.ledger = Ledger(time)
+        self.oracle = Oracle(self)
+        self.store = Store(self)
+        names = ("east", "west", "north")[: time.random.choice((2, 2, 3))]
+        self.clusters = {name: Cluster(self, name, time.random.randint(1, 3)) for name in names}
+        self.users = Users(self)
+        self.hub = None
+
+    def start_hub(self):
+        self.hub = Hub(self)
+
+    def start_agent(self, cluster):
+        cluster.agentless.set(False)
+        cluster.agent = Agent(self, cluster)
+
+    def run(self):
+        self._start()
+        self._storm()
+        self.time.log("world", "the faults have stopped")
+        self.users.tidy_up()
+        self._settle()
+        rest.check_rest(self)
+        self._restart_quietly()
+        for uid in list(self.store.specs):
+            self.users.delete(uid)
+        self.time.run(10)
+        rest.check_empty(self)
+
+    def _start(self):
+        self.start_hub()
+        for cluster in self.clusters.values():
+            if len(cluster.nodes) > 1 and self.time.chance(0.2):
+                cluster.add_tenant(cluster.nodes[0])
+                cluster.lasting_gpus -= NODE_GPUS
+            if self.time.chance(0.3):
+                cluster.put("v1", "ConfigMap", "settings", {"namespace": NAMESPACE})
+            self.start_agent(cluster)
+
+    def _storm(self):
+        time, users, faults = self.time, self.users, Faults(self)
+        moments = []
+        for _ in range(time.random.randint(1, 3)):
+            time.after(0, time.random.choice((0, 10)), users.act, users.apply)
+        for _ in range(time.random.randint(0, 4)):
+            moments.append(time.random.uniform(0, _STORM_SECONDS))
+            time.at(moments[-1], users.act, users.random_action())
+        for fault in faults.pick(time.random.randint(2, 7)):
+            # Races need one thing to come on the heels of another.
+            close = moments and time.chance(0.4)
+            when = time.random.choice(moments) if close else time.random.uniform(0, _STORM_SECONDS)
+            moments.append(when + time.random.uniform(-0.5, 1))
+            time.at(moments[-1], faults.strike, fault)
+        time.after(0, _STORM_SECONDS / 2, faults.back_up)
+        time.run(_STORM_SECONDS + 10)
+        while faults.under_way:
+            time.run(LONGEST_SECONDS / 10)
+        time.stormy = False
+        time.run(20)
+        while any(cluster.silence for cluster in self.clusters.values()):
+            if time.now > _SETTLE_SECONDS:
+                raise Violation(9, "a cluster never comes back")
+            time.run(5)
+        time.run(1)
+
+    def _settle(self):
+        time, ledger = self.time, self.ledger
+        ledger.written_at = max(ledger.written_at, time.now - _QUIET_SECONDS + 5)
+        while (left := ledger.written_at + _QUIET_SECONDS - time.now) > 0 or self._avoids():
+            if time.now > _SETTLE_SECONDS:
+                raise Violation(8, "the writes never stop")
+            time.run(max(left, 5))
+
+    def _avoids(self):
+        placements = (each for each in self.store.placements.values() if not each.outcome)
+        return any(a.until for each in placements for a in each.gang.avoided.values())
+
+    def _restart_quietly(self):
+        """A new hub looks at everything afresh, so it would do whatever the old one overlooked."""
+        before = self.ledger.written_at
+        self.time.log("world", "all is quiet, and the hub restarts")
+        self.hub.crash()
+        self.start_hub()
+        self.time.run(10)
+        if self.ledger.written_at != before:
+            raise Violation(8, "something was written although nothing had changed")
+
+
+class Result(NamedTuple):
+    seed: int
+    tally: Counter
+    trace: list
+    error: Exception | None
+
+    def story(self):
+        lines = [f"{when:8.2f}  {who}: {text}" for when, who, text in self.trace]
+        if isinstance(self.error, Violation):
+            lines.append(f"seed {self.seed} breaks {self.error}")
+        elif self.error:
+            lines += [*traceback.format_exception(self.error), f"seed {self.seed} crashes"]
+        return "\n".join([*lines, f"to repeat it: make simulate SEED={self.seed}"])
+
+
+def simulate(seed):
+    world, error = World(seed), None
+    # Small parts, so that these small updates come in several.
+    size = 1 << 20 if seed % 3 else 300
+    with (
+        mock.patch.object(outbox, "PART_BYTES", size),
+        mock.patch.object(orderbook, "PART_BYTES", size),
+    ):
+        try:
+            world.run()
+        except Exception as caught:
+            error = caught
+    return Result(seed, world.time.tally, world.time.trace, error)
