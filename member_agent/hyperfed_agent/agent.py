@@ -8,13 +8,15 @@ from pathlib import Path
 from hyperfed.errors import ConfigError, HyperfedError
 from hyperfed.transport import JoinToken
 from hyperfed_agent import identity
-from hyperfed_agent.core.core import Core
-from hyperfed_agent.driver import Driver
+from hyperfed_agent.election import Election
 from hyperfed_agent.identity import Identity
 from hyperfed_agent.journal import Journal
 from hyperfed_agent.kube import KubeClient
-from hyperfed_agent.link import stay_connected
-from hyperfed_agent.watches import Watches, await_member_id, require_same_member
+from hyperfed_agent.term import Term
+from hyperfed_agent.vault import Vault
+from hyperfed_agent.watches import await_member_id, read_member_id, require_same_member
+
+POD_NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +30,8 @@ class AgentSettings:
     join_token: str | None = field(default=None, repr=False)
     plaintext: bool = False
     """Reach the hub without TLS, and allow an http:// API server."""
+    lease_namespace: str | None = None
+    """Holds the agents' Lease and Secret. None is the pod's own, or else kube-system."""
 
 
 async def run(settings: AgentSettings) -> None:
@@ -39,45 +43,84 @@ async def run(settings: AgentSettings) -> None:
         async with await KubeClient.open(
             settings.kubeconfig, settings.context, allow_plaintext=settings.plaintext
         ) as client:
-            me = await _identify(settings, token, client)
             with closing(Journal(settings.state_dir / "journal.db")) as journal:
-                await _serve(settings, me, client, journal)
+                await _Agent(settings, token, client, journal).run()
 
 
-async def _identify(
-    settings: AgentSettings, token: JoinToken | None, client: KubeClient
-) -> Identity:
-    saved = identity.load(settings.state_dir)
-    if saved and (token is None or saved.came_from(token)):
-        return saved
-    if token is None:
-        raise ConfigError(
-            f"no agent has joined with the state folder {settings.state_dir}; "
-            "give it a token from `hyperfed cluster join`"
+def _lease_namespace(settings: AgentSettings) -> str:
+    if settings.lease_namespace:
+        return settings.lease_namespace
+    # With a kubeconfig, the pod may be in another cluster than the member.
+    if settings.kubeconfig is None and POD_NAMESPACE_FILE.exists():
+        return POD_NAMESPACE_FILE.read_text().strip()
+    return "kube-system"
+
+
+class _Agent:
+    def __init__(
+        self, settings: AgentSettings, token: JoinToken | None, client: KubeClient, journal: Journal
+    ) -> None:
+        namespace = _lease_namespace(settings)
+        self._settings = settings
+        self._token = token
+        self._client = client
+        self._journal = journal
+        self._saved = identity.load(settings.state_dir)
+        self._election = Election(client, namespace, identity.seat(settings.state_dir))
+        self._vault = Vault(client, namespace, self._election)
+
+    async def run(self) -> None:
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._election.run(self._check_member), name="election")
+                while True:
+                    await self._serve_once()
+        except ExceptionGroup as group:
+            first: Exception = group
+            while isinstance(first, ExceptionGroup):
+                first = first.exceptions[0]
+            if isinstance(first, HyperfedError):
+                raise first from None
+            raise
+        finally:
+            await self._election.release()
+
+    async def _check_member(self) -> None:
+        if self._saved:
+            require_same_member(self._saved.member_id, await read_member_id(self._client))
+
+    async def _serve_once(self) -> None:
+        election = self._election
+        # An agent that has never seen a leader may be the only one that can tell of the trouble.
+        await election.until(
+            lambda: election.leads or (election.trouble and self._saved and not election.term)
         )
-    member_id = await await_member_id(client)
-    if saved:
-        require_same_member(saved.member_id, member_id)
-    return await identity.join(
-        settings.state_dir, settings.hubs, token, member_id, settings.plaintext
-    )
-
-
-async def _serve(
-    settings: AgentSettings, me: Identity, client: KubeClient, journal: Journal
-) -> None:
-    driver = Driver(Core(me.cluster, journal.load()), journal, client)
-    try:
+        term = election.term
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(driver.run(), name="driver")
-            tasks.create_task(Watches(client, driver, me.member_id).run(), name="watches")
-            tasks.create_task(
-                stay_connected(settings.hubs, me, settings.plaintext, driver), name="link"
-            )
-    except ExceptionGroup as group:
-        first: Exception = group
-        while isinstance(first, ExceptionGroup):
-            first = first.exceptions[0]
-        if isinstance(first, HyperfedError):
-            raise first from None
-        raise
+            leading = tasks.create_task(self._lead(), name="term")
+            await election.until(lambda: election.term != term)
+            leading.cancel()
+
+    async def _lead(self) -> None:
+        if self._saved and not self._election.leads:
+            async with asyncio.TaskGroup() as tasks:
+                early = tasks.create_task(self._serve(self._saved))
+                await self._election.until(lambda: self._election.leads)
+                if await self._identify() != self._saved:
+                    early.cancel()  # Otherwise it goes on as the term itself.
+        await self._serve(await self._identify())
+
+    async def _identify(self) -> Identity:
+        settings, member_id = self._settings, await await_member_id(self._client)
+        return await identity.establish(
+            settings.state_dir,
+            self._vault,
+            settings.hubs,
+            self._token,
+            member_id,
+            settings.plaintext,
+        )
+
+    async def _serve(self, me: Identity) -> None:
+        term = Term(me, self._client, self._journal, self._election)
+        await term.run(self._settings.hubs, self._settings.plaintext)

@@ -10,6 +10,7 @@ from hyperfed.v1.gateway_pb2 import Report
 from hyperfed_agent.core.agenda import Call
 from hyperfed_agent.core.core import Core
 from hyperfed_agent.core.requests import Reply, Request
+from hyperfed_agent.election import Election
 from hyperfed_agent.journal import Journal
 from hyperfed_agent.kube import KubeClient, KubeError
 from hyperfed_agent.paths import path_of
@@ -20,14 +21,20 @@ log = logging.getLogger(__name__)
 class Driver:
     """Whoever feeds `core` an event calls `stir` afterwards."""
 
-    def __init__(self, core: Core, journal: Journal, client: KubeClient) -> None:
+    def __init__(
+        self, core: Core, journal: Journal, client: KubeClient, election: Election
+    ) -> None:
+        self._election = election
+        self._pace = core.heartbeat_seconds
+        self.hurried = asyncio.Event()
+        """Set when the core comes to want heartbeats oftener."""
         self.core = core
         self._journal = journal
         self._client = client
         self._stirred = asyncio.Event()
         self._wanted: asyncio.Future[list[Report]] | None = None
         # The journal needs times that outlast a restart, and timers need ones that never jump.
-        self._epoch = time.time() - time.monotonic()
+        self.epoch = time.time() - time.monotonic()
 
     def stir(self) -> None:
         self._stirred.set()
@@ -36,13 +43,16 @@ class Driver:
         async with asyncio.TaskGroup() as tasks:
             while True:
                 self._stirred.clear()
-                step = self.core.step(self._now())
+                step = self.core.step(self.now())
                 if step.records:
                     self._journal.write(step.records)
                 for call in step.calls:
                     tasks.create_task(self._carry_out(call))
                 self._report_if_wanted()
-                pause = None if step.wake_at is None else step.wake_at - self._now()
+                pace, self._pace = self._pace, self.core.heartbeat_seconds
+                if self._pace < pace:
+                    self.hurried.set()
+                pause = None if step.wake_at is None else step.wake_at - self.now()
                 with suppress(TimeoutError):
                     async with asyncio.timeout(pause):
                         await self._stirred.wait()
@@ -57,20 +67,35 @@ class Driver:
         if self._wanted and not self._wanted.done() and self.core.has_report:
             self._wanted.set_result(self.core.take_report())
 
-    def _now(self) -> float:
-        return self._epoch + time.monotonic()
+    def now(self) -> float:
+        return self.epoch + time.monotonic()
 
     async def _carry_out(self, call: Call) -> None:
         request = call.request
         try:
-            reply = Reply(200, await self._send(request))
+            reply = Reply(200, await self._send_as_leader(request))
         except KubeError as error:
             reply = Reply(error.status, error.details, error.reason, error.message)
         # Only the status is logged, since a message may quote a Secret.
         level = logging.DEBUG if request.verb in ("get", "list", "dry-run") else logging.INFO
         log.log(level, "%s %s: %s", request.verb, request.ref, reply.status or "no answer")
-        self.core.replied(call.lock, reply, self._now())
+        self.core.replied(call.lock, reply, self.now())
         self.stir()
+
+    async def _send_as_leader(self, request: Request) -> Json:
+        if request.verb in ("get", "list"):
+            return await self._send(request)
+        if not self._election.writable_for:
+            raise KubeError(503, "NotLeading", "the agent can't renew its Lease")
+        # A request may hang before it leaves, and must not go out once another agent leads.
+        sending = asyncio.ensure_future(self._send(request))
+        try:
+            while seconds := self._election.writable_for:
+                if (await asyncio.wait([sending], timeout=seconds))[0]:
+                    return sending.result()
+        finally:
+            sending.cancel()
+        raise KubeError(0, "NotLeading", "no answer came while the agent's Lease lasted")
 
     async def _send(self, request: Request) -> Json:
         ref = request.ref

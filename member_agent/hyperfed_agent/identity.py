@@ -5,6 +5,7 @@ import hashlib
 import itertools
 import logging
 import secrets
+import socket
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -20,11 +21,14 @@ from hyperfed.transport import JoinToken, open_channel
 from hyperfed.v1.gateway_pb2 import JoinRequest, JoinResponse
 from hyperfed.v1.gateway_pb2_grpc import GatewayServiceStub
 from hyperfed_agent.backoff import jittered
+from hyperfed_agent.vault import Vault
 
 log = logging.getLogger(__name__)
 
 _IDENTITY_FILE = "identity.json"
 _NONCE_FILE = "join-nonce"
+_SEAT_FILE = "seat"
+_JOIN_SECONDS = 10
 _REFUSALS = (
     grpc.StatusCode.UNAUTHENTICATED,
     grpc.StatusCode.PERMISSION_DENIED,
@@ -44,9 +48,11 @@ class Identity:
     ca_pem: str
     member_id: str
     token_digest: str
+    spent: tuple[str, ...] = ()
+    """Digests of earlier tokens, which a standby may still have on its command line."""
 
     def came_from(self, token: JoinToken) -> bool:
-        return self.token_digest == _digest(token)
+        return _digest(token) in (self.token_digest, *self.spent)
 
 
 @contextmanager
@@ -66,30 +72,78 @@ def locked(folder: Path) -> Iterator[None]:
         lock.release()
 
 
+def seat(folder: Path) -> str:
+    """A name for the agents that run on this folder, one after another."""
+    path = folder / _SEAT_FILE
+    if not path.exists():
+        write_private(path, f"{socket.gethostname()}-{secrets.token_hex(6)}")
+    return path.read_text(errors="replace")
+
+
 def load(folder: Path) -> Identity | None:
     path = folder / _IDENTITY_FILE
     try:
-        return Identity(**orjson.loads(path.read_bytes()))
+        return _decode(path.read_bytes(), str(path))
     except FileNotFoundError:
         return None
-    except (OSError, ValueError, TypeError) as error:
+    except OSError as error:
         raise ConfigError(f"can't read {path}; delete it and join again ({error})") from error
 
 
-async def join(
-    folder: Path, hubs: Sequence[str], token: JoinToken, member_id: str, plaintext: bool
+def _decode(data: bytes, source: str) -> Identity:
+    try:
+        fields = orjson.loads(data)
+        return Identity(**fields | {"spent": tuple(fields.get("spent", ()))})
+    except (ValueError, TypeError, AttributeError) as error:
+        raise ConfigError(f"can't read {source}; delete it and join again ({error})") from error
+
+
+async def establish(
+    folder: Path,
+    vault: Vault,
+    hubs: Sequence[str],
+    token: JoinToken | None,
+    member_id: str,
+    plaintext: bool,
 ) -> Identity:
-    """Trade the token for a credential, and save that. Waits for a hub that is down."""
+    """Find the cluster's identity or join for one, and leave it in both places.
+
+    The Secret is written first, so it is never the older. Waits for a hub that is down.
+    """
+    saved, entries = load(folder), await vault.read()
+    shared = None
+    if _IDENTITY_FILE in entries:
+        shared = _decode(entries[_IDENTITY_FILE], f"the {vault.ref}")
+    if shared and shared.member_id != member_id:  # Restored from another cluster's backup.
+        shared, entries = None, {}
+    known = [found for found in (shared, saved) if found]
     nonce_path = folder / _NONCE_FILE
-    if not nonce_path.exists():
-        write_private(nonce_path, secrets.token_urlsafe(32))
-    request = JoinRequest(secret=token.secret, nonce=nonce_path.read_text())
-    answer = await _call_join(hubs, token.ca_pem, request, plaintext)
-    identity = Identity(answer.cluster, answer.credential, token.ca_pem, member_id, _digest(token))
-    write_private(folder / _IDENTITY_FILE, orjson.dumps(asdict(identity)).decode())
-    nonce_path.unlink()
-    log.info("joined as cluster %s", identity.cluster)
-    return identity
+    if token and not any(found.came_from(token) for found in known):
+        own = nonce_path.read_text() if nonce_path.exists() else secrets.token_urlsafe(32)
+        nonce = entries.get(_NONCE_FILE, b"").decode(errors="replace") or own
+        await vault.write(entries | {_NONCE_FILE: nonce.encode()})
+        write_private(nonce_path, nonce)
+        request = JoinRequest(secret=token.secret, nonce=nonce)
+        answer = await _call_join(hubs, token.ca_pem, request, plaintext)
+        spent = tuple(dict.fromkeys(d for old in known for d in (*old.spent, old.token_digest)))
+        me = Identity(
+            answer.cluster, answer.credential, token.ca_pem, member_id, _digest(token), spent
+        )
+        log.info("joined as cluster %s", me.cluster)
+    elif known:
+        me = known[0]
+    else:
+        raise ConfigError(
+            f"neither the state folder {folder} nor the {vault.ref} holds an identity; "
+            "give it a token from `hyperfed cluster join`"
+        )
+    encoded = orjson.dumps(asdict(me))
+    if me != shared:
+        await vault.write({_IDENTITY_FILE: encoded})
+    if me != saved:
+        write_private(folder / _IDENTITY_FILE, encoded.decode())
+        nonce_path.unlink(missing_ok=True)
+    return me
 
 
 async def _call_join(
@@ -102,7 +156,9 @@ async def _call_join(
         address = next(addresses)
         try:
             async with open_channel(address, ca_pem, plaintext=plaintext) as channel:
-                answer: JoinResponse = await GatewayServiceStub(channel).Join(request, timeout=15)
+                answer: JoinResponse = await GatewayServiceStub(channel).Join(
+                    request, timeout=_JOIN_SECONDS
+                )
                 return answer
         except grpc.aio.AioRpcError as error:
             details = error.details() or error.code().name
@@ -117,7 +173,7 @@ async def _call_join(
                 ) from None
             log.warning("can't join through %s yet: %s", address, details)
         failures += 1
-        await asyncio.sleep(jittered(failures, 0.1, 5))
+        await asyncio.sleep(jittered(1 if failures % len(hubs) else failures // len(hubs), 0.1, 5))
 
 
 def _digest(token: JoinToken) -> str:

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import logging
+import math
 import random
 import time
 from collections.abc import Sequence
@@ -12,19 +13,23 @@ import grpc
 
 from hyperfed import __version__
 from hyperfed.transport import bearer, open_channel
-from hyperfed.v1.gateway_pb2 import ConnectRequest, ConnectResponse, Heartbeat, Hello
+from hyperfed.v1.gateway_pb2 import ConnectRequest, ConnectResponse, Hello
 from hyperfed.v1.gateway_pb2_grpc import GatewayServiceStub
-from hyperfed_agent.backoff import jittered
+from hyperfed_agent.backoff import doubling, jittered
+from hyperfed_agent.core.lease import HEARTBEAT_SECONDS
 from hyperfed_agent.driver import Driver
+from hyperfed_agent.election import Election
 from hyperfed_agent.identity import Identity
 
 log = logging.getLogger(__name__)
 
-HEARTBEAT_SECONDS = 5
-SILENCE_SECONDS = 20
+CONNECT_SECONDS = 5
+SILENCE_SECONDS = 10
 REFUSED_SECONDS = 15
-REPLACED_SECONDS = 30
+REPLACED_SECONDS = 0.5
 LISTEN_SECONDS = 0.5
+_LONGEST_REPLACED_SECONDS = 30
+_LEAST_SILENCE_SECONDS = 3
 _GATHER_SECONDS = 0.002  # After a report, so that a burst of changes shares the next one.
 _REFUSALS = (
     grpc.StatusCode.UNAUTHENTICATED,
@@ -33,91 +38,134 @@ _REFUSALS = (
 )
 
 
-async def stay_connected(
-    hubs: Sequence[str], identity: Identity, plaintext: bool, driver: Driver
-) -> None:
-    failures, last_complaint, wary = 0, "", False
-    for address in itertools.cycle(hubs):
-        async with open_channel(address, identity.ca_pem, plaintext=plaintext) as channel:
-            stream = _Stream(channel, address, identity, driver)
-            code, details = await stream.run(wary)
-        # When a write races the hub's refusal, gRPC reports INTERNAL in place of the reason.
-        wary = code == grpc.StatusCode.INTERNAL or code in _REFUSALS
-        driver.core.disconnected()
-        # A hub that greets us and then drops us at once is failing too.
-        healthy = stream.answered_at is not None and time.monotonic() - stream.answered_at > 1
-        failures = 1 if healthy else failures + 1
-        pause = jittered(failures, 0.1, 4)
-        if code in _REFUSALS:
-            log.error("the hub at %s refuses this agent: %s", address, details)
-            pause = REFUSED_SECONDS * random.uniform(1, 1.5)
-        elif code == grpc.StatusCode.ABORTED:
-            log.error("another agent has connected as cluster %s: %s", identity.cluster, details)
-            pause = REPLACED_SECONDS * random.uniform(1, 1.5)
-        elif healthy or details != last_complaint:
-            log.warning("no stream to the hub at %s: %s", address, details)
-        last_complaint = details
-        await asyncio.sleep(pause)
+class Link:
+    def __init__(
+        self,
+        hubs: Sequence[str],
+        identity: Identity,
+        plaintext: bool,
+        driver: Driver,
+        election: Election,
+    ) -> None:
+        self._hubs = hubs
+        self._identity = identity
+        self._plaintext = plaintext
+        self._driver = driver
+        self._election = election
+
+    async def run(self) -> None:
+        me, count = self._identity, len(self._hubs)
+        failures, oustings, wary = 0, 0, False
+        complaints: dict[str, str] = {}
+        for address in itertools.cycle(self._hubs):
+            async with open_channel(address, me.ca_pem, plaintext=self._plaintext) as channel:
+                stream = _Stream(channel, address, me, self._driver, has_others=count > 1)
+                code, details = await stream.run(wary)
+            # When a write races the hub's refusal, gRPC reports INTERNAL in place of the reason.
+            wary = code == grpc.StatusCode.INTERNAL or code in _REFUSALS
+            self._driver.core.disconnected()
+            lasted = 0 if stream.answered_at is None else time.monotonic() - stream.answered_at
+            # A hub that greets us and then drops us at once is failing too.
+            healthy = lasted > 1
+            failures = 1 if healthy else failures + 1
+            oustings = 0 if lasted > _LONGEST_REPLACED_SECONDS * 2 else oustings
+            # Only a whole round of failures earns a longer pause.
+            pause = jittered(1 if failures % count else failures // count, 0.1, 4)
+            if code in _REFUSALS:
+                log.error("the hub at %s refuses this agent: %s", address, details)
+                pause = REFUSED_SECONDS * random.uniform(1, 1.5)
+            elif code == grpc.StatusCode.ABORTED:
+                log.error("another agent has connected as cluster %s: %s", me.cluster, details)
+                oustings += 1
+                pause = doubling(oustings, REPLACED_SECONDS, _LONGEST_REPLACED_SECONDS)
+                # The stream belongs to whoever is sure of the Lease.
+                await self._election.until(lambda: self._election.writable_for)
+            elif healthy or details != complaints.get(address):
+                log.warning("no stream to the hub at %s: %s", address, details)
+            complaints[address] = details
+            await asyncio.sleep(pause)
 
 
 class _Stream:
     def __init__(
-        self, channel: grpc.aio.Channel, address: str, identity: Identity, driver: Driver
+        self,
+        channel: grpc.aio.Channel,
+        address: str,
+        identity: Identity,
+        driver: Driver,
+        has_others: bool,
     ) -> None:
         self.answered_at: float | None = None
         self._address = address
         self._identity = identity
         self._driver = driver
+        self._has_others = has_others
         self._call = GatewayServiceStub(channel).Connect(metadata=bearer(identity.credential))
         self._writing = asyncio.Lock()
         self._greeted = asyncio.Event()
 
     async def run(self, wary: bool) -> tuple[grpc.StatusCode, str]:
         """Returns how the stream ended. If `wary`, it leaves the hub time to refuse it."""
+        pause = LISTEN_SECONDS if wary else 0
         async with asyncio.TaskGroup() as tasks:
-            report = self._report(LISTEN_SECONDS if wary else 0)
-            writers = [tasks.create_task(job) for job in (report, self._beat())]
+            writers = [tasks.create_task(job) for job in (self._report(), self._beat(pause))]
             try:
-                return await self._listen()
+                return await self._listen(min(CONNECT_SECONDS, self._patience()) + 2 * pause)
             finally:
                 for writer in writers:
                     writer.cancel()
 
-    async def _listen(self) -> tuple[grpc.StatusCode, str]:
+    def _patience(self) -> float:
+        """Short enough to reach another hub before a fence falls."""
+        fence = self._driver.core.shortest_fence or math.inf
+        return min(SILENCE_SECONDS, max(fence / 2, _LEAST_SILENCE_SECONDS))
+
+    async def _listen(self, patience: float) -> tuple[grpc.StatusCode, str]:
+        core, unrenewed_since = self._driver.core, time.monotonic()
         while True:
             try:
-                async with asyncio.timeout(SILENCE_SECONDS):
+                async with asyncio.timeout(patience):
                     response = await self._call.read()
             except TimeoutError:
-                return grpc.StatusCode.UNAVAILABLE, f"it was silent for {SILENCE_SECONDS} s"
+                return grpc.StatusCode.UNAVAILABLE, f"it was silent for {patience:g} s"
             except grpc.aio.AioRpcError as error:
                 return error.code(), error.details() or error.code().name
             if not isinstance(response, ConnectResponse):
                 return grpc.StatusCode.OK, "it ended the stream"
+            now, patience = time.monotonic(), self._patience()
             if self.answered_at is None:
-                self.answered_at = time.monotonic()
+                self.answered_at = now
                 log.info("connected to %s as cluster %s", self._address, self._identity.cluster)
             if response.HasField("orders"):
-                self._driver.core.ordered(response.orders)
-                self._driver.stir()
+                core.ordered(response.orders)
+            else:
+                core.echoed(response.heartbeat)
+            self._driver.stir()
+            if response.heartbeat.renews_lease or not core.shortest_fence:
+                unrenewed_since = now
+            elif self._has_others and now - unrenewed_since > patience:
+                return grpc.StatusCode.UNAVAILABLE, "it doesn't renew the lease"
 
-    async def _report(self, pause: float) -> None:
-        me = self._identity
-        hello = Hello(cluster=me.cluster, agent_version=__version__, member_id=me.member_id)
-        await asyncio.sleep(pause)
-        alive = await self._write(ConnectRequest(hello=hello))
-        self._greeted.set()
-        await asyncio.sleep(pause)
+    async def _report(self) -> None:
+        await self._greeted.wait()
+        alive = True
         while alive:
             for part in await self._driver.next_report():
                 alive = alive and await self._write(ConnectRequest(report=part))
             await asyncio.sleep(_GATHER_SECONDS)
 
-    async def _beat(self) -> None:
-        await self._greeted.wait()
-        for sequence in itertools.count(1):
-            await asyncio.sleep(HEARTBEAT_SECONDS)
-            await self._write(ConnectRequest(heartbeat=Heartbeat(sequence=sequence)))
+    async def _beat(self, pause: float) -> None:
+        me, driver = self._identity, self._driver
+        hello = Hello(cluster=me.cluster, agent_version=__version__, member_id=me.member_id)
+        await asyncio.sleep(pause)
+        await self._write(ConnectRequest(hello=hello))
+        await asyncio.sleep(pause)
+        while await self._write(ConnectRequest(heartbeat=driver.core.heartbeat(driver.now()))):
+            self._greeted.set()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(HEARTBEAT_SECONDS, driver.core.heartbeat_seconds)):
+                    await driver.hurried.wait()
+            driver.hurried.clear()
 
     async def _write(self, request: ConnectRequest) -> bool:
         """False once the stream has ended. The reading side learns why."""

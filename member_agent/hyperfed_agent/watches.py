@@ -56,7 +56,7 @@ class Watches:
         self._driver = driver
         self._member_id = member_id
         self._version = ""
-        self._trouble = ""
+        self._trouble = self._lease_trouble = ""
         self._informers: dict[Ref, Informer[Any]] = {}
         core = driver.core
         self._add(NODE, readers.read_node, core.node_changed)
@@ -88,6 +88,10 @@ class Watches:
             on_deleted=on_deleted,
             on_status=self._publish,
         )
+
+    def lease_changed(self, trouble: str) -> None:
+        self._lease_trouble = trouble
+        self._publish()
 
     async def run(self) -> None:
         # In the wrong cluster every job would look vanished, so nothing is read before this.
@@ -121,7 +125,8 @@ class Watches:
 
     def _publish(self) -> None:
         informers = self._informers
-        troubles = (self._trouble, *(informer.trouble for informer in informers.values()))
+        unread = (informer.trouble for informer in informers.values())
+        troubles = (self._trouble, *unread, self._lease_trouble)
         served = [ref for ref in KINDS if informers[ref].synced.is_set() and informers[ref].served]
         member = MemberInfo(
             trouble=next(filter(None, troubles), "")[:MESSAGE_LIMIT],

@@ -59,6 +59,6 @@ async def spawn():
 
 
 @pytest.fixture
-async def rig(tmp_path, kubeconfig):
-    async with Rig(tmp_path, kubeconfig) as rig:
+async def rig(tmp_path, kubeconfig, namespace):
+    async with Rig(tmp_path, kubeconfig, namespace) as rig:
         yield rig

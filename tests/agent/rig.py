@@ -24,6 +24,7 @@ class Stream(HubView):
         self.outgoing = asyncio.Queue()
         self.heartbeats = 0
         self.echoing = True
+        self.open = True
 
     def orders(self, *assignments, **fields):
         self.outgoing.put_nowait(ConnectResponse(orders=Orders(assignments=assignments, **fields)))
@@ -49,6 +50,7 @@ class Gateway:
         self.joins = []
         self.lose_join_answers = False
         self.streams = []
+        self.renewing = True
         self.turned_away = None
         """Counts streams that are refused unread, unless it is None."""
 
@@ -74,6 +76,7 @@ class Gateway:
                 await context.write(message)
             await context.abort(message, "the test said so")
         finally:
+            stream.open = False
             reader.cancel()
 
     async def _read(self, context, stream):
@@ -82,11 +85,12 @@ class Gateway:
                 stream.apply(request.report)
             elif stream.echoing:
                 stream.heartbeats += 1
+                request.heartbeat.renews_lease = self.renewing
                 stream.outgoing.put_nowait(ConnectResponse(heartbeat=request.heartbeat))
 
 
 class Rig:
-    def __init__(self, folder, kubeconfig):
+    def __init__(self, folder, kubeconfig, namespace):
         self.authority = Authority(folder / "hub", "hub")
         self.gateway = Gateway()
         self.server = grpc.aio.server()
@@ -95,7 +99,11 @@ class Rig:
         pair = (files.key.read_bytes(), files.cert.read_bytes())
         port = self.server.add_secure_port("127.0.0.1:0", grpc.ssl_server_credentials([pair]))
         self.settings = AgentSettings(
-            (f"127.0.0.1:{port}",), folder / "state", kubeconfig, join_token=self.token("first")
+            (f"127.0.0.1:{port}",),
+            folder / "state",
+            kubeconfig,
+            join_token=self.token("first"),
+            lease_namespace=namespace,
         )
         self.agent = None
         self._seen = 0

@@ -11,6 +11,7 @@ import yaml
 from kubernetes.aio.config import incluster_config
 
 from hyperfed import marks
+from hyperfed_agent import agent
 from hyperfed_agent.core.model import Ref
 from hyperfed_agent.core.resources import CLAIM, POD
 from hyperfed_agent.kube import KubeError
@@ -41,7 +42,8 @@ async def until_gone(kube, ref):
 @pytest.fixture
 async def rig(rig, kube, kubeconfig, namespace, tmp_path, monkeypatch):
     """Here the agent runs as in a pod, with no more rights than the docs ask for."""
-    role = yaml.safe_load((ROOT / "docs/agent.md").read_text().split("```")[1].removeprefix("yaml"))
+    roles = (ROOT / "docs/agent.md").read_text().split("```")[1].removeprefix("yaml")
+    role, local_role = yaml.safe_load_all(roles)
     metadata, rbac = {"metadata": {"name": namespace}}, f"/apis/{role['apiVersion']}"
     accounts = f"/api/v1/namespaces/{namespace}/serviceaccounts"
     binding = {
@@ -50,6 +52,9 @@ async def rig(rig, kube, kubeconfig, namespace, tmp_path, monkeypatch):
     }
     await kube.create(f"{rbac}/clusterroles", role | metadata)
     await kube.create(f"{rbac}/clusterrolebindings", binding | metadata)
+    local_binding = binding | {"roleRef": {"kind": "Role", "name": namespace}}
+    await kube.create(f"{rbac}/namespaces/{namespace}/roles", local_role | metadata)
+    await kube.create(f"{rbac}/namespaces/{namespace}/rolebindings", local_binding | metadata)
     await kube.create(accounts, metadata)
     issued = await kube.create(f"{accounts}/{namespace}/token", {"spec": {}})
     cluster = yaml.safe_load(kubeconfig.read_text())["clusters"][0]["cluster"]
@@ -59,7 +64,9 @@ async def rig(rig, kube, kubeconfig, namespace, tmp_path, monkeypatch):
     monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(tmp_path / "ca.crt"))
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(urlsplit(cluster["server"]).port))
-    rig.settings = replace(rig.settings, kubeconfig=None)
+    (tmp_path / "namespace").write_text(namespace)
+    monkeypatch.setattr(agent, "POD_NAMESPACE_FILE", tmp_path / "namespace")
+    rig.settings = replace(rig.settings, kubeconfig=None, lease_namespace=None)
     return rig
 
 

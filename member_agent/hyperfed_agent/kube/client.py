@@ -5,8 +5,9 @@ import logging
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from email.utils import parsedate_to_datetime
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import aiohttp
 import orjson
@@ -45,6 +46,13 @@ class KubeError(HyperfedError):
         return cls(code, status.get("reason") or "", message, status.get("details"))
 
 
+class ClockOffset(NamedTuple):
+    """Bounds on what must be added to `time.monotonic()` to get the API server's time."""
+
+    least: float
+    most: float
+
+
 class KubeClient:
     """Paths are as in the API, such as "/api/v1/nodes". Every failure is a KubeError."""
 
@@ -54,6 +62,7 @@ class KubeClient:
         self._credentials = first
         self._loaded_at = time.monotonic()
         self._loading = asyncio.Lock()
+        self._dated = ("", 0.0, 0.0)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             headers={"Accept": _JSON, "User-Agent": f"hyperfed/{__version__}"},
@@ -78,6 +87,17 @@ class KubeClient:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+    @property
+    def clock_offset(self) -> ClockOffset:
+        """From the Date of the latest answer or, failing that, from our own clock."""
+        header, sent, received = self._dated
+        try:
+            date = parsedate_to_datetime(header).timestamp()
+        except ValueError:
+            offset = time.time() - time.monotonic()
+            return ClockOffset(offset, offset)
+        return ClockOffset(date - received, date + 1 - sent)
 
     async def get(self, path: str, params: Params | None = None) -> Json:
         return await self._call("GET", path, params)
@@ -134,7 +154,9 @@ class KubeClient:
         if method != "GET":
             # Once we stop waiting, the server should stop trying.
             query = {**query, "timeout": f"{REQUEST_SECONDS - 2}s"}
+        sent = time.monotonic()
         async with self._request(method, path, query, data, content_type, REQUEST_SECONDS) as reply:
+            self._dated = (reply.headers.get("Date", ""), sent, time.monotonic())
             answer: Json = orjson.loads(await reply.read())
             return answer
 

@@ -1,0 +1,66 @@
+"""One spell of an agent as its cluster's leader."""
+
+import asyncio
+import time
+
+from hyperfed.v1.member_pb2 import MemberInfo
+from hyperfed_agent import handover
+from hyperfed_agent.core.core import Core
+from hyperfed_agent.core.model import MESSAGE_LIMIT
+from hyperfed_agent.driver import Driver
+from hyperfed_agent.election import Election
+from hyperfed_agent.identity import Identity
+from hyperfed_agent.journal import Journal
+from hyperfed_agent.kube import KubeClient
+from hyperfed_agent.link import Link
+from hyperfed_agent.watches import Watches
+
+
+class Term:
+    """It may begin before the Lease is won, to tell the hub why the Lease is out of reach."""
+
+    def __init__(
+        self, me: Identity, client: KubeClient, journal: Journal, election: Election
+    ) -> None:
+        self._me = me
+        self._client = client
+        self._election = election
+        self._core = Core(me.cluster, journal.load())
+        self._driver = Driver(self._core, journal, client, election)
+        self._inherited: float | None = None
+
+    async def run(self, hubs: tuple[str, ...], plaintext: bool) -> None:
+        link = Link(hubs, self._me, plaintext, self._driver, self._election)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._driver.run(), name="driver")
+            tasks.create_task(link.run(), name="link")
+            await self._await_lease()
+            self._inherit()
+            watches = Watches(self._client, self._driver, self._me.member_id)
+            tasks.create_task(watches.run(), name="watches")
+            while True:
+                watches.lease_changed(self._election.trouble)
+                await self._election.next_trouble()
+
+    async def _await_lease(self) -> None:
+        if not self._election.leads:
+            trouble = self._election.trouble[:MESSAGE_LIMIT]
+            self._core.member_changed(MemberInfo(trouble=trouble), False)
+            self._driver.stir()
+            await self._election.until(lambda: self._election.leads)
+
+    def _inherit(self) -> None:
+        notes, epoch = self._election.notes, self._driver.epoch
+        since = handover.read_time(notes, self._client.clock_offset, time.monotonic())
+        self._inherited = None if since is None else since + epoch
+        self._core.inherit(self._inherited, handover.read_fenced(notes))
+        self._election.bequest = self._bequest
+
+    def _bequest(self) -> dict[str, str]:
+        notes = {handover.FENCED: handover.write_fenced(self._core.fenced)}
+        since = self._core.lease_time
+        # An inherited time stays as written, or each hand-over would round it down again.
+        if since is not None and since != self._inherited:
+            offset = self._client.clock_offset
+            notes[handover.LEASE_TIME] = handover.write_time(since - self._driver.epoch, offset)
+        return notes
