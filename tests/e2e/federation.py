@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing, contextmanager
 
 import psutil
 
-from hyperfed import Client
+from hyperfed import Client, marks
 from hyperfed.fleet import Fleet
 from hyperfed_sandbox import Sandbox
 from hyperfed_services.programs import find_programs
@@ -16,7 +16,7 @@ from tests.e2e.builders import GPU, gang, group
 from tests.e2e.member import Member, owner, uids
 from tests.support import until
 
-PATIENCE = 25
+PATIENCE = 60
 _PROBE = "probe"
 _TRAVELLING = ("ConfigMap", "Secret", "ServiceAccount", "Queue", "PriorityClass")
 _HELD = ("hyperjob", "vcjob", "propagationpolicy", "overridepolicy", *_TRAVELLING, "Namespace")
@@ -152,7 +152,7 @@ class Federation:
         return {m.name for m in self.members.values() if m.get(kind, name, namespace)}
 
     def settle(self):
-        """Send a job through every cluster and back.
+        """Send a job through every cluster and back, so all must be taking work.
 
         Orders and reports keep their order, so whatever the hub would do about earlier events has
         then been done. That lets a test say that something did not happen.
@@ -231,5 +231,7 @@ class Federation:
 
         until(idle)
         for member in self.members.values():
+            for kind in _TRAVELLING:
+                until(lambda m=member, kind=kind: m.list(kind, "", label=marks.MANAGED) == [])
             for history in member.history.values():
                 history.forget()

@@ -98,8 +98,9 @@ class Member:
     def get(self, kind, name, namespace="default"):
         return self._call("GET", _path(kind, name, namespace), optional=True)
 
-    def list(self, kind, namespace="default"):
-        return self._call("GET", _path(kind, namespace=namespace))["items"]
+    def list(self, kind, namespace="default", *, label=""):
+        query = f"?labelSelector={label}" if label else ""
+        return self._call("GET", _path(kind, namespace=namespace) + query)["items"]
 
     def create(self, obj):
         """`clear` removes it again."""

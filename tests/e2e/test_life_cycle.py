@@ -152,12 +152,20 @@ def test_a_child_that_admission_rejects_goes_to_another_cluster(fed):
     assert fed.created() == ["east"]
 
 
+def authored(member):
+    """Its jobs, without what changes with their status."""
+    fields = ("generation", "labels", "annotations", "deletionTimestamp")
+    return {
+        uid(job): [job["spec"], *map(job["metadata"].get, fields)] for job in member.list("Job")
+    }
+
+
 def test_a_members_own_job_of_the_same_name_is_never_touched(fed):
     north = fed["north"]
     for name in ("moves-g-0", "pinned-g-0"):
         north.create(vcjob(name))
         until(lambda name=name: north.phase(name) == "Running")
-    theirs = {uid(job): job["metadata"] | job["spec"] for job in north.list("Job")}
+    theirs = authored(north)
     pods = fed.pods_running()
     moves, pinned = fed.hub.apply(
         hyperjob("moves", on=["north", "east"]), hyperjob("pinned", on="north")
@@ -167,7 +175,7 @@ def test_a_members_own_job_of_the_same_name_is_never_touched(fed):
     fed.hub.delete(moves)
     fed.hub.delete(pinned)
     fed.settle()
-    assert {uid(job): job["metadata"] | job["spec"] for job in north.list("Job")} == theirs
+    assert authored(north) == theirs
     until(lambda: fed.pods_running() == pods)
 
 

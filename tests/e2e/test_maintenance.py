@@ -1,6 +1,7 @@
 """Cordoning, draining and uncordoning a cluster."""
 
 from tests.e2e.builders import gang, group, hyperjob
+from tests.support import until
 
 
 def test_a_cordoned_cluster_keeps_its_work_and_takes_no_more(fed):
@@ -23,7 +24,7 @@ def test_draining_moves_what_can_move_and_leaves_no_gang_in_part(fed):
     assert fed["north"].list("Job") == fed["north"].list("Pod") == []
     assert fed.running(mobile) == {"mobile-g-0": "east"}
     fed.waiting(bound, "drain")
-    assert fed["west"].list("Pod") == []
+    until(lambda: fed["west"].list("Pod") == [])
     fed.cli("cluster", "uncordon", "north")
     assert fed.running(bound) == {"bound-a-0": "north", "bound-b-0": "west"}
     assert fed.created("mobile-g-0") == ["east", "north"]

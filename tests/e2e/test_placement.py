@@ -37,7 +37,7 @@ def test_a_job_waits_with_a_reason_for_each_cluster_and_starts_when_room_appears
 
 
 def test_a_gang_that_does_not_fit_holds_nothing(fed):
-    first, second = fed.hub.apply(*(hyperjob(name, 9, children=2) for name in ("first", "second")))
+    first, second = (fed.apply(hyperjob(name, 9, children=2)) for name in ("first", "second"))
     assert set(fed.running(first).values()) == {"west", "east"}
     fed.waiting(second, "no room now")
     assert len(fed.created()) == 2
