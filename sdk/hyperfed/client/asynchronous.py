@@ -16,6 +16,7 @@ import orjson
 from hyperfed import errors, manifests
 from hyperfed.client.connection import Connection, HubRefusalError
 from hyperfed.client.goals import Goal
+from hyperfed.client.resuming import OpenBatch
 from hyperfed.config import ClientConfig, find_config
 from hyperfed.jsontypes import Json
 from hyperfed.manifests import Loaded, Source
@@ -243,14 +244,20 @@ class AsyncClient:
             resource_version=resource_version,
         )
         await self._call("List", api_pb2.ListRequest(kind="namespace", page_size=1))
+        batch = OpenBatch(resource_version)
         while True:
             try:
                 async with aclosing(self._connection.stream("Watch", request, None)) as responses:
                     async for response in responses:
                         request.resource_version = response.resource_version
-                        if response.change != api_pb2.CHANGE_BOOKMARK:
-                            yield _watch_event(response)
+                        if response.change == api_pb2.CHANGE_BOOKMARK:
+                            events = batch.close(response.resource_version)
+                        else:
+                            events = batch.take(_watch_event(response))
+                        for event in events:
+                            yield event
             except errors.UnavailableError:
+                batch.interrupt()
                 await self._connection.pause()
 
     async def wait(
