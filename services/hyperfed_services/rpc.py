@@ -1,6 +1,7 @@
 """What every call goes through: the check of its token, and errors turned into statuses."""
 
 import logging
+import traceback
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, NoReturn
 
@@ -138,6 +139,10 @@ class Guard(grpc.aio.ServerInterceptor):
             except (grpc.aio.BaseError, grpc.RpcError):
                 raise  # The peer has gone.
             except Exception as error:
+                # The error ends in a cycle, which would keep a large request until the next
+                # full collection.
+                del request
+                traceback.clear_frames(error.__traceback__)
                 await _abort(context, error)
 
         return handler._replace(**{field: call})
