@@ -63,4 +63,6 @@ def _bars(item: Resource) -> Table:
             Text(f"{child.running} running, {child.succeeded} done"),
             Text(harmless(child.phase)),
         )
+    if (more := len(item.status.children) - _CHILDREN_SHOWN) > 0:
+        grid.add_row(Text(f"and {more} more"))
     return grid

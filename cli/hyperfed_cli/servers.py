@@ -51,7 +51,8 @@ def hub(
     listen: Annotated[str, typer.Option(help="For clients and agents.")] = "127.0.0.1:7443",
     advertise: Annotated[str, typer.Option(help="The HOST:PORT that others dial.")] = "",
     etcd: Annotated[
-        list[str] | None, typer.Option(help="Use this etcd, such as https://etcd:2379.")
+        list[str] | None,
+        typer.Option(metavar="URL", help="Use this etcd, such as https://etcd:2379."),
     ] = None,
     etcd_ca: Annotated[Path | None, typer.Option(help="The CA that signed etcd.")] = None,
     etcd_cert: Annotated[Path | None, typer.Option(help="The hub's certificate for etcd.")] = None,
@@ -82,7 +83,9 @@ def hub(
 
 @app.command()
 def agent(
-    hubs: Annotated[list[str], typer.Option("--hub", help="The hub's HOST:PORT.")],
+    hubs: Annotated[
+        list[str], typer.Option("--hub", metavar="HOST:PORT", help="The hub's address.")
+    ],
     state_dir: Annotated[
         Path | None, typer.Option(help="Keeps the agent's identity and journal.")
     ] = None,

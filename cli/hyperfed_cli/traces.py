@@ -11,7 +11,8 @@ from hyperfed.manifests.limits import MAX_PROBLEMS
 from hyperfed_hub.replay import MOST_GPUS, TraceJob
 
 _COLUMNS = ("submit_s", "duration_s", "gpus")
-_NUMBER = re.compile(r"\+?(\d{1,15}(\.\d*)?|\.\d+)([eE][-+]?\d)?", re.ASCII)
+_NUMBER = re.compile(r"\+?(\d{1,15}(\.\d*)?|\.\d+)([eE][-+]?0*\d)?", re.ASCII)
+_TOTALS = ("total", "totals", "grand total", "sum")
 _HEADER_WITHIN = 20
 _HEADER_LENGTH = 100_000
 
@@ -23,14 +24,17 @@ def read_trace(path: Path) -> list[TraceJob]:
     text = raw.decode("utf-16" if utf16 else "utf-8-sig", errors="replace")
     lines = io.StringIO(text, newline=None).readlines()
     start, delimiter, header = _find_header(lines, path)
-    jobs, problems = [], []
+    jobs: list[TraceJob] = []
+    problems = []
     rows = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True)
     try:
         for row in rows:
             if not any(cell.strip() for cell in row):
                 continue
             try:
-                jobs.append(_job(row, header))
+                job = _job(row, header)
+                if not _is_total(row, job, jobs):
+                    jobs.append(job)
             except ValueError as error:
                 # Only now, since a job's name may start like a comment.
                 if row[0].startswith("#"):
@@ -52,6 +56,12 @@ def _find_header(lines: list[str], path: Path) -> tuple[int, str, list[str]]:
                 return number, delimiter, names
     message = f"has no header that names each of {', '.join(_COLUMNS)} once"
     raise InvalidError([Problem(message, file=str(path))])
+
+
+def _is_total(row: list[str], job: TraceJob, earlier: list[TraceJob]) -> bool:
+    """A spreadsheet's row of sums. A job that is merely named so doesn't add up."""
+    labelled = any(cell.strip(" :").lower() in _TOTALS for cell in row)
+    return labelled and len(earlier) > 1 and job.gpus == sum(other.gpus for other in earlier)
 
 
 def _job(row: list[str], header: list[str]) -> TraceJob:

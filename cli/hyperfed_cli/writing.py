@@ -73,6 +73,8 @@ def delete(
     wanted, missing = targets(words, files, namespace), False
     with connect(config, namespace) as hub:
         named = each_named(hub, wanted, selector, every=every, everywhere=everywhere)
+        if not named:
+            complain("Nothing matches.")
         # Jobs go first, or one might start in the moment after its policy or queue has gone.
         for target in sorted(named, key=lambda target: not target.kind.workload):
             try:

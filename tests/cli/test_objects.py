@@ -139,6 +139,7 @@ def test_delete_by_name_label_and_file(cli, client, write):
     assert cli("delete cm b c", status=1).out == "configmap/c deleted\n"
     assert cli("delete cm/b --ignore-not-found")[1:] == ("", "")
     assert cli("delete cm --all").out == "configmap/d deleted\n"
+    assert cli("delete cm --all")[1:] == ("", "Nothing matches.\n")
 
 
 def test_derived_policies_are_no_obstacle_to_deleting_all(cli, client):

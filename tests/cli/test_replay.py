@@ -52,13 +52,18 @@ def test_plot(offline, trace, tmp_path):
     [
         (HEADER + "5,1.5,8", "utf-8-sig"),
         ("submit_s\tduration_s\tgpus\r\n5\t1.5\t8\r\n", "utf-16"),
-        ("May\n\nGPUs; Submit_s ;duration_s;user\n8.0; 5;15e-1;Zoë\n;;;\n", "cp1252"),
+        ("May\n\nGPUs; Submit_s ;duration_s;user\n8.0; 5;1.5E+00;Zoë\n;;;\n", "cp1252"),
         ('"team, user",submit_s,duration_s,"gpus"\n"a, b","5",1.5,8\n', "utf-8"),
         ("job,submit_s,duration_s,gpus\n# a comment\n#17,5,1.5,8\n", "utf-8"),
     ],
 )
 def test_traces_as_people_save_them(trace, text, encoding):
     assert read_trace(trace(text, encoding)) == [(5, 1.5, 8)]
+
+
+def test_a_row_of_totals_is_no_job(trace):
+    path = trace(f"job,{HEADER}a,0,1,1\nb,0,1,2\nsum,0,1,4\nTotal,0,3,7\n")
+    assert [job.gpus for job in read_trace(path)] == [1, 2, 4]
 
 
 @pytest.mark.parametrize(
