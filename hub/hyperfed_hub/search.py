@@ -5,17 +5,22 @@ one that holds all the rest, then the roomiest. Backtracking finds what that mis
 are alike `Room.copies` is exact, so within its budget the search finds a placement if one exists.
 """
 
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import and_
 from typing import Generic, NamedTuple, TypeVar
 
-from hyperfed.kinds.podsets import PodSet
+from hyperfed.kinds.podsets import PodSet, total_requests
+from hyperfed_hub import two_sizes
 from hyperfed_hub.room import Room, Seats
 
 T = TypeVar("T")
 UNLIMITED = 1 << 30
 _SPARE_STEPS = 5000
 """Bounds the time that one hopeless workload can take from all others."""
+_FEW_CLASSES = 20
 
 
 @dataclass(eq=False)
@@ -75,7 +80,13 @@ def search(
 
     `overall` counts clusters, and is among every new child's limits. Limits are restored.
     """
-    return _Search(items, need, rooms, overall).run(finish)
+    first = _Search(items, need, rooms, overall)
+    if len(first.classes) > 1 and not first.enough_in_all():
+        return None
+    found = first.run(finish)
+    if found is None and not first.steps and (pinned := first.pinned_by_size(rooms)):
+        return _Search(pinned, need, rooms, overall).run(finish)
+    return found
 
 
 class _Search:
@@ -90,11 +101,62 @@ class _Search:
             classes.setdefault((id(item.options), item.limits), []).append(position)
         self.items = items
         # The hardest go first. Each position comes with how many of its class are still to go.
-        ordered = list(classes.values())
+        self.classes = ordered = list(classes.values())
         if len(ordered) > 1:
             ordered.sort(key=lambda positions: self._difficulty(items[positions[0]]))
         self.order = [(p, len(group) - n) for group in ordered for n, p in enumerate(group)]
         self.pods_ahead = sum(map(_pods, items))
+        # Among many unlike children a step costs more, and backtracking gains less.
+        self.steps = len(items) + _SPARE_STEPS * _FEW_CLASSES // max(len(ordered), _FEW_CLASSES)
+
+    def _roomiest(self, free: Mapping[str, int]) -> dict[str, int]:
+        """The clusters in use, and the largest others that the overall limit allows."""
+        taken = self.overall.taken
+        fresh = sorted(free.keys() - taken.keys(), key=lambda name: (-free[name], name))
+        allowed = fresh[: max(self.overall.maximum - len(taken), 0)]
+        return {name: free[name] for name in (*taken, *allowed) if name in free}
+
+    def enough_in_all(self) -> bool:
+        """Whether the totals of each resource would do. That is quick, unlike a failing search."""
+        nodes: defaultdict[str, int] = defaultdict(int)
+        asked: list[Counter[str]] = []
+        for positions in self.classes:
+            options = self.items[positions[0]].options
+            for name, pod_sets in options.items():
+                for pod_set in pod_sets:
+                    nodes[name] |= self.rooms[name].usable(pod_set.shape)
+            totals = [total_requests(pod_sets) for pod_sets in set(options.values())]
+            asked += [reduce(and_, totals)] * len(positions) if totals else []
+        need = len(self.items) - self.skips
+        for resource in {resource for amounts in asked for resource in amounts}:
+            free = {
+                name: sum(amount * n for amount, n in self.rooms[name].amounts(resource, usable))
+                for name, usable in nodes.items()
+            }
+            least = sum(sorted(amounts[resource] for amounts in asked)[:need])
+            if least > sum(self._roomiest(free).values()):
+                return False
+        return len(asked) >= need
+
+    def pinned_by_size(self, rooms: Mapping[str, Room]) -> list[Item] | None:
+        """Each item held to one cluster, if they are of two sizes and otherwise alike."""
+        if len(self.classes) != 2:
+            return None
+        one, other = (self.items[positions[0]] for positions in self.classes)
+        slots = {}
+        for name in one.options.keys() & other.options.keys():
+            shapes = {pod_set.shape for item in (one, other) for pod_set in item.options[name]}
+            if len(shapes) == 1:
+                slots[name] = rooms[name].slots(*shapes)
+        sizes, counts = (_pods(one), _pods(other)), (len(self.classes[0]), len(self.classes[1]))
+        if not (all(sizes) and (packed := two_sizes.pack(self._roomiest(slots), sizes, counts))):
+            return None
+        items = list(self.items)
+        for positions, clusters in zip(self.classes, packed, strict=True):
+            only = {name: {name: items[positions[0]].options[name]} for name in clusters}
+            for position, name in zip(positions, clusters, strict=True):
+                items[position] = items[position]._replace(options=only[name])
+        return items
 
     def _difficulty(self, item: Item) -> tuple[int, int]:
         places = sum(self.rooms[name].copies(sets) for name, sets in item.options.items())
@@ -104,10 +166,9 @@ class _Search:
         saved = {limit: dict(limit.taken) for item in self.items for limit in item.limits}
         # Generators on a stack stand in for recursion, which 1,000 children would overflow.
         stack: list[Iterator[frozenset[str]]] = [iter([frozenset()])]
-        steps = _SPARE_STEPS + 2 * len(self.items)
         found = None
-        while stack and steps and not found:
-            steps -= 1
+        while stack and self.steps and not found:
+            self.steps -= 1
             banned, depth = next(stack[-1], None), len(stack) - 1
             if banned is None:
                 stack.pop()

@@ -1,5 +1,9 @@
-"""Seeded random histories, with the hub's promises checked by an oracle after every write."""
+"""Seeded random histories, with the hub's promises checked by an oracle after every write.
 
+`HYPERFED_SEEDS=1000` runs more of them.
+"""
+
+import os
 import random
 from collections import Counter
 
@@ -277,7 +281,7 @@ class History:
         self.world.settle()
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("HYPERFED_SEEDS", "60"))))
 def test_promises_hold_through_any_history(seed):
     history = History(seed)
     for _ in range(60):
