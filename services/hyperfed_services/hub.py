@@ -43,6 +43,9 @@ _SERVER_OPTIONS = (
     ("grpc.http2.min_ping_interval_without_data_ms", 5000),
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.keepalive_time_ms", 60_000),
+    # A fixed window bounds what a caller can make the hub buffer before its token is checked.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 4 << 20),
     # Or a second hub could share the port, and get half of the calls.
     ("grpc.so_reuseport", 0),
 )

@@ -12,6 +12,7 @@ from hyperfed import errors
 from hyperfed.errors import Problem
 from hyperfed.transport import PROBLEMS_TRAILER
 from hyperfed.v1 import api_pb2
+from hyperfed_services.memory import release_after
 from hyperfed_services.store.etcd import StoreFullError
 
 log = logging.getLogger(__name__)
@@ -133,6 +134,7 @@ class Guard(grpc.aio.ServerInterceptor):
             )
 
         async def call(request: Any, context: Context) -> Any:
+            size = len(request) if parse else 0
             try:
                 request = parse(request) if parse else request
                 return await serve(request, context)
@@ -144,5 +146,7 @@ class Guard(grpc.aio.ServerInterceptor):
                 del request
                 traceback.clear_frames(error.__traceback__)
                 await _abort(context, error)
+            finally:
+                release_after(size)
 
         return handler._replace(**{field: call})

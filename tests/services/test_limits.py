@@ -91,7 +91,7 @@ def test_input_past_a_limit_is_refused_cheaply(hub, limit):
     assert hub.cpu_seconds - cpu < 1
     assert error.code() is grpc.StatusCode.INVALID_ARGUMENT
     assert words in error.details()
-    until(lambda: hub.memory - memory < 32 * MIB + request.ByteSize(), timeout=10)
+    until(lambda: hub.memory - memory < 32 * MIB, timeout=15)
 
 
 def test_a_request_without_a_token_is_not_read(hub):
