@@ -144,7 +144,9 @@ def hub(
 
 @app.command()
 def agent(
-    hubs: Annotated[list[str], typer.Option("--hub", help="The hub's HOST:PORT.")],
+    hubs: Annotated[
+        list[str], typer.Option("--hub", metavar="HOST:PORT", help="The hub's address.")
+    ],
     state_dir: Annotated[
         Path | None, typer.Option(help="Keeps the agent's identity and journal.")
     ] = None,

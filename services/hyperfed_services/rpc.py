@@ -1,6 +1,7 @@
 """What every call goes through: the check of its token, and errors turned into statuses."""
 
 import logging
+import traceback
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, NoReturn
 
@@ -11,6 +12,7 @@ from hyperfed import errors
 from hyperfed.errors import Problem
 from hyperfed.transport import PROBLEMS_TRAILER
 from hyperfed.v1 import api_pb2
+from hyperfed_services.memory import release_after
 from hyperfed_services.store.etcd import StoreFullError
 
 log = logging.getLogger(__name__)
@@ -143,6 +145,7 @@ class Guard(grpc.aio.ServerInterceptor):
             )
 
         async def call(request: Any, context: Context) -> Any:
+            size = len(request) if parse else 0
             try:
                 request = parse(request) if parse else request
                 if from_client:
@@ -151,6 +154,12 @@ class Guard(grpc.aio.ServerInterceptor):
             except (grpc.aio.BaseError, grpc.RpcError):
                 raise  # The peer has gone.
             except Exception as error:
+                # The error ends in a cycle, which would keep a large request until the next
+                # full collection.
+                del request
+                traceback.clear_frames(error.__traceback__)
                 await _abort(context, error)
+            finally:
+                release_after(size)
 
         return handler._replace(**{field: call})
