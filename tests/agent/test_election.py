@@ -197,6 +197,8 @@ def test_a_lease_time_errs_early_between_clocks():
 
 
 async def test_dead_and_frozen_hubs_are_passed_over(rig, monkeypatch):
+    await rig.start()
+    await rig.stop()
     monkeypatch.setattr(link, "CONNECT_SECONDS", 1)
     pauses = []
     monkeypatch.setattr(link, "jittered", lambda failures, *_: pauses.append(failures) or 0)
