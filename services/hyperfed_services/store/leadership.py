@@ -38,6 +38,8 @@ class Leadership:
         self.term = secrets.token_hex(8)
         self._value = fmt.encode({"holder": identity, "address": address, "term": self.term})
         self._lease = self._fence = 0
+        self._held = 0
+        """The lease that the leader key is known to hang on. `_lease` may be a newer one."""
         self._lock = asyncio.Lock()
         self._confirmed = 0.0, 0.0
         self.lapses = 0
@@ -77,7 +79,7 @@ class Leadership:
         )
         result = await self._mirror.commit(txn)
         if result.done:
-            self._fence = result.revision
+            self._fence, self._held = result.revision, self._lease
             self._confirm(asked)
         return result.done
 
@@ -103,15 +105,15 @@ class Leadership:
     async def keep(self) -> None:
         """Runs until another hub has taken over, and then raises DeposedError."""
         while True:
-            asked, lease = (time.monotonic(), time.time()), self._lease
+            asked, lease = (time.monotonic(), time.time()), self._held
             try:
                 alive = await self._etcd.keep_alive(lease)
                 # An etcd member that has lost its quorum may still renew a lease, but not read.
-                await self._own_term()
+                named = (await self._etcd.get(self._key)).value == self._value
             except UnavailableError:
                 await asyncio.sleep(RETRY_SECONDS / 2)
                 continue
-            if alive:
+            if alive and named:
                 self._confirm(asked)
             elif not self._lock.locked():
                 await self.renew()

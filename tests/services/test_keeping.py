@@ -1,0 +1,181 @@
+"""Backups, a full etcd, retention and compaction, and giving up a cluster."""
+
+import base64
+import os
+import signal
+from contextlib import suppress
+
+import grpc
+import pytest
+from aetcd import rpc
+
+from hyperfed import errors
+from hyperfed.v1 import api_pb2
+from hyperfed_services.keeping.archive import Packer, unpack
+from hyperfed_services.store import format as fmt
+from hyperfed_services.store.seal import RESTORING, SEAL
+from tests.services.agents import join
+from tests.services.objects import config_map, job, names, secret
+from tests.services.roaming import hubs, hyperfed, quorum, roamer  # noqa: F401
+from tests.support import until
+
+# ruff: noqa: F811
+
+
+def phase(hub, name):
+    return hub.client.get("hyperjob", name).status.phase
+
+
+def test_an_old_backup_stops_no_job_and_runs_none_again(hubs, roamer, tmp_path):
+    hub, file = hubs.add().start(), tmp_path / "backup"
+    west = roamer(hub, "west", nodes=1).connect().ready()
+    east = roamer(hub, "east", nodes=1).connect().ready()
+    outdated = join(hub, "north")
+    hub.client.apply(secret(), job("ends", clusterNames=["west"]))
+    hub.client.apply(job("later", clusterNames=["west"]))
+    until(lambda: phase(hub, "ends") == "Running")
+    hub.client.create_join_token("south")
+    assert hyperfed("backup", file, "--config", hub.folder / "config.yaml").returncode == 0
+    assert file.stat().st_mode & 0o777 == 0o600
+    west.finish()
+    hub.client.apply(job("unknown", clusterNames=["east"]))
+    until(lambda: west.running == ["later-trainer-0"] and east.running)
+    join(hub, "north")
+
+    restore = ["restore", file, "--data-dir", tmp_path / "spare", *hubs.etcd.hub_flags()]
+    assert "a hub is leading" in hyperfed(*restore, "--force").stderr
+    hub.kill(signal.SIGTERM)
+    before = hubs.etcd.contents()
+    assert "--force" in hyperfed(*restore).stderr
+    (tmp_path / "cut").write_bytes(file.read_bytes()[:-80])
+    assert "damaged" in hyperfed("restore", tmp_path / "cut", *restore[2:], "--force").stderr
+    assert hubs.etcd.contents() == before
+
+    # What a restore leaves when it is interrupted.
+    hubs.etcd.put(SEAL, RESTORING)
+    assert hub.launch().process.wait(60) == 1
+    assert "run `hyperfed restore` again" in hub.recent_log
+    assert "restored 7 objects" in hyperfed(*restore).stdout
+    assert not [key for key in hubs.etcd.contents() if key.startswith(fmt.key(fmt.JOINS))]
+
+    hub.start()
+    west.connect().ready()
+    east.connect().ready()
+    until(lambda: (phase(hub, "ends"), phase(hub, "later")) == ("Completed", "Running"))
+    assert names(hub.client.strays()) == east.running == ["unknown-trainer-0"]
+    assert west.created == ["ends-trainer-0", "later-trainer-0"]
+    assert west.running == ["later-trainer-0"]
+    assert names(hub.client.list("secret")) == ["login"]
+    north = roamer(hub, "north", credential=outdated).connect()
+    assert until(lambda: north.error).code() is grpc.StatusCode.UNAUTHENTICATED
+
+
+def test_no_change_to_a_backup_goes_unnoticed():
+    packer, key = Packer(), fmt.key(fmt.SUMMARIES, "west")
+    whole = packer.header(7, 1.5) + packer.record(key, b"value") + packer.trailer()
+    assert unpack(whole.splitlines(keepends=True)) == {key: b"value"}
+    cut = [whole[:length] for length in range(len(whole) - 1)]
+    flipped = [whole[:n] + bytes([whole[n] ^ 1]) + whole[n + 1 :] for n in range(len(whole))]
+    for damaged in (*cut, *flipped, whole + whole):
+        with pytest.raises(errors.InvalidError):
+            unpack(damaged.splitlines(keepends=True))
+    with pytest.raises(errors.InvalidError, match="newer"):
+        unpack([b'{"hyperfedBackup": 2, "storeFormat": 1}\n'])
+
+
+def test_a_store_in_a_newer_format_is_left_alone(hubs):
+    hubs.etcd.put(fmt.key(fmt.OBJECTS, "novelty", "", "x"), b'{"v": 1, "data": {}}')
+    hubs.etcd.put(SEAL, b'{"v": 2, "data": {}}')
+    before, hub = hubs.etcd.contents(), hubs.add().launch()
+    assert hub.process.wait(60) == 1
+    assert "the store has format 2" in hub.log
+    assert hubs.etcd.contents() == before
+
+
+def test_deleting_gets_a_hub_out_of_a_full_etcd(own_hub, roamer, tmp_path):
+    hub = own_hub("--etcd-quota", "4")
+    west = roamer(hub, "west").connect().ready()
+    hub.client.apply(job("runs"))
+    until(lambda: phase(hub, "runs") == "Running")
+
+    def fill():
+        noise = base64.b64encode(os.urandom(300_000)).decode()
+        with suppress(errors.HyperfedError):
+            hub.client.apply(config_map(f"noise-{os.urandom(4).hex()}", noise))
+        return "etcd is full; delete" in hub.log
+
+    until(fill)
+    assert west.renews()
+    hub.start()
+    west.connect().sync()
+    with pytest.raises(errors.HyperfedError, match="etcd is full"):
+        hub.client.apply(job("more"))
+    assert phase(hub, "runs") == "Running"
+    hub.client.backup(tmp_path / "backup")
+
+    for item in hub.client.list("configmap"):
+        hub.client.delete(item)
+    until(lambda: "etcd has room again" in hub.log)
+    hub.client.apply(job("more"))
+    until(lambda: west.running == ["more-trainer-0", "runs-trainer-0"])
+    assert west.created == ["runs-trainer-0", "more-trainer-0"]
+
+    hub.stop()
+    restored = hyperfed("restore", tmp_path / "backup", "--data-dir", hub.folder, "--force")
+    assert restored.returncode == 0, restored.stderr
+    assert names(hub.start().client.list("hyperjob")) == ["runs"]
+
+
+def test_finished_work_and_old_history_go(hubs, roamer):
+    hub = hubs.add("--retention", "1s", "--history", "1s").start()
+    west = roamer(hub, "west").connect().ready()
+    [ends] = hub.client.apply(job("ends"))
+    until(lambda: west.running)
+    west.finish()
+    hub.client.apply(job("stays"))
+    until(lambda: names(hub.client.list("hyperjob")) == ["stays"])
+    until(lambda: not any(ends.metadata.uid in key for key in hubs.etcd.contents()))
+    version = ends.metadata.resource_version
+
+    def compacted():
+        try:
+            old = rpc.RangeRequest(key=b"/", revision=int(version))
+            hubs.etcd.members[0].call(rpc.KVStub, "Range", old)
+        except grpc.RpcError as error:
+            return "compacted" in error.details()
+
+    until(compacted)
+    watch = api_pb2.WatchRequest(kind="hyperjob", resource_version=version)
+    assert hub.refusal("Watch", watch).code() is grpc.StatusCode.OUT_OF_RANGE
+    assert west.running == ["stays-trainer-0"]
+
+
+def test_a_dead_cluster_is_evicted_or_removed_by_force(hub, member):
+    def cluster(*words):
+        return hyperfed("cluster", *words, "--config", hub.config_path)
+
+    north = member("north")
+    hub.client.apply(job("done"))
+    until(lambda: north.running)
+    north.finish()
+    hub.client.apply(job("moves"))
+    until(lambda: (phase(hub, "done"), phase(hub, "moves")) == ("Completed", "Running"))
+    north.close()
+    west = member("west")
+
+    refused = cluster("remove", "north")
+    assert refused.returncode == 1
+    assert "moves-trainer-0" in refused.stderr
+    assert "done-trainer-0" not in refused.stderr
+    assert cluster("remove", "north", "--force").stdout.splitlines()[2:] == [
+        "  default/done-trainer-0 (finished)",
+        "  default/moves-trainer-0 (unfinished)",
+    ]
+    until(lambda: west.running == ["moves-trainer-0"])
+
+    west.close()
+    east = member("east")
+    assert "may still run" in cluster("evict", "west").stderr
+    until(lambda: east.running == ["moves-trainer-0"])
+    cluster("uncordon", "west")
+    assert hub.client.get("cluster", "west").spec == {}

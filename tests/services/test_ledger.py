@@ -1,0 +1,80 @@
+"""A leader that hears late, or joins late, must end up knowing what a prompt one does."""
+
+import random
+
+import pytest
+
+from hyperfed.v1 import gateway_pb2 as pb
+from hyperfed_hub.clusters import ClusterSpec
+from hyperfed_hub.member import Member
+from hyperfed_hub.reports import Report
+from hyperfed_services.gateway import wire
+from hyperfed_services.gateway.ledger import Backlog, Ledger
+from tests.services.agents import GPU, node
+
+
+def hear(member, parts):
+    report = Report()
+    for part in parts:
+        wire.add_part(report, part)
+    member.apply(report)
+
+
+def known(member):
+    usage = {name: used for name, used in member.usage.items() if used}
+    return member.nodes, usage, member.children, member.fixtures, member.info
+
+
+def some_report(chance, nodes):
+    name, amount = chance.choice("abc"), chance.randrange(1, 9)
+    id_, ref = {"workload_uid": name}, {"kind": "Queue", "name": name}
+    choices = [
+        {"nodes": [node(name, amount)]},
+        {"removed_nodes": [name]},
+        {"children": [{"id": id_, "presence": "PRESENCE_PRESENT", "revision": amount}]},
+        {"removed_children": [id_]},
+        {"fixtures": [{"object": ref, "obstacle": str(amount)}]},
+        {"removed_fixtures": [ref]},
+        {"member": {"trouble": chance.choice(["", "down"])}},
+        {"full": True, "member": {}, "nodes": [node(name)]},
+        *[{"usage": [{"name": name, "used": {GPU: amount}}]}] * (3 * (name in nodes)),
+    ]
+    return pb.Report(**chance.choice(choices))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_folded_reports_tell_the_same_story(seed):
+    chance, ledger = random.Random(seed), Ledger()
+    prompt, slow, backlog = Member(ClusterSpec("a")), Member(ClusterSpec("a")), Backlog()
+    ledger.backlogs.append(backlog)
+    for step in range(300):
+        report = some_report(chance, prompt.nodes) if step else pb.Report(full=True)
+        ledger.add([report])
+        hear(prompt, [report])
+        if chance.random() < 0.2:
+            fresh = Member(ClusterSpec("a"))
+            hear(slow, ledger.drain(backlog))
+            hear(fresh, ledger.drain(Backlog()))
+            assert known(slow) == known(fresh) == known(prompt)
+
+
+def test_what_comes_and_goes_unheard_is_not_kept():
+    ledger, backlog = Ledger(), Backlog()
+    ledger.backlogs.append(backlog)
+    ledger.add([pb.Report(full=True)])
+    assert list(ledger.drain(backlog)) == [pb.Report(full=True)]
+    for number in range(100):
+        ledger.add([pb.Report(children=[{"id": {"attempt": number}}])])
+        ledger.add([pb.Report(removed_children=[{"attempt": number}])])
+    assert list(ledger.drain(backlog)) == []
+
+
+def test_a_large_cluster_is_replayed_in_parts():
+    ledger = Ledger()
+    ledger.add([pb.Report(full=True, nodes=[node(f"{n:0>63}") for n in range(10_000)])])
+    *first, last = parts = list(ledger.drain(Backlog()))
+    assert first
+    assert all(part.more and part.full for part in first)
+    assert last.full
+    assert not last.more
+    assert sum(len(part.nodes) for part in parts) == 10_000
