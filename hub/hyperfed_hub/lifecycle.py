@@ -54,7 +54,7 @@ def advance(
         if (expiry := _expiry(workload, child)) is not None and draft.due(expiry):
             draft.bury(child)
             draft.put(replace(child, expired=True))
-    return Advanced(draft.result(), draft.wake)
+    return Advanced(draft.result(), now if step.has_confirmed_tombstone() else draft.wake)
 
 
 def _follow(

@@ -8,6 +8,7 @@ from hyperfed_hub.reports import ChildReport, Presence
 from hyperfed_hub.steps import Step
 
 _REFUSED = (Presence.REJECTED, Presence.NAME_TAKEN)
+_USED_UP = (Presence.DELETED, Presence.VANISHED, Presence.FENCED)
 _OUTCOME_UNKNOWN = "OutcomeUnknown"
 
 
@@ -28,6 +29,11 @@ class Observation(Step):
             if report.presence is Presence.GONE:
                 draft.tombstones.remove(stone)
 
+    def has_confirmed_tombstone(self) -> bool:
+        """After a restore an attempt may be gone before it is buried, and no report will follow."""
+        reports = map(self.report, self.draft.tombstones)
+        return any(report and report.presence is Presence.GONE for report in reports)
+
     def observe(self, child: Child) -> None:
         report = self.report(child) if child.placed else None
         if report is None:
@@ -35,7 +41,11 @@ class Observation(Step):
         if report.presence in _REFUSED and child.stage is not Stage.CREATED:
             self._refused(child, report)
         elif not child.issued:
-            return
+            if report.presence in _USED_UP:
+                # A restore made the hub forget this attempt, and no dry run of it will answer.
+                self.draft.requeue(
+                    replace(child, stage=Stage.CREATED, member_uid=report.member_uid)
+                )
         elif report.presence in (Presence.FENCED, Presence.GONE) or (
             self.draft.held and report.presence is not Presence.PRESENT
         ):
@@ -64,10 +74,10 @@ class Observation(Step):
         if report.presence is Presence.FENCED:
             text = f"the agent of {child.cluster} stopped it, having lost the hub; it queues again"
             self.draft.note("Fenced", text, child.name, warning=True)
-        else:
-            self.draft.note(
-                "Missing", f"{child.cluster} no longer has it", child.name, warning=True
-            )
+            return
+        # Only a store that was put back knows nothing of a removal, so the hub trusts it no more.
+        self.draft.held = True
+        self.draft.note("Missing", f"{child.cluster} no longer has it", child.name, warning=True)
 
     def _refused(self, child: Child, report: ChildReport) -> None:
         name_taken = report.presence is Presence.NAME_TAKEN
