@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test simulate check generate format clean
+.PHONY: install demo test simulate chaos check generate format clean
 
 install: $(INSTALLED)
 
@@ -22,6 +22,9 @@ test: install
 simulate: install
 	$(BIN)/python -m tests.simulation $(if $(SEEDS),--seeds $(SEEDS)) $(if $(FROM),--from $(FROM)) \
 		$(if $(JOBS),--jobs $(JOBS)) $(if $(SEED),--seed $(SEED))
+
+chaos: install
+	$(BIN)/python -m tests.chaos $(if $(SEED),--seed $(SEED))
 
 check: install
 	$(BIN)/ruff check

@@ -100,6 +100,7 @@ class Explainer:
             kinds.setdefault(id(want.options), []).append(want)
         splittable = {
             id(group.whole): group.strategy is not Strategy.DUPLICATED
+            and demand.workload.max_domains != 1
             for group in demand.open_groups
         }
         reasons = []
@@ -113,7 +114,10 @@ class Explainer:
             if len({reason.message for reason in found.values()}) == 1:
                 reasons.append(next(iter(found.values())))
             elif found:
-                text = "; ".join(f"for {child}: {r.message}" for child, r in found.items())
+                text = "; ".join(
+                    r.message if child in r.message else f"for {child}: {r.message}"
+                    for child, r in found.items()
+                )
                 reasons.append(Reason(name, text, all(r.never for r in found.values())))
         return tuple(reasons)
 

@@ -54,6 +54,8 @@ def _shortage(room: Room, pod_set: PodSet) -> str:
     if shape.avoids:
         return f"{text}, which must be on different nodes"
     asked = " and ".join(_amount(n, r) for r, n in shape.requests if r != "pods")
+    if not slots:
+        return f"needs {asked} on one node; none has all that free"
     return f"{text}: too few nodes have {asked} free together"
 
 

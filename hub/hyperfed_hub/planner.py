@@ -150,7 +150,7 @@ class _Try:
     def _spreads(self, policy: Policy | None) -> tuple[Limit, ...]:
         if policy and policy not in self.spreads:
             limits = []
-            for spread in policy.spreads:
+            for spread in policy.spreads_over(self.demand.workload.kind):
                 found = {name: spread.domain(spec) or "" for name, spec in self.clusters.items()}
                 # A gang that has started is not held up because some of it has ended.
                 minimum = 0 if self.demand.begun else spread.minimum

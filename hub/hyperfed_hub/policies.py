@@ -7,6 +7,7 @@ from typing import NamedTuple
 from hyperfed import selectors
 from hyperfed.jsontypes import Json
 from hyperfed.pods import Toleration, read_tolerations
+from hyperfed.registry import Kind
 from hyperfed_hub.clusters import ClusterSpec
 from hyperfed_hub.division import Strategy
 from hyperfed_hub.search import UNLIMITED
@@ -123,6 +124,11 @@ class Policy:
 
     def __str__(self) -> str:
         return f"{self.kind} {self.name}"
+
+    def spreads_over(self, kind: Kind) -> list[Spread]:
+        """Written for VCJobs, "one cluster" asks that each stay whole, as a child does anyway."""
+        for_children = all(selector["kind"] != kind.name for selector in self.resource_selectors)
+        return [s for s in self.spreads if not (for_children and s == Spread("cluster", "", 1, 1))]
 
     def suspends(self, cluster: str) -> bool:
         named = self.suspension.get("dispatchingOnClusters", {}).get("clusterNames", ())

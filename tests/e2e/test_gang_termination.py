@@ -84,7 +84,7 @@ def stay(fed, pods):
 
 def all_replaced(fed, job, old, restarts=1):
     until(lambda: not fed.pods_running())
-    fed.waiting(job, "cordoned")
+    fed.waiting(job, "must start together")
     assert not any(member.list("Job") for member in fed.members.values())
     assert not recovered(fed, job, restarts) & old
 
@@ -221,7 +221,7 @@ def test_a_recycled_gang_that_cannot_start_again_is_recycled_once_and_then_all_i
     never = fed.apply(tuned(hyperjob("never", 7), start_timeout=f"{delay}s", **timers))
     job, _ = start(fed, workload(2, 2, 1, 3, **timers))
     kill(fed, A, "a-0")
-    fed.waiting(job, "cordoned")
+    fed.waiting(job, "must start together")
 
     def writes():
         made = [

@@ -48,8 +48,7 @@ NEVER = {
     "not on one node": (
         [node(0), node(8, {"cpu": 1})],
         job(pod=asking({GPU: 1, "cpu": 2})),
-        "has room for 0 of the 1 pod of task worker: "
-        f"too few nodes have 2 cpu and 1 {GPU} free together",
+        f"needs 2 cpu and 1 {GPU} on one node; none has all that free",
     ),
     "two tasks": (
         1,

@@ -165,3 +165,8 @@ def test_a_job_runs_or_says_why_beside_upstreams_policies(path):
         *(document.object for document in load([path]).documents), job(), member1=1, member2=1
     )
     assert world.running() or world.reasons()
+
+
+def test_one_cluster_for_vcjobs_keeps_each_child_whole_and_not_all_children_together():
+    whole = b.policy(replicaScheduling=b.AGGREGATED, **spread("cluster", 1, 1))
+    assert World(whole, b.gang(), a=1, b=1).running() == {"a": 1, "b": 1}

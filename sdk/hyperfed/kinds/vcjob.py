@@ -122,15 +122,14 @@ def share(spec: Json, divided: int, pods: int, *, with_others: bool) -> Json:
         for position, task in enumerate(spec["tasks"])
         if with_others or position == divided
     ]
+    if not with_others:
+        # Admission refuses it where the tasks that it names are missing.
+        tasks[0].pop("dependsOn", None)
     for task in tasks:
         task["minAvailable"] = task["replicas"]
-    part = spec | {"tasks": tasks, "minAvailable": sum(task["replicas"] for task in tasks)}
-    if len(tasks) < len(spec["tasks"]):
-        # Admission refuses these where the tasks that they name are missing.
-        tasks[0].pop("dependsOn", None)
-        if "mpi" in spec.get("plugins", {}):
-            part["plugins"] = _without(spec["plugins"], ("mpi",))
-    return part
+    # Volcano would wait for ever for a gang that needs the pods behind a dependsOn.
+    together = sum(task["replicas"] for task in tasks if not task.get("dependsOn"))
+    return spec | {"tasks": tasks, "minAvailable": together}
 
 
 def _without(part: Json, fields: Sequence[str]) -> Json:

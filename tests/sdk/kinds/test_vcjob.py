@@ -52,7 +52,8 @@ def test_gang_sizes(minimum, sizes):
 def test_a_later_share_names_no_task_that_it_lacks():
     spec = spec_of(task("ps", 1), task(replicas=9, dependsOn={"name": ["ps"]}), minAvailable=2)
     first, later = (vcjob.share(spec, 1, 4, with_others=others) for others in (True, False))
-    assert (first["minAvailable"], later["minAvailable"]) == (5, 4)
+    # Pods behind a dependsOn can't be part of the gang that they wait for.
+    assert (first["minAvailable"], later["minAvailable"]) == (1, 4)
     assert [("dependsOn" in part["tasks"][-1]) for part in (first, later, spec)] == [
         True,
         False,
