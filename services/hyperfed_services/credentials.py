@@ -46,7 +46,7 @@ class Keys:
         pki.mkdir(mode=0o700, parents=True, exist_ok=True)
         whole = all((pki / name).exists() for name in ("ca.crt", "admin.token", "agents.key"))
         # Replicas may start together on an empty folder, and a whole one may be read-only.
-        with nullcontext() if whole else filelock.FileLock(pki / "lock"):
+        with nullcontext() if whole else filelock.FileLock(pki / "lock", mode=0o600):
             self.authority = Authority(pki, "hyperfed")
             self.admin_token = _secret(pki / "admin.token")
             self._signing_key = _secret(pki / "agents.key").encode()

@@ -57,12 +57,12 @@ def test_replicas_serve_alike_and_placing_outlasts_the_leader(hubs, roamer):
 
     with Client(hubs.config(leader, standby)) as client, within(10, "placing after SIGKILL"):
         leader.kill()
+        assert not east.renews()
         unnamed = config_map()
         unnamed["metadata"] = {"generateName": "once-"}
         client.apply(unnamed)
         client.apply(job("new", clusterNames=["west"]))
         west.move_to(standby)
-        assert not east.renews()
         assert client.get("cluster", "east").status.jobs == 1
         assert client.get("hyperjob", "huge").status.phase == "Pending"
         until(lambda: west.running == ["new-trainer-0"])

@@ -1,0 +1,36 @@
+"""Echoes during long orders, and the end of a silent stream."""
+
+import queue
+import time
+
+import grpc
+import pytest
+
+from hyperfed.transport import bearer
+from hyperfed.v1 import gateway_pb2 as pb
+from hyperfed.v1.gateway_pb2_grpc import GatewayServiceStub
+from tests.services.agents import ScriptedAgent
+from tests.services.test_gateway import bulky
+
+
+def test_an_echo_overtakes_long_orders_and_silence_ends_the_stream(hub, client):
+    west, requests = ScriptedAgent(hub, "west", nodes=100), queue.Queue()
+    requests.put(pb.ConnectRequest(hello={"cluster": "west"}))
+    for part in west.full_report():
+        requests.put(pb.ConnectRequest(report=part))
+    connect = GatewayServiceStub(hub.channel).Connect
+    call = connect(iter(requests.get, None), metadata=bearer(west.credential), timeout=60)
+    assert next(call).orders.full
+    client.apply(bulky("big", 100, "west", 900 << 10))
+    assert next(call).orders.more
+    requests.put(pb.ConnectRequest(heartbeat={"sequence": 7}))
+    spoke = time.monotonic()
+    while (response := next(call)).HasField("orders"):
+        assert response.orders.more, "all the orders came before the echo"
+    assert response.heartbeat == pb.Heartbeat(sequence=7, renews_lease=True)
+    assert next(call).HasField("orders")
+
+    with pytest.raises(grpc.RpcError, match="stalled for 15 s"):
+        list(call)
+    assert 14 < time.monotonic() - spoke < 25
+    requests.put(None)
