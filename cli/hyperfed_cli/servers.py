@@ -124,13 +124,13 @@ def hub(
     """Run the hub: api, controller, gateway and aggregator."""
     from hyperfed_hub.scheduler import HOLD_AFTER
     from hyperfed_services.hub import run_hub
-    from hyperfed_services.settings import SERVICES
+    from hyperfed_services.settings import PARTS
 
     settings = replace(
         store_settings(data_dir, etcd, (etcd_ca, etcd_cert, etcd_key), etcd_quota, plaintext),
         listen=listen,
         advertise=advertise,
-        services=_addresses(only) or SERVICES,
+        services=_addresses(only) or PARTS,
         pki_dir=pki_dir,
         replace_keys=replace_keys,
         replicas=_addresses(replica),

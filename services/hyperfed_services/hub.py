@@ -39,7 +39,7 @@ from hyperfed_services.pki import LOOPBACK
 from hyperfed_services.planning import Planning, Strays
 from hyperfed_services.premises import open_store
 from hyperfed_services.rpc import Guard
-from hyperfed_services.settings import SERVICES, HubSettings
+from hyperfed_services.settings import PARTS, HubSettings
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import Etcd, StoreFullError
 from hyperfed_services.store.mirror import RETRY_SECONDS, Mirror
@@ -53,6 +53,10 @@ _GRPC_SERVICES = {
     "controller": ("Leader",),
     "aggregator": ("Leader",),
 }
+SERVICES = tuple(
+    {f"hyperfed.v1.{name}Service": None for names in _GRPC_SERVICES.values() for name in names}
+)
+"""All that a whole hub serves."""
 _SERVER_OPTIONS = (
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ("grpc.http2.min_ping_interval_without_data_ms", 500),
@@ -83,14 +87,14 @@ def _check(settings: HubSettings) -> None:
         match = _ADDRESS.fullmatch(address)
         if (address or flag == "--listen") and not (match and int(match["port"]) < 65536):
             raise ConfigError(f"{flag} {address!r} is not an address such as 127.0.0.1:7443")
-    if unknown := set(settings.services) - set(SERVICES):
-        raise ConfigError(f"--only takes {', '.join(SERVICES)}, and not {min(unknown)}")
+    if unknown := set(settings.services) - set(PARTS):
+        raise ConfigError(f"--only takes {', '.join(PARTS)}, and not {min(unknown)}")
     if not settings.etcd and _has_peers(settings):
         raise ConfigError("--only and --replica need --etcd: a hub's own etcd serves only that hub")
 
 
 def _has_peers(settings: HubSettings) -> bool:
-    return bool(settings.replicas) or set(settings.services) != set(SERVICES)
+    return bool(settings.replicas) or set(settings.services) != set(PARTS)
 
 
 async def _serve(settings: HubSettings, etcd: Etcd) -> None:
@@ -133,7 +137,11 @@ async def _serve(settings: HubSettings, etcd: Etcd) -> None:
         checks = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(checks, server)
         served = {f"hyperfed.v1.{n}Service" for s in settings.services for n in _GRPC_SERVICES[s]}
-        names = (*sorted(served), health.SERVICE_NAME, reflection.SERVICE_NAME)
+        names = (
+            *(name for name in SERVICES if name in served),
+            health.SERVICE_NAME,
+            reflection.SERVICE_NAME,
+        )
         reflection.enable_server_reflection(names, server)
         await server.start()
         stack.push_async_callback(server.stop, None)

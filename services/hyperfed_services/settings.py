@@ -7,7 +7,7 @@ from hyperfed_hub.scheduler import HOLD_AFTER
 from hyperfed_services.store.etcd import EtcdSettings
 from hyperfed_services.store.local_etcd import QUOTA_BYTES
 
-SERVICES = ("api", "controller", "gateway", "aggregator")
+PARTS = ("api", "controller", "gateway", "aggregator")
 RETENTION = 30 * 24 * 3600.0
 HISTORY = 600.0
 
@@ -22,7 +22,7 @@ class HubSettings:
     """None makes the hub run its own, in `data_dir`."""
     plaintext: bool = False
     hold_after: float = HOLD_AFTER
-    services: tuple[str, ...] = SERVICES
+    services: tuple[str, ...] = PARTS
     pki_dir: Path | None = None
     """The keys that all replicas share. None means `pki` in `data_dir`."""
     replace_keys: bool = False

@@ -2,7 +2,9 @@
 
 import base64
 import os
+import re
 import signal
+import subprocess
 from contextlib import suppress
 
 import grpc
@@ -12,10 +14,12 @@ from aetcd import rpc
 from hyperfed import errors
 from hyperfed.v1 import api_pb2
 from hyperfed_services.keeping.archive import Packer, unpack
+from hyperfed_services.programs import find_programs
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.seal import RESTORING, SEAL
 from tests.services.agents import join
 from tests.services.objects import config_map, job, names, secret
+from tests.services.replicas import Quorum, Replicas
 from tests.services.roaming import hubs, hyperfed, quorum, roamer  # noqa: F401
 from tests.support import until
 
@@ -24,6 +28,11 @@ from tests.support import until
 
 def phase(hub, name):
     return hub.client.get("hyperjob", name).status.phase
+
+
+def noise():
+    text = base64.b64encode(os.urandom(300_000)).decode()
+    return config_map(f"noise-{os.urandom(4).hex()}", text)
 
 
 def test_an_old_backup_stops_no_job_and_runs_none_again(hubs, roamer, tmp_path):
@@ -99,9 +108,8 @@ def test_deleting_gets_a_hub_out_of_a_full_etcd(own_hub, roamer, tmp_path):
     until(lambda: phase(hub, "runs") == "Running")
 
     def fill():
-        noise = base64.b64encode(os.urandom(300_000)).decode()
         with suppress(errors.HyperfedError):
-            hub.client.apply(config_map(f"noise-{os.urandom(4).hex()}", noise))
+            hub.client.apply(noise())
         return "etcd is full; delete" in hub.log
 
     until(fill)
@@ -124,6 +132,37 @@ def test_deleting_gets_a_hub_out_of_a_full_etcd(own_hub, roamer, tmp_path):
     restored = hyperfed("restore", tmp_path / "backup", "--data-dir", hub.folder, "--force")
     assert restored.returncode == 0, restored.stderr
     assert names(hub.start().client.list("hyperjob")) == ["runs"]
+
+
+def test_the_documented_way_out_of_a_full_external_etcd(tmp_path):
+    program = find_programs("etcd")["etcd"].with_name("etcdctl")
+    if not program.exists():
+        pytest.skip("this etcd came without etcdctl")
+    with (
+        Quorum(tmp_path, f"--quota-backend-bytes={4 << 20}", size=1) as etcd,
+        Replicas(tmp_path, etcd) as replicas,
+    ):
+        client, tls = replicas.add().start().client, etcd.client_tls
+
+        def etcdctl(*words):
+            flags = [f"--cacert={tls.ca}", f"--cert={tls.cert}", f"--key={tls.key}"]
+            command = [program, f"--endpoints=https://{etcd.members[0].address}", *flags, *words]
+            return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+        def refusal():
+            try:
+                client.apply(noise())
+            except errors.HyperfedError as error:
+                return str(error)
+
+        assert "etcd is full" in until(refusal)
+        for item in client.list("configmap"):
+            client.delete(item)
+        revision = re.search(r'"Revision" : (\d+)', etcdctl("endpoint", "status", "-w", "fields"))
+        etcdctl("compact", "--physical", revision[1])
+        etcdctl("defrag", "--cluster")
+        etcdctl("alarm", "disarm")
+        assert refusal() is None
 
 
 def test_finished_work_and_old_history_go(hubs, roamer):

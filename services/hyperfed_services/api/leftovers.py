@@ -21,8 +21,12 @@ def leftovers(placements: Mapping[str, Placement], cluster: str) -> list[Leftove
     return [Leftover(namespace=ns, name=name, state=state) for ns, name, state in sorted(found)]
 
 
+def _named(job: Leftover) -> str:
+    return job.name if job.namespace == "default" else f"{job.namespace}/{job.name}"
+
+
 def refuse_if_busy(cluster: str, jobs: Iterable[Leftover]) -> None:
-    names = list(dict.fromkeys(f"{j.namespace}/{j.name}" for j in jobs if j.state != FINISHED))
+    names = list(dict.fromkeys(_named(job) for job in jobs if job.state != FINISHED))
     if names:
         more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
         raise InvalidError(
