@@ -15,6 +15,7 @@ from typing import Any, Self
 import orjson
 
 from hyperfed import errors, manifests
+from hyperfed.client import messages
 from hyperfed.client.connection import Connection, HubRefusalError, UnsentError
 from hyperfed.client.goals import Goal
 from hyperfed.client.keeping import Leftover, replacing
@@ -145,7 +146,7 @@ class AsyncClient:
         # Sent twice, a generateName would make two jobs.
         named = all(obj["metadata"].get("name") for obj in loaded.objects)
         response = await self._submit("Apply", request, loaded, repeatable=named)
-        return [_applied(result) for result in response.results]
+        return [messages.applied(result) for result in response.results]
 
     async def plan(
         self, *sources: Input, namespace: str | None = None
@@ -220,7 +221,9 @@ class AsyncClient:
         # The UID keeps a repeated call from deleting a successor of the same name.
         if not isinstance(target, Resource):
             target = await self.get(target, name, namespace=namespace)
-        request = api_pb2.DeleteRequest(**self._target(target, "", None), uid=target.metadata.uid)
+        request = api_pb2.DeleteRequest(
+            kind=target.kind, namespace=target.namespace, name=target.name, uid=target.metadata.uid
+        )
         try:
             await self._call("Delete", request, repeatable=False)
         except errors.UnavailableError:
@@ -259,7 +262,7 @@ class AsyncClient:
                         if response.change == api_pb2.CHANGE_BOOKMARK:
                             events = batch.close(response.resource_version)
                         else:
-                            events = batch.take(_watch_event(response))
+                            events = batch.take(messages.watch_event(response))
                         for event in events:
                             yield event
             except errors.UnavailableError:
@@ -357,18 +360,7 @@ class AsyncClient:
     async def strays(self, cluster: str = "") -> builtins.list[Stray]:
         """Jobs in members that a hub once created and this one doesn't know. They run on."""
         response = await self._call("ListStrays", aggregator_pb2.ListStraysRequest(cluster=cluster))
-        return [
-            Stray(
-                cluster=stray.cluster,
-                kind=stray.object.kind,
-                namespace=stray.object.namespace,
-                name=stray.object.name,
-                phase=stray.phase,
-                workload_uid=stray.id.workload_uid,
-                attempt=stray.id.attempt,
-            )
-            for stray in response.strays
-        ]
+        return [messages.stray(stray) for stray in response.strays]
 
 
 def _callers_level() -> int:
@@ -383,16 +375,3 @@ def _count(value: int, name: str) -> int:
     if not (isinstance(value, int) and 0 <= value < 2**32):
         raise errors.InvalidError(f"{name} must be a whole number from 0, not {value!r}")
     return value
-
-
-def _applied(message: api_pb2.Applied) -> Applied:
-    effect = api_pb2.Effect.Name(message.effect).removeprefix("EFFECT_").lower()
-    return Applied(resource=Resource.from_json(message.object), effect=effect)
-
-
-def _watch_event(response: api_pb2.WatchResponse) -> WatchEvent:
-    return WatchEvent(
-        type=api_pb2.Change.Name(response.change).removeprefix("CHANGE_"),
-        resource=Resource.from_json(response.object),
-        resource_version=response.resource_version,
-    )

@@ -1,0 +1,29 @@
+"""The hub's answers as the SDK's own types."""
+
+from hyperfed.resources import Applied, Resource, Stray, WatchEvent
+from hyperfed.v1 import aggregator_pb2, api_pb2
+
+
+def applied(message: api_pb2.Applied) -> Applied:
+    effect = api_pb2.Effect.Name(message.effect).removeprefix("EFFECT_").lower()
+    return Applied(resource=Resource.from_json(message.object), effect=effect)
+
+
+def watch_event(response: api_pb2.WatchResponse) -> WatchEvent:
+    return WatchEvent(
+        type=api_pb2.Change.Name(response.change).removeprefix("CHANGE_"),
+        resource=Resource.from_json(response.object),
+        resource_version=response.resource_version,
+    )
+
+
+def stray(message: aggregator_pb2.Stray) -> Stray:
+    return Stray(
+        cluster=message.cluster,
+        kind=message.object.kind,
+        namespace=message.object.namespace,
+        name=message.object.name,
+        phase=message.phase,
+        workload_uid=message.id.workload_uid,
+        attempt=message.id.attempt,
+    )
