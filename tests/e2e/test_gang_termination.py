@@ -13,6 +13,8 @@ from tests.e2e.federation import federation
 from tests.e2e.member import uid
 from tests.support import throughout, until
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*may start and complete it in part")
+
 DELAY = 2
 A, X0, X1 = "gt-a-0", "gt-x-0", "gt-x-1"
 
@@ -120,7 +122,9 @@ def test_gt3_a_spare_pod_may_go_but_not_the_last(fed):
     job, old = start(fed, WL2)
     stay(fed, old - kill(fed, A, "a-0"))
     kill(fed, A, "a-1")
-    all_replaced(fed, job, old)
+    # The eight nodes that are left hold the minimum, which starts again without the third child.
+    until(lambda: len(now := fed.pods_running()) == 6 and not now & old)
+    assert not recovered(fed, job, restarts=1) & old
 
 
 def test_gt4_one_child_is_replaced_and_then_all(fed):
