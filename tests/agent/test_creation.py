@@ -43,7 +43,7 @@ def test_a_refusal_is_final_even_after_a_restart(bench, status):
     assert not bench.objects
 
 
-@pytest.mark.parametrize("status", [0, 401, 409, 429, 500, 503, 504])
+@pytest.mark.parametrize("status", [401, 409, 429, 500, 503])
 def test_an_unclear_failure_is_retried_with_backoff(bench, status):
     bench.faults["create"] = Reply(status, message="try later")
     bench.orders(work.order(CREATE))
@@ -52,6 +52,18 @@ def test_an_unclear_failure_is_retried_with_backoff(bench, status):
     assert len(bench.sent("create")) == 5
     bench.faults.clear()
     bench.advance(8)
+    assert bench.hub.presence(work) == "PRESENT"
+
+
+@pytest.mark.parametrize("status", [0, 502, 504])
+def test_an_unanswered_create_is_repeated_only_when_it_can_no_longer_take_effect(bench, status):
+    bench.faults["create"] = Reply(status, message="try later")
+    bench.orders(work.order(CREATE))
+    bench.faults.clear()
+    bench.advance(29)
+    assert (bench.hub.presence(work), bench.hub.child(work).message) == ("DELAYED", "try later")
+    assert len(bench.sent("create")) == 1
+    bench.advance(3)
     assert bench.hub.presence(work) == "PRESENT"
 
 

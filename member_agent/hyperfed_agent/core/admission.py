@@ -23,6 +23,7 @@ UNSURE_SECONDS = 30
 
 _ACCEPTED = Verdict(pb.PRESENCE_ACCEPTED)
 _NO_LEASE = delayed("NoLease", "waiting for the hub to renew the lease that its fence needs")
+_UNSURE = delayed("CreateUnanswered", "a create got no answer, and may yet take effect")
 _STRIKE_SECONDS = 600
 
 
@@ -112,6 +113,9 @@ class Admission:
                 return None
             if obstacle := self._predecessor(child):
                 return obstacle
+        # Two creates in flight could both succeed, with a deletion in between.
+        if self._agenda.now < (child.unsure_until or 0):
+            return child.verdict if child.verdict and child.verdict != _NO_LEASE else _UNSURE
         if needs != _ACCEPTED:
             return needs
         if (manifest := self._manifest(child, order)) is None:
