@@ -24,6 +24,7 @@ class Draft:
         self.children = dict(placement.children)
         self.tombstones = list(placement.tombstones)
         self.refusals = list(placement.refusals)
+        self.shelved = list(placement.shelved)
         self.spent_attempts = placement.spent_attempts
         self.outcome, self.gang, self.held = placement.outcome, placement.gang, placement.held
         self.homes = placement.homes
@@ -48,6 +49,7 @@ class Draft:
             gang=self.gang,
             homes=self.homes,
             held=self.held,
+            shelved=tuple(self.shelved),
         )
         return self.base if edited == self.base else edited
 

@@ -44,7 +44,7 @@ def advance(
     if workload is None:
         for child in list(draft.children.values()):
             draft.drop(child)
-        draft.refusals = []
+        draft.refusals, draft.shelved = [], []
     step.confirm_tombstones()
     if workload is None:
         return Advanced(draft.result() if draft.tombstones else None)
@@ -126,7 +126,10 @@ def _reopen(draft: Draft, workload: Workload) -> None:
         ):
             continue
         if all(child.stage is Stage.WAITING and child.key not in leaving for child in own):
-            spent = draft.spent_attempts
+            spent, buried = draft.spent_attempts, {stone.key for stone in draft.tombstones}
+            shelved = any(child.group == group.name for child in draft.shelved)
+            if not shelved and any(child.key in buried for child in own):
+                draft.shelved += own
             draft.homes = draft.homes | ({group.name: own[0].cluster} if own[0].ran else {})
             for child in own:
                 draft.drop(child)

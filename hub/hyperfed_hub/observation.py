@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from hyperfed.kinds import vcjob
-from hyperfed_hub.records import Child, End, Refusal, Stage
+from hyperfed_hub.records import Child, End, Refusal, Stage, Tombstone
 from hyperfed_hub.reports import ChildReport, Presence
 from hyperfed_hub.steps import Step
 
@@ -15,19 +15,33 @@ _OUTCOME_UNKNOWN = "OutcomeUnknown"
 class Observation(Step):
     def confirm_tombstones(self) -> None:
         draft = self.draft
+        issued = {child.group for child in draft.children.values() if child.issued}
+        draft.shelved = [child for child in draft.shelved if child.group not in issued]
         for stone in list(draft.tombstones):
-            report, child = self.report(stone), draft.children.get(stone.key)
+            report = self.report(stone)
             if stone.cluster not in self.members:
                 # The cluster was removed, so nobody is left to confirm it.
                 draft.tombstones.remove(stone)
             if report is None:
                 continue
-            # A success that raced the withdrawal wins, until the next attempt is issued.
-            waits = child and child.stage is Stage.WAITING and child.attempt == stone.attempt + 1
-            if child and waits and vcjob.ENDINGS.get(report.phase) == "Completed":
-                self._end(replace(child, attempt=stone.attempt, expired=True), report, "Completed")
+            if vcjob.ENDINGS.get(report.phase) == "Completed":
+                self._succeeded_late(stone, report)
             if report.presence is Presence.GONE:
                 draft.tombstones.remove(stone)
+        if not draft.tombstones:
+            draft.shelved = []
+
+    def _succeeded_late(self, stone: Tombstone, report: ChildReport) -> None:
+        """A success that raced the withdrawal wins, until the next attempt is issued."""
+        draft, successor = self.draft, (stone.key, stone.attempt + 1)
+        for group in [c.group for c in draft.shelved if (c.key, c.attempt) == successor]:
+            draft.children = {key: c for key, c in draft.children.items() if c.group != group}
+            draft.children |= {c.key: c for c in draft.shelved if c.group == group}
+            draft.shelved = [c for c in draft.shelved if c.group != group]
+        for child in self.in_stage(Stage.WAITING, Stage.CHECKING):
+            if (child.key, child.attempt) == successor:
+                done = replace(child, attempt=stone.attempt, cluster=stone.cluster, expired=True)
+                self._end(done, report, "Completed")
 
     def has_confirmed_tombstone(self) -> bool:
         """After a restore an attempt may be gone before it is buried, and no report will follow."""

@@ -222,10 +222,12 @@ class Placement:
     """Where each open group last ran, for when it is laid out afresh."""
     held: bool = False
     """It was restored from a backup, and nothing of it is started or stopped until that is safe."""
+    shelved: tuple[Child, ...] = ()
+    """The old layout of an open group, while a success in a lost cluster can still win."""
 
     def of_group(self, group: str) -> list[Child]:
         return [child for child in self.children.values() if child.group == group]
 
     def templates(self) -> Iterator[Template]:
-        yield from (child.template for child in self.children.values())
+        yield from (child.template for child in (*self.children.values(), *self.shelved))
         yield from (refusal.child.template for refusal in self.refusals)
