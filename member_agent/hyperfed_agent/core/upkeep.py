@@ -50,7 +50,12 @@ def remove(roster: Roster, child: Child) -> Errand[None]:
     elif not child.record.uid:
         yield from _confirm_no_object(roster, child)
     elif child.lives:
-        if (yield from look_for_end(roster, child)):
+        reply = yield from look_for_end(roster, child)
+        if reply and not (reply.ok or reply.missing):
+            # Deleting it unread could erase a success, and the child would run again.
+            _fail(roster, child, reply)
+            return
+        if reply and child.record.ended:
             # Freezes the phase, which a watch that lags would otherwise take back.
             roster.save(child, child.record._replace(deleted=True))
         if child.lives and child.intent == pb.INTENT_REMOVE:
@@ -77,18 +82,16 @@ def _confirm_no_object(roster: Roster, child: Child) -> Errand[None]:
         _bury(roster, child)
 
 
-def look_for_end(roster: Roster, child: Child) -> Errand[bool]:
-    """Whether a job that is about to be deleted has an end that the watch hasn't shown."""
+def look_for_end(roster: Roster, child: Child) -> Errand[Reply | None]:
+    """Record an end that the watch hasn't shown, before a deletion. None if that needs no read."""
     if child.record.ended or child.record.deleted:
-        return False
+        return None
     reply = yield Request("get", child.record.ref)
-    if not reply.ok or child.record.ended:
-        return False
-    job = KINDS[child.record.ref.type].read(roster.cluster, reply.body)
-    if job.uid != child.record.uid or not job.ending:
-        return False
-    roster.note_phase(child, job, child.record)
-    return job.ended
+    if reply.ok and not child.record.ended:
+        job = KINDS[child.record.ref.type].read(roster.cluster, reply.body)
+        if job.uid == child.record.uid and job.ending:
+            roster.note_phase(child, job, child.record)
+    return reply
 
 
 def delete(roster: Roster, child: Child) -> Errand[None]:
