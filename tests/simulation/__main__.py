@@ -1,6 +1,7 @@
 """Runs many seeds on all cores, or one with its trace."""
 
 import argparse
+import gc
 import multiprocessing
 import sys
 import time
@@ -16,6 +17,8 @@ def _run(seed):
 
 def run_many(seeds, jobs):
     tally, failed, began = Counter(), [], time.monotonic()
+    # Or each collection would walk through all that was imported.
+    gc.freeze()
     with multiprocessing.Pool(jobs) as pool:
         for done, (seed, counts, error) in enumerate(pool.imap(_run, seeds, 10), 1):
             tally += counts

@@ -84,7 +84,7 @@ class Agent:
         self._stir()
 
     def _stir(self):
-        self._stepping.within(0.01)
+        self._stepping.within(self._world.pace / 4)
 
     def _step(self):
         if not self.alive:
@@ -110,12 +110,17 @@ class Agent:
         if call.request.verb == "create" and time.mishap(
             "create takes effect late", 0.02, self.name
         ):
-            time.after(1, 10, self._cluster.api.answer, call.request)
+            time.after(1, 10, self._serve_late, call.request)
             time.after(0.5, 1, self._replied, call.lock, NO_ANSWER)
         elif time.mishap("request lost", 0.02, self.name):
             time.after(0.1, 1, self._replied, call.lock, NO_ANSWER)
         else:
             time.after(0.005, 0.05, self._serve, call)
+
+    def _serve_late(self, request):
+        """The API server drops a slow request once the process that sent it has died."""
+        if self.alive:
+            self._cluster.api.answer(request)
 
     def _serve(self, call):
         reply = self._cluster.api.answer(call.request)

@@ -81,11 +81,12 @@ class ApiServer:
 
     def _change(self, request, live):
         job = self._cluster.jobs.get(live["metadata"]["uid"])
-        if request.verb == "delete" and job:
-            return self._cluster.delete_job(job, foreground=False)
         if request.verb == "delete":
-            self.remove(request.ref)
-            return live
+            if job:
+                self._cluster.delete_job(job, foreground=False)
+            else:
+                self.remove(request.ref)
+            return {"kind": "Status", "status": "Success"}
         live = self.put(request.body if request.verb == "replace" else live)
         if job:
             self._cluster.job_edited(job)

@@ -32,6 +32,11 @@ class Job:
     seen: bool = False
     """An agent has been shown it."""
     end_seen: bool = False
+    ended_at: float = 0.0
+    outlived_end: float = 0.0
+    """The time from its end to its deletion."""
+    meddled_with: bool = False
+    """Someone other than the agent deleted it."""
 
     def __str__(self):
         return f"{self.key}#{self.attempt} of {self.workload} in {self.cluster.name}"
@@ -58,6 +63,8 @@ class Pod:
     job: Job | None = None
     node: str = ""
     phase: str = "Pending"
+    astray: bool = False
+    """It was bound to a node that the hub hadn't reserved for its job."""
     crashing: bool = False
     deleted: bool = False
 
@@ -140,18 +147,18 @@ class Cluster:
         self._volcano.within(0.2)
 
     def delete_job(self, job, *, foreground):
-        obj = self.api.objects[job.ref]
         if job.deleted:
-            return obj
+            return
+        obj = self.api.objects[job.ref]
         job.deleted, job.well_since = True, None
+        job.outlived_end = self._time.now - job.ended_at
         if foreground:
             stamp = {"deletionTimestamp": self._stamp()}
-            obj = self.api.put(obj | {"metadata": obj["metadata"] | stamp})
+            self.api.put(obj | {"metadata": obj["metadata"] | stamp})
         else:
             job.exists = False
             self.api.remove(job.ref)
         self._volcano.within(0.2)
-        return obj
 
     def size(self, job):
         return self.api.objects[job.ref]["spec"]["tasks"][0]["replicas"]
@@ -197,7 +204,7 @@ class Cluster:
         if job.phase == "Pending":
             self._set_phase(job, "Running")
             if not job.endless:
-                self._time.after(3, 60, self.finish, job)
+                self._time.after(5, 65, self.finish, job)
         if job.overdue:
             self._end(job, "Completed")
 
@@ -205,14 +212,15 @@ class Cluster:
         if not (unbound := [pod for pod in pods if not pod.node]):
             return
         free = {node: self.free(node) for node in self.nodes}
-        hint = str(pod_spec.get("affinity")) if self.heeds_hints else ""
+        hint = str(pod_spec.get("affinity"))
+        liked = hint if self.heeds_hints else ""
         seats = []
         for pod in unbound:
             if fitting := [node for node in free if free[node] >= pod.gpus]:
-                seats.append((pod, node := max(fitting, key=lambda n: (n in hint, free[n]))))
+                seats.append((pod, node := max(fitting, key=lambda n: (n in liked, free[n]))))
                 free[node] -= pod.gpus
         for pod, node in seats if len(pods) - len(unbound) + len(seats) >= minimum else ():
-            pod.node = node
+            pod.node, pod.astray = node, node not in hint
             self._publish_pod(pod)
         if any(pod.node for pod in unbound):
             self._time.after(0.2, 1, self._start, unbound)
@@ -236,6 +244,7 @@ class Cluster:
         for pod in job.pods:
             pod.phase = "Succeeded" if phase == "Completed" else "Failed"
             self._publish_pod(pod)
+        job.ended_at = self._time.now
         self._set_phase(job, phase)
         self._volcano.within(0.1)
 
@@ -280,7 +289,10 @@ class Cluster:
         if pod.deleted:
             metadata["deletionTimestamp"] = self._stamp()
         status = {"phase": pod.phase}
-        if pod.phase == "Running":
+        if not pod.node:
+            why = {"reason": "Unschedulable", "message": "no node has room"}
+            status["conditions"] = [{"type": "PodScheduled", "status": "False"} | why]
+        elif pod.phase == "Running":
             well = not pod.crashing
             state = {"running": {}} if well else {"waiting": {"reason": "CrashLoopBackOff"}}
             container = {"name": "main", "ready": well, "started": well, "state": state}

@@ -36,6 +36,8 @@ class Faults:
     def pick(self, count):
         """From a few kinds only, since the deep cases need the same ones again and again."""
         kinds = self._random.choices(list(self._weights), self._weights.values(), k=5)
+        if self._time.chance(0.2):
+            kinds[:3] = self.restore, self.partition, self.child_deleted
         return self._random.choices(kinds, k=count)
 
     def strike(self, fault):
@@ -77,6 +79,12 @@ class Faults:
         self._backup = self._world.store.backup()
 
     def restore(self, _):
+        """Up to a minute later, so that the members have moved on since the backup."""
+        self.under_way += 1
+        self._time.after(0, 60, self._restore)
+
+    def _restore(self):
+        self.under_way -= 1
         world = self._world
         if self._backup and world.hub.alive:
             self._begin("restore", "hub", world.start_hub)
@@ -145,6 +153,7 @@ class Faults:
     def child_deleted(self, cluster):
         for job in self._one_of([job for job in cluster.jobs.values() if not job.deleted]):
             self._begin("child deleted", str(job))
+            job.meddled_with = True
             cluster.delete_job(job, foreground=self._time.chance(0.5))
 
     def job_failure(self, cluster):

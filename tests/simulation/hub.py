@@ -21,6 +21,8 @@ class Hub:
         self.scheduler = Scheduler(self.state, hold_after=60)
         self.streams, self._outboxes, self._partial = {}, {}, {}
         self._reports, self._unrolled = {}, dict.fromkeys(self._store.statuses)
+        self.told = {}
+        """For the oracle: when this hub was told that an attempt had completed."""
         self._committing = False
         self._gathering_until = self._time.now + _GATHER_SECONDS
         self._cycle = Alarm(self._time, self._decide)
@@ -161,11 +163,17 @@ class Hub:
         if report.info:
             silent = bool(report.info.trouble) or not stream.reported_fully
             self._world.clusters[name].silence.set(silent)
+        self._note_successes(name, report)
         self.state.report(name, report)
-        self._cycle.within(0.02)
+        self._cycle.within(self._world.pace)
         if report.full:
             self._reports[name] = {}
         merge(self._reports.setdefault(name, {}), report.children)
         if report.children:
             self._unrolled |= {id_.uid: None for id_ in report.children}
             self._rolling.within(1)
+
+    def _note_successes(self, cluster, report):
+        for id_, child in report.children.items():
+            if child and child.phase == "Completed":
+                self.told.setdefault((*id_, cluster), self._time.now)

@@ -12,6 +12,8 @@ from tests.simulation.timeline import Violation
 
 PLACED = ("Checking", "Creating", "Created")
 _DRIFT = 0.99
+_COMMIT_SECONDS = 2
+_ROUND_TRIP_SECONDS = 0.5
 _STALE_SECONDS = 60
 """The hub's view is no older: a stalled watch, a dead stream and a slow commit together."""
 _CATCH_UP_SECONDS = 15
@@ -107,8 +109,10 @@ class Oracle:
             return None
         if why := self._given_up(old):
             return f"ended unseen in a lost cluster, {why}"
-        if old.deleted and not old.end_seen:
-            return "ended in the moment of its deletion"
+        if old.deleted and not old.end_seen and old.meddled_with:
+            return "ended and deleted by someone, both unseen"
+        if old.deleted and old.outlived_end < _ROUND_TRIP_SECONDS and not old.end_seen:
+            return "ended between the agent's last read and its delete"
         if old.phase == "Failed" and identity(old) in ledger.condemned_at:
             return "failed while it was being withdrawn"
         return None
@@ -132,13 +136,22 @@ class Oracle:
                 self._time.count(f"action: {event.reason}", f"hub, {uid}", event.message)
         for child in after.children.values():
             attempt = uid, child.key, child.attempt, child.cluster
-            if child.stage == "Creating":
-                self._ledger.issued_at.setdefault(attempt, self._time.now)
+            if child.stage == "Creating" and attempt not in self._ledger.issued_at:
+                self._check_issue(attempt)
+                self._ledger.issued_at[attempt] = self._time.now
             elif child.end:
                 self._ledger.recorded_ends.add(attempt)
         children = [f"{c.key}#{c.attempt} {c.stage} {c.cluster}" for c in after.children.values()]
         stones = [f"remove {s.key}#{s.attempt} {s.cluster}" for s in after.tombstones]
         self._time.log(f"hub, {uid}", f"stores{' (held)' * after.held} {[*children, *stones]}")
+
+    def _check_issue(self, attempt):
+        """A success that the hub has heard of wins, until the next attempt is issued."""
+        earlier = [other for other in self._ledger.issued_at if other[:2] == attempt[:2]]
+        if earlier and attempt[:2] not in self._ledger.unlisted:
+            told_at = self._world.hub.told.get(earlier[-1], self._time.now)
+            if told_at < self._time.now - _COMMIT_SECONDS:
+                raise Violation(3, f"{attempt} is issued although {earlier[-1]} has completed")
 
     def _check_stops(self, uid, before, after):
         for stone in after.tombstones:
@@ -204,14 +217,21 @@ class Oracle:
             raise Violation(2, f"only part of {uid} is placed")
         promised, charged = self._promised()
         for child in granted:
-            if promised[child.cluster] > (most := self._world.clusters[child.cluster].lasting_gpus):
-                text = f"{promised[child.cluster]} GPUs are promised in {child.cluster}, of {most}"
-                raise Violation(2, text)
+            self._check_room(self._world.clusters[child.cluster], promised[child.cluster])
             moved = any(
                 key == child.key and size >= gpus_of(child) for (key, _), size in had.items()
             )
             if child.template.queue == "team" and charged > QUOTA_GPUS and not moved:
                 raise Violation(2, f"{charged} GPUs are promised from a quota of {QUOTA_GPUS}")
+
+    def _check_room(self, cluster, promised):
+        # Such a pod leaves its own place free, and may have ruined another's.
+        astray = sum(pod.gpus for pod in cluster.pods if pod.astray)
+        text = f"{promised} GPUs are promised in {cluster.name}, of {cluster.lasting_gpus}"
+        if promised > cluster.lasting_gpus + astray:
+            raise Violation(2, text)
+        if promised > cluster.lasting_gpus:
+            self._excuse("the member bound pods to other nodes than the reserved ones", text)
 
     def _was_adopted(self, uid, child):
         job = self._ledger.job_of(uid, child)

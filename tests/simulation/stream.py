@@ -31,7 +31,7 @@ class Stream:
         time = self._time
         for part in parts * (2 if time.mishap("message repeated", 0.02, self.name) else 1):
             self._send(way, receive, self, part)
-            if part.more and time.mishap("cut between parts", 0.02, self.name):
+            if part.more and time.mishap("cut between parts", 0.05, self.name):
                 self._send(way, self.cut)
         if time.mishap("cut after a message", 0.005, self.name):
             self._send(way, self.cut)

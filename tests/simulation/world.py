@@ -19,7 +19,7 @@ from tests.simulation.store import Store
 from tests.simulation.timeline import Clock, Timeline, Violation
 from tests.simulation.users import Users
 
-_STORM_SECONDS = 90
+_STORM_SECONDS = 60
 _QUIET_SECONDS = 70
 """Longer than any delay, backoff or run of a job in these worlds."""
 _SETTLE_SECONDS = 2000
@@ -29,6 +29,8 @@ class World:
     def __init__(self, seed):
         self.time = time = Timeline(seed)
         self.hub_clock = Clock(time)
+        self.pace = time.random.choice((0.02, 0.5, 1, 1.5))
+        """For how long the hub lets news pile up before it looks."""
         self.ledger = Ledger(time)
         self.oracle = Oracle(self)
         self.store = Store(self)
@@ -75,7 +77,7 @@ class World:
         for _ in range(time.random.randint(0, 4)):
             moments.append(time.random.uniform(0, _STORM_SECONDS))
             time.at(moments[-1], users.act, users.random_action())
-        for fault in faults.pick(time.random.randint(2, 7)):
+        for fault in faults.pick(time.random.randint(3, 8)):
             # Races need one thing to come on the heels of another.
             close = moments and time.chance(0.4)
             when = time.random.choice(moments) if close else time.random.uniform(0, _STORM_SECONDS)
@@ -134,7 +136,7 @@ class Result(NamedTuple):
 def simulate(seed):
     world, error = World(seed), None
     # Small parts, so that these small updates come in several.
-    size = 1 << 20 if seed % 3 else 300
+    size = 1 << 20 if seed % 3 else 100
     with (
         mock.patch.object(outbox, "PART_BYTES", size),
         mock.patch.object(orderbook, "PART_BYTES", size),

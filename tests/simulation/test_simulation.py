@@ -1,0 +1,118 @@
+"""The promises hold under faults, and the simulation notices when they don't."""
+
+import hashlib
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from hyperfed_agent.core.child import Child
+from hyperfed_agent.core.lease import Lease
+from hyperfed_hub.draft import Draft
+from hyperfed_hub.member import Member
+from hyperfed_hub.records import Tombstone
+from hyperfed_hub.steps import Step
+from tests.simulation.timeline import Violation
+from tests.simulation.world import simulate
+
+SEEDS = range(200)
+
+MUST_OCCUR = {
+    "fault": """API outage, admission refuses, agent crash, answer lost, black hole, child deleted,
+        commit failed, commit in part, commit outdated, commit's answer lost, crash loop,
+        create takes effect late, cut after a message, cut between parts, hub crash, job failure,
+        message repeated, name taken, node death, partition, request lost, restore, slow commit,
+        store outage, stream cut, stream delay, tenant, watch lag, watch relist""",
+    "action": """Adopted, Completed, Deleted, Drained, Evicted, Failed, FailedOver, Fenced,
+        LostCause, MinAvailableBreached, MinAvailableUnreachable, Missing, PodsStuck, Preempted,
+        Recovered, Recycled, Refused, Removed, Replaced, RestartLimitReached, Scaled, StartTimeout,
+        Stranded, Suspended, stopped by its agent""",
+    "user": """apply, apply again, delete, drain, edit children, edit loss mode, edit size,
+        edit template, evict, resume, resume after a restore, suspend""",
+}
+
+
+def test_the_promises_hold_through_every_fault_and_recovery():
+    tally = Counter()
+    for seed in SEEDS:
+        result = simulate(seed)
+        if result.error:
+            pytest.fail(result.story(), pytrace=False)
+        tally += result.tally
+    wanted = [
+        f"{kind}: {name.strip()}" for kind, names in MUST_OCCUR.items() for name in names.split(",")
+    ]
+    assert [name for name in wanted if not tally[name]] == []
+
+
+def digest(seeds):
+    traces = [simulate(seed).trace for seed in seeds]
+    return hashlib.sha256(repr(traces).encode()).hexdigest()
+
+
+def test_a_seed_gives_the_same_run_in_any_process():
+    other = "2" if os.environ.get("PYTHONHASHSEED") == "1" else "1"
+    printed = subprocess.check_output(
+        [sys.executable, "-c", f"from {__name__} import digest; print(digest(range(12)))"],
+        cwd=Path(__file__).parents[2],
+        env=os.environ | {"PYTHONHASHSEED": other},
+        text=True,
+    )
+    assert printed.strip() == digest(range(12))
+
+
+def any_attempt_will_do(monkeypatch):
+    def report(step, about):
+        reports = step.members[about.cluster].children.items()
+        wanted = step.draft.base.uid, about.key
+        return next((report for id_, report in reports if id_[:2] == wanted), None)
+
+    monkeypatch.setattr(Step, "report", report)
+
+
+def the_next_attempt_does_not_wait(monkeypatch):
+    monkeypatch.setattr(Tombstone, "blocks", False)
+
+
+def nothing_is_reserved(monkeypatch):
+    monkeypatch.setattr(Member, "_recount", lambda member, id_: False)
+
+
+def the_hub_records_no_end(monkeypatch):
+    def forget(draft, child, end):
+        if child.issued:
+            draft.requeue(child)
+
+    monkeypatch.setattr(Draft, "end", forget)
+
+
+def no_lease_runs_out(monkeypatch):
+    monkeypatch.setattr(Lease, "has_run_out", lambda lease, key, fence: False)
+
+
+def every_job_is_fenced(monkeypatch):
+    monkeypatch.setattr(Child, "fence", 20.0)
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "promises"),
+    [
+        (any_attempt_will_do, {4, 8}),
+        (the_next_attempt_does_not_wait, {4}),
+        (nothing_is_reserved, {2}),
+        (the_hub_records_no_end, {3}),
+        (no_lease_runs_out, {4}),
+        (every_job_is_fenced, {5}),
+    ],
+)
+def test_a_broken_guard_is_caught(monkeypatch, sabotage, promises):
+    sabotage(monkeypatch)
+    failures = (result for seed in SEEDS if isinstance((result := simulate(seed)).error, Violation))
+    caught = next((result for result in failures if result.error.promise in promises), None)
+    assert caught
+    assert f"seed {caught.seed} breaks promise" in caught.story()
+    monkeypatch.undo()
+    assert simulate(caught.seed).error is None
