@@ -1,0 +1,81 @@
+"""Faults that the simulation has found, each cut down to its few steps."""
+
+import pytest
+
+from hyperfed_hub.reports import AttemptId, ChildReport, Presence, Report
+from tests.agent.bench import UNREACHABLE, Bench
+from tests.agent.objects import CREATE, REMOVE, Work
+from tests.hub import builders as b
+from tests.hub.test_cluster_loss import backup, restore
+from tests.hub.world import World
+
+
+def tell(world, cluster, child, attempt, presence, **fields):
+    id_ = AttemptId(world.uids["job"], child, attempt)
+    world.state.report(cluster, Report(children={id_: ChildReport(id_, presence, **fields)}))
+
+
+@pytest.mark.parametrize("job", [b.job(), b.auto(1)], ids=["plain", "auto"])
+def test_a_success_in_an_evicted_cluster_wins_while_the_job_waits(job):
+    world = World(job, a=1)
+    world.disconnect("a")
+    world.finish()
+    world.configure("a", evicted=True)
+    world.restart()
+    world.members["a"].removes = False
+    world.reconnect("a")
+    world.members["a"].removes = True
+    world.configure("a")
+    assert (world.phase(), len(world.runs())) == ("Completed", 1)
+    assert world.placement().shelved == ()
+
+
+def test_a_success_wins_over_a_next_attempt_that_is_only_checked():
+    world = World(b.gang(), a=2)
+    world.disconnect("a")
+    world.finish()
+    world.join("b", 2)
+    world.members["b"].speaks = False
+    world.configure("a", evicted=True)
+    assert {child.stage for child in world.placement().children.values()} == {"Checking"}
+    world.members["a"].removes = False
+    world.reconnect("a")
+    assert (world.phase(), len(world.runs())) == ("Completed", 2)
+
+
+def test_a_tombstone_goes_if_its_attempt_was_reported_gone_before():
+    world = World(b.job(ttlSecondsAfterFinished=60), a=1)
+    world.finish()
+    world.members["a"].speaks = False
+    tell(world, "a", "job", 1, Presence.GONE, phase="Completed")
+    world.settle()
+    world.wait(60)
+    world.settle()
+    assert world.placement().children["job"].expired
+    assert world.placement().tombstones == ()
+
+
+@pytest.mark.parametrize("presence", [Presence.FENCED, Presence.DELETED, Presence.VANISHED])
+def test_a_restored_gang_does_not_wait_for_the_dry_run_of_a_used_attempt(presence):
+    world = World(b.gang(), a=0)
+    restore(world, *backup(world))
+    world.join("b", 2)
+    world.members["b"].speaks = False
+    world.apply(b.annotated(b.gang(), suspend="false"))
+    tell(world, "b", "job-g-0", 1, presence)
+    world.settle()
+    child = world.placement().children["job-g-0"]
+    assert (child.stage, child.attempt) == ("Waiting", 2)
+
+
+def test_a_tombstone_deletes_no_job_whose_state_could_not_be_read():
+    bench, work = Bench(), Work()
+    bench.orders(work.order(CREATE), full=True)
+    bench.watching = False
+    bench.phase(work, "Completed")
+    bench.faults["get"] = UNREACHABLE
+    bench.orders(work.order(REMOVE))
+    assert bench.sent("delete") == []
+    bench.faults.clear()
+    bench.advance(10)
+    assert (bench.hub.presence(work), bench.hub.child(work).phase) == ("GONE", "Completed")
