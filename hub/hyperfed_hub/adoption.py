@@ -19,6 +19,21 @@ class Adoption(WorkloadStep):
             if self._is_news(cluster, report) and (place := self._locate(report.id.child)):
                 self._adopt(cluster, report, *place)
 
+    def bury_superseded(self) -> None:
+        """A restore may have lost the tombstone of an attempt that a later one has replaced."""
+        draft = self.draft
+        buried = {(stone.key, stone.attempt, stone.cluster) for stone in draft.tombstones}
+        for cluster, report in self._reports():
+            _, key, attempt = report.id
+            known = draft.children.get(key)
+            replaced = known and attempt < known.attempt and (known.issued or known.end)
+            lingers = report.presence is Presence.PRESENT and (key, attempt, cluster) not in buried
+            if known and replaced and lingers:
+                old = replace(known, attempt=attempt, cluster=cluster, stage=Stage.CREATED)
+                draft.bury(replace(old, member_uid=report.member_uid, fence=0))
+                text = f"attempt {attempt} was found in {cluster}, and is removed"
+                draft.note("Superseded", text, known.name, warning=True)
+
     def _reports(self) -> Iterator[tuple[str, ChildReport]]:
         for name, member in self.members.items():
             for id_ in member.by_workload.get(self.workload.uid, ()):

@@ -50,6 +50,7 @@ def advance(
         return Advanced(draft.result() if draft.tombstones else None)
     if not draft.outcome:
         _follow(draft, workload, catalog, members)
+    Adoption(draft, members, workload, catalog).bury_superseded()
     for child in list(draft.children.values()):
         if (expiry := _expiry(workload, child)) is not None and draft.due(expiry):
             draft.bury(child)

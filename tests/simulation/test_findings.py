@@ -68,6 +68,19 @@ def test_a_restored_gang_does_not_wait_for_the_dry_run_of_a_used_attempt(presenc
     assert (child.stage, child.attempt) == ("Waiting", 2)
 
 
+def test_a_restored_hub_removes_an_older_attempt_that_turns_up_after_the_newer():
+    world = World(b.annotated(b.job(), on_cluster_loss="Failover"))
+    world.join("a", 1)
+    world.join("b", 1)
+    world.disconnect("a")
+    world.settle()
+    world.wait(300)
+    restore(world, world.objects, records={})
+    assert world.running() == {"a": 1, "b": 1}
+    world.reconnect("a")
+    assert world.running() == {"b": 1}
+
+
 def test_a_tombstone_deletes_no_job_whose_state_could_not_be_read():
     bench, work = Bench(), Work()
     bench.orders(work.order(CREATE), full=True)
