@@ -82,6 +82,9 @@ class Member:
         if report.full or report.nodes:
             self._table = self._ideal = None
         self.info = report.info or self.info
+        if self.ready:
+            # Even if it is silent again before the clock is next read.
+            self.silent_since = None
         merge(self.nodes, report.nodes)
         merge(self.children, report.children)
         self._index(report)

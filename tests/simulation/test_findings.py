@@ -81,6 +81,18 @@ def test_a_restored_hub_removes_an_older_attempt_that_turns_up_after_the_newer()
     assert world.running() == {"b": 1}
 
 
+def test_contact_between_two_cycles_restarts_the_loss_timeout():
+    world = World(b.annotated(b.job(), on_cluster_loss="Failover"), a=1, b=2)
+    world.disconnect("a")
+    world.settle()
+    world.wait(299)
+    world.members["a"].online = True
+    world.exchange("a")
+    world.disconnect("a")
+    world.wait(1)
+    assert world.running() == {"a": 1}
+
+
 def test_a_tombstone_deletes_no_job_whose_state_could_not_be_read():
     bench, work = Bench(), Work()
     bench.orders(work.order(CREATE), full=True)
