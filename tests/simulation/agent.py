@@ -22,6 +22,8 @@ class Agent:
         self._clock, self.name = cluster.agent_clock, cluster.name
         self.alive, self.stream = True, None
         self._synced = False
+        self._shown = []
+        """Jobs that it has heard of since its last chance to write its journal."""
         self._sent_at, self._last_beat = {}, 0.0
         self._stepping = Alarm(self._time, self._step)
         self._beating = Alarm(self._time, self._beat)
@@ -50,7 +52,7 @@ class Agent:
             self.stream.cut()
 
     def _read_job(self, obj):
-        self._world.ledger.shown(obj)
+        self._shown.append(obj)
         return vcjob.read(self.name, obj)
 
     def _read_support(self, obj):
@@ -96,6 +98,8 @@ class Agent:
                 journal[key] = record
             else:
                 journal.pop(key, None)
+        while self._shown:
+            self._world.ledger.shown(self._shown.pop())
         for call in step.calls:
             self._send(call)
         if step.wake_at is not None:
@@ -131,7 +135,7 @@ class Agent:
     def _replied(self, lock, reply):
         if self.alive:
             if reply.body.get("kind") == "Job" and "uid" in reply.body["metadata"]:
-                self._world.ledger.shown(reply.body)
+                self._shown.append(reply.body)
             self._core.replied(lock, reply, self._clock())
             self._stir()
 

@@ -46,12 +46,14 @@ class Faults:
         cluster = self._random.choice(busy if busy and self._time.chance(0.7) else clusters)
         fault(cluster)
 
-    def _begin(self, name, who, mend=None, *args):
+    def _begin(self, name, who, mend=None, *args, seconds=None):
         self._time.count(f"fault: {name}", who)
         if mend:
             self.under_way += 1
             longest = self._random.choice((3, 20, LONGEST_SECONDS, LONGEST_SECONDS))
-            self._time.after(longest / 4, longest, self._mend, name, who, mend, args)
+            self._time.after(
+                seconds or longest / 4, seconds or longest, self._mend, name, who, mend, args
+            )
 
     def _mend(self, name, who, mend, args):
         self._time.log(who, f"over: {name}")
@@ -98,9 +100,13 @@ class Faults:
             cluster.agent.crash()
             cluster.agentless.set(True)
 
-    def partition(self, cluster):
+    def long_partition(self, cluster):
+        self.partition(cluster, self._random.uniform(45, LONGEST_SECONDS))
+
+    def partition(self, cluster, seconds=None):
         if not cluster.partitioned:
-            self._begin("partition", cluster.name, setattr, cluster, "partitioned", False)
+            mend = setattr, cluster, "partitioned", False
+            self._begin("partition", cluster.name, *mend, seconds=seconds)
             cluster.partitioned = True
             if stream := cluster.agent.stream:
                 self._random.choice((stream.cut, stream.black_hole))()

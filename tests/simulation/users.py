@@ -31,7 +31,11 @@ class Users:
     def apply(self):
         taken = {spec.name for spec in self._store.specs.values()}
         if name := next((name for name in NAMES if name not in taken), None):
-            self._put(random_spec(name, self._random, list(self._world.clusters)), "apply")
+            spec = random_spec(name, self._random, list(self._world.clusters))
+            if self._world.loses_clusters:
+                shape = spec.shape._replace(endless=self._time.chance(0.7), gpus=4)
+                spec = spec._replace(shape=shape, on_loss=spec.on_loss.replace("Wait", "Fence"))
+            self._put(spec, "apply")
 
     def _unfinished(self, *, held=False):
         return [

@@ -31,6 +31,8 @@ class World:
         self.hub_clock = Clock(time)
         self.pace = time.random.choice((0.02, 0.5, 1, 1.5))
         """For how long the hub lets news pile up before it looks."""
+        self.loses_clusters = time.chance(0.2)
+        """A long partition under lasting jobs, which pure chance would seldom bring together."""
         self.ledger = Ledger(time)
         self.oracle = Oracle(self)
         self.store = Store(self)
@@ -83,6 +85,8 @@ class World:
             when = time.random.choice(moments) if close else time.random.uniform(0, _STORM_SECONDS)
             moments.append(when + time.random.uniform(-0.5, 1))
             time.at(moments[-1], faults.strike, fault)
+        if self.loses_clusters:
+            time.after(2, 15, faults.strike, faults.long_partition)
         time.after(0, _STORM_SECONDS / 2, faults.back_up)
         time.run(_STORM_SECONDS + 10)
         while faults.under_way:
