@@ -42,6 +42,7 @@ class Adoption(WorkloadStep):
     def _is_news(self, cluster: str, report: ChildReport) -> bool:
         draft, (_, key, attempt) = self.draft, report.id
         ended = report.presence is Presence.DELETED and report.phase in vcjob.ENDINGS
+        ended |= report.presence is Presence.GONE and report.phase == "Completed"
         if not (report.presence is Presence.PRESENT or ended):
             return False
         if any((s.key, s.attempt, s.cluster) == (key, attempt, cluster) for s in draft.tombstones):

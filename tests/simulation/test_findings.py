@@ -93,6 +93,24 @@ def test_contact_between_two_cycles_restarts_the_loss_timeout():
     assert world.running() == {"a": 1}
 
 
+def test_a_restored_hub_adopts_a_success_whose_job_has_been_removed():
+    world = World(b.job(), a=0)
+    restore(world, *backup(world))
+    tell(world, "a", "job", 1, Presence.GONE, phase="Completed")
+    world.settle()
+    assert world.phase() == "Completed"
+
+
+def test_an_agent_goes_on_reporting_a_success_after_its_tombstone():
+    bench, work = Bench(), Work()
+    bench.orders(work.order(CREATE), full=True)
+    bench.phase(work, "Completed")
+    bench.orders(work.order(REMOVE))
+    bench.restart()
+    bench.orders(full=True)
+    assert (bench.hub.presence(work), bench.hub.child(work).phase) == ("GONE", "Completed")
+
+
 def test_a_tombstone_deletes_no_job_whose_state_could_not_be_read():
     bench, work = Bench(), Work()
     bench.orders(work.order(CREATE), full=True)

@@ -126,7 +126,8 @@ def _verdict(child: Child, brood: Brood) -> Verdict | None:
     if child.wants_admission:
         return child.verdict or record.refusal
     if record.gone:
-        return Verdict(pb.PRESENCE_GONE) if child.order else None
+        # A hub that was restored from a backup has to hear of a success again.
+        return Verdict(pb.PRESENCE_GONE) if child.order or record.phase == "Completed" else None
     # A job that turns out to have ended before it could be stopped keeps its result.
     if record.fenced and not child.finished:
         return Verdict(pb.PRESENCE_FENCED, *(_hindrance(child, brood) or _LEASE_RAN_OUT))
