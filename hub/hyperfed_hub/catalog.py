@@ -13,6 +13,8 @@ from hyperfed.pods import amounts
 from hyperfed_hub.clusters import ClusterSpec
 from hyperfed_hub.overrides import Override, OverrideError, Rule, apply_rules, rules_for
 from hyperfed_hub.policies import Policy, Subject, affinity_miss, best_policy
+from hyperfed_hub.records import Placement
+from hyperfed_hub.reports import AttemptId
 
 T = TypeVar("T")
 POLICY_KINDS = (registry.PROPAGATION_POLICY.name, registry.CLUSTER_PROPAGATION_POLICY.name)
@@ -40,6 +42,8 @@ class Catalog:
         self.dependencies: dict[Ref, Json] = {}
         self.queues: dict[str, Queue] = {}
         self.priorities: dict[str, Priority] = {}
+        self.strays: dict[tuple[str, AttemptId], Ref] = {}
+        """Jobs in members, by cluster and id, of workloads that the hub has no record of."""
         self._policies: dict[Ref, Policy] = {}
         self._overrides: dict[Ref, Override] = {}
 
@@ -114,6 +118,17 @@ class Catalog:
                 if ref.kind == registry.QUEUE.name:
                     pending.append(ref._replace(name=obj.get("spec", {}).get("parent", "")))
         return list(reversed(found))
+
+    def namesake(self, workload: Workload, placement: Placement) -> str:
+        """A stray that is named like a child of a workload yet to start: most likely its own."""
+        for (cluster, _), ref in self.strays.items() if not placement.children else ():
+            stem, _, index = ref.name.rpartition("-")
+            for group in workload.groups.values() if ref.namespace == workload.namespace else ():
+                if group.prefix == (ref.name if group.plain else index.isdigit() and stem):
+                    return (
+                        f"{cluster} has a {ref.name} that a hub created, and this one doesn't know"
+                    )
+        return ""
 
     def has_override(self, namespace: str, name: str) -> bool:
         return any(o.name == name for o in _visible(self._overrides, namespace))

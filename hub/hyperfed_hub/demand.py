@@ -119,8 +119,10 @@ class Demand:
 
 
 def divisible(group: Group) -> bool:
-    """Karmada divides only what has one pod template."""
-    return len(group.template.pod_sets()) == 1 and group.template.pods > 0
+    """Karmada divides only what has one pod template. Counts of the whole wouldn't fit a part."""
+    spec = group.template.spec
+    counted = "minSuccess" in spec or "partitionPolicy" in spec["tasks"][0]
+    return len(spec["tasks"]) == 1 and group.template.pods > 0 and not counted
 
 
 def minimum_children(workload: Workload) -> int:
@@ -159,7 +161,7 @@ def find_demands(
     """Each demand can be met without the other. `patient` is as for `find_sites`."""
     if placement.outcome or workload.options.suspend or placement.held:
         return []
-    if placement.gang.doomed_since is not None:
+    if placement.gang.doomed_since is not None or catalog.namesake(workload, placement):
         return []
     return _Builder(workload, placement, catalog, members, patient).build()
 
@@ -171,10 +173,18 @@ def demand_for(
     catalog: Catalog,
     members: Mapping[str, Member],
 ) -> Demand:
-    """Just these children, all together."""
+    """Just these children, all together. An automatic split that waits whole may split anew."""
     builder = _Builder(workload, placement, catalog, members, patient=False)
-    wants = [builder.want(workload.groups[c.group], c.index, c.share, c) for c in waiting]
-    return Demand(workload, wants, need=len(wants), placed=builder.placed(), begun=True)
+    demand, by_group = Demand(workload, placed=builder.placed(), begun=True), defaultdict(list)
+    for child in waiting:
+        by_group[workload.groups[child.group]].append(child)
+    for group, children in by_group.items():
+        if group.auto and len(children) == len(placement.of_group(group.name)):
+            demand.open_groups.append(OpenGroup(builder.want(group, 0, group.divided_pods)))
+        else:
+            demand.wants += [builder.want(group, c.index, c.share, c) for c in children]
+    demand.need = len(demand.wants) + len(demand.open_groups)
+    return demand
 
 
 @dataclass

@@ -10,7 +10,7 @@ from hyperfed.kinds.template import digest_of
 from hyperfed.kinds.workload import HYPERJOB_LABEL, Workload
 from hyperfed.registry import PROPAGATION_POLICY, VCJOB
 from hyperfed_hub.records import Placement
-from hyperfed_hub.rollup import timestamp
+from hyperfed_hub.wording import timestamp
 
 
 def derived_policies(workload: Workload, placement: Placement | None) -> Iterator[Json]:

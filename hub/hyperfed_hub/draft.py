@@ -120,6 +120,19 @@ class Draft:
         self.spent_attempts = max(self.spent_attempts, child.attempt)
         del self.children[child.key]
 
+    def reopen(self, group: str) -> None:
+        """Drop the children of an open group, which all wait, so that it is laid out afresh."""
+        own = [child for child in self.children.values() if child.group == group]
+        spent, buried = self.spent_attempts, {stone.key for stone in self.tombstones}
+        shelved = any(child.group == group for child in self.shelved)
+        if not shelved and any(child.key in buried for child in own):
+            self.shelved += own
+        self.homes = self.homes | ({group: own[0].cluster} if own[0].ran else {})
+        for child in own:
+            self.drop(child)
+        # A waiting child's attempt number is still unused.
+        self.spent_attempts = max(spent, *(child.attempt - 1 for child in own))
+
     def revise(self, child: Child, wanted: Template, source: Template, share: int | None) -> None:
         """Edit a running child in place. `wanted` is `source` after overrides."""
         template = child.template.updated_to(wanted)

@@ -46,6 +46,11 @@ class Explainer:
             return None
         if workload.options.suspend:
             return Explanation("is suspended")
+        if not any(group.replicas for group in workload.groups.values()):
+            return Explanation("is scaled to zero")
+        if namesake := self.catalog.namesake(workload, placement):
+            hint = "delete that job in its cluster, or give this one another name"
+            return Explanation(f"would run twice: {namesake}", never=True, hints=(hint,))
         if recovering := _recovering(placement):
             return recovering
         demands = find_demands(workload, placement, self.catalog, self.members)
@@ -60,13 +65,17 @@ class Explainer:
             # A child that grows keeps what it has meanwhile.
             own = charges(c.template for c in _growing(demand))[shortfall.queue][shortfall.resource]
             never = shortfall.wanted + own > shortfall.allowed
-            return Explanation(str(shortfall), never, reasons, (hint,))
+            text = f"never fits its quota: {shortfall}" if never else str(shortfall)
+            return Explanation(text, never, reasons, (hint,))
         if planned:
             return Explanation(kept or "is about to be placed")
         if not self.members:
             return Explanation("no cluster has joined", hints=("add one with `cluster join`",))
         never = self._never(workload, placement, demand)
         verdict = "never fits this fleet as it is" if never else "no room now"
+        if never:
+            # Then no cluster's wait ends with other work, whatever part it has room for.
+            reasons = tuple(reason._replace(never=True) for reason in reasons)
         hints = tuple(self._hints(workload, placement, demand, never))
         return Explanation(f"{verdict}: {_lack(demand)}", never, reasons, hints)
 

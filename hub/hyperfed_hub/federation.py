@@ -10,10 +10,10 @@ from hyperfed.kinds.workload import Workload
 from hyperfed.registry import CLUSTER
 from hyperfed_hub.catalog import POLICY_KINDS, Catalog, ref_of
 from hyperfed_hub.demand import Charges, charges
-from hyperfed_hub.member import Claim, Member
+from hyperfed_hub.member import Claim, Member, merge
 from hyperfed_hub.quota import Quota
 from hyperfed_hub.records import Placement, Stage
-from hyperfed_hub.reports import AttemptId, ChildReport, Report
+from hyperfed_hub.reports import AttemptId, ChildReport, Presence, Report
 from hyperfed_hub.room import Room
 
 
@@ -119,6 +119,7 @@ class Federation:
     def remove_object(self, ref: Ref) -> None:
         self.catalog.remove(ref)
         if ref.kind == CLUSTER.name and (member := self.members.pop(ref.name, None)):
+            self._note_strays(ref.name, Report(full=True))
             self._touch_work_on(member)
         self._policies_changed(ref)
         self._rules_changed()
@@ -172,6 +173,7 @@ class Federation:
             known = id_.uid in self.placements or id_.uid in self.workloads
             if known and _gist(child) != _gist(member.children.get(id_)):
                 self.touch(id_.uid)
+        self._note_strays(cluster, report)
         info = member.info
         member.apply(report)
         self.version += 1
@@ -179,6 +181,21 @@ class Federation:
         for id_ in sorted(member.leaving) if report.nodes else ():
             self.touch(id_.uid)
         if report.full or report.fixtures or info != member.info:
+            self._rules_changed()
+
+    def _note_strays(self, cluster: str, report: Report) -> None:
+        strays = self.catalog.strays
+        stale = [key for key in strays if key[0] == cluster] if report.full else []
+        changes: dict[tuple[str, AttemptId], Ref | None] = dict.fromkeys(stale)
+        for id_, child in report.children.items():
+            known = id_.uid in self.placements or id_.uid in self.workloads
+            present = child and child.presence is Presence.PRESENT and not known
+            changes[cluster, id_] = child.object if child and present else None
+        if any(strays.get(key) != ref for key, ref in changes.items()):
+            merge(strays, changes)
+            for workload in self.workloads.values():
+                if not self.placement(workload).children:
+                    self.touch(workload.uid)
             self._rules_changed()
 
     def heartbeat(self, cluster: str, now: float) -> None:

@@ -16,6 +16,7 @@ from hyperfed_hub.demand import minimum_children
 from hyperfed_hub.health import Standing, assess, standing
 from hyperfed_hub.records import GANG, Breach, Child, End, Stage
 from hyperfed_hub.reports import Presence
+from hyperfed_hub.sites import Scope, find_sites
 from hyperfed_hub.steps import WorkloadStep
 from hyperfed_hub.wording import counted, listed, period
 
@@ -179,9 +180,16 @@ class GangTermination(WorkloadStep):
             draft.note("Recycled", text, child.name, warning=True)
         for child in overdue:
             # Karmada's application failover is meant to move the job, where that is possible.
-            policy, others = self.policy(child), len(self.members) > 1
-            if policy and policy.patience is not None and others:
+            policy = self.policy(child)
+            if policy and policy.patience is not None and self._has_alternative(child):
                 draft.avoid(child.cluster, max(policy.patience, 1), f"{child.name} failed there")
+
+    def _has_alternative(self, child: Child) -> bool:
+        workload = self.workload
+        group = workload.groups[child.group]
+        scope = Scope.of(self.catalog, workload, group, child.index, self.draft.base)
+        sites = find_sites(scope, workload, self.catalog, self.members)
+        return bool(sites.groups.keys() - {child.cluster})
 
     def _late(self, child: Child) -> bool:
         if child.started or not self.heard_from(child):

@@ -96,6 +96,8 @@ def _conclude(draft: Draft, workload: Workload) -> None:
     settled = settled_children(workload, children)
     unplaced = sum(group.replicas for group in workload.groups.values()) - settled
     waits = settled < minimum_children(workload) or (unplaced and workload.options.suspend)
+    # A job that was scaled to zero hasn't succeeded, and may be scaled up again.
+    waits = waits or (not children and workload.generation > 1)
     if waits and draft.gang.doomed_since is None:
         return
     ends = {child.key: child.end for child in children if child.end}
@@ -127,12 +129,4 @@ def _reopen(draft: Draft, workload: Workload) -> None:
         ):
             continue
         if all(child.stage is Stage.WAITING and child.key not in leaving for child in own):
-            spent, buried = draft.spent_attempts, {stone.key for stone in draft.tombstones}
-            shelved = any(child.group == group.name for child in draft.shelved)
-            if not shelved and any(child.key in buried for child in own):
-                draft.shelved += own
-            draft.homes = draft.homes | ({group.name: own[0].cluster} if own[0].ran else {})
-            for child in own:
-                draft.drop(child)
-            # A waiting child's attempt number is still unused.
-            draft.spent_attempts = max(spent, *(child.attempt - 1 for child in own))
+            draft.reopen(group.name)

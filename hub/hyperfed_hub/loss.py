@@ -17,13 +17,17 @@ _STUCK_SECONDS = 5
 
 
 def hub_is_suspect(members: Mapping[str, Member], cluster: str) -> bool:
-    since = members[cluster].silent_since
-    together = sum(
-        member.silent_since is not None and abs(member.silent_since - since) <= _TOGETHER_SECONDS
+    """Whether most of the clusters that were there at the time went silent with this one."""
+    at = members[cluster].lost_at
+    if at is None:
+        return False
+    present = [
+        member.lost_at
         for member in members.values()
-        if since is not None
-    )
-    return together > max(len(members) / 2, 1)
+        if not member.spec.evicted and (member.lost_at or at) >= at - _TOGETHER_SECONDS
+    ]
+    together = sum(lost is not None and lost <= at + _TOGETHER_SECONDS for lost in present)
+    return together > max(len(present) / 2, 1)
 
 
 class ClusterLoss(WorkloadStep):
@@ -80,6 +84,8 @@ class ClusterLoss(WorkloadStep):
             self._strand(lost, f"{silence}, but so have most clusters; the hub moves nothing")
         elif moves := self.elsewhere(lost, timeout):
             self._give_up(lost, "FailedOver", f"{silence}; the old copy goes when it returns")
+            for group in dict.fromkeys(move.group.name for move in moves if not move.child):
+                draft.reopen(group)
             draft.enact(moves, self.workload.options.fence)
         else:
             self._strand(lost, f"{silence}, and there is nowhere to go; it stays")

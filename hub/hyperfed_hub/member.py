@@ -34,6 +34,8 @@ class Member:
         self.spec = spec
         self.connected = False
         """Whether a full report came over a stream that is still open."""
+        self.lost_at: float | None = None
+        """When it stopped being ready, even if that was before this hub started."""
         self.silent_since: float | None = None
         self.ready_since: float | None = None
         self.heard: float | None = None
@@ -84,7 +86,7 @@ class Member:
         self.info = report.info or self.info
         if self.ready:
             # Even if it is silent again before the clock is next read.
-            self.silent_since = None
+            self.silent_since = self.lost_at = None
         merge(self.nodes, report.nodes)
         merge(self.children, report.children)
         self._index(report)
@@ -116,6 +118,7 @@ class Member:
             self.ready_since, self.silent_since = before[0] or now, None
         else:
             self.ready_since, self.silent_since = None, before[1] or now
+            self.lost_at = self.lost_at or now
         self.heard = self.heard or now
         return before != (self.ready_since, self.silent_since)
 

@@ -126,8 +126,9 @@ class Child:
             return 0.0
         pods = vcjob.pod_specs(self.template.spec)
         grace: int = max(pod.get("terminationGracePeriodSeconds", 30) for pod in pods)
-        # Clocks drift, and the member's garbage collector takes its time over many pods.
-        return self.fence * 1.02 + grace + 5 + self.template.pods / 10
+        # Clocks drift, a standby agent may first have to take over, and the member's garbage
+        # collector takes its time over many pods.
+        return self.fence * 1.02 + grace + 22 + self.template.pods / 10
 
 
 @dataclass(frozen=True, slots=True)

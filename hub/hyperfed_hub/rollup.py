@@ -11,8 +11,6 @@ from hyperfed_hub.records import GANG, Child, Placement, Stage
 from hyperfed_hub.reports import ChildReport, Presence
 from hyperfed_hub.wording import timestamp
 
-__all__ = ["POD_STATES", "roll_up", "timestamp"]
-
 POD_STATES = ("pending", "running", "succeeded", "failed", "terminating", "unknown")
 _STATE = ("phase", "reason", "message", "lastTransitionTime")
 _STARTING = ("Checking", "Creating", "Pending")

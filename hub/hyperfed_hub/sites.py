@@ -64,6 +64,11 @@ class Scope(NamedTuple):
             for stone in placement.tombstones
             if stone.stuck and (group.open or stone.key == group.key(index))
         ]
+        detours += [
+            (child.cluster, "has run its own part of this job, under the same name")
+            for child in (placement.children.values() if group.plain else ())
+            if child.end
+        ]
         return cls(group, policy, catalog.rules_for(workload, group, index), own, tuple(detours))
 
 
@@ -141,7 +146,11 @@ def _exclusions(scope: Scope, cluster: ClusterSpec) -> Iterator[str]:
             if spread.domain(cluster) is None:
                 yield f"has no {spread}, by which {policy} spreads"
     if taint := untolerated(cluster.taints, policy.tolerations if policy else ()):
-        yield f"has the taint {taint}, which no policy tolerates for this job"
+        brief = policy and any(t.tolerates(taint) for t, _ in policy.brief_tolerations)
+        which = (
+            f"{policy} tolerates only for a time" if brief else "no policy tolerates for this job"
+        )
+        yield f"has the taint {taint}, which {which}"
 
 
 def _lacks(template: Template, member: Member, catalog: Catalog) -> Iterator[str]:

@@ -1,9 +1,11 @@
 """The status of a cluster: its contact, nodes and resources in a few numbers."""
 
+from datetime import datetime
+
 from hyperfed.jsontypes import Json
 from hyperfed.quantity import format_quantity
 from hyperfed_hub.member import Member
-from hyperfed_hub.rollup import timestamp
+from hyperfed_hub.wording import timestamp
 
 
 def cluster_status(member: Member | None, last: Json, now: float) -> Json:
@@ -51,3 +53,10 @@ def _capacity(member: Member) -> Json:
         "nodes": {"total": len(member.nodes), "ready": usable.bit_count()},
         "resources": resources,
     }
+
+
+def lost_at(status: Json) -> float | None:
+    """Since when a stored status says that the cluster isn't ready."""
+    if status["phase"] == "Ready":
+        return None
+    return datetime.fromisoformat(status["conditions"][0]["lastTransitionTime"]).timestamp()

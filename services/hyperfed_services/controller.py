@@ -10,7 +10,7 @@ from hyperfed_hub.catalog import ref_of
 from hyperfed_hub.federation import Federation
 from hyperfed_hub.reports import Report
 from hyperfed_hub.scheduler import Change, Scheduler
-from hyperfed_hub.summary import cluster_status
+from hyperfed_hub.summary import cluster_status, lost_at
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import Txn
 from hyperfed_services.store.leadership import Leadership
@@ -35,6 +35,12 @@ class Controller:
         self._lapses = leadership.lapses
         self.last_heard: dict[str, float] = {}
         mirror.listen(self._on_delta)
+        for name, status in mirror.plain[fmt.SUMMARIES].items():
+            if member := self.state.members.get(name):
+                member.lost_at = lost_at(status)
+                if status["phase"] != "Joining":
+                    # The agent's last report is at least this old.
+                    self.last_heard[name] = member.lost_at or time.time()
 
     def close(self) -> None:
         self._mirror.unlisten(self._on_delta)

@@ -50,7 +50,7 @@ def submit(fleet, jobs, seconds, chance, expected):
 
 
 def disturb(lane, chance, done, tally):
-    """Every kind of fault in turn, in a random order, for between 0.5 s and past the hub's lease."""
+    """Every kind of fault in turn, in a random order, and some for longer than a lease."""
     for name in itertools.cycle(chance.sample(list(lane), len(lane))):
         if done.wait(chance.uniform(1, 4)):
             return

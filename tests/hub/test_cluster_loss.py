@@ -11,7 +11,7 @@ from tests.hub import builders as b
 from tests.hub.world import World
 
 TIMEOUT = 300
-FENCE_WAIT = TIMEOUT * 1.02 + 30 + 5 + 0.1
+FENCE_WAIT = TIMEOUT * 1.02 + 30 + 22 + 0.1
 
 
 def on_a(mode, *objects, **others):
@@ -187,3 +187,45 @@ def test_a_restored_job_that_no_member_holds_is_suspended_until_it_is_resumed():
     assert "restored" in world.why()["message"]
     world.apply(b.annotated(b.job(), suspend="false"))
     assert world.running() == {"a": 1}
+
+
+def test_a_cluster_that_died_long_ago_makes_no_majority_after_a_restart():
+    world = on_a("Failover", b=2, c=2)
+    world.disconnect("c")
+    world.restart()
+    world.state.members["c"].lost_at = world.now - 900
+    world.settle()
+    world.wait(TIMEOUT)
+    assert "b" in world.running()
+
+
+def test_an_automatic_split_that_is_lost_whole_splits_anew():
+    world = World(b.annotated(b.auto(3), on_cluster_loss="Failover"), a=3, b=2, c=2)
+    world.disconnect("a")
+    world.settle()
+    world.wait(TIMEOUT)
+    world.reconnect("a")
+    assert world.running() == {"b": 2, "c": 1}
+    assert world.runs() == [("job-g-0", 1), ("job-g-0", 2), ("job-g-1", 2)]
+
+
+def test_a_job_applied_again_after_the_hub_lost_it_waits_for_its_stray():
+    world = World(a=1, b=1)
+    saved = backup(world)
+    world.apply(b.gang(children=1))
+    [(member, stray)] = world.attempts()
+    restore(world, *saved)
+    world.apply(b.gang(children=1))
+    assert "would run twice: a has a job-g-0" in world.why()["message"]
+    member.delete(stray)
+    world.settle()
+    assert world.running() == {"a": 1}
+
+
+def test_application_failover_does_not_keep_a_job_off_its_only_cluster():
+    failover = {"application": {"decisionConditions": {"tolerationSeconds": 30}}}
+    spec = {"failover": failover, "propagateDeps": True}
+    world = World(b.policy(spec=spec, clusterAffinity=b.only("a")), b.job(), a=1, b=1)
+    world.crash()
+    world.wait(30)
+    assert (world.running(), len(world.runs())) == ({"a": 1}, 2)

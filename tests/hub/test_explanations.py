@@ -103,7 +103,7 @@ def test_a_gang_names_the_limits_that_keep_it_out():
     assert world.why()["message"].endswith(
         "3 children must start together within 2 clusters (maxDomains) (job-g-0, job-g-1, job-g-2)"
     )
-    assert world.reasons()["a"] == ("has room for 1 of the 3 children", False)
+    assert world.reasons()["a"] == ("has room for 1 of the 3 children", True)
 
 
 HINTS = {

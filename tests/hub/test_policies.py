@@ -170,3 +170,27 @@ def test_a_job_runs_or_says_why_beside_upstreams_policies(path):
 def test_one_cluster_for_vcjobs_keeps_each_child_whole_and_not_all_children_together():
     whole = b.policy(replicaScheduling=b.AGGREGATED, **spread("cluster", 1, 1))
     assert World(whole, b.gang(), a=1, b=1).running() == {"a": 1, "b": 1}
+
+
+@pytest.mark.parametrize("scheduling", [{"replicaScheduling": b.weighted(a=1, b=1)}, {}])
+def test_a_part_that_must_move_avoids_the_cluster_of_a_finished_one(scheduling):
+    world = World(b.policy(**scheduling), b.job(pods=2), a=4, b=4)
+    world.finish(child="job")
+    world.configure("b", draining=True)
+    assert "has run its own part" in world.reasons()["a"][0]
+    world.configure("b")
+    world.finish()
+    assert world.phase() == "Completed"
+
+
+def test_a_job_with_min_success_is_not_divided():
+    divided = b.policy(replicaScheduling=b.weighted(a=1, b=1))
+    assert World(divided, b.job(pods=4, minSuccess=3), a=4, b=4).running() == {"a": 4}
+
+
+def test_a_job_that_is_scaled_to_zero_has_not_completed():
+    world = World(b.gang(), a=2)
+    world.apply(b.gang(children=0))
+    assert (world.phase(), world.why()["message"]) == ("Pending", "is scaled to zero")
+    world.apply(b.gang())
+    assert world.running() == {"a": 2}

@@ -149,7 +149,11 @@ class FakeMember:
         usage = dict(self._usage_of(job))
         phase = job.end or ("Running" if usage else "Pending")
         uid = f"{id_.child}#{id_.attempt}"
-        marks = {"revision": job.child.revision, "fence_seconds": job.child.fence}
+        marks = {
+            "object": Ref("Job", "default", job.child.name),
+            "revision": job.child.revision,
+            "fence_seconds": job.child.fence,
+        }
         return ChildReport(
             id_,
             Presence.PRESENT,

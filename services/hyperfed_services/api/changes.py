@@ -13,7 +13,7 @@ from hyperfed.registry import CLUSTER, kind_of
 from hyperfed_hub.catalog import OVERRIDE_KINDS, Catalog
 from hyperfed_hub.preview import with_objects
 from hyperfed_hub.review import ChildNames, override_faults, override_problems, review_edit
-from hyperfed_hub.rollup import timestamp
+from hyperfed_hub.wording import timestamp
 from hyperfed_services.api.patches import merge_patch, unmentioned
 from hyperfed_services.rpc import RefusedError
 from hyperfed_services.store.format import Stored

@@ -13,8 +13,9 @@ from hyperfed.registry import CLUSTER, HYPERJOB, QUEUE, SECRET
 from hyperfed.v1.leader_pb2 import DescribeRequest, DescribeResponse
 from hyperfed_hub.derived import derived_policies
 from hyperfed_hub.records import Placement
-from hyperfed_hub.rollup import roll_up, timestamp
+from hyperfed_hub.rollup import roll_up
 from hyperfed_hub.summary import cluster_status
+from hyperfed_hub.wording import timestamp
 from hyperfed_services.api.leftovers import FINISHED, leftovers
 from hyperfed_services.leaders.directory import Directory
 from hyperfed_services.store import format as fmt
