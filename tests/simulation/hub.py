@@ -8,9 +8,22 @@ from hyperfed_hub.rollup import roll_up
 from hyperfed_hub.scheduler import Scheduler
 from hyperfed_services.gateway import wire
 from hyperfed_services.gateway.orderbook import OrderBook
-from tests.simulation.timeline import Alarm
+from tests.simulation.timeline import Alarm, Violation
 
 _GATHER_SECONDS = 4
+
+
+class _BoundedScheduler(Scheduler):
+    """A cycle that never ends fails its seed, instead of hanging the run."""
+
+    def decide(self, now):
+        self._last_pass = self.passes + 200
+        return super().decide(now)
+
+    def _admit(self, now):
+        if self.passes > self._last_pass:
+            raise Violation(8, "a cycle of the scheduler never ends")
+        super()._admit(now)
 
 
 class Hub:
@@ -18,7 +31,7 @@ class Hub:
         self._world, self._time, self._store = world, world.time, world.store
         self.alive = True
         self.state = Federation()
-        self.scheduler = Scheduler(self.state, hold_after=60)
+        self.scheduler = _BoundedScheduler(self.state, hold_after=60)
         self.streams, self._outboxes, self._partial = {}, {}, {}
         self._reports, self._unrolled = {}, dict.fromkeys(self._store.statuses)
         self.told = {}

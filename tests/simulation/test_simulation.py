@@ -101,7 +101,7 @@ def every_job_is_fenced(monkeypatch):
 @pytest.mark.parametrize(
     ("sabotage", "promises", "first"),
     [
-        (any_attempt_will_do, {3, 4, 8}, 0),
+        (any_attempt_will_do, {4, 8}, 0),
         (the_next_attempt_does_not_wait, {4}, 0),
         (nothing_is_reserved, {2}, 0),
         (the_hub_records_no_end, {3}, 0),
