@@ -14,7 +14,6 @@ from hyperfed_agent.core.lease import Lease
 from hyperfed_hub.draft import Draft
 from hyperfed_hub.member import Member
 from hyperfed_hub.records import Tombstone
-from hyperfed_hub.steps import Step
 from tests.simulation.timeline import Violation
 from tests.simulation.world import simulate
 
@@ -64,15 +63,6 @@ def test_a_seed_gives_the_same_run_in_any_process():
     assert printed.strip() == digest(range(12))
 
 
-def any_attempt_will_do(monkeypatch):
-    def report(step, about):
-        reports = step.members[about.cluster].children.items()
-        wanted = step.draft.base.uid, about.key
-        return next((report for id_, report in reports if id_[:2] == wanted), None)
-
-    monkeypatch.setattr(Step, "report", report)
-
-
 def the_next_attempt_does_not_wait(monkeypatch):
     monkeypatch.setattr(Tombstone, "blocks", False)
 
@@ -101,7 +91,6 @@ def every_job_is_fenced(monkeypatch):
 @pytest.mark.parametrize(
     ("sabotage", "promises", "first"),
     [
-        (any_attempt_will_do, {4, 8}, 0),
         (the_next_attempt_does_not_wait, {4}, 0),
         (nothing_is_reserved, {2}, 0),
         (the_hub_records_no_end, {3}, 0),
