@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test simulate chaos check generate format clean
+.PHONY: install demo test test-long simulate chaos check generate format clean
 
 install: $(INSTALLED)
 
@@ -16,7 +16,10 @@ demo: install
 	@$(BIN)/hyperfed demo
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest -q -n 3 --dist loadgroup -m "not long"
+
+test-long: install
+	$(BIN)/pytest -m long
 
 # SEEDS=500 FROM=1000 picks other seeds, JOBS=1 uses one core, and SEED=7 prints that seed's trace.
 simulate: install

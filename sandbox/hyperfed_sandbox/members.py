@@ -109,6 +109,8 @@ class Members:
         # The garbage collector looks for new kinds only every 30 s, so the CRDs must come first.
         self._parts.wait_until_serving(STANDIN, self._parts.names())
         for member in self._members:
+            # It gives up if the API server isn't healthy within ten seconds.
+            self._parts.wait_until_serving(f"member/{member.name}", self._parts.names())
             command = [self._programs["kube-controller-manager"], *member.controller_flags()]
             # Pods are refused until a controller has made this account.
             probe = member.probe("/api/v1/namespaces/default/serviceaccounts/default")

@@ -10,6 +10,8 @@ from hyperfed_sandbox.members import local_members
 from tests.agent.objects import CHECK, CLUSTER, Work
 from tests.support import eventually
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module")
 def kubeconfig(tmp_path_factory):

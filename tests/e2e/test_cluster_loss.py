@@ -96,7 +96,7 @@ def test_a_policy_fails_a_job_over_when_the_agent_has_lost_its_api_server(fed):
     fed.running(job)
 
 
-@pytest.mark.parametrize("fault", ["cut", "swallow"])
+@pytest.mark.parametrize("fault", ["cut", pytest.param("swallow", marks=pytest.mark.long)])
 def test_under_fence_the_new_copy_starts_after_the_old_has_stopped(fed, fault):
     with fed.link("north") as link:
         job = start_in_north(fed, "Fence", pod=BRIEF, marks={STOP_SECONDS: "1"})
@@ -159,4 +159,5 @@ def test_removing_a_dead_cluster_lists_its_jobs_and_needs_force(fed):
             until(lambda job=job: fed.status(job).children[0].cluster == "west")
     finally:
         fed.rejoin("north")
-    assert {stray.name for stray in fed.hub.strays()} == {f"{name}-g-0" for name in names}
+    # Should it come back after all, the copies that were replaced go.
+    until(lambda: all(fed.holders("Job", f"{name}-g-0") == {"west"} for name in names))

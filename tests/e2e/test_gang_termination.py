@@ -39,7 +39,7 @@ def workload(a, x, b, c, **annotations):
         return job_spec(pods)["tasks"][0] | {"name": name, "minAvailable": minimum}
 
     groups = [
-        {"name": "a", "templateSpec": {"tasks": [task("a", 2, a)]}},
+        {"name": "a", "clusterNames": ["six"], "templateSpec": {"tasks": [task("a", 2, a)]}},
         {"name": "x", "replicas": 2, "templateSpec": {"tasks": [task("b", 1, b), task("c", 3, c)]}},
     ]
     defaults = {"group_min_available": f"a=1,x={x}", "termination_delay": f"{DELAY}s"}

@@ -50,6 +50,7 @@ def answer(world, presence):
     world.decide()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("build", "pods"), WORKLOADS.values(), ids=WORKLOADS)
 def test_a_workload_at_the_limits_is_explained_placed_and_stored(build, pods):
     world, seconds = World(**{f"c{n}": [b.node()] * NODES for n in range(CLUSTERS)}), {}

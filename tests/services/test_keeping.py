@@ -35,6 +35,7 @@ def noise():
     return config_map(f"noise-{os.urandom(4).hex()}", text)
 
 
+@pytest.mark.long
 def test_an_old_backup_stops_no_job_and_runs_none_again(hubs, roamer, tmp_path):
     hub, file = hubs.add().start(), tmp_path / "backup"
     west = roamer(hub, "west", nodes=1).connect().ready()

@@ -18,7 +18,11 @@ class _BoundedScheduler(Scheduler):
 
     def decide(self, now):
         self._last_pass = self.passes + 200
-        return super().decide(now)
+        changes = super().decide(now)
+        for _, placement in changes:
+            if placement and any(child.attempt > 100 for child in placement.children.values()):
+                raise Violation(8, "the hub issues attempt after attempt")
+        return changes
 
     def _admit(self, now):
         if self.passes > self._last_pass:

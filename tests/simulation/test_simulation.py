@@ -13,6 +13,7 @@ from hyperfed_agent.core.child import Child
 from hyperfed_agent.core.lease import Lease
 from hyperfed_hub.draft import Draft
 from hyperfed_hub.member import Member
+from hyperfed_hub.observation import Observation
 from hyperfed_hub.records import Tombstone
 from tests.simulation.timeline import Violation
 from tests.simulation.world import simulate
@@ -67,6 +68,15 @@ def the_next_attempt_does_not_wait(monkeypatch):
     monkeypatch.setattr(Tombstone, "blocks", False)
 
 
+def reports_count_for_any_attempt(monkeypatch):
+    def first_of_its_child(step, about):
+        member = step.members.get(about.cluster)
+        known = member.by_workload.get(step.draft.base.uid, ()) if member else ()
+        return next((member.children[id_] for id_ in known if id_.child == about.key), None)
+
+    monkeypatch.setattr(Observation, "report", first_of_its_child)
+
+
 def nothing_is_reserved(monkeypatch):
     monkeypatch.setattr(Member, "_recount", lambda member, id_: False)
 
@@ -92,6 +102,7 @@ def every_job_is_fenced(monkeypatch):
     ("sabotage", "promises", "first"),
     [
         (the_next_attempt_does_not_wait, {4}, 0),
+        (reports_count_for_any_attempt, {8}, 7),
         (nothing_is_reserved, {2}, 0),
         (the_hub_records_no_end, {3}, 0),
         (no_lease_runs_out, {4}, 120),

@@ -58,6 +58,7 @@ def test_the_sample_has_every_kind():
     assert tuple(map(registry.kind_of, OBJECTS)) == registry.KINDS
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("obj", OBJECTS, ids=lambda obj: obj["kind"])
 def test_every_field_with_every_odd_value(obj):
     for path, _ in places(obj):
