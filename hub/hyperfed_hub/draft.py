@@ -89,7 +89,8 @@ class Draft:
         waiting = replace(
             _cleared(child), stage=Stage.WAITING, attempt=attempt, member_uid="", revision=0
         )
-        self.put(waiting := replace(waiting, since=self.now))
+        withdrawn = child.attempt if bury and child.issued else child.withdrawn
+        self.put(waiting := replace(waiting, since=self.now, withdrawn=withdrawn))
         return waiting
 
     def end(self, child: Child, end: End) -> None:
@@ -192,6 +193,7 @@ class Draft:
             share=move.share,
             hosts=move.hosts,
             ran=bool(earlier and earlier.ran),
+            withdrawn=earlier.withdrawn if earlier else 0,
             since=self.now,
             fence=fence,
         )

@@ -15,8 +15,8 @@ _OUTCOME_UNKNOWN = "OutcomeUnknown"
 class Observation(Step):
     def confirm_tombstones(self) -> None:
         draft = self.draft
-        issued = {child.group for child in draft.children.values() if child.issued}
-        draft.shelved = [child for child in draft.shelved if child.group not in issued]
+        created = {child.group for child in self.in_stage(Stage.CREATED, Stage.ENDED)}
+        draft.shelved = [child for child in draft.shelved if child.group not in created]
         for stone in list(draft.tombstones):
             report = self.report(stone)
             if stone.cluster not in self.members:
@@ -33,13 +33,14 @@ class Observation(Step):
 
     def _succeeded_late(self, stone: Tombstone, report: ChildReport) -> None:
         """A success that raced the withdrawal wins, until the next attempt is issued."""
-        draft, successor = self.draft, (stone.key, stone.attempt + 1)
-        for group in [c.group for c in draft.shelved if (c.key, c.attempt) == successor]:
+        draft, gone = self.draft, (stone.key, stone.attempt)
+        issued = {child.group for child in draft.children.values() if child.issued}
+        for group in {c.group for c in draft.shelved if (c.key, c.withdrawn) == gone} - issued:
             draft.children = {key: c for key, c in draft.children.items() if c.group != group}
             draft.children |= {c.key: c for c in draft.shelved if c.group == group}
             draft.shelved = [c for c in draft.shelved if c.group != group]
         for child in self.in_stage(Stage.WAITING, Stage.CHECKING):
-            if (child.key, child.attempt) == successor:
+            if (child.key, child.withdrawn) == gone:
                 done = replace(child, attempt=stone.attempt, cluster=stone.cluster, expired=True)
                 self._end(done, report, "Completed")
 

@@ -81,6 +81,8 @@ class Child:
     member_uid: str = ""
     ran: bool = False
     """Whether any attempt was created."""
+    withdrawn: int = 0
+    """The last attempt that was taken from a member. Later ones were at most checked or refused."""
     end: End | None = None
     expired: bool = False
     """It has ended, and no object of it is to stay in a member."""

@@ -229,3 +229,14 @@ def test_application_failover_does_not_keep_a_job_off_its_only_cluster():
     world.crash()
     world.wait(30)
     assert (world.running(), len(world.runs())) == ({"a": 1}, 2)
+
+
+def test_a_late_success_wins_although_attempts_were_refused_since():
+    world = on_a("Failover")
+    world.members["b"].refusal = "not here"
+    world.wait(TIMEOUT)
+    assert world.placement().refusals
+    world.members["a"].removes = False
+    world.finish()
+    world.reconnect("a")
+    assert (world.phase(), world.runs()) == ("Completed", [("job", 1)])

@@ -101,7 +101,11 @@ class World:
 
     def _settle(self):
         time, ledger = self.time, self.ledger
-        ledger.written_at = max(ledger.written_at, time.now - _QUIET_SECONDS + 5)
+        # An agent's backoff may have begun just before the last fault ended.
+        troubles = (
+            at for at, _, text in reversed(time.trace) if text.startswith(("fault", "over"))
+        )
+        ledger.written_at = max(ledger.written_at, next(troubles, 0), time.now - _QUIET_SECONDS + 5)
         while (left := ledger.written_at + _QUIET_SECONDS - time.now) > 0 or self._avoids():
             if time.now > _SETTLE_SECONDS:
                 raise Violation(8, "the writes never stop")
