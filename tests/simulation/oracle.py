@@ -213,6 +213,8 @@ class Oracle:
         fresh = not any(
             child.stage != "Waiting" for child in (before.children.values() if before else ())
         )
+        # A late success, stored in this same commit, shows that the gang had begun already.
+        fresh = fresh and not any(child.end for child in settled)
         if fresh and not self._is_whole(uid, settled):
             raise Violation(2, f"only part of {uid} is placed")
         promised, charged = self._promised()

@@ -172,7 +172,7 @@ class Dependencies:
 
     def _delete(self, held: Support, retry: Retry) -> Errand[None]:
         yield Request("delete", held.ref, uid=held.uid)
-        retry.later(self._agenda.now, WATCH_LAG_SECONDS, 300)
+        retry.later(self._agenda.now, WATCH_LAG_SECONDS, 60)
 
     def _announce(self, ref: Ref) -> None:
         self._agenda.touch(ref)
