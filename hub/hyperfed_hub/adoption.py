@@ -7,7 +7,6 @@ from hyperfed.kinds import vcjob
 from hyperfed.kinds.template import Template
 from hyperfed.kinds.workload import Group
 from hyperfed_hub.demand import divisible, settled_children
-from hyperfed_hub.overrides import OverrideError
 from hyperfed_hub.records import Child, Stage
 from hyperfed_hub.reports import ChildReport, Presence
 from hyperfed_hub.steps import WorkloadStep
@@ -70,12 +69,7 @@ class Adoption(WorkloadStep):
         draft, known = self.draft, self.draft.children.get(report.id.child)
         share = _share(group, index, report) or (known.share if known and group.open else None)
         source = group.variant(index, share)
-        try:
-            local = self.catalog.localised(self.workload, group, index, cluster).variant(
-                index, share
-            )
-        except OverrideError:
-            local = source
+        local = self.local(group, index, cluster, share) or source
         if known and (known.attempt, known.cluster) != (report.id.attempt, cluster):
             # The hub itself gave that one up, before it issued the one that is reported now.
             draft.bury(known)

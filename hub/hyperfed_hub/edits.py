@@ -2,10 +2,8 @@
 
 from dataclasses import replace
 
-from hyperfed.kinds.template import Template
 from hyperfed.kinds.workload import Group
 from hyperfed_hub.demand import added_pods
-from hyperfed_hub.overrides import OverrideError
 from hyperfed_hub.records import Child, Refusal, Stage
 from hyperfed_hub.reports import Presence
 from hyperfed_hub.steps import WorkloadStep
@@ -34,13 +32,6 @@ class Edits(WorkloadStep):
         self._drain()
         draft.refusals = [refusal for refusal in draft.refusals if self._stands(refusal)]
 
-    def _local(self, group: Group, child: Child, share: int | None) -> Template | None:
-        try:
-            local = self.catalog.localised(self.workload, group, child.index, child.cluster)
-        except OverrideError:
-            return None
-        return local.variant(child.index, share)
-
     def _follow(self, child: Child) -> None:
         draft, group = self.draft, self.workload.groups.get(child.group)
         if not (group and (wanted := wanted_share(group, child))):
@@ -57,7 +48,7 @@ class Edits(WorkloadStep):
         elif child.fixed_source != source.fixed_digest:
             draft.withdraw([child], "Replaced", "its template was edited")
         else:
-            local = self._local(group, child, share) or source
+            local = self.local(group, child.index, child.cluster, share) or source
             # Growth needs room and quota, so it is the scheduler's to grant.
             if not any(pod_set.pods for pod_set in added_pods(child, local)):
                 draft.revise(child, local, source, share)
@@ -86,4 +77,4 @@ class Edits(WorkloadStep):
         current = self.draft.children.get(child.key)
         if current and current.stage in (Stage.CREATED, Stage.ENDED):
             return False
-        return self._local(group, child, *wanted) == child.template
+        return self.local(group, child.index, child.cluster, *wanted) == child.template

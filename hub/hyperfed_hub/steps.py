@@ -3,13 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from hyperfed.kinds.workload import Workload
+from hyperfed.kinds.template import Template
+from hyperfed.kinds.workload import Group, Workload
 from hyperfed.manifests.annotations import Options
 from hyperfed_hub.catalog import Catalog
 from hyperfed_hub.demand import demand_for
 from hyperfed_hub.draft import Draft
 from hyperfed_hub.member import Member
 from hyperfed_hub.moves import Move
+from hyperfed_hub.overrides import OverrideError
 from hyperfed_hub.planner import plan
 from hyperfed_hub.policies import Policy
 from hyperfed_hub.records import Child, Stage, Tombstone
@@ -46,6 +48,15 @@ class WorkloadStep(Step):
     def policy(self, child: Child) -> Policy | None:
         group = self.workload.groups[child.group]
         return self.catalog.policy_for(self.workload, group, child.index)
+
+    def local(self, group: Group, index: int, cluster: str, share: int | None) -> Template | None:
+        """A child's template after that cluster's overrides, or None if they can't be applied."""
+        try:
+            return self.catalog.localised(self.workload, group, index, cluster).variant(
+                index, share
+            )
+        except OverrideError:
+            return None
 
     def options(self, child: Child) -> Options:
         """The workload's annotations, over what its policy's `failover` implies."""
