@@ -1,7 +1,9 @@
 """Why a workload waits: in all, for each cluster, and what would help."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import NamedTuple
 
 from hyperfed.kinds.workload import Workload
@@ -12,12 +14,13 @@ from hyperfed_hub.catalog import Catalog
 from hyperfed_hub.demand import Demand, Want, charges, find_demands, settled_children
 from hyperfed_hub.division import Strategy
 from hyperfed_hub.member import Member
-from hyperfed_hub.misfits import misfit
 from hyperfed_hub.moves import Plan, added_charges
 from hyperfed_hub.planner import plan
 from hyperfed_hub.quota import Quota
+from hyperfed_hub.reasons import Casebook, Twins
 from hyperfed_hub.records import Child, Placement, Stage
 from hyperfed_hub.room import Room
+from hyperfed_hub.shortlists import FEW, Shortlists, goes_by_room
 from hyperfed_hub.sites import Reason
 from hyperfed_hub.wording import counted, listed, timestamp
 
@@ -37,6 +40,9 @@ class Explainer:
     members: Mapping[str, Member]
     rooms: Callable[[], Mapping[str, Room]]
     quota: Quota
+    shortlists: Shortlists | None = None
+    casebook: Casebook | None = None
+    """Like `shortlists`, it spares a walk over the fleet, and only if `rooms` are the members'."""
 
     def explain(
         self, workload: Workload, placement: Placement, kept: str = ""
@@ -57,7 +63,7 @@ class Explainer:
         if not demands:
             return _leaving(workload, placement)
         demand = demands[0]
-        planned = self._plan(demand, self.rooms())
+        planned = self._plan_now(demand)
         reasons = () if planned else self._reasons(demand)
         wanted = added_charges(planned.moves) if planned else demand.least
         if shortfall := self.quota.shortfall(wanted):
@@ -71,7 +77,7 @@ class Explainer:
             return Explanation(kept or "is about to be placed")
         if not self.members:
             return Explanation("no cluster has joined", hints=("add one with `cluster join`",))
-        never = self._never(workload, placement, demand)
+        never = self._never(workload, placement, demand, reasons)
         verdict = "never fits this fleet as it is" if never else "no room now"
         if never:
             # Then no cluster's wait ends with other work, whatever part it has room for.
@@ -98,29 +104,45 @@ class Explainer:
         lacking = (m.ready and m.fixtures is not None and kind not in m.info.kinds for m in members)
         return f"no cluster serves {kind}" if all(lacking) else ""
 
-    def _plan(self, demand: Demand, rooms: Mapping[str, Room]) -> Plan | None:
-        return plan(demand, rooms, self.catalog.clusters)
+    def _plan_now(self, demand: Demand) -> Plan | None:
+        if not self.shortlists:
+            return plan(demand, self.rooms(), self.catalog.clusters)
+        members = self.members
+        for names in self.shortlists.for_placing(demand, ()):
+            rooms = {name: members[name].room() for name in names if name in members}
+            if planned := plan(demand, rooms, self.catalog.clusters):
+                return planned
+        return None
 
-    def _ideal(self, demand: Demand) -> dict[str, Room]:
-        rooms = {name: member.ideal_room() for name, member in self.members.items()}
+    def _ideal(self, demand: Demand, names: Iterable[str]) -> dict[str, Room]:
+        rooms = {name: self.members[name].ideal_room() for name in names}
         for child in _growing(demand):
             room = rooms.get(child.cluster)
             if room and (taken := room.take(child.template.pod_sets(child.name))):
                 rooms[child.cluster] = taken[0]
         return rooms
 
-    def _fits(self, workload: Workload, placement: Placement, *, ever: bool) -> Plan | None:
+    def _fits(
+        self, workload: Workload, placement: Placement, *, ever: bool, likely: Sequence[str] = ()
+    ) -> Plan | None:
+        """Whether it `ever` does is first tried on the `likely` clusters alone."""
         demands = find_demands(workload, placement, self.catalog, self.members, patient=ever)
-        if not demands:
-            return None
-        return self._plan(demands[0], self._ideal(demands[0]) if ever else self.rooms())
+        if not (demands and ever):
+            return self._plan_now(demands[0]) if demands else None
+        demand = demands[0]
+        for names in (likely, self.members) if likely and goes_by_room(demand) else (self.members,):
+            if planned := plan(demand, self._ideal(demand, names), self.catalog.clusters):
+                return planned
+        return None
 
-    def _never(self, workload: Workload, placement: Placement, demand: Demand) -> bool:
-        unknown = {name for name, m in self.members.items() if not (m.connected or m.nodes)}
-        for want in demand.wholes:
-            if any(not want.sites.bars[name].never for name in unknown):
-                return False
-        return not self._fits(workload, placement, ever=True)
+    def _never(
+        self, workload: Workload, placement: Placement, demand: Demand, reasons: Iterable[Reason]
+    ) -> bool:
+        likely = list(islice((reason.cluster for reason in reasons if not reason.never), FEW))
+        if self._fits(workload, placement, ever=True, likely=likely):
+            return False
+        unknown = [name for name, m in self.members.items() if not (m.connected or m.nodes)]
+        return all(want.sites.bars[name].never for want in demand.wholes for name in unknown)
 
     def _reasons(self, demand: Demand) -> tuple[Reason, ...]:
         kinds: dict[int, list[Want]] = {}
@@ -131,51 +153,31 @@ class Explainer:
             and demand.workload.max_domains != 1
             for group in demand.open_groups
         }
-        reasons = []
-        for name, ideal in sorted(self._ideal(demand).items()):
-            found = {}
-            for twins in list(kinds.values())[:_KINDS_EXPLAINED]:
-                want = twins[0]
-                if not (demand.growth and want.child and want.child.cluster != name):
-                    splits = splittable.get(id(want), False)
-                    found[want.name] = self._reason(name, ideal, twins, splits)
-            if len({reason.message for reason in found.values()}) == 1:
-                reasons.append(next(iter(found.values())))
-            elif found:
-                text = "; ".join(
-                    r.message if child in r.message else f"for {child}: {r.message}"
-                    for child, r in found.items()
-                )
-                reasons.append(Reason(name, text, all(r.never for r in found.values())))
-        return tuple(reasons)
+        explained = (
+            Twins(wants, splittable.get(id(wants[0]), False))
+            for wants in islice(kinds.values(), _KINDS_EXPLAINED)
+        )
+        if len(kinds) == 1:
+            return tuple(self._reasons_of(next(explained), demand).values())
+        by_cluster: defaultdict[str, dict[str, Reason]] = defaultdict(dict)
+        for twins in explained:
+            for cluster, reason in self._reasons_of(twins, demand).items():
+                by_cluster[cluster][twins.wants[0].name] = reason
+        return tuple(_together(*pair) for pair in sorted(by_cluster.items()))
 
-    def _reason(self, cluster: str, ideal: Room, twins: list[Want], splittable: bool) -> Reason:
-        want = twins[0]
-        if bar := want.sites.bars.get(cluster):
-            return bar
-        if cluster in want.sites.paused:
-            return Reason(cluster, f"{want.sites.policy} suspends dispatching to it")
-        pod_sets = (want.elastic_options or want.options)[cluster]
-        room = self.rooms()[cluster]
-        if room.take(pod_sets):
-            copies = min(room.copies(pod_sets), len(twins))
-            which = f"{copies} of the {len(twins)} children" if len(twins) > 1 else want.name
-            return Reason(cluster, f"has room for {which}")
-        least = pod_sets
-        if splittable:
-            least = (pod_sets[want.sites.groups[cluster].divided_task]._replace(pods=1),)
-        if ideal.take(least):
-            return Reason(cluster, misfit(room, pod_sets))
-        text = misfit(ideal, pod_sets)
-        if text != misfit(room, pod_sets):
-            text = f"even with no other work, {text}"
-        return Reason(cluster, text, never=True)
+    def _reasons_of(self, twins: Twins, demand: Demand) -> Mapping[str, Reason]:
+        if self.casebook and not demand.growth:
+            return self.casebook.reasons(twins)
+        child, rooms = twins.wants[0].child, self.rooms()
+        names = self.members.keys() & {child.cluster} if demand.growth and child else self.members
+        ideals = self._ideal(demand, sorted(names))
+        return {name: twins.reason(name, rooms[name], ideal) for name, ideal in ideals.items()}
 
     def _hints(
         self, workload: Workload, placement: Placement, demand: Demand, never: bool
     ) -> Iterator[str]:
         named = {name for group in workload.groups.values() for name in group.cluster_names}
-        if missing := sorted(named - self.members.keys()):
+        if missing := sorted(name for name in named if name not in self.members):
             yield f"clusterNames has {listed(missing)}, which no cluster is called"
         for policy in {want.sites.policy: None for want in demand.wholes}:
             if policy and policy.strategy is Strategy.DUPLICATED and demand.open_groups:
@@ -191,6 +193,16 @@ class Explainer:
                     clusters = listed(move.cluster for move in planned.moves)
                     yield f"{change}, it would {'fit' if ever else 'start now'} on {clusters}"
                     break
+
+
+def _together(cluster: str, by_child: Mapping[str, Reason]) -> Reason:
+    if len({reason.message for reason in by_child.values()}) == 1:
+        return next(iter(by_child.values()))
+    text = "; ".join(
+        r.message if child in r.message else f"for {child}: {r.message}"
+        for child, r in by_child.items()
+    )
+    return Reason(cluster, text, all(reason.never for reason in by_child.values()))
 
 
 def _recovering(placement: Placement) -> Explanation | None:

@@ -1,18 +1,26 @@
 """What only the controller can say about an object. It is worked out on reading, never stored."""
 
 from collections import Counter
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 
 from hyperfed.jsontypes import Json
 from hyperfed.quantity import format_quantity
+from hyperfed_hub.bars import Reason
 from hyperfed_hub.explain import Explainer, Explanation
+from hyperfed_hub.reasons import Casebook
 from hyperfed_hub.scheduler import Scheduler
 from hyperfed_hub.wording import listed, seen_from
+
+
+@lru_cache(maxsize=32)
+def _as_json(reasons: tuple[Reason, ...]) -> list[Json]:
+    return [{"cluster": c, "message": message, "never": never} for c, message, never in reasons]
 
 
 class Insight:
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler, self._state = scheduler, scheduler.state
+        self._casebook = Casebook(self._state.members)
 
     def waiting(self, uid: str) -> Json | None:
         state, scheduler = self._state, self._scheduler
@@ -23,7 +31,14 @@ class Insight:
         kept = f"the room that it needs is kept for {listed(map(named, owners))}" if owners else ""
         if (owner := scheduler.closed_queues.get(workload.queue)) not in (None, str(workload)):
             kept = f"the quota of queue {workload.queue} is kept for {named(owner)}"
-        explainer = Explainer(state.catalog, state.members, cache(state.rooms), state.quota)
+        explainer = Explainer(
+            state.catalog,
+            state.members,
+            cache(state.rooms),
+            state.quota,
+            scheduler.shortlists,
+            self._casebook,
+        )
         if not (why := explainer.explain(workload, state.placement(workload), kept)):
             return None
         if uid in scheduler.preempting:
@@ -33,7 +48,7 @@ class Insight:
         waiting: Json = {
             "message": why.message,
             "never": why.never,
-            "reasons": [reason._asdict() for reason in why.reasons],
+            "reasons": list(_as_json(why.reasons)),
             "hints": list(why.hints),
         }
         if position := scheduler.lines.place_of(uid):

@@ -42,7 +42,7 @@ class Scheduler:
         self._changes: list[Change] = []
         self._timers: list[tuple[float, str]] = []
         self._wakes: dict[str, float] = {}
-        self._shortlists = Shortlists(state.members)
+        self.shortlists = Shortlists(state.members)
         self._running = Running(state)
         self._now = 0.0
         self._relief = False
@@ -62,7 +62,7 @@ class Scheduler:
     def _keeping(self) -> Pass:
         """Worked out on reading, since a pass looks only for holds that are in someone's way."""
         if self._kept is None:
-            self._kept = kept = Pass(self.state, self.lines, self._shortlists, self._starved)
+            self._kept = kept = Pass(self.state, self.lines, self.shortlists, self._starved)
             for holds, closed in self._evictions:
                 kept.hold(holds)
                 kept.closed_queues |= closed
@@ -170,7 +170,7 @@ class Scheduler:
                 if self._running.would_pay(line.demand, line.priority.value):
                     lines.wake(line)
         if lines.awake:
-            turn = Pass(self.state, lines, self._shortlists, self._starved)
+            turn = Pass(self.state, lines, self.shortlists, self._starved)
             first.sort(key=lambda entry: entry.order)
             turn.admit(first, lambda e: self._place(e, turn, now) or self._preempt(e, turn, now))
 

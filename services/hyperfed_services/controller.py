@@ -202,18 +202,18 @@ class Controller:
             if stored := mirror.workloads.get(uid):
                 expect[fmt.object_key(stored.kind, stored.name)] = stored.revision
             known = mirror.templates.get(uid, {})
-            writes: Writes = {
-                fmt.key(fmt.TEMPLATES, uid, template.digest): fmt.encode(template.manifest)
-                for template in (set(placement.templates()) if placement else ())
-                if template.digest not in known
-            }
+            writes: list[tuple[str, bytes | None, object]] = [
+                (fmt.key(fmt.TEMPLATES, uid, new.digest), fmt.encode(new.manifest), new)
+                for new in (set(placement.templates()) if placement else ())
+                if new.digest not in known
+            ]
             record = fmt.encode_placement(placement) if placement else None
-            writes[fmt.key(fmt.PLACEMENTS, uid)] = record
-            for key, value in writes.items():
+            writes.append((fmt.key(fmt.PLACEMENTS, uid), record, placement))
+            for key, value, source in writes:
                 if not txn.has_room_for({key: value}):
                     yield txn
                     txn = Txn()
-                txn.writes[key] = value
+                txn.writes[key], txn.sources[key] = value, source
                 txn.expect |= expect
         if txn.writes:
             yield txn

@@ -8,6 +8,8 @@ import pytest
 from hyperfed.pods import HOSTNAME, NodeRules
 from hyperfed_hub import lifecycle, passes
 from hyperfed_hub.alike import shared, shared_labels
+from hyperfed_hub.explain import Explainer
+from hyperfed_hub.insight import Insight
 from hyperfed_hub.journal import EVERY
 from hyperfed_hub.reports import Node
 from hyperfed_hub.room import NodeTable, Room
@@ -22,7 +24,7 @@ class Thorough(Scheduler):
 
     def __init__(self, state):
         super().__init__(state)
-        self._shortlists.for_placing = self._shortlists.for_holding = lambda *_: [state.members]
+        self.shortlists.for_placing = self.shortlists.for_holding = lambda *_: [state.members]
 
     def _admit(self, now):
         self.state.journal.rules.note(EVERY)
@@ -54,6 +56,14 @@ def random_job(rng, name, clusters):
 
 
 def history(seed, scheduler):
+    for world in worlds(seed, scheduler):
+        yield {
+            name: [(c.cluster, c.share, c.stage) for c in world.placement(name).children.values()]
+            for name in world.uids
+        }
+
+
+def worlds(seed, scheduler):
     rng = random.Random(seed)
     fleet = {
         f"c{n:02}": [b.node(rng.choice((4, 8, 8)))] * rng.randint(1, 4) for n in range(FEW + 3)
@@ -75,10 +85,7 @@ def history(seed, scheduler):
         else:
             world.wait(HOLD_AFTER / 2)
         world.uids = {n: uid for n, uid in world.uids.items() if uid in world.state.workloads}
-        yield {
-            name: [(c.cluster, c.share, c.stage) for c in world.placement(name).children.values()]
-            for name in world.uids
-        }
+        yield world
 
 
 @pytest.mark.parametrize(
@@ -87,6 +94,37 @@ def history(seed, scheduler):
 def test_decisions_are_those_of_a_scheduler_that_looks_at_everything(seed):
     for quick, thorough in zip(history(seed, Scheduler), history(seed, Thorough), strict=True):
         assert quick == thorough
+
+
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(n, marks=pytest.mark.long) for n in range(1, 12))]
+)
+def test_explanations_are_those_of_a_look_at_every_cluster(seed):
+    insight, compared = None, 0
+    for world in worlds(seed, Scheduler):
+        state, insight = world.state, insight or Insight(world.scheduler)
+        thorough = Explainer(state.catalog, state.members, state.rooms, state.quota)
+        for uid in world.scheduler.waiting.keys() - world.scheduler.preempting:
+            why = thorough.explain(state.workloads[uid], state.placement(state.workloads[uid]))
+            told = insight.waiting(uid)
+            assert told["reasons"] == [reason._asdict() for reason in why.reasons]
+            assert (told["never"], told["hints"]) == (why.never, list(why.hints))
+            compared += bool(why.reasons)
+    assert compared > 50
+
+
+def test_explaining_a_job_costs_the_same_on_a_larger_fleet(work):
+    def cost(clusters):
+        names = [f"c{n:02}" for n in range(clusters)]
+        world = World(*(pinned(f"on-{name}", name) for name in names), **dict.fromkeys(names, 1))
+        insight = Insight(world.scheduler)
+        world.apply(b.job("first"), b.job("second"))
+        insight.waiting(world.uids["first"])
+        work.clear()
+        assert len(insight.waiting(world.uids["second"])["reasons"]) == clusters
+        return dict(work)
+
+    assert cost(60) == cost(20)
 
 
 @pytest.fixture

@@ -89,13 +89,14 @@ class GroupCommit:
             if not txn.writes:
                 return
             txn.writes[_GUARD] = fmt.encode({})
-            done, revision = result = await mirror.etcd.commit(txn)
-            for call in group if done else ():
-                for change in call.changes:
-                    change.new.revision = revision
-                call.end(result)
-            # The next write is judged against this one, or against what made it fail.
-            await mirror.reach(revision)
+            with mirror.awaiting(txn):
+                done, revision = result = await mirror.etcd.commit(txn)
+                for call in group if done else ():
+                    for change in call.changes:
+                        change.new.revision = revision
+                    call.end(result)
+                # The next write is judged against this one, or against what made it fail.
+                await mirror.reach(revision)
             if done:
                 return
         for call in group:
@@ -117,11 +118,13 @@ def _join(call: _Call, txn: Txn, names: ChildNames) -> bool:
         return False
     for _, new in call.changes:
         new.trace = call.trace
-    writes = {fmt.object_key(new.kind, new.name): new.encoded() for _, new in call.changes}
+    sources = {fmt.object_key(new.kind, new.name): new for _, new in call.changes}
+    writes = {key: new.encoded() for key, new in sources.items()}
     size = sum(map(len, writes.values()))
     if size > _MOST_BYTES or writes.keys() & txn.writes.keys() or not txn.has_room_for(writes):
         return False
     txn.writes |= writes
+    txn.sources |= sources
     for workload in workloads:
         names.add(workload)
     return True

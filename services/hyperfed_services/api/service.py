@@ -68,8 +68,7 @@ class Api(pb_grpc.ApiServiceServicer):
         effect = pb.EFFECT_CONFIGURED if change.old else pb.EFFECT_CREATED
         if change.old and change.old.object == change.new.object:
             effect = pb.EFFECT_UNCHANGED
-        obj = self._views.full(change.new, told)
-        return pb.Applied(object=orjson.dumps(obj), effect=effect)
+        return pb.Applied(object=self._views.encoded(change.new, told), effect=effect)
 
     async def Apply(self, request: pb.ApplyRequest, context: Context) -> pb.ApplyResponse:
         objects, warnings = await checked(request.objects, definitions(self._mirror))
@@ -99,9 +98,11 @@ class Api(pb_grpc.ApiServiceServicer):
     async def Get(self, request: pb.GetRequest, context: Context) -> pb.GetResponse:
         kind, name = _target(request, self._mirror)
         told = await self._views.describe([self._mirror.objects[kind].get(name)])
-        obj = None if name in self._mirror.objects[kind] else self._derived(kind, name[0]).get(name)
-        obj = obj or self._views.full(find(self._mirror, kind, name), told)
-        return pb.GetResponse(object=orjson.dumps(obj))
+        if name not in self._mirror.objects[kind] and (
+            derived := self._derived(kind, name[0]).get(name)
+        ):
+            return pb.GetResponse(object=orjson.dumps(derived))
+        return pb.GetResponse(object=self._views.encoded(find(self._mirror, kind, name), told))
 
     async def List(self, request: pb.ListRequest, context: Context) -> pb.ListResponse:
         wanted, mirror = _filter(request, self._mirror), self._mirror
@@ -123,7 +124,7 @@ class Api(pb_grpc.ApiServiceServicer):
             obj = stored.object if stored else derived.get(name)
             if obj and wanted.passes(name, obj["metadata"]):
                 response.objects.append(
-                    orjson.dumps(self._views.full(stored, told) if stored else obj)
+                    self._views.encoded(stored, told) if stored else orjson.dumps(obj)
                 )
                 size += len(response.objects[-1])
                 if len(response.objects) % 50 == 0:
@@ -157,7 +158,7 @@ class Api(pb_grpc.ApiServiceServicer):
         if kind is not JOBFLOW:
             raise InvalidError(f"only a jobflow can be retried, and not a {kind.key}")
         flow = await self._writer.retry(name)
-        return pb.RetryResponse(object=orjson.dumps(self._views.full(flow, DescribeResponse())))
+        return pb.RetryResponse(object=self._views.encoded(flow, DescribeResponse()))
 
     async def CreateJoinToken(
         self, request: pb.CreateJoinTokenRequest, context: Context

@@ -1,7 +1,7 @@
 """Objects as clients see them: what is stored, with its status and resource version."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 
@@ -94,10 +94,17 @@ class Views:
             obj["data"] = dict.fromkeys(obj.get("data", ()), HIDDEN)
         return obj
 
+    def encoded(self, stored: Stored, told: DescribeResponse) -> bytes:
+        """`full` as JSON. Why a workload waits is long in a large fleet, and goes in unread."""
+        if not stored.workload:
+            return orjson.dumps(self.full(stored, told))
+        status = self._workload_status(stored.workload, told, orjson.Fragment)
+        return orjson.dumps(self.bare(stored) | {"status": status})
+
     def full(self, stored: Stored, told: DescribeResponse) -> Json:
         obj, name = self.bare(stored), stored.name[1]
         if stored.workload:
-            obj["status"] = self._workload_status(stored.workload, told)
+            obj["status"] = self._workload_status(stored.workload, told, orjson.loads)
         elif stored.kind is CLUSTER:
             status = told.clusters.get(name)
             obj["status"] = orjson.loads(status) if status else self._stored_status(name)
@@ -113,7 +120,9 @@ class Views:
         jobs = sum(job.state != FINISHED for job in leftovers(self._mirror.placements, cluster))
         return (last or cluster_status(None, {}, time.time())) | {"jobs": jobs}
 
-    def _workload_status(self, workload: Workload, told: DescribeResponse) -> Json:
+    def _workload_status(
+        self, workload: Workload, told: DescribeResponse, read: Callable[[bytes], object]
+    ) -> Json:
         uid = workload.uid
         placement = self._mirror.placements.get(uid) or Placement(uid, workload.namespace)
         status = self._mirror.plain[fmt.STATUSES].get(uid)
@@ -125,8 +134,8 @@ class Views:
             for child in status["children"]
         ]
         events = list(map(event_json, placement.events))
-        waiting = orjson.loads(told.waiting.get(uid) or b"null")
-        extra = {"children": children, "events": events, "waiting": waiting}
+        waiting = told.waiting.get(uid)
+        extra = {"children": children, "events": events, "waiting": waiting and read(waiting)}
         return status | {field: value for field, value in extra.items() if value}
 
     def _live(self, child: Json, told: DescribeResponse) -> Json:

@@ -148,10 +148,9 @@ class Watches:
         events = []
         same = old and new and old.uid == new.uid
         if old and not same:
-            events.append((pb.CHANGE_DELETED, self._views.bare(old)))
+            events.append((pb.CHANGE_DELETED, orjson.dumps(self._views.bare(old))))
         if new:
             watcher.shown[name] = new
-            events.append(
-                (pb.CHANGE_MODIFIED if same else pb.CHANGE_ADDED, self._views.full(new, details))
-            )
-        return [pb.WatchResponse(change=change, object=orjson.dumps(obj)) for change, obj in events]
+            change = pb.CHANGE_MODIFIED if same else pb.CHANGE_ADDED
+            events.append((change, self._views.encoded(new, details)))
+        return [pb.WatchResponse(change=change, object=obj) for change, obj in events]

@@ -59,10 +59,12 @@ class Txn:
     """Prefixes under which no key was written after the given revision."""
     leases: dict[str, int] = field(default_factory=dict)
     """For keys that are to go when a lease runs out."""
+    sources: dict[str, object] = field(default_factory=dict)
+    """What values were encoded from. The mirror then holds that, and doesn't decode a copy."""
 
     def has_room_for(self, writes: Mapping[str, bytes | None]) -> bool:
         merged = self.writes | dict(writes)
-        size = sum(len(key) + len(value or b"") for key, value in merged.items())
+        size = sum(map(len, merged)) + sum(map(len, filter(None, merged.values())))
         # A few conditions are added when it is sent, and they count too.
         return not self.writes or (len(merged) <= MAX_OPERATIONS - 8 and size <= MAX_BYTES)
 

@@ -5,7 +5,7 @@ import bisect
 import contextlib
 import logging
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -63,6 +63,7 @@ class Mirror:
         self._listeners: list[Callable[[Delta], None]] = []
         self._names: dict[Kind, list[Name]] = {}
         self._moved = asyncio.Event()
+        self._writing: dict[str, tuple[bytes | None, object]] = {}
         self._idle = range(0)
         """Revisions of etcd that are known to have changed only other programs' keys."""
 
@@ -142,18 +143,33 @@ class Mirror:
 
     async def commit(self, txn: Txn) -> Result:
         """On return the mirror shows the writes or, as a rule, whatever made them fail."""
-        result: Result = await self.witness(txn, self.etcd.commit(txn))
-        puts = any(value is not None for value in txn.writes.values())
-        # Deleting what isn't there makes no revision to wait for.
-        if not result.done or puts or any(map(self.revision_of, txn.writes)):
-            await self.reach(result.revision)
+        with self.awaiting(txn):
+            result: Result = await self.witness(txn, self.etcd.commit(txn))
+            puts = any(value is not None for value in txn.writes.values())
+            # Deleting what isn't there makes no revision to wait for.
+            if not result.done or puts or any(map(self.revision_of, txn.writes)):
+                await self.reach(result.revision)
         return result
+
+    @contextlib.contextmanager
+    def awaiting(self, txn: Txn) -> Iterator[None]:
+        """Those of its values that come back meanwhile are taken from their `sources`."""
+        self._writing |= {key: (txn.writes[key], source) for key, source in txn.sources.items()}
+        try:
+            yield
+        finally:
+            for key in txn.sources:
+                self._writing.pop(key, None)
+
+    def _read(self, key: str, value: bytes) -> Any:
+        written, source = self._writing.pop(key, (None, None))
+        return source if written == value else fmt.decode(value)
 
     def _apply(self, entries: Iterable[Entry], revision: int) -> None:
         delta = Delta()
         latest = {entry.key: entry for entry in entries}
         # First, so that a newer format is refused as such, and not for some record's content.
-        values = {key: fmt.decode(e.value) for key, e in latest.items() if e.value is not None}
+        values = {k: self._read(k, value) for k, value, _ in latest.values() if value is not None}
         refuse_unfinished(values.get(SEAL))
         # A placement is read after the templates that it names.
         for entry in sorted(latest.values(), key=lambda e: e.key.startswith(_PLACEMENTS)):
@@ -164,7 +180,8 @@ class Mirror:
             else:
                 self._revisions[entry.key] = entry.revision
             if section == fmt.OBJECTS:
-                stored = None if data is None else Stored(**data, revision=entry.revision)
+                if stored := Stored(**data) if isinstance(data, dict) else data:
+                    stored.revision = entry.revision
                 self._set_object(rest, stored, delta)
             elif section == fmt.TEMPLATES:
                 self._set_template(rest, data)
@@ -202,11 +219,13 @@ class Mirror:
                 at = bisect.bisect_left(names, either.name)
                 names[at : at + bool(old)] = [new.name] if new else []
 
-    def _set_template(self, path: str, manifest: Json | None) -> None:
+    def _set_template(self, path: str, manifest: Json | Template | None) -> None:
         uid, digest = path.split("/")
         templates = self.templates.setdefault(uid, {})
         templates.pop(digest, None)
-        if manifest is not None:
+        if isinstance(manifest, Template):
+            templates[digest] = manifest
+        elif manifest is not None:
             templates[digest] = self._own_template(uid, digest) or Template(manifest)
         elif not templates:
             del self.templates[uid]
@@ -217,9 +236,11 @@ class Mirror:
         groups = stored.workload.groups.values() if stored and stored.workload else ()
         return next((g.template for g in groups if g.template.digest == digest), None)
 
-    def _set_placement(self, uid: str, data: Json | None) -> None:
+    def _set_placement(self, uid: str, data: Json | Placement | None) -> None:
         if data is None:
             self.placements.pop(uid, None)
+        elif isinstance(data, Placement):
+            self.placements[uid] = data
         else:
             templates = self.templates.get(uid, {})
             self.placements[uid] = fmt.decode_placement(data, templates.__getitem__)

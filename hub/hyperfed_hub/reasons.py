@@ -1,0 +1,89 @@
+"""Why each cluster doesn't take a kind of child, worded anew only where something has changed."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+from hyperfed_hub.bars import Reason
+from hyperfed_hub.demand import Want
+from hyperfed_hub.journal import EVERY
+from hyperfed_hub.members import Members
+from hyperfed_hub.misfits import misfit
+from hyperfed_hub.room import Room
+
+_KINDS_KEPT = 64
+_HAS_ROOM = "has room for "
+
+
+class Twins(NamedTuple):
+    """Children that are all alike."""
+
+    wants: Sequence[Want]
+    splittable: bool
+
+    def reason(self, cluster: str, room: Room, ideal: Room) -> Reason:
+        want, count = self.wants[0], len(self.wants)
+        if bar := want.sites.bars.get(cluster):
+            return bar
+        if cluster in want.sites.paused:
+            return Reason(cluster, f"{want.sites.policy} suspends dispatching to it")
+        pod_sets = (want.elastic_options or want.options)[cluster]
+        if room.take(pod_sets):
+            copies = min(room.copies(pod_sets), count)
+            which = f"{copies} of the {count} children" if count > 1 else want.name
+            return Reason(cluster, _HAS_ROOM + which)
+        least = pod_sets
+        if self.splittable:
+            least = (pod_sets[want.sites.groups[cluster].divided_task]._replace(pods=1),)
+        if ideal.take(least):
+            return Reason(cluster, misfit(room, pod_sets))
+        text = misfit(ideal, pod_sets)
+        if text != misfit(room, pod_sets):
+            text = f"even with no other work, {text}"
+        return Reason(cluster, text, never=True)
+
+    @property
+    def likeness(self) -> Hashable:
+        """Equal for twins whose reasons differ at most in the child's name."""
+        want = self.wants[0]
+        divided = tuple(local.divided_task for local in want.sites.locals)
+        forms = tuple(want.forms(least=True))
+        return want.sites.ground, forms, len(self.wants), self.splittable and divided
+
+
+class _Case:
+    def __init__(self) -> None:
+        self.reasons: dict[str, Reason] = {}
+        """In the order of the clusters' names."""
+        self.named: set[str] = set()
+        """Clusters whose reason names a child, and so holds for no other."""
+        self.rooms_seen = self.rules_seen = -1
+
+
+class Casebook:
+    def __init__(self, members: Members) -> None:
+        self._members = members
+        self._cases: dict[Hashable, _Case] = {}
+
+    def reasons(self, twins: Twins) -> Mapping[str, Reason]:
+        """For every cluster, in order. It holds until the next call for twins like these."""
+        key, members, journal = twins.likeness, self._members, self._members.journal
+        case = self._cases[key] = self._cases.pop(key, None) or _Case()
+        if len(self._cases) > _KINDS_KEPT:
+            del self._cases[next(iter(self._cases))]
+        stale = {*case.named, *journal.rules.since(case.rules_seen)}
+        stale.update(journal.rooms.since(case.rooms_seen))
+        case.rooms_seen, case.rules_seen = journal.rooms.count, journal.rules.count
+        if EVERY in stale:
+            stale.update(members)
+        case.named, joined = set(), False
+        for name in stale:
+            if not (member := members.get(name)):
+                case.reasons.pop(name, None)
+                continue
+            joined |= name not in case.reasons
+            reason = case.reasons[name] = twins.reason(name, member.room(), member.ideal_room())
+            if reason.message == _HAS_ROOM + twins.wants[0].name:
+                case.named.add(name)
+        if joined:
+            case.reasons = dict(sorted(case.reasons.items()))
+        return case.reasons
