@@ -57,6 +57,7 @@ def _serve(
 ) -> None:
     """Run until SIGINT or SIGTERM, which are a normal end."""
     import asyncio
+    import gc
     import signal
 
     import uvloop
@@ -71,6 +72,8 @@ def _serve(
         if not task.cancelled():
             task.result()
 
+    # At Python's default of 700, most of what a burst has in flight is walked several times.
+    gc.set_threshold(20_000, 5, 5)
     logs.start(service, as_json=log_format is LogFormat.JSON)
     try:
         tracing.start(service)

@@ -189,7 +189,21 @@ def find_demands(
         return []
     if placement.gang.doomed_since is not None or catalog.namesake(workload, placement):
         return []
+    if _lacks_nothing(workload, placement.children):
+        return []
     return _Builder(workload, placement, catalog, members, patient).build()
+
+
+def _lacks_nothing(workload: Workload, children: Mapping[str, Child]) -> bool:
+    """A quick answer for what is most common: every child has a place, at the size it is to have."""
+    for group in workload.groups.values():
+        for index, share in enumerate(group.shares):
+            child = children.get(group.key(index))
+            if group.open or not child or child.stage is Stage.WAITING:
+                return False
+            if child.source != group.variant(index, share).digest:
+                return False
+    return True
 
 
 def demand_for(

@@ -38,11 +38,13 @@ class Draft:
 
     def result(self) -> Placement:
         """The base itself, if nothing changed."""
+        if not self._notes and _edited(self) == _edited(self.base):
+            return self.base
         events = [
             Event(self.now, reason, f"{listed(names)}: {text}" if any(names) else text, warning)
             for (reason, text, warning), names in self._notes.items()
         ]
-        edited = replace(
+        return replace(
             self.base,
             children=self.children,
             tombstones=tuple(self.tombstones),
@@ -56,7 +58,6 @@ class Draft:
             held=self.held,
             shelved=tuple(self.shelved),
         )
-        return self.base if edited == self.base else edited
 
     def due(self, when: float) -> bool:
         """Whether the time has come. If not, the record is looked at again when it has."""
@@ -222,6 +223,12 @@ class Draft:
             since=self.now,
             fence=fence,
         )
+
+
+def _edited(record: Draft | Placement) -> tuple[object, ...]:
+    lists = tuple(record.tombstones), tuple(record.refusals), tuple(record.shelved)
+    facts = record.spent_attempts, record.outcome, record.gang, record.homes, record.held
+    return record.children, lists, facts
 
 
 def _cleared(child: Child) -> Child:

@@ -15,7 +15,7 @@ from dataclasses import replace
 from hyperfed.kinds import vcjob
 from hyperfed_hub.demand import minimum_children
 from hyperfed_hub.health import Standing, assess, standing
-from hyperfed_hub.records import GANG, Breach, Child, End, Stage
+from hyperfed_hub.records import GANG, Breach, Child, End, Stage, changed
 from hyperfed_hub.reports import Presence
 from hyperfed_hub.sites import Scope, find_sites
 from hyperfed_hub.steps import WorkloadStep
@@ -34,9 +34,11 @@ class GangTermination(WorkloadStep):
             self._examine(child)
         self._take_stock()
         if not self._stop_lost_cause() and not draft.held:
+            before = dict(draft.children), draft.gang
             self._recycle()
             self._time_out_starts()
-            self._take_stock()
+            if before != (draft.children, draft.gang):
+                self._take_stock()
 
     def may_retry(self) -> bool:
         """Whether a restart is left, and no child has ended in a way that is final."""
@@ -70,7 +72,7 @@ class GangTermination(WorkloadStep):
         elif child.was_healthy and child.breach and not breach:
             draft.note("Recovered", "enough pods are available again", child.name)
         draft.put(
-            replace(
+            changed(
                 child,
                 started=child.started or health.started,
                 was_healthy=child.was_healthy or not breach,
@@ -105,15 +107,15 @@ class GangTermination(WorkloadStep):
         draft, now = self.draft, self._standing(self._available)
         gang, wanted = draft.gang, minimum_children(self.workload)
         if now.holds(wanted):
-            gang = replace(gang, quorum=wanted)
+            gang = changed(gang, quorum=wanted)
         elif not any(child.placed or child.end for child in draft.children.values()):
-            gang = replace(gang, quorum=0)
+            gang = changed(gang, quorum=0)
         draft.gang = gang
         holds = now.holds(self._minimum)
         breached = [*now.short_groups, *([] if holds else [GANG])] if draft.children else []
         well = holds and gang.restarts and not any(child.breach for child in self.placed())
         healthy_since = (gang.healthy_since or draft.now) if well else None
-        draft.gang = replace(
+        draft.gang = changed(
             gang,
             breaches={name: gang.breaches.get(name, draft.now) for name in breached},
             recycling=gang.recycling and not holds,

@@ -66,6 +66,8 @@ class Lines:
         """Replace a workload's entries."""
         old = self.waiting.pop(uid, [])
         new = [Entry.of(demand, priority, self._line(demand, priority)) for demand in demands]
+        if not (old or new):
+            return
         touched = {line_of(entry): None for entry in (*old, *new)}
         for line in touched:
             self._unrank(line)

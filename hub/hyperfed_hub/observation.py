@@ -78,8 +78,9 @@ class Observation(Step):
             self._deleted(replace(child, member_uid=report.member_uid, ran=True), report)
         elif report.presence is Presence.PRESENT:
             if child.stage is Stage.CREATING:
-                child = replace(child, stage=Stage.CREATED, member_uid=report.member_uid, ran=True)
-                self.draft.put(child := replace(child, since=self.draft.now))
+                uid, now = report.member_uid, self.draft.now
+                child = replace(child, stage=Stage.CREATED, member_uid=uid, ran=True, since=now)
+                self.draft.put(child)
                 self.draft.note(
                     "Created", f"attempt {child.attempt} in {child.cluster}", child.name
                 )

@@ -9,14 +9,24 @@ format: a new field needs a default, and no field may change its meaning.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from pydantic import PlainSerializer, PlainValidator, ValidationInfo
 
 from hyperfed.kinds.template import Template
 from hyperfed.manifests.hyperjob_plugins import Torch
+
+R = TypeVar("R", "Child", "Gang")
+
+
+def changed(record: R, **values: object) -> R:
+    """`replace`, which is slow, only if a value differs."""
+    for name, value in values.items():
+        if getattr(record, name) != value:
+            return replace(record, **values)
+    return record
 
 
 def _look_up(digest: str, info: ValidationInfo) -> Template:

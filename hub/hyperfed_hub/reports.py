@@ -6,6 +6,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from hyperfed.allowance import Allowance
+from hyperfed.kinds import vcjob
 from hyperfed.kinds.podgroups import GangScheduler
 from hyperfed.kinds.podsets import Ref
 from hyperfed.pods import HOSTNAME, Taint
@@ -108,3 +109,11 @@ class Report:
     usage: dict[str, Amounts] = field(default_factory=dict)
     children: dict[AttemptId, ChildReport | None] = field(default_factory=dict)
     fixtures: dict[Ref, str | None] = field(default_factory=dict)
+
+    @property
+    def routine(self) -> bool:
+        """It only tells how pods and unfinished jobs are getting on."""
+        return not (self.full or self.info or self.nodes or self.fixtures) and all(
+            child and child.presence is Presence.PRESENT and child.phase not in vcjob.ENDINGS
+            for child in self.children.values()
+        )

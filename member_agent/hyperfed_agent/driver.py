@@ -24,6 +24,9 @@ from hyperfed_agent.telemetry import observed
 log = logging.getLogger(__name__)
 
 _QUIET = ("get", "list", "dry-run", "probe")
+_CREATION_SECONDS = 0.15
+_BURST_SECONDS = 0.02
+"""While several writes are under way, their replies and events share a step."""
 
 
 class Driver:
@@ -46,6 +49,8 @@ class Driver:
         self._client = client
         self._stirred = asyncio.Event()
         self._wanted: asyncio.Future[list[Report]] | None = None
+        self._writing = 0
+        self._report_due: float | None = None
         # The journal needs times that outlast a restart, and timers need ones that never jump.
         self.epoch = time.time() - time.monotonic()
 
@@ -69,10 +74,13 @@ class Driver:
                 pace, self._pace = self._pace, self.core.heartbeat_seconds
                 if self._pace < pace:
                     self.hurried.set()
-                pause = None if step.wake_at is None else step.wake_at - self.now()
+                times = [at for at in (step.wake_at, self._report_due) if at is not None]
+                pause = min(times) - self.now() if times else None
                 with suppress(TimeoutError):
                     async with asyncio.timeout(pause):
                         await self._stirred.wait()
+                if self._writing > 1:
+                    await asyncio.sleep(_BURST_SECONDS)
 
     async def next_report(self) -> list[Report]:
         """Wait for news. Changes pile up in the core, and merge, for as long as nobody asks."""
@@ -81,7 +89,12 @@ class Driver:
         return await self._wanted
 
     def _report_if_wanted(self) -> None:
-        if self._wanted and not self._wanted.done() and self.core.has_report:
+        due, self._report_due = self._report_due or self.now() + _CREATION_SECONDS, None
+        if not (self._wanted and not self._wanted.done() and self.core.has_report):
+            return
+        if self.now() < due and self.core.report_can_wait:
+            self._report_due = due
+        else:
             self._wanted.set_result(self.core.take_report())
 
     def now(self) -> float:
@@ -92,10 +105,13 @@ class Driver:
         self.stir()
 
     async def _carry_out(self, call: Call) -> None:
+        writes = call.request.verb not in _QUIET
+        self._writing += writes
         if metrics.enabled() or tracing.enabled():
             reply = await observed(self._ask, call, self.core)
         else:
             reply = await self._ask(call.request)
+        self._writing -= writes
         self.core.replied(call.lock, reply, self.now())
         self.stir()
 

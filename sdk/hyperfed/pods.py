@@ -26,6 +26,11 @@ def _container_requests(container: Json) -> Counter[str]:
 
 def pod_requests(spec: Json) -> dict[str, int]:
     """What the scheduler charges a node for this pod spec, in thousandths, with its pod slot."""
+    containers = spec.get("containers") or ()
+    if len(containers) == 1 and spec.keys().isdisjoint(("initContainers", "resources", "overhead")):
+        own = _container_requests(containers[0])
+        own["pods"] += UNIT
+        return {name: amount for name, amount in own.items() if amount > 0}
     sidecars: Counter[str] = Counter()
     startup: Counter[str] = Counter()
     for container in spec.get("initContainers") or ():
@@ -33,7 +38,7 @@ def pod_requests(spec: Json) -> dict[str, int]:
             sidecars += _container_requests(container)
         else:
             startup |= sidecars + _container_requests(container)
-    total = sum(map(_container_requests, spec.get("containers") or ()), sidecars) | startup
+    total = sum(map(_container_requests, containers), sidecars) | startup
     pod_level = spec.get("resources") or {}
     # A pod's own limit stands in only where no container asks; its own request always wins.
     total = Counter(amounts(pod_level.get("limits")) | total | amounts(pod_level.get("requests")))

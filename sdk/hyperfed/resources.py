@@ -51,7 +51,7 @@ class Breached(_Model):
 class GangStatus(Breached):
     restarts: int = 0
     recycle_in_flight: bool = False
-    breached_groups: dict[str, datetime] = {}
+    breached_groups: dict[str, datetime] = Field(default_factory=dict)
 
 
 class ProbeResult(_Model):
@@ -70,17 +70,17 @@ class ChildStatus(JobState, PodCounts, Breached):
     replicas: int = 0
     """How many pods it is to have."""
     breach_reason: str = ""
-    breached_tasks: list[str] = []
+    breached_tasks: list[str] = Field(default_factory=list)
     report_age_seconds: int | None = None
-    probes: list[ProbeResult] = []
+    probes: list[ProbeResult] = Field(default_factory=list)
     """Those that later steps of its flow wait for."""
-    tasks: dict[str, PodCounts] = {}
+    tasks: dict[str, PodCounts] = Field(default_factory=dict)
     """Of a flow's step that has several."""
 
 
 class ReplicatedJobStatus(PodCounts):
     name: str
-    job_states: dict[str, JobState] = {}
+    job_states: dict[str, JobState] = Field(default_factory=dict)
 
 
 class Reason(_Model):
@@ -94,8 +94,8 @@ class Waiting(_Model):
     never: bool = False
     queue: str = ""
     position: int | None = None
-    reasons: list[Reason] = []
-    hints: list[str] = []
+    reasons: list[Reason] = Field(default_factory=list)
+    hints: list[str] = Field(default_factory=list)
 
 
 class Event(_Model):
@@ -118,13 +118,13 @@ class Capacity(_Model):
 class StepStatus(_Model):
     name: str
     template: str = ""
-    targets: list[str] = []
+    targets: list[str] = Field(default_factory=list)
     phase: str = ""
     """Waiting, Skipped, or its workload's."""
     message: str = ""
     job: str = ""
     kind: str = ""
-    clusters: list[str] = []
+    clusters: list[str] = Field(default_factory=list)
     start_time: datetime | None = None
     end_time: datetime | None = None
     duration_seconds: float | None = None
@@ -137,36 +137,36 @@ class Status(PodCounts):
     """The status of any kind. Fields that a kind doesn't have keep their defaults."""
 
     phase: str = ""
-    conditions: list[Condition] = []
+    conditions: list[Condition] = Field(default_factory=list)
 
     # Workloads
     observed_generation: int = 0
     split_count: int = 0
-    replicated_jobs_status: list[ReplicatedJobStatus] = []
-    children: list[ChildStatus] = []
-    gang: GangStatus = GangStatus()
+    replicated_jobs_status: list[ReplicatedJobStatus] = Field(default_factory=list)
+    children: list[ChildStatus] = Field(default_factory=list)
+    gang: GangStatus = Field(default_factory=GangStatus)
     waiting: Waiting | None = None
-    events: list[Event] = []
+    events: list[Event] = Field(default_factory=list)
 
     # Clusters
     kubernetes_version: str = ""
     nodes: NodeCounts | None = None
-    resources: dict[str, Capacity] = {}
+    resources: dict[str, Capacity] = Field(default_factory=dict)
     report_age_seconds: int | None = None
     jobs: int = 0
     """Attempts that are placed there, or still being removed."""
 
     # Queues, with `pending` as the number of waiting workloads
-    allocated: dict[str, str] = {}
+    allocated: dict[str, str] = Field(default_factory=dict)
 
     # Flows. Volcano's own fields are in `Resource.to_dict`.
     run: int = 0
     message: str = ""
-    steps: list[StepStatus] = []
-    next: list[str] = []
+    steps: list[StepStatus] = Field(default_factory=list)
+    next: list[str] = Field(default_factory=list)
 
     # Job templates
-    job_depends_on_list: list[str] = []
+    job_depends_on_list: list[str] = Field(default_factory=list)
 
     @model_validator(mode="before")
     @classmethod
@@ -187,8 +187,8 @@ class Metadata(_Model):
     resource_version: str = ""
     generation: int = 0
     creation_timestamp: datetime | None = None
-    labels: dict[str, str] = {}
-    annotations: dict[str, str] = {}
+    labels: dict[str, str] = Field(default_factory=dict)
+    annotations: dict[str, str] = Field(default_factory=dict)
 
 
 class Resource(_Model):
@@ -197,8 +197,8 @@ class Resource(_Model):
     api_version: str
     kind: str
     metadata: Metadata
-    spec: dict[str, Any] = {}
-    status: Status = Status()
+    spec: dict[str, Any] = Field(default_factory=dict)
+    status: Status = Field(default_factory=Status)
     _json: bytes = PrivateAttr(b"{}")
 
     @classmethod
@@ -248,9 +248,9 @@ class PlannedChild(_Model):
     cluster: str
     pods: int
     manifest: dict[str, Any]
-    companions: list[dict[str, Any]] = []
+    companions: list[dict[str, Any]] = Field(default_factory=list)
     """What the member would get with it, such as a PodGroup."""
-    departures: list[str] = []
+    departures: list[str] = Field(default_factory=list)
     """Where the member's gang scheduler overrules the manifest."""
 
 

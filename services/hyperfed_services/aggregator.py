@@ -19,7 +19,7 @@ from hyperfed_services.store.mirror import Delta, Mirror
 
 _BYTES_PER_SECOND = 1 << 20
 """Paces the writes, so that the pods of a huge job can't fill etcd's history with its status."""
-_FIRST_STATUS_SECONDS = 0.1
+_FIRST_STATUS_SECONDS = 0.4
 _BATCH = 100
 
 
@@ -28,8 +28,9 @@ class Aggregator:
         self._mirror, self._leadership = mirror, leadership
         self._reports: dict[str, dict[AttemptId, ChildReport]] = {}
         self._dirty = dict.fromkeys(mirror.plain[fmt.STATUSES])
-        self._fresh: dict[str, None] = {}
-        """Workloads whose first status is put off."""
+        self._fresh: dict[str, float] = {}
+        """Workloads whose first status is put off, and until when."""
+        self._timer: asyncio.TimerHandle | None = None
         self._wake = asyncio.Event()
         mirror.listen(self._on_delta)
 
@@ -51,19 +52,27 @@ class Aggregator:
         if not placement or placement.outcome or uid in mirror.plain[fmt.STATUSES]:
             self._touch(uid)
         else:
-            if not self._fresh:
-                asyncio.get_running_loop().call_later(_FIRST_STATUS_SECONDS, self._touch_fresh)
-            self._fresh[uid] = None
+            self._fresh.setdefault(uid, time.monotonic() + _FIRST_STATUS_SECONDS)
+            self._set_timer()
+
+    def _set_timer(self) -> None:
+        if self._fresh and not self._timer:
+            loop = asyncio.get_running_loop()
+            self._timer = loop.call_later(_FIRST_STATUS_SECONDS, self._touch_fresh)
 
     def _touch_fresh(self) -> None:
-        for uid in list(self._fresh):
+        self._timer, now = None, time.monotonic() + 0.01  # Timers may be early.
+        for uid in [uid for uid, due in self._fresh.items() if due <= now]:
             self._touch(uid)
+        self._set_timer()
 
     def _on_delta(self, delta: Delta) -> None:
+        placements, statuses = self._mirror.placements, self._mirror.plain[fmt.STATUSES]
         for uid in delta.placements:
             self._touch_placed(uid)
         for stored in (stored for pair in delta.objects for stored in pair):
-            if stored and stored.workload:
+            # Without either there is nothing to write, or to delete.
+            if stored and (stored.uid in placements or stored.uid in statuses):
                 self._touch(stored.uid)
         if delta.of_clusters:
             for name in self._reports.keys() - self._mirror.catalog.clusters:

@@ -13,7 +13,7 @@ from hyperfed_hub.reports import Report
 from hyperfed_hub.room import Room
 from hyperfed_hub.scheduler import Change, Scheduler
 from hyperfed_hub.summary import cluster_status, lost_at
-from hyperfed_services.pacing import pause_after
+from hyperfed_services.pacing import Wake, pause_after
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import Txn
 from hyperfed_services.store.leadership import Leadership
@@ -25,6 +25,7 @@ _GATHER_SECONDS = 4
 _STRAGGLER_SECONDS = 1
 _MOST_GATHER_SECONDS = 20
 """It waits on for as long as they keep coming, as those of a large fleet do."""
+_ROUTINE_SECONDS = 0.1
 _SLICE = 500
 _SUMMARY_SECONDS = 1
 _SUMMARIES_AT_ONCE = 50
@@ -40,10 +41,10 @@ class Controller:
         self.scheduler = Scheduler(self.state, hold_after)
         observed = metrics.enabled() or tracing.enabled()
         self.observer = CycleObserver(mirror, self.scheduler) if observed else None
-        self._wake = asyncio.Event()
+        self._wake = Wake()
         self._unsummarised: set[str] = set()
-        self._stored = 0
-        """How many workloads the last cycle changed."""
+        self._pressing = 0
+        """How many edits and urgent reports have come since the last cycle began."""
         self._capacities: dict[str, tuple[tuple[Room, bool], Json]] = {}
         self._loads = mirror.loads
         self._lapses = leadership.lapses
@@ -65,7 +66,7 @@ class Controller:
         self.last_heard[cluster] = now = time.time()
         self.state.heartbeat(cluster, now)
         if self.state.news:
-            self._wake.set()
+            self._wake.set_within(_ROUTINE_SECONDS)
         return self._leadership.certain and cluster in self.state.members
 
     def _excuse_downtime(self) -> None:
@@ -89,13 +90,18 @@ class Controller:
             elif new:
                 self.state.put_object(new.object)
         if delta.objects:
+            self._pressing += len(delta.objects)
             self._wake.set()
 
     def report(self, cluster: str, report: Report) -> None:
         self.last_heard[cluster] = time.time()
         self.state.report(cluster, report)
         self._unsummarised.add(cluster)
-        self._wake.set()
+        if report.routine:
+            self._wake.set_within(_ROUTINE_SECONDS)
+        else:
+            self._pressing += 1
+            self._wake.set()
 
     def disconnect(self, cluster: str) -> None:
         self.state.disconnect(cluster)
@@ -112,14 +118,15 @@ class Controller:
                 await self._leadership.until_certain()
                 self._excuse_downtime()
                 self._wake.clear()
+                pressing, self._pressing = self._pressing, 0
                 # After a restore, a job that the store lacks would otherwise read as deleted.
                 if self._loads != self._mirror.loads:
                     self._reload()
                 if not (await self._catch_up() and await self._cycle(time.time())):
                     self._reload()
-                elif pause := pause_after(self._stored):
+                elif pause := pause_after(pressing):
                     await asyncio.sleep(pause)
-                elif not self.state.news:
+                else:
                     timer = self.scheduler.next_timer
                     await self._sleep(None if timer is None else timer - time.time())
 
@@ -189,9 +196,7 @@ class Controller:
             await self._leadership.until_certain()
             if not await self._leadership.commit(txn):
                 return False
-        uids = {change.uid for change in changes}
-        self._stored = len(uids)
-        return await self._sweep(uids)
+        return await self._sweep({change.uid for change in changes})
 
     def _transactions(self, changes: list[Change]) -> Iterator[Txn]:
         """In order, each only if the workload and the rules that it was decided on still stand."""

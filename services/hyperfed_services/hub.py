@@ -56,14 +56,14 @@ from hyperfed_services.leaders.directory import Directory
 from hyperfed_services.leaders.office import Office
 from hyperfed_services.logs.kept import sweep
 from hyperfed_services.logs.service import Logs
-from hyperfed_services.memory import Tenure
+from hyperfed_services.memory import Tenure, blocks_for
 from hyperfed_services.pki import LOOPBACK
 from hyperfed_services.planning import Planning, Strays
 from hyperfed_services.premises import open_store
 from hyperfed_services.settings import PARTS, HubSettings
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.cipher import UnreadableError
-from hyperfed_services.store.etcd import Etcd, StoreFullError
+from hyperfed_services.store.etcd import StoreFullError
 from hyperfed_services.store.mirror import RETRY_SECONDS, Mirror
 from hyperfed_services.store.seal import affix
 from hyperfed_services.telemetry.calls import call_observers
@@ -104,8 +104,15 @@ async def run_hub(settings: HubSettings) -> None:
     _check(settings)
     readiness = Readiness()
     async with serve_health(settings.health_listen, readiness), open_store(settings) as etcd:
-        with Tenure().in_force():
-            await _serve(settings, etcd, readiness)
+        mirror, tenure = Mirror(etcd), Tenure()
+        tenure.needed = partial(_blocks_needed, mirror)
+        with tenure.in_force():
+            await _serve(settings, mirror, readiness)
+
+
+def _blocks_needed(mirror: Mirror) -> int:
+    summaries = mirror.plain[fmt.SUMMARIES].values()
+    return blocks_for(mirror.records, sum(s.get("nodes", {}).get("total", 0) for s in summaries))
 
 
 def _check(settings: HubSettings) -> None:
@@ -131,8 +138,8 @@ def _has_peers(settings: HubSettings) -> bool:
     return bool(settings.replicas) or set(settings.services) != set(PARTS)
 
 
-async def _serve(settings: HubSettings, etcd: Etcd, readiness: Readiness) -> None:
-    keys, mirror = Keys(settings.data_dir, settings.pki_dir), Mirror(etcd)
+async def _serve(settings: HubSettings, mirror: Mirror, readiness: Readiness) -> None:
+    keys, etcd = Keys(settings.data_dir, settings.pki_dir), mirror.etcd
     cipher = etcd.cipher = keys.cipher(plain=settings.plain_secrets)
     await _load(mirror, keys, settings.replace_keys)
     office, enrolment = Office(mirror), Enrolment(mirror, keys, settings.credential_ttl)

@@ -4,12 +4,14 @@ import asyncio
 import ctypes
 import gc
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
 _LARGE_BYTES = 8 << 20
 _LARGE_BLOCKS = 1_000_000
 _GROWTH = 2
+_BLOCKS_PER_RECORD = 200
+_BLOCKS_PER_NODE = 30
 
 
 def release_after(request_bytes: int) -> None:
@@ -25,11 +27,14 @@ class Tenure:
     """Spares a large heap the collector's walks, which would outlast a leader's lease.
 
     What survives a collection is frozen. It is still freed with its last reference, and only
-    cycles stay behind. For those, all is thawed whenever the heap has doubled.
+    cycles stay behind. For those, all is thawed whenever the heap has doubled, unless it is
+    still within what is `needed`.
     """
 
     def __init__(self, large_blocks: int = _LARGE_BLOCKS) -> None:
         self._large_blocks = large_blocks
+        self.needed: Callable[[], int] = lambda: 0
+        """The most blocks that the hub's work can account for."""
         self._checked = 0
         """The heap's blocks when none of them was garbage. 0 while nothing is frozen."""
 
@@ -38,7 +43,7 @@ class Tenure:
             return
         blocks = sys.getallocatedblocks()
         if phase == "start":
-            if self._checked and blocks > self._checked * _GROWTH:
+            if self._checked and blocks > self._checked * _GROWTH and blocks > self.needed():
                 gc.unfreeze()
                 self._checked = 0
         elif self._checked or blocks > self._large_blocks:
@@ -52,8 +57,12 @@ class Tenure:
             yield
         finally:
             gc.callbacks.remove(self)
-            if self._checked:
-                gc.unfreeze()
+            gc.unfreeze()
+
+
+def blocks_for(records: int, nodes: int) -> int:
+    """About twice what `make bench-scale` needs."""
+    return _BLOCKS_PER_RECORD * records + _BLOCKS_PER_NODE * nodes
 
 
 @contextmanager
@@ -66,6 +75,7 @@ def uncollected() -> Iterator[None]:
     finally:
         # This moves them to the oldest generation unseen, which saves two walks over them.
         gc.freeze()
-        gc.unfreeze()
+        if sys.getallocatedblocks() <= _LARGE_BLOCKS:
+            gc.unfreeze()
         if enabled:
             gc.enable()

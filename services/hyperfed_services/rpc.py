@@ -3,7 +3,8 @@
 import logging
 import math
 import traceback
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, NoReturn
 
@@ -46,6 +47,13 @@ class SupersededError(errors.HyperfedError):
 class DuplicateError(errors.HyperfedError):
     """The member is connected under another name."""
 
+
+class LagError(errors.HyperfedError):
+    """A call that was served on `premises` has done nothing, and needs a mirror that is current."""
+
+
+premises: ContextVar[Mapping[str, int] | None] = ContextVar("premises", default=None)
+"""Set for a call whose mirror may lag: it may only write, and only if keys have these revisions."""
 
 _CODES: dict[type[Exception], grpc.StatusCode] = {
     errors.InvalidError: grpc.StatusCode.INVALID_ARGUMENT,

@@ -160,6 +160,22 @@ class Cycle:
         self.itself = self
 
 
+def test_growth_that_the_store_accounts_for_causes_no_walk(monkeypatch):
+    blocks, tenure = 100, memory.Tenure(large_blocks=99)
+    monkeypatch.setattr(memory.sys, "getallocatedblocks", lambda: blocks)
+    tenure.needed = lambda: 500
+    with tenure.in_force():
+        cycle = Cycle()
+        gc.collect()
+        old, blocks = weakref.ref(cycle), 500
+        del cycle
+        gc.collect()
+        assert old()
+        blocks = 501
+        gc.collect()
+        assert not old()
+
+
 def test_a_large_heap_is_walked_again_only_once_it_has_doubled(monkeypatch):
     blocks = 100
     monkeypatch.setattr(memory.sys, "getallocatedblocks", lambda: blocks)

@@ -258,6 +258,11 @@ class Core:
     def has_report(self) -> bool:
         return self._outbox.has_news(self._synced)
 
+    @property
+    def report_can_wait(self) -> bool:
+        """A job's first phase follows its creation closely, and one report can tell both."""
+        return self._outbox.only_creations
+
     def take_report(self) -> list[Report]:
         return self._outbox.take(self._synced)
 

@@ -40,6 +40,10 @@ class Table(Generic[K, V]):
         return values, [key for key in keys if key not in self.current]
 
 
+def _is_bare(child: pb.ChildReport | None) -> bool:
+    return child is not None and child.presence == pb.PRESENCE_PRESENT and not child.phase
+
+
 class Outbox:
     def __init__(self) -> None:
         self.member = pb.MemberInfo()
@@ -63,6 +67,14 @@ class Outbox:
             return self.member.trouble != self._sent_member.trouble
         changed = any(table.changed for table in self._tables)
         return changed or not self._sent_full or self.member != self._sent_member
+
+    @property
+    def only_creations(self) -> bool:
+        """All its news is of jobs that are there, and of which the member has said nothing yet."""
+        others = self.nodes.changed or self.usage.changed or self.fixtures.changed
+        if others or not self._sent_full or self.member != self._sent_member:
+            return False
+        return all(map(_is_bare, map(self.children.current.get, self.children.changed)))
 
     def take(self, synced: bool) -> list[Report]:
         """The parts of the next report. Until `synced`, it tells only of trouble."""

@@ -28,8 +28,9 @@ class Authenticator:
 
     async def authenticate(self, token: str) -> Caller:
         """Raises AuthError, or UnavailableError if that can't be told now."""
-        account = claimed_account(token)
-        if not (account or token.startswith(PREFIX)):
+        own = token.startswith(PREFIX)
+        account = "" if own else claimed_account(token)
+        if not (account or own):
             self._check_admin(token)
             return ADMIN
         if account and not self._reviews:

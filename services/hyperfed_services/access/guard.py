@@ -1,19 +1,22 @@
 """Holds each call to its rule and its caller to the rate limit."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from hyperfed.errors import AuthError, ForbiddenError, RateLimitedError
+from hyperfed.errors import AuthError, ForbiddenError, InvalidError, RateLimitedError
 from hyperfed.jsontypes import Json
 from hyperfed_services.access.audit import AuditLog, origin
 from hyperfed_services.access.authentication import Authenticator
 from hyperfed_services.access.limits import Limiter
 from hyperfed_services.access.roles import ADMIN, Caller, acting
 from hyperfed_services.access.rules import RULES, Gate, Rule
+from hyperfed_services.access.tokens import PREFIX, name_in
 from hyperfed_services.api.definitions import find_kind
 from hyperfed_services.credentials import Keys
-from hyperfed_services.rpc import Context, Guard, Serve
+from hyperfed_services.rpc import Context, Guard, LagError, Serve, premises
+from hyperfed_services.store import format as fmt
 from hyperfed_services.store.mirror import Mirror
 
 _OTHERS = {Gate.AGENT: Caller("agent"), Gate.PEER: Caller("hub")}
@@ -41,6 +44,7 @@ class AccessGuard(Guard):
     ) -> None:
         super().__init__(keys.check_client, keys.check_peer, mirror.sync)
         self._authenticator, self._limiter, self._audit = authenticator, Limiter(rate_limit), audit
+        self._mirror = mirror
         self._find = partial(find_kind, mirror=mirror)
 
     async def admit(self, method: str, token: str, serve: Serve, streams: bool) -> Serve:
@@ -57,8 +61,7 @@ class AccessGuard(Guard):
             error.caller = caller
             raise error
 
-        async def checked(request: Any, context: Context) -> Any:
-            await self._catch_up()
+        async def attend(request: Any, context: Context) -> Any:
             # Another replica may have revoked the token just before this call.
             current = caller if caller is ADMIN else await self._authenticator.authenticate(token)
             acting.set(current)
@@ -68,7 +71,28 @@ class AccessGuard(Guard):
             async with self._authenticator.while_valid(token, current):
                 return await serve(request, context)
 
+        async def checked(request: Any, context: Context) -> Any:
+            if rule.hasty and (known := self._premises(token, caller)):
+                before = premises.set(known)
+                try:
+                    # What a mirror that lags has refused is judged again.
+                    with suppress(LagError, AuthError, InvalidError):
+                        return await attend(request, context)
+                finally:
+                    premises.reset(before)
+            await self._catch_up()
+            return await attend(request, context)
+
         return partial(self._as, caller, method, rule, checked)
+
+    def _premises(self, token: str, caller: Caller) -> dict[str, int]:
+        """What the checks of a call rely on. Empty if no few keys stand for that."""
+        keys = [fmt.key(fmt.GUARDS, fmt.RULE_WRITES)]
+        if token.startswith(PREFIX):
+            keys.append(fmt.key(fmt.TOKENS, name_in(token)))
+        elif caller is not ADMIN:
+            return {}
+        return {key: self._mirror.revision_of(key) for key in keys if self._mirror.healthy}
 
     def _as(
         self, caller: Caller, method: str, rule: Rule, serve: Serve, request: Any, context: Context

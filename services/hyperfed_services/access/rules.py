@@ -70,11 +70,13 @@ class Rule(NamedTuple):
     check: Check = _anyone
     audited: bool = False
     """For a call that matters although it changes no object or token, which are always audited."""
+    hasty: bool = False
+    """Its handler knows `premises`, so it is first tried without a read of etcd's revision."""
 
 
 _CLIENT, _AGENT, _PEER = Gate.CLIENT, Gate.AGENT, Gate.PEER
 _RULES = {
-    "ApiService/Apply": Rule(_CLIENT, _anywhere(Role.SUBMITTER, "apply objects")),
+    "ApiService/Apply": Rule(_CLIENT, _anywhere(Role.SUBMITTER, "apply objects"), hasty=True),
     "ApiService/Patch": Rule(_CLIENT, _writer("edit")),
     "ApiService/Get": Rule(_CLIENT, _reader),
     "ApiService/List": Rule(_CLIENT, _lister),

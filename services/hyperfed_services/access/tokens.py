@@ -23,6 +23,10 @@ _SHOWN_EXPIRED_SECONDS = 30 * 24 * 3600
 _MOST_SWEPT = 50
 
 
+def name_in(token: str) -> str:
+    return token.removeprefix(PREFIX).partition(".")[0]
+
+
 def digest_of(token: str) -> str:
     # A token has 256 random bits, so a slow hash would add nothing.
     return hashlib.sha256(token.encode(errors="replace")).hexdigest()
@@ -111,7 +115,7 @@ class Tokens:
 
     def grant_of(self, token: str) -> Grant | None:
         """Also one that has lapsed."""
-        grant = self._grants.get(token.removeprefix(PREFIX).partition(".")[0])
+        grant = self._grants.get(name_in(token))
         return grant if grant and hmac.compare_digest(grant.digest, digest_of(token)) else None
 
     def bearer(self, token: str) -> Caller:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -19,6 +19,8 @@ _GUARD = fmt.key(fmt.GUARDS, fmt.OBJECT_WRITES)
 _MOST_OBJECTS = MAX_OPERATIONS // 2
 _MOST_BYTES = MAX_BYTES // 2
 _TRIES = 5
+_GAP_SECONDS = 0.005
+_LONGEST_GAP_SECONDS = 0.04
 _ALONE = Result(False, 0)
 
 
@@ -26,6 +28,7 @@ _ALONE = Result(False, 0)
 class _Call:
     size: int
     prepare: Callable[[], list[Change]]
+    expect: Mapping[str, int]
     trace: str = field(default_factory=tracing.current_if_sampled)
     changes: list[Change] = field(default_factory=list)
     result: asyncio.Future[Result] = field(default_factory=asyncio.Future)
@@ -36,7 +39,7 @@ class _Call:
 
 
 class GroupCommit:
-    """No call waits for company: a group is whatever came during the write before it.
+    """A lone call waits for nobody. After a write for several, the next waits briefly for as many.
 
     New workloads can affect each other only through their names. A call that does, or that is
     refused, is left to go alone, so it gets the answer that it would without groups.
@@ -46,15 +49,23 @@ class GroupCommit:
         self._mirror, self._lock = mirror, lock
         self._calls = deque[_Call]()
         self._writing: asyncio.Task[None] | None = None
+        self._callers = 0
+        """How many there were at once, at the last write."""
+        self._gathered = asyncio.Event()
 
     async def store(
-        self, objects: Sequence[Json], prepare: Callable[[], list[Change]]
+        self,
+        objects: Sequence[Json],
+        prepare: Callable[[], list[Change]],
+        expect: Mapping[str, int] | None = None,
     ) -> list[Change] | None:
         """None if nothing was written, and the call has to go alone."""
         new = (kind_of(obj).workload and not existing(obj, self._mirror) for obj in objects)
         if not (0 < len(objects) <= _MOST_OBJECTS and all(new)):
             return None
-        self._calls.append(call := _Call(len(objects), prepare))
+        self._calls.append(call := _Call(len(objects), prepare, expect or {}))
+        if len(self._calls) >= self._callers:
+            self._gathered.set()
         if not self._writing or self._writing.done():
             self._writing = asyncio.create_task(self._write_all(), name="group-commit")
         # Here, so that the audit log gives each object to its own caller.
@@ -78,13 +89,26 @@ class GroupCommit:
                     for call in group:
                         if not call.result.done():
                             call.result.set_exception(error)
+            await self._gather(len(group))
+
+    async def _gather(self, answered: int) -> None:
+        """Those who were just answered are likely to call again."""
+        self._callers = min(answered + len(self._calls), _MOST_OBJECTS)
+        self._gathered.clear()
+        gap, come = min(self._callers * _GAP_SECONDS, _LONGEST_GAP_SECONDS), -1
+        # Up to the first gap in which nobody comes.
+        while self._callers > 1 and come < (come := len(self._calls)) < self._callers:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(gap):
+                    await self._gathered.wait()
 
     async def _write(self, group: list[_Call]) -> None:
         mirror = self._mirror
         for _ in range(_TRIES):
             txn, names = Txn(expect={_GUARD: mirror.revision_of(_GUARD)}), ChildNames()
             for call in group:
-                if not (call.result.done() or _join(call, txn, names)):
+                sound = all(mirror.revision_of(key) == at for key, at in call.expect.items())
+                if not (call.result.done() or (sound and _join(call, txn, names))):
                     call.end(_ALONE)
             if not txn.writes:
                 return
@@ -125,6 +149,7 @@ def _join(call: _Call, txn: Txn, names: ChildNames) -> bool:
         return False
     txn.writes |= writes
     txn.sources |= sources
+    txn.expect |= call.expect
     for workload in workloads:
         names.add(workload)
     return True

@@ -25,12 +25,13 @@ from hyperfed_services.api.views import BATCH, Views
 from hyperfed_services.api.watches import Filter, Watches
 from hyperfed_services.api.writer import Writer, checked, find
 from hyperfed_services.credentials import Enrolment
-from hyperfed_services.rpc import Context, problem_messages
+from hyperfed_services.rpc import Context, LagError, premises, problem_messages
 from hyperfed_services.store.format import Name
 from hyperfed_services.store.mirror import Mirror
 
 _PAGE_SIZE = 500
 _PAGE_SECONDS = 0.25
+_HASTY_BYTES = 32 << 10
 _JOIN_SECONDS = 15 * 60
 _MOST_JOIN_SECONDS = 24 * 3600
 
@@ -71,8 +72,15 @@ class Api(pb_grpc.ApiServiceServicer):
         return pb.Applied(object=self._views.encoded(change.new, told), effect=effect)
 
     async def Apply(self, request: pb.ApplyRequest, context: Context) -> pb.ApplyResponse:
+        given = premises.get()
+        # What is large or needs no write would only be checked twice.
+        if given and (request.dry_run or request.ByteSize() > _HASTY_BYTES):
+            raise LagError
         objects, warnings = await checked(request.objects, definitions(self._mirror))
-        if request.dry_run:
+        if given:
+            if not (changes := await self._writer.add(objects, given)):
+                raise LagError
+        elif request.dry_run:
             changes = self._writer.rehearse(objects, restart=request.restart)
         else:
             changes = await self._writer.apply(objects, restart=request.restart)

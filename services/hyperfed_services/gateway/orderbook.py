@@ -1,8 +1,8 @@
 """Each cluster's orders, as the stored placements give them, and what its agent still lacks."""
 
-import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from operator import attrgetter
 
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.podsets import Ref
@@ -10,10 +10,16 @@ from hyperfed.registry import CLUSTER
 from hyperfed.transport import PART_BYTES
 from hyperfed.v1 import gateway_pb2
 from hyperfed_hub.catalog import Catalog
-from hyperfed_hub.orders import Order, orders
+from hyperfed_hub.orders import Intent, Order, orders
+from hyperfed_hub.records import Child
 from hyperfed_hub.reports import AttemptId
 from hyperfed_services.gateway import wire
+from hyperfed_services.pacing import Wake
 from hyperfed_services.store.mirror import Delta, Mirror
+
+_TERMS = attrgetter("name", "template", "revision", "fence", "end")
+"""All of a child that an order to keep it is made from, but for its UID in the member."""
+_UNHURRIED_SECONDS = 0.25
 
 
 class ClusterOrders:
@@ -34,8 +40,24 @@ class ClusterOrders:
         if order:
             self.orders[id_] = order
             self.references.update(order.references)
-        if self.outbox:
+        if not self.outbox:
+            return
+        if not (old and order and _same_terms(old, order)):
             self.outbox.mark(id_)
+        elif old.intent is not order.intent or old.about.member_uid != order.about.member_uid:
+            self.outbox.mark(id_, urgent=False)
+
+
+def _same_terms(old: Order, new: Order) -> bool:
+    """Whether `new` only has the member keep what it was told to create or keep."""
+    before, after = old.about, new.about
+    return (
+        new.intent is Intent.KEEP
+        and old.intent in (Intent.CREATE, Intent.KEEP)
+        and isinstance(before, Child)
+        and isinstance(after, Child)
+        and _TERMS(before) == _TERMS(after)
+    )
 
 
 class Outbox:
@@ -55,13 +77,16 @@ class Outbox:
         self._sent: set[AttemptId] = set()
         self._sent_dependencies: dict[Ref, Json] = {}
         self._catalog_changed = False
-        self.wake = asyncio.Event()
+        self.wake = Wake()
         self.wake.set()
 
-    def mark(self, id_: AttemptId) -> None:
+    def mark(self, id_: AttemptId, *, urgent: bool = True) -> None:
         if id_ in self._book.orders or id_ in self._sent:
             self._dirty[id_] = None
-            self.wake.set()
+            if urgent:
+                self.wake.set()
+            else:
+                self.wake.set_within(_UNHURRIED_SECONDS)
         else:
             self._dirty.pop(id_, None)
 

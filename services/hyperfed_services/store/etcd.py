@@ -140,7 +140,7 @@ class Etcd:
     def __init__(self, settings: EtcdSettings) -> None:
         self._endpoints = [_Endpoint(address, settings) for address in settings.endpoints]
         self.answered = time.monotonic()
-        """When `probe` last found a member that has a quorum."""
+        """When a read or write last went through, which takes a member that has a quorum."""
         self.cipher: Cipher | None = None
         """Values pass through it both ways. Without one, they go as they are."""
         self._last_read: asyncio.Task[int] | None = None
@@ -189,18 +189,21 @@ class Etcd:
         endpoint = self._endpoints[0]
         call = getattr(getattr(endpoint, service), method)(request, timeout=seconds)
         with self._running(endpoint, call):
-            return await call
+            response = await call
+        if service == "kv":
+            self.answered = time.monotonic()
+        return response
 
     async def probe(self) -> None:
         """Ends the calls to a member that has gone silent, since a watch would wait for ever."""
         while True:
             with suppress(UnavailableError):
-                await self.revision(_PROBE_SECONDS)
-                self.answered = time.monotonic()
+                if self.silence >= _PROBE_PAUSE:
+                    await self.revision(_PROBE_SECONDS)
             for abandoned in self._endpoints[1:]:
                 for call in list(abandoned.calls):
                     call.cancel()
-            await asyncio.sleep(_PROBE_PAUSE if self.silence < _PROBE_PAUSE else _PROBE_PAUSE / 5)
+            await asyncio.sleep(max(_PROBE_PAUSE - self.silence, _PROBE_PAUSE / 5))
 
     @property
     def silence(self) -> float:
@@ -279,7 +282,8 @@ class Etcd:
         request = rpc.TxnRequest()
         for key, revision in txn.expect.items():
             request.compare.add(key=key.encode(), target="MOD", mod_revision=revision)
-            request.failure.add(request_range=rpc.RangeRequest(key=key.encode(), keys_only=True))
+            read = request.failure.add().request_range
+            read.key, read.keys_only = key.encode(), True
         for prefix, revision in txn.quiet.items():
             span = {"key": prefix.encode(), "range_end": _end_of(prefix)}
             request.compare.add(**span, target="MOD", result="LESS", mod_revision=revision + 1)
@@ -287,9 +291,9 @@ class Etcd:
             if value is None:
                 request.success.add(request_delete_range=rpc.DeleteRangeRequest(key=key.encode()))
             else:
-                stored = self.encrypted(key, value)
-                put = rpc.PutRequest(key=key.encode(), value=stored, lease=txn.leases.get(key, 0))
-                request.success.add(request_put=put)
+                put = request.success.add().request_put
+                put.key, put.value = key.encode(), self.encrypted(key, value)
+                put.lease = txn.leases.get(key, 0)
         response = await self.call("kv", "Txn", request)
         if response.succeeded:
             return Result(True, response.header.revision)

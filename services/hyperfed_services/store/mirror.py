@@ -70,6 +70,10 @@ class Mirror:
     def revision_of(self, key: str) -> int:
         return self._revisions.get(key, 0)
 
+    @property
+    def records(self) -> int:
+        return len(self._revisions)
+
     def names(self, kind: Kind) -> Sequence[Name]:
         """In order. It changes with the store, so it must not be walked across an await."""
         if kind not in self._names:
