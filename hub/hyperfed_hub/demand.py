@@ -195,7 +195,7 @@ def find_demands(
 
 
 def _lacks_nothing(workload: Workload, children: Mapping[str, Child]) -> bool:
-    """A quick answer for what is most common: every child has a place, at the size it is to have."""
+    """The common case, told quickly: every child has its place, at the size it is to have."""
     for group in workload.groups.values():
         for index, share in enumerate(group.shares):
             child = children.get(group.key(index))

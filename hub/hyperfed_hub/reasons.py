@@ -67,7 +67,8 @@ class Casebook:
     def reasons(self, twins: Twins) -> Mapping[str, Reason]:
         """For every cluster, in order. It holds until the next call for twins like these."""
         key, members, journal = twins.likeness, self._members, self._members.journal
-        case = self._cases[key] = self._cases.pop(key, None) or _Case()
+        case = self._cases.pop(key, None) or _Case()
+        self._cases[key] = case
         if len(self._cases) > _KINDS_KEPT:
             del self._cases[next(iter(self._cases))]
         stale = {*case.named, *journal.rules.since(case.rules_seen)}

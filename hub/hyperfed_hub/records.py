@@ -11,7 +11,7 @@ format: a new field needs a default, and no field may change its meaning.
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from pydantic import PlainSerializer, PlainValidator, ValidationInfo
 
@@ -21,7 +21,7 @@ from hyperfed.manifests.hyperjob_plugins import Torch
 R = TypeVar("R", "Child", "Gang")
 
 
-def changed(record: R, **values: object) -> R:
+def changed(record: R, **values: Any) -> R:
     """`replace`, which is slow, only if a value differs."""
     for name, value in values.items():
         if getattr(record, name) != value:

@@ -1,7 +1,7 @@
 """What a pod asks of a node: resources and constraints."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -26,7 +26,7 @@ def _container_requests(container: Json) -> Counter[str]:
 
 def pod_requests(spec: Json) -> dict[str, int]:
     """What the scheduler charges a node for this pod spec, in thousandths, with its pod slot."""
-    containers = spec.get("containers") or ()
+    containers: Sequence[Json] = spec.get("containers") or ()
     if len(containers) == 1 and spec.keys().isdisjoint(("initContainers", "resources", "overhead")):
         own = _container_requests(containers[0])
         own["pods"] += UNIT

@@ -94,3 +94,13 @@ def test_trouble_is_told_before_the_full_report_and_cleared_with_it():
     (full,) = core.take_report()
     assert (full.full, full.HasField("member"), full.member.trouble) == (True, True, "")
     assert core.take_report() == []
+
+
+def test_only_a_bare_creation_can_wait_for_its_report(bench, monkeypatch):
+    work = Work()
+    monkeypatch.setattr(bench.core, "take_report", list)
+    bench.orders(work.order(CREATE))
+    assert bench.core.has_report
+    assert bench.core.report_can_wait
+    bench.phase(work, "Pending")
+    assert not bench.core.report_can_wait

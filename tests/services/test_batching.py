@@ -8,14 +8,19 @@ import pytest
 from hyperfed import manifests
 from hyperfed.kinds.podsets import Ref
 from hyperfed.quantity import UNIT
+from hyperfed.v1.member_pb2 import INTENT_CREATE, INTENT_KEEP
 from hyperfed_hub.orders import orders
+from hyperfed_hub.records import Stage
 from hyperfed_hub.reports import ChildReport, MemberInfo, Node, Presence, Report
 from hyperfed_services import aggregator as aggregating
+from hyperfed_services import controller as controlling
 from hyperfed_services import pacing
 from hyperfed_services.aggregator import Aggregator
 from hyperfed_services.api.writer import Writer
 from hyperfed_services.controller import Controller
+from hyperfed_services.gateway.orderbook import OrderBook
 from hyperfed_services.store import format as fmt
+from hyperfed_services.store.mirror import Mirror
 from tests.services.objects import job
 from tests.services.roaming import quorum  # noqa: F401
 from tests.services.test_leadership import elected, mirror  # noqa: F401
@@ -95,3 +100,45 @@ async def test_only_a_burst_makes_the_controller_collect_changes(leaders, monkey
     for name in "hij":
         await leaders.submit(name)
     assert (len(leaders.store.placements), leaders.writes[fmt.PLACEMENTS]) == (7, 4)
+
+
+async def test_a_routine_report_rides_along_but_an_end_does_not_wait(leaders, monkeypatch):
+    monkeypatch.setattr(controlling, "_ROUTINE_SECONDS", 600)
+    [first] = await leaders.submit("first")
+    await leaders.placed(first)
+    leaders.report([first], "Running")
+    assert await leaders.phase(first) == "Running"
+    await leaders.placed(*await leaders.submit("second"))
+    [child] = leaders.store.placements[first].children.values()
+    assert (child.stage, leaders.writes[fmt.PLACEMENTS]) == (Stage.CREATED, 2)
+    leaders.report([first], "Completed")
+    await eventually(lambda: leaders.store.placements[first].outcome)
+
+
+async def test_an_agent_is_told_to_keep_a_job_once(leaders):
+    outbox = OrderBook(leaders.store).open("west")
+
+    def intents():
+        outbox.wake.clear()
+        return [order.intent for part in outbox.drain() for order in part.assignments]
+
+    [uid] = await leaders.submit("llm")
+    await leaders.placed(uid)
+    assert intents() == [INTENT_CREATE]
+    leaders.report([uid], "")
+    await outbox.wake.wait()
+    assert intents() == [INTENT_KEEP]
+    before = leaders.store.placements[uid]
+    leaders.report([uid], "Completing")
+    await eventually(lambda: leaders.store.placements[uid] != before)
+    assert not intents()
+
+
+async def test_what_the_mirror_keeps_of_its_own_writes_is_what_another_reads(leaders):
+    [uid] = await leaders.submit("llm")
+    await leaders.placed(uid)
+    await (other := Mirror(leaders.store.etcd)).load()
+    assert leaders.store.placements[uid] is leaders.controller.state.placements[uid]
+    assert other.placements == leaders.store.placements
+    assert other.templates == leaders.store.templates
+    assert other.workloads[uid].object == leaders.store.workloads[uid].object

@@ -8,6 +8,7 @@ import pytest
 from hyperfed import InvalidError, UnavailableError, manifests
 from hyperfed_services.access.audit import AuditLog
 from hyperfed_services.access.roles import Caller, acting
+from hyperfed_services.api import group_commit
 from hyperfed_services.api.writer import Writer
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import Txn
@@ -37,6 +38,21 @@ async def test_new_jobs_share_transactions(store, jobs, writes):
     assert [change.new.name[1] for [change] in results] == [f"j{n}" for n in range(jobs)]
     for [change] in results:
         assert store.workloads[change.new.uid].revision == change.new.revision
+
+
+async def test_callers_that_come_again_and_again_fall_into_step(store, monkeypatch):
+    for name in ("_GAP_SECONDS", "_LONGEST_GAP_SECONDS"):
+        monkeypatch.setattr(group_commit, name, 600)
+    writer, before = Writer(store, None), await store.etcd.revision()
+
+    async def caller(number):
+        for turn in range(3):
+            await writer.apply([manifests.check(job(f"j{number}-{turn}"))[0]])
+            for _ in range(number):
+                await store.etcd.revision()
+
+    await asyncio.gather(*map(caller, range(4)))
+    assert await store.etcd.revision() == before + 3
 
 
 @pytest.mark.parametrize("hubs", [1, 2])
