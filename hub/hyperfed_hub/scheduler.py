@@ -148,6 +148,8 @@ class Scheduler:
                 priority = state.catalog.priority(workload)
         else:
             self._wakes.pop(uid, None)
+            if len(self._timers) > 2 * len(self._wakes) + 64:
+                self._timers = sorted((due, uid) for uid, due in self._wakes.items())
         self.lines.put(uid, demands, priority)
         self._running.update(uid)
         if uid not in self.waiting:

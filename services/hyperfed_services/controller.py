@@ -16,7 +16,7 @@ from hyperfed_hub.summary import cluster_status, lost_at
 from hyperfed_services.pacing import Wake, pause_after
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import Txn
-from hyperfed_services.store.leadership import Leadership
+from hyperfed_services.store.leadership import DeposedError, Leadership
 from hyperfed_services.store.mirror import Delta, Mirror
 from hyperfed_services.telemetry.cycles import CycleObserver
 
@@ -119,9 +119,9 @@ class Controller:
                 self._excuse_downtime()
                 self._wake.clear()
                 pressing, self._pressing = self._pressing, 0
-                # After a restore, a job that the store lacks would otherwise read as deleted.
+                # It may have gone back in time, and a new term waits for the agents' full reports.
                 if self._loads != self._mirror.loads:
-                    self._reload()
+                    raise DeposedError("the store was read anew")
                 if not (await self._catch_up() and await self._cycle(time.time())):
                     self._reload()
                 elif pause := pause_after(pressing):
@@ -182,7 +182,6 @@ class Controller:
 
     def _reload(self) -> None:
         """Forget every decision that the store doesn't show."""
-        self._loads = self._mirror.loads
         stored, state = self._mirror.placements, self.state
         for uid in stored.keys() | state.placements.keys():
             if stored.get(uid) != state.placements.get(uid):

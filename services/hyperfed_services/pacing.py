@@ -17,8 +17,11 @@ class Wake(asyncio.Event):
     _timer: asyncio.TimerHandle | None = None
 
     def set_within(self, seconds: float) -> None:
-        if not (self._timer or self.is_set()):
-            self._timer = asyncio.get_running_loop().call_later(seconds, self.set)
+        try:
+            if not (self._timer or self.is_set()):
+                self._timer = asyncio.get_running_loop().call_later(seconds, self.set)
+        except RuntimeError:  # Without an event loop there is no later.
+            self.set()
 
     def clear(self) -> None:
         super().clear()

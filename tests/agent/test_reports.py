@@ -3,10 +3,10 @@
 import pytest
 
 from hyperfed.v1.member_pb2 import MemberInfo
-from hyperfed_agent.core.core import Core
+from hyperfed_agent.core.core import REPORT_GONE_SECONDS, Core
 from hyperfed_agent.core.readers import read_pod
 from hyperfed_agent.core.resources import NODE, QUEUE
-from tests.agent.objects import CLUSTER, CREATE, GPU, Work, pod_spec
+from tests.agent.objects import CLUSTER, CREATE, GPU, REMOVE, Work, pod_spec
 
 
 def node(name, **spec):
@@ -104,3 +104,20 @@ def test_only_a_bare_creation_can_wait_for_its_report(bench, monkeypatch):
     assert bench.core.report_can_wait
     bench.phase(work, "Pending")
     assert not bench.core.report_can_wait
+
+
+def test_a_success_that_the_hub_has_dismissed_is_told_again_only_on_a_new_stream(bench):
+    work = Work()
+    bench.orders(work.order(CREATE))
+    bench.phase(work, "Completed")
+    bench.orders(work.order(REMOVE))
+    assert bench.hub.presence(work) == "GONE"
+    bench.orders(withdrawn=[work.key.to_proto()])
+    bench.advance(REPORT_GONE_SECONDS)
+    assert not bench.hub.children
+    bench.core.disconnected()
+    bench.settle()
+    [told] = bench.hub.parts[-1].children
+    assert (bench.hub.parts[-1].full, told.phase) == (True, "Completed")
+    bench.orders(full=True)
+    assert bench.hub.presence(work) == "GONE"

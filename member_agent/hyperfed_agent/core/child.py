@@ -80,6 +80,8 @@ class Child:
     sweep_setback: Cause | None = None
     trials: dict[str, Trial] = field(default_factory=dict)
     """By the probe's id."""
+    dismissed_at: float | None = None
+    """When the hub on this stream had recorded that it is gone."""
     label: str = field(init=False)
     """The owner label of its pods. Empty for a VCJob, whose pods name it as their owner."""
 

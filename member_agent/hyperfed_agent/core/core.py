@@ -43,6 +43,9 @@ REMEMBER_SECONDS = 7 * 24 * 3600
 REMEMBER_GONE_SECONDS = 3600
 """The same after a tombstone, for orders that are late or come from a hub that lags."""
 
+REPORT_GONE_SECONDS = 10
+"""How long the hub has to store a removed job's last counts. Then it needn't hold the report."""
+
 
 class Step(NamedTuple):
     records: dict[Attempt, Record | None]
@@ -215,6 +218,10 @@ class Core:
         self._parts = []
         self._roster.in_touch = False
         self._outbox.restart()
+        for child in self._roster.children.values():
+            if child.dismissed_at is not None:
+                child.dismissed_at = None
+                self._agenda.touch(child.key)
 
     def ordered(self, part: Orders) -> None:
         self._parts.append(part)
@@ -237,6 +244,9 @@ class Core:
         for ref, manifest in manifests.items():
             self._dependencies.want(ref, manifest)
         for key, order in orders.items():
+            if (child := self._roster.children.get(key)) and child.record.gone:
+                done = child.intent == pb.INTENT_REMOVE and not (order or part.full)
+                child.dismissed_at = self._agenda.now if done else None
             self._roster.assign(key, order)
 
     def step(self, now: float) -> Step:
@@ -295,7 +305,9 @@ class Core:
         self._health.reconcile(child, brood)
         reasons.reconcile(self._agenda, child, brood)
         probes.reconcile(self._roster, child, brood)
-        self._outbox.children.put(child.key, report(child, brood))
+        at = child.dismissed_at
+        stale = at is not None and self._agenda.reached(child.key, at + REPORT_GONE_SECONDS)
+        self._outbox.children.put(child.key, None if stale else report(child, brood))
         self._age(child)
 
     def _remove(self, child: Child) -> None:

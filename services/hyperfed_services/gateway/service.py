@@ -61,9 +61,15 @@ class Gateway(pb_grpc.GatewayServiceServicer):
         self._book = OrderBook(mirror)
         self._sessions: dict[str, _Session] = {}
         self._replays = asyncio.Lock()
+        self._loads = mirror.loads
         mirror.listen(self._on_delta)
 
     def _on_delta(self, delta: Delta) -> None:
+        if self._loads != self._mirror.loads:
+            # It may have gone back in time. Only a new stream tells of deleted jobs' successes.
+            self._loads = self._mirror.loads
+            for each in list(self._sessions.values()):
+                self._close(each, UnavailableError("the hub has read its store anew"))
         for cluster in delta.plain.get(fmt.CREDENTIALS, ()):
             if session := self._sessions.get(cluster):
                 try:
