@@ -11,6 +11,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TypeVar
 
+import grpc
 import orjson
 import psutil
 
@@ -153,7 +154,11 @@ class Rig:
         async def apply(start: int) -> None:
             numbers = itertools.islice(self._numbers, min(_BATCH, jobs - start))
             request = ApplyRequest(objects=[orjson.dumps(objects.team_job(n)) for n in numbers])
-            await api.Apply(request, metadata=metadata, timeout=PATIENCE)
+            try:
+                await api.Apply(request, metadata=metadata, timeout=PATIENCE)
+            except grpc.aio.AioRpcError as error:
+                say(f"trying again, as the SDK would: {error.details()}")
+                await api.Apply(request, metadata=metadata, timeout=PATIENCE)
 
         await in_parallel(2, apply, range(0, jobs, _BATCH))
 

@@ -23,6 +23,7 @@ from hyperfed_hub.member import Member
 from hyperfed_hub.members import reporting
 from hyperfed_hub.observation import Observation
 from hyperfed_hub.records import Child, End, Outcome, Placement, Stage
+from hyperfed_hub.reports import AttemptId
 from hyperfed_hub.together import Together
 from hyperfed_hub.wording import counted, listed
 
@@ -42,7 +43,7 @@ def advance(
     now: float,
 ) -> Advanced:
     """`workload` is None once it is deleted."""
-    if workload and _is_untouched(workload, placement, members):
+    if workload and is_untouched(workload, placement, members):
         return Advanced(placement)
     draft = Draft(placement, now)
     step = Observation(draft, members)
@@ -63,13 +64,29 @@ def advance(
     return Advanced(draft.result(), now if step.has_confirmed_tombstone() else draft.wake)
 
 
-def _is_untouched(workload: Workload, placement: Placement, members: Mapping[str, Member]) -> bool:
+def is_untouched(workload: Workload, placement: Placement, members: Mapping[str, Member]) -> bool:
     """It only waits for its first place, as most do in a long queue."""
     return (
         not (placement.children or workload.options.suspend or reporting(members, workload.uid))
         and minimum_children(workload) > 0
         and placement == Placement(placement.uid, placement.namespace)
     )
+
+
+def just_runs(
+    workload: Workload | None, placement: Placement | None, members: Mapping[str, Member]
+) -> bool:
+    """All its children are in their members, and none is known to be ending or gone."""
+    if not (workload and placement) or placement.tombstones or placement.held:
+        return False
+    for child in placement.children.values():
+        if child.stage is not Stage.CREATED or child.cluster not in members:
+            return False
+        id_ = AttemptId(placement.uid, child.key, child.attempt)
+        if (report := members[child.cluster].children.get(id_)) and not report.goes_on:
+            return False
+    every = sum(group.replicas for group in workload.groups.values())
+    return 0 < every <= len(placement.children)
 
 
 def _follow(

@@ -59,15 +59,23 @@ class Pass:
         self._held |= self._rooms(hold.cluster for hold in holds)
         apply_holds(self._held, holds)
 
-    def admit(self, first: Iterable[Entry], start: Callable[[Entry], bool]) -> None:
-        """It ends with the last line that is awake, so it may not have found all holds."""
+    def admit(
+        self,
+        first: Iterable[Entry],
+        start: Callable[[Entry], bool],
+        enough: Callable[[], bool] = bool,
+    ) -> None:
+        """It ends with the last line that is awake, so it may not have found all holds.
+
+        If it ends sooner for having started `enough`, the lines that are still due stay awake.
+        """
         for entry in first:
             self._take_turn(entry, start)
         awake = self._lines.awake
         self._due = {queue: len(lines) for queue, lines in awake.items()}
         for entry in self._turns({*awake, *self._lines.starved}, placing=True):
             self._take_turn(entry, start if self._lines.is_awake(line_of(entry)) else None)
-            if not self._due:
+            if not self._due or enough():
                 break
         self._finish()
 

@@ -86,6 +86,10 @@ class ChildReport:
     fence_seconds: float = 0.0
     probes: Mapping[str, str] = field(default_factory=dict)
 
+    @property
+    def goes_on(self) -> bool:
+        return self.presence is Presence.PRESENT and self.phase not in vcjob.ENDINGS
+
     def total(self, state: str) -> int:
         return sum(getattr(task, state) for task in self.tasks)
 
@@ -113,7 +117,5 @@ class Report:
     @property
     def routine(self) -> bool:
         """It only tells how pods and unfinished jobs are getting on."""
-        return not (self.full or self.info or self.nodes or self.fixtures) and all(
-            child and child.presence is Presence.PRESENT and child.phase not in vcjob.ENDINGS
-            for child in self.children.values()
-        )
+        others = self.full or self.info or self.nodes or self.fixtures
+        return not others and all(child and child.goes_on for child in self.children.values())

@@ -3,7 +3,7 @@
 import heapq
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from hyperfed_hub import lifecycle
@@ -39,6 +39,10 @@ class Scheduler:
         self.preempting: set[str] = set()
         """Workloads whose victims are still leaving. They go first, or others would step in."""
         self.passes = 0
+        self.most_starts: float = math.inf
+        """In one cycle. The next goes on from there."""
+        self._starts = 0
+        self._deferred: dict[str, None] = {}
         self._changes: list[Change] = []
         self._timers: list[tuple[float, str]] = []
         self._wakes: dict[str, float] = {}
@@ -77,18 +81,51 @@ class Scheduler:
         return self._timers[0][0] if self._timers else None
 
     def catch_up(self, now: float, most: int) -> list[Change]:
-        """Follow the oldest of the touched workloads, and leave all turns to `decide`."""
+        """Follow the oldest of the touched workloads, and leave all turns to `decide`.
+
+        Those that just run are deferred until `resume`: no turn depends on a look at them.
+        """
         state = self.state
         if state.news.rules:
             state.read_clocks(now)
         for uid in list(itertools.islice(state.news.workloads, most)):
             del state.news.workloads[uid]
-            self._follow(uid, now)
+            workload, placement = state.workloads.get(uid), state.placements.get(uid)
+            if uid not in self.waiting and lifecycle.just_runs(workload, placement, state.members):
+                self._deferred[uid] = None
+                self._running.update(uid)
+            else:
+                self._follow(uid, now)
         changes, self._changes = self._changes, []
         return changes
 
+    def resume(self, most: int) -> None:
+        """Hand some deferred workloads to the next cycle."""
+        for _ in range(min(most, len(self._deferred))):
+            self.state.touch(self._deferred.popitem()[0])
+
+    def line_up(self, uids: Iterable[str]) -> list[str]:
+        """Queue those that have never been placed or reported, which decides nothing."""
+        state, members = self.state, self.state.members
+        done = []
+        for uid in filter(state.news.workloads.__contains__, uids):
+            workload = state.workloads.get(uid)
+            if workload and lifecycle.is_untouched(workload, state.placement(workload), members):
+                del state.news.workloads[uid]
+                self._enqueue(uid)
+                done.append(uid)
+        state.news.relief |= bool(done)
+        return done
+
+    @property
+    def unfinished(self) -> bool:
+        """Whether the last cycle has left work for the next."""
+        return bool(self._deferred) or self._starts >= self.most_starts
+
     def decide(self, now: float) -> list[Change]:
         state = self.state
+        state.news.relief |= self._starts >= self.most_starts
+        self._starts = 0
         while self._timers and self._timers[0][0] <= now:
             due, uid = heapq.heappop(self._timers)
             if self._wakes.get(uid) == due:
@@ -104,7 +141,8 @@ class Scheduler:
                 self._enqueue(uid)
             self._relief = news.rules or news.relief or state.news.relief
             state.news.relief = False
-            self._admit(now)
+            if self._starts < self.most_starts:
+                self._admit(now)
         changes, self._changes = self._changes, []
         return changes
 
@@ -127,6 +165,7 @@ class Scheduler:
 
     def _follow(self, uid: str, now: float) -> None:
         state = self.state
+        self._deferred.pop(uid, None)
         workload = state.workloads.get(uid)
         before = state.placement(workload) if workload else state.placements.get(uid)
         if before:
@@ -174,7 +213,11 @@ class Scheduler:
         if lines.awake:
             turn = Pass(self.state, lines, self.shortlists, self._starved)
             first.sort(key=lambda entry: entry.order)
-            turn.admit(first, lambda e: self._place(e, turn, now) or self._preempt(e, turn, now))
+            turn.admit(
+                first,
+                lambda e: self._place(e, turn, now) or self._preempt(e, turn, now),
+                lambda: self._starts >= self.most_starts,
+            )
 
     def _lowest_priority(self) -> int | None:
         """Of the work that runs. Room that is being cleared for some is also there to take."""
@@ -194,6 +237,7 @@ class Scheduler:
                 self.lines.taken_from(cluster)
         self.preempting.discard(workload.uid)
         state.touch(workload.uid)
+        self._starts += 1
         return True
 
     def _preempt(self, entry: Entry, turn: Pass, now: float) -> bool:

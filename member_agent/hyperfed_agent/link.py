@@ -138,8 +138,9 @@ class _Stream:
 
     def _patience(self) -> float:
         """Short enough to reach another hub before a fence falls."""
-        fence = self._driver.core.shortest_fence or math.inf
-        return min(SILENCE_SECONDS, max(fence / 2, _LEAST_SILENCE_SECONDS))
+        core = self._driver.core
+        fence = core.shortest_fence or math.inf
+        return min(SILENCE_SECONDS * core.slack, max(fence / 2, _LEAST_SILENCE_SECONDS))
 
     async def _listen(self, patience: float) -> tuple[grpc.StatusCode, str]:
         core, unrenewed_since = self._driver.core, time.monotonic()
@@ -167,6 +168,7 @@ class _Stream:
                 core.ordered(response.orders)
             else:
                 core.echoed(response.heartbeat)
+                patience = self._patience()
             self._driver.stir()
             if response.heartbeat.renews_lease or not core.shortest_fence:
                 unrenewed_since = now
@@ -202,7 +204,8 @@ class _Stream:
         while await self._write(ConnectRequest(heartbeat=driver.core.heartbeat(driver.now()))):
             self._greeted.set()
             with suppress(TimeoutError):
-                async with asyncio.timeout(min(HEARTBEAT_SECONDS, driver.core.heartbeat_seconds)):
+                usual = HEARTBEAT_SECONDS * driver.core.slack
+                async with asyncio.timeout(min(usual, driver.core.heartbeat_seconds)):
                     await driver.hurried.wait()
             driver.hurried.clear()
 

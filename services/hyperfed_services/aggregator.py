@@ -1,6 +1,7 @@
 """Turns placements and the members' job states into stored statuses."""
 
 import asyncio
+import math
 import time
 from itertools import islice
 
@@ -11,7 +12,7 @@ from hyperfed_hub.records import Child
 from hyperfed_hub.reports import AttemptId, ChildReport, Presence, Report
 from hyperfed_hub.rollup import roll_up
 from hyperfed_services.gateway import wire
-from hyperfed_services.pacing import pause_after
+from hyperfed_services.pacing import Wake, pause_after
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import Txn
 from hyperfed_services.store.leadership import Leadership
@@ -21,18 +22,23 @@ _BYTES_PER_SECOND = 1 << 20
 """Paces the writes, so that the pods of a huge job can't fill etcd's history with its status."""
 _FIRST_STATUS_SECONDS = 0.4
 _BATCH = 100
+_BACKLOG_PER_SECOND = 1000
 
 
 class Aggregator:
     def __init__(self, mirror: Mirror, leadership: Leadership) -> None:
         self._mirror, self._leadership = mirror, leadership
         self._reports: dict[str, dict[AttemptId, ChildReport]] = {}
-        self._dirty = dict.fromkeys(mirror.plain[fmt.STATUSES])
+        self._dirty: dict[str, None] = {}
         self._fresh: dict[str, float] = {}
         """Workloads whose first status is put off, and until when."""
         self._timer: asyncio.TimerHandle | None = None
-        self._wake = asyncio.Event()
+        self._wake = Wake()
+        self._backlog = dict.fromkeys(mirror.plain[fmt.STATUSES])
+        """Statuses that are most likely right, as after a restart. They are checked at leisure."""
+        self._leisure_from = 0.0
         mirror.listen(self._on_delta)
+        self._backlog, self._dirty = self._backlog | self._dirty, {}
 
     def close(self) -> None:
         self._mirror.unlisten(self._on_delta)
@@ -83,7 +89,10 @@ class Aggregator:
             self._reports[cluster] = {}
         merge(self._reports.setdefault(cluster, {}), report.children)
         for id_, child in report.children.items():
-            if id_.uid in self._mirror.placements:
+            if report.full and id_.uid in self._mirror.plain[fmt.STATUSES]:
+                self._backlog[id_.uid] = None
+                self._wake.set()
+            elif id_.uid in self._mirror.placements:
                 bare = child and child.presence is Presence.PRESENT and not child.phase
                 (self._touch_placed if bare else self._touch)(id_.uid)
 
@@ -93,8 +102,14 @@ class Aggregator:
     async def run(self) -> None:
         while True:
             self._wake.clear()
-            if not self._dirty:
+            leisure = self._leisure_from - time.monotonic() if self._backlog else math.inf
+            if not self._dirty and leisure > 0:
+                if self._backlog:
+                    self._wake.set_within(leisure)
                 await self._wake.wait()
+                continue
+            if leisure <= 0:
+                self._take_from_backlog()
             txn, uids = self._next_batch()
             started = time.monotonic()
             if txn.writes and not await self._leadership.commit(txn):
@@ -102,6 +117,11 @@ class Aggregator:
             size = sum(len(value or b"") for value in txn.writes.values())
             pause = 0 if len(self._dirty) >= _BATCH else pause_after(len(txn.writes))
             await asyncio.sleep(max(size / _BYTES_PER_SECOND - (time.monotonic() - started), pause))
+
+    def _take_from_backlog(self) -> None:
+        uids = [self._backlog.popitem()[0] for _ in range(min(_BATCH, len(self._backlog)))]
+        self._dirty |= dict.fromkeys(uids)
+        self._leisure_from = time.monotonic() + len(uids) / _BACKLOG_PER_SECOND
 
     def _next_batch(self) -> tuple[Txn, list[str]]:
         txn, uids = Txn(), []

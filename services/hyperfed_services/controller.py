@@ -26,7 +26,7 @@ _STRAGGLER_SECONDS = 1
 _MOST_GATHER_SECONDS = 20
 """It waits on for as long as they keep coming, as those of a large fleet do."""
 _ROUTINE_SECONDS = 0.1
-_SLICE = 500
+_SLICE = 200
 _SUMMARY_SECONDS = 1
 _SUMMARIES_AT_ONCE = 50
 _RULES = fmt.key(fmt.GUARDS, fmt.RULE_WRITES)
@@ -39,6 +39,7 @@ class Controller:
         self._mirror, self._leadership = mirror, leadership
         self.state = Federation()
         self.scheduler = Scheduler(self.state, hold_after)
+        self.scheduler.most_starts = _SLICE
         observed = metrics.enabled() or tracing.enabled()
         self.observer = CycleObserver(mirror, self.scheduler) if observed else None
         self._wake = Wake()
@@ -108,6 +109,13 @@ class Controller:
         self._unsummarised.add(cluster)
         self._wake.set()
 
+    async def prepare(self) -> None:
+        """The long part of a start, in slices, so that the lease is kept meanwhile."""
+        for position, uid in enumerate(list(self._mirror.placements), 1):
+            self._take_stored(uid)
+            if position % _SLICE == 0:
+                await asyncio.sleep(0)
+
     async def run(self) -> None:
         self._reload()
         await self._sweep(set(self._mirror.templates))
@@ -124,6 +132,9 @@ class Controller:
                     raise DeposedError("the store was read anew")
                 if not (await self._catch_up() and await self._cycle(time.time())):
                     self._reload()
+                elif self.scheduler.unfinished:
+                    self.scheduler.resume(_SLICE // 2)
+                    await asyncio.sleep(0)
                 elif pause := pause_after(pressing):
                     await asyncio.sleep(pause)
                 else:
@@ -168,8 +179,9 @@ class Controller:
     async def _gather(self) -> None:
         summaries, members = self._mirror.plain[fmt.SUMMARIES], self.state.members
         expected = [name for name, status in summaries.items() if status["phase"] == "Ready"]
-        began = time.monotonic()
+        began, placements = time.monotonic(), self.state.placements
         deadline = began + _GATHER_SECONDS
+        unplaced = [uid for uid in reversed(self.state.workloads) if uid not in placements]
         while missing := [n for n in expected if n in members and not members[n].connected]:
             if len(missing) < len(expected):
                 longer = max(deadline, time.monotonic() + _STRAGGLER_SECONDS)
@@ -177,16 +189,28 @@ class Controller:
             if time.monotonic() >= deadline:
                 break
             self._wake.clear()
-            await self._sleep(deadline - time.monotonic())
+            if len(unplaced) < _SLICE:
+                await self._sleep(deadline - time.monotonic())
+            else:
+                self._line_up([unplaced.pop() for _ in range(_SLICE // 4)])
+                await asyncio.sleep(0)
         self._unsummarised.update(members)
+
+    def _line_up(self, uids: list[str]) -> None:
+        done = self.scheduler.line_up(uids)
+        if self.observer:
+            self.observer.queued(done)
 
     def _reload(self) -> None:
         """Forget every decision that the store doesn't show."""
-        stored, state = self._mirror.placements, self.state
-        for uid in stored.keys() | state.placements.keys():
-            if stored.get(uid) != state.placements.get(uid):
-                state.set_placement(uid, stored.get(uid))
-                state.touch(uid)
+        for uid in self._mirror.placements.keys() | self.state.placements.keys():
+            self._take_stored(uid)
+
+    def _take_stored(self, uid: str) -> None:
+        stored, known = self._mirror.placements.get(uid), self.state.placements.get(uid)
+        if stored is not known and stored != known:
+            self.state.set_placement(uid, stored)
+            self.state.touch(uid)
 
     async def _store(self, changes: list[Change]) -> bool:
         # All conditions are noted before the first await, as the decisions saw them.

@@ -1,7 +1,10 @@
 """Capacity, fixtures and the shape of reports, on the core alone."""
 
+import math
+
 import pytest
 
+from hyperfed.v1.gateway_pb2 import Heartbeat
 from hyperfed.v1.member_pb2 import MemberInfo
 from hyperfed_agent.core.core import REPORT_GONE_SECONDS, Core
 from hyperfed_agent.core.readers import read_pod
@@ -121,3 +124,11 @@ def test_a_success_that_the_hub_has_dismissed_is_told_again_only_on_a_new_stream
     assert (bench.hub.parts[-1].full, told.phase) == (True, "Completed")
     bench.orders(full=True)
     assert bench.hub.presence(work) == "GONE"
+
+
+@pytest.mark.parametrize(("asked", "pause"), [(0, 5), (1, 5), (20, 20), (1e9, 60), (math.nan, 5)])
+def test_the_hub_may_slow_the_heartbeats_of_one_stream(bench, asked, pause):
+    bench.core.echoed(Heartbeat(pause_seconds=asked))
+    assert (bench.core.heartbeat_seconds, bench.core.slack) == (pause, pause / 5)
+    bench.core.disconnected()
+    assert bench.core.heartbeat_seconds == 5

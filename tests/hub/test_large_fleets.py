@@ -2,16 +2,19 @@
 
 import random
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
+from hyperfed import manifests
+from hyperfed.kinds.workload import read_workload
 from hyperfed.pods import HOSTNAME, NodeRules
 from hyperfed_hub import lifecycle, passes
 from hyperfed_hub.alike import shared, shared_labels
 from hyperfed_hub.explain import Explainer
 from hyperfed_hub.insight import Insight
 from hyperfed_hub.journal import EVERY
-from hyperfed_hub.reports import Node
+from hyperfed_hub.reports import Node, Report
 from hyperfed_hub.room import NodeTable, Room
 from hyperfed_hub.scheduler import HOLD_AFTER, Scheduler
 from hyperfed_hub.shortlists import FEW
@@ -217,3 +220,44 @@ def test_nothing_is_kept_of_work_that_is_gone():
     lines = vars(world.scheduler.lines)
     assert not [name for name, table in lines.items() if isinstance(table, dict) and table]
     assert not world.state.journal.reporters
+
+
+def cycles(world, scheduler):
+    """The placements that each cycle of a controller with nothing else to do adds."""
+    while True:
+        before = set(world.state.placements)
+        scheduler.decide(world.now)
+        yield [uid for uid in world.state.placements if uid not in before]
+        if not scheduler.unfinished:
+            return
+
+
+def test_a_cycle_that_has_started_enough_leaves_the_rest_in_order_to_the_next():
+    def started(most):
+        world = World(a=9)
+        for number in range(12):
+            obj = manifests.check(b.job(f"j{number}", 1, 8 - number % 3))[0]
+            obj["metadata"]["uid"] = f"j{number}"
+            world.state.put_workload(read_workload(obj, world.now + number))
+        world.scheduler.most_starts = most
+        return list(cycles(world, world.scheduler))
+
+    [whole], parts = started(100), started(4)
+    assert [len(part) for part in parts] == [4, 4, 1]
+    assert [uid for part in parts for uid in part] == whole
+
+
+def test_a_backlog_defers_what_just_runs_and_nothing_else(work):
+    world = World(b.job("runs"), b.job("ends"), b.job("waits"), a=2)
+    scheduler, state = world.scheduler, world.state
+    [id_] = state.members["a"].by_workload[world.uids["ends"]]
+    ended = replace(state.members["a"].children[id_], phase="Completed")
+    state.report("a", Report(children={id_: ended}))
+    for uid in world.uids.values():
+        state.touch(uid)
+    work.clear()
+    [change] = scheduler.catch_up(world.now, 10)
+    assert (change.uid, work["advance"], scheduler.unfinished) == (world.uids["ends"], 2, True)
+    scheduler.resume(10)
+    assert list(state.news.workloads) == [world.uids["runs"]]
+    assert not scheduler.unfinished

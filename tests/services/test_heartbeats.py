@@ -1,5 +1,6 @@
 """Echoes during long orders, and the end of a silent stream."""
 
+import itertools
 import queue
 import time
 
@@ -9,6 +10,7 @@ import pytest
 from hyperfed.transport import bearer
 from hyperfed.v1 import gateway_pb2 as pb
 from hyperfed.v1.gateway_pb2_grpc import GatewayServiceStub
+from hyperfed_services.api.changes import bare_cluster
 from tests.services.agents import ScriptedAgent
 from tests.services.test_gateway import bulky
 
@@ -34,3 +36,16 @@ def test_an_echo_overtakes_long_orders_and_silence_ends_the_stream(hub, client):
         list(call)
     assert 14 < time.monotonic() - spoke < 25
     requests.put(None)
+
+
+def test_a_large_fleet_is_asked_for_fewer_heartbeats(hub, client):
+    client.apply([bare_cluster(f"c{number}") for number in range(599)])
+    west = ScriptedAgent(hub, "west")
+    requests = [pb.ConnectRequest(hello={"cluster": "west"}), pb.ConnectRequest(heartbeat={})]
+    pending = queue.Queue()
+    connect = GatewayServiceStub(hub.channel).Connect
+    outgoing = itertools.chain(requests, iter(pending.get, None))
+    call = connect(outgoing, metadata=bearer(west.credential), timeout=60)
+    echo = next(response.heartbeat for response in call if response.HasField("heartbeat"))
+    pending.put(None)
+    assert echo.pause_seconds == 10

@@ -19,7 +19,7 @@ from hyperfed_agent.core.dependencies import Dependencies
 from hyperfed_agent.core.health import Health
 from hyperfed_agent.core.inventory import Inventory
 from hyperfed_agent.core.kinds import runnable
-from hyperfed_agent.core.lease import Lease
+from hyperfed_agent.core.lease import HEARTBEAT_SECONDS, Lease
 from hyperfed_agent.core.model import (
     Attempt,
     Cause,
@@ -109,6 +109,11 @@ class Core:
     def heartbeat_seconds(self) -> float:
         """The pause between heartbeats. Any step may shorten it."""
         return self._lease.heartbeat_seconds
+
+    @property
+    def slack(self) -> float:
+        """How many times longer than usual the hub wants the pauses on this stream."""
+        return self._lease.pause / HEARTBEAT_SECONDS
 
     @property
     def synced(self) -> bool:
@@ -217,6 +222,7 @@ class Core:
     def disconnected(self) -> None:
         self._parts = []
         self._roster.in_touch = False
+        self._lease.pause = HEARTBEAT_SECONDS
         self._outbox.restart()
         for child in self._roster.children.values():
             if child.dismissed_at is not None:

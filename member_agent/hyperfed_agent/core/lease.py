@@ -12,6 +12,7 @@ UNKNOWN_SECONDS = 5.0
 
 _EAGER_SECONDS = 1.0
 _FASTEST_SECONDS = 0.05
+_SLOWEST_SECONDS = 60.0
 _UNANSWERED_LIMIT = 1000
 
 
@@ -21,6 +22,8 @@ class Lease:
         self.renewed_at: float | None = None
         """When the last heartbeat that renewed it was sent."""
         self.started_at: float | None = None
+        self.pause = HEARTBEAT_SECONDS
+        """Between heartbeats, as the hub asks for it."""
         self._sequence = 0
         self._sent: dict[int, float] = {}
         self._waiting: dict[Attempt, None] = {}
@@ -34,6 +37,7 @@ class Lease:
         return Heartbeat(sequence=self._sequence)
 
     def echoed(self, echo: Heartbeat) -> None:
+        self.pause = min(_SLOWEST_SECONDS, max(HEARTBEAT_SECONDS, echo.pause_seconds))
         if echo.renews_lease and echo.sequence in self._sent:
             self.renew(self._sent[echo.sequence])
 
@@ -64,8 +68,8 @@ class Lease:
     @property
     def heartbeat_seconds(self) -> float:
         if self.shortest is None:
-            return HEARTBEAT_SECONDS
-        slowest = _EAGER_SECONDS if self._waiting or self.renewed_at is None else HEARTBEAT_SECONDS
+            return self.pause
+        slowest = _EAGER_SECONDS if self._waiting or self.renewed_at is None else self.pause
         return max(min(self.shortest / 4, slowest), _FASTEST_SECONDS)
 
     def admits(self, key: Attempt, fence: float) -> bool:

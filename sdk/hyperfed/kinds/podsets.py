@@ -161,7 +161,7 @@ _REFERENCE_FIELDS = {
 
 def _named(sources: Iterable[Json]) -> Iterator[tuple[str, str | None]]:
     for source in sources:
-        for field, kind in _REFERENCE_FIELDS.items():
+        for field, kind in _REFERENCE_FIELDS.items() if source else ():
             ref = source.get(field)
             if isinstance(ref, dict):
                 name = ref.get("name") or ref.get("secretName") or ref.get("claimName")

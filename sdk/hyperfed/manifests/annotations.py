@@ -44,6 +44,9 @@ class Options:
         return self.cluster_loss_timeout if self.on_cluster_loss == "Fence" else 0.0
 
 
+_DEFAULTS = Options()
+
+
 def parse_duration(text: str) -> float:
     """Return the seconds of a duration as Go writes it, such as `1h30m`. Raises ValueError."""
     if not _DURATION.fullmatch(text):
@@ -141,8 +144,10 @@ def check_options(annotations: Mapping[str, object], report: Report) -> Options:
 
 def read_options(annotations: Mapping[str, str] | None) -> Options:
     """Raises InvalidError, though never for the annotations of a checked workload."""
+    if not annotations:
+        return _DEFAULTS
     report = Report()
-    options = check_options(annotations or {}, report)
+    options = check_options(annotations, report)
     if report.errors:
         raise InvalidError(report.errors)
     return options

@@ -250,18 +250,22 @@ class Heartbeat(_message.Message):
 
     SEQUENCE_FIELD_NUMBER: _builtins.int
     RENEWS_LEASE_FIELD_NUMBER: _builtins.int
+    PAUSE_SECONDS_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
     renews_lease: _builtins.bool
     """In an echo: the leading controller has noted this heartbeat, and is in touch with etcd."""
+    pause_seconds: _builtins.float
+    """In an echo to a large fleet: the time that may pass between heartbeats, if more than 5 s."""
     def __init__(
         self,
         *,
         sequence: _builtins.int = ...,
         renews_lease: _builtins.bool = ...,
+        pause_seconds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["renews_lease", b"renews_lease", "sequence", b"sequence"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["pause_seconds", b"pause_seconds", "renews_lease", b"renews_lease", "sequence", b"sequence"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -75,13 +75,13 @@ class Backlog:
 class Ledger:
     def __init__(self) -> None:
         self._state: dict[Key, Item] = {}
-        self._begun = False
+        self.begun = False
         self.backlogs: list[Backlog] = []
 
     def add(self, parts: list[Report]) -> None:
         """Takes all the parts of one report."""
         if full := any(part.full for part in parts):
-            self._state, self._begun = {}, True
+            self._state, self.begun = {}, True
             for backlog in self.backlogs:
                 backlog.full, backlog.changes = True, {}
         for key, item in (pair for part in parts for pair in _items(part)):
@@ -106,7 +106,7 @@ class Ledger:
 
     def drain(self, backlog: Backlog) -> Iterator[Report]:
         """The parts of one report that brings a leader up to now; none if it is."""
-        if not (self._begun and (backlog.full or backlog.changes)):
+        if not (self.begun and (backlog.full or backlog.changes)):
             return iter(())
         full, changes = backlog.full, self._state if backlog.full else backlog.changes
         backlog.full, backlog.changes, backlog.unheard = False, {}, set()

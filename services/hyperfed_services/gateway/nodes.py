@@ -1,15 +1,18 @@
 """Reads reported nodes. Most are alike, so each distinct value is decoded and kept only once."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 from sys import intern
 
-from hyperfed.pods import Taint
+from hyperfed.pods import HOSTNAME, Taint
 from hyperfed.v1 import member_pb2
 from hyperfed.v1.unparsed_pb2 import HalfParsedChild, HalfParsedReport, HalfParsedUsage, Label
-from hyperfed_hub.alike import shared, shared_labels
+from hyperfed_hub.alike import HostLabels, shared, shared_labels
 from hyperfed_hub.reports import Amounts, Node
 
 _KEPT = 4096
+_HOSTNAME = Label(key=HOSTNAME, value="x").SerializeToString()[:-2]
+"""How that label begins. The length of its value and the value follow."""
 
 
 def read_nodes(report: HalfParsedReport) -> dict[str, Node]:
@@ -17,7 +20,7 @@ def read_nodes(report: HalfParsedReport) -> dict[str, Node]:
         Node(
             name := intern(node.name),
             _amounts(*node.allocatable[:]),
-            shared_labels(name, dict(map(_label, node.labels[:]))),
+            _labels(name, node.labels[:]),
             _taints(*node.taints[:]),
             node.ready,
             node.unschedulable,
@@ -30,6 +33,22 @@ def read_nodes(report: HalfParsedReport) -> dict[str, Node]:
 def read_usage(report: HalfParsedReport | HalfParsedChild) -> dict[str, Amounts]:
     # A slice is one call, where iterating takes one for each element and an exception.
     return {intern(usage.name): _amounts(*usage.used[:]) for usage in report.usage[:]}
+
+
+def _labels(name: str, entries: list[bytes]) -> Mapping[str, str]:
+    """As a rule one of them repeats the node's name, and the rest are those of many nodes."""
+    raw = name.encode()
+    if len(raw) < 128 and (own := b"%b%c%b" % (_HOSTNAME, len(raw), raw)) in entries:
+        rest = entries.copy()
+        rest.remove(own)
+        if HOSTNAME not in (others := _other_labels(*rest)):
+            return HostLabels(name, others)
+    return shared_labels(name, dict(map(_label, entries)))
+
+
+@lru_cache(maxsize=_KEPT)
+def _other_labels(*entries: bytes) -> Mapping[str, str]:
+    return shared(dict(map(_label, entries)))
 
 
 @lru_cache(maxsize=_KEPT)

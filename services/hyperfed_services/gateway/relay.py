@@ -1,6 +1,7 @@
 """Passes one stream's reports and heartbeats to whichever processes lead."""
 
 import asyncio
+import random
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
@@ -14,6 +15,8 @@ from hyperfed_services.store import format as fmt
 from hyperfed_services.store.mirror import RETRY_SECONDS, Mirror
 
 _ANSWER_SECONDS = 1
+_MOST_UNFOLDED = 32
+_CLUSTERS_AT_FULL_PACE = 50
 
 
 class Relay:
@@ -34,13 +37,29 @@ class Relay:
         self._cluster, self._member_id, self._gateway = cluster, member_id, gateway
         self._opened = time.monotonic()
         self._ledger = Ledger()
+        self._unfolded: list[list[Report]] = []
+        """A full report that waits for its turn, and those after it."""
         self._wakes = {role: asyncio.Event() for role in fmt.ROLES}
         self._vetted = asyncio.Event()
 
     def add(self, parts: list[Report]) -> None:
-        self._ledger.add(parts)
+        if parts[0].full or self._unfolded:
+            self._unfolded.append(parts)
+        else:
+            self._ledger.add(parts)
+        if len(self._unfolded) > _MOST_UNFOLDED or sum(p[0].full for p in self._unfolded) > 1:
+            self._fold()
         for wake in self._wakes.values():
             wake.set()
+
+    def _fold(self) -> None:
+        while self._unfolded:
+            self._ledger.add(self._unfolded.pop(0))
+
+    async def take_turn(self) -> None:
+        """For long work: one stream's in each round of the event loop, or all would stall it."""
+        async with self._replays:
+            await asyncio.sleep(0)
 
     async def vetted(self) -> None:
         """Gives a leader the chance to refuse the stream before the agent gets any orders."""
@@ -70,7 +89,8 @@ class Relay:
             with suppress(UnavailableError):
                 async with aclosing(self._messages(role)) as messages:
                     await self._leaders.forward(opening, self._opened, messages)
-            await asyncio.sleep(RETRY_SECONDS / 2)
+            crowd = max(len(self._mirror.catalog.clusters) / _CLUSTERS_AT_FULL_PACE, 1)
+            await asyncio.sleep(RETRY_SECONDS / 2 * random.uniform(1, crowd))
 
     async def _messages(self, role: str) -> AsyncGenerator[pb.ForwardRequest]:
         """Read only once the leader has accepted the stream."""
@@ -79,10 +99,9 @@ class Relay:
         self._ledger.backlogs.append(backlog)
         try:
             while True:
-                if backlog.full:
-                    # One for each round of the event loop, or a fleet's would stall it for long.
-                    async with self._replays:
-                        await asyncio.sleep(0)
+                if self._unfolded or (backlog.full and self._ledger.begun):
+                    await self.take_turn()
+                    self._fold()
                 wake.clear()
                 for part in self._ledger.drain(backlog):
                     yield pb.ForwardRequest(report=part)

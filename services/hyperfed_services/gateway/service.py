@@ -16,6 +16,7 @@ from hyperfed_services.gateway.orderbook import OrderBook, Outbox
 from hyperfed_services.gateway.relay import Relay
 from hyperfed_services.leaders.directory import Directory
 from hyperfed_services.logs.kept import collect
+from hyperfed_services.pacing import heartbeat_pause
 from hyperfed_services.rpc import Context, DuplicateError, SupersededError, bearer_token
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.mirror import Delta, Mirror
@@ -23,6 +24,7 @@ from hyperfed_services.store.mirror import Delta, Mirror
 log = logging.getLogger(__name__)
 _SILENCE_SECONDS = 15
 """An agent that sends nothing, or takes nothing, for this long is cut off."""
+_BEATS_OF_SILENCE = 3
 _ADRIFT_SECONDS = 5
 _MOST_REPORT_BYTES = 256 << 20
 
@@ -37,6 +39,7 @@ class _Session:
     inquiries: Inquiries
     renews: bool = False
     ended: asyncio.Future[HyperfedError | None] = field(default_factory=asyncio.Future)
+    silence: float = _SILENCE_SECONDS
     beat: int = 0
     beaten: asyncio.Event = field(default_factory=asyncio.Event)
     writing: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -128,7 +131,7 @@ class Gateway(pb_grpc.GatewayServiceServicer):
             for task in (task for task in tasks if task.done()):
                 task.result()
         except TimeoutError:
-            raise UnavailableError(f"the stream stalled for {_SILENCE_SECONDS} s") from None
+            raise UnavailableError(f"the stream stalled for {session.silence:.0f} s") from None
         finally:
             self._close(session, None)
             for task in tasks:
@@ -190,13 +193,16 @@ class Gateway(pb_grpc.GatewayServiceServicer):
     async def _read(self, session: _Session, requests: AsyncIterator[pb.ConnectRequest]) -> None:
         parts, size = list[pb.Report](), 0
         while True:
-            async with asyncio.timeout(_SILENCE_SECONDS):
+            async with asyncio.timeout(session.silence):
                 request = await anext(requests, None)
             if request is None or session.ended.done():
                 return
             if request.HasField("heartbeat"):
                 session.beat = request.heartbeat.sequence
                 session.beaten.set()
+                # Set before the next wait begins, and never lowered: the agent may not have heard.
+                pause = heartbeat_pause(len(self._mirror.catalog.clusters))
+                session.silence = max(session.silence, _BEATS_OF_SILENCE * pause)
             elif request.HasField("report"):
                 parts.append(request.report)
                 if not request.report.more:
@@ -207,6 +213,7 @@ class Gateway(pb_grpc.GatewayServiceServicer):
 
     async def _write(self, session: _Session, context: Context) -> None:
         await session.relay.vetted()
+        await session.relay.take_turn()
         while True:
             await session.outbox.wake.wait()
             session.outbox.wake.clear()
@@ -235,10 +242,12 @@ class Gateway(pb_grpc.GatewayServiceServicer):
             await session.beaten.wait()
             session.beaten.clear()
             echo = pb.Heartbeat(sequence=session.beat)
+            if session.silence > _SILENCE_SECONDS:
+                echo.pause_seconds = session.silence / _BEATS_OF_SILENCE
             echo.renews_lease = await session.relay.heartbeat()
             await _send(session, context, pb.ConnectResponse(heartbeat=echo))
 
 
 async def _send(session: _Session, context: Context, response: pb.ConnectResponse) -> None:
-    async with session.writing, asyncio.timeout(_SILENCE_SECONDS):
+    async with session.writing, asyncio.timeout(session.silence):
         await context.write(response)

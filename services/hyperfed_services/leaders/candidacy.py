@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Coroutine, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 
 from hyperfed.errors import UnavailableError
@@ -61,10 +61,16 @@ class Candidacy:
 
     async def _serve(self, leadership: Leadership) -> None:
         service = self.service(leadership)
-        with self.office.seated(self.role, leadership.term, service):
-            self.decided.set()
+        with ExitStack() as seat:
+            seat.callback(service.close)
             async with asyncio.TaskGroup() as tasks:
-                for job in (leadership.keep, service.run, *self.chores):
+                tasks.create_task(leadership.keep(), name=self.role)
+                if isinstance(service, Controller):
+                    await service.prepare()
+                seat.pop_all()  # From here on the office closes it.
+                seat.enter_context(self.office.seated(self.role, leadership.term, service))
+                self.decided.set()
+                for job in (service.run, *self.chores):
                     tasks.create_task(job(), name=self.role)
                 for duty in self.duties:
                     tasks.create_task(duty(leadership), name=self.role)

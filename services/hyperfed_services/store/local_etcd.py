@@ -39,6 +39,8 @@ class LocalEtcd:
             # A lone member can't lose an election, so short timeouts only speed up its start.
             "heartbeat-interval": 20,
             "election-timeout": 100,
+            # A start replays the log since the last snapshot, and an entry may have a megabyte.
+            "snapshot-count": 1000,
             "logger": "zap",
             "log-level": "warn",
         }

@@ -44,6 +44,11 @@ class CycleObserver:
         seen = set(islice(self._scheduler.state.news.workloads, most))
         return self._scheduler.catch_up(now, most), seen
 
+    def queued(self, uids: list[str]) -> None:
+        """These were put in their queues outside a cycle, and have never been placed."""
+        for uid in filter(self._scheduler.waiting.__contains__, uids):
+            self.waiting_since[uid] = self._scheduler.state.workloads[uid].created
+
     @contextmanager
     def storing(self, uids: set[str], now: float) -> Iterator[None]:
         """It judges by the store, so a decision whose write failed doesn't count."""
