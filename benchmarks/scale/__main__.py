@@ -1,7 +1,6 @@
 """`make bench-scale`: one hub at a tenth of the size and at full size, and one large agent."""
 
 import argparse
-import asyncio
 import gc
 import logging
 import resource
@@ -9,6 +8,8 @@ import sys
 import tempfile
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
+
+import uvloop
 
 from benchmarks.figures import RESULTS, Figure, report, resident_mib
 from benchmarks.scale import objects, trials
@@ -121,7 +122,7 @@ def main() -> None:
     logging.basicConfig(level=logging.ERROR)
     # A full collection over all the members would stop every agent at once.
     gc.set_threshold(50_000, 10, 1 << 30)
-    sys.exit(not asyncio.run(_run(options)))
+    sys.exit(not uvloop.run(_run(options)))
 
 
 main()

@@ -12,6 +12,7 @@ import orjson
 
 from benchmarks.scale import objects
 from hyperfed.jsontypes import Json
+from hyperfed.v1.gateway_pb2 import Report
 from hyperfed.v1.member_pb2 import MemberInfo
 from hyperfed_agent.answers import Desk
 from hyperfed_agent.answers.failures import FailureLog
@@ -42,6 +43,7 @@ class Tally:
     """Jobs that were deleted while they ran."""
     homes: dict[Ref, "Member"] = field(default_factory=dict)
     changed: asyncio.Event = field(default_factory=asyncio.Event)
+    reporting: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def until(self, condition: Callable[[], object]) -> None:
         while not condition():
@@ -83,6 +85,12 @@ class Member(Driver):
         me = Identity(self.name, credential, ca_pem, self.name, "")
         desk = Desk({"failures": FailureLog(self.core, _NO_CLIENT).answer})
         await asyncio.gather(self.run(), Link([hub], me, False, self, _NO_ELECTION, desk).run())
+
+    async def next_report(self) -> list[Report]:
+        """Real agents have a CPU each. If all these reported at once, none would hear the hub."""
+        async with self._tally.reporting:
+            await asyncio.sleep(0)
+        return await super().next_report()
 
     async def _send_as_leader(self, request: Request) -> Json:
         ref, held = request.ref, self.jobs.get(request.ref)

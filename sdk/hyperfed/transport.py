@@ -3,6 +3,7 @@
 import base64
 import ssl
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import grpc
 
@@ -67,6 +68,7 @@ def open_blocking_channel(
     return grpc.secure_channel(address, _trusting(address, ca_pem), options)
 
 
+@lru_cache(maxsize=8)
 def _check_pem(ca_pem: str) -> None:
     ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=ca_pem)
 

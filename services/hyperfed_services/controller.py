@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Iterator
+from operator import attrgetter
 
 from hyperfed.jsontypes import Json
 from hyperfed.telemetry import metrics, tracing
@@ -181,7 +182,8 @@ class Controller:
         expected = [name for name, status in summaries.items() if status["phase"] == "Ready"]
         began, placements = time.monotonic(), self.state.placements
         deadline = began + _GATHER_SECONDS
-        unplaced = [uid for uid in reversed(self.state.workloads) if uid not in placements]
+        unplaced = [w for uid, w in self.state.workloads.items() if uid not in placements]
+        unplaced.sort(key=attrgetter("created"), reverse=True)
         while missing := [n for n in expected if n in members and not members[n].connected]:
             if len(missing) < len(expected):
                 longer = max(deadline, time.monotonic() + _STRAGGLER_SECONDS)
@@ -192,7 +194,7 @@ class Controller:
             if len(unplaced) < _SLICE:
                 await self._sleep(deadline - time.monotonic())
             else:
-                self._line_up([unplaced.pop() for _ in range(_SLICE // 4)])
+                self._line_up([unplaced.pop().uid for _ in range(_SLICE // 4)])
                 await asyncio.sleep(0)
         self._unsummarised.update(members)
 

@@ -44,8 +44,8 @@ class Store:
     def __init__(self):
         self.entries, self.revision = {}, 0
 
-    async def read(self, _):
-        return list(self.entries.values()), self.revision
+    async def pages(self, _):
+        yield list(self.entries.values()), self.revision
 
     def put(self, key, value):
         self.revision += 1

@@ -123,6 +123,10 @@ class Template:
     def unmarked(self) -> frozenset[str]:
         return _shared(frozenset(duty.name for duty in self.quorum.duties if duty.unmarked))
 
+    def prepare(self) -> None:
+        """Work out now what placing it will need."""
+        _ = self.digest, self.references, self.requests
+
     def with_spec(self, spec: Json) -> "Template":
         return Template(self.manifest | {"spec": spec})
 

@@ -4,11 +4,11 @@ import asyncio
 import re
 import ssl
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import grpc
 from aetcd import rpc
@@ -16,6 +16,8 @@ from aetcd import rpc
 from hyperfed.errors import ConfigError, ExpiredError, HyperfedError, UnavailableError
 from hyperfed.transport import CHANNEL_OPTIONS
 from hyperfed_services.store.cipher import Cipher
+
+T = TypeVar("T")
 
 MAX_OPERATIONS = 128
 MAX_BYTES = 1400 << 10
@@ -25,6 +27,8 @@ _CALL_SECONDS = 5
 _PROBE_SECONDS = 1.5
 _PROBE_PAUSE = 0.5
 _SHARE_SECONDS = 0.05
+_ROUNDS_TO_SEND = 3
+"""Of the event loop, until gRPC has sent a call's request."""
 _PAGE_KEYS = 200
 _PAGE_BYTES = 8 << 20
 _FULL = (
@@ -88,6 +92,20 @@ def _next_page_keys(last: Any) -> int:
     """For each page etcd counts all the keys that are left, so many keys need long pages."""
     fitting: int = _PAGE_BYTES * len(last.kvs) // last.ByteSize()
     return max(min(fitting, int(last.count) // 10), _PAGE_KEYS)
+
+
+async def ahead(items: AsyncIterator[T]) -> AsyncGenerator[T]:
+    """The same items, each asked for before the one before it is handed on."""
+    coming = asyncio.ensure_future(anext(items, None))
+    try:
+        while (item := await coming) is not None:
+            coming = asyncio.ensure_future(anext(items, None))
+            for _ in range(_ROUNDS_TO_SEND):
+                await asyncio.sleep(0)
+            yield item
+    finally:
+        coming.cancel()
+        await asyncio.gather(coming, return_exceptions=True)
 
 
 def _check_pems(settings: EtcdSettings) -> None:

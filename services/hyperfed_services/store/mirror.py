@@ -5,7 +5,7 @@ import bisect
 import contextlib
 import logging
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,7 +17,7 @@ from hyperfed_hub.catalog import Catalog, ref_of
 from hyperfed_hub.records import Placement
 from hyperfed_services.memory import uncollected
 from hyperfed_services.store import format as fmt
-from hyperfed_services.store.etcd import Entry, Etcd, Result, Txn
+from hyperfed_services.store.etcd import Entry, Etcd, Result, Txn, ahead
 from hyperfed_services.store.format import Name, Stored
 from hyperfed_services.store.seal import SEAL, refuse_unfinished
 
@@ -107,13 +107,20 @@ class Mirror:
                 self._idle = range(known, latest + 1)
 
     async def load(self) -> None:
-        entries, revision = await self.etcd.read(fmt.PREFIX)
+        gone, latest, values = set(self._revisions), dict[str, Entry](), dict[str, Any]()
+        # etcd gathers the next page while this one is decoded.
+        async with contextlib.aclosing(ahead(self.etcd.pages(fmt.PREFIX))) as pages:
+            async for page in pages:
+                entries, revision = page
+                gone.difference_update(entry.key for entry in entries)
+                with uncollected():
+                    for key, value, at in entries:
+                        if value is not None and at != self._revisions.get(key):
+                            latest[key], values[key] = Entry(key, None, at), _loaded(key, value)
         self._idle = range(0)
-        gone = self._revisions.keys() - {entry.key for entry in entries}
-        changed = [entry for entry in entries if entry.revision != self._revisions.get(entry.key)]
         self.loads += 1
         with uncollected():
-            self._apply([*changed, *(Entry(key, None, revision) for key in gone)], revision)
+            self._take(latest | {key: Entry(key, None, revision) for key in gone}, values, revision)
         self.healthy = True
 
     async def follow(self) -> None:
@@ -170,10 +177,14 @@ class Mirror:
         return source if written == value else fmt.decode(value)
 
     def _apply(self, entries: Iterable[Entry], revision: int) -> None:
-        delta = Delta()
         latest = {entry.key: entry for entry in entries}
         # First, so that a newer format is refused as such, and not for some record's content.
         values = {k: self._read(k, value) for k, value, _ in latest.values() if value is not None}
+        self._take(latest, values, revision)
+
+    def _take(self, latest: Mapping[str, Entry], values: Mapping[str, Any], revision: int) -> None:
+        """A key without one of the `values` was deleted."""
+        delta = Delta()
         refuse_unfinished(values.get(SEAL))
         # A placement is read after the templates that it names.
         for entry in sorted(latest.values(), key=lambda e: e.key.startswith(_PLACEMENTS)):
@@ -250,4 +261,16 @@ class Mirror:
             self.placements[uid] = fmt.decode_placement(data, templates.__getitem__)
 
 
-_PLACEMENTS = fmt.key(fmt.PLACEMENTS)
+_PLACEMENTS, _OBJECTS = fmt.key(fmt.PLACEMENTS), fmt.key(fmt.OBJECTS, "")
+
+
+def _loaded(key: str, value: bytes) -> Any:
+    data = fmt.decode(value)
+    # Such a fault comes again later, unless a newer format has been refused by then.
+    with contextlib.suppress(Exception):
+        if key.startswith(_OBJECTS):
+            data = Stored(**data)
+            # In a large store this takes half the time now, while the object is in the CPU's cache.
+            for group in data.workload.groups.values() if data.workload else ():
+                group.template.prepare()
+    return data
