@@ -10,13 +10,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from hyperfed.kinds import vcjob
-from hyperfed.kinds.workload import Workload
+from hyperfed.kinds.workload import Group, Workload
 from hyperfed.registry import HYPERJOB, VCJOB
 from hyperfed_hub.adoption import Adoption
 from hyperfed_hub.catalog import Catalog
 from hyperfed_hub.demand import minimum_children, settled_children
 from hyperfed_hub.draft import Draft
-from hyperfed_hub.edits import Edits
+from hyperfed_hub.edits import Edits, wanted_share
 from hyperfed_hub.gang import GangTermination
 from hyperfed_hub.loss import ClusterLoss
 from hyperfed_hub.member import Member
@@ -76,17 +76,31 @@ def is_untouched(workload: Workload, placement: Placement, members: Mapping[str,
 def just_runs(
     workload: Workload | None, placement: Placement | None, members: Mapping[str, Member]
 ) -> bool:
-    """All its children are in their members, and none is known to be ending or gone."""
+    """All its children are in their members as they should be, and nothing says otherwise."""
     if not (workload and placement) or placement.tombstones or placement.held:
         return False
     for child in placement.children.values():
-        if child.stage is not Stage.CREATED or child.cluster not in members:
+        member = members.get(child.cluster)
+        if child.stage is not Stage.CREATED or not member or member.spec.cordoned:
             return False
-        id_ = AttemptId(placement.uid, child.key, child.attempt)
-        if (report := members[child.cluster].children.get(id_)) and not report.goes_on:
+        report = member.children.get(AttemptId(placement.uid, child.key, child.attempt))
+        if (report and not report.goes_on) or child.group not in workload.groups:
             return False
-    every = sum(group.replicas for group in workload.groups.values())
-    return 0 < every <= len(placement.children)
+    groups = workload.groups.values()
+    return not workload.options.suspend and all(
+        _as_wanted(group, placement.of_group(group.name)) for group in groups
+    )
+
+
+def _as_wanted(group: Group, children: list[Child]) -> bool:
+    shares = [child.share for child in children if child.share is not None]
+    if group.open and shares and sum(shares) != group.divided_pods:
+        return False
+    return len(children) >= max(group.replicas, 1) and all(
+        wanted_share(group, child) == (child.share,)
+        and child.source == group.variant(child.index, child.share).digest
+        for child in children
+    )
 
 
 def _follow(

@@ -156,7 +156,10 @@ class Scheduler:
                 if "" in spaces
                 else (uid for uid in self.waiting if workloads[uid].namespace in spaces)
             )
-        return [uid for uid in uids if uid not in news.workloads]
+        # A deferred one may have an edit that hasn't been followed, and is queued after that.
+        for uid in filter(self._deferred.__contains__, uids):
+            self._running.update(uid)
+        return [uid for uid in uids if uid not in news.workloads and uid not in self._deferred]
 
     def _store(self, uid: str, placement: Placement | None) -> None:
         self.state.set_placement(uid, placement)

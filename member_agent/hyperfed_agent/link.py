@@ -80,7 +80,9 @@ class Link:
             failures = 1 if healthy else failures + 1
             oustings = 0 if lasted > _LONGEST_REPLACED_SECONDS * 2 else oustings
             # Only a whole round of failures earns a longer pause.
-            pause = jittered(1 if failures % count else failures // count, 0.1, 4)
+            core = self._driver.core
+            longest = max(min(4 * core.slack, (core.shortest_fence or math.inf) / 4), 4)
+            pause = jittered(1 if failures % count else failures // count, 0.1, longest)
             if code in _REFUSALS:
                 log.error("the hub at %s refuses this agent: %s", address, details)
                 pause = REFUSED_SECONDS * random.uniform(1, 1.5)
@@ -131,7 +133,8 @@ class _Stream:
             jobs = self._report(), self._beat(pause), self._answer()
             writers = [tasks.create_task(job) for job in jobs]
             try:
-                return await self._listen(min(CONNECT_SECONDS, self._patience()) + 2 * pause)
+                first = min(CONNECT_SECONDS * self._driver.core.slack, self._patience())
+                return await self._listen(first + 2 * pause)
             finally:
                 for writer in writers:
                     writer.cancel()

@@ -14,7 +14,7 @@ from hyperfed_hub.reports import Report
 from hyperfed_hub.room import Room
 from hyperfed_hub.scheduler import Change, Scheduler
 from hyperfed_hub.summary import cluster_status, lost_at
-from hyperfed_services.pacing import Wake, pause_after
+from hyperfed_services.pacing import Wake, give_way, pause_after
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import Txn
 from hyperfed_services.store.leadership import DeposedError, Leadership
@@ -24,7 +24,7 @@ from hyperfed_services.telemetry.cycles import CycleObserver
 _GATHER_SECONDS = 4
 """How long a hub that starts waits for its agents, so as not to place on the first to call."""
 _STRAGGLER_SECONDS = 1
-_MOST_GATHER_SECONDS = 20
+_MOST_GATHER_SECONDS = 10
 """It waits on for as long as they keep coming, as those of a large fleet do."""
 _ROUTINE_SECONDS = 0.1
 _SLICE = 200
@@ -134,8 +134,8 @@ class Controller:
                 if not (await self._catch_up() and await self._cycle(time.time())):
                     self._reload()
                 elif self.scheduler.unfinished:
+                    await give_way()
                     self.scheduler.resume(_SLICE // 2)
-                    await asyncio.sleep(0)
                 elif pause := pause_after(pressing):
                     await asyncio.sleep(pause)
                 else:
@@ -158,7 +158,7 @@ class Controller:
                     stored = await self._store(changes)
             else:
                 stored = await self._store(self.scheduler.catch_up(now, _SLICE))
-            await asyncio.sleep(0)
+            await give_way()
             await self._leadership.until_certain()
             self._excuse_downtime()
             if not stored or self._loads != self._mirror.loads:
@@ -194,8 +194,8 @@ class Controller:
             if len(unplaced) < _SLICE:
                 await self._sleep(deadline - time.monotonic())
             else:
-                self._line_up([unplaced.pop().uid for _ in range(_SLICE // 4)])
-                await asyncio.sleep(0)
+                self._line_up([unplaced.pop().uid for _ in range(_SLICE)])
+                await give_way()
         self._unsummarised.update(members)
 
     def _line_up(self, uids: list[str]) -> None:
@@ -283,7 +283,8 @@ class Controller:
                 txn, taken = self._next_summaries(names)
                 if txn.writes and not await self._leadership.commit(txn):
                     self._unsummarised.update(taken)
-                await asyncio.sleep(0)
+                if names:
+                    await give_way()
             await asyncio.sleep(_SUMMARY_SECONDS)
 
     def _next_summaries(self, names: list[str]) -> tuple[Txn, list[str]]:

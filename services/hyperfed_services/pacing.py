@@ -1,11 +1,16 @@
 """Makes writes and messages fewer and fuller, since each costs far more than what it carries."""
 
 import asyncio
+import time
+from weakref import WeakKeyDictionary
 
 _BURST_RECORDS = 2
 _PAUSE_SECONDS = 0.04
 _HEARTBEATS_PER_SECOND = 60
 _LONGEST_HEARTBEAT_PAUSE = 30
+_WORK_SECONDS = 0.03
+_GAP_SECONDS = 0.002
+_MOST_GAPS = 25
 
 
 def pause_after(records: int) -> float:
@@ -35,3 +40,30 @@ class Wake(asyncio.Event):
         if self._timer:
             self._timer.cancel()
             self._timer = None
+
+
+class _Turns:
+    def __init__(self) -> None:
+        self.lock, self.rested = asyncio.Lock(), 0.0
+
+
+_TURNS = WeakKeyDictionary[asyncio.AbstractEventLoop, _Turns]()
+
+
+async def give_way() -> None:
+    """Comes before each piece of a long task, and lets calls and streams go first.
+
+    gRPC takes one new call in each round of the event loop, and a call needs dozens of rounds. With
+    a piece of work in every round, a fleet's agents would give up faster than they are answered.
+    """
+    turns = _TURNS.setdefault(asyncio.get_running_loop(), _Turns())
+    async with turns.lock:
+        await asyncio.sleep(0)
+        if time.monotonic() - turns.rested < _WORK_SECONDS:
+            return
+        for _ in range(_MOST_GAPS):
+            used = time.thread_time()
+            await asyncio.sleep(_GAP_SECONDS)
+            if time.thread_time() - used < _GAP_SECONDS / 4:
+                break
+        turns.rested = time.monotonic()

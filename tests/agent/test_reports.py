@@ -9,7 +9,7 @@ from hyperfed.v1.member_pb2 import MemberInfo
 from hyperfed_agent.core.core import REPORT_GONE_SECONDS, Core
 from hyperfed_agent.core.readers import read_pod
 from hyperfed_agent.core.resources import NODE, QUEUE
-from tests.agent.objects import CLUSTER, CREATE, GPU, REMOVE, Work, pod_spec
+from tests.agent.objects import CLUSTER, CREATE, GPU, KEEP, REMOVE, Work, pod_spec
 
 
 def node(name, **spec):
@@ -109,15 +109,16 @@ def test_only_a_bare_creation_can_wait_for_its_report(bench, monkeypatch):
     assert not bench.core.report_can_wait
 
 
-def test_a_success_that_the_hub_has_dismissed_is_told_again_only_on_a_new_stream(bench):
+@pytest.mark.parametrize("newer_hub", [True, False])
+def test_a_success_that_the_hub_has_dismissed_is_told_again_only_on_a_new_stream(bench, newer_hub):
     work = Work()
-    bench.orders(work.order(CREATE))
+    bench.orders(work.order(CREATE), full=True, ends_on_restore=newer_hub)
     bench.phase(work, "Completed")
     bench.orders(work.order(REMOVE))
     assert bench.hub.presence(work) == "GONE"
     bench.orders(withdrawn=[work.key.to_proto()])
     bench.advance(REPORT_GONE_SECONDS)
-    assert not bench.hub.children
+    assert bool(bench.hub.children) != newer_hub
     bench.core.disconnected()
     bench.settle()
     [told] = bench.hub.parts[-1].children
@@ -127,8 +128,24 @@ def test_a_success_that_the_hub_has_dismissed_is_told_again_only_on_a_new_stream
 
 
 @pytest.mark.parametrize(("asked", "pause"), [(0, 5), (1, 5), (20, 20), (1e9, 60), (math.nan, 5)])
-def test_the_hub_may_slow_the_heartbeats_of_one_stream(bench, asked, pause):
+def test_the_hub_may_slow_the_heartbeats(bench, asked, pause):
     bench.core.echoed(Heartbeat(pause_seconds=asked))
     assert (bench.core.heartbeat_seconds, bench.core.slack) == (pause, pause / 5)
-    bench.core.disconnected()
+    bench.core.echoed(Heartbeat())
     assert bench.core.heartbeat_seconds == 5
+
+
+def test_a_new_fence_is_not_counted_from_a_heartbeat_of_the_slow_pace(bench):
+    work = Work()
+    bench.beat()
+    bench.core.echoed(Heartbeat(pause_seconds=20))
+    bench.orders(work.order(CREATE))
+    bench.phase(work, "Running")
+    bench.advance(16)
+    bench.orders(work.order(KEEP, fence_seconds=15))
+    assert (bench.hub.presence(work), bench.hub.child(work).fence_seconds) == ("PRESENT", 0)
+    assert bench.core.heartbeat_seconds == 1
+    bench.beat()
+    assert (bench.hub.presence(work), bench.hub.child(work).fence_seconds) == ("PRESENT", 15)
+    bench.advance(15)
+    assert bench.hub.presence(work) == "FENCED"

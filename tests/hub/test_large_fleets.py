@@ -261,3 +261,38 @@ def test_a_backlog_defers_what_just_runs_and_nothing_else(work):
     scheduler.resume(10)
     assert list(state.news.workloads) == [world.uids["runs"]]
     assert not scheduler.unfinished
+
+
+def with_image(image):
+    job = b.job()
+    job["spec"]["tasks"][0]["template"]["spec"]["containers"][0]["image"] = image
+    return job
+
+
+@pytest.mark.parametrize(
+    ("before", "edit"),
+    [
+        (with_image("old"), with_image("new")),
+        (b.hyperjob(b.group(name="x"), name="job"), b.hyperjob(b.group(name="y"), name="job")),
+        (b.job("job", 1), b.job("job", 2)),
+        (b.job(), b.annotated(b.job(), suspend="true")),
+    ],
+    ids=["image", "group", "growth", "suspend"],
+)
+def test_an_edit_that_a_restart_finds_in_a_backlog_is_followed_as_without_one(before, edit):
+    def outcome(*, backlog):
+        world = World(b.priority_class("high", 9), before, a=3)
+        world.put(edit)
+        world.put(b.job("younger", 2))
+        world.restart()
+        world.exchange("a")
+        if backlog:
+            world.scheduler.catch_up(world.now, 200)
+        world.decide()
+        assert not world.scheduler.unfinished
+        return [
+            [(c.name, c.attempt, c.stage, c.template) for c in world.placement(n).children.values()]
+            for n in ("job", "younger")
+        ]
+
+    assert outcome(backlog=True) == outcome(backlog=False)

@@ -74,6 +74,8 @@ class Child:
     """The faulty pod that the report names."""
     fence_mark: float = 0.0
     """The fence that is written on the object."""
+    former_fence: float | None = None
+    """It holds in place of a shorter one, until the lease is fresh enough to count that from."""
     mark_retry: Retry = field(default_factory=Retry)
     mark_setback: Cause | None = None
     sweep_retry: Retry = field(default_factory=Retry)
@@ -120,7 +122,7 @@ class Child:
     def fence(self) -> float:
         """The hub's word if we have it, and otherwise the object's."""
         if self.order and self.intent in (pb.INTENT_CREATE, pb.INTENT_KEEP):
-            return self.order.fence
+            return self.order.fence if self.former_fence is None else self.former_fence
         return self.fence_mark
 
     @property

@@ -5,6 +5,7 @@ it sends the step's requests or any report, and take a report only right after a
 usage and bound pods are of one moment.
 """
 
+import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -81,7 +82,7 @@ class Core:
         self._lease = Lease(self._agenda)
         self._health = Health(self._roster)
         self._admission = Admission(self._roster, self._dependencies, self._lease)
-        self._synced = False
+        self._synced = self._hub_forgets = False
         self._parts: list[Orders] = []
         self._wants_kind = False
 
@@ -112,7 +113,7 @@ class Core:
 
     @property
     def slack(self) -> float:
-        """How many times longer than usual the hub wants the pauses on this stream."""
+        """How many times longer than usual the hub has last asked pauses to be."""
         return self._lease.pause / HEARTBEAT_SECONDS
 
     @property
@@ -222,7 +223,6 @@ class Core:
     def disconnected(self) -> None:
         self._parts = []
         self._roster.in_touch = False
-        self._lease.pause = HEARTBEAT_SECONDS
         self._outbox.restart()
         for child in self._roster.children.values():
             if child.dismissed_at is not None:
@@ -239,7 +239,7 @@ class Core:
         if part.full:
             orders = dict.fromkeys(self._roster.children)
             manifests = dict.fromkeys(self._dependencies.wanted)
-            self._roster.in_touch = True
+            self._roster.in_touch, self._hub_forgets = True, parts[0].ends_on_restore
             self._touch_all()
         while parts:
             part = parts.pop(0)  # Let go of each, so that a large resync isn't held twice.
@@ -250,10 +250,16 @@ class Core:
         for ref, manifest in manifests.items():
             self._dependencies.want(ref, manifest)
         for key, order in orders.items():
-            if (child := self._roster.children.get(key)) and child.record.gone:
-                done = child.intent == pb.INTENT_REMOVE and not (order or part.full)
-                child.dismissed_at = self._agenda.now if done else None
+            if child := self._roster.children.get(key):
+                self._note_order(child, order, part.full)
             self._roster.assign(key, order)
+
+    def _note_order(self, child: Child, order: Order | None, full: bool) -> None:
+        if child.record.gone:
+            done = self._hub_forgets and child.intent == pb.INTENT_REMOVE and not (order or full)
+            child.dismissed_at = self._agenda.now if done else None
+        tighter = order and 0 < order.fence < (child.fence or math.inf)
+        child.former_fence = child.fence if tighter and child.lives else None
 
     def step(self, now: float) -> Step:
         self._agenda.now = now
@@ -298,7 +304,10 @@ class Core:
         in_use = child.needs if child.lives and not child.record.ended else ()
         self._dependencies.claim(child.key, admitting.needs if admitting else in_use)
         at_stake = admitting or (child.lives and not (child.finished or child.record.fenced))
-        self._lease.track(child.key, child.fence if at_stake else 0)
+        if child.former_fence is not None and not self._lease.is_slack(child.key):
+            child.former_fence = None
+        pace = order.fence if order and child.former_fence is not None else child.fence
+        self._lease.track(child.key, pace if at_stake else 0)
         if admitting:
             self._admission.reconcile(child, admitting)
         elif child.intent == pb.INTENT_REMOVE:

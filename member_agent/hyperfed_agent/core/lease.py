@@ -79,6 +79,13 @@ class Lease:
             return False
         return True
 
+    def is_slack(self, key: Attempt) -> bool:
+        """Whether long pauses have let it grow old. If so, the next renewal wakes the attempt."""
+        age = self._agenda.now - (self.renewed_at or 0)
+        if slack := self.pause > HEARTBEAT_SECONDS and age > HEARTBEAT_SECONDS:
+            self._waiting[key] = None
+        return slack
+
     def has_run_out(self, key: Attempt, fence: float) -> bool:
         """If it hasn't, the attempt is looked at again when it might have."""
         if self.renewed_at is not None:

@@ -347,10 +347,15 @@ class Orders(_message.Message):
     WITHDRAWN_FIELD_NUMBER: _builtins.int
     DEPENDENCIES_FIELD_NUMBER: _builtins.int
     WITHDRAWN_DEPENDENCIES_FIELD_NUMBER: _builtins.int
+    ENDS_ON_RESTORE_FIELD_NUMBER: _builtins.int
     full: _builtins.bool
     """Set on every part of full orders."""
     more: _builtins.bool
     """More parts follow. The agent applies the parts together, or not at all."""
+    ends_on_restore: _builtins.bool
+    """In the first part of full orders: should its store go back in time, the hub ends this stream.
+    So the agent may stop reporting an attempt once its tombstone has been withdrawn.
+    """
     @_builtins.property
     def assignments(self) -> _containers.RepeatedCompositeFieldContainer[_member_pb2.Assignment]: ...
     @_builtins.property
@@ -370,10 +375,11 @@ class Orders(_message.Message):
         withdrawn: _abc.Iterable[_member_pb2.AttemptId] | None = ...,
         dependencies: _abc.Iterable[_member_pb2.Dependency] | None = ...,
         withdrawn_dependencies: _abc.Iterable[_member_pb2.ObjectRef] | None = ...,
+        ends_on_restore: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignments", b"assignments", "dependencies", b"dependencies", "full", b"full", "more", b"more", "withdrawn", b"withdrawn", "withdrawn_dependencies", b"withdrawn_dependencies"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignments", b"assignments", "dependencies", b"dependencies", "ends_on_restore", b"ends_on_restore", "full", b"full", "more", b"more", "withdrawn", b"withdrawn", "withdrawn_dependencies", b"withdrawn_dependencies"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

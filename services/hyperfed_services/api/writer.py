@@ -136,9 +136,9 @@ class Writer:
     async def add(self, objects: Sequence[Json], expect: Mapping[str, int]) -> list[Change] | None:
         """`apply` for new workloads, if the keys have these revisions. Else it writes nothing."""
         named = [name_generated(obj, self._mirror) for obj in objects]
-        return await self._together.store(
-            named, partial(self.rehearse, named, restart=False), expect
-        )
+        prepare = partial(self.rehearse, named, restart=False)
+        with tracing.span("store"):
+            return await self._together.store(named, prepare, expect)
 
     async def take(self, obj: Json, *, held: bool = False) -> Stored:
         """Store a bridged object. One that is `held` may be running, as after a restore."""

@@ -104,6 +104,7 @@ class Outbox:
         fresh = {ref: obj for ref, obj in wanted.items() if sent.get(ref) is not obj}
         first = gateway_pb2.Orders(
             full=self._full,
+            ends_on_restore=self._full,
             withdrawn=[wire.attempt_message(id_) for id_, order in changed.items() if not order],
             withdrawn_dependencies=map(wire.dependency_ref, sent.keys() - wanted.keys()),
         )

@@ -11,6 +11,7 @@ from hyperfed.v1 import leader_pb2 as pb
 from hyperfed.v1.gateway_pb2 import Report
 from hyperfed_services.gateway.ledger import Backlog, Ledger
 from hyperfed_services.leaders.directory import Directory
+from hyperfed_services.pacing import give_way
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.mirror import RETRY_SECONDS, Mirror
 
@@ -57,9 +58,9 @@ class Relay:
             self._ledger.add(self._unfolded.pop(0))
 
     async def take_turn(self) -> None:
-        """For long work: one stream's in each round of the event loop, or all would stall it."""
+        """For long work. Streams queue here, so that the controller needn't wait for them all."""
         async with self._replays:
-            await asyncio.sleep(0)
+            await give_way()
 
     async def vetted(self) -> None:
         """Gives a leader the chance to refuse the stream before the agent gets any orders."""

@@ -41,6 +41,7 @@ class LocalEtcd:
             "election-timeout": 100,
             # A start replays the log since the last snapshot, and an entry may have a megabyte.
             "snapshot-count": 1000,
+            "max-wals": 2,
             "logger": "zap",
             "log-level": "warn",
         }
