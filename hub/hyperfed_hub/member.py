@@ -1,8 +1,9 @@
 """One cluster as the controller sees it: the agent's reports, less what is already promised."""
 
 import copy
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Mapping
+from operator import add
 from typing import NamedTuple, TypeVar
 
 from hyperfed.kinds.podsets import PodSet, Ref
@@ -217,21 +218,30 @@ class Member:
         """The room there will be once these attempts and their pods are gone."""
         table = self.table
         buckets = dict(self._buckets)
-        freed: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        for id_ in leaving:
-            if report := self.children.get(id_):
-                for name, used in report.usage.items():
-                    freed[name].update(used)
-        for name, amounts in freed.items():
-            if (position := table.position.get(name)) is not None:
-                before = self._free[position]
-                after = tuple(n + amounts[r] for n, r in zip(before, table.resources, strict=True))
-                move(buckets, 1 << position, before, after)
+        for (before, after), nodes in self._freed_by(leaving).items():
+            move(buckets, nodes, before, after)
         claims = [claim for id_, claim in self._unbound.items() if id_ not in leaving]
         room = Room(table, buckets)
         for id_ in self._repelling.difference(leaving):
             room = self._with_marks(room, id_)
         return _reserve(room, claims)
+
+    def _freed_by(self, leaving: Collection[AttemptId]) -> dict[tuple[Free, Free], int]:
+        """The nodes of these attempts, by what is free on them now and without them."""
+        table, later = self.table, dict[int, Free]()
+        sums: dict[tuple[Free, int], Free] = {}
+        for report in filter(None, map(self.children.get, leaving)):
+            for name, used in report.usage.items():
+                if (position := table.position.get(name)) is None:
+                    continue
+                free = later.get(position) or self._free[position]
+                if (key := (free, id(used))) not in sums:
+                    sums[key] = tuple(map(add, free, (used.get(r, 0) for r in table.resources)))
+                later[position] = sums[key]
+        moves: defaultdict[tuple[Free, Free], int] = defaultdict(int)
+        for position, after in later.items():
+            moves[self._free[position], after] |= 1 << position
+        return moves
 
     def _with_marks(self, room: Room, id_: AttemptId) -> Room:
         """A report names a child's nodes, but not the tasks on each. Its hosts may tell."""

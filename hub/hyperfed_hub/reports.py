@@ -116,6 +116,7 @@ class Report:
 
     @property
     def routine(self) -> bool:
-        """It only tells how pods and unfinished jobs are getting on."""
+        """It only tells of usage, and of jobs that have yet to get a node."""
         others = self.full or self.info or self.nodes or self.fixtures
-        return not others and all(child and child.goes_on for child in self.children.values())
+        children = self.children.values()
+        return not others and all(c and c.goes_on and not c.total("bound") for c in children)
