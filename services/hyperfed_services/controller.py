@@ -28,6 +28,7 @@ _MOST_GATHER_SECONDS = 10
 """It waits on for as long as they keep coming, as those of a large fleet do."""
 _ROUTINE_SECONDS = 0.1
 _SLICE = 200
+_BREATH_SECONDS = 0.15
 _SUMMARY_SECONDS = 1
 _SUMMARIES_AT_ONCE = 50
 _RULES = fmt.key(fmt.GUARDS, fmt.RULE_WRITES)
@@ -47,6 +48,7 @@ class Controller:
         self._unsummarised: set[str] = set()
         self._pressing = 0
         """How many edits and urgent reports have come since the last cycle began."""
+        self._breathed = 0.0
         self._capacities: dict[str, tuple[tuple[Room, bool], Json]] = {}
         self._loads = mirror.loads
         self._lapses = leadership.lapses
@@ -158,12 +160,18 @@ class Controller:
                     stored = await self._store(changes)
             else:
                 stored = await self._store(self.scheduler.catch_up(now, _SLICE))
-            await give_way()
+            await self._breathe()
             await self._leadership.until_certain()
             self._excuse_downtime()
             if not stored or self._loads != self._mirror.loads:
                 return False
         return True
+
+    async def _breathe(self) -> None:
+        """Nothing is placed until a backlog is through, so that gets most of the time."""
+        if time.monotonic() - self._breathed > _BREATH_SECONDS:
+            await give_way()
+            self._breathed = time.monotonic()
 
     async def _cycle(self, now: float) -> bool:
         if not self.observer:
@@ -195,7 +203,7 @@ class Controller:
                 await self._sleep(deadline - time.monotonic())
             else:
                 self._line_up([unplaced.pop().uid for _ in range(_SLICE)])
-                await give_way()
+                await self._breathe()
         self._unsummarised.update(members)
 
     def _line_up(self, uids: list[str]) -> None:
