@@ -53,7 +53,8 @@ def join(
         fields = invitation.model_dump(mode="json", by_alias=True)
         dump(fields | {"hubs": list(gateways), "command": shlex.join(words)}, output)
     else:
-        complain(f"Run this within {ttl}, in the cluster or with its --kubeconfig. It works once.")
+        where = "with its --kube-context" if image else "in the cluster or with its --kubeconfig"
+        complain(f"Run this for {name} within {ttl}, {where}. It works once.")
         say(shlex.join(words))
 
 

@@ -7,9 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from hyperfed import errors
+from hyperfed.registry import VCJOB
+from hyperfed.transport import bearer
 from hyperfed.v1.gateway_pb2 import AnswerRequest
-from hyperfed.v1.logs_pb2 import Failure
+from hyperfed.v1.logs_pb2 import Failure, LogsRequest
+from hyperfed.v1.logs_pb2_grpc import LogServiceStub
 from hyperfed_services.logs.kept import MOST_KEPT, worth_keeping
+from hyperfed_services.logs.service import _Reading
+from tests.hub import builders as b
 from tests.services.objects import config_map, job
 from tests.support import until
 
@@ -66,6 +71,26 @@ def test_a_failure_is_stored_once_and_shown_when_its_pod_has_gone(hub, client, m
     assert key in hub.stored_keys()
     client.delete(stored)
     until(lambda: key not in hub.stored_keys())
+
+
+def test_a_follower_that_looks_at_a_failure_again_does_not_repeat_it():
+    reading = _Reading(None, None, None, LogsRequest(choice={"tail": 1}))
+    failures = [Failure(lines={"source": "pod", "text": b"- one\n- two\n"})]
+    assert [response.lines.text for response in reading._kept(failures)] == [b"", b"- two\n"]
+    assert not list(reading._kept(failures))
+
+
+@pytest.mark.parametrize("clusters", [("west",), ("west", "east")])
+def test_the_copies_of_a_lone_pod_are_told_apart(hub, client, member, clusters):
+    for name in clusters:
+        member(name)
+    everywhere = b.policy(selector={"apiVersion": VCJOB.api_version, "kind": VCJOB.name})
+    stored, _ = client.apply(b.job("lone"), everywhere)
+    client.wait(stored, condition="Running", timeout=30)
+    request = LogsRequest(kind=VCJOB.key, name="lone")
+    call = LogServiceStub(hub.channel).Logs(request, metadata=bearer(client.config.token))
+    assert next(call).several == (len(clusters) > 1)
+    call.cancel()
 
 
 def test_what_has_no_logs_says_why(client):

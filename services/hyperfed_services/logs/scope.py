@@ -78,7 +78,9 @@ class Scope:
         if choice.all_containers or (self._request.previous and not choice.pod):
             return True
         lone = workload and workload.kind is not HYPERJOB and sum(self._tasks().values()) == 1
-        return not (choice.pod or lone)
+        placement = self._mirror.placements.get(self.uid)
+        copied = placement is not None and len(placement.children) > 1
+        return copied if lone else not choice.pod
 
     @property
     def deleted(self) -> bool:

@@ -229,11 +229,13 @@ class _Reading:
             )
             tail = f"no last lines: {failure.trouble}" if failure.trouble else "its last lines:"
             yield pb.LogsResponse(origin=origin, note=f"{note}; {tail}")
+            # The response has a copy. A follower looks at the same failure again.
+            response = pb.LogsResponse(origin=origin, lines=lines, kept=True)
             if choice.HasField("tail"):
                 whole = lines.text.split(b"\n")
-                lines.text = b"\n".join(whole[max(len(whole) - 1 - choice.tail, 0) :])
-            lines.source = mark
-            yield pb.LogsResponse(origin=origin, lines=lines, kept=True)
+                response.lines.text = b"\n".join(whole[max(len(whole) - 1 - choice.tail, 0) :])
+            response.lines.source = mark
+            yield response
 
 
 def _name(origin: pb.LogOrigin) -> str:
