@@ -257,6 +257,14 @@ class _Builder:
         wanted, required = len(start.wants), sum(want.required for want in start.wants)
         start.wants = [w for w in start.wants if w.group.key(w.index) not in leaving]
         short = minimum_children(workload) - settled_children(workload, children.values())
+        # While others can make up for a failed child they must, or gang termination would
+        # withdraw at once what has just been placed.
+        failed = sum(
+            bool(c.end and c.end.phase != "Completed")
+            for name, group in workload.groups.items()
+            for c in (() if group.open else by_group[name])
+        )
+        short += failed if short + failed <= wanted + len(start.open_groups) else 0
         # All the waiting parts of an open group count as one child.
         parts = [want.group.name for want in start.wants if want.group.open and want.child]
         start.need = max(len(parts) + max(short - len(set(parts)), 0), required, 1)

@@ -317,3 +317,18 @@ def test_a_policys_application_failover_sets_the_delay_and_moves_the_job():
     world.crash()
     world.wait(30)
     assert set(world.running()) == {"a", "b"} - {before}
+
+
+def test_children_that_must_make_up_for_a_failed_one_start_together():
+    job = b.gang("job", 3, 1, minAvailable=2)
+    world = World(job, a=3)
+    member, first = world.attempts("job")[0]
+    member.finish(first, "Failed")
+    world.settle()
+    world.apply(b.annotated(job, suspend="true"))
+    world.occupy("a", 8, 2)
+    world.apply(b.annotated(job, suspend="false"))
+    assert not any(child.placed for child in world.placement().children.values())
+    assert "must start together" in world.why()["message"]
+    world.occupy("a", 0, 1)
+    assert sum(child.placed for child in world.placement().children.values()) == 2
