@@ -33,8 +33,6 @@ _SUMMARY_SECONDS = 1
 _SUMMARIES_AT_ONCE = 50
 _RULES = fmt.key(fmt.GUARDS, fmt.RULE_WRITES)
 
-Writes = dict[str, bytes | None]
-
 
 class Controller:
     def __init__(self, mirror: Mirror, leadership: Leadership, hold_after: float) -> None:
