@@ -122,3 +122,12 @@ def test_polls_give_way_to_creates_but_go_on(bench):
         bench.advance(0.25)
         bench.orders(Work(f"more{n}").order(CREATE))
     assert len(bench.sent("get")) == 6 - GRACE_SECONDS + 1
+
+
+def test_polls_give_way_to_a_burst_of_changes_but_go_on(bench):
+    works = [Work(f"j{n}") for n in range(200)]
+    bench.orders(*(each.order(CREATE) for each in works))
+    for each in works[:96]:
+        bench.advance(1 / 16)
+        bench.phase(each, "Running")
+    assert len(bench.sent("get")) == 6 - GRACE_SECONDS + 1

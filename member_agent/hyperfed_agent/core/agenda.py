@@ -3,7 +3,7 @@
 import heapq
 import itertools
 import math
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -21,7 +21,9 @@ READS_A_SECOND = 5
 READS_AT_ONCE = 10
 """Each makes the API server search a namespace's events, and hundreds of jobs may be waiting."""
 _YIELD_SECONDS = 1
-"""Reads are this far apart while the agent is writing."""
+"""Reads are this far apart while the agent is writing, or jobs change in a burst."""
+_BURST_CHANGES = 10
+"""Within that time."""
 
 
 class Call(NamedTuple):
@@ -80,6 +82,7 @@ class Agenda:
         gap = 1 / READS_A_SECOND
         self._reads = _Lane(READERS, gap, (READS_AT_ONCE - 1) * gap, self._writes)
         self._probes = _Lane(PROBERS)
+        self._changes = deque[float](maxlen=_BURST_CHANGES)
         self._turn: Subject | None = None
         self._running: dict[Hashable, _Running] = {}
         self._calls: list[Call] = []
@@ -89,6 +92,12 @@ class Agenda:
             self._children[subject] = None
         else:
             self._dependencies[subject] = None
+
+    def job_changed(self) -> None:
+        changes = self._changes
+        changes.append(self.now)
+        if len(changes) == _BURST_CHANGES and self.now - changes[0] < _YIELD_SECONDS:
+            self._writes.last_start = self.now
 
     def reached(self, subject: Subject, when: float) -> bool:
         """Whether the time has come. If not, the subject is looked at again when it has."""

@@ -204,6 +204,8 @@ class Core:
 
     def job_changed(self, old: Job | None, new: Job | None) -> None:
         self._roster.job_changed(old, new)
+        if old and new:
+            self._agenda.job_changed()
 
     def job_deleted(self, final: Job) -> None:
         """The watch showed this deletion. `job_changed` follows."""
