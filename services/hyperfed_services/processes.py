@@ -1,5 +1,6 @@
 """Free loopback ports, and child processes that don't outlive their parent."""
 
+import errno
 import os
 import queue
 import random
@@ -19,6 +20,8 @@ Process = subprocess.Popen[bytes]
 
 _LOWEST_PORT = 10_000
 _given: set[int] = set()
+_claims: list[int] = []
+_MOST_CLAIMS = 64
 _lock = threading.Lock()
 
 # Runs in the child, and then becomes the program. A `preexec_fn` would do the same with less,
@@ -59,10 +62,27 @@ def free_port() -> int:
         for attempt in range(2000):
             port = chance.randrange(_LOWEST_PORT, 65536)
             # Some hosts make every port ephemeral. There, one that is free now has to do.
-            if port not in _given and (port not in ephemeral or attempt > 1000) and _is_free(port):
+            usable = port not in _given and (port not in ephemeral or attempt > 1000)
+            if usable and _is_free(port) and _claim(port):
                 _given.add(port)
                 return port
     raise HyperfedError("found no free port on 127.0.0.1")
+
+
+def _claim(port: int) -> bool:
+    """Keeps other hyperfed processes from a port until its server has had the time to bind it."""
+    if sys.platform != "linux":
+        return True
+    claim = socket.socket(socket.AF_UNIX)
+    try:
+        claim.bind(f"\0hyperfed-port-{port}")
+    except OSError as error:
+        claim.close()
+        return error.errno != errno.EADDRINUSE
+    _claims.append(claim.detach())
+    if len(_claims) > _MOST_CLAIMS:
+        os.close(_claims.pop(0))
+    return True
 
 
 def _ephemeral_ports() -> range:

@@ -110,3 +110,10 @@ def test_a_local_etcd_wants_a_certificate_and_keeps_its_data_on_new_ports(tmp_pa
     finally:
         server.kill()
         server.wait()
+
+
+def test_a_port_that_another_process_was_given_is_not_given_again():
+    port = free_port()
+    code = "import sys; from hyperfed_services.processes import _claim; sys.exit(_claim(%d))"
+    assert subprocess.run([sys.executable, "-c", code % port]).returncode == 0
+    assert subprocess.run([sys.executable, "-c", code % 1]).returncode == 1
