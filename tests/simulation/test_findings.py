@@ -122,3 +122,15 @@ def test_a_tombstone_deletes_no_job_whose_state_could_not_be_read():
     bench.faults.clear()
     bench.advance(10)
     assert (bench.hub.presence(work), bench.hub.child(work).phase) == ("GONE", "Completed")
+
+
+def test_a_taken_name_refuses_no_attempt_whose_create_may_still_take_effect():
+    bench, work = Bench(), Work()
+    bench.faults["create"] = UNREACHABLE
+    bench.orders(work.order(CREATE), full=True)
+    kind = {"apiVersion": work.ref.api_version, "kind": work.ref.kind}
+    bench.put(kind | {"metadata": {"namespace": work.ref.namespace, "name": work.ref.name}})
+    bench.advance(20)
+    assert bench.hub.presence(work) == "DELAYED"
+    bench.advance(60)
+    assert bench.hub.presence(work) == "NAME_TAKEN"

@@ -113,7 +113,9 @@ class Admission:
         # although the first one went through.
         if child.unsure_until is not None or ref in self._roster.jobs:
             if held := (yield from self._look(child)):
-                return held
+                # The holder may go, and a create that got no answer may still take its place.
+                unsure = held.refuses and self._agenda.now < (child.unsure_until or 0)
+                return delayed(*held[1:]) if unsure else held
             if child.order != order or not child.wants_admission or not self._roster.in_touch:
                 return None
             if obstacle := self._predecessor(child):
