@@ -6,7 +6,7 @@ import bisect
 import time
 from collections.abc import Sequence
 from contextlib import aclosing
-from itertools import islice
+from itertools import accumulate, islice
 
 import orjson
 
@@ -45,6 +45,12 @@ def _target(
     return kind, ((request.namespace or "default") if kind.namespaced else "", request.name)
 
 
+def _is_small(objects: Sequence[bytes]) -> bool:
+    """It stops at the limit, since taking a size copies the bytes."""
+    sizes = accumulate(len(raw) + 1 for raw in objects)
+    return all(size <= _HASTY_BYTES for size in sizes)
+
+
 def _filter(request: pb.ListRequest | pb.WatchRequest, mirror: Mirror, name: str = "") -> Filter:
     kind = find_kind(request.kind, mirror)
     namespace = request.namespace if kind.namespaced else ""
@@ -74,7 +80,7 @@ class Api(pb_grpc.ApiServiceServicer):
     async def Apply(self, request: pb.ApplyRequest, context: Context) -> pb.ApplyResponse:
         given = premises.get()
         # What is large or needs no write would only be checked twice.
-        if given and (request.dry_run or request.ByteSize() > _HASTY_BYTES):
+        if given and (request.dry_run or not _is_small(request.objects)):
             raise LagError
         objects, warnings = await checked(request.objects, definitions(self._mirror))
         if given:
