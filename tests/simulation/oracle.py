@@ -105,6 +105,8 @@ class Oracle:
             return "deleted before its agent knew of it"
         if old.workload in ledger.resumed_blind and self._issued(old) < ledger.restored_at:
             return "resumed after a restore, with the finished job gone" if not old.exists else None
+        if new.attempt < old.attempt and (why := self._may_overlap(new, old)):
+            return f"late {why}"
         if identity(old) in ledger.recorded_ends:
             return None
         if why := self._given_up(old):
