@@ -189,21 +189,43 @@ def find_demands(
         return []
     if placement.gang.doomed_since is not None or catalog.namesake(workload, placement):
         return []
-    if _lacks_nothing(workload, placement.children):
+    if lacks_nothing(workload, placement):
         return []
     return _Builder(workload, placement, catalog, members, patient).build()
 
 
-def _lacks_nothing(workload: Workload, children: Mapping[str, Child]) -> bool:
+def lacks_nothing(workload: Workload, placement: Placement) -> bool:
     """The common case, told quickly: every child has its place, at the size it is to have."""
-    for group in workload.groups.values():
-        for index, share in enumerate(group.shares):
-            child = children.get(group.key(index))
-            if group.open or not child or child.stage is Stage.WAITING:
-                return False
-            if child.source != group.variant(index, share).digest:
-                return False
-    return True
+    by_group = defaultdict(list)
+    for child in placement.children.values():
+        if child.stage is Stage.WAITING:
+            return False
+        by_group[child.group].append(child)
+    return all(_as_wanted(group, by_group[name]) for name, group in workload.groups.items())
+
+
+def _as_wanted(group: Group, children: list[Child]) -> bool:
+    shares = [child.share for child in children if child.share is not None]
+    if group.open and shares and sum(shares) != group.divided_pods:
+        return False
+    return len(children) >= max(group.replicas, 1) and all(
+        wanted_share(group, child) == (child.share,)
+        and child.source == group.variant(child.index, child.share).digest
+        for child in children
+    )
+
+
+def wanted_share(group: Group | None, child: Child) -> tuple[int | None] | None:
+    """The share that the manifest now gives a child, or None if it has no such child."""
+    if group is None or not group.replicas:
+        return None
+    if not group.open:
+        return (group.shares[child.index],) if child.index < group.replicas else None
+    if group.auto and child.share is None:
+        # It is from before the group was split, and starts from the size that it has.
+        divided = group.template.pod_sets()[group.divided_task].name
+        return (next((s.pods for s in child.template.pod_sets() if s.name == divided), 0) or 1,)
+    return (child.share,)
 
 
 def demand_for(

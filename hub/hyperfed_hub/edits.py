@@ -2,24 +2,10 @@
 
 from dataclasses import replace
 
-from hyperfed.kinds.workload import Group
-from hyperfed_hub.demand import added_pods
+from hyperfed_hub.demand import added_pods, wanted_share
 from hyperfed_hub.records import Child, Refusal, Stage
 from hyperfed_hub.reports import Presence
 from hyperfed_hub.steps import WorkloadStep
-
-
-def wanted_share(group: Group | None, child: Child) -> tuple[int | None] | None:
-    """The share that the manifest now gives a child, or None if it has no such child."""
-    if group is None or not group.replicas:
-        return None
-    if not group.open:
-        return (group.shares[child.index],) if child.index < group.replicas else None
-    if group.auto and child.share is None:
-        # It is from before the group was split, and starts from the size that it has.
-        divided = group.template.pod_sets()[group.divided_task].name
-        return (next((s.pods for s in child.template.pod_sets() if s.name == divided), 0) or 1,)
-    return (child.share,)
 
 
 class Edits(WorkloadStep):

@@ -10,13 +10,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from hyperfed.kinds import vcjob
-from hyperfed.kinds.workload import Group, Workload
+from hyperfed.kinds.workload import Workload
 from hyperfed.registry import HYPERJOB, VCJOB
 from hyperfed_hub.adoption import Adoption
 from hyperfed_hub.catalog import Catalog
-from hyperfed_hub.demand import minimum_children, settled_children
+from hyperfed_hub.demand import lacks_nothing, minimum_children, settled_children
 from hyperfed_hub.draft import Draft
-from hyperfed_hub.edits import Edits, wanted_share
+from hyperfed_hub.edits import Edits
 from hyperfed_hub.gang import GangTermination
 from hyperfed_hub.loss import ClusterLoss
 from hyperfed_hub.member import Member
@@ -86,21 +86,7 @@ def just_runs(
         report = member.children.get(AttemptId(placement.uid, child.key, child.attempt))
         if (report and not report.goes_on) or child.group not in workload.groups:
             return False
-    groups = workload.groups.values()
-    return not workload.options.suspend and all(
-        _as_wanted(group, placement.of_group(group.name)) for group in groups
-    )
-
-
-def _as_wanted(group: Group, children: list[Child]) -> bool:
-    shares = [child.share for child in children if child.share is not None]
-    if group.open and shares and sum(shares) != group.divided_pods:
-        return False
-    return len(children) >= max(group.replicas, 1) and all(
-        wanted_share(group, child) == (child.share,)
-        and child.source == group.variant(child.index, child.share).digest
-        for child in children
-    )
+    return not workload.options.suspend and lacks_nothing(workload, placement)
 
 
 def _follow(

@@ -8,7 +8,7 @@ from hyperfed.jsontypes import Json
 from hyperfed.kinds.workload import Group, Workload, read_workload
 from hyperfed.registry import VCJOB, kind_of
 from hyperfed_hub.catalog import Catalog
-from hyperfed_hub.edits import wanted_share
+from hyperfed_hub.demand import wanted_share
 from hyperfed_hub.layouts import MOST_CHILDREN
 from hyperfed_hub.overrides import OverrideError
 from hyperfed_hub.records import Placement
