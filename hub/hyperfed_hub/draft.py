@@ -103,7 +103,8 @@ class Draft:
         waiting = replace(
             _cleared(child), stage=Stage.WAITING, attempt=attempt, member_uid="", revision=0
         )
-        withdrawn = child.attempt if bury and child.issued else child.withdrawn
+        unheard = any(child.follows(stone) for stone in self.base.tombstones)
+        withdrawn = child.attempt if bury and child.issued and not unheard else child.withdrawn
         self.put(waiting := replace(waiting, since=self.now, withdrawn=withdrawn))
         return waiting
 

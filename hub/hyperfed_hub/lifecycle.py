@@ -22,6 +22,7 @@ from hyperfed_hub.loss import ClusterLoss
 from hyperfed_hub.member import Member
 from hyperfed_hub.members import reporting
 from hyperfed_hub.observation import Observation
+from hyperfed_hub.quota import Quota
 from hyperfed_hub.records import Child, End, Outcome, Placement, Stage
 from hyperfed_hub.reports import AttemptId
 from hyperfed_hub.together import Together
@@ -41,6 +42,7 @@ def advance(
     catalog: Catalog,
     members: Mapping[str, Member],
     now: float,
+    quota: Quota | None = None,
 ) -> Advanced:
     """`workload` is None once it is deleted."""
     if workload and is_untouched(workload, placement, members):
@@ -55,7 +57,7 @@ def advance(
     if workload is None:
         return Advanced(draft.result() if draft.tombstones else None)
     if not draft.outcome:
-        _follow(draft, workload, catalog, members)
+        _follow(draft, workload, catalog, members, quota)
     Adoption(draft, members, workload, catalog).bury_superseded()
     for child in list(draft.children.values()):
         if (expiry := _expiry(workload, child)) is not None and draft.due(expiry):
@@ -90,9 +92,13 @@ def just_runs(
 
 
 def _follow(
-    draft: Draft, workload: Workload, catalog: Catalog, members: Mapping[str, Member]
+    draft: Draft,
+    workload: Workload,
+    catalog: Catalog,
+    members: Mapping[str, Member],
+    quota: Quota | None,
 ) -> None:
-    context = draft, members, workload, catalog
+    context = draft, members, workload, catalog, quota
     reports, adoption = Observation(draft, members), Adoption(*context)
     adoption.adopt()
     reports.retries = workload.torch is not None and GangTermination(*context).may_retry()

@@ -172,7 +172,9 @@ class Scheduler:
         workload = state.workloads.get(uid)
         before = state.placement(workload) if workload else state.placements.get(uid)
         if before:
-            after, wake = lifecycle.advance(workload, before, state.catalog, state.members, now)
+            after, wake = lifecycle.advance(
+                workload, before, state.catalog, state.members, now, state.quota
+            )
             if after is not before:
                 self._store(uid, after)
             # A timer that fires early costs one look, so only an earlier one replaces it.

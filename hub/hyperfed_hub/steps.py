@@ -7,14 +7,15 @@ from hyperfed.kinds.template import Template
 from hyperfed.kinds.workload import Group, Workload
 from hyperfed.manifests.annotations import Options
 from hyperfed_hub.catalog import Catalog
-from hyperfed_hub.demand import demand_for
+from hyperfed_hub.demand import charges, demand_for
 from hyperfed_hub.draft import Draft
 from hyperfed_hub.ganging import ganged
 from hyperfed_hub.member import Member
-from hyperfed_hub.moves import Move
+from hyperfed_hub.moves import Move, added_charges
 from hyperfed_hub.overrides import OverrideError
 from hyperfed_hub.planner import plan
 from hyperfed_hub.policies import Policy
+from hyperfed_hub.quota import Quota
 from hyperfed_hub.records import Child, Stage, Tombstone
 from hyperfed_hub.reports import AttemptId, ChildReport
 
@@ -47,6 +48,7 @@ class Step:
 class WorkloadStep(Step):
     workload: Workload
     catalog: Catalog
+    quota: Quota | None = None
 
     def policy(self, child: Child) -> Policy | None:
         group = self.workload.groups[child.group]
@@ -85,7 +87,15 @@ class WorkloadStep(Step):
         waiting = [trial.requeue(child) for child in (*children, *along)]
         demand = demand_for(self.workload, trial.result(), waiting, self.catalog, self.members)
         rooms = {name: member.room() for name, member in self.members.items()}
-        if planned := plan(demand, rooms, self.catalog.clusters):
+        planned = plan(demand, rooms, self.catalog.clusters)
+        if planned and self._affords(planned.moves, (*children, *along)):
             return planned.moves
         self.draft.due(self.draft.now + min(max(patience, 1), _LOOK_AGAIN_SECONDS))
         return None
+
+    def _affords(self, moves: Sequence[Move], instead_of: Sequence[Child]) -> bool:
+        """An edit or an override can make the next attempts cost more than these."""
+        more = added_charges(moves)
+        for queue, amounts in charges(child.template for child in instead_of).items():
+            more[queue] -= amounts
+        return not (self.quota and self.quota.shortfall(more))

@@ -134,3 +134,31 @@ def test_a_taken_name_refuses_no_attempt_whose_create_may_still_take_effect():
     assert bench.hub.presence(work) == "DELAYED"
     bench.advance(60)
     assert bench.hub.presence(work) == "NAME_TAKEN"
+
+
+def test_a_success_in_an_evicted_cluster_wins_over_a_later_attempt_that_was_withdrawn():
+    world = World(b.gang(children=1), a=1)
+    world.disconnect("a")
+    world.finish()
+    world.join("b", 1)
+    world.configure("a", evicted=True)
+    assert world.running() == {"b": 1}
+    world.configure("b", draining=True)
+    world.members["a"].removes = False
+    world.reconnect("a")
+    assert (world.phase(), world.placement().spent_attempts) == ("Completed", 2)
+
+
+def test_a_failover_grants_no_growth_beyond_the_quota():
+    def job(pods):
+        return b.annotated(b.job(pods=pods, minAvailable=1), on_cluster_loss="Failover")
+
+    world = World(b.queue(gpus=8), job(1), a=1)
+    world.join("b", 2)
+    world.disconnect("a")
+    world.apply(job(2))
+    world.wait(301)
+    assert world.running() == {"a": 1}
+    world.apply(b.queue(gpus=16))
+    world.wait(10)
+    assert world.running() == {"a": 1, "b": 2}
