@@ -141,3 +141,21 @@ def test_a_watcher_that_does_not_read_delays_nobody_and_skips_states(hub, client
             generations.append(orjson.loads(obj)["metadata"]["generation"])
     assert len(generations) < edits
     stalled.cancel()
+
+
+def test_bundles_hold_the_same_responses_and_come_only_on_request(hub, client):
+    client.apply(*(config_map(f"c{number:02}", "x" * 10_000) for number in range(20)))
+
+    def until_the_bookmark(**options):
+        responses = hub.call("Watch", pb.WatchRequest(kind="cm", **options))
+        taken = [next(responses)]
+        while taken[-1].change != pb.CHANGE_BOOKMARK:
+            taken.append(next(responses))
+        responses.cancel()
+        return taken
+
+    plain, bundles = until_the_bookmark(), until_the_bookmark(bundled=True)
+    assert len(plain) == 21
+    assert [len(bundle.earlier) + 1 for bundle in bundles] == [7, 7, 7]
+    unpacked = [each for bundle in bundles for each in (*bundle.earlier, bundle)]
+    assert [(r.change, r.object) for r in unpacked] == [(r.change, r.object) for r in plain]

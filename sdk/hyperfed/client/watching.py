@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import aclosing
 
 from hyperfed import errors
@@ -18,6 +18,12 @@ from hyperfed.resources import (
 from hyperfed.v1 import (
     api_pb2,
 )
+
+
+def _events(response: api_pb2.WatchResponse, batch: OpenBatch) -> Iterable[WatchEvent]:
+    if response.change == api_pb2.CHANGE_BOOKMARK:
+        return batch.close(response.resource_version)
+    return batch.take(messages.watch_event(response))
 
 
 class WatchCalls(ObjectCalls):
@@ -42,20 +48,18 @@ class WatchCalls(ObjectCalls):
             namespace="" if all_namespaces else namespace or self.namespace,
             label_selector=selector,
             resource_version=resource_version,
+            bundled=True,
         )
         await self._call("List", api_pb2.ListRequest(kind="namespace", page_size=1))
         batch = OpenBatch(resource_version)
         while True:
             try:
-                async with aclosing(self._connection.stream("Watch", request, None)) as responses:
-                    async for response in responses:
-                        request.resource_version = response.resource_version
-                        if response.change == api_pb2.CHANGE_BOOKMARK:
-                            events = batch.close(response.resource_version)
-                        else:
-                            events = batch.take(messages.watch_event(response))
-                        for event in events:
-                            yield event
+                async with aclosing(self._connection.stream("Watch", request, None)) as bundles:
+                    async for bundle in bundles:
+                        request.resource_version = bundle.resource_version
+                        for response in (*bundle.earlier, bundle):
+                            for event in _events(response, batch):
+                                yield event
             except errors.UnavailableError:
                 batch.interrupt()
                 await self._connection.pause()

@@ -351,6 +351,7 @@ class WatchRequest(_message.Message):
     LABEL_SELECTOR_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
     RESOURCE_VERSION_FIELD_NUMBER: _builtins.int
+    BUNDLED_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
     namespace: _builtins.str
     label_selector: _builtins.str
@@ -360,6 +361,8 @@ class WatchRequest(_message.Message):
     """Where to resume. If empty, the watch begins with every object as ADDED. If etcd no longer
     has that version, the call ends with OUT_OF_RANGE.
     """
+    bundled: _builtins.bool
+    """Lets the hub fill `earlier`, which saves both sides most messages."""
     def __init__(
         self,
         *,
@@ -368,10 +371,11 @@ class WatchRequest(_message.Message):
         label_selector: _builtins.str = ...,
         name: _builtins.str = ...,
         resource_version: _builtins.str = ...,
+        bundled: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "label_selector", b"label_selector", "name", b"name", "namespace", b"namespace", "resource_version", b"resource_version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bundled", b"bundled", "kind", b"kind", "label_selector", b"label_selector", "name", b"name", "namespace", b"namespace", "resource_version", b"resource_version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -384,19 +388,25 @@ class WatchResponse(_message.Message):
     CHANGE_FIELD_NUMBER: _builtins.int
     OBJECT_FIELD_NUMBER: _builtins.int
     RESOURCE_VERSION_FIELD_NUMBER: _builtins.int
+    EARLIER_FIELD_NUMBER: _builtins.int
     change: Global___Change.ValueType
     object: _builtins.bytes
     resource_version: _builtins.str
+    @_builtins.property
+    def earlier(self) -> _containers.RepeatedCompositeFieldContainer[Global___WatchResponse]:
+        """Responses that come before this one, in order."""
+
     def __init__(
         self,
         *,
         change: Global___Change.ValueType = ...,
         object: _builtins.bytes = ...,
         resource_version: _builtins.str = ...,
+        earlier: _abc.Iterable[Global___WatchResponse] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["change", b"change", "object", b"object", "resource_version", b"resource_version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["change", b"change", "earlier", b"earlier", "object", b"object", "resource_version", b"resource_version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -22,7 +22,7 @@ from hyperfed_services.access.roles import acting
 from hyperfed_services.api.changes import Change
 from hyperfed_services.api.definitions import definitions, find_kind
 from hyperfed_services.api.views import BATCH, Views
-from hyperfed_services.api.watches import Filter, Watches
+from hyperfed_services.api.watches import Filter, Watches, bundled
 from hyperfed_services.api.writer import Writer, checked, find
 from hyperfed_services.credentials import Enrolment
 from hyperfed_services.rpc import Context, LagError, premises, problem_messages
@@ -159,7 +159,7 @@ class Api(pb_grpc.ApiServiceServicer):
             _filter(request, self._mirror, request.name), int(version) if version else None
         )
         async with aclosing(following) as responses:
-            async for response in responses:
+            async for response in bundled(responses) if request.bundled else responses:
                 await context.write(response)
 
     async def Delete(self, request: pb.DeleteRequest, context: Context) -> pb.DeleteResponse:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass
 
 import orjson
@@ -22,6 +22,7 @@ from hyperfed_services.store.format import Name, Stored
 from hyperfed_services.store.mirror import Delta, Mirror
 
 _MOST_PAUSE = 2
+_BUNDLE_BYTES = 64 << 10
 _BOOKMARK_SECONDS = 5
 """A quiet watch moves on too, or etcd would compact the version that it resumes from."""
 
@@ -41,6 +42,19 @@ class Filter:
 
     def passes(self, name: Name, metadata: Json) -> bool:
         return self.covers(name) and selectors.matches(self.selector, metadata.get("labels", {}))
+
+
+async def bundled(responses: AsyncIterator[pb.WatchResponse]) -> AsyncGenerator[pb.WatchResponse]:
+    """Nothing is held back for long, since a bookmark follows every batch of changes."""
+    held, size = list[pb.WatchResponse](), 0
+    async for response in responses:
+        size += len(response.object)
+        if response.change == pb.CHANGE_BOOKMARK or size >= _BUNDLE_BYTES:
+            response.earlier.extend(held)
+            held, size = [], 0
+            yield response
+        else:
+            held.append(response)
 
 
 class _Watcher:
