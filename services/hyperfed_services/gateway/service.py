@@ -63,6 +63,7 @@ class Gateway(pb_grpc.GatewayServiceServicer):
         self._register, self._leaders, self._address = register, leaders, address
         self._book = OrderBook(mirror)
         self._sessions: dict[str, _Session] = {}
+        self._by_member: dict[str, _Session] = {}
         self._replays = asyncio.Lock()
         self._loads = mirror.loads
         mirror.listen(self._on_delta)
@@ -167,9 +168,8 @@ class Gateway(pb_grpc.GatewayServiceServicer):
         await self._register(cluster)
         await self._enrolment.end_earlier(credential)
         self._enrolment.check_agent(credential)
-        for other in self._sessions.values():
-            if hello.member_id and other.member_id == hello.member_id and other.cluster != cluster:
-                raise DuplicateError(f"this member is already connected as {other.cluster}")
+        if (other := self._by_member.get(hello.member_id)) and other.cluster != cluster:
+            raise DuplicateError(f"this member is already connected as {other.cluster}")
         if older := self._sessions.get(cluster):
             self._close(older, SupersededError(f"another agent of {cluster} has connected"))
         relay = Relay(
@@ -180,6 +180,8 @@ class Gateway(pb_grpc.GatewayServiceServicer):
             cluster, credential, hello.member_id, outbox, relay, inquiries, hello.renews
         )
         self._sessions[cluster] = session
+        if hello.member_id:
+            self._by_member[hello.member_id] = session
         log.info("the agent of %s is connected", cluster)
         return session
 
@@ -187,6 +189,7 @@ class Gateway(pb_grpc.GatewayServiceServicer):
         session.end(error)
         if self._sessions.get(session.cluster) is session:
             del self._sessions[session.cluster]
+            self._by_member.pop(session.member_id, None)
             self._book.clusters[session.cluster].outbox = None
             log.info("the agent of %s is gone", session.cluster)
 

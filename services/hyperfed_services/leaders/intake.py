@@ -31,6 +31,7 @@ class Intake:
     def __init__(self, listener: Listener) -> None:
         self._listener = listener
         self._feeds: dict[str, Feed] = {}
+        self._by_member: dict[str, Feed] = {}
         self._closed = False
 
     def feed_of(self, cluster: str) -> Feed | None:
@@ -41,12 +42,13 @@ class Intake:
         if self._closed:
             raise UnavailableError("this hub no longer leads")
         losers: list[tuple[Feed, HyperfedError]] = []
-        for other in self._feeds.values():
+        rivals = self._feeds.get(feed.cluster), self._by_member.get(feed.member_id)
+        for other in dict.fromkeys(filter(None, rivals)):
             older, newer = (other, feed) if other.opened <= feed.opened else (feed, other)
             if other.cluster == feed.cluster:
                 text = f"another agent of {feed.cluster} has connected"
                 losers.append((older, SupersededError(text)))
-            elif feed.member_id and other.member_id == feed.member_id:
+            else:
                 text = f"this member is already connected as {older.cluster}"
                 losers.append((newer, DuplicateError(text)))
         for loser, error in losers:
@@ -55,10 +57,13 @@ class Intake:
         for loser, error in losers:
             self.end(loser, error)
         self._feeds[feed.cluster] = feed
+        if feed.member_id:
+            self._by_member[feed.member_id] = feed
 
     def end(self, feed: Feed, error: HyperfedError) -> None:
         if self._feeds.get(feed.cluster) is feed:
             del self._feeds[feed.cluster]
+            self._by_member.pop(feed.member_id, None)
             feed.ended.set_result(error)
             self._listener.disconnect(feed.cluster)
 

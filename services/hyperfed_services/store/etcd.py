@@ -130,6 +130,7 @@ def _channel(endpoint: str, settings: EtcdSettings) -> grpc.aio.Channel:
         raise ConfigError(f"{endpoint!r} is not an etcd address such as https://etcd:2379")
     # etcd bounds a page or a batch of events by their number, and not by their size.
     own = {"grpc.enable_http_proxy": 0, "grpc.max_receive_message_length": -1}
+    own["grpc.max_reconnect_backoff_ms"] = 500  # The hub can do nothing until etcd is back.
     options = [*(dict(CHANNEL_OPTIONS) | own).items()]
     if url[1] == "http":
         return grpc.aio.insecure_channel(url[2], options)

@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 RETRY_SECONDS = 0.2
 _CATCH_UP_SECONDS = 10
 _WATCH_LAG_SECONDS = 0.05
+_SCAN_SECONDS_PER_RECORD = 4e-6
+"""About what etcd takes to tell whether anything has changed. The watch gets as long first."""
 
 
 @dataclass
@@ -97,8 +99,9 @@ class Mirror:
         while self.revision < latest and latest not in self._idle:
             if asyncio.get_running_loop().time() > deadline:
                 raise UnavailableError("the hub has lost its watch on etcd")
+            lag = _WATCH_LAG_SECONDS + self.records * _SCAN_SECONDS_PER_RECORD
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_WATCH_LAG_SECONDS):
+                async with asyncio.timeout(lag):
                     await self.reach(latest)
                 return
             # In an etcd that others use too, the watch may never bring that revision.
@@ -108,6 +111,7 @@ class Mirror:
 
     async def load(self) -> None:
         gone, latest, values = set(self._revisions), dict[str, Entry](), dict[str, Any]()
+        own: dict[str, Template] = {}
         # etcd gathers the next page while this one is decoded.
         async with contextlib.aclosing(ahead(self.etcd.pages(fmt.PREFIX))) as pages:
             async for page in pages:
@@ -116,7 +120,8 @@ class Mirror:
                 with uncollected():
                     for key, value, at in entries:
                         if value is not None and at != self._revisions.get(key):
-                            latest[key], values[key] = Entry(key, None, at), _loaded(key, value)
+                            latest[key] = Entry(key, None, at)
+                            values[key] = own.get(key) or _loaded(key, value, own)
         self._idle = range(0)
         self.loads += 1
         with uncollected():
@@ -264,7 +269,8 @@ class Mirror:
 _PLACEMENTS, _OBJECTS = fmt.key(fmt.PLACEMENTS), fmt.key(fmt.OBJECTS, "")
 
 
-def _loaded(key: str, value: bytes) -> Any:
+def _loaded(key: str, value: bytes, own: dict[str, Template]) -> Any:
+    """Puts a workload's templates into `own`, under the keys of their records."""
     data = fmt.decode(value)
     # Such a fault comes again later, unless a newer format has been refused by then.
     with contextlib.suppress(Exception):
@@ -273,4 +279,5 @@ def _loaded(key: str, value: bytes) -> Any:
             # In a large store this takes half the time now, while the object is in the CPU's cache.
             for group in data.workload.groups.values() if data.workload else ():
                 group.template.prepare()
+                own[fmt.key(fmt.TEMPLATES, data.uid, group.template.digest)] = group.template
     return data
