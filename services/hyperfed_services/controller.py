@@ -117,6 +117,17 @@ class Controller:
             if position % _SLICE == 0:
                 await asyncio.sleep(0)
 
+    async def line_up(self) -> None:
+        """Before a hub serves, or a whole fleet's agents would wait for this, and give up."""
+        placements = self.state.placements
+        unplaced = [w for uid, w in self.state.workloads.items() if uid not in placements]
+        unplaced.sort(key=attrgetter("created"), reverse=True)
+        while len(unplaced) >= _SLICE:
+            done = self.scheduler.line_up([unplaced.pop().uid for _ in range(_SLICE)])
+            if self.observer:
+                self.observer.queued(done)
+            await self._breathe()
+
     async def run(self) -> None:
         self._reload()
         await self._sweep(set(self._mirror.templates))
@@ -186,10 +197,8 @@ class Controller:
     async def _gather(self) -> None:
         summaries, members = self._mirror.plain[fmt.SUMMARIES], self.state.members
         expected = [name for name, status in summaries.items() if status["phase"] == "Ready"]
-        began, placements = time.monotonic(), self.state.placements
+        began = time.monotonic()
         deadline = began + _GATHER_SECONDS
-        unplaced = [w for uid, w in self.state.workloads.items() if uid not in placements]
-        unplaced.sort(key=attrgetter("created"), reverse=True)
         while missing := [n for n in expected if n in members and not members[n].connected]:
             if len(missing) < len(expected):
                 longer = max(deadline, time.monotonic() + _STRAGGLER_SECONDS)
@@ -197,17 +206,8 @@ class Controller:
             if time.monotonic() >= deadline:
                 break
             self._wake.clear()
-            if len(unplaced) < _SLICE:
-                await self._sleep(deadline - time.monotonic())
-            else:
-                self._line_up([unplaced.pop().uid for _ in range(_SLICE)])
-                await self._breathe()
+            await self._sleep(deadline - time.monotonic())
         self._unsummarised.update(members)
-
-    def _line_up(self, uids: list[str]) -> None:
-        done = self.scheduler.line_up(uids)
-        if self.observer:
-            self.observer.queued(done)
 
     def _reload(self) -> None:
         """Forget every decision that the store doesn't show."""

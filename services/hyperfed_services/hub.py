@@ -153,7 +153,9 @@ async def _serve(settings: HubSettings, mirror: Mirror, readiness: Readiness) ->
         access = await stack.enter_async_context(access_control(settings, keys, mirror))
         interceptors = [*call_observers(), access.guard]
         server = grpc.aio.server(interceptors=interceptors, options=_SERVER_OPTIONS)
-        address = _bind(server, settings, keys)
+        # Callers would queue at a port that isn't served yet, and give up as their turn comes.
+        port = int(settings.listen.rpartition(":")[2])
+        address = _address(settings, port or _bind(server, settings, keys))
         await stack.enter_async_context(host_dashboard(settings, keys.authority.cert_pem, address))
         stack.push_async_callback(leaders.close)
         views = Views(mirror, leaders, flows)
@@ -204,6 +206,8 @@ async def _serve(settings: HubSettings, mirror: Mirror, readiness: Readiness) ->
             reflection.SERVICE_NAME,
         )
         reflection.enable_server_reflection(names, server)
+        if port:
+            _bind(server, settings, keys)
         await server.start()
         stack.push_async_callback(server.stop, None)
         _announce(settings, keys, address)
@@ -291,8 +295,8 @@ async def _load_readable(mirror: Mirror, replace_keys: bool) -> None:
         ) from None
 
 
-def _bind(server: grpc.aio.Server, settings: HubSettings, keys: Keys) -> str:
-    """Returns the address that others dial."""
+def _bind(server: grpc.aio.Server, settings: HubSettings, keys: Keys) -> int:
+    """Returns the port."""
     host = settings.listen.rpartition(":")[0]
     try:
         if settings.plaintext:
@@ -306,6 +310,12 @@ def _bind(server: grpc.aio.Server, settings: HubSettings, keys: Keys) -> str:
             port = server.add_secure_port(settings.listen, grpc.ssl_server_credentials([pair]))
     except RuntimeError:
         raise ConfigError(f"can't listen on {settings.listen}; is it in use?") from None
+    return port
+
+
+def _address(settings: HubSettings, port: int) -> str:
+    """What others dial."""
+    host = settings.listen.rpartition(":")[0]
     return settings.advertise or f"{'127.0.0.1' if host in ('0.0.0.0', '[::]') else host}:{port}"
 
 

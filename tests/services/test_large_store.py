@@ -191,3 +191,15 @@ def test_a_large_heap_is_walked_again_only_once_it_has_doubled(monkeypatch):
         gc.collect()
         assert not old()
     assert not gc.get_freeze_count()
+
+
+async def test_waiting_work_is_queued_before_any_agent_has_called(monkeypatch):
+    monkeypatch.setattr("hyperfed_services.controller._SLICE", 2)
+    mirror = Mirror(store := Store())
+    for name in "abcd":
+        store.add(job(name))
+    await mirror.load()
+    controller = Controller(mirror, SimpleNamespace(lapses=0), 600)
+    await controller.line_up()
+    assert set(controller.scheduler.waiting) == {f"uid-{name}" for name in "abcd"}
+    assert not (controller.state.news.workloads or controller.state.placements)

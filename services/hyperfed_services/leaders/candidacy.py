@@ -69,6 +69,8 @@ class Candidacy:
                     await service.prepare()
                 seat.pop_all()  # From here on the office closes it.
                 seat.enter_context(self.office.seated(self.role, leadership.term, service))
+                if isinstance(service, Controller):
+                    await service.line_up()
                 self.decided.set()
                 for job in (service.run, *self.chores):
                     tasks.create_task(job(), name=self.role)
