@@ -76,6 +76,8 @@ def _cluster_facts(item: Resource) -> dict[str, str]:
         },
         "Pod address": item.spec.get("podAddress", ""),
         "Taints": tables.taints(item),
+        "Only namespaces": ", ".join(status.allowed_namespaces),
+        "Only kinds": ", ".join(status.allowed_kinds),
         "Nodes": f"{status.nodes.ready} of {status.nodes.total} usable" if status.nodes else "",
     }
 

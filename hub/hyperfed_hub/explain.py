@@ -230,8 +230,10 @@ def _lack(demand: Demand) -> str:
     names = listed(want.name for want in wants)
     if demand.growth:
         return f"{names} can't grow; what runs goes on at its present size"
-    limit = demand.workload.max_domains
-    within = f" within {counted(limit, 'cluster')} (maxDomains)" if limit else ""
+    limit = demand.workload.max_domains or 0
+    choices = {id(want.options): want.options for want in wants}.values()
+    usable = {name for options in choices for name in islice(options, limit + 1)}
+    within = f" within {counted(limit, 'cluster')} (maxDomains)" if 0 < limit < len(usable) else ""
     within += " in one network" if demand.workload.torch else ""
     whole = all(group.strategy is Strategy.DUPLICATED for group in demand.open_groups)
     if len(wants) == 1 and not whole:

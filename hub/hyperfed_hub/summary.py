@@ -7,14 +7,17 @@ from hyperfed.quantity import format_quantity
 from hyperfed_hub.member import Member
 from hyperfed_hub.wording import timestamp
 
+_REPORTED = ("kubernetesVersion", "nodes", "resources", "allowedNamespaces", "allowedKinds")
+
 
 def cluster_status(member: Member | None, last: Json, now: float) -> Json:
     """`last` is the previous status. Its numbers stand while the agent is away."""
-    status: Json = {
-        key: last[key] for key in ("kubernetesVersion", "nodes", "resources") if key in last
-    }
+    status: Json = {key: last[key] for key in _REPORTED if key in last}
     if member and (member.nodes or member.connected):
         status = {"kubernetesVersion": member.info.kubernetes_version, **_capacity(member)}
+        allowance = member.info.allowance
+        limits = {"allowedNamespaces": allowance.namespaces, "allowedKinds": allowance.kinds}
+        status |= {key: list(words) for key, words in limits.items() if words}
     if member and member.ready:
         phase, message = "Ready", ""
     elif member and member.info.trouble:

@@ -155,6 +155,9 @@ class Status(PodCounts):
     report_age_seconds: int | None = None
     jobs: int = 0
     """Attempts that are placed there, or still being removed."""
+    allowed_namespaces: list[str] = Field(default_factory=list)
+    allowed_kinds: list[str] = Field(default_factory=list)
+    """What its owner has limited the hub to. Empty for no limit."""
 
     # Queues, with `pending` as the number of waiting workloads
     allocated: dict[str, str] = Field(default_factory=dict)

@@ -17,7 +17,7 @@ from grpc_reflection.v1alpha import reflection
 from hyperfed.config import ClientConfig
 from hyperfed.errors import ConfigError, UnavailableError
 from hyperfed.health import Readiness, serve_health
-from hyperfed.transport import MAX_MESSAGE_BYTES, SERVER_NAME, open_channel
+from hyperfed.transport import MAX_MESSAGE_BYTES, open_channel
 from hyperfed.v1 import (
     access_pb2_grpc,
     aggregator_pb2_grpc,
@@ -57,8 +57,8 @@ from hyperfed_services.leaders.office import Office
 from hyperfed_services.logs.kept import sweep
 from hyperfed_services.logs.service import Logs
 from hyperfed_services.memory import Tenure, blocks_for
-from hyperfed_services.pki import LOOPBACK
 from hyperfed_services.planning import Planning, Strays
+from hyperfed_services.port import Port
 from hyperfed_services.premises import open_store
 from hyperfed_services.settings import PARTS, HubSettings
 from hyperfed_services.store import format as fmt
@@ -153,9 +153,8 @@ async def _serve(settings: HubSettings, mirror: Mirror, readiness: Readiness) ->
         access = await stack.enter_async_context(access_control(settings, keys, mirror))
         interceptors = [*call_observers(), access.guard]
         server = grpc.aio.server(interceptors=interceptors, options=_SERVER_OPTIONS)
-        # Callers would queue at a port that isn't served yet, and give up as their turn comes.
-        port = int(settings.listen.rpartition(":")[2])
-        address = _address(settings, port or _bind(server, settings, keys))
+        port = Port(server, settings, keys)
+        address = port.address
         await stack.enter_async_context(host_dashboard(settings, keys.authority.cert_pem, address))
         stack.push_async_callback(leaders.close)
         views = Views(mirror, leaders, flows)
@@ -206,9 +205,7 @@ async def _serve(settings: HubSettings, mirror: Mirror, readiness: Readiness) ->
             reflection.SERVICE_NAME,
         )
         reflection.enable_server_reflection(names, server)
-        if port:
-            _bind(server, settings, keys)
-        await server.start()
+        await port.serve()
         stack.push_async_callback(server.stop, None)
         _announce(settings, keys, address)
         readiness.obstacle = partial(_obstacle, mirror)
@@ -293,30 +290,6 @@ async def _load_readable(mirror: Mirror, replace_keys: bool) -> None:
             f"{error}. To do without it, start one hub with --replace-keys, "
             "which deletes every Secret that it can't read"
         ) from None
-
-
-def _bind(server: grpc.aio.Server, settings: HubSettings, keys: Keys) -> int:
-    """Returns the port."""
-    host = settings.listen.rpartition(":")[0]
-    try:
-        if settings.plaintext:
-            log.warning("serving without TLS: tokens and Secrets can be read on the way")
-            port = server.add_insecure_port(settings.listen)
-        else:
-            named = [settings.advertise.rpartition(":")[0].strip("[]"), host.strip("[]")]
-            hosts = dict.fromkeys([SERVER_NAME, *LOOPBACK, *filter(None, named)])
-            tls = keys.authority.issue("hub", list(hosts), into=settings.data_dir / "tls")
-            pair = tls.key.read_bytes(), tls.cert.read_bytes()
-            port = server.add_secure_port(settings.listen, grpc.ssl_server_credentials([pair]))
-    except RuntimeError:
-        raise ConfigError(f"can't listen on {settings.listen}; is it in use?") from None
-    return port
-
-
-def _address(settings: HubSettings, port: int) -> str:
-    """What others dial."""
-    host = settings.listen.rpartition(":")[0]
-    return settings.advertise or f"{'127.0.0.1' if host in ('0.0.0.0', '[::]') else host}:{port}"
 
 
 def _announce(settings: HubSettings, keys: Keys, address: str) -> None:

@@ -9,6 +9,7 @@ from hyperfed.manifests import check
 from hyperfed_hub.preview import federation_of, preview
 from hyperfed_hub.reports import MemberInfo
 from hyperfed_hub.scheduler import HOLD_AFTER
+from hyperfed_hub.summary import cluster_status
 from tests.hub import builders as b
 from tests.hub.builders import GPU, asking, gang, job, node
 from tests.hub.world import World
@@ -100,6 +101,23 @@ def test_a_member_that_can_run_nothing(info, message, never):
     world.restart()
     world.apply(job())
     assert (world.reasons(), world.why()["never"]) == ({"a": (message, never)}, never)
+
+
+def test_max_domains_is_not_blamed_where_too_few_clusters_are_open_to_the_job():
+    world = World(a=1, b=1)
+    world.members["a"].info = MemberInfo(allowance=Allowance(namespaces=("lab",)))
+    world.restart()
+    world.apply(b.auto(2, maxDomains=1))
+    assert world.why()["message"].endswith("needs 2 pods at once")
+
+
+def test_a_clusters_status_keeps_its_owners_limits_while_the_agent_is_away():
+    world = World(a=1)
+    world.members["a"].info = MemberInfo(allowance=Allowance(namespaces=("lab",)))
+    world.restart()
+    status = cluster_status(world.state.members["a"], {}, 0)
+    assert (status["allowedNamespaces"], "allowedKinds" in status) == (["lab"], False)
+    assert cluster_status(None, status, 0)["allowedNamespaces"] == ["lab"]
 
 
 @pytest.mark.parametrize(("pods", "never"), [(2, False), (3, True)])

@@ -202,4 +202,5 @@ async def test_waiting_work_is_queued_before_any_agent_has_called(monkeypatch):
     controller = Controller(mirror, SimpleNamespace(lapses=0), 600)
     await controller.line_up()
     assert set(controller.scheduler.waiting) == {f"uid-{name}" for name in "abcd"}
-    assert not (controller.state.news.workloads or controller.state.placements)
+    assert not controller.state.news.workloads
+    assert not controller.state.placements
