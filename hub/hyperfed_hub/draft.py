@@ -103,8 +103,7 @@ class Draft:
         waiting = replace(
             _cleared(child), stage=Stage.WAITING, attempt=attempt, member_uid="", revision=0
         )
-        unheard = any(child.follows(stone) for stone in self.base.tombstones)
-        withdrawn = child.attempt if bury and child.issued and not unheard else child.withdrawn
+        withdrawn = child.attempt if bury and child.issued else child.withdrawn
         self.put(waiting := replace(waiting, since=self.now, withdrawn=withdrawn))
         return waiting
 

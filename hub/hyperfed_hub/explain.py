@@ -233,6 +233,7 @@ def _lack(demand: Demand) -> str:
     limit = demand.workload.max_domains or 0
     choices = {id(want.options): want.options for want in wants}.values()
     usable = {name for options in choices for name in islice(options, limit + 1)}
+    usable.update(child.cluster for child, _ in demand.placed)
     within = f" within {counted(limit, 'cluster')} (maxDomains)" if 0 < limit < len(usable) else ""
     within += " in one network" if demand.workload.torch else ""
     whole = all(group.strategy is Strategy.DUPLICATED for group in demand.open_groups)

@@ -237,9 +237,10 @@ class GangTermination(WorkloadStep):
             self._time_out_absent(holders)
             return
         if not holders and not self.elsewhere(late, timeout):
+            why = self.unaffordable or "no other cluster has room"
             for child in (child for child in late if not child.lapsed):
                 draft.put(replace(child, lapsed=True))
-                text = f"not started in {child.cluster}, and no other cluster has room; it stays"
+                text = f"not started in {child.cluster}, and {why}; it stays"
                 draft.note("StartTimeout", text, child.name, warning=True)
             return
         cause = f"{listed(child.name for child in late)} didn't start within {period(timeout)}"

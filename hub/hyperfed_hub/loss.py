@@ -91,7 +91,8 @@ class ClusterLoss(WorkloadStep):
         elif self._can_regroup(lost, timeout):
             self._give_up(lost, "FailedOver", parting)
         else:
-            self._strand(lost, f"{silence}, and there is nowhere to go; it stays")
+            why = self.unaffordable or "there is nowhere to go"
+            self._strand(lost, f"{silence}, and {why}; it stays")
 
     def _can_regroup(self, lost: list[Child], patience: float) -> bool:
         """A process group restarts whole anyway, so it may change its network or its split."""

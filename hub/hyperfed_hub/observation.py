@@ -38,17 +38,19 @@ class Observation(Step):
             draft.shelved = []
 
     def _succeeded_late(self, stone: Tombstone, report: ChildReport) -> None:
-        """A success that raced the withdrawal wins, unless a later attempt is issued by now."""
-        draft = self.draft
+        """A success that raced the withdrawal wins, until the next attempt is issued."""
+        draft, gone = self.draft, (stone.key, stone.attempt)
         issued = {child.group for child in draft.children.values() if child.issued}
-        for group in {c.group for c in draft.shelved if c.follows(stone)} - issued:
+        for group in {c.group for c in draft.shelved if (c.key, c.withdrawn) == gone} - issued:
+            # A layout since then may have used the numbers that these were to get.
+            newer = (c.attempt for c in draft.children.values() if c.group == group)
+            unused = max((draft.spent_attempts + 1, *newer))
             draft.children = {key: c for key, c in draft.children.items() if c.group != group}
-            draft.children |= {c.key: c for c in draft.shelved if c.group == group}
+            for child in (c for c in draft.shelved if c.group == group):
+                draft.put(replace(child, attempt=max(child.attempt, unused)))
             draft.shelved = [c for c in draft.shelved if c.group != group]
         for child in self.in_stage(Stage.WAITING, Stage.CHECKING):
-            if child.follows(stone):
-                if stone.attempt < child.attempt - 1:
-                    draft.spent_attempts = max(draft.spent_attempts, child.attempt - 1)
+            if (child.key, child.withdrawn) == gone:
                 done = replace(child, attempt=stone.attempt, cluster=stone.cluster, expired=True)
                 self._end(done, report, "Completed")
 

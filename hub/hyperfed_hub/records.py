@@ -121,7 +121,7 @@ class Child:
     ran: bool = False
     """Whether any attempt was created."""
     withdrawn: int = 0
-    """The first attempt that was taken from a member and may yet report a success."""
+    """The last attempt that was taken from a member. Later ones were at most checked or refused."""
     end: End | None = None
     expired: bool = False
     """It has ended, and no object of it is to stay in a member."""
@@ -155,10 +155,6 @@ class Child:
     def holds_room(self) -> bool:
         """Whether it holds capacity and quota."""
         return self.keeps_room or self.placed
-
-    def follows(self, stone: "Tombstone") -> bool:
-        """Whether that attempt had the work that this one is to do."""
-        return stone.key == self.key and 0 < self.withdrawn <= stone.attempt < self.attempt
 
     @property
     def issued(self) -> bool:

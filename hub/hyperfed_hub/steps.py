@@ -9,13 +9,14 @@ from hyperfed.manifests.annotations import Options
 from hyperfed_hub.catalog import Catalog
 from hyperfed_hub.demand import charges, demand_for
 from hyperfed_hub.draft import Draft
+from hyperfed_hub.federation import charged
 from hyperfed_hub.ganging import ganged
 from hyperfed_hub.member import Member
-from hyperfed_hub.moves import Move, added_charges
+from hyperfed_hub.moves import Move
 from hyperfed_hub.overrides import OverrideError
 from hyperfed_hub.planner import plan
 from hyperfed_hub.policies import Policy
-from hyperfed_hub.quota import Quota
+from hyperfed_hub.quota import Quota, Shortfall
 from hyperfed_hub.records import Child, Stage, Tombstone
 from hyperfed_hub.reports import AttemptId, ChildReport
 
@@ -49,6 +50,8 @@ class WorkloadStep(Step):
     workload: Workload
     catalog: Catalog
     quota: Quota | None = None
+    unaffordable: str = ""
+    """Set if `elsewhere` last failed for want of quota, and not of room."""
 
     def policy(self, child: Child) -> Policy | None:
         group = self.workload.groups[child.group]
@@ -88,14 +91,19 @@ class WorkloadStep(Step):
         demand = demand_for(self.workload, trial.result(), waiting, self.catalog, self.members)
         rooms = {name: member.room() for name, member in self.members.items()}
         planned = plan(demand, rooms, self.catalog.clusters)
-        if planned and self._affords(planned.moves, (*children, *along)):
+        short = self._shortfall(planned.moves, (*children, *along)) if planned else None
+        self.unaffordable = f"queue {short.queue} lacks the quota for a move" if short else ""
+        if planned and not short:
             return planned.moves
         self.draft.due(self.draft.now + min(max(patience, 1), _LOOK_AGAIN_SECONDS))
         return None
 
-    def _affords(self, moves: Sequence[Move], instead_of: Sequence[Child]) -> bool:
+    def _shortfall(self, moves: Sequence[Move], instead_of: Sequence[Child]) -> Shortfall | None:
         """An edit or an override can make the next attempts cost more than these."""
-        more = added_charges(moves)
-        for queue, amounts in charges(child.template for child in instead_of).items():
+        draft, leaving = self.draft, {child.key for child in instead_of}
+        staying = (c for c in draft.children.values() if c.holds_room and c.key not in leaving)
+        starting = (move for move in moves if not move.parked)
+        more = charges([*(c.template for c in staying), *(move.template for move in starting)])
+        for queue, amounts in charged(draft.base).items():
             more[queue] -= amounts
-        return not (self.quota and self.quota.shortfall(more))
+        return self.quota.shortfall(more) if self.quota else None

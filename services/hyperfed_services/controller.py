@@ -118,7 +118,7 @@ class Controller:
                 await asyncio.sleep(0)
 
     async def line_up(self) -> None:
-        """Before a hub serves, or a whole fleet's agents would wait for this, and give up."""
+        """Queue a long backlog. A hub that starts serves only afterwards, or its agents give up."""
         placements = self.state.placements
         unplaced = [w for uid, w in self.state.workloads.items() if uid not in placements]
         unplaced.sort(key=attrgetter("created"), reverse=True)

@@ -111,10 +111,19 @@ def test_max_domains_is_not_blamed_where_too_few_clusters_are_open_to_the_job():
     assert world.why()["message"].endswith("needs 2 pods at once")
 
 
+def test_max_domains_counts_the_clusters_that_the_job_has_already():
+    first = b.part("g", clusterNames=["a"])
+    added = b.part("h", pods=2, split="auto", clusterNames=["b"])
+    world = World(b.hyperjob(first, name="job", maxDomains=1), a=1, b=2)
+    world.apply(b.hyperjob(first, added, name="job", maxDomains=1))
+    assert world.why()["message"].endswith("within 1 cluster (maxDomains)")
+
+
 def test_a_clusters_status_keeps_its_owners_limits_while_the_agent_is_away():
     world = World(a=1)
     world.members["a"].info = MemberInfo(allowance=Allowance(namespaces=("lab",)))
     world.restart()
+    world.settle()
     status = cluster_status(world.state.members["a"], {}, 0)
     assert (status["allowedNamespaces"], "allowedKinds" in status) == (["lab"], False)
     assert cluster_status(None, status, 0)["allowedNamespaces"] == ["lab"]

@@ -152,8 +152,17 @@ class Oracle:
         earlier = [other for other in self._ledger.issued_at if other[:2] == attempt[:2]]
         if earlier and attempt[:2] not in self._ledger.unlisted:
             told_at = self._world.hub.told.get(earlier[-1], self._time.now)
-            if told_at < self._time.now - _COMMIT_SECONDS:
+            if told_at >= self._time.now - _COMMIT_SECONDS:
+                return
+            # One that is issued and withdrawn in the same commit shows only as its tombstone.
+            between = (
+                at
+                for other, at in self._ledger.condemned_at.items()
+                if other[:2] == attempt[:2] and earlier[-1][2] < other[2] < attempt[2]
+            )
+            if not any(at < told_at + _COMMIT_SECONDS for at in between):
                 raise Violation(3, f"{attempt} is issued although {earlier[-1]} has completed")
+            self._excuse("the next attempt was issued and withdrawn before the news came", attempt)
 
     def _check_stops(self, uid, before, after):
         for stone in after.tombstones:

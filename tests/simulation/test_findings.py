@@ -136,17 +136,54 @@ def test_a_taken_name_refuses_no_attempt_whose_create_may_still_take_effect():
     assert bench.hub.presence(work) == "NAME_TAKEN"
 
 
-def test_a_success_in_an_evicted_cluster_wins_over_a_later_attempt_that_was_withdrawn():
-    world = World(b.gang(children=1), a=1)
+def test_a_layout_that_a_late_success_brings_back_uses_no_attempt_number_again():
+    world = World(b.auto(2), a=1, b=1)
     world.disconnect("a")
-    world.finish()
-    world.join("b", 1)
-    world.configure("a", evicted=True)
-    assert world.running() == {"b": 1}
-    world.configure("b", draining=True)
+    world.disconnect("b")
+    world.members["a"].finish(next(iter(world.members["a"].jobs)))
+    for name in "ab":
+        world.configure(name, evicted=True)
+    # The new layout is issued, and withdrawn before either member has reported it.
+    for name in "cd":
+        world.join(name, 1, unschedulable=True)
+    for name in "cd":
+        member = world.members[name]
+
+        def create_silently(id_, child, member=member, create=member._create):
+            create(id_, child)
+            member.speaks = False
+
+        member._create = create_silently
+    for name in "cd":
+        world.configure(name)
+    for name in "cd":
+        world.configure(name, draining=True)
+        world.members[name].speaks = True
+    world.settle()
     world.members["a"].removes = False
     world.reconnect("a")
-    assert (world.phase(), world.placement().spent_attempts) == ("Completed", 2)
+    world.join("e", 2)
+    assert [[id_.attempt for id_ in world.members[name].created] for name in "cde"] == [
+        [2],
+        [2],
+        [3],
+    ]
+
+
+def test_failovers_from_two_clusters_at_once_share_the_quota():
+    def gang(pods):
+        return b.annotated(
+            b.gang(pods=pods, template={"minAvailable": 1}), on_cluster_loss="Failover"
+        )
+
+    world = World(b.queue(gpus=24), gang(1), a=1, b=1)
+    for name in "cde":
+        world.join(name, 2)
+    world.disconnect("a")
+    world.disconnect("b")
+    world.apply(gang(2))
+    world.wait(301)
+    assert world.state.quota.used["default"][b.GPU] == 24_000
 
 
 def test_a_failover_grants_no_growth_beyond_the_quota():
@@ -159,6 +196,7 @@ def test_a_failover_grants_no_growth_beyond_the_quota():
     world.apply(job(2))
     world.wait(301)
     assert world.running() == {"a": 1}
+    assert "queue default lacks the quota for a move" in world.why()["message"]
     world.apply(b.queue(gpus=16))
     world.wait(10)
     assert world.running() == {"a": 1, "b": 2}

@@ -98,7 +98,8 @@ class WatchCalls(ObjectCalls):
             return last
         while (left := deadline - time.monotonic()) > 0:
             # Why a job waits changes without any event, so the watch is begun anew now and then.
-            stream = self._connection.stream("Watch", api_pb2.WatchRequest(**where), min(left, 5))
+            request = api_pb2.WatchRequest(bundled=False, **where)
+            stream = self._connection.stream("Watch", request, min(left, 5))
             current = None
             try:
                 async with aclosing(stream) as responses:

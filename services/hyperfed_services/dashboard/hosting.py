@@ -21,6 +21,8 @@ def check_dashboard(settings: HubSettings) -> None:
         raise ConfigError(f"--dashboard-cert and --dashboard-key go together, and with {_FLAG}")
     if settings.dashboard_listen:
         split_address(settings.dashboard_listen, _FLAG)
+        if settings.dashboard_listen == settings.listen and not settings.listen.endswith(":0"):
+            raise ConfigError(f"{_FLAG} needs another port than --listen")
         if "api" not in settings.services:
             raise ConfigError(f"{_FLAG} needs the api, which --only leaves out")
 

@@ -80,6 +80,7 @@ async def test_faulty_flags_are_named(tmp_path, site):
         ({"dashboard_listen": "8443"}, "is not an address"),
         ({"dashboard_cert": tmp_path}, "go together"),
         ({"services": ("gateway",)}, "needs the api"),
+        ({"listen": "127.0.0.1:7443", "dashboard_listen": "127.0.0.1:7443"}, "another port"),
     ]:
         with pytest.raises(ConfigError, match=complaint):
             check_dashboard(replace(settings, **changes))
