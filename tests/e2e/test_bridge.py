@@ -191,6 +191,29 @@ def test_outages_and_restarts_stop_nothing_and_write_nothing(fed, kubectl):
     kubectl.wait("hj/j", "Completed")
 
 
+def test_an_end_is_shown_once_the_right_to_show_it_is_back(fed, kubectl):
+    kubectl.apply(hyperjob("j"))
+    job = running(fed, kubectl, "hj/j")
+    [role] = [
+        {key: role[key] for key in ("apiVersion", "kind", "rules")}
+        | {"metadata": {"name": role["metadata"]["name"]}}
+        for role in kubectl.get("clusterroles")["items"]
+        if "hyperjobs/status" in str(role["rules"])
+    ]
+    rules = [rule for rule in role["rules"] if "hyperjobs/status" not in rule["resources"]]
+    kubectl("replace", given=[role | {"rules": rules}])
+    try:
+        rights = "auth", "can-i", "--list", "--as=system:serviceaccount:hyperfed:hyperfed"
+        until(lambda: "hyperjobs.training.volcano.sh/status" not in kubectl(*rights))
+        fed.finish(job)
+        kubectl.told("hj/j", "Completed")
+        assert not condition(kubectl.get("hj/j"), "Completed")
+    finally:
+        kubectl("replace", given=[role])
+    kubectl.wait("hj/j", "Completed")
+    kubectl.marked("hj/j", "Finished")
+
+
 def test_a_job_whose_record_is_lost_is_adopted_or_held(fed, kubectl):
     kubectl.apply(hyperjob("j"), tuned(hyperjob("removed"), suspend="false"))
     job, removed = running(fed, kubectl, "hj/j"), running(fed, kubectl, "hj/removed")

@@ -91,7 +91,9 @@ def test_following_covers_each_cluster_and_ends_with_the_job(fed):
 
 @pytest.mark.long
 def test_the_first_failure_outlives_its_pod_and_the_hub(fed):
-    job = fed.start(tuned(split(), termination_delay="0s"))
+    # With its second pod running, the child is in breach, and doesn't end as Failed.
+    groups = group("a", 2, on="west"), group("b", on="east")
+    job = fed.start(tuned(gang("llm", *groups), termination_delay="0s"))
     follower = Follower(fed, job, tail=0)
     fed["east"].annotate_pods("llm-b-0", {OUTPUT: "fine"})
     fail(fed["west"], WEST, "Traceback\nCUDA out of memory")

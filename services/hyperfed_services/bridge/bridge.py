@@ -39,7 +39,7 @@ _PAUSE_SECONDS = 0.1
 """Between turns, so that a burst of pod changes makes one write."""
 _SWEEP_SECONDS, _SWEPT = 2, 20
 """Why a job waits changes without a write to the store, so such objects are looked at in turn."""
-_RETRY_SECONDS = 1
+_RETRY_SECONDS, _FORBIDDEN_SECONDS = 1, 10
 _FAILED_SECONDS = 60
 """Until an object on which the bridge failed unexpectedly is tried again."""
 _GATHER_SECONDS = 5
@@ -199,9 +199,10 @@ class _Term:
         try:
             yield
         except HyperfedError as error:
+            forbidden = isinstance(error, KubeError) and error.status == 403
             if isinstance(error, KubeError) and error.status not in (404, 409):
                 self._control.complaints.say(f"keep a {key[0].key} in line", error)
-            self._touch(key, _RETRY_SECONDS)
+            self._touch(key, _FORBIDDEN_SECONDS if forbidden else _RETRY_SECONDS)
         except Exception as error:
             # One odd object must not end the controller's term.
             log.exception("the bridge failed on %s %s", key[0].key, "/".join(key[1]))

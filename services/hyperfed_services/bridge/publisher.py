@@ -52,16 +52,19 @@ class Publisher:
                 shown.sent, shown.conditions = "", None
         if shown.conditions:
             obj = obj | {"status": (obj.get("status") or {}) | {"conditions": shown.conditions}}
-        await self._status(key, obj, held, verdict, shown)
+        forbidden = await self._status(key, obj, held, verdict, shown)
         await self._events(obj, held or {}, verdict, shown)
         if key[0].runs and held:
-            await self._mark(
-                key, obj, Stage.FINISHED if held["phase"] in ENDS else Stage.TAKEN, shown
-            )
+            end_shown = not forbidden or shown.stage is Stage.FINISHED
+            stage = Stage.FINISHED if held["phase"] in ENDS and end_shown else Stage.TAKEN
+            await self._mark(key, obj, stage, shown)
+        if forbidden:
+            raise forbidden
 
     async def _status(
         self, key: Key, obj: Json, held: Json | None, verdict: Verdict, shown: Shown
-    ) -> None:
+    ) -> KubeError | None:
+        """Returns a 403, which may pass: an API server that starts gives them to everyone."""
         kind, name = key
         served = self._control.served[kind]
         choices = forms(kind, obj, held, verdict, timestamp(time.time()))
@@ -69,7 +72,7 @@ class Publisher:
             # There each write makes a new generation, so this would never catch up.
             status.pop("observedGeneration", None)
         if (digest := digest_of(choices)) == shown.sent:
-            return
+            return None
         path = served.path(name) + ("/status" if served.own_status else "")
         same = {"op": "test", "path": "/metadata/uid", "value": obj["metadata"]["uid"]}
         shown.status = obj.get("status")
@@ -84,7 +87,10 @@ class Publisher:
                     raise
                 if status is choices[-1]:
                     self._control.complaints.say(f"write the status of a {kind.key}", error)
+                    if error.status == 403:
+                        return error
         shown.sent, shown.conditions = digest, choices[0]["conditions"]
+        return None
 
     async def _events(self, obj: Json, held: Json, verdict: Verdict, shown: Shown) -> None:
         events = {e["metadata"]["name"]: e for e in events_for(obj, held, verdict, time.time())}
