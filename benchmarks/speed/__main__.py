@@ -9,25 +9,31 @@ import sys
 import tempfile
 from contextlib import AsyncExitStack
 from pathlib import Path
+from typing import Literal
 
 from benchmarks.figures import RESULTS, Figure, percentile, report, resident_mib
 from benchmarks.speed.rig import CLUSTERS, Rig
-from benchmarks.speed.routes import Direct, Federated
+from benchmarks.speed.routes import Ceiling, Direct, Federated
 from benchmarks.speed.trials import Burst, Results, gpus_needed, measure
 from hyperfed import AsyncClient, HyperfedError
 from hyperfed_agent.kube import KubeClient
 
 
-async def _along(rig: Rig, jobs: int, *, federated: bool) -> Results:
+async def _along(rig: Rig, jobs: int, way: Literal["floor", "hub", "ceiling"]) -> Results:
     async with AsyncExitStack() as stack:
         members = {
             name: await stack.enter_async_context(await KubeClient.open(rig.kubeconfig(name)))
             for name in CLUSTERS
         }
-        if not federated:
-            results = await measure(route := Direct(members), jobs, rig.pids())
+        route = Direct(members)
+        if way == "floor":
+            results = await measure(route, jobs, rig.pids())
             await route.clear()
             return results
+        if way == "ceiling":
+            child = await route.any_child()
+            await route.clear()
+            return await measure(Ceiling(members, child), jobs, rig.pids())
         admin = await stack.enter_async_context(AsyncClient(rig.config))
         token = await admin.create_token("bench", {"default": "submitter"})
         config = dataclasses.replace(admin.config, token=token.secret)
@@ -44,7 +50,7 @@ def _latency(name: str, ours: list[float], floor: list[float], at_most: float) -
     return Figure(f"{name}, p50", ratio, "x floor", at_most=at_most, note=note)
 
 
-def _rate(name: str, ours: Burst, floor: Burst, at_least: float) -> Figure:
+def _rate(name: str, ours: Burst, floor: Burst, at_least: float | None = None) -> Figure:
     note = f"{ours.rate:.0f} /s, floor {floor.rate:.0f} /s"
     return Figure(name, 100 * ours.rate / floor.rate, "% of floor", at_least=at_least, note=note)
 
@@ -79,14 +85,21 @@ def main() -> None:
     with scratch as folder, Rig(Path(folder), nodes) as rig:
         print("Measuring the floor, with no hub or agent running", file=sys.stderr)
         rig.start_members(options.crds)
-        floor = asyncio.run(_along(rig, options.jobs, federated=False))
+        floor = asyncio.run(_along(rig, options.jobs, "floor"))
         print("Measuring hyperfed", file=sys.stderr)
         rig.start_hub()
-        ours = asyncio.run(_along(rig, options.jobs, federated=True))
+        ours = asyncio.run(_along(rig, options.jobs, "hub"))
         memory = resident_mib(*rig.pids()["hub"], *rig.pids()["etcd"])
+        print("Measuring its children alone, with no hub or agent running", file=sys.stderr)
+        rig.stop_hub()
+        ceiling = asyncio.run(_along(rig, options.jobs, "ceiling"))
     crds = "given" if options.crds else "the sandbox's"
     details = {"jobs": options.jobs, "crds": crds, "floor": floor, "hyperfed": ours}
-    report(figures(ours, floor, memory), options.json, details)
+    bounds = [
+        _rate("The children alone: submissions", ceiling.submissions, floor.submissions),
+        _rate("The children alone: status changes", ceiling.status_changes, floor.status_changes),
+    ]
+    report(figures(ours, floor, memory) + bounds, options.json, details | {"ceiling": ceiling})
 
 
 if __name__ == "__main__":

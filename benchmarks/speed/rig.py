@@ -10,6 +10,7 @@ from hyperfed_services.processes import free_port
 from hyperfed_services.store.local_etcd import LocalEtcd
 
 CLUSTERS = ("north", "west", "east")
+_OURS = ("agent/", "hub", "etcd")
 
 
 class Rig(Sandbox):
@@ -40,6 +41,9 @@ class Rig(Sandbox):
         for cluster in CLUSTERS:
             self._wait_for_agent(cluster, ["hub"])
         self._publish_config()
+
+    def stop_hub(self) -> None:
+        self._parts.kill(*(part for part in self.parts() if part.startswith(_OURS)))
 
     def pids(self) -> dict[str, list[int]]:
         """Of the parts that run, by role: hub, etcd, agent, member and members-etcd."""

@@ -57,6 +57,11 @@ class Direct:
     async def settle(self) -> None:
         """Wait for the work that goes on after a job has been seen."""
 
+    async def any_child(self) -> Json:
+        member = next(iter(self._members.values()))
+        child: Json = (await member.get(_JOBS, {"limit": "1"}))["items"][0]
+        return child
+
     async def clear(self) -> None:
         for member in self._members.values():
             await member.delete(_JOBS)
@@ -71,6 +76,26 @@ class Direct:
                         yield event["object"]["metadata"]["name"]
 
         return names()
+
+
+class Ceiling(Direct):
+    """As if hub and agents cost nothing: a child of theirs, and a second watch for the agent's."""
+
+    def __init__(self, members: Mapping[str, KubeClient], child: Json) -> None:
+        super().__init__(members)
+        self._child = child
+
+    async def submit(self, job: Job) -> None:
+        marks = {key: self._child["metadata"][key] for key in ("labels", "annotations")}
+        manifest = {key: self._child[key] for key in ("apiVersion", "kind", "spec")}
+        manifest["metadata"] = marks | {"name": job.child}
+        await self._members[job.cluster].create(_JOBS, manifest)
+
+    async def arrivals(self) -> list[AsyncGenerator[str]]:
+        return await super().arrivals() + await super().arrivals()
+
+    async def starts(self) -> list[AsyncGenerator[str]]:
+        return await super().starts() + await super().starts()
 
 
 class Federated(Direct):
