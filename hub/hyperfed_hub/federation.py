@@ -163,7 +163,7 @@ class Federation:
     def _rules_changed(self) -> None:
         self.news.rules = True
         self.version += 1
-        for uid in self._unsettled:
+        for uid in sorted(self._unsettled):
             self.touch(uid)
 
     def set_placement(self, uid: str, placement: Placement | None) -> None:
