@@ -85,7 +85,7 @@ def previewing(
     leaving = defaultdict(set)
     for workload in workloads:
         before = state.placement(workload)
-        after = _once_removed(workload, before, catalog, members, now)
+        after = _once_removed(workload, before, catalog, members, now, quota)
         edited.append((workload, after))
         # What an edit replaces makes room for its successor.
         quota.refund(charged(before))
@@ -117,14 +117,19 @@ def _once_removed(
     catalog: Catalog,
     members: Mapping[str, Member],
     now: float,
+    quota: Quota,
 ) -> Placement:
     """The record when the members have removed all that the edit takes away."""
+    removed = set[tuple[str, int, str]]()
     while True:
-        after = lifecycle.advance(workload, placement, catalog, members, now).placement
+        after = lifecycle.advance(workload, placement, catalog, members, now, quota).placement
         assert after is not None
-        if not after.tombstones:
-            return after
         placement = replace(after, tombstones=())
+        # The members still report what only this preview has removed, so that may be buried anew.
+        buried = {(stone.key, stone.attempt, stone.cluster) for stone in after.tombstones}
+        if buried <= removed:
+            return placement
+        removed |= buried
 
 
 def _preview(

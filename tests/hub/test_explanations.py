@@ -194,6 +194,18 @@ def test_a_previewed_replacement_may_use_the_room_and_quota_of_what_it_replaces(
     assert (places(result), result.explanation) == ([("a", 2)], None)
 
 
+def test_a_preview_ends_although_a_silent_cluster_still_has_the_old_copy():
+    moving = b.annotated(job(), on_cluster_loss="Failover")
+    world = World(moving, a=1)
+    world.join("b", 1)
+    world.disconnect("a")
+    world.settle()
+    world.wait(301)
+    assert world.running() == {"a": 1, "b": 1}
+    [result] = preview(world.state, [world.checked(moving)], world.now)
+    assert (places(result), result.explanation) == ([("b", 1)], None)
+
+
 def test_a_preview_respects_the_holds_of_others_only():
     world = World(job("first"), job(pods=2), a=2)
     world.now += HOLD_AFTER

@@ -3,6 +3,7 @@
 from hyperfed.v1.gateway_pb2 import Heartbeat
 from hyperfed_hub.federation import Federation
 from hyperfed_hub.member import merge
+from hyperfed_hub.preview import preview
 from hyperfed_hub.reports import AttemptId, Report
 from hyperfed_hub.rollup import roll_up
 from hyperfed_hub.scheduler import Scheduler
@@ -69,9 +70,15 @@ class Hub:
                 self.state.put_object(new.object)
             self._unrolled[(new or old).uid] = None
             self._cycle.within(0.005)
+        self._plan([*(new.uid for _, new in delta.objects if new), *delta.placements])
         self._unrolled |= dict.fromkeys(delta.placements)
         self._rolling.within(1)
         self._sending.within(0.005)
+
+    def _plan(self, uids):
+        """A user may ask for a job's plan in any state, and must get an answer."""
+        for stored in filter(None, map(self._store.workloads.get, uids)):
+            preview(self.state, [stored.object], self._world.hub_clock(), self.scheduler.holds)
 
     def reload(self):
         stored, state = self._store.placements, self.state

@@ -2,6 +2,7 @@
 
 import pytest
 
+from hyperfed_hub.preview import preview
 from hyperfed_hub.reports import AttemptId, ChildReport, Presence, Report
 from tests.agent.bench import UNREACHABLE, Bench
 from tests.agent.objects import CREATE, REMOVE, Work
@@ -197,6 +198,8 @@ def test_a_failover_grants_no_growth_beyond_the_quota():
     world.wait(301)
     assert world.running() == {"a": 1}
     assert "queue default lacks the quota for a move" in world.why()["message"]
+    [planned] = preview(world.state, [world.checked(job(2))], world.now)
+    assert [child.cluster for child, _ in planned.children] == ["a"]
     world.apply(b.queue(gpus=16))
     world.wait(10)
     assert world.running() == {"a": 1, "b": 2}

@@ -1,7 +1,9 @@
 """One seed's run: a storm of faults and users' actions, then calm, then the end."""
 
+import signal
 import traceback
 from collections import Counter
+from contextlib import contextmanager
 from typing import NamedTuple
 from unittest import mock
 
@@ -23,6 +25,7 @@ _STORM_SECONDS = 60
 _QUIET_SECONDS = 70
 """Longer than any delay, backoff or run of a job in these worlds."""
 _SETTLE_SECONDS = 2000
+_CPU_SECONDS = 30
 
 
 class World:
@@ -141,11 +144,28 @@ class Result(NamedTuple):
         return "\n".join([*lines, f"to repeat it: make simulate SEED={self.seed}"])
 
 
+@contextmanager
+def _bounded():
+    """An endless loop fails its seed, instead of hanging the run."""
+
+    def give_up(_, frame):
+        raise Violation(8, f"a step never ends, in {frame}")
+
+    before = signal.signal(signal.SIGVTALRM, give_up)
+    signal.setitimer(signal.ITIMER_VIRTUAL, _CPU_SECONDS)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, before)
+
+
 def simulate(seed):
     world, error = World(seed), None
     # Small parts, so that these small updates come in several.
     size = 1 << 20 if seed % 3 else 100
     with (
+        _bounded(),
         mock.patch.object(outbox, "PART_BYTES", size),
         mock.patch.object(orderbook, "PART_BYTES", size),
     ):
