@@ -114,6 +114,14 @@ class Member:
         twin.configure(spec)
         return twin
 
+    def claiming(self, id_: AttemptId, claim: Claim) -> "Member":
+        """As it would be with one more claim. The result is only to be read."""
+        twin = copy.copy(self)
+        twin._journal, twin._repelling = Journal(), set(self._repelling)
+        twin.claims, twin._unbound = dict(self.claims), dict(self._unbound)
+        twin.claim(id_, claim)
+        return twin
+
     def apply(self, report: Report) -> None:
         if report.full:
             self.connected = True

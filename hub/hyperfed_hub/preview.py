@@ -90,8 +90,13 @@ def previewing(
         # What an edit replaces makes room for its successor.
         quota.refund(charged(before))
         quota.charge(charged(after))
-        for cluster, id_ in dict(claims(before)).keys() - dict(claims(after)).keys():
+        old, new = dict(claims(before)), dict(claims(after))
+        for cluster, id_ in old.keys() - new.keys():
             leaving[cluster].add(id_)
+        # A failover is placed as it is decided.
+        for (cluster, id_), claim in new.items():
+            if (cluster, id_) not in old and cluster in members:
+                members[cluster] = members[cluster].claiming(id_, claim)
     rooms = {
         name: member.room_without(leaving[name]) if name in leaving else member.room()
         for name, member in members.items()
@@ -119,12 +124,15 @@ def _once_removed(
     now: float,
     quota: Quota,
 ) -> Placement:
-    """The record when the members have removed all that the edit takes away."""
+    """The record when the members that answer have removed all that the edit takes away."""
     removed = set[tuple[str, int, str]]()
     while True:
         after = lifecycle.advance(workload, placement, catalog, members, now, quota).placement
         assert after is not None
-        placement = replace(after, tombstones=())
+        known = (stone for stone in after.tombstones if stone.cluster in members)
+        placement = replace(
+            after, tombstones=tuple(stone for stone in known if not members[stone.cluster].ready)
+        )
         # The members still report what only this preview has removed, so that may be buried anew.
         buried = {(stone.key, stone.attempt, stone.cluster) for stone in after.tombstones}
         if buried <= removed:

@@ -194,16 +194,45 @@ def test_a_previewed_replacement_may_use_the_room_and_quota_of_what_it_replaces(
     assert (places(result), result.explanation) == ([("a", 2)], None)
 
 
-def test_a_preview_ends_although_a_silent_cluster_still_has_the_old_copy():
+@pytest.mark.parametrize("back", [False, True])
+def test_a_preview_ends_although_a_lost_cluster_still_has_the_old_copy(back):
     moving = b.annotated(job(), on_cluster_loss="Failover")
     world = World(moving, a=1)
     world.join("b", 1)
     world.disconnect("a")
     world.settle()
     world.wait(301)
+    if back:
+        world.members["a"].removes = False
+        world.reconnect("a")
     assert world.running() == {"a": 1, "b": 1}
     [result] = preview(world.state, [world.checked(moving)], world.now)
     assert (places(result), result.explanation) == ([("b", 1)], None)
+
+
+def test_a_previewed_failover_takes_its_room_from_the_jobs_after_it():
+    moving = [b.annotated(job(name), on_cluster_loss="Failover") for name in ("one", "two")]
+    world = World(*moving, a=2)
+    world.join("b", 1)
+    world.disconnect("a")
+    world.settle()
+    world.now += 301
+    results = preview(world.state, [*map(world.checked, (*moving, job("new")))], world.now)
+    assert [places(result) for result in results] == [[("b", 1)], [("a", 1)], []]
+    assert not world.state.members["b"].claims
+    world.apply(job("new"))
+    assert [world.running(name).get("b") for name in ("one", "two", "new")] == [1, None, None]
+
+
+def test_a_previewed_replacement_waits_for_a_silent_cluster_as_the_real_one_does():
+    world = World(job(), a=1)
+    world.join("b", 1)
+    world.disconnect("a")
+    [result] = preview(world.state, [world.checked(job(gpus=7))], world.now)
+    assert (result.placed, places(result)) == (False, [])
+    world.apply(job(gpus=7))
+    assert world.running() == {"a": 1}
+    assert result.explanation.message == world.why()["message"]
 
 
 def test_a_preview_respects_the_holds_of_others_only():
