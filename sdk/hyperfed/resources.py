@@ -304,8 +304,18 @@ class Token(Identity):
     created_by: str
     created_at: datetime
     revoked_at: datetime | None = None
+    held_at: datetime | None = None
+    """When a restore brought it back. It doesn't work until an admin confirms it."""
     secret: str = Field("", repr=False)
     """The bearer token. Only `create_token` gives it."""
+
+
+class Revocation(_Model):
+    """What ended with a token, because it was made with that one."""
+
+    tokens: list[str] = Field(default_factory=list)
+    joins: list[str] = Field(default_factory=list)
+    """The clusters of its unused join tokens."""
 
 
 class Stray(_Model):

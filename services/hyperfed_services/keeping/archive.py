@@ -13,7 +13,7 @@ VERSION = 1
 SECTIONS = (
     *(fmt.TEMPLATES, fmt.OBJECTS, fmt.PLACEMENTS),
     *(fmt.STATUSES, fmt.SUMMARIES, fmt.CREDENTIALS, fmt.TOKENS),
-    *(fmt.FLOWS, fmt.STEPS, fmt.FAILURES),
+    *(fmt.FLOWS, fmt.STEPS, fmt.FAILURES, fmt.RETIRED, fmt.REFUSALS),
 )
 """Join tokens and guards mean nothing later."""
 

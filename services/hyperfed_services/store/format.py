@@ -34,6 +34,8 @@ STEPS = "steps"
 JOINS = "joins"
 CREDENTIALS = "credentials"
 TOKENS = "tokens"
+RETIRED = "retired"
+REFUSALS = "refusals"
 GUARDS = "guards"
 
 LEADER = "leader"
