@@ -74,11 +74,12 @@ class FleetCluster(Model):
     taints: list[Taint] = Field(default_factory=list)
     autoscaling: list[NodePool] = Field(default_factory=list)
     gang_scheduler: GangSchedulerName = "volcano"
+    operator_gang_scheduler: Literal["", "volcano"] = ""
     nodes: list[NodeGroup] = Field(default_factory=list)
 
     def manifest(self) -> Json:
         """Its Cluster object."""
-        own = {"name", "labels", "gang_scheduler", "nodes"}
+        own = {"name", "labels", "gang_scheduler", "operator_gang_scheduler", "nodes"}
         spec = self.model_dump(exclude_defaults=True, exclude=own)
         labels = {"labels": dict(self.labels)} if self.labels else {}
         return {
