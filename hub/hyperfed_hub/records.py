@@ -15,6 +15,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import PlainSerializer, PlainValidator, ValidationInfo
 
+from hyperfed.kinds.progress import NO_PROGRESS, Progress
 from hyperfed.kinds.template import Template
 from hyperfed.manifests.hyperjob_plugins import Torch
 
@@ -126,6 +127,17 @@ class Child:
     expired: bool = False
     """It has ended, and no object of it is to stay in a member."""
     seat: Seat | None = None
+    charged_pods: dict[str, int] = field(default_factory=dict)
+    """The pods that its queue pays for, of each pod set where they aren't the template's.
+
+    Once it has ended: those that run on.
+    """
+    gated: bool = False
+    """Pods that it adds in the member wait until they are among `charged_pods`."""
+    keeps_claims: bool = False
+    """Its `volumeClaim`s are the workload's, and outlast this attempt."""
+    carried: Progress = NO_PROGRESS
+    """What earlier attempts had finished when this one was placed."""
 
     # Facts of the present attempt, for gang termination and cluster loss.
     since: float = 0.0
@@ -146,6 +158,10 @@ class Child:
     stranded: str = ""
     """Why it stays in a lost cluster although it is to fail over."""
     tainted_since: float | None = None
+    suspended_since: float | None = None
+    """It is suspended in its member, where it can be resumed."""
+    over_quota_since: float | None = None
+    """It has taken more pods in its member than its queue can pay for."""
 
     @property
     def placed(self) -> bool:
@@ -190,6 +206,8 @@ class Tombstone:
     """Its cluster is lost."""
     stuck: str = ""
     """What is left of it on a dead node."""
+    fixed_source: str = ""
+    """That of a batch Job, whose last report says what it has finished."""
 
     @property
     def blocks(self) -> bool:
@@ -260,6 +278,29 @@ class Gang:
     doomed_since: float | None = None
     """Since when it is certain to fail. Nothing more is placed."""
     avoided: dict[str, Avoidance] = field(default_factory=dict)
+    suspended: bool = False
+    """It can't do without children that are suspended in their members. Nothing is placed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    """What the attempts of a batch Job have finished in one cluster."""
+
+    progress: Progress
+    fixed_source: str
+    """It counts only for a Job that is made from the same."""
+    at: float
+
+
+@dataclass(frozen=True, slots=True)
+class VolumeClaim:
+    """A PersistentVolumeClaim that a member may have for a child's `volumeClaim`."""
+
+    key: str
+    cluster: str
+    name: str
+    used: bool = False
+    """A pod has had it, so the child's later attempts go to this cluster."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -281,6 +322,9 @@ class Placement:
     shelved: tuple[Child, ...] = ()
     """The old layout of an open group, while a success in a lost cluster can still win."""
     runs: tuple[Run, ...] = ()
+    finished: dict[str, Finished] = field(default_factory=dict)
+    """By cluster."""
+    volume_claims: tuple[VolumeClaim, ...] = ()
 
     def of_group(self, group: str) -> list[Child]:
         return [child for child in self.children.values() if child.group == group]

@@ -9,6 +9,7 @@ from hyperfed.allowance import Allowance
 from hyperfed.kinds import vcjob
 from hyperfed.kinds.podgroups import GangScheduler
 from hyperfed.kinds.podsets import Ref
+from hyperfed.kinds.progress import NO_PROGRESS, Progress
 from hyperfed.pods import HOSTNAME, Taint
 from hyperfed_hub.alike import HostLabels
 
@@ -67,6 +68,7 @@ class TaskReport(NamedTuple):
     faulty: int = 0
     replicas: int = 0
     min_available: int = 0
+    gated: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +87,7 @@ class ChildReport:
     min_available: int = 0
     fence_seconds: float = 0.0
     probes: Mapping[str, str] = field(default_factory=dict)
+    progress: Progress = NO_PROGRESS
 
     @property
     def goes_on(self) -> bool:
@@ -101,6 +104,7 @@ class MemberInfo:
     kinds: frozenset[str] = frozenset()
     gang_schedulers: tuple[GangScheduler, ...] = ()
     allowance: Allowance = field(default_factory=Allowance)
+    features: frozenset[str] = frozenset()
 
 
 @dataclass(slots=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 import orjson
 
 from hyperfed.errors import ConfigError
+from hyperfed.kinds.progress import Progress
 from hyperfed_agent.core.model import Attempt, Ends, Record, Ref, Verdict
 
 _FORMAT = 2
@@ -67,6 +68,8 @@ def _encode(record: Record) -> bytes:
     fields = record._asdict()
     if not record.companions:
         del fields["companions"]  # An older agent can then still read it.
+    if not any(record.progress):
+        del fields["progress"]
     return orjson.dumps(fields, default=tuple)
 
 
@@ -76,4 +79,5 @@ def _decode(data: bytes) -> Record:
     fields["refusal"] = fields["refusal"] and Verdict(*fields["refusal"])
     fields["ends"] = tuple(Ends(*ends) for ends in fields["ends"])
     fields["companions"] = tuple(Ref(*ref) for ref in fields.get("companions", ()))
+    fields["progress"] = Progress(*fields.get("progress", ()))
     return Record(**fields)

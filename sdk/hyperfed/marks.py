@@ -46,6 +46,15 @@ TYPE = "hyperfed.io/type"
 COMPANIONS = "hyperfed.io/companions"
 """Annotation on such a child, from its agent: "apiVersion/Kind/name" joined by commas."""
 
+PROGRESS = "hyperfed.io/progress"
+"""Annotation on a batch Job: what earlier attempts have finished, as fields of a status in JSON."""
+
+PARALLELISM = "hyperfed.io/parallelism"
+"""Annotation on such a Job: the `parallelism` that it gets once its status has that progress."""
+
+QUOTA_GATE = "hyperfed.io/quota"
+"""Scheduling gate on the pods of a part that can grow. The agent lifts it from those paid for."""
+
 FLOW = "volcano.sh/createdByJobFlow"
 FLOW_TEMPLATE = "volcano.sh/createdByJobTemplate"
 """Labels and annotations on a step's workload and its children: "namespace.name"."""
@@ -69,6 +78,8 @@ ALL = (
     HASH,
     TYPE,
     COMPANIONS,
+    PROGRESS,
+    PARALLELISM,
 )
 
 

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
+from hyperfed.kinds.progress import NO_PROGRESS, Progress
 from hyperfed.v1 import member_pb2 as pb
 
 MESSAGE_LIMIT = 500
@@ -78,6 +79,8 @@ class Order:
     companions: tuple[bytes, ...] = field(default=(), repr=False)
     probes: tuple[Probe, ...] = field(default=(), repr=False)
     trace: str = field(default="", compare=False)
+    volume_claims: tuple[bytes, ...] = field(default=(), repr=False)
+    pod_limits: tuple[tuple[str, int], ...] = ()
 
     @classmethod
     def of(cls, given: pb.Assignment) -> Self:
@@ -94,6 +97,8 @@ class Order:
             tuple(given.companions),
             tuple(map(Probe.of, given.probes)),
             given.traceparent,
+            tuple(given.volume_claims),
+            tuple(sorted(given.pod_limits.items())),
         )
 
 
@@ -158,6 +163,7 @@ class Record(NamedTuple):
     idle_since: float | None = None  # When it was found with no assignment and no object.
     fenced: bool = False  # Its lease ran out. A later renewal doesn't undo that.
     companions: tuple[Ref, ...] = ()  # Those that may exist.
+    progress: Progress = NO_PROGRESS  # Of a batch Job, when its deletion began.
 
 
 class Fenced(NamedTuple):
@@ -203,6 +209,10 @@ class Job(NamedTuple):
     unreadable: Cause | None = None
     failure: Cause | None = None  # As its controller words it.
     source: bytes = b""  # The object, if its pods may lack our label.
+    keeps_pods: bool = False  # Its pods are to run on after its end.
+    progress: Progress = NO_PROGRESS
+    carried: Progress = NO_PROGRESS  # What earlier attempts had finished.
+    withheld_parallelism: int | None = None  # It gets that once its status has `carried`.
 
 
 class Owner(NamedTuple):
@@ -263,6 +273,8 @@ class Pod(NamedTuple):
     instance: str = ""  # Its UID, whatever its kind. This and the rest are for its logs.
     containers: tuple[Container, ...] = ()
     exits: tuple[Exit, ...] = ()
+    gate: int | None = None  # The position of ours among its scheduling gates.
+    completed_index: str = ""  # Of a batch Job's pod that has succeeded.
 
     @property
     def bound(self) -> bool:

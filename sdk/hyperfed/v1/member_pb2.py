@@ -24,13 +24,15 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18hyperfed/v1/member.proto\x12\x0bhyperfed.v1\"A\n\tAttemptId\x12\x14\n\x0cworkload_uid\x18\x01 \x01(\t\x12\r\n\x05\x63hild\x18\x02 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\r\"O\n\tObjectRef\x12\x13\n\x0b\x61pi_version\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x11\n\tnamespace\x18\x03 \x01(\t\x12\x0c\n\x04name\x18\x04 \x01(\t\"\xcf\x02\n\nAssignment\x12\"\n\x02id\x18\x01 \x01(\x0b\x32\x16.hyperfed.v1.AttemptId\x12&\n\x06object\x18\x02 \x01(\x0b\x32\x16.hyperfed.v1.ObjectRef\x12#\n\x06intent\x18\x03 \x01(\x0e\x32\x13.hyperfed.v1.Intent\x12\x10\n\x08manifest\x18\x04 \x01(\x0c\x12\x12\n\nmember_uid\x18\x05 \x01(\t\x12\x10\n\x08revision\x18\x06 \x01(\r\x12\r\n\x05patch\x18\x07 \x01(\x0c\x12%\n\x05needs\x18\x08 \x03(\x0b\x32\x16.hyperfed.v1.ObjectRef\x12\x15\n\rfence_seconds\x18\t \x01(\x01\x12\x12\n\ncompanions\x18\n \x03(\x0c\x12\"\n\x06probes\x18\x0b \x03(\x0b\x32\x12.hyperfed.v1.Probe\x12\x13\n\x0btraceparent\x18\x0c \x01(\t\"h\n\x05Probe\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04task\x18\x02 \x01(\t\x12\x0c\n\x04port\x18\x03 \x01(\r\x12\x0c\n\x04path\x18\x04 \x01(\t\x12\x13\n\x0bheader_name\x18\x05 \x01(\t\x12\x14\n\x0cheader_value\x18\x06 \x01(\t\"F\n\nDependency\x12&\n\x06object\x18\x01 \x01(\x0b\x32\x16.hyperfed.v1.ObjectRef\x12\x10\n\x08manifest\x18\x02 \x01(\x0c\"3\n\x05Taint\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\x12\x0e\n\x06\x65\x66\x66\x65\x63t\x18\x03 \x01(\t\"\xa9\x02\n\x04Node\x12\x0c\n\x04name\x18\x01 \x01(\t\x12-\n\x06labels\x18\x02 \x03(\x0b\x32\x1d.hyperfed.v1.Node.LabelsEntry\x12\"\n\x06taints\x18\x03 \x03(\x0b\x32\x12.hyperfed.v1.Taint\x12\r\n\x05ready\x18\x04 \x01(\x08\x12\x15\n\runschedulable\x18\x05 \x01(\x08\x12\x37\n\x0b\x61llocatable\x18\x06 \x03(\x0b\x32\".hyperfed.v1.Node.AllocatableEntry\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x32\n\x10\x41llocatableEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"v\n\tNodeUsage\x12\x0c\n\x04name\x18\x01 \x01(\t\x12.\n\x04used\x18\x02 \x03(\x0b\x32 .hyperfed.v1.NodeUsage.UsedEntry\x1a+\n\tUsedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"C\n\x07\x46ixture\x12&\n\x06object\x18\x01 \x01(\x0b\x32\x16.hyperfed.v1.ObjectRef\x12\x10\n\x08obstacle\x18\x02 \x01(\t\"\xcd\x01\n\nTaskReport\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07pending\x18\x02 \x01(\r\x12\x0f\n\x07running\x18\x03 \x01(\r\x12\x11\n\tsucceeded\x18\x04 \x01(\r\x12\x0e\n\x06\x66\x61iled\x18\x05 \x01(\r\x12\x13\n\x0bterminating\x18\x06 \x01(\r\x12\x0f\n\x07unknown\x18\x07 \x01(\r\x12\r\n\x05\x62ound\x18\x08 \x01(\r\x12\x0e\n\x06\x66\x61ulty\x18\t \x01(\r\x12\x10\n\x08replicas\x18\n \x01(\r\x12\x15\n\rmin_available\x18\x0b \x01(\r\"\xd8\x03\n\x0b\x43hildReport\x12\"\n\x02id\x18\x01 \x01(\x0b\x32\x16.hyperfed.v1.AttemptId\x12&\n\x06object\x18\x02 \x01(\x0b\x32\x16.hyperfed.v1.ObjectRef\x12\'\n\x08presence\x18\x03 \x01(\x0e\x32\x15.hyperfed.v1.Presence\x12\x12\n\nmember_uid\x18\x04 \x01(\t\x12\r\n\x05phase\x18\x05 \x01(\t\x12\x0e\n\x06reason\x18\x06 \x01(\t\x12\x0f\n\x07message\x18\x07 \x01(\t\x12\x1c\n\x14last_transition_time\x18\x08 \x01(\t\x12&\n\x05tasks\x18\t \x03(\x0b\x32\x17.hyperfed.v1.TaskReport\x12\x10\n\x08revision\x18\n \x01(\r\x12%\n\x05usage\x18\x0b \x03(\x0b\x32\x16.hyperfed.v1.NodeUsage\x12\x15\n\rmin_available\x18\x0c \x01(\r\x12\x15\n\rfence_seconds\x18\r \x01(\x01\x12\x34\n\x06probes\x18\x0e \x03(\x0b\x32$.hyperfed.v1.ChildReport.ProbesEntry\x1a-\n\x0bProbesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"<\n\rGangScheduler\x12\x13\n\x0b\x61pi_version\x18\x01 \x01(\t\x12\x16\n\x0escheduler_name\x18\x02 \x01(\t\"\xb0\x01\n\nMemberInfo\x12\x0f\n\x07trouble\x18\x01 \x01(\t\x12\x1a\n\x12kubernetes_version\x18\x02 \x01(\t\x12\r\n\x05kinds\x18\x03 \x03(\t\x12\x33\n\x0fgang_schedulers\x18\x04 \x03(\x0b\x32\x1a.hyperfed.v1.GangScheduler\x12\x1a\n\x12\x61llowed_namespaces\x18\x05 \x03(\t\x12\x15\n\rallowed_kinds\x18\x06 \x03(\t*i\n\x06Intent\x12\x16\n\x12INTENT_UNSPECIFIED\x10\x00\x12\x10\n\x0cINTENT_CHECK\x10\x01\x12\x11\n\rINTENT_CREATE\x10\x02\x12\x0f\n\x0bINTENT_KEEP\x10\x03\x12\x11\n\rINTENT_REMOVE\x10\x04*\xec\x01\n\x08Presence\x12\x18\n\x14PRESENCE_UNSPECIFIED\x10\x00\x12\x14\n\x10PRESENCE_PRESENT\x10\x01\x12\x14\n\x10PRESENCE_DELETED\x10\x02\x12\x15\n\x11PRESENCE_VANISHED\x10\x03\x12\x11\n\rPRESENCE_GONE\x10\x04\x12\x15\n\x11PRESENCE_ACCEPTED\x10\x05\x12\x15\n\x11PRESENCE_REJECTED\x10\x06\x12\x17\n\x13PRESENCE_NAME_TAKEN\x10\x07\x12\x14\n\x10PRESENCE_DELAYED\x10\x08\x12\x13\n\x0fPRESENCE_FENCED\x10\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18hyperfed/v1/member.proto\x12\x0bhyperfed.v1\"A\n\tAttemptId\x12\x14\n\x0cworkload_uid\x18\x01 \x01(\t\x12\r\n\x05\x63hild\x18\x02 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\r\"O\n\tObjectRef\x12\x13\n\x0b\x61pi_version\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x11\n\tnamespace\x18\x03 \x01(\t\x12\x0c\n\x04name\x18\x04 \x01(\t\"\xd4\x03\n\nAssignment\x12\"\n\x02id\x18\x01 \x01(\x0b\x32\x16.hyperfed.v1.AttemptId\x12&\n\x06object\x18\x02 \x01(\x0b\x32\x16.hyperfed.v1.ObjectRef\x12#\n\x06intent\x18\x03 \x01(\x0e\x32\x13.hyperfed.v1.Intent\x12\x10\n\x08manifest\x18\x04 \x01(\x0c\x12\x12\n\nmember_uid\x18\x05 \x01(\t\x12\x10\n\x08revision\x18\x06 \x01(\r\x12\r\n\x05patch\x18\x07 \x01(\x0c\x12%\n\x05needs\x18\x08 \x03(\x0b\x32\x16.hyperfed.v1.ObjectRef\x12\x15\n\rfence_seconds\x18\t \x01(\x01\x12\x12\n\ncompanions\x18\n \x03(\x0c\x12\"\n\x06probes\x18\x0b \x03(\x0b\x32\x12.hyperfed.v1.Probe\x12\x13\n\x0btraceparent\x18\x0c \x01(\t\x12\x15\n\rvolume_claims\x18\r \x03(\x0c\x12:\n\npod_limits\x18\x0e \x03(\x0b\x32&.hyperfed.v1.Assignment.PodLimitsEntry\x1a\x30\n\x0ePodLimitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"h\n\x05Probe\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04task\x18\x02 \x01(\t\x12\x0c\n\x04port\x18\x03 \x01(\r\x12\x0c\n\x04path\x18\x04 \x01(\t\x12\x13\n\x0bheader_name\x18\x05 \x01(\t\x12\x14\n\x0cheader_value\x18\x06 \x01(\t\"F\n\nDependency\x12&\n\x06object\x18\x01 \x01(\x0b\x32\x16.hyperfed.v1.ObjectRef\x12\x10\n\x08manifest\x18\x02 \x01(\x0c\"3\n\x05Taint\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\x12\x0e\n\x06\x65\x66\x66\x65\x63t\x18\x03 \x01(\t\"\xa9\x02\n\x04Node\x12\x0c\n\x04name\x18\x01 \x01(\t\x12-\n\x06labels\x18\x02 \x03(\x0b\x32\x1d.hyperfed.v1.Node.LabelsEntry\x12\"\n\x06taints\x18\x03 \x03(\x0b\x32\x12.hyperfed.v1.Taint\x12\r\n\x05ready\x18\x04 \x01(\x08\x12\x15\n\runschedulable\x18\x05 \x01(\x08\x12\x37\n\x0b\x61llocatable\x18\x06 \x03(\x0b\x32\".hyperfed.v1.Node.AllocatableEntry\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x32\n\x10\x41llocatableEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"v\n\tNodeUsage\x12\x0c\n\x04name\x18\x01 \x01(\t\x12.\n\x04used\x18\x02 \x03(\x0b\x32 .hyperfed.v1.NodeUsage.UsedEntry\x1a+\n\tUsedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"C\n\x07\x46ixture\x12&\n\x06object\x18\x01 \x01(\x0b\x32\x16.hyperfed.v1.ObjectRef\x12\x10\n\x08obstacle\x18\x02 \x01(\t\"\xdc\x01\n\nTaskReport\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07pending\x18\x02 \x01(\r\x12\x0f\n\x07running\x18\x03 \x01(\r\x12\x11\n\tsucceeded\x18\x04 \x01(\r\x12\x0e\n\x06\x66\x61iled\x18\x05 \x01(\r\x12\x13\n\x0bterminating\x18\x06 \x01(\r\x12\x0f\n\x07unknown\x18\x07 \x01(\r\x12\r\n\x05\x62ound\x18\x08 \x01(\r\x12\x0e\n\x06\x66\x61ulty\x18\t \x01(\r\x12\x10\n\x08replicas\x18\n \x01(\r\x12\x15\n\rmin_available\x18\x0b \x01(\r\x12\r\n\x05gated\x18\x0c \x01(\r\"S\n\x0bJobProgress\x12\x11\n\tsucceeded\x18\x01 \x01(\r\x12\x19\n\x11\x63ompleted_indexes\x18\x02 \x01(\t\x12\x16\n\x0e\x66\x61iled_indexes\x18\x03 \x01(\t\"\x84\x04\n\x0b\x43hildReport\x12\"\n\x02id\x18\x01 \x01(\x0b\x32\x16.hyperfed.v1.AttemptId\x12&\n\x06object\x18\x02 \x01(\x0b\x32\x16.hyperfed.v1.ObjectRef\x12\'\n\x08presence\x18\x03 \x01(\x0e\x32\x15.hyperfed.v1.Presence\x12\x12\n\nmember_uid\x18\x04 \x01(\t\x12\r\n\x05phase\x18\x05 \x01(\t\x12\x0e\n\x06reason\x18\x06 \x01(\t\x12\x0f\n\x07message\x18\x07 \x01(\t\x12\x1c\n\x14last_transition_time\x18\x08 \x01(\t\x12&\n\x05tasks\x18\t \x03(\x0b\x32\x17.hyperfed.v1.TaskReport\x12\x10\n\x08revision\x18\n \x01(\r\x12%\n\x05usage\x18\x0b \x03(\x0b\x32\x16.hyperfed.v1.NodeUsage\x12\x15\n\rmin_available\x18\x0c \x01(\r\x12\x15\n\rfence_seconds\x18\r \x01(\x01\x12\x34\n\x06probes\x18\x0e \x03(\x0b\x32$.hyperfed.v1.ChildReport.ProbesEntry\x12*\n\x08progress\x18\x0f \x01(\x0b\x32\x18.hyperfed.v1.JobProgress\x1a-\n\x0bProbesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"<\n\rGangScheduler\x12\x13\n\x0b\x61pi_version\x18\x01 \x01(\t\x12\x16\n\x0escheduler_name\x18\x02 \x01(\t\"\xc2\x01\n\nMemberInfo\x12\x0f\n\x07trouble\x18\x01 \x01(\t\x12\x1a\n\x12kubernetes_version\x18\x02 \x01(\t\x12\r\n\x05kinds\x18\x03 \x03(\t\x12\x33\n\x0fgang_schedulers\x18\x04 \x03(\x0b\x32\x1a.hyperfed.v1.GangScheduler\x12\x1a\n\x12\x61llowed_namespaces\x18\x05 \x03(\t\x12\x15\n\rallowed_kinds\x18\x06 \x03(\t\x12\x10\n\x08\x66\x65\x61tures\x18\x07 \x03(\t*i\n\x06Intent\x12\x16\n\x12INTENT_UNSPECIFIED\x10\x00\x12\x10\n\x0cINTENT_CHECK\x10\x01\x12\x11\n\rINTENT_CREATE\x10\x02\x12\x0f\n\x0bINTENT_KEEP\x10\x03\x12\x11\n\rINTENT_REMOVE\x10\x04*\xec\x01\n\x08Presence\x12\x18\n\x14PRESENCE_UNSPECIFIED\x10\x00\x12\x14\n\x10PRESENCE_PRESENT\x10\x01\x12\x14\n\x10PRESENCE_DELETED\x10\x02\x12\x15\n\x11PRESENCE_VANISHED\x10\x03\x12\x11\n\rPRESENCE_GONE\x10\x04\x12\x15\n\x11PRESENCE_ACCEPTED\x10\x05\x12\x15\n\x11PRESENCE_REJECTED\x10\x06\x12\x17\n\x13PRESENCE_NAME_TAKEN\x10\x07\x12\x14\n\x10PRESENCE_DELAYED\x10\x08\x12\x13\n\x0fPRESENCE_FENCED\x10\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'hyperfed.v1.member_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_ASSIGNMENT_PODLIMITSENTRY']._loaded_options = None
+  _globals['_ASSIGNMENT_PODLIMITSENTRY']._serialized_options = b'8\001'
   _globals['_NODE_LABELSENTRY']._loaded_options = None
   _globals['_NODE_LABELSENTRY']._serialized_options = b'8\001'
   _globals['_NODE_ALLOCATABLEENTRY']._loaded_options = None
@@ -39,42 +41,46 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_NODEUSAGE_USEDENTRY']._serialized_options = b'8\001'
   _globals['_CHILDREPORT_PROBESENTRY']._loaded_options = None
   _globals['_CHILDREPORT_PROBESENTRY']._serialized_options = b'8\001'
-  _globals['_INTENT']._serialized_start=2171
-  _globals['_INTENT']._serialized_end=2276
-  _globals['_PRESENCE']._serialized_start=2279
-  _globals['_PRESENCE']._serialized_end=2515
+  _globals['_INTENT']._serialized_start=2466
+  _globals['_INTENT']._serialized_end=2571
+  _globals['_PRESENCE']._serialized_start=2574
+  _globals['_PRESENCE']._serialized_end=2810
   _globals['_ATTEMPTID']._serialized_start=41
   _globals['_ATTEMPTID']._serialized_end=106
   _globals['_OBJECTREF']._serialized_start=108
   _globals['_OBJECTREF']._serialized_end=187
   _globals['_ASSIGNMENT']._serialized_start=190
-  _globals['_ASSIGNMENT']._serialized_end=525
-  _globals['_PROBE']._serialized_start=527
-  _globals['_PROBE']._serialized_end=631
-  _globals['_DEPENDENCY']._serialized_start=633
-  _globals['_DEPENDENCY']._serialized_end=703
-  _globals['_TAINT']._serialized_start=705
-  _globals['_TAINT']._serialized_end=756
-  _globals['_NODE']._serialized_start=759
-  _globals['_NODE']._serialized_end=1056
-  _globals['_NODE_LABELSENTRY']._serialized_start=959
-  _globals['_NODE_LABELSENTRY']._serialized_end=1004
-  _globals['_NODE_ALLOCATABLEENTRY']._serialized_start=1006
-  _globals['_NODE_ALLOCATABLEENTRY']._serialized_end=1056
-  _globals['_NODEUSAGE']._serialized_start=1058
-  _globals['_NODEUSAGE']._serialized_end=1176
-  _globals['_NODEUSAGE_USEDENTRY']._serialized_start=1133
-  _globals['_NODEUSAGE_USEDENTRY']._serialized_end=1176
-  _globals['_FIXTURE']._serialized_start=1178
-  _globals['_FIXTURE']._serialized_end=1245
-  _globals['_TASKREPORT']._serialized_start=1248
-  _globals['_TASKREPORT']._serialized_end=1453
-  _globals['_CHILDREPORT']._serialized_start=1456
-  _globals['_CHILDREPORT']._serialized_end=1928
-  _globals['_CHILDREPORT_PROBESENTRY']._serialized_start=1883
-  _globals['_CHILDREPORT_PROBESENTRY']._serialized_end=1928
-  _globals['_GANGSCHEDULER']._serialized_start=1930
-  _globals['_GANGSCHEDULER']._serialized_end=1990
-  _globals['_MEMBERINFO']._serialized_start=1993
-  _globals['_MEMBERINFO']._serialized_end=2169
+  _globals['_ASSIGNMENT']._serialized_end=658
+  _globals['_ASSIGNMENT_PODLIMITSENTRY']._serialized_start=610
+  _globals['_ASSIGNMENT_PODLIMITSENTRY']._serialized_end=658
+  _globals['_PROBE']._serialized_start=660
+  _globals['_PROBE']._serialized_end=764
+  _globals['_DEPENDENCY']._serialized_start=766
+  _globals['_DEPENDENCY']._serialized_end=836
+  _globals['_TAINT']._serialized_start=838
+  _globals['_TAINT']._serialized_end=889
+  _globals['_NODE']._serialized_start=892
+  _globals['_NODE']._serialized_end=1189
+  _globals['_NODE_LABELSENTRY']._serialized_start=1092
+  _globals['_NODE_LABELSENTRY']._serialized_end=1137
+  _globals['_NODE_ALLOCATABLEENTRY']._serialized_start=1139
+  _globals['_NODE_ALLOCATABLEENTRY']._serialized_end=1189
+  _globals['_NODEUSAGE']._serialized_start=1191
+  _globals['_NODEUSAGE']._serialized_end=1309
+  _globals['_NODEUSAGE_USEDENTRY']._serialized_start=1266
+  _globals['_NODEUSAGE_USEDENTRY']._serialized_end=1309
+  _globals['_FIXTURE']._serialized_start=1311
+  _globals['_FIXTURE']._serialized_end=1378
+  _globals['_TASKREPORT']._serialized_start=1381
+  _globals['_TASKREPORT']._serialized_end=1601
+  _globals['_JOBPROGRESS']._serialized_start=1603
+  _globals['_JOBPROGRESS']._serialized_end=1686
+  _globals['_CHILDREPORT']._serialized_start=1689
+  _globals['_CHILDREPORT']._serialized_end=2205
+  _globals['_CHILDREPORT_PROBESENTRY']._serialized_start=2160
+  _globals['_CHILDREPORT_PROBESENTRY']._serialized_end=2205
+  _globals['_GANGSCHEDULER']._serialized_start=2207
+  _globals['_GANGSCHEDULER']._serialized_end=2267
+  _globals['_MEMBERINFO']._serialized_start=2270
+  _globals['_MEMBERINFO']._serialized_end=2464
 # @@protoc_insertion_point(module_scope)

@@ -162,6 +162,26 @@ Global___ObjectRef: _TypeAlias = ObjectRef  # noqa: Y015
 class Assignment(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class PodLimitsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ID_FIELD_NUMBER: _builtins.int
     OBJECT_FIELD_NUMBER: _builtins.int
     INTENT_FIELD_NUMBER: _builtins.int
@@ -174,6 +194,8 @@ class Assignment(_message.Message):
     COMPANIONS_FIELD_NUMBER: _builtins.int
     PROBES_FIELD_NUMBER: _builtins.int
     TRACEPARENT_FIELD_NUMBER: _builtins.int
+    VOLUME_CLAIMS_FIELD_NUMBER: _builtins.int
+    POD_LIMITS_FIELD_NUMBER: _builtins.int
     intent: Global___Intent.ValueType
     manifest: _builtins.bytes
     """The object as JSON, for CHECK and CREATE."""
@@ -207,6 +229,16 @@ class Assignment(_message.Message):
     def probes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Probe]:
         """What to try against this attempt's pods, until each has passed."""
 
+    @_builtins.property
+    def volume_claims(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """PersistentVolumeClaims as JSON, for CHECK and CREATE. They are created before the attempt
+        unless they exist, and stay until a tombstone names them.
+        """
+
+    @_builtins.property
+    def pod_limits(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """By task: how many unfinished pods may be free of the hub's scheduling gate."""
+
     def __init__(
         self,
         *,
@@ -222,10 +254,12 @@ class Assignment(_message.Message):
         companions: _abc.Iterable[_builtins.bytes] | None = ...,
         probes: _abc.Iterable[Global___Probe] | None = ...,
         traceparent: _builtins.str = ...,
+        volume_claims: _abc.Iterable[_builtins.bytes] | None = ...,
+        pod_limits: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "object", b"object"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["companions", b"companions", "fence_seconds", b"fence_seconds", "id", b"id", "intent", b"intent", "manifest", b"manifest", "member_uid", b"member_uid", "needs", b"needs", "object", b"object", "patch", b"patch", "probes", b"probes", "revision", b"revision", "traceparent", b"traceparent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["companions", b"companions", "fence_seconds", b"fence_seconds", "id", b"id", "intent", b"intent", "manifest", b"manifest", "member_uid", b"member_uid", "needs", b"needs", "object", b"object", "patch", b"patch", "pod_limits", b"pod_limits", "probes", b"probes", "revision", b"revision", "traceparent", b"traceparent", "volume_claims", b"volume_claims"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -487,6 +521,7 @@ class TaskReport(_message.Message):
     FAULTY_FIELD_NUMBER: _builtins.int
     REPLICAS_FIELD_NUMBER: _builtins.int
     MIN_AVAILABLE_FIELD_NUMBER: _builtins.int
+    GATED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     pending: _builtins.int
     running: _builtins.int
@@ -503,6 +538,8 @@ class TaskReport(_message.Message):
     replicas: _builtins.int
     """The task's size in the member's object."""
     min_available: _builtins.int
+    gated: _builtins.int
+    """Those of `pending` that the hub's scheduling gate holds back."""
     def __init__(
         self,
         *,
@@ -517,14 +554,43 @@ class TaskReport(_message.Message):
         faulty: _builtins.int = ...,
         replicas: _builtins.int = ...,
         min_available: _builtins.int = ...,
+        gated: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bound", b"bound", "failed", b"failed", "faulty", b"faulty", "min_available", b"min_available", "name", b"name", "pending", b"pending", "replicas", b"replicas", "running", b"running", "succeeded", b"succeeded", "terminating", b"terminating", "unknown", b"unknown"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bound", b"bound", "failed", b"failed", "faulty", b"faulty", "gated", b"gated", "min_available", b"min_available", "name", b"name", "pending", b"pending", "replicas", b"replicas", "running", b"running", "succeeded", b"succeeded", "terminating", b"terminating", "unknown", b"unknown"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___TaskReport: _TypeAlias = TaskReport  # noqa: Y015
+
+@_typing.final
+class JobProgress(_message.Message):
+    """The work that a batch Job has finished, that of earlier attempts included."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SUCCEEDED_FIELD_NUMBER: _builtins.int
+    COMPLETED_INDEXES_FIELD_NUMBER: _builtins.int
+    FAILED_INDEXES_FIELD_NUMBER: _builtins.int
+    succeeded: _builtins.int
+    completed_indexes: _builtins.str
+    """As in the Job's status, such as "0-2,7"."""
+    failed_indexes: _builtins.str
+    def __init__(
+        self,
+        *,
+        succeeded: _builtins.int = ...,
+        completed_indexes: _builtins.str = ...,
+        failed_indexes: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["completed_indexes", b"completed_indexes", "failed_indexes", b"failed_indexes", "succeeded", b"succeeded"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___JobProgress: _TypeAlias = JobProgress  # noqa: Y015
 
 @_typing.final
 class ChildReport(_message.Message):
@@ -564,6 +630,7 @@ class ChildReport(_message.Message):
     MIN_AVAILABLE_FIELD_NUMBER: _builtins.int
     FENCE_SECONDS_FIELD_NUMBER: _builtins.int
     PROBES_FIELD_NUMBER: _builtins.int
+    PROGRESS_FIELD_NUMBER: _builtins.int
     presence: Global___Presence.ValueType
     member_uid: _builtins.str
     phase: _builtins.str
@@ -593,6 +660,8 @@ class ChildReport(_message.Message):
     def probes(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """By the id of each probe that was tried: why a pod fails it, or empty once all have passed."""
 
+    @_builtins.property
+    def progress(self) -> Global___JobProgress: ...
     def __init__(
         self,
         *,
@@ -610,10 +679,11 @@ class ChildReport(_message.Message):
         min_available: _builtins.int = ...,
         fence_seconds: _builtins.float = ...,
         probes: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        progress: Global___JobProgress | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "object", b"object"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "object", b"object", "progress", b"progress"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fence_seconds", b"fence_seconds", "id", b"id", "last_transition_time", b"last_transition_time", "member_uid", b"member_uid", "message", b"message", "min_available", b"min_available", "object", b"object", "phase", b"phase", "presence", b"presence", "probes", b"probes", "reason", b"reason", "revision", b"revision", "tasks", b"tasks", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fence_seconds", b"fence_seconds", "id", b"id", "last_transition_time", b"last_transition_time", "member_uid", b"member_uid", "message", b"message", "min_available", b"min_available", "object", b"object", "phase", b"phase", "presence", b"presence", "probes", b"probes", "progress", b"progress", "reason", b"reason", "revision", b"revision", "tasks", b"tasks", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -655,6 +725,7 @@ class MemberInfo(_message.Message):
     GANG_SCHEDULERS_FIELD_NUMBER: _builtins.int
     ALLOWED_NAMESPACES_FIELD_NUMBER: _builtins.int
     ALLOWED_KINDS_FIELD_NUMBER: _builtins.int
+    FEATURES_FIELD_NUMBER: _builtins.int
     trouble: _builtins.str
     """Why the agent can't read its API server. Empty while it can."""
     kubernetes_version: _builtins.str
@@ -674,6 +745,10 @@ class MemberInfo(_message.Message):
     def allowed_kinds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What it may write, such as "vcjob" or "trainer.example.com". Empty for every kind."""
 
+    @_builtins.property
+    def features(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What the agent does that the first release didn't: "claims", "gates" and "progress"."""
+
     def __init__(
         self,
         *,
@@ -683,10 +758,11 @@ class MemberInfo(_message.Message):
         gang_schedulers: _abc.Iterable[Global___GangScheduler] | None = ...,
         allowed_namespaces: _abc.Iterable[_builtins.str] | None = ...,
         allowed_kinds: _abc.Iterable[_builtins.str] | None = ...,
+        features: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed_kinds", b"allowed_kinds", "allowed_namespaces", b"allowed_namespaces", "gang_schedulers", b"gang_schedulers", "kinds", b"kinds", "kubernetes_version", b"kubernetes_version", "trouble", b"trouble"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed_kinds", b"allowed_kinds", "allowed_namespaces", b"allowed_namespaces", "features", b"features", "gang_schedulers", b"gang_schedulers", "kinds", b"kinds", "kubernetes_version", b"kubernetes_version", "trouble", b"trouble"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

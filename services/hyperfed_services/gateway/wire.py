@@ -2,12 +2,14 @@
 
 import orjson
 
+from hyperfed import features
 from hyperfed.allowance import Allowance
 from hyperfed.flows import Probe
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.podgroups import GangScheduler
 from hyperfed.kinds.podsets import Ref
-from hyperfed.registry import find_kind
+from hyperfed.kinds.progress import Progress
+from hyperfed.registry import RAYJOB, find_kind
 from hyperfed.v1 import gateway_pb2, member_pb2
 from hyperfed.v1.unparsed_pb2 import HalfParsedChild, HalfParsedReport
 from hyperfed_hub import probing
@@ -100,12 +102,13 @@ def _child(message: member_pb2.ChildReport) -> ChildReport | None:
     """None for a presence that only a newer agent knows."""
     if message.presence not in _PRESENCES:
         return None
+    done = message.progress
     return ChildReport(
         id=_attempt(message.id),
         presence=_PRESENCES[message.presence],
         object=_ref(message.object),
         member_uid=message.member_uid[:_WORD_LENGTH],
-        phase=message.phase[:_WORD_LENGTH],
+        phase=_phase(message),
         reason=message.reason[:_WORD_LENGTH],
         message=message.message[:_MESSAGE_LENGTH],
         last_transition_time=message.last_transition_time[:_WORD_LENGTH],
@@ -118,7 +121,16 @@ def _child(message: member_pb2.ChildReport) -> ChildReport | None:
         min_available=message.min_available,
         fence_seconds=message.fence_seconds,
         probes={id_: why[:_MESSAGE_LENGTH] for id_, why in message.probes.items()},
+        progress=Progress.union(
+            [Progress(done.succeeded, done.completed_indexes, done.failed_indexes)]
+        ),
     )
+
+
+def _phase(message: member_pb2.ChildReport) -> str:
+    # The first release's agent calls a stopped RayJob Aborted, but it can't be resumed.
+    stopped = message.phase == "Aborted" and message.object.kind == RAYJOB.name
+    return "Terminated" if stopped else message.phase[:_WORD_LENGTH]
 
 
 def add_part(report: Report, part: gateway_pb2.Report) -> None:
@@ -134,7 +146,14 @@ def add_part(report: Report, part: gateway_pb2.Report) -> None:
             tuple(pattern[:_NAME_LENGTH] for pattern in info.allowed_namespaces),
             tuple(info.allowed_kinds),
         )
-        report.info = MemberInfo(trouble, version, frozenset(info.kinds), schedulers, allowance)
+        report.info = MemberInfo(
+            trouble,
+            version,
+            frozenset(info.kinds),
+            schedulers,
+            allowance,
+            features=features.ALL.intersection(info.features),
+        )
     report.nodes |= dict.fromkeys(part.removed_nodes)
     if part.nodes or part.usage:
         half = HalfParsedReport.FromString(part.SerializeToString())
