@@ -222,6 +222,10 @@ class Refusal:
     child: Child
     message: str
     name_taken: bool = False
+    temporary: bool = False
+    """It may end with other work in the member, as when a ResourceQuota is used up."""
+    by_dependency: bool = False
+    """It is about a dependency, so the dry run needs those."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -105,6 +105,12 @@ class MemberInfo:
     gang_schedulers: tuple[GangScheduler, ...] = ()
     allowance: Allowance = field(default_factory=Allowance)
     features: frozenset[str] = frozenset()
+    admission: frozenset[str] = frozenset()
+
+
+class PodAdmission(NamedTuple):
+    change: str = ""
+    refusal: str = ""
 
 
 @dataclass(slots=True)
@@ -117,10 +123,11 @@ class Report:
     usage: dict[str, Amounts] = field(default_factory=dict)
     children: dict[AttemptId, ChildReport | None] = field(default_factory=dict)
     fixtures: dict[Ref, str | None] = field(default_factory=dict)
+    admissions: dict[str, PodAdmission | None] = field(default_factory=dict)
 
     @property
     def routine(self) -> bool:
         """It only tells of usage, and of jobs that have yet to get a node."""
-        others = self.full or self.info or self.nodes or self.fixtures
+        others = self.full or self.info or self.nodes or self.fixtures or self.admissions
         children = self.children.values()
         return not others and all(c and c.goes_on and not c.total("bound") for c in children)

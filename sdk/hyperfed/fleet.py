@@ -75,11 +75,12 @@ class FleetCluster(Model):
     autoscaling: list[NodePool] = Field(default_factory=list)
     gang_scheduler: GangSchedulerName = "volcano"
     operator_gang_scheduler: Literal["", "volcano"] = ""
+    admission: list[Literal["ExtendedResourceToleration"]] = Field(default_factory=list)
     nodes: list[NodeGroup] = Field(default_factory=list)
 
     def manifest(self) -> Json:
         """Its Cluster object."""
-        own = {"name", "labels", "gang_scheduler", "operator_gang_scheduler", "nodes"}
+        own = {"name", "labels", "gang_scheduler", "operator_gang_scheduler", "admission", "nodes"}
         spec = self.model_dump(exclude_defaults=True, exclude=own)
         labels = {"labels": dict(self.labels)} if self.labels else {}
         return {

@@ -34,6 +34,12 @@ OUTLINE = "hyperfed.io/outline"
 GANG_SCHEDULER = "hyperfed.io/gang-scheduler"
 """Annotation on a child with a PodGroup: that group's `apiVersion`, and the scheduler's name."""
 
+ADMISSION = "hyperfed.io/admission"
+"""Annotation on a child: what its cluster's admission adds to each task's pods, as JSON."""
+
+USE_EXISTING = "hyperfed.io/use-existing"
+"""Annotation by a user on a dependency: a member's own of that name serves, whatever it holds."""
+
 POD_OWNER = "hyperfed.io/owner"
 """Label on the pods of a child that is no VCJob: `owner_label` of its attempt."""
 
@@ -76,6 +82,7 @@ ALL = (
     NEEDS,
     FENCE,
     HASH,
+    ADMISSION,
     TYPE,
     COMPANIONS,
     PROGRESS,

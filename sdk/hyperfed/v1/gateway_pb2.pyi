@@ -293,6 +293,8 @@ class Report(_message.Message):
     REMOVED_CHILDREN_FIELD_NUMBER: _builtins.int
     FIXTURES_FIELD_NUMBER: _builtins.int
     REMOVED_FIXTURES_FIELD_NUMBER: _builtins.int
+    ADMISSIONS_FIELD_NUMBER: _builtins.int
+    REMOVED_ADMISSIONS_FIELD_NUMBER: _builtins.int
     full: _builtins.bool
     """Set on every part of a full report."""
     more: _builtins.bool
@@ -317,6 +319,12 @@ class Report(_message.Message):
     def fixtures(self) -> _containers.RepeatedCompositeFieldContainer[_member_pb2.Fixture]: ...
     @_builtins.property
     def removed_fixtures(self) -> _containers.RepeatedCompositeFieldContainer[_member_pb2.ObjectRef]: ...
+    @_builtins.property
+    def admissions(self) -> _containers.RepeatedCompositeFieldContainer[_member_pb2.PodAdmission]: ...
+    @_builtins.property
+    def removed_admissions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """By shape."""
+
     def __init__(
         self,
         *,
@@ -330,10 +338,12 @@ class Report(_message.Message):
         removed_children: _abc.Iterable[_member_pb2.AttemptId] | None = ...,
         fixtures: _abc.Iterable[_member_pb2.Fixture] | None = ...,
         removed_fixtures: _abc.Iterable[_member_pb2.ObjectRef] | None = ...,
+        admissions: _abc.Iterable[_member_pb2.PodAdmission] | None = ...,
+        removed_admissions: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["member", b"member"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["children", b"children", "fixtures", b"fixtures", "full", b"full", "member", b"member", "more", b"more", "nodes", b"nodes", "removed_children", b"removed_children", "removed_fixtures", b"removed_fixtures", "removed_nodes", b"removed_nodes", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admissions", b"admissions", "children", b"children", "fixtures", b"fixtures", "full", b"full", "member", b"member", "more", b"more", "nodes", b"nodes", "removed_admissions", b"removed_admissions", "removed_children", b"removed_children", "removed_fixtures", b"removed_fixtures", "removed_nodes", b"removed_nodes", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

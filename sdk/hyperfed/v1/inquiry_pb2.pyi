@@ -28,6 +28,7 @@ class Question(_message.Message):
     PODS_FIELD_NUMBER: _builtins.int
     LOGS_FIELD_NUMBER: _builtins.int
     FAILURES_FIELD_NUMBER: _builtins.int
+    ADMISSION_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Random, and set by the gateway."""
     @_builtins.property
@@ -36,6 +37,8 @@ class Question(_message.Message):
     def logs(self) -> Global___LogsQuestion: ...
     @_builtins.property
     def failures(self) -> Global___FailuresQuestion: ...
+    @_builtins.property
+    def admission(self) -> Global___AdmissionQuestion: ...
     def __init__(
         self,
         *,
@@ -43,12 +46,13 @@ class Question(_message.Message):
         pods: Global___PodsQuestion | None = ...,
         logs: Global___LogsQuestion | None = ...,
         failures: Global___FailuresQuestion | None = ...,
+        admission: Global___AdmissionQuestion | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["failures", b"failures", "kind", b"kind", "logs", b"logs", "pods", b"pods"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "failures", b"failures", "kind", b"kind", "logs", b"logs", "pods", b"pods"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["failures", b"failures", "id", b"id", "kind", b"kind", "logs", b"logs", "pods", b"pods"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "failures", b"failures", "id", b"id", "kind", b"kind", "logs", b"logs", "pods", b"pods"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["pods", "logs", "failures"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["pods", "logs", "failures", "admission"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -63,24 +67,28 @@ class Answer(_message.Message):
     PODS_FIELD_NUMBER: _builtins.int
     LOGS_FIELD_NUMBER: _builtins.int
     FAILURE_FIELD_NUMBER: _builtins.int
+    ADMISSION_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def pods(self) -> Global___PodsAnswer: ...
     @_builtins.property
     def logs(self) -> Global___LogsAnswer: ...
     @_builtins.property
     def failure(self) -> Global___FailureAnswer: ...
+    @_builtins.property
+    def admission(self) -> Global___AdmissionAnswer: ...
     def __init__(
         self,
         *,
         pods: Global___PodsAnswer | None = ...,
         logs: Global___LogsAnswer | None = ...,
         failure: Global___FailureAnswer | None = ...,
+        admission: Global___AdmissionAnswer | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "kind", b"kind", "logs", b"logs", "pods", b"pods"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "failure", b"failure", "kind", b"kind", "logs", b"logs", "pods", b"pods"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "kind", b"kind", "logs", b"logs", "pods", b"pods"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "failure", b"failure", "kind", b"kind", "logs", b"logs", "pods", b"pods"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["pods", "logs", "failure"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["pods", "logs", "failure", "admission"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -282,6 +290,50 @@ class FailureAnswer(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___FailureAnswer: _TypeAlias = FailureAnswer  # noqa: Y015
+
+@_typing.final
+class AdmissionQuestion(_message.Message):
+    """Has the agent try these pods by a dry run. What it learns comes in its reports."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PODS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def pods(self) -> _containers.RepeatedCompositeFieldContainer[_member_pb2.PodSample]: ...
+    def __init__(
+        self,
+        *,
+        pods: _abc.Iterable[_member_pb2.PodSample] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["pods", b"pods"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AdmissionQuestion: _TypeAlias = AdmissionQuestion  # noqa: Y015
+
+@_typing.final
+class AdmissionAnswer(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REPORTED_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def reported(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The shapes for which a report has, or is about to have, a PodAdmission."""
+
+    def __init__(
+        self,
+        *,
+        reported: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["reported", b"reported"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AdmissionAnswer: _TypeAlias = AdmissionAnswer  # noqa: Y015
 
 @_typing.final
 class AskRequest(_message.Message):

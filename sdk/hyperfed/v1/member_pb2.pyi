@@ -196,6 +196,7 @@ class Assignment(_message.Message):
     TRACEPARENT_FIELD_NUMBER: _builtins.int
     VOLUME_CLAIMS_FIELD_NUMBER: _builtins.int
     POD_LIMITS_FIELD_NUMBER: _builtins.int
+    PODS_FIELD_NUMBER: _builtins.int
     intent: Global___Intent.ValueType
     manifest: _builtins.bytes
     """The object as JSON, for CHECK and CREATE."""
@@ -239,6 +240,10 @@ class Assignment(_message.Message):
     def pod_limits(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """By task: how many unfinished pods may be free of the hub's scheduling gate."""
 
+    @_builtins.property
+    def pods(self) -> _containers.RepeatedCompositeFieldContainer[Global___PodSample]:
+        """Until it has started: the pods to try by a dry run, before the create and if they don't come."""
+
     def __init__(
         self,
         *,
@@ -256,14 +261,83 @@ class Assignment(_message.Message):
         traceparent: _builtins.str = ...,
         volume_claims: _abc.Iterable[_builtins.bytes] | None = ...,
         pod_limits: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        pods: _abc.Iterable[Global___PodSample] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "object", b"object"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["companions", b"companions", "fence_seconds", b"fence_seconds", "id", b"id", "intent", b"intent", "manifest", b"manifest", "member_uid", b"member_uid", "needs", b"needs", "object", b"object", "patch", b"patch", "pod_limits", b"pod_limits", "probes", b"probes", "revision", b"revision", "traceparent", b"traceparent", "volume_claims", b"volume_claims"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["companions", b"companions", "fence_seconds", b"fence_seconds", "id", b"id", "intent", b"intent", "manifest", b"manifest", "member_uid", b"member_uid", "needs", b"needs", "object", b"object", "patch", b"patch", "pod_limits", b"pod_limits", "pods", b"pods", "probes", b"probes", "revision", b"revision", "traceparent", b"traceparent", "volume_claims", b"volume_claims"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Assignment: _TypeAlias = Assignment  # noqa: Y015
+
+@_typing.final
+class PodSample(_message.Message):
+    """Stands for the pods of one task in a dry run."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SHAPE_FIELD_NUMBER: _builtins.int
+    MANIFEST_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
+    GANG_SIZE_FIELD_NUMBER: _builtins.int
+    ASSUMED_FIELD_NUMBER: _builtins.int
+    shape: _builtins.str
+    """A digest, equal for pods that admission is taken to treat alike."""
+    manifest: _builtins.bytes
+    """A Pod as JSON, with no command and no environment."""
+    task: _builtins.str
+    gang_size: _builtins.int
+    """How many must exist together."""
+    assumed: _builtins.str
+    """The `change` of PodAdmission with which the hub has fitted them."""
+    def __init__(
+        self,
+        *,
+        shape: _builtins.str = ...,
+        manifest: _builtins.bytes = ...,
+        task: _builtins.str = ...,
+        gang_size: _builtins.int = ...,
+        assumed: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assumed", b"assumed", "gang_size", b"gang_size", "manifest", b"manifest", "shape", b"shape", "task", b"task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PodSample: _TypeAlias = PodSample  # noqa: Y015
+
+@_typing.final
+class PodAdmission(_message.Message):
+    """What the member's admission does to pods of one shape. Not sent if it leaves them as they are."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SHAPE_FIELD_NUMBER: _builtins.int
+    CHANGE_FIELD_NUMBER: _builtins.int
+    REFUSAL_FIELD_NUMBER: _builtins.int
+    shape: _builtins.str
+    change: _builtins.str
+    """JSON with `requests` (added, in thousandths), `nodeSelector`, `nodeSelectorTerms` and
+    `tolerations`, each only if it matters for the fit.
+    """
+    refusal: _builtins.str
+    """The member's words, if it refuses them and the end of other work wouldn't help."""
+    def __init__(
+        self,
+        *,
+        shape: _builtins.str = ...,
+        change: _builtins.str = ...,
+        refusal: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["change", b"change", "refusal", b"refusal", "shape", b"shape"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PodAdmission: _TypeAlias = PodAdmission  # noqa: Y015
 
 @_typing.final
 class Probe(_message.Message):
@@ -726,6 +800,7 @@ class MemberInfo(_message.Message):
     ALLOWED_NAMESPACES_FIELD_NUMBER: _builtins.int
     ALLOWED_KINDS_FIELD_NUMBER: _builtins.int
     FEATURES_FIELD_NUMBER: _builtins.int
+    ADMISSION_FIELD_NUMBER: _builtins.int
     trouble: _builtins.str
     """Why the agent can't read its API server. Empty while it can."""
     kubernetes_version: _builtins.str
@@ -749,6 +824,10 @@ class MemberInfo(_message.Message):
     def features(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What the agent does that the first release didn't: "claims", "gates" and "progress"."""
 
+    @_builtins.property
+    def admission(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Admission plugins that a dry run has shown to be on: "ExtendedResourceToleration"."""
+
     def __init__(
         self,
         *,
@@ -759,10 +838,11 @@ class MemberInfo(_message.Message):
         allowed_namespaces: _abc.Iterable[_builtins.str] | None = ...,
         allowed_kinds: _abc.Iterable[_builtins.str] | None = ...,
         features: _abc.Iterable[_builtins.str] | None = ...,
+        admission: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed_kinds", b"allowed_kinds", "allowed_namespaces", b"allowed_namespaces", "features", b"features", "gang_schedulers", b"gang_schedulers", "kinds", b"kinds", "kubernetes_version", b"kubernetes_version", "trouble", b"trouble"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "allowed_kinds", b"allowed_kinds", "allowed_namespaces", b"allowed_namespaces", "features", b"features", "gang_schedulers", b"gang_schedulers", "kinds", b"kinds", "kubernetes_version", b"kubernetes_version", "trouble", b"trouble"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
