@@ -14,6 +14,7 @@ from hyperfed_hub.member import Member
 from hyperfed_hub.policies import Policy
 from hyperfed_hub.records import Child, Placement, Stage
 from hyperfed_hub.sites import ByCluster, Scope, Sites, find_sites
+from hyperfed_hub.skipping import has_enough
 
 Charges = defaultdict[str, Counter[str]]
 """Resources by queue."""
@@ -98,7 +99,7 @@ class Demand:
     growth: bool = False
     """The wants are running children, and their options are the added pods."""
     essential: bool = False
-    """Without it the gang is below its minimum."""
+    """Without it the gang is below its minimum, or nothing of it runs."""
     begun: bool = False
     """Some child is running or has ended."""
 
@@ -295,6 +296,9 @@ class _Builder:
         growth.need = len(growth.wants) + len(growth.open_groups)
         available = len(start.wants) + len(start.open_groups)
         blocked = available < start.need or (start.essential and len(start.wants) < wanted)
+        blocked = blocked or has_enough(workload, children.values())
+        # Or the rest of a sweep could be passed for ever.
+        start.essential |= not any(child.holds_room for child in children.values())
         demands = [*([] if blocked else [start]), *([growth] if growth.need else [])]
         if demands:
             start.placed = growth.placed = self.placed()

@@ -241,7 +241,7 @@ def _lack(demand: Demand) -> str:
         return f"needs {counted(wants[0].template.pods, 'pod')} at once{within}"
     if len(wants) == 1:
         return f"{names} needs {counted(wants[0].template.pods, 'pod')} in one cluster"
-    if not demand.essential:
+    if not demand.essential or (demand.begun and demand.need == 1):
         return f"{names} can follow as room appears"
     some = f"{demand.need} of its {len(wants)}" if demand.need < len(wants) else len(wants)
     apart = ", each in a cluster of its own" if demand.workload.options.spread_distinct else ""

@@ -25,6 +25,7 @@ from hyperfed_hub.observation import Observation
 from hyperfed_hub.quota import Quota
 from hyperfed_hub.records import Child, End, Outcome, Placement, Stage
 from hyperfed_hub.reports import AttemptId
+from hyperfed_hub.skipping import MIN_SUCCESS_REACHED, has_enough, why_skipped
 from hyperfed_hub.together import Together
 from hyperfed_hub.wording import counted, listed
 
@@ -135,21 +136,20 @@ def _conclude(draft: Draft, workload: Workload) -> None:
         return
     settled = settled_children(workload, children)
     unplaced = sum(group.replicas for group in workload.groups.values()) - settled
-    waits = settled < minimum_children(workload) or (unplaced and workload.options.suspend)
+    enough = has_enough(workload, children)
+    waits = unplaced and (not enough or workload.options.suspend)
     # A job that was scaled to zero hasn't succeeded, and may be scaled up again.
     waits = waits or (not children and workload.generation > 1)
     if waits and draft.gang.doomed_since is None:
         return
     ends = {child.key: child.end for child in children if child.end}
     failed = {key: end for key, end in ends.items() if end.phase != "Completed"}
-    if unplaced:
-        draft.note("Skipped", f"{counted(unplaced, 'child', 'children')} never found room")
-    enough = workload.options.min_success
     volcano = workload.kind in (HYPERJOB, VCJOB)
-    if failed and enough and len(ends) - len(failed) >= enough:
+    if enough and (failed or unplaced):
         noun = "VCJob" if volcano else workload.kind.name
-        text = f"{len(ends) - len(failed)} of {len(ends)} {noun}s completed; {enough} had to"
-        outcome, failed = ("Completed", "MinSuccessReached", text), {}
+        done, needed = len(ends) - len(failed), workload.options.min_success
+        text = f"{done} of {len(ends) + unplaced} {noun}s completed; {needed} had to"
+        outcome, failed = ("Completed", MIN_SUCCESS_REACHED, text), {}
     elif not volcano:
         outcome = _own_outcome(workload.kind.name, [*(failed or ends).values()])
     elif failed:
@@ -160,6 +160,9 @@ def _conclude(draft: Draft, workload: Workload) -> None:
     else:
         outcome = "Completed", "AllChildVCJobsCompleted", f"{counted(len(ends), 'VCJob')} completed"
     draft.outcome, draft.refusals = Outcome(*outcome, draft.now), []
+    if unplaced:
+        why = why_skipped(draft.outcome, draft.gang).message
+        draft.note("Skipped", f"{counted(unplaced, 'child', 'children')} {why}")
     draft.note(outcome[0], outcome[2], warning=bool(failed))
 
 

@@ -98,9 +98,8 @@ def _show_child(node: Node, entry: Json, child: Child | None, sighting: Sighting
     if seen.pods is not None:
         _hand_out(node, seen.pods)
     node.status = _status(phase, entry.get("minAvailableBreached", False))
-    skipped = "never started, since the workload ended" if phase == "Skipped" else ""
     message = "" if phase == "Completed" else entry.get("message", "")
-    node.note = _joined(node.note, message or skipped, *seen.notes, unreported)
+    node.note = _joined(node.note, message, *seen.notes, unreported)
 
 
 def _count(node: Node, ready: Mapping[str, int]) -> int:

@@ -12,6 +12,7 @@ from hyperfed_hub.demand import minimum_children, settled_children
 from hyperfed_hub.own_status import own_counts
 from hyperfed_hub.records import GANG, Child, Placement, Stage
 from hyperfed_hub.reports import ChildReport, Presence
+from hyperfed_hub.skipping import why_skipped
 from hyperfed_hub.wording import timestamp
 
 POD_STATES = ("pending", "running", "succeeded", "failed", "terminating", "unknown")
@@ -32,13 +33,7 @@ def roll_up(
     by_group: dict[str, dict[int, Child]] = {name: {} for name in workload.groups}
     for child in placement.children.values():
         by_group.get(child.group, {})[child.index] = child
-    idle = (
-        "Skipped"
-        if placement.outcome
-        else "Suspended"
-        if workload.options.suspend or placement.held
-        else "Waiting"
-    )
+    idle = _idle(workload, placement)
     groups: dict[str, list[Json]] = {}
     for name, group in workload.groups.items():
         groups[name] = entries = []
@@ -50,7 +45,7 @@ def roll_up(
                 entry["probes"] = probing.results(known, report_of(known), earlier) or ""
                 entry["tasks"] = task_counts.for_status(known, report_of(known), earlier) or ""
             else:
-                entry |= {"phase": idle, "replicas": group.variant(index, share).pods}
+                entry |= idle | {"replicas": group.variant(index, share).pods}
             entries.append({key: value for key, value in entry.items() if value != ""})
     children = [entry for entries in groups.values() for entry in entries]
     status: Json = {
@@ -75,6 +70,13 @@ def roll_up(
         return status | {"splitCount": len(children), "replicatedJobsStatus": rolled}
     status |= own_counts(workload, placement, report_of, previous)
     return status | _pod_totals(children) | {"state": _plain_state(children, status["phase"])}
+
+
+def _idle(workload: Workload, placement: Placement) -> Json:
+    """The state of the children that have no cluster."""
+    if placement.outcome:
+        return {"phase": "Skipped", **why_skipped(placement.outcome, placement.gang)._asdict()}
+    return {"phase": "Suspended" if workload.options.suspend or placement.held else "Waiting"}
 
 
 def _breach(since: float | None) -> Json:

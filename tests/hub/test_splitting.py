@@ -95,13 +95,6 @@ def test_optional_children_follow_as_room_appears():
     assert world.running() == {"a": 3}
 
 
-def test_children_that_never_found_room_are_skipped():
-    world = World(gang(children=3, minAvailable=2), a=2)
-    world.finish()
-    assert world.phase() == "Completed"
-    assert [c["phase"] for c in world.status()["children"]] == ["Completed"] * 2 + ["Skipped"]
-
-
 def test_an_elastic_child_is_admitted_with_its_minimum():
     workload = job(pods=4, minAvailable=2)
     world = World(workload, a=2)
