@@ -4,7 +4,9 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from hyperfed_agent.core.model import Cause, Owner, Pod, Ref
+from hyperfed.kinds.progress import NO_PROGRESS, Progress
+from hyperfed_agent.core.model import Cause, Job, Owner, Pod, Ref
+from hyperfed_agent.core.outlined import BATCH_JOB
 from hyperfed_agent.core.usage import Usage
 
 
@@ -18,6 +20,8 @@ class Brood:
     """Names of pods, by node."""
     usage: Usage = field(default_factory=Usage)
     unscheduled: dict[str, Cause] = field(default_factory=dict)
+    gated: dict[str, Pod] = field(default_factory=dict)
+    """Pods that the hub's scheduling gate holds back."""
     suspects: dict[str, Pod] = field(default_factory=dict)
     """Pods with a fault or on probation."""
     runs: dict[str, dict[tuple[str, int], float]] = field(default_factory=dict)
@@ -30,6 +34,7 @@ class Brood:
         if old:
             self._count(old, -1)
             self.unscheduled.pop(old.name, None)
+            self.gated.pop(old.name, None)
             self.suspects.pop(old.name, None)
             self.inherited.discard(old.name)
             runs = self.runs.pop(old.name, {})
@@ -42,6 +47,8 @@ class Brood:
             self.pods[new.name] = new
             if new.unscheduled:
                 self.unscheduled[new.name] = new.unscheduled
+            if new.gate is not None:
+                self.gated[new.name] = new
             if new.fault or new.probations:
                 self.suspects[new.name] = new
 
@@ -58,6 +65,16 @@ class Brood:
                     del self.bound[pod.node]
         elif pod.state == "pending":
             self.unbound += sign
+            if pod.gate is not None:
+                counts["gated"] += sign
+
+    def progress_of(self, job: Job) -> Progress:
+        """With the pods that have succeeded since a batch Job's status was last written."""
+        if job.ref.type != BATCH_JOB:
+            return NO_PROGRESS
+        done = [pod.completed_index for pod in self.pods.values() if pod.state == "succeeded"]
+        seen = Progress(job.carried.succeeded + len(done), ",".join(done))
+        return Progress.union([job.carried, job.progress, seen])
 
     def describe(self) -> str:
         """Names a pod that still holds part of a node, if there is one."""

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from hyperfed import marks
+from hyperfed.kinds.progress import Progress
 from hyperfed.v1 import member_pb2 as pb
 from hyperfed_agent.core import vcjob
 from hyperfed_agent.core.agenda import Retry
@@ -80,6 +81,10 @@ class Child:
     mark_setback: Cause | None = None
     sweep_retry: Retry = field(default_factory=Retry)
     sweep_setback: Cause | None = None
+    lifted: set[str] = field(default_factory=set)
+    """The UIDs of pods whose gate the watch still shows."""
+    gate_retry: Retry = field(default_factory=Retry)
+    gate_setback: Cause | None = None
     trials: dict[str, Trial] = field(default_factory=dict)
     """By the probe's id."""
     dismissed_at: float | None = None
@@ -170,6 +175,17 @@ def report(child: Child, brood: Brood) -> pb.ChildReport | None:
         min_available=child.job.min_available if child.job else 0,
         fence_seconds=child.assured_fence,
         probes={id_: t.failure for id_, t in child.trials.items() if t.passed or t.failure},
+        progress=_progress(child),
+    )
+
+
+def _progress(child: Child) -> pb.JobProgress | None:
+    # A pod that is told to stop may exit with 0, and then counts as finished in the status.
+    live = [child.job.carried, child.job.progress] if child.job and not child.record.deleted else []
+    if not any(done := Progress.union([child.record.progress, *live])):
+        return None
+    return pb.JobProgress(
+        succeeded=done.succeeded, completed_indexes=done.completed, failed_indexes=done.failed
     )
 
 
@@ -187,8 +203,9 @@ def _verdict(child: Child, brood: Brood) -> Verdict | None:
         return _removal(child, brood)
     if child.present:
         blame = child.blame[1] if child.blame and not record.ending else None
-        said = child.job and (child.job.failure if record.ended else child.job.unreadable)
-        why = child.setback or said or blame or child.mark_setback
+        job = child.job
+        said = job and (job.failure if record.ended else job.unreadable or blame or job.failure)
+        why = child.setback or child.gate_setback or said or blame or child.mark_setback
         why = why or child.sweep_setback or (child.wait.cause if child.wait else None)
         return Verdict(pb.PRESENCE_PRESENT, *(why or Cause()))
     if record.absent:

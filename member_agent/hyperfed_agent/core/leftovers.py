@@ -26,7 +26,7 @@ def reconcile(roster: Roster, child: Child, brood: Brood) -> None:
 
 def _stragglers(child: Child, brood: Brood) -> list[Pod]:
     """Only the job's own: another object would replace its pods for as long as we deleted them."""
-    if not (child.job and child.record.ended) or child.record.deleted:
+    if not (child.job and child.record.ended) or child.record.deleted or child.job.keeps_pods:
         return []
     living = (pod for pod in brood.pods.values() if pod.bound or pod.state == "pending")
     return [pod for pod in living if pod.parent_uid == child.record.uid]

@@ -4,15 +4,21 @@ from contextlib import suppress
 
 import orjson
 
+from hyperfed import marks
 from hyperfed.errors import HyperfedError
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.outline import State, part_of, parts_of, state_of
+from hyperfed.kinds.parts import value_at
+from hyperfed.kinds.progress import NO_PROGRESS, Progress, carried_by
 from hyperfed_agent.core import ownership
 from hyperfed_agent.core.model import ENDED, ENDING, Ends, Job, Pod, Ref, Task, cause, size
 
+BATCH_JOB = Ref("batch/v1", "Job")
 # A member stores whatever its CRD lets through, and anyone may have edited the outline.
 _MISSHAPEN = (HyperfedError, AttributeError, LookupError, TypeError, ValueError)
 _STATE = "hyperfed.io/state"
+_CLEAN_POD_POLICIES = (("spec", "runPolicy", "cleanPodPolicy"), ("spec", "cleanPodPolicy"))
+_TROUBLED = ("Failed", "Terminated", "Restarting")
 
 
 def with_state(kind: Ref, obj: Json, *, wait: bool) -> Json:
@@ -35,6 +41,7 @@ def read(cluster: str, kind: Ref, obj: Json) -> Job:
     tasks: tuple[Task, ...] = ()
     ends: tuple[Ends, ...] = ()
     state, since, unreadable, source = State(""), "", None, b""
+    progress, carried, withheld = NO_PROGRESS, NO_PROGRESS, None
     try:
         if status := obj.get("status"):
             state, since = known if isinstance(known, State) else state_of(obj), _since(status)
@@ -43,6 +50,16 @@ def read(cluster: str, kind: Ref, obj: Json) -> Job:
         if any(part.metadata_at is None for part in parts):
             source = orjson.dumps(obj)
         ends = _ends(kind, status or {}, tasks)
+        if kind == BATCH_JOB:
+            progress, carried = Progress.of_status(status or {}), carried_by(obj)
+            if parallelism := ownership.annotations(obj).get(marks.PARALLELISM):
+                withheld = int(parallelism)
+            if (
+                state.phase == "Running"
+                and progress == carried
+                and not value_at(status, ("ready",))
+            ):
+                state = State()  # Only earlier attempts have run.
     except _MISSHAPEN as error:
         unreadable = cause("Unreadable", f"can't make sense of {ref}: {error}")
     phase, said = state.phase, cause(str(state.reason), str(state.message))
@@ -68,8 +85,12 @@ def read(cluster: str, kind: Ref, obj: Json) -> Job:
         annotated=bool(ownership.annotations(obj)),
         companions=ownership.companions_of(obj, ref.namespace),
         unreadable=unreadable,
-        failure=said if phase in ENDED and phase != "Completed" and any(said) else None,
+        failure=said if phase in _TROUBLED and any(said) else None,
         source=source,
+        keeps_pods=any(value_at(obj, path) == "None" for path in _CLEAN_POD_POLICIES),
+        progress=progress,
+        carried=carried,
+        withheld_parallelism=withheld,
     )
 
 

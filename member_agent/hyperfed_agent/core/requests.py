@@ -28,6 +28,8 @@ class Request:
     params: Mapping[str, str] | None = None
     """The selectors of a list."""
     propagation: Literal["Background", "Foreground"] = "Background"
+    subresource: str = ""
+    """Of a patch."""
     probe: Probe | None = field(default=None, repr=False)
     """It goes to pods: `body` has each one's address, and that of the reply why it failed."""
 

@@ -35,7 +35,7 @@ def state_of(obj: Json, *, wait: bool = True) -> State:
     """What the status of a member's object comes to. For a user's kind this may run jq."""
     kind = kind_of(obj)
     if not kind.defined:
-        return phases.READERS[kind](obj.get("status") or {})
+        return phases.state_of(obj, kind)
     why = "an expression of its definition breaks a limit"
     if _identity(obj) not in _runaways:
         try:

@@ -33,8 +33,16 @@ def _vcjob(status: Json) -> State:
 
 
 def _kubeflow(status: Json) -> State:
-    ended = _by_condition(status, Failed="Failed", Succeeded="Completed", Suspended="Pending")
+    ended = _by_condition(status, Failed="Failed", Succeeded="Completed", Suspended="Suspended")
     return ended or _by_condition(status, Restarting="Restarting", Running="Running") or State()
+
+
+def _mpi_operator(status: Json) -> State:
+    """It sets Failed for an evicted worker too, but goes on until it sets `completionTime`."""
+    state = _kubeflow(status)
+    if state.reason == "MPIJobEvicted" and not status.get("completionTime"):
+        return _by_condition(status, Suspended="Suspended") or state._replace(phase="Restarting")
+    return state
 
 
 def _has_run(counts: Json) -> bool:
@@ -43,35 +51,44 @@ def _has_run(counts: Json) -> bool:
 
 
 def _batch_job(status: Json) -> State:
-    ended = _by_condition(status, Failed="Failed", Complete="Completed", Suspended="Pending")
+    ended = _by_condition(status, Failed="Failed", Complete="Completed", Suspended="Suspended")
     return ended or _running_if(_has_run(status))
 
 
 def _jobset(status: Json) -> State:
-    ended = _by_condition(status, Failed="Failed", Completed="Completed", Suspended="Pending")
+    ended = _by_condition(status, Failed="Failed", Completed="Completed", Suspended="Suspended")
     return ended or _running_if(any(map(_has_run, status.get("replicatedJobsStatus") or ())))
 
 
 def _ray_cluster(status: Json) -> State:
-    if status.get("state") == "failed":
-        return State("Failed", message=status.get("reason") or "")
-    known = _by_condition(status, RayClusterSuspended="Pending", RayClusterProvisioned="Running")
-    return known or _running_if(status.get("state") == "ready")
+    """No state is final: KubeRay goes on reconciling a cluster that it calls failed."""
+    state = status.get("state")
+    paused = _by_condition(
+        status, RayClusterSuspending="Suspended", RayClusterSuspended="Suspended"
+    )
+    if paused or state == "suspended":
+        return paused or State("Suspended")
+    if state == "failed":
+        return State("Restarting", "RayClusterFailed", status.get("reason") or "")
+    return _by_condition(status, RayClusterProvisioned="Running") or _running_if(state == "ready")
 
 
 _RAY_DEPLOYMENTS = {
     "Running": "Running",
     "Retrying": "Restarting",
+    "Suspending": "Suspended",
+    "Suspended": "Suspended",
     "Complete": "Completed",
     "Failed": "Failed",
     "ValidationFailed": "Failed",
 }
+_RAY_ENDS = {"FAILED": "Failed", "STOPPED": "Terminated"}
 
 
 def _ray_job(status: Json) -> State:
     phase = _RAY_DEPLOYMENTS.get(status.get("jobDeploymentStatus") or "", "Pending")
     if phase == "Completed":
-        phase = {"FAILED": "Failed", "STOPPED": "Aborted"}.get(status.get("jobStatus") or "", phase)
+        phase = _RAY_ENDS.get(status.get("jobStatus") or "", phase)
     return State(phase, status.get("reason") or "", status.get("message") or "")
 
 
@@ -83,7 +100,7 @@ def _pod_clique_set(status: Json) -> State:
     return _running_if(status.get("availableReplicas"))
 
 
-READERS: dict[registry.Kind, Callable[[Json], State]] = {
+_READERS: dict[registry.Kind, Callable[[Json], State]] = {
     registry.HYPERJOB: _vcjob,
     registry.VCJOB: _vcjob,
     **dict.fromkeys(registry.KUBEFLOW, _kubeflow),
@@ -94,3 +111,8 @@ READERS: dict[registry.Kind, Callable[[Json], State]] = {
     registry.LEADER_WORKER_SET: _leader_worker_set,
     registry.POD_CLIQUE_SET: _pod_clique_set,
 }
+
+
+def state_of(obj: Json, kind: registry.Kind) -> State:
+    mpi_operator = kind is registry.MPIJOB and obj["apiVersion"] != kind.api_version
+    return (_mpi_operator if mpi_operator else _READERS[kind])(obj.get("status") or {})

@@ -24,10 +24,10 @@ _WORDS = {
     "Running": "Running",
     "Completing": "Running",
     "Completed": "Completed",
-    "Suspended": "Suspended",
+    **dict.fromkeys(("Suspended", "Aborting", "Aborted"), "Suspended"),
     "Skipped": UNDEFINED,
     "Unknown": UNDEFINED,
-    **dict.fromkeys(("Failed", "Aborting", "Aborted", "Terminating", "Terminated"), "Failed"),
+    **dict.fromkeys(("Failed", "Terminating", "Terminated"), "Failed"),
 }
 
 
@@ -112,8 +112,16 @@ def state_by(rules: Json, obj: Json, *, wait: bool = True) -> State:
     rules = rules | {"statusMappings": mappings | {"failed": failed}}
     # Before its operator has seen it, a matcher such as "no replica is ready" means nothing.
     found = _matches(rules, obj, wait) if obj.get("status") else {}
-    for word in ("Failed", "Completed", "Suspended", "Running", "Degraded"):
+    phases = {
+        # A kind that can't complete is a service, whose operator goes on after a failure.
+        "Failed": "Failed" if mappings.get("completed") else "Restarting",
+        "Completed": "Completed",
+        "Suspending": "Suspended",
+        "Suspended": "Suspended",
+        "Running": "Running",
+        "Degraded": "Running",
+    }
+    for word, phase in phases.items():
         if (condition := found.get(word)) is not None:
-            phase = {"Suspended": "Pending", "Degraded": "Running"}.get(word, word)
             return State(phase, condition.get("reason", ""), condition.get("message", ""))
     return State()

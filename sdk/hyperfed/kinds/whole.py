@@ -15,11 +15,11 @@ from hyperfed.kinds.podsets import PodSet, Ref
 from hyperfed.kinds.traits import traits_of
 from hyperfed.registry import BATCH_JOB, JOBSET, RAYJOB, kind_of
 
-_KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
+KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
 _QUEUE_AT = (
     ("annotations", "scheduling.volcano.sh/queue-name"),
     ("labels", "volcano.sh/queue-name"),
-    ("labels", _KUEUE_QUEUE),
+    ("labels", KUEUE_QUEUE),
 )
 _PRIORITY_LABELS = ("kueue.x-k8s.io/priority-class", "ray.io/priority-class-name")
 _TTL = "ttlSecondsAfterFinished"
@@ -42,7 +42,7 @@ def ttl_of(obj: Json) -> int | None:
 
 def suspended(obj: Json) -> bool:
     """A job for Kueue is written suspended so that its queue starts it, which the hub now does."""
-    queued = value_at(obj, ("metadata", "labels", _KUEUE_QUEUE))
+    queued = value_at(obj, ("metadata", "labels", KUEUE_QUEUE))
     return _run_policy(obj, "suspend") is True and not queued
 
 
