@@ -43,3 +43,7 @@ def restore(
     settings = servers.store_settings(data_dir, etcd, tls, etcd_quota, plaintext)
     count = asyncio.run(restoring.restore(file, settings, force=force))
     say(f"restored {count} {'object' if count == 1 else 'objects'} from {file}")
+    complain(
+        "Tokens and clusters that the store didn't have wait for "
+        "`hyperfed token confirm` and `hyperfed cluster confirm`."
+    )

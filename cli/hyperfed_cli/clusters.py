@@ -90,6 +90,24 @@ def uncordon(name: Name, config: ConfigOption = None) -> None:
 
 
 @cluster.command()
+def confirm(
+    names: Annotated[list[str] | None, typer.Argument(help="The clusters' names.")] = None,
+    every: Annotated[bool, typer.Option("--all", help="All that are unconfirmed.")] = False,
+    config: ConfigOption = None,
+) -> None:
+    """Let clusters take new work after a restore. First remove those removed since the backup."""
+    if bool(names) == every:
+        raise typer.BadParameter("give either names or --all")
+    with connect(config) as hub:
+        names = names or [item.name for item in hub.list("cluster") if item.spec.get("unconfirmed")]
+        if not names:
+            complain("No cluster is unconfirmed.")
+        for name in names:
+            hub.patch("cluster", name, patch={"spec": {"unconfirmed": None}})
+            say(f"cluster/{name} confirmed")
+
+
+@cluster.command()
 def drain(
     name: Name,
     timeout: Annotated[str, typer.Option(help="How long to wait until it is empty.")] = "5m",

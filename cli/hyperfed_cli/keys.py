@@ -1,13 +1,14 @@
 """Commands that make and rotate the hub's keys, in a folder or in a Kubernetes Secret."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from hyperfed_cli.options import seconds
-from hyperfed_cli.output import say
+from hyperfed_cli.output import complain, say
 
 app = typer.Typer()
 pki = typer.Typer(help="Make and rotate the hub's keys.", no_args_is_help=True)
@@ -72,3 +73,27 @@ def rotate(
     delay = seconds(after, "--after")
     place = _edit(folder, secret, kubeconfig, lambda keys: add_store_key(keys, delay))
     say(f"added a key to {place}; it is used {f'in {after}' if delay else 'from now on'}")
+
+
+@pki.command()
+def rotate_admin_token(
+    folder: Folder = None,
+    secret: Secret = "",
+    kubeconfig: Kubeconfig = None,
+    config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Put the new token into this config file.")
+    ] = None,
+) -> None:
+    """Replace the admin token, and end the old one. The hub needs no restart."""
+    from hyperfed.config import ClientConfig
+    from hyperfed_services.key_folder import replace_admin_token
+
+    own, made = ClientConfig.load(config) if config else None, list[str]()
+    place = _edit(folder, secret, kubeconfig, lambda keys: made.append(replace_admin_token(keys)))
+    say(f"replaced the admin token in {place}; each hub writes a new config.yaml when it sees that")
+    if own and config:
+        replace(own, token=made[-1], token_file=None).save(config)
+        say(f"{config} has the new token")
+    complain(
+        "If the old one leaked, revoke any token in `hyperfed token list` that you don't know."
+    )

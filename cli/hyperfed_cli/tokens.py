@@ -53,7 +53,9 @@ def _time(moment: datetime | None) -> str:
 def _state(item: "Token") -> str:
     if item.revoked_at:
         return "Revoked"
-    return "Expired" if item.expires_at and item.expires_at <= datetime.now(UTC) else "Active"
+    if item.expires_at and item.expires_at <= datetime.now(UTC):
+        return "Expired"
+    return "Held" if item.held_at else "Active"
 
 
 @token.command()
@@ -138,10 +140,32 @@ def list_(output: Output = None, config: ConfigOption = None) -> None:
 
 @token.command()
 def revoke(name: Name, config: ConfigOption = None) -> None:
-    """End a token and its open watches. Its jobs go on."""
+    """End a token, its open watches, and the tokens made with it. Its jobs go on."""
     with connect(config) as hub:
-        hub.revoke_token(name)
+        ended = hub.revoke_token(name)
     say(f"token/{name} revoked")
+    for other in ended.tokens:
+        say(f"token/{other} revoked: it stems from {name}")
+    for cluster in ended.joins:
+        say(f"a join token for {cluster} revoked: it stems from {name}")
+
+
+@token.command()
+def confirm(
+    names: Annotated[list[str] | None, typer.Argument(help="The tokens' names.")] = None,
+    every: Annotated[bool, typer.Option("--all", help="All that are held.")] = False,
+    config: ConfigOption = None,
+) -> None:
+    """Let restored tokens work again. First revoke those that were revoked since the backup."""
+    if bool(names) == every:
+        raise typer.BadParameter("give either names or --all")
+    with connect(config) as hub:
+        chosen = names or [item.name for item in hub.tokens() if _state(item) == "Held"]
+        if not chosen:
+            complain("No token is held.")
+        for name in chosen:
+            hub.confirm_token(name)
+            say(f"token/{name} confirmed")
 
 
 @app.command()

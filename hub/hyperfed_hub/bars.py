@@ -142,6 +142,8 @@ def _unwritable(word: str, member: Member) -> str:
 
 
 def _delays(terms: Terms, member: Member, catalog: Catalog) -> Iterator[str]:
+    if member.spec.unconfirmed:
+        yield "is unconfirmed since the hub's store was replaced; see `hyperfed cluster confirm`"
     if member.spec.cordoned:
         emptied = "is being drained" if member.spec.draining else "is cordoned"
         yield "is evicted" if member.spec.evicted else emptied

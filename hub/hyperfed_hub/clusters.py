@@ -45,6 +45,8 @@ class ClusterSpec:
     pools: tuple[Pool, ...] = ()
     network: str = ""
     pod_address: str = ""
+    unconfirmed: bool = False
+    """The store was restored or lost, so the cluster may be one that was removed."""
 
     @classmethod
     def of(cls, obj: Json) -> "ClusterSpec":
@@ -54,12 +56,13 @@ class ClusterSpec:
             labels=obj["metadata"].get("labels", {}),
             fields={key: spec[key] for key in ("region", "zone", "provider") if spec.get(key)},
             taints=_taints(spec.get("taints", ())),
-            cordoned=any(map(spec.get, ("unschedulable", "draining", "evicted"))),
+            cordoned=any(map(spec.get, ("unschedulable", "draining", "evicted", "unconfirmed"))),
             draining=bool(spec.get("draining")),
             evicted=bool(spec.get("evicted")),
             pools=tuple(map(_pool, spec.get("autoscaling", ()))),
             network=spec.get("network", ""),
             pod_address=spec.get("podAddress", ""),
+            unconfirmed=bool(spec.get("unconfirmed")),
         )
 
     def promised_nodes(self, existing: Iterable[Node]) -> list[Node]:

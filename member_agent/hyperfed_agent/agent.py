@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from hyperfed.allowance import Allowance
@@ -168,7 +169,8 @@ class _Agent:
         self._saved = me
 
     async def _serve(self, me: Identity) -> None:
-        settings, renewal = self._settings, Renewal(me, self._save_renewed)
+        settings = self._settings
+        renewal = Renewal(me, self._save_renewed, partial(identity.read_shared, self._vault))
         self._term = Term(me, self._client, self._journal, self._election, settings.allowance)
         try:
             await self._term.run(settings.hubs, settings.plaintext, settings.gangs, renewal)

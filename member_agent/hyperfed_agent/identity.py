@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import itertools
 import logging
+import re
 import secrets
 import socket
 from collections.abc import Iterator, Sequence
@@ -53,6 +54,17 @@ class Identity:
 
     def came_from(self, token: JoinToken) -> bool:
         return _digest(token) in (self.token_digest, *self.spent)
+
+    def succeeds(self, other: "Identity") -> bool:
+        """Whether it is a later renewal of the same join."""
+        same = (self.token_digest, self.member_id) == (other.token_digest, other.member_id)
+        return same and _rank(self.credential) > _rank(other.credential)
+
+
+def _rank(credential: str) -> tuple[float, float]:
+    """Its serial and its time of issue. One that doesn't expire is the last of its serial."""
+    match = re.fullmatch(r"hfa[12]\.[^.]+\.(\d+)(?:\.(\d+))?\.\w+", credential, re.ASCII)
+    return (int(match[1]), float(match[2] or "inf")) if match else (0, 0)
 
 
 @contextmanager
@@ -108,7 +120,7 @@ async def establish(
 ) -> Identity:
     """Find the cluster's identity or join for one, and leave it in both places.
 
-    The Secret is written first, so it is never the older. Waits for a hub that is down.
+    The Secret is written first, so only a restore makes it the older. Waits for a hub that is down.
     """
     saved, entries = load(folder), await vault.read()
     shared = None
@@ -131,7 +143,7 @@ async def establish(
         )
         log.info("joined as cluster %s", me.cluster)
     elif known:
-        me = known[0]
+        me = known[-1] if known[-1].succeeds(known[0]) else known[0]
     else:
         raise ConfigError(
             f"neither the state folder {folder} nor the {vault.ref} holds an identity; "
@@ -144,6 +156,11 @@ async def establish(
         write_private(folder / _IDENTITY_FILE, encoded.decode())
         nonce_path.unlink(missing_ok=True)
     return me
+
+
+async def read_shared(vault: Vault) -> Identity | None:
+    data = (await vault.read()).get(_IDENTITY_FILE)
+    return _decode(data, f"the {vault.ref}") if data else None
 
 
 async def save_renewed(folder: Path, vault: Vault, me: Identity) -> None:

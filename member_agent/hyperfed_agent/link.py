@@ -83,7 +83,9 @@ class Link:
             core = self._driver.core
             longest = max(min(4 * core.slack, (core.shortest_fence or math.inf) / 4), 4)
             pause = jittered(1 if failures % count else failures // count, 0.1, longest)
-            if code in _REFUSALS:
+            if code in _REFUSALS and self._renewal and await self._renewal.catch_up():
+                log.info("going on with the credential that another agent has saved")
+            elif code in _REFUSALS:
                 log.error("the hub at %s refuses this agent: %s", address, details)
                 pause = REFUSED_SECONDS * random.uniform(1, 1.5)
             elif code == grpc.StatusCode.ABORTED:
@@ -130,7 +132,7 @@ class _Stream:
         """Returns how the stream ended. If `wary`, it leaves the hub time to refuse it."""
         pause = LISTEN_SECONDS if wary else 0
         async with asyncio.TaskGroup() as tasks:
-            jobs = self._report(), self._beat(pause), self._answer()
+            jobs = self._report(), self._beat(pause), self._answer(), self._confirm()
             writers = [tasks.create_task(job) for job in jobs]
             try:
                 first = min(CONNECT_SECONDS * self._driver.core.slack, self._patience())
@@ -187,6 +189,14 @@ class _Stream:
                 alive = alive and await self._write(ConnectRequest(report=part))
             burst = sum(len(part.children) for part in parts) > 1
             await asyncio.sleep(_BURST_GATHER_SECONDS if burst else _GATHER_SECONDS)
+
+    async def _confirm(self) -> None:
+        """A stream may last for months, and until the hub hears, it accepts earlier credentials."""
+        await self._greeted.wait()
+        while self._renewal:
+            await self._renewal.saved.wait()
+            self._renewal.saved.clear()
+            await self._write(ConnectRequest(credential=self._credential))
 
     async def _answer(self) -> None:
         """On the stream's own connection: through a load balancer, another might lead elsewhere."""

@@ -3,26 +3,45 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import replace
 
 from hyperfed.errors import ConfigError
 from hyperfed_agent.identity import Identity
 
 log = logging.getLogger(__name__)
+_READ_SECONDS = 5
 
 
 class Renewal:
     """A credential is used only once it is saved, since its use may end the one before."""
 
-    def __init__(self, me: Identity, save: Callable[[Identity], Awaitable[None]]) -> None:
+    def __init__(
+        self,
+        me: Identity,
+        save: Callable[[Identity], Awaitable[None]],
+        read: Callable[[], Awaitable[Identity | None]],
+    ) -> None:
         self.me = me
-        self._save = save
+        self.saved = asyncio.Event()
+        """Set when `me` has a new credential, of which the hub is to hear."""
+        self._save, self._read = save, read
         self._offer = ""
         self._offered = asyncio.Event()
 
     def offer(self, credential: str) -> None:
         self._offer = credential
         self._offered.set()
+
+    async def catch_up(self) -> bool:
+        """After a refusal: whether a later credential was found, which another agent has saved."""
+        with suppress(ConfigError, TimeoutError):
+            async with asyncio.timeout(_READ_SECONDS):
+                shared = await self._read()
+            if shared and shared.succeeds(self.me):
+                self.me = shared
+                return True
+        return False
 
     async def run(self) -> None:
         while True:
@@ -35,4 +54,5 @@ class Renewal:
                 log.error("can't renew the credential, which will expire: %s", error)
             else:
                 self.me = renewed
+                self.saved.set()
                 log.info("renewed the credential")

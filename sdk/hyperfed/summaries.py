@@ -27,7 +27,12 @@ def cluster_summary(status: Status) -> str:
 
 
 def cluster_restriction(cluster: Resource) -> str:
-    flags = [("evicted", "Evicted"), ("draining", "Draining"), ("unschedulable", "Cordoned")]
+    flags = [
+        ("unconfirmed", "Unconfirmed"),
+        ("evicted", "Evicted"),
+        ("draining", "Draining"),
+        ("unschedulable", "Cordoned"),
+    ]
     return next((word for key, word in flags if cluster.spec.get(key)), "")
 
 

@@ -10,6 +10,7 @@ import re
 import secrets
 import socket
 import time
+from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -27,8 +28,11 @@ from hyperfed_services.store.etcd import StoreFullError, Txn
 from hyperfed_services.store.mirror import Mirror
 
 _JOIN_REFUSED = "the join token is unknown, used or expired; make a new one with `cluster join`"
+_MAKER_ENDED = "the token that made this join token has ended; make a new one with `cluster join`"
 _CREDENTIAL = re.compile(r"hfa[12]\.([^.]+)\.([0-9]{1,19})(?:\.([0-9]{1,19}))?\.[0-9a-f]{64}")
 _RENEWAL_SECONDS = 24 * 3600
+_LASTING = 2**62
+ADMIN_FILE, RETIRED_FILE = "admin.token", "admin.retired"
 
 
 class Claim(NamedTuple):
@@ -38,10 +42,24 @@ class Claim(NamedTuple):
     issued: int
     """In milliseconds. 0 for a credential that doesn't expire."""
 
+    @property
+    def rank(self) -> tuple[int, int]:
+        """Every renewal raises it, also one to a credential that doesn't expire."""
+        return self.serial, self.issued or _LASTING
+
+
+def lowest_rank(record: Json) -> tuple[int, int]:
+    """Of the credentials that a cluster's record leaves alive."""
+    return record.get("serial", 0), record.get("issued", 0)
+
 
 def _secret(path: Path) -> str:
     if not path.exists():
         write_private(path, secrets.token_urlsafe(32))
+    return _read_secret(path)
+
+
+def _read_secret(path: Path) -> str:
     try:
         value = path.read_text("utf-8").strip()
     except UnicodeDecodeError:
@@ -53,6 +71,11 @@ def _secret(path: Path) -> str:
 
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
+
+
+def retired_key(admin_token: str) -> str:
+    """The store has this key once that token has been replaced."""
+    return fmt.key(fmt.RETIRED, _digest(admin_token))
 
 
 def shared_keys(pki: Path) -> tuple[Authority, str, bytes]:
@@ -85,6 +108,15 @@ class Keys:
         if not hmac.compare_digest(token.encode(), self.admin_token.encode()):
             raise AuthError("the token is not valid for this hub")
 
+    def reload_admin_token(self) -> None:
+        self.admin_token = _read_secret(self._pki / ADMIN_FILE)
+
+    def retired_digests(self) -> list[str]:
+        try:
+            return re.findall("[0-9a-f]{64}", (self._pki / RETIRED_FILE).read_text("latin-1"))
+        except FileNotFoundError:
+            return []
+
     def cipher(self, *, plain: bool = False) -> Cipher:
         return Cipher(self._pki, self._signing_key, plain=plain)
 
@@ -108,10 +140,12 @@ class Enrolment:
         """Without a `ttl`, credentials don't expire."""
         self._mirror, self._keys, self._ttl = mirror, keys, ttl
 
+    def _lowest(self, cluster: str) -> tuple[int, int]:
+        """Credentials of a lower rank are dead."""
+        return lowest_rank(self._mirror.plain[fmt.CREDENTIALS].get(cluster, {}))
+
     def _serial(self, cluster: str) -> int:
-        """Credentials with a lower serial are dead."""
-        serial: int = self._mirror.plain[fmt.CREDENTIALS].get(cluster, {}).get("serial", 0)
-        return serial
+        return self._lowest(cluster)[0]
 
     def _uid(self, cluster: str) -> str:
         """A join token is for one record of a cluster, and so ends with it."""
@@ -133,9 +167,11 @@ class Enrolment:
         record = fmt.encode({"serial": self._next_serial(cluster)})
         return self._forget(cluster=cluster) | {fmt.key(fmt.CREDENTIALS, cluster): record}
 
-    async def invite(self, cluster: str, expires: float) -> str:
+    async def invite(self, cluster: str, expires: float, makers: Mapping[str, int]) -> str:
+        """The token holds while the keys in `makers` keep their revisions. The admin has none."""
         secret = secrets.token_urlsafe(24)
-        record = fmt.encode({"cluster": cluster, "uid": self._uid(cluster), "expires": expires})
+        join = {"cluster": cluster, "uid": self._uid(cluster), "expires": expires}
+        record = fmt.encode(join | {"makers": makers or {retired_key(self._keys.admin_token): 0}})
         await self._mirror.commit(
             Txn(self._forget() | {fmt.key(fmt.JOINS, _digest(secret)): record})
         )
@@ -157,18 +193,28 @@ class Enrolment:
                     raise AuthError(_JOIN_REFUSED)
                 issued = join["serial"] if renews and self._ttl else 0
                 return cluster, self._keys.credential(cluster, join["serial"], issued)
+            makers: dict[str, int] = join.get("makers", {})
+            for maker, revision in makers.items():
+                found = await self._mirror.etcd.get(maker)
+                if (found.revision if found.value else 0) != revision:
+                    raise AuthError(_MAKER_ENDED)
             serial = self._next_serial(cluster)
             writes: dict[str, bytes | None] = {
                 key: fmt.encode(join | {"nonce": _digest(nonce), "serial": serial}),
                 fmt.key(fmt.CREDENTIALS, cluster): fmt.encode({"serial": serial}),
             }
-            await self._mirror.commit(Txn(writes, {key: entry.revision}))
+            await self._mirror.commit(Txn(writes, makers | {key: entry.revision}))
 
     def check_agent(self, credential: str) -> str:
         """Returns the one cluster that the credential speaks for."""
-        cluster, serial, issued = self._keys.read_claim(credential)
+        cluster, serial, issued = claim = self._keys.read_claim(credential)
         if serial < self._serial(cluster):
             raise AuthError(f"cluster {cluster} was removed or has joined anew; join it again")
+        if claim.rank < self._lowest(cluster):
+            raise AuthError(
+                f"a later credential of {cluster} is in use. If none of its agents has that, "
+                "someone else had a copy of this one; join it again"
+            )
         if issued and self._ttl and time.time() > issued / 1000 + self._ttl:
             raise AuthError(
                 f"the credential of {cluster} has expired; "
@@ -184,18 +230,21 @@ class Enrolment:
         return max(issued / 1000 + min(self._ttl / 3, _RENEWAL_SECONDS) - time.time(), 0)
 
     def renewed(self, credential: str) -> str:
-        """The old one stays good, since the agent may fail to save the new."""
+        """The old one stays good until the new one is used: the agent may fail to save it."""
         cluster, serial, issued = self._keys.read_claim(credential)
         if not self._ttl:
             return self._keys.credential(cluster, serial)
         # One that never expires gets a successor of a higher serial, whose first use ends it.
-        return self._keys.credential(cluster, serial + (not issued), int(time.time() * 1000))
+        later = max(int(time.time() * 1000), issued + 1)  # Replicas' clocks differ.
+        return self._keys.credential(cluster, serial + (not issued), later)
 
     async def end_earlier(self, credential: str) -> None:
         """An agent has shown that it holds this one."""
-        cluster, serial, issued = self._keys.read_claim(credential)
-        if issued and serial > self._serial(cluster):
-            key = fmt.key(fmt.CREDENTIALS, cluster)
-            txn = Txn({key: fmt.encode({"serial": serial})}, {key: self._mirror.revision_of(key)})
-            with suppress(StoreFullError):
-                await self._mirror.commit(txn)
+        claim = self._keys.read_claim(credential)
+        key = fmt.key(fmt.CREDENTIALS, claim.cluster)
+        record = fmt.encode({"serial": claim.serial, "issued": claim.rank[1]})
+        with suppress(StoreFullError):
+            while claim.rank > self._lowest(claim.cluster):
+                txn = Txn({key: record}, {key: self._mirror.revision_of(key)})
+                if not (await self._mirror.commit(txn)).done:
+                    await self._mirror.sync()

@@ -31,6 +31,7 @@ from hyperfed.v1 import (
     logs_pb2_grpc,
     tree_pb2_grpc,
 )
+from hyperfed_services.access.admin_token import follow_admin_token
 from hyperfed_services.access.setup import access_control
 from hyperfed_services.aggregator import Aggregator
 from hyperfed_services.api.service import Api
@@ -167,7 +168,8 @@ async def _serve(settings: HubSettings, mirror: Mirror, readiness: Readiness) ->
         tasks.create_task(follow_keys(cipher), name="keys")
         gateway = None
         if "gateway" in settings.services:
-            gateway = Gateway(mirror, enrolment, writer.register, leaders, address)
+            register = partial(writer.register, unconfirmed=True)
+            gateway = Gateway(mirror, enrolment, register, leaders, address)
             gateway_pb2_grpc.add_GatewayServiceServicer_to_server(gateway, server)
             inquiry_pb2_grpc.add_InquiryServiceServicer_to_server(Switchboard(gateway), server)
             # A lone hub's agents have nowhere better to go.
@@ -208,6 +210,8 @@ async def _serve(settings: HubSettings, mirror: Mirror, readiness: Readiness) ->
         await port.serve()
         stack.push_async_callback(server.stop, None)
         _announce(settings, keys, address)
+        rewrite = partial(_write_configs, settings, keys, address)
+        tasks.create_task(follow_admin_token(keys, mirror, rewrite), name="admin-token")
         readiness.obstacle = partial(_obstacle, mirror)
         await _report_health(checks, served, mirror)
 
@@ -293,8 +297,16 @@ async def _load_readable(mirror: Mirror, replace_keys: bool) -> None:
 
 
 def _announce(settings: HubSettings, keys: Keys, address: str) -> None:
-    if "api" not in settings.services:
+    _write_configs(settings, keys, address)
+    if "api" in settings.services:
+        config = settings.data_dir / "config.yaml"
+        log.info("listening on %s; clients use --config %s", address, config)
+    else:
         log.info("listening on %s as %s", address, ", ".join(settings.services))
+
+
+def _write_configs(settings: HubSettings, keys: Keys, address: str) -> None:
+    if "api" not in settings.services:
         return
     config = settings.data_dir / "config.yaml"
     ca_pem = "" if settings.plaintext else keys.authority.cert_pem
@@ -304,7 +316,6 @@ def _announce(settings: HubSettings, keys: Keys, address: str) -> None:
         local = ClientConfig((address,), keys.admin_token, ca_pem, settings.plaintext, gateways)
         local.save(config.with_name("local.yaml"))
     ClientConfig(hubs, keys.admin_token, ca_pem, settings.plaintext, settings.gateways).save(config)
-    log.info("listening on %s; clients use --config %s", address, config)
 
 
 def _obstacle(mirror: Mirror) -> str:

@@ -26,6 +26,7 @@ class Stream(HubView):
         self.hello = hello
         self.outgoing = asyncio.Queue()
         self.heartbeats = 0
+        self.saved = []
         self.echoing = True
         self.open = True
 
@@ -86,6 +87,8 @@ class Gateway(GatewayServiceServicer):
         while (request := await context.read()) is not grpc.aio.EOF:
             if request.HasField("report"):
                 stream.apply(request.report)
+            elif request.HasField("credential"):
+                stream.saved.append(request.credential)
             elif stream.echoing:
                 stream.heartbeats += 1
                 request.heartbeat.renews_lease = self.renewing

@@ -2,9 +2,12 @@
 
 import asyncio
 import base64
+from dataclasses import replace
 from functools import partial
 
 import aiohttp
+import grpc
+import orjson
 import pytest
 
 from hyperfed import ConfigError
@@ -42,13 +45,42 @@ async def test_a_renewed_credential_is_used_and_passes_to_another_pod(rig, tmp_p
     assert rig.gateway.joins[0].renews
 
     stream.outgoing.put_nowait(ConnectResponse(credential="renewed"))
-    await eventually(lambda: identity.load(rig.settings.state_dir).credential == "renewed")
+    await eventually(lambda: stream.saved == ["renewed"])
+    assert identity.load(rig.settings.state_dir).credential == "renewed"
     stream.end()
     assert (await rig.next_stream()).authorization == "Bearer renewed"
 
     await rig.stop()
     stream = await rig.start(state_dir=tmp_path / "another")
     assert (stream.authorization, len(rig.gateway.joins)) == ("Bearer renewed", 1)
+
+
+@pytest.mark.parametrize("ahead", ["secret", "folder"])
+async def test_an_agent_starts_with_the_later_of_its_two_credentials(rig, kube, ahead):
+    """It crashed between the two writes, it was a standby, or the Secret was restored."""
+    await rig.start()
+    await rig.stop()
+    issued = {"secret": 1, "folder": 1, ahead: 2}
+    await share(rig, kube, f"hfa2.west.7.{issued['secret']}.ab")
+    own = holding(rig, f"hfa2.west.7.{issued['folder']}.ab")
+    (rig.settings.state_dir / "identity.json").write_bytes(own)
+    assert (await rig.start()).authorization == "Bearer hfa2.west.7.2.ab"
+
+
+async def test_a_refused_agent_takes_the_credential_that_another_has_saved(rig, kube):
+    stream = await rig.start()
+    await share(rig, kube, "hfa2.west.7.2.ab")
+    stream.end(grpc.StatusCode.UNAUTHENTICATED)
+    assert (await rig.next_stream()).authorization == "Bearer hfa2.west.7.2.ab"
+
+
+def holding(rig, credential):
+    return orjson.dumps(replace(identity.load(rig.settings.state_dir), credential=credential))
+
+
+async def share(rig, kube, credential):
+    path = f"/api/v1/namespaces/{rig.settings.lease_namespace}/secrets/hyperfed-agent"
+    await kube.patch(path, {"stringData": {"identity.json": holding(rig, credential).decode()}})
 
 
 async def test_keys_in_a_secret_are_made_once_and_only_added_to(kube, kubeconfig, namespace):

@@ -27,6 +27,7 @@ def test_init_keeps_what_exists_and_rotate_adds_a_line(offline, tmp_path):
         ("pki init fleet.yaml", 1, "fleet.yaml"),
         ("pki init pki --etcd-host é", 1, "host name"),
         ("pki rotate nowhere", 1, "no hub's keys"),
+        ("pki rotate-admin-token nowhere", 1, "no hub's keys"),
     ],
 )
 def test_faults(offline, line, status, words):

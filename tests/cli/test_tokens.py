@@ -24,6 +24,17 @@ def test_a_token_from_its_making_to_its_end(cli, write, tmp_path):
     assert "was revoked" in cli("whoami --config alice.yaml", status=1).err
 
 
+def test_revoking_names_the_tokens_that_end_too(cli):
+    cli("token create lead --role admin -n lab --save lead.yaml")
+    cli("token create student --role viewer -n lab --config lead.yaml")
+    assert cli("token revoke lead").out.splitlines() == [
+        "token/lead revoked",
+        "token/student revoked: it stems from lead",
+    ]
+    assert "was revoked" in cli("token confirm student", status=1).err
+    assert "either names or --all" in cli("token confirm", status=2).err
+
+
 def test_standard_output_has_only_the_token(cli):
     [[secret]] = cli("token create bot --role admin -A --ttl 0").rows
     assert secret.startswith("hft1.bot.")

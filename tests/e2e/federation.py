@@ -206,6 +206,10 @@ class Federation:
         ready = dict.fromkeys(self.members, "Ready")
         until(lambda: {c.name: c.status.phase for c in self.hub.list("cluster")} == ready)
 
+    def confirm_clusters(self):
+        """As an admin does after the store was lost."""
+        self.cli("cluster", "confirm", "--all")
+
     @contextmanager
     def frozen(self, part):
         process = psutil.Process(self.box.pid(part))
@@ -294,7 +298,7 @@ class Federation:
             for obj in self.hub.list(kind.lower(), all_namespaces=True):
                 self.hub.delete(obj)
         for cluster in self.hub.list("cluster"):
-            if undone := dict.fromkeys(cluster.spec.keys() & _OPERATORS_FIELDS):
+            if undone := dict.fromkeys(cluster.spec.keys() & {*_OPERATORS_FIELDS, "unconfirmed"}):
                 self.hub.patch(cluster, patch={"spec": undone})
         for member in self.members.values():
             member.clear()

@@ -229,6 +229,7 @@ def test_a_job_whose_record_is_lost_is_adopted_or_held(fed, kubectl):
         fed.box.start(part)
     kubectl.wait("hj/j", "Suspended")
     fed.revive()
+    fed.confirm_clusters()
     assert running(fed, kubectl, "hj/j").metadata.uid == job.metadata.uid
     assert fed.pods_running() == fed.pods_ever("j-g-0") == pods
     kubectl("annotate", "hj/removed", "hyperfed.io/suspend-")

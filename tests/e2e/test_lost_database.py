@@ -22,6 +22,8 @@ def test_an_empty_database(fed, hub_restarts):
         fed.box.kill("hub")
     fed.replace_store()
     fed.revive()
+    assert all(cluster.spec == {"unconfirmed": True} for cluster in fed.hub.list("cluster"))
+    fed.confirm_clusters()
     until(lambda: strays(fed) == {("north", "orphan-g-0", "Running")})
     fed.settle()
     assert fed.hub.list("hyperjob") == []

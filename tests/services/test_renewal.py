@@ -12,6 +12,7 @@ from hyperfed.v1.gateway_pb2_grpc import GatewayServiceStub
 from hyperfed_services.credentials import Keys
 from tests.services.agents import join
 from tests.services.test_security import hello, secret_of
+from tests.support import until
 
 DAY_MS = 24 * 3600 * 1000
 
@@ -48,10 +49,42 @@ def credential(hub):
 
 
 def test_a_credential_is_renewed_until_it_has_expired(hub, credential, member):
+    assert "has expired" in refusal(hub, aged(hub, credential, 91))
     renewed = offered(hub, aged(hub, credential, 89))
     assert Keys(hub.folder).read_claim(renewed).issued / 1000 == pytest.approx(time.time(), abs=30)
     member("west", credential=renewed)
-    assert "has expired" in refusal(hub, aged(hub, credential, 91))
+
+
+def test_a_copy_ends_when_the_agent_connects_with_a_renewed_credential(hub, credential, member):
+    copy = aged(hub, credential, 2)
+    unsaved, renewed = offered(hub, copy), offered(hub, copy)
+    member("west", credential=renewed).close()
+    for dead in (copy, unsaved):
+        assert "a later credential of west is in use" in refusal(hub, dead)
+    member("west", credential=renewed)
+
+
+@pytest.mark.parametrize("way", ["report", "answer"])
+def test_a_copy_ends_although_the_stream_stays_open(hub, credential, way):
+    def answer(token):
+        request = iter([pb.AnswerRequest(question_id="none")])
+        return hub.refusal("Answer", request, token).details()
+
+    copy, requests = aged(hub, credential, 2), queue.Queue()
+    requests.put(pb.ConnectRequest(hello={"cluster": "west", "renews": True}))
+    stub = GatewayServiceStub(hub.channel)
+    call = stub.Connect(iter(requests.get, None), metadata=bearer(copy), timeout=30)
+    renewed = next(response.credential for response in call if response.credential)
+    assert "later credential" not in answer(copy)
+    if way == "report":
+        requests.put(pb.ConnectRequest(credential=renewed))
+    else:
+        answer(renewed)
+    until(lambda: "later credential" in answer(copy))
+    requests.put(pb.ConnectRequest(heartbeat={"sequence": 7}))
+    assert next(response for response in call if response.heartbeat.sequence == 7)
+    call.cancel()
+    requests.put(None)
 
 
 def test_removing_the_cluster_ends_every_renewal(hub, credential):

@@ -92,5 +92,6 @@ class Client:
     create_token = _blocking(AsyncClient.create_token)
     tokens = _blocking(AsyncClient.tokens)
     revoke_token = _blocking(AsyncClient.revoke_token)
+    confirm_token = _blocking(AsyncClient.confirm_token)
     whoami = _blocking(AsyncClient.whoami)
     strays = _blocking(AsyncClient.strays)

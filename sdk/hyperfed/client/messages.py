@@ -38,5 +38,6 @@ def token(message: access_pb2.Token, secret: str = "") -> Token:
         created_at=message.created_at,
         expires_at=message.expires_at or None,
         revoked_at=message.revoked_at or None,
+        held_at=message.held_at or None,
         secret=secret,
     )

@@ -7,6 +7,7 @@ from hyperfed.client import messages
 from hyperfed.client.calling import Caller, whole_number
 from hyperfed.resources import (
     Identity,
+    Revocation,
     Token,
 )
 from hyperfed.v1 import (
@@ -42,8 +43,14 @@ class TokenCalls(Caller):
         response = await self._call("ListTokens", access_pb2.ListTokensRequest())
         return [messages.token(token) for token in response.tokens]
 
-    async def revoke_token(self, name: str) -> None:
-        await self._call("RevokeToken", access_pb2.RevokeTokenRequest(name=name))
+    async def revoke_token(self, name: str) -> Revocation:
+        """Also revokes what was made with it, and with those in turn."""
+        ended = await self._call("RevokeToken", access_pb2.RevokeTokenRequest(name=name))
+        return Revocation(tokens=list(ended.tokens), joins=list(ended.joins))
+
+    async def confirm_token(self, name: str) -> None:
+        """Let a token that a restore brought back work again."""
+        await self._call("ConfirmToken", access_pb2.ConfirmTokenRequest(name=name))
 
     async def whoami(self) -> Identity:
         me = await self._call("WhoAmI", access_pb2.WhoAmIRequest())

@@ -47,6 +47,7 @@ class ClusterSpec(Model):
     unschedulable: bool | None = None
     draining: bool | None = None
     evicted: bool | None = None
+    unconfirmed: bool | None = None
     autoscaling: list[NodePool] | None = None
 
 

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18hyperfed/v1/access.proto\x12\x0bhyperfed.v1\"\xda\x01\n\x05Token\x12\x0c\n\x04name\x18\x01 \x01(\t\x12,\n\x05roles\x18\x02 \x03(\x0b\x32\x1d.hyperfed.v1.Token.RolesEntry\x12\x17\n\x0fservice_account\x18\x03 \x01(\t\x12\x12\n\ncreated_by\x18\x04 \x01(\t\x12\x12\n\ncreated_at\x18\x05 \x01(\x03\x12\x12\n\nexpires_at\x18\x06 \x01(\x03\x12\x12\n\nrevoked_at\x18\x07 \x01(\x03\x1a,\n\nRolesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xce\x01\n\x12\x43reateTokenRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x39\n\x05roles\x18\x02 \x03(\x0b\x32*.hyperfed.v1.CreateTokenRequest.RolesEntry\x12\x17\n\x0fservice_account\x18\x03 \x01(\t\x12\x18\n\x0bttl_seconds\x18\x04 \x01(\rH\x00\x88\x01\x01\x1a,\n\nRolesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x0e\n\x0c_ttl_seconds\"H\n\x13\x43reateTokenResponse\x12!\n\x05token\x18\x01 \x01(\x0b\x32\x12.hyperfed.v1.Token\x12\x0e\n\x06secret\x18\x02 \x01(\t\"\x13\n\x11ListTokensRequest\"8\n\x12ListTokensResponse\x12\"\n\x06tokens\x18\x01 \x03(\x0b\x32\x12.hyperfed.v1.Token\"\"\n\x12RevokeTokenRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x15\n\x13RevokeTokenResponse\"\x0f\n\rWhoAmIRequest\"\x97\x01\n\x0eWhoAmIResponse\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x35\n\x05roles\x18\x02 \x03(\x0b\x32&.hyperfed.v1.WhoAmIResponse.RolesEntry\x12\x12\n\nexpires_at\x18\x03 \x01(\x03\x1a,\n\nRolesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x32\xc5\x02\n\rAccessService\x12P\n\x0b\x43reateToken\x12\x1f.hyperfed.v1.CreateTokenRequest\x1a .hyperfed.v1.CreateTokenResponse\x12M\n\nListTokens\x12\x1e.hyperfed.v1.ListTokensRequest\x1a\x1f.hyperfed.v1.ListTokensResponse\x12P\n\x0bRevokeToken\x12\x1f.hyperfed.v1.RevokeTokenRequest\x1a .hyperfed.v1.RevokeTokenResponse\x12\x41\n\x06WhoAmI\x12\x1a.hyperfed.v1.WhoAmIRequest\x1a\x1b.hyperfed.v1.WhoAmIResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18hyperfed/v1/access.proto\x12\x0bhyperfed.v1\"\xeb\x01\n\x05Token\x12\x0c\n\x04name\x18\x01 \x01(\t\x12,\n\x05roles\x18\x02 \x03(\x0b\x32\x1d.hyperfed.v1.Token.RolesEntry\x12\x17\n\x0fservice_account\x18\x03 \x01(\t\x12\x12\n\ncreated_by\x18\x04 \x01(\t\x12\x12\n\ncreated_at\x18\x05 \x01(\x03\x12\x12\n\nexpires_at\x18\x06 \x01(\x03\x12\x12\n\nrevoked_at\x18\x07 \x01(\x03\x12\x0f\n\x07held_at\x18\x08 \x01(\x03\x1a,\n\nRolesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xce\x01\n\x12\x43reateTokenRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x39\n\x05roles\x18\x02 \x03(\x0b\x32*.hyperfed.v1.CreateTokenRequest.RolesEntry\x12\x17\n\x0fservice_account\x18\x03 \x01(\t\x12\x18\n\x0bttl_seconds\x18\x04 \x01(\rH\x00\x88\x01\x01\x1a,\n\nRolesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x0e\n\x0c_ttl_seconds\"H\n\x13\x43reateTokenResponse\x12!\n\x05token\x18\x01 \x01(\x0b\x32\x12.hyperfed.v1.Token\x12\x0e\n\x06secret\x18\x02 \x01(\t\"\x13\n\x11ListTokensRequest\"8\n\x12ListTokensResponse\x12\"\n\x06tokens\x18\x01 \x03(\x0b\x32\x12.hyperfed.v1.Token\"\"\n\x12RevokeTokenRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"4\n\x13RevokeTokenResponse\x12\x0e\n\x06tokens\x18\x01 \x03(\t\x12\r\n\x05joins\x18\x02 \x03(\t\"#\n\x13\x43onfirmTokenRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x16\n\x14\x43onfirmTokenResponse\"\x0f\n\rWhoAmIRequest\"\x97\x01\n\x0eWhoAmIResponse\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x35\n\x05roles\x18\x02 \x03(\x0b\x32&.hyperfed.v1.WhoAmIResponse.RolesEntry\x12\x12\n\nexpires_at\x18\x03 \x01(\x03\x1a,\n\nRolesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x32\x9a\x03\n\rAccessService\x12P\n\x0b\x43reateToken\x12\x1f.hyperfed.v1.CreateTokenRequest\x1a .hyperfed.v1.CreateTokenResponse\x12M\n\nListTokens\x12\x1e.hyperfed.v1.ListTokensRequest\x1a\x1f.hyperfed.v1.ListTokensResponse\x12P\n\x0bRevokeToken\x12\x1f.hyperfed.v1.RevokeTokenRequest\x1a .hyperfed.v1.RevokeTokenResponse\x12S\n\x0c\x43onfirmToken\x12 .hyperfed.v1.ConfirmTokenRequest\x1a!.hyperfed.v1.ConfirmTokenResponse\x12\x41\n\x06WhoAmI\x12\x1a.hyperfed.v1.WhoAmIRequest\x1a\x1b.hyperfed.v1.WhoAmIResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,29 +38,33 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_WHOAMIRESPONSE_ROLESENTRY']._loaded_options = None
   _globals['_WHOAMIRESPONSE_ROLESENTRY']._serialized_options = b'8\001'
   _globals['_TOKEN']._serialized_start=42
-  _globals['_TOKEN']._serialized_end=260
-  _globals['_TOKEN_ROLESENTRY']._serialized_start=216
-  _globals['_TOKEN_ROLESENTRY']._serialized_end=260
-  _globals['_CREATETOKENREQUEST']._serialized_start=263
-  _globals['_CREATETOKENREQUEST']._serialized_end=469
-  _globals['_CREATETOKENREQUEST_ROLESENTRY']._serialized_start=216
-  _globals['_CREATETOKENREQUEST_ROLESENTRY']._serialized_end=260
-  _globals['_CREATETOKENRESPONSE']._serialized_start=471
-  _globals['_CREATETOKENRESPONSE']._serialized_end=543
-  _globals['_LISTTOKENSREQUEST']._serialized_start=545
-  _globals['_LISTTOKENSREQUEST']._serialized_end=564
-  _globals['_LISTTOKENSRESPONSE']._serialized_start=566
-  _globals['_LISTTOKENSRESPONSE']._serialized_end=622
-  _globals['_REVOKETOKENREQUEST']._serialized_start=624
-  _globals['_REVOKETOKENREQUEST']._serialized_end=658
-  _globals['_REVOKETOKENRESPONSE']._serialized_start=660
-  _globals['_REVOKETOKENRESPONSE']._serialized_end=681
-  _globals['_WHOAMIREQUEST']._serialized_start=683
-  _globals['_WHOAMIREQUEST']._serialized_end=698
-  _globals['_WHOAMIRESPONSE']._serialized_start=701
-  _globals['_WHOAMIRESPONSE']._serialized_end=852
-  _globals['_WHOAMIRESPONSE_ROLESENTRY']._serialized_start=216
-  _globals['_WHOAMIRESPONSE_ROLESENTRY']._serialized_end=260
-  _globals['_ACCESSSERVICE']._serialized_start=855
-  _globals['_ACCESSSERVICE']._serialized_end=1180
+  _globals['_TOKEN']._serialized_end=277
+  _globals['_TOKEN_ROLESENTRY']._serialized_start=233
+  _globals['_TOKEN_ROLESENTRY']._serialized_end=277
+  _globals['_CREATETOKENREQUEST']._serialized_start=280
+  _globals['_CREATETOKENREQUEST']._serialized_end=486
+  _globals['_CREATETOKENREQUEST_ROLESENTRY']._serialized_start=233
+  _globals['_CREATETOKENREQUEST_ROLESENTRY']._serialized_end=277
+  _globals['_CREATETOKENRESPONSE']._serialized_start=488
+  _globals['_CREATETOKENRESPONSE']._serialized_end=560
+  _globals['_LISTTOKENSREQUEST']._serialized_start=562
+  _globals['_LISTTOKENSREQUEST']._serialized_end=581
+  _globals['_LISTTOKENSRESPONSE']._serialized_start=583
+  _globals['_LISTTOKENSRESPONSE']._serialized_end=639
+  _globals['_REVOKETOKENREQUEST']._serialized_start=641
+  _globals['_REVOKETOKENREQUEST']._serialized_end=675
+  _globals['_REVOKETOKENRESPONSE']._serialized_start=677
+  _globals['_REVOKETOKENRESPONSE']._serialized_end=729
+  _globals['_CONFIRMTOKENREQUEST']._serialized_start=731
+  _globals['_CONFIRMTOKENREQUEST']._serialized_end=766
+  _globals['_CONFIRMTOKENRESPONSE']._serialized_start=768
+  _globals['_CONFIRMTOKENRESPONSE']._serialized_end=790
+  _globals['_WHOAMIREQUEST']._serialized_start=792
+  _globals['_WHOAMIREQUEST']._serialized_end=807
+  _globals['_WHOAMIRESPONSE']._serialized_start=810
+  _globals['_WHOAMIRESPONSE']._serialized_end=961
+  _globals['_WHOAMIRESPONSE_ROLESENTRY']._serialized_start=233
+  _globals['_WHOAMIRESPONSE_ROLESENTRY']._serialized_end=277
+  _globals['_ACCESSSERVICE']._serialized_start=964
+  _globals['_ACCESSSERVICE']._serialized_end=1374
 # @@protoc_insertion_point(module_scope)

@@ -51,6 +51,7 @@ class Token(_message.Message):
     CREATED_AT_FIELD_NUMBER: _builtins.int
     EXPIRES_AT_FIELD_NUMBER: _builtins.int
     REVOKED_AT_FIELD_NUMBER: _builtins.int
+    HELD_AT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     service_account: _builtins.str
     """NAMESPACE/NAME, if the roles go to a service account of the control cluster."""
@@ -58,6 +59,8 @@ class Token(_message.Message):
     created_at: _builtins.int
     expires_at: _builtins.int
     revoked_at: _builtins.int
+    held_at: _builtins.int
+    """When a restore brought it back, unless an admin has confirmed it since."""
     @_builtins.property
     def roles(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """"viewer", "submitter" or "admin" by namespace. "*" stands for the whole hub."""
@@ -72,10 +75,11 @@ class Token(_message.Message):
         created_at: _builtins.int = ...,
         expires_at: _builtins.int = ...,
         revoked_at: _builtins.int = ...,
+        held_at: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["created_at", b"created_at", "created_by", b"created_by", "expires_at", b"expires_at", "name", b"name", "revoked_at", b"revoked_at", "roles", b"roles", "service_account", b"service_account"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["created_at", b"created_at", "created_by", b"created_by", "expires_at", b"expires_at", "held_at", b"held_at", "name", b"name", "revoked_at", b"revoked_at", "roles", b"roles", "service_account", b"service_account"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -213,6 +217,53 @@ Global___RevokeTokenRequest: _TypeAlias = RevokeTokenRequest  # noqa: Y015
 
 @_typing.final
 class RevokeTokenResponse(_message.Message):
+    """What this call ended besides the token itself."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOKENS_FIELD_NUMBER: _builtins.int
+    JOINS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def tokens(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def joins(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The clusters of unused join tokens."""
+
+    def __init__(
+        self,
+        *,
+        tokens: _abc.Iterable[_builtins.str] | None = ...,
+        joins: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["joins", b"joins", "tokens", b"tokens"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RevokeTokenResponse: _TypeAlias = RevokeTokenResponse  # noqa: Y015
+
+@_typing.final
+class ConfirmTokenRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ConfirmTokenRequest: _TypeAlias = ConfirmTokenRequest  # noqa: Y015
+
+@_typing.final
+class ConfirmTokenResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     def __init__(
@@ -224,7 +275,7 @@ class RevokeTokenResponse(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___RevokeTokenResponse: _TypeAlias = RevokeTokenResponse  # noqa: Y015
+Global___ConfirmTokenResponse: _TypeAlias = ConfirmTokenResponse  # noqa: Y015
 
 @_typing.final
 class WhoAmIRequest(_message.Message):

@@ -50,6 +50,11 @@ class AccessServiceStub:
                 request_serializer=hyperfed_dot_v1_dot_access__pb2.RevokeTokenRequest.SerializeToString,
                 response_deserializer=hyperfed_dot_v1_dot_access__pb2.RevokeTokenResponse.FromString,
                 _registered_method=True)
+        self.ConfirmToken = channel.unary_unary(
+                '/hyperfed.v1.AccessService/ConfirmToken',
+                request_serializer=hyperfed_dot_v1_dot_access__pb2.ConfirmTokenRequest.SerializeToString,
+                response_deserializer=hyperfed_dot_v1_dot_access__pb2.ConfirmTokenResponse.FromString,
+                _registered_method=True)
         self.WhoAmI = channel.unary_unary(
                 '/hyperfed.v1.AccessService/WhoAmI',
                 request_serializer=hyperfed_dot_v1_dot_access__pb2.WhoAmIRequest.SerializeToString,
@@ -74,7 +79,14 @@ class AccessServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def RevokeToken(self, request, context):
-        """Also ends the token's open streams. Revoking it again changes nothing.
+        """Also ends the token's open streams, and the tokens that were made with it. It may be repeated.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ConfirmToken(self, request, context):
+        """Lets a token that a restore brought back work again. It may be repeated.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -103,6 +115,11 @@ def add_AccessServiceServicer_to_server(servicer, server):
                     servicer.RevokeToken,
                     request_deserializer=hyperfed_dot_v1_dot_access__pb2.RevokeTokenRequest.FromString,
                     response_serializer=hyperfed_dot_v1_dot_access__pb2.RevokeTokenResponse.SerializeToString,
+            ),
+            'ConfirmToken': grpc.unary_unary_rpc_method_handler(
+                    servicer.ConfirmToken,
+                    request_deserializer=hyperfed_dot_v1_dot_access__pb2.ConfirmTokenRequest.FromString,
+                    response_serializer=hyperfed_dot_v1_dot_access__pb2.ConfirmTokenResponse.SerializeToString,
             ),
             'WhoAmI': grpc.unary_unary_rpc_method_handler(
                     servicer.WhoAmI,
@@ -192,6 +209,33 @@ class AccessService:
             '/hyperfed.v1.AccessService/RevokeToken',
             hyperfed_dot_v1_dot_access__pb2.RevokeTokenRequest.SerializeToString,
             hyperfed_dot_v1_dot_access__pb2.RevokeTokenResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ConfirmToken(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hyperfed.v1.AccessService/ConfirmToken',
+            hyperfed_dot_v1_dot_access__pb2.ConfirmTokenRequest.SerializeToString,
+            hyperfed_dot_v1_dot_access__pb2.ConfirmTokenResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -36,7 +36,9 @@ class AccessServiceStub:
     CreateToken: _grpc.UnaryUnaryMultiCallable[_access_pb2.CreateTokenRequest, _access_pb2.CreateTokenResponse]
     ListTokens: _grpc.UnaryUnaryMultiCallable[_access_pb2.ListTokensRequest, _access_pb2.ListTokensResponse]
     RevokeToken: _grpc.UnaryUnaryMultiCallable[_access_pb2.RevokeTokenRequest, _access_pb2.RevokeTokenResponse]
-    """Also ends the token's open streams. Revoking it again changes nothing."""
+    """Also ends the token's open streams, and the tokens that were made with it. It may be repeated."""
+    ConfirmToken: _grpc.UnaryUnaryMultiCallable[_access_pb2.ConfirmTokenRequest, _access_pb2.ConfirmTokenResponse]
+    """Lets a token that a restore brought back work again. It may be repeated."""
     WhoAmI: _grpc.UnaryUnaryMultiCallable[_access_pb2.WhoAmIRequest, _access_pb2.WhoAmIResponse]
 
 @_typing.type_check_only
@@ -47,7 +49,9 @@ class AccessServiceAsyncStub(AccessServiceStub):
     CreateToken: _aio.UnaryUnaryMultiCallable[_access_pb2.CreateTokenRequest, _access_pb2.CreateTokenResponse]  # type: ignore[assignment]
     ListTokens: _aio.UnaryUnaryMultiCallable[_access_pb2.ListTokensRequest, _access_pb2.ListTokensResponse]  # type: ignore[assignment]
     RevokeToken: _aio.UnaryUnaryMultiCallable[_access_pb2.RevokeTokenRequest, _access_pb2.RevokeTokenResponse]  # type: ignore[assignment]
-    """Also ends the token's open streams. Revoking it again changes nothing."""
+    """Also ends the token's open streams, and the tokens that were made with it. It may be repeated."""
+    ConfirmToken: _aio.UnaryUnaryMultiCallable[_access_pb2.ConfirmTokenRequest, _access_pb2.ConfirmTokenResponse]  # type: ignore[assignment]
+    """Lets a token that a restore brought back work again. It may be repeated."""
     WhoAmI: _aio.UnaryUnaryMultiCallable[_access_pb2.WhoAmIRequest, _access_pb2.WhoAmIResponse]  # type: ignore[assignment]
 
 class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -73,7 +77,15 @@ class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _access_pb2.RevokeTokenRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_access_pb2.RevokeTokenResponse, _abc.Awaitable[_access_pb2.RevokeTokenResponse]]:
-        """Also ends the token's open streams. Revoking it again changes nothing."""
+        """Also ends the token's open streams, and the tokens that were made with it. It may be repeated."""
+
+    @_abc_1.abstractmethod
+    def ConfirmToken(
+        self,
+        request: _access_pb2.ConfirmTokenRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_pb2.ConfirmTokenResponse, _abc.Awaitable[_access_pb2.ConfirmTokenResponse]]:
+        """Lets a token that a restore brought back work again. It may be repeated."""
 
     @_abc_1.abstractmethod
     def WhoAmI(

@@ -98,6 +98,9 @@ class AuditLog:
         if key.startswith(_TOKENS):
             grant = fmt.decode(value) if value else {}
             action = ("revoke" if grant["revoked_at"] else "create") if grant else "delete"
+            old = self._mirror.plain[fmt.TOKENS].get(key.removeprefix(_TOKENS), {})
+            if old.get("held_at") and old | {"held_at": 0} == grant | {"held_at": 0}:
+                action = "confirm"
             given = {"roles": grant.get("roles"), "serviceAccount": grant.get("service_account")}
             details = {"kind": "token", "name": key.removeprefix(_TOKENS)} | given
         else:

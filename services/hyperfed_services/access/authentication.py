@@ -58,9 +58,6 @@ class Authenticator:
     @asynccontextmanager
     async def while_valid(self, token: str, caller: Caller) -> AsyncIterator[None]:
         """For streams: interrupts the block with an error once the token no longer is `caller`."""
-        if caller is ADMIN:
-            yield
-            return
         lapse = asyncio.create_task(self._lapse(token, caller), name="token-watch")
         try:
             async with asyncio.timeout(None) as scope:

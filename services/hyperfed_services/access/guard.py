@@ -63,7 +63,7 @@ class AccessGuard(Guard):
 
         async def attend(request: Any, context: Context) -> Any:
             # Another replica may have revoked the token just before this call.
-            current = caller if caller is ADMIN else await self._authenticator.authenticate(token)
+            current = await self._authenticator.authenticate(token)
             acting.set(current)
             rule.check(current, request, self._find)
             if not streams:

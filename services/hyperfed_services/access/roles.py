@@ -32,6 +32,8 @@ class Caller:
     """By namespace."""
     expires: float = 0
     """0 for never."""
+    grants: tuple[str, ...] = ()
+    """The names of the stored tokens that give it the roles."""
 
     def allows(self, role: Role, namespace: str = EVERYWHERE) -> bool:
         return self.roles.get(namespace, 0) >= role or self.roles.get(EVERYWHERE, 0) >= role

@@ -96,6 +96,7 @@ _RULES = {
     "AccessService/CreateToken": Rule(_CLIENT, _granter),
     "AccessService/ListTokens": Rule(_CLIENT, _anywhere(Role.ADMIN, "list tokens")),
     "AccessService/RevokeToken": Rule(_CLIENT, _anywhere(Role.ADMIN, "revoke tokens")),
+    "AccessService/ConfirmToken": Rule(_CLIENT, _anywhere(Role.ADMIN, "confirm tokens")),
     "AccessService/WhoAmI": Rule(_CLIENT, _anyone),
     "GatewayService/Join": Rule(_AGENT, audited=True),
     "GatewayService/Connect": Rule(_AGENT),

@@ -1,5 +1,6 @@
 """The gRPC methods that manage tokens."""
 
+import asyncio
 from collections.abc import Iterator
 from dataclasses import asdict
 
@@ -58,8 +59,15 @@ class Access(pb_grpc.AccessServiceServicer):
     async def RevokeToken(
         self, request: pb.RevokeTokenRequest, context: Context
     ) -> pb.RevokeTokenResponse:
-        await self._tokens.revoke(acting.get(), request.name)
-        return pb.RevokeTokenResponse()
+        # A caller that hangs up must not leave it half done.
+        ended = await asyncio.shield(self._tokens.revoke(acting.get(), request.name))
+        return pb.RevokeTokenResponse(tokens=ended.tokens, joins=ended.joins)
+
+    async def ConfirmToken(
+        self, request: pb.ConfirmTokenRequest, context: Context
+    ) -> pb.ConfirmTokenResponse:
+        await self._tokens.confirm(acting.get(), request.name)
+        return pb.ConfirmTokenResponse()
 
     async def WhoAmI(self, request: pb.WhoAmIRequest, context: Context) -> pb.WhoAmIResponse:
         caller = acting.get()

@@ -2,8 +2,10 @@
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from typing import NamedTuple
 
+from hyperfed_services.access.admin_token import check_admin
 from hyperfed_services.access.audit import AuditLog
 from hyperfed_services.access.authentication import Authenticator
 from hyperfed_services.access.guard import AccessGuard
@@ -37,6 +39,8 @@ async def access_control(
 
             kube = await KubeClient.open(settings.kubeconfig, allow_plaintext=settings.plaintext)
             reviews = Reviews(await stack.enter_async_context(kube), settings.token_audience)
-        authenticator = Authenticator(keys.check_client, tokens, mirror.sync, reviews)
+        authenticator = Authenticator(
+            partial(check_admin, keys, mirror), tokens, mirror.sync, reviews
+        )
         guard = AccessGuard(keys, mirror, authenticator, settings.rate_limit, audit)
         yield AccessControl(authenticator, guard, Access(tokens), audit)

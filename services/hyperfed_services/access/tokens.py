@@ -5,9 +5,11 @@ import hashlib
 import hmac
 import secrets
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from hyperfed.errors import AuthError, ConflictError, ForbiddenError, NotFoundError
 from hyperfed_hub.wording import timestamp
@@ -21,6 +23,8 @@ NOT_VALID = "the token is not valid for this hub"
 _DEFAULT_SECONDS = 90 * 24 * 3600
 _SHOWN_EXPIRED_SECONDS = 30 * 24 * 3600
 _MOST_SWEPT = 50
+_REVOKED_AT_ONCE = 80
+"""With 200 roles each, so many fill one transaction."""
 
 
 def name_in(token: str) -> str:
@@ -47,14 +51,28 @@ class Grant:
     revoked_at: int = 0
     service_account: str = ""
     digest: str = ""
+    held_at: int = 0
+
+    def encoded(self) -> bytes:
+        # A hub from before `held_at` may be serving beside this one.
+        return fmt.encode({k: v for k, v in asdict(self).items() if v or k != "held_at"})
 
     @cached_property
     def caller(self) -> Caller:
         roles = {namespace: Role[role.upper()] for namespace, role in self.roles.items()}
-        return Caller(f"token:{self.name}", roles, self.expires_at)
+        return Caller(f"token:{self.name}", roles, self.expires_at, (self.name,))
 
     def lapse(self) -> str:
-        """Why it no longer holds, if so."""
+        """Why it doesn't hold, if so."""
+        if (end := self.end()) or not self.held_at:
+            return end
+        return (
+            f"the token {self.name} was restored from a backup, and is held "
+            f"until an admin runs `hyperfed token confirm {self.name}`"
+        )
+
+    def end(self) -> str:
+        """Why it will never hold again, if so."""
         if self.revoked_at:
             return f"the token {self.name} was revoked at {timestamp(self.revoked_at)}"
         if 0 < self.expires_at <= time.time():
@@ -64,6 +82,44 @@ class Grant:
     def managed_by(self, caller: Caller) -> bool:
         return all(caller.allows(Role.ADMIN, namespace) for namespace in self.roles)
 
+    @property
+    def holder(self) -> str:
+        """The `created_by` of what is made with it."""
+        return account_name(self.service_account) if self.service_account else self.caller.name
+
+    def made(self, other: "Grant") -> bool:
+        """Times tell it from an earlier token of its name, and roles from its account's others."""
+        return (
+            other.created_by == self.holder
+            and other.created_at >= self.created_at
+            and any(self.caller.allows(Role.ADMIN, namespace) for namespace in other.roles)
+        )
+
+
+class Ended(NamedTuple):
+    tokens: list[str]
+    joins: list[str]
+    """By cluster."""
+
+
+def _key(name: str) -> str:
+    return fmt.key(fmt.TOKENS, name)
+
+
+def held(record: bytes, now: float) -> bytes:
+    """A backup's record, which may have been revoked since, as a restore is to store it."""
+    grant = Grant(**fmt.decode(record))
+    return record if grant.end() else replace(grant, held_at=int(now)).encoded()
+
+
+def standing(mirror: Mirror, caller: Caller) -> dict[str, int]:
+    """The records that give a caller its roles, with their revisions. Raises if one has lapsed."""
+    for name in caller.grants:
+        record = mirror.plain[fmt.TOKENS].get(name)
+        if lapse := Grant(**record).lapse() if record else NOT_VALID:
+            raise AuthError(lapse)
+    return {key: mirror.revision_of(key) for key in map(_key, caller.grants)}
+
 
 def account_name(service_account: str) -> str:
     """As Kubernetes calls it."""
@@ -71,11 +127,12 @@ def account_name(service_account: str) -> str:
 
 
 def _merged(name: str, callers: Iterable[Caller]) -> Caller:
-    roles, ends = dict[str, Role](), list[float]()
+    roles, ends, grants = dict[str, Role](), list[float](), list[str]()
     for caller in callers:
         roles |= {n: max(role, roles.get(n, role)) for n, role in caller.roles.items()}
         ends.append(caller.expires)
-    return Caller(name, roles, min(filter(None, ends), default=0))
+        grants += caller.grants
+    return Caller(name, roles, min(filter(None, ends), default=0), tuple(sorted(grants)))
 
 
 def _expiry(creator: Caller, now: int, ttl: int | None) -> int:
@@ -100,7 +157,8 @@ class Tokens:
         mirror.listen(self._on_delta)
 
     def _on_delta(self, delta: Delta) -> None:
-        if not (names := delta.plain.get(fmt.TOKENS)):
+        names = delta.plain.get(fmt.TOKENS, [])
+        if not (names or delta.plain.get(fmt.RETIRED)):
             return
         for name in names:
             self._grants.pop(name, None)
@@ -127,13 +185,15 @@ class Tokens:
 
     def account(self, name: str) -> Caller:
         """The roles of all grants to a service account. It says nothing about who is calling."""
-        held = [grant.caller for grant in self._by_account.get(name, ()) if not grant.lapse()]
-        if not held:
+        grants = self._by_account.get(name, ())
+        if not (valid := [grant.caller for grant in grants if not grant.lapse()]):
+            if unconfirmed := next((grant for grant in grants if not grant.end()), None):
+                raise AuthError(unconfirmed.lapse())
             raise AuthError(
                 f"{name[:340]} has no role on this hub; "
                 "an admin gives it one with `hyperfed token create --service-account`"
             )
-        return _merged(name, held)
+        return _merged(name, valid)
 
     def managed_by(self, caller: Caller) -> list[Grant]:
         return [grant for _, grant in sorted(self._grants.items()) if grant.managed_by(caller)]
@@ -142,43 +202,95 @@ class Tokens:
         self, creator: Caller, name: str, roles: Mapping[str, str], ttl: int | None, account: str
     ) -> tuple[Grant, str]:
         """Returns the token too, which is empty for a service account."""
-        now, key = int(time.time()), fmt.key(fmt.TOKENS, name)
+        makers, now = standing(self._mirror, creator), int(time.time())
         secret = "" if account else f"{PREFIX}{name}.{secrets.token_urlsafe(32)}"
         expires, digest = _expiry(creator, now, ttl), secret and digest_of(secret)
-        grant = Grant(name, dict(roles), creator.name, now, expires, 0, account, digest)
+        # Another replica's clock may be ahead, and `made` compares these times.
+        created = max([now, *(self._grants[maker].created_at for maker in creator.grants)])
+        grant = Grant(name, dict(roles), creator.name, created, expires, 0, account, digest)
         while True:
-            if (old := self._grants.get(name)) and not (old.lapse() and old.managed_by(creator)):
+            if (old := self._grants.get(name)) and not (old.end() and old.managed_by(creator)):
                 raise ConflictError(f"the name {name} is taken; revoke that token, or use another")
             txn = Txn(dict.fromkeys(self._long_expired(now)))
-            txn.writes[key] = fmt.encode(asdict(grant))
-            txn.expect = {written: self._mirror.revision_of(written) for written in txn.writes}
+            txn.writes[_key(name)] = grant.encoded()
+            txn.expect = {key: self._mirror.revision_of(key) for key in txn.writes} | makers
             if (await self._mirror.commit(txn)).done:
                 return grant, secret
             await self._mirror.sync()
+            if standing(self._mirror, creator) != makers:
+                raise AuthError(NOT_VALID)
 
     def _long_expired(self, now: int) -> list[str]:
         old = (g for g in self._grants.values() if 0 < g.expires_at < now - _SHOWN_EXPIRED_SECONDS)
-        return [fmt.key(fmt.TOKENS, grant.name) for grant in old][:_MOST_SWEPT]
+        return [_key(grant.name) for grant in old][:_MOST_SWEPT]
 
-    async def revoke(self, caller: Caller, name: str) -> None:
-        mirror, key = self._mirror, fmt.key(fmt.TOKENS, name)
+    def _managed(self, caller: Caller, verb: str, name: str) -> Grant:
+        if not (grant := self._grants.get(name)):
+            raise NotFoundError(f"there is no token {name[:63]}")
+        if not grant.managed_by(caller):
+            raise ForbiddenError(
+                f"{caller.name} may not {verb} the token {name}: "
+                "that takes the role admin wherever the token has a role"
+            )
+        return grant
+
+    async def confirm(self, caller: Caller, name: str) -> None:
         while True:
-            if not (grant := self._grants.get(name)):
-                raise NotFoundError(f"there is no token {name[:63]}")
-            if not grant.managed_by(caller):
-                raise ForbiddenError(
-                    f"{caller.name} may not revoke the token {name}: "
-                    "that takes the role admin wherever the token has a role"
-                )
-            if grant.revoked_at:
+            grant, key = self._managed(caller, "confirm", name), _key(name)
+            if end := grant.end():
+                raise ConflictError(end)
+            record = replace(grant, held_at=0).encoded()
+            txn = Txn({key: record}, {key: self._mirror.revision_of(key)})
+            if not grant.held_at or (await self._mirror.commit(txn)).done:
                 return
-            record = fmt.encode(asdict(replace(grant, revoked_at=int(time.time()))))
-            try:
-                if (await mirror.commit(Txn({key: record}, {key: mirror.revision_of(key)}))).done:
-                    return
-            except StoreFullError:
-                # A full etcd still deletes, and this may be the token that filled it.
+            await self._mirror.sync()
+
+    async def revoke(self, caller: Caller, name: str) -> Ended:
+        """Makers go first. Each creation is conditional on its maker, so none slips through."""
+        family = [self._managed(caller, "revoke", name)]
+        joins = [join for join in self._mirror.plain[fmt.JOINS].values() if "nonce" not in join]
+        ended: set[str] = set()
+        while True:
+            family = self._with_offspring(family)
+            left = [grant for grant in family if self._grants.get(grant.name) == grant]
+            if not (left := [grant for grant in left if not grant.revoked_at][:_REVOKED_AT_ONCE]):
+                break
+            if await self._end(left):
+                ended.update(grant.name for grant in left)
+            await self._mirror.sync()
+        keys = set(map(_key, ended))
+        clusters = {
+            join["cluster"]
+            for join in joins
+            if join["expires"] > time.time() and keys & join.get("makers", {}).keys()
+        }
+        return Ended(sorted(ended - {name}), sorted(clusters))
+
+    def _with_offspring(self, known: list[Grant]) -> list[Grant]:
+        """Each as it now is, or as it last was if its record is gone. Makers come first."""
+        by_maker = defaultdict(list)
+        for grant in self._grants.values():
+            by_maker[grant.created_by].append(grant)
+        family = []
+        for old in known:
+            new = self._grants.get(old.name)
+            same = new and (new.digest, new.created_at) == (old.digest, old.created_at)
+            family.append(new if new and same else old)
+        names = {grant.name for grant in family}
+        for maker in family:  # It grows meanwhile.
+            made = [g for g in by_maker[maker.holder] if g.name not in names and maker.made(g)]
+            names.update(grant.name for grant in made)
+            family += made
+        return family
+
+    async def _end(self, grants: list[Grant]) -> bool:
+        mirror, now = self._mirror, int(time.time())
+        txn = Txn({_key(grant.name): replace(grant, revoked_at=now).encoded() for grant in grants})
+        txn.expect = {key: mirror.revision_of(key) for key in txn.writes}
+        try:
+            return (await mirror.commit(txn)).done
+        except StoreFullError:
+            # A full etcd still deletes, and this may be the token that filled it.
+            for key in txn.writes:
                 await mirror.witness(Txn({key: None}), mirror.etcd.delete(key))
-                await mirror.sync()
-                return
-            await mirror.sync()
+            return True

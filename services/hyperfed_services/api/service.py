@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import bisect
+import math
 import time
 from collections.abc import Sequence
 from contextlib import aclosing
@@ -19,6 +20,7 @@ from hyperfed.v1 import api_pb2 as pb
 from hyperfed.v1 import api_pb2_grpc as pb_grpc
 from hyperfed.v1.leader_pb2 import DescribeResponse
 from hyperfed_services.access.roles import acting
+from hyperfed_services.access.tokens import standing
 from hyperfed_services.api.changes import Change
 from hyperfed_services.api.definitions import definitions, find_kind
 from hyperfed_services.api.views import BATCH, Views
@@ -179,9 +181,11 @@ class Api(pb_grpc.ApiServiceServicer):
     ) -> pb.CreateJoinTokenResponse:
         if request.ttl_seconds > _MOST_JOIN_SECONDS:
             raise InvalidError("a join token may last at most 24 hours")
+        makers, limit = standing(self._mirror, acting.get()), acting.get().expires or math.inf
         await self._writer.register(request.cluster)
-        expires = time.time() + (request.ttl_seconds or _JOIN_SECONDS)
-        token = JoinToken(await self._enrolment.invite(request.cluster, expires), self._ca_pem)
+        expires = min(time.time() + (request.ttl_seconds or _JOIN_SECONDS), limit)
+        secret = await self._enrolment.invite(request.cluster, expires, makers)
+        token = JoinToken(secret, self._ca_pem)
         return pb.CreateJoinTokenResponse(token=token.encode(), expires_at=int(expires))
 
 

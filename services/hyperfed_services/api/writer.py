@@ -188,9 +188,10 @@ class Writer:
                 return flow
         raise UnavailableError("the flow kept changing while it was retried; try again")
 
-    async def register(self, cluster: str) -> None:
+    async def register(self, cluster: str, *, unconfirmed: bool = False) -> None:
         """Make a record for the cluster if it has none."""
-        obj, _ = manifests.check(bare_cluster(cluster))
+        spec = {"spec": {"unconfirmed": True}} if unconfirmed else {}
+        obj, _ = manifests.check(bare_cluster(cluster) | spec)
 
         def prepare() -> list[Change]:
             known = ("", cluster) in self._mirror.objects[CLUSTER]

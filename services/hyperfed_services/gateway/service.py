@@ -38,6 +38,9 @@ class _Session:
     relay: Relay
     inquiries: Inquiries
     renews: bool = False
+    shown: str = ""
+    """The credential that the agent has last shown that it holds."""
+    showed: asyncio.Event = field(default_factory=asyncio.Event)
     ended: asyncio.Future[HyperfedError | None] = field(default_factory=asyncio.Future)
     silence: float = _SILENCE_SECONDS
     beat: int = 0
@@ -124,6 +127,7 @@ class Gateway(pb_grpc.GatewayServiceServicer):
             tasks.append(asyncio.create_task(failures, name="gateway-failures"))
         if session.renews:
             tasks.append(asyncio.create_task(self._renew(session, context), name="gateway-renew"))
+            tasks.append(asyncio.create_task(self._end_earlier(session), name="gateway-renewed"))
         try:
             ends: list[asyncio.Future[Any]] = [session.ended, *tasks]
             await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
@@ -150,6 +154,8 @@ class Gateway(pb_grpc.GatewayServiceServicer):
             raise InvalidError("an answer begins with the id of its question")
         if not (inquiries := self.inquiries(cluster)):
             raise NotFoundError(f"this gateway doesn't hold the stream of {cluster}")
+        # An agent that doesn't report a renewal shows it here.
+        self._note_shown(self._sessions[cluster], bearer_token(context))
         await inquiries.take(first.question_id, request_iterator)
         return pb.AnswerResponse()
 
@@ -206,6 +212,8 @@ class Gateway(pb_grpc.GatewayServiceServicer):
                 # Set before the next wait begins, and never lowered: the agent may not have heard.
                 pause = heartbeat_pause(len(self._mirror.catalog.clusters))
                 session.silence = max(session.silence, _BEATS_OF_SILENCE * pause)
+            elif request.HasField("credential"):
+                self._note_shown(session, request.credential)
             elif request.HasField("report"):
                 parts.append(request.report)
                 if not request.report.more:
@@ -237,6 +245,24 @@ class Gateway(pb_grpc.GatewayServiceServicer):
             session.credential = renewed = self._enrolment.renewed(session.credential)
             await _send(session, context, pb.ConnectResponse(credential=renewed))
         await asyncio.Future()  # The first task to return ends the stream.
+
+    def _note_shown(self, session: _Session, credential: str) -> None:
+        if self._enrolment.check_agent(credential) != session.cluster:
+            raise AuthError(f"that credential doesn't speak for {session.cluster}")
+        if credential != session.shown:
+            session.shown = credential
+            session.showed.set()
+
+    async def _end_earlier(self, session: _Session) -> None:
+        """A task of its own, so that reports don't wait for etcd."""
+        while True:
+            await session.showed.wait()
+            session.showed.clear()
+            try:
+                await self._enrolment.end_earlier(session.shown)
+            except UnavailableError:
+                session.showed.set()
+                await asyncio.sleep(1)
 
     async def _echo(self, session: _Session, context: Context) -> None:
         """A task of its own, so that an echo waits for one part of a resync at most."""

@@ -9,7 +9,12 @@ from pathlib import Path
 
 from hyperfed.errors import ConflictError, InvalidError, UnavailableError
 from hyperfed_services.keeping.archive import SECTIONS, section_of, unpack
-from hyperfed_services.keeping.revival import raised_serials, revived
+from hyperfed_services.keeping.revival import (
+    held_tokens,
+    raised_serials,
+    revived,
+    unconfirmed_clusters,
+)
 from hyperfed_services.premises import open_store
 from hyperfed_services.settings import HubSettings
 from hyperfed_services.store import format as fmt
@@ -31,6 +36,7 @@ async def restore(file: Path, settings: HubSettings, *, force: bool = False) -> 
     try:
         records = revived(backup)
         raised_serials(backup, backup)
+        tokens = held_tokens(backup, time.time())
     except (ValueError, TypeError, KeyError, zlib.error):
         raise InvalidError(
             "the backup has a record that can't be read; nothing was changed"
@@ -44,14 +50,14 @@ async def restore(file: Path, settings: HubSettings, *, force: bool = False) -> 
         current = {entry.key: entry.value for entry in entries if entry.value}
         for value in filterfalse(is_encrypted, current.values()):
             fmt.decode(value)  # Refuses a newer format.
-        used = any(section_of(key) != fmt.GUARDS for key in current)
+        used = any(section_of(key) not in (fmt.GUARDS, fmt.RETIRED) for key in current)
         if used and not force and current.get(SEAL) != RESTORING:
             raise InvalidError("the store isn't empty; add --force to replace what it holds")
         fence = await _begin(etcd, exclusive=settings.etcd is None)
         serials, _ = await etcd.read(fmt.key(fmt.CREDENTIALS, ""))
         records |= raised_serials(backup, {e.key: e.value for e in serials if e.value})
-        tokens = {key for key in backup if section_of(key) == fmt.TOKENS}
-        records |= {key: backup[key] for key in tokens - current.keys()}
+        records |= {key: tokens[key] for key in tokens.keys() - current.keys()}
+        records |= unconfirmed_clusters(records, current)
         await _replace(etcd, records, fence)
     return sum(section_of(key) == fmt.OBJECTS for key in records)
 
@@ -92,7 +98,7 @@ async def _begin(etcd: Etcd, *, exclusive: bool) -> int:
 
 async def _replace(etcd: Etcd, records: Mapping[str, bytes], fence: int) -> None:
     # Credentials and tokens stay, so that not even an interrupted restore undoes a revocation.
-    for section in {*SECTIONS, fmt.JOINS} - {fmt.CREDENTIALS, fmt.TOKENS}:
+    for section in {*SECTIONS, fmt.JOINS} - {fmt.CREDENTIALS, fmt.TOKENS, fmt.RETIRED}:
         await etcd.delete(fmt.key(section, ""), prefix=True)
     txns = [Txn()]
     for key, value in [*records.items(), (SEAL, None)]:

@@ -4,9 +4,11 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from hyperfed.kinds.template import Template
-from hyperfed.registry import JOBFLOW
+from hyperfed.registry import CLUSTER, JOBFLOW
 from hyperfed_hub.records import Placement
 from hyperfed_hub.restoring import restored_object, restored_placement
+from hyperfed_services.access.tokens import held
+from hyperfed_services.credentials import lowest_rank
 from hyperfed_services.flows.storage import flow_key, revived_flow, revived_step
 from hyperfed_services.keeping.archive import section_of
 from hyperfed_services.store import format as fmt
@@ -32,7 +34,7 @@ def _placements(backup: Mapping[str, bytes]) -> dict[str, Placement]:
 
 def revived(backup: Mapping[str, bytes]) -> dict[str, bytes]:
     """All but the credentials."""
-    unchanged = fmt.SUMMARIES, fmt.FAILURES
+    unchanged = fmt.SUMMARIES, fmt.FAILURES, fmt.RETIRED, fmt.REFUSALS
     records = {key: value for key, value in backup.items() if section_of(key) in unchanged}
     placements, statuses = _placements(backup), _section(backup, fmt.STATUSES)
     for path, value in _section(backup, fmt.OBJECTS).items():
@@ -65,5 +67,23 @@ def raised_serials(backup: Mapping[str, bytes], current: Mapping[str, bytes]) ->
         fmt.key(fmt.CREDENTIALS, cluster): value
         for cluster, value in _section(backup, fmt.CREDENTIALS).items()
         if cluster not in known
-        or fmt.decode(value)["serial"] > fmt.decode(known[cluster])["serial"]
+        or lowest_rank(fmt.decode(value)) > lowest_rank(fmt.decode(known[cluster]))
     }
+
+
+def held_tokens(backup: Mapping[str, bytes], now: float) -> dict[str, bytes]:
+    return {key: held(value, now) for key, value in backup.items() if section_of(key) == fmt.TOKENS}
+
+
+def unconfirmed_clusters(
+    records: Mapping[str, bytes], current: Mapping[str, bytes]
+) -> dict[str, bytes]:
+    """Those that the store doesn't vouch for may have been removed since the backup."""
+    prefix, marked = fmt.key(fmt.OBJECTS, CLUSTER.key, ""), {}
+    for key in (key for key in records if key.startswith(prefix)):
+        known = Stored(**fmt.decode(current[key])) if key in current else None
+        if not known or known.object.get("spec", {}).get("unconfirmed"):
+            stored = Stored(**fmt.decode(records[key]))
+            stored.object["spec"] = stored.object.get("spec", {}) | {"unconfirmed": True}
+            marked[key] = stored.encoded()
+    return marked

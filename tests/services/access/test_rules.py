@@ -113,6 +113,7 @@ TABLE = {
     ],
     "ListTokens": [({}, ANY_ADMIN)],
     "RevokeToken": [({"name": "table-team"}, ADMINS), ({"name": "table-both"}, HUB_ADMINS)],
+    "ConfirmToken": [({"name": "table-team"}, ADMINS), ({"name": "table-both"}, HUB_ADMINS)],
     "WhoAmI": [({}, CLIENTS)],
     "Join": [(lambda token: {"secret": token, "nonce": "mine"}, {"join token"})],
     "Connect": [({"hello": {"cluster": "west"}}, {"agent"})],

@@ -7,7 +7,7 @@ import { here } from "./route.js";
 const TONES = {
   good: ["Completed", "Succeeded", "Ready"],
   busy: ["Running", "Starting", "Creating", "Checking"],
-  warn: ["Pending", "Degraded", "Unknown", "Joining", "Draining", "Cordoned", "Warning"],
+  warn: ["Pending", "Degraded", "Unknown", "Joining", "Draining", "Cordoned", "Unconfirmed", "Warning"],
   bad: ["Failed", "Aborted", "Terminated", "Disconnected", "Evicted"],
 };
 

@@ -1,0 +1,52 @@
+"""The token in the hub's keys, which can be replaced while the hub runs.
+
+The store keeps the digests of earlier ones, so that an old copy of the keys brings none back.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+
+from hyperfed.errors import AuthError, ConfigError, UnavailableError
+from hyperfed_services.credentials import Keys, retired_key
+from hyperfed_services.store import format as fmt
+from hyperfed_services.store.etcd import StoreFullError, Txn
+from hyperfed_services.store.mirror import Mirror
+
+log = logging.getLogger(__name__)
+_LOOK_SECONDS = 1
+_RETIRED_AT_ONCE = 100
+_REPLACED = "this admin token was replaced; `hyperfed pki rotate-admin-token` makes a new one"
+
+
+def check_admin(keys: Keys, mirror: Mirror, token: str) -> None:
+    if mirror.plain[fmt.RETIRED] and mirror.revision_of(retired_key(token)):
+        raise AuthError(_REPLACED)
+    keys.check_client(token)
+
+
+async def follow_admin_token(keys: Keys, mirror: Mirror, on_change: Callable[[], None]) -> None:
+    announced, told = keys.admin_token, ""
+    while True:
+        try:
+            keys.reload_admin_token()
+            await _retire(keys.retired_digests(), mirror)
+            if announced != keys.admin_token:
+                on_change()
+                announced = keys.admin_token
+                log.info("the admin token was replaced")
+            check_admin(keys, mirror, keys.admin_token)
+            told = ""
+        except (AuthError, ConfigError, OSError) as error:
+            if str(error) != told:
+                log.error("trouble with admin.token: %s", error)
+            told = str(error)
+        await asyncio.sleep(_LOOK_SECONDS)
+
+
+async def _retire(digests: list[str], mirror: Mirror) -> None:
+    news = [fmt.key(fmt.RETIRED, d) for d in digests if d not in mirror.plain[fmt.RETIRED]]
+    if news:
+        with suppress(UnavailableError, StoreFullError):
+            await mirror.commit(Txn(dict.fromkeys(news[:_RETIRED_AT_ONCE], fmt.encode({}))))
