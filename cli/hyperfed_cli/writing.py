@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from hyperfed.errors import NotFoundError
+from hyperfed.kinds.phases import SUSPENDED
 from hyperfed.registry import JOBFLOW
 from hyperfed_cli.options import (
     AllNamespaces,
@@ -124,7 +125,16 @@ def resume(
     with connect(config, namespace) as hub:
         for target in each_named(hub, wanted, selector, every=every):
             job = hub.resume(target.kind.key, target.name, namespace=target.namespace)
-            say(f"{target} has already ended" if job.status.conditions else f"{target} resumed")
+            there = sorted({c.cluster for c in job.status.children if c.phase in SUSPENDED} - {""})
+            if job.status.conditions:
+                say(f"{target} has already ended")
+            elif there:
+                say(
+                    f"{target} stays suspended in {', '.join(there)}; resume it there, "
+                    "or queue it again with `hyperfed suspend` and then `hyperfed resume`"
+                )
+            else:
+                say(f"{target} resumed")
 
 
 @app.command()

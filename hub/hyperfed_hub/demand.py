@@ -190,7 +190,7 @@ def find_demands(
         return []
     if placement.gang.doomed_since is not None or catalog.namesake(workload, placement):
         return []
-    if lacks_nothing(workload, placement):
+    if placement.gang.suspended or lacks_nothing(workload, placement):
         return []
     return _Builder(workload, placement, catalog, members, patient).build()
 

@@ -246,6 +246,8 @@ def _cleared(child: Child) -> Child:
         not_before=0.0,
         stranded="",
         tainted_since=None,
+        suspended_since=None,
+        over_quota_since=None,
     )
 
 

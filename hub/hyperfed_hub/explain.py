@@ -210,6 +210,12 @@ def _recovering(placement: Placement) -> Explanation | None:
     if placement.held:
         hint = "if it hasn't run since the backup, start what is missing with `hyperfed resume`"
         return Explanation("was restored, and no member reports all of it", hints=(hint,))
+    if placement.gang.suspended:
+        names = listed(
+            f"{c.name} in {c.cluster}" for c in children if c.suspended_since is not None
+        )
+        hint = "resume it in that cluster, or queue it again with `hyperfed suspend` and `resume`"
+        return Explanation(f"is suspended in its cluster: {names}", hints=(hint,))
     if stranded := {child.cluster: child.stranded for child in children if child.stranded}:
         hint = "`hyperfed cluster evict` gives the cluster up"
         return Explanation("; ".join(stranded.values()), hints=(hint,))

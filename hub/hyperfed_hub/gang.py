@@ -33,7 +33,7 @@ class GangTermination(WorkloadStep):
         for child in self.in_stage(Stage.CREATED):
             self._examine(child)
         self._take_stock()
-        if not self._stop_lost_cause() and not draft.held:
+        if not self._stop_lost_cause() and not (draft.held or draft.gang.suspended):
             before = dict(draft.children), draft.gang
             self._recycle()
             self._time_out_starts()
@@ -51,6 +51,8 @@ class GangTermination(WorkloadStep):
     def _examine(self, child: Child) -> None:
         draft, options, report = self.draft, self.workload.options, self.report(child)
         if not (report and report.presence is Presence.PRESENT and self.heard_from(child)):
+            return
+        if child.suspended_since is not None:
             return
         if report.phase == "Failed":
             # Only a child of a process group is still here after it has failed.
@@ -212,7 +214,7 @@ class GangTermination(WorkloadStep):
         return bool(sites.groups.keys() - {child.cluster})
 
     def _late(self, child: Child) -> bool:
-        if child.started or not self.heard_from(child):
+        if child.started or child.suspended_since is not None or not self.heard_from(child):
             return False
         # An order that the hub couldn't deliver says nothing against the cluster.
         reachable = self.members[child.cluster].ready_since or 0

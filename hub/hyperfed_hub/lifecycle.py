@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from hyperfed.kinds import vcjob
 from hyperfed.kinds.workload import Workload
 from hyperfed.registry import HYPERJOB, VCJOB
 from hyperfed_hub.adoption import Adoption
@@ -26,8 +25,12 @@ from hyperfed_hub.quota import Quota
 from hyperfed_hub.records import Child, End, Outcome, Placement, Stage
 from hyperfed_hub.reports import AttemptId
 from hyperfed_hub.skipping import MIN_SUCCESS_REACHED, has_enough, why_skipped
+from hyperfed_hub.suspension import MemberSuspension
 from hyperfed_hub.together import Together
 from hyperfed_hub.wording import counted, listed
+
+_TALLIED = ("Completed", "Failed", "Aborted", "Terminated")
+"""As in volcano-global's message."""
 
 
 class Advanced(NamedTuple):
@@ -111,10 +114,11 @@ def _follow(
         Edits(*context).follow()
     reports.settle_checks()
     gang = GangTermination(*context)
-    if draft.children:
+    if draft.children or draft.gang.suspended:
         ClusterLoss(*context).run()
+        MemberSuspension(*context).follow()
         gang.run()
-        if workload.seated:
+        if workload.seated and not draft.gang.suspended:
             Together(*context).keep()
     gang.release()
     if not draft.held:
@@ -125,7 +129,7 @@ def _expiry(workload: Workload, child: Child) -> float | None:
     group = workload.groups.get(child.group)
     if not (group and child.end) or group.ttl is None or child.expired:
         return None
-    # Volcano keeps an aborted job, since it can be resumed.
+    # The first release took Aborted for an end, and Volcano keeps such a job.
     return None if child.end.phase == "Aborted" else child.end.at + group.ttl
 
 
@@ -154,7 +158,7 @@ def _conclude(draft: Draft, workload: Workload) -> None:
         outcome = _own_outcome(workload.kind.name, [*(failed or ends).values()])
     elif failed:
         phases = Counter(end.phase for end in ends.values())
-        tally = ", ".join(f"{phases[phase]} {phase}" for phase in vcjob.ENDS)
+        tally = ", ".join(f"{phases[phase]} {phase}" for phase in _TALLIED)
         names = listed(f"{key} ({end.reason or end.phase})" for key, end in failed.items())
         outcome = "Failed", "SomeChildVCJobsUnsuccessful", f"{names} did not complete; {tally}"
     else:

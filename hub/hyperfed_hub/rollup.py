@@ -126,8 +126,12 @@ def _placed(child: Child, report: ChildReport | None, earlier: Json) -> Json:
         last = {field: earlier[field] for field in (*_STATE, *POD_STATES) if field in earlier}
         return last | entry if kept else entry | {"phase": unseen}
     present = report.presence is Presence.PRESENT
+    # A job that its member's Kueue has yet to admit only waits.
+    waits = report.phase == "Suspended" and child.suspended_since is None
     return entry | {
-        "phase": (report.phase or "Pending") if present else _unreported(child),
+        "phase": ("Pending" if waits else report.phase or "Pending")
+        if present
+        else _unreported(child),
         "reason": report.reason,
         "message": report.message,
         "lastTransitionTime": report.last_transition_time,
@@ -167,10 +171,12 @@ def _plain_state(entries: list[Json], phase: str) -> Json:
 def _phase(workload: Workload, placement: Placement, entries: list[Json]) -> str:
     if placement.outcome:
         return placement.outcome.type
-    if workload.options.suspend:
+    if workload.options.suspend or placement.gang.suspended:
         return "Suspended"
     if not any(child.placed for child in placement.children.values()):
         return "Suspended" if placement.held else "Pending"
+    if all(c.suspended_since is not None for c in placement.children.values() if c.placed):
+        return "Suspended"
     starting = Counter(entry.get("group", "") for entry in entries if entry["phase"] in _STARTING)
     started = settled_children(workload, placement.children.values()) - sum(
         1 if workload.groups[name].open else count for name, count in starting.items()

@@ -6,6 +6,9 @@ from typing import NamedTuple
 from hyperfed import registry
 from hyperfed.jsontypes import Json
 
+SUSPENDED = ("Aborting", "Aborted", "Suspended")
+"""A job can be resumed from these. Volcano has the first two, and other kinds the last."""
+
 
 class State(NamedTuple):
     phase: str = "Pending"
