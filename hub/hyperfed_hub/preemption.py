@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from hyperfed.quantity import is_extended
+from hyperfed.quantity import accelerators_among
 from hyperfed_hub.appetites import Appetite
 from hyperfed_hub.demand import Charges, Demand
 from hyperfed_hub.federation import Federation, charged, claims
@@ -42,7 +42,7 @@ def _victim(state: Federation, uid: str) -> tuple[Victim, Charges] | None:
         return None
     if not (queues := charged(placement)):
         return None
-    size = sum(n for used in queues.values() for r, n in used.items() if is_extended(r))
+    size = sum(used[name] for used in queues.values() for name in accelerators_among(used))
     return Victim(state.catalog.priority(workload).value, size, -workload.created, uid), queues
 
 

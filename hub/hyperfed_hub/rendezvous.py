@@ -7,7 +7,7 @@ torchrun's c10d rendezvous hands the ranks out instead.
 from hyperfed.jsontypes import Json
 from hyperfed.kinds import podsets
 from hyperfed.kinds.paths import with_value
-from hyperfed.quantity import UNIT, is_accelerator, parse_quantity
+from hyperfed.quantity import UNIT, accelerators_among, parse_quantity
 from hyperfed_hub.records import Child, Meeting, Seat
 
 _TASK_INDEX = {"fieldRef": {"fieldPath": "metadata.annotations['volcano.sh/task-index']"}}
@@ -77,12 +77,7 @@ def _hosting(child: Child, meeting: Meeting, task: Json) -> str:
 def _accelerators(container: Json) -> int:
     resources = container.get("resources", {})
     amounts = resources.get("requests", {}) | resources.get("limits", {})
-    counts = [
-        parse_quantity(amount) // UNIT
-        for name, amount in amounts.items()
-        # Shares of a GPU's memory or cores don't count devices.
-        if is_accelerator(name) and "mem" not in name and "core" not in name
-    ]
+    counts = [parse_quantity(amounts[name]) // UNIT for name in accelerators_among(amounts)]
     return min(filter(None, counts), default=0)
 
 

@@ -6,7 +6,6 @@ job's end only when it happens.
 
 import heapq
 import math
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -15,7 +14,7 @@ from hyperfed.errors import InvalidError
 from hyperfed.fleet import Fleet
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.workload import Workload, read_workload
-from hyperfed.quantity import UNIT, is_extended
+from hyperfed.quantity import UNIT, accelerators_among
 from hyperfed.registry import HYPERJOB
 from hyperfed_hub.preview import federation_of
 from hyperfed_hub.records import Child, Placement, Stage
@@ -65,7 +64,8 @@ class Replay:
         for member in self._state.members.values():
             member.configure(replace(member.spec, pools=()))
         self._scheduler = Scheduler(self._state, hold_after)
-        accelerators = Counter({r: n for r, n in self._state.capacity().items() if is_extended(r)})
+        capacity = self._state.capacity()
+        accelerators = {name: capacity[name] for name in accelerators_among(capacity)}
         if not accelerators:
             raise InvalidError("no node of the fleet has an accelerator, such as nvidia.com/gpu")
         self._resource = "nvidia.com/gpu" if "nvidia.com/gpu" in accelerators else max(accelerators)

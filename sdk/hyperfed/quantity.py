@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from fractions import Fraction
 from functools import lru_cache
 
@@ -14,6 +15,16 @@ _QUANTITY = re.compile(
     r"([+-]?(?:\d{1,40}(?:\.\d{0,40})?|\.\d{1,40}))(?:[eE]([+-]?\d{1,2})|([KMGTPE]i|[numkMGTPE])?)",
     re.ASCII,
 )
+_NETWORK_DEVICE = re.compile(
+    r"rdma|roce(?![a-z])|sriov|hostdev|host-device|netdev|network|infiniband|mellanox|mln?x|connectx"
+    r"|bluefield|dpdk|macv|ipoib|smartnic|ethernet"
+    r"|(?<![a-z])(v?nics?|net|ib|ibp|efa|eni|eth|hca|hfi|cxi|cx|rail|privateipv4address)(?![a-z])"
+)
+_KNOWN_ACCELERATOR = re.compile(
+    r"/(.*gpu|mig-|ascend|gaudi|neuron|i915|xe$|(.*[^a-z])?(tpu|npu|xpu|mlu|dcu|gcu|ipu|ppu)s?\b)"
+    r"|^nvidia\.com/(g[abhv]|tu|ad|[abhltv])\d+"
+)
+_SHARE = re.compile("mem|core")
 
 
 @lru_cache(maxsize=4096)
@@ -54,7 +65,17 @@ def is_extended(resource: str) -> bool:
     return "/" in resource and "kubernetes.io/" not in resource
 
 
+@lru_cache(maxsize=1024)
 def is_accelerator(resource: str) -> bool:
-    # Network adapters are extended resources too, and would drown the GPUs.
-    adapter = any(word in resource for word in ("rdma", "efa", "sriov", "-eni"))
-    return is_extended(resource) and not adapter
+    """Whether it is an extended resource whose name isn't that of a network device."""
+    return is_extended(resource) and not _NETWORK_DEVICE.search(resource.lower())
+
+
+def accelerators_among(resources: Iterable[str]) -> list[str]:
+    """Those that count a job's accelerators.
+
+    A cluster's owner may call a network device anything, so a name that we don't know counts
+    only where there is none that we do. Shares of a device's memory or cores count no devices.
+    """
+    devices = [r for r in resources if is_accelerator(r) and not _SHARE.search(r.split("/")[-1])]
+    return [r for r in devices if _KNOWN_ACCELERATOR.search(r.lower())] or devices

@@ -3,7 +3,7 @@
 import pytest
 
 from hyperfed_hub.orders import child_manifest
-from tests.hub.builders import annotated, auto, gang, group, hyperjob, part, task
+from tests.hub.builders import GPU, annotated, asking, auto, gang, group, hyperjob, node, part, task
 from tests.hub.world import World
 
 TORCH = {"pytorch": []}
@@ -58,6 +58,15 @@ def test_all_pods_get_one_rendezvous():
     assert told(world, "PET_NPROC_PER_NODE") == ["8", "8"]
     assert len(set(told(world, "PET_RDZV_ID"))) == 1
     assert [conf.partition("is_host=")[2] for conf in told(world, "PET_RDZV_CONF")] == ["", "0"]
+
+
+@pytest.mark.parametrize("device", ["nvidia.com/hostdev", "example.com/fabric-a"])
+def test_a_network_device_sizes_neither_the_processes_nor_the_split(device):
+    worker = task(replicas=1, pod=asking({GPU: 8, device: 1}))
+    split = group(worker, splitPolicy={"mode": "auto", "accelerators": 16})
+    nodes = [node(resources={device: 8})] * 2
+    world = fleet(hyperjob(split, name="job", plugins=TORCH), a=nodes)
+    assert (told(world, "PET_NPROC_PER_NODE"), world.running()) == (["8"], {"a": 2})
 
 
 def test_a_pod_behind_another_name_is_told_to_host():

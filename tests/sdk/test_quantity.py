@@ -2,7 +2,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hyperfed.quantity import MAX_AMOUNT, format_quantity, is_extended, parse_quantity
+from hyperfed.quantity import (
+    MAX_AMOUNT,
+    accelerators_among,
+    format_quantity,
+    is_accelerator,
+    is_extended,
+    parse_quantity,
+)
 
 
 @pytest.mark.parametrize(
@@ -37,3 +44,27 @@ def test_formatting_is_exact(amount, resource):
 def test_extended_resources():
     names = ["cpu", "hugepages-2Mi", "kubernetes.io/a", "amd.com/gpu"]
     assert list(filter(is_extended, names)) == ["amd.com/gpu"]
+
+
+NETWORK_DEVICES = """nvidia.com/hostdev nvidia.com/mlnxnics nvidia.com/roce_gdr nvidia.com/rail0
+    mellanox.com/cx6_vf rdma/ib rdma/hca_shared_devices_a intel.com/intel_sriov_netdevice
+    vpc.amazonaws.com/efa vpc.amazonaws.com/pod-eni networking.gke.io.networks/gpu-nic0.IP
+    aliyun/erdma amd.com/vnic amd.com/nic hpe.com/cxi openshift.io/mlxnics"""
+ACCELERATORS = """nvidia.com/gpu nvidia.com/mig-1g.10gb nvidia.com/gpu.shared nvidia.com/A100
+    nvidia.com/GA102GL_A10 amd.com/gpu gpu.intel.com/i915 habana.ai/gaudi google.com/tpu
+    aws.amazon.com/neuron huawei.com/Ascend910 cambricon.com/mlu example.com/default-gpu"""
+
+
+@pytest.mark.parametrize("name", NETWORK_DEVICES.split())
+def test_a_network_device_is_no_accelerator(name):
+    assert not is_accelerator(name)
+    assert accelerators_among(["cpu", name]) == []
+
+
+@pytest.mark.parametrize("name", ACCELERATORS.split())
+def test_an_accelerator_wins_over_a_device_of_unknown_name(name):
+    assert accelerators_among(["example.com/fabric-a", name, "nvidia.com/gpumem"]) == [name]
+
+
+def test_a_device_of_unknown_name_counts_where_no_other_does():
+    assert accelerators_among(["example.com/processor", "rdma/ib"]) == ["example.com/processor"]

@@ -6,7 +6,7 @@ from hyperfed.errors import InvalidError, Problem
 from hyperfed.jsontypes import Json
 from hyperfed.manifests.report import did_you_mean, show
 from hyperfed.pods import pod_requests
-from hyperfed.quantity import UNIT, format_quantity, is_extended
+from hyperfed.quantity import UNIT, accelerators_among, format_quantity, is_extended
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +58,7 @@ def split_of(group: Json) -> Split | None:
 
 def _resource(named: str | None, requests: list[dict[str, int]]) -> str:
     requested = {name for request in requests for name in request} - {"pods"}
-    extended = sorted(filter(is_extended, requested))
+    extended = sorted(accelerators_among(requested) or filter(is_extended, requested))
     if named and named in requested:
         return named
     if not named and len(extended) == 1:

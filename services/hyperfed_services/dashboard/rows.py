@@ -7,7 +7,7 @@ import orjson
 
 from hyperfed import summaries
 from hyperfed.jsontypes import Json
-from hyperfed.quantity import UNIT, is_accelerator, parse_quantity
+from hyperfed.quantity import UNIT, accelerators_among, is_accelerator, parse_quantity
 from hyperfed.registry import JOBFLOW
 from hyperfed.resources import Resource
 from hyperfed.v1.logs_pb2 import Failure
@@ -33,11 +33,11 @@ def workload_row(stored: Stored, obj: Json, placement: Placement | None) -> Json
         clusters = {name for step in status.steps for name in step.clusters}
         return row | {"steps": summaries.step_count(status), "clusters": sorted(clusters)}
     holding = [c for c in placement.children.values() if c.holds_room] if placement else []
-    requests = (item for child in holding for item in child.template.requests.items())
+    requests = [child.template.requests for child in holding]
     return row | {
         "queue": stored.workload.queue,
         "pods": summaries.pod_summary(status),
-        "gpus": sum(amount for name, amount in requests if is_accelerator(name)) / UNIT,
+        "gpus": sum(each[name] for each in requests for name in accelerators_among(each)) / UNIT,
         "clusters": sorted({child.cluster for child in status.children if child.cluster}),
     }
 
