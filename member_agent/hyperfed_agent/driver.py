@@ -12,13 +12,14 @@ from hyperfed.v1.gateway_pb2 import Report
 from hyperfed_agent import expressions
 from hyperfed_agent.core.agenda import Call
 from hyperfed_agent.core.core import Core
-from hyperfed_agent.core.model import Job, Pod, Ref
+from hyperfed_agent.core.model import Attempt, Job, Pod, Record, Ref
 from hyperfed_agent.core.requests import Reply, Request
 from hyperfed_agent.election import Election
 from hyperfed_agent.journal import Journal
 from hyperfed_agent.kube import KubeClient, KubeError
 from hyperfed_agent.paths import path_of
 from hyperfed_agent.prober import probe_pods
+from hyperfed_agent.shared_journal import SharedJournal
 from hyperfed_agent.telemetry import observed
 
 log = logging.getLogger(__name__)
@@ -44,6 +45,7 @@ class Driver:
         self.plurals: dict[Ref, str] = {}
         self.before_deleting: Callable[[str], Awaitable[None]] | None = None
         """Takes the namespace."""
+        self.shared_journal: SharedJournal | None = None
         self.core = core
         self._journal = journal
         self._client = client
@@ -63,7 +65,7 @@ class Driver:
                 self._stirred.clear()
                 step = self.core.step(self.now())
                 if step.records:
-                    self._journal.write(step.records)
+                    self._store(step.records)
                 for call in step.calls:
                     tasks.create_task(self._carry_out(call))
                 for job, pod in step.unsorted:
@@ -81,6 +83,11 @@ class Driver:
                         await self._stirred.wait()
                 if self._writing > 1:
                     await asyncio.sleep(_BURST_SECONDS)
+
+    def _store(self, records: dict[Attempt, Record | None]) -> None:
+        self._journal.write(records)
+        if self.shared_journal:
+            self.shared_journal.write(records)
 
     async def next_report(self) -> list[Report]:
         """Wait for news. Changes pile up in the core, and merge, for as long as nobody asks."""
@@ -127,6 +134,8 @@ class Driver:
         return reply
 
     async def _send_as_leader(self, request: Request) -> Json:
+        if request.verb == "delete" and self.shared_journal:
+            await self.shared_journal.before_deleting(request.uid)
         if request.verb == "delete" and self.before_deleting:
             await self.before_deleting(request.ref.namespace)
         if request.verb in ("get", "list", "probe"):

@@ -41,6 +41,7 @@ class Election:
         """The Lease's annotations."""
         self.bequest: Callable[[], dict[str, str]] = dict
         """Gives the annotations to set with each renewal."""
+        self.namespace = namespace
         self._client = client
         self._ref = LEASE.at(namespace, NAME)
         self._seat = seat

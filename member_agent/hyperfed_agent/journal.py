@@ -41,7 +41,7 @@ class Journal:
                 raise ConfigError(f"the journal {self._path} was written by a newer agent")
             self._db.executescript(_SCHEMA)
             rows = self._db.execute("SELECT workload_uid, child, attempt, record FROM attempts")
-            return {Attempt(*key): _decode(record) for *key, record in rows}
+            return {Attempt(*key): decode(record) for *key, record in rows}
         except (sqlite3.Error, orjson.JSONDecodeError) as error:
             raise self._fault(error) from error
 
@@ -51,7 +51,7 @@ class Journal:
             with self._db:
                 self._db.executemany(
                     "REPLACE INTO attempts VALUES (?, ?, ?, ?)",
-                    [(*key, _encode(record)) for key, record in changes.items() if record],
+                    [(*key, encode(record)) for key, record in changes.items() if record],
                 )
                 self._db.executemany(
                     "DELETE FROM attempts WHERE workload_uid = ? AND child = ? AND attempt = ?",
@@ -64,7 +64,7 @@ class Journal:
         return ConfigError(f"can't use the journal {self._path}: {error}")
 
 
-def _encode(record: Record) -> bytes:
+def encode(record: Record) -> bytes:
     fields = record._asdict()
     if not record.companions:
         del fields["companions"]  # An older agent can then still read it.
@@ -73,7 +73,7 @@ def _encode(record: Record) -> bytes:
     return orjson.dumps(fields, default=tuple)
 
 
-def _decode(data: bytes) -> Record:
+def decode(data: bytes) -> Record:
     fields = orjson.loads(data)
     fields["ref"] = Ref(*fields["ref"])
     fields["refusal"] = fields["refusal"] and Verdict(*fields["refusal"])

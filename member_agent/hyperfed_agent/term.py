@@ -21,6 +21,7 @@ from hyperfed_agent.journal import Journal
 from hyperfed_agent.kube import KubeClient
 from hyperfed_agent.link import Link
 from hyperfed_agent.renewal import Renewal
+from hyperfed_agent.shared_journal import SharedJournal
 from hyperfed_agent.watches import Watches
 
 
@@ -74,20 +75,37 @@ class Term:
                 tasks.create_task(renewal.run(), name="renewal")
             await self._await_lease()
             self._inherit()
+            shared = await self._share_journal()
             watches = Watches(self._client, self._driver, self._me.member_id, gangs)
+
+            def tell_trouble() -> None:
+                watches.lease_changed(self._election.trouble or shared.trouble)
+
+            shared.on_trouble = tell_trouble
+            tasks.create_task(shared.run(), name="shared journal")
             watches.on_pod = failures.pod_changed
             tasks.create_task(failures.run(), name="failures")
             tasks.create_task(watches.run(), name="watches")
             while True:
-                watches.lease_changed(self._election.trouble)
+                tell_trouble()
                 await self._election.next_trouble()
 
     async def _await_lease(self) -> None:
         if not self._election.leads:
-            trouble = self._election.trouble[:MESSAGE_LIMIT]
-            self._core.member_changed(MemberInfo(trouble=trouble), False)
-            self._driver.stir()
+            self._tell_early(self._election.trouble)
             await self._election.until(lambda: self._election.leads)
+
+    async def _share_journal(self) -> SharedJournal:
+        """Before any watch, since nothing may be decided without what earlier leaders knew."""
+        shared = SharedJournal(self._client, self._election)
+        shared.on_trouble = lambda: self._tell_early(shared.trouble)
+        shared.write(self._core.recall(await shared.load()))
+        self._driver.shared_journal = shared
+        return shared
+
+    def _tell_early(self, trouble: str) -> None:
+        self._core.member_changed(MemberInfo(trouble=trouble[:MESSAGE_LIMIT]), False)
+        self._driver.stir()
 
     def _inherit(self) -> None:
         notes, epoch = self._election.notes, self._driver.epoch

@@ -73,7 +73,7 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io, scheduling.sigs.k8s.io]
     resources: [podgroups]
-    verbs: [get, create, delete]
+    verbs: [get, create, patch, delete]
   {{- include "agent.rules" (list . "dependencies" "create, update, delete") }}
   {{- include "agent.rules" (list . "workloads" "get, create, patch, delete") }}
 {{- range $namespaces | default (list "") }}
@@ -90,7 +90,8 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "{{ incl
 {{ include "agent.subjects" $ }}
 {{- end }}
 ---
-# The Lease by which the pods choose a leader, and the Secret in which they share their identity.
+# The Lease by which the pods choose a leader, the Secret in which they share their identity, and
+# the ConfigMaps of their journal.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -107,6 +108,9 @@ rules:
     resourceNames: [hyperfed-agent]
     verbs: [get, update]
   {{- end }}
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [list, create, update, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

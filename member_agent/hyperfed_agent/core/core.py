@@ -93,6 +93,13 @@ class Core:
         for entry in fenced:
             self._roster.inherit(entry)
 
+    def recall(self, shared: Mapping[Attempt, Record]) -> dict[Attempt, Record]:
+        """Take in the journal of earlier leaders. Returns the whole journal, as it then is."""
+        for key, record in shared.items():
+            self._roster.recall(key, record)
+        records = ((key, child.record) for key, child in self._roster.children.items())
+        return {key: record for key, record in records if record != Record(record.ref)}
+
     @property
     def lease_time(self) -> float | None:
         """When the last heartbeat that renewed the lease was sent."""

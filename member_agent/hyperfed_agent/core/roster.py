@@ -27,6 +27,7 @@ from hyperfed_agent.core.model import (
     Verdict,
     delayed,
 )
+from hyperfed_agent.core.recall import merged
 
 WATCH_LAG_SECONDS = 3
 """How long the watch gets to show what a reply told us, before we ask again."""
@@ -131,6 +132,10 @@ class Roster:
         child = self.children.get(key) or self._enrol(key, Record(ref))
         if child.record.uid in ("", uid) and not child.record.gone:
             self.save(child, child.record._replace(created=True, uid=uid, fenced=True))
+
+    def recall(self, key: Attempt, shared: Record) -> None:
+        child = self.children.get(key) or self._enrol(key, Record(shared.ref))
+        self.save(child, merged(child.record, shared))
 
     def forget(self, child: Child) -> None:
         del self.children[child.key]

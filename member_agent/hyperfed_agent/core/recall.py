@@ -1,0 +1,18 @@
+"""Joins what two agents have journalled about one attempt."""
+
+from hyperfed_agent.core.model import Record
+
+
+def merged(own: Record, shared: Record) -> Record:
+    """Either may be the older one, so whatever either knows to have happened stands."""
+    if own.uid != shared.uid:
+        # The flags of a record without a UID say nothing of an object that was found later.
+        return shared if shared.uid else own
+    further = max(own, shared, key=lambda r: (r.ended, r.deleted, r.ending, r.created))
+    return further._replace(
+        refusal=own.refusal or shared.refusal,
+        deleted=own.deleted or shared.deleted,
+        absent=own.absent or shared.absent,
+        gone=own.gone or shared.gone,
+        fenced=own.fenced or shared.fenced,
+    )
