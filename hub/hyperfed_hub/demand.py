@@ -7,6 +7,7 @@ from functools import cached_property
 
 from hyperfed.kinds.podsets import PodSet
 from hyperfed.kinds.template import Template
+from hyperfed.kinds.traits import serves
 from hyperfed.kinds.workload import Group, Workload
 from hyperfed_hub.catalog import Catalog
 from hyperfed_hub.division import BY_WEIGHT, Strategy
@@ -54,6 +55,15 @@ class Want:
     @property
     def template(self) -> Template:
         return self.group.variant(self.index, self.share)
+
+    @property
+    def single(self) -> bool:
+        """It is all of a plain job, which its policy neither divides nor copies."""
+        group, policy = self.group, self.sites.policy
+        if not (group.plain and policy):
+            return group.plain
+        divided = policy.strategy is not Strategy.DUPLICATED and divisible(group)
+        return not (divided or policy.duplicates or serves(group.template.manifest))
 
     def forms(self, *, least: bool = False) -> Sequence[tuple[PodSet, ...]]:
         """The pods that it has in one cluster or another. With `least`, as few as will do."""
@@ -334,10 +344,10 @@ class _Builder:
         )
         if clear and not children:
             whole = self.want(group, 0, group.divided_pods if group.auto else None)
-            if group.auto or whole.sites.policy:
-                start.open_groups.append(OpenGroup(whole))
-            else:
+            if whole.single:
                 start.wants.append(whole)
+            else:
+                start.open_groups.append(OpenGroup(whole))
             return
         for child in children:
             self._fixed(group, child.index, child.share, start, growth)

@@ -6,11 +6,13 @@ from dataclasses import replace
 
 from hyperfed.kinds.template import Template
 from hyperfed.kinds.workload import Workload
+from hyperfed.manifests.annotations import Options
 from hyperfed_hub.clusters import ClusterSpec
 from hyperfed_hub.demand import minimum_children
 from hyperfed_hub.ganging import departures
 from hyperfed_hub.health import standing
 from hyperfed_hub.moves import Move
+from hyperfed_hub.policies import fence_under
 from hyperfed_hub.records import Avoidance, Child, End, Event, Placement, Run, Stage, Tombstone
 from hyperfed_hub.runs import updated_runs
 from hyperfed_hub.seating import seated
@@ -171,13 +173,13 @@ class Draft:
         self, moves: Sequence[Move], workload: Workload, clusters: Mapping[str, ClusterSpec]
     ) -> None:
         """Enact the moves, and seat the children that they start."""
-        self.enact(moves, workload.options.fence)
+        self.enact(moves, workload.options)
         starting = {move.group.key(move.position) for move in moves if move.starts}
         if workload.seated and starting:
             for child in list(seated(workload, self.children, starting, clusters)):
                 self.put(child)
 
-    def enact(self, moves: Sequence[Move], fence: float = 0.0) -> None:
+    def enact(self, moves: Sequence[Move], options: Options) -> None:
         starting = [move for move in moves if move.starts]
         # No member creates its part of a gang before all have said that they would.
         checking = any(child.stage is Stage.CHECKING for child in self.children.values())
@@ -194,6 +196,7 @@ class Draft:
                 self.revise(child, move.template, source, move.share)
                 child = replace(self.children[child.key], hosts=_merged(child.hosts, move.hosts))
             else:
+                fence = fence_under(move.policy, options)
                 child = self._start(move, source, Stage.WAITING if move.parked else stage, fence)
             spare_hosts -= _host_count(child)
             self.put(child if spare_hosts >= 0 else replace(child, hosts=()))

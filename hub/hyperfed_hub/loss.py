@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from hyperfed.pods import Taint
 from hyperfed_hub.member import Member
+from hyperfed_hub.policies import fence_under
 from hyperfed_hub.records import Child, Stage, Tombstone
 from hyperfed_hub.reports import Presence
 from hyperfed_hub.steps import WorkloadStep
@@ -46,7 +47,8 @@ class ClusterLoss(WorkloadStep):
 
     def _follow_fence(self, child: Child) -> Child:
         """After an edit, the hub relies on a fence only once the agent has confirmed it."""
-        wanted, report = self.workload.options.fence, self.report(child)
+        policy = self.policy(child) if child.group in self.workload.groups else None
+        wanted, report = fence_under(policy, self.workload.options), self.report(child)
         if (child.fence, child.fence_pending) != (wanted, False):
             confirmed = report.fence_seconds == wanted if report else not wanted
             self.draft.put(child := replace(child, fence=wanted, fence_pending=not confirmed))

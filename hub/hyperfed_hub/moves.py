@@ -6,6 +6,7 @@ from typing import NamedTuple
 from hyperfed.kinds.template import Template
 from hyperfed.kinds.workload import Group
 from hyperfed_hub.demand import Charges, charges
+from hyperfed_hub.policies import Policy
 from hyperfed_hub.records import Child
 from hyperfed_hub.room import Room
 
@@ -22,6 +23,7 @@ class Move(NamedTuple):
     child: Child | None = None
     parked: bool = False
     """Its policy suspends dispatching to the cluster, so it is recorded and waits."""
+    policy: Policy | None = None
 
     @property
     def starts(self) -> bool:

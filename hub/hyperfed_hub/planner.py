@@ -161,8 +161,10 @@ class _Try:
                 names = (*self.rooms, *(child.cluster for child, _ in self.placed))
                 specs = (self.clusters[name] for name in names if name in self.clusters)
                 found = {spec.name: spread.domain(spec) or "" for spec in specs}
-                # A gang that has started is not held up because some of it has ended.
-                minimum = 0 if self.demand.begun else spread.minimum
+                # A gang that has started is not held up because some of it has ended, and a
+                # job that runs once isn't copied to make up a number.
+                waived = self.demand.begun or any(want.single for want in self.attempt.wants)
+                minimum = 0 if waived else spread.minimum
                 limit = Limit(minimum, spread.maximum)
                 limit.domains = None if spread.field == "cluster" else found
                 for child, own in self.placed:
@@ -177,7 +179,9 @@ class _Try:
         return (self.overall, *apart, *self._spreads(want.sites.policy))
 
     def _ranks(self, want: Want) -> Mapping[str, int]:
-        ranks, within = self._tier(want), self.reach.clusters
+        ranks, within, policy = self._tier(want), self.reach.clusters, want.sites.policy
+        if policy and policy.static_weights and policy.strategy is Strategy.STATIC and want.single:
+            ranks = {c: ranks[c] for c in policy.weights(self.clusters[c] for c in ranks)}
         if len(self.rooms) < len(ranks):
             ranks = {c: ranks[c] for c in self.rooms if c in ranks}
         return {
@@ -258,9 +262,8 @@ class _Try:
             want = self.attempt.wants[position]
             template = want.sites.groups[cluster].variant(want.index, want.share)
             hosts = tuple(map(self.rooms[cluster].hosts, seats))
-            moves.append(
-                Move(want.group, want.index, cluster, want.share, template, hosts, want.child)
-            )
+            move = Move(want.group, want.index, cluster, want.share, template, hosts, want.child)
+            moves.append(move._replace(policy=want.sites.policy))
         return Plan(moves + found.rest.moves, found.rest.rooms)
 
     def _in_fewer_clusters(self, items: list[Item], found: Found[Plan]) -> Found[Plan]:
@@ -294,7 +297,7 @@ class _Try:
             laid_out = Layout(group, ranks, rooms, limits, self.clusters, uid).moves()
             if laid_out is None:
                 return None
-            moves += laid_out
+            moves += (move._replace(policy=group.whole.sites.policy) for move in laid_out)
             for move, limit in product(laid_out, limits):
                 limit.add(move.cluster)
         return None if any(limit.missing for limit in spreads) else Plan(moves, rooms)

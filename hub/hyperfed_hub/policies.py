@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from hyperfed import selectors
 from hyperfed.jsontypes import Json
+from hyperfed.manifests.annotations import Options
 from hyperfed.pods import Toleration, read_tolerations
 from hyperfed.registry import Kind
 from hyperfed_hub.clusters import ClusterSpec
@@ -84,10 +85,14 @@ class Policy:
     brief_tolerations: tuple[tuple[Toleration, int], ...]
     """With their seconds. They let a child stay for that long, and admit no new one."""
     fails_over: bool
+    fences: bool
+    """In place of that: the old copy must have stopped before the next one starts."""
     patience: int | None
     """The seconds that `failover.application` gives an unhealthy child."""
     spreads: tuple[Spread, ...]
     strategy: Strategy
+    duplicates: bool
+    """It asks for `Duplicated` itself, which is otherwise only Karmada's default."""
     static_weights: list[Json]
     suspension: Json
     dependent_overrides: list[str]
@@ -100,6 +105,7 @@ class Policy:
         terms = placement.get("clusterAffinities") or [placement.get("clusterAffinity", {})]
         tolerations, failover = placement.get("clusterTolerations", ()), spec.get("failover", {})
         decision = failover.get("application", {}).get("decisionConditions")
+        fences = failover.get("cluster", {}).get("purgeMode") == "Directly"
         return cls(
             kind=obj["kind"],
             namespace=obj["metadata"].get("namespace", ""),
@@ -111,10 +117,12 @@ class Policy:
             brief_tolerations=tuple(
                 (read_tolerations([t])[0], t[_SECONDS]) for t in tolerations if _SECONDS in t
             ),
-            fails_over="cluster" in failover,
+            fails_over="cluster" in failover and not fences,
+            fences=fences,
             patience=None if decision is None else decision.get(_SECONDS, 300),
             spreads=tuple(map(_spread, placement.get("spreadConstraints", ()))),
             strategy=_strategy(scheduling),
+            duplicates=(scheduling or {}).get("replicaSchedulingType") == "Duplicated",
             static_weights=(scheduling or {})
             .get("weightPreference", {})
             .get("staticWeightList", []),
@@ -148,6 +156,13 @@ class Policy:
             for cluster in clusters
         }
         return {name: w for name, w in weights.items() if w} or dict.fromkeys(weights, 1)
+
+
+def fence_under(policy: Policy | None, options: Options) -> float:
+    """A workload's own `on-cluster-loss` comes first."""
+    if policy and policy.fences and "on-cluster-loss" not in options.given:
+        return options.cluster_loss_timeout
+    return options.fence
 
 
 def _spread(item: Json) -> Spread:

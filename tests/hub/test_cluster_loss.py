@@ -22,6 +22,36 @@ def on_a(mode, *objects, **others):
     return world
 
 
+def purging(mode):
+    return b.policy(spec={"failover": {"cluster": {"purgeMode": mode} if mode else {}}})
+
+
+@pytest.mark.parametrize("workload", [b.job(), b.auto(1)], ids=["plain", "auto"])
+@pytest.mark.parametrize(
+    ("mode", "fence", "wait"),
+    [("Directly", TIMEOUT, FENCE_WAIT), ("Gracefully", 0, TIMEOUT), (None, 0, TIMEOUT)],
+)
+def test_a_policy_that_purges_directly_fences(workload, mode, fence, wait):
+    world = World(purging(mode), a=1, b=2)
+    world.put(workload)
+    world.decide()
+    [order] = world.orders("a")
+    assert (order.about.fence, order.about.fence_pending) == (fence, False)
+    world.settle()
+    world.disconnect("a")
+    world.settle()
+    world.wait(wait - 1)
+    assert len(world.runs()) == 1
+    world.wait(2)
+    assert len(world.runs()) == 2
+
+
+def test_a_jobs_own_mode_comes_before_its_policys():
+    world = on_a("Wait", purging("Directly"))
+    world.wait(100 * TIMEOUT)
+    assert (world.runs(), world.placement().children["job"].fence) == ([("job", 1)], 0)
+
+
 def test_wait_moves_nothing():
     world = on_a("Wait")
     world.wait(100 * TIMEOUT)

@@ -6,6 +6,7 @@ from hyperfed import registry
 from hyperfed.manifests import load
 from hyperfed_hub.derived import derived_policies
 from tests.hub import builders as b
+from tests.hub import kinds
 from tests.hub.builders import AGGREGATED, DYNAMIC, gang, job, only, policy, selecting, weighted
 from tests.hub.world import World
 from tests.support import reference_files
@@ -64,20 +65,30 @@ def divided(scheduling, **placement):
     return {"replicaScheduling": scheduling, **placement}
 
 
+COPIES = {"replicaScheduling": {"replicaSchedulingType": "Duplicated"}}
 GOLD = {"labelSelector": {"matchLabels": {"tier": "gold"}}}
 OVERFLOW = {"clusterAffinities": [terms("c")[0] | {"overflowAffinities": terms("b", "a")}]}
 TWO_TASKS = b.vcjob(b.task("ps", 1, 8), b.task("worker", 3, 8), name="job")
 PLACES = {
-    "Duplicated": ({}, job(pods=2), "aabbcc"),
-    "Duplicated, all or none": ({}, job(pods=3), ""),
-    "Duplicated to two": (spread("cluster", 2, 2), job(pods=3), "aaabbb"),
-    "Duplicated keeps a HyperJob's children single": ({}, gang(), "cc"),
-    "labels": ({"clusterAffinity": GOLD}, job(), "ab"),
-    "exclude wins": ({"clusterAffinity": only("a", "b") | {"exclude": ["a"]}}, job(), "b"),
-    "region": ({"clusterAffinity": field("region", "In", "west")}, job(), "c"),
-    "zone NotIn": ({"clusterAffinity": field("zone", "NotIn", "e2")}, job(), "a"),
-    "all parts": ({"clusterAffinity": GOLD | field("zone", "In", "e2")}, job(), "b"),
-    "toleration": ({"clusterTolerations": [{"key": "spot", "operator": "Exists"}]}, job(), "abcd"),
+    "no word on replicas": ({}, job(pods=2), "cc"),
+    "no word on replicas divides nothing": ({}, job(pods=5), ""),
+    "a spread makes no copies": (spread("cluster", 2, 2), job(pods=3), "bbb"),
+    "nor of what can't be divided": (divided(DYNAMIC, **spread("zone", 2)), TWO_TASKS, "aaaa"),
+    "whole, where there is a weight": (divided(weighted(b=1)), job(pods=2, minSuccess=1), "bb"),
+    "Duplicated": (COPIES, job(pods=2), "aabbcc"),
+    "Duplicated, all or none": (COPIES, job(pods=3), ""),
+    "Duplicated to two": (COPIES | spread("cluster", 2, 2), job(pods=3), "aaabbb"),
+    "Duplicated keeps a HyperJob's children single": (COPIES, gang(), "cc"),
+    "labels": (COPIES | {"clusterAffinity": GOLD}, job(), "ab"),
+    "exclude wins": (COPIES | {"clusterAffinity": only("a", "b") | {"exclude": ["a"]}}, job(), "b"),
+    "region": (COPIES | {"clusterAffinity": field("region", "In", "west")}, job(), "c"),
+    "zone NotIn": (COPIES | {"clusterAffinity": field("zone", "NotIn", "e2")}, job(), "a"),
+    "all parts": (COPIES | {"clusterAffinity": GOLD | field("zone", "In", "e2")}, job(), "b"),
+    "toleration": (
+        COPIES | {"clusterTolerations": [{"key": "spot", "operator": "Exists"}]},
+        job(),
+        "abcd",
+    ),
     "the first term": ({"clusterAffinities": terms("a", "c")}, gang(), "aa"),
     "the first term that holds all": ({"clusterAffinities": terms("c", "a")}, gang(pods=2), "aaaa"),
     "terms don't add up": ({"clusterAffinities": terms("c", "b")}, gang(pods=2), ""),
@@ -117,6 +128,27 @@ def test_a_policy_on_the_hyperjob_or_its_child_narrows_cluster_names(selector):
     assert fleet(policy(selector=selector, clusterAffinity=GOLD), workload).running() == {"a": 1}
 
 
+FINITE = kinds.tfjob, kinds.mpijob, kinds.batch_job, kinds.jobset, kinds.ray_job
+SERVING = kinds.ray_cluster, kinds.leader_worker_set, kinds.pod_clique_set
+
+
+@pytest.mark.parametrize("make", FINITE + SERVING)
+def test_only_what_never_completes_is_copied_by_default(make):
+    selector = selecting(registry.kind_of(make()))
+    world = kinds.KindWorld(policy(selector=selector), make(), a=1, b=1)
+    assert len(world.running()) == (2 if make in SERVING else 1)
+
+
+def test_copies_that_run_stay_when_the_policy_would_make_none():
+    world = World(policy(**COPIES), job(), a=1, b=1)
+    world.put(policy())
+    world.restart()
+    world.wait(3600)
+    assert (world.running(), len(world.runs())) == ({"a": 1, "b": 1}, 2)
+    world.finish()
+    assert world.phase() == "Completed"
+
+
 def test_suspended_dispatching_holds_back_new_work_only():
     world = World(policy(), job("old"), a=2)
     world.apply(policy(spec={"suspension": {"dispatching": True}}), job())
@@ -127,10 +159,10 @@ def test_suspended_dispatching_holds_back_new_work_only():
 
 
 def test_a_suspended_cluster_gets_its_copy_later():
-    paused = policy(spec={"suspension": {"dispatchingOnClusters": only("b")}})
+    paused = policy(spec={"suspension": {"dispatchingOnClusters": only("b")}}, **COPIES)
     world = World(paused, job(), a=1, b=1)
     assert world.running() == {"a": 1}
-    world.apply(policy())
+    world.apply(policy(**COPIES))
     assert (world.running(), len(world.runs())) == ({"a": 1, "b": 1}, 2)
 
 
@@ -172,7 +204,7 @@ def test_one_cluster_for_vcjobs_keeps_each_child_whole_and_not_all_children_toge
     assert World(whole, b.gang(), a=1, b=1).running() == {"a": 1, "b": 1}
 
 
-@pytest.mark.parametrize("scheduling", [{"replicaScheduling": b.weighted(a=1, b=1)}, {}])
+@pytest.mark.parametrize("scheduling", [{"replicaScheduling": b.weighted(a=1, b=1)}, COPIES])
 def test_a_part_that_must_move_avoids_the_cluster_of_a_finished_one(scheduling):
     world = World(b.policy(**scheduling), b.job(pods=2), a=4, b=4)
     world.finish(child="job")

@@ -42,7 +42,8 @@ def test_case_an_edit_beyond_the_quota_waits(pods):
 
 
 def test_case_copies_beyond_the_quota_wait_and_block_nobody():
-    everywhere = b.policy(selector=b.selecting(name="job"))
+    copies = {"replicaSchedulingType": "Duplicated"}
+    everywhere = b.policy(selector=b.selecting(name="job"), replicaScheduling=copies)
     world = World(queue(gpus=16), everywhere, job(), a=1, b=1, c=1)
     assert world.why()["never"]
     world.wait(HOLD_AFTER)

@@ -143,7 +143,8 @@ class History:
         fleet = {
             name: [b.node(rng.choice((4, 8, 8))) for _ in range(n)] for name, n in sizes.items()
         }
-        scheduling = rng.choice((b.AGGREGATED, b.DYNAMIC, b.weighted(a=2, b=1), None))
+        copies = {"replicaSchedulingType": "Duplicated"} if seed % 4 else None
+        scheduling = rng.choice((b.AGGREGATED, b.DYNAMIC, b.weighted(a=2, b=1), copies))
         self.world = World(
             b.queue("small", QUOTA),
             b.priority_class("high", 10),

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from hyperfed import registry
 from hyperfed.jsontypes import Json
+from hyperfed.kinds import stored_outline
 from hyperfed.kinds.parts import Part, Path, value_at
 
 
@@ -25,6 +26,8 @@ class Traits(NamedTuple):
     """With how few of a part's pods it is still of use."""
     succeeded: str = ""
     """Its own condition for success, unless that is Completed."""
+    serves: bool = False
+    """It runs until it is deleted."""
 
 
 def _launcher(_: Json, part: Part) -> bool:
@@ -110,12 +113,12 @@ _TRAITS = {
         dwindles=True,
         successors=_later_completions_in_set,
     ),
-    registry.RAYCLUSTER: Traits("KubeRay", ("spec",), sizes=_worker_groups),
+    registry.RAYCLUSTER: Traits("KubeRay", ("spec",), sizes=_worker_groups, serves=True),
     registry.RAYJOB: Traits("KubeRay", ("spec",), deferred=_submitter, succeeded="Complete"),
     registry.LEADER_WORKER_SET: Traits(
-        "LeaderWorkerSet", sizes=_replicas, deferred=_after_leader, floor=_one_group
+        "LeaderWorkerSet", sizes=_replicas, deferred=_after_leader, floor=_one_group, serves=True
     ),
-    registry.POD_CLIQUE_SET: Traits("Grove", sizes=_replicas, floor=_grove_minimum),
+    registry.POD_CLIQUE_SET: Traits("Grove", sizes=_replicas, floor=_grove_minimum, serves=True),
 }
 # A definition doesn't say in which order pods come and go, so only those that exist are judged.
 _DEFINED = Traits(deferred=lambda _spec, _part: True, dwindles=True)
@@ -123,3 +126,12 @@ _DEFINED = Traits(deferred=lambda _spec, _part: True, dwindles=True)
 
 def traits_of(kind: registry.Kind) -> Traits:
     return _TRAITS.get(kind, _DEFINED)
+
+
+def serves(obj: Json) -> bool:
+    """Whether it never completes. A user's kind doesn't if none of its known states says so."""
+    kind = registry.kind_of(obj)
+    if not kind.defined:
+        return traits_of(kind).serves
+    states = stored_outline.outline_of(obj)["status"].get("statusMappings")
+    return bool(states) and not states.get("completed")

@@ -36,7 +36,6 @@ _IDLE: dict[str, tuple[tuple[object, ...], str]] = {
     "preemption": ((), ""),
     "activationPreference": ((), ""),
     "conflictResolution": (("Abort",), "a member's own object is never overwritten"),
-    "preserveResourcesOnDeletion": ((False,), "deleting a job deletes its children"),
 }
 
 
@@ -181,6 +180,9 @@ def check_propagation_policy(obj: Json, report: Report) -> None:
         _check_failover(spec, report)
     if not report.sound("spec"):
         return
+    if spec.get("preserveResourcesOnDeletion"):
+        why = "deleting a job deletes its children"
+        report.error("spec.preserveResourcesOnDeletion", "can't be honoured", why)
     for field, (harmless, hint) in _IDLE.items():
         if field in spec and spec[field] not in harmless:
             report.warn(f"spec.{field}", "has no effect", hint)
@@ -201,7 +203,7 @@ def _idle_in_failover(failover: Json) -> Iterator[tuple[str, str]]:
         rules = failover.get(kind, {})
         if "statePreservation" in rules:
             yield f"{kind}.statePreservation", "pods get HYPERFED_ATTEMPT instead"
-        kept = rules.get("purgeMode") not in (None, "Directly", "Immediately")
+        kept = kind == "application" and rules.get("purgeMode") in ("Gracefully", "Graciously")
         for field in ("purgeMode",) * kept + ("gracePeriodSeconds",):
             if field in rules:
                 yield f"{kind}.{field}", "the old copy is always removed as soon as it can be"
@@ -211,6 +213,9 @@ def _check_failover(spec: Json, report: Report) -> None:
     application = spec["failover"]["application"]
     if spec.get("propagateDeps") is not True:
         report.error("spec.failover.application", "needs propagateDeps: true")
+    if application.get("purgeMode") == "Never":
+        why = "a recycled child is deleted; `hyperfed logs` keeps its failure"
+        report.error("spec.failover.application.purgeMode", "Never can't be honoured", why)
     graceful = application.get("purgeMode") in (None, "Gracefully", "Graciously")
     if "gracePeriodSeconds" in application and not graceful:
         report.error("spec.failover.application.gracePeriodSeconds", "needs purgeMode: Gracefully")
@@ -228,8 +233,9 @@ def _check_placement(placement: Json, path: str, report: Report) -> None:
     weights, outer = scheduling.get("weightPreference", {}), f"{path}.replicaScheduling"
     for where, item in mappings_at(weights, "staticWeightList", f"{outer}.weightPreference"):
         check_affinity(item["targetCluster"], f"{where}.targetCluster", report)
-    if "workloadAffinity" in placement:
-        report.warn(f"{path}.workloadAffinity", "has no effect")
+    if placement.get("workloadAffinity"):
+        hint = "name the clusters, or make the jobs one HyperJob with maxDomains or spread"
+        report.error(f"{path}.workloadAffinity", "can't be honoured", hint)
 
 
 def _check_terms(terms: list[tuple[str, Json]], scheduling: Json, report: Report) -> None:

@@ -19,6 +19,11 @@ def placed(**placement):
     return policy(placement=placement)
 
 
+def recycling(mode):
+    application = {"decisionConditions": {}, "purgeMode": mode}
+    return policy(propagateDeps=True, failover={"application": application})
+
+
 def by_field(**expression):
     return placed(clusterAffinity={"fieldSelector": {"matchExpressions": [expression]}})
 
@@ -58,6 +63,12 @@ REFUSED = [
     (placed(spreadConstraints=[{"minGroups": 3, "maxGroups": 2}]), "below the 3 of minGroups"),
     (placed(spreadConstraints=[{}, {"spreadByField": "cluster"}]), "'cluster' is used twice"),
     (placed(replicaScheduling={"weightPreference": WEIGHTLESS}), "weight: must be at least 1"),
+    (policy(preserveResourcesOnDeletion=True), "preserveResourcesOnDeletion: can't be honoured"),
+    (
+        placed(workloadAffinity={"affinity": {"groupByLabelKey": "a"}}),
+        "Affinity: can't be honoured",
+    ),
+    (recycling("Never"), "purgeMode: Never can't be honoured"),
     (patch("spec.queue"), "is not a JSON pointer"),
     (patch("/a~b"), "write ~ as ~0"),
     (patch(value=None), "value: is required for add"),
@@ -87,6 +98,8 @@ def test_refused(obj, expected):
         placed(spreadConstraints=[{"spreadByField": "region", "minGroups": 2}]),
         placed(clusterTolerations=[{"effect": "NoSchedule"}]),
         policy(propagateDeps=True, conflictResolution="Abort", schedulerName="default-scheduler"),
+        policy(failover={"cluster": {"purgeMode": "Gracefully"}}),
+        recycling("Immediately"),
         override({"overriders": {}}),
         patch(value=False),
     ],
@@ -101,7 +114,7 @@ def test_accepted_without_a_word(obj):
         policy({"apiVersion": "apps/v1", "kind": "Deployment"}),
         policy({"apiVersion": "v1", "kind": "Secret"}),
         policy(JOBS | {"name": "a", "labelSelector": {"matchLabels": {"a": "b"}}}),
-        policy(failover={"cluster": {"purgeMode": "Gracefully"}}),
+        recycling("Gracefully"),
         policy(association=True),
         policy(schedulerName="mine"),
         policy(
@@ -110,9 +123,7 @@ def test_accepted_without_a_word(obj):
         policy(JOBS | {"name": "a"}, preemption="Always"),
         policy(activationPreference="Lazy"),
         policy(conflictResolution="Overwrite"),
-        policy(preserveResourcesOnDeletion=True),
         policy(propagateDeps=False),
-        placed(workloadAffinity={"antiAffinity": {"groupByLabelKey": "app"}}),
     ],
 )
 def test_what_has_no_effect_is_named(obj):
