@@ -145,7 +145,7 @@ class Demand:
         spare = sum(g.replicas for g in workload.groups.values()) - minimum_children(workload)
         minimums = tuple(options.group_min_available.get(want.group.name) for want in wants)
         gang = len(self.wants), self.need, spare, minimums, self.essential, self.begun
-        reach = workload.max_domains, bool(workload.torch), options.spread_distinct
+        reach = workload.max_domains, workload.seated, bool(workload.torch), options.spread_distinct
         return parts, gang, reach, workload.kind.name
 
 
@@ -301,11 +301,16 @@ class _Builder:
         # All the waiting parts of an open group count as one child.
         parts = [want.group.name for want in start.wants if want.group.open and want.child]
         start.need = max(len(parts) + max(short - len(set(parts)), 0), required, 1)
+        # Pods are told the number of children, which is known once every split is.
+        splits = [g for g in workload.groups.values() if g.auto and not by_group[g.name]]
+        splits = splits if workload.seated else []
+        start.need = max(start.need, len(splits))
         start.essential = short > 0 or required > 0
         start.begun = growth.begun = any(c.stage is not Stage.WAITING for c in children.values())
         growth.need = len(growth.wants) + len(growth.open_groups)
         available = len(start.wants) + len(start.open_groups)
         blocked = available < start.need or (start.essential and len(start.wants) < wanted)
+        blocked = blocked or len(start.open_groups) < len(splits)
         blocked = blocked or has_enough(workload, children.values())
         # Or the rest of a sweep could be passed for ever.
         start.essential |= not any(child.holds_room for child in children.values())

@@ -177,7 +177,13 @@ class Draft:
         starting = {move.group.key(move.position) for move in moves if move.starts}
         if workload.seated and starting:
             for child in list(seated(workload, self.children, starting, clusters)):
-                self.put(child)
+                if child.key in starting or not child.issued:
+                    self.put(child)
+                    continue
+                # A running pod's variables can't change.
+                self.put(replace(self.requeue(child), keeps_room=True, hosts=child.hosts))
+                text = "starts again, since the number or the sizes of the children have changed"
+                self.note("Regrouped", text, child.name, warning=True)
 
     def enact(self, moves: Sequence[Move], options: Options) -> None:
         starting = [move for move in moves if move.starts]

@@ -247,6 +247,9 @@ def _lack(demand: Demand) -> str:
         return f"needs {counted(wants[0].template.pods, 'pod')} at once{within}"
     if len(wants) == 1:
         return f"{names} needs {counted(wants[0].template.pods, 'pod')} in one cluster"
+    if demand.workload.seated and demand.open_groups and demand.need < len(wants):
+        splits = listed(group.whole.group.name for group in demand.open_groups)
+        return f"all of {splits} must fit{within} before pods can be told the number of children"
     if not demand.essential or (demand.begun and demand.need == 1):
         return f"{names} can follow as room appears"
     some = f"{demand.need} of its {len(wants)}" if demand.need < len(wants) else len(wants)

@@ -106,7 +106,7 @@ def _attempts(demand: Demand, wants: Sequence[Want]) -> Iterator[_Attempt]:
     sizes = [(groups, len(wants))] if len(wants) + len(groups) >= demand.need else []
     if demand.need < len(wants) + len(groups):
         subsets = max(_MOST_SUBSETS // (len(groups) or 1), 1)
-        for kept in range(len(groups), -1, -1):
+        for kept in [len(groups)] if workload.seated else range(len(groups), -1, -1):
             if (need := max(demand.need - kept, 0)) <= len(wants):
                 sizes += [([*some], need) for some in islice(combinations(groups, kept), subsets)]
     spare = sum(g.replicas for g in workload.groups.values()) - minimum_children(workload)
@@ -297,7 +297,7 @@ class _Try:
             laid_out = Layout(group, ranks, rooms, limits, self.clusters, uid).moves()
             if laid_out is None:
                 return None
-            moves += (move._replace(policy=group.whole.sites.policy) for move in laid_out)
+            moves += [move._replace(policy=group.whole.sites.policy) for move in laid_out]
             for move, limit in product(laid_out, limits):
                 limit.add(move.cluster)
         return None if any(limit.missing for limit in spreads) else Plan(moves, rooms)

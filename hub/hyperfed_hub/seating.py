@@ -16,16 +16,18 @@ def seated(
     starting: set[str],
     clusters: Mapping[str, ClusterSpec],
 ) -> Iterator[Child]:
-    """Those of `starting`, each with its seat."""
+    """Those of `starting`, and the placed ones whose seats these change, each with its seat."""
     order = list(_in_order(workload, children))
     world, offset = sum(template.pods for _, template in order), 0
     meeting = _meeting(workload, order, clusters)
     # One number for all, which also names their rendezvous.
     shared = max(children[key].attempt for key in starting) if workload.torch else 0
     for index, (child, template) in enumerate(order):
+        seat = Seat(workload.name, index, len(order), offset, world, meeting)
         if child and child.key in starting:
-            seat = Seat(workload.name, index, len(order), offset, world, meeting)
             yield replace(child, seat=seat, attempt=shared or child.attempt)
+        elif child and child.placed and not workload.torch and child.seat not in (None, seat):
+            yield replace(child, seat=seat)
         offset += template.pods
 
 
@@ -40,10 +42,14 @@ def _in_order(
             continue
         for index, share in enumerate(group.shares):
             child = children.get(group.key(index))
+            wanted = group.variant(index, share)
             if child and child.stage is not Stage.WAITING:
                 yield child, child.template
+            elif child and child.fixed_source == wanted.fixed_digest:
+                # It mostly returns to its cluster, whose overrides may have resized it.
+                yield None, child.template
             else:
-                yield None, group.variant(index, share)
+                yield None, wanted
 
 
 def _meeting(

@@ -3,7 +3,21 @@
 import pytest
 
 from hyperfed_hub.orders import child_manifest
-from tests.hub.builders import GPU, annotated, asking, auto, gang, group, hyperjob, node, part, task
+from tests.hub.builders import (
+    GPU,
+    annotated,
+    asking,
+    auto,
+    gang,
+    group,
+    hyperjob,
+    job,
+    node,
+    only,
+    override,
+    part,
+    task,
+)
 from tests.hub.world import World
 
 TORCH = {"pytorch": []}
@@ -48,6 +62,44 @@ def test_a_child_that_comes_later_finds_its_ranks_free():
     world.join("b", 2)
     assert told(world, "HYPERFED_RANK_OFFSET") == ["0", "2", "4"]
     assert told(world, "HYPERFED_WORLD_SIZE") == ["6"] * 3
+
+
+def split_and_side():
+    parts = part("big", pods=4, split="auto"), part("side", gpus=0)
+    return hyperjob(*parts, name="job", minAvailable=1, plugins={"env": []})
+
+
+def test_no_child_is_told_a_count_before_every_split_is_known():
+    world = fleet(job("filler", 3), split_and_side(), a=2, b=3)
+    assert world.runs() == []
+    assert "all of big must fit before pods can be told" in world.why()["message"]
+    world.delete("filler")
+    assert told(world, "HYPERFED_CHILD_INDEX") == ["0", "1", "2"]
+    assert told(world, "HYPERFED_CHILD_COUNT") == ["3"] * 3
+    assert attempts(world) == [1, 1, 1]
+
+
+@pytest.mark.parametrize(("spares", "count", "attempt"), [((2, 2), 3, 2), ((4,), 2, 1)])
+def test_a_new_split_restarts_the_children_whose_numbers_it_changes(spares, count, attempt):
+    workload = split_and_side()
+    workload["spec"]["replicatedJobs"][1]["clusterNames"] = ["small"]
+    world = fleet(workload, a=4, small=[node(0)])
+    for position, nodes in enumerate(spares):
+        world.join(f"spare-{position}", nodes)
+    world.configure("a", draining=True)
+    assert told(world, "HYPERFED_CHILD_INDEX") == [str(index) for index in range(count)]
+    assert told(world, "HYPERFED_CHILD_COUNT") == [str(count)] * count
+    assert [id_.attempt for _, id_ in world.attempts(child="job-side-0")] == [attempt]
+    assert world.placement().gang.restarts == 0
+
+
+def test_ranks_agree_when_an_override_resizes_a_child_that_comes_later():
+    resize = {"path": "/spec/tasks/0/replicas", "operator": "replace", "value": 2}
+    workload = gang(minAvailable=1, plugins={"env": []})
+    world = fleet(override(target=only("b"), plaintext=[resize]), workload, a=1)
+    world.join("b", 2)
+    assert told(world, "HYPERFED_WORLD_SIZE") == ["3", "3"]
+    assert world.running() == {"a": 1, "b": 2}
 
 
 def test_all_pods_get_one_rendezvous():

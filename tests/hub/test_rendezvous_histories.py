@@ -1,4 +1,4 @@
-"""The random histories again, with every HyperJob a process group."""
+"""The random histories again, with a plugin in every HyperJob."""
 
 import os
 
@@ -43,6 +43,34 @@ class MeetingHistory(History):
 @pytest.mark.parametrize("seed", range(int(os.environ.get("HYPERFED_SEEDS", "10"))))
 def test_a_process_group_is_always_whole_in_one_attempt_and_one_network(seed):
     history = MeetingHistory(seed)
+    for _ in range(60):
+        history.step()
+    history.heal()
+    history.oracle.at_rest()
+
+
+class NumberedHistory(History):
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.world.on_change = self.after_write
+
+    def manifest(self, name):
+        obj = super().manifest(name)
+        if obj["kind"] == "HyperJob":
+            obj["spec"]["plugins"] = {"env": []}
+        return obj
+
+    def after_write(self, uid, before, after):
+        self.oracle.after_write(uid, before, after)
+        children = after.children.values() if after else ()
+        seats = [child.seat for child in children if child.placed and child.seat]
+        assert len({seat.index for seat in seats}) == len(seats)
+        assert len({(seat.count, seat.world) for seat in seats}) <= 1
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("HYPERFED_SEEDS", "5"))))
+def test_the_children_that_run_always_agree_on_their_numbers(seed):
+    history = NumberedHistory(seed)
     for _ in range(60):
         history.step()
     history.heal()

@@ -60,7 +60,9 @@ def test_a_status_stands_until_members_report_again():
 
 
 def test_a_plain_job_sums_its_copies():
-    world = World(policy(), job(pods=2), a=2, b=2)
+    world = World(
+        policy(replicaScheduling={"replicaSchedulingType": "Duplicated"}), job(pods=2), a=2, b=2
+    )
     status = world.status()
     assert (status["running"], status["state"]) == (4, {"phase": "Running"})
     world.finish(child="job", phase="Terminated")

@@ -84,7 +84,7 @@ def test_a_follower_that_looks_at_a_failure_again_does_not_repeat_it():
 def test_the_copies_of_a_lone_pod_are_told_apart(hub, client, member, clusters):
     for name in clusters:
         member(name)
-    everywhere = b.policy(selector={"apiVersion": VCJOB.api_version, "kind": VCJOB.name})
+    everywhere = b.policy(replicaScheduling={"replicaSchedulingType": "Duplicated"})
     stored, _ = client.apply(b.job("lone"), everywhere)
     client.wait(stored, condition="Running", timeout=30)
     request = LogsRequest(kind=VCJOB.key, name="lone")

@@ -12,7 +12,7 @@ from hyperfed.manifests.report import Report, at, did_you_mean, not_among, show
 
 PREFIX = "hyperfed.io/"
 
-_MARKS = (*marks.ALL, marks.PROBES, marks.OUTLINE)
+_MARKS = (*marks.ALL, marks.PROBES, marks.OUTLINE, marks.WORLD)
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6, "ms": 1e-3}
 _SECONDS |= {"s": 1, "m": 60, "h": 3600}
 _TERM = re.compile(rf"([0-9]++\.?[0-9]*+|\.[0-9]++)({'|'.join(_SECONDS)})")
