@@ -5,15 +5,27 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from hyperfed.kinds.template import Template
+from hyperfed.kinds.volumes import claim_specs
 from hyperfed.kinds.workload import Workload
 from hyperfed.manifests.annotations import Options
+from hyperfed.registry import BATCH_JOB
 from hyperfed_hub.clusters import ClusterSpec
 from hyperfed_hub.demand import minimum_children
 from hyperfed_hub.ganging import departures
 from hyperfed_hub.health import standing
 from hyperfed_hub.moves import Move
 from hyperfed_hub.policies import fence_under
-from hyperfed_hub.records import Avoidance, Child, End, Event, Placement, Run, Stage, Tombstone
+from hyperfed_hub.records import (
+    Avoidance,
+    Child,
+    End,
+    Event,
+    Placement,
+    Run,
+    Stage,
+    Tombstone,
+    VolumeClaim,
+)
 from hyperfed_hub.runs import updated_runs
 from hyperfed_hub.seating import seated
 from hyperfed_hub.wording import counted, listed
@@ -33,7 +45,8 @@ class Draft:
         self.shelved = list(placement.shelved)
         self.spent_attempts = placement.spent_attempts
         self.outcome, self.gang, self.held = placement.outcome, placement.gang, placement.held
-        self.homes = placement.homes
+        self.homes, self.finished = placement.homes, placement.finished
+        self.volume_claims = list(placement.volume_claims)
         self.wake: float | None = None
         """The earliest time that `due` was asked about and that is still to come."""
         self._notes: dict[tuple[str, str, bool], list[str]] = {}
@@ -59,6 +72,8 @@ class Draft:
             homes=self.homes,
             held=self.held,
             shelved=tuple(self.shelved),
+            finished=self.finished,
+            volume_claims=tuple(self.volume_claims),
         )
 
     def due(self, when: float) -> bool:
@@ -94,6 +109,7 @@ class Draft:
                 member_uid=child.member_uid,
                 at=self.now,
                 fence_wait=child.fence_wait,
+                fixed_source=child.fixed_source if child.template.kind is BATCH_JOB else "",
             )
             self.tombstones.append(stone)
 
@@ -110,7 +126,7 @@ class Draft:
         return waiting
 
     def end(self, child: Child, end: End) -> None:
-        self.put(replace(_cleared(child), stage=Stage.ENDED, end=end, ran=True))
+        self.put(replace(_cleared(child), stage=Stage.ENDED, end=end, ran=True, charged_pods={}))
 
     def withdraw(self, children: Iterable[Child], reason: str, text: str) -> None:
         for child in [child for child in children if child.holds_room]:
@@ -131,6 +147,16 @@ class Draft:
         avoided = self.gang.avoided | {cluster: Avoidance(strikes + 1, until, cause)}
         self.gang = replace(self.gang, avoided=avoided)
         self.due(until)
+
+    def add_claims(self, child: Child, *, used: bool) -> None:
+        """Note that its cluster may have its volume claims, which must then be deleted one day."""
+        for name in claim_specs(self.base.uid, child.name, child.template):
+            claim = VolumeClaim(child.key, child.cluster, name, used)
+            known = [c for c in self.volume_claims if (c.cluster, c.name) == (claim.cluster, name)]
+            if not known:
+                self.volume_claims.append(claim)
+            elif used and known[0] != claim:
+                self.volume_claims[self.volume_claims.index(known[0])] = claim
 
     def drop(self, child: Child) -> None:
         self.bury(child)
@@ -153,6 +179,9 @@ class Draft:
     def revise(self, child: Child, wanted: Template, source: Template, share: int | None) -> None:
         """Edit a running child in place. `wanted` is `source` after overrides."""
         template = child.template.updated_to(wanted)
+        sizes = zip(child.template.quorum.duties, template.quorum.duties, strict=True)
+        added = {old.name: new.pods - old.pods for old, new in sizes}
+        paid = self.children[child.key].charged_pods
         self.put(
             replace(
                 self.children[child.key],
@@ -160,6 +189,7 @@ class Draft:
                 source=source.digest,
                 share=share,
                 revision=child.revision + 1,
+                charged_pods={name: max(n + added[name], 0) for name, n in paid.items()},
                 updating=child.started,
                 since=self.now,
             )
@@ -237,7 +267,7 @@ class Draft:
 def _edited(record: Draft | Placement) -> tuple[object, ...]:
     lists = tuple(record.tombstones), tuple(record.refusals), tuple(record.shelved)
     facts = record.spent_attempts, record.outcome, record.gang, record.homes, record.held
-    return record.children, lists, facts
+    return record.children, lists, facts, record.finished, tuple(record.volume_claims)
 
 
 def _cleared(child: Child) -> Child:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from hyperfed.kinds import vcjob
 from hyperfed.kinds.workload import Workload
+from hyperfed_hub.finishing import for_the_rest
 from hyperfed_hub.records import Child
 from hyperfed_hub.reports import ChildReport, TaskReport
 
@@ -24,7 +25,9 @@ class Health(NamedTuple):
 def assess(child: Child, report: ChildReport, *, elastic: bool) -> Health:
     if report.phase in vcjob.ENDINGS:
         return Health(started=True)
-    quorum, reported = child.template.quorum, {task.name: task for task in report.tasks}
+    # A copy of a Job isn't made smaller for the work that it has left.
+    quorum = for_the_rest(child.template, child.carried).quorum
+    reported = {task.name: task for task in report.tasks}
     by_task, wanted, total = quorum.by_duty, quorum.minimum, Counter[str]()
     short, unscheduled, whole = [], False, True
     for duty in quorum.duties:

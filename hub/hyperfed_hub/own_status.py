@@ -6,6 +6,7 @@ from hyperfed.jsontypes import Json
 from hyperfed.kinds.anatomy import REPLICA_MAPS
 from hyperfed.kinds.workload import Workload
 from hyperfed.registry import BATCH_JOB
+from hyperfed_hub.finishing import finished_by
 from hyperfed_hub.records import Child, Placement, Stage
 from hyperfed_hub.reports import ChildReport, Presence, TaskReport
 
@@ -42,7 +43,12 @@ def own_counts(
         }
 
     if workload.kind is BATCH_JOB:
-        return counts(tasks, previous)
+        status = counts(tasks, previous)
+        # Pods of earlier attempts are gone, and so may be those that the member has cleared away.
+        now = sum(report.progress.succeeded for report in reports)
+        earlier_attempts = finished_by(placement, workload.groups[""]).succeeded
+        succeeded = max(status.get("succeeded", 0), now, earlier_attempts)
+        return status | ({"succeeded": succeeded} if succeeded else {})
     earlier = previous.get("replicaStatuses", {})
     roles = {
         role: counts([task for task in tasks if task.name == role.lower()], earlier.get(role, {}))

@@ -8,6 +8,7 @@ and back to WAITING with a higher attempt, but never out of ENDED. These classes
 format: a new field needs a default, and no field may change its meaning.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -15,6 +16,8 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import PlainSerializer, PlainValidator, ValidationInfo
 
+from hyperfed.kinds.child import Duty
+from hyperfed.kinds.podsets import PodSet, total_requests
 from hyperfed.kinds.progress import NO_PROGRESS, Progress
 from hyperfed.kinds.template import Template
 from hyperfed.manifests.hyperjob_plugins import Torch
@@ -177,6 +180,30 @@ class Child:
         """Whether a member may be running it."""
         return self.stage in (Stage.CREATING, Stage.CREATED)
 
+    def pods_of(self, part: Duty | PodSet) -> int:
+        """How many of them its queue pays for."""
+        return self.charged_pods.get(part.name, 0 if self.end else part.pods)
+
+    @property
+    def pod_sets(self) -> tuple[PodSet, ...]:
+        """With the counts that its queue pays for."""
+        pod_sets = self.template.pod_sets(self.name)
+        if not (self.charged_pods or self.end):
+            return pod_sets
+        return tuple(pod_set._replace(pods=self.pods_of(pod_set)) for pod_set in pod_sets)
+
+    @property
+    def charge(self) -> Counter[str]:
+        if not (self.holds_room or (self.end and self.charged_pods and not self.expired)):
+            return Counter()
+        return +total_requests(self.pod_sets) if self.charged_pods else self.template.requests
+
+    @property
+    def pod_limits(self) -> dict[str, int]:
+        """For each pod set, how many pods may be past the hub's scheduling gate."""
+        duties = self.template.quorum.duties if self.gated else ()
+        return {duty.name: self.pods_of(duty) for duty in duties}
+
     @property
     def fence_wait(self) -> float:
         """How long after its last heartbeat the cluster has certainly stopped it; 0 for never."""
@@ -294,6 +321,8 @@ class Finished:
     fixed_source: str
     """It counts only for a Job that is made from the same."""
     at: float
+    copy: bool = False
+    """A policy gave several clusters a copy of the job each."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -329,6 +358,12 @@ class Placement:
     finished: dict[str, Finished] = field(default_factory=dict)
     """By cluster."""
     volume_claims: tuple[VolumeClaim, ...] = ()
+
+    def volume_home(self, key: str) -> str:
+        """The cluster that a waiting child has to return to, if any."""
+        child = self.children.get(key)
+        used = (claim for claim in self.volume_claims if claim.used and claim.key == key)
+        return next((c.cluster for c in used), "") if child and not child.placed else ""
 
     def of_group(self, group: str) -> list[Child]:
         return [child for child in self.children.values() if child.group == group]
