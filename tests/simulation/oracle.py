@@ -131,6 +131,21 @@ class Oracle:
                 self._note(uid, before, after)
                 self._check_stops(uid, before, after)
                 self._check_grants(uid, before, after)
+            if after and after.outcome and not (before and before.outcome):
+                self._check_all_ran(uid, after.outcome)
+
+    def _check_all_ran(self, uid, outcome):
+        spec, jobs = self._world.store.specs.get(uid), self._ledger.jobs[uid]
+        if not spec or outcome.type != "Completed":
+            return
+        done = {job.key for job in jobs if job.phase == "Completed"}
+        # How many children an automatic split has is the hub's choice.
+        wanted = spec.keys[:1] if spec.shape.kind == "auto" else spec.keys
+        missing = [key for key in wanted if key not in done]
+        if missing and not 0 < spec.min_success <= len(done):
+            raise Violation(10, f"{uid} is Completed, though {missing} never completed")
+        if len(wanted) > 3 and not missing:
+            self._time.count("action: all of a sweep ran", "oracle", uid)
 
     def _note(self, uid, before, after):
         for event in after.events:
@@ -271,6 +286,9 @@ class Oracle:
             raise Violation(7, f"the conditions of {uid} went from {old} to {new}")
         if not (new[0]["reason"] and new[0]["message"]):
             raise Violation(9, f"{uid} ended without a word")
+        for child in after["children"]:
+            if child["phase"] == "Skipped" and not (child.get("reason") and child.get("message")):
+                raise Violation(10, f"{child['name']} of {uid} was skipped without a word")
         done = {job.key for job in self._ledger.jobs[uid] if job.phase == "Completed"}
         needed = min(spec.shape.needed for spec in self._ledger.specs[uid])
         if new[0]["type"] == "Completed" and len(done) < needed:

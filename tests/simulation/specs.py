@@ -40,6 +40,7 @@ class Spec(NamedTuple):
     delay: int = 10
     restarts: int = 3
     suspend: bool | None = None
+    min_success: int = 0
 
     @property
     def keys(self):
@@ -58,6 +59,8 @@ class Spec(NamedTuple):
             "max-restarts": str(self.restarts),
             "restart-on-edit": "true",
         }
+        if self.min_success:
+            options["min-success"] = str(self.min_success)
         if self.suspend is not None:
             options["suspend"] = str(self.suspend).lower()
         annotations = {f"hyperfed.io/{name}": value for name, value in options.items()}
@@ -84,6 +87,20 @@ def random_spec(name, random, clusters):
     on_loss = random.choice(("Wait", "Failover", "Fence"))
     timeout, delay = random.choice((25, 40)), random.choice((5, 15))
     return Spec(name, shape, on_loss, timeout, delay, restarts=random.choice((0, 1, 3, 3)))
+
+
+def as_sweep(spec, random, clusters):
+    """More children than its cluster holds at once, each of which may run alone."""
+    shape = spec.shape._replace(
+        kind="fixed",
+        children=random.randint(4, 5),
+        pods=1,
+        gpus=8,
+        minimum=1,
+        pinned=random.choice(clusters),
+        endless=False,
+    )
+    return spec._replace(shape=shape, min_success=random.choice((0, 0, 1)))
 
 
 def job_spec(shape):

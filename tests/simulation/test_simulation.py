@@ -11,10 +11,13 @@ import pytest
 
 from hyperfed_agent.core.child import Child
 from hyperfed_agent.core.lease import Lease
+from hyperfed_hub import lifecycle, rollup
+from hyperfed_hub.demand import minimum_children, settled_children
 from hyperfed_hub.draft import Draft
 from hyperfed_hub.member import Member
 from hyperfed_hub.observation import Observation
 from hyperfed_hub.records import Tombstone
+from hyperfed_hub.skipping import Skip
 from tests.simulation.timeline import Violation
 from tests.simulation.world import simulate
 
@@ -29,7 +32,7 @@ MUST_OCCUR = {
     "action": """Adopted, Completed, Deleted, Drained, Evicted, Failed, FailedOver, Fenced,
         LostCause, MinAvailableBreached, MinAvailableUnreachable, Missing, PodsStuck, Preempted,
         Recovered, Recycled, Refused, Removed, Replaced, RestartLimitReached, Scaled, StartTimeout,
-        Stranded, Suspended, stopped by its agent""",
+        Skipped, Stranded, Suspended, all of a sweep ran, stopped by its agent""",
     "user": """apply, apply again, delete, drain, edit children, edit loss mode, edit size,
         edit template, evict, resume, resume after a restore, suspend""",
 }
@@ -97,6 +100,17 @@ def every_job_is_fenced(monkeypatch):
     monkeypatch.setattr(Child, "fence", 20.0)
 
 
+def a_job_ends_with_its_minimum(monkeypatch):
+    def has_its_minimum(workload, children):
+        return settled_children(workload, children) >= minimum_children(workload)
+
+    monkeypatch.setattr(lifecycle, "has_enough", has_its_minimum)
+
+
+def a_skipped_child_gets_no_reason(monkeypatch):
+    monkeypatch.setattr(rollup, "why_skipped", lambda outcome, gang: Skip("", ""))
+
+
 # The search begins at `first`, which only saves time.
 @pytest.mark.parametrize(
     ("sabotage", "promises", "first"),
@@ -107,6 +121,8 @@ def every_job_is_fenced(monkeypatch):
         (the_hub_records_no_end, {3}, 0),
         (no_lease_runs_out, {4}, 120),
         (every_job_is_fenced, {5}, 0),
+        (a_job_ends_with_its_minimum, {10}, 45),
+        (a_skipped_child_gets_no_reason, {10}, 13),
     ],
 )
 def test_a_broken_guard_is_caught(monkeypatch, sabotage, promises, first):

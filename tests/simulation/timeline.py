@@ -16,7 +16,7 @@ class Violation(AssertionError):
 
 class Timeline:
     def __init__(self, seed):
-        self.random = random.Random(seed)
+        self.seed, self.random = seed, random.Random(seed)
         self.now = 0.0
         self.trace = []
         self.tally = Counter()

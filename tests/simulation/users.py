@@ -1,7 +1,7 @@
 """What users and operators do, through the store."""
 
 from hyperfed.registry import CLUSTER
-from tests.simulation.specs import random_spec, shared_objects
+from tests.simulation.specs import as_sweep, random_spec, shared_objects
 
 NAMES = ("a", "b", "c", "d")
 
@@ -32,7 +32,9 @@ class Users:
         taken = {spec.name for spec in self._store.specs.values()}
         if name := next((name for name in NAMES if name not in taken), None):
             spec = random_spec(name, self._random, list(self._world.clusters))
-            if self._world.loses_clusters:
+            if name == "a" and self._time.seed % 8 == 5:
+                spec = as_sweep(spec, self._random, list(self._world.clusters))
+            elif self._world.loses_clusters:
                 shape = spec.shape._replace(endless=self._time.chance(0.7), gpus=4)
                 spec = spec._replace(shape=shape, on_loss=spec.on_loss.replace("Wait", "Fence"))
             self._put(spec, "apply")
