@@ -4,12 +4,14 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from hyperfed import marks
 from hyperfed.kinds.template import Template
 from hyperfed.kinds.volumes import claim_specs
 from hyperfed.kinds.workload import Workload
 from hyperfed.manifests.annotations import Options
 from hyperfed.registry import BATCH_JOB
 from hyperfed_hub.clusters import ClusterSpec
+from hyperfed_hub.dead_nodes import avoided_nodes
 from hyperfed_hub.demand import minimum_children
 from hyperfed_hub.ganging import departures
 from hyperfed_hub.health import standing
@@ -31,6 +33,7 @@ from hyperfed_hub.seating import seated
 from hyperfed_hub.wording import counted, listed
 
 _EVENTS_KEPT = 50
+_UNSET_KEPT = 256
 _LONGEST_AVOIDANCE = 6 * 3600
 _HOSTS_KEPT = 10_000
 """For one workload, so that its record stays far below what etcd takes."""
@@ -189,6 +192,7 @@ class Draft:
                 source=source.digest,
                 share=share,
                 revision=child.revision + 1,
+                unset=_unset(child, template),
                 charged_pods={name: max(n + added[name], 0) for name, n in paid.items()},
                 updating=child.started,
                 since=self.now,
@@ -261,6 +265,7 @@ class Draft:
             withdrawn=earlier.withdrawn if earlier else 0,
             since=self.now,
             fence=fence,
+            avoided_nodes=avoided_nodes(self.gang, move),
         )
 
 
@@ -285,9 +290,22 @@ def _cleared(child: Child) -> Child:
         not_before=0.0,
         stranded="",
         tainted_since=None,
+        addresses=(),
         suspended_since=None,
         over_quota_since=None,
     )
+
+
+def _unset(child: Child, edited: Template) -> tuple[tuple[str, str], ...]:
+    """Those of earlier edits too, since its member may not have had every revision."""
+    old, new = child.template.manifest["metadata"], edited.manifest["metadata"]
+    had = [(field, key) for field in ("labels", "annotations") for key in old.get(field, ())]
+    gone = [
+        (field, key)
+        for field, key in dict.fromkeys((*child.unset, *had))
+        if key not in new.get(field, ()) and key not in marks.ALL
+    ]
+    return tuple(gone[-max(_UNSET_KEPT, len(had)) :])
 
 
 def _host_count(child: Child) -> int:

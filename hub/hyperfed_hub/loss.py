@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from hyperfed.pods import Taint
+from hyperfed_hub.dead_nodes import noted
 from hyperfed_hub.member import Member
 from hyperfed_hub.policies import fence_under
 from hyperfed_hub.records import Child, Stage, Tombstone
-from hyperfed_hub.reports import Presence
+from hyperfed_hub.reports import AttemptId, Presence
 from hyperfed_hub.steps import WorkloadStep
 from hyperfed_hub.wording import period
 
@@ -43,7 +44,17 @@ class ClusterLoss(WorkloadStep):
         for cluster, children in by_cluster.items():
             self._silent(cluster, children)
         self._evict_tainted()
+        self._note_dead_nodes()
         self.draft.tombstones = [self._judged(stone) for stone in self.draft.tombstones]
+
+    def _note_dead_nodes(self) -> None:
+        draft = self.draft
+        breached = [child for child in self.placed() if child.breach]
+        attempts: list[Child | Tombstone] = [*breached, *draft.tombstones]
+        for about in filter(self.heard_from, attempts):
+            id_ = AttemptId(draft.base.uid, about.key, about.attempt)
+            leaving = isinstance(about, Tombstone)
+            draft.gang = noted(draft.gang, id_, self.members[about.cluster], leaving=leaving)
 
     def _follow_fence(self, child: Child) -> Child:
         """After an edit, the hub relies on a fence only once the agent has confirmed it."""

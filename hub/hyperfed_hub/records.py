@@ -87,6 +87,8 @@ class Meeting:
     task: str
     own_name: bool
     """That pod knows `host` as its own name, without asking DNS."""
+    isolated: bool = False
+    """With several children too, NetworkPolicies keep other pods out."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,6 +143,10 @@ class Child:
     """Its `volumeClaim`s are the workload's, and outlast this attempt."""
     carried: Progress = NO_PROGRESS
     """What earlier attempts had finished when this one was placed."""
+    unset: tuple[tuple[str, str], ...] = ()
+    """The labels and annotations that edits took from this attempt: each one's field and key."""
+    avoided_nodes: tuple[str, ...] = ()
+    """Those that this attempt's pods are kept off."""
 
     # Facts of the present attempt, for gang termination and cluster loss.
     since: float = 0.0
@@ -161,6 +167,8 @@ class Child:
     stranded: str = ""
     """Why it stays in a lost cluster although it is to fail over."""
     tainted_since: float | None = None
+    addresses: tuple[str, ...] = ()
+    """Of its pods, if NetworkPolicies in other clusters have to name them."""
     suspended_since: float | None = None
     """It is suspended in its member, where it can be resumed."""
     over_quota_since: float | None = None
@@ -311,6 +319,10 @@ class Gang:
     avoided: dict[str, Avoidance] = field(default_factory=dict)
     suspended: bool = False
     """It can't do without children that are suspended in their members. Nothing is placed."""
+    dead_nodes: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """By cluster: the nodes that stopped being ready under its pods."""
+    addressed_at: float = 0.0
+    """When the `addresses` of its children last changed."""
 
 
 @dataclass(frozen=True, slots=True)

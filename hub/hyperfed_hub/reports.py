@@ -88,6 +88,8 @@ class ChildReport:
     fence_seconds: float = 0.0
     probes: Mapping[str, str] = field(default_factory=dict)
     progress: Progress = NO_PROGRESS
+    addresses: tuple[str, ...] | None = None
+    """Of its pods. None unless the agent was asked for them."""
 
     @property
     def goes_on(self) -> bool:

@@ -9,4 +9,7 @@ GATES = "gates"
 PROGRESS = "progress"
 """It tells a new batch Job what earlier attempts have finished."""
 
-ALL = frozenset({CLAIMS, GATES, PROGRESS})
+NETWORK_POLICIES = "network-policies"
+"""It keeps an order's NetworkPolicy, and reports the addresses of pods."""
+
+ALL = frozenset({NETWORK_POLICIES, CLAIMS, GATES, PROGRESS})

@@ -197,6 +197,8 @@ class Assignment(_message.Message):
     VOLUME_CLAIMS_FIELD_NUMBER: _builtins.int
     POD_LIMITS_FIELD_NUMBER: _builtins.int
     PODS_FIELD_NUMBER: _builtins.int
+    NETWORK_POLICY_FIELD_NUMBER: _builtins.int
+    WANTS_ADDRESSES_FIELD_NUMBER: _builtins.int
     intent: Global___Intent.ValueType
     manifest: _builtins.bytes
     """The object as JSON, for CHECK and CREATE."""
@@ -212,6 +214,10 @@ class Assignment(_message.Message):
     """
     traceparent: _builtins.str
     """For CHECK and CREATE: the W3C trace context that the agent's requests continue, if any."""
+    network_policy: _builtins.bytes
+    """A NetworkPolicy as JSON. The agent keeps it so while the attempt runs, owned by its object."""
+    wants_addresses: _builtins.bool
+    """The hub wants `addresses` in its reports."""
     @_builtins.property
     def id(self) -> Global___AttemptId: ...
     @_builtins.property
@@ -262,10 +268,12 @@ class Assignment(_message.Message):
         volume_claims: _abc.Iterable[_builtins.bytes] | None = ...,
         pod_limits: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         pods: _abc.Iterable[Global___PodSample] | None = ...,
+        network_policy: _builtins.bytes = ...,
+        wants_addresses: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "object", b"object"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["companions", b"companions", "fence_seconds", b"fence_seconds", "id", b"id", "intent", b"intent", "manifest", b"manifest", "member_uid", b"member_uid", "needs", b"needs", "object", b"object", "patch", b"patch", "pod_limits", b"pod_limits", "pods", b"pods", "probes", b"probes", "revision", b"revision", "traceparent", b"traceparent", "volume_claims", b"volume_claims"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["companions", b"companions", "fence_seconds", b"fence_seconds", "id", b"id", "intent", b"intent", "manifest", b"manifest", "member_uid", b"member_uid", "needs", b"needs", "network_policy", b"network_policy", "object", b"object", "patch", b"patch", "pod_limits", b"pod_limits", "pods", b"pods", "probes", b"probes", "revision", b"revision", "traceparent", b"traceparent", "volume_claims", b"volume_claims", "wants_addresses", b"wants_addresses"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -705,6 +713,7 @@ class ChildReport(_message.Message):
     FENCE_SECONDS_FIELD_NUMBER: _builtins.int
     PROBES_FIELD_NUMBER: _builtins.int
     PROGRESS_FIELD_NUMBER: _builtins.int
+    ADDRESSES_FIELD_NUMBER: _builtins.int
     presence: Global___Presence.ValueType
     member_uid: _builtins.str
     phase: _builtins.str
@@ -736,6 +745,10 @@ class ChildReport(_message.Message):
 
     @_builtins.property
     def progress(self) -> Global___JobProgress: ...
+    @_builtins.property
+    def addresses(self) -> Global___PodAddresses:
+        """Absent unless an order asks for them."""
+
     def __init__(
         self,
         *,
@@ -754,14 +767,37 @@ class ChildReport(_message.Message):
         fence_seconds: _builtins.float = ...,
         probes: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         progress: Global___JobProgress | None = ...,
+        addresses: Global___PodAddresses | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "object", b"object", "progress", b"progress"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["addresses", b"addresses", "id", b"id", "object", b"object", "progress", b"progress"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fence_seconds", b"fence_seconds", "id", b"id", "last_transition_time", b"last_transition_time", "member_uid", b"member_uid", "message", b"message", "min_available", b"min_available", "object", b"object", "phase", b"phase", "presence", b"presence", "probes", b"probes", "progress", b"progress", "reason", b"reason", "revision", b"revision", "tasks", b"tasks", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["addresses", b"addresses", "fence_seconds", b"fence_seconds", "id", b"id", "last_transition_time", b"last_transition_time", "member_uid", b"member_uid", "message", b"message", "min_available", b"min_available", "object", b"object", "phase", b"phase", "presence", b"presence", "probes", b"probes", "progress", b"progress", "reason", b"reason", "revision", b"revision", "tasks", b"tasks", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ChildReport: _TypeAlias = ChildReport  # noqa: Y015
+
+@_typing.final
+class PodAddresses(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    IPS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def ips(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Of the pods that have a node and haven't ended."""
+
+    def __init__(
+        self,
+        *,
+        ips: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ips", b"ips"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PodAddresses: _TypeAlias = PodAddresses  # noqa: Y015
 
 @_typing.final
 class GangScheduler(_message.Message):
