@@ -288,13 +288,17 @@ def agent(
         list[str] | None,
         typer.Option(help="Let the hub write only this kind, such as vcjob or secret. Repeatable."),
     ] = None,
+    secret_namespaces: Annotated[
+        str | None,
+        typer.Option(help="Touch Secrets only in these, with commas between. Empty is none."),
+    ] = None,
     health_listen: HealthListen = "",
     metrics_listen: MetricsListen = "",
     log_format: LogFormatOption = LogFormat.TEXT,
 ) -> None:
     """Run the agent of one member cluster. It only dials out."""
     from hyperfed.allowance import Allowance
-    from hyperfed_agent.agent import AgentSettings, run
+    from hyperfed_agent.agent import AgentSettings, guarded, run
     from hyperfed_agent.gangs import GangChoice
 
     settings = AgentSettings(
@@ -304,9 +308,9 @@ def agent(
         context=context,
         join_token=join_token_file.read_text(errors="replace") if join_token_file else join_token,
         lease_namespace=lease_namespace,
-        allowance=Allowance.parse(allow_namespace or (), allow_kind or ()),
+        allowance=Allowance.parse(allow_namespace or (), allow_kind or (), secret_namespaces),
         health_listen=health_listen,
         gangs=GangChoice(gang_scheduler, gang_scheduler_name),
         plaintext=plaintext,
     )
-    _serve("hyperfed-agent", partial(run, settings), metrics_listen, log_format)
+    _serve("hyperfed-agent", partial(run, guarded(settings)), metrics_listen, log_format)

@@ -12,8 +12,9 @@ workloads:
   podcliqueset: {group: grove.io, resource: podcliquesets}
 dependencies:
   configmap: {group: "", resource: configmaps}
-  secret: {group: "", resource: secrets}
   serviceaccount: {group: "", resource: serviceaccounts}
+secrets:
+  secret: {group: "", resource: secrets}
 fixtures:
   queue: {group: scheduling.volcano.sh, resource: queues}
   priorityclass: {group: scheduling.k8s.io, resource: priorityclasses}

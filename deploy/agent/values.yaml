@@ -19,13 +19,18 @@ nodeSelector:
 tolerations: []
 affinity: {}
 priorityClassName: ""
-# A PersistentVolumeClaim for the journal of a Deployment with one replica. Without one the journal
-# outlasts a restart of the container, but not the pod.
+# A PersistentVolumeClaim for the state folder of a Deployment with one replica. None is needed,
+# since the agents keep their identity and their journal in the cluster.
 stateClaim: ""
 
-# The only namespaces in which the hub may write. Empty allows all. Unless there is a pattern such
-# as team-*, the agent gets rights only in these, so they must exist.
+# The only namespaces in which the hub may write. Empty allows all but kube-system and the agent's
+# own. Unless there is a pattern such as team-*, the agent gets rights only in these, so they must
+# exist.
 allowNamespaces: []
+# The only namespaces in which the agent may read and write Secrets, so that jobs there can bring
+# theirs from the hub. They must exist. Empty is those that allowNamespaces names without a
+# pattern, and ["*"] is all.
+secretNamespaces: []
 # The only kinds that the hub may write, such as [vcjob, configmap, secret]. Empty allows all.
 allowKinds: []
 # Kinds that you have added by a definition, such as {group: example.com, resource: trainers}.

@@ -54,6 +54,9 @@ bridge:
   definedKinds: []
   # Empty is all. The hub gets rights only in these, so they must exist.
   namespaces: []
+  # The only namespaces whose Secrets the hub may read, so that they can follow the jobs that name
+  # them. They must exist. Empty is those in `namespaces`, and ["*"] is all.
+  secretNamespaces: []
   # Install the CRDs of `kinds`, except those that someone else has installed. They outlast the
   # release. Turn it off if some exist and your tool only renders the chart, as Argo CD does.
   installCrds: true

@@ -2,7 +2,7 @@
 
 import asyncio
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -62,6 +62,12 @@ async def run(settings: AgentSettings) -> None:
                 readiness.obstacle = agent.obstacle
                 agent.offer_gauges()
                 await agent.run()
+
+
+def guarded(settings: AgentSettings) -> AgentSettings:
+    """Keeps jobs from the namespaces whose Secrets and accounts would give them the cluster."""
+    reserved = (_lease_namespace(settings), "kube-system")
+    return replace(settings, allowance=replace(settings.allowance, reserved=reserved))
 
 
 def _lease_namespace(settings: AgentSettings) -> str:

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from hyperfed import marks
+from hyperfed.allowance import Allowance
 from hyperfed.errors import ConfigError
 from hyperfed.jsontypes import Json
 from hyperfed.v1.member_pb2 import MemberInfo
@@ -14,7 +15,7 @@ from hyperfed_agent.backoff import jittered
 from hyperfed_agent.core import readers, vcjob
 from hyperfed_agent.core.kinds import runnable
 from hyperfed_agent.core.model import MESSAGE_LIMIT, Pod, Ref
-from hyperfed_agent.core.resources import FIXTURES, NAMESPACE, NODE, POD, PRIVATE
+from hyperfed_agent.core.resources import FIXTURES, NAMESPACE, NODE, POD, PRIVATE, SECRET
 from hyperfed_agent.driver import Driver
 from hyperfed_agent.gangs import GangChoice
 from hyperfed_agent.kind_watches import KindWatches
@@ -52,6 +53,13 @@ def require_same_member(saved: str, found: str) -> None:
         )
 
 
+def _watched_in(kind: Ref, allowance: Allowance) -> tuple[str, ...]:
+    """No more namespaces than the agent has rights in. An empty name stands for all."""
+    if kind == SECRET and allowance.secret_namespaces is not None:
+        return allowance.secret_namespaces
+    return allowance.named_namespaces or ("",)
+
+
 class Watches:
     def __init__(
         self, client: KubeClient, driver: Driver, member_id: str, gangs: GangChoice | None = None
@@ -69,9 +77,7 @@ class Watches:
         self.on_pod: Callable[[Pod | None], None] = lambda _: None
         self._add(POD, readers.read_pod, self._pod_changed)
         self._add(vcjob.TYPE, partial(vcjob.read, core.cluster), core.job_changed, core.job_deleted)
-        # So that the agent needs no right to list the Secrets of other namespaces.
-        namespaces = core.allowance.named_namespaces or ("",)
-        private = [ref.at(namespace, "") for ref in PRIVATE for namespace in namespaces]
+        private = [ref.at(name) for ref in PRIVATE for name in _watched_in(ref, core.allowance)]
         for ref in (*FIXTURES, *private):
             read = partial(readers.read_support, core.cluster, ref.type)
             self._add(ref, read, core.support_changed)
@@ -137,7 +143,12 @@ class Watches:
             await asyncio.sleep(jittered(failures, 0.1, 3))
 
     def _publish(self) -> None:
-        informers = self._informers
+        # A named namespace takes the agent's rights along when it goes. That stops only its jobs.
+        informers = {
+            ref: each
+            for ref, each in self._informers.items()
+            if not (ref.namespace and each.trouble and each.forbidden)
+        }
         unread = (informer.trouble for informer in informers.values())
         troubles = (self._trouble, *unread, self._kinds.trouble, self._lease_trouble)
         volcano, served = informers[vcjob.TYPE], self._kinds.served

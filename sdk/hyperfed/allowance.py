@@ -26,9 +26,15 @@ class Allowance:
     """Names, in which `*` stands for any text."""
     kinds: tuple[str, ...] = ()
     """Each a `Kind.key`."""
+    secret_namespaces: tuple[str, ...] | None = None
+    """The only ones in which the agent touches Secrets. Here it is None that sets no limit."""
+    reserved: tuple[str, ...] = ()
+    """Namespaces that hold credentials, and are allowed only by their very name."""
 
     @classmethod
-    def parse(cls, namespaces: Iterable[str], kinds: Iterable[str]) -> Self:
+    def parse(
+        cls, namespaces: Iterable[str], kinds: Iterable[str], secret_namespaces: str | None = None
+    ) -> Self:
         """From the agent's flags, whose values may be lists with commas."""
         patterns = _items(namespaces)
         for pattern in patterns:
@@ -37,7 +43,8 @@ class Allowance:
                     f"--allow-namespace {pattern[:80]!r} is neither a namespace "
                     "nor a pattern such as team-*"
                 )
-        return cls(patterns, tuple(dict.fromkeys(map(_key_meant, _items(kinds)))))
+        keys = tuple(dict.fromkeys(map(_key_meant, _items(kinds))))
+        return cls(patterns, keys, _names(secret_namespaces))
 
     @property
     def named_namespaces(self) -> tuple[str, ...]:
@@ -46,11 +53,26 @@ class Allowance:
 
     def namespace_bar(self, namespace: str) -> str:
         """Why nothing may be written in it, if that is so."""
+        if namespace in self.reserved and namespace not in self.namespaces:
+            return (
+                f"its owner doesn't allow the namespace {namespace}, "
+                "where a job could read the credentials of the cluster or its agent"
+            )
         if not self.namespaces or (
             namespace and any(fnmatchcase(namespace, pattern) for pattern in self.namespaces)
         ):
             return ""
         return _bar(f"the namespace {namespace}", self.namespaces)
+
+    def secret_bar(self, namespace: str) -> str:
+        """Why no Secret may be read or written in it, if that is so."""
+        if self.secret_namespaces is None or namespace in self.secret_namespaces:
+            return ""
+        return (
+            f"its owner doesn't allow the hub's Secrets in the namespace {namespace}; "
+            "ask for it to be added to the agent's secretNamespaces, "
+            "or create the Secret in that cluster and not on the hub"
+        )
 
     def kind_bar(self, api_version: str, name: str) -> str:
         if not self.kinds:
@@ -71,6 +93,16 @@ def _bar(what: str, allowed: tuple[str, ...]) -> str:
 def _items(values: Iterable[str]) -> tuple[str, ...]:
     # An empty item is kept and refused, since dropping it could lift the limit.
     return tuple(dict.fromkeys(item.strip() for value in values for item in value.split(",")))
+
+
+def _names(text: str | None) -> tuple[str, ...] | None:
+    if text is None or text == "*":
+        return None
+    names = _items([text]) if text else ()
+    for name in names:
+        if "*" in name or not _PATTERN.fullmatch(name):
+            raise ConfigError(f"--secret-namespaces: {name[:80]!r} is not the name of a namespace")
+    return names
 
 
 def _key_meant(word: str) -> str:

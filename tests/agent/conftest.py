@@ -74,9 +74,18 @@ async def rig(tmp_path, kubeconfig, namespace):
 
 
 @pytest.fixture
-async def documented_rights(rig, kube, kubeconfig, namespace, tmp_path, monkeypatch):
+def secret_namespaces():
+    """Tests send Secrets to namespaces that don't exist yet."""
+    return ["*"]
+
+
+@pytest.fixture
+async def documented_rights(
+    rig, kube, kubeconfig, namespace, secret_namespaces, tmp_path, monkeypatch
+):
     """The agent runs as in a pod, with no more rights than its chart gives."""
-    for obj in await asyncio.to_thread(render, "agent", namespace, hubs=["unused:1"]):
+    values = {"hubs": ["unused:1"], "secretNamespaces": secret_namespaces}
+    for obj in await asyncio.to_thread(render, "agent", namespace, **values):
         if obj["kind"] != "DaemonSet":
             place = obj["metadata"].get("namespace", "")
             await kube.create(path_of(Ref(obj["apiVersion"], obj["kind"]).at(place)), obj)

@@ -1,5 +1,6 @@
 """The limits that a member's owner sets hold whatever the hub orders."""
 
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -7,13 +8,14 @@ import pytest
 from hyperfed import ConfigError
 from hyperfed.allowance import Allowance
 from hyperfed_agent import watches
+from hyperfed_agent.agent import AgentSettings, guarded
 from tests.agent.objects import CHECK, CREATE, KEEP, REMOVE, Work, dependency, tfjob
 
 WRITES = ("create", "dry-run", "replace", "patch", "delete")
 
 
-def limit(bench, namespaces=(), kinds=()):
-    bench.restart(allowance=Allowance.parse(namespaces, kinds))
+def limit(bench, namespaces=(), kinds=(), secrets=None):
+    bench.restart(allowance=Allowance.parse(namespaces, kinds, secrets))
     bench.orders(full=True)
     bench.requests.clear()
 
@@ -78,6 +80,39 @@ def test_a_barred_dependency_must_be_the_members_own(bench):
     assert [request.ref for request in bench.sent("create", "replace")] == [work.ref]
 
 
+def test_a_secret_travels_only_to_a_named_namespace(bench):
+    limit(bench, secrets="lab")
+    here, there = dependency("Secret", "login", "lab"), dependency("Secret", "login")
+    named, other = Work("named", namespace="lab", needs=[here]), Work("other", needs=[there])
+    plain = Work("plain")
+    works = (named, other, plain)
+    bench.orders(*(work.order(CREATE) for work in works), dependencies=[here, there])
+    assert [bench.hub.presence(work) for work in works] == ["PRESENT", "REJECTED", "PRESENT"]
+    assert "Secret default/login: its owner doesn't allow" in bench.hub.child(other).message
+    assert "secretNamespaces" in bench.hub.child(other).message
+    assert {r.ref.namespace for r in bench.requests if r.ref.kind == "Secret"} == {"lab"}
+
+
+@pytest.mark.parametrize("text", ["team-*", "a,", "A"])
+def test_secret_namespaces_are_plain_names(text):
+    with pytest.raises(ConfigError, match="not the name of a namespace"):
+        Allowance.parse((), (), text)
+
+
+@pytest.mark.parametrize(
+    ("allowed", "barred"),
+    [
+        ([], {"own", "kube-system"}),
+        (["*"], {"own", "kube-system"}),
+        (["*", "kube-system"], {"own"}),
+    ],
+)
+def test_no_job_runs_beside_credentials_unless_the_owner_names_that_namespace(allowed, barred):
+    given = Allowance.parse(allowed, ())
+    allowance = guarded(AgentSettings((), Path(), lease_namespace="own", allowance=given)).allowance
+    assert set(filter(allowance.namespace_bar, ("own", "kube-system", "default"))) == barred
+
+
 def test_what_predates_a_limit_runs_on_unedited_and_can_be_removed(bench):
     settings = dependency("ConfigMap", "settings")
     work = Work(needs=[settings])
@@ -105,11 +140,17 @@ def test_a_uid_gives_the_hub_no_hold_on_someone_elses_job(bench, intent):
 
 
 @pytest.mark.parametrize(
-    ("allowed", "places"),
-    [([], [""]), (["a", "team-*"], [""]), (["a", "b"], ["/namespaces/a", "/namespaces/b"])],
+    ("allowed", "named", "places"),
+    [
+        ([], None, [""]),
+        (["a", "team-*"], None, [""]),
+        (["a", "b"], None, ["/namespaces/a", "/namespaces/b"]),
+        ([], "", []),
+        (["team-*"], "team-a", ["/namespaces/team-a"]),
+    ],
 )
-def test_secrets_are_watched_only_in_named_namespaces(bench, monkeypatch, allowed, places):
-    limit(bench, allowed)
+def test_secrets_are_watched_only_in_named_namespaces(bench, monkeypatch, allowed, named, places):
+    limit(bench, allowed, secrets=named)
     paths = []
     monkeypatch.setattr(watches, "Informer", lambda client, path, *_, **__: paths.append(path))
     watches.Watches(None, SimpleNamespace(core=bench.core), "member")

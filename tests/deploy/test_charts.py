@@ -31,6 +31,8 @@ def test_a_chart_passes_lint_and_has_the_projects_version(chart, values):
         ("agent", JOINED | {"allowKinds": ["hyperjob"]}, "hyperjob is neither"),
         ("agent", JOINED | {"allowNamespaces": ["default"]}, "the agent's own namespace"),
         ("agent", JOINED | {"allowNamespaces": ["a", "def*"]}, "def* covers the agent's own"),
+        ("agent", JOINED | {"secretNamespaces": ["team-*"]}, "secretNamespaces"),
+        ("agent", JOINED | {"allowNamespaces": ["a"], "secretNamespaces": ["b"]}, "run in b"),
         ("agent", JOINED | {"stateClaim": "state"}, "needs kind=Deployment and replicas=1"),
         ("agent", JOINED | {"joinToken": "a", "joinTokenSecret": "b"}, "not both"),
         ("hub", {"bridge": {"kinds": ["hj"]}}, "hj is not one of batchjob, "),
@@ -54,16 +56,50 @@ def test_the_agents_chart_knows_every_kind_that_the_agent_writes():
     assert sections["workloads"].keys() == created
 
 
-def test_an_agent_with_named_namespaces_has_no_right_to_secrets_elsewhere():
-    objects = render("agent", **JOINED, allowNamespaces=["a", "b"])
+def readers_of_secrets(objects):
+    """The namespaces in which a chart may list Secrets. None is the whole cluster."""
     roles = {
         (obj["kind"], obj["metadata"]["name"])
         for obj in objects
-        if any("secrets" in rule["resources"] for rule in obj.get("rules", ()))
+        for rule in obj.get("rules", ())
+        if "secrets" in rule["resources"]
+        if "resourceNames" not in rule and rule["verbs"] != ["create"]
     }
     bindings = [obj for obj in objects if "roleRef" in obj]
     granting = [b for b in bindings if (b["roleRef"]["kind"], b["roleRef"]["name"]) in roles]
-    assert {b["metadata"].get("namespace") for b in granting} == {"a", "b", "hyperfed"}
+    return {binding["metadata"].get("namespace") for binding in granting}
+
+
+@pytest.mark.parametrize(
+    ("allowed", "named", "granted"),
+    [
+        ([], [], ""),
+        (["a", "b"], [], "a,b"),
+        (["a", "team-*"], [], "a"),
+        (["a", "team-*"], ["team-b"], "team-b"),
+        (["a"], ["*"], "a"),
+        ([], ["*"], "*"),
+    ],
+)
+def test_an_agent_has_rights_on_secrets_only_where_its_owner_says(allowed, named, granted):
+    objects = render("agent", **JOINED, allowNamespaces=allowed, secretNamespaces=named)
+    expected = {None} if granted == "*" else set(filter(None, granted.split(",")))
+    assert readers_of_secrets(objects) == expected
+    [container] = workloads(objects)["agent"]["spec"]["template"]["spec"]["containers"]
+    assert f"--secret-namespaces={granted}" in container["args"]
+
+
+@pytest.mark.parametrize(
+    ("bridge", "granted"),
+    [
+        ({}, set()),
+        ({"namespaces": ["a", "b"]}, {"a", "b"}),
+        ({"secretNamespaces": ["a"]}, {"a"}),
+        ({"secretNamespaces": ["*"]}, {None}),
+    ],
+)
+def test_a_hub_has_rights_on_secrets_only_where_its_owner_says(bridge, granted):
+    assert readers_of_secrets(render("hub", bridge=bridge)) == granted
 
 
 def test_a_hub_renders_the_same_each_time_and_holds_no_key():
@@ -98,7 +134,8 @@ def test_a_hub_without_bridge_and_reviews_has_no_rights():
 
 def test_each_service_apart_has_only_its_own_rights():
     def rights(**values):
-        objects = render("hub", bridge={"kinds": ["all"]}, keys={"create": False}, **values)
+        bridge = {"kinds": ["all"], "secretNamespaces": ["a"]}
+        objects = render("hub", bridge=bridge, keys={"create": False}, **values)
         named = {(obj["kind"], obj["metadata"]["name"]): obj for obj in objects}
         granted = {name: set() for kind, name in named if kind == "ServiceAccount"}
         for binding in (obj for obj in objects if "roleRef" in obj):

@@ -23,6 +23,7 @@ class ChartedSandbox(Sandbox):
         # The sandbox supplies the keys and etcd. test_installation.py takes those from the chart.
         namespace.kubectl("create", "secret", "generic", "hyperfed-keys", "--from-literal=none=")
         bridge = {"kinds": ["all"], "definedKinds": [_TRAINERS | {"kind": "Trainer"}]}
+        bridge["secretNamespaces"] = ["default"]
         namespace.install("hub", _QUICKLY, keys={"create": False}, bridge=bridge)
         pod = Pod(namespace, "hyperfed", self.folder / "hub")
         own = command[command.index("hub") : command.index("--kubeconfig")]
@@ -46,6 +47,7 @@ class ChartedSandbox(Sandbox):
             joinToken=token.read_text(),
             gangScheduler=cluster.gang_scheduler,
             definedKinds=[_TRAINERS],
+            secretNamespaces=["*"],  # Tests send Secrets to namespaces that the hub makes.
             ports={"health": free_port()},
         )
         pod = Pod(namespace, AGENT, token.with_suffix(""), address="127.0.0.1")

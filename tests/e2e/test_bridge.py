@@ -98,6 +98,26 @@ def test_an_object_has_one_owner(fed, kubectl):
     assert running(fed, kubectl, "hj/direct").metadata.uid != direct.metadata.uid
 
 
+def test_a_secret_follows_only_from_a_namespace_that_the_chart_names(fed, kubectl):
+    kubectl.apply(manifest("v1", "Namespace", "unnamed"))
+    fed.apply(manifest("v1", "Namespace", "unnamed"))
+    key = manifest("v1", "Secret", "key", stringData={"key": "open"})
+    job = hyperjob("j", pod={"volumes": MOUNTS["volumes"][1:]})
+    kubectl("apply", "-n", "unnamed", given=[key, job])
+
+    def accepted():
+        return condition(kubectl.get("hj/j", "-n", "unnamed"), "Accepted")
+
+    until(lambda: accepted().get("status") == "False")
+    assert "add unnamed to its chart's bridge.secretNamespaces" in accepted()["message"]
+    assert not fed.hub.list("secret", all_namespaces=True)
+    fed.hub.apply(key, namespace="unnamed")
+    until(lambda: accepted()["status"] == "True")
+    assert "the hub's own Secret key is used" in accepted()["message"]
+    kubectl("delete", "-n", "unnamed", "hj/j")
+    until(lambda: not fed.hub.list("hj", all_namespaces=True))
+
+
 def test_config_maps_and_secrets_follow_their_users(fed, kubectl):
     def settings(text, name="settings"):
         return manifest("v1", "ConfigMap", name, data={"rate": text})

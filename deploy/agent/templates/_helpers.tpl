@@ -21,6 +21,34 @@ subjects:
     namespace: {{ .Release.Namespace }}
 {{- end }}
 
+{{/* Where it has rights on Secrets, with commas between, or "*". */}}
+{{- define "agent.secretNamespaces" -}}
+{{- $named := list }}
+{{- range .Values.allowNamespaces }}{{ if not (contains "*" .) }}{{ $named = append $named . }}{{ end }}{{ end }}
+{{- if not (has "*" .Values.secretNamespaces) }}
+{{- join "," (.Values.secretNamespaces | default $named) }}
+{{- else if and $named (eq (len $named) (len .Values.allowNamespaces)) }}
+{{- join "," $named }}
+{{- else }}*{{ end }}
+{{- end }}
+
+{{/* Takes the root, the end of a ClusterRole's name, and a namespace or nothing. */}}
+{{- define "agent.binding" }}
+{{- $root := first . }}
+{{- $role := printf "%s:%s" (include "agent.role" $root) (index . 1) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ if last . }}RoleBinding{{ else }}ClusterRoleBinding{{ end }}
+metadata:
+  name: {{ $role }}
+  {{- with last . }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels: {{- include "agent.labels" $root | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ quote $role }}}
+{{ include "agent.subjects" $root }}
+{{- end }}
+
 {{/* A rule for each allowed kind of a section of kinds.yaml. Takes the root, the section and the verbs. */}}
 {{- define "agent.rules" -}}
 {{- $values := (first .).Values }}

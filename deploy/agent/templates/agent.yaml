@@ -8,6 +8,12 @@
 {{- if regexMatch (printf "^%s$" (replace "*" ".*" .)) $.Release.Namespace }}
 {{- fail (printf "allowNamespaces: %s covers the agent's own namespace, where a job could read its credential" .) }}
 {{- end }}
+{{- end }}
+{{- $allowed := printf "^(%s)$" (.Values.allowNamespaces | default (list "*") | join "|" | replace "*" ".*") }}
+{{- range without .Values.secretNamespaces "*" }}
+{{- if or (eq . $.Release.Namespace) (not (regexMatch $allowed .)) }}
+{{- fail (printf "secretNamespaces: no job may run in %s; it is the agent's own, or outside allowNamespaces" .) }}
+{{- end }}
 {{- end -}}
 apiVersion: apps/v1
 kind: {{ .Values.kind }}
@@ -73,6 +79,7 @@ spec:
             {{- range .Values.allowNamespaces }}
             - --allow-namespace={{ . }}
             {{- end }}
+            - --secret-namespaces={{ include "agent.secretNamespaces" . }}
             {{- range .Values.allowKinds }}
             - --allow-kind={{ . }}
             {{- end }}

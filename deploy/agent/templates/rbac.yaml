@@ -69,7 +69,7 @@ rules:
     resources: [events]
     verbs: [list]
   - apiGroups: [""]
-    resources: [configmaps, secrets, serviceaccounts]
+    resources: [configmaps, serviceaccounts]
     verbs: [get, list, watch]
   - apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io, scheduling.sigs.k8s.io]
     resources: [podgroups]
@@ -77,17 +77,22 @@ rules:
   {{- include "agent.rules" (list . "dependencies" "create, update, delete") }}
   {{- include "agent.rules" (list . "workloads" "get, create, patch, delete") }}
 {{- range $namespaces | default (list "") }}
+{{- include "agent.binding" (list $ "jobs" .) }}
+{{- end }}
 ---
+# RBAC can't limit a rule to the agent's own Secrets, so this is bound only where the owner says.
 apiVersion: rbac.authorization.k8s.io/v1
-kind: {{ if . }}RoleBinding{{ else }}ClusterRoleBinding{{ end }}
+kind: ClusterRole
 metadata:
-  name: {{ include "agent.role" $ }}:jobs
-  {{- with . }}
-  namespace: {{ quote . }}
-  {{- end }}
-  labels: {{- include "agent.labels" $ | nindent 4 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "{{ include "agent.role" $ }}:jobs"}
-{{ include "agent.subjects" $ }}
+  name: {{ include "agent.role" . }}:secrets
+  labels: {{- include "agent.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch]
+  {{- include "agent.rules" (list . "secrets" "create, update, delete") }}
+{{- range include "agent.secretNamespaces" . | splitList "," | compact }}
+{{- include "agent.binding" (list $ "secrets" (trimAll "*" .)) }}
 {{- end }}
 ---
 # The Lease by which the pods choose a leader, the Secret in which they share their identity, and

@@ -104,7 +104,7 @@ metadata:
   labels: {{- $labels }}
 rules:
   - apiGroups: [""]
-    resources: [configmaps, secrets, serviceaccounts]
+    resources: [configmaps, serviceaccounts]
     verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [events]
@@ -112,5 +112,19 @@ rules:
   {{- include "hub.bridgeRules" $namespaced }}
 {{- range .Values.bridge.namespaces | default (list "") }}
 {{- include "hub.binding" (list $ (print $role ":bridge") $bridge .) }}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $role }}:secrets
+  labels: {{- $labels }}
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch]
+{{- $named := .Values.bridge.secretNamespaces }}
+{{- range ternary (.Values.bridge.namespaces | default (list "")) ($named | default .Values.bridge.namespaces) (has "*" $named) }}
+{{- include "hub.binding" (list $ (print $role ":secrets") $bridge .) }}
 {{- end }}
 {{- end }}

@@ -27,6 +27,8 @@ def provide(ref: Ref, manifest: Json, cluster: str, allowance: Allowance = _ALL)
     namespace = ref.name if ref.type == NAMESPACE else ref.namespace
     if (namespace or ref.type in PRIVATE) and (bar := allowance.namespace_bar(namespace)):
         return rejected("NotAllowed", bar)
+    if ref.type == SECRET and (bar := allowance.secret_bar(namespace)):
+        return rejected("NotAllowed", f"{ref}: {bar}")
     bar = allowance.kind_bar(ref.api_version, ref.kind)
     reply = yield Request("get", ref)
     if bar and reply.missing:

@@ -132,10 +132,15 @@ class Admission:
         obj = bridged(obj, uid, self._control.origin)
         [change] = self._writer.rehearse([obj], restart=False)
         warnings = [str(problem) for _, problem in found] + [_HELD] * held
+        needs, stored = needs_of(change.new), self.record(key, uid)
         try:
-            warnings += await self._dependencies.bring(key, needs_of(change.new))
+            warnings += await self._dependencies.bring(key, needs)
         except KubeError as error:
             if error.status != 403:
                 raise
-            raise InvalidError(f"what it names can't follow it: {error}") from None
+            fault = f"what it names can't follow it: {error}"
+            # A job that was taken before the right was withdrawn can still be suspended.
+            if not (stored and needs <= needs_of(stored)):
+                raise InvalidError(fault) from None
+            warnings.append(fault)
         return await self._writer.take(obj, held=held), tuple(warnings)

@@ -10,7 +10,7 @@ from hyperfed.errors import InvalidError
 from hyperfed.jsontypes import Json
 from hyperfed.kinds import podsets, vcjob
 from hyperfed.registry import JOB_TEMPLATE, SECRET, SERVICE_ACCOUNT
-from hyperfed_agent.kube import Informer
+from hyperfed_agent.kube import Informer, KubeError
 from hyperfed_hub.records import Placement
 from hyperfed_services.api.ownership import bridged, is_from, origin_of
 from hyperfed_services.api.writer import Writer
@@ -125,7 +125,16 @@ class Dependencies:
 
     async def _copy(self, key: Key) -> str:
         kind, name = key
-        obj, named = await fetch(self._control.client, _path(key)), f"{kind.name} {name[1]}"
+        named = f"{kind.name} {name[1]}"
+        try:
+            obj = await fetch(self._control.client, _path(key))
+        except KubeError as error:
+            held = self._mirror.objects[kind].get(name)
+            if error.status != 403 or kind is not SECRET:
+                raise
+            if held and origin_of(held.object) is None:
+                return f"the hub's own {named} is used, since it may not read this cluster's"
+            raise KubeError(403, error.reason, _unreadable(key)) from None
         held = self._mirror.objects[kind].get(name)
         if held and origin_of(held.object) is None:
             return f"the hub's own {named} is used, and not this cluster's" if obj else ""
@@ -150,6 +159,14 @@ class Dependencies:
         held = self._mirror.objects[key[0]].get(key[1])
         if held and is_from(held, self._control.origin):
             await self._writer.delete(*key, held.uid, force=True)
+
+
+def _unreadable(key: Key) -> str:
+    namespace, name = key[1]
+    return (
+        f"the hub is forbidden to read the Secret {name}; add {namespace} to its chart's "
+        "bridge.secretNamespaces, or apply the Secret with hyperfed"
+    )
 
 
 def _path(key: Key) -> str:
