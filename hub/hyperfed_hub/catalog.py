@@ -115,8 +115,6 @@ class Catalog:
                 found[ref] = None
                 secrets = obj.get("imagePullSecrets", ())
                 pending += [Ref("Secret", ref.namespace, item.get("name", "")) for item in secrets]
-                if ref.kind == registry.QUEUE.name:
-                    pending.append(ref._replace(name=obj.get("spec", {}).get("parent", "")))
         return list(reversed(found))
 
     def namesake(self, workload: Workload, placement: Placement) -> str:

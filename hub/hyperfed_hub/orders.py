@@ -9,6 +9,7 @@ from hyperfed.jsontypes import Json
 from hyperfed.kinds.kubeflow import KubeflowJob
 from hyperfed.kinds.podsets import Ref
 from hyperfed.kinds.template import digest_of
+from hyperfed.manifests.queue import HUB_ONLY
 from hyperfed_hub.catalog import Catalog, ref_of
 from hyperfed_hub.records import Child, Placement, Stage, Tombstone
 from hyperfed_hub.rendezvous import with_seat
@@ -18,6 +19,7 @@ _MOST_HINTED_NODES = 256
 """Every pod carries the whole hint, so a longer one would cost the member more than it saves."""
 
 _SEEN_BY_ADMISSION = ("Namespace", "Queue", "PriorityClass")
+_HIERARCHY = ("volcano.sh/hierarchy", "volcano.sh/hierarchy-weights")
 _STAY_BEHIND = ("Namespace", "PersistentVolumeClaim")
 
 
@@ -98,6 +100,17 @@ def child_companions(uid: str, child: Child) -> list[Json]:
     return [group | {"metadata": _marked({}, ref, child.cluster, _attempt_marks(uid, child))}]
 
 
+def planned_companions(uid: str, child: Child) -> list[Json]:
+    """As they end up: the agent makes the job its PodGroup's owner, with the UID that it gets."""
+    job = child.template.manifest
+    owner = {"apiVersion": job["apiVersion"], "kind": job["kind"], "name": child.name}
+    owned = {"ownerReferences": [owner | {"controller": True}]}
+    return [
+        obj | {"metadata": obj["metadata"] | owned} if obj["kind"] == "PodGroup" else obj
+        for obj in child_companions(uid, child)
+    ]
+
+
 def child_manifest(uid: str, child: Child, catalog: Catalog) -> Json:
     """The object as the member gets it."""
     template = child.template
@@ -128,10 +141,29 @@ def child_patch(child: Child) -> list[Json]:
     for field, entries in (("labels", child.template.labels), ("annotations", annotations)):
         for key, value in entries.items():
             values.append((f"/metadata/{field}/{key.replace('/', '~1')}", value))
-    return [{"op": "add", "path": path, "value": value} for path, value in values]
+    return [operation for path, value in values for operation in _setting(path, value)]
+
+
+def _setting(path: str, value: object) -> list[Json]:
+    """None unsets a field. It is added first, since removing one that is absent is an error."""
+    add = {"op": "add", "path": path, "value": "" if value is None else value}
+    return [add, {"op": "remove", "path": path}] if value is None else [add]
+
+
+def _member_queue(queue: Json) -> Json:
+    """Without its amounts and its place among queues, which are meant for the whole fleet."""
+    spec = {key: value for key, value in queue.get("spec", {}).items() if key not in HUB_ONLY}
+    metadata = queue["metadata"]
+    if notes := metadata.get("annotations"):
+        metadata = metadata | {
+            "annotations": {k: v for k, v in notes.items() if k not in _HIERARCHY}
+        }
+    return queue | {"metadata": metadata, "spec": spec}
 
 
 def dependency_manifest(obj: Json, cluster: str) -> Json:
+    if obj["kind"] == "Queue":
+        obj = _member_queue(obj)
     # A global default would change the priority of the member's own pods.
     content = {key: value for key, value in obj.items() if key not in ("metadata", "globalDefault")}
     metadata = obj["metadata"]

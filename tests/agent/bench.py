@@ -199,6 +199,9 @@ class Bench:
 
 
 def _patch_marks(metadata, operation):
+    if operation["path"] == "/metadata/ownerReferences":
+        metadata["ownerReferences"] = operation["value"]
+        return
     key = operation["path"].removeprefix("/metadata/annotations").lstrip("/").replace("~1", "/")
     if not key:
         metadata["annotations"] = operation["value"]

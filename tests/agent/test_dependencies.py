@@ -28,14 +28,6 @@ def test_the_namespace_comes_first_and_the_job_last(running):
     assert [r.ref.kind for r in running.sent("create")] == ["Namespace", "ConfigMap", "Job"]
 
 
-@pytest.mark.parametrize("top_parent", ["root", "leaf"])
-def test_a_queues_parent_comes_first_and_a_circle_blocks_nothing(bench, top_parent):
-    parents = {"leaf": "middle", "middle": "top", "top": top_parent}
-    queues = [dependency("Queue", name, spec={"parent": up}) for name, up in parents.items()]
-    bench.orders(dependencies=queues)
-    assert [request.ref.name for request in bench.sent("create")] == ["top", "middle", "leaf"]
-
-
 def test_many_children_share_one_read_of_the_members_own_object(bench):
     stored = bench.put(THEIRS)
     orders = [Work(f"j{n}", namespace="team", needs=[settings]).order(CREATE) for n in range(50)]

@@ -1,6 +1,7 @@
 """What members are told: intents, manifests, patches and dependencies."""
 
 import jsonpatch
+import pytest
 
 from hyperfed import marks, registry
 from hyperfed.pods import HOSTNAME, PREFERRED
@@ -98,3 +99,29 @@ def test_a_priority_class_is_no_default_in_the_member_and_its_hash_follows_its_c
     )
     assert "globalDefault" not in one
     assert one["metadata"]["annotations"][marks.HASH] != two["metadata"]["annotations"][marks.HASH]
+
+
+@pytest.mark.parametrize("earlier", [{}, {"priorityClassName": "high"}])
+def test_a_patch_leaves_a_job_without_a_priority_class_no_empty_one(earlier):
+    world = World(b.priority_class("high", 9), b.job(pods=2, **earlier), a=4)
+    first = world.manifests()["a"]
+    world.apply(b.job(pods=4))
+    patched = jsonpatch.apply_patch(first, child_patch(world.placement().children["job"]))
+    assert (patched["spec"]["minAvailable"], "priorityClassName" in patched["spec"]) == (4, False)
+
+
+def test_a_queue_travels_without_what_is_meant_for_the_whole_fleet():
+    gpus = {b.GPU: 16}
+    fleet_wide = {"capability": gpus, "deserved": gpus, "guarantee": {"resource": gpus}}
+    team = b.manifest(registry.QUEUE, "team", spec=fleet_wide | {"parent": "top", "weight": 2})
+    team["metadata"]["annotations"] = {"volcano.sh/hierarchy": "top/team", "note": "kept"}
+    world = World(b.queue("top"), team, b.job(queue="team"), a=1)
+    assert sent_to(world, "a") == {"team"}
+    copy = dependency_manifest(team, "a")
+    assert copy["spec"] == {"weight": 2}
+    assert copy["metadata"]["annotations"].keys() == {
+        "note",
+        marks.CLUSTER,
+        marks.OBJECT,
+        marks.HASH,
+    }

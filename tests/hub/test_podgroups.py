@@ -147,4 +147,11 @@ def test_workers_do_not_wait_for_a_launcher_that_waits_for_them():
     world.serve("a", UNDER_VOLCANO, kinds={"kubeflow.org/v2beta1/MPIJob"})
     world.apply(job)
     assert world.companions()[0]["spec"]["minMember"] == 2
-    assert world.manifest()["spec"]["runPolicy"]["schedulingPolicy"] == {"minAvailable": 2}
+    assert world.manifest()["spec"]["runPolicy"]["schedulingPolicy"]["minAvailable"] == 2
+
+
+def test_an_operator_that_writes_the_group_anew_finds_its_values_in_the_job():
+    job = with_metadata(tfjob(), annotations={"scheduling.volcano.sh/queue-name": "team"})
+    world = under(UNDER_VOLCANO, queue("team"), job)
+    policy = world.manifest()["spec"]["runPolicy"]["schedulingPolicy"]
+    assert policy == {"minAvailable": 4, "minResources": GANG["minResources"], "queue": "team"}

@@ -4,6 +4,7 @@ import jsonpatch
 
 from hyperfed_agent.core.model import Ref
 from hyperfed_agent.core.requests import Reply
+from hyperfed_agent.core.resources import QUEUE
 from hyperfed_agent.core.vcjob import TYPE as JOB
 from tests.simulation.timeline import Spells
 
@@ -77,6 +78,8 @@ class ApiServer:
         self._world.oracle.agent_writes(self._cluster, "create", request.ref, uid)
         if request.ref.type == JOB:
             self._cluster.job_created(obj)
+        elif request.ref.type == QUEUE:
+            self.put(obj | {"status": {"state": "Open"}})
         return Reply(200, obj)
 
     def _change(self, request, live):

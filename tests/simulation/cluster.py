@@ -94,7 +94,7 @@ class Cluster:
         for node in self.nodes:
             self.set_node(node, ready=True)
         self.put("v1", "Namespace", NAMESPACE)
-        self.put("scheduling.volcano.sh/v1beta1", "Queue", "default")
+        self.put("scheduling.volcano.sh/v1beta1", "Queue", "default", status={"state": "Open"})
 
     def put(self, api_version, kind, name, metadata=(), **fields):
         metadata = {"name": name, **dict(metadata)}

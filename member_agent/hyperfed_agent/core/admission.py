@@ -60,7 +60,9 @@ class Admission:
         if child.ticket is None:
             child.ticket = self._dependencies.ticket()
         ready = self._dependencies.ready(order.needs, child.ticket)
-        if ready is not None:
+        if ready == _ACCEPTED and (wait := self._dependencies.opening(order.needs)):
+            child.verdict = wait
+        elif ready is not None:
             self._agenda.start(child.key, child.record.ref, self._admit(child, order, ready))
 
     def _search(self, child: Child) -> Errand[None]:
@@ -95,6 +97,12 @@ class Admission:
             self._strikes.pop(child.key[:2], None)
         if verdict is None or child.order != order or not child.wants_admission:
             return
+        if (
+            verdict.refuses
+            and needs == _ACCEPTED
+            and self._dependencies.too_new(order.needs, verdict)
+        ):
+            verdict = delayed("DependencyNotReady", verdict.message)
         child.verdict = verdict
         if verdict.refuses:
             child.probe_at, child.retry = self._strike(child), Retry()

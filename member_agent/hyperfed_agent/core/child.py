@@ -81,6 +81,10 @@ class Child:
     mark_setback: Cause | None = None
     sweep_retry: Retry = field(default_factory=Retry)
     sweep_setback: Cause | None = None
+    owns_groups: bool = False
+    """This process has made sure that the job is the controller of its PodGroup."""
+    owner_retry: Retry = field(default_factory=Retry)
+    owner_setback: Cause | None = None
     lifted: set[str] = field(default_factory=set)
     """The UIDs of pods whose gate the watch still shows."""
     gate_retry: Retry = field(default_factory=Retry)
@@ -205,7 +209,14 @@ def _verdict(child: Child, brood: Brood) -> Verdict | None:
         blame = child.blame[1] if child.blame and not record.ending else None
         job = child.job
         said = job and (job.failure if record.ended else job.unreadable or blame or job.failure)
-        why = child.setback or child.gate_setback or said or blame or child.mark_setback
+        why = (
+            child.setback
+            or child.gate_setback
+            or said
+            or blame
+            or child.mark_setback
+            or child.owner_setback
+        )
         why = why or child.sweep_setback or (child.wait.cause if child.wait else None)
         return Verdict(pb.PRESENCE_PRESENT, *(why or Cause()))
     if record.absent:

@@ -66,6 +66,10 @@ def _provide(
         return _obstacle(ref, reply)
     metadata = reply.body["metadata"]
     key = ownership.attempt_of(reply.body, ref, roster.cluster)
+    owner, job = ownership.controller_of(reply.body), child.record.ref
+    if key is None and (owner.get("kind"), owner.get("name")) == (job.kind, job.name):
+        # An operator made it for an earlier job of this name, and it goes with that job.
+        return delayed("Terminating", f"waiting for the earlier {ref} to go")
     if key is None:
         message = f"there is a {ref} that hyperfed didn't create"
         return Verdict(pb.PRESENCE_NAME_TAKEN, "NameTaken", message)

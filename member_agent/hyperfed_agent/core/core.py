@@ -12,7 +12,7 @@ from typing import NamedTuple
 from hyperfed.allowance import Allowance
 from hyperfed.v1 import member_pb2 as pb
 from hyperfed.v1.gateway_pb2 import Heartbeat, Orders, Report
-from hyperfed_agent.core import fence, leftovers, probes, reasons, upkeep
+from hyperfed_agent.core import fence, group_owner, leftovers, probes, reasons, upkeep
 from hyperfed_agent.core.admission import Admission
 from hyperfed_agent.core.agenda import Agenda, Call
 from hyperfed_agent.core.child import Child, report
@@ -324,6 +324,7 @@ class Core:
         elif child.lives and not fence.enforce(self._roster, self._lease, child):
             fence.keep_mark(self._roster, child)
             self._maintain(child)
+            group_owner.reconcile(self._roster, child)
         if child.label and child.intent != pb.INTENT_REMOVE:
             leftovers.reconcile(self._roster, child, brood)
         self._health.reconcile(child, brood)

@@ -7,9 +7,9 @@ import orjson
 
 from hyperfed import marks
 from hyperfed.jsontypes import Json
-from hyperfed_agent.core import ownership
+from hyperfed_agent.core import ownership, settling
 from hyperfed_agent.core.agenda import Retry
-from hyperfed_agent.core.model import Attempt, Ref, Support, Verdict, rejected
+from hyperfed_agent.core.model import Attempt, Ref, Support, Verdict, delayed, rejected
 from hyperfed_agent.core.provision import IN_PLACE, provide
 from hyperfed_agent.core.requests import Errand, Request
 from hyperfed_agent.core.resources import DEPENDENCIES, NAMESPACE, QUEUE
@@ -21,7 +21,7 @@ class _Wanted:
     manifest: bytes = field(repr=False)
     digest: str
     parent: Ref | None
-    """What must exist first: its Namespace, or a Queue's parent."""
+    """What must exist first: its Namespace."""
     verdict: Verdict | None = None
     """From the last errand."""
     as_of: int = -1
@@ -29,6 +29,8 @@ class _Wanted:
     asked: int = 0
     """The ticket since which a verdict is wanted."""
     retry: Retry = field(default_factory=Retry)
+    fresh_until: float = 0.0
+    """Until when the member's admission may not know of it."""
 
 
 class Dependencies:
@@ -59,22 +61,14 @@ class Dependencies:
         else:
             obj = _parse(ref, manifest) or {}
             digest = ownership.annotations(obj).get(marks.HASH, "")
-            self.wanted[ref] = _Wanted(manifest, digest, self._parent(ref, obj))
+            home = NAMESPACE.at("", ref.namespace) if ref.namespace else None
+            self.wanted[ref] = _Wanted(manifest, digest, home)
         for key in self._users.get(ref, ()):
             self._roster.children[key].probe_at = 0
         self._announce(ref)
 
-    def _parent(self, ref: Ref, obj: Json) -> Ref | None:
-        if ref.namespace:
-            return NAMESPACE.at("", ref.namespace)
-        name = (obj.get("spec") or {}).get("parent") if ref.type == QUEUE else None
-        parent = ancestor = QUEUE.at("", name) if name else None
-        # Queues in a circle would wait for each other for good. The member can refuse them.
-        while ancestor and ancestor != ref:
-            ancestor = self.wanted[ancestor].parent if ancestor in self.wanted else None
-        return None if ancestor else parent
-
     def held_changed(self, ref: Ref, new: Support | None) -> None:
+        old = self.held.get(ref)
         if new:
             self.held[ref] = new
         else:
@@ -82,6 +76,8 @@ class Dependencies:
             self._deletions.pop(ref, None)
         if wanted := self.wanted.get(ref):
             wanted.asked = self.ticket()
+            if new and (old is None or old.opening):
+                wanted.fresh_until = self._agenda.now + settling.SECONDS
         self._announce(ref)
 
     def claim(self, key: Attempt, needs: tuple[Ref, ...]) -> None:
@@ -109,6 +105,22 @@ class Dependencies:
             return None
         failures = [(r, v) for r, v in zip(needs, verdicts, strict=True) if v != IN_PLACE]
         return min(failures, key=lambda f: f[0].type != NAMESPACE)[1] if failures else IN_PLACE
+
+    def opening(self, needs: tuple[Ref, ...]) -> Verdict | None:
+        """A Queue that is in place, and takes no job until its controller has opened it."""
+        for ref in needs:
+            held = self.held.get(ref)
+            if ref.type == QUEUE and ref in self.wanted and (held is None or held.opening):
+                return delayed("QueueNotOpen", f"waiting for {ref} to be Open")
+        return None
+
+    def too_new(self, needs: tuple[Ref, ...], refusal: Verdict) -> bool:
+        """Whether the refusal is for want of one of these, which has only just come."""
+        return any(
+            self._agenda.now < wanted.fresh_until and settling.is_about(ref, refusal.message)
+            for ref in needs
+            if (wanted := self.wanted.get(ref))
+        )
 
     def _verdict(self, ref: Ref, ticket: int) -> Verdict | None:
         wanted = self.wanted.get(ref)
@@ -162,6 +174,8 @@ class Dependencies:
             )
         else:
             verdict = rejected("BadManifest", f"the agent can't use the hub's manifest of {ref}")
+        if verdict == IN_PLACE and ref not in self.held:
+            wanted.fresh_until = self._agenda.now + settling.SECONDS
         self._conclude(ref, wanted, verdict, began)
 
     def _conclude(self, ref: Ref, wanted: _Wanted, verdict: Verdict, began: int) -> None:

@@ -24,7 +24,9 @@ def _merge(live: Json, wanted: Json, ours: Json) -> Json:
         if owned == {}:  # All of it is ours.
             continue
         if isinstance(value, dict) and isinstance(want, dict | None):
-            result[key] = _merge(value, want or {}, owned or {})
+            merged = _merge(value, want or {}, owned or {})
+            if merged or key in wanted or owned is None:
+                result[key] = merged
         elif isinstance(value, list) and isinstance(want, list | None):
             want = want or []
             result[key] = want + [v for v in value if v not in want and not _owns(owned, v)]

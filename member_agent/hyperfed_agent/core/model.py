@@ -291,3 +291,4 @@ class Support(NamedTuple):
     deleting: bool
     obstacle: str = ""
     parent: str = ""
+    opening: bool = False  # A Queue to which its controller has yet to give a state.

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from hyperfed import marks
 from hyperfed.jsontypes import Json
 from hyperfed_agent.core.model import Attempt, Ref, valid_fence
-from hyperfed_agent.core.resources import DEPENDENCIES, POD_GROUPS, PRIVATE
+from hyperfed_agent.core.resources import DEPENDENCIES, POD_GROUPS, PRIVATE, QUEUE
 
 
 def annotations(obj: Json) -> dict[str, str]:
@@ -36,6 +36,12 @@ def attempt_of(obj: Json, ref: Ref, cluster: str) -> Attempt | None:
     if workload and child and number is not None and is_ours(obj, ref, cluster):
         return Attempt(workload, child, number)
     return None
+
+
+def controller_of(obj: Json) -> Json:
+    """The reference to whatever controls it, or an empty one."""
+    owners = (obj.get("metadata") or {}).get("ownerReferences") or ()
+    return next((owner for owner in owners if owner.get("controller")), {})
 
 
 def type_label(kind: Ref) -> str:
@@ -79,10 +85,13 @@ def fence_text(seconds: float) -> str:
 
 
 def needs_of(obj: Json, namespace: str) -> tuple[Ref, ...]:
-    needs = []
+    needs: list[Ref] = []
     for entry in annotations(obj).get(marks.NEEDS, "").split(","):
         kind_name, _, name = entry.strip().partition("/")
-        if kind := DEPENDENCIES.get(kind_name):
+        kind = DEPENDENCIES.get(kind_name)
+        # A job of an earlier release also lists its Queue's ancestors. Their copies hold the
+        # fleet's guarantees, and must not stay for as long as it runs.
+        if kind and not (kind == QUEUE and any(need.type == QUEUE for need in needs)):
             needs.append(kind.at(namespace if kind in PRIVATE else "", name))
     return tuple(needs)
 

@@ -89,16 +89,17 @@ def read_support(cluster: str, kind: Ref, obj: Json) -> Support:
     ref = ownership.ref_of(kind, obj)
     deleting = bool(obj["metadata"].get("deletionTimestamp"))
     obstacle, parent = "is terminating" if deleting else "", ""
+    state = "Open"
     if kind == QUEUE:
         parent = (obj.get("spec") or {}).get("parent") or ""
-        state = (obj.get("status") or {}).get("state") or "Open"
-        if state != "Open":
+        state = (obj.get("status") or {}).get("state") or ""
+        if state not in ("", "Open"):
             obstacle = f"is {state}"
         elif ref.name == "root":
             obstacle = "is the root queue"
     ours = ownership.is_ours(obj, ref, cluster)
     digest = ownership.annotations(obj).get(marks.HASH, "")
-    return Support(ref, obj["metadata"]["uid"], ours, digest, deleting, obstacle, parent)
+    return Support(ref, obj["metadata"]["uid"], ours, digest, deleting, obstacle, parent, not state)
 
 
 def _condition(status: Json, kind: str) -> Json:

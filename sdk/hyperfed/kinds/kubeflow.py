@@ -106,7 +106,7 @@ class KubeflowJob(WholeJob):
                 result = with_entries(result, (*part.metadata_at, field), entries)
                 named = {"schedulerName": scheduler.scheduler_name}
                 result = with_entries(result, part.spec_at, named)
-        if 0 < (members := sum(self.gang_sizes())) < sum(part.pods for part in self.parts):
-            # An operator that makes PodGroups itself overwrites ours, and would count every pod.
-            result = with_entries(result, _POLICY, {"minAvailable": members})
-        return result
+        # An operator with its gang flag writes the PodGroup's spec anew, from this policy.
+        spec = (self.pod_group() or {})["spec"]
+        same = {field: spec[field] for field in ("minResources", "queue") if field in spec}
+        return with_entries(result, _POLICY, same | {"minAvailable": spec["minMember"]})

@@ -157,7 +157,8 @@ def updated(spec: Json, wanted: Json) -> Json:
 def mutable_values(spec: Json) -> Iterator[tuple[str, object]]:
     """What an update may change, as JSON pointers and values."""
     yield "/spec/minAvailable", spec["minAvailable"]
-    yield "/spec/priorityClassName", spec.get("priorityClassName", "")
+    # Volcano's CRD takes no empty name.
+    yield "/spec/priorityClassName", spec.get("priorityClassName") or None
     for position, task in enumerate(spec["tasks"]):
         for field in _MUTABLE_IN_TASK:
             yield f"/spec/tasks/{position}/{field}", task[field]

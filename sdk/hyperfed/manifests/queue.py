@@ -12,6 +12,9 @@ from hyperfed.manifests.report import Report, at
 from hyperfed.quantity import parse_quantity
 from hyperfed.registry import QUEUE
 
+HUB_ONLY = ("capability", "guarantee", "deserved", "parent")
+"""The fields that a member's copy lacks."""
+
 _FLEET_WIDE = ("capability", "weight", "priority")
 
 Resources = dict[LabelKey, Quantity]
@@ -62,7 +65,14 @@ def check_queue(obj: Json, report: Report) -> None:
     if not report.sound("spec"):
         return
     known = (field.alias for field in QueueSpec.model_fields.values())
-    if local := [name for name in known if name and name in spec and name not in _FLEET_WIDE]:
+    others = [name for name in known if name and name in spec and name not in _FLEET_WIDE]
+    if unused := [name for name in others if name in HUB_ONLY]:
+        report.warn(
+            f"spec.{unused[0]}",
+            f"neither the hub nor the members apply {', '.join(unused)}",
+            f"the hub applies {', '.join(_FLEET_WIDE)} across the fleet",
+        )
+    if local := [name for name in others if name not in HUB_ONLY]:
         report.warn(
             f"spec.{local[0]}",
             f"only the members apply {', '.join(local)}, each on its own",

@@ -37,8 +37,9 @@ def test_refused(obj, expected):
 
 def test_a_queue_names_the_fields_that_only_members_apply():
     assert warnings(manifest(QUEUE, spec={"weight": 2, "priority": 1, "capability": {}})) == []
-    [warning] = warnings(manifest(QUEUE, spec={"parent": "root", "reclaimable": False}))
-    assert "only the members apply parent, reclaimable" in warning
+    unused, local = warnings(manifest(QUEUE, spec={"parent": "root", "reclaimable": False}))
+    assert "neither the hub nor the members apply parent" in unused
+    assert "only the members apply reclaimable" in local
 
 
 def test_string_data_is_folded_into_data_and_wins():
