@@ -13,6 +13,9 @@ _GANG_KINDS = {
     "scheduler-plugins": "Coscheduling",
     "scheduler-plugins-legacy": "LegacyCoscheduling",
 }
+_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_TASK_NAME = {"type": "string", "maxLength": 63, "pattern": f"^{_LABEL}$"}
+_NAME = {"type": "string", "maxLength": 253, "pattern": rf"^{_LABEL}(\.{_LABEL})*$"}
 
 
 def crd_files(folder: Path | None) -> list[Path] | None:
@@ -47,10 +50,23 @@ def ours_except(given: list[Json]) -> list[Json]:
 
 
 def volcano_crds() -> list[Json]:
-    """They check almost nothing, and have a status subresource where Volcano's have one."""
-    job_defaults = {
-        "queue": {"type": "string", "default": "default"},
-        "maxRetry": {"type": "integer", "default": 3},
+    """They check names and counts, and have a status subresource where Volcano's have one."""
+    task = _object({"name": _TASK_NAME, "replicas": _count(), "minAvailable": _count()})
+    job = {
+        "queue": _NAME | {"default": "default"},
+        "priorityClassName": _NAME,
+        "schedulerName": {"type": "string", "maxLength": 63},
+        "maxRetry": _count() | {"default": 3},
+        "minAvailable": _count(),
+        "minSuccess": _count(1),
+        "ttlSecondsAfterFinished": _count(),
+        "tasks": {"type": "array", "minItems": 1, "items": task},
+    }
+    group = {"queue": _NAME | {"default": "default"}, "minMember": _count()}
+    queue = {
+        "weight": _count(1) | {"default": 1, "maximum": 65535},
+        "priority": _count(),
+        "parent": _NAME,
     }
     return [
         _crd(
@@ -64,7 +80,7 @@ def volcano_crds() -> list[Json]:
                 "Queue": ".spec.queue",
             },
             status=True,
-            spec=job_defaults,
+            spec=job,
         ),
         _crd(
             "scheduling.volcano.sh/v1beta1",
@@ -75,6 +91,7 @@ def volcano_crds() -> list[Json]:
                 "MinMember": ".spec.minMember",
                 "Running": ".status.running",
             },
+            spec=group,
         ),
         _crd(
             "scheduling.volcano.sh/v1beta1",
@@ -82,6 +99,7 @@ def volcano_crds() -> list[Json]:
             ["q"],
             {"State": ".status.state"},
             status=True,
+            spec=queue,
             scope="Cluster",
         ),
         _crd("bus.volcano.sh/v1alpha1", "Command", [], {"Action": ".action"}),
@@ -107,6 +125,16 @@ def with_gang_crd(crds: list[Json], gang_scheduler: str) -> list[Json]:
     return crds if crd["metadata"]["name"] in names else [*crds, crd]
 
 
+def _count(minimum: int = 0) -> Json:
+    return {"type": "integer", "minimum": minimum}
+
+
+def _object(properties: Json) -> Json:
+    """It keeps the fields that aren't listed."""
+    anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    return anything | ({"properties": properties} if properties else {})
+
+
 def _crd(
     api_version: str,
     kind: str,
@@ -119,8 +147,7 @@ def _crd(
 ) -> Json:
     group, version = api_version.split("/")
     plural = f"{kind.lower()}s"
-    anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-    schema = anything | ({"properties": {"spec": anything | {"properties": spec}}} if spec else {})
+    schema = _object({"spec": _object(spec)} if spec else {})
     printed = [{"name": name, "type": "string", "jsonPath": path} for name, path in columns.items()]
     age = {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}
     return {

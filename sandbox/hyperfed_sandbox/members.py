@@ -100,6 +100,7 @@ def standin(
                 provisioned=folder / "members" / cluster.name / "provisioned",
                 objects=cluster_objects(cluster, kubelet_port),
                 gang_scheduler=cluster.gang_scheduler,
+                operator_gangs=bool(cluster.operator_gang_scheduler),
                 pod_address=cluster.pod_address,
             )
             for cluster in fleet.clusters

@@ -35,14 +35,15 @@ _HELD = (
 
 
 @contextmanager
-def federation(folder, clusters, *, gangs=(), sandbox=ChartedSandbox, **options):
+def federation(folder, clusters, *, gangs=(), flagged=(), sandbox=ChartedSandbox, **options):
     """`clusters` gives each cluster's `nodes`, and `gangs` a cluster for each gang scheduler.
 
-    `options` go to `Sandbox.up`.
+    The training operator has its gang flag in the `flagged` clusters. `options` go to `Sandbox.up`.
     """
     schedulers = {cluster: name for name, cluster in dict(gangs).items()}
     entries = [
         {"name": name, "nodes": nodes, "gangScheduler": schedulers.get(name, "volcano")}
+        | ({"operatorGangScheduler": "volcano"} if name in flagged else {})
         for name, nodes in clusters.items()
     ]
     with ExitStack() as stack:

@@ -34,6 +34,7 @@ _KINDS = {
     "ResourceQuota": ("v1", "resourcequotas", True),
     "Namespace": ("v1", "namespaces", False),
     "Node": ("v1", "nodes", False),
+    "PodGroup": ("scheduling.volcano.sh/v1beta1", "podgroups", True),
     "Queue": ("scheduling.volcano.sh/v1beta1", "queues", False),
     "PriorityClass": ("scheduling.k8s.io/v1", "priorityclasses", False),
     "ValidatingAdmissionPolicy": (_ADMISSION, "validatingadmissionpolicies", False),

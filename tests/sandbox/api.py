@@ -53,6 +53,13 @@ class Namespace:
 
         return await eventually(check)
 
+    async def open_queue(self, name, **spec):
+        async def is_open():
+            return (await self.get("Queue", name)).get("status", {}).get("state") == "Open"
+
+        await self.create("Queue", {"metadata": {"name": name}, "spec": spec})
+        await eventually(is_open)
+
     async def event(self, reason, text=""):
         async def check():
             events = await self.list("Event")

@@ -34,7 +34,7 @@ class Cluster:
         self.refusals = 0
         self._uids = itertools.count()
         self._evictions = []
-        self.add("Queue", {"metadata": {"name": "default"}})
+        self.add("Queue", {"metadata": {"name": "default"}, "status": {"state": "Open"}})
         for obj in nodes or [node("n0"), node("n1")]:
             self.add("Node", obj)
 

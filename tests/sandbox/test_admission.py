@@ -3,7 +3,7 @@ import pytest
 from hyperfed_sandbox.standin.admission import check_new, check_update, with_defaults
 from tests.sandbox.builders import pod_spec, task, vcjob
 
-QUEUES = {"default": {}, "shut": {"status": {"state": "Closed"}}}
+QUEUES = {"default": {"status": {"state": "Open"}}, "shut": {"status": {"state": "Closed"}}}
 
 
 def stored(job):

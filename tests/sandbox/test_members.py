@@ -135,7 +135,7 @@ async def test_admission_wants_an_open_queue_and_allows_scaling(space):
         await space.create("Job", vcjob(queue="team"))
     with pytest.raises(KubeError, match="not a well-formed job"):
         await space.create("Job", vcjob(tasks="many"))
-    await space.create("Queue", {"metadata": {"name": "team"}})
+    await space.open_queue("team")
     await space.create("Job", vcjob(queue="team"))
     scale = [{"op": "replace", "path": "/spec/tasks/0/replicas", "value": 3}]
     await space.client.patch(space.path("Job", "j"), scale, kind="json")

@@ -196,7 +196,7 @@ class Replay:
                 patch = {"spec": {"unschedulable": record["name"] == "cordon"}}
                 await self.client.patch(space.path("Node", target), patch)
             case "create queue":
-                await space.create("Queue", {"metadata": {"name": self.scenario}, "spec": {}})
+                await space.open_queue(self.scenario)
             case "delete pod":
                 await self.client.delete(space.path("Pod", target))
             case "delete job":

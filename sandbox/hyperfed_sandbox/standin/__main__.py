@@ -30,7 +30,12 @@ async def run(settings: Settings) -> None:
     crds = read_crds(settings.crds) if fresh and settings.crds else ours
     clients = {m.name: await KubeClient.open(m.kubeconfig) for m in settings.members}
     names = PodNames() if settings.run_commands else None
-    members = {n: Member(c, volcano=settings.volcano, names=names) for n, c in clients.items()}
+    members = {
+        m.name: Member(
+            clients[m.name], volcano=settings.volcano, names=names, operator_gangs=m.operator_gangs
+        )
+        for m in settings.members
+    }
     if names:
         names.zones = {m.name: Zone(m.pod_address, members[m.name].pod) for m in settings.members}
 

@@ -13,27 +13,37 @@ from hyperfed_sandbox.standin.job_controller import Surroundings, reconcile_job
 from hyperfed_sandbox.standin.kubelet import tend_pod
 from hyperfed_sandbox.standin.mirror import REFUSED, Failures, Mirror, next_time
 from hyperfed_sandbox.standin.nodes import Node
-from hyperfed_sandbox.standin.objects import COSCHEDULING, Key, key_of, owning_job, path_of
+from hyperfed_sandbox.standin.objects import COSCHEDULING, KINDS, Key, key_of, owning_job, path_of
 from hyperfed_sandbox.standin.output import Outputs
 from hyperfed_sandbox.standin.plan import Notice, Plan
 from hyperfed_sandbox.standin.pod_names import PodNames
 from hyperfed_sandbox.standin.policies import Eviction
-from hyperfed_sandbox.standin.queues import queue_of, reconcile_queue
+from hyperfed_sandbox.standin.queues import children_of, queue_of, reconcile_queue
 from hyperfed_sandbox.standin.scheduler import schedule
 from hyperfed_sandbox.standin.training_job import FLAVOURS
 from hyperfed_sandbox.standin.training_operator import TrainingOperator
 from hyperfed_sandbox.standin.workqueue import WorkQueue
 
 _CHILDREN = ("Pod", "PodGroup", *plugins.OBJECT_KINDS)
+_VOLCANOS = ("Namespace", "Job", "Queue", "Command", *_CHILDREN)
 _EVERYTHING = ("", "")
+_SCHEDULE_PERIOD = 1
+"""Volcano's. It is kept only where it matters: an operator that waits for its PodGroup."""
 
 
 class Member:
-    def __init__(self, client: KubeClient, *, volcano: bool, names: PodNames | None = None) -> None:
-        """With `names`, pods' commands really run."""
+    def __init__(
+        self,
+        client: KubeClient,
+        *,
+        volcano: bool,
+        names: PodNames | None = None,
+        operator_gangs: bool = False,
+    ) -> None:
+        """With `names`, pods' commands really run. `operator_gangs` is the operator's gang flag."""
         self._client = client
         self._volcano = volcano
-        kinds = ("Node", "Job", "Queue", "Command", *_CHILDREN) if volcano else ("Node", "Pod")
+        kinds = ("Node", *_VOLCANOS) if volcano else ("Node", "Pod")
         self._mirror = Mirror(client, kinds, self._changed)
         self.outputs = Outputs(has_command) if names else Outputs()
         self._claims: dict[Key, Claim] = {}
@@ -42,12 +52,12 @@ class Member:
         self._children: dict[Key, set[tuple[str, Key]]] = {}
         self._evictions: dict[Key, list[Eviction]] = {}
         self._refusals = Counter[str]()
-        self._training = TrainingOperator(self._mirror)
+        self._training = TrainingOperator(self._mirror, gangs=operator_gangs)
         self._kubelet = WorkQueue(self._tend_pod)
         self._runner = names and Commands(client, self.outputs, names, self._kubelet.add)
         self._jobs = WorkQueue(self._control_job, 0.02)
         self._queues = WorkQueue(self._control_queue, 0.1)
-        self._scheduler = WorkQueue(self._schedule, 0.05)
+        self._scheduler = WorkQueue(self._schedule, _SCHEDULE_PERIOD if operator_gangs else 0.05)
 
     @property
     def ready(self) -> bool:
@@ -59,17 +69,26 @@ class Member:
     def pod(self, namespace: str, name: str) -> Json | None:
         return self._mirror["Pod"].get((namespace, name))
 
-    async def read_queue(self, name: str) -> dict[str, Json]:
-        """The queue by its name, if it exists. The mirror might lack one that was just made."""
-        try:
-            found = await self._client.get(
-                path_of("Queue"), {"fieldSelector": f"metadata.name={name}"}
-            )
-        except KubeError as error:
-            if error.status != 400:
-                raise
-            return {}
+    def namespace(self, name: str) -> Json | None:
+        return self._mirror["Namespace"].get(("", name))
+
+    async def read_queues(self) -> dict[str, Json]:
+        """By name. The mirror might lack what a client has just been told."""
+        found = await self._client.get(path_of("Queue"))
         return {key_of(queue)[1]: queue for queue in found["items"]}
+
+    async def check_template(self, template: Json) -> str:
+        """What is wrong with it. Volcano has Kubernetes' rules built in, and we have to ask."""
+        obj = {"metadata": {"name": "task"}, "template": template}
+        try:
+            await self._client.create("/api/v1/namespaces/default/podtemplates", obj, dry_run=True)
+        except KubeError as error:
+            if error.status in (400, 422):
+                return error.message
+        return ""
+
+    def _known_queues(self) -> dict[str, Json]:
+        return {name: queue for (_, name), queue in self._mirror["Queue"].items()}
 
     def _changed(self, kind: str, old: Json | None, new: Json | None) -> None:
         obj = new or old
@@ -111,11 +130,12 @@ class Member:
                 self._refusals.pop(obj["metadata"]["uid"], None)
         elif kind == "PodGroup":
             self._queues.add(("", queue_of(obj)))
-        elif kind == "Command":
-            target_kind, target = _target(obj)
-            (self._queues if target_kind == "Queue" else self._jobs).add(target)
+        elif kind == "Command" and (target := _target(obj)):
+            (self._queues if target[0] == "Queue" else self._jobs).add(target[1])
         elif kind == "Queue":
             self._queues.add(key_of(obj))
+            for child in children_of(key_of(obj)[1], self._known_queues()):
+                self._queues.add(key_of(child))
             for key, job in self._mirror["Job"].items():
                 if "status" not in job:
                     self._jobs.add(key)
@@ -145,8 +165,7 @@ class Member:
 
     async def _schedule(self, _: Key) -> float:
         def decide(now: float) -> Plan:
-            queues = {name: queue for (_, name), queue in self._mirror["Queue"].items()}
-            groups = self._mirror["PodGroup"].values()
+            queues, groups = self._known_queues(), self._mirror["PodGroup"].values()
             cogroups = {k: self._mirror[k].values() for k in COSCHEDULING if k in self._mirror}
             claims = list(self._claims.values())
             return schedule(self._nodes.values(), claims, groups, queues, now, cogroups)
@@ -154,10 +173,10 @@ class Member:
         return next_time(*await self._decide(decide))
 
     async def _control_queue(self, key: Key) -> float:
-        def decide(_: float) -> Plan:
+        def decide(now: float) -> Plan:
             groups = [g for g in self._mirror["PodGroup"].values() if queue_of(g) == key[1]]
             commands = self._commands("Queue", key)
-            return reconcile_queue(self._mirror["Queue"].get(key), groups, commands)
+            return reconcile_queue(key[1], self._known_queues(), groups, commands, now)
 
         return next_time(*await self._decide(decide))
 
@@ -212,8 +231,10 @@ def _job_key(child: Json) -> Key | None:
     return (key_of(child)[0], owner["name"]) if owner else None
 
 
-def _target(command: Json) -> tuple[str, Key]:
+def _target(command: Json) -> tuple[str, Key] | None:
+    """None if it names neither of Volcano's kinds. No controller takes such a Command."""
     target = command.get("target") or {}
-    if target.get("kind") == "Queue":
-        return "Queue", ("", target.get("name", ""))
-    return "Job", (key_of(command)[0], target.get("name", ""))
+    kind = target.get("kind")
+    if kind not in ("Job", "Queue") or target.get("apiVersion") != KINDS[kind][0]:
+        return None
+    return kind, (key_of(command)[0] if kind == "Job" else "", target.get("name", ""))

@@ -7,7 +7,8 @@ from collections.abc import Awaitable, Callable
 from hyperfed.errors import HyperfedError
 from hyperfed.jsontypes import Json
 from hyperfed_agent.kube import KubeClient, KubeError
-from hyperfed_sandbox.standin.objects import KINDS, condition, key_of, path_of
+from hyperfed_sandbox.standin.objects import KINDS, condition, header_of, key_of, path_of
+from hyperfed_sandbox.standin.queues import ROOT
 
 log = logging.getLogger(__name__)
 
@@ -26,8 +27,8 @@ async def provision(
         raise HyperfedError(f"the stand-in for Volcano needs the CRDs {', '.join(missing)}")
     await install(client, crds, objects)
     if _crd_name("Queue") in names:
-        queue = {"apiVersion": KINDS["Queue"][0], "kind": "Queue", "metadata": {"name": "default"}}
-        await _create(client, path_of("Queue"), queue | {"spec": {"weight": 1}})
+        for name in (ROOT, "default") if webhooks else ("default",):
+            await _add_queue(client, name, ROOT if webhooks and name != ROOT else "")
     if webhooks:
         await asyncio.gather(*(_create(client, path, obj) for path, obj in webhooks.items()))
         await _until(lambda: _admission_works(client))
@@ -36,6 +37,14 @@ async def provision(
 async def install(client: KubeClient, crds: list[Json], objects: list[Json]) -> None:
     await _until(lambda: _answers(client, "/api/v1/namespaces/default"))
     await asyncio.gather(*(_install(client, crd) for crd in crds), _populate(client, objects))
+
+
+async def _add_queue(client: KubeClient, name: str, parent: str) -> None:
+    """It is open from the start, as in a cluster whose Volcano has been running."""
+    spec = {"weight": 1} | ({"parent": parent} if parent else {})
+    queue = header_of("Queue") | {"metadata": {"name": name}, "spec": spec}
+    await _create(client, path_of("Queue"), queue)
+    await client.patch(f"{path_of('Queue', name=name)}/status", {"status": {"state": "Open"}})
 
 
 def _crd_name(kind: str) -> str:

@@ -15,6 +15,7 @@ class MemberSettings(BaseModel):
     """Exists once the member is set up, so that a restart doesn't bring deleted nodes back."""
     objects: list[Json]
     gang_scheduler: str = "volcano"
+    operator_gangs: bool = False
     pod_address: str = ""
 
 

@@ -1,4 +1,4 @@
-"""Kubeflow's training operator, as it acts without its gang flag: it knows of no PodGroup."""
+"""Kubeflow's training operator. Without its gang flag, it knows of no PodGroup."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -16,6 +16,7 @@ from hyperfed_sandbox.standin.objects import (
     timestamp,
 )
 from hyperfed_sandbox.standin.plan import Plan, Write
+from hyperfed_sandbox.standin.training_groups import Ganging, joined
 from hyperfed_sandbox.standin.training_job import Role, TrainingJob
 from hyperfed_sandbox.standin.training_objects import new_host_file, new_pod, new_service
 
@@ -27,19 +28,28 @@ _COUNTED = {"Running": "active", "Succeeded": "succeeded", "Failed": "failed"}
 _FIRST_RETRYABLE_CODE = 128
 
 
-def reconcile_training(obj: Json | None, children: Mapping[str, list[Json]], now: float) -> Plan:
+def reconcile_training(
+    obj: Json | None, children: Mapping[str, list[Json]], now: float, ganging: Ganging | None = None
+) -> Plan:
     """`children` are by kind, and some may be left from an earlier job of this name."""
     if obj is None or deleting(obj):
         return Plan()
     job = TrainingJob(obj)
     if job.policy.get("managedBy", _OPERATOR) != _OPERATOR:
         return Plan()
-    return _Decision(job, children, now).decide()
+    return _Decision(job, children, now, ganging).decide()
 
 
 class _Decision:
-    def __init__(self, job: TrainingJob, children: Mapping[str, list[Json]], now: float) -> None:
+    def __init__(
+        self,
+        job: TrainingJob,
+        children: Mapping[str, list[Json]],
+        now: float,
+        ganging: Ganging | None,
+    ) -> None:
         self.job = job
+        self.ganging = ganging
         self.now = now
         self.taken = {(kind, key_of(obj)[1]) for kind in children for obj in children[kind]}
         self.pods, self.services = (
@@ -58,7 +68,8 @@ class _Decision:
             self._suspend()
         else:
             self._run()
-        return self.plan
+            return self.plan
+        return self.plan.then(*(self.ganging.removal() if self.ganging else ()))
 
     def _run(self) -> None:
         job = self.job
@@ -71,6 +82,9 @@ class _Decision:
         retried = [key_of(pod)[1] for role, pod in failed if _retried(role, pod)]
         if why := self._over_limit(bool(failed)):
             self._end("Failed", f"has failed because {why}")
+        elif self.ganging and not self.ganging.admitted:
+            self.plan.then(*self.ganging.upkeep(job))
+            self._save()
         elif self._succeeded():
             self._end("Succeeded", "successfully completed")
         elif fatal := [role for role, pod in failed if self._fatal(role, pod)]:
@@ -83,6 +97,7 @@ class _Decision:
             elif lead and any(phase_of(pod) == "Running" for pod in self._of(lead)):
                 self._set("Running", "is running")
             self._save()
+            self.plan.then(*(self.ganging.upkeep(job) if self.ganging else ()))
             wanted = {name for role in job.roles for name in job.pod_names(role)}
             self._delete("Pod", {*retried, *self.pods.keys() - wanted})
             self._delete("Service", self.services.keys() - wanted)
@@ -95,12 +110,16 @@ class _Decision:
         def lacking(kind: str) -> list[tuple[Role, int]]:
             return [place for place in places if (kind, job.pod_name(*place)) not in self.taken]
 
-        writes = [Write("create", "Pod", new_pod(job, *place)) for place in lacking("Pod")]
+        writes = [Write("create", "Pod", self._new_pod(*place)) for place in lacking("Pod")]
         if job.flavour.port:
             writes += [Write("create", "Service", new_service(job, *p)) for p in lacking("Service")]
         elif all(kind != "ConfigMap" for kind, _ in self.taken):
             self.plan.then(Write("create", "ConfigMap", new_host_file(job)))
         self.plan.then(*writes)
+
+    def _new_pod(self, role: Role, index: int) -> Json:
+        pod = new_pod(self.job, role, index)
+        return joined(pod, self.job, role) if self.ganging else pod
 
     def _over_limit(self, any_failed: bool) -> str:
         limit = self.job.policy.get("backoffLimit")

@@ -9,6 +9,7 @@ from hyperfed_sandbox.standin.mirror import REFUSED, Mirror, next_time
 from hyperfed_sandbox.standin.objects import KINDS, Key, controller_of, key_of
 from hyperfed_sandbox.standin.plan import Notice
 from hyperfed_sandbox.standin.training_controller import CHILD_KINDS, reconcile_training
+from hyperfed_sandbox.standin.training_groups import Ganging
 from hyperfed_sandbox.standin.training_job import FLAVOURS
 from hyperfed_sandbox.standin.workqueue import WorkQueue
 
@@ -16,14 +17,18 @@ _REFUSED_SECONDS = 2
 
 
 class TrainingOperator:
-    def __init__(self, mirror: Mirror) -> None:
+    def __init__(self, mirror: Mirror, *, gangs: bool) -> None:
         self._mirror = mirror
+        self._gangs = gangs
         self._children: dict[tuple[str, Key], set[tuple[str, Key]]] = {}
         self._jobs = {kind: WorkQueue(partial(self._control, kind), 0.02) for kind in FLAVOURS}
 
     def changed(self, kind: str, old: Json | None, new: Json | None) -> None:
         if kind in FLAVOURS and new:
             self._jobs[kind].add(key_of(new))
+        if kind == "PodGroup" and (group := new or old):
+            # So a job never hears that a PodGroup which it doesn't control has entered its queue.
+            self._wake_owner(group)
         if kind not in CHILD_KINDS:
             return
         if old and (job := self._wake_owner(old)):
@@ -48,7 +53,8 @@ class TrainingOperator:
         children = defaultdict[str, list[Json]](list)
         for child_kind, child in self._children.get((kind, key), ()):
             children[child_kind].append(self._mirror[child_kind][child])
-        plan = reconcile_training(job, children, time.time())
+        ganging = Ganging(self._mirror["PodGroup"].get(key)) if self._gangs else None
+        plan = reconcile_training(job, children, time.time(), ganging)
         failures = await self._mirror.carry_out(plan)
         for write, error in failures:
             if job and write.verb == "create" and error.status in REFUSED:

@@ -1,5 +1,6 @@
 """Serves Volcano's admission to the members' API servers, and the stand-in's own readiness."""
 
+import asyncio
 import base64
 import ssl
 from collections.abc import Mapping
@@ -8,44 +9,63 @@ import orjson
 from aiohttp import web
 
 from hyperfed.jsontypes import Json
-from hyperfed_sandbox.standin import admission
+from hyperfed_sandbox.standin import admission, pod_admission, queue_admission
 from hyperfed_sandbox.standin.member import Member
 from hyperfed_sandbox.standin.objects import KINDS
 from hyperfed_sandbox.standin.settings import Settings
 
 ADMISSION = "sandbox.hyperfed.io/admission"
-"""Label. Jobs in a namespace where it is "off" bypass admission."""
+"""Label. Objects in a namespace where it is "off" bypass admission."""
 
 _MAX_REVIEW_BYTES = 16 * 1024**2
+_HOOKS = {
+    "mutating": ("mutate", {"Job": ["CREATE"], "Queue": ["CREATE"], "PodGroup": ["CREATE"]}),
+    "validating": (
+        "validate",
+        {
+            "Job": ["CREATE", "UPDATE"],
+            "Queue": ["CREATE", "UPDATE", "DELETE"],
+            "PodGroup": ["CREATE"],
+            "Pod": ["CREATE"],
+        },
+    ),
+}
+# The API server keeps back the pods that would pass anyway, since they are many.
+_HAS_BUDGET = " || ".join(
+    f"'{key}' in object.metadata.annotations" for key in pod_admission.BUDGETS
+)
+_ONLY_IF = {"Pod": f"has(object.metadata.annotations) && ({_HAS_BUDGET})"}
 
 
 def configurations(settings: Settings, member: str) -> dict[str, Json]:
-    """The objects that send a member's jobs here, by the path that takes them."""
-    group, version = KINDS["Job"][0].split("/")
-    jobs = {"apiGroups": [group], "apiVersions": [version], "resources": ["jobs"]}
-    exempt = {"key": ADMISSION, "operator": "NotIn", "values": ["off"]}
+    """The objects that send a member's writes here, by the path that takes them."""
     return {
-        f"/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations": {
+        f"/apis/admissionregistration.k8s.io/v1/{stage}webhookconfigurations": {
             "metadata": {"name": "volcano-standin"},
-            "webhooks": [
-                {
-                    "name": f"{verb}job.volcano.sh",
-                    "clientConfig": {
-                        "url": f"https://127.0.0.1:{settings.port}/{member}/{verb}",
-                        "caBundle": base64.b64encode(settings.tls.ca.read_bytes()).decode(),
-                    },
-                    "rules": [jobs | {"operations": operations}],
-                    "namespaceSelector": {"matchExpressions": [exempt]},
-                    "admissionReviewVersions": ["v1"],
-                    "sideEffects": "None",
-                    "timeoutSeconds": 25,
-                }
-            ],
+            "webhooks": [_hook(settings, member, verb, *entry) for entry in kinds.items()],
         }
-        for kind, verb, operations in (
-            ("mutating", "mutate", ["CREATE"]),
-            ("validating", "validate", ["CREATE", "UPDATE"]),
-        )
+        for stage, (verb, kinds) in _HOOKS.items()
+    }
+
+
+def _hook(settings: Settings, member: str, verb: str, kind: str, operations: list[str]) -> Json:
+    api_version, plural = KINDS[kind]
+    group, _, version = api_version.rpartition("/")
+    rule = {"apiGroups": [group], "apiVersions": [version], "resources": [plural]}
+    exempt = {"key": ADMISSION, "operator": "NotIn", "values": ["off"]}
+    conditions = [{"name": "checked", "expression": _ONLY_IF[kind]}] if kind in _ONLY_IF else []
+    return {
+        "name": f"{verb}{kind.lower()}.volcano.sh",
+        "clientConfig": {
+            "url": f"https://127.0.0.1:{settings.port}/{member}/{verb}",
+            "caBundle": base64.b64encode(settings.tls.ca.read_bytes()).decode(),
+        },
+        "rules": [rule | {"operations": operations}],
+        "namespaceSelector": {"matchExpressions": [exempt]},
+        "matchConditions": conditions,
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+        "timeoutSeconds": 25,
     }
 
 
@@ -55,15 +75,16 @@ async def serve(settings: Settings, members: Mapping[str, Member]) -> None:
 
     async def review(request: web.Request) -> web.Response:
         body = orjson.loads(await request.read())
-        asked = body.pop("request")
+        asked, member = body.pop("request"), members[request.match_info["member"]]
         try:
             if request.match_info["verb"] == "mutate":
-                answer = _mutate(asked)
+                answer = _replacing_spec(_defaulted(asked, member))
             else:
-                answer = await _validate(asked, members[request.match_info["member"]])
-        except (AttributeError, LookupError, TypeError) as error:
-            # Our own CRD has no schema that would have refused it first.
-            answer = _verdict([f"this is not a well-formed job ({error!r})"])
+                answer = _verdict(await _faults(asked, member))
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            # Our own CRDs check too little to have refused it first.
+            kind = asked["kind"]["kind"].lower()
+            answer = _verdict([f"this is not a well-formed {kind} ({error!r})"])
         return web.json_response(body | {"response": answer | {"uid": asked["uid"]}})
 
     app = web.Application(client_max_size=_MAX_REVIEW_BYTES)
@@ -75,17 +96,40 @@ async def serve(settings: Settings, members: Mapping[str, Member]) -> None:
     await web.TCPSite(runner, "127.0.0.1", settings.port, ssl_context=tls).start()
 
 
-def _mutate(asked: Json) -> Json:
-    spec = admission.with_defaults(asked["object"].get("spec") or {})
+def _defaulted(asked: Json, member: Member) -> Json:
+    obj = asked["object"]
+    match asked["kind"]["kind"]:
+        case "Queue":
+            return queue_admission.with_defaults(obj.get("spec") or {})
+        case "PodGroup":
+            return pod_admission.group_defaults(obj, member.namespace(asked["namespace"]))
+    return admission.with_defaults(obj.get("spec") or {})
+
+
+async def _faults(asked: Json, member: Member) -> list[str]:
+    old, new = asked["oldObject"], asked["object"]
+    match asked["kind"]["kind"], asked["operation"]:
+        case "Pod", _:
+            return pod_admission.check_pod(new)
+        case "PodGroup", _:
+            return pod_admission.check_group(new, await member.read_queues())
+        case "Queue", "DELETE":
+            return queue_admission.check_deletion(asked["name"], await member.read_queues())
+        case "Queue", _:
+            return queue_admission.check(old, new, await member.read_queues())
+        case "Job", "UPDATE":
+            return admission.check_update(old, new)
+    templates = (task.get("template") or {} for task in new["spec"].get("tasks") or ())
+    queues, found = await asyncio.gather(
+        member.read_queues(), asyncio.gather(*map(member.check_template, templates))
+    )
+    invalid = [f"spec.task[{position}]: {fault}" for position, fault in enumerate(found) if fault]
+    return admission.check_new(new, queues) + invalid
+
+
+def _replacing_spec(spec: Json) -> Json:
     patch = orjson.dumps([{"op": "add", "path": "/spec", "value": spec}])
     return {"allowed": True, "patchType": "JSONPatch", "patch": base64.b64encode(patch).decode()}
-
-
-async def _validate(asked: Json, member: Member) -> Json:
-    job = asked["object"]
-    if asked["operation"] == "UPDATE":
-        return _verdict(admission.check_update(asked["oldObject"], job))
-    return _verdict(admission.check_new(job, await member.read_queue(job["spec"]["queue"])))
 
 
 def _verdict(faults: list[str]) -> Json:
