@@ -168,7 +168,7 @@ def test_the_hub_applies_suspend_and_the_ttl_itself():
     world = KindWorld(tfjob(run={"suspend": True, "ttlSecondsAfterFinished": 60}), a=1)
     assert (world.phase(), world.runs()) == ("Suspended", [])
     world.apply(tfjob(run={"suspend": False, "ttlSecondsAfterFinished": 60}))
-    assert "runPolicy" not in world.manifest()["spec"]
+    assert list(world.manifest()["spec"]["runPolicy"]) == ["schedulingPolicy"]
     world.finish()
     counts = world.status()["replicaStatuses"]
     world.wait(61)

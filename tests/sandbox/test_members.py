@@ -78,7 +78,8 @@ async def test_other_tenants_hold_what_the_fleet_says(space):
 
 
 async def test_a_job_runs_to_its_end_and_its_ttl_takes_all_away(space):
-    await space.create("Job", vcjob(ttlSecondsAfterFinished=0, plugins={"mpi": [], "env": []}))
+    plugins = {"mpi": ["--master=worker"], "env": []}
+    await space.create("Job", vcjob(ttlSecondsAfterFinished=0, plugins=plugins))
     await space.reaches("Running", running=2)
     assert await space.names("Secret") == ["j-ssh"]
     for pod in await space.names("Pod"):
