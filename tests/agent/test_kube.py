@@ -202,7 +202,8 @@ async def test_unusable_credentials_are_named(kubeconfig, tmp_path, monkeypatch)
         (tmp_path / "absent", None, "no such file"),
         (tmp_path / "garbled", None, "mapping values"),
         (kubeconfig, "elsewhere", "elsewhere"),
-        (edited_kubeconfig(kubeconfig, tmp_path / "c", user=failing), None, "neither a token"),
+        (edited_kubeconfig(kubeconfig, tmp_path / "c", user=failing), None, "process returned 1"),
+        (edited_kubeconfig(kubeconfig, tmp_path / "d", user={"as": "x"}), None, "neither a token"),
     ]
     for path, context, message in cases:
         with pytest.raises(ConfigError, match=message) as caught:

@@ -1,7 +1,6 @@
 """Requests to one API server."""
 
 import asyncio
-import logging
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager
@@ -17,14 +16,13 @@ from hyperfed.errors import ConfigError, HyperfedError
 from hyperfed.jsontypes import Json
 from hyperfed_agent.kube import credentials
 from hyperfed_agent.kube.credentials import Credentials
-
-log = logging.getLogger(__name__)
+from hyperfed_agent.kube.login import Login
+from hyperfed_agent.kube.pauses import Pauses, retry_after
 
 Params = Mapping[str, str]
 
 REQUEST_SECONDS = 30
 OVERDUE_SECONDS = 15
-_REFRESH_SECONDS = 60
 _CHUNK_BYTES = 32 << 10
 _JSON = "application/json"
 
@@ -38,6 +36,8 @@ class KubeError(HyperfedError):
         self.reason = reason
         self.message = message
         self.details = details or {}
+        self.retry_after = 0.0
+        """Seconds for which the client fails the same request, as the server has asked."""
 
     @classmethod
     def of(cls, status: Json, code: int = 500) -> Self:
@@ -58,11 +58,8 @@ class KubeClient:
     """Paths are as in the API, such as "/api/v1/nodes". Every failure is a KubeError."""
 
     def __init__(self, kubeconfig: Path | None, context: str | None, first: Credentials) -> None:
-        self._kubeconfig = kubeconfig
-        self._context = context
-        self._credentials = first
-        self._loaded_at = time.monotonic()
-        self._loading = asyncio.Lock()
+        self._login = Login(kubeconfig, context, first)
+        self._pauses = Pauses()
         self._dated = ("", 0.0, 0.0)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
@@ -81,6 +78,7 @@ class KubeClient:
         return cls(kubeconfig, context, first)
 
     async def close(self) -> None:
+        await self._login.close()
         await self._session.close()
 
     async def __aenter__(self) -> Self:
@@ -192,8 +190,7 @@ class KubeClient:
         kind: str,
         seconds: float | None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        async def send() -> aiohttp.ClientResponse:
-            now = self._credentials
+        async def send(now: Credentials) -> aiohttp.ClientResponse:
             headers = {"Content-Type": kind}
             if now.authorization:
                 headers["Authorization"] = now.authorization
@@ -210,37 +207,36 @@ class KubeClient:
                 timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=10),
             )
 
-        await self._refresh(_REFRESH_SECONDS)
+        # It doesn't wait: by the end of the pause, the caller may have lost the right to write.
+        if left := self._pauses.left(method, path):
+            await asyncio.sleep(0)
+            refusal = KubeError(429, "TooManyRequests", "the API server has asked for a pause")
+            refusal.retry_after = left
+            raise refusal
+        used = self._login.current()
         try:
-            response = await send()
+            response = await send(used)
             if response.status == 401:
                 response.release()
-                await self._refresh(1)
-                response = await send()
+                response = await send(await self._login.replacing(used))
             async with response:
                 if response.status >= 300:
-                    raise _refusal(response.status, await response.read())
+                    refusal = _refusal(response.status, await response.read())
+                    refusal.retry_after = retry_after(response.status, response.headers)
+                    if refusal.retry_after:
+                        self._pauses.begin(method, path, refusal.retry_after)
+                    raise refusal
                 yield response
         except (aiohttp.ClientError, OSError, orjson.JSONDecodeError) as error:
-            cause = str(error) or "it didn't answer in time"
-            message = f"can't reach {self._credentials.server}: {cause}"
-            raise KubeError(0, "Unreachable", message) from error
+            raise KubeError(0, "Unreachable", _unreachable(used, error)) from error
 
-    async def _refresh(self, older_than: float) -> None:
-        if time.monotonic() - self._loaded_at < older_than:
-            return
-        async with self._loading:
-            if time.monotonic() - self._loaded_at < older_than:
-                return
-            try:
-                fresh = await credentials.load(self._kubeconfig, self._context, self._credentials)
-                # Someone may have switched the file's current context to another cluster.
-                if fresh.server != self._credentials.server:
-                    raise ConfigError(f"the kubeconfig now names another server, {fresh.server}")
-                self._credentials = fresh
-            except ConfigError as error:
-                log.warning("keeping the earlier credentials: %s", error)
-            self._loaded_at = time.monotonic()
+
+def _unreachable(used: Credentials, error: Exception) -> str:
+    cause = str(error) or "it didn't answer in time"
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        cause = f"it answers {error.status}"  # The error's own text has the proxy's password.
+    way = f" through the proxy {used.proxy.origin()}" if used.proxy else ""
+    return f"can't reach {used.server}{way}: {cause}"
 
 
 async def _events(response: aiohttp.ClientResponse) -> AsyncGenerator[Json]:

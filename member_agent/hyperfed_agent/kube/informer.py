@@ -93,6 +93,7 @@ class Informer(Generic[T]):
                 log.warning("can't read %s: %s", self.path, error.message)
             self.forbidden = error.status == 403
             self._set_status(trouble=error.message)
+            await asyncio.sleep(error.retry_after)
 
     async def _list(self) -> None:
         items: dict[Key, T] = {}

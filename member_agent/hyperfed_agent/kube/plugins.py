@@ -1,0 +1,47 @@
+"""A kubeconfig's exec plugin, whose answer is kept until it expires."""
+
+import base64
+import math
+import time
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from hyperfed.jsontypes import Json
+
+_LEAD_SECONDS = 5
+_LEAST_SECONDS = 10
+"""A plugin with a cache of its own may repeat an answer that is about to expire."""
+_PEM_FIELDS = {
+    "clientCertificateData": "client-certificate-data",
+    "clientKeyData": "client-key-data",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    plugin: Json = field(repr=False)
+    user: Json = field(repr=False)
+    """The fields of a kubeconfig's user that say the same."""
+    due: float
+    """By `time.time()`: when to ask again, so as to have the next answer as this one expires."""
+
+
+async def ask(plugin: Any, folder: Path) -> Answer:
+    """`plugin` is the loader's node for `exec`, and `folder` the kubeconfig's."""
+    from kubernetes.aio.config.exec_provider import ExecProvider
+
+    provider, began = ExecProvider(plugin), time.monotonic()
+    if "/" in provider.args[0]:
+        provider.args[0] = str(folder.absolute() / provider.args[0])
+    status = await provider.run()
+    user = {"token": status["token"]} if status.get("token") else {}
+    for name, field_name in _PEM_FIELDS.items():
+        if status.get(name):
+            user[field_name] = base64.b64encode(status[name].encode()).decode()
+    due = math.inf
+    if expiry := status.get("expirationTimestamp"):
+        lead = time.monotonic() - began + _LEAD_SECONDS
+        due = max(datetime.fromisoformat(expiry).timestamp() - lead, time.time() + _LEAST_SECONDS)
+    return Answer(plugin.value, user, due)
