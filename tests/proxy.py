@@ -1,6 +1,7 @@
 """A TCP proxy on loopback, for cutting one link and leaving all else alone."""
 
 import socket
+import ssl
 import threading
 from contextlib import suppress
 
@@ -68,3 +69,27 @@ class Proxy:
         self._flowing.wait()
         self._drop(source)
         self._drop(sink)
+
+
+class Ingress(Proxy):
+    """Passes TLS through if the handshake asks for one of `names`, and hangs up otherwise."""
+
+    def __init__(self, target, names):
+        self._names, self.asked = names, []
+        super().__init__(target)
+        self.named = self.address.replace("127.0.0.1", "localhost")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+    def _connect(self, client):
+        context, incoming, names = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.MemoryBIO(), []
+        context.sni_callback = lambda _, name, __: names.append(name)
+        with suppress(OSError):
+            incoming.write(client.recv(1 << 16, socket.MSG_PEEK))
+            context.wrap_bio(incoming, ssl.MemoryBIO(), server_side=True).do_handshake()
+        self.asked += names
+        return super()._connect(client) if {*names} & {*self._names} else self._drop(client)

@@ -161,6 +161,9 @@ def hub(
     load_balancer: Annotated[
         str, typer.Option(help="The one HOST:PORT for config.yaml, in front of all replicas.")
     ] = "",
+    tls_san: Annotated[
+        list[str] | None, typer.Option(help="Another host name that clients dial. Repeatable.")
+    ] = None,
     retention: Annotated[
         str, typer.Option(help="How long finished workloads are kept; 0 keeps all.")
     ] = "30d",
@@ -238,6 +241,7 @@ def hub(
         credential_ttl=long_seconds(credential_ttl, "--credential-ttl"),
         health_listen=health_listen,
         replicas=_addresses(replica),
+        tls_sans=_addresses(tls_san),
         gateways=_addresses(gateway),
         load_balancer=load_balancer,
         retention=long_seconds(retention, "--retention"),

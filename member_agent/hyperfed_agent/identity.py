@@ -18,7 +18,7 @@ import orjson
 
 from hyperfed.errors import AuthError, ConfigError
 from hyperfed.files import write_private
-from hyperfed.transport import JoinToken, open_channel
+from hyperfed.transport import JoinToken, ServerNames, distrust, open_channel
 from hyperfed.v1.gateway_pb2 import JoinRequest, JoinResponse
 from hyperfed.v1.gateway_pb2_grpc import GatewayServiceStub
 from hyperfed_agent.backoff import jittered
@@ -39,7 +39,6 @@ _REFUSALS = (
     grpc.StatusCode.FAILED_PRECONDITION,
     grpc.StatusCode.UNIMPLEMENTED,
 )
-_UNTRUSTED = ("CERTIFICATE_VERIFY_FAILED", "Peer name", "Hostname Verification")
 
 
 @dataclass(frozen=True, slots=True)
@@ -177,28 +176,36 @@ async def _call_join(
     hubs: Sequence[str], ca_pem: str, request: JoinRequest, plaintext: bool
 ) -> JoinResponse:
     untrusted: set[str] = set()
-    addresses = itertools.cycle(hubs)
+    addresses, names = itertools.cycle(hubs), ServerNames(plaintext)
     failures = 0
     while True:
-        address = next(addresses)
-        try:
-            async with open_channel(address, ca_pem, plaintext=plaintext) as channel:
-                answer: JoinResponse = await GatewayServiceStub(channel).Join(
-                    request, timeout=_JOIN_SECONDS
-                )
-                return answer
-        except grpc.aio.AioRpcError as error:
-            details = error.details() or error.code().name
-            if error.code() in _REFUSALS:
-                raise AuthError(f"the hub at {address} refused to let us join: {details}") from None
-            if any(sign in details for sign in _UNTRUSTED):
-                untrusted.add(address)
+        address, told = next(addresses), dict[str, str]()
+        for name in names.of(address):
+            try:
+                async with open_channel(address, ca_pem, plaintext=plaintext, name=name) as channel:
+                    answer: JoinResponse = await GatewayServiceStub(channel).Join(
+                        request, timeout=_JOIN_SECONDS
+                    )
+                    return answer
+            except grpc.aio.AioRpcError as error:
+                told[name] = details = error.details() or error.code().name
+                if error.code() in _REFUSALS and not distrust(address, {name: details}):
+                    refusal = f"the hub at {address} refused to let us join: {details}"
+                    raise AuthError(refusal) from None
+                if not names.failed(address, name, details):
+                    told = {name: details}
+                    break
+        fault = distrust(address, told)
+        if not fault and all("CERTIFICATE_VERIFY_FAILED" in text for text in told.values()):
+            fault = (
+                f"the certificate of {address} isn't signed by the CA in the join token; "
+                "the token is from another hub, or something stands in between"
+            )
+        if fault:
+            untrusted.add(address)
             if untrusted == set(hubs):
-                raise ConfigError(
-                    f"the certificate of {address} isn't signed by the CA in the join token; "
-                    "the token is from another hub, or something stands in between"
-                ) from None
-            log.warning("can't join through %s yet: %s", address, details)
+                raise ConfigError(fault)
+        log.warning("can't join through %s yet: %s", address, fault or details)
         failures += 1
         await asyncio.sleep(jittered(1 if failures % len(hubs) else failures // len(hubs), 0.1, 5))
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 import grpc
 
 from hyperfed import __version__
-from hyperfed.transport import bearer, open_channel
+from hyperfed.transport import ServerNames, bearer, distrust, open_channel
 from hyperfed.v1.gateway_pb2 import ConnectRequest, ConnectResponse, Hello
 from hyperfed.v1.gateway_pb2_grpc import GatewayServiceStub
 from hyperfed.v1.inquiry_pb2 import Question
@@ -60,17 +60,14 @@ class Link:
         self._driver = driver
         self._election = election
         self._desk = desk or Desk({})
+        self._names = ServerNames(plaintext)
 
     async def run(self) -> None:
         me, count = self._identity, len(self._hubs)
         failures, oustings, wary = 0, 0, False
         complaints: dict[str, str] = {}
         for address in itertools.cycle(self._hubs):
-            async with open_channel(address, me.ca_pem, plaintext=self._plaintext) as channel:
-                stream = _Stream(
-                    channel, address, me, self._driver, self._desk, count > 1, self._renewal
-                )
-                code, details = await stream.run(wary)
+            stream, code, details = await self._connect(address, wary)
             # When a write races the hub's refusal, gRPC reports INTERNAL in place of the reason.
             wary = code == grpc.StatusCode.INTERNAL or code in _REFUSALS
             self._driver.core.disconnected()
@@ -98,6 +95,21 @@ class Link:
                 log.warning("no stream to the hub at %s: %s", address, details)
             complaints[address] = details
             await asyncio.sleep(pause)
+
+    async def _connect(self, address: str, wary: bool) -> tuple["_Stream", grpc.StatusCode, str]:
+        """Runs one stream to its end."""
+        me, others, failures = self._identity, len(self._hubs) > 1, dict[str, str]()
+        for name in self._names.of(address):
+            channel = open_channel(address, me.ca_pem, plaintext=self._plaintext, name=name)
+            async with channel:
+                stream = _Stream(
+                    channel, address, me, self._driver, self._desk, others, self._renewal
+                )
+                code, details = await stream.run(wary)
+            failures[name] = details
+            if not self._names.failed(address, name, details):
+                return stream, code, distrust(address, {name: details}) or details
+        return stream, code, distrust(address, failures) or details
 
 
 class _Stream:
@@ -131,6 +143,12 @@ class _Stream:
     async def run(self, wary: bool) -> tuple[grpc.StatusCode, str]:
         """Returns how the stream ended. If `wary`, it leaves the hub time to refuse it."""
         pause = LISTEN_SECONDS if wary else 0
+        try:
+            return await self._run(pause)
+        finally:
+            del self._call  # While it is referred to, even a closed channel goes on connecting.
+
+    async def _run(self, pause: float) -> tuple[grpc.StatusCode, str]:
         async with asyncio.TaskGroup() as tasks:
             jobs = self._report(), self._beat(pause), self._answer(), self._confirm()
             writers = [tasks.create_task(job) for job in jobs]

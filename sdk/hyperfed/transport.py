@@ -1,7 +1,10 @@
 """gRPC channels to a hub, and the join token that tells an agent which hub to trust."""
 
 import base64
+import ipaddress
+import re
 import ssl
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -9,14 +12,20 @@ import grpc
 
 from hyperfed.errors import ConfigError
 
-# The hub's CA signs nothing but the hub, so one name serves whatever address reaches it.
 SERVER_NAME = "hub.hyperfed.internal"
+"""Every hub's certificate has this name, and no server passes for the hub without it."""
 MAX_MESSAGE_BYTES = 80 << 20
 PART_BYTES = 1 << 20
 """Reports, orders and list pages are cut into parts of about this size."""
 
 PROBLEMS_TRAILER = "hyperfed-problems-bin"
 RETRY_TRAILER = "hyperfed-retry-after-ms"
+
+# gRPC tells these cases apart only in an error's text.
+UNSENT = "failed to connect to all addresses"
+_UNREACHED = re.compile("refused|timed out|timeout|no route|unreachable", re.IGNORECASE)
+_MISNAMED = ("Peer name", "Hostname Verification")
+_NOT_THE_HUB = "call host does not match"
 
 CHANNEL_OPTIONS: tuple[tuple[str, int | str], ...] = (
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
@@ -41,28 +50,81 @@ _WATCHFUL = {
 }
 
 
-def _options(plaintext: bool, watchful: bool) -> list[tuple[str, int | str]]:
-    name = {} if plaintext else {"grpc.ssl_target_name_override": SERVER_NAME}
-    return list({**dict(CHANNEL_OPTIONS), **name, **(_WATCHFUL if watchful else {})}.items())
+def host_of(address: str) -> str:
+    return re.sub(r":\d+$", "", address).strip("[]").rstrip(".").lower()
+
+
+def _own_name(address: str) -> str:
+    """TLS has no way to ask for an IP address."""
+    try:
+        ipaddress.ip_address(host_of(address))
+    except ValueError:
+        return host_of(address)
+    return SERVER_NAME
+
+
+class ServerNames:
+    """The names to ask an address for in a handshake, the likelier first.
+
+    An ingress routes by the host's own name. But the hub's certificate may lack that one.
+    """
+
+    def __init__(self, plaintext: bool) -> None:
+        self._plaintext, self._fixed_first = plaintext, set[str]()
+
+    def of(self, address: str) -> list[str]:
+        if self._plaintext or (own := _own_name(address)) == SERVER_NAME:
+            return [SERVER_NAME]
+        return [SERVER_NAME, own] if address in self._fixed_first else [own, SERVER_NAME]
+
+    def failed(self, address: str, name: str, details: str) -> bool:
+        """Whether the call wasn't sent, and the other name may do better. That then comes first."""
+        reached = details.startswith(UNSENT) and not _UNREACHED.search(details)
+        if not reached or len(self.of(address)) == 1:
+            return False
+        (self._fixed_first.discard if name == SERVER_NAME else self._fixed_first.add)(address)
+        return True
+
+
+def distrust(address: str, failures: Mapping[str, str]) -> str:
+    """What is wrong with a certificate of the right CA, given gRPC's details for each name."""
+    own, fixed = failures.get(_own_name(address), ""), failures.get(SERVER_NAME, "")
+    if _NOT_THE_HUB in own or any(sign in fixed for sign in _MISNAMED):
+        return f"the certificate of {address} is from the hub's CA, but isn't a hub's"
+    if any(sign in own for sign in _MISNAMED):
+        host = host_of(address)
+        return f"the certificate of {address} lacks that name; give the hub --tls-san {host}"
+    return ""
+
+
+def _options(name: str, plaintext: bool, watchful: bool) -> list[tuple[str, int | str]]:
+    options = {**dict(CHANNEL_OPTIONS), **(_WATCHFUL if watchful else {})}
+    if not plaintext:
+        # The handshake checks the first, and each call, before it is sent, the second.
+        # Without a port in the authority, gRPC would leave that check out.
+        options["grpc.ssl_target_name_override"] = name
+        options["grpc.default_authority"] = f"{SERVER_NAME}:443"
+    return list(options.items())
 
 
 def open_channel(
-    address: str, ca_pem: str, *, plaintext: bool = False, watchful: bool = False
+    address: str, ca_pem: str, *, plaintext: bool = False, watchful: bool = False, name: str = ""
 ) -> grpc.aio.Channel:
     """Open a channel that trusts only `ca_pem`. Without TLS only if `plaintext` says so.
 
     The calls of a `watchful` one fail within about five seconds of the hub's freezing.
+    `name` is one of the address's `ServerNames`, by default the host's own.
     """
-    options = _options(plaintext, watchful)
+    options = _options(name or _own_name(address), plaintext, watchful)
     if plaintext:
         return grpc.aio.insecure_channel(address, options)
     return grpc.aio.secure_channel(address, _trusting(address, ca_pem), options)
 
 
 def open_blocking_channel(
-    address: str, ca_pem: str, *, plaintext: bool = False, watchful: bool = False
+    address: str, ca_pem: str, *, plaintext: bool = False, watchful: bool = False, name: str = ""
 ) -> grpc.Channel:
-    options = _options(plaintext, watchful)
+    options = _options(name or _own_name(address), plaintext, watchful)
     if plaintext:
         return grpc.insecure_channel(address, options)
     return grpc.secure_channel(address, _trusting(address, ca_pem), options)

@@ -7,7 +7,7 @@ from contextlib import suppress
 import grpc
 
 from hyperfed.errors import ConfigError
-from hyperfed.transport import SERVER_NAME
+from hyperfed.transport import SERVER_NAME, host_of
 from hyperfed_services.credentials import Keys
 from hyperfed_services.pki import LOOPBACK
 from hyperfed_services.settings import HubSettings
@@ -54,7 +54,8 @@ def _credentials(settings: HubSettings, keys: Keys, host: str) -> grpc.ServerCre
     if settings.plaintext:
         log.warning("serving without TLS: tokens and Secrets can be read on the way")
         return None
-    named = [settings.advertise.rpartition(":")[0].strip("[]"), host]
+    dialled = settings.advertise, settings.load_balancer, *settings.replicas, *settings.gateways
+    named = [*map(host_of, dialled), host, *settings.tls_sans]
     hosts = dict.fromkeys([SERVER_NAME, *LOOPBACK, *filter(None, named)])
     tls = keys.authority.issue("hub", list(hosts), into=settings.data_dir / "tls")
     return grpc.ssl_server_credentials([(tls.key.read_bytes(), tls.cert.read_bytes())])

@@ -62,3 +62,5 @@ class HubSettings:
     dashboard_key: Path | None = None
     load_balancer: str = ""
     """What config.yaml names instead of this process, which `local.yaml` beside it then names."""
+    tls_sans: tuple[str, ...] = ()
+    """Names for its certificate, besides those in its addresses."""

@@ -1,19 +1,21 @@
 """Joining a hub and staying in touch with it."""
 
 import stat
+from itertools import groupby
 
 import grpc
 import orjson
 import pytest
 
 from hyperfed.errors import AuthError, ConfigError
-from hyperfed.transport import JoinToken
+from hyperfed.transport import SERVER_NAME, JoinToken
 from hyperfed_agent import link
 from hyperfed_agent.core.resources import NAMESPACE, QUEUE
 from hyperfed_services.pki import Authority
 from hyperfed_services.processes import free_port
 from tests.agent.objects import CLUSTER, GPU
 from tests.agent.rig import Relay
+from tests.proxy import Ingress
 from tests.support import eventually
 
 
@@ -37,6 +39,14 @@ async def test_joining_once_and_reporting_the_cluster(rig, kube):
     await rig.stop()
     stream = await rig.start(join_token=rig.token("second"))
     assert stream.authorization == "Bearer credential-second"
+
+
+async def test_the_hub_is_asked_for_by_its_own_name_and_then_by_the_fixed_one(rig):
+    with Ingress(rig.settings.hubs[0], ["localhost", SERVER_NAME]) as ingress:
+        (await rig.start(hubs=(ingress.named,))).end()
+        await rig.next_stream()
+    # The join, the first stream, and the second, which remembers.
+    assert [name for name, _ in groupby(ingress.asked)] == ["localhost", SERVER_NAME] * 2
 
 
 async def test_a_join_whose_answer_was_lost_is_repeated_after_a_restart(rig):

@@ -3,7 +3,8 @@
 import asyncio
 import threading
 import time
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import aclosing, asynccontextmanager
 from typing import Any, TypeVar
 
 import grpc
@@ -15,7 +16,11 @@ from hyperfed.telemetry import tracing
 from hyperfed.transport import (
     PROBLEMS_TRAILER,
     RETRY_TRAILER,
+    SERVER_NAME,
+    UNSENT,
+    ServerNames,
     bearer,
+    distrust,
     open_blocking_channel,
     open_channel,
 )
@@ -67,6 +72,12 @@ class UnsentError(errors.UnavailableError):
     """No connection came about, so the call can be repeated whatever it does."""
 
 
+class _Channel:
+    def __init__(self, channel: Any) -> None:
+        self.channel, self.calls = channel, 0
+        self.methods = {k: v for stub in _STUBS for k, v in vars(stub(channel)).items()}
+
+
 class Connection:
     """Over grpc.aio. After a failure, the next call goes to the next address."""
 
@@ -76,24 +87,65 @@ class Connection:
         self._address = config.hubs[0]
         self._options = {"plaintext": config.plaintext, "watchful": len(config.hubs) > 1}
         self._lock = threading.Lock()
-        self._channels: dict[str, Any] = {}
-        self._methods: dict[str, dict[str, Any]] = {}
+        self._names = ServerNames(config.plaintext)
+        self._channels: dict[tuple[str, str], _Channel] = {}
 
-    def _open(self, address: str) -> Any:
-        return open_channel(address, self._config.ca_pem, **self._options)
+    def _open(self, address: str, name: str) -> Any:
+        return open_channel(address, self._config.ca_pem, name=name, **self._options)
 
-    def _start(
-        self, address: str, method: str, request: object, timeout: float | None, token: str | None
-    ) -> Any:
-        """`token` takes the place of the config's."""
+    async def _shut(self, channel: Any) -> None:
+        await channel.close()
+
+    async def _answer(self, call: Any) -> Any:
+        return await call
+
+    async def _answers(self, call: Any) -> AsyncGenerator[Any]:
+        async for response in call:
+            yield response
+
+    @asynccontextmanager
+    async def _trying(
+        self, address: str, name: str, failures: dict[str, Any]
+    ) -> AsyncIterator[dict[str, Any]]:
+        """Gives the hub's methods. It ends quietly if the other name is yet to be tried."""
+        key = address, name
         with self._lock:
-            if address not in self._channels:
-                self._channels[address] = channel = self._open(address)
-                self._methods[address] = {k: v for s in _STUBS for k, v in vars(s(channel)).items()}
+            if key not in self._channels:
+                self._channels[key] = _Channel(self._open(address, name))
+            own = self._channels[key]
+            own.calls += 1
+        try:
+            yield own.methods
+        except grpc.RpcError as error:
+            # Its frames hold the call, which keeps even a closed channel connecting.
+            failures[name] = error.with_traceback(None)
+            misnamed = self._names.failed(address, name, error.details() or "")
+            if not misnamed or len(failures) > 1:
+                raise self._failure(address, failures) from None
+        finally:
+            with self._lock:
+                own.calls -= 1
+                # Left open, a channel under the wrong name would go on connecting.
+                spent = not own.calls and self._names.of(address)[0] != name
+                spent = spent and self._channels.pop(key, None) is own
+            if spent:
+                await self._shut(own.channel)
+
+    def _metadata(self, token: str | None) -> tuple[tuple[str, str], ...]:
+        """`token` takes the place of the config's."""
         metadata = bearer(token) if (token := token or self._config.current_token()) else ()
         if parent := tracing.current():
             metadata = (*metadata, (tracing.HEADER, parent))
-        return self._methods[address][method](request, timeout=timeout, metadata=metadata)
+        return metadata
+
+    def _failure(self, address: str, failures: dict[str, Any]) -> errors.HyperfedError:
+        details = {name: error.details() or "" for name, error in failures.items()}
+        *_, last = failures
+        if not details[last].startswith(UNSENT):
+            details = {last: details[last]}  # Under that name, it got further.
+        if fault := distrust(address, details):
+            return errors.ConfigError(fault)
+        return self._translated(address, failures[min(details, key=SERVER_NAME.__eq__)])
 
     def _move_on(self, failed: str) -> None:
         """Calls that fail together move on only once."""
@@ -103,7 +155,7 @@ class Connection:
 
     def _translated(self, address: str, error: Any) -> errors.HyperfedError:
         code, details = error.code(), error.details() or ""
-        unsent = details.startswith("failed to connect to all addresses")
+        unsent = details.startswith(UNSENT)
         for key, value in error.trailing_metadata() or ():
             if key == PROBLEMS_TRAILER:
                 return HubRefusalError(list(api_pb2.Problems.FromString(value).problems))
@@ -130,24 +182,27 @@ class Connection:
     async def call(
         self, method: str, request: object, timeout: float, token: str | None = None
     ) -> Any:
-        address = self._address
-        try:
-            return await self._start(address, method, request, timeout, token)
-        except grpc.RpcError as error:
-            raise self._translated(address, error) from None
+        address, failures = self._address, dict[str, Any]()
+        for name in self._names.of(address):
+            async with self._trying(address, name, failures) as methods:
+                call = methods[method](request, timeout=timeout, metadata=self._metadata(token))
+                return await self._answer(call)
+        raise AssertionError("the last name's failure is raised")
 
     async def stream(
         self, method: str, request: object, timeout: float | None, token: str | None = None
     ) -> AsyncGenerator[Any]:
-        address = self._address
-        call = self._start(address, method, request, timeout, token)
-        try:
-            async for response in call:
-                yield response
-        except grpc.RpcError as error:
-            raise self._translated(address, error) from None
-        finally:
-            call.cancel()
+        address, failures = self._address, dict[str, Any]()
+        for name in self._names.of(address):
+            async with self._trying(address, name, failures) as methods:
+                call = methods[method](request, timeout=timeout, metadata=self._metadata(token))
+                try:
+                    async with aclosing(self._answers(call)) as responses:
+                        async for response in responses:
+                            yield response
+                    return
+                finally:
+                    call.cancel()
 
     async def pause(self, seconds: float = RETRY_SECONDS) -> None:
         await asyncio.sleep(seconds)
@@ -157,43 +212,27 @@ class Connection:
 
     async def close(self) -> None:
         while self._channels:
-            await self._channels.popitem()[1].close()
+            await self._shut(self._channels.popitem()[1].channel)
 
 
 class BlockingConnection(Connection):
     """Its coroutines block instead of suspending, so they need no event loop."""
 
-    def _open(self, address: str) -> Any:
-        return open_blocking_channel(address, self._config.ca_pem, **self._options)
+    def _open(self, address: str, name: str) -> Any:
+        return open_blocking_channel(address, self._config.ca_pem, name=name, **self._options)
 
-    async def call(
-        self, method: str, request: object, timeout: float, token: str | None = None
-    ) -> Any:
-        address = self._address
-        try:
-            return self._start(address, method, request, timeout, token)
-        except grpc.RpcError as error:
-            raise self._translated(address, error) from None
+    async def _shut(self, channel: Any) -> None:
+        channel.close()
 
-    async def stream(
-        self, method: str, request: object, timeout: float | None, token: str | None = None
-    ) -> AsyncGenerator[Any]:
-        address = self._address
-        call = self._start(address, method, request, timeout, token)
-        try:
-            for response in call:
-                yield response
-        except grpc.RpcError as error:
-            raise self._translated(address, error) from None
-        finally:
-            call.cancel()
+    async def _answer(self, call: Any) -> Any:
+        return call
+
+    async def _answers(self, call: Any) -> AsyncGenerator[Any]:
+        for response in call:
+            yield response
 
     async def pause(self, seconds: float = RETRY_SECONDS) -> None:
         time.sleep(seconds)
 
     async def offload(self, work: Callable[[], T]) -> T:
         return work()
-
-    async def close(self) -> None:
-        while self._channels:
-            self._channels.popitem()[1].close()
