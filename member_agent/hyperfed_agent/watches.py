@@ -16,6 +16,7 @@ from hyperfed_agent.core import readers, vcjob
 from hyperfed_agent.core.kinds import runnable
 from hyperfed_agent.core.model import MESSAGE_LIMIT, Pod, Ref
 from hyperfed_agent.core.resources import FIXTURES, NAMESPACE, NODE, POD, PRIVATE, SECRET
+from hyperfed_agent.device_watches import DeviceWatches
 from hyperfed_agent.driver import Driver
 from hyperfed_agent.gangs import GangChoice
 from hyperfed_agent.kind_watches import KindWatches
@@ -118,6 +119,7 @@ class Watches:
             for informer in self._informers.values():
                 tasks.create_task(informer.run(), name=f"watch {informer.path}")
             tasks.create_task(self._kinds.run(), name="further kinds")
+            tasks.create_task(DeviceWatches(self._client, self._driver).run(), name="devices")
             while True:
                 await asyncio.sleep(PROBE_SECONDS)
                 await self._probe_until_answered()

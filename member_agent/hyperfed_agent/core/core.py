@@ -225,6 +225,9 @@ class Core:
             if support.ref.type != CLAIM:
                 self._dependencies.held_changed(support.ref, new)
 
+    def device_claim_changed(self, ref: Ref, claim: Support | None) -> None:
+        self._inventory.fixture_changed(ref, None, claim)
+
     def replied(self, lock: Hashable, reply: Reply, now: float) -> None:
         self._agenda.now = now
         self._agenda.resume(lock, reply)
