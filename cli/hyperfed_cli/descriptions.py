@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 
 from hyperfed import marks, summaries
 from hyperfed.registry import CLUSTER, JOBFLOW, find_kind, kind_for
-from hyperfed.resources import ChildStatus, GangStatus, Reason, Resource, WorkloadPlan
+from hyperfed.resources import ChildStatus, GangStatus, Reason, Resource, Status, WorkloadPlan
 from hyperfed_cli import flows, tables
 from hyperfed_cli.output import age, duration, one_line, table
 from hyperfed_cli.yaml_out import to_yaml
 
 _INDENT = "  "
-_POD_STATES = ("running", "succeeded", "failed", "pending", "terminating", "unknown")
+_OTHER_POD_STATES = ("succeeded", "failed", "pending", "terminating", "unknown")
 
 
 def description(item: Resource) -> str:
@@ -26,7 +26,8 @@ def description(item: Resource) -> str:
         "Age": age(metadata.creation_timestamp),
     }
     if kind.workload:
-        facts |= {"Phase": item.status.phase, "Pods": f"{summaries.pod_summary(item.status)} up"}
+        facts |= {"Phase": item.status.phase, "Problem": _problem(item.status)}
+        facts["Pods"] = f"{summaries.pod_summary(item.status)} up"
         facts |= _gang_facts(item.status.gang)
         sections = list(_workload(item))
     elif kind is JOBFLOW:
@@ -43,6 +44,11 @@ def description(item: Resource) -> str:
         sections = [to_yaml(rest).rstrip()] if rest else []
     shown = [(f"{name}:", value) for name, value in facts.items() if value not in ("", "-")]
     return "\n\n".join([table(shown), *sections])
+
+
+def _problem(status: Status) -> str:
+    unwell = any(child.not_ready or child.min_available_breached for child in status.children)
+    return summaries.child_trouble(status) if unwell else ""
 
 
 def _gang_facts(gang: GangStatus) -> dict[str, str]:
@@ -87,8 +93,10 @@ def _section(title: str, rows: Sequence[Sequence[object]]) -> str:
 
 
 def _pods(child: ChildStatus) -> str:
-    counts = [f"{count} {state}" for state in _POD_STATES if (count := getattr(child, state))]
-    return f"{', '.join(counts) or 0} of {child.replicas}"
+    counts = {"running": child.running - child.not_ready, "not ready": child.not_ready}
+    counts |= {state: getattr(child, state) for state in _OTHER_POD_STATES}
+    shown = ", ".join(f"{count} {state}" for state, count in counts.items() if count)
+    return f"{shown or 0} of {child.replicas}"
 
 
 def _workload(item: Resource) -> Iterator[str]:

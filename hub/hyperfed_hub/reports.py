@@ -69,6 +69,7 @@ class TaskReport(NamedTuple):
     replicas: int = 0
     min_available: int = 0
     gated: int = 0
+    not_ready: int = 0
 
 
 @dataclass(frozen=True, slots=True)

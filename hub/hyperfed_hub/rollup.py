@@ -17,6 +17,7 @@ from hyperfed_hub.wording import timestamp
 
 POD_STATES = ("pending", "running", "succeeded", "failed", "terminating", "unknown")
 _STATE = ("phase", "reason", "message", "lastTransitionTime")
+_REPORTED = (*_STATE, *POD_STATES, "notReady")
 _STARTING = ("Checking", "Creating", "Pending")
 
 
@@ -123,7 +124,7 @@ def _placed(child: Child, report: ChildReport | None, earlier: Json) -> Json:
     if report is None:
         kept = child.stage is Stage.CREATED and earlier.get("cluster") == child.cluster
         unseen = "Pending" if child.stage is Stage.CREATED else child.stage.value
-        last = {field: earlier[field] for field in (*_STATE, *POD_STATES) if field in earlier}
+        last = {field: earlier[field] for field in _REPORTED if field in earlier}
         return last | entry if kept else entry | {"phase": unseen}
     present = report.presence is Presence.PRESENT
     # A job that its member's Kueue has yet to admit only waits.
@@ -136,6 +137,7 @@ def _placed(child: Child, report: ChildReport | None, earlier: Json) -> Json:
         "message": report.message,
         "lastTransitionTime": report.last_transition_time,
         **_non_zero({state: report.total(state) for state in POD_STATES}),
+        **_non_zero({"notReady": report.total("not_ready")}),
     }
 
 

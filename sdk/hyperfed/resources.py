@@ -69,6 +69,8 @@ class ChildStatus(JobState, PodCounts, Breached):
     attempt: int = 0
     replicas: int = 0
     """How many pods it is to have."""
+    not_ready: int = 0
+    """Those of its running pods that do no work, such as one that crashes again and again."""
     breach_reason: str = ""
     breached_tasks: list[str] = Field(default_factory=list)
     report_age_seconds: int | None = None

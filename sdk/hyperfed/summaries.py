@@ -15,8 +15,8 @@ def child_summary(status: Status) -> str:
 
 
 def pod_summary(status: Status) -> str:
-    """Pods that run or have succeeded, of those wanted."""
-    up = sum(child.running + child.succeeded for child in status.children)
+    """Pods that work or have succeeded, of those wanted."""
+    up = sum(child.running - child.not_ready + child.succeeded for child in status.children)
     return f"{up}/{sum(child.replicas for child in status.children)}"
 
 
@@ -43,8 +43,14 @@ def headline(status: Status) -> str:
         return place + waiting.message
     if status.phase == "Failed":
         return status.conditions[0].message
+    return child_trouble(status)
+
+
+def child_trouble(status: Status) -> str:
+    """What a member says of one child. One whose pods fail comes before one that only waits."""
     troubled = (child for child in status.children if child.message)
-    return next((f"{child.name}: {child.message}" for child in troubled), "")
+    worst = max(troubled, key=lambda c: (c.not_ready > 0, c.min_available_breached), default=None)
+    return f"{worst.name}: {worst.message}" if worst else ""
 
 
 def listed(names: Sequence[str]) -> str:

@@ -71,6 +71,8 @@ class Child:
     """A revision that the member took, and that the watch hasn't shown yet."""
     faulty: list[str] = field(default_factory=list)
     """The task of each faulty pod."""
+    not_ready: list[str] = field(default_factory=list)
+    """The task of each of those that is in the phase Running."""
     blame: tuple[str, Cause] | None = None
     """The faulty pod that the report names."""
     fence_mark: float = 0.0
@@ -248,11 +250,11 @@ def _removal(child: Child, brood: Brood) -> Verdict | None:
 def _tasks(child: Child, brood: Brood) -> list[pb.TaskReport]:
     sizes = child.job.tasks if child.job else ()
     tasks = {task.name: pb.TaskReport(**task._asdict()) for task in sizes}
-    faulty = Counter(child.faulty)
+    faulty, not_ready = Counter(child.faulty), Counter(child.not_ready)
     for name, counts in brood.counts.items():
         if not (name or counts.total()):
             continue
-        pods = pb.TaskReport(name=name, faulty=faulty[name], **counts)
+        pods = pb.TaskReport(name=name, faulty=faulty[name], not_ready=not_ready[name], **counts)
         tasks.setdefault(name, pb.TaskReport()).MergeFrom(pods)
     for name, succeeded, failed in child.record.ends:
         task = tasks.setdefault(name, pb.TaskReport(name=name))

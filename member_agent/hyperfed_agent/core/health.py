@@ -45,7 +45,9 @@ class Health:
             unproven = self._unproven(child, brood, pod)
             if why := pod.fault or unproven:
                 faults.setdefault(name, why)
-        child.faulty = [brood.pods[name].task for name in faults]
+        faulty = [brood.pods[name] for name in faults]
+        child.faulty = [pod.task for pod in faulty]
+        child.not_ready = [pod.task for pod in faulty if pod.state == "running"]
         if not child.blame or not _still_holds(child.blame[1], faults.get(child.blame[0])):
             child.blame = min(faults.items(), default=None)
 

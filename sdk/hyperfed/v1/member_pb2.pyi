@@ -604,6 +604,7 @@ class TaskReport(_message.Message):
     REPLICAS_FIELD_NUMBER: _builtins.int
     MIN_AVAILABLE_FIELD_NUMBER: _builtins.int
     GATED_FIELD_NUMBER: _builtins.int
+    NOT_READY_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     pending: _builtins.int
     running: _builtins.int
@@ -622,6 +623,8 @@ class TaskReport(_message.Message):
     min_available: _builtins.int
     gated: _builtins.int
     """Those of `pending` that the hub's scheduling gate holds back."""
+    not_ready: _builtins.int
+    """Those of `running` that are `faulty`."""
     def __init__(
         self,
         *,
@@ -637,10 +640,11 @@ class TaskReport(_message.Message):
         replicas: _builtins.int = ...,
         min_available: _builtins.int = ...,
         gated: _builtins.int = ...,
+        not_ready: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bound", b"bound", "failed", b"failed", "faulty", b"faulty", "gated", b"gated", "min_available", b"min_available", "name", b"name", "pending", b"pending", "replicas", b"replicas", "running", b"running", "succeeded", b"succeeded", "terminating", b"terminating", "unknown", b"unknown"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bound", b"bound", "failed", b"failed", "faulty", b"faulty", "gated", b"gated", "min_available", b"min_available", "name", b"name", "not_ready", b"not_ready", "pending", b"pending", "replicas", b"replicas", "running", b"running", "succeeded", b"succeeded", "terminating", b"terminating", "unknown", b"unknown"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
