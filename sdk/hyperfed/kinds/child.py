@@ -21,6 +21,10 @@ class Duty(NamedTuple):
     """The member may shrink it to its minimum."""
     unmarked: bool = False
     """Its pods have no metadata of their own in the manifest, so reports may miss them."""
+    grows: bool = False
+    """An autoscaler in the member may add pods to it."""
+    final: tuple[str, ...] = ()
+    """The states, as reports name them, in which one of its pods has ended for good."""
 
 
 class Quorum(NamedTuple):

@@ -24,6 +24,8 @@ class Traits(NamedTuple):
     """How many of a part's pods start only as others succeed."""
     floor: Callable[[Json, Part], int] = lambda _spec, part: part.minimum
     """With how few of a part's pods it is still of use."""
+    grows: Callable[[Json, Part], bool] = lambda _spec, _part: False
+    final: Callable[[Json], tuple[str, ...]] = lambda _: ("succeeded",)
     succeeded: str = ""
     """Its own condition for success, unless that is Completed."""
     serves: bool = False
@@ -64,6 +66,31 @@ def _replicas(_: Json) -> Iterable[Path]:
     return [("replicas",)]
 
 
+def _has_range(_: Json, part: Part) -> bool:
+    return part.maximum is None or part.maximum > part.minimum
+
+
+def _ray_workers(spec: Json, part: Part) -> bool:
+    # Without bounds of its own, a group may have any size.
+    autoscaled = (spec.get("rayClusterSpec") or spec).get("enableInTreeAutoscaling")
+    return _has_range(spec, part) or (bool(autoscaled) and part.name not in ("head", "submitter"))
+
+
+def _has_scale(_spec: Json, _part: Part) -> bool:
+    """The kind has the subresource through which any HorizontalPodAutoscaler can resize it."""
+    return True
+
+
+def _no_state(_: Json) -> tuple[str, ...]:
+    return ()
+
+
+def _unless_it_restarts(spec: Json) -> tuple[str, ...]:
+    """A JobSet that restarts runs all its Jobs again."""
+    policy = spec.get("failurePolicy") or {}
+    return () if policy.get("maxRestarts") or policy.get("rules") else ("succeeded",)
+
+
 def _later_completions(job: Json, part: Part, copies: int = 1) -> int:
     completions: int = job.get("completions") or 0
     return max(completions * copies - part.pods, 0) if part.pods else 0
@@ -94,7 +121,7 @@ _KUBEFLOW = Traits("Kubeflow's operator", ("spec", "runPolicy"), ttl=True, succe
 _TRAITS = {
     registry.VCJOB: Traits("Volcano"),
     registry.TFJOB: _KUBEFLOW,
-    registry.PYTORCHJOB: _KUBEFLOW._replace(sizes=_elastic_workers),
+    registry.PYTORCHJOB: _KUBEFLOW._replace(sizes=_elastic_workers, grows=_has_range),
     registry.MPIJOB: _KUBEFLOW._replace(deferred=_launcher),
     registry.BATCH_JOB: Traits(
         "Kubernetes' batch API",
@@ -112,16 +139,39 @@ _TRAITS = {
         deferred=_later_job,
         dwindles=True,
         successors=_later_completions_in_set,
+        final=_unless_it_restarts,
     ),
-    registry.RAYCLUSTER: Traits("KubeRay", ("spec",), sizes=_worker_groups, serves=True),
-    registry.RAYJOB: Traits("KubeRay", ("spec",), deferred=_submitter, succeeded="Complete"),
+    registry.RAYCLUSTER: Traits(
+        "KubeRay", ("spec",), sizes=_worker_groups, grows=_ray_workers, final=_no_state, serves=True
+    ),
+    registry.RAYJOB: Traits(
+        "KubeRay",
+        ("spec",),
+        deferred=_submitter,
+        grows=_ray_workers,
+        final=_no_state,
+        succeeded="Complete",
+    ),
     registry.LEADER_WORKER_SET: Traits(
-        "LeaderWorkerSet", sizes=_replicas, deferred=_after_leader, floor=_one_group, serves=True
+        "LeaderWorkerSet",
+        sizes=_replicas,
+        deferred=_after_leader,
+        floor=_one_group,
+        grows=_has_scale,
+        final=_no_state,
+        serves=True,
     ),
-    registry.POD_CLIQUE_SET: Traits("Grove", sizes=_replicas, floor=_grove_minimum, serves=True),
+    registry.POD_CLIQUE_SET: Traits(
+        "Grove",
+        sizes=_replicas,
+        floor=_grove_minimum,
+        grows=_has_scale,
+        final=_no_state,
+        serves=True,
+    ),
 }
 # A definition doesn't say in which order pods come and go, so only those that exist are judged.
-_DEFINED = Traits(deferred=lambda _spec, _part: True, dwindles=True)
+_DEFINED = Traits(deferred=lambda _spec, _part: True, dwindles=True, grows=_has_range)
 
 
 def traits_of(kind: registry.Kind) -> Traits:

@@ -148,10 +148,25 @@ class WholeJob:
                 dwindles=self.traits.dwindles,
                 autoscaled=part.minimum < part.pods,
                 unmarked=not self._has_own_metadata(part),
+                grows=self._grows(part),
+                final=self.traits.final(self.spec),
             )
             for part in self.parts
         )
         return Quorum(duties, sum(duty.minimum for duty in duties))
+
+    def _grows(self, part: Part) -> bool:
+        """Only pods that are known by their part can be counted, and held back."""
+        countable = part.spec_at is not None and self._has_own_metadata(part)
+        return countable and self.traits.grows(self.spec, part)
+
+    def gated(self, manifest: Json) -> Json:
+        """One that `launched` gave, with the hub's scheduling gate on the parts that can grow."""
+        for part in filter(self._grows, self.parts):
+            path = (*(part.spec_at or ()), "schedulingGates")
+            gates = [*(value_at(manifest, path) or ()), {"name": marks.QUOTA_GATE}]
+            manifest = with_value(manifest, path, gates)
+        return manifest
 
     def successors(self) -> tuple[int, ...]:
         return tuple(self.traits.successors(self.spec, part) for part in self.parts)
@@ -171,7 +186,7 @@ class WholeJob:
             if not part.readable:
                 yield f"the resources of {part.name}, which can't be read"
             if part.maximum is None or part.maximum > part.pods:
-                yield f"scaling {part.name} beyond {part.pods}"
+                yield f"room for scaling {part.name} beyond {part.pods}, within its queue's quota"
 
     @cached_property
     def _sizes(self) -> list[Path]:
