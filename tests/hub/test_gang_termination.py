@@ -291,7 +291,7 @@ def test_survivors_are_stopped_once_the_minimum_is_out_of_reach():
     world.finish(child=FIRST, phase="Failed")
     world.wait(2 * DELAY)
     assert world.running() == {"a": 2}
-    world.finish(child=SECOND, phase="Aborted")
+    world.finish(child=SECOND, phase="Terminated")
     world.wait(DELAY - 1)
     assert world.running() == {"a": 1}
     world.wait(1)

@@ -23,10 +23,10 @@ def resume(world, child=None):
     world.settle()
 
 
-@pytest.mark.parametrize("make", [k.tfjob, k.batch_job, k.jobset, k.ray_cluster, k.ray_job])
+@pytest.mark.parametrize("make", [b.job, k.tfjob, k.batch_job, k.jobset, k.ray_cluster, k.ray_job])
 def test_it_reads_suspended_for_as_long_as_it_is_and_then_runs(make):
     world = KindWorld(make(), a=2, b=2)
-    suspend(world)
+    suspend(world, "Aborted" if make is b.job else "Suspended")
     world.wait(7200)
     world.restart()
     world.wait(7200)

@@ -77,7 +77,7 @@ def test_a_diamond_runs_in_order_and_delete_leaves_no_job(hub, client, member):
 
 @pytest.mark.parametrize(
     ("end", "field"),
-    [("Failed", "failedJobs"), ("Terminated", "terminatedJobs"), ("Aborted", "unKnowJobs")],
+    [("Failed", "failedJobs"), ("Terminated", "terminatedJobs")],
 )
 def test_after_any_bad_end_the_rest_is_skipped_and_the_flow_ends(client, member, end, field):
     west = member("west")
@@ -86,6 +86,14 @@ def test_after_any_bad_end_the_rest_is_skipped_and_the_flow_ends(client, member,
     final = ended(client)
     assert (final["phase"], final[field]) == ("Failed", ["f-a"])
     assert phases(client) == {"a": "Failed", "b": "Skipped", "c": "Skipped"}
+
+
+def test_a_flow_waits_for_a_step_that_is_aborted_in_its_member(client, member):
+    west = member("west")
+    client.apply(template(), chain("ab"))
+    finish(west, "f-a", "Aborted")
+    until(lambda: phases(client) == {"a": "Suspended", "b": "Waiting"})
+    assert status(client)["unKnowJobs"] == ["f-a"]
 
 
 def test_retry_runs_only_what_did_not_succeed(client, member):

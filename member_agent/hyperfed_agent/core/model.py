@@ -8,8 +8,8 @@ from hyperfed.kinds.progress import NO_PROGRESS, Progress
 from hyperfed.v1 import member_pb2 as pb
 
 MESSAGE_LIMIT = 500
-ENDED = frozenset({"Completed", "Failed", "Terminated", "Aborted"})
-ENDING = ENDED | {"Completing", "Terminating", "Aborting"}
+ENDED = frozenset({"Completed", "Failed", "Terminated"})
+ENDING = ENDED | {"Completing", "Terminating"}
 
 
 class Attempt(NamedTuple):

@@ -8,13 +8,8 @@ from hyperfed.kinds.child import Duty, Quorum
 from hyperfed.kinds.paths import with_value
 from hyperfed.kinds.podsets import PodSet, Ref
 
-ENDS = {
-    "Completed": "Completed",
-    "Failed": "Failed",
-    "Aborted": "Aborted",
-    "Terminated": "Terminated",
-}
-ENDINGS = ENDS | {"Completing": "Completed", "Aborting": "Aborted", "Terminating": "Terminated"}
+ENDS = {"Completed": "Completed", "Failed": "Failed", "Terminated": "Terminated"}
+ENDINGS = ENDS | {"Completing": "Completed", "Terminating": "Terminated"}
 """The end that a phase leads to, for a job that is deleted on the way."""
 
 _MUTABLE = ("minAvailable", "priorityClassName")
@@ -92,6 +87,14 @@ def gang_sizes(spec: Json) -> list[int]:
         sizes[position] += extra
         missing -= extra
     return sizes
+
+
+def final_states(spec: Json) -> tuple[str, ...]:
+    """Volcano leaves an ended pod as it is, unless a policy restarts it."""
+    actions = {p["action"] for owner in (spec, *spec["tasks"]) for p in owner.get("policies", ())}
+    if actions & {"RestartJob", "RestartTask", "RestartPartition"}:
+        return ()
+    return ("succeeded",) if "RestartPod" in actions else ("succeeded", "failed")
 
 
 def references(namespace: str, spec: Json) -> Iterator[Ref]:
@@ -207,8 +210,15 @@ class VolcanoJob:
         return gang_sizes(self.spec)
 
     def quorum(self) -> Quorum:
+        final = final_states(self.spec)
         duties = tuple(
-            Duty(task["name"], task["replicas"], task["minAvailable"], bool(task.get("dependsOn")))
+            Duty(
+                task["name"],
+                task["replicas"],
+                task["minAvailable"],
+                bool(task.get("dependsOn")),
+                final=final,
+            )
             for task in self.spec["tasks"]
         )
         return Quorum(duties, self.spec["minAvailable"])
