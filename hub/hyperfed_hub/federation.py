@@ -4,8 +4,10 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from hyperfed.admission import PODS_CHANGED
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.podsets import Ref
+from hyperfed.kinds.samples import namespace_of
 from hyperfed.kinds.workload import Workload
 from hyperfed.registry import CLUSTER, PRIORITY_CLASS
 from hyperfed_hub.bars import FIXTURES
@@ -16,6 +18,7 @@ from hyperfed_hub.member import Claim, Member, merge
 from hyperfed_hub.members import Members
 from hyperfed_hub.quota import Quota
 from hyperfed_hub.records import Placement, Stage
+from hyperfed_hub.refusals import refuses_pods
 from hyperfed_hub.reports import AttemptId, ChildReport, Presence, Report
 from hyperfed_hub.room import Room
 
@@ -30,6 +33,8 @@ class News:
     """Something changed that decides where work may go."""
     reordered: set[str] = field(default_factory=set)
     """Namespaces in which policies or priorities changed. The empty name stands for all."""
+    shapes: dict[str, None] = field(default_factory=dict)
+    """Those of pods that some cluster's admission treats differently than was known."""
     relief: bool = False
     """Capacity or quota may have grown."""
 
@@ -150,6 +155,7 @@ class Federation:
         self.catalog.remove(ref)
         if ref.kind == CLUSTER.name and (member := self.members.pop(ref.name, None)):
             self._note_strays(ref.name, Report(full=True))
+            self._note_admissions(member, Report(full=True))
             self._touch_work_on(member)
             member.leave()
         self._object_changed(ref)
@@ -206,6 +212,7 @@ class Federation:
             if known and _gist(child) != _gist(member.children.get(id_)):
                 self.touch(id_.uid)
         self._note_strays(cluster, report)
+        self._note_admissions(member, report)
         info = member.info
         member.apply(report)
         self.version += 1
@@ -214,6 +221,20 @@ class Federation:
             self.touch(id_.uid)
         if report.full or report.fixtures or info != member.info:
             self.journal.rules.note(cluster)
+            self._rules_changed()
+
+    def _note_admissions(self, member: Member, report: Report) -> None:
+        index, known = self.members.admissions, member.admissions
+        changes = (dict.fromkeys(known) if report.full else {}) | report.admissions
+        changes = {shape: new for shape, new in changes.items() if new != known.get(shape)}
+        for shape, new in changes.items():
+            if not index.covers(namespace := namespace_of(shape)):
+                # Nobody has worked out the shapes of its waiting work yet.
+                self.news.reordered.add(namespace)
+            index.note(member.spec.name, shape, reported=new is not None)
+            self.news.shapes[shape] = None
+        if changes:
+            merge(known, changes)
             self._rules_changed()
 
     def _note_strays(self, cluster: str, report: Report) -> None:
@@ -261,4 +282,6 @@ def _gist(report: ChildReport | None) -> object:
     """What the scheduler decides by."""
     if report is None:
         return None
-    return report.presence, report.phase, report.revision, report.tasks, report.fence_seconds
+    admission = report.reason == PODS_CHANGED, refuses_pods(report)
+    state = report.presence, report.phase, report.revision, report.tasks
+    return state, report.fence_seconds, admission

@@ -16,6 +16,7 @@ from hyperfed.kinds import vcjob
 from hyperfed_hub.demand import minimum_children
 from hyperfed_hub.health import Standing, assess, standing
 from hyperfed_hub.records import GANG, Breach, Child, End, Stage, changed
+from hyperfed_hub.refusals import AVOID_SECONDS, refit, refuses_pods
 from hyperfed_hub.reports import Presence
 from hyperfed_hub.sites import Scope, find_sites
 from hyperfed_hub.steps import WorkloadStep
@@ -36,6 +37,7 @@ class GangTermination(WorkloadStep):
         if not self._stop_lost_cause() and not (draft.held or draft.gang.suspended):
             before = dict(draft.children), draft.gang
             self._recycle()
+            self._follow_admission()
             self._time_out_starts()
             if before != (draft.children, draft.gang):
                 self._take_stock()
@@ -230,6 +232,37 @@ class GangTermination(WorkloadStep):
     def _holds_nodes(self, child: Child) -> bool:
         report = self.report(child)
         return child.started or bool(report and report.total("bound"))
+
+    def _follow_admission(self) -> None:
+        """A start that its member's admission keeps from happening isn't waited for."""
+        refused: dict[str, str] = {}
+        for child in self.in_stage(Stage.CREATED):
+            report, there = self.report(child), self.draft.children[child.key].placed
+            if child.started or not (there and child.breach and report and self.heard_from(child)):
+                continue
+            if text := refit(child, report, self.members[child.cluster]):
+                self._withdraw_start([child], "Refitted", text)
+            elif refuses_pods(report):
+                refused[child.key] = report.message
+        if children := [child for child in self.placed() if child.key in refused]:
+            self._leave_refusing(children, refused[children[0].key])
+
+    def _leave_refusing(self, children: list[Child], words: str) -> None:
+        draft, cause = self.draft, f"{children[0].cluster} refuses its pods: {words}"
+        if any(map(self._holds_nodes, self.placed())) or self.elsewhere(children, AVOID_SECONDS):
+            for cluster in dict.fromkeys(child.cluster for child in children):
+                draft.avoid(cluster, AVOID_SECONDS, f"it refused pods: {words}")
+            self._withdraw_start(children, "PodsRefused", f"withdrawn, since {cause}")
+            return
+        # Its controller keeps trying, so it starts as soon as the member lets it.
+        why = self.unaffordable or "no other cluster has room"
+        for child in (child for child in children if not child.lapsed):
+            draft.put(replace(child, lapsed=True))
+            draft.note("PodsRefused", f"{cause}; it stays, since {why}", child.name, warning=True)
+
+    def _withdraw_start(self, children: list[Child], reason: str, text: str) -> None:
+        leaving = children if self._holds_without(children) else self.placed()
+        self.draft.withdraw(leaving, reason, text)
 
     def _time_out_starts(self) -> None:
         draft, placed, timeout = self.draft, self.placed(), self.workload.options.start_timeout

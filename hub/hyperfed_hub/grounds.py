@@ -6,6 +6,7 @@ from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from hyperfed.kinds.podgroups import GangScheduler
+from hyperfed_hub.admissions import NOTHING_LEARNED, Learned, Outcomes
 from hyperfed_hub.bars import Needs, Reason, Terms, bar
 from hyperfed_hub.catalog import Catalog, targeting
 from hyperfed_hub.journal import EVERY, Changes
@@ -14,10 +15,11 @@ from hyperfed_hub.overrides import Rule
 from hyperfed_hub.policies import affinity_miss
 
 _KEPT_UNUSED = 256
+_VARIATIONS_KEPT = 4096
 
-Variant = tuple[tuple[Rule, ...], tuple[GangScheduler, ...]]
+Variant = tuple[tuple[Rule, ...], tuple[GangScheduler, ...], Outcomes]
 """Clusters with the same one get the same object for a child."""
-_PLAIN: tuple[Variant, ...] = (((), ()),)
+_PLAIN: tuple[Variant, ...] = (((), (), ()),)
 
 
 class Variation(NamedTuple):
@@ -25,10 +27,12 @@ class Variation(NamedTuple):
 
     rules: tuple[Rule, ...]
     ganged: bool
+    learned: Learned = NOTHING_LEARNED
 
     def at(self, member: Member) -> Variant:
         rules = self.rules and targeting(self.rules, member.spec)
-        return rules, member.info.gang_schedulers if self.ganged else ()
+        schedulers = member.info.gang_schedulers if self.ganged else ()
+        return rules, schedulers, self.learned.by_cluster.get(member.spec.name, ())
 
 
 class Ground:
@@ -132,7 +136,7 @@ class Grounds:
     def variants(self, variation: Variation) -> tuple[Variant, ...]:
         if not any(variation):
             return _PLAIN
-        if self._seen != self.rules.count:
+        if self._seen != self.rules.count or len(self._variants) > _VARIATIONS_KEPT:
             self._seen, self._variants = self.rules.count, {}
         if variation not in self._variants:
             found = dict.fromkeys(map(variation.at, self.members.values()))

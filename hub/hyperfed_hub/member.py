@@ -6,10 +6,19 @@ from collections.abc import Collection, Mapping
 from operator import add
 from typing import NamedTuple, TypeVar
 
+from hyperfed.admission import EXTENDED_RESOURCE_TOLERATION
 from hyperfed.kinds.podsets import PodSet, Ref
 from hyperfed_hub.clusters import ClusterSpec
 from hyperfed_hub.journal import Journal
-from hyperfed_hub.reports import Amounts, AttemptId, ChildReport, MemberInfo, Node, Report
+from hyperfed_hub.reports import (
+    Amounts,
+    AttemptId,
+    ChildReport,
+    MemberInfo,
+    Node,
+    PodAdmission,
+    Report,
+)
 from hyperfed_hub.room import Free, NodeTable, Room, move
 
 K = TypeVar("K")
@@ -70,6 +79,8 @@ class Member:
         """The keys of `children`."""
         self.fixtures: dict[Ref, str] | None = None
         """None if nobody has said what the cluster has."""
+        self.admissions: dict[str, PodAdmission] = {}
+        """By shape. Federation keeps it, since it has an index of all clusters'."""
         self.claims: dict[AttemptId, Claim] = {}
         self.leaving: set[AttemptId] = set()
         """Attempts with a tombstone."""
@@ -126,7 +137,8 @@ class Member:
         if report.full:
             self.connected = True
             self.nodes, self.usage, self.children, self.fixtures = {}, {}, {}, {}
-        if report.full or report.nodes:
+        plugins_changed = report.info and report.info.admission != self.info.admission
+        if report.full or report.nodes or plugins_changed:
             self._nodes_changed()
         self.info = report.info or self.info
         if self.ready:
@@ -212,7 +224,11 @@ class Member:
     def table(self) -> NodeTable:
         if self._table is None:
             nodes = [self.nodes[name] for name in sorted(self.nodes)]
-            self._table = table = NodeTable(nodes, self.spec.promised_nodes(nodes))
+            self._table = table = NodeTable(
+                nodes,
+                self.spec.promised_nodes(nodes),
+                tolerates_extended=EXTENDED_RESOURCE_TOLERATION in self.info.admission,
+            )
             self._free, self._buckets = table.buckets(self.usage)
         return self._table
 

@@ -37,7 +37,7 @@ def _amount(amount: int, resource: str) -> str:
 
 def _shortage(room: Room, pod_set: PodSet) -> str:
     shape, table = pod_set.shape, room.table
-    nodes = table.eligible(shape.rules)
+    nodes = table.eligible(table.rules_of(shape))
     if not nodes:
         return f"no node is usable for task {pod_set.name}"
     free = {resource: room.amounts(resource, nodes) for resource, _ in shape.requests}
@@ -66,12 +66,12 @@ def _shortage(room: Room, pod_set: PodSet) -> str:
 
 
 def _unusable(room: Room, shape: PodShape) -> str:
-    known = _UNUSABLE.setdefault(room.table, {})
-    if shape.rules not in known:
+    known, rules = _UNUSABLE.setdefault(room.table, {}), room.table.rules_of(shape)
+    if rules not in known:
         if len(known) >= _RULES_KEPT:
             known.clear()
-        known[shape.rules] = _count_unusable(room.table, shape.rules)
-    return known[shape.rules]
+        known[rules] = _count_unusable(room.table, rules)
+    return known[rules]
 
 
 def _count_unusable(table: NodeTable, rules: NodeRules) -> str:

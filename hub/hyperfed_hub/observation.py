@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, replace
 
+from hyperfed.admission import CONTENT_DIFFERS, QUOTA_EXCEEDED
 from hyperfed.kinds import vcjob
 from hyperfed_hub import task_counts
 from hyperfed_hub.probing import passed_in
 from hyperfed_hub.records import Child, End, Refusal, Stage, Tombstone
+from hyperfed_hub.refusals import refit
 from hyperfed_hub.reports import ChildReport, Presence
 from hyperfed_hub.steps import Step
 
@@ -107,6 +109,10 @@ class Observation(Step):
         self.draft.note("Missing", f"{child.cluster} no longer has it", child.name, warning=True)
 
     def _refused(self, child: Child, report: ChildReport) -> None:
+        if text := refit(child, report, self.members[child.cluster]):
+            self.draft.note("Refitted", text, child.name)
+            self.draft.requeue(child, bury=False)
+            return
         name_taken = report.presence is Presence.NAME_TAKEN
         message = f"refused {child.name}: {report.message}"
         known = any(
@@ -114,7 +120,14 @@ class Observation(Step):
             for r in self.draft.refusals
         )
         if not known:
-            self.draft.refusals.append(Refusal(replace(child, hosts=()), message, name_taken))
+            refusal = Refusal(
+                replace(child, hosts=()),
+                message,
+                name_taken,
+                temporary=report.reason == QUOTA_EXCEEDED,
+                by_dependency=report.reason == CONTENT_DIFFERS,
+            )
+            self.draft.refusals.append(refusal)
             self.draft.note("Refused", f"{child.cluster} {message}", warning=True)
         self.draft.requeue(child, bury=False)
 

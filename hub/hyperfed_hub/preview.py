@@ -41,7 +41,9 @@ def federation_of(fleet: Fleet) -> Federation:
         state.put_object(cluster.manifest())
         nodes = cluster.expand()
         report = Report(full=True, usage={node.name: node.used for node in nodes})
-        report.info = MemberInfo(gang_schedulers=cluster.gang_schedulers())
+        report.info = MemberInfo(
+            gang_schedulers=cluster.gang_schedulers(), admission=frozenset(cluster.admission)
+        )
         report.nodes = {
             n.name: Node(n.name, n.allocatable, n.labels, n.taints, unschedulable=n.unschedulable)
             for n in nodes

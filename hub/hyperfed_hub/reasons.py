@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
+from hyperfed_hub.admissions import additions
 from hyperfed_hub.bars import Reason
 from hyperfed_hub.demand import Want
 from hyperfed_hub.journal import EVERY
@@ -34,12 +35,14 @@ class Twins(NamedTuple):
         least = pod_sets
         if self.splittable:
             least = (pod_sets[want.sites.groups[cluster].divided_task]._replace(pods=1),)
+        added = additions(want.sites.groups[cluster].template)
+        added = added and f"; its admission adds {added}"
         if ideal.take(least):
-            return Reason(cluster, misfit(room, pod_sets))
+            return Reason(cluster, misfit(room, pod_sets) + added)
         text = misfit(ideal, pod_sets)
         if text != misfit(room, pod_sets):
             text = f"even with no other work, {text}"
-        return Reason(cluster, text, never=True)
+        return Reason(cluster, text + added, never=True)
 
     @property
     def likeness(self) -> Hashable:

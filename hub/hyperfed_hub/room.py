@@ -9,6 +9,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from hyperfed.admission import tolerating_extended
 from hyperfed.kinds.podsets import PodSet, PodShape
 from hyperfed.pods import HOSTNAME, NodeRules, untolerated
 from hyperfed.quantity import is_extended
@@ -82,7 +83,11 @@ def _by_name(rules: NodeRules) -> bool:
 class NodeTable:
     """What doesn't change as pods come and go. `promised` nodes are an autoscaler's to add."""
 
-    def __init__(self, nodes: Sequence[Node], promised: Sequence[Node] = ()) -> None:
+    def __init__(
+        self, nodes: Sequence[Node], promised: Sequence[Node] = (), tolerates_extended: bool = False
+    ) -> None:
+        self.tolerates_extended = tolerates_extended
+        """The cluster's API server has ExtendedResourceToleration."""
         self.nodes = [*nodes, *promised]
         self.real = (1 << len(nodes)) - 1
         self.promised = ((1 << len(promised)) - 1) << len(nodes)
@@ -140,7 +145,16 @@ class NodeTable:
             for node in self.nodes
         ]
         real = self.real.bit_count()
-        return NodeTable(nodes[:real], nodes[real:])
+        return NodeTable(nodes[:real], nodes[real:], self.tolerates_extended)
+
+    def rules_of(self, shape: PodShape) -> NodeRules:
+        return tolerating_extended(shape) if self.tolerates_extended else shape.rules
+
+    @cached_property
+    def tainted(self) -> bool:
+        """Whether some nodes are set aside for pods with a toleration."""
+        taints = (taint for node, _ in self._samples(self._sorts) for taint in node.taints)
+        return any(not taint.key.startswith(_PASSING_TAINTS) for taint in taints)
 
     def eligible(self, rules: NodeRules) -> int:
         if rules not in self._eligible:
@@ -160,7 +174,7 @@ class NodeTable:
         extended = [column for column, name in enumerate(self.resources) if is_extended(name)]
         self._asks[shape] = ask = _Ask(
             amounts,
-            self.eligible(shape.rules) if served else 0,
+            self.eligible(self.rules_of(shape)) if served else 0,
             1 if shape.tags & shape.avoids else _MANY,
             # A pod without accelerators is best where the fewest are left to strand.
             tuple([column for column, _ in amounts if column in extended] or extended),

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from hyperfed_hub import lifecycle
+from hyperfed_hub.admissions import ShapeUsers
 from hyperfed_hub.catalog import Priority, Queue
 from hyperfed_hub.demand import find_demands
 from hyperfed_hub.draft import Draft
@@ -48,6 +49,9 @@ class Scheduler:
         self._wakes: dict[str, float] = {}
         self.shortlists = Shortlists(state.members)
         self._running = Running(state)
+        self._shape_users = ShapeUsers()
+        self.arrivals: dict[str, None] = {}
+        """Waiting workloads that `questions.Questions` has yet to look at."""
         self._now = 0.0
         self._relief = False
         self._evictions: list[tuple[list[Hold], dict[str, str]]] = []
@@ -148,7 +152,7 @@ class Scheduler:
 
     def _concerned(self, news: News) -> list[str]:
         """Those whose demands or priority the new rules may change, and that weren't followed."""
-        uids = self.lines.outdated()
+        uids = [*self.lines.outdated(), *self._shape_users.of(news.shapes)]
         if spaces := news.reordered:
             workloads = self.state.workloads
             uids += (
@@ -159,7 +163,8 @@ class Scheduler:
         # A deferred one may have an edit that hasn't been followed, and is queued after that.
         for uid in filter(self._deferred.__contains__, uids):
             self._running.update(uid)
-        return [uid for uid in uids if uid not in news.workloads and uid not in self._deferred]
+        done = news.workloads, self._deferred
+        return [uid for uid in dict.fromkeys(uids) if not any(uid in each for each in done)]
 
     def _store(self, uid: str, placement: Placement | None) -> None:
         self.state.set_placement(uid, placement)
@@ -195,8 +200,13 @@ class Scheduler:
             if len(self._timers) > 2 * len(self._wakes) + 64:
                 self._timers = sorted((due, uid) for uid, due in self._wakes.items())
         self.lines.put(uid, demands, priority)
+        wants = (want for demand in demands for want in demand.wholes)
+        self._shape_users.put(uid, {shape for want in wants for shape in want.sites.shapes})
         self._running.update(uid)
-        if uid not in self.waiting:
+        if uid in self.waiting:
+            self.arrivals[uid] = None
+        else:
+            self.arrivals.pop(uid, None)
             self.preempting.discard(uid)
 
     def entries(self) -> Iterator[Entry]:

@@ -7,12 +7,13 @@ from typing import NamedTuple, TypeVar
 
 from hyperfed.kinds.kubeflow import KubeflowJob
 from hyperfed.kinds.workload import Group, Workload
+from hyperfed_hub.admissions import admitted_group, refusal_of
 from hyperfed_hub.bars import Needs, Reason, Terms
 from hyperfed_hub.catalog import Catalog, with_rules
 from hyperfed_hub.ganging import ganged
-from hyperfed_hub.grounds import Ground, Variation
+from hyperfed_hub.grounds import Ground, Variant, Variation
 from hyperfed_hub.member import Member
-from hyperfed_hub.members import grounds_of
+from hyperfed_hub.members import any_admissions, grounds_of, learned_about
 from hyperfed_hub.overrides import OverrideError, Rule
 from hyperfed_hub.policies import Policy
 from hyperfed_hub.records import Placement
@@ -43,18 +44,20 @@ class Scope(NamedTuple):
         index: int,
         placement: Placement,
     ) -> "Scope":
-        own = tuple(
-            (refusal.child.cluster, refusal.message)
+        refusals = [
+            refusal
             for refusal in placement.refusals
             if refusal.child.group == group.name
             and (group.open or not refusal.name_taken or refusal.child.index == index)
-        )
+        ]
+        own = tuple((r.child.cluster, r.message) for r in refusals if not r.temporary)
         policy = catalog.policy_for(workload, group, index)
         detours = [
             (name, f"is avoided until {timestamp(avoided.until)}: {avoided.cause}")
             for name, avoided in placement.gang.avoided.items()
             if avoided.until
         ]
+        detours += [(r.child.cluster, r.message) for r in refusals if r.temporary]
         # The pods of the next attempt would have the same names.
         detours += [
             (stone.cluster, stone.stuck)
@@ -103,6 +106,8 @@ class Sites:
     ground: Ground
     locals: tuple[Group, ...]
     """The group in each variant of the ground."""
+    shapes: tuple[str, ...] = ()
+    """Those of its pods, unless nothing is known of any pod in its namespace."""
 
     @property
     def groups(self) -> Mapping[str, Group]:
@@ -149,17 +154,14 @@ def find_sites(
     grounds, group = grounds_of(catalog, members), scope.group
     variation = Variation(scope.rules, isinstance(group.template.anatomy, KubeflowJob))
     variants = grounds.variants(variation)
-    own: list[Group] = []
-    needs: list[Needs | str] = []
-    for rules, schedulers in variants:
-        try:
-            local = with_rules(workload, group, rules)
-        except OverrideError as error:
-            own.append(group)
-            needs.append(str(error))
-            continue
-        own.append(ganged(local, MemberInfo(gang_schedulers=schedulers)) if schedulers else local)
-        needs.append(Needs.of(own[-1].template))
+    found = [_local(workload, group, variant, ()) for variant in variants]
+    shapes: tuple[str, ...] = ()
+    if any_admissions(members, workload.namespace):
+        shapes = tuple({s.shape: None for local, _ in found for s in local.template.samples})
+        if learned := learned_about(members, shapes):
+            variation = variation._replace(learned=learned)
+            variants = grounds.variants(variation)
+            found = [_local(workload, group, variant, shapes) for variant in variants]
     names = group.cluster_names
     terms = Terms(
         workload.namespace,
@@ -170,4 +172,21 @@ def find_sites(
         scope.detours,
         patient,
     )
-    return Sites(scope.policy, grounds.ground(terms, variation, variants, tuple(needs)), tuple(own))
+    ground = grounds.ground(terms, variation, variants, tuple(needs for _, needs in found))
+    return Sites(scope.policy, ground, tuple(local for local, _ in found), shapes)
+
+
+def _local(
+    workload: Workload, group: Group, variant: Variant, shapes: tuple[str, ...]
+) -> tuple[Group, Needs | str]:
+    """The group in the variant's clusters, and what it asks of them or why they can't take it."""
+    rules, schedulers, outcomes = variant
+    try:
+        local = with_rules(workload, group, rules)
+    except OverrideError as error:
+        return group, str(error)
+    if schedulers:
+        local = ganged(local, MemberInfo(gang_schedulers=schedulers))
+    known = dict(zip(shapes, outcomes, strict=False))
+    local = admitted_group(local, known)
+    return local, refusal_of(local.template, known) or Needs.of(local.template)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from hyperfed.kinds.template import Template
 from hyperfed.kinds.workload import Group, Workload
 from hyperfed.manifests.annotations import Options
+from hyperfed_hub.admissions import admitted_group
 from hyperfed_hub.catalog import Catalog
 from hyperfed_hub.demand import charges, demand_for
 from hyperfed_hub.draft import Draft
@@ -63,8 +64,9 @@ class WorkloadStep(Step):
             local = self.catalog.localised(self.workload, group, index, cluster)
         except OverrideError:
             return None
-        member = self.members.get(cluster)
-        return (ganged(local, member.info) if member else local).variant(index, share)
+        if member := self.members.get(cluster):
+            local = admitted_group(ganged(local, member.info), member.admissions)
+        return local.variant(index, share)
 
     def options(self, child: Child) -> Options:
         """The workload's annotations, over what its policy's `failover` implies."""

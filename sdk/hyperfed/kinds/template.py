@@ -2,17 +2,19 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from functools import cached_property, lru_cache
 from typing import TypeVar, cast
 
 import orjson
 
 from hyperfed import marks
+from hyperfed.admission import mark_of, read_change, read_mark
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.child import Anatomy, Quorum
 from hyperfed.kinds.kubeflow import KubeflowJob
 from hyperfed.kinds.podsets import PodSet, Ref, host_anti_affinity, total_requests
+from hyperfed.kinds.samples import Sample, essence, sample_pods
 from hyperfed.kinds.vcjob import VolcanoJob
 from hyperfed.kinds.whole import WholeJob
 from hyperfed.registry import KUBEFLOW, VCJOB, kind_of
@@ -89,12 +91,41 @@ class Template:
 
     @cached_property
     def _nameless_pod_sets(self) -> tuple[PodSet, ...]:
-        return _shared(self.anatomy.pod_sets(""))
+        return _shared(self._admitted_pod_sets(""))
 
     def pod_sets(self, name: str = "") -> tuple[PodSet, ...]:
         if name and self.name_matters:
-            return self.anatomy.pod_sets(name)
+            return self._admitted_pod_sets(name)
         return self._nameless_pod_sets
+
+    def _admitted_pod_sets(self, name: str) -> tuple[PodSet, ...]:
+        pod_sets, changes = self.anatomy.pod_sets(name), self.admission
+        return tuple(
+            s._replace(shape=read_change(changes[s.name]).applied_to(s.shape))
+            if s.name in changes
+            else s
+            for s in pod_sets
+        )
+
+    @property
+    def admission(self) -> Mapping[str, str]:
+        """By task, what its cluster's admission changes about the pods. `pod_sets` has it."""
+        return read_mark(self.manifest["metadata"].get("annotations", {}).get(marks.ADMISSION, ""))
+
+    def with_admission(self, changes: Mapping[str, str]) -> "Template":
+        if changes == self.admission:
+            return self
+        metadata = self.manifest["metadata"]
+        notes = {k: v for k, v in metadata.get("annotations", {}).items() if k != marks.ADMISSION}
+        notes |= {marks.ADMISSION: mark_of(changes)} if changes else {}
+        return Template(self.manifest | {"metadata": metadata | {"annotations": notes}})
+
+    @cached_property
+    def samples(self) -> tuple[Sample, ...]:
+        return tuple(
+            Sample(task, f"{self.namespace}/{digest_of(essence(pod))}", pod)
+            for task, pod in sample_pods(self.anatomy, self.namespace)
+        )
 
     @cached_property
     def pods(self) -> int:
@@ -132,4 +163,4 @@ class Template:
 
     def updated_to(self, wanted: "Template") -> "Template":
         """What a running child made from this template becomes by an in-place edit."""
-        return Template(self.anatomy.updated(wanted.manifest))
+        return Template(self.anatomy.updated(wanted.manifest)).with_admission(self.admission)

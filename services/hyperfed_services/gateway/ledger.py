@@ -28,6 +28,8 @@ _FIELDS: dict[str, Callable[[Any], Key]] = {
     "removed_nodes": lambda name: ("node", name),
     "removed_children": lambda id_: ("child", _attempt(id_)),
     "removed_fixtures": lambda ref: ("fixture", _ref(ref)),
+    "removed_admissions": lambda shape: ("admission", shape),
+    "admissions": lambda admission: ("admission", admission.shape),
     "children": lambda child: ("child", _attempt(child.id)),
     "fixtures": lambda fixture: ("fixture", _ref(fixture.object)),
 }
@@ -128,6 +130,7 @@ def _part(fields: dict[str, list[Any]], part: Report) -> Report:
     if numerous := {field: fields.pop(field) for field in _NUMEROUS if field in fields}:
         part.MergeFromString(UnparsedReport(**numerous).SerializeToString())
     part.removed_nodes.extend(fields.pop("removed_nodes", ()))
+    part.removed_admissions.extend(fields.pop("removed_admissions", ()))
     for field, elements in fields.items():
         for encoded in elements:
             element = part.member if field == "member" else getattr(part, field).add()

@@ -1,14 +1,20 @@
 """Translates between the agents' messages and the hub's own types."""
 
+from collections.abc import Iterator
+from itertools import islice
+
 import orjson
 
 from hyperfed import features
+from hyperfed.admission import EXTENDED_RESOURCE_TOLERATION, Change, read_change
 from hyperfed.allowance import Allowance
 from hyperfed.flows import Probe
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.podgroups import GangScheduler
 from hyperfed.kinds.podsets import Ref
 from hyperfed.kinds.progress import Progress
+from hyperfed.kinds.samples import Sample
+from hyperfed.kinds.template import Template
 from hyperfed.registry import RAYJOB, find_kind
 from hyperfed.v1 import gateway_pb2, member_pb2
 from hyperfed.v1.unparsed_pb2 import HalfParsedChild, HalfParsedReport
@@ -27,6 +33,7 @@ from hyperfed_hub.reports import (
     AttemptId,
     ChildReport,
     MemberInfo,
+    PodAdmission,
     Presence,
     Report,
     TaskReport,
@@ -38,6 +45,7 @@ _PRESENCES = {member_pb2.Presence.Value(f"PRESENCE_{p.name}"): p for p in Presen
 _MESSAGE_LENGTH = 600
 _WORD_LENGTH = 64
 _NAME_LENGTH = 253
+_MOST_SAMPLES = 64
 
 
 def attempt_message(id_: AttemptId) -> member_pb2.AttemptId:
@@ -62,12 +70,35 @@ def assignment(order: Order, catalog: Catalog, trace: str = "") -> member_pb2.As
         if order.intent in (Intent.CHECK, Intent.CREATE):
             message.traceparent = trace
             message.manifest = orjson.dumps(child_manifest(order.id.uid, child, catalog))
+        if not (child.end or child.started):
+            message.pods.extend(_samples(child.template))
         if not child.end:
             message.companions.extend(map(orjson.dumps, child_companions(order.id.uid, child)))
             message.probes.extend(_probe(p) for p in probing.wanted(child) if p.kind != "status")
         if child.revision and not child.end:
             message.revision, message.patch = child.revision, orjson.dumps(child_patch(child))
     return message
+
+
+def sample_message(sample: Sample) -> member_pb2.PodSample:
+    manifest = orjson.dumps(sample.pod)
+    return member_pb2.PodSample(shape=sample.shape, manifest=manifest, task=sample.task)
+
+
+def _samples(template: Template) -> Iterator[member_pb2.PodSample]:
+    duties = zip(template.quorum.duties, template.anatomy.gang_sizes(), strict=True)
+    sizes = {duty.name: 0 if duty.deferred else size for duty, size in duties if duty.pods}
+    for sample in islice((s for s in template.samples if s.task in sizes), _MOST_SAMPLES):
+        message = sample_message(sample)
+        message.gang_size = sizes[sample.task]
+        message.assumed = template.admission.get(sample.task, "")
+        yield message
+
+
+def _admission(message: member_pb2.PodAdmission) -> PodAdmission | None:
+    change = message.change if read_change(message.change) != Change() else ""
+    refusal = message.refusal[:_MESSAGE_LENGTH]
+    return PodAdmission(change, refusal) if change or refusal else None
 
 
 def _probe(probe: Probe) -> member_pb2.Probe:
@@ -153,6 +184,7 @@ def add_part(report: Report, part: gateway_pb2.Report) -> None:
             schedulers,
             allowance,
             features=features.ALL.intersection(info.features),
+            admission=frozenset(info.admission) & {EXTENDED_RESOURCE_TOLERATION},
         )
     report.nodes |= dict.fromkeys(part.removed_nodes)
     if part.nodes or part.usage:
@@ -161,5 +193,7 @@ def add_part(report: Report, part: gateway_pb2.Report) -> None:
         report.usage |= nodes.read_usage(half)
     report.children |= dict.fromkeys(map(_attempt, part.removed_children))
     report.children |= {_attempt(child.id): _child(child) for child in part.children}
+    report.admissions |= dict.fromkeys(part.removed_admissions)
+    report.admissions |= {item.shape: _admission(item) for item in part.admissions}
     report.fixtures |= dict.fromkeys(map(_ref, part.removed_fixtures))
     report.fixtures |= {_ref(f.object): f.obstacle[:_MESSAGE_LENGTH] for f in part.fixtures}

@@ -2,18 +2,23 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 import orjson
 
 from hyperfed.errors import InvalidError, UnavailableError
+from hyperfed.jsontypes import Json
 from hyperfed.v1 import leader_pb2 as pb
 from hyperfed.v1 import leader_pb2_grpc as pb_grpc
 from hyperfed.v1.member_pb2 import TaskReport
+from hyperfed_hub.federation import Federation
 from hyperfed_hub.flows.planning import preview_in_turns
 from hyperfed_hub.insight import Insight
+from hyperfed_hub.preview import Preview, with_objects
+from hyperfed_hub.questions import Question, about_plan
+from hyperfed_hub.scheduler import Scheduler
 from hyperfed_services.aggregator import Aggregator
 from hyperfed_services.controller import Controller
 from hyperfed_services.gateway.wire import attempt_message
@@ -24,6 +29,8 @@ from hyperfed_services.store import format as fmt
 from hyperfed_services.store.mirror import Mirror
 
 _GATEWAY_SILENCE_SECONDS = 8
+_PLAN_ROUNDS = 4
+"""What a member says of a plan's pods may send them to another, which is then asked too."""
 
 
 class Seat(NamedTuple):
@@ -37,6 +44,11 @@ class Office(pb_grpc.LeaderServiceServicer):
     def __init__(self, mirror: Mirror) -> None:
         self._mirror = mirror
         self.seats: dict[str, Seat] = {}
+        self.ask: Callable[[Federation, Sequence[Question]], Awaitable[bool]] | None = None
+        """Has members run pods dry, and says whether anything was learned."""
+
+    def scheduler(self) -> Scheduler:
+        return self._controller()[0].scheduler
 
     @contextmanager
     def seated(self, role: str, term: str, service: Controller | Aggregator) -> Iterator[None]:
@@ -133,11 +145,13 @@ class Office(pb_grpc.LeaderServiceServicer):
 
     async def Preview(self, request: pb.PreviewRequest, context: Context) -> pb.PreviewResponse:
         await self._mirror.reach(request.revision)
-        scheduler, objects = self._controller()[0].scheduler, map(orjson.loads, request.objects)
-        previews = []
-        for one in preview_in_turns(scheduler.state, list(objects), time.time(), scheduler.holds):
-            previews += [one] if one else []
-            await asyncio.sleep(0)  # A long flow takes seconds, and the lease must be renewed.
+        scheduler, objects = self.scheduler(), list(map(orjson.loads, request.objects))
+        state, previews = scheduler.state, await _preview(scheduler, objects)
+        for _ in range(_PLAN_ROUNDS):
+            questions = about_plan(state, with_objects(state.catalog, objects), previews)
+            if not (self.ask and await self.ask(state, questions)):
+                break
+            previews = await _preview(scheduler, objects)
         check_size(previews)
         return pb.PreviewResponse(workloads=plan_messages(previews))
 
@@ -160,6 +174,14 @@ class Office(pb_grpc.LeaderServiceServicer):
             tasks = [TaskReport(**task._asdict()) for task in report.tasks]
             response.children.add(id=attempt_message(report.id), tasks=tasks)
         return response
+
+
+async def _preview(scheduler: Scheduler, objects: list[Json]) -> list[Preview]:
+    previews = []
+    for one in preview_in_turns(scheduler.state, objects, time.time(), scheduler.holds):
+        previews += [one] if one else []
+        await asyncio.sleep(0)  # A long flow takes seconds, and the lease must be renewed.
+    return previews
 
 
 async def _while_alive(

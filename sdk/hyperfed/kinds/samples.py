@@ -1,0 +1,73 @@
+"""For each task of a child, a pod that a member can be asked about by a dry run."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from hyperfed.jsontypes import Json
+from hyperfed.kinds.child import Anatomy
+from hyperfed.kinds.parts import pod_template, value_at
+from hyperfed.kinds.vcjob import VolcanoJob
+from hyperfed.kinds.whole import WholeJob
+
+NAME = "hyperfed-dry-run"
+_CONTAINERS = ("initContainers", "containers")
+# They differ between the jobs of a sweep, and may hold what a cluster that is only asked
+# shouldn't see.
+_LEFT_OUT = ("command", "args", "env", "envFrom", "workingDir")
+
+
+class Sample(NamedTuple):
+    task: str
+    shape: str
+    """The namespace, a slash, and a digest of `essence`."""
+    pod: Json
+
+
+def namespace_of(shape: str) -> str:
+    return shape.partition("/")[0]
+
+
+def sample_pods(anatomy: Anatomy, namespace: str) -> Iterator[tuple[str, Json]]:
+    for task, metadata, spec in _templates(anatomy):
+        own = pod_template(metadata, spec)["metadata"] | {"name": NAME, "namespace": namespace}
+        volumes = {volume.get("name") for volume in _objects(spec.get("volumes"))}
+        lists = {
+            field: [_container(item, volumes) for item in _objects(spec[field])]
+            for field in _CONTAINERS
+            if field in spec
+        }
+        yield task, {"apiVersion": "v1", "kind": "Pod", "metadata": own, "spec": spec | lists}
+
+
+def essence(pod: Json) -> object:
+    """Admission goes by a volume's type, and each job may name a ConfigMap of its own."""
+    volumes = [
+        volume if "hostPath" in volume else sorted(volume)
+        for volume in _objects(pod["spec"].get("volumes"))
+    ]
+    return pod["metadata"], pod["spec"] | {"volumes": volumes}
+
+
+def _templates(anatomy: Anatomy) -> Iterator[tuple[str, object, Json]]:
+    if isinstance(anatomy, VolcanoJob):
+        for task in anatomy.spec["tasks"]:
+            yield task["name"], task["template"].get("metadata"), task["template"]["spec"]
+    elif isinstance(anatomy, WholeJob):
+        manifest = anatomy.manifest
+        # A part without a spec in the manifest is all the operator's own.
+        for part in anatomy.parts:
+            if isinstance(spec := part.spec_at and value_at(manifest, part.spec_at), dict):
+                yield part.name, part.metadata_at and value_at(manifest, part.metadata_at), spec
+
+
+def _objects(items: object) -> list[Json]:
+    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
+
+
+def _container(container: Json, volumes: set[str | None]) -> Json:
+    kept = {field: value for field, value in container.items() if field not in _LEFT_OUT}
+    if "volumeMounts" in kept:
+        # An operator may add the volume, and without it the pod would be invalid.
+        mounts = _objects(kept["volumeMounts"])
+        kept["volumeMounts"] = [mount for mount in mounts if mount.get("name") in volumes]
+    return kept
