@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 # Tests start hundreds of Python processes, and each would compile its modules anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-long test-containers test-torch simulate chaos bench bench-scale check generate format clean
+.PHONY: install demo test test-long test-containers test-torch test-volcano simulate chaos bench bench-scale check generate format clean
 
 install: $(INSTALLED)
 
@@ -39,6 +39,15 @@ $(TORCH)/bin/torchrun:
 test-torch: install $(TORCH)/bin/torchrun
 	$(BIN)/python -c 'from hyperfed_sandbox import members as m; m.find_programs(*m.PROGRAMS, "etcd", "kubectl")'
 	HYPERFED_TORCH=$(abspath $(TORCH)) tools/loopback_only $(BIN)/pytest -q tests/sandbox/test_torch.py
+
+# PEER_BIN=FOLDER has Volcano's own programs; see docs/real-volcano.md. TESTS=... picks other tests.
+TESTS ?= $(patsubst %,tests/e2e/test_%.py,volcano volcano_rules operators dependencies edits kinds \
+	life_cycle placement queues splitting gang_termination)
+
+test-volcano: export HYPERFED_PEER_BIN = $(PEER_BIN)
+test-volcano: install
+	@$(BIN)/python -m tests.peers
+	tools/loopback_only $(BIN)/pytest $(TESTS)
 
 # SEEDS=500 FROM=1000 picks other seeds, JOBS=1 uses one core, and SEED=7 prints that seed's trace.
 simulate: install

@@ -16,6 +16,7 @@ _PACKAGES = {
     "etcdctl": "etcd",
     "kube-apiserver": "kubernetes-server",
     "kube-controller-manager": "kubernetes-server",
+    "kube-scheduler": "kubernetes-server",
     "kubectl": "kubernetes-client",
     "helm": "kubernetes-helm",
     "buf": "buf",

@@ -15,10 +15,13 @@ from tests.e2e import command
 from tests.e2e.builders import GPU, gang, group
 from tests.e2e.charted import ChartedSandbox
 from tests.e2e.member import Member, owner, uids
+from tests.peers import programs
+from tests.peers.sandbox import PeerSandbox
 from tests.proxy import Proxy
 from tests.support import until
 
 PATIENCE = 60
+_SANDBOX = PeerSandbox if programs.FOLDER else ChartedSandbox
 _PROBE = "probe"
 _TRAVELLING = ("ConfigMap", "Secret", "ServiceAccount", "Queue", "PriorityClass")
 _OPERATORS_FIELDS = {"unschedulable", "draining", "evicted", "taints"}
@@ -35,7 +38,7 @@ _HELD = (
 
 
 @contextmanager
-def federation(folder, clusters, *, gangs=(), flagged=(), sandbox=ChartedSandbox, **options):
+def federation(folder, clusters, *, gangs=(), flagged=(), sandbox=_SANDBOX, **options):
     """`clusters` gives each cluster's `nodes`, and `gangs` a cluster for each gang scheduler.
 
     The training operator has its gang flag in the `flagged` clusters. `options` go to `Sandbox.up`.
@@ -199,6 +202,7 @@ class Federation:
             "member",
             "controllers",
             "standin",
+            "peer",
             "agent",
         )
         for part in sorted(self.box.parts(), key=lambda part: order.index(part.split("/")[0])):

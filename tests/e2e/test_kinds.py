@@ -10,6 +10,7 @@ from tests.e2e.builders import batch_job, manifest, pod_template, tfjob, tuned
 from tests.e2e.conftest import GANGS
 from tests.e2e.gangs import KubeflowGangs, pod_groups
 from tests.e2e.member import uid
+from tests.peers.programs import needs_coscheduling, needs_training_operator
 from tests.support import ROOT, until
 
 _ANYTHING = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
@@ -26,9 +27,13 @@ TRAINER_CRD = manifest(
 )
 
 
+_COSCHEDULING = (pytest.mark.long, needs_coscheduling)
+
+
+@needs_training_operator
 @pytest.mark.parametrize(
     "scheduler",
-    [pytest.param(name, marks=() if name == "volcano" else pytest.mark.long) for name in GANGS],
+    [pytest.param(name, marks=() if name == "volcano" else _COSCHEDULING) for name in GANGS],
 )
 class TestWithOurCrds(KubeflowGangs):
     pass
@@ -55,6 +60,7 @@ def test_a_batch_job_that_fails_says_why(fed):
 
 
 @pytest.mark.long
+@needs_coscheduling
 @pytest.mark.parametrize(
     ("kind", "container", "leader"),
     [("PyTorchJob", "pytorch", "Master"), ("MPIJob", "main", "Launcher")],
@@ -87,6 +93,7 @@ def test_it_is_suspended_resumed_and_deleted_with_its_pod_group(fed, kind, conta
 
 
 @pytest.mark.long
+@needs_training_operator
 def test_a_tfjob_that_lost_a_worker_for_good_is_recycled(fed):
     west = fed["west"]
     job = fed.start(tuned(tfjob("tf", "west-0"), termination_delay="1s"))

@@ -15,6 +15,7 @@ from tests.e2e.builders import (
 )
 from tests.e2e.federation import federation
 from tests.e2e.member import uid
+from tests.peers.programs import needs_training_operator
 from tests.support import until
 
 
@@ -71,6 +72,7 @@ def flagged(tmp_path):
 
 
 @pytest.mark.long
+@needs_training_operator
 def test_a_kubeflow_job_is_one_gang_under_an_operator_with_its_gang_flag(flagged):
     fed, member = flagged, flagged["west"]
     template = pod_template(container="pytorch")

@@ -1,0 +1,1 @@
+"""Runs Volcano's and Kubeflow's own programs in place of the stand-in: `make test-volcano`."""
