@@ -11,7 +11,7 @@ from hyperfed_hub.policies import fence_under
 from hyperfed_hub.records import Child, Stage, Tombstone
 from hyperfed_hub.reports import AttemptId, Presence
 from hyperfed_hub.steps import WorkloadStep
-from hyperfed_hub.wording import period
+from hyperfed_hub.wording import listed, period
 
 _TOGETHER_SECONDS = 60
 """Clusters that go silent within this time of each other may have the hub as their cause."""
@@ -54,7 +54,11 @@ class ClusterLoss(WorkloadStep):
         for about in filter(self.heard_from, attempts):
             id_ = AttemptId(draft.base.uid, about.key, about.attempt)
             leaving = isinstance(about, Tombstone)
+            known = draft.gang.dead_nodes.get(about.cluster, ())
             draft.gang = noted(draft.gang, id_, self.members[about.cluster], leaving=leaving)
+            if new := [n for n in draft.gang.dead_nodes.get(about.cluster, ()) if n not in known]:
+                text = f"later attempts keep off {listed(new)} in {about.cluster} while not ready"
+                draft.note("NodeAvoided", text, warning=True)
 
     def _follow_fence(self, child: Child) -> Child:
         """After an edit, the hub relies on a fence only once the agent has confirmed it."""

@@ -11,6 +11,8 @@ from hyperfed.kinds.podsets import Ref
 from hyperfed.kinds.template import digest_of
 from hyperfed.manifests.queue import HUB_ONLY
 from hyperfed_hub.catalog import Catalog, ref_of
+from hyperfed_hub.dead_nodes import keeping_off
+from hyperfed_hub.network_policy import Peers, peers_of, policy_spec, spans_clusters
 from hyperfed_hub.records import Child, Placement, Stage, Tombstone
 from hyperfed_hub.rendezvous import with_seat
 from hyperfed_hub.reports import AttemptId
@@ -43,6 +45,9 @@ class Order(NamedTuple):
     intent: Intent
     namespace: str
     about: Child | Tombstone
+    peers: Peers | None = None
+    """Set if it owns its cluster's NetworkPolicy."""
+    wants_addresses: bool = False
 
     @property
     def cluster(self) -> str:
@@ -70,9 +75,12 @@ def orders(placement: Placement) -> Iterator[Order]:
         id_ = AttemptId(placement.uid, about.key, about.attempt)
         return Order(id_, intent, placement.namespace, about)
 
+    peers = peers_of(placement)
+    spread = bool(peers) and spans_clusters(placement)
     for child in placement.children.values():
         if child.stage in _INTENTS and not child.expired:
-            yield order(_INTENTS[child.stage], child)
+            own = order(_INTENTS[child.stage], child)
+            yield own._replace(peers=peers.get(child.key), wants_addresses=spread) if peers else own
     yield from (order(Intent.CHECK, refusal.child) for refusal in placement.refusals)
     yield from (order(Intent.REMOVE, stone) for stone in placement.tombstones)
 
@@ -100,6 +108,15 @@ def child_companions(uid: str, child: Child) -> list[Json]:
     return [group | {"metadata": _marked({}, ref, child.cluster, _attempt_marks(uid, child))}]
 
 
+def network_policy(uid: str, child: Child, peers: Peers) -> Json:
+    """Its name is the attempt's own, so it never meets one that is still being collected."""
+    name = f"{child.name}-{marks.owner_label(uid, child.key, child.attempt)[:10]}"
+    ref = Ref("NetworkPolicy", child.template.namespace, name)
+    metadata = _marked({}, ref, child.cluster, _attempt_marks(uid, child))
+    kind = {"apiVersion": "networking.k8s.io/v1", "kind": ref.kind}
+    return kind | {"metadata": metadata, "spec": policy_spec(peers)}
+
+
 def planned_companions(uid: str, child: Child) -> list[Json]:
     """As they end up: the agent makes the job its PodGroup's owner, with the UID that it gets."""
     job = child.template.manifest
@@ -125,7 +142,8 @@ def child_manifest(uid: str, child: Child, catalog: Catalog) -> Json:
     variables = {"HYPERFED_ATTEMPT": str(child.attempt)}
     hints = [list(hosts) if len(hosts) <= _MOST_HINTED_NODES else [] for hosts in child.hosts]
     owner = marks.owner_label(uid, child.key, child.attempt)
-    launched = template.anatomy.launched(child.name, owner, hints, variables)
+    anatomy = keeping_off(template, child.avoided_nodes).anatomy
+    launched = anatomy.launched(child.name, owner, hints, variables)
     if child.seat:
         launched = launched | {"spec": with_seat(launched["spec"], uid, child, child.seat)}
     return launched | {
@@ -139,7 +157,8 @@ def child_patch(child: Child) -> list[Json]:
     annotations = metadata.get("annotations", {}) | {marks.REVISION: str(child.revision)}
     values = list(child.template.anatomy.mutable_values())
     for field, entries in (("labels", child.template.labels), ("annotations", annotations)):
-        for key, value in entries.items():
+        unset = {key: None for own, key in child.unset if own == field}
+        for key, value in (unset | entries).items():
             values.append((f"/metadata/{field}/{key.replace('/', '~1')}", value))
     return [operation for path, value in values for operation in _setting(path, value)]
 

@@ -31,6 +31,19 @@ def with_seat(spec: Json, uid: str, child: Child, seat: Seat) -> Json:
     return spec | {"plugins": _plugins(spec.get("plugins", {}), seat)} if meeting else spec
 
 
+def is_isolated(child: Child) -> bool:
+    """Whether it needs a NetworkPolicy that admits its siblings."""
+    seat = child.seat
+    return bool(seat and seat.meeting and seat.meeting.isolated and seat.count > 1)
+
+
+def declines_policy(spec: Json) -> bool:
+    """Whether the user has told `svc` to make none. Of several such flags the last counts."""
+    flags = (flag.lstrip("-").partition("=") for flag in spec.get("plugins", {}).get("svc") or ())
+    values = [value for name, _, value in flags if name == _NO_POLICY.lstrip("-")]
+    return bool(values) and values[-1].lower() in ("", "1", "t", "true")
+
+
 def _own_variables(child: Child, seat: Seat, offset: int) -> podsets.Variables:
     return {
         "HYPERFED_WORKLOAD": seat.workload,
@@ -83,7 +96,9 @@ def _accelerators(container: Json) -> int:
 
 def _plugins(own: Json, seat: Seat) -> Json:
     """Volcano appends the variables of its `pytorch` plugin, so they would win."""
-    wanted = (_PUBLISH, _NO_POLICY) if seat.count > 1 else (_PUBLISH,)
+    # Alone, Volcano's NetworkPolicy would shut the siblings out.
+    alone = seat.count > 1 and not (seat.meeting and seat.meeting.isolated)
+    wanted = (_PUBLISH, _NO_POLICY) if alone else (_PUBLISH,)
     kept = [flag for flag in own.get("svc") or () if not flag.startswith(wanted)]
     others = {name: flags for name, flags in own.items() if name != "pytorch"}
     return others | {"svc": [*kept, *(f"{flag}=true" for flag in wanted)]}

@@ -77,4 +77,5 @@ def _meeting(
         cluster=head.cluster,
     )
     nodes = sum(pod_set.pods for _, pod_set in parts)
-    return Meeting(torch, nodes, host, head.key, task.name, pod_addresses.is_own_name(pattern))
+    own_name = pod_addresses.is_own_name(pattern)
+    return Meeting(torch, nodes, host, head.key, task.name, own_name, isolated=True)

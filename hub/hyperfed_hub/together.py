@@ -2,14 +2,21 @@
 
 from dataclasses import replace
 
+from hyperfed import features
 from hyperfed_hub.gang import GangTermination
 from hyperfed_hub.records import Child, Stage
+from hyperfed_hub.rendezvous import is_isolated
 from hyperfed_hub.wording import listed
+
+_ADDRESS_SECONDS = 1.0
+"""Pods get their addresses one by one, and each change is a write in every cluster."""
 
 
 class Together(GangTermination):
     def keep(self) -> None:
         draft = self.draft
+        self._open_for_old_agents()
+        self._note_addresses()
         if draft.held or draft.gang.doomed_since is not None:
             return
         for child in self.in_stage(Stage.CREATING):
@@ -25,6 +32,34 @@ class Together(GangTermination):
                 self._restart(child)
                 text = f"starts again with the whole process group, since {cause}"
                 draft.note("Regrouped", text, child.name, warning=True)
+
+    def _open_for_old_agents(self) -> None:
+        """Without its part, the group's own pods would be shut out."""
+        draft, placed = self.draft, self.placed()
+        if not any(is_isolated(child) and child.stage is Stage.CHECKING for child in placed):
+            return
+        members = (self.members[child.cluster] for child in placed if self.heard_from(child))
+        old = [m.spec.name for m in members if features.NETWORK_POLICIES not in m.info.features]
+        for child in placed if old else ():
+            if (seat := child.seat) and seat.meeting:
+                seat = replace(seat, meeting=replace(seat.meeting, isolated=False))
+                draft.put(replace(child, seat=seat))
+        if old:
+            text = f"any pod may connect to this attempt; upgrade the agent of {listed(old)}"
+            draft.note("NoNetworkPolicy", text, warning=True)
+
+    def _note_addresses(self) -> None:
+        draft = self.draft
+        news = [
+            replace(child, addresses=report.addresses)
+            for child in filter(is_isolated, self.placed())
+            if (report := self.report(child)) and report.addresses is not None
+            if report.addresses != child.addresses
+        ]
+        if news and draft.due(draft.gang.addressed_at + _ADDRESS_SECONDS):
+            draft.gang = replace(draft.gang, addressed_at=draft.now)
+            for child in news:
+                draft.put(child)
 
     def _rift(self) -> str:
         children = self.draft.children.values()

@@ -57,6 +57,7 @@ def _same_terms(old: Order, new: Order) -> bool:
         and isinstance(before, Child)
         and isinstance(after, Child)
         and _TERMS(before) == _TERMS(after)
+        and (old.peers, old.wants_addresses) == (new.peers, new.wants_addresses)
     )
 
 
