@@ -77,6 +77,29 @@ rules:
   - apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io, scheduling.sigs.k8s.io]
     resources: [podgroups]
     verbs: [get, create, patch, delete]
+  {{- $allowed := .Values.allowKinds }}
+  {{- if or (not $allowed) (has "vcjob" $allowed) }}
+  # A job's volumeClaim, which outlasts its attempts.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get, create, delete]
+  {{- end }}
+  {{- if or (not $allowed) (has "batchjob" $allowed) }}
+  # To tell a Job what its earlier attempts have finished.
+  - apiGroups: [batch]
+    resources: [jobs/status]
+    verbs: [patch]
+  {{- end }}
+  {{- $grows := or (not $allowed) .Values.definedKinds }}
+  {{- range list "pytorchjob" "raycluster" "rayjob" "leaderworkerset" "podcliqueset" }}
+  {{- $grows = or $grows (has . $allowed) }}
+  {{- end }}
+  {{- if $grows }}
+  # To lift the scheduling gate from the pods that an autoscaler adds.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch]
+  {{- end }}
   {{- include "agent.rules" (list . "dependencies" "create, update, delete") }}
   {{- include "agent.rules" (list . "workloads" "get, create, patch, delete") }}
 {{- range $namespaces | default (list "") }}
