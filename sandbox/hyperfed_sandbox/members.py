@@ -34,6 +34,7 @@ _CONTROLLERS = (
     "garbagecollector",
     "namespace",
     "podgc",
+    "pvc-protection",
     "resourcequota",
     "clusterrole-aggregation",
     "job",

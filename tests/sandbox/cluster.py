@@ -122,7 +122,13 @@ class Cluster:
             for kind, found in self.objects.items()
         }
         commands = list(self.objects["Command"].values())
-        return Surroundings(children, commands, self._evictions, refusals=self.refusals)
+        return Surroundings(
+            children,
+            commands,
+            self._evictions,
+            refusals=self.refusals,
+            volume_claims=self.objects["PersistentVolumeClaim"],
+        )
 
     def carry_out(self, plan):
         for write in itertools.chain(*plan.steps):

@@ -4,10 +4,11 @@ An action is written to the status first, and the deletions then follow from the
 is cut off halfway is finished by the next decision.
 """
 
+from collections.abc import Container
 from dataclasses import dataclass, field
 
 from hyperfed.jsontypes import Json
-from hyperfed_sandbox.standin import plugins
+from hyperfed_sandbox.standin import job_volumes, plugins
 from hyperfed_sandbox.standin.job_objects import group_spec, new_group, new_pod
 from hyperfed_sandbox.standin.job_status import (
     FINAL,
@@ -46,6 +47,8 @@ class Surroundings:
     queue_exists: bool = True
     refusals: int = 0
     """How often in a row the API server has refused this job's writes."""
+    volume_claims: Container[str] = ()
+    """The names of those in its namespace."""
 
 
 def reconcile_job(obj: Json | None, around: Surroundings, now: float) -> Plan:
@@ -137,6 +140,8 @@ class _Decision:
 
     def _run(self) -> Plan:
         job = self.job
+        if lacking := job_volumes.provide(job, self.around.volume_claims):
+            return lacking
         if unwanted := self._unwanted():
             return _dismiss(Plan(), unwanted, job)
         counts = count_pods(self.pods)

@@ -6,7 +6,7 @@ from collections import Counter
 from hyperfed.jsontypes import Json
 from hyperfed.pods import pod_requests
 from hyperfed.quantity import format_quantity
-from hyperfed_sandbox.standin import plugins
+from hyperfed_sandbox.standin import job_volumes, plugins
 from hyperfed_sandbox.standin.objects import GROUP_NAME, TASK, annotations
 from hyperfed_sandbox.standin.vcjob import INDEX, PARTITION, VERSION, Job, Task
 
@@ -33,6 +33,7 @@ def new_pod(job: Job, task: Task, index: int) -> Json:
     for field in ("schedulerName", "priorityClassName"):
         if not spec.get(field) and job.spec.get(field):
             spec[field] = job.spec[field]
+    job_volumes.mount(job, spec)
     plugins.extend_pod(job, spec, name, index)
     metadata = job.child_metadata(name) | {
         "labels": (given.get("labels") or {}) | labels,

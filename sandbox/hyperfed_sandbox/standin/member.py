@@ -10,6 +10,7 @@ from hyperfed_sandbox.standin import plugins
 from hyperfed_sandbox.standin.claims import Claim
 from hyperfed_sandbox.standin.commands import Commands, has_command
 from hyperfed_sandbox.standin.job_controller import Surroundings, reconcile_job
+from hyperfed_sandbox.standin.job_volumes import CLAIM
 from hyperfed_sandbox.standin.kubelet import tend_pod
 from hyperfed_sandbox.standin.mirror import REFUSED, Failures, Mirror, next_time
 from hyperfed_sandbox.standin.nodes import Node
@@ -25,7 +26,7 @@ from hyperfed_sandbox.standin.training_operator import TrainingOperator
 from hyperfed_sandbox.standin.workqueue import WorkQueue
 
 _CHILDREN = ("Pod", "PodGroup", *plugins.OBJECT_KINDS)
-_VOLCANOS = ("Namespace", "Job", "Queue", "Command", *_CHILDREN)
+_VOLCANOS = ("Namespace", "Job", "Queue", "Command", CLAIM, *_CHILDREN)
 _EVERYTHING = ("", "")
 _SCHEDULE_PERIOD = 1
 """Volcano's. It is kept only where it matters: an operator that waits for its PodGroup."""
@@ -130,6 +131,10 @@ class Member:
                 self._refusals.pop(obj["metadata"]["uid"], None)
         elif kind == "PodGroup":
             self._queues.add(("", queue_of(obj)))
+        elif kind == CLAIM:
+            for key, job in self._mirror["Job"].items():
+                if key[0] == key_of(obj)[0] and job["spec"].get("volumes"):
+                    self._jobs.add(key)
         elif kind == "Command" and (target := _target(obj)):
             (self._queues if target[0] == "Queue" else self._jobs).add(target[1])
         elif kind == "Queue":
@@ -193,6 +198,7 @@ class Member:
             evictions=list(self._evictions.get(key, ())),
             queue_exists=job is not None and ("", queue_of(job)) in self._mirror["Queue"],
             refusals=self._refusals[uid],
+            volume_claims={name for space, name in self._mirror[CLAIM] if space == key[0]},
         )
         plan = reconcile_job(job, around, time.time())
         failures = await self._mirror.carry_out(plan)

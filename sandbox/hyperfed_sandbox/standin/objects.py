@@ -17,6 +17,7 @@ KINDS = {
     "Service": ("v1", "services"),
     "ConfigMap": ("v1", "configmaps"),
     "Secret": ("v1", "secrets"),
+    "PersistentVolumeClaim": ("v1", "persistentvolumeclaims"),
     "NetworkPolicy": ("networking.k8s.io/v1", "networkpolicies"),
     "Job": ("batch.volcano.sh/v1alpha1", "jobs"),
     "PodGroup": ("scheduling.volcano.sh/v1beta1", "podgroups"),
