@@ -8,7 +8,10 @@ from hyperfed import marks
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.kubeflow import KubeflowJob
 from hyperfed.kinds.podsets import Ref
+from hyperfed.kinds.progress import resuming
 from hyperfed.kinds.template import digest_of
+from hyperfed.kinds.volumes import CLAIM_KIND, claim_specs, naming_claims
+from hyperfed.kinds.whole import WholeJob
 from hyperfed.manifests.queue import HUB_ONLY
 from hyperfed_hub.catalog import Catalog, ref_of
 from hyperfed_hub.dead_nodes import keeping_off
@@ -128,6 +131,21 @@ def planned_companions(uid: str, child: Child) -> list[Json]:
     ]
 
 
+def child_claims(uid: str, child: Child) -> list[Json]:
+    """The volume claims that belong to the workload, and so outlast this attempt."""
+    specs = claim_specs(uid, child.name, child.template) if child.keeps_claims else {}
+    refs = {name: Ref(CLAIM_KIND, child.template.namespace, name) for name in specs}
+    return [
+        {
+            "apiVersion": "v1",
+            "kind": CLAIM_KIND,
+            "metadata": _marked({}, refs[name], child.cluster, {marks.WORKLOAD_UID: uid}),
+            "spec": spec,
+        }
+        for name, spec in specs.items()
+    ]
+
+
 def child_manifest(uid: str, child: Child, catalog: Catalog) -> Json:
     """The object as the member gets it."""
     template = child.template
@@ -144,11 +162,16 @@ def child_manifest(uid: str, child: Child, catalog: Catalog) -> Json:
     owner = marks.owner_label(uid, child.key, child.attempt)
     anatomy = keeping_off(template, child.avoided_nodes).anatomy
     launched = anatomy.launched(child.name, owner, hints, variables)
+    if child.keeps_claims:
+        launched = launched | {"spec": naming_claims(uid, child.name, launched["spec"])}
+    if child.gated and isinstance(template.anatomy, WholeJob):
+        launched = template.anatomy.gated(launched)
     if child.seat:
         launched = launched | {"spec": with_seat(launched["spec"], uid, child, child.seat)}
-    return launched | {
+    marked = launched | {
         "metadata": _marked(template.manifest["metadata"], ref, child.cluster, annotations)
     }
+    return resuming(marked, child.carried) if any(child.carried) else marked
 
 
 def child_patch(child: Child) -> list[Json]:

@@ -10,7 +10,7 @@ from hyperfed.manifests.limits import MAX_FILE_BYTES, MIB
 from hyperfed.v1 import controller_pb2 as pb
 from hyperfed_hub.explain import Explanation
 from hyperfed_hub.ganging import departures
-from hyperfed_hub.orders import planned_companions
+from hyperfed_hub.orders import child_claims, planned_companions
 from hyperfed_hub.preview import Preview
 
 
@@ -42,7 +42,10 @@ def _plan_message(item: Preview) -> pb.WorkloadPlan:
                 cluster=child.cluster,
                 pods=child.template.pods,
                 manifest=orjson.dumps(manifest),
-                companions=map(orjson.dumps, planned_companions(workload.uid, child)),
+                companions=map(
+                    orjson.dumps,
+                    [*planned_companions(workload.uid, child), *child_claims(workload.uid, child)],
+                ),
                 departures=departures(child.template),
             )
             for child, manifest in item.children

@@ -17,7 +17,7 @@ from hyperfed_services.gateway import wire
 from hyperfed_services.pacing import Wake
 from hyperfed_services.store.mirror import Delta, Mirror
 
-_TERMS = attrgetter("name", "template", "revision", "fence", "end")
+_TERMS = attrgetter("name", "template", "revision", "fence", "end", "pod_limits")
 """All of a child that an order to keep it is made from, but for its UID in the member."""
 _UNHURRIED_SECONDS = 0.25
 

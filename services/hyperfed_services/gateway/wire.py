@@ -23,6 +23,7 @@ from hyperfed_hub.catalog import Catalog
 from hyperfed_hub.orders import (
     Intent,
     Order,
+    child_claims,
     child_companions,
     child_manifest,
     child_patch,
@@ -72,7 +73,9 @@ def assignment(order: Order, catalog: Catalog, trace: str = "") -> member_pb2.As
             message.manifest = orjson.dumps(child_manifest(order.id.uid, child, catalog))
         if not (child.end or child.started):
             message.pods.extend(_samples(child.template))
+            message.volume_claims.extend(map(orjson.dumps, child_claims(order.id.uid, child)))
         if not child.end:
+            message.pod_limits.update(child.pod_limits)
             message.companions.extend(map(orjson.dumps, child_companions(order.id.uid, child)))
             message.probes.extend(_probe(p) for p in probing.wanted(child) if p.kind != "status")
         if child.revision and not child.end:
