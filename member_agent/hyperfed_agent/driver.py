@@ -166,7 +166,9 @@ class Driver:
             case "patch":
                 return await self._client.patch(path, list(request.operations), "json")
             case "delete":
-                return await self._client.delete(path, request.uid, request.propagation)
+                return await self._client.delete(
+                    path, request.uid, request.propagation, request.grace_seconds
+                )
             case "probe":
                 assert request.probe
                 return await probe_pods(request.probe, request.body)

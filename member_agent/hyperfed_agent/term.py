@@ -5,6 +5,7 @@ import time
 from functools import partial
 
 from hyperfed.allowance import Allowance
+from hyperfed.shortening import shortened
 from hyperfed.v1.member_pb2 import MemberInfo
 from hyperfed_agent import handover
 from hyperfed_agent.answers import Desk
@@ -12,7 +13,6 @@ from hyperfed_agent.answers.failures import FailureLog
 from hyperfed_agent.answers.logs import LogAnswers
 from hyperfed_agent.answers.pods import answer_pods
 from hyperfed_agent.core.core import Core
-from hyperfed_agent.core.model import MESSAGE_LIMIT
 from hyperfed_agent.driver import Driver
 from hyperfed_agent.election import Election
 from hyperfed_agent.gangs import GangChoice
@@ -104,7 +104,7 @@ class Term:
         return shared
 
     def _tell_early(self, trouble: str) -> None:
-        self._core.member_changed(MemberInfo(trouble=trouble[:MESSAGE_LIMIT]), False)
+        self._core.member_changed(MemberInfo(trouble=shortened(trouble)), False)
         self._driver.stir()
 
     def _inherit(self) -> None:

@@ -10,11 +10,12 @@ from hyperfed import marks
 from hyperfed.allowance import Allowance
 from hyperfed.errors import ConfigError
 from hyperfed.jsontypes import Json
+from hyperfed.shortening import shortened
 from hyperfed.v1.member_pb2 import MemberInfo
 from hyperfed_agent.backoff import jittered
 from hyperfed_agent.core import readers, vcjob
 from hyperfed_agent.core.kinds import runnable
-from hyperfed_agent.core.model import MESSAGE_LIMIT, Pod, Ref
+from hyperfed_agent.core.model import Pod, Ref
 from hyperfed_agent.core.resources import FIXTURES, NAMESPACE, NODE, POD, PRIVATE, SECRET
 from hyperfed_agent.device_watches import DeviceWatches
 from hyperfed_agent.driver import Driver
@@ -159,7 +160,7 @@ class Watches:
         kinds += [ref for ref in served if ref != vcjob.TYPE and runnable(ref)]
         allowance = self._driver.core.allowance
         member = MemberInfo(
-            trouble=next(filter(None, troubles), "")[:MESSAGE_LIMIT],
+            trouble=shortened(next(filter(None, troubles), "")),
             kubernetes_version=self._version,
             kinds=[f"{ref.api_version}/{ref.kind}" for ref in kinds],
             gang_schedulers=self._gangs.among(served),

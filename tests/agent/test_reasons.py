@@ -3,7 +3,6 @@
 import pytest
 
 from hyperfed_agent.core.agenda import READS_A_SECOND, READS_AT_ONCE
-from hyperfed_agent.core.model import MESSAGE_LIMIT
 from hyperfed_agent.core.reasons import GRACE_SECONDS
 from hyperfed_agent.core.resources import EVENT, POD_GROUP
 from tests.agent.objects import CREATE, Work
@@ -82,7 +81,7 @@ def test_the_most_telling_source_wins(pending):
     assert why(pending) == ("Full", "gang")
     event(pending, {"uid": pending.uid}, "FailedCreate", "x" * 2000)
     pending.advance(60)
-    assert why(pending) == ("FailedCreate", "x" * (MESSAGE_LIMIT - 3) + "...")
+    assert why(pending) == ("FailedCreate", "x" * 2000)
     for index in (0, 1):
         pending.pod(work, index)
     assert why(pending) == ("", "")

@@ -61,7 +61,9 @@ class ApiServer:
                 live = jsonpatch.apply_patch(live, list(request.operations))
             except jsonpatch.JsonPatchException as error:
                 return Reply(422, reason="Invalid", message=str(error))
-        if verb in _WRITES:
+        if verb == "delete" and request.grace_seconds == 0:
+            self._cluster.force_pod(uid)
+        elif verb in _WRITES:
             self._world.oracle.agent_writes(self._cluster, verb, ref, uid)
             live = self._change(request, live)
         return Reply(200, live)

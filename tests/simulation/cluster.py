@@ -8,7 +8,7 @@ from hyperfed_agent.core import vcjob
 from hyperfed_agent.core.model import Ref
 from tests.simulation.apiserver import ApiServer, ref_of
 from tests.simulation.specs import ENDLESS_IMAGE, GPU, NAMESPACE
-from tests.simulation.timeline import Alarm, Clock, Spells
+from tests.simulation.timeline import Alarm, Clock, Spells, Violation
 
 NODE_GPUS = 8
 
@@ -266,6 +266,15 @@ class Cluster:
             self._publish_pod(pod)
             self._time.after(0.1, 3, self._stop, pod)
         else:
+            self.remove_pod(pod)
+
+    def force_pod(self, uid):
+        [pod] = [pod for pod in self.pods if pod.uid == uid]
+        if not (pod.job and pod.deleted and pod.node in self.dead):
+            raise Violation(6, f"the agent of {self.name} forced {pod.name}, which isn't stuck")
+        # In half of the worlds, a finalizer keeps it.
+        if self._time.seed % 2:
+            self._time.count("action: stuck pod forced", self.name, pod.name)
             self.remove_pod(pod)
 
     def _stop(self, pod):

@@ -91,6 +91,11 @@ class Child:
     """The UIDs of pods whose gate the watch still shows."""
     gate_retry: Retry = field(default_factory=Retry)
     gate_setback: Cause | None = None
+    policy: bytes = b""
+    """The order's NetworkPolicy, as this process last wrote it."""
+    policy_retry: Retry = field(default_factory=Retry)
+    policy_setback: Cause | None = None
+    force_retry: Retry = field(default_factory=Retry)
     trials: dict[str, Trial] = field(default_factory=dict)
     """By the probe's id."""
     dismissed_at: float | None = None
@@ -182,7 +187,13 @@ def report(child: Child, brood: Brood) -> pb.ChildReport | None:
         fence_seconds=child.assured_fence,
         probes={id_: t.failure for id_, t in child.trials.items() if t.passed or t.failure},
         progress=_progress(child),
+        addresses=_addresses(brood) if child.order and child.order.wants_addresses else None,
     )
+
+
+def _addresses(brood: Brood) -> pb.PodAddresses:
+    pods = (pod for pod in brood.pods.values() if pod.ip)
+    return pb.PodAddresses(ips=sorted({ip for pod in pods for ip in (pod.ip, *pod.other_ips)}))
 
 
 def _progress(child: Child) -> pb.JobProgress | None:
@@ -214,6 +225,7 @@ def _verdict(child: Child, brood: Brood) -> Verdict | None:
         why = (
             child.setback
             or child.gate_setback
+            or child.policy_setback
             or said
             or blame
             or child.mark_setback

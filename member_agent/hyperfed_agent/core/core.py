@@ -12,7 +12,16 @@ from typing import NamedTuple
 from hyperfed.allowance import Allowance
 from hyperfed.v1 import member_pb2 as pb
 from hyperfed.v1.gateway_pb2 import Heartbeat, Orders, Report
-from hyperfed_agent.core import fence, group_owner, leftovers, probes, reasons, upkeep
+from hyperfed_agent.core import (
+    fence,
+    group_owner,
+    leftovers,
+    network_policy,
+    probes,
+    reasons,
+    stuck_pods,
+    upkeep,
+)
 from hyperfed_agent.core.admission import Admission
 from hyperfed_agent.core.agenda import Agenda, Call
 from hyperfed_agent.core.child import Child, report
@@ -324,10 +333,12 @@ class Core:
             self._admission.reconcile(child, admitting)
         elif child.intent == pb.INTENT_REMOVE:
             self._remove(child)
+            stuck_pods.reconcile(self._roster, child, brood, self._health.dead_nodes)
         elif child.lives and not fence.enforce(self._roster, self._lease, child):
             fence.keep_mark(self._roster, child)
             self._maintain(child)
             group_owner.reconcile(self._roster, child)
+            network_policy.reconcile(self._roster, child)
         if child.label and child.intent != pb.INTENT_REMOVE:
             leftovers.reconcile(self._roster, child, brood)
         self._health.reconcile(child, brood)

@@ -1,5 +1,7 @@
 """Finds a job's faulty pods, and picks the one that its report names."""
 
+from collections.abc import Container
+
 from hyperfed.v1 import member_pb2 as pb
 from hyperfed_agent.core.broods import Brood
 from hyperfed_agent.core.child import Child
@@ -16,6 +18,10 @@ class Health:
         self._agenda = roster.agenda
         self._down: dict[str, None] = {}
         self._deleted: set[str] = set()
+
+    @property
+    def dead_nodes(self) -> Container[str]:
+        return self._down
 
     def node_changed(self, old: pb.Node | None, new: pb.Node | None) -> None:
         if not (node := new or old):

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 from hyperfed.kinds.progress import NO_PROGRESS, Progress
+from hyperfed.shortening import shortened
 from hyperfed.v1 import member_pb2 as pb
 
-MESSAGE_LIMIT = 500
 ENDED = frozenset({"Completed", "Failed", "Terminated"})
 ENDING = ENDED | {"Completing", "Terminating"}
 
@@ -81,6 +81,8 @@ class Order:
     trace: str = field(default="", compare=False)
     volume_claims: tuple[bytes, ...] = field(default=(), repr=False)
     pod_limits: tuple[tuple[str, int], ...] = ()
+    network_policy: bytes = field(default=b"", repr=False)
+    wants_addresses: bool = False
 
     @classmethod
     def of(cls, given: pb.Assignment) -> Self:
@@ -99,6 +101,8 @@ class Order:
             given.traceparent,
             tuple(given.volume_claims),
             tuple(sorted(given.pod_limits.items())),
+            network_policy=given.network_policy,
+            wants_addresses=given.wants_addresses,
         )
 
 
@@ -113,9 +117,7 @@ class Cause(NamedTuple):
 
 def cause(reason: str, message: str) -> Cause:
     """A Cause that is short enough to report."""
-    if len(message) > MESSAGE_LIMIT:
-        message = message[: MESSAGE_LIMIT - 3] + "..."
-    return Cause(reason[:100], message)
+    return Cause(reason[:100], shortened(message))
 
 
 class Verdict(NamedTuple):
@@ -275,6 +277,7 @@ class Pod(NamedTuple):
     exits: tuple[Exit, ...] = ()
     gate: int | None = None  # The position of ours among its scheduling gates.
     completed_index: str = ""  # Of a batch Job's pod that has succeeded.
+    other_ips: tuple[str, ...] = ()  # Of a bound pod in a dual-stack cluster.
 
     @property
     def bound(self) -> bool:

@@ -7,11 +7,12 @@ a probe goes through them a batch at a time, and pauses at the first batch that 
 import ipaddress
 from itertools import islice
 
+from hyperfed.shortening import shortened
 from hyperfed.v1 import member_pb2 as pb
 from hyperfed_agent.core.agenda import Retry
 from hyperfed_agent.core.broods import Brood
 from hyperfed_agent.core.child import Child, Trial
-from hyperfed_agent.core.model import MESSAGE_LIMIT, Pod, Probe
+from hyperfed_agent.core.model import Pod, Probe
 from hyperfed_agent.core.requests import Errand, Request
 from hyperfed_agent.core.roster import Roster
 
@@ -66,7 +67,7 @@ def _try(roster: Roster, child: Child, probe: Probe) -> Errand[None]:
         elif not failures[pod.name]:
             trial.pods.add((pod.name, pod.ip))
     if failed := min((name for name, why in failures.items() if why), default=""):
-        trial.failure = f"pod {failed}: {failures[failed]}"[:MESSAGE_LIMIT]
+        trial.failure = shortened(f"pod {failed}: {failures[failed]}")
         trial.retry.later(roster.agenda.now, limit=LONGEST_PAUSE_SECONDS)
     elif last:
         child.trials[probe.id] = Trial(passed=True)

@@ -72,6 +72,7 @@ def read_pod(obj: Json) -> Pod:
             fault=containers.fault_of(pod.name, spec, status),
             probations=containers.probations_of(pod.name, spec, status),
             ip=status.get("podIP", ""),
+            other_ips=tuple(item["ip"] for item in (status.get("podIPs") or ())[1:]),
             host_ports=_tcp_ports(spec) if spec.get("hostNetwork") else None,
         )
     if state != "pending":

@@ -28,6 +28,8 @@ class Request:
     params: Mapping[str, str] | None = None
     """The selectors of a list."""
     propagation: Literal["Background", "Foreground"] = "Background"
+    grace_seconds: int | None = None
+    """Of a pod's delete, in place of its own."""
     subresource: str = ""
     """Of a patch."""
     probe: Probe | None = field(default=None, repr=False)
