@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 # Tests start hundreds of Python processes, and each would compile its modules anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-long test-containers test-torch test-volcano simulate chaos bench bench-scale check generate format clean
+.PHONY: install demo test test-long test-image test-torch test-volcano simulate chaos bench bench-scale check generate format clean
 
 install: $(INSTALLED)
 
@@ -24,10 +24,10 @@ test: install
 test-long: install
 	$(BIN)/pytest -m long
 
-test-containers: install
-	$(BIN)/uv sync --frozen --inexact --quiet --group containers --python $(BIN)/python
-	@$(BIN)/python -m tests.containers.engine
-	$(BIN)/pytest tests/containers/end_to_end.py
+# As root, with buildah and runc. BASE=IMAGE builds on that image, instead of one from debootstrap.
+test-image: install
+	$(BIN)/python -m tests.image.build $(BASE)
+	$(BIN)/pytest tests/image/end_to_end.py
 
 # torch is no dependency of hyperfed, so it gets an environment of its own.
 TORCH ?= .venv/torch

@@ -79,9 +79,8 @@ class Pod:
     def _cluster(self):
         return yaml.safe_load(self._namespace.kubeconfig.read_text())["clusters"][0]["cluster"]
 
-    def _command(self, container):
-        mounts = {m["mountPath"]: str(self.volume(m["name"])) for m in container["volumeMounts"]}
-        places = mounts | self._hosts
+    def _expand(self, container, places):
+        """Its variables and arguments, with each of `places` replaced."""
         pattern = "|".join(map(re.escape, sorted(places, key=len, reverse=True)))
         server = urlsplit(self._cluster()["server"])
         env = {
@@ -98,7 +97,11 @@ class Pod:
             source = entry.get("valueFrom")
             value = fields[source["fieldRef"]["fieldPath"]] if source else local(entry["value"])
             env[entry["name"]] = value
-        arguments = list(map(local, container["args"]))
+        return env, list(map(local, container["args"]))
+
+    def _command(self, container):
+        mounts = {m["mountPath"]: str(self.volume(m["name"])) for m in container["volumeMounts"]}
+        env, arguments = self._expand(container, mounts | self._hosts)
         if container.get("command") == ["etcd"]:
             return [str(find_programs("etcd")["etcd"]), *arguments]
         variables = self.folder / f"{container['name']}.json"
