@@ -14,7 +14,7 @@ from dataclasses import replace
 
 from hyperfed.kinds import vcjob
 from hyperfed_hub.demand import minimum_children
-from hyperfed_hub.health import Standing, assess, standing
+from hyperfed_hub.health import Standing, assess, is_working, standing
 from hyperfed_hub.records import GANG, Breach, Child, End, Stage, changed
 from hyperfed_hub.refusals import AVOID_SECONDS, refit, refuses_pods
 from hyperfed_hub.reports import Presence
@@ -73,7 +73,7 @@ class GangTermination(WorkloadStep):
             where = f" in {listed(breach.tasks)}" if breach.tasks else ""
             text = f"too few pods are available{where} ({breach.reason})"
             draft.note("MinAvailableBreached", text, child.name, warning=True)
-        elif child.was_healthy and child.breach and not breach:
+        elif child.was_healthy and child.breach and not breach and is_working(report):
             draft.note("Recovered", "enough pods are available again", child.name)
         draft.put(
             changed(

@@ -59,6 +59,11 @@ def assess(child: Child, report: ChildReport, *, elastic: bool) -> Health:
     return Health(started, _UNSCHEDULED if unscheduled else "InsufficientReadyPods", tuple(short))
 
 
+def is_working(report: ChildReport) -> bool:
+    """A breach also ends when a job gives up, and that is no recovery."""
+    return report.goes_on and report.total("bound") > report.total("faulty")
+
+
 class Standing(NamedTuple):
     children: int
     """How many count. An open group is one child."""

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.hub import builders as b
+from tests.hub import kinds
 from tests.hub.world import World
 
 DELAY = 600
@@ -332,3 +333,19 @@ def test_children_that_must_make_up_for_a_failed_one_start_together():
     assert "must start together" in world.why()["message"]
     world.occupy("a", 0, 1)
     assert sum(child.placed for child in world.placement().children.values()) == 2
+
+
+def test_a_job_that_ends_while_in_breach_has_not_recovered():
+    world = World(b.job(), a=1)
+    world.crash()
+    [(member, id_)] = world.attempts()
+    member.finish(id_, "Terminating")
+    world.settle()
+    assert (len(said(world, "MinAvailableBreached")), said(world, "Recovered")) == (1, [])
+
+
+def test_a_batch_job_whose_crashing_pod_is_deleted_has_not_recovered():
+    world = kinds.KindWorld(kinds.batch_job(parallelism=1), a=1)
+    world.crash()
+    world.show("main", terminating=1)
+    assert (len(said(world, "MinAvailableBreached")), said(world, "Recovered")) == (1, [])
