@@ -7,6 +7,7 @@ from hyperfed.kinds.podsets import Ref
 from hyperfed.kinds.template import Template
 from hyperfed.kinds.traits import traits_of
 from hyperfed.pods import untolerated
+from hyperfed.quantity import accelerators_among
 from hyperfed.registry import VCJOB, Kind, find_kind
 from hyperfed_hub.catalog import Catalog
 from hyperfed_hub.clusters import ClusterSpec
@@ -14,7 +15,8 @@ from hyperfed_hub.ganging import lacks_scheduler
 from hyperfed_hub.member import Member
 from hyperfed_hub.policies import Policy, affinity_miss
 
-FIXTURES = ("Namespace", "Queue", "PriorityClass", "PersistentVolumeClaim")
+_DEVICE_CLAIMS = ("ResourceClaim", "ResourceClaimTemplate")
+FIXTURES = ("Namespace", "Queue", "PriorityClass", "PersistentVolumeClaim", *_DEVICE_CLAIMS)
 _BUILT_IN_CLASSES = ("system-cluster-critical", "system-node-critical")
 
 
@@ -37,6 +39,10 @@ class Needs(NamedTuple):
     def of(cls, template: Template) -> "Needs":
         fixtures = tuple(ref for ref in template.references if ref.kind in FIXTURES)
         return cls(template.kind, template.api_kind, lacks_scheduler(template), fixtures)
+
+    @property
+    def devices(self) -> bool:
+        return any(ref.kind in _DEVICE_CLAIMS for ref in self.fixtures)
 
 
 class Terms(NamedTuple):
@@ -116,9 +122,11 @@ def _lacks(needs: Needs, namespace: str, member: Member, catalog: Catalog) -> It
             "has no gang scheduler; install Volcano or scheduler-plugins there, "
             "or do without by setting runPolicy.schedulingPolicy.minAvailable to 1"
         )
-    if member.fixtures is None:
-        return
-    yield from _missing_fixtures(needs, member.fixtures, member, catalog)
+    if member.fixtures is not None:
+        yield from _missing_fixtures(needs, member.fixtures, member, catalog)
+    # A fleet file names no devices, so its accelerators stand for them.
+    elif needs.devices and not accelerators_among(+member.table.totals):
+        yield "has no accelerators for its resourceClaims"
 
 
 def _missing_fixtures(
@@ -130,6 +138,8 @@ def _missing_fixtures(
         elif obstacle is None and ref not in catalog.dependencies:
             if ref.kind == "PersistentVolumeClaim":
                 yield f"has no {ref.kind} {ref.name} in namespace {ref.namespace}"
+            elif ref.kind in _DEVICE_CLAIMS:
+                yield f"its agent reports no {ref.kind} {ref.name} in namespace {ref.namespace}"
             elif ref.name not in _BUILT_IN_CLASSES:
                 yield f"has no {ref.kind} {ref.name}; create it there, or apply it to the hub"
         elif obstacle is None and (bar := _unwritable(ref.kind, member)):

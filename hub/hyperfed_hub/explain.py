@@ -69,7 +69,8 @@ class Explainer:
         if shortfall := self.quota.shortfall(wanted):
             hint = f"raise the capability of queue {shortfall.queue}"
             # A child that grows keeps what it has meanwhile.
-            own = charges(c.template for c in _growing(demand))[shortfall.queue][shortfall.resource]
+            held = charges(c.template for c in _growing(demand))
+            own = self.quota.part_of(held, shortfall.queue)[shortfall.resource]
             never = shortfall.wanted + own > shortfall.allowed
             text = f"never fits its quota: {shortfall}" if never else str(shortfall)
             return Explanation(text, never, reasons, (hint,))

@@ -9,7 +9,7 @@ from hyperfed.jsontypes import Json
 from hyperfed.kinds.podsets import Ref
 from hyperfed.kinds.samples import namespace_of
 from hyperfed.kinds.workload import Workload
-from hyperfed.registry import CLUSTER, PRIORITY_CLASS
+from hyperfed.registry import CLUSTER, PRIORITY_CLASS, QUEUE
 from hyperfed_hub.bars import FIXTURES
 from hyperfed_hub.catalog import OVERRIDE_KINDS, POLICY_KINDS, Catalog, ref_of
 from hyperfed_hub.demand import Charges, charges
@@ -33,6 +33,8 @@ class News:
     """Something changed that decides where work may go."""
     reordered: set[str] = field(default_factory=set)
     """Namespaces in which policies or priorities changed. The empty name stands for all."""
+    queues: set[str] = field(default_factory=set)
+    """Queues that came or went. Work that names one leaves or joins the default queue."""
     shapes: dict[str, None] = field(default_factory=dict)
     """Those of pods that some cluster's admission treats differently than was known."""
     relief: bool = False
@@ -114,8 +116,10 @@ class Federation:
         self.touch(uid)
 
     def put_object(self, obj: Json) -> None:
-        self.catalog.put(obj)
         ref = ref_of(obj)
+        if ref.kind == QUEUE.name and ref.name not in self.catalog.queues:
+            self.news.queues.add(ref.name)
+        self.catalog.put(obj)
         if ref.kind == CLUSTER.name:
             self._configure(ref.name)
         self._object_changed(ref)
@@ -153,6 +157,8 @@ class Federation:
 
     def remove_object(self, ref: Ref) -> None:
         self.catalog.remove(ref)
+        if ref.kind == QUEUE.name:
+            self.news.queues.add(ref.name)
         if ref.kind == CLUSTER.name and (member := self.members.pop(ref.name, None)):
             self._note_strays(ref.name, Report(full=True))
             self._note_admissions(member, Report(full=True))

@@ -1,6 +1,5 @@
 """What only the controller can say about an object. It is worked out on reading, never stored."""
 
-from collections import Counter
 from functools import cache, lru_cache, partial
 
 from hyperfed.jsontypes import Json
@@ -29,8 +28,9 @@ class Insight:
         named = partial(seen_from, workload.namespace)
         owners = [hold.owner for hold in scheduler.holds if hold.owner != str(workload)]
         kept = f"the room that it needs is kept for {listed(map(named, owners))}" if owners else ""
-        if (owner := scheduler.closed_queues.get(workload.queue)) not in (None, str(workload)):
-            kept = f"the quota of queue {workload.queue} is kept for {named(owner)}"
+        queue = state.quota.payer(workload.queue)
+        if (owner := scheduler.closed_queues.get(queue)) not in (None, str(workload)):
+            kept = f"the quota of queue {queue} is kept for {named(owner)}"
         explainer = Explainer(
             state.catalog,
             state.members,
@@ -52,11 +52,11 @@ class Insight:
             "hints": list(why.hints),
         }
         if position := scheduler.lines.place_of(uid):
-            waiting |= {"queue": workload.queue, "position": position}
+            waiting |= {"queue": queue, "position": position}
         return waiting
 
     def queue_status(self, name: str) -> Json:
-        used = self._state.quota.used.get(name, Counter())
+        used = self._state.quota.use_of(name)
         return {
             "state": "Open",
             "allocated": {r: format_quantity(amount, r) for r, amount in sorted(used.items())},

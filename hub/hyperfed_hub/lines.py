@@ -10,7 +10,7 @@ from operator import attrgetter
 from typing import Any, TypeVar
 
 from hyperfed_hub.appetites import Appetite, Watch
-from hyperfed_hub.catalog import Priority
+from hyperfed_hub.catalog import Priority, Queue
 from hyperfed_hub.demand import Demand
 from hyperfed_hub.federation import Federation
 from hyperfed_hub.journal import EVERY
@@ -65,7 +65,8 @@ class Lines:
     def put(self, uid: str, demands: Iterable[Demand], priority: Priority) -> None:
         """Replace a workload's entries."""
         old = self.waiting.pop(uid, [])
-        new = [Entry.of(demand, priority, self._line(demand, priority)) for demand in demands]
+        lined = ((demand, self._line(demand, priority)) for demand in demands)
+        new = [Entry.of(demand, priority, line.queue, line) for demand, line in lined]
         if not (old or new):
             return
         touched = {line_of(entry): None for entry in (*old, *new)}
@@ -98,7 +99,7 @@ class Lines:
         return len(self._places.get(queue, ()))
 
     def _line(self, demand: Demand, priority: Priority) -> Line:
-        queue = demand.workload.queue
+        queue = self._state.quota.payer(demand.workload.queue)
         key = demand.likeness, priority, queue
         if not (line := self._lines.get(key)):
             line = self._lines[key] = Line(key, queue, priority, Appetite.of(demand))
@@ -215,9 +216,11 @@ class Lines:
                     self.wake(line)
                 for line in self._for_hope.served_by(member):
                     self._give_hope(line)
-        for queue in journal.refunds.since(self._refunds_seen):
-            capped = queue in state.quota.queues and state.quota.queues[queue].capability
-            for line in list(self._for_quota.get(queue, ())) if capped else ():
+        refunded = set(map(state.quota.payer, journal.refunds.since(self._refunds_seen)))
+        for name in list(self._for_quota) if refunded else ():
+            queue = state.quota.payer(name)
+            capped = queue in refunded and state.quota.queues.get(queue, Queue()).capability
+            for line in list(self._for_quota.get(name, ())) if capped else ():
                 if not state.quota.shortfall(line.demand.least):
                     self.wake(line)
         self._rules_seen, self._rooms_seen = journal.rules.count, journal.rooms.count

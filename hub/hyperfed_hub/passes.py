@@ -4,7 +4,7 @@ import heapq
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
-from hyperfed.kinds.podsets import total_requests
+from hyperfed.kinds.podsets import total_charge
 from hyperfed_hub.catalog import Queue
 from hyperfed_hub.demand import Demand
 from hyperfed_hub.federation import Federation
@@ -162,7 +162,7 @@ class Pass:
             return
         if state.quota.queues and len(demand.least) == 1:
             # Copies and overrides can cost more than `least`.
-            cost = total_requests(hold.pod_set for hold in holds)
+            cost = total_charge([hold.pod_set for hold in holds])
             queue = next(iter(demand.least))
             shortfall = state.quota.shortfall(defaultdict(Counter, {queue: cost}))
         if not shortfall:

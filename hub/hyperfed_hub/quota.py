@@ -4,9 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from hyperfed.quantity import format_quantity
+from hyperfed.kinds.podsets import DEVICE_CLAIMS
+from hyperfed.quantity import accelerators_among, format_quantity
 from hyperfed_hub.catalog import Queue
 from hyperfed_hub.demand import Charges
+
+DEFAULT_QUEUE = "default"
 
 
 class Shortfall(NamedTuple):
@@ -34,6 +37,7 @@ class Quota:
     def __init__(self, queues: Mapping[str, Queue], used: Charges | None = None) -> None:
         self.queues = queues
         self.used: Charges = defaultdict(Counter)
+        """By the name that the work gives, so that it follows when a Queue comes or goes."""
         self.charge(used or defaultdict(Counter))
 
     def charge(self, amounts: Charges) -> None:
@@ -46,12 +50,33 @@ class Quota:
             if not self.used[queue]:
                 del self.used[queue]
 
+    def payer(self, name: str) -> str:
+        """The queue that work of this name counts in. Or a made-up name would escape all quota."""
+        return name if name in self.queues else DEFAULT_QUEUE
+
+    def part_of(self, amounts: Charges, queue: str) -> Counter[str]:
+        """What `queue` pays of them."""
+        total: Counter[str] = Counter()
+        for name in amounts if queue == DEFAULT_QUEUE else [queue]:
+            if self.payer(name) == queue:
+                total.update(amounts.get(name, ()))
+        if claims := total[DEVICE_CLAIMS]:
+            limited = accelerators_among(self.queues.get(queue, Queue()).capability)
+            total.update(dict.fromkeys(limited, claims))
+        return total
+
+    def use_of(self, queue: str) -> Counter[str]:
+        return self.part_of(self.used, queue)
+
     def shortfall(self, wanted: Charges) -> Shortfall | None:
         """One that waiting can't mend comes first."""
         found = None
-        for name, amounts in wanted.items():
-            for resource, allowed in self.queues.get(name, Queue()).capability.items():
-                used = self.used.get(name, Counter())[resource]
+        for name in dict.fromkeys(map(self.payer, wanted)):
+            if not (capability := self.queues.get(name, Queue()).capability):
+                continue
+            amounts, use = self.part_of(wanted, name), self.use_of(name)
+            for resource, allowed in capability.items():
+                used = use[resource]
                 if amounts[resource] > 0 and used + amounts[resource] > allowed:
                     shortfall = Shortfall(name, resource, amounts[resource], used, allowed)
                     if shortfall.never:
@@ -61,6 +86,6 @@ class Quota:
 
     def share(self, queue: str, fleet: Mapping[str, int]) -> float:
         """Its largest part of any resource of the fleet, over its weight."""
-        used = self.used.get(queue, Counter())
+        used = self.use_of(queue)
         dominant = max((n / fleet[r] for r, n in used.items() if fleet.get(r)), default=0.0)
         return dominant / self.queues.get(queue, Queue()).weight

@@ -17,7 +17,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import PlainSerializer, PlainValidator, ValidationInfo
 
 from hyperfed.kinds.child import Duty
-from hyperfed.kinds.podsets import PodSet, total_requests
+from hyperfed.kinds.podsets import PodSet, total_charge
 from hyperfed.kinds.progress import NO_PROGRESS, Progress
 from hyperfed.kinds.template import Template
 from hyperfed.manifests.hyperjob_plugins import Torch
@@ -204,7 +204,7 @@ class Child:
     def charge(self) -> Counter[str]:
         if not (self.holds_room or (self.end and self.charged_pods and not self.expired)):
             return Counter()
-        return +total_requests(self.pod_sets) if self.charged_pods else self.template.requests
+        return +total_charge(self.pod_sets) if self.charged_pods else self.template.requests
 
     @property
     def pod_limits(self) -> dict[str, int]:

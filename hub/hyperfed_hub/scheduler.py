@@ -153,8 +153,10 @@ class Scheduler:
     def _concerned(self, news: News) -> list[str]:
         """Those whose demands or priority the new rules may change, and that weren't followed."""
         uids = [*self.lines.outdated(), *self._shape_users.of(news.shapes)]
+        workloads = self.state.workloads
+        if news.queues:
+            uids += (uid for uid in self.waiting if workloads[uid].queue in news.queues)
         if spaces := news.reordered:
-            workloads = self.state.workloads
             uids += (
                 workloads
                 if "" in spaces

@@ -22,12 +22,12 @@ class Entry:
     """Entries with the same one fail together. Quick to hash, unlike the demand's."""
 
     @classmethod
-    def of(cls, demand: Demand, priority: Priority, likeness: object) -> "Entry":
+    def of(cls, demand: Demand, priority: Priority, queue: str, likeness: object) -> "Entry":
         workload = demand.workload
         # A gang that runs in part wastes what it holds until it is whole again.
         broken = demand.essential and bool(demand.placed)
         order = -priority.value, not broken, workload.created, workload.uid, demand.growth
-        return cls(demand, priority, workload.queue, order, likeness)
+        return cls(demand, priority, queue, order, likeness)
 
 
 def by_queue(entries: Iterable[Entry]) -> dict[str, list[Entry]]:

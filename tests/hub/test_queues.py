@@ -2,9 +2,11 @@
 
 import pytest
 
+from hyperfed.kinds.podsets import Ref
 from hyperfed_hub.insight import Insight
 from hyperfed_hub.scheduler import HOLD_AFTER
 from tests.hub import builders as b
+from tests.hub import kinds
 from tests.hub.builders import GPU, annotated, gang, job, priority_class, queue
 from tests.hub.world import World
 
@@ -227,3 +229,42 @@ def test_suspension_frees_room_and_resuming_queues_again():
     assert world.phase() == "Pending"
     world.finish("other")
     assert world.runs() == [("job-g-0", 1), ("job-g-1", 1), ("job-g-1", 2)]
+
+
+def in_queue(name, queue_name):
+    labels = {"kueue.x-k8s.io/queue-name": queue_name}
+    return b.with_metadata(kinds.batch_job(name, parallelism=1, gpus=8), labels=labels)
+
+
+def test_work_in_a_queue_that_the_hub_lacks_is_charged_to_default():
+    world = kinds.KindWorld(queue(gpus=16), a=4)
+    world.members["a"].fixtures[Ref("Queue", "", "local")] = ""
+    world.apply(in_queue("p", "made-up"), job("q", queue="local"), in_queue("r", "another"))
+    assert started(world) == ["p", "q"]
+    why = world.why("r")
+    assert why["message"] == f"needs 8 more {GPU} from queue default, which uses 16 of its 16"
+    assert (why["queue"], why["position"]) == ("default", 1)
+    status = Insight(world.scheduler).queue_status("default")
+    assert (status["allocated"][GPU], status["pending"]) == ("16", 1)
+    world.finish("p")
+    assert started(world) == ["q", "r"]
+
+
+def test_running_and_waiting_work_follows_its_queue_when_that_comes_and_goes():
+    world = kinds.KindWorld(queue(gpus=8), a=4)
+    world.apply(in_queue("p", "team"), in_queue("q", "team"), job("r"))
+    assert started(world) == ["p"]
+    world.apply(queue("team", gpus=8))
+    assert (started(world), world.why("q")["queue"]) == (["p", "r"], "team")
+    world.remove("team")
+    world.finish("r")
+    assert (started(world), world.why("q")["queue"]) == (["p"], "default")
+    world.finish("p")
+    assert started(world) == ["q"]
+
+
+def test_work_in_unknown_queues_is_preempted_for_the_quota_of_default():
+    world = kinds.KindWorld(queue(gpus=8), HIGH, in_queue("p", "made-up"), a=4)
+    assert started(world) == ["p"]
+    world.apply(urgent())
+    assert started(world) == ["job"]

@@ -252,3 +252,15 @@ def test_a_queue_shows_its_use(client, member):
     client.wait(first, condition="Running", timeout=30)
     status = client.get("queue/default").status
     assert (status.allocated["nvidia.com/gpu"], status.pending) == ("8", 1)
+
+
+def test_the_default_queue_is_listed_with_its_use_although_nobody_applied_it(client, member):
+    member("west", nodes=1)
+    first, _ = client.apply(job("first"), job("second"))
+    client.wait(first, condition="Running", timeout=30)
+    [listed] = client.list("queue")
+    assert listed.to_dict() == client.get("queue/default").to_dict()
+    assert (listed.name, listed.status.allocated["nvidia.com/gpu"]) == ("default", "8")
+    assert listed.status.pending == 1
+    client.delete(listed)
+    assert len(client.list("queue")) == 1

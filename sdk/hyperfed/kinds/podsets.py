@@ -7,7 +7,11 @@ from typing import NamedTuple
 from hyperfed import selectors
 from hyperfed.jsontypes import Json
 from hyperfed.pods import HOSTNAME, PREFERRED, REQUIRED, NodeRules, pod_requests
+from hyperfed.quantity import UNIT, accelerators_among
 from hyperfed.selectors import Selector
+
+DEVICE_CLAIMS = "deviceClaims"
+"""Stands in a charge for the accelerators that DRA supplies, whose kind the hub doesn't know."""
 
 
 class Ref(NamedTuple):
@@ -25,6 +29,7 @@ class PodShape(NamedTuple):
     rules: NodeRules = NodeRules()
     tags: frozenset[Hashable] = frozenset()
     avoids: frozenset[Hashable] = frozenset()
+    device_claims: int = 0
 
 
 class PodSet(NamedTuple):
@@ -41,6 +46,16 @@ def total_requests(pod_sets: Iterable[PodSet]) -> Counter[str]:
     return total
 
 
+def total_charge(pod_sets: Sequence[PodSet]) -> Counter[str]:
+    """What they cost their queue."""
+    total = total_requests(pod_sets)
+    for _, pods, shape in pod_sets:
+        # Beside a request for accelerators, a claim is for something else, such as NVLink.
+        if shape.device_claims and not accelerators_among(dict(shape.requests)):
+            total[DEVICE_CLAIMS] += shape.device_claims * pods * UNIT
+    return total
+
+
 def shapes(namespace: str, pods: Sequence[tuple[Mapping[str, str], Json]]) -> list[PodShape]:
     """The shapes of one child's pods, each given as its labels and its spec."""
     own_terms = {term for _, spec in pods for term in host_anti_affinity(spec)}
@@ -50,11 +65,9 @@ def shapes(namespace: str, pods: Sequence[tuple[Mapping[str, str], Json]]) -> li
         tags = {(namespace, term) for term in own_terms if selectors.matches(term, labels)}
         avoids = {(namespace, term) for term in host_anti_affinity(spec)}
         requests = tuple(sorted(pod_requests(spec).items()))
-        result.append(
-            PodShape(
-                requests, NodeRules.of(spec), frozenset(ports | tags), frozenset(ports | avoids)
-            )
-        )
+        apart = frozenset(ports | tags), frozenset(ports | avoids)
+        claims = len(spec.get("resourceClaims") or ())
+        result.append(PodShape(requests, NodeRules.of(spec), *apart, claims))
     return result
 
 
@@ -138,6 +151,9 @@ def references(namespace: str, spec: Json) -> Iterator[Ref]:
     account = spec.get("serviceAccountName") or spec.get("serviceAccount")
     named = [("ServiceAccount", account)]
     named += [("Secret", secret.get("name")) for secret in spec.get("imagePullSecrets", ())]
+    for claim in spec.get("resourceClaims") or ():
+        named.append(("ResourceClaim", claim.get("resourceClaimName")))
+        named.append(("ResourceClaimTemplate", claim.get("resourceClaimTemplateName")))
     for container in (*spec.get("initContainers", ()), *spec.get("containers", ())):
         sources = [variable.get("valueFrom", {}) for variable in container.get("env", ())]
         named += _named(sources + container.get("envFrom", []))

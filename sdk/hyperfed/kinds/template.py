@@ -13,7 +13,7 @@ from hyperfed.admission import mark_of, read_change, read_mark
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.child import Anatomy, Quorum
 from hyperfed.kinds.kubeflow import KubeflowJob
-from hyperfed.kinds.podsets import PodSet, Ref, host_anti_affinity, total_requests
+from hyperfed.kinds.podsets import PodSet, Ref, host_anti_affinity, total_charge
 from hyperfed.kinds.samples import Sample, essence, sample_pods
 from hyperfed.kinds.vcjob import VolcanoJob
 from hyperfed.kinds.whole import WholeJob
@@ -22,7 +22,7 @@ from hyperfed.registry import KUBEFLOW, VCJOB, kind_of
 T = TypeVar("T", bound=Hashable)
 
 # Most jobs are like many others, so their templates share what they derive.
-_requests = lru_cache(maxsize=4096)(total_requests)
+_requests = lru_cache(maxsize=4096)(total_charge)
 
 
 @lru_cache(maxsize=4096, typed=True)

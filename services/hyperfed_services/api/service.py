@@ -14,7 +14,7 @@ import orjson
 from hyperfed import selectors
 from hyperfed.errors import InvalidError
 from hyperfed.jsontypes import Json
-from hyperfed.registry import JOBFLOW, PROPAGATION_POLICY, Kind
+from hyperfed.registry import JOBFLOW, PROPAGATION_POLICY, QUEUE, Kind
 from hyperfed.transport import PART_BYTES, JoinToken
 from hyperfed.v1 import api_pb2 as pb
 from hyperfed.v1 import api_pb2_grpc as pb_grpc
@@ -103,6 +103,12 @@ class Api(pb_grpc.ApiServiceServicer):
     def _derived(self, kind: Kind, namespace: str) -> dict[Name, Json]:
         return self._views.derived_policies(namespace) if kind is PROPAGATION_POLICY else {}
 
+    async def _unstored(self, kind: Kind, namespace: str) -> dict[Name, Json]:
+        """Objects that can be read although nobody applied them."""
+        if kind is QUEUE:
+            return await self._views.default_queue()
+        return self._derived(kind, namespace)
+
     def _writable(
         self, request: pb.PatchRequest | pb.DeleteRequest | pb.RetryRequest
     ) -> tuple[Kind, Name]:
@@ -115,7 +121,7 @@ class Api(pb_grpc.ApiServiceServicer):
         kind, name = _target(request, self._mirror)
         told = await self._views.describe([self._mirror.objects[kind].get(name)])
         if name not in self._mirror.objects[kind] and (
-            derived := self._derived(kind, name[0]).get(name)
+            derived := (await self._unstored(kind, name[0])).get(name)
         ):
             return pb.GetResponse(object=orjson.dumps(derived))
         return pb.GetResponse(object=self._views.encoded(find(self._mirror, kind, name), told))
@@ -123,7 +129,8 @@ class Api(pb_grpc.ApiServiceServicer):
     async def List(self, request: pb.ListRequest, context: Context) -> pb.ListResponse:
         wanted, mirror = _filter(request, self._mirror), self._mirror
         version, after = _read_token(request.page_token) or (mirror.revision, ("", ""))
-        table, derived = mirror.objects[wanted.kind], self._derived(wanted.kind, wanted.namespace)
+        derived = await self._unstored(wanted.kind, wanted.namespace)
+        table = mirror.objects[wanted.kind]
         response = pb.ListResponse(resource_version=str(version))
         size, deadline = 0, time.monotonic() + _PAGE_SECONDS
         names = _next_names(mirror, wanted, derived, after, request.page_size or _PAGE_SIZE)
@@ -166,6 +173,9 @@ class Api(pb_grpc.ApiServiceServicer):
 
     async def Delete(self, request: pb.DeleteRequest, context: Context) -> pb.DeleteResponse:
         kind, name = self._writable(request)
+        if kind is QUEUE and (built_in := (await self._views.default_queue()).get(name)):
+            # It is back at once, like a namespace's default ServiceAccount.
+            return pb.DeleteResponse(object=orjson.dumps(built_in))
         stored, left = await self._writer.delete(kind, name, request.uid, force=request.force)
         return pb.DeleteResponse(object=orjson.dumps(self._views.bare(stored)), leftovers=left)
 

@@ -13,6 +13,7 @@ from hyperfed.kinds.workload import Workload
 from hyperfed.registry import CLUSTER, FLOW_KINDS, HYPERJOB, JOBFLOW, QUEUE, SECRET
 from hyperfed.v1.leader_pb2 import DescribeRequest, DescribeResponse, Workloads
 from hyperfed_hub.derived import derived_policies
+from hyperfed_hub.quota import DEFAULT_QUEUE
 from hyperfed_hub.records import Event, Placement
 from hyperfed_hub.rollup import roll_up
 from hyperfed_hub.summary import cluster_status
@@ -40,6 +41,11 @@ def _age(cluster: str, told: DescribeResponse) -> Json:
 def _why(told: DescribeResponse, uid: str) -> str:
     message: str = orjson.loads(told.waiting.get(uid) or b"{}").get("message", "")
     return message
+
+
+def _queue_status(name: str, told: DescribeResponse) -> Json:
+    status: Json = orjson.loads(told.queues.get(name) or b'{"state": "Open"}')
+    return status
 
 
 def event_json(event: Event) -> Json:
@@ -71,11 +77,13 @@ class Views:
             revision=self._mirror.revision,
             contacts_of=Workloads(uids=[s.uid for s in live if s.workload]),
         )
+        return await self._ask(request) if live else DescribeResponse()
+
+    async def _ask(self, request: DescribeRequest) -> DescribeResponse:
         response = DescribeResponse()
         with suppress(UnavailableError):
-            if live:
-                call = self._leaders.call(fmt.CONTROLLER, "Describe", request, _DESCRIBE_SECONDS)
-                response = await call
+            call = self._leaders.call(fmt.CONTROLLER, "Describe", request, _DESCRIBE_SECONDS)
+            response = await call
         return response
 
     def version(self, stored: Stored) -> int:
@@ -110,7 +118,7 @@ class Views:
             obj["status"] = orjson.loads(status) if status else self._stored_status(name)
             obj["status"] |= _age(name, told)
         elif stored.kind is QUEUE:
-            obj["status"] = orjson.loads(told.queues.get(name) or b'{"state": "Open"}')
+            obj["status"] = _queue_status(name, told)
         elif self.flows and stored.kind in FLOW_KINDS:
             obj["status"] = self.flows.status(stored, partial(_why, told))
         return obj
@@ -148,6 +156,18 @@ class Views:
             return child | _age(cluster, told)
         message = f"{cluster} isn't reporting; this was last {child['phase']}"
         return child | _age(cluster, told) | {"phase": "Unknown", "message": message}
+
+    async def default_queue(self) -> dict[Name, Json]:
+        """It exists, with no limits, until someone applies one of that name."""
+        if ("", DEFAULT_QUEUE) in self._mirror.objects[QUEUE]:
+            return {}
+        request = DescribeRequest(
+            queues=[DEFAULT_QUEUE], revision=self._mirror.revision, contacts_of=Workloads()
+        )
+        status = _queue_status(DEFAULT_QUEUE, await self._ask(request))
+        head = {"apiVersion": QUEUE.api_version, "kind": QUEUE.name}
+        body = {"metadata": {"name": DEFAULT_QUEUE}, "spec": {"weight": 1}, "status": status}
+        return {("", DEFAULT_QUEUE): head | body}
 
     def derived_policies(self, namespace: str) -> dict[Name, Json]:
         return {

@@ -64,6 +64,8 @@ class Pages:
         size = min(phases["Pending"], _LONGEST_WAITING)
         waiting = await self._rows(window(entries[::-1], pending.__contains__, 0, size))
         clusters, queues = await self._all(CLUSTER, caller), await self._all(QUEUE, caller)
+        if by_queue.keys() - queues.keys():
+            queues |= {name: obj for (_, name), obj in (await self._views.default_queue()).items()}
         return {
             "phases": phases,
             "waiting": waiting,

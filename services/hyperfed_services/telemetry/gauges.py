@@ -114,9 +114,9 @@ def _oldest_waits(controller: Controller) -> Readings:
 
 def _used(controller: Controller) -> Readings:
     quota = controller.state.quota
-    for name in quota.queues.keys() | quota.used.keys():
+    for name in {*quota.queues, *map(quota.payer, quota.used)}:
         limited = quota.queues[name].capability if name in quota.queues else {}
-        amounts = dict.fromkeys(limited, 0) | dict(quota.used.get(name, {}))
+        amounts = dict.fromkeys(limited, 0) | dict(quota.use_of(name))
         yield from _accelerators(amounts, queue=name)
 
 
