@@ -164,6 +164,7 @@ class Driver:
             case "replace":
                 return await self._client.replace(path, request.body)
             case "patch":
+                path += f"/{request.subresource}" if request.subresource else ""
                 return await self._client.patch(path, list(request.operations), "json")
             case "delete":
                 return await self._client.delete(

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
-from hyperfed import marks
+from hyperfed import features, marks
 from hyperfed.allowance import Allowance
 from hyperfed.errors import ConfigError
 from hyperfed.jsontypes import Json
@@ -166,6 +166,7 @@ class Watches:
             gang_schedulers=self._gangs.among(served),
             allowed_namespaces=allowance.namespaces,
             allowed_kinds=allowance.kinds,
+            features=sorted(features.ALL),
         )
         synced = self._kinds.synced and all(each.synced.is_set() for each in informers.values())
         self._driver.core.member_changed(member, synced)

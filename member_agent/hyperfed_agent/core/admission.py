@@ -9,7 +9,7 @@ from hyperfed import marks
 from hyperfed.jsontypes import Json
 from hyperfed.v1 import member_pb2 as pb
 from hyperfed_agent.backoff import doubling
-from hyperfed_agent.core import companions, ownership
+from hyperfed_agent.core import companions, ownership, volumes
 from hyperfed_agent.core.agenda import Retry
 from hyperfed_agent.core.child import Child
 from hyperfed_agent.core.dependencies import Dependencies
@@ -148,8 +148,10 @@ class Admission:
         dry = order.intent == pb.INTENT_CHECK
         if obstacle := (yield from companions.provide(self._roster, child, extras, dry)):
             return obstacle
+        if obstacle := (yield from volumes.provide(self._roster, child, order, dry)):
+            return obstacle
         still_wanted = child.order == order and child.wants_admission and self._roster.in_touch
-        if extras and not still_wanted:
+        if (extras or order.volume_claims) and not still_wanted:
             return None
         if not dry and not self._lease.admits(child.key, order.fence):
             return _NO_LEASE

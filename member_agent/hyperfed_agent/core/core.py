@@ -14,11 +14,13 @@ from hyperfed.v1 import member_pb2 as pb
 from hyperfed.v1.gateway_pb2 import Heartbeat, Orders, Report
 from hyperfed_agent.core import (
     fence,
+    gates,
     group_owner,
     leftovers,
     network_policy,
     probes,
     reasons,
+    resuming,
     stuck_pods,
     upkeep,
 )
@@ -322,7 +324,7 @@ class Core:
         if kind not in self._roster.sights and (order or child.lives) and runnable(kind):
             self._roster.sights[kind], self._wants_kind = LISTING, True
         admitting = order if child.wants_admission else None
-        in_use = child.needs if child.lives and not child.record.ended else ()
+        in_use = child.needs if child.lives and (brood.bound or not child.record.ended) else ()
         self._dependencies.claim(child.key, admitting.needs if admitting else in_use)
         at_stake = admitting or (child.lives and not (child.finished or child.record.fenced))
         if child.former_fence is not None and not self._lease.is_slack(child.key):
@@ -337,6 +339,7 @@ class Core:
         elif child.lives and not fence.enforce(self._roster, self._lease, child):
             fence.keep_mark(self._roster, child)
             self._maintain(child)
+            gates.reconcile(self._roster, child, brood)
             group_owner.reconcile(self._roster, child)
             network_policy.reconcile(self._roster, child)
         if child.label and child.intent != pb.INTENT_REMOVE:
@@ -371,6 +374,8 @@ class Core:
             if self._outbox.member.trouble or sight == LISTING or not runnable(ref.type):
                 return
             errand = upkeep.confirm(self._roster, child)
+        elif job.withheld_parallelism is not None and not (job.ending or job.deleted_at):
+            errand = resuming.resume(self._roster, child, job)
         elif order and order.patch and job.revision < order.revision and not job.ending:
             if job.deleted_at or child.patched >= order.revision:
                 return

@@ -19,6 +19,8 @@ from hyperfed_agent.core.resources import QUEUE
 
 _STATES = {phase: phase.lower() for phase in ("Pending", "Running", "Succeeded", "Failed")}
 _CONTAINERS = {"containers": "containerStatuses", "initContainers": "initContainerStatuses"}
+_COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+_GATED = cause("QuotaGate", "added pods wait for quota in the job's queue on the hub")
 
 
 def read_node(obj: Json) -> pb.Node:
@@ -67,6 +69,8 @@ def read_pod(obj: Json) -> Pod:
     if owner is None:
         looks = {field: metadata.get(field) or {} for field in ("name", "labels", "annotations")}
         pod = pod._replace(looks=orjson.dumps({"metadata": looks}))
+    if state == "succeeded":
+        return pod._replace(completed_index=ownership.annotations(obj).get(_COMPLETION_INDEX, ""))
     if pod.bound:
         return pod._replace(
             fault=containers.fault_of(pod.name, spec, status),
@@ -77,6 +81,9 @@ def read_pod(obj: Json) -> Pod:
         )
     if state != "pending":
         return pod
+    gates = [gate.get("name") for gate in spec.get("schedulingGates") or ()]
+    if outlined and marks.QUOTA_GATE in gates:
+        return pod._replace(gate=gates.index(marks.QUOTA_GATE), unscheduled=_GATED)
     scheduled = _condition(status, "PodScheduled")
     # Volcano marks the pods that would fit, if only the rest of the gang did, as Schedulable.
     if scheduled.get("status") != "False" or scheduled.get("reason") == "Schedulable":

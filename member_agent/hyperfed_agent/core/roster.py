@@ -8,6 +8,7 @@ Phases come from the watch, which keeps them in order, and from a last look befo
 from collections.abc import Mapping
 
 from hyperfed.allowance import Allowance
+from hyperfed.kinds.progress import Progress
 from hyperfed.v1 import member_pb2 as pb
 from hyperfed_agent.core import vcjob
 from hyperfed_agent.core.agenda import Agenda, Retry
@@ -222,6 +223,7 @@ class Roster:
 
     def job_deleted(self, final: Job) -> None:
         if (child := self.owner_of(final)) and not child.record.gone:
+            self.note_progress(child, final)
             self._observe(child, final)
             self.save(child, child.record._replace(deleted=True))
             self.lost(child)
@@ -267,9 +269,21 @@ class Roster:
         record = record._replace(
             created=True, uid=job.uid, revision=job.revision, absent=False, gone=False
         )
+        if job.deleted_at:
+            record = self._with_progress(child, job, record)
         self.note_phase(child, job, record)
         for pod in self.foundlings.claim_all(child):
             self._pod_changed(child.owner, None, pod)
+
+    def note_progress(self, child: Child, job: Job) -> None:
+        """Call it when the job is about to go."""
+        self.save(child, self._with_progress(child, job, child.record))
+
+    def _with_progress(self, child: Child, job: Job, record: Record) -> Record:
+        if record.deleted:
+            return record
+        seen = self.brood(child).progress_of(job)
+        return record._replace(progress=Progress.union([record.progress, seen]))
 
     def note_phase(self, child: Child, job: Job, record: Record) -> None:
         # What a job turns into while it is torn down is not its result.

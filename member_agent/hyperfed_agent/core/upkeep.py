@@ -6,14 +6,14 @@ import orjson
 
 from hyperfed import marks
 from hyperfed.v1 import member_pb2 as pb
-from hyperfed_agent.core import companions, vcjob
+from hyperfed_agent.core import companions, vcjob, volumes
 from hyperfed_agent.core.agenda import Retry
 from hyperfed_agent.core.broods import describe_pod
 from hyperfed_agent.core.child import Child
 from hyperfed_agent.core.kinds import read_job, runnable
 from hyperfed_agent.core.model import Job, Order, cause
 from hyperfed_agent.core.requests import Errand, Reply, Request
-from hyperfed_agent.core.resources import POD
+from hyperfed_agent.core.resources import CLAIM, POD
 from hyperfed_agent.core.roster import WATCH_LAG_SECONDS, Roster
 
 
@@ -50,7 +50,12 @@ def patch(roster: Roster, child: Child, job: Job, order: Order) -> Errand[None]:
 def remove(roster: Roster, child: Child) -> Errand[None]:
     """Take one step towards GONE."""
     ref = child.record.ref
-    if not runnable(ref.type) and child.record.created:
+    if ref.type == CLAIM:
+        if failure := (yield from volumes.remove(roster, child)):
+            _fail(roster, child, failure)
+        else:
+            yield from _bury(roster, child)
+    elif not runnable(ref.type) and child.record.created:
         _fail(roster, child, Reply(501, message="this agent doesn't know that kind"))
     elif not runnable(ref.type):
         yield from _bury(roster, child)
@@ -97,6 +102,8 @@ def look_for_end(roster: Roster, child: Child) -> Errand[Reply | None]:
     reply = yield Request("get", child.record.ref)
     if reply.ok and not child.record.ended:
         job = read_job(roster.cluster, child.record.ref.type, reply.body)
+        if job.uid == child.record.uid:
+            roster.note_progress(child, job)
         if job.uid == child.record.uid and job.ending:
             roster.note_phase(child, job, child.record)
     return reply

@@ -1,0 +1,166 @@
+"""Progress, scheduling gates and lasting claims, in virtual time."""
+
+import orjson
+import pytest
+
+from hyperfed import marks
+from hyperfed.kinds.progress import Progress, resuming
+from hyperfed.v1 import member_pb2 as pb
+from hyperfed_agent.core.model import Attempt
+from hyperfed_agent.core.requests import Reply
+from hyperfed_agent.core.resources import CLAIM, POD
+from hyperfed_agent.core.roster import WATCHED
+from tests.agent import bench as benches
+from tests.agent.objects import (
+    BATCH_JOB,
+    CHECK,
+    CREATE,
+    KEEP,
+    REMOVE,
+    Work,
+    batch_job,
+    dependency,
+    marked,
+    tfjob,
+)
+from tests.agent.test_kinds import put_pod, set_condition
+
+DATA = CLAIM.at("default", "j-pvc-1")
+
+
+@pytest.fixture
+def jobs(bench, monkeypatch):
+    monkeypatch.setattr(benches, "JOBS", (*benches.JOBS, BATCH_JOB))
+    bench.core.kind_changed(BATCH_JOB, WATCHED)
+    return bench
+
+
+def add_pod(bench, work, name, phase, part="main", notes=(), gates=(), **metadata):
+    pod = work.template(part)
+    pod["metadata"] |= {"namespace": "default", "name": name, **metadata}
+    pod["metadata"]["annotations"].update(notes)
+    pod["spec"]["schedulingGates"] = [{"name": gate} for gate in gates]
+    bench.put({"apiVersion": "v1", "kind": "Pod", "status": {"phase": phase}} | pod)
+    return POD.at("default", name)
+
+
+def set_status(bench, work, **status):
+    bench.put(bench.objects[work.ref] | {"status": status})
+
+
+def done(bench, work):
+    progress = bench.hub.child(work).progress
+    return progress.succeeded, progress.completed_indexes
+
+
+def test_the_last_report_has_what_succeeded_before_the_deletion_and_nothing_after(jobs):
+    work = batch_job()
+    jobs.orders(work.order(CREATE))
+    set_status(jobs, work, succeeded=1, completedIndexes="0")
+    assert done(jobs, work) == (1, "0")
+    index = "batch.kubernetes.io/job-completion-index"
+    uncounted = add_pod(jobs, work, "j-2", "Succeeded", notes={index: "2"})
+    jobs.stalled.add("delete")
+    jobs.orders(work.order(REMOVE))
+    jobs.change(work.ref, deletionTimestamp="2030-01-01T00:00:00Z")
+    # This pod was told to stop, and exited with 0.
+    set_status(jobs, work, succeeded=3, completedIndexes="0-2")
+    jobs.stalled.clear()
+    jobs.delete(uncounted)
+    jobs.restart()
+    jobs.orders(work.order(REMOVE), full=True)
+    assert (jobs.hub.presence(work), done(jobs, work)) == ("GONE", (2, "0,2"))
+
+
+def test_a_job_that_someone_deletes_still_says_what_it_finished(jobs):
+    work = batch_job()
+    jobs.orders(work.order(CREATE))
+    set_status(jobs, work, succeeded=1)
+    jobs.delete(work.ref)
+    assert (jobs.hub.presence(work), done(jobs, work)) == ("DELETED", (1, ""))
+
+
+def test_a_job_gets_no_pods_while_it_cannot_be_told_what_is_finished(jobs):
+    work = batch_job()
+    work.manifest = resuming(work.manifest, Progress(1, "1"))
+    jobs.faults["patch"] = Reply(403, message="no right to jobs/status")
+    jobs.orders(work.order(CREATE))
+    jobs.orders(work.edit(1, "/spec/parallelism", 2))
+    jobs.advance(60)
+    assert {request.subresource for request in jobs.sent("patch")} == {"status"}
+    assert "no right to jobs/status" in jobs.hub.child(work).message
+
+
+def test_gates_are_lifted_up_to_the_limit_although_the_watch_lags(bench):
+    work = tfjob()
+    bench.orders(work.order(CREATE, pod_limits={"worker": 2}))
+    bench.faults["patch", "Pod"] = Reply(200)
+    add_pod(bench, work, "free", "Running", "worker")
+    for name in "abc":
+        add_pod(bench, work, name, "Pending", "worker", gates=["theirs", marks.QUOTA_GATE])
+
+    def lifted():
+        return [
+            (r.ref.name, r.operations[-1]["path"]) for r in bench.sent("patch") if r.ref.type == POD
+        ]
+
+    assert lifted() == [("a", "/spec/schedulingGates/1")]
+    assert max(task.gated for task in bench.hub.child(work).tasks) == 3
+    bench.orders(work.order(KEEP, pod_limits={"worker": 3}))
+    assert [name for name, _ in lifted()] == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    "policy", [{"runPolicy": {"cleanPodPolicy": "None"}}, {"cleanPodPolicy": "None"}]
+)
+def test_pods_that_the_job_asks_to_keep_run_on_with_what_they_need(bench, policy):
+    work, settings = tfjob(), dependency("ConfigMap", "settings")
+    work.manifest["spec"] |= policy
+    work.needs = [settings.object]
+    work.manifest["metadata"]["annotations"][marks.NEEDS] = "ConfigMap/settings"
+    bench.orders(work.order(CREATE), dependencies=[settings])
+    server = put_pod(bench, work, "ps")
+    set_condition(bench, work, "Succeeded")
+    bench.orders(work.order(KEEP), withdrawn_dependencies=[settings.object])
+    bench.advance(600)
+    assert {ref.kind for ref in bench.objects} == {"TFJob", "Pod", "ConfigMap"}
+    report = bench.hub.child(work)
+    assert (report.phase, sum(task.running for task in report.tasks)) == ("Completed", 1)
+    bench.delete(server)
+    assert set(bench.objects) == {work.ref}
+
+
+def with_claim(work, intent):
+    claim = marked(DATA, {marks.WORKLOAD_UID: work.key.workload_uid})
+    return work.order(intent, volume_claims=[orjson.dumps(claim)])
+
+
+def tombstone(work):
+    key = Attempt(work.key.workload_uid, f"claim/{DATA.name}", 0)
+    return pb.Assignment(id=key.to_proto(), object=DATA.to_proto(), intent=REMOVE)
+
+
+def test_a_claim_outlasts_attempts_and_goes_on_its_own_tombstone(bench):
+    first, second = Work(), Work(attempt=2)
+    bench.orders(with_claim(first, CHECK))
+    assert (bench.hub.presence(first), bench.objects) == ("ACCEPTED", {})
+    bench.orders(with_claim(first, CREATE))
+    made = bench.objects[DATA]
+    bench.orders(first.order(REMOVE))
+    bench.restart()
+    bench.orders(full=True)
+    bench.advance(3600)
+    bench.orders(with_claim(second, CREATE))
+    assert (bench.hub.presence(second), bench.objects[DATA]) == ("PRESENT", made)
+    bench.orders(second.order(REMOVE), stone := tombstone(second))
+    assert bench.objects == {}
+    assert bench.hub.children[Attempt.of(stone.id)].presence == pb.PRESENCE_GONE
+
+
+def test_a_claim_of_someone_else_is_neither_used_nor_deleted(bench):
+    work = Work()
+    bench.put(marked(DATA, {marks.WORKLOAD_UID: "another"}))
+    bench.orders(with_claim(work, CREATE))
+    assert bench.hub.presence(work) == "NAME_TAKEN"
+    bench.orders(tombstone(work))
+    assert set(bench.objects) == {DATA}
