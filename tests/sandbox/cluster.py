@@ -19,14 +19,17 @@ from hyperfed_sandbox.standin.objects import (
 )
 from hyperfed_sandbox.standin.plan import Write
 from hyperfed_sandbox.standin.policies import Eviction
+from hyperfed_sandbox.standin.queues import queue_of, reconcile_queue
 from hyperfed_sandbox.standin.scheduler import schedule
 from hyperfed_sandbox.standin.training_controller import CHILD_KINDS, reconcile_training
+from hyperfed_sandbox.standin.training_groups import Ganging
 from hyperfed_sandbox.standin.training_job import FLAVOURS
 from tests.sandbox.builders import node
 
 
 class Cluster:
-    def __init__(self, *nodes):
+    def __init__(self, *nodes, operator_gangs=False):
+        self.operator_gangs = operator_gangs
         self.now = 1_800_000_000.0
         self.objects = {kind: {} for kind in KINDS}
         self.phases = []
@@ -74,8 +77,8 @@ class Cluster:
         self.write(Write("delete", "Pod", self.pods[name]))
         return self.run()
 
-    def command(self, action):
-        self.add("Command", {"metadata": {"name": action}, "action": action})
+    def command(self, action, queue=""):
+        self.add("Command", {"metadata": {"name": action}, "action": action, "target": queue})
         return self.run()
 
     def run(self, seconds=0):
@@ -105,7 +108,10 @@ class Cluster:
                 kind: [o for o in self.objects[kind].values() if controller_of(o)["name"] == name]
                 for kind in CHILD_KINDS
             }
-            yield self.carry_out(reconcile_training(copy.deepcopy(job), children, self.now))
+            ganging = Ganging(self.objects["PodGroup"].get(name)) if self.operator_gangs else None
+            plan = reconcile_training(copy.deepcopy(job), children, self.now, ganging)
+            yield self.carry_out(plan)
+        yield from self._control_queues()
         nodes = map(Node, self.objects["Node"].values())
         claims = [Claim.of(pod) for pod in self.pods.values()]
         groups = self.objects["PodGroup"].values()
@@ -116,12 +122,19 @@ class Cluster:
             host = self.objects["Node"].get(pod["spec"].get("nodeName"))
             yield self.carry_out(tend_pod(pod, host, self.now))
 
+    def _control_queues(self):
+        queues = self.objects["Queue"]
+        for name in list(queues):
+            groups = [g for g in self.objects["PodGroup"].values() if queue_of(g) == name]
+            commands = [c for c in self.objects["Command"].values() if c.get("target") == name]
+            yield self.carry_out(reconcile_queue(name, queues, groups, commands, self.now))
+
     def surroundings(self, name="j"):
         children = {
             kind: [obj for obj in found.values() if owning_job(obj).get("name") == name]
             for kind, found in self.objects.items()
         }
-        commands = list(self.objects["Command"].values())
+        commands = [c for c in self.objects["Command"].values() if not c.get("target")]
         return Surroundings(
             children,
             commands,
@@ -149,7 +162,9 @@ class Cluster:
         elif write.verb == "bind":
             store[name]["spec"]["nodeName"] = write.body["name"]
         elif write.verb == "patch":
-            store[name]["metadata"]["annotations"].update(write.body["metadata"]["annotations"])
+            notes = write.body.get("metadata", {}).get("annotations", {})
+            store[name]["metadata"].setdefault("annotations", {}).update(notes)
+            store[name].setdefault("spec", {}).update(write.body.get("spec", {}))
         elif write.verb in ("delete", "release"):
             self._delete(write.kind, store[name])
         else:

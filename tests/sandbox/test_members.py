@@ -147,6 +147,22 @@ async def test_admission_wants_an_open_queue_and_allows_scaling(space):
         await space.create("Job", vcjob(queue="team", name="k"))
 
 
+async def test_admission_covers_templates_names_pod_groups_pods_and_queues(space):
+    budget = {"name": "p", "annotations": {"volcano.sh/jdb-min-available": "0"}}
+    refused = [
+        ("Job", vcjob(task(spec=pod_spec(restartPolicy="Often"))), "spec.restartPolicy"),
+        ("Job", vcjob(priorityClassName=""), "priorityClassName in body should match"),
+        ("PodGroup", {"metadata": {"name": "g"}, "spec": {"queue": "none"}}, "unable to find"),
+        ("Pod", {"metadata": budget, "spec": pod_spec(schedulerName="volcano")}, "positive"),
+        ("Queue", {"metadata": {"name": "q"}, "spec": {"parent": "none"}}, "none is not found"),
+    ]
+    for kind, obj, fault in refused:
+        with pytest.raises(KubeError, match=fault):
+            await space.create(kind, obj)
+    with pytest.raises(KubeError, match="default can't be deleted"):
+        await space.client.delete(space.path("Queue", "default"))
+
+
 async def test_a_service_accounts_token_works_within_rbac(sandbox, space, tmp_path):
     token = await space.client.create(space.path("ServiceAccount", "default/token"), {"spec": {}})
     config = yaml.safe_load(sandbox.kubeconfig("a").read_text())

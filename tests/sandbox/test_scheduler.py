@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hyperfed.pods import HOSTNAME, PREFERRED, REQUIRED
-from hyperfed_sandbox.standin.kubelet import STOP_SECONDS
+from hyperfed_sandbox.standin.kubelet import RUN_SECONDS, STOP_SECONDS
 from hyperfed_sandbox.standin.objects import condition
 from tests.sandbox.builders import GPU, node, pod_spec, task, vcjob
 from tests.sandbox.cluster import Cluster
@@ -124,3 +124,28 @@ def test_no_node_is_overfilled_and_no_gang_is_partial(sizes, gangs):
         assert len(hosts) == (replicas if room >= replicas else 0)
         used.update(hosts * gpus)
     assert all(used[str(index)] <= size for index, size in enumerate(sizes))
+
+
+def test_a_pod_goes_to_a_fuller_node_whose_use_it_evens_out():
+    cluster, tenant, spec = Cluster(), pod_spec(nodeName="n1"), pod_spec(2)
+    tenant["containers"][0]["resources"] = {"requests": {"memory": "256Gi"}}
+    metadata = {"name": "tenant", "annotations": {RUN_SECONDS: "inf"}}
+    cluster.add("Pod", {"metadata": metadata, "spec": tenant})
+    spec["containers"][0]["resources"]["limits"] |= {"cpu": "24", "memory": "1Gi"}
+    assert cluster.submit(vcjob(task(replicas=1, spec=spec))).bound()["j-worker-0"] == "n1"
+
+
+def test_a_taint_that_only_discourages_outweighs_a_preference():
+    term = {"key": HOSTNAME, "operator": "In", "values": ["n0"]}
+    liking = {PREFERRED: [{"weight": 100, "preference": {"matchExpressions": [term]}}]}
+    cluster = Cluster(node("n0", taints=[TAINT | {"effect": "PreferNoSchedule"}]), node("n1"))
+    cluster.submit(vcjob(task(spec=pod_spec(affinity={"nodeAffinity": liking}))))
+    assert set(cluster.bound().values()) == {"n1"}
+
+
+def test_in_a_large_cluster_a_preferred_node_may_be_overlooked():
+    term = {"key": HOSTNAME, "operator": "In", "values": ["n100"]}
+    liking = {PREFERRED: [{"weight": 100, "preference": {"matchExpressions": [term]}}]}
+    cluster = Cluster(*(node(f"n{index}") for index in range(101)))
+    cluster.submit(vcjob(task(spec=pod_spec(affinity={"nodeAffinity": liking}))))
+    assert cluster.bound() == {"j-worker-0": "n0", "j-worker-1": "n100"}

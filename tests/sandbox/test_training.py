@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from hyperfed_sandbox.standin.objects import condition
-from tests.sandbox.builders import node, role, training_job
+from hyperfed_sandbox.standin.objects import condition, controller_of
+from tests.sandbox.builders import GPU, node, role, training_job
 from tests.sandbox.cluster import Cluster
 
 LABEL = "training.kubeflow.org/"
@@ -173,3 +173,29 @@ def test_without_a_group_a_job_takes_what_there_is(scheduler):
 def test_an_unknown_scheduler_binds_nothing():
     cluster = start("TFJob", {"Worker": role(scheduler="scheduler-plugins")})
     assert (list(cluster.pods), cluster.bound(), state(cluster)) == (["j-worker-0"], {}, [])
+
+
+def test_with_its_gang_flag_the_operator_keeps_a_pod_group_and_waits_for_it():
+    cluster = Cluster(node("n", 2), operator_gangs=True)
+    roles = {"Master": role(scheduler=""), "Worker": role(2, scheduler="")}
+    cluster.add("PyTorchJob", training_job("PyTorchJob", roles))
+    group = cluster.run().objects["PodGroup"]["j"]
+    assert controller_of(group)["uid"] == cluster.objects["PyTorchJob"]["j"]["metadata"]["uid"]
+    assert group["spec"] == {
+        "minMember": 3,
+        "queue": "default",
+        "minResources": {"cpu": "3", GPU: "3"},
+    }
+    assert not cluster.pods
+    cluster.add("Node", node("more", 1))
+    assert len(cluster.run().bound()) == 3
+    assert cluster.objects["PodGroup"]["j"]["status"]["running"] == 3
+    assert not cluster.end_pod("j-master-0").objects["PodGroup"]
+
+
+def test_with_its_gang_flag_it_overwrites_a_pod_group_but_for_the_queue():
+    cluster = Cluster(operator_gangs=True)
+    cluster.add("PodGroup", {"metadata": {"name": "j"}, "spec": {"minMember": 9, "queue": "lab"}})
+    cluster.add("TFJob", training_job("TFJob", {"Worker": role(2)}))
+    spec = cluster.run().objects["PodGroup"]["j"]["spec"]
+    assert (spec["minMember"], spec["queue"]) == (2, "lab")

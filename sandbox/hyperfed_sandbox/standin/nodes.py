@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from hyperfed.jsontypes import Json
 from hyperfed.pods import Taint, amounts, untolerated
+from hyperfed_sandbox.standin import scoring
 from hyperfed_sandbox.standin.claims import Claim, Wishes
 from hyperfed_sandbox.standin.objects import is_ready, status_of
 
@@ -36,8 +38,20 @@ class Node:
             return f"node(s) had untolerated taint {{{taint.key}: {taint.value}}}"
         return ""
 
-    def preference(self, wishes: Wishes) -> int:
-        return sum(w for w, term in wishes.preferred if term.matches(self.name, self.labels))
+
+class _Candidate(NamedTuple):
+    node: Node
+    preference: int
+    taints: int
+    """Those with the effect PreferNoSchedule that the pod doesn't tolerate."""
+
+    @classmethod
+    def of(cls, node: Node, wishes: Wishes) -> "_Candidate":
+        weights = (w for w, term in wishes.preferred if term.matches(node.name, node.labels))
+        soft = (taint for taint in node.taints if taint.effect == "PreferNoSchedule")
+        tolerations = wishes.rules.tolerations
+        shunned = sum(not any(t.tolerates(taint) for t in tolerations) for taint in soft)
+        return cls(node, sum(weights), shunned)
 
 
 class Room:
@@ -48,7 +62,7 @@ class Room:
         self._used: dict[str, Counter[str]] = {name: Counter() for name in self._nodes}
         self._placed: dict[tuple[str, str], tuple[Claim, Node]] = {}
         self._averse: dict[tuple[str, str], tuple[Claim, Node]] = {}
-        self._surveys: dict[Wishes, tuple[list[tuple[int, Node]], Counter[str]]] = {}
+        self._surveys: dict[Wishes, tuple[list[_Candidate], Counter[str]]] = {}
         for claim in claims:
             if claim.requests and claim.node in self._nodes:
                 self.take(claim, claim.node)
@@ -71,28 +85,49 @@ class Room:
         self._used[node.name].subtract(claim.requests)
 
     def choose(self, claim: Claim) -> Node | Counter[str]:
-        """The most preferred node and among equals the emptiest, or else the nodes' objections."""
+        """The best node, or else the nodes' objections."""
         candidates, objections = self._survey(claim.wishes)
         objections = objections.copy()
         shunned = self._shunned(claim)
+        enough = scoring.sample_size(len(self._nodes))
+        # Each search goes on from about where the last one ended.
+        start = len(self._placed) * enough % len(candidates) if len(candidates) > enough else 0
         fitting = []
-        for preference, node in candidates:
-            if objection := self._shortage(claim, node, shunned):
+        for candidate in candidates[start:] + candidates[:start]:
+            if objection := self._shortage(claim, candidate.node, shunned):
                 objections[objection] += 1
             else:
-                fitting.append((-preference, *self._load(node), node.name))
-        return self._nodes[min(fitting)[-1]] if fitting else objections
+                fitting.append(candidate)
+                if len(fitting) == enough:
+                    break
+        return self._best(claim, fitting) if fitting else objections
+
+    def _best(self, claim: Claim, fitting: list[_Candidate]) -> Node:
+        """Among equals Volcano draws lots, so the worst must be expected: the emptiest."""
+        keenest = max(candidate.preference for candidate in fitting)
+        most_taints = max(candidate.taints for candidate in fitting)
+
+        def rank(candidate: _Candidate) -> tuple[float, int, str]:
+            node, used = candidate.node, self._used[candidate.node.name]
+            score = scoring.resource_score(
+                claim.requests, used, node.allocatable, volcano=claim.ours
+            )
+            score += scoring.AFFINITY_WEIGHT * scoring.relative(candidate.preference, keenest)
+            score -= scoring.TAINT_WEIGHT * scoring.relative(candidate.taints, most_taints)
+            return -score, used["pods"], node.name
+
+        return min(fitting, key=rank).node
 
     def explain(self, objections: Counter[str], *, volcano: bool = True) -> str:
         reasons = ", ".join(sorted(f"{count} {text}" for text, count in objections.items()))
         word = "unavailable" if volcano else "available"
         return f"0/{len(self._nodes)} nodes are {word}: {reasons or 'there are none'}."
 
-    def _survey(self, wishes: Wishes) -> tuple[list[tuple[int, Node]], Counter[str]]:
+    def _survey(self, wishes: Wishes) -> tuple[list[_Candidate], Counter[str]]:
         if wishes not in self._surveys:
             verdicts = [(node, node.objection(wishes)) for node in self._nodes.values()]
             self._surveys[wishes] = (
-                [(node.preference(wishes), node) for node, objection in verdicts if not objection],
+                [_Candidate.of(node, wishes) for node, objection in verdicts if not objection],
                 Counter(objection for _, objection in verdicts if objection),
             )
         return self._surveys[wishes]
@@ -121,9 +156,3 @@ class Room:
         if shunned and not shunned.isdisjoint(node.labels.items()):
             return "node(s) didn't match pod anti-affinity rules"
         return ""
-
-    def _load(self, node: Node) -> tuple[float, int]:
-        # Volcano's default scoring sees CPU and memory, and is blind to accelerators.
-        used = self._used[node.name]
-        shares = (used[name] / (node.allocatable.get(name) or 1) for name in ("cpu", "memory"))
-        return sum(shares), used["pods"]

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from hyperfed.jsontypes import Json
-from hyperfed_sandbox.standin.objects import key_of
+from hyperfed_sandbox.standin.objects import key_of, status_of
 from hyperfed_sandbox.standin.queues import ROOT, children_of, parent_of, share_of, state_of
 
 _MAX_DEPTH = 5
@@ -69,6 +69,12 @@ def _check_parent(queue: Json, queues: Mapping[str, Json]) -> Iterator[str]:
         yield f"the queue {name} would lie more than {_MAX_DEPTH} levels deep"
     elif ancestors and ancestors[-1] not in queues:
         yield f"the parent queue {ancestors[-1]} is not found"
+    elif ancestors and _is_busy_leaf(ancestors[0], queues):
+        yield f"the queue {ancestors[0]} can't get a first child while it has running jobs"
+
+
+def _is_busy_leaf(name: str, queues: Mapping[str, Json]) -> bool:
+    return bool(status_of(queues[name]).get("running")) and not children_of(name, queues)
 
 
 def _check_sums(head: str, queues: Mapping[str, Json]) -> Iterator[str]:

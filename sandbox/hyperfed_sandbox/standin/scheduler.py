@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from hyperfed.jsontypes import Json
 from hyperfed.pods import amounts
-from hyperfed_sandbox.standin.binding import Binder
+from hyperfed_sandbox.standin.binding import Binder, Verdicts
 from hyperfed_sandbox.standin.claims import Claim
 from hyperfed_sandbox.standin.kube_scheduler import schedule_others
 from hyperfed_sandbox.standin.nodes import Node, Room
@@ -23,6 +23,7 @@ from hyperfed_sandbox.standin.objects import (
 )
 from hyperfed_sandbox.standin.plan import Notice, Plan, Write
 from hyperfed_sandbox.standin.queues import queue_of, state_of
+from hyperfed_sandbox.standin.shares import Shares
 
 _OVERCOMMIT = 1.2
 _CREATION_SECONDS = 3  # A gang that is short of pods this soon is probably still being made.
@@ -88,8 +89,8 @@ def schedule(
             gang.claims.append(claim)
         elif claim.ours and claim.state == "Pending" and not claim.group:
             loners.append(claim)
-    session = _Session(Room(nodes, claims), queues, now)
-    ordered = sorted(gangs.values(), key=_Gang.rank)
+    session = _Session(Room(nodes, claims), queues, gangs.values(), now)
+    ordered = sorted(gangs.values(), key=lambda gang: (-session.priority_of(gang), gang.rank()))
     admitted = [gang for gang in ordered if phase_of(gang.group) not in ("", "Pending")]
     session.enqueue([gang for gang in ordered if phase_of(gang.group) in ("", "Pending")], admitted)
     for gang in admitted:
@@ -101,9 +102,23 @@ def schedule(
 
 
 class _Session(Binder):
-    def __init__(self, room: Room, queues: Mapping[str, Json], now: float) -> None:
+    def __init__(
+        self, room: Room, queues: Mapping[str, Json], gangs: Iterable[_Gang], now: float
+    ) -> None:
         super().__init__(room, now)
         self.queues = queues
+        self.allocated = defaultdict[str, Counter[str]](Counter)
+        asked = defaultdict[str, Counter[str]](Counter)
+        for gang in gangs:
+            name = queue_of(gang.group)
+            for claim in gang.where("Bound", "Running", "Pending"):
+                asked[name].update(claim.requests)
+                self.allocated[name].update(claim.requests if claim.node else ())
+        self.shares = Shares(room.capacity(), queues, asked)
+
+    def priority_of(self, gang: _Gang) -> int:
+        """That of its queue."""
+        return int((self.queues.get(queue_of(gang.group), {}).get("spec") or {}).get("priority", 0))
 
     def enqueue(self, waiting: list[_Gang], admitted: list[_Gang]) -> None:
         """Only totals count here, so a gang that is let in may still fit on no nodes."""
@@ -116,7 +131,8 @@ class _Session(Binder):
             if phase_of(gang.group) == "Inqueue":
                 promised += gang.minimum() - gang.held()
             if phase_of(gang.group) != "Completed":
-                by_queue[queue_of(gang.group)] += gang.minimum() | gang.held()
+                # Pods beyond a gang's minimum don't count here.
+                by_queue[queue_of(gang.group)] += gang.minimum()
         for gang in waiting:
             name, needs = queue_of(gang.group), gang.minimum()
             # Volcano says this of every new gang, healthy or not.
@@ -138,22 +154,46 @@ class _Session(Binder):
             return f"queue {name} is not found"
         if state_of(self.queues[name]) != "Open":
             return f"queue {name} is not open"
-        limits = amounts(self.queues[name].get("spec", {}).get("capability"))
-        short = [r for r in sorted(needs) if r in limits and taken[r] + needs[r] > limits[r]]
-        return f"queue resource quota insufficient: {', '.join(short)}" if short else ""
+        short = [r for r in sorted(needs) if taken[r] + needs[r] > self.shares.limit(name, r)]
+        lacks = ", ".join(f"insufficient {resource}" for resource in short)
+        return f"queue resource quota insufficient: {lacks}" if short else ""
+
+    def _reserve_in(self, queue: str, claims: list[Claim]) -> tuple[Verdicts, Verdicts]:
+        """Each pod must also fit in the queue's share, whatever the gang's `minResources` say."""
+        chosen, refused = Verdicts(), Verdicts()
+        for claim in claims:
+            found, failed = self.reserve([claim])
+            if found and (why := self._beyond_share(queue, claim)):
+                self.room.give_back(claim)
+                found, failed = [], [(claim, why)]
+            self.allocated[queue].update(claim.requests if found else ())
+            chosen += found
+            refused += failed
+        return chosen, refused
+
+    def _beyond_share(self, queue: str, claim: Claim) -> str:
+        if state_of(self.queues.get(queue, {})) != "Open":
+            return f"queue {queue} is not open"
+        used = self.allocated[queue]
+        over = [
+            r for r, n in claim.requests.items() if used[r] + n > self.shares.deserved(queue, r)
+        ]
+        return f"queue {queue} has used its share of {', '.join(sorted(over))}" if over else ""
 
     def allocate(self, gang: _Gang) -> None:
         pending = [claim for claim in gang.where("Pending") if claim.ours]
         if not gang.whole_with(pending):
             self._short_of_pods(gang, pending)
             return
-        chosen, refused = self.reserve(_needed_first(gang, pending))
+        queue = queue_of(gang.group)
+        chosen, refused = self._reserve_in(queue, _needed_first(gang, pending))
         if gang.whole_with(claim for claim, _ in chosen):
             self.bind(chosen)
             self._report(gang, "", len(chosen))
         else:
             for claim, node in chosen:
                 self.room.give_back(claim)
+                self.allocated[queue].subtract(claim.requests)
                 pod = f"{claim.namespace}/{claim.name}"
                 later = "once minAvailable is satisfied"
                 self.hold(claim, f"Pod {pod} can possibly be assigned to {node}, {later}")
