@@ -151,8 +151,8 @@ def plan_text(plan: WorkloadPlan, after: str = "") -> str:
         lines.append(table([("CHILD", "CLUSTER", "PODS"), *rows], _INDENT))
     for child in plan.children:
         lines += [
-            f"{_INDENT}With a {item['kind']} of {item['apiVersion']} in {child.cluster}: "
-            f"minMember {item['spec']['minMember']}"
+            f"{_INDENT}With a {item['kind']} of {item['apiVersion']} in {child.cluster}"
+            + (f": minMember {item['spec']['minMember']}" if "minMember" in item["spec"] else "")
             for item in child.companions
         ]
         lines += [f"{_INDENT}In {child.cluster}, {text}" for text in child.departures]

@@ -18,6 +18,7 @@ from hyperfed_hub.federation import Federation, charged, claims
 from hyperfed_hub.holds import Hold, apply_holds
 from hyperfed_hub.member import Member
 from hyperfed_hub.moves import added_charges
+from hyperfed_hub.network_policy import Peers, peers_of
 from hyperfed_hub.orders import child_manifest
 from hyperfed_hub.planner import plan
 from hyperfed_hub.quota import Quota
@@ -32,6 +33,7 @@ class Preview(NamedTuple):
     """Those with a cluster, each with the object that its member would get."""
     explanation: Explanation | None
     unmodelled: list[str]
+    peers: Mapping[str, Peers] = {}
 
 
 def federation_of(fleet: Fleet) -> Federation:
@@ -158,4 +160,5 @@ def _preview(
         [(child, child_manifest(workload.uid, child, catalog)) for child in children],
         explanation,
         list(unmodelled),
+        peers_of(placement),
     )

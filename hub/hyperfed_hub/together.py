@@ -8,6 +8,8 @@ from hyperfed_hub.records import Child, Stage
 from hyperfed_hub.rendezvous import is_isolated
 from hyperfed_hub.wording import listed
 
+_MOST_PODS = 8000
+"""With two addresses each, their policy is still within what etcd takes."""
 _ADDRESS_SECONDS = 1.0
 """Pods get their addresses one by one, and each change is a write in every cluster."""
 
@@ -15,7 +17,7 @@ _ADDRESS_SECONDS = 1.0
 class Together(GangTermination):
     def keep(self) -> None:
         draft = self.draft
-        self._open_for_old_agents()
+        self._open_if_needed()
         self._note_addresses()
         if draft.held or draft.gang.doomed_since is not None:
             return
@@ -33,28 +35,32 @@ class Together(GangTermination):
                 text = f"starts again with the whole process group, since {cause}"
                 draft.note("Regrouped", text, child.name, warning=True)
 
-    def _open_for_old_agents(self) -> None:
-        """Without its part, the group's own pods would be shut out."""
+    def _open_if_needed(self) -> None:
+        """Where its policies can't be kept, Volcano's would shut the group's own pods out."""
         draft, placed = self.draft, self.placed()
         if not any(is_isolated(child) and child.stage is Stage.CHECKING for child in placed):
             return
         members = (self.members[child.cluster] for child in placed if self.heard_from(child))
         old = [m.spec.name for m in members if features.NETWORK_POLICIES not in m.info.features]
-        for child in placed if old else ():
+        why = f"upgrade the agent of {listed(old)}" if old else ""
+        pods, clusters = sum(c.template.pods for c in placed), {c.cluster for c in placed}
+        if pods > _MOST_PODS and len(clusters) > 1:
+            why = f"a policy can't name more than {_MOST_PODS:,} pods of several clusters"
+        for child in placed if why else ():
             if (seat := child.seat) and seat.meeting:
                 seat = replace(seat, meeting=replace(seat.meeting, isolated=False))
                 draft.put(replace(child, seat=seat))
-        if old:
-            text = f"any pod may connect to this attempt; upgrade the agent of {listed(old)}"
+        if why:
+            text = f"any pod may connect to this attempt; {why}"
             draft.note("NoNetworkPolicy", text, warning=True)
 
     def _note_addresses(self) -> None:
         draft = self.draft
         news = [
-            replace(child, addresses=report.addresses)
+            replace(child, addresses=addresses)
             for child in filter(is_isolated, self.placed())
             if (report := self.report(child)) and report.addresses is not None
-            if report.addresses != child.addresses
+            if (addresses := report.addresses[: 2 * child.template.pods]) != child.addresses
         ]
         if news and draft.due(draft.gang.addressed_at + _ADDRESS_SECONDS):
             draft.gang = replace(draft.gang, addressed_at=draft.now)

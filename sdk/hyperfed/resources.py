@@ -279,7 +279,7 @@ class WorkloadPlan(_Model):
                 "cluster": c.cluster,
                 "pods": c.pods,
                 "manifest": orjson.loads(c.manifest),
-                "companions": list(map(orjson.loads, c.companions)),
+                "companions": list(map(orjson.loads, (*c.companions, *c.other_companions))),
                 "departures": list(c.departures),
             }
             for c in message.children

@@ -1,17 +1,19 @@
 """Plans as they travel to a client."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import accumulate
 
 import orjson
 
 from hyperfed.errors import InvalidError
+from hyperfed.jsontypes import Json
 from hyperfed.manifests.limits import MAX_FILE_BYTES, MIB
 from hyperfed.v1 import controller_pb2 as pb
 from hyperfed_hub.explain import Explanation
 from hyperfed_hub.ganging import departures
-from hyperfed_hub.orders import child_claims, planned_companions
+from hyperfed_hub.orders import child_claims, network_policy, planned_companions
 from hyperfed_hub.preview import Preview
+from hyperfed_hub.records import Child
 
 
 def check_size(previews: Iterable[Preview]) -> None:
@@ -28,6 +30,12 @@ def plan_messages(previews: Iterable[Preview]) -> list[pb.WorkloadPlan]:
     return [_plan_message(item) for item in previews]
 
 
+def _others(item: Preview, child: Child) -> Iterator[Json]:
+    yield from child_claims(item.workload.uid, child)
+    if peers := item.peers.get(child.key):
+        yield network_policy(item.workload.uid, child, peers)
+
+
 def _plan_message(item: Preview) -> pb.WorkloadPlan:
     workload, why = item.workload, item.explanation or Explanation("")
     return pb.WorkloadPlan(
@@ -42,10 +50,8 @@ def _plan_message(item: Preview) -> pb.WorkloadPlan:
                 cluster=child.cluster,
                 pods=child.template.pods,
                 manifest=orjson.dumps(manifest),
-                companions=map(
-                    orjson.dumps,
-                    [*planned_companions(workload.uid, child), *child_claims(workload.uid, child)],
-                ),
+                companions=map(orjson.dumps, planned_companions(workload.uid, child)),
+                other_companions=map(orjson.dumps, _others(item, child)),
                 departures=departures(child.template),
             )
             for child, manifest in item.children

@@ -49,6 +49,7 @@ class PlannedChild(_message.Message):
     MANIFEST_FIELD_NUMBER: _builtins.int
     COMPANIONS_FIELD_NUMBER: _builtins.int
     DEPARTURES_FIELD_NUMBER: _builtins.int
+    OTHER_COMPANIONS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     cluster: _builtins.str
     pods: _builtins.int
@@ -56,11 +57,15 @@ class PlannedChild(_message.Message):
     """The object as the member would get it, as JSON."""
     @_builtins.property
     def companions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
-        """What the member would get with it, such as a PodGroup, each as JSON."""
+        """The PodGroups that the member would get with it, each as JSON."""
 
     @_builtins.property
     def departures(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Where the member's gang scheduler overrules the manifest."""
+
+    @_builtins.property
+    def other_companions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """Likewise, objects of other kinds. The first release's client takes `companions` for PodGroups."""
 
     def __init__(
         self,
@@ -71,10 +76,11 @@ class PlannedChild(_message.Message):
         manifest: _builtins.bytes = ...,
         companions: _abc.Iterable[_builtins.bytes] | None = ...,
         departures: _abc.Iterable[_builtins.str] | None = ...,
+        other_companions: _abc.Iterable[_builtins.bytes] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "companions", b"companions", "departures", b"departures", "manifest", b"manifest", "name", b"name", "pods", b"pods"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "companions", b"companions", "departures", b"departures", "manifest", b"manifest", "name", b"name", "other_companions", b"other_companions", "pods", b"pods"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

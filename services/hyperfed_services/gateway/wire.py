@@ -1,6 +1,8 @@
 """Translates between the agents' messages and the hub's own types."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from ipaddress import ip_address
 from itertools import islice
 
 import orjson
@@ -15,7 +17,9 @@ from hyperfed.kinds.podsets import Ref
 from hyperfed.kinds.progress import Progress
 from hyperfed.kinds.samples import Sample
 from hyperfed.kinds.template import Template
+from hyperfed.manifests.limits import MAX_PODS
 from hyperfed.registry import RAYJOB, find_kind
+from hyperfed.shortening import shortened
 from hyperfed.v1 import gateway_pb2, member_pb2
 from hyperfed.v1.unparsed_pb2 import HalfParsedChild, HalfParsedReport
 from hyperfed_hub import probing
@@ -28,6 +32,7 @@ from hyperfed_hub.orders import (
     child_manifest,
     child_patch,
     dependency_manifest,
+    network_policy,
 )
 from hyperfed_hub.records import Child
 from hyperfed_hub.reports import (
@@ -43,7 +48,6 @@ from hyperfed_services.gateway import nodes
 
 _PRESENCES = {member_pb2.Presence.Value(f"PRESENCE_{p.name}"): p for p in Presence}
 # A member's words end up in records, which must stay within etcd's limits.
-_MESSAGE_LENGTH = 600
 _WORD_LENGTH = 64
 _NAME_LENGTH = 253
 _MOST_SAMPLES = 64
@@ -78,6 +82,9 @@ def assignment(order: Order, catalog: Catalog, trace: str = "") -> member_pb2.As
             message.pod_limits.update(child.pod_limits)
             message.companions.extend(map(orjson.dumps, child_companions(order.id.uid, child)))
             message.probes.extend(_probe(p) for p in probing.wanted(child) if p.kind != "status")
+        if order.peers:
+            message.network_policy = orjson.dumps(network_policy(order.id.uid, child, order.peers))
+        message.wants_addresses = order.wants_addresses
         if child.revision and not child.end:
             message.revision, message.patch = child.revision, orjson.dumps(child_patch(child))
     return message
@@ -100,7 +107,7 @@ def _samples(template: Template) -> Iterator[member_pb2.PodSample]:
 
 def _admission(message: member_pb2.PodAdmission) -> PodAdmission | None:
     change = message.change if read_change(message.change) != Change() else ""
-    refusal = message.refusal[:_MESSAGE_LENGTH]
+    refusal = shortened(message.refusal)
     return PodAdmission(change, refusal) if change or refusal else None
 
 
@@ -144,7 +151,7 @@ def _child(message: member_pb2.ChildReport) -> ChildReport | None:
         member_uid=message.member_uid[:_WORD_LENGTH],
         phase=_phase(message),
         reason=message.reason[:_WORD_LENGTH],
-        message=message.message[:_MESSAGE_LENGTH],
+        message=shortened(message.message),
         last_transition_time=message.last_transition_time[:_WORD_LENGTH],
         tasks=tuple(
             TaskReport._make(getattr(task, field) for field in TaskReport._fields)
@@ -154,11 +161,21 @@ def _child(message: member_pb2.ChildReport) -> ChildReport | None:
         usage=nodes.read_usage(HalfParsedChild.FromString(message.SerializeToString())),
         min_available=message.min_available,
         fence_seconds=message.fence_seconds,
-        probes={id_: why[:_MESSAGE_LENGTH] for id_, why in message.probes.items()},
+        addresses=_addresses(message) if message.HasField("addresses") else None,
+        probes={id_: shortened(why) for id_, why in message.probes.items()},
         progress=Progress.union(
             [Progress(done.succeeded, done.completed_indexes, done.failed_indexes)]
         ),
     )
+
+
+def _addresses(message: member_pb2.ChildReport) -> tuple[str, ...]:
+    """One of each family for a pod. A faulty one would spoil the policies of other clusters."""
+    found = []
+    for text in message.addresses.ips[: 2 * MAX_PODS]:
+        with suppress(ValueError):
+            found.append(str(ip_address(ip_address(text).packed)))
+    return tuple(found)
 
 
 def _phase(message: member_pb2.ChildReport) -> str:
@@ -171,7 +188,7 @@ def add_part(report: Report, part: gateway_pb2.Report) -> None:
     report.full |= part.full
     if part.HasField("member"):
         info = part.member
-        trouble, version = info.trouble[:_MESSAGE_LENGTH], info.kubernetes_version[:_WORD_LENGTH]
+        trouble, version = shortened(info.trouble), info.kubernetes_version[:_WORD_LENGTH]
         schedulers = tuple(
             GangScheduler(item.api_version, item.scheduler_name[:_NAME_LENGTH])
             for item in info.gang_schedulers
@@ -199,4 +216,4 @@ def add_part(report: Report, part: gateway_pb2.Report) -> None:
     report.admissions |= dict.fromkeys(part.removed_admissions)
     report.admissions |= {item.shape: _admission(item) for item in part.admissions}
     report.fixtures |= dict.fromkeys(map(_ref, part.removed_fixtures))
-    report.fixtures |= {_ref(f.object): f.obstacle[:_MESSAGE_LENGTH] for f in part.fixtures}
+    report.fixtures |= {_ref(f.object): shortened(f.obstacle) for f in part.fixtures}
