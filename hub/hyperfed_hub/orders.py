@@ -51,6 +51,8 @@ class Order(NamedTuple):
     peers: Peers | None = None
     """Set if it owns its cluster's NetworkPolicy."""
     wants_addresses: bool = False
+    rechecks_dependencies: bool = False
+    """The cluster was told to create the child, and has refused one of them."""
 
     @property
     def cluster(self) -> str:
@@ -68,7 +70,7 @@ class Order(NamedTuple):
         if isinstance(about, Tombstone) or about.end:
             return ()
         refs = about.template.references
-        if self.intent is Intent.CHECK:
+        if self.intent is Intent.CHECK and not self.rechecks_dependencies:
             return tuple(ref for ref in refs if ref.kind in _SEEN_BY_ADMISSION)
         return refs
 
@@ -84,7 +86,10 @@ def orders(placement: Placement) -> Iterator[Order]:
         if child.stage in _INTENTS and not child.expired:
             own = order(_INTENTS[child.stage], child)
             yield own._replace(peers=peers.get(child.key), wants_addresses=spread) if peers else own
-    yield from (order(Intent.CHECK, refusal.child) for refusal in placement.refusals)
+    for refusal in placement.refusals:
+        yield order(Intent.CHECK, refusal.child)._replace(
+            rechecks_dependencies=refusal.by_dependency
+        )
     yield from (order(Intent.REMOVE, stone) for stone in placement.tombstones)
 
 

@@ -1,8 +1,10 @@
 """Objects that travel with children, on the core alone."""
 
+import orjson
 import pytest
 
 from hyperfed import marks
+from hyperfed.v1.member_pb2 import Dependency
 from hyperfed_agent.core.model import Ref
 from hyperfed_agent.core.requests import Reply
 from tests.agent.bench import UNREACHABLE
@@ -13,7 +15,8 @@ settings = dependency("ConfigMap", "settings", "team", data={"a": "1"})
 SETTINGS = Ref.of(settings.object)
 work = Work(namespace="team", needs=[settings, home])
 THEIRS = {"apiVersion": "v1", "kind": "ConfigMap"} | {
-    "metadata": {"name": "settings", "namespace": "team"}
+    "metadata": {"name": "settings", "namespace": "team"},
+    "data": {"a": "1"},
 }
 
 
@@ -45,6 +48,56 @@ def test_ours_steps_in_for_the_next_child_when_the_members_own_has_gone(bench):
     bench.delete(SETTINGS)
     bench.orders(work.order(CREATE))
     assert bench.objects[SETTINGS]["data"] == {"a": "1"}
+
+
+PULLS = {"imagePullSecrets": [{"name": "registry"}]}
+
+
+@pytest.mark.parametrize(
+    ("kind", "ours", "theirs", "serves"),
+    [
+        ("ConfigMap", {"data": {"a": "1"}}, {"data": {"a": "1"}, "immutable": True}, True),
+        ("ConfigMap", {"data": {"a": "1"}}, {"data": {"a": "2"}}, False),
+        ("ConfigMap", {"data": {"a": "1"}}, {"data": {"a": "1", "b": "2"}}, False),
+        ("ConfigMap", {"binaryData": {"a": "MQ=="}}, {}, False),
+        ("Secret", {"stringData": {"a": "1"}}, {"data": {"a": "MQ=="}, "type": "Opaque"}, True),
+        ("Secret", {"data": {"a": "MQ=="}}, {"data": {"a": "Mg=="}}, False),
+        ("Secret", {"data": {"a": "MQ=="}}, {"data": {"a": "MQ=="}, "type": "example/x"}, False),
+        ("ServiceAccount", {}, PULLS, True),
+        ("ServiceAccount", PULLS, {}, False),
+        ("ServiceAccount", {"automountServiceAccountToken": False}, {}, False),
+        ("PriorityClass", {"value": 1}, {"value": 2}, True),
+    ],
+)
+@pytest.mark.parametrize("labels", [{}, {marks.MANAGED: "true"}], ids=["own", "another hub's"])
+def test_the_members_own_serves_only_with_the_same_content(
+    bench, kind, ours, theirs, serves, labels
+):
+    needed = dependency(kind, "x", **ours)
+    ref, needy = Ref.of(needed.object), Work(needs=[needed])
+    metadata = {"name": "x", "namespace": ref.namespace, "labels": labels}
+    stored = bench.put({"apiVersion": ref.api_version, "kind": kind, "metadata": metadata} | theirs)
+    bench.orders(needy.order(CREATE), dependencies=[needed])
+    assert bench.hub.presence(needy) == ("PRESENT" if serves else "REJECTED")
+    assert bench.objects[ref] == stored
+    if not serves:
+        assert bench.hub.child(needy).message == (
+            f"it has a {kind} default/x of its own that differs from the hub's; rename one, or "
+            """annotate the hub's with hyperfed.io/use-existing: "true" to use the cluster's"""
+        )
+
+
+def test_a_refusal_for_other_content_stands_until_the_user_opts_in(bench):
+    stored = bench.put(THEIRS | {"data": {"a": "theirs"}})
+    bench.orders(work.order(CREATE), dependencies=[settings, home])
+    bench.orders(work.order(CHECK))
+    bench.advance(300)
+    assert bench.hub.child(work).reason == "ContentDiffers"
+    opted = orjson.loads(settings.manifest)
+    opted["metadata"]["annotations"][marks.USE_EXISTING] = "true"
+    bench.orders(dependencies=[Dependency(object=settings.object, manifest=orjson.dumps(opted))])
+    assert bench.hub.presence(work) == "ACCEPTED"
+    assert bench.objects[SETTINGS] == stored
 
 
 def test_ours_is_updated_and_put_back(running):

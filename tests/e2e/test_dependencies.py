@@ -69,7 +69,13 @@ def test_they_stay_while_a_job_uses_them_and_follow_one_that_moves(fed):
 
 def test_a_members_own_object_is_never_overwritten_or_deleted(fed):
     theirs = fed["north"].create(settings(rate="theirs"))
-    job = fed.start(settings(), login(), hyperjob("guest", on="north", pod=MOUNTS))
+    job = fed.apply(settings(), login(), hyperjob("guest", on="north", pod=MOUNTS))
+    fed.waiting(job, "ConfigMap default/settings of its own that differs from the hub's")
+    assert not fed.jobs_ever()
+    opted = settings()
+    opted["metadata"]["annotations"] = {"hyperfed.io/use-existing": "true"}
+    fed.apply(opted)
+    fed.running(job)
     fed.hub.delete(job)
     until(lambda: not fed.holders("Secret", "login"))
     fed.settle()

@@ -12,7 +12,7 @@ from hyperfed_agent.core.agenda import Retry
 from hyperfed_agent.core.model import Attempt, Ref, Support, Verdict, delayed, rejected
 from hyperfed_agent.core.provision import IN_PLACE, provide
 from hyperfed_agent.core.requests import Errand, Request
-from hyperfed_agent.core.resources import DEPENDENCIES, NAMESPACE, QUEUE
+from hyperfed_agent.core.resources import DEPENDENCIES, NAMESPACE, PRIVATE, QUEUE
 from hyperfed_agent.core.roster import WATCH_LAG_SECONDS, Roster
 
 
@@ -138,7 +138,10 @@ class Dependencies:
         held = self.held.get(ref)
         if held is None:
             return False
-        return not held.ours or (held.digest == wanted.digest and not held.deleting)
+        if not held.ours:
+            # The cache has no content to compare.
+            return ref.type not in PRIVATE
+        return held.digest == wanted.digest and not held.deleting
 
     def reconcile(self, ref: Ref) -> None:
         if wanted := self.wanted.get(ref):

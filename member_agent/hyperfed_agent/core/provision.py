@@ -3,10 +3,11 @@
 import re
 
 from hyperfed import marks
+from hyperfed.admission import CONTENT_DIFFERS
 from hyperfed.allowance import Allowance
 from hyperfed.jsontypes import Json
 from hyperfed.v1 import member_pb2 as pb
-from hyperfed_agent.core import merge, ownership
+from hyperfed_agent.core import content, merge, ownership
 from hyperfed_agent.core.model import Ref, Verdict, cause, delayed, rejected
 from hyperfed_agent.core.readers import read_support
 from hyperfed_agent.core.requests import Errand, Reply, Request
@@ -19,11 +20,12 @@ _REPLACEABLE = (CONFIG_MAP, SECRET, PRIORITY_CLASS)
 _QUOTES_NO_CONTENT = re.compile(
     r'secrets( "[\w.-]+")? is forbidden: (User "|exceeded quota|unable to create new content)'
     r'|namespaces "[\w-]+" not found$'
+    r'|Secret in version "v1" cannot be handled as a Secret: strict decoding error: unknown field '
 )
 
 
 def provide(ref: Ref, manifest: Json, cluster: str, allowance: Allowance = _ALL) -> Errand[Verdict]:
-    """Of a kind that the hub may not write, the member's own object still serves."""
+    """Of a kind that the hub may not write, the member's own may still serve."""
     namespace = ref.name if ref.type == NAMESPACE else ref.namespace
     if (namespace or ref.type in PRIVATE) and (bar := allowance.namespace_bar(namespace)):
         return rejected("NotAllowed", bar)
@@ -39,7 +41,7 @@ def provide(ref: Ref, manifest: Json, cluster: str, allowance: Allowance = _ALL)
         return _verdict(ref, reply)
     live = read_support(cluster, ref.type, reply.body)
     if not live.ours:
-        return IN_PLACE
+        return _differing(ref) if content.differs(ref, manifest, reply.body) else IN_PLACE
     if live.deleting:
         return delayed("Terminating", f"waiting for the earlier {ref} to go")
     if live.digest == ownership.annotations(manifest).get(marks.HASH, ""):
@@ -52,6 +54,15 @@ def provide(ref: Ref, manifest: Json, cluster: str, allowance: Allowance = _ALL)
     if reply.missing and reply.body["name"] == ref.name:
         return delayed("Conflict", f"{ref} was deleted while it was being updated")
     return _verdict(ref, reply)
+
+
+def _differing(ref: Ref) -> Verdict:
+    """It says nothing of how, since either may be a Secret."""
+    return rejected(
+        CONTENT_DIFFERS,
+        f"it has a {ref} of its own that differs from the hub's; rename one, "
+        f"or annotate the hub's with {marks.USE_EXISTING}: \"true\" to use the cluster's",
+    )
 
 
 def _recreate(ref: Ref, manifest: Json, uid: str) -> Errand[Reply]:

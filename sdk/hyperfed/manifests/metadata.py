@@ -6,7 +6,15 @@ from hyperfed.manifests import labels, names
 from hyperfed.manifests.annotations import PREFIX
 from hyperfed.manifests.plain import mapping_at
 from hyperfed.manifests.report import Report, at, show
-from hyperfed.registry import CLUSTER, FLOW_KINDS, NAMESPACE, Kind
+from hyperfed.registry import (
+    CLUSTER,
+    CONFIG_MAP,
+    FLOW_KINDS,
+    NAMESPACE,
+    SECRET,
+    SERVICE_ACCOUNT,
+    Kind,
+)
 
 GENERATED = "xxxxx"
 """Stands for the characters that the hub appends to a `generateName`."""
@@ -68,7 +76,10 @@ def check_metadata(obj: Json, kind: Kind, report: Report) -> None:
     if report.sound("metadata.annotations"):
         annotations = obj["metadata"].get("annotations", {})
         labels.check_annotations(annotations, "metadata.annotations", report)
-        for key in annotations:
-            if key.startswith(PREFIX) and not kind.workload and kind not in FLOW_KINDS:
+        for key, value in annotations.items():
+            if key == marks.USE_EXISTING and kind in (CONFIG_MAP, SECRET, SERVICE_ACCOUNT):
+                if value not in ("true", "false"):
+                    report.error(at("metadata.annotations", key), 'must be "true" or "false"')
+            elif key.startswith(PREFIX) and not kind.workload and kind not in FLOW_KINDS:
                 message = f"hyperfed's annotations are for workloads, not for a {kind.name}"
                 report.error(at("metadata.annotations", key), message)
