@@ -14,6 +14,7 @@ from hyperfed_agent.core.agenda import Call
 from hyperfed_agent.core.core import Core
 from hyperfed_agent.core.model import Attempt, Job, Pod, Record, Ref
 from hyperfed_agent.core.requests import Reply, Request
+from hyperfed_agent.core.resources import POD
 from hyperfed_agent.election import Election
 from hyperfed_agent.journal import Journal
 from hyperfed_agent.kube import KubeClient, KubeError
@@ -155,17 +156,22 @@ class Driver:
     async def _send(self, request: Request) -> Json:
         ref, plural = request.ref, self.plurals.get(request.ref.type)
         path = path_of(ref, plural)
+        # A pod that is run dry may come from a user's kind, whose template has fields of its own.
+        strict = ref.type != POD
         match request.verb:
             case "get" | "list":
                 return await self._client.get(path, request.params)
             case "create" | "dry-run":
                 collection = path_of(ref.at(ref.namespace), plural)
-                return await self._client.create(collection, request.body, request.verb != "create")
+                dry = request.verb == "dry-run"
+                return await self._client.create(collection, request.body, dry, strict=strict)
             case "replace":
-                return await self._client.replace(path, request.body)
+                return await self._client.replace(path, request.body, strict=strict)
             case "patch":
                 path += f"/{request.subresource}" if request.subresource else ""
-                return await self._client.patch(path, list(request.operations), "json")
+                return await self._client.patch(
+                    path, list(request.operations), "json", strict=strict
+                )
             case "delete":
                 return await self._client.delete(
                     path, request.uid, request.propagation, request.grace_seconds

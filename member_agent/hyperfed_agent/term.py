@@ -9,6 +9,7 @@ from hyperfed.shortening import shortened
 from hyperfed.v1.member_pb2 import MemberInfo
 from hyperfed_agent import handover
 from hyperfed_agent.answers import Desk
+from hyperfed_agent.answers.admission import answer_admission
 from hyperfed_agent.answers.failures import FailureLog
 from hyperfed_agent.answers.logs import LogAnswers
 from hyperfed_agent.answers.pods import answer_pods
@@ -65,6 +66,7 @@ class Term:
                 "pods": partial(answer_pods, self._core, self._client),
                 "logs": LogAnswers(self._core, self._client).answer,
                 "failures": failures.answer,
+                "admission": partial(answer_admission, self._driver),
             }
         )
         link = Link(hubs, self._me, plaintext, self._driver, self._election, desk, renewal)

@@ -2,7 +2,7 @@
 
 import base64
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -133,7 +133,7 @@ class Members:
         self._parts = parts
         self._detach = detach
         self._programs = {name: str(path) for name, path in find_programs(*PROGRAMS).items()}
-        self._members = [_Member(folder, cluster.name) for cluster in fleet.clusters]
+        self._members = [_Member(folder, c.name, c.admission) for c in fleet.clusters]
         self._servers = {f"member/{member.name}": member for member in self._members}
         self._control = None
         if control is not None:
@@ -188,8 +188,8 @@ class Members:
 class _Member:
     """One member's port, credentials and flags. Each has its own CA, as real clusters do."""
 
-    def __init__(self, folder: Path, name: str) -> None:
-        self.name = name
+    def __init__(self, folder: Path, name: str, admission: Sequence[str] = ()) -> None:
+        self.name, self._admission = name, admission
         self.home = folder / "members" / name
         self.kubeconfig = folders.kubeconfig(folder, name)
         self._port = free_port()
@@ -203,6 +203,7 @@ class _Member:
         return Probe(self._port, path, self._admin)
 
     def api_server_flags(self, etcd: LocalEtcd) -> list[str]:
+        plugins = ",".join(self._admission)
         return _flags(
             {
                 "bind-address": "127.0.0.1",
@@ -227,6 +228,7 @@ class _Member:
                 "watch-cache": "false",
                 # It taints new nodes as not ready, and nothing here would lift that taint.
                 "disable-admission-plugins": "TaintNodesByCondition",
+                **({"enable-admission-plugins": plugins} if plugins else {}),
                 "allow-privileged": "true",
                 "enable-priority-and-fairness": "false",
                 "profiling": "false",

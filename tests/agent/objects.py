@@ -138,6 +138,7 @@ class HubView:
         self.parts = []
         self.member = None
         self.nodes, self.usage, self.children, self.fixtures = {}, {}, {}, {}
+        self.admissions = {}
 
     def apply(self, part):
         self.parts.append(part)
@@ -147,6 +148,9 @@ class HubView:
         self.usage |= {usage.name: dict(usage.used) for usage in part.usage}
         self.children |= {Attempt.of(child.id): child for child in part.children}
         self.fixtures |= {Ref.of(found.object): found.obstacle for found in part.fixtures}
+        self.admissions |= {found.shape: found for found in part.admissions}
+        for shape in part.removed_admissions:
+            del self.admissions[shape]
         for name in part.removed_nodes:
             self.nodes.pop(name, None)
             self.usage.pop(name, None)

@@ -65,6 +65,13 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [delete]
+  # Only for dry runs, which have no verb of their own.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [resourcequotas]
+    verbs: [list]
   - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]

@@ -13,6 +13,7 @@ from hyperfed_agent.core import companions, ownership, volumes
 from hyperfed_agent.core.agenda import Retry
 from hyperfed_agent.core.child import Child
 from hyperfed_agent.core.dependencies import Dependencies
+from hyperfed_agent.core.dry_runs import DryRuns
 from hyperfed_agent.core.kinds import read_job, runnable
 from hyperfed_agent.core.lease import Lease
 from hyperfed_agent.core.model import Job, Order, Ref, Verdict, delayed, rejected
@@ -29,8 +30,10 @@ _STRIKE_SECONDS = 600
 
 
 class Admission:
-    def __init__(self, roster: Roster, dependencies: Dependencies, lease: Lease) -> None:
-        self._lease = lease
+    def __init__(
+        self, roster: Roster, dependencies: Dependencies, lease: Lease, dry_runs: DryRuns
+    ) -> None:
+        self._lease, self._dry_runs = lease, dry_runs
         self._roster = roster
         self._agenda = roster.agenda
         self._dependencies = dependencies
@@ -146,6 +149,12 @@ class Admission:
         if (extras := companions.parse(self._roster.cluster, child, order)) is None:
             return rejected("BadManifest", f"a companion of {ref} isn't a PodGroup")
         dry = order.intent == pb.INTENT_CHECK
+        if obstacle := (yield from self._dry_runs.obstacle(order.pods)):
+            return obstacle
+        if obstacle := (yield from self._dry_runs.dropped_field(ref, manifest)):
+            return obstacle
+        if child.order != order or not child.wants_admission or not self._roster.in_touch:
+            return None
         if obstacle := (yield from companions.provide(self._roster, child, extras, dry)):
             return obstacle
         if obstacle := (yield from volumes.provide(self._roster, child, order, dry)):

@@ -60,6 +60,8 @@ class Child:
     setback: Cause | None = None
     """Why the last patch or removal failed."""
     wait: Wait | None = None
+    had_gang: bool = False
+    """The pods that it needs to start have all been bound."""
     retry: Retry = field(default_factory=Retry)
     probe_at: float = 0.0
     """When to repeat a dry run after a refusal."""

@@ -3,6 +3,7 @@
 import re
 from datetime import datetime, timedelta
 
+from hyperfed.admission import is_refusal
 from hyperfed.jsontypes import Json
 from hyperfed_agent.core import vcjob
 from hyperfed_agent.core.model import Cause, Job, cause
@@ -43,15 +44,25 @@ def explain(job: Job, short_of_pods: bool) -> Errand[list[Cause] | None]:
     return _telling([found for found in events if found.reason != "Scheduled"])
 
 
+def refusal_below(job: Job) -> Errand[str]:
+    """What a controller has said of refused pods, on the job or on an object named after it."""
+    found = yield from _events(job.ref.namespace, "type=Warning", named=job.ref.name)
+    return next((each.message for each in found or () if is_refusal(each.message)), "")
+
+
 def _telling(causes: list[Cause]) -> list[Cause]:
     return [c for c in causes if c.message and not _BOILERPLATE.fullmatch(c.message)]
 
 
-def _events(namespace: str, selector: str) -> Errand[list[Cause] | None]:
+def _events(namespace: str, selector: str, named: str = "") -> Errand[list[Cause] | None]:
     reply = yield Request("list", EVENT.at(namespace), params={"fieldSelector": selector})
     if not reply.ok:
         return None
     events = sorted(reply.body.get("items") or (), key=_last_seen, reverse=True)
+    if named:
+        events = [
+            e for e in events if f"{e['involvedObject'].get('name')}-".startswith(f"{named}-")
+        ]
     return [
         cause(
             event.get("reason", ""),

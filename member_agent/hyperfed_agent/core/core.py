@@ -28,6 +28,7 @@ from hyperfed_agent.core.admission import Admission
 from hyperfed_agent.core.agenda import Agenda, Call
 from hyperfed_agent.core.child import Child, report
 from hyperfed_agent.core.dependencies import Dependencies
+from hyperfed_agent.core.dry_runs import DryRuns
 from hyperfed_agent.core.health import Health
 from hyperfed_agent.core.inventory import Inventory
 from hyperfed_agent.core.kinds import runnable
@@ -41,12 +42,13 @@ from hyperfed_agent.core.model import (
     Pod,
     Record,
     Ref,
+    Sample,
     Support,
     Verdict,
 )
 from hyperfed_agent.core.outbox import Outbox
 from hyperfed_agent.core.requests import Reply
-from hyperfed_agent.core.resources import CLAIM, FIXTURES
+from hyperfed_agent.core.resources import CLAIM, FIXTURES, POD
 from hyperfed_agent.core.roster import LISTING, WATCHED, Roster
 
 REMEMBER_SECONDS = 7 * 24 * 3600
@@ -92,7 +94,8 @@ class Core:
         self._dependencies = Dependencies(self._roster)
         self._lease = Lease(self._agenda)
         self._health = Health(self._roster)
-        self._admission = Admission(self._roster, self._dependencies, self._lease)
+        self._dry_runs = DryRuns(self._roster, self._outbox)
+        self._admission = Admission(self._roster, self._dependencies, self._lease, self._dry_runs)
         self._synced = self._hub_forgets = False
         self._parts: list[Orders] = []
         self._wants_kind = False
@@ -172,6 +175,14 @@ class Core:
         known = self._roster.brood(child).pods.get(pod.name) if child else None
         return (child.key, child.record.ref.namespace, known) if child and known else None
 
+    def ask_admission(self, samples: Iterable[Sample], now: float) -> None:
+        self._agenda.now = now
+        self._dry_runs.ask(samples)
+
+    def admission_answer(self, shapes: Sequence[str]) -> list[str] | None:
+        """Those that the hub is told of, or None until all have been tried."""
+        return self._dry_runs.answer(shapes)
+
     def heartbeat(self, now: float) -> Heartbeat:
         """The next heartbeat, which must not leave before `now`."""
         return self._lease.heartbeat(now)
@@ -184,7 +195,8 @@ class Core:
         recovered = self._outbox.member.trouble and not member.trouble
         if recovered or synced != self._synced:
             self._touch_all()
-        self._outbox.member, self._synced = member, synced
+        self._dry_runs.publish(member)
+        self._synced = synced
 
     @property
     def kinds(self) -> set[Ref]:
@@ -210,6 +222,7 @@ class Core:
     def node_changed(self, old: pb.Node | None, new: pb.Node | None) -> None:
         self._inventory.node_changed(old, new)
         self._health.node_changed(old, new)
+        self._dry_runs.taints_seen(taint.key for taint in (new.taints if new else ()))
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         self._inventory.pod_changed(old, new)
@@ -289,7 +302,9 @@ class Core:
         if self._lease.started_at is None:
             self._lease.started_at = now
         while self._synced and (subject := self._agenda.pop()):
-            if isinstance(subject, Ref):
+            if isinstance(subject, Ref) and subject.type == POD:
+                self._dry_runs.reconcile(subject)
+            elif isinstance(subject, Ref):
                 self._dependencies.reconcile(subject)
             elif child := self._roster.children.get(subject):
                 self._reconcile(child)
@@ -345,7 +360,7 @@ class Core:
         if child.label and child.intent != pb.INTENT_REMOVE:
             leftovers.reconcile(self._roster, child, brood)
         self._health.reconcile(child, brood)
-        reasons.reconcile(self._agenda, child, brood)
+        reasons.reconcile(self._agenda, self._dry_runs, child, brood)
         probes.reconcile(self._roster, child, brood)
         at = child.dismissed_at
         stale = at is not None and self._agenda.reached(child.key, at + REPORT_GONE_SECONDS)

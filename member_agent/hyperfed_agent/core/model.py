@@ -64,6 +64,18 @@ class Probe(NamedTuple):
         return cls._make(getattr(message, name) for name in cls._fields)
 
 
+class Sample(NamedTuple):
+    shape: str
+    manifest: bytes
+    task: str
+    gang_size: int
+    assumed: str
+
+    @classmethod
+    def of(cls, message: pb.PodSample) -> Self:
+        return cls._make(getattr(message, name) for name in cls._fields)
+
+
 @dataclass(frozen=True, slots=True)
 class Order:
     """An Assignment, copied out so that it doesn't pin the whole message that it came in."""
@@ -81,6 +93,7 @@ class Order:
     trace: str = field(default="", compare=False)
     volume_claims: tuple[bytes, ...] = field(default=(), repr=False)
     pod_limits: tuple[tuple[str, int], ...] = ()
+    pods: tuple[Sample, ...] = field(default=(), repr=False, kw_only=True)
     network_policy: bytes = field(default=b"", repr=False)
     wants_addresses: bool = False
 
@@ -101,6 +114,7 @@ class Order:
             given.traceparent,
             tuple(given.volume_claims),
             tuple(sorted(given.pod_limits.items())),
+            pods=tuple(map(Sample.of, given.pods)),
             network_policy=given.network_policy,
             wants_addresses=given.wants_addresses,
         )

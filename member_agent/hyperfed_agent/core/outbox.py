@@ -51,7 +51,8 @@ class Outbox:
         self.usage: Table[str, pb.NodeUsage] = Table()
         self.children: Table[Attempt, pb.ChildReport] = Table()
         self.fixtures: Table[Ref, pb.Fixture] = Table()
-        self._tables = (self.nodes, self.usage, self.children, self.fixtures)
+        self.admissions: Table[str, pb.PodAdmission] = Table()
+        self._tables = (self.nodes, self.usage, self.children, self.fixtures, self.admissions)
         self._sent_member = pb.MemberInfo()
         self._sent_full = False
 
@@ -71,7 +72,7 @@ class Outbox:
     @property
     def only_creations(self) -> bool:
         """All its news is of jobs that are there, and of which the member has said nothing yet."""
-        others = self.nodes.changed or self.usage.changed or self.fixtures.changed
+        others = any(table.changed for table in self._tables if table is not self.children)
         if others or not self._sent_full or self.member != self._sent_member:
             return False
         return all(map(_is_bare, map(self.children.current.get, self.children.changed)))
@@ -99,6 +100,7 @@ class Outbox:
         usage, _ = self.usage.take()
         children, removed_children = self.children.take()
         fixtures, removed_fixtures = self.fixtures.take()
+        admissions, removed_admissions = self.admissions.take()
         yield from (("nodes", node) for node in nodes)
         yield from (("usage", entry) for entry in usage)
         yield from (("removed_nodes", name) for name in removed_nodes)
@@ -106,3 +108,5 @@ class Outbox:
         yield from (("removed_children", key.to_proto()) for key in removed_children)
         yield from (("fixtures", fixture) for fixture in fixtures)
         yield from (("removed_fixtures", ref.to_proto()) for ref in removed_fixtures)
+        yield from (("admissions", admission) for admission in admissions)
+        yield from (("removed_admissions", shape) for shape in removed_admissions)

@@ -101,16 +101,26 @@ class KubeClient:
     async def get(self, path: str, params: Params | None = None) -> Json:
         return await self._call("GET", path, params)
 
-    async def create(self, path: str, obj: Json, dry_run: bool = False) -> Json:
-        return await self._call("POST", path, {"dryRun": "All"} if dry_run else None, obj)
+    async def create(
+        self, path: str, obj: Json, dry_run: bool = False, *, strict: bool = False
+    ) -> Json:
+        """With `strict`, a field that the server doesn't know is an error, and isn't dropped."""
+        params = _validation(strict) | ({"dryRun": "All"} if dry_run else {})
+        return await self._call("POST", path, params, obj)
 
-    async def replace(self, path: str, obj: Json) -> Json:
-        return await self._call("PUT", path, None, obj)
+    async def replace(self, path: str, obj: Json, *, strict: bool = False) -> Json:
+        return await self._call("PUT", path, _validation(strict), obj)
 
     async def patch(
-        self, path: str, body: Json | list[Json], kind: Literal["merge", "json"] = "merge"
+        self,
+        path: str,
+        body: Json | list[Json],
+        kind: Literal["merge", "json"] = "merge",
+        *,
+        strict: bool = False,
     ) -> Json:
-        return await self._call("PATCH", path, None, body, f"application/{kind}-patch+json")
+        content_type = f"application/{kind}-patch+json"
+        return await self._call("PATCH", path, _validation(strict), body, content_type)
 
     async def delete(
         self,
@@ -237,6 +247,10 @@ def _unreachable(used: Credentials, error: Exception) -> str:
         cause = f"it answers {error.status}"  # The error's own text has the proxy's password.
     way = f" through the proxy {used.proxy.origin()}" if used.proxy else ""
     return f"can't reach {used.server}{way}: {cause}"
+
+
+def _validation(strict: bool) -> dict[str, str]:
+    return {"fieldValidation": "Strict"} if strict else {}
 
 
 async def _events(response: aiohttp.ClientResponse) -> AsyncGenerator[Json]:
