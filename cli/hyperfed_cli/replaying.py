@@ -22,7 +22,7 @@ def run_replay(
         raise InvalidError(f"the plot's name must end in {', '.join(_PLOT_FORMATS)}")
     if plot and not plot.parent.is_dir():
         raise InvalidError(f"there is no folder {plot.parent} for the plot")
-    jobs = read_trace(trace)
+    jobs = read_trace(trace, complain)
     patience = HOLD_AFTER if hold_after is None else hold_after
     replay = Replay(load_fleet(fleet), jobs, split=split, hold_after=patience)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())

@@ -4,47 +4,94 @@ import codecs
 import csv
 import io
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from hyperfed.errors import InvalidError, Problem
 from hyperfed.manifests.limits import MAX_PROBLEMS
 from hyperfed_hub.replay import MOST_GPUS, TraceJob
+from hyperfed_hub.wording import listed
 
 _COLUMNS = ("submit_s", "duration_s", "gpus")
 _NUMBER = re.compile(r"\+?(\d{1,15}(\.\d*)?|\.\d+)([eE][-+]?0*\d)?", re.ASCII)
+_SPREADSHEET_ERROR = re.compile(r"#[^\sa-z]*[!?]|#N/?[ADV]")
 _TOTALS = ("total", "totals", "grand total", "sum")
 _HEADER_WITHIN = 20
 _HEADER_LENGTH = 100_000
 
 
-def read_trace(path: Path) -> list[TraceJob]:
+def read_trace(path: Path, warn: Callable[[str], None]) -> list[TraceJob]:
+    """Each row becomes a job or a fault, or `warn` hears that it was left out."""
     raw = path.read_bytes()
     utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     # Only numbers are read, so what other columns hold in other encodings does no harm.
     text = raw.decode("utf-16" if utf16 else "utf-8-sig", errors="replace")
     lines = io.StringIO(text, newline=None).readlines()
     start, delimiter, header = _find_header(lines, path)
+    faults = [
+        (number, "is a row above the header; move the header to the top")
+        for number, line in enumerate(lines[:start], 1)
+        if _has_numbers(line, delimiter, header, least=2)
+    ]
     jobs: list[TraceJob] = []
-    problems = []
+    comments, totals, number = list[int](), list[int](), start + 2
     rows = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True)
     try:
         for row in rows:
-            if not any(cell.strip() for cell in row):
-                continue
-            try:
-                job = _job(row, header)
-                if not _is_total(row, job, jobs):
-                    jobs.append(job)
-            except ValueError as error:
-                # Only now, since a job's name may start like a comment.
-                if row[0].startswith("#"):
+            first, number = number, start + 2 + rows.line_num
+            spanned = lines[first - 1 : number - 1]
+            if _are_rows(spanned, delimiter, header):
+                faults.append((first, "has a quotation mark that takes in the rows after it"))
+            elif any(cell.strip() for cell in row):
+                try:
+                    job = _job(row, header)
+                except ValueError as error:
+                    # Only now, since a job's name may start like a comment.
+                    if _is_comment(row, header):
+                        comments.append(first)
+                    else:
+                        faults.append((first, str(error)))
                     continue
-                problems.append(Problem(str(error), file=str(path), line=start + 1 + rows.line_num))
+                if _is_total(row, job, jobs):
+                    totals.append(first)
+                else:
+                    jobs.append(job)
     except csv.Error as error:
-        problems.append(Problem(str(error), file=str(path), line=start + 1 + rows.line_num))
-    if problems or not jobs:
-        raise InvalidError(problems[:MAX_PROBLEMS] or [Problem("has no jobs", file=str(path))])
+        faults.append((number, str(error)))
+    if faults or not jobs:
+        problems = [Problem(fault, file=str(path), line=at) for at, fault in faults[:MAX_PROBLEMS]]
+        raise InvalidError(problems or [Problem("has no jobs", file=str(path))])
+    for what, numbers in (("comments", comments), ("totals", totals)):
+        if numbers:
+            where = f"line{'s' * (len(numbers) > 1)} {listed(map(str, numbers))}"
+            warn(f"warning: {path}: left out as {what}: {where}")
     return jobs
+
+
+def _numbers(row: list[str], header: list[str]) -> int:
+    """How many of the cells that make a job hold one."""
+    cells = (cell for name, cell in zip(header, row, strict=False) if name in _COLUMNS)
+    return sum(bool(_NUMBER.fullmatch(cell.strip(' \t\n"'))) for cell in cells)
+
+
+def _has_numbers(line: str, delimiter: str, header: list[str], least: int) -> bool:
+    return _numbers(line.split(delimiter), header) >= least
+
+
+def _are_rows(lines: list[str], delimiter: str, header: list[str]) -> bool:
+    """Whether what reads as one row with a cell of several lines is several jobs."""
+    if len(lines) == 1:
+        return False
+    rows = sum(_has_numbers(line, delimiter, header, least=len(_COLUMNS)) for line in lines)
+    return rows > (not lines[0].startswith("# "))
+
+
+def _is_comment(row: list[str], header: list[str]) -> bool:
+    """A spreadsheet's errors, such as #DIV/0! and #N/A, and a job's name may start with # too."""
+    first = row[0].strip()
+    if not first.startswith("#") or _SPREADSHEET_ERROR.fullmatch(first):
+        return False
+    return first.startswith("# ") or not _numbers(row, header)
 
 
 def _find_header(lines: list[str], path: Path) -> tuple[int, str, list[str]]:

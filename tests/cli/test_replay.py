@@ -58,12 +58,26 @@ def test_plot(offline, trace, tmp_path):
     ],
 )
 def test_traces_as_people_save_them(trace, text, encoding):
-    assert read_trace(trace(text, encoding)) == [(5, 1.5, 8)]
+    assert read_trace(trace(text, encoding), print) == [(5, 1.5, 8)]
 
 
 def test_a_row_of_totals_is_no_job(trace):
     path = trace(f"job,{HEADER}a,0,1,1\nb,0,1,2\nsum,0,1,4\nTotal,0,3,7\n")
-    assert [job.gpus for job in read_trace(path)] == [1, 2, 4]
+    warnings = []
+    assert [job.gpus for job in read_trace(path, warnings.append)] == [1, 2, 4]
+    assert warnings == [f"warning: {path}: left out as totals: line 5"]
+
+
+def test_comments_are_named(offline, trace):
+    trace(f"{HEADER}#first, the large ones\n0,60,8\n# 5,60,8\n")
+    result = offline(REPLAY)
+    assert json.loads(result.out)["jobs"] == 1
+    assert "left out as comments: lines 2, 4" in result.err
+
+
+def test_a_note_may_have_several_lines(trace):
+    path = trace(f'{HEADER[:-1]},note\n0,60,8,"one,\n2 or three"\n1,60,8,\n')
+    assert len(read_trace(path, print)) == 2
 
 
 @pytest.mark.parametrize(
@@ -75,6 +89,13 @@ def test_a_row_of_totals_is_no_job(trace):
         (HEADER, "has no jobs"),
         (HEADER + "1,1,1\n1,-1,1\n", "trace.csv:3: duration_s is '-1'"),
         (HEADER + "nan,1,1\n", "trace.csv:2: submit_s is 'nan'"),
+        (HEADER + "0,60,8\n#DIV/0!,60,8\n", "trace.csv:3: submit_s is '#DIV/0!'"),
+        (HEADER + "0,60,8\n#N/A,#N/A,#N/A\n", "trace.csv:3: submit_s is '#N/A'"),
+        (HEADER + "0,60,8\n#####,60,8\n", "trace.csv:3: submit_s is '#####'"),
+        (f"job,{HEADER}a,0,60,8\n#17,0,soon,8\n", "trace.csv:3: duration_s is 'soon'"),
+        (f"0,60,8\n{HEADER}1,60,8\n", "trace.csv:1: is a row above the header"),
+        (f'{HEADER[:-1]},note\n0,60,8,"a\n1,60,8,b\n', "trace.csv:2: has a quotation mark"),
+        (f'job,{HEADER}"a,0,60,8\nb",1,60,8\n', "trace.csv:2: has a quotation mark"),
         (HEADER + "1,1\n", "gpus is ''"),
         (HEADER + "1,1,0.5\n", "gpus is 0.5"),
         (HEADER + "1,1,1e9\n", "gpus is 1e9"),
