@@ -15,6 +15,7 @@ from hyperfed_hub.overrides import Override, OverrideError, Rule, apply_rules, r
 from hyperfed_hub.policies import Policy, Subject, affinity_miss, best_policy
 from hyperfed_hub.records import Placement
 from hyperfed_hub.reports import AttemptId
+from hyperfed_hub.unaccepted import Unaccepted
 
 T = TypeVar("T")
 POLICY_KINDS = (registry.PROPAGATION_POLICY.name, registry.CLUSTER_PROPAGATION_POLICY.name)
@@ -44,6 +45,7 @@ class Catalog:
         self.priorities: dict[str, Priority] = {}
         self.strays: dict[tuple[str, AttemptId], Ref] = {}
         """Jobs in members, by cluster and id, of workloads that the hub has no record of."""
+        self.unaccepted: dict[str, Unaccepted] = {}
         self._policies: dict[Ref, Policy] = {}
         self._overrides: dict[Ref, Override] = {}
 
@@ -128,6 +130,10 @@ class Catalog:
                         f"{cluster} has a {ref.name} that a hub created, and this one doesn't know"
                     )
         return ""
+
+    def awaited(self, workload: Workload, placement: Placement) -> Unaccepted | None:
+        """What keeps the workload from being placed until the hub accepts it."""
+        return next((u for u in self.unaccepted.values() if u.holds(workload, placement)), None)
 
     def has_override(self, namespace: str, name: str) -> bool:
         return any(o.name == name for o in _visible(self._overrides, namespace))

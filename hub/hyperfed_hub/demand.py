@@ -202,6 +202,8 @@ def find_demands(
         return []
     if placement.gang.suspended or lacks_nothing(workload, placement):
         return []
+    if catalog.unaccepted and catalog.awaited(workload, placement):
+        return []
     return _Builder(workload, placement, catalog, members, patient).build()
 
 

@@ -11,7 +11,7 @@ from hyperfed.manifests.splitting import Split
 from hyperfed.quantity import is_extended
 from hyperfed.registry import HYPERJOB, VCJOB
 from hyperfed_hub.catalog import Catalog
-from hyperfed_hub.demand import Demand, Want, charges, find_demands, settled_children
+from hyperfed_hub.demand import Demand, Want, charges, find_demands, lacks_nothing, settled_children
 from hyperfed_hub.division import Strategy
 from hyperfed_hub.member import Member
 from hyperfed_hub.moves import Plan, added_charges
@@ -61,7 +61,7 @@ class Explainer:
             return recovering
         demands = find_demands(workload, placement, self.catalog, self.members)
         if not demands:
-            return _leaving(workload, placement)
+            return _awaiting(workload, placement, self.catalog) or _leaving(workload, placement)
         demand = demands[0]
         planned = self._plan_now(demand)
         reasons = () if planned else self._reasons(demand)
@@ -204,6 +204,14 @@ def _together(cluster: str, by_child: Mapping[str, Reason]) -> Reason:
         for child, r in by_child.items()
     )
     return Reason(cluster, text, all(reason.never for reason in by_child.values()))
+
+
+def _awaiting(workload: Workload, placement: Placement, catalog: Catalog) -> Explanation | None:
+    awaited = catalog.awaited(workload, placement)
+    if not awaited or lacks_nothing(workload, placement):
+        return None
+    hint = f"correct {awaited.name} in the control cluster, or delete it there"
+    return Explanation(str(awaited), hints=(hint,) if awaited.fault else ())
 
 
 def _recovering(placement: Placement) -> Explanation | None:

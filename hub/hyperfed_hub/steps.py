@@ -92,7 +92,8 @@ class WorkloadStep(Step):
         waiting = [trial.requeue(child) for child in (*children, *along)]
         demand = demand_for(self.workload, trial.result(), waiting, self.catalog, self.members)
         rooms = {name: member.room() for name, member in self.members.items()}
-        planned = plan(demand, rooms, self.catalog.clusters)
+        awaited = self.catalog.awaited(self.workload, self.draft.base)
+        planned = None if awaited else plan(demand, rooms, self.catalog.clusters)
         short = self._shortfall(planned.moves, (*children, *along)) if planned else None
         self.unaffordable = f"queue {short.queue} lacks the quota for a move" if short else ""
         if planned and not short:

@@ -14,6 +14,7 @@ from hyperfed_hub.reports import Report
 from hyperfed_hub.room import Room
 from hyperfed_hub.scheduler import Change, Scheduler
 from hyperfed_hub.summary import cluster_status, lost_at
+from hyperfed_hub.unaccepted import Unaccepted, set_unaccepted
 from hyperfed_services.pacing import Wake, give_way, pause_after
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import Txn
@@ -91,6 +92,10 @@ class Controller:
                     self.state.set_placement(new.uid, hold)
             elif new:
                 self.state.put_object(new.object)
+        for path in delta.plain[fmt.REFUSALS]:
+            record = self._mirror.plain[fmt.REFUSALS].get(path)
+            set_unaccepted(self.state, path, Unaccepted(**record) if record else None)
+            self._wake.set()
         if delta.objects:
             self._pressing += len(delta.objects)
             self._wake.set()

@@ -80,6 +80,41 @@ def test_a_job_is_placed_by_its_policy_shown_edited_suspended_and_deleted(fed, k
     until(lambda: not fed.holders("Job", "j-g-0"))
 
 
+def test_a_job_waits_for_its_refused_policy_also_across_a_restart(fed, kubectl):
+    job = vcjob("j")
+    spread = [{"spreadByField": "cluster", "minGroups": 2, "maxGroups": 1}]
+    kubectl.apply(job, propagation(job, ["east"], spreadConstraints=spread), vcjob("other"))
+    kubectl.told("vcjob/j", "Waiting", "PropagationPolicy j, which is refused")
+    running(fed, kubectl, "vcjob/other")
+    fed.box.kill("hub")
+    fed.revive()
+    fed.settle()
+    assert not fed.holders("Job", "j")
+    kubectl.apply(propagation(job, ["east"]))
+    running(fed, kubectl, "vcjob/j")
+    assert fed.holders("Job", "j") == {"east"}
+
+
+def test_a_refused_queue_or_template_holds_work_until_it_is_deleted_or_corrected(fed, kubectl):
+    faulty = manifest("scheduling.volcano.sh/v1beta1", "Queue", "default", spec={"wieght": 1})
+    template = manifest(FLOW, "JobTemplate", "a", spec=job_spec(seconds=0))
+    kubectl.apply(template)
+    kubectl.wait("jt/a", "Accepted")
+    kubectl.apply(
+        faulty,
+        vcjob("j"),
+        template | {"spec": template["spec"] | {"maxRetyr": 1}},
+        manifest(FLOW, "JobFlow", "f", spec={"flows": [{"name": "a"}]}),
+    )
+    kubectl.told("vcjob/j", "Waiting", "Queue default, which is refused")
+    kubectl("delete", "queue/default")
+    running(fed, kubectl, "vcjob/j")
+    [step] = fed.hub.get("jf/f").status.steps
+    assert "JobTemplate a, which is refused" in step.message
+    kubectl.apply(template)
+    kubectl.wait("jf/f", "Completed")
+
+
 def test_an_object_has_one_owner(fed, kubectl):
     direct = fed.start(hyperjob("direct"))
     kubectl.apply(hyperjob("direct"), hyperjob("bridged"))

@@ -143,12 +143,12 @@ async def test_an_object_on_which_the_hub_fails_says_so_and_is_tried_again(stage
     for pause in ("_SETTLE_SECONDS", "_SWEEP_SECONDS", "_FAILED_SECONDS"):
         monkeypatch.setattr(bridge, pause, 0)
     kind, name, client = registry.HYPERJOB, ("default", "j"), AsyncMock()
-    mirror = SimpleNamespace(objects=defaultdict(dict))
+    mirror = SimpleNamespace(objects=defaultdict(dict), plain=defaultdict(dict))
     term = bridge._Term(client, scope(), mirror, None, AsyncMock(), AsyncMock())
     informer = SimpleNamespace(items={name: served(hyperjob("j"))})
     term._control.served[kind] = Served(kind.api_version, kind.plural, True, {"": informer})
 
-    async def admit(key, obj, memo):
+    async def admit(key, obj, memo, vet):
         memo.verdict = Verdict("refused")
         if stage == "admit":
             raise KeyError("a password")

@@ -6,14 +6,19 @@ from types import SimpleNamespace
 import pytest
 
 from hyperfed import registry
+from hyperfed.errors import InvalidError, UnavailableError
 from hyperfed.manifests import check
 from hyperfed_agent.kube import KubeError
+from hyperfed_hub.unaccepted import Unaccepted
 from hyperfed_services.api.ownership import bridged
-from hyperfed_services.bridge.control import path_to
+from hyperfed_services.bridge.admission import Memo
+from hyperfed_services.bridge.control import Control, path_to
 from hyperfed_services.bridge.dependencies import Dependencies, needs_of
 from hyperfed_services.bridge.scope import Scope
+from hyperfed_services.bridge.vetting import Vetting
+from hyperfed_services.store import format as fmt
 from hyperfed_services.store.format import Stored
-from tests.e2e.builders import hyperjob, job_spec, manifest
+from tests.e2e.builders import hyperjob, job_spec, manifest, propagation
 
 
 def stored(obj):
@@ -25,6 +30,7 @@ class Sides:
 
     def __init__(self, *served):
         self.served, self.objects, self.placements, self.due = {}, defaultdict(dict), {}, []
+        self.plain = defaultdict(dict)
         for obj in served:
             kind, metadata = registry.kind_of(obj), obj["metadata"]
             name = "default" * kind.namespaced, metadata["name"]
@@ -37,7 +43,19 @@ class Sides:
     async def get(self, path):
         if path not in self.served:
             raise KubeError.of({"code": 404, "details": {"name": path}})
+        if isinstance(self.served[path], KubeError):
+            raise self.served[path]
         return self.served[path]
+
+    async def commit(self, txn):
+        for key, value in txn.writes.items():
+            section, _, path = key.removeprefix(fmt.PREFIX).partition("/")
+            self.plain[section].pop(path, None)
+            self.plain[section] |= {path: fmt.decode(value)} if value else {}
+
+    @property
+    def awaited(self):
+        return [str(Unaccepted(**record)) for record in self.plain[fmt.REFUSALS].values()]
 
     async def take(self, obj):
         new = Stored(obj, 0)
@@ -81,3 +99,39 @@ def test_a_templates_class_follows_unless_every_cluster_has_it(name, follows):
     spec = job_spec(pod={"serviceAccountName": "default"}) | {"priorityClassName": name}
     template = stored(manifest("flow.volcano.sh/v1alpha1", "JobTemplate", "a", spec=spec))
     assert list(needs_of(template)) == [(registry.PRIORITY_CLASS, ("", name))] * follows
+
+
+async def test_a_job_waits_while_what_it_names_is_refused():
+    secret = manifest("v1", "Secret", "key", data={"key": "no base64"})
+    sides, key = Sides(secret), (registry.SECRET, ("default", "key"))
+    secret["metadata"]["namespace"] = "default"
+    await sides.dependencies.bring((registry.HYPERJOB, ("default", "j")), {key})
+    assert sides.awaited[0].startswith("waits for Secret key, which is refused: data")
+    secret["data"] = {"key": "b3Blbg=="}
+    await sides.dependencies.settle(key)
+    assert sides.awaited == []
+
+
+async def test_a_job_waits_for_a_policy_that_the_watch_has_yet_to_bring():
+    kind, policy = registry.PROPAGATION_POLICY, propagation(hyperjob("j"), ["east"])
+    sides, memos, key = Sides(policy), {}, (kind, ("default", "j"))
+    policy["metadata"] |= {"namespace": "default", "generation": 1}
+    collection = path_to(kind.api_version, kind.plural, ("default", ""))
+    sides.served[collection] = {"items": [policy]}
+    vetting = Vetting(sides, Control(sides, Scope((kind,)), print), memos, sides.due.append)
+
+    await vetting.look_for_rules("default", True)
+    assert sides.awaited == ["waits for PropagationPolicy j, which the hub hasn't accepted yet"]
+    memos[key] = Memo("j", judged=("j", 0))
+    with pytest.raises(UnavailableError):
+        await vetting.settle(key)
+    assert sides.awaited, "an earlier version's acceptance doesn't count"
+    del sides.served[f"{collection}/j"]
+    await vetting.settle(key)
+    assert sides.awaited == []
+
+    sides.served[collection] = KubeError.of({"code": 403})
+    vetting.new_turn()
+    await vetting.look_for_rules("default", False)
+    with pytest.raises(InvalidError, match="the hub can't read those"):
+        await vetting.look_for_rules("default", True)

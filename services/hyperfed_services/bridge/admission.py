@@ -4,6 +4,7 @@ No finalizer is needed: an object that the hub has and the control cluster lacks
 """
 
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -27,6 +28,7 @@ from hyperfed_services.bridge.objects import (
     manifest_of,
     marked_stage,
     stage_of,
+    version_of,
 )
 from hyperfed_services.bridge.publisher import Shown
 from hyperfed_services.bridge.statuses import Verdict
@@ -51,6 +53,8 @@ class Memo:
     may_resume: bool = False
     """Whether it was seen held and not resumed. An older word to resume it doesn't count."""
     verdict: Verdict = field(default_factory=Verdict)
+    judged: tuple[str, int] | None = None
+    """The `version_of` the object that the verdict is about."""
     shown: Shown = field(default_factory=Shown)
 
 
@@ -97,8 +101,13 @@ class Admission:
                 with suppress(NotFoundError):
                     await self._writer.delete(kind, name, stored.uid, force=True)
 
-    async def admit(self, key: Key, obj: Json, memo: Memo) -> bool:
-        """Returns whether the hub has something to say of the object."""
+    async def admit(
+        self, key: Key, obj: Json, memo: Memo, vet: Callable[[bool], Awaitable[None]]
+    ) -> bool:
+        """Returns whether the hub has something to say of the object.
+
+        `vet` comes before a job is stored or edited, and is told whether the job is new.
+        """
         kind, stored, stage = key[0], self.record(key, memo.uid), Stage.NEW
         if kind.runs:
             stage = stage_of(obj, own_status=self._control.served[kind].own_status)
@@ -117,12 +126,15 @@ class Admission:
             return False
         if not stored or memo.taken != (content, stored.revision):
             try:
+                if kind.runs:
+                    await vet(not (stored or held))
                 stored, warnings = await self._store(key, manifest, memo.uid, held)
                 memo.taken, memo.verdict = (content, stored.revision), Verdict("", warnings)
             except InvalidError as error:
                 memo.taken, memo.verdict = None, Verdict("; ".join(map(str, error.problems)))
             finally:
                 self._dependencies.note(key)
+        memo.judged = version_of(obj)
         return True
 
     async def _store(

@@ -8,6 +8,7 @@ import logging
 import time
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from itertools import islice
 
 from hyperfed.errors import HyperfedError, NotFoundError, UnavailableError
@@ -26,6 +27,7 @@ from hyperfed_services.bridge.dependencies import Dependencies
 from hyperfed_services.bridge.objects import Stage, is_for_hub, marked_stage
 from hyperfed_services.bridge.publisher import Publisher
 from hyperfed_services.bridge.scope import FOLLOWING, Scope
+from hyperfed_services.bridge.vetting import Vetting
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.format import Stored
 from hyperfed_services.store.leadership import Leadership
@@ -87,6 +89,7 @@ class _Term:
         self._admission = Admission(mirror, writer, self._control, self._dependencies)
         self._publisher, self._slots = Publisher(self._control), asyncio.Semaphore(_WRITERS)
         self._memos: dict[Key, Memo] = {}
+        self._vetting = Vetting(mirror, self._control, self._memos, self._touch)
         self._due: dict[Key, float] = {}
         """Each with the time from which it is due."""
         self._restless: dict[Key, None] = {}
@@ -133,6 +136,7 @@ class _Term:
                 tasks.create_task(self._control.run(kinds, self._touch_kind), name="bridge")
                 tasks.create_task(self._dependencies.run(), name="bridge")
                 tasks.create_task(self._sweep(), name="bridge")
+                await self._vetting.resume([*kinds(), *FOLLOWING])
                 await self._gather()
                 while True:
                     await self._turn(await self._next())
@@ -185,12 +189,15 @@ class _Term:
             self._memo(key)
         # One time for the whole turn, or a later job could become due before an earlier one.
         now = time.monotonic()
+        self._vetting.new_turn()
         for start in range(0, len(keys), BATCH):
             showing = []
             for key in keys[start : start + BATCH]:
                 await self._leadership.until_certain()
                 async with self._retrying(key):
                     showing += [key] if await self._align(key, now) else []
+                    if key[0] not in FOLLOWING:
+                        await self._vetting.settle(key)
             await self._show(showing)
             await asyncio.sleep(0)
 
@@ -243,7 +250,8 @@ class _Term:
         if kind.runs and early > 0 and not self._admission.record(key, memo.uid):
             self._touch(key, early)
             return False
-        if not (news := await self._admission.admit(key, obj, memo)):
+        vet = partial(self._vetting.look_for_rules, key[1][0])
+        if not (news := await self._admission.admit(key, obj, memo, vet)):
             self._restless.pop(key, None)
         return news
 

@@ -16,6 +16,7 @@ from hyperfed_services.api.ownership import bridged, is_from, origin_of
 from hyperfed_services.api.writer import Writer
 from hyperfed_services.bridge.control import Control, Key, fetch, path_to
 from hyperfed_services.bridge.objects import is_for_hub, manifest_of, slim
+from hyperfed_services.bridge.refusals import Refusals, unaccepted
 from hyperfed_services.bridge.scope import FOLLOWING
 from hyperfed_services.flows.book import Book
 from hyperfed_services.store.format import Stored
@@ -67,7 +68,7 @@ class Dependencies:
         touch: Callable[[Key], None],
     ) -> None:
         self._mirror, self._writer, self._control, self._touch = mirror, writer, control, touch
-        self._flows = flows
+        self._flows, self._refusals = flows, Refusals(mirror)
         self._needs: dict[Key, set[Key]] = {}
         self._users = Counter[Key]()
         self._watched = Counter[Key]()
@@ -137,6 +138,7 @@ class Dependencies:
             raise KubeError(403, error.reason, _unreadable(key)) from None
         held = self._mirror.objects[kind].get(name)
         if held and origin_of(held.object) is None:
+            await self._refusals.set(kind.key, name, None)
             return f"the hub's own {named} is used, and not this cluster's" if obj else ""
         if not (obj and is_for_hub(obj, kind)):
             await self._drop(key)
@@ -150,15 +152,19 @@ class Dependencies:
             notes = await self.bring(key, needs_of(Stored(copy, 0)))
             await self._writer.take(copy)
         except InvalidError as error:
+            # Or its jobs would start with an earlier copy, or with a member's namesake.
+            await self._refusals.set(kind.key, name, unaccepted(kind, obj, str(error), held))
             return f"{named} can't follow: {error}"
         finally:
             self.note(key)
+        await self._refusals.set(kind.key, name, None)
         return "; ".join(notes)
 
     async def _drop(self, key: Key) -> None:
         held = self._mirror.objects[key[0]].get(key[1])
         if held and is_from(held, self._control.origin):
             await self._writer.delete(*key, held.uid, force=True)
+        await self._refusals.set(key[0].key, key[1], None)
 
 
 def _unreadable(key: Key) -> str:

@@ -42,6 +42,11 @@ def slim(obj: Json, kind: Kind) -> Json:
     return obj | {"apiVersion": version, "kind": kind.name, "metadata": metadata}
 
 
+def version_of(obj: Json) -> tuple[str, int]:
+    """It changes with the spec, and not with the status that the bridge writes."""
+    return obj["metadata"]["uid"], obj["metadata"].get("generation", 0)
+
+
 def is_for_hub(obj: Json, kind: Kind) -> bool:
     metadata = obj["metadata"]
     # The control cluster may be a member too, and then holds children of the same kinds.

@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
+from hyperfed import marks
 from hyperfed.errors import InvalidError
 from hyperfed.flows import read_flow
 from hyperfed.jsontypes import Json
@@ -13,6 +14,7 @@ from hyperfed_hub.flows.records import State, StepRecord
 from hyperfed_hub.flows.status import flow_status
 from hyperfed_hub.flows.surroundings import Job
 from hyperfed_hub.records import Placement
+from hyperfed_hub.unaccepted import Unaccepted
 from hyperfed_hub.wording import listed
 from hyperfed_services.api.changes import existing
 from hyperfed_services.api.writer import Writer
@@ -115,6 +117,12 @@ class Book:
         return stored.object if stored else None
 
     def objection(self, workload: Json) -> str:
+        labels = workload["metadata"]["labels"]
+        for kind, label in ((JOBFLOW, marks.FLOW), (JOB_TEMPLATE, marks.FLOW_TEMPLATE)):
+            # The label is NAMESPACE.NAME, and a namespace has no dot.
+            path = f"{kind.key}/{labels[label].replace('.', '/', 1)}"
+            if record := self._mirror.plain[fmt.REFUSALS].get(path):
+                return str(Unaccepted(**record))
         if other := existing(workload, self._mirror):
             return f"{other.kind.key} {other.name[1]} exists and isn't this flow's; delete it"
         try:

@@ -59,7 +59,8 @@ class _Driver:
             self._touch(uid, book.progress(uid).affected_by(step) if uid in book.flows else [step])
         woken = list(book.jobs_in(delta))
         # A workload that is new can't be what a step has waited for.
-        if any(old or (new and not new.workload) for old, new in delta.objects):
+        edited = any(old or (new and not new.workload) for old, new in delta.objects)
+        if edited or delta.plain[fmt.REFUSALS]:
             woken += self._release(Cause.OBJECTS)
         if delta.plain[fmt.SUMMARIES]:
             woken += self._release(Cause.CLUSTERS)

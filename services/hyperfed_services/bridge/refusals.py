@@ -1,0 +1,98 @@
+"""Stores which objects the hub hasn't accepted, so that the work that they concern waits.
+
+The records are in the store, since a new controller may place before its bridge has read anything.
+"""
+
+import asyncio
+from collections.abc import Iterator
+from dataclasses import asdict
+
+from hyperfed import manifests, registry
+from hyperfed.errors import InvalidError, UnavailableError
+from hyperfed.jsontypes import Json
+from hyperfed.kinds.parts import value_at
+from hyperfed.registry import Kind
+from hyperfed_hub.catalog import OVERRIDE_KINDS, POLICY_KINDS
+from hyperfed_hub.unaccepted import Unaccepted
+from hyperfed_services.api.ownership import origin_of
+from hyperfed_services.store import format as fmt
+from hyperfed_services.store.etcd import StoreFullError, Txn
+from hyperfed_services.store.format import Name, Stored
+from hyperfed_services.store.mirror import Mirror
+
+_RULES = fmt.key(fmt.GUARDS, fmt.RULE_WRITES)
+_LONGEST_FAULT = 500
+
+
+def unaccepted(kind: Kind, obj: Json, fault: str, earlier: Stored | None) -> Unaccepted | None:
+    """None if nothing need wait for `obj`. `earlier` is the hub's object of its name."""
+    namespace, name = obj["metadata"].get("namespace", ""), obj["metadata"]["name"]
+    head = kind.name, namespace, name, fault[:_LONGEST_FAULT]
+    edited = earlier if earlier and origin_of(earlier.object) is not None else None
+    if kind.runs:
+        return (
+            Unaccepted(*head, uid=edited.uid)
+            if edited and edited.uid == obj["metadata"]["uid"]
+            else None
+        )
+    if kind.name in (*POLICY_KINDS, *OVERRIDE_KINDS):
+        # What an edit takes out of a policy would have changed, too.
+        both = [_selectors(version) for version in (obj, *([edited.object] if edited else ()))]
+        if not all(both):
+            return Unaccepted(*head, everything=True)
+        return Unaccepted(*head, selectors=[selector for each in both for selector in each])
+    if kind in registry.DEFINITIONS:
+        if not edited:
+            return None  # Jobs of its kind are refused themselves.
+        api_version, described = registry.described_type(edited.object)
+        return Unaccepted(*head, selectors=[{"apiVersion": api_version, "kind": described}])
+    # Volcano's own `default` in the control cluster must not stop the work of the hub's.
+    return None if kind is registry.QUEUE and earlier and not edited else Unaccepted(*head)
+
+
+def _selectors(policy: Json) -> list[Json]:
+    """Empty unless they are sound, as nobody can tell what faulty ones were meant to select."""
+    kind = registry.CLUSTER_PROPAGATION_POLICY
+    spec = {"resourceSelectors": value_at(policy, ("spec", "resourceSelectors")), "placement": {}}
+    probe = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"name": "probe"}}
+    try:
+        checked, warnings = manifests.check(probe | {"spec": spec})
+    except InvalidError:
+        return []
+    sound = not any("resourceSelectors" in warning.path for warning in warnings)
+    return list(checked["spec"]["resourceSelectors"]) if sound else []
+
+
+class Refusals:
+    def __init__(self, mirror: Mirror) -> None:
+        self._mirror = mirror
+
+    def names(self) -> Iterator[tuple[str, Name]]:
+        """Each with the key of its kind."""
+        for path in list(self._mirror.plain[fmt.REFUSALS]):
+            word, namespace, name = path.split("/")
+            yield word, (namespace, name)
+
+    def get(self, word: str, name: Name) -> Unaccepted | None:
+        record = self._mirror.plain[fmt.REFUSALS].get("/".join((word, *name)))
+        return Unaccepted(**record) if record else None
+
+    async def set(self, word: str, name: Name, new: Unaccepted | None) -> None:
+        if new != self.get(word, name):
+            record = fmt.encode(asdict(new)) if new else None
+            # The guard fails a decision that is on its way to the store.
+            writes = {fmt.key(fmt.REFUSALS, word, *name): record, _RULES: fmt.encode({})}
+            await self._mirror.commit(Txn(writes))
+
+    async def drop(self, word: str, name: Name) -> None:
+        """Tries until it has gone."""
+        while self.get(word, name):
+            try:
+                await self.set(word, name, None)
+            except (UnavailableError, StoreFullError):
+                await asyncio.sleep(1)
+
+    async def drop_all(self) -> None:
+        """For a hub without a bridge, on which nothing else would end them."""
+        for word, name in self.names():
+            await self.drop(word, name)
