@@ -16,6 +16,7 @@ from hyperfed_hub.demand import Charges, charges
 from hyperfed_hub.journal import EVERY
 from hyperfed_hub.member import Claim, Member, merge
 from hyperfed_hub.members import Members
+from hyperfed_hub.policies import Policy
 from hyperfed_hub.quota import Quota
 from hyperfed_hub.records import Placement, Stage
 from hyperfed_hub.refusals import refuses_pods
@@ -33,6 +34,8 @@ class News:
     """Something changed that decides where work may go."""
     reordered: set[str] = field(default_factory=set)
     """Namespaces in which policies or priorities changed. The empty name stands for all."""
+    refenced: set[str] = field(default_factory=set)
+    """Namespaces whose work has been touched, since a policy may have changed its fence."""
     queues: set[str] = field(default_factory=set)
     """Queues that came or went. Work that names one leaves or joins the default queue."""
     shapes: dict[str, None] = field(default_factory=dict)
@@ -82,6 +85,7 @@ class Federation:
         self.version = 0
         """Grows with every change, for caches of what is derived from all this."""
         self._unsettled: set[str] = set()
+        self._fencing: set[Ref] = set()
         self._capacity: Counter[str] = Counter()
         self._totals: dict[str, Counter[str]] = {}
         self._counted = 0
@@ -120,6 +124,8 @@ class Federation:
         if ref.kind == QUEUE.name and ref.name not in self.catalog.queues:
             self.news.queues.add(ref.name)
         self.catalog.put(obj)
+        if ref.kind in POLICY_KINDS:
+            self._follow_fences(ref, Policy.of(obj).fences)
         if ref.kind == CLUSTER.name:
             self._configure(ref.name)
         self._object_changed(ref)
@@ -157,6 +163,8 @@ class Federation:
 
     def remove_object(self, ref: Ref) -> None:
         self.catalog.remove(ref)
+        if ref.kind in POLICY_KINDS:
+            self._follow_fences(ref, False)
         if ref.kind == QUEUE.name:
             self.news.queues.add(ref.name)
         if ref.kind == CLUSTER.name and (member := self.members.pop(ref.name, None)):
@@ -165,6 +173,17 @@ class Federation:
             self._touch_work_on(member)
             member.leave()
         self._object_changed(ref)
+
+    def _follow_fences(self, ref: Ref, fences: bool) -> None:
+        """Any policy may take a running job from one that fences, or leave it to one."""
+        space, rivals = ref.namespace, self._fencing | {ref} if fences else self._fencing
+        self._fencing = rivals if fences else rivals - {ref}
+        concerned = any(not space or rival.namespace in ("", space) for rival in rivals)
+        if concerned and space not in self.news.refenced:
+            self.news.refenced.add(space)
+            for uid, placement in self.placements.items():
+                if space in ("", placement.namespace) and not placement.outcome:
+                    self.touch(uid)
 
     def _policies_changed(self, ref: Ref) -> None:
         """Their tolerations and failover rules concern running work."""
@@ -290,4 +309,4 @@ def _gist(report: ChildReport | None) -> object:
         return None
     admission = report.reason == PODS_CHANGED, refuses_pods(report)
     state = report.presence, report.phase, report.revision, report.tasks
-    return state, report.fence_seconds, admission
+    return state, report.fence_seconds, report.addresses, admission

@@ -46,6 +46,20 @@ def test_a_policy_that_purges_directly_fences(workload, mode, fence, wait):
     assert len(world.runs()) == 2
 
 
+def test_a_running_jobs_fence_follows_the_policy_without_a_restart():
+    world = World(b.job(), a=1)
+    for rule, fence in (
+        (purging("Directly"), TIMEOUT),
+        (b.policy("closer", b.selecting(name="job")), 0),
+    ):
+        world.apply(rule)
+        assert [order.about.fence for order in world.orders("a")] == [fence]
+    world.delete("closer")
+    assert world.placement().children["job"].fence_wait == pytest.approx(FENCE_WAIT)
+    world.delete("policy")
+    assert (world.placement().children["job"].fence, world.runs()) == (0, [("job", 1)])
+
+
 def test_a_jobs_own_mode_comes_before_its_policys():
     world = on_a("Wait", purging("Directly"))
     world.wait(100 * TIMEOUT)
