@@ -137,9 +137,11 @@ def _check_divided(spec: Json, split: Split, path: str, report: Report, meets: b
             message = "can't be honoured with splitPolicy: every child would need its own master"
             report.error(f"{path}.plugins.mpi", message)
         elif plugin in _RENDEZVOUS_PLUGINS and not (meets and plugin == "pytorch"):
-            message = "connects only the pods of one child, not those of the whole split"
-            hint = "the HyperJob's own pytorch plugin connects all" if plugin == "pytorch" else ""
-            report.warn(f"{path}.plugins.{plugin}", message, hint)
+            message = "would connect only the pods of one child, not those of the whole split"
+            hint = (
+                "the HyperJob's own pytorch plugin connects all; auto with maxDomains: 1 is whole"
+            )
+            report.error(f"{path}.plugins.{plugin}", message, hint)
 
 
 def _check_pod_name_clashes(groups: list[_Group], report: Report) -> None:

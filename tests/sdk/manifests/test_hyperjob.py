@@ -91,7 +91,6 @@ def test_accepted_without_a_word(job):
     [
         (hyperjob(group(spec={"minAvailable": 1})), "the gang is 1 of 2 pods"),
         (hyperjob(split(spec={"minAvailable": 1})), "a split child needs all its pods"),
-        (hyperjob(split(spec={"plugins": {"pytorch": []}})), "only the pods of one child"),
         (hyperjob(split(MASTER | {"dependsOn": {"name": ["worker"]}}, task())), "of child 0"),
         (hyperjob(split(MASTER, task(dependsOn={"name": ["master"]}))), "holds back only"),
     ],
@@ -167,3 +166,9 @@ def test_durations(text, seconds):
 def test_bad_durations(text):
     with pytest.raises(ValueError, match=r"duration|292 years"):
         parse_duration(text)
+
+
+@pytest.mark.parametrize("plugin", ["pytorch", "tensorflow", "ray", "hcclrank"])
+def test_a_plugin_that_would_cut_a_split_job_into_several_is_refused(plugin):
+    part = split(spec={"plugins": {plugin: []}})
+    assert "would connect only the pods of one child" in fault(hyperjob(part))
