@@ -18,7 +18,7 @@ def backup(file: File, config: ConfigOption = None) -> None:
     """Save all that a running hub has stored."""
     with connect(config) as hub:
         hub.backup(file)
-    complain("The backup holds your Secrets, and not the hub's pki folder, which decrypts them.")
+    complain("The backup is encrypted. Save the hub's pki folder too: nothing else opens it.")
     say(f"saved {file}")
 
 
@@ -26,6 +26,9 @@ def backup(file: File, config: ConfigOption = None) -> None:
 def restore(
     file: File,
     data_dir: servers.DataDir = None,
+    pki_dir: Annotated[
+        Path | None, typer.Option(help="The hub's keys. By default, pki in the data folder.")
+    ] = None,
     etcd: servers.EtcdAddresses = None,
     etcd_ca: servers.EtcdCa = None,
     etcd_cert: servers.EtcdCert = None,
@@ -36,12 +39,13 @@ def restore(
 ) -> None:
     """Put a backup into the store, while every hub is stopped. Running jobs go on."""
     import asyncio
+    from dataclasses import replace
 
     from hyperfed_services.keeping import restore as restoring
 
     tls = etcd_ca, etcd_cert, etcd_key
     settings = servers.store_settings(data_dir, etcd, tls, etcd_quota, plaintext)
-    count = asyncio.run(restoring.restore(file, settings, force=force))
+    count = asyncio.run(restoring.restore(file, replace(settings, pki_dir=pki_dir), force=force))
     say(f"restored {count} {'object' if count == 1 else 'objects'} from {file}")
     complain(
         "Tokens and clusters that the store didn't have wait for "

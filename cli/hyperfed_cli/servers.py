@@ -149,7 +149,7 @@ def hub(
     replace_keys: Annotated[
         bool,
         typer.Option(
-            "--replace-keys", help="Take over a store whose keys are lost. Deletes its Secrets."
+            "--replace-keys", help="Take over a store whose keys are lost. Deletes its objects."
         ),
     ] = False,
     replica: Annotated[
@@ -191,7 +191,7 @@ def hub(
     ] = None,
     health_listen: HealthListen = "",
     plain_secrets: Annotated[
-        bool, typer.Option("--plain-secrets", help="Store Secrets unencrypted, for an older hub.")
+        bool, typer.Option("--plain-secrets", help="Encrypt nothing in etcd, for an older hub.")
     ] = False,
     credential_ttl: Annotated[
         str, typer.Option(help="How long an agent may stay away and still get in; 0 for ever.")

@@ -6,7 +6,7 @@ import math
 import re
 import time
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, closing, nullcontext, suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -32,6 +32,7 @@ from hyperfed.v1 import (
     tree_pb2_grpc,
 )
 from hyperfed_services.access.admin_token import follow_admin_token
+from hyperfed_services.access.audit import AuditLog
 from hyperfed_services.access.setup import access_control
 from hyperfed_services.aggregator import Aggregator
 from hyperfed_services.api.service import Api
@@ -49,7 +50,7 @@ from hyperfed_services.flows.book import Book
 from hyperfed_services.flows.driver import drive_flows
 from hyperfed_services.gateway.service import Gateway
 from hyperfed_services.keeping.backup import Backups
-from hyperfed_services.keeping.encryption import discard_unreadable, follow_keys, rewrite_secrets
+from hyperfed_services.keeping.encryption import discard_unreadable, follow_keys, rewrite_records
 from hyperfed_services.keeping.retention import expire_workloads
 from hyperfed_services.keeping.space import compact_history
 from hyperfed_services.leaders.candidacy import Candidacy, Chore
@@ -142,7 +143,7 @@ def _has_peers(settings: HubSettings) -> bool:
 async def _serve(settings: HubSettings, mirror: Mirror, readiness: Readiness) -> None:
     keys, etcd = Keys(settings.data_dir, settings.pki_dir), mirror.etcd
     cipher = etcd.cipher = keys.cipher(plain=settings.plain_secrets)
-    await _load(mirror, keys, settings.replace_keys)
+    await _load(mirror, keys, settings)
     office, enrolment = Office(mirror), Enrolment(mirror, keys, settings.credential_ttl)
     dial = partial(
         open_channel, ca_pem=keys.authority.cert_pem, plaintext=settings.plaintext, watchful=True
@@ -165,6 +166,7 @@ async def _serve(settings: HubSettings, mirror: Mirror, readiness: Readiness) ->
         with suppress(UnavailableError):
             await mirror.sync()
         tasks.create_task(_keep_sealed(mirror, keys), name="seal")
+        tasks.create_task(mirror.batches.tend(), name="batches")
         tasks.create_task(follow_keys(cipher), name="keys")
         gateway = None
         if "gateway" in settings.services:
@@ -185,7 +187,7 @@ async def _serve(settings: HubSettings, mirror: Mirror, readiness: Readiness) ->
             api_pb2_grpc.add_ApiServiceServicer_to_server(api, server)
             controller_pb2_grpc.add_ControllerServiceServicer_to_server(planning, server)
             aggregator_pb2_grpc.add_AggregatorServiceServicer_to_server(Strays(leaders), server)
-            backup_pb2_grpc.add_BackupServiceServicer_to_server(Backups(etcd), server)
+            backup_pb2_grpc.add_BackupServiceServicer_to_server(Backups(etcd, cipher), server)
             access_pb2_grpc.add_AccessServiceServicer_to_server(access.service, server)
             logs_pb2_grpc.add_LogServiceServicer_to_server(logs, server)
             tree_pb2_grpc.add_TreeServiceServicer_to_server(trees, server)
@@ -244,7 +246,7 @@ def _candidacies(
 ) -> list[Candidacy]:
     chores: list[Chore] = [partial(sweep, mirror)]
     if mirror.etcd.cipher:
-        chores.append(partial(rewrite_secrets, mirror.etcd, mirror.etcd.cipher))
+        chores.append(partial(rewrite_records, mirror.etcd, mirror.etcd.cipher))
     if settings.history:
         chores.append(partial(compact_history, mirror.etcd, settings.history))
     if settings.retention:
@@ -268,14 +270,14 @@ async def _keep_sealed(mirror: Mirror, keys: Keys) -> None:
                 await affix(mirror.etcd, keys.fingerprint)
 
 
-async def _load(mirror: Mirror, keys: Keys, replace_keys: bool) -> None:
+async def _load(mirror: Mirror, keys: Keys, settings: HubSettings) -> None:
     complained = time.monotonic()
     while True:
         try:
             # Loading comes first: it refuses a newer format before anything is written.
-            await _load_readable(mirror, replace_keys)
+            await _load_readable(mirror, settings)
             with suppress(StoreFullError):
-                await affix(mirror.etcd, keys.fingerprint, replace=replace_keys)
+                await affix(mirror.etcd, keys.fingerprint, replace=settings.replace_keys)
             return
         except UnavailableError as error:
             if time.monotonic() - complained > _COMPLAINT_SECONDS:
@@ -284,15 +286,17 @@ async def _load(mirror: Mirror, keys: Keys, replace_keys: bool) -> None:
             await asyncio.sleep(RETRY_SECONDS / 2)
 
 
-async def _load_readable(mirror: Mirror, replace_keys: bool) -> None:
-    if replace_keys and mirror.etcd.cipher:
-        await discard_unreadable(mirror.etcd, mirror.etcd.cipher)
+async def _load_readable(mirror: Mirror, settings: HubSettings) -> None:
+    if settings.replace_keys and mirror.etcd.cipher:
+        path = settings.audit_log
+        with closing(AuditLog(path, mirror)) if path else nullcontext():
+            await discard_unreadable(mirror, mirror.etcd.cipher)
     try:
         await mirror.load()
     except UnreadableError as error:
         raise ConfigError(
-            f"{error}. To do without it, start one hub with --replace-keys, "
-            "which deletes every Secret that it can't read"
+            f"{error}. If those are lost for good, start one hub with --replace-keys, "
+            "which deletes every object that it can't read, jobs included"
         ) from None
 
 

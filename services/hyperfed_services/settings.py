@@ -40,7 +40,7 @@ class HubSettings:
     """The size at which the hub's own etcd is full."""
     health_listen: str = ""
     plain_secrets: bool = False
-    """Store Secrets unencrypted, as older hubs need them."""
+    """Store Secrets and all other records unencrypted. Backups are encrypted all the same."""
     credential_ttl: float = CREDENTIAL_TTL
     """Seconds for which an agent's credential holds; 0 for ever."""
     kubeconfig: Path | None = None

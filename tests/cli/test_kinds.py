@@ -146,11 +146,11 @@ def test_the_hub_takes_no_outline_from_a_client(hub, client):
         assert outline(client.patch(stored, patch=patch)) == outline(stored)
 
 
-def test_a_backup_holds_definitions_and_their_workloads(client, tmp_path):
+def test_a_backup_holds_definitions_and_their_workloads(hub, client, tmp_path):
     job, karta = client.apply(trainer(), definition())
     client.backup(tmp_path / "backup")
     with (tmp_path / "backup").open("rb") as file:
-        records = revived(unpack(file))
+        records = revived(unpack(file, hub.cipher))
     for item in (job, karta):
         key = fmt.object_key(item.type, (item.namespace, item.name))
         stored = fmt.Stored(**fmt.decode(records[key]))

@@ -160,6 +160,7 @@ def test_install_join_run_and_restore(site, apart):
         site.processes[pod.name].wait(60)
     command.run(
         *("restore", backup, "--force", "--data-dir", site.folder / "own"),
+        *("--pki-dir", keys_folder),
         *("--etcd", f"https://{pods[0].address}:2379", "--etcd-ca", keys_folder / "etcd-ca.crt"),
         *("--etcd-cert", keys_folder / "etcd-client.crt"),
         *("--etcd-key", keys_folder / "etcd-client.key"),

@@ -13,6 +13,7 @@ from hyperfed.config import ClientConfig
 from hyperfed.transport import bearer, open_blocking_channel
 from hyperfed.v1 import aggregator_pb2_grpc, api_pb2_grpc, controller_pb2_grpc, gateway_pb2_grpc
 from hyperfed_services.processes import free_port, spawn
+from hyperfed_services.store.cipher import Cipher
 from tests.support import until
 
 COMMAND = (sys.executable, "-m", "hyperfed_cli")
@@ -40,10 +41,10 @@ class Hub:
         self.address = f"127.0.0.1:{free_port()}"
         self.process = self.client = self.channel = None
 
-    def start(self):
+    def start(self, *more_flags):
         self.close()
         self.log_path.write_text("")
-        flags = ["--data-dir", self.folder, "--listen", self.address, *self._flags]
+        flags = ["--data-dir", self.folder, "--listen", self.address, *self._flags, *more_flags]
         self.process = spawn([*COMMAND, "hub", *flags], log=self.log_path)
         until(lambda: "listening on" in self.log or self.process.poll() is not None)
         assert self.process.poll() is None, self.log
@@ -122,6 +123,10 @@ class Hub:
     def compact(self):
         """Make etcd forget all its history."""
         self.on_etcd("Compact", rpc.CompactionRequest(revision=self.revision))
+
+    @property
+    def cipher(self):
+        return Cipher.of_folder(self.folder / "pki")
 
     def stored_keys(self):
         request = rpc.RangeRequest(key=b"/", range_end=b"0", keys_only=True)

@@ -153,6 +153,10 @@ class Quorum:
         found = self.call("Range", rpc.RangeRequest(key=b"/hyperfed/", range_end=b"/hyperfed0"))
         return {kv.key.decode(): (kv.value, kv.mod_revision) for kv in found.kvs}
 
+    def keys(self):
+        request = rpc.RangeRequest(key=b"/hyperfed/", range_end=b"/hyperfed0", keys_only=True)
+        return [kv.key.decode() for kv in self.call("Range", request).kvs]
+
     def get(self, key):
         found = self.call("Range", rpc.RangeRequest(key=key.encode())).kvs
         return fmt.decode(found[0].value) if found else None
@@ -217,6 +221,10 @@ class Replicas:
     def start(self, count, *flags):
         launched = [self.add(*flags).launch() for _ in range(count)]
         return [hub.start() for hub in launched]
+
+    def restore_flags(self):
+        pki = ["--pki-dir", self.folder / "pki"]
+        return ["--data-dir", self.folder / "restore", *pki, *self.etcd.hub_flags()]
 
     def leader(self, role=fmt.CONTROLLER):
         address = until(lambda: self.etcd.get(leader_key(role)))["address"]

@@ -1,23 +1,40 @@
-"""Secrets in etcd and in backups, the rotation of their key, and who reaches etcd."""
+"""What is encrypted in etcd and in backups, the rotation of their key, and who reaches etcd."""
 
+import asyncio
 import base64
+import logging
 import os
+import re
 import time
 import zlib
+from contextlib import asynccontextmanager, suppress
 
 import grpc
+import orjson
 import pytest
 from aetcd import rpc
 
 from hyperfed import ConfigError
+from hyperfed.registry import OVERRIDE_POLICY
 from hyperfed_services.keeping.archive import unpack
+from hyperfed_services.keeping.encryption import discard_unreadable, rewrite_records
 from hyperfed_services.key_folder import add_store_key, complete
 from hyperfed_services.store import format as fmt
-from hyperfed_services.store.cipher import KEYS_FILE, SECRETS, Cipher, is_encrypted, new_key_line
-from hyperfed_services.store.etcd import Etcd, EtcdSettings
+from hyperfed_services.store.cipher import (
+    KEYS_FILE,
+    SECRETS,
+    Cipher,
+    is_encrypted,
+    is_private,
+    new_key_line,
+)
+from hyperfed_services.store.etcd import Etcd, EtcdSettings, Txn
+from hyperfed_services.store.mirror import Mirror
+from tests.sdk.manifests.builders import manifest
 from tests.services.objects import config_map, job, names, secret
 from tests.services.roaming import hubs, hyperfed, quorum, roamer  # noqa: F401
-from tests.support import until
+from tests.services.test_large_store import stored
+from tests.support import eventually, until
 
 # ruff: noqa: F811
 
@@ -31,6 +48,16 @@ def shows_password(value):
     return PASSWORD.encode() in text or base64.b64encode(PASSWORD.encode()) in text
 
 
+@asynccontextmanager
+async def connected(quorum):
+    tls = quorum.client_tls
+    etcd = Etcd(EtcdSettings((f"https://{quorum.members[0].address}",), tls.ca, tls.cert, tls.key))
+    try:
+        yield etcd
+    finally:
+        await etcd.close()
+
+
 def password_at(agent):
     sent = until(lambda: agent.dependencies.get("login"))
     return sent.get("stringData", {}).get("password") or (
@@ -38,17 +65,39 @@ def password_at(agent):
     )
 
 
-def test_a_secret_reaches_its_member_and_is_nowhere_in_etcd_or_a_backup(hub, member, tmp_path):
-    west = member("west")
-    hub.client.apply(secret(), job(pod=USES_LOGIN))
+def readable(value):
+    """All that can be had from it without a key."""
+    texts = [value]
+    with suppress(zlib.error):
+        texts.append(zlib.decompress(value))
+    for word in re.findall(rb"[A-Za-z0-9+/]{8,}=*", texts[-1]):
+        with suppress(ValueError):
+            texts.append(readable(base64.b64decode(word)))
+    return b" ".join(texts)
+
+
+def test_a_secret_reaches_its_member_and_no_users_text_is_in_etcd_or_a_backup(
+    hub, member, tmp_path
+):
+    west, marked = member("west"), job(pod=USES_LOGIN)
+    [task] = marked["spec"]["replicatedJobs"][0]["templateSpec"]["tasks"]
+    task["template"]["spec"]["containers"][0]["env"] = [{"name": "KEY", "value": "canary-env"}]
+    overriders = {"annotationsOverrider": [{"operator": "add", "value": {"key": "canary-policy"}}]}
+    policy = manifest(
+        OVERRIDE_POLICY, "marks", spec={"overrideRules": [{"overriders": overriders}]}
+    )
+    hub.client.apply(secret(), config_map(value="canary-map"), policy, marked)
     until(lambda: west.running)
     assert password_at(west) == PASSWORD
     hub.client.backup(tmp_path / "backup")
-    saved = unpack((tmp_path / "backup").read_bytes().splitlines(keepends=True))
+    file = (tmp_path / "backup").read_bytes()
     found = hub.on_etcd("Range", rpc.RangeRequest(key=b"/", range_end=b"0")).kvs
-    for records in (saved, {kv.key.decode(): kv.value for kv in found}):
-        assert [key for key, value in records.items() if is_encrypted(value)] == [LOGIN]
-        assert [key for key, value in records.items() if shows_password(value)] == []
+    for text in (file, *(kv.value for kv in found)):
+        assert not re.search(rb"canary|hunter2", readable(text))
+    assert b"/hyperfed/" not in readable(file)
+    saved = b" ".join(map(readable, unpack(file.splitlines(keepends=True), hub.cipher).values()))
+    marks = {b"canary-env", b"canary-policy", b"canary-map", b"hunter2"}
+    assert set(re.findall(rb"canary-[a-z]+|hunter2", saved)) == marks
 
 
 def test_the_largest_secret_fits(client):
@@ -137,18 +186,29 @@ def test_plain_secrets_are_encrypted_rotated_and_made_plain_again(hubs, roamer):
     assert password_at(west) == PASSWORD
 
 
+def kinds_in(etcd):
+    objects = [key for key in etcd.contents() if key.startswith(fmt.key(fmt.OBJECTS))]
+    return sorted(key.split("/")[3] for key in objects)
+
+
 @pytest.mark.long
-def test_a_backup_needs_its_keys_and_without_them_loses_only_secrets(hubs, roamer, tmp_path):
+def test_a_backup_and_a_store_need_their_keys(hubs, roamer, tmp_path):
     hub, file = hubs.add().start(), tmp_path / "backup"
     hub.client.apply(secret(), config_map())
     hub.client.backup(file)
     hub.kill(15)
-    done = hyperfed("restore", file, "--force", "--data-dir", hub.folder, *hubs.etcd.hub_flags())
-    assert done.returncode == 0, done.stderr
+    complete(tmp_path / "other")
+    before, restore = hubs.etcd.contents(), ["restore", file, "--force", *hubs.restore_flags()]
+    for folder, words in [("none", "give --pki-dir the keys"), ("other", "encrypted with the key")]:
+        refused = hyperfed(*restore, "--pki-dir", tmp_path / folder)
+        assert (refused.returncode, words in refused.stderr) == (1, True), refused.stderr
+    assert hubs.etcd.contents() == before
+    assert hyperfed(*restore).returncode == 0
 
     before, stranger = hubs.etcd.contents(), hubs.add("--pki-dir", tmp_path / "other").launch()
+    assert all(is_encrypted(value) for key, (value, _) in before.items() if is_private(key))
     assert stranger.process.wait(60) == 1
-    assert "the Secret default/login is encrypted with the key" in stranger.log
+    assert "configmap/default/settings is encrypted with the key" in stranger.log
     assert hubs.etcd.contents() == before
 
     west = roamer(hub.start(), "west").connect().ready()
@@ -156,10 +216,57 @@ def test_a_backup_needs_its_keys_and_without_them_loses_only_secrets(hubs, roame
     assert password_at(west) == PASSWORD
     hub.kill(15)
 
-    heir = hubs.add("--pki-dir", tmp_path / "other", "--replace-keys").start()
+    log = tmp_path / "audit.log"
+    heir = hubs.add("--pki-dir", tmp_path / "other", "--replace-keys", "--audit-log", log).start()
     assert "deleted the Secret default/login" in heir.log
-    objects = [key for key in hubs.etcd.contents() if key.startswith(fmt.key(fmt.OBJECTS))]
-    assert sorted(key.split("/")[3] for key in objects) == ["cluster", "configmap", "hyperjob"]
+    assert kinds_in(hubs.etcd) == ["cluster"]
+    lines = [orjson.loads(line) for line in log.read_bytes().splitlines()]
+    assert [(line["action"], line.get("kind")) for line in lines if line["outcome"] == "done"] == [
+        *(("delete", kind) for kind in ("secret", "configmap", "hyperjob")),
+        ("restore", None),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("lost", "left"),
+    [
+        ("objects/secret/default/login", ["configmap", "hyperjob", "placement"]),
+        ("placements/UID", ["configmap", "secret"]),
+        ("objects/hyperjob/default/llm", ["configmap", "secret"]),
+        ("objects/configmap/default/settings", ["secret"]),
+    ],
+)
+async def test_no_job_is_kept_in_part_when_a_key_is_lost(quorum, tmp_path, lost, left):
+    quorum.empty()
+    quorum.put(fmt.key(fmt.PLACEMENTS, "UID"), fmt.encode({}))
+    for new in map(stored, (secret(), config_map(), job())):
+        quorum.put(fmt.object_key(new.kind, new.name), new.encoded())
+    key = fmt.PREFIX + lost
+    quorum.put(key, Cipher(tmp_path, b"lost").encrypt(key, fmt.encode({})))
+    async with connected(quorum) as etcd:
+        await discard_unreadable(Mirror(etcd), Cipher(tmp_path, b"root"))
+    placements = ["placement"] * (fmt.key(fmt.PLACEMENTS, "UID") in quorum.contents())
+    assert kinds_in(quorum) + placements == left
+
+
+async def test_what_was_stored_plain_is_encrypted_and_then_left_alone(quorum, tmp_path, caplog):
+    caplog.set_level(logging.INFO)
+    quorum.empty()
+    async with connected(quorum) as etcd:
+        sections = fmt.FAILURES, fmt.STATUSES, fmt.SUMMARIES
+        for section in sections:
+            writes = {fmt.key(section, str(n)): fmt.encode({"n": n}) for n in range(100)}
+            await etcd.commit(Txn(writes))
+        cipher = etcd.cipher = Cipher(tmp_path, b"root")
+        before, _ = await etcd.read(fmt.PREFIX)
+        for count in (200, 0):
+            rewriting = asyncio.create_task(rewrite_records(etcd, cipher))
+            await eventually(lambda: f"rewrote {count}" in caplog.text)  # noqa: B023
+            rewriting.cancel()
+        after, _ = await etcd.read(fmt.PREFIX)
+    assert [entry[:2] for entry in after] == [entry[:2] for entry in before]
+    plain = {key.split("/")[2] for key, (v, _) in quorum.contents().items() if not is_encrypted(v)}
+    assert plain == {fmt.SUMMARIES}
 
 
 def test_the_hubs_own_etcd_takes_only_its_own_certificate(hub):

@@ -1,6 +1,7 @@
 """Backups, a full etcd, retention and compaction, and giving up a cluster."""
 
 import base64
+import hashlib
 import os
 import re
 import signal
@@ -8,14 +9,17 @@ import subprocess
 from contextlib import suppress
 
 import grpc
+import orjson
 import pytest
 from aetcd import rpc
 
 from hyperfed import errors
 from hyperfed.v1 import api_pb2
+from hyperfed_services.keeping import archive
 from hyperfed_services.keeping.archive import Packer, unpack
 from hyperfed_services.programs import find_programs
 from hyperfed_services.store import format as fmt
+from hyperfed_services.store.cipher import Cipher
 from hyperfed_services.store.seal import RESTORING, SEAL
 from tests.services.agents import join
 from tests.services.objects import config_map, job, names, secret
@@ -52,7 +56,7 @@ def test_an_old_backup_stops_no_job_and_runs_none_again(hubs, roamer, tmp_path):
     until(lambda: west.running == ["later-trainer-0"] and east.running)
     join(hub, "north")
 
-    restore = ["restore", file, "--data-dir", tmp_path / "spare", *hubs.etcd.hub_flags()]
+    restore = ["restore", file, *hubs.restore_flags()]
     assert "a hub is leading" in hyperfed(*restore, "--force").stderr
     hub.kill(signal.SIGTERM)
     before = hubs.etcd.contents()
@@ -80,17 +84,37 @@ def test_an_old_backup_stops_no_job_and_runs_none_again(hubs, roamer, tmp_path):
     assert until(lambda: north.error).code() is grpc.StatusCode.UNAUTHENTICATED
 
 
-def test_no_change_to_a_backup_goes_unnoticed():
-    packer, key = Packer(), fmt.key(fmt.SUMMARIES, "west")
+def test_no_change_to_a_backup_goes_unnoticed(tmp_path):
+    cipher, key = Cipher(tmp_path, b"root"), fmt.key(fmt.SUMMARIES, "west")
+    packer = Packer(cipher)
     whole = packer.header(7, 1.5) + packer.record(key, b"value") + packer.trailer()
-    assert unpack(whole.splitlines(keepends=True)) == {key: b"value"}
+    assert unpack(whole.splitlines(keepends=True), cipher) == {key: b"value"}
     cut = [whole[:length] for length in range(len(whole) - 1)]
     flipped = [whole[:n] + bytes([whole[n] ^ 1]) + whole[n + 1 :] for n in range(len(whole))]
     for damaged in (*cut, *flipped, whole + whole):
         with pytest.raises(errors.InvalidError):
-            unpack(damaged.splitlines(keepends=True))
+            unpack(damaged.splitlines(keepends=True), cipher)
     with pytest.raises(errors.InvalidError, match="newer"):
-        unpack([b'{"hyperfedBackup": 2, "storeFormat": 1}\n'])
+        unpack([b'{"hyperfedBackup": 3, "storeFormat": 1}\n'])
+
+
+def test_a_backups_parts_cant_be_dropped_or_swapped_under_a_new_checksum(tmp_path, monkeypatch):
+    monkeypatch.setattr(archive, "_PART_BYTES", 1)
+    cipher, keys = Cipher(tmp_path, b"root"), [fmt.key(fmt.SUMMARIES, name) for name in "ab"]
+
+    def lines():
+        packer = Packer(cipher)
+        records = (packer.record(key, b"value") for key in keys)
+        return [packer.header(7, 1.5), *records, packer.trailer().splitlines(keepends=True)[0]]
+
+    def summed(*lines):
+        return [*lines, orjson.dumps({"sha256": hashlib.sha256(b"".join(lines)).hexdigest()})]
+
+    (header, first, second, last), other = lines(), lines()
+    assert list(unpack(summed(header, first, second, last), cipher)) == keys
+    for parts in [(), (first, second), (first, last), (second, first, last), other[1:]]:
+        with pytest.raises(errors.InvalidError, match="damaged"):
+            unpack(summed(header, *parts), cipher)
 
 
 def test_a_store_in_a_newer_format_is_left_alone(hubs):
@@ -115,7 +139,8 @@ def test_deleting_gets_a_hub_out_of_a_full_etcd(own_hub, roamer, tmp_path):
 
     until(fill)
     assert west.renews()
-    hub.start()
+    # With the same quota, another defragmentation might just get it under 90%.
+    hub.start("--etcd-quota", "3")
     west.connect().sync()
     with pytest.raises(errors.HyperfedError, match="etcd is full"):
         hub.client.apply(job("more"))
@@ -124,8 +149,14 @@ def test_deleting_gets_a_hub_out_of_a_full_etcd(own_hub, roamer, tmp_path):
 
     for item in hub.client.list("configmap"):
         hub.client.delete(item)
-    until(lambda: "etcd has room again" in hub.log)
-    hub.client.apply(job("more"))
+
+    # It may have had room midway and lost it: etcd rewrites whole pages of these large values.
+    def accepted():
+        with suppress(errors.HyperfedError):
+            return hub.client.apply(job("more"))
+
+    until(accepted)
+    assert "etcd has room again" in hub.log
     until(lambda: west.running == ["more-trainer-0", "runs-trainer-0"])
     assert west.created == ["runs-trainer-0", "more-trainer-0"]
 

@@ -5,6 +5,7 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from aetcd import rpc
 
 from hyperfed import errors
 from hyperfed.registry import VCJOB
@@ -14,8 +15,10 @@ from hyperfed.v1.logs_pb2 import Failure, LogsRequest
 from hyperfed.v1.logs_pb2_grpc import LogServiceStub
 from hyperfed_services.logs.kept import MOST_KEPT, worth_keeping
 from hyperfed_services.logs.service import _Reading
+from hyperfed_services.store.cipher import is_encrypted
 from tests.hub import builders as b
 from tests.services.objects import config_map, job
+from tests.services.test_encryption import readable
 from tests.support import until
 
 
@@ -68,7 +71,10 @@ def test_a_failure_is_stored_once_and_shown_when_its_pod_has_gone(hub, client, m
         finally:
             parts.put(None)
     key = f"/hyperfed/failures/{stored.metadata.uid}"
-    assert key in hub.stored_keys()
+    [record] = hub.on_etcd("Range", rpc.RangeRequest(key=key.encode())).kvs
+    assert is_encrypted(record.value)
+    assert b"boom" not in readable(record.value)
+    assert b"boom" in readable(hub.cipher.decrypt(key, record.value))
     client.delete(stored)
     until(lambda: key not in hub.stored_keys())
 

@@ -79,8 +79,8 @@ async def test_each_job_of_a_group_is_audited_under_its_own_caller(store, tmp_pa
     await asyncio.gather(submit("ann"), submit("bob"))
     audit.close()
     entries = map(orjson.loads, (tmp_path / "log").read_bytes().splitlines())
-    assert [(e["caller"], e["action"], e["name"], e["outcome"]) for e in entries] == [
-        (name, "create", name, "done") for name in ("ann", "bob")
+    assert sorted((e["caller"], e["action"], e["name"], e["outcome"]) for e in entries) == [
+        (name, "create", name, end) for name in ("ann", "bob") for end in ("done", "started")
     ]
 
 

@@ -134,6 +134,7 @@ class Result(NamedTuple):
     tally: Counter
     trace: list
     error: Exception | None
+    option: str = "SEED"
 
     def story(self):
         lines = [f"{when:8.2f}  {who}: {text}" for when, who, text in self.trace]
@@ -141,7 +142,7 @@ class Result(NamedTuple):
             lines.append(f"seed {self.seed} breaks {self.error}")
         elif self.error:
             lines += [*traceback.format_exception(self.error), f"seed {self.seed} crashes"]
-        return "\n".join([*lines, f"to repeat it: make simulate SEED={self.seed}"])
+        return "\n".join([*lines, f"to repeat it: make simulate {self.option}={self.seed}"])
 
 
 @contextmanager

@@ -1,10 +1,16 @@
-"""The audit log: a JSON line for each change and each refusal. It holds no object's content."""
+"""The audit log: a JSON line for each change and each refusal. It holds no object's content.
 
+A change has a first line before its write is sent, so none is stored without one.
+"""
+
+import asyncio
 import logging
 import os
+import secrets
 import sys
 from collections import Counter
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Coroutine, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from datetime import UTC, datetime
 from logging.handlers import WatchedFileHandler
@@ -13,13 +19,14 @@ from typing import Any, TypeVar
 
 import orjson
 
-from hyperfed.errors import ConfigError
+from hyperfed.errors import ConfigError, UnavailableError
 from hyperfed.jsontypes import Json
 from hyperfed_services.access.limits import Limiter
 from hyperfed_services.access.roles import acting
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import Result, StoreFullError, Txn
 from hyperfed_services.store.mirror import Mirror
+from hyperfed_services.store.seal import RESTORED
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -28,7 +35,16 @@ origin: ContextVar[Json | None] = ContextVar("origin", default=None)
 """The method and the peer of the present call."""
 
 _OBJECTS, _TOKENS = fmt.key(fmt.OBJECTS, ""), fmt.key(fmt.TOKENS, "")
+_JOINS = fmt.key(fmt.JOINS, "")
 _REFUSALS_PER_SECOND = 50
+
+Deed = tuple[str, Json]
+"""An action, and what it concerns."""
+
+
+class _Output(logging.StreamHandler):  # type: ignore[type-arg]
+    def handleError(self, record: logging.LogRecord) -> None:
+        raise
 
 
 class _File(WatchedFileHandler):
@@ -42,12 +58,19 @@ class _File(WatchedFileHandler):
         raise
 
 
+def _sync(descriptor: int) -> None:
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 class AuditLog:
     """Hears of changes from the store, so it misses none, whoever makes them."""
 
     def __init__(self, path: Path, mirror: Mirror) -> None:
         try:
-            self._out = logging.StreamHandler(sys.stdout) if str(path) == "-" else _File(path)
+            self._out = _Output(sys.stdout) if str(path) == "-" else _File(path)
         except OSError as error:
             raise ConfigError(f"can't write the audit log {path}: {error.strerror}") from None
         self._mirror = mirror
@@ -58,13 +81,41 @@ class AuditLog:
         self._out.close()
 
     def record(self, action: str, outcome: str, details: Json) -> None:
+        self._record_all([(action, details)], outcome)
+
+    def _record_all(self, deeds: Sequence[Deed], outcome: str) -> None:
         now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-        entry = {"time": now, "caller": acting.get().name, "action": action, "outcome": outcome}
-        line = orjson.dumps(entry | details | (origin.get() or {})).decode()
+        common, source = {"time": now, "caller": acting.get().name}, origin.get() or {}
+        entries = (common | {"action": a, "outcome": outcome} | on | source for a, on in deeds)
+        if lines := b"\n".join(map(orjson.dumps, entries)).decode():
+            self._write(lines)
+
+    def _write(self, lines: str) -> None:
         try:
-            self._out.handle(logging.makeLogRecord({"msg": line}))
+            self._out.handle(logging.makeLogRecord({"msg": lines}))
         except OSError as error:
-            log.error("can't write the audit log (%s): %s", error.strerror, line)
+            log.error("can't write the audit log (%s): %s", error.strerror, lines)
+
+    async def announce(self, deeds: Sequence[Deed]) -> None:
+        """Record what is about to be done, where it outlasts this process and its machine."""
+        self._record_all(deeds, "started")
+        if deeds:
+            await self._persist()
+
+    async def _persist(self) -> None:
+        if isinstance(self._out, _File) and self._out.stream:
+            with suppress(OSError):  # It may be a pipe.
+                # A copy, since the file may be moved away and closed meanwhile.
+                copy = os.dup(self._out.stream.fileno())
+                await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, _sync, copy))
+
+    async def note_restore(self) -> None:
+        """A restore has no log of its own, so it leaves word in the store."""
+        if restore := self._mirror.plain[fmt.GUARDS].get(fmt.RESTORED):
+            self.record("restore", "done", restore)
+            await self._persist()
+            with suppress(UnavailableError):
+                await self._mirror.etcd.delete(RESTORED)
 
     def refusal(self, error: Exception, details: Json) -> None:
         """A flood of them must not fill the disk, so the next line counts those left out."""
@@ -76,25 +127,32 @@ class AuditLog:
         self.record("call", "refused", details | {"reason": str(error)} | skipped)
 
     async def _witness(self, txn: Txn, write: Awaitable[T]) -> T:
+        """`write` must not have begun."""
         deeds = [
             self._deed(key, value)
             for key, value in txn.writes.items()
             if key.startswith((_OBJECTS, _TOKENS))
         ]
-        # Also if the caller hangs up now: etcd may carry the write out all the same.
-        outcome = "unknown"
+        if deeds:
+            id_ = secrets.token_hex(6)
+            deeds = [(action, details | {"write": id_}) for action, details in deeds]
+        outcome = "failed"
         try:
+            await self.announce([*deeds, *_joins(txn)])
+            # Also if the caller hangs up now: etcd may carry the write out all the same.
+            outcome = "unknown"
             result = await write
-            outcome = "" if isinstance(result, Result) and not result.done else "done"
+            outcome = "failed" if isinstance(result, Result) and not result.done else "done"
             return result
         except StoreFullError:
-            outcome = ""
+            outcome = "failed"
             raise
         finally:
-            for action, details in deeds if outcome else ():
-                self.record(action, outcome, details)
+            if isinstance(write, Coroutine):
+                write.close()
+            self._record_all(deeds, outcome)
 
-    def _deed(self, key: str, value: bytes | None) -> tuple[str, Json]:
+    def _deed(self, key: str, value: bytes | None) -> Deed:
         if key.startswith(_TOKENS):
             grant = fmt.decode(value) if value else {}
             action = ("revoke" if grant["revoked_at"] else "create") if grant else "delete"
@@ -109,3 +167,9 @@ class AuditLog:
             parts = key.removeprefix(_OBJECTS).split("/")
             details = dict(zip(("kind", "namespace", "name"), parts, strict=True))
         return action, {field: text for field, text in details.items() if text}
+
+
+def _joins(txn: Txn) -> list[Deed]:
+    """Anyone can call `Join`, so that call is announced only once its token has been accepted."""
+    joins = (fmt.decode(v) for key, v in txn.writes.items() if v and key.startswith(_JOINS))
+    return [("call", {"cluster": join["cluster"]}) for join in joins if "nonce" in join]

@@ -66,6 +66,8 @@ class AccessGuard(Guard):
             current = await self._authenticator.authenticate(token)
             acting.set(current)
             rule.check(current, request, self._find)
+            if rule.audited and self._audit:
+                await self._audit.announce([("call", _subject(request))])
             if not streams:
                 return await serve(request, context)
             async with self._authenticator.while_valid(token, current):

@@ -33,6 +33,7 @@ async def access_control(
         if settings.audit_log:
             audit = AuditLog(settings.audit_log, mirror)
             stack.callback(audit.close)
+            await audit.note_restore()
         if "api" in settings.services and (settings.kubeconfig or settings.in_cluster):
             # Only now, since aiohttp adds to the start and the memory of every hub.
             from hyperfed_agent.kube import KubeClient

@@ -63,19 +63,22 @@ class GroupCommit:
         new = (kind_of(obj).workload and not existing(obj, self._mirror) for obj in objects)
         if not (0 < len(objects) <= _MOST_OBJECTS and all(new)):
             return None
-        self._calls.append(call := _Call(len(objects), prepare, expect or {}))
-        if len(self._calls) >= self._callers:
-            self._gathered.set()
-        if not self._writing or self._writing.done():
-            self._writing = asyncio.create_task(self._write_all(), name="group-commit")
+        call = _Call(len(objects), prepare, expect or {})
         # Here, so that the audit log gives each object to its own caller.
-        result = await self._mirror.witness(
-            Txn(dict.fromkeys(map(_key, objects), b"")), call.result
-        )
+        writes = Txn(dict.fromkeys(map(_key, objects), b""))
+        result = await self._mirror.witness(writes, self._await_turn(call))
         if not result.done:
             return None
         await self._mirror.reach(result.revision)
         return call.changes
+
+    async def _await_turn(self, call: _Call) -> Result:
+        self._calls.append(call)
+        if len(self._calls) >= self._callers:
+            self._gathered.set()
+        if not self._writing or self._writing.done():
+            self._writing = asyncio.create_task(self._write_all(), name="group-commit")
+        return await call.result
 
     async def _write_all(self) -> None:
         while self._calls:
@@ -107,14 +110,14 @@ class GroupCommit:
         for _ in range(_TRIES):
             txn, names = Txn(expect={_GUARD: mirror.revision_of(_GUARD)}), ChildNames()
             for call in group:
-                sound = all(mirror.revision_of(key) == at for key, at in call.expect.items())
+                sound = mirror.shows(call.expect)
                 if not (call.result.done() or (sound and _join(call, txn, names))):
                     call.end(_ALONE)
             if not txn.writes:
                 return
             txn.writes[_GUARD] = fmt.encode({})
             with mirror.awaiting(txn):
-                done, revision = result = await mirror.etcd.commit(txn)
+                done, revision = result = await mirror.batches.outside(txn)
                 for call in group if done else ():
                     for change in call.changes:
                         change.new.revision = revision

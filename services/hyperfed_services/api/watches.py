@@ -20,6 +20,7 @@ from hyperfed_services.api.views import BATCH, Views
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.format import Name, Stored
 from hyperfed_services.store.mirror import Delta, Mirror
+from hyperfed_services.store.staging import snapshot
 
 _MOST_PAUSE = 2
 _BUNDLE_BYTES = 64 << 10
@@ -135,9 +136,11 @@ class Watches:
         if revision != self._mirror.revision:
             scope = [wanted.namespace] if wanted.namespace else []
             prefix = fmt.key(fmt.OBJECTS, wanted.kind.key, *scope, "")
-            entries, _ = await self._mirror.etcd.read(prefix, revision)
             objects = [
-                Stored(**fmt.decode(e.value), revision=e.revision) for e in entries if e.value
+                Stored(**fmt.decode(entry.value), revision=entry.revision)
+                async for entries in snapshot(self._mirror.etcd, prefix, revision)
+                for entry in entries
+                if entry.value
             ]
         return {s.name: s for s in objects if wanted.passes(s.name, s.object["metadata"])}
 

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import orjson
@@ -51,7 +51,7 @@ from hyperfed_services.flows.storage import (
 )
 from hyperfed_services.rpc import RefusedError
 from hyperfed_services.store import format as fmt
-from hyperfed_services.store.etcd import StoreFullError, Txn
+from hyperfed_services.store.etcd import StoreFullError, Txn, fits
 from hyperfed_services.store.format import Name, Stored
 from hyperfed_services.store.mirror import Delta, Mirror
 
@@ -209,41 +209,40 @@ class Writer:
     async def _store_in_turn(
         self, prepare: Callable[[], list[Change]], also: Mapping[str, bytes | None] | None
     ) -> list[Change]:
+        mirror = self._mirror
         async with self._lock:
-            stored: dict[tuple[Kind, Name], Change] = {}
             for _ in range(_TRIES):
-                seen, changes = self._mirror.revision_of(_OBJECTS), prepare()
+                began = time.monotonic()
+                txn = self._transaction(changes := prepare(), also)
                 # With nothing to write there is one all the same: it proves the mirror current.
-                for txn, batch in list(self._transactions(changes)):
-                    txn.expect[_OBJECTS] = seen
-                    txn.writes |= also or {}
-                    done, seen = await self._mirror.commit(txn)
-                    if not done:
-                        break
-                    for change in batch:
-                        change.new.revision = seen
-                        stored[change.new.kind, change.new.name] = change
+                if fits(txn.writes):
+                    done, revision = await mirror.commit(txn)
+                    for change in changes:
+                        if done and change.writes:
+                            change.new.revision = revision
                 else:
-                    return [stored.get((c.new.kind, c.new.name), c) for c in changes]
+                    async with mirror.batches.open(3 * (time.monotonic() - began)) as batch:
+                        if not mirror.shows(txn.expect):
+                            txn = self._transaction(changes := prepare(), also)
+                        # The mirror takes these very objects, and gives them their revisions.
+                        txn.sources = {_key(c.new): c.new for c in changes if c.writes}
+                        done, _ = await mirror.batches.commit(batch, txn)
+                if done:
+                    return changes
         raise UnavailableError("the objects kept changing while they were applied; try again")
 
-    def _transactions(self, changes: Sequence[Change]) -> Iterator[tuple[Txn, list[Change]]]:
-        """One, unless that is past etcd's limits. Then jobs follow what they may rely on."""
-        txn, batch = Txn(), list[Change]()
-        for change in sorted((c for c in changes if c.writes), key=lambda c: c.new.kind.workload):
-            new = change.new
+    def _transaction(
+        self, changes: Sequence[Change], also: Mapping[str, bytes | None] | None
+    ) -> Txn:
+        txn = Txn(dict(also or {}), {_OBJECTS: self._mirror.revision_of(_OBJECTS)})
+        for old, new in (change for change in changes if change.writes):
             new.trace = tracing.current_if_sampled() if new.kind.runs else ""
-            writes = self._guards(new.kind) | {fmt.object_key(new.kind, new.name): new.encoded()}
-            if not txn.has_room_for(writes):
-                yield txn, batch
-                txn, batch = Txn(), []
-            txn.writes |= writes
-            batch.append(change)
-            if change.old and new.workload:
+            txn.writes |= self._guards(new.kind) | {_key(new): new.encoded()}
+            if old and new.workload:
                 # The edit was judged against this placement.
                 key = fmt.key(fmt.PLACEMENTS, new.uid)
                 txn.expect[key] = self._mirror.revision_of(key)
-        yield txn, batch
+        return txn
 
     @staticmethod
     def _guards(kind: Kind) -> dict[str, bytes | None]:
@@ -292,13 +291,15 @@ class Writer:
 
     async def _delete_while_full(self, stored: Stored) -> bool:
         """Without guards, which a full etcd refuses. It refuses the writes they keep out, too."""
-        key, mirror = fmt.object_key(stored.kind, stored.name), self._mirror
+        key, mirror = _key(stored), self._mirror
         await mirror.sync()
         if mirror.revision_of(key) != stored.revision:
             return False
-        await mirror.witness(Txn({key: None}), mirror.etcd.delete(key))
+        await mirror.witness(Txn({key: None}), mirror.batches.erase(key))
         await mirror.sync()
-        return True
+        # If etcd has got room meanwhile, a batch may have moved the object out of the way.
+        left = mirror.objects[stored.kind].get(stored.name)
+        return not (left and left.uid == stored.uid)
 
     def _retire(self, cluster: str, txn: Txn, force: bool) -> list[Leftover]:
         left = leftovers(self._mirror.placements, cluster)
@@ -308,6 +309,10 @@ class Writer:
         txn.writes |= self._enrolment.revocation(cluster)
         txn.writes[fmt.key(fmt.SUMMARIES, cluster)] = None
         return left
+
+
+def _key(stored: Stored) -> str:
+    return fmt.object_key(stored.kind, stored.name)
 
 
 def _lasting(old: Stored, patch: Json, obj: Json) -> Json:

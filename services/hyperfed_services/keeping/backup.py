@@ -2,30 +2,35 @@
 
 import time
 
-from hyperfed.transport import PART_BYTES
 from hyperfed.v1 import backup_pb2 as pb
 from hyperfed.v1 import backup_pb2_grpc as pb_grpc
 from hyperfed_services.keeping.archive import SECTIONS, Packer
 from hyperfed_services.rpc import Context
 from hyperfed_services.store import format as fmt
+from hyperfed_services.store.cipher import Cipher
 from hyperfed_services.store.etcd import Etcd
+from hyperfed_services.store.staging import snapshot
 
 
 class Backups(pb_grpc.BackupServiceServicer):
-    def __init__(self, etcd: Etcd) -> None:
-        self._etcd = etcd
+    def __init__(self, etcd: Etcd, cipher: Cipher) -> None:
+        self._etcd, self._cipher = etcd, cipher
 
     async def Backup(  # type: ignore[override]  # grpc.aio also takes writes to the context
         self, request: pb.BackupRequest, context: Context
     ) -> None:
-        packer, revision = Packer(), await self._etcd.revision()
-        chunk = bytearray(packer.header(revision, time.time()))
+        self._etcd.being_read.append(revision := await self._etcd.revision())
+        try:
+            await self._send(revision, context)
+        finally:
+            self._etcd.being_read.remove(revision)
+
+    async def _send(self, revision: int, context: Context) -> None:
+        packer = Packer(self._cipher)
+        await context.write(pb.BackupResponse(chunk=packer.header(revision, time.time())))
         for section in SECTIONS:
-            async for entries, _ in self._etcd.pages(fmt.key(section, ""), revision):
+            async for entries in snapshot(self._etcd, fmt.key(section, ""), revision):
                 for entry in entries:
-                    value = self._etcd.encrypted(entry.key, entry.value or b"")
-                    chunk += packer.record(entry.key, value)
-                    if len(chunk) > PART_BYTES:
-                        await context.write(pb.BackupResponse(chunk=bytes(chunk)))
-                        chunk.clear()
-        await context.write(pb.BackupResponse(chunk=bytes(chunk) + packer.trailer()))
+                    if part := packer.record(entry.key, entry.value or b""):
+                        await context.write(pb.BackupResponse(chunk=part))
+        await context.write(pb.BackupResponse(chunk=packer.trailer()))

@@ -4,11 +4,12 @@ import asyncio
 import time
 import zlib
 from collections.abc import Mapping
-from itertools import filterfalse
+from itertools import chain, filterfalse
 from pathlib import Path
 
 from hyperfed.errors import ConflictError, InvalidError, UnavailableError
-from hyperfed_services.keeping.archive import SECTIONS, section_of, unpack
+from hyperfed_hub.wording import timestamp
+from hyperfed_services.keeping.archive import SECTIONS, is_sealed, section_of, unpack
 from hyperfed_services.keeping.revival import (
     held_tokens,
     raised_serials,
@@ -18,13 +19,15 @@ from hyperfed_services.keeping.revival import (
 from hyperfed_services.premises import open_store
 from hyperfed_services.settings import HubSettings
 from hyperfed_services.store import format as fmt
-from hyperfed_services.store.cipher import is_encrypted
-from hyperfed_services.store.etcd import Etcd, Txn
+from hyperfed_services.store.cipher import Cipher, is_encrypted
+from hyperfed_services.store.etcd import Etcd, StoreFullError, Txn
 from hyperfed_services.store.leadership import LEASE_SECONDS, leader_key
 from hyperfed_services.store.mirror import RETRY_SECONDS
-from hyperfed_services.store.seal import RESTORING, SEAL
+from hyperfed_services.store.seal import RESTORED, RESTORING, SEAL
 
 _START_SECONDS = 30
+_ROOM_SECONDS = 20
+"""For how long the hub's own etcd may be full of what the restore has deleted."""
 _LEADERS = [leader_key(role) for role in fmt.ROLES]
 _STOP_HUBS = "a hub is leading on this etcd; stop every hub first. Nothing was changed"
 
@@ -32,7 +35,11 @@ _STOP_HUBS = "a hub is leading on this etcd; stop every hub first. Nothing was c
 async def restore(file: Path, settings: HubSettings, *, force: bool = False) -> int:
     """Returns the number of objects restored."""
     with file.open("rb") as lines:
-        backup = unpack(lines)
+        header, cipher = next(lines, b""), None
+        # Unless they open the backup, the keys in the default folder may be another hub's.
+        if is_sealed(header) or settings.pki_dir:
+            cipher = Cipher.of_folder(settings.pki_dir or settings.data_dir / "pki")
+        backup = unpack(chain([header], lines), cipher)
     try:
         records = revived(backup)
         raised_serials(backup, backup)
@@ -58,7 +65,9 @@ async def restore(file: Path, settings: HubSettings, *, force: bool = False) -> 
         records |= raised_serials(backup, {e.key: e.value for e in serials if e.value})
         records |= {key: tokens[key] for key in tokens.keys() - current.keys()}
         records |= unconfirmed_clusters(records, current)
-        await _replace(etcd, records, fence)
+        records[RESTORED] = fmt.encode({"restoredAt": timestamp(time.time())})
+        etcd.cipher = cipher
+        await _replace(etcd, records, fence, patience=0 if settings.etcd else _ROOM_SECONDS)
     return sum(section_of(key) == fmt.OBJECTS for key in records)
 
 
@@ -96,7 +105,9 @@ async def _begin(etcd: Etcd, *, exclusive: bool) -> int:
     return revision
 
 
-async def _replace(etcd: Etcd, records: Mapping[str, bytes], fence: int) -> None:
+async def _replace(etcd: Etcd, records: Mapping[str, bytes], fence: int, patience: float) -> None:
+    for section in (fmt.STAGED, fmt.BATCHES):
+        await etcd.delete(fmt.key(section, ""), prefix=True)
     # Credentials and tokens stay, so that not even an interrupted restore undoes a revocation.
     for section in {*SECTIONS, fmt.JOINS} - {fmt.CREDENTIALS, fmt.TOKENS, fmt.RETIRED}:
         await etcd.delete(fmt.key(section, ""), prefix=True)
@@ -107,5 +118,18 @@ async def _replace(etcd: Etcd, records: Mapping[str, bytes], fence: int) -> None
         txns[-1].writes[key] = value
     for txn in txns:
         txn.expect[SEAL] = fence
-        if not (await etcd.commit(txn)).done:
+        if not await _commit(etcd, txn, time.monotonic() + patience):
             raise ConflictError("another restore has begun on this store")
+
+
+async def _commit(etcd: Etcd, txn: Txn, deadline: float) -> bool:
+    while True:
+        try:
+            return (await etcd.commit(txn)).done
+        except StoreFullError:
+            if time.monotonic() > deadline:
+                raise StoreFullError(
+                    "etcd is full, so the restore has not finished, and hubs refuse this store. "
+                    "Raise its quota, or compact and defragment it, and restore again"
+                ) from None
+            await asyncio.sleep(RETRY_SECONDS)

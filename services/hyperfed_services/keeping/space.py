@@ -49,10 +49,11 @@ async def tend_own(etcd: Etcd, quota: int) -> None:
             status = await etcd.call("maintenance", "Status", rpc.StatusRequest())
             unused = status.dbSize - status.dbSizeInUse
             if any("NOSPACE" in error for error in status.errors):
+                revision = etcd.compactable(status.header.revision)
                 # Only a deletion can make another try worthwhile.
-                if status.header.revision != tried:
-                    await _recover(etcd, status.header.revision, quota)
-                    tried = status.header.revision
+                if revision != tried:
+                    await _recover(etcd, revision, quota)
+                    tried = revision
             else:
                 tried = 0
                 if unused > max(status.dbSizeInUse, _WORTH_DEFRAGMENTING):

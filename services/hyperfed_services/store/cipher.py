@@ -1,4 +1,4 @@
-"""Encrypts Secrets on their way into etcd, with AES-256-GCM.
+"""Encrypts records on their way into etcd, and backups, with AES-256-GCM.
 
 A value is `_MARK`, the key's id, a nonce and the ciphertext. Its etcd key is authenticated with
 it, so it can't be moved to another name.
@@ -17,11 +17,17 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from hyperfed.errors import ConfigError
-from hyperfed.registry import SECRET
+from hyperfed.registry import CLUSTER, SECRET
 from hyperfed_services.store import format as fmt
 
 KEYS_FILE = "store.keys"
 SECRETS = fmt.key(fmt.OBJECTS, SECRET.key, "")
+_PLAIN = (
+    *(fmt.key(section, "") for section in (fmt.GUARDS, fmt.BATCHES, fmt.SUMMARIES)),
+    *(fmt.key(section, "") for section in (fmt.JOINS, fmt.CREDENTIALS, fmt.TOKENS, fmt.RETIRED)),
+    fmt.key(fmt.OBJECTS, CLUSTER.key, ""),
+)
+"""These hold nothing of a job, and a restore and a hub with new keys have to read them."""
 
 # A whole zlib stream of {"v":2}. A hyperfed without encryption reads that and no further, and so
 # refuses the store as one of a newer format.
@@ -32,11 +38,21 @@ _KEY_BYTES = 32
 
 
 class UnreadableError(ConfigError):
-    """No key of this hub opens a Secret."""
+    """No key of this hub opens a record."""
 
 
 def is_encrypted(value: bytes) -> bool:
     return value.startswith(_MARK)
+
+
+def is_private(key: str) -> bool:
+    return key.startswith(fmt.PREFIX) and not key.startswith(_PLAIN)
+
+
+def name_of(key: str) -> str:
+    if key.startswith(SECRETS):
+        return f"the Secret {key.removeprefix(SECRETS)}"
+    return f"the record {key.removeprefix(fmt.PREFIX)}"
 
 
 def new_key_line(start: float) -> str:
@@ -76,7 +92,7 @@ def read_keys(path: Path) -> list[tuple[float, bytes]]:
 class Cipher:
     """The first key derives from `root`; later ones are in the keys file, which may change.
 
-    With `plain` it still decrypts, but stores Secrets as they are.
+    With `plain` it still decrypts, but stores records as they are.
     """
 
     def __init__(self, folder: Path, root: bytes, *, plain: bool = False) -> None:
@@ -85,7 +101,20 @@ class Cipher:
         # No key is forgotten while we run: a resumed watch reads old revisions.
         self._known: dict[bytes, AESGCM] = {}
         self._schedule: list[tuple[float, bytes]] = []
+        self.met: set[bytes] = set()
+        """The ids of the keys that private records were read with. Empty stands for none."""
         self.reload()
+
+    @classmethod
+    def of_folder(cls, folder: Path) -> "Cipher | None":
+        """None if it holds no hub's keys. Unlike a hub, this makes none."""
+        try:
+            root = (folder / "agents.key").read_text("utf-8", errors="replace").strip().encode()
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise ConfigError(f"can't read {error.filename}: {error.strerror}") from None
+        return cls(folder, root)
 
     def reload(self) -> None:
         keys = [(-math.inf, self._first), *read_keys(self._path)]
@@ -97,33 +126,49 @@ class Cipher:
 
     @property
     def key_id(self) -> bytes:
-        """That of the last key in the file whose time has come. Empty if nothing is encrypted."""
+        """That of the key for records. Empty if they aren't encrypted."""
+        return b"" if self._plain else self._due()
+
+    def _due(self) -> bytes:
+        """The id of the last key in the file whose time has come."""
         now = time.time()
-        return b"" if self._plain else [id_ for start, id_ in self._schedule if start <= now][-1]
+        return [id_ for start, id_ in self._schedule if start <= now][-1]
 
     def is_current(self, value: bytes) -> bool:
-        return (value[len(_MARK) : _ID_END] if is_encrypted(value) else b"") == self.key_id
+        return _id_of(value) == self.key_id
 
     def encrypt(self, key: str, value: bytes) -> bytes:
-        if not key.startswith(SECRETS) or not (id_ := self.key_id):
+        # A backup of format 1 has its Secrets encrypted already.
+        if self._plain or not is_private(key) or is_encrypted(value):
             return value
-        nonce = os.urandom(_NONCE_END - _ID_END)
-        return _MARK + id_ + nonce + self._known[id_].encrypt(nonce, value, key.encode())
+        return self.seal(key, value)
 
     def decrypt(self, key: str, value: bytes) -> bytes:
-        if not is_encrypted(value):
-            return value
-        id_, name = value[len(_MARK) : _ID_END], key.removeprefix(SECRETS)
-        if id_ not in self._known:
+        if is_private(key):
+            self.met.add(_id_of(value))
+        return self.unseal(key, value) if is_encrypted(value) else value
+
+    def seal(self, context: str, value: bytes) -> bytes:
+        """It opens only with the same context."""
+        id_, nonce = self._due(), os.urandom(_NONCE_END - _ID_END)
+        return _MARK + id_ + nonce + self._known[id_].encrypt(nonce, value, context.encode())
+
+    def unseal(self, context: str, value: bytes, name: str = "") -> bytes:
+        """`name` is for errors, unless the context is a key in etcd."""
+        if (id_ := _id_of(value)) not in self._known:
             self.reload()
         if id_ not in self._known:
             raise UnreadableError(
-                f"the Secret {name} is encrypted with the key {id_.hex()}, which "
-                f"{self._path.parent} lacks; give this hub the agents.key and {KEYS_FILE} of "
-                "the one that wrote it"
+                f"{name or name_of(context)} is encrypted with the key {id_.hex()}, which "
+                f"{self._path.parent} lacks; it takes the agents.key and {KEYS_FILE} of "
+                "the hub that wrote it"
             )
         nonce, text = value[_ID_END:_NONCE_END], value[_NONCE_END:]
         try:
-            return self._known[id_].decrypt(nonce, text, key.encode())
+            return self._known[id_].decrypt(nonce, text, context.encode())
         except (InvalidTag, ValueError):
-            raise UnreadableError(f"the Secret {name} was altered or damaged in etcd") from None
+            raise UnreadableError(f"{name or name_of(context)} was altered or damaged") from None
+
+
+def _id_of(value: bytes) -> bytes:
+    return value[len(_MARK) : _ID_END] if is_encrypted(value) else b""

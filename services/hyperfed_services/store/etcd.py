@@ -15,6 +15,7 @@ from aetcd import rpc
 
 from hyperfed.errors import ConfigError, ExpiredError, HyperfedError, UnavailableError
 from hyperfed.transport import CHANNEL_OPTIONS
+from hyperfed_services.store import format as fmt
 from hyperfed_services.store.cipher import Cipher
 
 T = TypeVar("T")
@@ -23,6 +24,7 @@ MAX_OPERATIONS = 128
 MAX_BYTES = 1400 << 10
 """What one transaction may hold under etcd's default limits, less a margin."""
 
+_GUARDS = fmt.key(fmt.GUARDS, "")
 _CALL_SECONDS = 5
 _PROBE_SECONDS = 1.5
 _PROBE_PAUSE = 0.5
@@ -60,17 +62,21 @@ class Txn:
     expect: dict[str, int] = field(default_factory=dict)
     """The revision at which each key was last written; 0 if it must not exist."""
     quiet: dict[str, int] = field(default_factory=dict)
-    """Prefixes under which no key was written after the given revision."""
+    """Prefixes under which no key was written after the given revision. 0 means empty."""
     leases: dict[str, int] = field(default_factory=dict)
     """For keys that are to go when a lease runs out."""
     sources: dict[str, object] = field(default_factory=dict)
     """What values were encoded from. The mirror then holds that, and doesn't decode a copy."""
 
     def has_room_for(self, writes: Mapping[str, bytes | None]) -> bool:
-        merged = self.writes | dict(writes)
-        size = sum(map(len, merged)) + sum(map(len, filter(None, merged.values())))
-        # A few conditions are added when it is sent, and they count too.
-        return not self.writes or (len(merged) <= MAX_OPERATIONS - 8 and size <= MAX_BYTES)
+        return not self.writes or fits(self.writes | dict(writes))
+
+
+def fits(writes: Mapping[str, bytes | None]) -> bool:
+    """Whether one transaction holds them."""
+    size = sum(map(len, writes)) + sum(map(len, filter(None, writes.values())))
+    # A few conditions are added when it is sent, and they count too.
+    return len(writes) <= MAX_OPERATIONS - 8 and size <= MAX_BYTES
 
 
 class Result(NamedTuple):
@@ -162,8 +168,19 @@ class Etcd:
         """When a read or write last went through, which takes a member that has a quorum."""
         self.cipher: Cipher | None = None
         """Values pass through it both ways. Without one, they go as they are."""
+        self.watched: int | None = None
+        """The revision up to which a watch has delivered, once there has been one."""
+        self.being_read: list[int] = []
+        """The revisions that backups are reading."""
         self._last_read: asyncio.Task[int] | None = None
         self._next_read: asyncio.Task[int] | None = None
+
+    def compactable(self, latest: int) -> int:
+        """How far this process can do without history.
+
+        etcd 3.4 drops the deletions at a compacted revision from a watch that has yet to get them.
+        """
+        return min(latest, self.watched or latest, *self.being_read)
 
     def encrypted(self, key: str, value: bytes) -> bytes:
         return self.cipher.encrypt(key, value) if self.cipher else value
@@ -298,6 +315,7 @@ class Etcd:
                 request.limit = _next_page_keys(response)
 
     async def commit(self, txn: Txn) -> Result:
+        """After StoreFullError nothing was written, unless the transaction only deletes."""
         request = rpc.TxnRequest()
         for key, revision in txn.expect.items():
             request.compare.add(key=key.encode(), target="MOD", mod_revision=revision)
@@ -306,6 +324,8 @@ class Etcd:
         for prefix, revision in txn.quiet.items():
             span = {"key": prefix.encode(), "range_end": _end_of(prefix)}
             request.compare.add(**span, target="MOD", result="LESS", mod_revision=revision + 1)
+            if not revision:
+                request.failure.add(request_range=rpc.RangeRequest(**span, keys_only=True))
         for key, value in txn.writes.items():
             if value is None:
                 request.success.add(request_delete_range=rpc.DeleteRangeRequest(key=key.encode()))
@@ -313,11 +333,33 @@ class Etcd:
                 put = request.success.add().request_put
                 put.key, put.value = key.encode(), self.encrypted(key, value)
                 put.lease = txn.leases.get(key, 0)
-        response = await self.call("kv", "Txn", request)
+        try:
+            response = await self.call("kv", "Txn", request)
+        except StoreFullError:
+            if revision := await self._written_at(txn):
+                return Result(True, revision)
+            raise
         if response.succeeded:
             return Result(True, response.header.revision)
         seen = [kv.mod_revision for part in response.responses for kv in part.response_range.kvs]
         return Result(False, max(seen, default=0))
+
+    async def _written_at(self, txn: Txn) -> int:
+        """etcd carries out a transaction that reaches the quota in its log, and yet refuses it.
+
+        Returns the revision of this one if that happened, and else 0.
+        """
+        # Any write leaves the same value in a guard, so a guard tells only if nothing else can.
+        telling = [key for key in txn.writes if not key.startswith(_GUARDS)] or list(txn.writes)
+        revisions = set()
+        for key in telling:
+            _, value, revision = await self.get(key)
+            if value != txn.writes[key] or revision == txn.expect.get(key):
+                return 0
+            revisions.add(revision)
+        if not any(revisions):
+            revisions = {(await self.get(k)).revision for k, v in txn.writes.items() if v}
+        return max(revisions, default=0)
 
     async def watch(self, prefix: str, after: int) -> AsyncIterator[Sequence[Entry]]:
         """Yields whole transactions, and nothing at first. Raises ExpiredError if compacted."""
@@ -325,6 +367,7 @@ class Etcd:
         create = rpc.WatchCreateRequest(
             key=prefix.encode(), range_end=_end_of(prefix), start_revision=after + 1
         )
+        self.watched = after
         # Without the metadata, a member that is cut off from its quorum would stay silent.
         call = endpoint.watch.Watch(
             iter([rpc.WatchRequest(create_request=create)]), metadata=(("hasleader", "true"),)
@@ -335,6 +378,8 @@ class Etcd:
                     raise ExpiredError(f"etcd doesn't have the changes since revision {after}")
                 if response.canceled:
                     break
+                if response.events:
+                    self.watched = response.events[-1].kv.mod_revision
                 yield [
                     Entry(e.kv.key.decode(), None, e.kv.mod_revision)
                     if e.type

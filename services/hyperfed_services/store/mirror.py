@@ -17,9 +17,11 @@ from hyperfed_hub.catalog import Catalog, ref_of
 from hyperfed_hub.records import Placement
 from hyperfed_services.memory import uncollected
 from hyperfed_services.store import format as fmt
+from hyperfed_services.store.batches import Batches
 from hyperfed_services.store.etcd import Entry, Etcd, Result, Txn, ahead
 from hyperfed_services.store.format import Name, Stored
 from hyperfed_services.store.seal import SEAL, refuse_unfinished
+from hyperfed_services.store.staging import DELETION, STAGED, Staging, split_staged
 
 log = logging.getLogger(__name__)
 RETRY_SECONDS = 0.2
@@ -60,7 +62,10 @@ class Mirror:
         self.plain: defaultdict[str, dict[str, Json]] = defaultdict(dict)
         """The other sections, as stored."""
         self.witness: Callable[[Txn, Awaitable[Any]], Awaitable[Any]] = lambda _, write: write
-        """Awaits each write. The audit log puts itself here."""
+        """Awaits each write, which begins only then. The audit log puts itself here."""
+        self.staging = Staging()
+        self.batches = Batches(self)
+        """For writes of more objects than one transaction holds."""
         self._revisions: dict[str, int] = {}
         self._listeners: list[Callable[[Delta], None]] = []
         self._names: dict[Kind, list[Name]] = {}
@@ -70,7 +75,10 @@ class Mirror:
         """Revisions of etcd that are known to have changed only other programs' keys."""
 
     def revision_of(self, key: str) -> int:
-        return self._revisions.get(key, 0)
+        return self.staging.visible.get(key) or self._revisions.get(key, 0)
+
+    def shows(self, revisions: Mapping[str, int]) -> bool:
+        return all(self.revision_of(key) == revision for key, revision in revisions.items())
 
     @property
     def records(self) -> int:
@@ -112,6 +120,7 @@ class Mirror:
     async def load(self) -> None:
         gone, latest, values = set(self._revisions), dict[str, Entry](), dict[str, Any]()
         own: dict[str, Template] = {}
+        hidden = self.staging.visible
         # etcd gathers the next page while this one is decoded.
         async with contextlib.aclosing(ahead(self.etcd.pages(fmt.PREFIX))) as pages:
             async for page in pages:
@@ -119,8 +128,8 @@ class Mirror:
                 gone.difference_update(entry.key for entry in entries)
                 with uncollected():
                     for key, value, at in entries:
-                        if value is not None and at != self._revisions.get(key):
-                            latest[key] = Entry(key, None, at)
+                        if value is not None and (at != self._revisions.get(key) or key in hidden):
+                            latest[key] = Entry(key, value if key.startswith(STAGED) else None, at)
                             values[key] = own.get(key) or _loaded(key, value, own)
         self._idle = range(0)
         self.loads += 1
@@ -157,10 +166,16 @@ class Mirror:
         except TimeoutError:
             raise UnavailableError("the hub has lost its watch on etcd") from None
 
+    async def next_change(self, seconds: float) -> None:
+        """Wait for one, for at most that long."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._moved.wait()
+
     async def commit(self, txn: Txn) -> Result:
         """On return the mirror shows the writes or, as a rule, whatever made them fail."""
         with self.awaiting(txn):
-            result: Result = await self.witness(txn, self.etcd.commit(txn))
+            result: Result = await self.witness(txn, self.batches.outside(txn))
             puts = any(value is not None for value in txn.writes.values())
             # Deleting what isn't there makes no revision to wait for.
             if not result.done or puts or any(map(self.revision_of, txn.writes)):
@@ -179,7 +194,10 @@ class Mirror:
 
     def _read(self, key: str, value: bytes) -> Any:
         written, source = self._writing.pop(key, (None, None))
-        return source if written == value else fmt.decode(value)
+        if written == value:
+            return source
+        # Staged objects are built as they come, or a commit would build them all in one block.
+        return _loaded(key, value, {}) if key.startswith(STAGED) else fmt.decode(value)
 
     def _apply(self, entries: Iterable[Entry], revision: int) -> None:
         latest = {entry.key: entry for entry in entries}
@@ -191,14 +209,16 @@ class Mirror:
         """A key without one of the `values` was deleted."""
         delta = Delta()
         refuse_unfinished(values.get(SEAL))
+        for key, entry in latest.items():
+            if values.get(key) is None:
+                self._revisions.pop(key, None)
+            else:
+                self._revisions[key] = entry.revision
+        latest, values = self.staging.resolve(latest, values)
         # A placement is read after the templates that it names.
         for entry in sorted(latest.values(), key=lambda e: e.key.startswith(_PLACEMENTS)):
             section, _, rest = entry.key.removeprefix(fmt.PREFIX).partition("/")
             data = values.get(entry.key)
-            if data is None:
-                self._revisions.pop(entry.key, None)
-            else:
-                self._revisions[entry.key] = entry.revision
             if section == fmt.OBJECTS:
                 if stored := Stored(**data) if isinstance(data, dict) else data:
                     stored.revision = entry.revision
@@ -272,6 +292,8 @@ _PLACEMENTS, _OBJECTS = fmt.key(fmt.PLACEMENTS), fmt.key(fmt.OBJECTS, "")
 def _loaded(key: str, value: bytes, own: dict[str, Template]) -> Any:
     """Puts a workload's templates into `own`, under the keys of their records."""
     data = fmt.decode(value)
+    if key.startswith(STAGED) and value != DELETION:
+        key = split_staged(key)[1]
     # Such a fault comes again later, unless a newer format has been refused by then.
     with contextlib.suppress(Exception):
         if key.startswith(_OBJECTS):

@@ -6,6 +6,7 @@ from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import Etcd, Txn
 
 SEAL = fmt.key(fmt.GUARDS, fmt.SEAL)
+RESTORED = fmt.key(fmt.GUARDS, fmt.RESTORED)
 RESTORING = fmt.encode({"restoring": True})
 
 

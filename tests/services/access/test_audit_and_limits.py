@@ -70,7 +70,11 @@ def test_each_change_and_refusal_is_recorded_and_nothing_else(strict, login, tmp
     for client in (ci, login(strict, "mistyped")):
         with pytest.raises(AuthError):
             client.whoami()
-    assert lines(strict.audit) == [
+    # Each change is announced, and then has its outcome.
+    *found, _, _ = (line for line in lines(strict.audit) if "refused List" not in line)
+    started = [line.replace(" started ", " done ") for line in found if " started " in line]
+    assert sorted(started) == sorted(line for line in found if " done " in line)
+    assert [line for line in lines(strict.audit) if " started " not in line] == [
         "admin create done CreateToken token ci",
         "token:ci create done Apply secret default login",
         "token:ci update done Patch secret default login",
@@ -157,14 +161,27 @@ def test_a_flood_of_refusals_is_counted(clock, tmp_path):
     assert len(written) + written[-1]["skipped"] == 1001
 
 
-async def test_a_write_is_recorded_unless_it_is_known_to_have_failed(tmp_path):
+async def test_a_write_is_recorded_before_it_is_sent_and_with_what_came_of_it(tmp_path):
     mirror, txn = Mirror(None), Txn({fmt.key(fmt.OBJECTS, "queue", "", "q"): None})
     audit = AuditLog(tmp_path / "log", mirror)
-    await mirror.witness(txn, asyncio.sleep(0, Result(False, 1)))
-    with pytest.raises(TimeoutError):
-        await asyncio.wait_for(mirror.witness(txn, asyncio.Future()), 0.01)
+    sent = asyncio.Event()
+
+    async def write(answer):
+        assert lines(tmp_path / "log")[-1] == "hub delete started queue q"
+        sent.set()
+        return await answer
+
+    await mirror.witness(txn, write(asyncio.sleep(0, Result(False, 1))))
+    sent.clear()
+    hanging = asyncio.create_task(mirror.witness(txn, write(asyncio.Future())))
+    await sent.wait()
+    hanging.cancel()
+    await asyncio.wait([hanging])
     audit.close()
-    assert lines(tmp_path / "log") == ["hub delete unknown queue q"]
+    written = entries(tmp_path / "log")
+    assert [entry["outcome"] for entry in written] == ["started", "failed", "started", "unknown"]
+    ids = [entry["write"] for entry in written]
+    assert ids[0] == ids[1] != ids[2] == ids[3]
 
 
 def test_a_log_that_cant_be_written_goes_to_the_hubs_own(tmp_path, caplog):

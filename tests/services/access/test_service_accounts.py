@@ -149,7 +149,9 @@ def test_the_audit_log_has_the_bridges_changes(control, own_hub, tmp_path):
     own_hub("--kubeconfig", control.kubeconfig, "--bridge-kind", "queue", "--audit-log", log)
 
     def deeds():
-        entries = map(json.loads, log.read_text().splitlines())
+        entries = (
+            e for e in map(json.loads, log.read_text().splitlines()) if e["outcome"] == "done"
+        )
         return [(e["caller"], e["action"]) for e in entries if e.get("name") == "audited"]
 
     queue = {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "Queue", "spec": {"weight": 1}}

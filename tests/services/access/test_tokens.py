@@ -28,7 +28,7 @@ def test_the_hub_keeps_and_shows_no_secret_of_a_token(hub, tmp_path):
     assert (token.expires_at - token.created_at).days == 90
     hub.client.backup(tmp_path / "backup")
     with (tmp_path / "backup").open("rb") as lines:
-        record = unpack(lines)[fmt.key(fmt.TOKENS, token.name)]
+        record = unpack(lines, hub.cipher)[fmt.key(fmt.TOKENS, token.name)]
     random_part = token.secret.rpartition(".")[2]
     assert random_part not in f"{fmt.decode(record)} {hub.log} {token!r}"
 
@@ -191,7 +191,7 @@ def test_a_restore_leaves_the_tokens_that_the_store_has_as_they_are(hubs, login,
     kept, revoked = (new_token(hub, {"team": "viewer"}) for _ in range(2))
     hub.client.backup(file)
     hub.client.revoke_token(revoked.name)
-    restore = ["restore", file, "--force", "--data-dir", hub.folder, *hubs.etcd.hub_flags()]
+    restore = ["restore", file, "--force", *hubs.restore_flags()]
     hub.kill()
     assert hyperfed(*restore).returncode == 0
     with pytest.raises(AuthError, match="revoked"):

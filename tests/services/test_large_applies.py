@@ -1,0 +1,173 @@
+"""Applies that take several transactions, on a real etcd. `tests/simulation` has every fault."""
+
+import asyncio
+import base64
+import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import orjson
+import pytest
+
+from hyperfed import Client, errors, manifests
+from hyperfed.registry import CONFIG_MAP
+from hyperfed.v1 import api_pb2
+from hyperfed_services.api.writer import Writer
+from hyperfed_services.keeping.archive import unpack
+from hyperfed_services.store import format as fmt
+from hyperfed_services.store.etcd import StoreFullError, Txn
+from hyperfed_services.store.mirror import Mirror
+from hyperfed_services.store.staging import MARKERS, STAGED
+from tests.services.objects import config_map, job, names
+from tests.services.replicas import Quorum
+from tests.services.roaming import hubs, quorum  # noqa: F401
+from tests.services.test_encryption import connected
+from tests.services.test_leadership import mirror  # noqa: F401
+from tests.support import until
+
+# ruff: noqa: F811
+
+
+def noise(size):
+    return base64.b64encode(os.urandom(size * 3 // 4)).decode()
+
+
+def checked(objects):
+    return [manifests.check(obj)[0] for obj in objects]
+
+
+def leftovers(keys):
+    return [key for key in keys if key.startswith((MARKERS, STAGED))]
+
+
+@pytest.mark.parametrize(("count", "size"), [(250, 10), (3, 900_000)])
+async def test_another_hub_is_shown_a_large_apply_in_one_step(mirror, quorum, count, size):
+    other, counts = Mirror(mirror.etcd), set()
+    await other.load()
+    other.listen(lambda _: counts.add(len(other.objects[CONFIG_MAP])))
+    following = asyncio.create_task(other.follow())
+    objects = checked(config_map(f"c{n}", noise(size)) for n in range(count))
+    changes = await Writer(mirror, None).apply(objects)
+    await other.sync()
+    following.cancel()
+    assert counts == {0, count}
+    assert leftovers(contents := quorum.contents()) == []
+    for _, new in changes:
+        assert new.revision == contents[fmt.object_key(new.kind, new.name)][1]
+        assert other.objects[CONFIG_MAP][new.name].object == new.object
+
+
+async def test_an_edit_of_many_jobs_is_judged_again_if_a_placement_has_changed(mirror, monkeypatch):
+    writer, rehearsals = Writer(mirror, None), []
+    await writer.apply(checked(job(f"j{n}") for n in range(130)))
+    shows, rehearse = mirror.shows, writer.rehearse
+    placement = fmt.key(fmt.PLACEMENTS, next(iter(mirror.workloads)))
+
+    def counted(*arguments, **options):
+        rehearsals.append(rehearse(*arguments, **options))
+        return rehearsals[-1]
+
+    monkeypatch.setattr(writer, "rehearse", counted)
+    monkeypatch.setattr(
+        mirror, "shows", lambda keys: shows(keys) and (placement not in keys or len(rehearsals) > 1)
+    )
+    changes = await writer.apply(checked(job(f"j{n}", children=2) for n in range(130)))
+    assert [changes] == rehearsals[1:]
+    assert {s.object["metadata"]["generation"] for s in mirror.workloads.values()} == {2}
+
+
+@pytest.mark.long
+async def test_a_write_that_etcd_refuses_for_space_and_yet_stores_counts_as_done(tmp_path):
+    with Quorum(tmp_path, f"--quota-backend-bytes={1 << 20}", size=1) as small:
+        async with connected(small) as etcd:
+
+            async def write(number):
+                with suppress(StoreFullError):
+                    key = fmt.key(fmt.SUMMARIES, str(number))
+                    await etcd.commit(Txn({key: noise(20_000).encode()}))
+                    return key
+
+            async def writes(first):
+                return [await write(number) for number in range(first, first + 20)]
+
+            found = await asyncio.gather(*map(writes, range(0, 400, 20)))
+            answers = [key for some in found for key in some]
+            assert None in answers
+            stored, _ = await etcd.read(fmt.PREFIX)
+            assert {entry.key for entry in stored} == set(answers) - {None}
+
+
+async def _kill_after(etcd, hub, writes, request):
+    async with connected(etcd) as watcher:
+        seen, revision = set(), await watcher.revision()
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(hub.call, "Apply", request)
+            async for entries in watcher.watch(fmt.PREFIX, revision):
+                seen |= {e.revision for e in entries if leftovers([e.key])}
+                if len(seen) >= writes:
+                    hub.kill()
+                    return
+
+
+@pytest.mark.long
+@pytest.mark.timeout(900)
+def test_an_apply_of_2000_objects_is_whole_or_absent_after_a_sigkill(hubs, tmp_path):
+    log, file = tmp_path / "audit.log", tmp_path / "backup"
+    survivor, victim = hubs.add().start(), hubs.add("--only", "api", "--audit-log", log)
+    stored, outcomes = {}, []
+
+    def listed():
+        return {item.name: item.to_dict()["data"] for item in survivor.client.list("configmap")}
+
+    # One write opens the batch, 17 stage it, one commits it, and 34 move it.
+    for version, writes in enumerate([1, 9, 19, 2, 17, 18, 35, 50]):
+        data = {"key": f"{version}-{noise(2000)}"}
+        objects = [config_map(f"c{n}", data["key"]) for n in range(version, version + 2000)]
+        whole = stored | {obj["metadata"]["name"]: data for obj in objects}
+        request = api_pb2.ApplyRequest(objects=map(orjson.dumps, objects))
+        log.write_text("")
+        asyncio.run(_kill_after(hubs.etcd, victim.start(), writes, request))
+        survivor.client.backup(file)
+        saved = unpack(file.read_bytes().splitlines(keepends=True), hubs.keys.cipher())
+        values = (fmt.decode(v)["object"] for key, v in saved.items() if "/configmap/" in key)
+        assert {obj["metadata"]["name"]: obj["data"] for obj in values} in (stored, whole)
+        # It waits until the batch is finished or cleared.
+        survivor.client.apply(job(f"after-{version}"))
+        assert not leftovers(hubs.etcd.keys())
+        found = listed()
+        assert found in (stored, whole)
+        outcomes.append("whole" if found == whole else "absent")
+        if found == whole:
+            assert log.read_text().count('"outcome":"started"') == 2000
+        stored = found
+    assert set(outcomes) == {"whole", "absent"}
+    print(outcomes)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("quota", "count", "size"), [(1, 2000, 2000), (16, 30, 933_000)])
+def test_an_apply_that_fills_etcd_leaves_nothing(own_hub, quota, count, size):
+    hub = own_hub("--etcd-quota", str(quota))
+    with Client(hub.config, timeout=200) as client:
+        client.apply(config_map("c0", "before"))
+        with pytest.raises(errors.HyperfedError, match="etcd is full"):
+            client.apply([config_map(f"c{n}", noise(size)) for n in range(count)])
+    assert [item.to_dict()["data"] for item in hub.client.list("configmap")] == [{"key": "before"}]
+    assert not leftovers(hub.stored_keys())
+
+    def accepted():
+        with suppress(errors.HyperfedError):
+            return hub.client.apply(config_map("small"))
+
+    until(accepted)
+    assert names(hub.client.list("configmap")) == ["c0", "small"]
+
+
+@pytest.mark.long
+def test_an_apply_that_fills_etcd_only_after_its_commit_is_whole(own_hub):
+    hub = own_hub("--etcd-quota", "16")
+    with Client(hub.config, timeout=200) as client:
+        client.apply([config_map(f"c{n}", noise(100_000)) for n in range(130)])
+    assert len(hub.client.list("configmap")) == 130
+    until(lambda: "etcd has room again" in hub.log and not leftovers(hub.stored_keys()))
+    assert len(hub.start().client.list("configmap")) == 130
