@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from hyperfed import features
 from hyperfed.kinds.podsets import Ref
 from hyperfed.kinds.template import Template
 from hyperfed.kinds.traits import traits_of
@@ -56,6 +57,10 @@ class Terms(NamedTuple):
     refusals: tuple[tuple[str, str], ...]
     detours: tuple[tuple[str, str], ...]
     patient: bool
+    volume_home: str = ""
+    """The cluster with the volume claim that it has used."""
+    resumes: bool = False
+    """It is a batch Job that has finished part of its work."""
 
 
 def bar(terms: Terms, needs: Needs | str, member: Member, catalog: Catalog) -> Reason | None:
@@ -67,6 +72,8 @@ def bar(terms: Terms, needs: Needs | str, member: Member, catalog: Catalog) -> R
         return Reason(name, needs, never=True)
     lacks = list(_lacks(needs, terms.namespace, member, catalog))
     lacks += [message for cluster, message in terms.refusals if cluster == name]
+    if terms.resumes and member.ready and features.PROGRESS not in member.info.features:
+        lacks.append("its agent is too old to leave out what the Job has finished; upgrade it")
     if lacks:
         return Reason(name, "; ".join(lacks), never=True)
     if not terms.patient and (message := next(_delays(terms, member, catalog), "")):
@@ -76,6 +83,8 @@ def bar(terms: Terms, needs: Needs | str, member: Member, catalog: Catalog) -> R
 
 def _exclusions(terms: Terms, cluster: ClusterSpec) -> Iterator[str]:
     policy = terms.policy
+    if terms.volume_home not in ("", cluster.name):
+        yield f"its volumeClaim is in {terms.volume_home}; delete it there to start afresh"
     if terms.cluster_names and cluster.name not in terms.cluster_names:
         yield f"not in the clusterNames of {terms.named_by}"
     if policy:

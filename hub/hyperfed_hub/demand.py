@@ -6,11 +6,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from hyperfed.kinds.podsets import PodSet
+from hyperfed.kinds.progress import NO_PROGRESS, Progress
 from hyperfed.kinds.template import Template
 from hyperfed.kinds.traits import serves
 from hyperfed.kinds.workload import Group, Workload
 from hyperfed_hub.catalog import Catalog
 from hyperfed_hub.division import BY_WEIGHT, Strategy
+from hyperfed_hub.finishing import finished_by, for_the_rest
 from hyperfed_hub.member import Member
 from hyperfed_hub.policies import Policy
 from hyperfed_hub.records import Child, Placement, Stage
@@ -31,6 +33,14 @@ def charges(templates: Iterable[Template]) -> Charges:
     return total
 
 
+def charges_for(children: Iterable[Child]) -> Charges:
+    total: Charges = defaultdict(Counter)
+    for child in children:
+        if charge := child.charge:
+            total[child.template.queue].update(charge)
+    return total
+
+
 @dataclass(frozen=True, slots=True)
 class Want:
     """A child of known size."""
@@ -47,6 +57,7 @@ class Want:
     """Where it last was, which it prefers."""
     required: bool = False
     """Without it, its group is below `group-min-available`."""
+    finished: Progress = NO_PROGRESS
 
     @property
     def name(self) -> str:
@@ -54,7 +65,7 @@ class Want:
 
     @property
     def template(self) -> Template:
-        return self.group.variant(self.index, self.share)
+        return for_the_rest(self.group.variant(self.index, self.share), self.finished)
 
     @property
     def single(self) -> bool:
@@ -254,7 +265,8 @@ def demand_for(
     for child in waiting:
         by_group[workload.groups[child.group]].append(child)
     for group, children in by_group.items():
-        if group.auto and len(children) == len(placement.of_group(group.name)):
+        free = group.auto and not any(placement.volume_home(child.key) for child in children)
+        if free and len(children) == len(placement.of_group(group.name)):
             demand.open_groups.append(OpenGroup(builder.want(group, 0, group.divided_pods)))
         else:
             demand.wants += [builder.want(group, c.index, c.share, c) for c in children]
@@ -377,7 +389,9 @@ class _Builder:
             options = {}
             if (local := sites.groups.get(child.cluster)) and child.cluster not in sites.paused:
                 options[child.cluster] = added_pods(child, local.variant(index, share))
-            growth.wants.append(Want(group, index, share, sites, options, {}, child))
+            finished = finished_by(self.placement, group)
+            want = Want(group, index, share, sites, options, {}, child, finished=finished)
+            growth.wants.append(want)
 
     def _sites_of(self, group: Group, index: int) -> Sites:
         scope = Scope.of(self.catalog, self.workload, group, index, self.placement)
@@ -401,7 +415,8 @@ class _Builder:
                 else _NO_OPTIONS,
             )
         home = child.cluster if child else self.placement.homes.get(group.name, "")
-        return Want(group, index, share, sites, *self._options[key], child, home)
+        finished = finished_by(self.placement, group)
+        return Want(group, index, share, sites, *self._options[key], child, home, finished=finished)
 
 
 def _gang_only(template: Template, name: str) -> tuple[PodSet, ...]:

@@ -4,19 +4,22 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from hyperfed import marks
+from hyperfed import features, marks
 from hyperfed.kinds.template import Template
 from hyperfed.kinds.volumes import claim_specs
 from hyperfed.kinds.workload import Workload
 from hyperfed.manifests.annotations import Options
 from hyperfed.registry import BATCH_JOB
-from hyperfed_hub.clusters import ClusterSpec
+from hyperfed_hub.catalog import Catalog
 from hyperfed_hub.dead_nodes import avoided_nodes
 from hyperfed_hub.demand import minimum_children
+from hyperfed_hub.finishing import finished_by
 from hyperfed_hub.ganging import departures
 from hyperfed_hub.health import standing
+from hyperfed_hub.member import Member
 from hyperfed_hub.moves import Move
 from hyperfed_hub.policies import fence_under
+from hyperfed_hub.quota import Quota
 from hyperfed_hub.records import (
     Avoidance,
     Child,
@@ -27,6 +30,7 @@ from hyperfed_hub.records import (
     Stage,
     Tombstone,
     VolumeClaim,
+    changed,
 )
 from hyperfed_hub.runs import updated_runs
 from hyperfed_hub.seating import seated
@@ -183,8 +187,12 @@ class Draft:
         """Edit a running child in place. `wanted` is `source` after overrides."""
         template = child.template.updated_to(wanted)
         sizes = zip(child.template.quorum.duties, template.quorum.duties, strict=True)
-        added = {old.name: new.pods - old.pods for old, new in sizes}
         paid = self.children[child.key].charged_pods
+        charged_pods = {
+            new.name: min(pods, new.pods) if new.pods < old.pods else pods + new.pods - old.pods
+            for old, new in sizes
+            if (pods := paid.get(old.name)) is not None
+        }
         self.put(
             replace(
                 self.children[child.key],
@@ -193,7 +201,7 @@ class Draft:
                 share=share,
                 revision=child.revision + 1,
                 unset=_unset(child, template),
-                charged_pods={name: max(n + added[name], 0) for name, n in paid.items()},
+                charged_pods=charged_pods,
                 updating=child.started,
                 since=self.now,
             )
@@ -204,13 +212,19 @@ class Draft:
             self.note("Scaled", f"from {child.template.pods} to {template.pods} pods", child.name)
 
     def carry_out(
-        self, moves: Sequence[Move], workload: Workload, clusters: Mapping[str, ClusterSpec]
+        self,
+        moves: Sequence[Move],
+        workload: Workload,
+        catalog: Catalog,
+        members: Mapping[str, Member],
     ) -> None:
         """Enact the moves, and seat the children that they start."""
         self.enact(moves, workload.options)
         starting = {move.group.key(move.position) for move in moves if move.starts}
+        for key in sorted(starting):
+            self._equip(self.children[key], workload, catalog, members)
         if workload.seated and starting:
-            for child in list(seated(workload, self.children, starting, clusters)):
+            for child in list(seated(workload, self.children, starting, catalog.clusters)):
                 if child.key in starting or not child.issued:
                     self.put(child)
                     continue
@@ -218,6 +232,28 @@ class Draft:
                 self.put(replace(self.requeue(child), keeps_room=True, hosts=child.hosts))
                 text = "starts again, since the number or the sizes of the children have changed"
                 self.note("Regrouped", text, child.name, warning=True)
+
+    def _equip(
+        self, child: Child, workload: Workload, catalog: Catalog, members: Mapping[str, Member]
+    ) -> None:
+        """Settle what a new attempt needs of its agent, as far as that can do it."""
+        able, template = members[child.cluster].info.features, child.template
+        queue = catalog.queues.get(Quota(catalog.queues).payer(template.queue))
+        if queue and queue.capability and features.GATES in able:
+            child = changed(child, gated=any(duty.grows for duty in template.quorum.duties))
+        if self.finished and features.PROGRESS in able:
+            done = finished_by(self.result(), workload.groups[child.group], child.cluster)
+            child = changed(child, carried=done)
+        if any(child.carried):
+            text = f"goes on after {counted(child.carried.finished, 'completion')}"
+            self.note("Continued", text, child.name)
+        if claim_specs(self.base.uid, child.name, template):
+            if features.CLAIMS in able:
+                self.add_claims(child := replace(child, keeps_claims=True), used=False)
+            else:
+                text = f"the agent of {child.cluster} is too old to keep a volumeClaim; upgrade it"
+                self.note("Adapted", text, child.name, warning=True)
+        self.put(child)
 
     def enact(self, moves: Sequence[Move], options: Options) -> None:
         starting = [move for move in moves if move.starts]

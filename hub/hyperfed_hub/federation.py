@@ -12,7 +12,7 @@ from hyperfed.kinds.workload import Workload
 from hyperfed.registry import CLUSTER, PRIORITY_CLASS, QUEUE
 from hyperfed_hub.bars import FIXTURES
 from hyperfed_hub.catalog import OVERRIDE_KINDS, POLICY_KINDS, Catalog, ref_of
-from hyperfed_hub.demand import Charges, charges
+from hyperfed_hub.demand import Charges, charges_for
 from hyperfed_hub.journal import EVERY
 from hyperfed_hub.member import Claim, Member, merge
 from hyperfed_hub.members import Members
@@ -54,8 +54,8 @@ def claims(placement: Placement | None) -> Iterator[tuple[tuple[str, AttemptId],
         if child.holds_room:
             id_ = AttemptId(placement.uid, child.key, child.attempt)
             template = child.template
-            pod_sets = template.pod_sets(child.name)
-            claim = Claim(pod_sets, child.hosts, template.successors, template.unmarked)
+            net = frozenset(child.charged_pods)
+            claim = Claim(child.pod_sets, child.hosts, template.successors, template.unmarked, net)
             yield (child.cluster, id_), Claim(()) if child.lapsed else claim
 
 
@@ -67,8 +67,17 @@ def _tombstones(placement: Placement | None) -> Iterator[tuple[str, AttemptId]]:
 
 
 def charged(placement: Placement | None) -> Charges:
+    return charges_for(placement.children.values() if placement else ())
+
+
+def freed_without(placement: Placement) -> Charges:
+    """What withdrawing it gives back, which the survivors of an ended child are not."""
+    return charges_for(child for child in placement.children.values() if child.holds_room)
+
+
+def _charged_pods(placement: Placement | None) -> dict[str, tuple[object, ...]]:
     children = placement.children.values() if placement else ()
-    return charges(child.template for child in children if child.holds_room)
+    return {c.key: (c.charged_pods, c.expired) for c in children if c.charged_pods}
 
 
 class Federation:
@@ -206,7 +215,8 @@ class Federation:
             return
         self.placements[uid] = placement
         stages = {child.stage for child in placement.children.values()}
-        if placement.refusals or Stage.CHECKING in stages:
+        held_to_claim = placement.volume_claims and Stage.WAITING in stages
+        if placement.refusals or Stage.CHECKING in stages or held_to_claim:
             self._unsettled.add(uid)
 
     def _account(self, before: Placement | None, after: Placement | None) -> None:
@@ -218,12 +228,12 @@ class Federation:
         for (cluster, id_), claim in new.items():
             if old.get((cluster, id_)) != claim and cluster in members:
                 members[cluster].claim(id_, claim)
-        if old != new:
+        if old != new or _charged_pods(before) != _charged_pods(after):
             self.quota.refund(refunded := charged(before))
             for queue in refunded:
                 self.journal.refunds.note(queue)
             self.quota.charge(charged(after))
-            self.news.relief |= bool(old)
+            self.news.relief |= bool(old or refunded)
         for placement, edit in ((before, set.discard), (after, set.add)):
             for cluster, id_ in _tombstones(placement):
                 if cluster in members:
@@ -308,5 +318,5 @@ def _gist(report: ChildReport | None) -> object:
     if report is None:
         return None
     admission = report.reason == PODS_CHANGED, refuses_pods(report)
-    state = report.presence, report.phase, report.revision, report.tasks
+    state = report.presence, report.phase, report.revision, report.tasks, report.progress
     return state, report.fence_seconds, report.addresses, admission

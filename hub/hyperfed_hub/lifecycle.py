@@ -13,6 +13,7 @@ from hyperfed.kinds.workload import Workload
 from hyperfed.registry import HYPERJOB, VCJOB
 from hyperfed_hub.adoption import Adoption
 from hyperfed_hub.catalog import Catalog
+from hyperfed_hub.charging import Charging
 from hyperfed_hub.demand import lacks_nothing, minimum_children, settled_children
 from hyperfed_hub.draft import Draft
 from hyperfed_hub.edits import Edits
@@ -26,7 +27,9 @@ from hyperfed_hub.records import Child, End, Outcome, Placement, Stage
 from hyperfed_hub.reports import AttemptId
 from hyperfed_hub.skipping import MIN_SUCCESS_REACHED, has_enough, why_skipped
 from hyperfed_hub.suspension import MemberSuspension
+from hyperfed_hub.tallying import Tally
 from hyperfed_hub.together import Together
+from hyperfed_hub.volumes import Volumes, bury_claims
 from hyperfed_hub.wording import counted, listed
 
 _TALLIED = ("Completed", "Failed", "Aborted", "Terminated")
@@ -57,8 +60,11 @@ def advance(
         for child in list(draft.children.values()):
             draft.drop(child)
         draft.refusals, draft.shelved = [], []
+    else:
+        Tally(draft, members, workload, catalog).collect()
     step.confirm_tombstones()
     if workload is None:
+        bury_claims(step, list(draft.volume_claims))
         return Advanced(draft.result() if draft.tombstones else None)
     if not draft.outcome:
         _follow(draft, workload, catalog, members, quota)
@@ -67,6 +73,8 @@ def advance(
         if (expiry := _expiry(workload, child)) is not None and draft.due(expiry):
             draft.bury(child)
             draft.put(replace(child, expired=True))
+    Charging(draft, members, workload, catalog).follow_survivors()
+    Volumes(draft, members, workload, catalog).expire()
     return Advanced(draft.result(), now if step.has_confirmed_tombstone() else draft.wake)
 
 
@@ -105,6 +113,7 @@ def _follow(
     context = draft, members, workload, catalog, quota
     reports, adoption = Observation(draft, members), Adoption(*context)
     adoption.adopt()
+    Volumes(*context).note_use()
     reports.retries = workload.torch is not None and GangTermination(*context).may_retry()
     for child in list(draft.children.values()):
         reports.observe(child)
@@ -117,10 +126,12 @@ def _follow(
     if draft.children or draft.gang.suspended:
         ClusterLoss(*context).run()
         MemberSuspension(*context).follow()
+        Charging(*context).follow()
         gang.run()
         if workload.seated and not draft.gang.suspended:
             Together(*context).keep()
     gang.release()
+    Volumes(*context).release()
     if not draft.held:
         _conclude(draft, workload)
 
@@ -181,6 +192,8 @@ def _reopen(draft: Draft, workload: Workload) -> None:
     """An open group of which nothing runs or has ended is laid out afresh."""
     leaving = {stone.key for stone in draft.tombstones if stone.blocks}
     leaving |= {child.key for child in draft.children.values() if child.keeps_room}
+    # A child that returns to its volume keeps its name and its share.
+    leaving |= {claim.key for claim in draft.volume_claims if claim.used}
     for group in workload.groups.values():
         if not (
             group.open and (own := [c for c in draft.children.values() if c.group == group.name])

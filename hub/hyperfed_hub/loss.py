@@ -104,7 +104,7 @@ class ClusterLoss(WorkloadStep):
             self._give_up(lost, "FailedOver", parting)
             for group in dict.fromkeys(move.group.name for move in moves if not move.child):
                 draft.reopen(group)
-            draft.carry_out(moves, self.workload, self.catalog.clusters)
+            draft.carry_out(moves, self.workload, self.catalog, self.members)
         elif self._can_regroup(lost, timeout):
             self._give_up(lost, "FailedOver", parting)
         else:

@@ -33,6 +33,8 @@ class Claim(NamedTuple):
     successors: tuple[int, ...] = ()
     unmarked: frozenset[str] = frozenset()
     """Pod sets that may show only in their nodes' usage, which has them once the child runs."""
+    net: frozenset[str] = frozenset()
+    """Pod sets whose counts leave out the pods that have ended."""
 
     def unbound(self, report: ChildReport | None) -> tuple[PodSet, ...]:
         """The pods that hold no node now, and will."""
@@ -42,6 +44,8 @@ class Claim(NamedTuple):
             done, task = 0, tasks.get(pod_set.name)
             if running and pod_set.name in self.unmarked and not (task and task.pending):
                 done = pod_set.pods
+            elif task and pod_set.name in self.net:
+                done = task.bound
             elif task:
                 done = task.bound + (
                     max(task.succeeded - self.successors[position], 0)

@@ -138,7 +138,10 @@ class Observation(Step):
         waiting = self.draft.requeue(child)
         text = f"someone deleted it in {child.cluster}; it runs again as attempt {waiting.attempt}"
         self.draft.note("Deleted", text, child.name, warning=True)
-        if not self.members[child.cluster].spec.cordoned:
+        # One that has given quota back has to ask for it again.
+        if not (
+            self.members[child.cluster].spec.cordoned or child.charged_pods or any(report.progress)
+        ):
             # It keeps its capacity. The agent creates it once the old pods are gone.
             self.draft.put(replace(waiting, stage=Stage.CREATING, hosts=child.hosts))
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from hyperfed.quantity import accelerators_among
 from hyperfed_hub.appetites import Appetite
 from hyperfed_hub.demand import Charges, Demand
-from hyperfed_hub.federation import Federation, charged, claims
+from hyperfed_hub.federation import Federation, claims, freed_without
 from hyperfed_hub.moves import Plan
 from hyperfed_hub.planner import plan
 from hyperfed_hub.quota import Quota
@@ -40,7 +40,7 @@ def _victim(state: Federation, uid: str) -> tuple[Victim, Charges] | None:
     workload, placement = state.workloads.get(uid), state.placements.get(uid)
     if not (workload and placement) or placement.outcome or placement.held:
         return None
-    if not (queues := charged(placement)):
+    if not (queues := freed_without(placement)):
         return None
     size = sum(used[name] for used in queues.values() for name in accelerators_among(used))
     return Victim(state.catalog.priority(workload).value, size, -workload.created, uid), queues
@@ -156,7 +156,7 @@ class _Trial:
         leaving: defaultdict[str, set[AttemptId]] = defaultdict(set)
         quota = Quota(state.quota.queues, state.quota.used)
         for victim in victims:
-            quota.refund(charged(state.placements[victim.uid]))
+            quota.refund(freed_without(state.placements[victim.uid]))
             for (cluster, id_), _ in claims(state.placements[victim.uid]):
                 leaving[cluster].add(id_)
         rooms = self._rooms | {

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from hyperfed import features
 from hyperfed.fleet import Fleet
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.workload import Workload, read_workload
@@ -44,7 +45,9 @@ def federation_of(fleet: Fleet) -> Federation:
         nodes = cluster.expand()
         report = Report(full=True, usage={node.name: node.used for node in nodes})
         report.info = MemberInfo(
-            gang_schedulers=cluster.gang_schedulers(), admission=frozenset(cluster.admission)
+            gang_schedulers=cluster.gang_schedulers(),
+            features=features.ALL,
+            admission=frozenset(cluster.admission),
         )
         report.nodes = {
             n.name: Node(n.name, n.allocatable, n.labels, n.taints, unschedulable=n.unschedulable)
@@ -114,7 +117,7 @@ def previewing(
                 rooms.update(planned.rooms)
                 quota.charge(added_charges(planned.moves))
                 draft = Draft(placement, now)
-                draft.carry_out(planned.moves, workload, catalog.clusters)
+                draft.carry_out(planned.moves, workload, catalog, members)
                 placement = draft.result()
         explanation = explainer.explain(workload, placement)
         yield _preview(workload, placement, catalog, explanation)

@@ -32,7 +32,7 @@ class Shortfall(NamedTuple):
 
 
 class Quota:
-    """A child is charged from its placement until it ends."""
+    """A child is charged from its placement on, for the pods that it has or is about to have."""
 
     def __init__(self, queues: Mapping[str, Queue], used: Charges | None = None) -> None:
         self.queues = queues

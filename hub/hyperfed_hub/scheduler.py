@@ -246,7 +246,7 @@ class Scheduler:
         if (planned := turn.plan(entry.demand)) is None:
             return False
         draft = Draft(state.placement(workload), now)
-        draft.carry_out(planned.moves, workload, state.catalog.clusters)
+        draft.carry_out(planned.moves, workload, state.catalog, state.members)
         self._store(workload.uid, draft.result())
         # Only a start is sure to leave less room than the sleepers have seen.
         if not (self._evictions or entry.demand.growth):

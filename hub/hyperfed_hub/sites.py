@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from hyperfed.kinds.kubeflow import KubeflowJob
+from hyperfed.kinds.progress import NO_PROGRESS, Progress
 from hyperfed.kinds.workload import Group, Workload
 from hyperfed_hub.admissions import admitted_group, refusal_of
 from hyperfed_hub.bars import Needs, Reason, Terms
 from hyperfed_hub.catalog import Catalog, with_rules
+from hyperfed_hub.finishing import finished_by, group_for_the_rest
 from hyperfed_hub.ganging import ganged
 from hyperfed_hub.grounds import Ground, Variant, Variation
 from hyperfed_hub.member import Member
@@ -34,6 +36,8 @@ class Scope(NamedTuple):
     refusals: tuple[tuple[str, str], ...]
     detours: tuple[tuple[str, str], ...]
     """Clusters that it keeps away from for now, and why."""
+    volume_home: str = ""
+    finished: Progress = NO_PROGRESS
 
     @classmethod
     def of(
@@ -69,7 +73,9 @@ class Scope(NamedTuple):
             for child in (placement.children.values() if group.plain else ())
             if child.end
         ]
-        return cls(group, policy, catalog.rules_for(workload, group, index), own, tuple(detours))
+        rules = catalog.rules_for(workload, group, index)
+        home = placement.volume_home(group.key(index)) if placement.volume_claims else ""
+        return cls(group, policy, rules, own, tuple(detours), home, finished_by(placement, group))
 
 
 class ByCluster(Mapping[str, T]):
@@ -151,7 +157,7 @@ def find_sites(
     patient: bool = False,
 ) -> Sites:
     """With `patient`, a cluster that is barred only for now counts as usable."""
-    grounds, group = grounds_of(catalog, members), scope.group
+    grounds, group = grounds_of(catalog, members), group_for_the_rest(scope.group, scope.finished)
     variation = Variation(scope.rules, isinstance(group.template.anatomy, KubeflowJob))
     variants = grounds.variants(variation)
     found = [_local(workload, group, variant, ()) for variant in variants]
@@ -171,6 +177,8 @@ def find_sites(
         scope.refusals,
         scope.detours,
         patient,
+        volume_home=scope.volume_home,
+        resumes=any(scope.finished),
     )
     ground = grounds.ground(terms, variation, variants, tuple(needs for _, needs in found))
     return Sites(scope.policy, ground, tuple(local for local, _ in found), shapes)

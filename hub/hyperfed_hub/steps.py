@@ -8,9 +8,10 @@ from hyperfed.kinds.workload import Group, Workload
 from hyperfed.manifests.annotations import Options
 from hyperfed_hub.admissions import admitted_group
 from hyperfed_hub.catalog import Catalog
-from hyperfed_hub.demand import charges, demand_for
+from hyperfed_hub.demand import charges, charges_for, demand_for
 from hyperfed_hub.draft import Draft
 from hyperfed_hub.federation import charged
+from hyperfed_hub.finishing import finished_by, group_for_the_rest
 from hyperfed_hub.ganging import ganged
 from hyperfed_hub.member import Member
 from hyperfed_hub.moves import Move
@@ -60,6 +61,7 @@ class WorkloadStep(Step):
 
     def local(self, group: Group, index: int, cluster: str, share: int | None) -> Template | None:
         """A child's template after that cluster's overrides, or None if they can't be applied."""
+        group = group_for_the_rest(group, finished_by(self.draft.base, group))
         try:
             local = self.catalog.localised(self.workload, group, index, cluster)
         except OverrideError:
@@ -104,9 +106,10 @@ class WorkloadStep(Step):
     def _shortfall(self, moves: Sequence[Move], instead_of: Sequence[Child]) -> Shortfall | None:
         """An edit or an override can make the next attempts cost more than these."""
         draft, leaving = self.draft, {child.key for child in instead_of}
-        staying = (c for c in draft.children.values() if c.holds_room and c.key not in leaving)
+        more = charges_for(c for c in draft.children.values() if c.key not in leaving)
         starting = (move for move in moves if not move.parked)
-        more = charges([*(c.template for c in staying), *(move.template for move in starting)])
+        for queue, amounts in charges(move.template for move in starting).items():
+            more[queue].update(amounts)
         for queue, amounts in charged(draft.base).items():
             more[queue] -= amounts
         return self.quota.shortfall(more) if self.quota else None

@@ -1,6 +1,7 @@
 """Small manifests of the kinds that go whole to one cluster, and a world that serves them."""
 
 from hyperfed import registry
+from hyperfed.features import ALL as ALL_FEATURES
 from hyperfed.kinds.podgroups import LEGACY_PLUGINS, PLUGINS, VOLCANO, GangScheduler
 from hyperfed_hub.orders import child_companions
 from hyperfed_hub.reports import MemberInfo, TaskReport
@@ -88,6 +89,10 @@ def pod_clique_set(name="job", **clique):
     return manifest(registry.POD_CLIQUE_SET, name, spec={"replicas": 1, "template": template})
 
 
+def used_gpus(world, queue="default"):
+    return world.state.quota.used.get(queue, {}).get(GPU, 0) // 1000
+
+
 class KindWorld(World):
     """Its clusters serve every built-in kind, under Volcano, until `serve` says otherwise."""
 
@@ -95,9 +100,11 @@ class KindWorld(World):
         super().join(name, nodes, labels, **spec)
         self.serve(name, UNDER_VOLCANO)
 
-    def serve(self, cluster, *schedulers, kinds=SERVED):
+    def serve(self, cluster, *schedulers, kinds=SERVED, features=ALL_FEATURES):
         member = self.members[cluster]
-        member.info = MemberInfo(kinds=frozenset(kinds), gang_schedulers=schedulers)
+        member.info = MemberInfo(
+            kinds=frozenset(kinds), gang_schedulers=schedulers, features=features
+        )
         member.sent = None
         self.settle()
 

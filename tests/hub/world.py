@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from hyperfed import registry
 from hyperfed.kinds.podsets import Ref
+from hyperfed.kinds.progress import NO_PROGRESS, Progress
 from hyperfed.kinds.template import Template
 from hyperfed.kinds.workload import read_workload
 from hyperfed.manifests import check
@@ -12,7 +13,7 @@ from hyperfed.pods import HOSTNAME, amounts, untolerated
 from hyperfed_hub.catalog import ref_of
 from hyperfed_hub.federation import Federation
 from hyperfed_hub.insight import Insight
-from hyperfed_hub.orders import Intent, child_manifest, orders
+from hyperfed_hub.orders import Intent, child_claims, child_manifest, orders
 from hyperfed_hub.records import Child
 from hyperfed_hub.reports import AttemptId, ChildReport, MemberInfo, Presence, Report, TaskReport
 from hyperfed_hub.rollup import roll_up
@@ -20,6 +21,7 @@ from hyperfed_hub.scheduler import Scheduler
 from hyperfed_services.store import format as fmt
 from tests.hub.builders import GPU, manifest, node
 
+_CLAIM = "PersistentVolumeClaim"
 _INFO = MemberInfo(kinds=frozenset({f"{registry.VCJOB.api_version}/{registry.VCJOB.name}"}))
 
 
@@ -33,6 +35,7 @@ class Job:
     """How many pods of each task crash."""
     tasks: dict = field(default_factory=dict)
     """Reports that stand in for those of some tasks."""
+    progress: Progress = NO_PROGRESS
 
 
 class FakeMember:
@@ -48,7 +51,7 @@ class FakeMember:
         self.info = _INFO
         self.tenants = {}
         self.jobs, self.journal, self.answers = {}, {}, {}
-        self.created = []
+        self.created, self.finished = [], {}
         self.refusal, self.foreign = "", set()
         self.online = self.binds = self.removes = self.speaks = True
         self.sent = None
@@ -72,11 +75,15 @@ class FakeMember:
         for order in sorted(own_orders, key=lambda order: order.intent is not Intent.REMOVE):
             id_, child = order.id, order.about
             if order.intent is Intent.REMOVE:
-                if self.removes:
-                    self.jobs.pop(id_, None)
+                if self.removes and (job := self.jobs.pop(id_, None)):
+                    self.finished[id_] = job.progress
+                if order.api_kind == f"v1/{_CLAIM}":
+                    self.fixtures.pop(Ref(_CLAIM, order.namespace, child.name), None)
                 if id_ not in self.jobs:
                     self.journal.pop(id_, None)
-                    self.answers[id_] = ChildReport(id_, Presence.GONE)
+                    self.answers[id_] = ChildReport(
+                        id_, Presence.GONE, progress=self.finished.get(id_, NO_PROGRESS)
+                    )
             elif id_ in self.jobs:
                 self.jobs[id_].child = child
             elif order.intent is Intent.CHECK:
@@ -97,7 +104,9 @@ class FakeMember:
         elif any(job.child.name == child.name for job in self.jobs.values()):
             self.answers[id_] = ChildReport(id_, Presence.DELAYED, message="the name is in use")
         else:
-            self.jobs[id_] = Job(child)
+            self.jobs[id_] = Job(child, progress=child.carried)
+            for claim in child_claims(id_.uid, child):
+                self.fixtures[Ref(_CLAIM, "default", claim["metadata"]["name"])] = ""
             self.created.append(id_)
 
     def _bind(self, job):
@@ -154,6 +163,7 @@ class FakeMember:
         marks = {
             "object": Ref(job.child.template.kind.name, "default", job.child.name),
             "revision": job.child.revision,
+            "progress": job.progress,
             "fence_seconds": job.child.fence,
         }
         return ChildReport(

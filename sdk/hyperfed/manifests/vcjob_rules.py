@@ -185,8 +185,6 @@ def _check_volumes(spec: Json, path: str, report: Report) -> None:
         if "volumeClaim" in volume:
             claim = f"{where}.volumeClaim"
             check_fields(volume["volumeClaim"], "PersistentVolumeClaimSpec", claim, report)
-            message = "is made anew for each attempt, so its data doesn't survive a restart"
-            report.warn(claim, message, "volumeClaimName names a claim that lasts")
     report.unique((f"{where}.mountPath", volume["mountPath"]) for where, volume in volumes)
 
 

@@ -32,8 +32,8 @@ def workload_row(stored: Stored, obj: Json, placement: Placement | None) -> Json
     if stored.kind is JOBFLOW or not stored.workload:
         clusters = {name for step in status.steps for name in step.clusters}
         return row | {"steps": summaries.step_count(status), "clusters": sorted(clusters)}
-    holding = [c for c in placement.children.values() if c.holds_room] if placement else []
-    requests = [child.template.requests for child in holding]
+    holding = placement.children.values() if placement else ()
+    requests = [child.charge for child in holding]
     return row | {
         "queue": stored.workload.queue,
         "pods": summaries.pod_summary(status),

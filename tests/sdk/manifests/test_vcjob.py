@@ -87,7 +87,6 @@ def test_accepted_without_a_word(job):
         (vcjob(SERVER), "never finishes"),
         (vcjob(SERVER, task(), minSuccess=3), "never finishes"),
         (vcjob(task(replicas=None)), "the task has no pods"),
-        (vcjob(volumes=[{"mountPath": "/a", "volumeClaim": {}}]), "doesn't survive"),
     ],
 )
 def test_warned(job, expected):

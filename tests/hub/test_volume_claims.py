@@ -1,0 +1,123 @@
+"""A job's `volumeClaim` outlasts its attempts, and goes with the workload."""
+
+import pytest
+
+from hyperfed.kinds.podsets import Ref
+from hyperfed_hub.orders import child_claims
+from tests.hub import builders as b
+from tests.hub.kinds import KindWorld
+
+SPEC = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+VOLUMES = {"volumes": [{"mountPath": "/checkpoints", "volumeClaim": SPEC}]}
+
+
+def claims(world):
+    return {
+        ref.name: cluster
+        for cluster, member in world.members.items()
+        for ref in member.fixtures
+        if ref.kind == "PersistentVolumeClaim"
+    }
+
+
+def mounted(world):
+    volumes = {c: job["spec"]["volumes"][0] for c, job in world.manifests().items()}
+    return {volume["volumeClaimName"]: cluster for cluster, volume in volumes.items()}
+
+
+def suspended_while_others_fill(world, job, cluster):
+    world.apply(b.annotated(job, suspend="true"))
+    world.occupy(cluster, 8)
+    world.apply(b.annotated(job, suspend="false"))
+
+
+def test_the_member_gets_the_claim_apart_from_the_job():
+    world = KindWorld(b.job(**VOLUMES), a=1)
+    [claim] = child_claims(world.uids["job"], world.placement().children["job"])
+    volume = {"mountPath": "/checkpoints", "volumeClaimName": claim["metadata"]["name"]}
+    assert (claim["spec"], world.manifest()["spec"]["volumes"]) == (SPEC, [volume])
+
+
+@pytest.mark.parametrize(
+    "job", [b.job(**VOLUMES), b.gang(template=VOLUMES), b.auto(2, template=VOLUMES)]
+)
+def test_later_attempts_wait_for_the_cluster_that_has_their_claim(job):
+    world = KindWorld(job, a=1, b=1)
+    before = claims(world)
+    world.join("c", 4)
+    suspended_while_others_fill(world, job, "a")
+    world.restart()
+    world.wait(3600)
+    assert (world.running(), claims(world)) == ({}, before)
+    assert "its volumeClaim is in" in world.reasons()["c"][0]
+    world.occupy("a", 0)
+    assert (world.phase(), mounted(world), claims(world)) == ("Running", before, before)
+
+
+def test_a_job_that_never_got_a_node_may_still_move():
+    world = KindWorld(a=1, b=1)
+    world.members["a"].binds = False
+    world.apply(b.job(**VOLUMES))
+    world.wait(601)
+    assert world.running() == {"b": 1}
+    world.delete("job")
+    assert claims(world) == {}
+
+
+@pytest.mark.parametrize("how", ["deleted", "evicted", "removed"])
+def test_it_goes_elsewhere_with_a_warning_once_its_claim_is_out_of_reach(how):
+    world = KindWorld(b.job(**VOLUMES), a=1, b=1)
+    suspended_while_others_fill(world, b.job(**VOLUMES), "a")
+    if how == "deleted":
+        del world.members["a"].fixtures[Ref("PersistentVolumeClaim", "default", *claims(world))]
+        world.settle()
+    elif how == "evicted":
+        world.configure("a", evicted=True)
+    else:
+        world.delete("a")
+    assert world.running() == {"b": 1}
+    assert any(event.startswith("ClaimLost") and how in event for event in world.events())
+
+
+def test_an_edit_that_drops_the_volume_frees_the_job():
+    world = KindWorld(b.job(**VOLUMES), a=1, b=1)
+    suspended_while_others_fill(world, b.job(**VOLUMES), "a")
+    world.apply(b.job())
+    assert world.running() == {"b": 1}
+
+
+def test_the_claim_stays_after_the_end_and_goes_with_the_workload_even_if_its_cluster_is_away():
+    world = KindWorld(b.job(**VOLUMES), a=1)
+    world.finish(phase="Failed")
+    world.disconnect("a")
+    world.delete("job")
+    world.restart()
+    world.wait(86400)
+    assert len(claims(world)) == 1
+    world.reconnect("a")
+    assert (claims(world), world.stored) == ({}, {})
+
+
+def test_the_ttl_takes_the_claim_too():
+    world = KindWorld(b.job(ttlSecondsAfterFinished=60, **VOLUMES), a=1)
+    world.finish()
+    world.wait(59)
+    assert len(claims(world)) == 1
+    world.wait(1)
+    assert (claims(world), world.placement().tombstones) == ({}, ())
+
+
+def test_a_new_workload_of_the_same_name_gets_a_new_claim():
+    world = KindWorld(b.job(**VOLUMES), a=1)
+    before = claims(world)
+    world.delete("job")
+    world.apply(b.job(**VOLUMES))
+    assert mounted(world) == claims(world) != before
+
+
+def test_an_older_agent_gets_the_job_as_it_was_written_and_an_event_says_so():
+    world = KindWorld(a=1)
+    world.serve("a", features=frozenset())
+    world.apply(b.job(**VOLUMES))
+    assert world.manifest()["spec"]["volumes"] == VOLUMES["volumes"]
+    assert any("too old to keep a volumeClaim" in event for event in world.events())
