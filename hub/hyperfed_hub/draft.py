@@ -334,14 +334,16 @@ def _cleared(child: Child) -> Child:
 
 def _unset(child: Child, edited: Template) -> tuple[tuple[str, str], ...]:
     """Those of earlier edits too, since its member may not have had every revision."""
-    old, new = child.template.manifest["metadata"], edited.manifest["metadata"]
-    had = [(field, key) for field in ("labels", "annotations") for key in old.get(field, ())]
-    gone = [
-        (field, key)
-        for field, key in dict.fromkeys((*child.unset, *had))
-        if key not in new.get(field, ()) and key not in marks.ALL
-    ]
+    had, kept = _editable(child.template), set(_editable(edited))
+    gone = [entry for entry in dict.fromkeys((*child.unset, *had)) if entry not in kept]
     return tuple(gone[-max(_UNSET_KEPT, len(had)) :])
+
+
+def _editable(template: Template) -> list[tuple[str, str]]:
+    metadata = template.manifest["metadata"]
+    keys = [(field, key) for field in ("labels", "annotations") for key in metadata.get(field, ())]
+    keys += [("spec", pointer) for pointer, _ in template.anatomy.mutable_values()]
+    return [(field, key) for field, key in keys if key not in marks.ALL]
 
 
 def _host_count(child: Child) -> int:

@@ -184,6 +184,7 @@ def child_patch(child: Child) -> list[Json]:
     metadata = child.template.manifest["metadata"]
     annotations = metadata.get("annotations", {}) | {marks.REVISION: str(child.revision)}
     values = list(child.template.anatomy.mutable_values())
+    values += [(pointer, None) for field, pointer in child.unset if field == "spec"]
     for field, entries in (("labels", child.template.labels), ("annotations", annotations)):
         unset = {key: None for own, key in child.unset if own == field}
         for key, value in (unset | entries).items():

@@ -144,7 +144,7 @@ class Child:
     carried: Progress = NO_PROGRESS
     """What earlier attempts had finished when this one was placed."""
     unset: tuple[tuple[str, str], ...] = ()
-    """The labels and annotations that edits took from this attempt: each one's field and key."""
+    """What edits took from this attempt: a field and its key, which for `spec` is a pointer."""
     avoided_nodes: tuple[str, ...] = ()
     """Those that this attempt's pods are kept off."""
 

@@ -110,6 +110,15 @@ def test_a_patch_leaves_a_job_without_a_priority_class_no_empty_one(earlier):
     assert (patched["spec"]["minAvailable"], "priorityClassName" in patched["spec"]) == (4, False)
 
 
+def test_a_patch_keeps_the_priority_class_that_the_members_admission_chose():
+    world = World(b.job(pods=2), a=4)
+    first = world.manifests()["a"]
+    stored = first | {"spec": first["spec"] | {"priorityClassName": "theirs"}}
+    world.apply(b.job(pods=4))
+    patched = jsonpatch.apply_patch(stored, child_patch(world.placement().children["job"]))
+    assert (patched["spec"]["minAvailable"], patched["spec"]["priorityClassName"]) == (4, "theirs")
+
+
 def test_a_queue_travels_without_what_is_meant_for_the_whole_fleet():
     gpus = {b.GPU: 16}
     fleet_wide = {"capability": gpus, "deserved": gpus, "guarantee": {"resource": gpus}}

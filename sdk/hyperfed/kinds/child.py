@@ -80,7 +80,7 @@ class Anatomy(Protocol):
         """The manifest that it becomes by an in-place edit towards the manifest `wanted`."""
 
     def mutable_values(self) -> Iterator[tuple[str, object]]:
-        """What such an edit may change besides metadata, as JSON pointers and values or None."""
+        """What such an edit may change besides metadata, as JSON pointers and values."""
 
     def launched(
         self, name: str, owner: str, hosts: Sequence[Sequence[str]], variables: Mapping[str, str]

@@ -160,8 +160,9 @@ def updated(spec: Json, wanted: Json) -> Json:
 def mutable_values(spec: Json) -> Iterator[tuple[str, object]]:
     """What an update may change, as JSON pointers and values."""
     yield "/spec/minAvailable", spec["minAvailable"]
-    # Volcano's CRD takes no empty name.
-    yield "/spec/priorityClassName", spec.get("priorityClassName") or None
+    # Volcano's CRD takes no empty name, and the member's admission may have chosen a class.
+    if name := spec.get("priorityClassName"):
+        yield "/spec/priorityClassName", name
     for position, task in enumerate(spec["tasks"]):
         for field in _MUTABLE_IN_TASK:
             yield f"/spec/tasks/{position}/{field}", task[field]
