@@ -1,14 +1,15 @@
 """Commands that change objects on the hub."""
 
+from collections.abc import Iterator
 from enum import StrEnum
 from functools import partial
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from hyperfed.errors import NotFoundError
 from hyperfed.kinds.phases import SUSPENDED
-from hyperfed.registry import JOBFLOW
+from hyperfed.registry import CLUSTER, JOBFLOW
 from hyperfed_cli.options import (
     AllNamespaces,
     ConfigOption,
@@ -16,6 +17,7 @@ from hyperfed_cli.options import (
     NamespaceOption,
     OptionalFiles,
     SelectorOption,
+    Target,
     Words,
     connect,
     each_named,
@@ -24,6 +26,9 @@ from hyperfed_cli.options import (
     targets,
 )
 from hyperfed_cli.output import complain, dump, say
+
+if TYPE_CHECKING:
+    from hyperfed import Client
 
 app = typer.Typer()
 Every = Annotated[bool, typer.Option("--all", help="All objects of the kind.")]
@@ -75,22 +80,35 @@ def delete(
     ] = False,
     config: ConfigOption = None,
 ) -> None:
-    """Delete objects. A job's children and pods go from every cluster."""
+    """Delete objects: all or none. A job's children and pods go from every cluster."""
     wanted, missing = targets(words, files, namespace, config), False
     with connect(config, namespace) as hub:
         named = each_named(hub, wanted, selector, every=every, everywhere=everywhere)
         if not named:
             complain("Nothing matches.")
-        # Jobs go first, or one might start in the moment after its policy or queue has gone.
-        for target in sorted(named, key=lambda target: not target.kind.runs):
-            try:
-                hub.delete(target.kind.key, target.name, namespace=target.namespace, force=force)
+        for target, absence in _deletions(hub, named, force):
+            if not absence:
                 say(f"{target} deleted")
-            except NotFoundError as error:
-                if not ignore_not_found:
-                    complain(f"error: {error}")
-                    missing = True
+            elif not ignore_not_found:
+                complain(f"error: {absence}")
+                missing = True
     raise typer.Exit(int(missing))
+
+
+def _deletions(hub: "Client", named: list[Target], force: bool) -> Iterator[tuple[Target, str]]:
+    """Each target as it goes, with a message if it wasn't there. Clusters go singly, and last."""
+    alone = sorted(named, key=lambda target: not target.kind.runs)
+    if len(together := [target for target in alone if target.kind is not CLUSTER]) > 1:
+        triples = [(target.kind.key, target.namespace, target.name) for target in together]
+        missing = hub.delete_many(triples, force=force)
+        yield from ((target, missing.get(n, "")) for n, target in enumerate(together))
+        alone = [target for target in alone if target.kind is CLUSTER]
+    for target in alone:
+        try:
+            hub.delete(target.kind.key, target.name, namespace=target.namespace, force=force)
+            yield target, ""
+        except NotFoundError as error:
+            yield target, str(error)
 
 
 @app.command()

@@ -147,8 +147,9 @@ def test_deleting_gets_a_hub_out_of_a_full_etcd(own_hub, roamer, tmp_path):
     assert phase(hub, "runs") == "Running"
     hub.client.backup(tmp_path / "backup")
 
-    for item in hub.client.list("configmap"):
-        hub.client.delete(item)
+    first, *others = hub.client.list("configmap")
+    hub.client.delete(first)
+    hub.client.delete_many(others)
 
     # It may have had room midway and lost it: etcd rewrites whole pages of these large values.
     def accepted():

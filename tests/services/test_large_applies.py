@@ -9,7 +9,7 @@ from contextlib import suppress
 import orjson
 import pytest
 
-from hyperfed import Client, errors, manifests
+from hyperfed import AsyncClient, Client, errors, manifests
 from hyperfed.registry import CONFIG_MAP
 from hyperfed.v1 import api_pb2
 from hyperfed_services.api.writer import Writer
@@ -74,6 +74,40 @@ async def test_an_edit_of_many_jobs_is_judged_again_if_a_placement_has_changed(m
     changes = await writer.apply(checked(job(f"j{n}", children=2) for n in range(130)))
     assert [changes] == rehearsals[1:]
     assert {s.object["metadata"]["generation"] for s in mirror.workloads.values()} == {2}
+
+
+def test_a_deletion_of_many_objects_is_all_or_none(hub, client):
+    first, *others = client.apply([config_map(f"c{n}") for n in range(150)])
+    client.delete(first)
+    client.apply(config_map("c0"))
+    with pytest.raises(errors.ConflictError, match="c0 has been replaced"):
+        client.delete_many([*others, first])
+    with pytest.raises(errors.InvalidError, match="a cluster can't be deleted together"):
+        client.delete_many([*others, ("cluster", None, "west")])
+    assert len(client.list("configmap")) == 150
+    missing = client.delete_many([("cm", None, "absent"), *others])
+    assert missing == {0: "there is no configmap absent in namespace default"}
+    assert names(client.list("configmap")) == ["c0"]
+    assert not leftovers(hub.stored_keys())
+
+
+async def test_a_list_that_a_large_apply_overtakes_begins_again(hub, client, monkeypatch):
+    def apply(value):
+        client.apply([config_map(f"c{n}", value) for n in range(130)])
+
+    apply("old")
+    async with AsyncClient(hub.config) as reader:
+        call, pages = reader._call, []
+
+        async def overtaken(method, request):
+            pages.append(await call(method, request))
+            if len(pages) == 1:
+                await asyncio.to_thread(apply, "new")
+            return pages[-1]
+
+        monkeypatch.setattr(reader, "_call", overtaken)
+        items = await reader.list("configmap", page_size=100)
+    assert [item.to_dict()["data"]["key"] for item in items] == ["new"] * 130
 
 
 @pytest.mark.long

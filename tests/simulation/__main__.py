@@ -7,11 +7,23 @@ import sys
 import time
 from collections import Counter
 
+from tests.simulation.applies import world as applies
 from tests.simulation.world import simulate
+
+_APPLIES_EVERY = 10
+
+
+def _simulate(seed):
+    """Some seeds also run a large apply, whose seeds go up by one each time."""
+    result = simulate(seed)
+    if result.error or seed % _APPLIES_EVERY:
+        return result
+    apply = applies.simulate(seed // _APPLIES_EVERY)
+    return apply._replace(tally=result.tally + apply.tally)
 
 
 def _run(seed):
-    result = simulate(seed)
+    result = _simulate(seed)
     return seed, result.tally, repr(result.error) if result.error else ""
 
 
@@ -33,7 +45,7 @@ def run_many(seeds, jobs):
     for what, count in sorted(tally.items()):
         print(f"{count:9}  {what}")
     if failed:
-        print(simulate(failed[0]).story())
+        print(_simulate(failed[0]).story())
     return bool(failed)
 
 
@@ -42,11 +54,12 @@ def main():
     parser.add_argument("--seeds", type=int, default=20_000, help="how many")
     parser.add_argument("--from", type=int, default=0, dest="first", help="the first of them")
     parser.add_argument("--seed", type=int, help="run only this one, and print its trace")
+    parser.add_argument("--apply", type=int, help="likewise, for a seed of the large applies")
     parser.add_argument("--jobs", type=int, help="processes; by default one for each core")
     args = parser.parse_args()
-    if args.seed is None:
+    if args.seed is None and args.apply is None:
         return run_many(range(args.first, args.first + args.seeds), args.jobs)
-    result = simulate(args.seed)
+    result = simulate(args.seed) if args.apply is None else applies.simulate(args.apply)
     print(result.story())
     return result.error is not None
 

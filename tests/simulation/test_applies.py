@@ -36,6 +36,17 @@ def test_an_apply_is_whole_or_absent_after_any_fault_at_any_write(size):
     assert [name for name in [*wanted, "user: delete while full"] if not tally[name]] == []
 
 
+def test_a_deletion_is_whole_or_absent_too():
+    tally, first = Counter(), len(every_fault())
+    for seed in range(first, 2 * first, 2):
+        result = simulate(seed)
+        if result.error:
+            pytest.fail(result.story(), pytrace=False)
+        tally += result.tally
+    assert tally["deletion: no answer, and whole"]
+    assert tally["deletion: no answer, and absent"]
+
+
 def test_the_faults_reach_the_last_write():
     beyond = SMALL._replace(writes=SMALL.writes + 1)
     assert "has no write" in str(simulate(every_fault(beyond)[-1], beyond).error)
@@ -115,6 +126,6 @@ def test_a_broken_guard_is_caught(monkeypatch, sabotage, promise, first):
     failures = (result for result in results if isinstance(result.error, Violation))
     caught = next((result for result in failures if result.error.promise == promise), None)
     assert caught
-    print(caught.seed, caught.error)
+    assert f"make simulate APPLY={caught.seed}" in caught.story()
     monkeypatch.undo()
     assert simulate(caught.seed).error is None

@@ -83,6 +83,7 @@ class Client:
     resume = _blocking(AsyncClient.resume)
     retry = _blocking(AsyncClient.retry)
     delete = _blocking(AsyncClient.delete)
+    delete_many = _blocking(AsyncClient.delete_many)
     watch = _iterating(AsyncClient.watch)
     wait = _blocking(AsyncClient.wait)
     create_join_token = _blocking(AsyncClient.create_join_token)

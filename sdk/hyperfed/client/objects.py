@@ -2,6 +2,7 @@
 
 import builtins
 import contextlib
+from collections.abc import Iterable
 
 import orjson
 
@@ -20,6 +21,7 @@ from hyperfed.v1 import (
 )
 
 _SUSPEND = "hyperfed.io/suspend"
+_LIST_RESTARTS = 5
 
 
 class ObjectCalls(Caller):
@@ -72,9 +74,12 @@ class ObjectCalls(Caller):
             label_selector=selector,
             page_size=whole_number(page_size, "page_size"),
         )
-        items = ResourceList()
+        items, restarts = ResourceList(), _LIST_RESTARTS
         while True:
             page = await self._call("List", request)
+            if page.overtaken and restarts:
+                items, restarts, request.page_token = ResourceList(), restarts - 1, ""
+                continue
             items.extend(map(Resource.from_json, page.objects))
             items.resource_version, request.page_token = page.resource_version, page.next_page_token
             if not page.next_page_token:
@@ -144,3 +149,21 @@ class ObjectCalls(Caller):
         except errors.UnavailableError:
             with contextlib.suppress(errors.NotFoundError):
                 await self._call("Delete", request)
+
+    async def delete_many(
+        self, targets: Iterable[Resource | tuple[str, str | None, str]], *, force: bool = False
+    ) -> dict[int, str]:
+        """Delete `Resource`s, or triples of a kind, a namespace and a name: all or none.
+
+        Returns the positions of those that weren't there, each with a message.
+        """
+        request = api_pb2.DeleteManyRequest()
+        for target in targets:
+            if isinstance(target, Resource):
+                where = self._target(target, "", None) | {"uid": target.metadata.uid}
+            else:
+                where = self._target(target[0], target[2], target[1])
+            request.objects.append(api_pb2.DeleteRequest(**where, force=force))
+        # Sent twice, it could delete a successor of the same name.
+        response = await self._call("DeleteMany", request, repeatable=False)
+        return {problem.index: problem.message for problem in response.missing}

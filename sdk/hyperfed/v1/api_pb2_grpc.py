@@ -66,6 +66,11 @@ class ApiServiceStub:
                 request_serializer=hyperfed_dot_v1_dot_api__pb2.DeleteRequest.SerializeToString,
                 response_deserializer=hyperfed_dot_v1_dot_api__pb2.DeleteResponse.FromString,
                 _registered_method=True)
+        self.DeleteMany = channel.unary_unary(
+                '/hyperfed.v1.ApiService/DeleteMany',
+                request_serializer=hyperfed_dot_v1_dot_api__pb2.DeleteManyRequest.SerializeToString,
+                response_deserializer=hyperfed_dot_v1_dot_api__pb2.DeleteManyResponse.FromString,
+                _registered_method=True)
         self.Retry = channel.unary_unary(
                 '/hyperfed.v1.ApiService/Retry',
                 request_serializer=hyperfed_dot_v1_dot_api__pb2.RetryRequest.SerializeToString,
@@ -122,6 +127,13 @@ class ApiServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def DeleteMany(self, request, context):
+        """Deletes objects other than clusters together. If one is refused, none is deleted.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Retry(self, request, context):
         """Runs the steps of a failed JobFlow that didn't succeed again, as a new run.
         """
@@ -168,6 +180,11 @@ def add_ApiServiceServicer_to_server(servicer, server):
                     servicer.Delete,
                     request_deserializer=hyperfed_dot_v1_dot_api__pb2.DeleteRequest.FromString,
                     response_serializer=hyperfed_dot_v1_dot_api__pb2.DeleteResponse.SerializeToString,
+            ),
+            'DeleteMany': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteMany,
+                    request_deserializer=hyperfed_dot_v1_dot_api__pb2.DeleteManyRequest.FromString,
+                    response_serializer=hyperfed_dot_v1_dot_api__pb2.DeleteManyResponse.SerializeToString,
             ),
             'Retry': grpc.unary_unary_rpc_method_handler(
                     servicer.Retry,
@@ -344,6 +361,33 @@ class ApiService:
             '/hyperfed.v1.ApiService/Delete',
             hyperfed_dot_v1_dot_api__pb2.DeleteRequest.SerializeToString,
             hyperfed_dot_v1_dot_api__pb2.DeleteResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteMany(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hyperfed.v1.ApiService/DeleteMany',
+            hyperfed_dot_v1_dot_api__pb2.DeleteManyRequest.SerializeToString,
+            hyperfed_dot_v1_dot_api__pb2.DeleteManyResponse.FromString,
             options,
             channel_credentials,
             insecure,

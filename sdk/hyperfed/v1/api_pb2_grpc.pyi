@@ -44,6 +44,8 @@ class ApiServiceStub:
     Watch: _grpc.UnaryStreamMultiCallable[_api_pb2.WatchRequest, _api_pb2.WatchResponse]
     """Sends the latest state of whatever changes. States in between may be skipped."""
     Delete: _grpc.UnaryUnaryMultiCallable[_api_pb2.DeleteRequest, _api_pb2.DeleteResponse]
+    DeleteMany: _grpc.UnaryUnaryMultiCallable[_api_pb2.DeleteManyRequest, _api_pb2.DeleteManyResponse]
+    """Deletes objects other than clusters together. If one is refused, none is deleted."""
     Retry: _grpc.UnaryUnaryMultiCallable[_api_pb2.RetryRequest, _api_pb2.RetryResponse]
     """Runs the steps of a failed JobFlow that didn't succeed again, as a new run."""
     CreateJoinToken: _grpc.UnaryUnaryMultiCallable[_api_pb2.CreateJoinTokenRequest, _api_pb2.CreateJoinTokenResponse]
@@ -65,6 +67,8 @@ class ApiServiceAsyncStub(ApiServiceStub):
     Watch: _aio.UnaryStreamMultiCallable[_api_pb2.WatchRequest, _api_pb2.WatchResponse]  # type: ignore[assignment]
     """Sends the latest state of whatever changes. States in between may be skipped."""
     Delete: _aio.UnaryUnaryMultiCallable[_api_pb2.DeleteRequest, _api_pb2.DeleteResponse]  # type: ignore[assignment]
+    DeleteMany: _aio.UnaryUnaryMultiCallable[_api_pb2.DeleteManyRequest, _api_pb2.DeleteManyResponse]  # type: ignore[assignment]
+    """Deletes objects other than clusters together. If one is refused, none is deleted."""
     Retry: _aio.UnaryUnaryMultiCallable[_api_pb2.RetryRequest, _api_pb2.RetryResponse]  # type: ignore[assignment]
     """Runs the steps of a failed JobFlow that didn't succeed again, as a new run."""
     CreateJoinToken: _aio.UnaryUnaryMultiCallable[_api_pb2.CreateJoinTokenRequest, _api_pb2.CreateJoinTokenResponse]  # type: ignore[assignment]
@@ -119,6 +123,14 @@ class ApiServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _api_pb2.DeleteRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_api_pb2.DeleteResponse, _abc.Awaitable[_api_pb2.DeleteResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def DeleteMany(
+        self,
+        request: _api_pb2.DeleteManyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_api_pb2.DeleteManyResponse, _abc.Awaitable[_api_pb2.DeleteManyResponse]]:
+        """Deletes objects other than clusters together. If one is refused, none is deleted."""
 
     @_abc_1.abstractmethod
     def Retry(

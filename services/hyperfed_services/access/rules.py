@@ -50,6 +50,12 @@ def _writer(verb: str) -> Check:
     return check
 
 
+def _deleter(caller: Caller, request: Any, find: FindKind) -> None:
+    caller.require_anywhere(Role.SUBMITTER, "delete objects")
+    for each in request.objects:
+        _writer("delete")(caller, each, find)
+
+
 def _anywhere(role: Role, deed: str) -> Check:
     """The handler goes on to ask the caller about each object or token."""
     return lambda caller, request, find: caller.require_anywhere(role, deed)
@@ -82,6 +88,7 @@ _RULES = {
     "ApiService/List": Rule(_CLIENT, _lister),
     "ApiService/Watch": Rule(_CLIENT, _lister),
     "ApiService/Delete": Rule(_CLIENT, _writer("delete")),
+    "ApiService/DeleteMany": Rule(_CLIENT, _deleter),
     "ApiService/Retry": Rule(_CLIENT, _writer("retry"), audited=True),
     "ApiService/CreateJoinToken": Rule(_CLIENT, _hub_admin("join clusters"), audited=True),
     "ControllerService/Plan": Rule(_CLIENT, _anywhere(Role.SUBMITTER, "plan")),

@@ -1,6 +1,6 @@
 """Keeps definitions and the workloads that rely on them consistent. It only reads the mirror."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from hyperfed.errors import InvalidError, Problem
 from hyperfed.jsontypes import Json
@@ -25,19 +25,19 @@ def find_kind(word: str, mirror: Mirror) -> Kind:
     return find_known_kind(word, kinds_added_by(s.object for s in _stored(mirror)))
 
 
-def _users(definition: Stored, mirror: Mirror) -> str:
+def _users(definition: Stored, mirror: Mirror, leaving: Container[Stored] = ()) -> str:
     names = [
         f"{stored.kind.key} {'/'.join(stored.name)}"
         for kind in kinds_added_by([definition.object])
         for stored in mirror.objects[kind].values()
-        if stored.object["apiVersion"] == kind.api_version
+        if stored.object["apiVersion"] == kind.api_version and stored not in leaving
     ]
     more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
     return ", ".join(names[:_MOST_NAMED]) + more
 
 
-def refuse_if_used(definition: Stored, mirror: Mirror) -> None:
-    if users := _users(definition, mirror):
+def refuse_if_used(definition: Stored, mirror: Mirror, leaving: Container[Stored] = ()) -> None:
+    if users := _users(definition, mirror, leaving):
         name = f"{definition.kind.key} {definition.name[1]}"
         raise InvalidError(f"{name} is in use by {users}; delete those first")
 

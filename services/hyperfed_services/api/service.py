@@ -23,9 +23,11 @@ from hyperfed_services.access.roles import acting
 from hyperfed_services.access.tokens import standing
 from hyperfed_services.api.changes import Change
 from hyperfed_services.api.definitions import definitions, find_kind
+from hyperfed_services.api.deletion import Wanted
+from hyperfed_services.api.finding import find
 from hyperfed_services.api.views import BATCH, Views
 from hyperfed_services.api.watches import Filter, Watches, bundled
-from hyperfed_services.api.writer import Writer, checked, find
+from hyperfed_services.api.writer import Writer, checked
 from hyperfed_services.credentials import Enrolment
 from hyperfed_services.rpc import Context, LagError, premises, problem_messages
 from hyperfed_services.store.format import Name
@@ -152,6 +154,7 @@ class Api(pb_grpc.ApiServiceServicer):
                 size += len(response.objects[-1])
                 if len(response.objects) % 50 == 0:
                     await asyncio.sleep(0)
+        response.overtaken = mirror.staging.last_commit > version
         # Objects that went meanwhile may have left room for the one name beyond the page.
         if names and (after != names[-1] or len(names) > (request.page_size or _PAGE_SIZE)):
             token = orjson.dumps([version, *after])
@@ -178,6 +181,13 @@ class Api(pb_grpc.ApiServiceServicer):
             return pb.DeleteResponse(object=orjson.dumps(built_in))
         stored, left = await self._writer.delete(kind, name, request.uid, force=request.force)
         return pb.DeleteResponse(object=orjson.dumps(self._views.bare(stored)), leftovers=left)
+
+    async def DeleteMany(
+        self, request: pb.DeleteManyRequest, context: Context
+    ) -> pb.DeleteManyResponse:
+        wanted = [Wanted(*self._writable(each), each.uid, each.force) for each in request.objects]
+        missing = await self._writer.delete_many(wanted)
+        return pb.DeleteManyResponse(missing=problem_messages(missing))
 
     async def Retry(self, request: pb.RetryRequest, context: Context) -> pb.RetryResponse:
         kind, name = self._writable(request)

@@ -15,9 +15,9 @@ from hyperfed.v1 import tree_pb2_grpc as pb_grpc
 from hyperfed_hub.live_tree import live_tree
 from hyperfed_hub.records import Placement
 from hyperfed_services.api.definitions import find_kind
+from hyperfed_services.api.finding import find
 from hyperfed_services.api.sightings import sight
 from hyperfed_services.api.views import Views
-from hyperfed_services.api.writer import find
 from hyperfed_services.asking import Asker
 from hyperfed_services.leaders.directory import Directory
 from hyperfed_services.rpc import Context

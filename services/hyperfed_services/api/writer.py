@@ -4,13 +4,13 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 
 import orjson
 
-from hyperfed import manifests, marks
+from hyperfed import manifests
 from hyperfed.errors import (
-    ConflictError,
     InvalidError,
     NotFoundError,
     Problem,
@@ -20,7 +20,7 @@ from hyperfed.jsontypes import Json
 from hyperfed.manifests.checking import check_again, parse_json
 from hyperfed.manifests.defined import is_definition, needs_jq
 from hyperfed.manifests.limits import MAX_FILE_BYTES, MAX_PROBLEMS, MIB
-from hyperfed.registry import BATCH_JOB, CLUSTER, DEFINITIONS, JOBFLOW, VCJOB, Kind, is_foreign
+from hyperfed.registry import CLUSTER, DEFINITIONS, JOBFLOW, Kind, is_foreign
 from hyperfed.telemetry import tracing
 from hyperfed.v1.api_pb2 import Leftover
 from hyperfed_hub.flows.records import retried
@@ -35,10 +35,10 @@ from hyperfed_services.api.changes import (
     existing,
     name_generated,
 )
-from hyperfed_services.api.definitions import refuse_if_used
+from hyperfed_services.api.deletion import Wanted, check_deletion, review_many, step_conditions
+from hyperfed_services.api.finding import find
 from hyperfed_services.api.group_commit import GroupCommit
 from hyperfed_services.api.leftovers import leftovers, refuse_if_busy
-from hyperfed_services.api.ownership import refuse_if_bridged
 from hyperfed_services.api.patches import mentioned, merge_patch
 from hyperfed_services.credentials import Enrolment
 from hyperfed_services.flows.storage import (
@@ -95,15 +95,6 @@ async def checked(
     if faults:
         raise RefusedError(sorted(faults, key=lambda pair: pair[0]))
     return [objects[index] for index in range(len(raw))], warnings
-
-
-def find(mirror: Mirror, kind: Kind, name: Name) -> Stored:
-    if stored := mirror.objects[kind].get(name):
-        return stored
-    where = f" in namespace {name[0][:63]}" if name[0] else ""
-    if kind is VCJOB and name in mirror.objects[BATCH_JOB]:
-        where += f"; for the batch Job of that name, write {BATCH_JOB.key} or job.batch"
-    raise NotFoundError(f"there is no {kind.key} {name[1][:253]}{where}")
 
 
 class Writer:
@@ -259,14 +250,11 @@ class Writer:
                 if name in mirror.objects[kind]:
                     txn.writes = self._guards(kind) | {fmt.object_key(kind, name): None}
                 stored = find(mirror, kind, name)
-                self._check_deletion(stored, uid, force)
-                if stored.workload and marks.FLOW in stored.workload.labels:
-                    # A step's result must be in its flow's record before it goes.
-                    placement = fmt.key(fmt.PLACEMENTS, stored.uid)
-                    txn.expect[placement] = mirror.revision_of(placement)
-                    if end_unrecorded(mirror, stored):
-                        await asyncio.sleep(0.01)
-                        continue
+                check_deletion(mirror, stored, Wanted(kind, name, uid, force))
+                txn.expect |= (of_step := step_conditions(mirror, stored))
+                if of_step and end_unrecorded(mirror, stored):
+                    await asyncio.sleep(0.01)
+                    continue
                 left = self._retire(name[1], txn, force) if kind is CLUSTER else []
                 try:
                     if (await mirror.commit(txn)).done:
@@ -279,15 +267,43 @@ class Writer:
                 await asyncio.sleep(0.01)
         raise UnavailableError("things kept changing while it was deleted; try again")
 
-    def _check_deletion(self, stored: Stored, uid: str, force: bool) -> None:
-        if uid and uid != stored.uid:
-            raise ConflictError(
-                f"{stored.kind.key} {stored.name[1]} has been replaced by a new one"
-            )
-        if not force:
-            refuse_if_bridged(stored, "delete it there or, if that is gone, with --force")
-        if stored.kind in DEFINITIONS:
-            refuse_if_used(stored, self._mirror)
+    async def delete_many(self, wanted: Sequence[Wanted]) -> list[tuple[int, Problem]]:
+        """All or none, unless etcd is full. Returns the positions of those that weren't there."""
+        try:
+            return await self._delete_together(wanted)
+        except StoreFullError:
+            found, missing = review_many(self._mirror, wanted)
+        # Jobs go first, or one might start in the moment after its policy or queue has gone.
+        for stored in sorted(found, key=lambda stored: not stored.kind.runs):
+            with suppress(NotFoundError):
+                await self.delete(stored.kind, stored.name, stored.uid, force=found[stored].force)
+        return missing
+
+    async def _delete_together(self, wanted: Sequence[Wanted]) -> list[tuple[int, Problem]]:
+        mirror = self._mirror
+
+        def prepare() -> tuple[Txn, bool, list[tuple[int, Problem]]]:
+            found, missing = review_many(mirror, wanted)
+            txn = Txn(expect={_OBJECTS: mirror.revision_of(_OBJECTS)})
+            for stored in found:
+                txn.writes |= self._guards(stored.kind) | {_key(stored): None}
+                txn.expect |= step_conditions(mirror, stored)
+            return txn, not any(end_unrecorded(mirror, stored) for stored in found), missing
+
+        async with self._lock:
+            for _ in range(_TRIES):
+                began = time.monotonic()
+                txn, ready, missing = prepare()
+                if ready and fits(txn.writes):
+                    if (await mirror.commit(txn)).done:
+                        return missing
+                elif ready:
+                    async with mirror.batches.open(3 * (time.monotonic() - began)) as batch:
+                        txn, ready, missing = prepare()
+                        if ready and (await mirror.batches.commit(batch, txn)).done:
+                            return missing
+                await asyncio.sleep(0.01)
+        raise UnavailableError("things kept changing while they were deleted; try again")
 
     async def _delete_while_full(self, stored: Stored) -> bool:
         """Without guards, which a full etcd refuses. It refuses the writes they keep out, too."""

@@ -17,9 +17,9 @@ from hyperfed.v1.tree_pb2 import TreeRequest
 from hyperfed_hub.runs import all_runs
 from hyperfed_services.access.roles import Caller, Role
 from hyperfed_services.api.definitions import find_kind
+from hyperfed_services.api.finding import find
 from hyperfed_services.api.trees import Trees
 from hyperfed_services.api.views import Views, event_json
-from hyperfed_services.api.writer import find
 from hyperfed_services.dashboard import rows
 from hyperfed_services.dashboard.index import Facet, Index, window
 from hyperfed_services.flows.book import Book

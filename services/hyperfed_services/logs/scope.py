@@ -10,7 +10,7 @@ from hyperfed.v1.logs_pb2 import Failure, LogOrigin, LogsRequest
 from hyperfed_hub.records import Child, Stage
 from hyperfed_hub.reports import AttemptId
 from hyperfed_services.api.definitions import find_kind
-from hyperfed_services.api.writer import find
+from hyperfed_services.api.finding import find
 from hyperfed_services.flows.storage import flow_record, step_record
 from hyperfed_services.logs.kept import failures_of
 from hyperfed_services.store.format import Stored

@@ -68,6 +68,8 @@ class Staging:
         self.batches: dict[str, Batch] = {}
         self.visible: dict[str, int] = {}
         """The objects that a staged value stands for, each with the revision of its commit."""
+        self.last_commit = 0
+        """The revision of the latest one seen."""
 
     def resolve(self, latest: Mapping[str, Entry], values: Mapping[str, Any]) -> Changes:
         own = [entry for key, entry in latest.items() if key.startswith((MARKERS, STAGED))]
@@ -106,6 +108,8 @@ class Staging:
         if state == OPEN:
             batch.opened, batch.patience = revision, data["patience"] if data else 0
             return []
+        # The deletion stands in for a commit that came and went between two looks.
+        self.last_commit = max(self.last_commit, batch.committed or entry.revision)
         batch.committed = revision
         return list(batch.values)
 

@@ -89,6 +89,7 @@ TABLE = {
     "Plan": submissions(),
     "Patch": changes(patch=b"{}"),
     "Delete": changes(),
+    "DeleteMany": [({"objects": [JOB, each]}, allowed & WRITERS) for each, allowed in changes()],
     "Retry": changes(),
     "Get": [
         (JOB, READERS),

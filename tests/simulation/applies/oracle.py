@@ -9,6 +9,8 @@ from tests.simulation.timeline import Violation
 
 WHOLE, KEPT, CLEARED, LOGGED = "whole", "kept", "cleared", "logged"
 """The promises: all or nothing; the answer is true; nothing is left over; each change is logged."""
+GONE = "gone"
+"""The version of a group that has been deleted."""
 
 
 def version_of(obj):
@@ -55,8 +57,10 @@ class Oracle:
     def _on_delta(self, delta):
         if delta.objects:
             versions = self.check("etcd", shown(self.mirror))
-            for group in self.seen.keys() - versions.keys() - self.emptied:
-                if self.seen[group]:
+            for group in self.seen.keys() - versions.keys():
+                if group in self.emptied:
+                    versions[group] = GONE
+                elif self.seen[group]:
                     self.fail(KEPT, f"{group} is gone")
             for group, version in versions.items():
                 if version not in self.seen[group][-1:]:

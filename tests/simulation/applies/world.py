@@ -1,4 +1,4 @@
-"""One large apply, and a fault at one of its writes, while two hubs go about their work.
+"""One large apply or deletion, and a fault at one of its writes, while two hubs are at work.
 
 The hubs' writer, mirror, etcd client, encryption, audit log and backups are the real ones, and so
 is the recovery of a full etcd.
@@ -18,8 +18,9 @@ from unittest import mock
 import orjson
 
 from hyperfed import errors, manifests
-from hyperfed.registry import CONFIG_MAP
+from hyperfed.registry import CONFIG_MAP, kind_of
 from hyperfed_services.access.audit import AuditLog
+from hyperfed_services.api.deletion import Wanted
 from hyperfed_services.api.writer import Writer
 from hyperfed_services.keeping.archive import unpack
 from hyperfed_services.keeping.backup import Backups
@@ -32,7 +33,7 @@ from hyperfed_services.store.mirror import Mirror
 from tests.services.objects import config_map, job
 from tests.simulation.applies.etcd import Link, Server, timed_out
 from tests.simulation.applies.loop import VirtualLoop
-from tests.simulation.applies.oracle import CLEARED, KEPT, Oracle, shown, version_of
+from tests.simulation.applies.oracle import CLEARED, GONE, KEPT, Oracle, shown, version_of
 from tests.simulation.timeline import Violation
 from tests.simulation.world import Result
 
@@ -126,6 +127,7 @@ class World:
     def __init__(self, seed, size):
         self.random, self.size = random.Random(seed), size
         self.fault, self.point = FAULTS[seed % len(FAULTS)], seed // len(FAULTS) % size.writes
+        self.deletes = seed // len(every_fault(size)) % 2
         self.server = Server(size.operations, _QUOTA)
         self.logged = set()
         """The names in the lines of writes that may still land."""
@@ -157,9 +159,20 @@ class World:
     async def apply(self, hub, group, version, count):
         names = [f"{group}-{number}" for number in range(count)]
         self.oracle.asked[group, version] = set(names)
+        objects = [_object(name, version) for name in names]
+        return await self._answer(hub, group, version, lambda: hub.writer.apply(objects))
+
+    async def _delete_all(self, hub):
+        """Without the resort to single deletions that a full etcd would bring."""
+        self.oracle.emptied.add("ours")
+        objects = (_object(name, "1") for name in sorted(self.oracle.asked["ours", "1"]))
+        wanted = [Wanted(kind_of(obj), ("default", obj["metadata"]["name"])) for obj in objects]
+        return await self._answer(hub, "ours", GONE, lambda: hub.writer._delete_together(wanted))
+
+    async def _answer(self, hub, group, version, call):
         try:
             await hub.mirror.sync()
-            await hub.writer.apply([_object(name, version) for name in names])
+            await call()
         except StoreFullError:
             self.refused.append((group, version))
             return "refused"
@@ -172,10 +185,17 @@ class World:
     async def run(self):
         size = self.size
         first, second = await self.start("first"), await self.start("second")
-        await self.apply(second, "ours", "1", size.objects * 2 // 3)
+        await self.apply(
+            second, "ours", "1", size.objects if self.deletes else size.objects * 2 // 3
+        )
         scheduling = second.run(second.schedule())
         second.run(self._tend_etcd())
-        self.call = first.run(self.apply(first, "ours", "2", size.objects))
+        call = (
+            self._delete_all(first)
+            if self.deletes
+            else self.apply(first, "ours", "2", size.objects)
+        )
+        self.call = first.run(call)
         first.link.carry = self._carrier(first)
         await asyncio.wait([asyncio.create_task(self._struck.wait())], timeout=60)
         if not self._struck.is_set():
@@ -187,8 +207,8 @@ class World:
         scheduling.cancel()
         outcome = "no answer" if self.call.cancelled() else self.call.result()
         await asyncio.sleep(2 * _LONG_SECONDS)
-        whole = "whole" if "2" in self.oracle.seen["ours"] else "absent"
-        self.count(f"apply: {outcome}, and {whole}", "user")
+        whole = "whole" if {"2", GONE} & set(self.oracle.seen["ours"]) else "absent"
+        self.count(f"{'deletion' if self.deletes else 'apply'}: {outcome}, and {whole}", "user")
         await self._check_rest()
 
     def _carrier(self, hub):
@@ -271,7 +291,12 @@ class World:
         await self.pause()
         self.oracle.deleted.add(name)
         await hub.mirror.sync()
-        stored, _ = await hub.writer.delete(CONFIG_MAP, ("default", name))
+        try:
+            stored, _ = await hub.writer.delete(CONFIG_MAP, ("default", name))
+        except errors.NotFoundError:
+            if GONE in self.oracle.seen["ours"]:
+                return
+            raise
         self.count(f"user: delete{' while full' * self.server.alarm}", "user")
         left = self.oracle.mirror.objects[CONFIG_MAP].get(stored.name)
         if left and left.uid == stored.uid:
@@ -299,7 +324,10 @@ def _by_name(mirror):
 
 
 def simulate(seed, size=SMALL):
-    """The seed picks the fault and its place, so that a run of seeds has every pair."""
+    """The seed picks the fault and its place, so that a run of seeds has every pair.
+
+    Such runs take turns at applying and at deleting.
+    """
     world, error = World(seed, size), None
     logging.disable(logging.ERROR)
     with (

@@ -1,0 +1,57 @@
+"""Works out what a deletion would remove, or why it is refused. It only reads the mirror."""
+
+from collections.abc import Container, Sequence
+from typing import NamedTuple
+
+from hyperfed import marks
+from hyperfed.errors import ConflictError, InvalidError, NotFoundError, Problem
+from hyperfed.registry import CLUSTER, DEFINITIONS, Kind
+from hyperfed_services.api.definitions import refuse_if_used
+from hyperfed_services.api.finding import find
+from hyperfed_services.api.ownership import refuse_if_bridged
+from hyperfed_services.store import format as fmt
+from hyperfed_services.store.format import Name, Stored
+from hyperfed_services.store.mirror import Mirror
+
+
+class Wanted(NamedTuple):
+    kind: Kind
+    name: Name
+    uid: str = ""
+    force: bool = False
+
+
+def check_deletion(
+    mirror: Mirror, stored: Stored, wanted: Wanted, leaving: Container[Stored] = ()
+) -> None:
+    if wanted.uid and wanted.uid != stored.uid:
+        raise ConflictError(f"{stored.kind.key} {stored.name[1]} has been replaced by a new one")
+    if not wanted.force:
+        refuse_if_bridged(stored, "delete it there or, if that is gone, with --force")
+    if stored.kind in DEFINITIONS:
+        refuse_if_used(stored, mirror, leaving)
+
+
+def step_conditions(mirror: Mirror, stored: Stored) -> dict[str, int]:
+    """A step's result must be in its flow's record before it goes, so it must not end meanwhile."""
+    if not (stored.workload and marks.FLOW in stored.workload.labels):
+        return {}
+    placement = fmt.key(fmt.PLACEMENTS, stored.uid)
+    return {placement: mirror.revision_of(placement)}
+
+
+def review_many(
+    mirror: Mirror, wanted: Sequence[Wanted]
+) -> tuple[dict[Stored, Wanted], list[tuple[int, Problem]]]:
+    """Those that exist, and the positions of those that don't."""
+    found, missing = dict[Stored, Wanted](), list[tuple[int, Problem]]()
+    for index, each in enumerate(wanted):
+        if each.kind is CLUSTER:
+            raise InvalidError("a cluster can't be deleted together with other objects")
+        try:
+            found[find(mirror, each.kind, each.name)] = each
+        except NotFoundError as error:
+            missing.append((index, Problem(str(error))))
+    for stored, each in found.items():
+        check_deletion(mirror, stored, each, found)
+    return found, missing
