@@ -10,9 +10,9 @@ from hyperfed.errors import UnavailableError
 from hyperfed.v1 import inquiry_pb2 as pb
 from hyperfed_hub.federation import Federation
 from hyperfed_hub.questions import Question, Questions
-from hyperfed_hub.scheduler import Scheduler
 from hyperfed_services.asking import Asker
 from hyperfed_services.gateway.wire import sample_message
+from hyperfed_services.leaders.office import Office
 
 log = logging.getLogger(__name__)
 
@@ -42,8 +42,9 @@ async def _ask(asker: Asker, state: Federation, question: Question) -> bool:
     return False
 
 
-async def ask_about_waiting(asker: Asker, scheduler: Scheduler) -> None:
-    questions = Questions(scheduler)
-    while True:
+async def ask_about_waiting(office: Office) -> None:
+    """For as long as the office's controller leads."""
+    questions = Questions(scheduler := office.scheduler())
+    while office.ask:
         await asyncio.sleep(_PAUSE_SECONDS)
-        await ask(asker, scheduler.state, questions.due(time.time()))
+        await office.ask(scheduler.state, questions.due(time.time()))

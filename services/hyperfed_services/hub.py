@@ -31,6 +31,7 @@ from hyperfed.v1 import (
     logs_pb2_grpc,
     tree_pb2_grpc,
 )
+from hyperfed_services import dry_runs
 from hyperfed_services.access.admin_token import follow_admin_token
 from hyperfed_services.access.audit import AuditLog
 from hyperfed_services.access.setup import access_control
@@ -177,9 +178,10 @@ async def _serve(settings: HubSettings, mirror: Mirror, readiness: Readiness) ->
             # A lone hub's agents have nowhere better to go.
             if settings.etcd and (_has_peers(settings) or len(settings.etcd.endpoints) > 1):
                 tasks.create_task(gateway.shed_when_adrift(), name="gateway")
+        asker = Asker(gateway, leaders, dial, keys.peer_token)
+        office.ask = partial(dry_runs.ask, asker)
         if "api" in settings.services:
             api = Api(mirror, writer, views, enrolment, keys.authority.cert_pem)
-            asker = Asker(gateway, leaders, dial, keys.peer_token)
             trees, logs = Trees(mirror, views, leaders, asker), Logs(mirror, asker)
             dashboard = Dashboard(mirror, Pages(mirror, views, flows, trees, logs))
             dashboard_pb2_grpc.add_DashboardServiceServicer_to_server(dashboard, server)
@@ -244,7 +246,7 @@ def _candidacies(
     identity: str,
     address: str,
 ) -> list[Candidacy]:
-    chores: list[Chore] = [partial(sweep, mirror)]
+    chores: list[Chore] = [partial(sweep, mirror), partial(dry_runs.ask_about_waiting, office)]
     if mirror.etcd.cipher:
         chores.append(partial(rewrite_records, mirror.etcd, mirror.etcd.cipher))
     if settings.history:

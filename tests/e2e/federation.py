@@ -38,15 +38,19 @@ _HELD = (
 
 
 @contextmanager
-def federation(folder, clusters, *, gangs=(), flagged=(), sandbox=_SANDBOX, **options):
+def federation(
+    folder, clusters, *, gangs=(), flagged=(), admission=(), sandbox=_SANDBOX, **options
+):
     """`clusters` gives each cluster's `nodes`, and `gangs` a cluster for each gang scheduler.
 
-    The training operator has its gang flag in the `flagged` clusters. `options` go to `Sandbox.up`.
+    The training operator has its gang flag in the `flagged` clusters. `admission` gives some
+    clusters' plugins. `options` go to `Sandbox.up`.
     """
     schedulers = {cluster: name for name, cluster in dict(gangs).items()}
     entries = [
         {"name": name, "nodes": nodes, "gangScheduler": schedulers.get(name, "volcano")}
         | ({"operatorGangScheduler": "volcano"} if name in flagged else {})
+        | {"admission": dict(admission).get(name, [])}
         for name, nodes in clusters.items()
     ]
     with ExitStack() as stack:

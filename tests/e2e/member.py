@@ -32,6 +32,8 @@ _KINDS = {
     "Secret": ("v1", "secrets", True),
     "ServiceAccount": ("v1", "serviceaccounts", True),
     "ResourceQuota": ("v1", "resourcequotas", True),
+    "LimitRange": ("v1", "limitranges", True),
+    "RuntimeClass": ("node.k8s.io/v1", "runtimeclasses", False),
     "Namespace": ("v1", "namespaces", False),
     "Node": ("v1", "nodes", False),
     "PodGroup": ("scheduling.volcano.sh/v1beta1", "podgroups", True),
@@ -154,18 +156,30 @@ class Member:
 
     def refuse(self, job, message):
         """Have admission reject a job of that name, and wait until it does."""
-        metadata = {"name": f"no-{job}"}
-        rule = {"apiGroups": ["batch.volcano.sh"], "apiVersions": ["*"], "resources": ["jobs"]}
+        self._deny(
+            f"no-{job}", "batch.volcano.sh", "jobs", f"object.metadata.name != '{job}'", message
+        )
+        until(lambda: message in self._dry_run(job))
+
+    def refuse_pods(self, message, unless="false"):
+        """Have a policy, which speaks as a webhook does, reject pods. `unless` is in CEL."""
+        self._deny("no-pods", "", "pods", unless, message)
+        pod = {"metadata": {"name": "p"}, "spec": {"containers": [{"name": "c", "image": "i"}]}}
+        path = _path("Pod") + "?dryRun=All"
+        until(lambda: message in self.request("POST", path, pod)[1].get("message", ""))
+
+    def _deny(self, name, group, resource, allowed, message):
+        metadata = {"name": name}
+        rule = {"apiGroups": [group], "apiVersions": ["*"], "resources": [resource]}
         policy = {
             "matchConstraints": {"resourceRules": [rule | {"operations": ["CREATE"]}]},
-            "validations": [{"expression": f"object.metadata.name != '{job}'", "message": message}],
+            "validations": [{"expression": allowed, "message": message}],
         }
         binding = {"policyName": metadata["name"], "validationActions": ["Deny"]}
         self.create({"kind": "ValidatingAdmissionPolicy", "metadata": metadata, "spec": policy})
         self.create(
             {"kind": "ValidatingAdmissionPolicyBinding", "metadata": metadata, "spec": binding}
         )
-        until(lambda: message in self._dry_run(job))
 
     def admit(self, job):
         self.delete("ValidatingAdmissionPolicyBinding", f"no-{job}")

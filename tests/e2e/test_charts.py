@@ -80,7 +80,8 @@ def test_that_namespace_does_refuse_an_ordinary_pod(restricted):
 def test_the_agent_lacks_the_rights_that_it_does_not_use(restricted):
     allows = partial(Namespace(restricted.kubeconfig, "default").allows, f"{AGENT}:{AGENT}")
     assert allows("delete", "pods")
-    assert not allows("create", "pods")
+    assert allows("create", "pods")  # For dry runs.
+    assert not allows("update", "pods")
     assert not allows("create", "pods/exec")
     assert not allows("patch", "nodes")
     assert not allows("delete", "namespaces")

@@ -72,12 +72,20 @@ def test_one_job_mixes_nvidia_amd_and_ascend(fed):
 
 
 def test_the_members_own_reason_for_a_pending_job_shows_on_the_hub(fed):
-    north = fed["north"]
-    north.create(manifest("v1", "ResourceQuota", "no-pods", spec={"hard": {"pods": "0"}}))
-    until(lambda: north.get("ResourceQuota", "no-pods")["status"].get("used"))
+    fed["north"].refuse_pods("north is closed")
     job = fed.apply(hyperjob("stuck", on="north"))
-    until(lambda: "exceeded quota: no-pods" in fed.status(job).children[0].message)
-    assert "exceeded quota: no-pods" in fed.cli("describe", "hj/stuck").stdout
+    until(lambda: "north is closed" in fed.status(job).children[0].message)
+    assert "north is closed" in fed.cli("describe", "hj/stuck").stdout
+
+
+def test_a_gang_that_a_members_quota_would_cut_in_half_waits_with_the_numbers(fed):
+    north = fed["north"]
+    north.create(manifest("v1", "ResourceQuota", "one", spec={"hard": {"pods": "1"}}))
+    until(lambda: north.get("ResourceQuota", "one")["status"].get("used"))
+    # A shape of its own, since the agent takes a known one's word until pods fail to come.
+    job = fed.apply(hyperjob("halved", 2, on="north", marks={"shape": "halved"}))
+    fed.waiting(job, "ResourceQuota one: requested: pods=2, used: pods=0, limited: pods=1")
+    assert fed.created() == []
 
 
 def test_a_gang_of_which_one_member_refuses_a_part_creates_nothing(fed):

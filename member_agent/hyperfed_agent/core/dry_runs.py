@@ -111,18 +111,19 @@ class DryRuns:
 
     def obstacle(self, samples: Sequence[Sample]) -> Errand[Verdict | None]:
         """Why a job with these pods isn't to be created. It asks nothing about a known shape."""
-        used = self._use(samples)
+        used, known = self._use(samples), True
         for sample, entry in used:
             outcome = entry.outcome
             unsure = entry.checked_at == -math.inf or outcome.provisional
             if unsure or outcome.refusal or _change(sample, outcome):
+                known = False
                 yield from self._run(sample.shape, entry)
             elif self._agenda.now - entry.checked_at > STALE_SECONDS:
                 self._agenda.touch(_subject(sample.shape))
         if refusal := _refusal(used):
             return refusal
         changes = (_change(sample, entry.outcome) for sample, entry in used)
-        return next(filter(None, changes), None) or (yield from self._shortage(used, cached=True))
+        return next(filter(None, changes), None) or (yield from self._shortage(used, cached=known))
 
     def explain(
         self, samples: Sequence[Sample], *, short: bool, none: bool
