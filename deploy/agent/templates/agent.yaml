@@ -10,7 +10,7 @@
 {{- end }}
 {{- end }}
 {{- $allowed := printf "^(%s)$" (.Values.allowNamespaces | default (list "*") | join "|" | replace "*" ".*") }}
-{{- range without .Values.secretNamespaces "*" }}
+{{- range without (.Values.secretNamespaces | default list) "*" }}
 {{- if or (eq . $.Release.Namespace) (not (regexMatch $allowed .)) }}
 {{- fail (printf "secretNamespaces: no job may run in %s; it is the agent's own, or outside allowNamespaces" .) }}
 {{- end }}
