@@ -98,7 +98,7 @@ def _find_header(lines: list[str], path: Path) -> tuple[int, str, list[str]]:
     for number, line in enumerate(lines[:_HEADER_WITHIN]):
         for delimiter in ",;\t|":
             cells = csv.reader([line[:_HEADER_LENGTH]], delimiter=delimiter, skipinitialspace=True)
-            names = [name.strip().lower() for name in next(cells)]
+            names = [re.sub(r"[ -]", "_", name.strip().lower()) for name in next(cells)]
             if all(names.count(column) == 1 for column in _COLUMNS):
                 return number, delimiter, names
     message = f"has no header that names each of {', '.join(_COLUMNS)} once"

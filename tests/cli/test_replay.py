@@ -51,6 +51,7 @@ def test_plot(offline, trace, tmp_path):
     ("text", "encoding"),
     [
         (HEADER + "5,1.5,8", "utf-8-sig"),
+        ("Submit S,duration-s,GPUs\n5,1.5,8", "utf-8"),
         ("submit_s\tduration_s\tgpus\r\n5\t1.5\t8\r\n", "utf-16"),
         ("May\n\nGPUs; Submit_s ;duration_s;user\n8.0; 5;1.5E+00;Zoë\n;;;\n", "cp1252"),
         ('"team, user",submit_s,duration_s,"gpus"\n"a, b","5",1.5,8\n', "utf-8"),

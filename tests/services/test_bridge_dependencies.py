@@ -13,7 +13,7 @@ from hyperfed_hub.unaccepted import Unaccepted
 from hyperfed_services.api.ownership import bridged
 from hyperfed_services.bridge.admission import Memo
 from hyperfed_services.bridge.control import Control, path_to
-from hyperfed_services.bridge.dependencies import Dependencies, needs_of
+from hyperfed_services.bridge.dependencies import Dependencies, NamesakeError, needs_of
 from hyperfed_services.bridge.scope import Scope
 from hyperfed_services.bridge.vetting import Vetting
 from hyperfed_services.store import format as fmt
@@ -135,3 +135,18 @@ async def test_a_job_waits_for_a_policy_that_the_watch_has_yet_to_bring():
     await vetting.look_for_rules("default", False)
     with pytest.raises(InvalidError, match="the hub can't read those"):
         await vetting.look_for_rules("default", True)
+
+
+async def test_the_hubs_own_object_stands_in_only_for_one_of_the_same_content():
+    def settings(rate):
+        return manifest("v1", "ConfigMap", "settings", data={"rate": rate})
+
+    key, own = (registry.CONFIG_MAP, ("default", "settings")), check(settings("1"))[0]
+    own["metadata"]["uid"], user = "own", (registry.HYPERJOB, ("default", "j"))
+    same, other = Sides(settings("1")), Sides(settings("2"))
+    for sides in (same, other):
+        await sides.take(own)
+    assert "is used" in (await same.dependencies.bring(user, {key}))[0]
+    with pytest.raises(NamesakeError, match="ConfigMap settings with other content"):
+        await other.dependencies.bring(user, {key})
+    assert (await other.held())["settings"] == own

@@ -20,7 +20,7 @@ from hyperfed_services.api.definitions import definitions
 from hyperfed_services.api.ownership import bridged, is_from, origin_of
 from hyperfed_services.api.writer import Writer, checked
 from hyperfed_services.bridge.control import Control, Key, fetch
-from hyperfed_services.bridge.dependencies import Dependencies, needs_of
+from hyperfed_services.bridge.dependencies import Dependencies, NamesakeError, needs_of
 from hyperfed_services.bridge.objects import (
     Stage,
     is_for_hub,
@@ -147,11 +147,11 @@ class Admission:
         needs, stored = needs_of(change.new), self.record(key, uid)
         try:
             warnings += await self._dependencies.bring(key, needs)
-        except KubeError as error:
-            if error.status != 403:
+        except (KubeError, NamesakeError) as error:
+            if isinstance(error, KubeError) and error.status != 403:
                 raise
             fault = f"what it names can't follow it: {error}"
-            # A job that was taken before the right was withdrawn can still be suspended.
+            # A job that was taken before this came about can still be suspended.
             if not (stored and needs <= needs_of(stored)):
                 raise InvalidError(fault) from None
             warnings.append(fault)

@@ -3,10 +3,11 @@
 import asyncio
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from hyperfed import manifests
-from hyperfed.errors import InvalidError
+from hyperfed.errors import HyperfedError, InvalidError
 from hyperfed.jsontypes import Json
 from hyperfed.kinds import podsets, vcjob
 from hyperfed.registry import JOB_TEMPLATE, SECRET, SERVICE_ACCOUNT
@@ -31,7 +32,12 @@ _IN_EVERY_CLUSTER = {
 }
 # An account's `secrets` are its tokens. A default class would be the hub's only while it is named.
 _LOCAL_FIELDS = ("secrets", "globalDefault")
+_CONTENT = ("data", "binaryData", "imagePullSecrets")
 _ACCOUNT_TOKEN = "kubernetes.io/service-account-token"
+
+
+class NamesakeError(HyperfedError):
+    """A job would get other data than its author has given it."""
 
 
 def needs_of(stored: Stored, placement: Placement | None = None) -> set[Key]:
@@ -122,7 +128,8 @@ class Dependencies:
         return list(filter(None, notes))
 
     async def settle(self, key: Key) -> None:
-        await (self._copy(key) if key in self._users else self._drop(key))
+        with suppress(NamesakeError):  # It keeps new jobs out, and those that run go on.
+            await (self._copy(key) if key in self._users else self._drop(key))
 
     async def _copy(self, key: Key) -> str:
         kind, name = key
@@ -139,6 +146,11 @@ class Dependencies:
         held = self._mirror.objects[kind].get(name)
         if held and origin_of(held.object) is None:
             await self._refusals.set(kind.key, name, None)
+            if obj and any((obj.get(f) or None) != (held.object.get(f) or None) for f in _CONTENT):
+                raise NamesakeError(
+                    f"the hub has a {named} with other content, which was applied with hyperfed; "
+                    "delete one of the two"
+                )
             return f"the hub's own {named} is used, and not this cluster's" if obj else ""
         if not (obj and is_for_hub(obj, kind)):
             await self._drop(key)
