@@ -67,7 +67,7 @@ def rotate(
         str, typer.Option(help="How long the key needs to reach every replica.")
     ] = "5m",
 ) -> None:
-    """Add a key for Secrets. The running hub then encrypts them all again."""
+    """Add a key for the store and backups. The running hub then encrypts its records again."""
     from hyperfed_services.key_folder import add_store_key
 
     delay = seconds(after, "--after")

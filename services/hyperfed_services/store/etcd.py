@@ -349,10 +349,10 @@ class Etcd:
 
         Returns the revision of this one if that happened, and else 0.
         """
-        # Any write leaves the same value in a guard, so a guard tells only if nothing else can.
-        telling = [key for key in txn.writes if not key.startswith(_GUARDS)] or list(txn.writes)
+        # Any write puts the same value in a guard, so that tells only if nothing else can.
+        telling = [k for k, value in txn.writes.items() if not (value and k.startswith(_GUARDS))]
         revisions = set()
-        for key in telling:
+        for key in telling or txn.writes:
             _, value, revision = await self.get(key)
             if value != txn.writes[key] or revision == txn.expect.get(key):
                 return 0
