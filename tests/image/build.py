@@ -88,7 +88,7 @@ def _index_flags():
 
 
 def main(base=""):
-    needed = ["buildah", "runc", *([] if base else ["debootstrap"])]
+    needed = ["buildah", "runc", "setpriv", *([] if base else ["debootstrap"])]
     if missing := [program for program in needed if not shutil.which(program)]:
         sys.exit(f"Nothing was tested: install {', '.join(missing)}.")
     if os.geteuid():

@@ -34,7 +34,9 @@ class ImagePod(Pod):
     def command(self, *instead):
         if instead:
             return self.exec("hyperfed", *instead)
-        return [*self._runc, "run", "--bundle", str(self.folder), self._id]
+        # If the tests are killed, runc can pass a SIGTERM on to the container, but no SIGKILL.
+        tied = ("setpriv", "--pdeathsig=TERM")
+        return [*tied, *self._runc, "run", "--bundle", str(self.folder), self._id]
 
     def exec(self, *words):
         return [*self._runc, "exec", self._id, *words]
