@@ -2,6 +2,7 @@
 
 import pytest
 
+from hyperfed.pods import REQUIRED
 from hyperfed_sandbox.standin.kubelet import STOP_SECONDS
 from tests.e2e.builders import gang, group, hyperjob, propagation, tuned
 from tests.e2e.member import attempt
@@ -114,18 +115,41 @@ def test_under_fence_the_new_copy_starts_after_the_old_has_stopped(fed, fault):
 
 
 @pytest.mark.long
-def test_a_pod_stuck_on_a_dead_node_is_named_and_the_gang_restarts_elsewhere(fed):
+def test_only_the_dead_node_is_avoided(fed):
+    tolerant = {"tolerations": [{"operator": "Exists"}]}
+    job = fed.start(tuned(hyperjob("train", on="north", pod=tolerant), termination_delay="1s"))
+    north = fed["north"]
+    node = north.get("Pod", "train-g-0-worker-0")["spec"]["nodeName"]
+    try:
+        north.set_ready(node, False)
+        until(lambda: fed.status(job).children[0].attempt == 2)
+        fed.running(job)
+        pod = north.get("Pod", "train-g-0-worker-0")["spec"]
+        [term] = pod["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"]
+        assert term["matchFields"] == [
+            {"key": "metadata.name", "operator": "NotIn", "values": [node]}
+        ]
+        assert pod["nodeName"] != node
+    finally:
+        north.set_ready(node, True)
+
+
+@pytest.mark.long
+def test_a_pod_that_cannot_be_forced_is_named_and_the_gang_restarts_elsewhere(fed):
     job = fed.apply(tuned(hyperjob("train", 2, on=("north", "west")), termination_delay="1s"))
     fed.running(job)
-    node = fed["north"].get("Pod", "train-g-0-worker-1")["spec"]["nodeName"]
+    north, pod = fed["north"], "train-g-0-worker-1"
+    node = north.get("Pod", pod)["spec"]["nodeName"]
+    north.patch("Pod", pod, {"metadata": {"finalizers": ["example.com/hold"]}})
     try:
-        fed["north"].set_ready(node, False)
+        north.set_ready(node, False)
         reaches_west(fed, job)
-        assert "train-g-0-worker-1" in fed.cli("describe", "hj", "train").stdout
-        assert fed["north"].get("Pod", "train-g-0-worker-1")
+        assert pod in fed.cli("describe", "hj", "train").stdout
+        assert north.get("Pod", pod)
         assert fed.free("north") == 56
     finally:
-        fed["north"].set_ready(node, True)
+        north.patch("Pod", pod, {"metadata": {"finalizers": None}})
+        north.set_ready(node, True)
 
 
 def test_evicting_a_silent_cluster_moves_a_job_that_would_wait(fed):

@@ -3,7 +3,7 @@
 import pytest
 
 from hyperfed.errors import InvalidError
-from tests.e2e.builders import hyperjob
+from tests.e2e.builders import batch_job, hyperjob, pod_template, vcjob
 from tests.e2e.member import attempt
 from tests.support import until
 
@@ -60,3 +60,30 @@ def test_deleting_removes_children_and_pods_from_every_cluster(fed):
         until(lambda m=member: m.list("Job") == m.list("Pod") == [])
     until(lambda: [fed.free(name) for name in fed.members] == [128, 96, 64])
     assert "there is no hyperjob wide" in fed.cli("get", "hj", "wide", status=1).stderr
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("kind", "manifest"),
+    [
+        ("Job", vcjob("tagged")),
+        ("BatchJob", batch_job("tagged", pod_template(restartPolicy="Never"))),
+    ],
+)
+def test_a_removed_label_or_annotation_leaves_the_member_without_a_restart(fed, kind, manifest):
+    def tagged(*keys):
+        entries = dict.fromkeys(keys, "x")
+        notes = entries | {"hyperfed.io/cluster-names": "west"}
+        return manifest | {"metadata": {"name": "tagged", "labels": entries, "annotations": notes}}
+
+    def keys():
+        metadata = fed["west"].get(kind, "tagged")["metadata"]
+        return [{"stage", "a.io/team"} & {*metadata[field]} for field in ("labels", "annotations")]
+
+    fed.start(tagged("stage", "a.io/team"))
+    pods = fed.pods_running()
+    fed.apply(tagged("stage"))
+    until(lambda: keys() == [{"stage"}] * 2)
+    fed.apply(tagged())
+    until(lambda: keys() == [set()] * 2)
+    assert fed.pods_running() == pods
