@@ -52,7 +52,7 @@ class Terms(NamedTuple):
     namespace: str
     cluster_names: tuple[str, ...]
     named_by: str
-    """The group that has those names."""
+    """The group that has those names. Empty for a plain job."""
     policy: Policy | None
     refusals: tuple[tuple[str, str], ...]
     detours: tuple[tuple[str, str], ...]
@@ -86,7 +86,8 @@ def _exclusions(terms: Terms, cluster: ClusterSpec) -> Iterator[str]:
     if terms.volume_home not in ("", cluster.name):
         yield f"its volumeClaim is in {terms.volume_home}; delete it there to start afresh"
     if terms.cluster_names and cluster.name not in terms.cluster_names:
-        yield f"not in the clusterNames of {terms.named_by}"
+        field = terms.named_by and f"the clusterNames of {terms.named_by}"
+        yield f"not in {field or 'the annotation hyperfed.io/cluster-names'}"
     if policy:
         misses = [affinity_miss(affinity, cluster) for term in policy.terms for affinity in term]
         if all(misses):

@@ -10,6 +10,7 @@ from hyperfed.kinds.volumes import claim_specs
 from hyperfed.kinds.workload import Workload
 from hyperfed.manifests.annotations import Options
 from hyperfed.registry import BATCH_JOB
+from hyperfed.shortening import limit_among, shortened
 from hyperfed_hub.catalog import Catalog
 from hyperfed_hub.dead_nodes import avoided_nodes
 from hyperfed_hub.demand import minimum_children
@@ -133,6 +134,7 @@ class Draft:
         return waiting
 
     def end(self, child: Child, end: End) -> None:
+        end = replace(end, message=shortened(end.message, limit_among(len(self.children))))
         self.put(replace(_cleared(child), stage=Stage.ENDED, end=end, ran=True, charged_pods={}))
 
     def withdraw(self, children: Iterable[Child], reason: str, text: str) -> None:

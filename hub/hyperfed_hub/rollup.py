@@ -7,6 +7,7 @@ from hyperfed.jsontypes import Json
 from hyperfed.kinds.traits import traits_of
 from hyperfed.kinds.workload import Group, Workload
 from hyperfed.registry import HYPERJOB, VCJOB
+from hyperfed.shortening import limit_among, shortened
 from hyperfed_hub import probing, task_counts
 from hyperfed_hub.demand import minimum_children, settled_children
 from hyperfed_hub.own_status import own_counts
@@ -49,6 +50,8 @@ def roll_up(
                 entry |= idle | {"replicas": group.variant(index, share).pods}
             entries.append({key: value for key, value in entry.items() if value != ""})
     children = [entry for entries in groups.values() for entry in entries]
+    for entry in (entry for entry in children if "message" in entry):
+        entry["message"] = shortened(entry["message"], limit_among(len(children)))
     status: Json = {
         "phase": _phase(workload, placement, children),
         "observedGeneration": workload.generation,

@@ -251,3 +251,8 @@ def test_a_preview_on_a_fleet_file_names_what_is_not_modelled():
     objects = b.policy(clusterAffinity=b.only("b")), job(pod={"runtimeClassName": "kata"})
     [result] = preview(federation_of(fleet), [check(obj)[0] for obj in objects], 0)
     assert (places(result), result.unmodelled) == ([("b", 1)], ["runtimeClassName"])
+
+
+def test_a_plain_jobs_reason_names_its_annotation():
+    world = World(b.annotated(job(pods=2), cluster_names="a"), a=1, b=2)
+    assert world.reasons()["b"] == ("not in the annotation hyperfed.io/cluster-names", True)

@@ -1,5 +1,10 @@
 """The status that is rolled up from a workload's children."""
 
+from dataclasses import replace
+
+import pytest
+
+from hyperfed_hub.reports import Report
 from tests.hub.builders import gang, hyperjob, job, node, part, policy
 from tests.hub.world import FakeMember, World
 
@@ -69,3 +74,18 @@ def test_a_plain_job_sums_its_copies():
     world.finish()
     status = world.status()
     assert (status["succeeded"], status["failed"], status["state"]) == (2, 2, {"phase": "Failed"})
+
+
+@pytest.mark.parametrize(("children", "longest"), [(2, 4000), (200, 600)])
+def test_a_members_message_is_whole_unless_many_children_share_the_record(children, longest):
+    world = World(gang(children=children, gpus=0), a=2)
+    said = "x" * 3988 + "out of quota"
+    _, id_ = world.attempts()[0]
+    report = replace(world.state.members["a"].children[id_], phase="Failed", message=said)
+    world.state.report("a", Report(children={id_: report}))
+    world.decide()
+    stored = world.placement().children[id_.child].end.message
+    [shown] = [child["message"] for child in world.status()["children"] if "message" in child]
+    assert stored == shown
+    assert longest - 2 <= len(shown) <= longest
+    assert shown.endswith("out of quota")

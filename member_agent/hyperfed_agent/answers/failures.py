@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncGenerator
 from datetime import UTC, datetime
 
+from hyperfed.shortening import shortened
 from hyperfed.v1.inquiry_pb2 import Answer, FailureAnswer, FailuresQuestion
 from hyperfed.v1.logs_pb2 import Failure
 from hyperfed_agent.answers.lines import Lines
@@ -94,7 +95,7 @@ class FailureLog:
                 log = await self._read(namespace, pod, end)
         except KubeError as error:
             gone = "its pod was deleted before they could be read"
-            failure.trouble = gone if error.status == 404 else error.message[:300]
+            failure.trouble = gone if error.status == 404 else shortened(error.message, 300)
         except TimeoutError:
             failure.trouble = f"its node gave no answer in {_READ_SECONDS} s"
         if not log and end.message:

@@ -7,6 +7,7 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass
 
 from hyperfed.errors import UnavailableError
+from hyperfed.shortening import shortened
 from hyperfed.v1.inquiry_pb2 import Answer, LogsAnswer, LogsQuestion
 from hyperfed.v1.logs_pb2 import LogChoice, LogLines
 from hyperfed_agent.answers.lines import Lines
@@ -234,7 +235,7 @@ class _Reading:
         except KubeError as error:
             # The pod has gone, or the container has no run to show.
             if error.status not in (400, 404):
-                source.trouble = error.message[:300]
+                source.trouble = shortened(error.message)
         finally:
             source.opening = False
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.template import digest_of
+from hyperfed.shortening import shortened
 from hyperfed_hub.wording import timestamp
 from hyperfed_services.bridge.statuses import ENDS, Verdict, waiting_message
 
@@ -89,7 +90,7 @@ def _event(obj: Json, news: _News) -> Json:
         "involvedObject": about | {"apiVersion": obj["apiVersion"], "kind": obj["kind"]},
         "type": "Warning" if news.warning else "Normal",
         "reason": news.reason,
-        "message": news.message[:_LONGEST_MESSAGE],
+        "message": shortened(news.message, _LONGEST_MESSAGE),
         "source": {"component": "hyperfed"},
         "firstTimestamp": news.time,
         "lastTimestamp": news.time,

@@ -9,10 +9,11 @@ from hyperfed import summaries
 from hyperfed.jsontypes import Json
 from hyperfed.registry import BATCH_JOB, HYPERJOB, JOBFLOW, QUEUE, Kind
 from hyperfed.resources import Status
+from hyperfed.shortening import shortened
 from hyperfed_services.bridge.objects import conditions_in
 
 ENDS = ("Completed", "Failed")
-_LONGEST_MESSAGE = 4000
+_LONGEST_MESSAGE = 8192
 _LONGEST_COLUMN = 200
 
 
@@ -32,7 +33,9 @@ def forms(kind: Kind, obj: Json, held: Json | None, verdict: Verdict, now: str) 
         status.setdefault("phase", "Invalid")
     if verdict.refusal:
         message = ("the last edit is refused: " if held is not None else "") + verdict.refusal
-        status["summary"] = status.get("summary", {}) | {"message": message[:_LONGEST_COLUMN]}
+        status["summary"] = status.get("summary", {}) | {
+            "message": shortened(message, _LONGEST_COLUMN)
+        }
     status["observedGeneration"] = obj["metadata"].get("generation", 0)
     conditions = _conditions(status, verdict, conditions_in(obj.get("status")), now)
     if kind is BATCH_JOB:
@@ -44,7 +47,7 @@ def forms(kind: Kind, obj: Json, held: Json | None, verdict: Verdict, now: str) 
         return [status | jobs | {"conditions": conditions}, status, {"state": status["state"]}]
     if kind.workload and kind is not HYPERJOB:
         why = verdict.refusal or status.get("waiting", {}).get("message")
-        said = {"message": why[:_LONGEST_MESSAGE]} if why else {}
+        said = {"message": shortened(why, _LONGEST_MESSAGE)} if why else {}
         status["state"] = status.get("state", {"phase": "Pending"}) | said
     if kind is QUEUE and held is None:
         status["state"] = "Unknown"
@@ -86,7 +89,7 @@ def _summary(kind: Kind, held: Json) -> Json:
             "pods": summaries.pod_summary(status),
             "clusters": summaries.cluster_summary(status),
         }
-    message = summaries.headline(status)[:_LONGEST_COLUMN]
+    message = shortened(summaries.headline(status), _LONGEST_COLUMN)
     return columns | ({"message": message} if message else {})
 
 
@@ -97,7 +100,10 @@ def _conditions(status: Json, verdict: Verdict, before: list[Json], now: str) ->
     def condition(name: str, reason: str, message: str = "", truth: str = "True") -> Json:
         fields = {"type": name, "status": truth, "reason": reason or name}
         time = since.get((name, truth)) or now
-        return fields | {"message": message[:_LONGEST_MESSAGE], "lastTransitionTime": time}
+        return fields | {
+            "message": shortened(message, _LONGEST_MESSAGE),
+            "lastTransitionTime": time,
+        }
 
     if verdict.refusal:
         found = [condition("Accepted", "Refused", verdict.refusal, "False")]

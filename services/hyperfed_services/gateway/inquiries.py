@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from hyperfed.errors import InvalidError, NotFoundError, UnavailableError
+from hyperfed.shortening import shortened
 from hyperfed.v1.gateway_pb2 import AnswerRequest
 from hyperfed.v1.inquiry_pb2 import Answer, Question
 
@@ -83,7 +84,7 @@ class Inquiries:
             await self._await_opening(inquiry)
             while not (part := await inquiry.unless_ended(inquiry.parts.get())).HasField("end"):
                 yield part.answer
-            if trouble := part.end.trouble[:_TROUBLE_LIMIT]:
+            if trouble := shortened(part.end.trouble, _TROUBLE_LIMIT):
                 raise UnavailableError(f"{self._agent} can't answer: {trouble}")
         finally:
             inquiry.end("nobody waits for this answer any more")
