@@ -146,9 +146,16 @@ def test_a_secret_follows_only_from_a_namespace_that_the_chart_names(fed, kubect
     until(lambda: accepted().get("status") == "False")
     assert "add unnamed to its chart's bridge.secretNamespaces" in accepted()["message"]
     assert not fed.hub.list("secret", all_namespaces=True)
-    fed.hub.apply(key, namespace="unnamed")
+    role, account = "hyperfed:hyperfed:hyperfed:secrets", "hyperfed:hyperfed"
+    grant = ("rolebinding", "named", f"--clusterrole={role}", f"--serviceaccount={account}")
+    kubectl("create", *grant, "-n", "unnamed")
     until(lambda: accepted()["status"] == "True")
-    assert "the hub's own Secret key is used" in accepted()["message"]
+    assert [held.name for held in fed.hub.list("secret", all_namespaces=True)] == ["key"]
+
+    # A job that was taken before the right went can still be suspended.
+    kubectl("delete", "rolebinding/named", "-n", "unnamed")
+    kubectl("annotate", "hj/j", "hyperfed.io/suspend=true", "-n", "unnamed")
+    kubectl("wait", "hj/j", "--for=condition=Suspended", "--timeout=120s", "-n", "unnamed")
     kubectl("delete", "-n", "unnamed", "hj/j")
     until(lambda: not fed.hub.list("hj", all_namespaces=True))
 

@@ -84,11 +84,12 @@ rules:
   - apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io, scheduling.sigs.k8s.io]
     resources: [podgroups]
     verbs: [get, create, patch, delete]
+  {{- $allowed := .Values.allowKinds }}
+  {{- if or (not $allowed) (has "vcjob" $allowed) }}
+  # For a HyperJob's process groups.
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [get, create, update, delete]
-  {{- $allowed := .Values.allowKinds }}
-  {{- if or (not $allowed) (has "vcjob" $allowed) }}
   # A job's volumeClaim, which outlasts its attempts.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]

@@ -137,11 +137,9 @@ class Dependencies:
         try:
             obj = await fetch(self._control.client, _path(key))
         except KubeError as error:
-            held = self._mirror.objects[kind].get(name)
             if error.status != 403 or kind is not SECRET:
                 raise
-            if held and origin_of(held.object) is None:
-                return f"the hub's own {named} is used, since it may not read this cluster's"
+            # Even if the hub has one of that name, since it may not be what the author means.
             raise KubeError(403, error.reason, _unreadable(key)) from None
         held = self._mirror.objects[kind].get(name)
         if held and origin_of(held.object) is None:
@@ -183,7 +181,7 @@ def _unreadable(key: Key) -> str:
     namespace, name = key[1]
     return (
         f"the hub is forbidden to read the Secret {name}; add {namespace} to its chart's "
-        "bridge.secretNamespaces, or apply the Secret with hyperfed"
+        "bridge.secretNamespaces, or apply the job with hyperfed"
     )
 
 
