@@ -76,6 +76,7 @@ class Charging(WorkloadStep):
         child = _with_counts(child, counts)
         before = {duty.name: stored.pods_of(duty) for duty in stored.template.quorum.duties}
         grown = any(count > before.get(name, count) for name, count in counts.items())
+        grown &= child.held_to_quota or resumed
         if (grown or child.over_quota_since is not None) and (short := self._unpaid(child)):
             since = child.over_quota_since or draft.now
             draft.put(child := changed(child, over_quota_since=since))

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from hyperfed import features, marks
 from hyperfed.kinds.template import Template
-from hyperfed.kinds.volumes import claim_specs
+from hyperfed.kinds.volumes import claim_names
 from hyperfed.kinds.workload import Workload
 from hyperfed.manifests.annotations import Options
 from hyperfed.registry import BATCH_JOB
@@ -159,7 +159,7 @@ class Draft:
 
     def add_claims(self, child: Child, *, used: bool) -> None:
         """Note that its cluster may have its volume claims, which must then be deleted one day."""
-        for name in claim_specs(self.base.uid, child.name, child.template):
+        for name in claim_names(self.base.uid, child.name, child.template):
             claim = VolumeClaim(child.key, child.cluster, name, used)
             known = [c for c in self.volume_claims if (c.cluster, c.name) == (claim.cluster, name)]
             if not known:
@@ -249,13 +249,13 @@ class Draft:
         if any(child.carried):
             text = f"goes on after {counted(child.carried.finished, 'completion')}"
             self.note("Continued", text, child.name)
-        if claim_specs(self.base.uid, child.name, template):
+        if claim_names(self.base.uid, child.name, template):
             if features.CLAIMS in able:
                 self.add_claims(child := replace(child, keeps_claims=True), used=False)
             else:
                 text = f"the agent of {child.cluster} is too old to keep a volumeClaim; upgrade it"
                 self.note("Adapted", text, child.name, warning=True)
-        self.put(child)
+        self.put(replace(child, held_to_quota=True))
 
     def enact(self, moves: Sequence[Move], options: Options) -> None:
         starting = [move for move in moves if move.starts]

@@ -10,7 +10,7 @@ from hyperfed.kinds.kubeflow import KubeflowJob
 from hyperfed.kinds.podsets import Ref
 from hyperfed.kinds.progress import resuming
 from hyperfed.kinds.template import digest_of
-from hyperfed.kinds.volumes import CLAIM_KIND, claim_specs, naming_claims
+from hyperfed.kinds.volumes import CLAIM_KIND, naming_claims, own_claims
 from hyperfed.kinds.whole import WholeJob
 from hyperfed.manifests.queue import HUB_ONLY
 from hyperfed_hub.catalog import Catalog, ref_of
@@ -138,16 +138,18 @@ def planned_companions(uid: str, child: Child) -> list[Json]:
 
 def child_claims(uid: str, child: Child) -> list[Json]:
     """The volume claims that belong to the workload, and so outlast this attempt."""
-    specs = claim_specs(uid, child.name, child.template) if child.keeps_claims else {}
-    refs = {name: Ref(CLAIM_KIND, child.template.namespace, name) for name in specs}
+    claims = own_claims(uid, child.name, child.template) if child.keeps_claims else {}
+    refs = {name: Ref(CLAIM_KIND, child.template.namespace, name) for name in claims}
     return [
         {
             "apiVersion": "v1",
             "kind": CLAIM_KIND,
-            "metadata": _marked({}, refs[name], child.cluster, {marks.WORKLOAD_UID: uid}),
-            "spec": spec,
+            "metadata": _marked(
+                claim["metadata"], refs[name], child.cluster, {marks.WORKLOAD_UID: uid}
+            ),
+            "spec": claim["spec"],
         }
-        for name, spec in specs.items()
+        for name, claim in claims.items()
     ]
 
 
@@ -168,7 +170,7 @@ def child_manifest(uid: str, child: Child, catalog: Catalog) -> Json:
     anatomy = keeping_off(template, child.avoided_nodes).anatomy
     launched = anatomy.launched(child.name, owner, hints, variables)
     if child.keeps_claims:
-        launched = launched | {"spec": naming_claims(uid, child.name, launched["spec"])}
+        launched = naming_claims(uid, child.name, launched)
     if child.gated and isinstance(template.anatomy, WholeJob):
         launched = template.anatomy.gated(launched)
     if child.seat:

@@ -137,6 +137,8 @@ class Child:
 
     Once it has ended: those that run on.
     """
+    held_to_quota: bool = False
+    """It is withdrawn if it grows past its queue. False for an adopted or an older attempt."""
     gated: bool = False
     """Pods that it adds in the member wait until they are among `charged_pods`."""
     keeps_claims: bool = False

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from hyperfed.kinds.podsets import Ref
-from hyperfed.kinds.volumes import CLAIM_KIND, claim_specs
+from hyperfed.kinds.volumes import CLAIM_KIND, claim_names
 from hyperfed_hub.records import Child, Stage, Tombstone, VolumeClaim
 from hyperfed_hub.steps import Step, WorkloadStep
 
@@ -27,7 +27,7 @@ class Volumes(WorkloadStep):
         """A job that never got a node has written nothing, and is still free to go elsewhere."""
         draft = self.draft
         for child in self.placed():
-            if not (names := claim_specs(draft.base.uid, child.name, child.template)):
+            if not (names := claim_names(draft.base.uid, child.name, child.template)):
                 continue
             # After a restore, the record may not know of them.
             if not child.keeps_claims and all(self._exists(child.cluster, n) for n in names):
@@ -77,4 +77,4 @@ class Volumes(WorkloadStep):
         if child.stage is not Stage.WAITING or not (group := self.workload.groups.get(child.group)):
             return True
         template = self.local(group, child.index, claim.cluster, child.share)
-        return not template or claim.name in claim_specs(self.workload.uid, child.name, template)
+        return not template or claim.name in claim_names(self.workload.uid, child.name, template)

@@ -1,5 +1,7 @@
 """A queue pays for the pods that run, and a job can't grow past it."""
 
+from dataclasses import replace
+
 import pytest
 
 from hyperfed import features, marks
@@ -164,3 +166,13 @@ def test_a_lowered_quota_stops_nothing_that_runs():
     world.show("gpu", bound=3)
     world.wait(3600)
     assert (world.runs(), used_gpus(world)) == ([("job", 1)], 3)
+
+
+def test_a_job_that_grew_past_its_queue_before_an_upgrade_is_charged_and_runs_on():
+    world = KindWorld(b.queue(gpus=4), GROWING[0][0], a=2)
+    placement = world.placement()
+    child = replace(placement.children["job"], gated=False, held_to_quota=False)
+    world.state.set_placement(placement.uid, replace(placement, children={"job": child}))
+    world.show("gpu", bound=6)
+    world.wait(3600)
+    assert (world.runs(), used_gpus(world)) == ([("job", 1)], 6)

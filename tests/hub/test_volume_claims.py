@@ -5,7 +5,7 @@ import pytest
 from hyperfed.kinds.podsets import Ref
 from hyperfed_hub.orders import child_claims
 from tests.hub import builders as b
-from tests.hub.kinds import KindWorld
+from tests.hub.kinds import KindWorld, jobset
 
 SPEC = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
 VOLUMES = {"volumes": [{"mountPath": "/checkpoints", "volumeClaim": SPEC}]}
@@ -121,3 +121,35 @@ def test_an_older_agent_gets_the_job_as_it_was_written_and_an_event_says_so():
     world.apply(b.job(**VOLUMES))
     assert world.manifest()["spec"]["volumes"] == VOLUMES["volumes"]
     assert any("too old to keep a volumeClaim" in event for event in world.events())
+
+
+def jobset_with_claim(**policy):
+    job = jobset()
+    pod = job["spec"]["replicatedJobs"][1]["template"]["spec"]["template"]["spec"]
+    pod["containers"][0]["volumeMounts"] = [{"name": "data", "mountPath": "/data"}]
+    template = {"metadata": {"name": "data", "labels": {"team": "a"}}, "spec": SPEC}
+    job["spec"]["volumeClaimPolicies"] = [{"templates": [template], **policy}]
+    return job
+
+
+def test_a_jobsets_claim_is_kept_in_the_same_way():
+    job = jobset_with_claim()
+    world = KindWorld(job, a=1, b=1)
+    [claim] = child_claims(world.uids["job"], world.placement().children["job"])
+    name, spec = claim["metadata"]["name"], world.manifest()["spec"]
+    pods = [item["template"]["spec"]["template"]["spec"] for item in spec["replicatedJobs"]]
+    volume = {"name": "data", "persistentVolumeClaim": {"claimName": name}}
+    assert [pod.get("volumes") for pod in pods] == [None, [volume]]
+    assert (claim["metadata"]["labels"]["team"], "volumeClaimPolicies" in spec) == ("a", False)
+    suspended_while_others_fill(world, job, "a")
+    assert (world.running(), claims(world)) == ({}, {name: "a"})
+
+
+def test_a_claim_that_jobset_retains_is_left_to_it_and_returned_to():
+    job = jobset_with_claim(retentionPolicy={"whenDeleted": "Retain"})
+    world = KindWorld(job, a=1, b=1)
+    world.members["a"].fixtures[Ref("PersistentVolumeClaim", "default", "data-job")] = ""
+    assert child_claims(world.uids["job"], world.placement().children["job"]) == []
+    assert world.manifest()["spec"]["volumeClaimPolicies"] == job["spec"]["volumeClaimPolicies"]
+    suspended_while_others_fill(world, job, "a")
+    assert "its volumeClaim is in a" in world.reasons()["b"][0]

@@ -274,7 +274,9 @@ class Oracle:
                 # A lapsed child is told to wait in the member's own queue, with no promise.
                 if not (child.lapsed or (job and job.ended)):
                     promised[child.cluster] += gpus_of(child)
-                charged += gpus_of(child) if child.template.queue == "team" else 0
+                # Pods that have ended cost nothing, even before the hub knows the job's end.
+                if child.template.queue == "team" and not (job and job.ended):
+                    charged += gpus_of(child)
         return promised, charged
 
     def status_written(self, uid, before, after):

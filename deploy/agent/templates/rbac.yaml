@@ -85,12 +85,12 @@ rules:
     resources: [podgroups]
     verbs: [get, create, patch, delete]
   {{- $allowed := .Values.allowKinds }}
-  {{- if or (not $allowed) (has "vcjob" $allowed) }}
+  {{- if or (not $allowed) (has "vcjob" $allowed) (has "jobset" $allowed) }}
   # For a HyperJob's process groups.
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [get, create, update, delete]
-  # A job's volumeClaim, which outlasts its attempts.
+  # The claims that a job describes, which outlast its attempts.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [get, create, delete]
