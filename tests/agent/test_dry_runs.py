@@ -9,8 +9,9 @@ from hyperfed.v1.member_pb2 import PodSample
 from hyperfed_agent.core.dry_runs import KEEP_SECONDS, STALE_SECONDS
 from hyperfed_agent.core.model import Sample
 from hyperfed_agent.core.requests import Reply
+from hyperfed_agent.core.roster import WATCHED
 from tests.agent.bench import UNREACHABLE, Bench
-from tests.agent.objects import CHECK, CREATE, Work, pod_spec
+from tests.agent.objects import CHECK, CREATE, Work, batch_job, pod_spec
 
 SHAPE = "default/shape"
 GPU = "nvidia.com/gpu"
@@ -190,6 +191,16 @@ def test_a_dry_run_that_proves_nothing_stops_no_job(bench, reply):
 def test_a_field_that_a_feature_gate_drops_is_named(bench):
     bench.admit = lambda pod: pod["spec"].pop("hostUsers") or None
     assert "drops spec.hostUsers" in bench.hub.child(submit(bench, hostUsers=False)).message
+
+
+def test_so_is_one_of_a_batch_job(bench):
+    work = batch_job()
+    work.manifest["spec"]["successPolicy"] = {"rules": [{"succeededCount": 1}]}
+    bench.core.kind_changed(work.ref.type, WATCHED)
+    bench.faults["dry-run"] = Reply(200, batch_job().manifest)
+    bench.orders(work.order(CREATE))
+    assert bench.hub.presence(work) == "REJECTED"
+    assert "drops spec.successPolicy" in bench.hub.child(work).message
 
 
 def test_a_half_created_gang_is_reported_although_it_runs(bench):

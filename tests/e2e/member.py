@@ -164,9 +164,15 @@ class Member:
     def refuse_pods(self, message, unless="false"):
         """Have a policy, which speaks as a webhook does, reject pods. `unless` is in CEL."""
         self._deny("no-pods", "", "pods", unless, message)
+        until(lambda: message in self._pod_refusal())
+
+    def admit_pods(self):
+        self.delete("ValidatingAdmissionPolicyBinding", "no-pods")
+        until(lambda: not self._pod_refusal())
+
+    def _pod_refusal(self):
         pod = {"metadata": {"name": "p"}, "spec": {"containers": [{"name": "c", "image": "i"}]}}
-        path = _path("Pod") + "?dryRun=All"
-        until(lambda: message in self.request("POST", path, pod)[1].get("message", ""))
+        return self.request("POST", _path("Pod") + "?dryRun=All", pod)[1].get("message", "")
 
     def _deny(self, name, group, resource, allowed, message):
         metadata = {"name": name}
@@ -193,7 +199,9 @@ class Member:
     def clear(self):
         """Remove what a test made here, and every job and its pods."""
         while self._created:
-            self.delete(*self._created.pop(), now=True)
+            if (made := self._created.pop())[:2] == ("ValidatingAdmissionPolicyBinding", "no-pods"):
+                self.admit_pods()  # The API server takes a moment, and the next test needs pods.
+            self.delete(*made, now=True)
 
         def empty():
             left = [("Job", job) for job in self.list("Job", "")]

@@ -70,6 +70,17 @@ def test_what_comes_and_goes_unheard_is_not_kept():
     assert list(ledger.drain(backlog)) == []
 
 
+def test_a_leader_hears_what_dry_runs_have_shown_and_what_no_longer_holds():
+    ledger, backlog = Ledger(), Backlog()
+    ledger.backlogs.append(backlog)
+    refused, other = ({"shape": shape, "refusal": "no"} for shape in ("a/1", "a/2"))
+    ledger.add([pb.Report(full=True, admissions=[refused, other])])
+    assert list(ledger.drain(backlog)) == [pb.Report(full=True, admissions=[refused, other])]
+    ledger.add([pb.Report(removed_admissions=["a/2"])])
+    assert list(ledger.drain(backlog)) == [pb.Report(removed_admissions=["a/2"])]
+    assert list(ledger.drain(Backlog())) == [pb.Report(full=True, admissions=[refused])]
+
+
 def test_a_large_cluster_is_replayed_in_parts():
     ledger = Ledger()
     ledger.add([pb.Report(full=True, nodes=[node(f"{n:0>63}") for n in range(10_000)])])
