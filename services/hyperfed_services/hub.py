@@ -41,6 +41,7 @@ from hyperfed_services.api.trees import Trees
 from hyperfed_services.api.views import Views
 from hyperfed_services.api.writer import Writer
 from hyperfed_services.asking import Asker, Switchboard
+from hyperfed_services.bridge.refusals import Refusals
 from hyperfed_services.bridge.scope import Scope
 from hyperfed_services.controller import Controller
 from hyperfed_services.credentials import Enrolment, Keys
@@ -247,6 +248,8 @@ def _candidacies(
     address: str,
 ) -> list[Candidacy]:
     chores: list[Chore] = [partial(sweep, mirror), partial(dry_runs.ask_about_waiting, office)]
+    if not bridge:
+        chores.append(Refusals(mirror).drop_all)
     if mirror.etcd.cipher:
         chores.append(partial(rewrite_records, mirror.etcd, mirror.etcd.cipher))
     if settings.history:
