@@ -19,6 +19,7 @@ from hyperfed.transport import JoinToken
 from hyperfed_agent import identity
 from hyperfed_agent.journal import Journal
 from hyperfed_services.processes import spawn
+from hyperfed_services.store.cipher import is_encrypted, is_private
 from hyperfed_services.store.local_etcd import LocalEtcd
 from tests.e2e import command
 from tests.e2e.builders import manifest
@@ -177,3 +178,15 @@ def test_a_journal_keeps_every_field(cluster, tmp_path):
     assert records.keys() == rows.keys()
     for key, fields in rows.items():
         assert json.loads(json.dumps({f: getattr(records[key], f) for f in fields})) == fields
+
+
+def test_what_was_stored_plain_gets_encrypted(hub):
+    def plain():
+        found = hub.on_etcd("Range", rpc.RangeRequest(key=b"/", range_end=b"0")).kvs
+        return [
+            kv.key for kv in found if is_private(kv.key.decode()) and not is_encrypted(kv.value)
+        ]
+
+    until(lambda: "all Secrets are encrypted" in hub.log)
+    assert "rewrote 0" not in hub.log
+    assert plain() == []

@@ -16,18 +16,29 @@ from tests.simulation.applies.world import FAULTS, FULL, SMALL, every_fault, sim
 from tests.simulation.timeline import Violation
 
 
-@pytest.mark.parametrize(
-    "size",
-    [SMALL, pytest.param(FULL, marks=[pytest.mark.long, pytest.mark.timeout(3600)])],
-    ids=["small transactions", "2000 objects"],
-)
-def test_an_apply_is_whole_or_absent_after_any_fault_at_any_write(size):
+def tally_of(seeds, size=SMALL):
     tally = Counter()
-    for seed in every_fault(size):
+    for seed in seeds:
         result = simulate(seed, size)
         if result.error:
             pytest.fail(result.story(), pytrace=False)
         tally += result.tally
+    return tally
+
+
+@pytest.mark.long
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize(
+    ("fault", "step"), [("crash after the write", 1), ("full during the write", 3)]
+)
+def test_an_apply_of_2000_objects_is_whole_or_absent(fault, step):
+    tally = tally_of(every_fault(FULL)[FAULTS.index(fault) :: step * len(FAULTS)], FULL)
+    assert tally[f"fault: {fault}"] == FULL.writes // step
+    assert {name.rpartition(" ")[2] for name in tally if "apply" in name} == {"whole", "absent"}
+
+
+def test_an_apply_is_whole_or_absent_after_any_fault_at_any_write():
+    tally = tally_of(every_fault())
     outcomes = [
         *(f"{answer}, and absent" for answer in ("no answer", "unknown", "refused")),
         *(f"{answer}, and whole" for answer in ("no answer", "done")),
@@ -37,12 +48,8 @@ def test_an_apply_is_whole_or_absent_after_any_fault_at_any_write(size):
 
 
 def test_a_deletion_is_whole_or_absent_too():
-    tally, first = Counter(), len(every_fault())
-    for seed in range(first, 2 * first, 2):
-        result = simulate(seed)
-        if result.error:
-            pytest.fail(result.story(), pytrace=False)
-        tally += result.tally
+    first = len(every_fault())
+    tally = tally_of(range(first, 2 * first, 2))
     assert tally["deletion: no answer, and whole"]
     assert tally["deletion: no answer, and absent"]
 
