@@ -99,6 +99,9 @@ def test_every_object_is_restored_and_a_suspension_becomes_a_hold(restored):
         old, new = _now(restored, obj)
         if old.name == "paused":
             assert (new.spec, new.status.phase) == (old.spec, "Suspended")
+        elif old.kind == "Cluster":
+            unconfirmed = obj | {"spec": obj["spec"] | {"unconfirmed": True}}
+            assert _as_applied(new.to_dict()) == _as_applied(unconfirmed)
         else:
             assert _as_applied(new.to_dict()) == _as_applied(obj)
 
