@@ -116,6 +116,10 @@ def _slots(group: Group, known: dict[int, Child]) -> Iterator[tuple[int, int | N
 def _placed(child: Child, report: ChildReport | None, earlier: Json) -> Json:
     entry: Json = {"cluster": child.cluster, "attempt": child.attempt}
     entry["replicas"] = child.template.pods
+    if child.charged_pods and not child.end:
+        # With the pods that were added in the member.
+        duties = child.template.quorum.duties
+        entry["replicas"] = sum(max(duty.pods, child.pods_of(duty)) for duty in duties)
     if end := child.end:
         # Volcano wipes a finished job's counts, and its last pods may be reported after it.
         counts = {

@@ -33,7 +33,7 @@ class MemberSuspension(GangTermination):
         suspended = report.phase in SUSPENDED and not (queued and report.phase == "Suspended")
         if suspended and not known:
             draft.put(replace(child, suspended_since=draft.now, breach=None, lapsed=False))
-            draft.note("Suspended", f"is {report.phase} in {child.cluster}", child.name)
+            draft.note("Suspended", f"was suspended in {child.cluster}", child.name)
         elif known and not suspended:
             resumed = replace(child, suspended_since=None, started=False, was_healthy=False)
             draft.put(replace(resumed, since=draft.now))

@@ -142,6 +142,7 @@ def test_nothing_is_gated_in_a_queue_without_limits_and_added_pods_are_still_cha
     world = KindWorld(GROWING[0][0], a=2)
     world.show("gpu", bound=5)
     assert (marks.QUOTA_GATE in str(world.manifest()), used_gpus(world)) == (False, 5)
+    assert world.status()["children"][0]["replicas"] == 6
 
 
 @pytest.mark.parametrize("shrinks", [False, True])
