@@ -106,7 +106,7 @@ class _Peers:
             "ca-cert-file": tls.ca,
             "enabled-admission": ",".join(webhooks.VOLCANO),
         }
-        self._start(WEBHOOKS, serving | _CLIENT, Probe(port, "/jobs/validate", tls))
+        self._start(WEBHOOKS, serving | _CLIENT)
         controllers = ",".join(f"+{name}-controller" for name in _CONTROLLERS)
         self._start(CONTROLLERS, {"controllers": controllers} | _NO_LEADER | _CLIENT)
         scheduling = {"scheduler-conf": self._scheduler_conf(), "cache-dumper": "false"}
