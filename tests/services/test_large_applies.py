@@ -76,6 +76,28 @@ async def test_an_edit_of_many_jobs_is_judged_again_if_a_placement_has_changed(m
     assert {s.object["metadata"]["generation"] for s in mirror.workloads.values()} == {2}
 
 
+async def test_an_object_at_the_limit_of_etcd_is_refused_and_holds_up_no_write(mirror, quorum):
+    """Its staged value would fit into a request, and the move to its own key would not."""
+    writer, name, text = Writer(mirror, None), ("default", "c" * 253), noise(1 << 20)
+    [(_, stored)] = await writer.apply(checked([config_map(name[1])]))
+
+    def patch(length):
+        return {"data": {"key": text[:length]}}
+
+    def size(length):
+        return len(fmt.Stored(stored.object | patch(length), 0, patch(length)).encoded())
+
+    length = 1_000_000
+    for _ in range(3):
+        length = length * ((1536 << 10) - 850) // size(length)
+    async with asyncio.timeout(60):
+        with pytest.raises(errors.InvalidError, match="is too large to store"):
+            await writer.patch(CONFIG_MAP, name, orjson.dumps(patch(length)))
+        change = await writer.patch(CONFIG_MAP, name, orjson.dumps(patch(length - 10_000)))
+    assert mirror.objects[CONFIG_MAP][name].object == change.new.object != stored.object
+    assert not leftovers(quorum.contents())
+
+
 def test_a_deletion_of_many_objects_is_all_or_none(hub, client):
     first, *others = client.apply([config_map(f"c{n}") for n in range(150)])
     client.delete(first)

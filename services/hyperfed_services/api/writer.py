@@ -51,7 +51,7 @@ from hyperfed_services.flows.storage import (
 )
 from hyperfed_services.rpc import RefusedError
 from hyperfed_services.store import format as fmt
-from hyperfed_services.store.etcd import StoreFullError, Txn, fits
+from hyperfed_services.store.etcd import MAX_VALUE_BYTES, StoreFullError, Txn, fits
 from hyperfed_services.store.format import Name, Stored
 from hyperfed_services.store.mirror import Delta, Mirror
 
@@ -228,7 +228,7 @@ class Writer:
         txn = Txn(dict(also or {}), {_OBJECTS: self._mirror.revision_of(_OBJECTS)})
         for old, new in (change for change in changes if change.writes):
             new.trace = tracing.current_if_sampled() if new.kind.runs else ""
-            txn.writes |= self._guards(new.kind) | {_key(new): new.encoded()}
+            txn.writes |= self._guards(new.kind) | {_key(new): _encoded(new)}
             if old and new.workload:
                 # The edit was judged against this placement.
                 key = fmt.key(fmt.PLACEMENTS, new.uid)
@@ -329,6 +329,15 @@ class Writer:
 
 def _key(stored: Stored) -> str:
     return fmt.object_key(stored.kind, stored.name)
+
+
+def _encoded(stored: Stored) -> bytes:
+    if len(value := stored.encoded()) > MAX_VALUE_BYTES:
+        raise InvalidError(
+            f"{stored.kind.key} {stored.name[1]} is too large to store, since what patches have "
+            "set is kept twice; set large fields with an apply instead"
+        )
+    return value
 
 
 def _lasting(old: Stored, patch: Json, obj: Json) -> Json:

@@ -23,6 +23,8 @@ T = TypeVar("T")
 MAX_OPERATIONS = 128
 MAX_BYTES = 1400 << 10
 """What one transaction may hold under etcd's default limits, less a margin."""
+MAX_VALUE_BYTES = 1528 << 10
+"""What a value may take alone. A batch with a larger one might be committed, and never finish."""
 
 _GUARDS = fmt.key(fmt.GUARDS, "")
 _CALL_SECONDS = 5
