@@ -48,6 +48,9 @@ class Renewal:
             await self._offered.wait()
             self._offered.clear()
             renewed = replace(self.me, credential=self._offer)
+            # Replicas' clocks differ, and the hub ends all that rank below a credential in use.
+            if self.me.succeeds(renewed):
+                continue
             try:
                 await self._save(renewed)
             except (ConfigError, OSError) as error:
