@@ -35,7 +35,7 @@ origin: ContextVar[Json | None] = ContextVar("origin", default=None)
 """The method and the peer of the present call."""
 
 _OBJECTS, _TOKENS = fmt.key(fmt.OBJECTS, ""), fmt.key(fmt.TOKENS, "")
-_JOINS = fmt.key(fmt.JOINS, "")
+_JOINS, _RETIRED = fmt.key(fmt.JOINS, ""), fmt.key(fmt.RETIRED, "")
 _REFUSALS_PER_SECOND = 50
 
 Deed = tuple[str, Json]
@@ -131,7 +131,7 @@ class AuditLog:
         deeds = [
             self._deed(key, value)
             for key, value in txn.writes.items()
-            if key.startswith((_OBJECTS, _TOKENS))
+            if key.startswith((_OBJECTS, _TOKENS, _RETIRED))
         ]
         if deeds:
             id_ = secrets.token_hex(6)
@@ -153,6 +153,8 @@ class AuditLog:
             self._record_all(deeds, outcome)
 
     def _deed(self, key: str, value: bytes | None) -> Deed:
+        if key.startswith(_RETIRED):
+            return "revoke", {"kind": "admin-token"}
         if key.startswith(_TOKENS):
             grant = fmt.decode(value) if value else {}
             action = ("revoke" if grant["revoked_at"] else "create") if grant else "delete"

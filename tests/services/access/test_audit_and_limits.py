@@ -184,6 +184,15 @@ async def test_a_write_is_recorded_before_it_is_sent_and_with_what_came_of_it(tm
     assert ids[0] == ids[1] != ids[2] == ids[3]
 
 
+async def test_the_end_of_an_admin_token_is_recorded_without_its_digest(tmp_path):
+    mirror, txn = Mirror(None), Txn({fmt.key(fmt.RETIRED, "d" * 64): fmt.encode({})})
+    audit = AuditLog(tmp_path / "log", mirror)
+    await mirror.witness(txn, asyncio.sleep(0, Result(True, 1)))
+    audit.close()
+    assert lines(tmp_path / "log") == [f"hub revoke {o} admin-token" for o in ("started", "done")]
+    assert "d" * 64 not in (tmp_path / "log").read_text()
+
+
 def test_a_log_that_cant_be_written_goes_to_the_hubs_own(tmp_path, caplog):
     path = tmp_path / "folder" / "log"
     with pytest.raises(ConfigError, match="can't write the audit log"):
