@@ -21,6 +21,7 @@ from tests.agent.objects import (
     KEEP,
     REMOVE,
     TFJOB,
+    Work,
     marked,
     tfjob,
 )
@@ -47,6 +48,14 @@ def set_condition(bench, work, name, **more):
 def see(bench, sight):
     bench.core.kind_changed(TFJOB, sight)
     bench.settle()
+
+
+def test_a_vcjob_goes_only_after_its_pods_as_other_kinds_do(bench):
+    """Otherwise Volcano's controller may ignore the next job of its name."""
+    work = Work()
+    bench.orders(work.order(CREATE))
+    bench.orders(work.order(REMOVE))
+    assert [(r.ref, r.propagation) for r in bench.sent("delete")] == [(work.ref, "Foreground")]
 
 
 @pytest.mark.parametrize("group", POD_GROUPS)

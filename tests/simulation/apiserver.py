@@ -88,7 +88,7 @@ class ApiServer:
         job = self._cluster.jobs.get(live["metadata"]["uid"])
         if request.verb == "delete":
             if job:
-                self._cluster.delete_job(job, foreground=False)
+                self._cluster.delete_job(job, foreground=request.propagation == "Foreground")
             else:
                 self.remove(request.ref)
             return {"kind": "Status", "status": "Success"}

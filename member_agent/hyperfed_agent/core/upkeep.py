@@ -1,7 +1,5 @@
 """What is done for an attempt after its creation: finding it, editing it and removing it."""
 
-from dataclasses import replace
-
 import orjson
 
 from hyperfed import marks
@@ -116,9 +114,12 @@ def reread(roster: Roster, child: Child) -> Errand[None]:
 
 
 def delete(roster: Roster, child: Child) -> Errand[None]:
-    request = Request("delete", child.record.ref, uid=child.record.uid)
-    # Objects between the job and its pods could make new pods after we had seen the last one go.
-    reply = yield replace(request, propagation="Foreground") if child.label else request
+    # In the foreground, because objects between the job and its pods could make new pods after we
+    # had seen the last one go. And if a VCJob goes before its pods, Volcano's controller retries
+    # dropping the name from its cache, and a late retry makes it ignore the next job of that name.
+    reply = yield Request(
+        "delete", child.record.ref, uid=child.record.uid, propagation="Foreground"
+    )
     if reply.status == 409:  # Either another object has the name, or a write raced ours.
         reply = yield Request("get", child.record.ref)
         if not _settle(roster, child, reply):
