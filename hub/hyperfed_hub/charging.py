@@ -41,8 +41,11 @@ class Charging(WorkloadStep):
     def follow_survivors(self) -> None:
         """Charge for the pods that run on after their job's end. Volcano leaves none."""
         for child in self.in_stage(Stage.ENDED):
-            report = self.report(child)
-            if child.template.kind is VCJOB or not (report or self._is_beyond_reach(child)):
+            member = self.members.get(child.cluster)
+            given_up = member is None or (member.spec.evicted and not member.ready)
+            report = None if given_up else self.report(child)
+            # A cluster that is only silent may still have them.
+            if child.template.kind is VCJOB or not (report or given_up or self.heard_from(child)):
                 continue
             tasks = report.tasks if report and not child.expired else ()
             known = {duty.name for duty in child.template.quorum.duties}
@@ -50,11 +53,6 @@ class Charging(WorkloadStep):
             present = report and report.presence is Presence.PRESENT
             alive = {name: count for name, count in counts.items() if count and present}
             self.draft.put(changed(child, charged_pods=alive))
-
-    def _is_beyond_reach(self, child: Child) -> bool:
-        """A cluster that is only silent may still have them."""
-        member = self.members.get(child.cluster)
-        return member is None or member.ready or member.spec.evicted
 
     def _follow(self, child: Child, report: ChildReport) -> None:
         draft, stored = self.draft, self.draft.base.children.get(child.key) or child

@@ -216,7 +216,9 @@ class Federation:
         self.placements[uid] = placement
         stages = {child.stage for child in placement.children.values()}
         held_to_claim = placement.volume_claims and Stage.WAITING in stages
-        if placement.refusals or Stage.CHECKING in stages or held_to_claim:
+        # They have no claim by which a change of their cluster would find them.
+        survivors = any(child.end and child.charge for child in placement.children.values())
+        if placement.refusals or Stage.CHECKING in stages or held_to_claim or survivors:
             self._unsettled.add(uid)
 
     def _account(self, before: Placement | None, after: Placement | None) -> None:

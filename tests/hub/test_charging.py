@@ -177,3 +177,22 @@ def test_a_job_that_grew_past_its_queue_before_an_upgrade_is_charged_and_runs_on
     world.show("gpu", bound=6)
     world.wait(3600)
     assert (world.runs(), used_gpus(world)) == ([("job", 1)], 6)
+
+
+@pytest.mark.parametrize("how", ["removed", "evicted", "deleted unseen"])
+def test_pods_that_outlive_their_job_cost_nothing_once_they_are_lost_with_their_cluster(how):
+    world = KindWorld(b.queue(gpus=3), k.tfjob(run={"cleanPodPolicy": "None"}), a=2)
+    world.show("worker", bound=2, succeeded=1)
+    world.finish()
+    world.wait(7200)
+    world.disconnect("a")
+    world.settle()
+    assert used_gpus(world) == 2
+    if how == "removed":
+        world.delete("a")
+    elif how == "evicted":
+        world.configure("a", evicted=True)
+    else:
+        world.members["a"].jobs.clear()
+        world.reconnect("a")
+    assert used_gpus(world) == 0
