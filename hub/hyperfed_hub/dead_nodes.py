@@ -4,13 +4,12 @@ A member's scheduler goes by taints, which come late and which many GPU pods tol
 """
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.template import Template
 from hyperfed.pods import REQUIRED
 from hyperfed_hub.member import Member
-from hyperfed_hub.moves import Move
 from hyperfed_hub.records import Gang, changed
 from hyperfed_hub.reports import AttemptId
 
@@ -32,10 +31,10 @@ def noted(gang: Gang, id_: AttemptId, member: Member, *, leaving: bool) -> Gang:
     return changed(gang, dead_nodes={name: dead for name, dead in nodes.items() if dead})
 
 
-def avoided_nodes(gang: Gang, move: Move) -> tuple[str, ...]:
-    """One that the move reserves has recovered."""
-    dead = gang.dead_nodes.get(move.cluster, ())
-    return tuple(name for name in dead if not any(name in hosts for hosts in move.hosts))
+def avoided_nodes(gang: Gang, cluster: str, reserved: Sequence[Collection[str]]) -> tuple[str, ...]:
+    """One that is reserved for the new attempt has recovered."""
+    dead = gang.dead_nodes.get(cluster, ())
+    return tuple(name for name in dead if not any(name in hosts for hosts in reserved))
 
 
 def keeping_off(template: Template, nodes: Sequence[str]) -> Template:

@@ -11,6 +11,7 @@ from hyperfed.kinds.template import Template
 from hyperfed.kinds.traits import serves
 from hyperfed.kinds.workload import Group, Workload
 from hyperfed_hub.catalog import Catalog
+from hyperfed_hub.dead_nodes import keeping_off
 from hyperfed_hub.division import BY_WEIGHT, Strategy
 from hyperfed_hub.finishing import finished_by, for_the_rest
 from hyperfed_hub.member import Member
@@ -194,7 +195,7 @@ def settled_children(workload: Workload, children: Iterable[Child]) -> int:
 def added_pods(child: Child, wanted: Template) -> tuple[PodSet, ...]:
     """How many pods of each pod set a running child lacks to become `wanted`."""
     now = child.template.pod_sets(child.name)
-    then = child.template.updated_to(wanted).pod_sets(child.name)
+    then = keeping_off(child.template.updated_to(wanted), child.avoided_nodes).pod_sets(child.name)
     return tuple(b._replace(pods=max(b.pods - a.pods, 0)) for a, b in zip(now, then, strict=True))
 
 
@@ -304,10 +305,10 @@ class _Builder:
         wanted, required = len(start.wants), sum(want.required for want in start.wants)
         start.wants = [w for w in start.wants if w.group.key(w.index) not in leaving]
         short = minimum_children(workload) - settled_children(workload, children.values())
-        # While others can make up for a failed child they must, or gang termination would
-        # withdraw at once what has just been placed.
+        # While others can make up for a failed or suspended child they must, or gang termination
+        # would withdraw at once what has just been placed.
         failed = sum(
-            bool(c.end and c.end.phase != "Completed")
+            bool(c.end and c.end.phase != "Completed") or c.suspended_since is not None
             for name, group in workload.groups.items()
             for c in (() if group.open else by_group[name])
         )

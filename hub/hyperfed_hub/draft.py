@@ -303,7 +303,7 @@ class Draft:
             withdrawn=earlier.withdrawn if earlier else 0,
             since=self.now,
             fence=fence,
-            avoided_nodes=avoided_nodes(self.gang, move),
+            avoided_nodes=avoided_nodes(self.gang, move.cluster, move.hosts),
         )
 
 

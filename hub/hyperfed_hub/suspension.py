@@ -17,7 +17,7 @@ class MemberSuspension(GangTermination):
             if (report := self.report(child)) and report.presence is Presence.PRESENT:
                 self._follow(child, report)
         suspended = [child for child in self.placed() if child.suspended_since is not None]
-        needed = bool(suspended) and not self._holds_without(suspended)
+        needed = bool(suspended) and not self._can_do_without(suspended)
         if draft.gang.suspended and not needed:
             # Their wait for room begins only now.
             for child in self.in_stage(Stage.WAITING):
@@ -25,6 +25,16 @@ class MemberSuspension(GangTermination):
         draft.gang = changed(draft.gang, suspended=needed)
         if needed and not draft.held:
             self._withdraw_the_rest(suspended)
+
+    def _can_do_without(self, suspended: list[Child]) -> bool:
+        """Children that wait for room can take their place, except in a process group."""
+        if self.workload.torch:
+            return self._holds_without(suspended)
+
+        def may_run(child: Child) -> bool:
+            return self._available(child) if child.end else child.suspended_since is None
+
+        return self._standing(may_run, unborn=True).holds(self._minimum)
 
     def _follow(self, child: Child, report: ChildReport) -> None:
         draft, known = self.draft, child.suspended_since is not None

@@ -60,3 +60,19 @@ def test_a_node_that_is_back_is_used_again():
     set_ready(world, "a-0", True)
     world.settle()
     assert (world.running(), allowed(world)) == ({"a": 1}, [["a-0"]])
+
+
+def test_an_attempt_does_not_grow_onto_a_node_that_its_pods_keep_off():
+    world = kinds.KindWorld(b.job(), a=2)
+    member = world.members["a"]
+    [[name]] = [running.pods["worker"] for running in member.jobs.values()]
+    member.nodes[name] = replace(member.nodes[name], ready=False)
+    world.crash()
+    world.wait(DELAY + 1)
+    member.nodes[name] = replace(member.nodes[name], ready=True)
+    world.apply(b.job(pods=2))
+    assert world.placement().children["job"].template.pods == 1
+    member.nodes["a-2"] = replace(member.nodes[name], name="a-2", labels={})
+    world.settle()
+    child = world.placement().children["job"]
+    assert (child.attempt, set(child.hosts[0])) == (2, member.nodes.keys() - {name})

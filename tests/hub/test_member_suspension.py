@@ -76,3 +76,26 @@ def test_a_job_that_the_members_kueue_never_admits_moves_on():
     assert world.phase() == "Starting"
     world.wait(601)
     assert world.running() == {"b": 2}
+
+
+def test_a_sweep_goes_on_past_its_only_running_child():
+    world = KindWorld(b.gang(children=3, minAvailable=1), a=1)
+    suspend(world, "Aborted", FIRST)
+    for child in (SECOND, "job-g-2"):
+        assert world.phase() == "Running"
+        world.finish(child=child)
+    assert world.phase() == "Suspended"
+    resume(world, FIRST)
+    world.finish(child=FIRST)
+    assert (world.phase(), len(world.runs())) == ("Completed", 3)
+
+
+def test_children_that_take_the_place_of_suspended_ones_start_together():
+    world = KindWorld(b.gang(children=4, minAvailable=2), a=2)
+    world.configure("a", unschedulable=True)
+    for child in (FIRST, SECOND):
+        suspend(world, "Aborted", child)
+    world.join("b", 1)
+    assert world.running() == {}
+    world.join("c", 1)
+    assert world.running() == {"b": 1, "c": 1}
