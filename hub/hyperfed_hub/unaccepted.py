@@ -54,7 +54,8 @@ class Unaccepted:
 
     def holds(self, workload: Workload, placement: Placement) -> bool:
         """A job that has begun goes on as it was, whatever is wrong with an edit of it."""
-        return not (self.uid and placement.children) and self.concerns(workload)
+        begun = placement.children or placement.spent_attempts
+        return not (self.uid and begun) and self.concerns(workload)
 
 
 def _subjects(workload: Workload) -> Iterator[Subject]:

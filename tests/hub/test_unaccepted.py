@@ -108,6 +108,14 @@ def test_a_jobs_own_refused_edit_holds_it_only_until_it_has_begun():
     )
 
 
+def test_a_job_with_a_refused_edit_runs_again_after_it_lost_its_place():
+    world = World(job(), a=1, b=1)
+    uid = world.uids["job"]
+    refuse(world, with_metadata(job(), uid=uid), taken(job(), uid))
+    world.configure("a", draining=True)
+    assert world.running() == {"b": 1}
+
+
 def test_the_hubs_own_queue_outranks_a_namesake_in_the_control_cluster():
     own = Stored(with_metadata(check(queue())[0], uid="u"), 0)
     assert unaccepted(registry.QUEUE, queue(), "the name is taken", own) is None
