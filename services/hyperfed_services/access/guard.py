@@ -14,7 +14,7 @@ from hyperfed_services.access.roles import ADMIN, Caller, acting
 from hyperfed_services.access.rules import RULES, Gate, Rule
 from hyperfed_services.access.tokens import PREFIX, name_in
 from hyperfed_services.api.definitions import find_kind
-from hyperfed_services.credentials import Keys
+from hyperfed_services.credentials import Keys, retired_key
 from hyperfed_services.rpc import Context, Guard, LagError, Serve, premises
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.mirror import Mirror
@@ -92,7 +92,9 @@ class AccessGuard(Guard):
         keys = [fmt.key(fmt.GUARDS, fmt.RULE_WRITES)]
         if token.startswith(PREFIX):
             keys.append(fmt.key(fmt.TOKENS, name_in(token)))
-        elif caller is not ADMIN:
+        elif caller is ADMIN:
+            keys.append(retired_key(token))
+        else:
             return {}
         return {key: self._mirror.revision_of(key) for key in keys if self._mirror.healthy}
 

@@ -154,7 +154,8 @@ class Api(pb_grpc.ApiServiceServicer):
                 size += len(response.objects[-1])
                 if len(response.objects) % 50 == 0:
                     await asyncio.sleep(0)
-        response.overtaken = mirror.staging.last_commit > version
+        # A commit beyond the revision was undone when etcd was rolled back.
+        response.overtaken = version < mirror.staging.last_commit <= mirror.revision
         # Objects that went meanwhile may have left room for the one name beyond the page.
         if names and (after != names[-1] or len(names) > (request.page_size or _PAGE_SIZE)):
             token = orjson.dumps([version, *after])

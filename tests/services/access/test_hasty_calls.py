@@ -13,10 +13,12 @@ from hyperfed_services.access.tokens import Tokens
 from hyperfed_services.api.service import Api
 from hyperfed_services.api.views import Views
 from hyperfed_services.api.writer import Writer
-from hyperfed_services.credentials import Keys
+from hyperfed_services.credentials import Keys, retired_key
 from hyperfed_services.leaders.directory import Directory
 from hyperfed_services.leaders.office import Office
 from hyperfed_services.settings import HubSettings
+from hyperfed_services.store import format as fmt
+from hyperfed_services.store.etcd import Txn
 from hyperfed_services.store.mirror import Mirror
 from tests.services.objects import job
 from tests.services.roaming import quorum  # noqa: F401
@@ -93,3 +95,10 @@ async def test_a_job_that_another_replica_deleted_is_made_anew(both):
     await both.writer.delete(first.new.kind, first.new.name)
     assert await both.apply(job("llm")) == EFFECT_CREATED
     assert first.new.uid not in both.lagging.workloads
+
+
+async def test_an_admin_token_that_was_just_replaced_applies_nothing(both, tmp_path):
+    both.token = Keys(tmp_path).admin_token
+    await both.store.commit(Txn({retired_key(both.token): fmt.encode({})}))
+    with pytest.raises(AuthError, match="was replaced"):
+        await both.apply(job())
