@@ -36,9 +36,10 @@ class Bench:
         self._uids = itertools.count(1)
         self.restart()
 
-    def restart(self, lease_time=None, fenced=(), allowance=None):
+    def restart(self, lease_time=None, fenced=(), allowance=None, shared=None):
         self.core = Core(CLUSTER, dict(self.journal), allowance)
         self.core.inherit(lease_time, fenced)
+        self.core.recall(shared or {})
         self.hub = HubView()
         self.cache, self.in_flight = {}, []
         self.relist(settle=False)

@@ -1,5 +1,6 @@
 """Joins what two agents have journalled about one attempt."""
 
+from hyperfed.kinds.progress import Progress
 from hyperfed_agent.core.model import Record
 
 
@@ -9,10 +10,14 @@ def merged(own: Record, shared: Record) -> Record:
         # The flags of a record without a UID say nothing of an object that was found later.
         return shared if shared.uid else own
     further = max(own, shared, key=lambda r: (r.ended, r.deleted, r.ending, r.created))
+    idle = (record.idle_since for record in (own, shared) if record.idle_since is not None)
     return further._replace(
         refusal=own.refusal or shared.refusal,
         deleted=own.deleted or shared.deleted,
         absent=own.absent or shared.absent,
         gone=own.gone or shared.gone,
         fenced=own.fenced or shared.fenced,
+        idle_since=max(idle, default=None),
+        companions=own.companions or shared.companions,
+        progress=Progress.union([own.progress, shared.progress]),
     )
