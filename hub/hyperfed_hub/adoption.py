@@ -92,6 +92,8 @@ class Adoption(WorkloadStep):
             revision=report.revision,
             member_uid=report.member_uid,
             ran=True,
+            # It may have been made with the gate, and limits do nothing to one that wasn't.
+            gated=any(duty.grows for duty in local.quorum.duties),
             since=draft.now,
             fence=report.fence_seconds,
         )

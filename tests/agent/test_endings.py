@@ -6,6 +6,7 @@ import pytest
 from hyperfed import marks
 from hyperfed.kinds.progress import Progress, resuming
 from hyperfed.v1 import member_pb2 as pb
+from hyperfed_agent.core.core import REMEMBER_SECONDS
 from hyperfed_agent.core.model import Attempt
 from hyperfed_agent.core.requests import Reply
 from hyperfed_agent.core.resources import CLAIM, POD
@@ -164,3 +165,59 @@ def test_a_claim_of_someone_else_is_neither_used_nor_deleted(bench):
     assert bench.hub.presence(work) == "NAME_TAKEN"
     bench.orders(tombstone(work))
     assert set(bench.objects) == {DATA}
+
+
+def test_a_job_gets_its_least_pods_from_a_hub_that_does_not_know_of_its_gate(bench):
+    work = tfjob()
+    bench.orders(work.order(CREATE, pod_limits={"worker": 1}))
+    bench.faults["patch", "Pod"] = Reply(200)
+    bench.orders(work.order(KEEP))
+    for name in "ab":
+        add_pod(bench, work, name, "Pending", "worker", gates=[marks.QUOTA_GATE])
+    assert [r.ref.name for r in bench.sent("patch") if r.ref.type == POD] == ["a"]
+
+
+def take_over(bench, fenced=()):
+    """As an agent with a new state folder does."""
+    shared, bench.journal = bench.journal, {}
+    bench.restart(fenced=fenced, shared=shared)
+
+
+def test_a_new_leader_knows_what_a_fenced_job_had_finished(jobs):
+    work = batch_job()
+    jobs.beat()
+    jobs.orders(work.order(CREATE, fence_seconds=30))
+    set_status(jobs, work, succeeded=1, completedIndexes="0")
+    jobs.stalled.add("delete")
+    jobs.advance(31)
+    assert jobs.sent("delete")
+    del jobs.objects[work.ref]  # The deletion takes effect as the agent's pod is lost.
+    take_over(jobs, jobs.core.fenced)
+    jobs.stalled.clear()
+    jobs.orders(work.order(REMOVE), full=True)
+    jobs.advance(10)
+    assert (jobs.hub.presence(work), done(jobs, work)) == ("GONE", (1, "0"))
+
+
+def test_a_new_leader_removes_the_pod_group_of_a_job_that_was_never_created(bench):
+    work = tfjob()
+    bench.faults["create", "TFJob"] = Reply(500, message="the webhook is down")
+    bench.orders(work.order(CREATE))
+    assert set(bench.objects) == {work.group}
+    take_over(bench)
+    bench.orders(work.order(REMOVE), full=True)
+    bench.advance(60)
+    assert (bench.hub.presence(work), bench.objects) == ("GONE", {})
+
+
+def test_a_refusal_is_forgotten_in_time_although_leaders_change(bench):
+    work = Work()
+    bench.faults["create"] = Reply(403, message="no")
+    bench.orders(work.order(CREATE))
+    bench.orders(full=True)
+    bench.advance(REMEMBER_SECONDS - 10)
+    assert work.key in bench.journal
+    take_over(bench)
+    bench.orders(full=True)
+    bench.advance(10)
+    assert bench.journal == {}

@@ -28,7 +28,7 @@ def reconcile(roster: Roster, child: Child, brood: Brood) -> None:
 def _paid_for(child: Child, job: Job, brood: Brood) -> list[Pod]:
     # Without word from the hub, a job still gets the pods that it can't do without.
     least = ((task.name, task.min_available) for task in job.tasks)
-    spare = Counter(dict(child.order.pod_limits if child.order else least))
+    spare = Counter(dict((child.order and child.order.pod_limits) or least))
     for task, pods in brood.counts.items():
         spare[task] -= pods["pending"] - pods["gated"] + pods["running"] + pods["unknown"]
     spare.subtract(pod.task for pod in brood.gated.values() if pod.uid in child.lifted)
