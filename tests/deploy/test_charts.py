@@ -157,3 +157,11 @@ def test_each_service_apart_has_only_its_own_rights():
         "gateway": set(),
         "aggregator": set(),
     }
+
+
+@pytest.mark.parametrize(("kind", "granted"), [("vcjob", True), ("jobset", False)])
+def test_only_an_agent_that_runs_process_groups_may_write_network_policies(kind, granted):
+    objects = render("agent", **JOINED, allowKinds=[kind])
+    rules = [rule for obj in objects for rule in obj.get("rules", ())]
+    created = {name for rule in rules if "create" in rule["verbs"] for name in rule["resources"]}
+    assert ("networkpolicies" in created, "persistentvolumeclaims" in created) == (granted, True)

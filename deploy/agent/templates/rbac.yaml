@@ -85,11 +85,13 @@ rules:
     resources: [podgroups]
     verbs: [get, create, patch, delete]
   {{- $allowed := .Values.allowKinds }}
-  {{- if or (not $allowed) (has "vcjob" $allowed) (has "jobset" $allowed) }}
+  {{- if or (not $allowed) (has "vcjob" $allowed) }}
   # For a HyperJob's process groups.
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [get, create, update, delete]
+  {{- end }}
+  {{- if or (not $allowed) (has "vcjob" $allowed) (has "jobset" $allowed) }}
   # The claims that a job describes, which outlast its attempts.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
