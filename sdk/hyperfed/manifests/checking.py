@@ -98,11 +98,13 @@ def check(
     namespace: str | None = None,
     definitions: Sequence[Json] = (),
     for_tree: bool = False,
+    stored: Json | None = None,
 ) -> tuple[Json, list[Problem]]:
     """Return a normalised copy and its warnings. Raises InvalidError with all its faults.
 
     `definitions` are checked Karta definitions. A workload of their kinds gets its outline.
     `for_tree` only warns of what can be counted but not run, such as half a GPU.
+    `stored` is the hub's copy, whose spec stays valid for as long as it isn't edited.
     """
     patches = isinstance(obj, dict) and obj.get("kind") in _WITH_PATCHES
     obj = plain_copy(obj, verbatim="value" if patches else None)
@@ -128,13 +130,15 @@ def check(
     metadata.check_metadata(obj, kind, report)
     if rules:
         rules(obj, report)
+    if stored and report.errors == report.unless_stored and obj.get("spec") == stored.get("spec"):
+        report.errors, report.warnings = [], [*report.errors, *report.warnings]
     return _outcome(obj, report)
 
 
 def check_again(obj: Json, before: Json) -> Json:
     """Check an edit of a checked object. A defined kind keeps its outline, so no jq runs."""
     if not registry.kind_of(before).defined:
-        return check(obj)[0]
+        return check(obj, stored=before)[0]
     obj = plain_copy(obj)
     if obj | {"metadata": None} != before | {"metadata": None}:
         message = f"a patch can change only the labels and annotations of a {before['kind']}"

@@ -141,7 +141,7 @@ def _check_divided(spec: Json, split: Split, path: str, report: Report, meets: b
             hint = (
                 "the HyperJob's own pytorch plugin connects all; auto with maxDomains: 1 is whole"
             )
-            report.error(f"{path}.plugins.{plugin}", message, hint)
+            report.error_unless_stored(f"{path}.plugins.{plugin}", message, hint)
 
 
 def _check_pod_name_clashes(groups: list[_Group], report: Report) -> None:

@@ -182,7 +182,7 @@ def check_propagation_policy(obj: Json, report: Report) -> None:
         return
     if spec.get("preserveResourcesOnDeletion"):
         why = "deleting a job deletes its children"
-        report.error("spec.preserveResourcesOnDeletion", "can't be honoured", why)
+        report.error_unless_stored("spec.preserveResourcesOnDeletion", "can't be honoured", why)
     for field, (harmless, hint) in _IDLE.items():
         if field in spec and spec[field] not in harmless:
             report.warn(f"spec.{field}", "has no effect", hint)
@@ -215,7 +215,9 @@ def _check_failover(spec: Json, report: Report) -> None:
         report.error("spec.failover.application", "needs propagateDeps: true")
     if application.get("purgeMode") == "Never":
         why = "a recycled child is deleted; `hyperfed logs` keeps its failure"
-        report.error("spec.failover.application.purgeMode", "Never can't be honoured", why)
+        report.error_unless_stored(
+            "spec.failover.application.purgeMode", "Never can't be honoured", why
+        )
     graceful = application.get("purgeMode") in (None, "Gracefully", "Graciously")
     if "gracePeriodSeconds" in application and not graceful:
         report.error("spec.failover.application.gracePeriodSeconds", "needs purgeMode: Gracefully")
@@ -235,7 +237,7 @@ def _check_placement(placement: Json, path: str, report: Report) -> None:
         check_affinity(item["targetCluster"], f"{where}.targetCluster", report)
     if placement.get("workloadAffinity"):
         hint = "name the clusters, or make the jobs one HyperJob with maxDomains or spread"
-        report.error(f"{path}.workloadAffinity", "can't be honoured", hint)
+        report.error_unless_stored(f"{path}.workloadAffinity", "can't be honoured", hint)
 
 
 def _check_terms(terms: list[tuple[str, Json]], scheduling: Json, report: Report) -> None:

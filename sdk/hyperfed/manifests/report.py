@@ -27,6 +27,8 @@ class Report:
         self.for_tree = for_tree
         self.errors: list[Problem] = []
         self.warnings: list[Problem] = []
+        self.unless_stored: list[Problem] = []
+        """Those of `errors` that are only warnings for a spec which the hub has already."""
         self._malformed: list[str] = []
 
     def error(self, path: str, message: str, hint: str = "") -> None:
@@ -34,6 +36,11 @@ class Report:
         if len(self.errors) == MAX_PROBLEMS:
             raise InvalidError([*self.errors, TOO_MANY])
         self.errors.append(Problem(message, path, hint))
+
+    def error_unless_stored(self, path: str, message: str, hint: str = "") -> None:
+        """Record a fault that an earlier version let pass, so that stored objects may have it."""
+        self.error(path, message, hint)
+        self.unless_stored.append(self.errors[-1])
 
     def unrunnable(self, path: str, message: str) -> None:
         """Record what a cluster would refuse, though a tree can count it."""

@@ -63,7 +63,7 @@ _MOST_PATCH_BYTES = 1 << 20
 
 
 async def checked(
-    raw: Sequence[bytes], definitions: Sequence[Json] = ()
+    raw: Sequence[bytes], definitions: Sequence[Json] = (), stored: Json | None = None
 ) -> tuple[list[Json], list[tuple[int, Problem]]]:
     """The objects, normalised, and warnings. Clients check too, but the hub trusts none of them."""
     if sum(map(len, raw)) > MAX_FILE_BYTES:
@@ -82,7 +82,7 @@ async def checked(
             if is_foreign(given) and not put_off:
                 pending.append((index, True))
             else:
-                check = partial(manifests.check, given, definitions=known)
+                check = partial(manifests.check, given, definitions=known, stored=stored)
                 obj, found = await asyncio.to_thread(check) if needs_jq(given) else check()
                 caller.admit(obj)
                 objects[index] = obj

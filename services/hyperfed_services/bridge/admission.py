@@ -140,7 +140,10 @@ class Admission:
     async def _store(
         self, key: Key, manifest: Json, uid: str, held: bool
     ) -> tuple[Stored, tuple[str, ...]]:
-        [obj], found = await checked([orjson.dumps(manifest)], definitions(self._mirror))
+        raw, known = orjson.dumps(manifest), self.record(key, uid)
+        [obj], found = await checked(
+            [raw], definitions(self._mirror), known.object if known else None
+        )
         obj = bridged(obj, uid, self._control.origin)
         [change] = self._writer.rehearse([obj], restart=False)
         warnings = [str(problem) for _, problem in found] + [_HELD] * held
