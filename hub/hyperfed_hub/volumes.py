@@ -26,6 +26,7 @@ class Volumes(WorkloadStep):
     def note_use(self) -> None:
         """A job that never got a node has written nothing, and is still free to go elsewhere."""
         draft = self.draft
+        used = {(claim.cluster, claim.name) for claim in draft.volume_claims if claim.used}
         for child in self.placed():
             if not (names := claim_names(draft.base.uid, child.name, child.template)):
                 continue
@@ -34,7 +35,7 @@ class Volumes(WorkloadStep):
                 draft.put(child := replace(child, keeps_claims=True))
             report = self.report(child)
             ran = report and any(map(report.total, ("bound", "succeeded", "failed")))
-            if child.keeps_claims and ran:
+            if child.keeps_claims and ran and any((child.cluster, n) not in used for n in names):
                 draft.add_claims(child, used=True)
 
     def release(self) -> None:
