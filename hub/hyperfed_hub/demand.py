@@ -18,7 +18,7 @@ from hyperfed_hub.member import Member
 from hyperfed_hub.policies import Policy
 from hyperfed_hub.records import Child, Placement, Stage
 from hyperfed_hub.sites import ByCluster, Scope, Sites, find_sites
-from hyperfed_hub.skipping import has_enough
+from hyperfed_hub.skipping import has_enough, reached_min_success
 
 Charges = defaultdict[str, Counter[str]]
 """Resources by queue."""
@@ -302,9 +302,16 @@ class _Builder:
         leaving = {stone.key for stone in self.placement.tombstones if stone.blocks}
         leaving |= {child.key for child in children.values() if child.keeps_room}
         start.wants = self._with_required(start.wants, by_group)
+        short = minimum_children(workload) - settled_children(workload, children.values())
+        if reached_min_success(workload, children.values()):
+            # Only those that were interrupted start, unless they are too few for a gang.
+            again = [w for w in start.wants if w.required or (w.child and w.child.ran)]
+            if len(again) >= short:
+                # Pods that are told the number of children need every split.
+                start.wants = again
+                start.open_groups = start.open_groups if workload.seated else []
         wanted, required = len(start.wants), sum(want.required for want in start.wants)
         start.wants = [w for w in start.wants if w.group.key(w.index) not in leaving]
-        short = minimum_children(workload) - settled_children(workload, children.values())
         # While others can make up for a failed or suspended child they must, or gang termination
         # would withdraw at once what has just been placed.
         failed = sum(

@@ -14,13 +14,16 @@ class Skip(NamedTuple):
     message: str
 
 
-def has_enough(workload: Workload, children: Collection[Child]) -> bool:
-    """Whether `min-success` is reached, and no child that has run still waits to run again."""
+def reached_min_success(workload: Workload, children: Collection[Child]) -> bool:
     if not (wanted := workload.options.min_success):
         return False
-    if any(child.ran and not (child.end or child.placed) for child in children):
-        return False
     return sum(bool(child.end and child.end.phase == "Completed") for child in children) >= wanted
+
+
+def has_enough(workload: Workload, children: Collection[Child]) -> bool:
+    """Whether `min-success` is reached, and no child that has run still waits to run again."""
+    again = (child.ran and not (child.end or child.placed) for child in children)
+    return reached_min_success(workload, children) and not any(again)
 
 
 def why_skipped(outcome: Outcome, gang: Gang) -> Skip:

@@ -97,3 +97,14 @@ def test_the_children_that_a_failed_job_never_started_say_why():
     world = World(gang(children=3, minAvailable=2), a=2)
     world.finish(phase="Failed")
     assert (world.phase(), states(world)[2]) == ("Failed", ("Skipped", "WorkloadFailed"))
+
+
+def test_a_child_that_runs_again_after_min_success_brings_no_others_with_it():
+    world = World(annotated(gang(children=6, minAvailable=1), min_success="1"), a=1, b=1)
+    keys = {child.cluster: child.key for child in world.placement().children.values()}
+    world.finish(child=keys["a"])
+    world.join("c", 4)
+    world.configure("b", draining=True)
+    world.finish()
+    assert world.runs() == sorted([(keys["a"], 1), (keys["b"], 1), (keys["b"], 2)])
+    assert world.phase() == "Completed"
