@@ -47,22 +47,25 @@ def nothing_left(member):
     return until(lambda: not member.pods("ft") and not pod_groups(member, "volcano"))
 
 
+@pytest.fixture(scope="class")
+def shared_federation(tmp_path_factory):
+    pool = nodes(2)
+    # The operator gives an MPIJob's launcher an init container that asks for some.
+    pool["resources"]["ephemeral-storage"] = "100Gi"
+    clusters = {"flag": [pool], "no-flag": [pool]}
+    folder = tmp_path_factory.mktemp("operators")
+    with federation(folder, clusters, flagged=["flag"]) as running:
+        yield running
+
+
 @needs_training_operator
 @pytest.mark.parametrize("cluster", ["flag", "no-flag"])
 class TestTrainingOperator:
-    @pytest.fixture(scope="class")
-    def shared_federation(self, tmp_path_factory):
-        clusters = {"flag": [nodes(2)], "no-flag": [nodes(2)]}
-        folder = tmp_path_factory.mktemp("operators")
-        with federation(folder, clusters, flagged=["flag"]) as running:
-            yield running
-
     @pytest.mark.parametrize("kind", _ROLES)
     def test_it_completes_as_one_gang(self, fed, cluster, kind):
         job = fed.apply(training_job(kind, cluster))
         group = one_gang(fed, fed[cluster], job)
-        # An MPIJob's launcher may be made only once its workers run.
-        assert group["minMember"] in ((2, 3) if kind == "MPIJob" else (3,))
+        assert group["minMember"] == 3
         fed.finish(job)
         assert len(fed.pods_ever()) == 3
         fed.hub.delete(job)
