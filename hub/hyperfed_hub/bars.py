@@ -171,6 +171,8 @@ def _delays(terms: Terms, member: Member, catalog: Catalog) -> Iterator[str]:
         yield "its agent is not connected"
     if member.info.trouble:
         yield f"its agent can't read the API server: {member.info.trouble}"
+    if member.info.journal_trouble:
+        yield f"its agent {member.info.journal_trouble}"
     yield from (why for cluster, why in terms.detours if cluster == member.spec.name)
     for name in terms.policy.dependent_overrides if terms.policy else ():
         if not catalog.has_override(terms.namespace, name):

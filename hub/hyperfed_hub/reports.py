@@ -109,6 +109,8 @@ class MemberInfo:
     allowance: Allowance = field(default_factory=Allowance)
     features: frozenset[str] = frozenset()
     admission: frozenset[str] = frozenset()
+    journal_trouble: str = ""
+    """It keeps new work away. Unlike `trouble`, it leaves the agent's reports current."""
 
 
 class PodAdmission(NamedTuple):

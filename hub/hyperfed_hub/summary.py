@@ -18,7 +18,9 @@ def cluster_status(member: Member | None, last: Json, now: float) -> Json:
         allowance = member.info.allowance
         limits = {"allowedNamespaces": allowance.namespaces, "allowedKinds": allowance.kinds}
         status |= {key: list(words) for key, words in limits.items() if words}
-    if member and member.ready:
+    if member and member.ready and member.info.journal_trouble:
+        phase, message = "Degraded", f"its agent {member.info.journal_trouble}"
+    elif member and member.ready:
         phase, message = "Ready", ""
     elif member and member.info.trouble:
         phase, message = "Degraded", f"its agent can't read the API server: {member.info.trouble}"

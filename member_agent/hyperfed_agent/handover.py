@@ -14,6 +14,8 @@ from hyperfed_agent.kube.client import ClockOffset
 
 LEASE_TIME = "hyperfed.io/hub-lease-time"
 FENCED = "hyperfed.io/fenced"
+JOURNALLED = "hyperfed.io/journalled"
+"""An agent has been able to use the shared journal, which may therefore hold something."""
 
 _FENCED_BYTES = 100_000  # Kubernetes allows 256 KiB of annotations.
 

@@ -31,6 +31,7 @@ class SharedJournal:
         self.trouble = ""
         """Why the member refuses it. A failure that may pass is only logged."""
         self.on_trouble: Callable[[], None] = lambda: None
+        self.was_read = False
         self._client = client
         self._namespace = election.namespace
         self._election = election
@@ -43,8 +44,8 @@ class SharedJournal:
         """By the UID of the job."""
         self._changed, self._urgent, self._written = (asyncio.Event() for _ in range(3))
 
-    async def load(self) -> Mapping[Attempt, Record]:
-        """What earlier leaders knew. It tries until it has that."""
+    async def load(self, exists: bool = True) -> Mapping[Attempt, Record]:
+        """What earlier leaders knew. If they have kept none, a lack of rights is left to `run`."""
         failures = 0
         while True:
             try:
@@ -52,6 +53,9 @@ class SharedJournal:
             except (KubeError, ConfigError) as error:
                 failures += 1
                 self._failed(error, failures, lasting=True)
+                if not exists and isinstance(error, KubeError) and error.status == 403:
+                    self._changed.set()
+                    return {}
                 await asyncio.sleep(jittered(failures, 0.1, 3))
             else:
                 self._set_trouble("")
@@ -75,8 +79,10 @@ class SharedJournal:
         key = self._unshared_ends.get(uid)
         if not (key and (record := self._records.get(key))):
             return
+        patience = _FENCE_WAIT_SECONDS if record.fenced else END_WAIT_SECONDS
         try:
-            async with asyncio.timeout(_FENCE_WAIT_SECONDS if record.fenced else END_WAIT_SECONDS):
+            # Waiting out a refusal would hold up the other writes, such as a fence's deletion.
+            async with asyncio.timeout(0 if self.trouble else patience):
                 while _outcome(self._pages.records.get(key)) != _outcome(self._records.get(key)):
                     await self._written.wait()
         except TimeoutError:
@@ -121,7 +127,7 @@ class SharedJournal:
             if not listing["metadata"].get("continue"):
                 break
             query["continue"] = listing["metadata"]["continue"]
-        self._pages, self._in_step = Pages(pages), True
+        self._pages, self._in_step, self.was_read = Pages(pages), True, True
 
     def _compare(self) -> None:
         stored, wanted = self._pages.records, self._records

@@ -79,17 +79,14 @@ class Term:
             self._inherit()
             shared = await self._share_journal()
             watches = Watches(self._client, self._driver, self._me.member_id, gangs)
-
-            def tell_trouble() -> None:
-                watches.lease_changed(self._election.trouble or shared.trouble)
-
-            shared.on_trouble = tell_trouble
+            shared.on_trouble = lambda: watches.journal_changed(shared.trouble)
+            shared.on_trouble()
             tasks.create_task(shared.run(), name="shared journal")
             watches.on_pod = failures.pod_changed
             tasks.create_task(failures.run(), name="failures")
             tasks.create_task(watches.run(), name="watches")
             while True:
-                tell_trouble()
+                watches.lease_changed(self._election.trouble)
                 await self._election.next_trouble()
 
     async def _await_lease(self) -> None:
@@ -101,7 +98,8 @@ class Term:
         """Before any watch, since nothing may be decided without what earlier leaders knew."""
         shared = SharedJournal(self._client, self._election)
         shared.on_trouble = lambda: self._tell_early(shared.trouble)
-        shared.write(self._core.recall(await shared.load()))
+        known = await shared.load(exists=handover.JOURNALLED in self._election.notes)
+        shared.write(self._core.recall(known))
         self._driver.shared_journal = shared
         return shared
 
@@ -118,6 +116,8 @@ class Term:
 
     def _bequest(self) -> dict[str, str]:
         notes = {handover.FENCED: handover.write_fenced(self._core.fenced)}
+        if (shared := self._driver.shared_journal) and shared.was_read:
+            notes[handover.JOURNALLED] = "true"
         since = self._core.lease_time
         # An inherited time stays as written, or each hand-over would round it down again.
         if since is not None and since != self._inherited:

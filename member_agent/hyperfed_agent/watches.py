@@ -72,7 +72,7 @@ class Watches:
         self._driver = driver
         self._member_id = member_id
         self._version = ""
-        self._trouble = self._lease_trouble = ""
+        self._trouble = self._lease_trouble = self._journal_trouble = ""
         self._informers: dict[Ref, Informer[Any]] = {}
         core = driver.core
         self._add(NODE, readers.read_node, core.node_changed)
@@ -111,6 +111,10 @@ class Watches:
 
     def lease_changed(self, trouble: str) -> None:
         self._lease_trouble = trouble
+        self._publish()
+
+    def journal_changed(self, trouble: str) -> None:
+        self._journal_trouble = trouble
         self._publish()
 
     async def run(self) -> None:
@@ -167,6 +171,7 @@ class Watches:
             allowed_namespaces=allowance.namespaces,
             allowed_kinds=allowance.kinds,
             features=sorted(features.ALL),
+            journal_trouble=shortened(self._journal_trouble),
         )
         synced = self._kinds.synced and all(each.synced.is_set() for each in informers.values())
         self._driver.core.member_changed(member, synced)

@@ -88,11 +88,12 @@ async def test_a_job_is_deleted_only_once_its_end_is_stored(rig, kube, namespace
         await stream.until(work, "PRESENT", "Completed")
         stream.orders(work.order(REMOVE))
         await eventually(lambda: "its end isn't in the journal yet" in stream.child(work).message)
-        await eventually(lambda: "exceeded quota" in stream.member.trouble)
+        await eventually(lambda: "exceeded quota" in stream.member.journal_trouble)
+        assert not stream.member.trouble
         assert await find(kube, work.ref)
     await until_gone(kube, work.ref)
     assert Pages(await pages_in(kube, namespace)).records[work.key].phase == "Completed"
-    await eventually(lambda: not stream.member.trouble)
+    await eventually(lambda: not stream.member.journal_trouble)
 
 
 async def test_a_damaged_page_is_named_and_nothing_starts_without_it(rig, kube, namespace):
@@ -178,3 +179,28 @@ def test_the_pages_give_the_latest_records_after_every_write(seed, monkeypatch):
 )
 def test_either_journal_may_be_the_older_one(one, other, both):
     assert merged(one, other) == merged(other, one) == both
+
+
+async def test_without_rights_on_the_journal_an_agent_waits_only_if_there_is_one(
+    rig, kube, namespace, monkeypatch
+):
+    """The first release's role may lack them, and its running jobs must still be looked after."""
+
+    async def refuse(*_):
+        raise KubeError(403, "Forbidden", "cannot list configmaps")
+
+    work = Work(namespace=namespace)
+    with monkeypatch.context() as old_role:
+        old_role.setattr(SharedJournal, "_read", refuse)
+        stream = await rig.start(work.order(CREATE))
+        await stream.until(work, "PRESENT")
+        assert "cannot list configmaps" in stream.member.journal_trouble
+        assert not stream.member.trouble
+    await eventually(lambda: not stream.member.journal_trouble)
+    await until_stored(kube, namespace, lambda stored: work.key in stored)
+    await rig.stop()
+    monkeypatch.setattr(SharedJournal, "_read", refuse)
+    rig.launch()
+    stream = await rig.next_stream(reported=False)
+    await eventually(lambda: stream.member and "cannot list" in stream.member.trouble)
+    assert not any(part.full for part in stream.parts)

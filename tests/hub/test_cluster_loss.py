@@ -5,7 +5,11 @@ from dataclasses import replace
 import pytest
 
 from hyperfed.kinds.workload import read_workload
+from hyperfed.v1 import gateway_pb2 as pb
+from hyperfed_hub.reports import Report
 from hyperfed_hub.restoring import restored_object, restored_placement
+from hyperfed_hub.summary import cluster_status
+from hyperfed_services.gateway import wire
 from hyperfed_services.store import format as fmt
 from tests.hub import builders as b
 from tests.hub.world import World
@@ -284,3 +288,17 @@ def test_a_late_success_wins_although_attempts_were_refused_since():
     world.finish()
     world.reconnect("a")
     assert (world.phase(), world.runs()) == ("Completed", [("job", 1)])
+
+
+def test_a_cluster_that_refuses_its_agents_journal_keeps_its_jobs_and_gets_no_more():
+    world = World(b.annotated(b.job(gpus=1), on_cluster_loss="Failover"), a=1, b=2)
+    assert world.running() == {"a": 1}
+    member, told = world.members["a"], pb.Report(member={"journal_trouble": "has no room"})
+    wire.add_part(report := Report(), told)
+    member.info = replace(member.info, journal_trouble=report.info.journal_trouble)
+    member.sent = None
+    world.wait(2 * TIMEOUT)
+    world.apply(b.job("next", gpus=1))
+    assert (len(world.runs()), world.running(), world.running("next")) == (1, {"a": 1}, {"b": 1})
+    [condition] = cluster_status(world.state.members["a"], {}, 0)["conditions"]
+    assert (condition["reason"], condition["message"]) == ("Degraded", "its agent has no room")

@@ -841,9 +841,12 @@ class MemberInfo(_message.Message):
     ALLOWED_KINDS_FIELD_NUMBER: _builtins.int
     FEATURES_FIELD_NUMBER: _builtins.int
     ADMISSION_FIELD_NUMBER: _builtins.int
+    JOURNAL_TROUBLE_FIELD_NUMBER: _builtins.int
     trouble: _builtins.str
     """Why the agent can't read its API server. Empty while it can."""
     kubernetes_version: _builtins.str
+    journal_trouble: _builtins.str
+    """Why it can't keep its journal in the member. It should get no new work, but looks after its jobs."""
     @_builtins.property
     def kinds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Workload kinds that the member serves, as "batch.volcano.sh/v1alpha1/Job"."""
@@ -862,7 +865,7 @@ class MemberInfo(_message.Message):
 
     @_builtins.property
     def features(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """What the agent does that the first release didn't: "claims", "gates" and "progress"."""
+        """What the agent does that the first release didn't, such as "claims" or "gates"."""
 
     @_builtins.property
     def admission(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -879,10 +882,11 @@ class MemberInfo(_message.Message):
         allowed_kinds: _abc.Iterable[_builtins.str] | None = ...,
         features: _abc.Iterable[_builtins.str] | None = ...,
         admission: _abc.Iterable[_builtins.str] | None = ...,
+        journal_trouble: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "allowed_kinds", b"allowed_kinds", "allowed_namespaces", b"allowed_namespaces", "features", b"features", "gang_schedulers", b"gang_schedulers", "kinds", b"kinds", "kubernetes_version", b"kubernetes_version", "trouble", b"trouble"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "allowed_kinds", b"allowed_kinds", "allowed_namespaces", b"allowed_namespaces", "features", b"features", "gang_schedulers", b"gang_schedulers", "journal_trouble", b"journal_trouble", "kinds", b"kinds", "kubernetes_version", b"kubernetes_version", "trouble", b"trouble"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -205,6 +205,7 @@ def add_part(report: Report, part: gateway_pb2.Report) -> None:
             allowance,
             features=features.ALL.intersection(info.features),
             admission=frozenset(info.admission) & {EXTENDED_RESOURCE_TOLERATION},
+            journal_trouble=shortened(info.journal_trouble),
         )
     report.nodes |= dict.fromkeys(part.removed_nodes)
     if part.nodes or part.usage:
