@@ -41,8 +41,8 @@ test-torch: install $(TORCH)/bin/torchrun
 	HYPERFED_TORCH=$(abspath $(TORCH)) tools/loopback_only $(BIN)/pytest -q tests/sandbox/test_torch.py
 
 # PEER_BIN=FOLDER has Volcano's own programs; see docs/real-volcano.md. TESTS=... picks other tests.
-TESTS ?= $(patsubst %,tests/e2e/test_%.py,volcano volcano_rules operators dependencies edits kinds \
-	life_cycle placement queues splitting gang_termination)
+TESTS ?= $(patsubst %,tests/e2e/test_%.py,admission endings failing_pods network_policy life_cycle \
+	dependencies edits kinds placement queues splitting volcano_rules gang_termination volcano operators)
 
 test-volcano: export HYPERFED_PEER_BIN = $(PEER_BIN)
 test-volcano: install
