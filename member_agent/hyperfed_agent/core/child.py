@@ -256,7 +256,9 @@ def _hindrance(child: Child, brood: Brood) -> Cause | None:
 def _removal(child: Child, brood: Brood) -> Verdict | None:
     why = _hindrance(child, brood)
     if child.present or child.record.absent:
-        presence = pb.PRESENCE_PRESENT if child.present else pb.PRESENCE_DELETED
+        # A deleted job makes no pods, although it stays until the last has gone.
+        only_pods = child.job and child.job.deleted_at and brood.pods
+        presence = pb.PRESENCE_PRESENT if child.present and not only_pods else pb.PRESENCE_DELETED
         return Verdict(presence, *(why or Cause()))
     return Verdict(pb.PRESENCE_DELAYED, *why) if why else None
 
