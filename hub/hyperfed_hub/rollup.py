@@ -14,7 +14,7 @@ from hyperfed_hub.own_status import own_counts
 from hyperfed_hub.records import GANG, Child, Placement, Stage
 from hyperfed_hub.reports import ChildReport, Presence
 from hyperfed_hub.skipping import why_skipped
-from hyperfed_hub.wording import timestamp
+from hyperfed_hub.wording import counted, timestamp
 
 POD_STATES = ("pending", "running", "succeeded", "failed", "terminating", "unknown")
 _STATE = ("phase", "reason", "message", "lastTransitionTime")
@@ -126,7 +126,8 @@ def _placed(child: Child, report: ChildReport | None, earlier: Json) -> Json:
             state: max(final, earlier.get(state, 0), report.total(state) if report else 0)
             for state, final in (("succeeded", end.succeeded), ("failed", end.failed))
         }
-        state = {"phase": end.phase, "reason": end.reason, "message": end.message}
+        message = "; ".join(filter(None, (end.message, _survivors(child))))
+        state = {"phase": end.phase, "reason": end.reason, "message": message}
         return entry | state | {"lastTransitionTime": timestamp(end.at)} | _non_zero(counts)
     if report is None:
         kept = child.stage is Stage.CREATED and earlier.get("cluster") == child.cluster
@@ -146,6 +147,11 @@ def _placed(child: Child, report: ChildReport | None, earlier: Json) -> Json:
         **_non_zero({state: report.total(state) for state in POD_STATES}),
         **_non_zero({"notReady": report.total("not_ready")}),
     }
+
+
+def _survivors(child: Child) -> str:
+    pods = 0 if child.expired else sum(child.charged_pods.values())
+    return f"its queue still pays for {counted(pods, 'pod')} left running" if pods else ""
 
 
 def _unreported(child: Child) -> str:

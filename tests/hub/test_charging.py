@@ -67,6 +67,8 @@ def test_pods_that_outlive_their_job_are_charged_until_they_go(how):
     world.restart()
     world.wait(60)
     assert (world.phase(), used_gpus(world), world.phase("rival")) == ("Completed", 2, "Pending")
+    [child] = world.status()["children"]
+    assert child["message"] == "its queue still pays for 2 pods left running"
     if how == "they end":
         world.show("worker", succeeded=3)
     elif how == "deleted":
