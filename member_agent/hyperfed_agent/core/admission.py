@@ -84,6 +84,8 @@ class Admission:
             return None if verdict.refuses else verdict
         if brood := self._roster.namesakes_pods(ref):
             return delayed("PodsRemain", f"waiting for {brood.describe()} of an earlier job to go")
+        if not self._agenda.reached(child.key, self._roster.name_reuse.safe_at(ref)):
+            return delayed("NameInUse", f"waiting for Volcano to forget an earlier {ref}")
         return None
 
     def _held_by(self, holder: Job) -> Verdict:

@@ -28,6 +28,7 @@ from hyperfed_agent.core.model import (
     Verdict,
     delayed,
 )
+from hyperfed_agent.core.name_reuse import NameReuse
 from hyperfed_agent.core.recall import merged
 
 WATCH_LAG_SECONDS = 3
@@ -57,6 +58,7 @@ class Roster:
         self.jobs: dict[Ref, Job] = {}
         self.broods = Broods()
         self.foundlings = Foundlings()
+        self.name_reuse = NameReuse()
         self.unsaved: dict[Attempt, Record | None] = {}
         self.in_touch = False
         """The orders are whole, and their stream is still open."""
@@ -223,6 +225,10 @@ class Roster:
 
     def job_deleted(self, final: Job) -> None:
         if (child := self.owner_of(final)) and not child.record.gone:
+            # Our own deletions are in the foreground, so the pods go first.
+            ours = child.intent == pb.INTENT_REMOVE or child.record.fenced
+            if not (ours or child.label) and self.brood(child).pods:
+                self.name_reuse.left_pods(final.ref, self.agenda.now)
             self.note_progress(child, final)
             self._observe(child, final)
             self.save(child, child.record._replace(deleted=True))
@@ -252,6 +258,8 @@ class Roster:
         if child := self._parent(owner.uid):
             self.save(child, self._with_ends(child, child.record, ()))
         if not new:
+            if not self.broods.any_under(owner.ref):
+                self.name_reuse.pods_gone(owner.ref, self.agenda.now)
             self._wake(child.record.ref if child else owner.ref)
 
     def _observe(self, child: Child, job: Job) -> None:
