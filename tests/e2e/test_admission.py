@@ -7,6 +7,7 @@ import pytest
 from tests.e2e.builders import GPU, batch_job, manifest, nodes, pod_template, tuned, vcjob
 from tests.e2e.charted import AGENT
 from tests.e2e.federation import federation
+from tests.peers.programs import needs_training_operator
 from tests.support import until
 
 pytestmark = pytest.mark.long
@@ -96,7 +97,9 @@ def test_default_requests_are_counted_for_as_long_as_the_member_has_them(fed):
     assert fed.running(pinned) == {"pinned": "west"}
 
 
-@pytest.mark.parametrize("kind", ["vcjob", "batch", "pytorch"])
+@pytest.mark.parametrize(
+    "kind", ["vcjob", "batch", pytest.param("pytorch", marks=needs_training_operator)]
+)
 @pytest.mark.parametrize("cause", ["quota", "security", "policy"])
 def test_a_job_whose_pods_are_refused_moves_on(fed, kind, cause):
     west, name = fed["west"], f"{kind}-{cause}"

@@ -29,6 +29,23 @@ def claims(member):
     return json.loads(member.kubectl("get", "pvc", "-o", "json"))["items"]
 
 
+def bind(member, claim):
+    """As a provisioner would. A real scheduler places no pod whose claim is unbound."""
+    name, spec = claim["metadata"]["name"], claim["spec"]
+    volume = {
+        "accessModes": spec["accessModes"],
+        "capacity": spec["resources"]["requests"],
+        "hostPath": {"path": "/checkpoints"},
+    }
+    created = manifest("v1", "PersistentVolume", name, spec=volume)
+    assert member.request("POST", "/api/v1/persistentvolumes", created)[0] == 201
+    bound = {
+        "metadata": {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}},
+        "spec": {"volumeName": name},
+    }
+    member.kubectl("patch", "pvc", name, "--type=merge", "-p", json.dumps(bound))
+
+
 def command(member, job, action):
     target = {"apiVersion": "batch.volcano.sh/v1alpha1", "kind": "Job", "name": job}
     target["uid"] = uid(member.get("Job", job))
@@ -112,9 +129,12 @@ def test_a_job_that_is_scaled_in_its_member_grows_only_as_far_as_its_queue(fed):
 def test_a_claim_outlasts_attempts_and_goes_with_the_workload(fed):
     claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
     volumes = [{"mountPath": "/checkpoints", "volumeClaim": claim}]
-    job = fed.start(vcjob("saves", volumes=volumes))
-    member = fed[fed.running(job)["saves"]]
+    job = fed.apply(vcjob("saves", volumes=volumes))
+    [cluster] = until(lambda: fed.holders("Job", "saves"))
+    member = fed[cluster]
     [made] = claims(member)
+    bind(member, made)
+    fed.running(job)
     fed.cli("cluster", "drain", member.name)
     fed.waiting(job, f"its volumeClaim is in {member.name}")
     fed.cli("cluster", "uncordon", member.name)

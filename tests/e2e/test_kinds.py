@@ -10,7 +10,12 @@ from tests.e2e.builders import batch_job, manifest, pod_template, tfjob, tuned
 from tests.e2e.conftest import GANGS
 from tests.e2e.gangs import KubeflowGangs, pod_groups
 from tests.e2e.member import uid
-from tests.peers.programs import needs_coscheduling, needs_training_operator
+from tests.peers.programs import (
+    FOLDER,
+    TRAINING_OPERATOR,
+    needs_coscheduling,
+    needs_training_operator,
+)
 from tests.support import ROOT, until
 
 _ANYTHING = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
@@ -98,7 +103,7 @@ def test_a_tfjob_that_lost_a_worker_for_good_is_recycled(fed):
     west = fed["west"]
     job = fed.start(tuned(tfjob("tf", "west-0"), termination_delay="1s"))
     before = fed.pods_running("tf")
-    with fed.frozen("standin"):
+    with fed.frozen(f"peer/west/{TRAINING_OPERATOR}" if FOLDER else "standin"):
         west.delete("Pod", "tf-worker-1", now=True)
         until(lambda: fed.status(job).gang.restarts == 1)
     until(lambda: len(fed.pods_running("tf") - before) == 4, 60)
