@@ -96,7 +96,7 @@ def _pods(child: ChildStatus) -> str:
     counts = {"running": child.running - child.not_ready, "not ready": child.not_ready}
     counts |= {state: getattr(child, state) for state in _OTHER_POD_STATES}
     shown = ", ".join(f"{count} {state}" for state, count in counts.items() if count)
-    return f"{shown or 0} of {child.replicas}"
+    return f"{shown or 0} of {summaries.wanted_pods(child)}"
 
 
 def _workload(item: Resource) -> Iterator[str]:

@@ -90,7 +90,8 @@ class ClusterLoss(WorkloadStep):
         if draft.held:
             return
         fenced = [child for child in children if self._fenced(member, child.fence_wait)]
-        self._give_up(fenced, "Fenced", f"{cluster} is silent, so its agent has stopped it")
+        text = f"{cluster} is silent; its agent has stopped it by now, unless that is down too"
+        self._give_up(fenced, "Fenced", text)
         lost = [c for c in children if self._timed_out(member, c) and c not in fenced]
         if not lost:
             return

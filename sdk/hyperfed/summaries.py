@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from hyperfed.resources import Resource, Status
+from hyperfed.resources import ChildStatus, Resource, Status
 
 _LISTED = 6
 _UNDER_WAY = ("Pending", "Starting", "Running", "Suspended")
@@ -17,7 +17,12 @@ def child_summary(status: Status) -> str:
 def pod_summary(status: Status) -> str:
     """Pods that work or have succeeded, of those wanted."""
     up = sum(child.running - child.not_ready + child.succeeded for child in status.children)
-    return f"{up}/{sum(child.replicas for child in status.children)}"
+    return f"{up}/{sum(map(wanted_pods, status.children))}"
+
+
+def wanted_pods(child: ChildStatus) -> int:
+    """A batch Job's pods take turns, so it may have had more than it runs at once."""
+    return max(child.replicas, child.succeeded + child.running)
 
 
 def cluster_summary(status: Status) -> str:

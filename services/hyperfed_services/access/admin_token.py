@@ -17,7 +17,10 @@ from hyperfed_services.store.mirror import Mirror
 log = logging.getLogger(__name__)
 _LOOK_SECONDS = 1
 _RETIRED_AT_ONCE = 100
-_REPLACED = "this admin token was replaced; `hyperfed pki rotate-admin-token` makes a new one"
+_REPLACED = (
+    "this admin token was replaced; take the new one from the hub's config.yaml. "
+    "If that has this one too, run `hyperfed pki rotate-admin-token`"
+)
 
 
 def check_admin(keys: Keys, mirror: Mirror, token: str) -> None:
