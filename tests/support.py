@@ -11,6 +11,9 @@ ROOT = Path(__file__).resolve().parent.parent
 REFERENCE = ROOT.parent / "shared"
 """Other projects' manifests, CRDs and traces. They are not ours to ship, so they may be absent."""
 
+MISSPELT = REFERENCE / "manifests/vcjob/volcano--task-priority-elastic-job.yaml"
+"""It is filed among the sound ones, but Volcano's own CRD refuses one of its fields."""
+
 needs_reference = pytest.mark.skipif(
     not REFERENCE.is_dir(),
     reason="upstream's manifests, CRDs and traces are not beside the checkout",
@@ -19,7 +22,8 @@ needs_reference = pytest.mark.skipif(
 
 def reference_files(pattern):
     """Parameters for one test per matching file. With none, pytest skips the test."""
-    return [pytest.param(path, id=path.name) for path in sorted(REFERENCE.glob(pattern))]
+    paths = (path for path in sorted(REFERENCE.glob(pattern)) if path != MISSPELT)
+    return [pytest.param(path, id=path.name) for path in paths]
 
 
 def until(condition, timeout=60):

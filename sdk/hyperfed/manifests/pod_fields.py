@@ -96,6 +96,10 @@ def _unknown(key: str, kind: str, path: str, report: Report, outer: tuple[Json, 
         message = "a resource belongs under limits or requests"
         report.error(path, message, "is this indented too little?")
         return
+    # Kubernetes won't add such a field, so every member would refuse the job.
+    if f"{key}Name" in known_fields(kind):
+        report.error_unless_stored(path, "is not a field", f"did you mean {key}Name?")
+        return
     hint = ""
     if not report.full_of_warnings:
         table = _table()

@@ -18,7 +18,7 @@ _TYPE_WORDS = (
     (dict, "a mapping"),
     (type(None), "null"),
 )
-PASSED_ON = "is not a field that hyperfed knows; it is passed on as it is"
+PASSED_ON = "is not a field that hyperfed knows; only a member that knows it will take the job"
 TOO_MANY = Problem(f"stopped after {MAX_PROBLEMS} faults")
 
 

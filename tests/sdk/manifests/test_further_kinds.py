@@ -56,7 +56,7 @@ FAULTS = [
 ]
 WARNINGS = [
     (tfjob({"Wroker": TF}), "did you mean Worker?"),
-    (batch_job(paralelism=2), "passed on as it is (did you mean parallelism?)"),
+    (batch_job(paralelism=2), "will take the job (did you mean parallelism?)"),
     (batch_job(managedBy="kueue.x-k8s.io/multikueue"), "takes MultiKueue's place"),
     (ray_cluster(minReplicas=3, maxReplicas=4), "so it counts as 3"),
 ]

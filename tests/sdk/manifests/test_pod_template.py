@@ -114,3 +114,8 @@ def test_an_accelerator_gets_both_a_request_and_a_limit(side, warned):
 
 def test_a_decimal_quantity_becomes_a_string():
     assert resources_of(main(resources={"limits": {"cpu": 0.5}})) == {"limits": {"cpu": "0.5"}}
+
+
+@pytest.mark.parametrize("key", ["priorityClass", "runtimeClass", "scheduler"])
+def test_a_key_that_only_lacks_its_name_is_refused(key):
+    assert f"did you mean {key}Name?" in str(fault(pod(**{key: "a"})))

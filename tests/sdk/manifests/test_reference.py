@@ -4,7 +4,7 @@ import pytest
 
 from hyperfed.manifests import check, load
 from tests.sdk.manifests.builders import load_faults
-from tests.support import reference_files
+from tests.support import MISSPELT, needs_reference, reference_files
 
 CAUSES = {
     "hyperjob--site-draft": "did you mean apiVersion: training.volcano.sh/v1alpha1",
@@ -32,3 +32,10 @@ def test_accepted_and_stable(path):
 def test_refused_with_its_cause(path):
     [cause] = [cause for name, cause in CAUSES.items() if name in path.name]
     assert cause in str(load_faults(path)[0])
+
+
+@needs_reference
+def test_a_misspelt_field_is_refused_with_its_line():
+    fault = str(load_faults(MISSPELT)[0])
+    assert ":16: " in fault
+    assert fault.endswith("priorityClass: is not a field (did you mean priorityClassName?)")
