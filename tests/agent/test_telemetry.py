@@ -69,12 +69,13 @@ def real_agent(folder, kubeconfig, client, gateway, collector):
         "kubeconfig": kubeconfig,
         "state-dir": folder / "agent",
         "join-token": client.create_join_token(CLUSTER).token,
-        "lease-namespace": agent.namespace,
+        "lease-namespace": f"{agent.namespace}-agent",
         "metrics-listen": agent.metrics,
         "log-format": "json",
     }
     with closing(Member(CLUSTER, kubeconfig, folder)) as member:
-        member.request("POST", "/api/v1/namespaces", {"metadata": {"name": agent.namespace}})
+        for name in (agent.namespace, flags["lease-namespace"]):
+            member.request("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
         with exporting(collector.grpc_url, EXPORTER_OTLP_PROTOCOL="grpc", METRICS_EXPORTER="none"):
             command = [*COMMAND, "agent", *(f"--{flag}={value}" for flag, value in flags.items())]
             process = spawn(command, log=agent.log)
