@@ -42,13 +42,17 @@ def test_a_queue_that_was_copied_whole_loses_the_fleets_amounts(fed):
     west = fed["west"]
     job = fed.start(queue("wide", 40), hyperjob("small", on="west", queue="wide"))
     fed.box.kill("agent/west")
-    until(lambda: west.get("Queue", "wide")["status"].get("running") == 1)
     pods, copy = fed.pods_running(), west.get("Queue", "wide")
     amounts = {"capability": {GPU: 40}, "deserved": {GPU: 16}, "guarantee": {"resource": {GPU: 16}}}
-    whole = copy | {"spec": copy["spec"] | amounts}
-    whole["metadata"]["annotations"][marks.HASH] = "of an earlier release"
     path = "/apis/scheduling.volcano.sh/v1beta1/queues/wide?fieldManager=hyperfed"
-    assert west.request("PUT", path, whole)[0] == 200
+
+    def written_whole():
+        whole = west.get("Queue", "wide")
+        whole["spec"] |= amounts
+        whole["metadata"]["annotations"][marks.HASH] = "of an earlier release"
+        return west.request("PUT", path, whole)[0] == 200  # A write of its status may come between.
+
+    until(written_whole)
     fed.revive()
     until(lambda: west.get("Queue", "wide")["spec"] == copy["spec"])
     assert (uid(west.get("Queue", "wide")), fed.pods_running()) == (uid(copy), pods)
