@@ -51,6 +51,8 @@ class GroupCommit:
         self._writing: asyncio.Task[None] | None = None
         self._callers = 0
         """How many there were at once, at the last write."""
+        self._behind = 0
+        """How many waited when the last write was answered. Later ones may be its own callers."""
         self._gathered = asyncio.Event()
 
     async def store(
@@ -86,6 +88,7 @@ class GroupCommit:
                 group, size = [], 0
                 while self._calls and (size := size + self._calls[0].size) <= _MOST_OBJECTS:
                     group.append(self._calls.popleft())
+                self._behind = len(self._calls)
                 try:
                     await self._write(group)
                 except Exception as error:
@@ -96,7 +99,7 @@ class GroupCommit:
 
     async def _gather(self, answered: int) -> None:
         """Those who were just answered are likely to call again."""
-        self._callers = min(answered + len(self._calls), _MOST_OBJECTS)
+        self._callers = min(answered + self._behind, _MOST_OBJECTS)
         self._gathered.clear()
         gap, come = min(self._callers * _GAP_SECONDS, _LONGEST_GAP_SECONDS), -1
         # Up to the first gap in which nobody comes.
@@ -118,6 +121,7 @@ class GroupCommit:
             txn.writes[_GUARD] = fmt.encode({})
             with mirror.awaiting(txn):
                 done, revision = result = await mirror.batches.outside(txn)
+                self._behind = len(self._calls)
                 for call in group if done else ():
                     for change in call.changes:
                         change.new.revision = revision
