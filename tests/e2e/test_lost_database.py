@@ -22,7 +22,9 @@ def test_an_empty_database(fed, hub_restarts):
         fed.box.kill("hub")
     fed.replace_store()
     fed.revive()
-    assert all(cluster.spec == {"unconfirmed": True} for cluster in fed.hub.list("cluster"))
+    # A hub that kept running shows the old clusters until it notices.
+    unconfirmed = [{"unconfirmed": True}] * len(fed.members)
+    until(lambda: [cluster.spec for cluster in fed.hub.list("cluster")] == unconfirmed)
     fed.confirm_clusters()
     until(lambda: strays(fed) == {("north", "orphan-g-0", "Running")})
     fed.settle()
