@@ -19,7 +19,7 @@ demo: install
 	@$(BIN)/hyperfed demo
 
 test: install
-	$(BIN)/pytest -q -n 3 --dist loadgroup -m "not long"
+	$(BIN)/pytest -q -n 4 --dist loadgroup --no-loadscope-reorder -m "not long"
 
 test-long: install
 	$(BIN)/pytest -m long

@@ -1,4 +1,4 @@
-"""Three lanes run side by side. Within a lane, tests share servers that are slow to start."""
+"""Tests run in groups, side by side. Those of a group share servers that are slow to start."""
 
 import pytest
 
@@ -10,18 +10,25 @@ pytest.register_assert_rewrite(
     "tests.e2e.member",
 )
 
-# The federation's lane would otherwise be the longest by far.
+# These start federations of their own.
 _BESIDE_THE_FEDERATION = ("test_cluster_loss", "test_demo", "test_lost_database")
+# The longest come first, so that the short ones even out the end.
+_FIRST = ("e2e", "services", "own federations", "agent", "cli")
 
 
-def _lane(path):
+def _group(path):
     folder = path.parent.name
-    if folder == "e2e" and path.stem not in _BESIDE_THE_FEDERATION:
-        return "federation"
-    return "members" if folder in ("agent", "e2e", "hub", "sandbox") else "hub"
+    return "own federations" if path.stem in _BESIDE_THE_FEDERATION and folder == "e2e" else folder
+
+
+def _rank(item):
+    group = _group(item.path)
+    return _FIRST.index(group) if group in _FIRST else len(_FIRST)
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if hasattr(config, "workerinput"):
+        items.sort(key=_rank)
     for item in items:
-        item.add_marker(pytest.mark.xdist_group(_lane(item.path)))
+        item.add_marker(pytest.mark.xdist_group(_group(item.path)))
