@@ -11,6 +11,8 @@ from tests.support import throughout, until
 TIMEOUT = 2
 BRIEF = {"terminationGracePeriodSeconds": 1}
 
+pytestmark = pytest.mark.long
+
 
 def on_loss(mode, job):
     return tuned(job, on_cluster_loss=mode, cluster_loss_timeout=f"{TIMEOUT}s")
@@ -43,7 +45,6 @@ def test_a_stream_that_drops_for_5_s_restarts_nothing(fed):
     assert fed.pods_ever() == pods
 
 
-@pytest.mark.long
 def test_twenty_jobs_go_on_while_the_hub_is_down_for_longer_than_every_timeout(fed):
     timers = {"termination_delay": "1s", "on_cluster_loss": "Failover"}
     timers |= {"cluster_loss_timeout": f"{TIMEOUT}s", "start_timeout": "8s"}
@@ -98,7 +99,7 @@ def test_a_policy_fails_a_job_over_when_the_agent_has_lost_its_api_server(fed):
     fed.running(job)
 
 
-@pytest.mark.parametrize("fault", ["cut", pytest.param("swallow", marks=pytest.mark.long)])
+@pytest.mark.parametrize("fault", ["cut", "swallow"])
 def test_under_fence_the_new_copy_starts_after_the_old_has_stopped(fed, fault):
     with fed.link("north") as link:
         job = start_in_north(fed, "Fence", pod=BRIEF, marks={STOP_SECONDS: "1"})
@@ -114,7 +115,6 @@ def test_under_fence_the_new_copy_starts_after_the_old_has_stopped(fed, fault):
         reaches_west(fed, job)
 
 
-@pytest.mark.long
 def test_only_the_dead_node_is_avoided(fed):
     tolerant = {"tolerations": [{"operator": "Exists"}]}
     job = fed.start(tuned(hyperjob("train", on="north", pod=tolerant), termination_delay="1s"))
@@ -134,7 +134,6 @@ def test_only_the_dead_node_is_avoided(fed):
         north.set_ready(node, True)
 
 
-@pytest.mark.long
 def test_a_pod_that_cannot_be_forced_is_named_and_the_gang_restarts_elsewhere(fed):
     job = fed.apply(tuned(hyperjob("train", 2, on=("north", "west")), termination_delay="1s"))
     fed.running(job)
@@ -172,7 +171,6 @@ def test_a_no_execute_taint_moves_what_does_not_tolerate_it(fed):
     assert fed.pods_running("tolerant-g-0") == pods
 
 
-@pytest.mark.long
 def test_removing_a_dead_cluster_lists_its_jobs_and_needs_force(fed):
     names = ["one", "two", "three"]
     jobs = [fed.start(gang(name, group(on=("north", "west")))) for name in names]

@@ -70,6 +70,7 @@ def test_kills_at_random_moments(fed, seed):
     assert len(fed.pods_ever()) == sum(child.replicas for child in children)
 
 
+@pytest.mark.long
 def test_an_api_server_is_killed(fed):
     job = fed.start(hyperjob("through", 2, on="north"))
     pods = fed.pods_running()

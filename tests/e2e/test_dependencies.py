@@ -2,6 +2,8 @@
 
 from base64 import b64decode, b64encode
 
+import pytest
+
 from tests.e2e.builders import hyperjob, manifest, priority_class, queue
 from tests.e2e.member import revision
 from tests.support import until
@@ -47,6 +49,7 @@ def test_they_arrive_first_and_only_where_needed(fed):
     until(lambda: [place[0] for place in places if fed.holders(*place)] == ["Namespace"])
 
 
+@pytest.mark.long
 def test_they_stay_while_a_job_uses_them_and_follow_one_that_moves(fed):
     def holders():
         return [fed.holders("ConfigMap", "settings"), fed.holders("Secret", "login")]

@@ -107,6 +107,7 @@ def test_a_child_that_ends_and_goes_unwatched_has_an_unknown_outcome(fed):
     assert fed.created() == ["north"]
 
 
+@pytest.mark.long
 def test_no_condition_until_every_child_has_ended_in_whatever_order(fed):
     orders = {f"order{n}": order for n, order in enumerate(permutations(range(3)))}
     jobs = fed.hub.apply(*(hyperjob(name, children=3, each=1, on="north") for name in orders))

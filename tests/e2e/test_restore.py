@@ -1,10 +1,13 @@
 """An old backup knows of less than the members do."""
 
+import pytest
+
 from tests.e2e.builders import hyperjob, vcjob
 from tests.e2e.member import attempt
 from tests.support import until
 
 
+@pytest.mark.long
 def test_restoring_an_old_backup_stops_no_job_and_runs_none_again(fed, tmp_path):
     steady, finishes, grows = (
         fed.start(hyperjob(n, on="east")) for n in ("steady", "ends", "grows")

@@ -175,6 +175,7 @@ async def test_a_service_accounts_token_works_within_rbac(sandbox, space, tmp_pa
     assert refusal.value.status == 403
 
 
+@pytest.mark.long
 async def test_jobs_go_on_across_a_kill_of_the_api_server_and_the_stand_in(sandbox, space):
     async def uids():
         return [pod["metadata"]["uid"] for pod in await space.list("Pod")]
@@ -206,6 +207,7 @@ def test_an_unknown_part_is_refused_with_the_known_ones(sandbox):
         sandbox.kill("member/c")
 
 
+@pytest.mark.long
 async def test_without_volcano_only_the_kubelet_acts(tmp_path):
     with local_members(tmp_path, ONE, volcano=False) as members:
         async with await KubeClient.open(members["a"]) as client:

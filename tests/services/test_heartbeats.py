@@ -38,6 +38,7 @@ def test_an_echo_overtakes_long_orders_and_silence_ends_the_stream(hub, client):
     requests.put(None)
 
 
+@pytest.mark.long
 def test_a_large_fleet_is_asked_for_fewer_heartbeats(hub, client):
     client.apply([bare_cluster(f"c{number}") for number in range(599)])
     west = ScriptedAgent(hub, "west")

@@ -100,6 +100,7 @@ def test_a_request_without_a_token_is_not_read(hub):
     assert hub.memory - memory < 32 * MIB
 
 
+@pytest.mark.long
 def test_a_store_of_many_large_objects_loads_again(own_hub):
     hub, text = own_hub(), noise(1_000_000)
     for batch in range(5):

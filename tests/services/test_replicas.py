@@ -72,6 +72,7 @@ def test_replicas_serve_alike_and_placing_outlasts_the_leader(hubs, roamer):
     assert len(created) == len(set(created)) == 4
 
 
+@pytest.mark.long
 def test_a_frozen_leader_is_replaced_and_wakes_as_a_standby(hubs, roamer):
     leader, standby = pair(hubs)
     west = roamer(leader, "west", nodes=1).connect().ready()
@@ -135,6 +136,7 @@ def test_a_hub_without_etcd_renews_no_lease_and_gives_no_orders(hubs, roamer):
     assert west.parts == []
 
 
+@pytest.mark.long
 def test_the_services_as_separate_processes(hubs, roamer):
     roles = ("api", "controller", "aggregator", "gateway", "gateway")
     launched = [hubs.add("--only", role).launch() for role in roles]
@@ -164,6 +166,7 @@ def test_the_services_as_separate_processes(hubs, roamer):
         until(lambda: phase(api, "cluster", "west") == "Disconnected")
 
 
+@pytest.mark.long
 def test_other_keys_are_refused_and_an_emptied_store_takes_the_same(hubs, roamer, tmp_path):
     hub = hubs.add().start()
     west = roamer(hub, "west").connect().ready()

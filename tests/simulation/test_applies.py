@@ -47,6 +47,7 @@ def test_an_apply_is_whole_or_absent_after_any_fault_at_any_write():
     assert [name for name in [*wanted, "user: delete while full"] if not tally[name]] == []
 
 
+@pytest.mark.long
 def test_a_deletion_is_whole_or_absent_too():
     first = len(every_fault())
     tally = tally_of(range(first, 2 * first, 2))

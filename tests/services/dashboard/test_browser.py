@@ -258,6 +258,7 @@ def test_a_token_is_refused_shows_only_its_namespaces_and_is_revoked(stranger, s
     assert page.evaluate("() => sessionStorage.length + localStorage.length") == 0
 
 
+@pytest.mark.long
 def test_the_command_opens_an_empty_hub_and_outlasts_its_restart(
     browser, hub, tmp_path, monkeypatch
 ):
