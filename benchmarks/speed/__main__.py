@@ -18,6 +18,8 @@ from benchmarks.speed.trials import Burst, Results, gpus_needed, measure
 from hyperfed import AsyncClient, HyperfedError
 from hyperfed_agent.kube import KubeClient
 
+_ACCOUNTS = "/api/v1/namespaces/default/serviceaccounts"
+
 
 async def _along(rig: Rig, jobs: int, way: Literal["floor", "hub", "ceiling"]) -> Results:
     async with AsyncExitStack() as stack:
@@ -27,6 +29,9 @@ async def _along(rig: Rig, jobs: int, way: Literal["floor", "hub", "ceiling"]) -
         }
         route = Direct(members)
         if way == "floor":
+            # A controller would make it, and without it no pod passes admission.
+            for member in members.values():
+                await member.create(_ACCOUNTS, {"metadata": {"name": "default"}})
             results = await measure(route, jobs, rig.pids())
             await route.clear()
             return results
