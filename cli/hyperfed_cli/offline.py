@@ -23,7 +23,7 @@ from hyperfed_cli.output import complain, dump, say
 if TYPE_CHECKING:
     from hyperfed.manifests import Loaded
     from hyperfed.resources import WorkloadPlan
-    from hyperfed_hub.catalog import Catalog
+    from hyperfed_hub.policy.catalog import Catalog
 
 app = typer.Typer()
 
@@ -35,8 +35,8 @@ class Form(StrEnum):
 
 def _reviewed(loaded: "Loaded", catalog: "Catalog") -> list[Json]:
     """The objects, named as a hub would name them, if they also go together."""
-    from hyperfed_hub.preview import with_objects
-    from hyperfed_hub.review import review_together
+    from hyperfed_hub.dryrun.plan import with_objects
+    from hyperfed_hub.lifecycle.validation import review_together
 
     objects = []
     for index, obj in enumerate(loaded.objects):
@@ -54,8 +54,8 @@ def validate(files: Files, namespace: NamespaceOption = None) -> None:
     loaded = load(files, namespace, skip_unheld=True)
     # Flows and templates are checked together as they load, and the hub's code is slow to import.
     if any(kind_of(obj) not in FLOW_KINDS for obj in loaded.objects):
-        from hyperfed_hub.catalog import Catalog
-        from hyperfed_hub.clusters import ClusterSpec
+        from hyperfed_hub.model.clusters import ClusterSpec
+        from hyperfed_hub.policy.catalog import Catalog
 
         catalog = Catalog()
         # So that overrides which target no cluster in particular are tried.
@@ -99,8 +99,8 @@ def plan(
 def _plan_on_file(loaded: "Loaded", fleet: Path) -> list["WorkloadPlan"]:
     from hyperfed.fleet import load_fleet
     from hyperfed.resources import WorkloadPlan
-    from hyperfed_hub.flows.planning import preview_with_flows
-    from hyperfed_hub.preview import federation_of
+    from hyperfed_hub.dryrun.flow_plan import preview_with_flows
+    from hyperfed_hub.dryrun.plan import federation_of
     from hyperfed_services.plan_messages import plan_messages
 
     state = federation_of(load_fleet(fleet))

@@ -9,8 +9,8 @@ from hyperfed.fleet import load_fleet
 from hyperfed.jsontypes import Json
 from hyperfed_cli.output import complain, live_console
 from hyperfed_cli.traces import read_trace
-from hyperfed_hub.replay import Replay, Sample
-from hyperfed_hub.scheduler import HOLD_AFTER
+from hyperfed_hub.dryrun.replay import Replay, Sample
+from hyperfed_hub.scheduler.scheduler import HOLD_AFTER
 
 _PLOT_FORMATS = (".png", ".svg", ".pdf")
 

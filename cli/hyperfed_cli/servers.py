@@ -216,7 +216,7 @@ def hub(
     log_format: LogFormatOption = LogFormat.TEXT,
 ) -> None:
     """Run the hub: api, controller, gateway and aggregator."""
-    from hyperfed_hub.scheduler import HOLD_AFTER
+    from hyperfed_hub.scheduler.scheduler import HOLD_AFTER
     from hyperfed_services.hub import run_hub
     from hyperfed_services.settings import PARTS
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from hyperfed.errors import InvalidError, Problem
 from hyperfed.manifests.limits import MAX_PROBLEMS
-from hyperfed_hub.replay import MOST_GPUS, TraceJob
-from hyperfed_hub.wording import listed
+from hyperfed_hub.dryrun.replay import MOST_GPUS, TraceJob
+from hyperfed_hub.model.text import listed
 
 _COLUMNS = ("submit_s", "duration_s", "gpus")
 _NUMBER = re.compile(r"\+?(\d{1,15}(\.\d*)?|\.\d+)([eE][-+]?0*\d)?", re.ASCII)

@@ -6,11 +6,11 @@ import time
 from itertools import islice
 
 from hyperfed.v1 import aggregator_pb2 as pb
-from hyperfed_hub.member import merge
-from hyperfed_hub.orders import orders
-from hyperfed_hub.records import Child
-from hyperfed_hub.reports import AttemptId, ChildReport, Presence, Report
-from hyperfed_hub.rollup import roll_up
+from hyperfed_hub.assignments.manifests import orders
+from hyperfed_hub.cache.cluster_info import merge
+from hyperfed_hub.model.records import Child
+from hyperfed_hub.model.reports import AttemptId, ChildReport, Presence, Report
+from hyperfed_hub.status.rollup import roll_up
 from hyperfed_services.gateway import wire
 from hyperfed_services.pacing import Wake, pause_after
 from hyperfed_services.store import format as fmt

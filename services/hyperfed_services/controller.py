@@ -8,13 +8,13 @@ from operator import attrgetter
 
 from hyperfed.jsontypes import Json
 from hyperfed.telemetry import metrics, tracing
-from hyperfed_hub.catalog import ref_of
-from hyperfed_hub.federation import Federation
-from hyperfed_hub.reports import Report
-from hyperfed_hub.room import Room
-from hyperfed_hub.scheduler import Change, Scheduler
-from hyperfed_hub.summary import cluster_status, lost_at
-from hyperfed_hub.unaccepted import Unaccepted, set_unaccepted
+from hyperfed_hub.cache.node_fit import Room
+from hyperfed_hub.cache.state import Federation
+from hyperfed_hub.model.reports import Report
+from hyperfed_hub.policy.catalog import ref_of
+from hyperfed_hub.policy.unaccepted import Unaccepted, set_unaccepted
+from hyperfed_hub.scheduler.scheduler import Change, Scheduler
+from hyperfed_hub.status.cluster_status import cluster_status, lost_at
 from hyperfed_services.pacing import Wake, give_way, pause_after
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import Txn

@@ -8,8 +8,8 @@ from contextlib import aclosing
 
 from hyperfed.errors import UnavailableError
 from hyperfed.v1 import inquiry_pb2 as pb
-from hyperfed_hub.federation import Federation
-from hyperfed_hub.questions import Question, Questions
+from hyperfed_hub.cache.state import Federation
+from hyperfed_hub.dryrun.admission_queries import Question, Questions
 from hyperfed_services.asking import Asker
 from hyperfed_services.gateway.wire import sample_message
 from hyperfed_services.leaders.office import Office

@@ -9,11 +9,11 @@ from hyperfed.errors import InvalidError
 from hyperfed.jsontypes import Json
 from hyperfed.manifests.limits import MAX_FILE_BYTES, MIB
 from hyperfed.v1 import controller_pb2 as pb
-from hyperfed_hub.explain import Explanation
-from hyperfed_hub.ganging import departures
-from hyperfed_hub.orders import child_claims, network_policy, planned_companions
-from hyperfed_hub.preview import Preview
-from hyperfed_hub.records import Child
+from hyperfed_hub.assignments.manifests import child_claims, network_policy, planned_companions
+from hyperfed_hub.dryrun.plan import Preview
+from hyperfed_hub.model.records import Child
+from hyperfed_hub.plugins.gang_scheduler import departures
+from hyperfed_hub.status.explain import Explanation
 
 
 def check_size(previews: Iterable[Preview]) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from hyperfed_hub.scheduler import HOLD_AFTER
+from hyperfed_hub.scheduler.scheduler import HOLD_AFTER
 from hyperfed_services.store.etcd import EtcdSettings
 from hyperfed_services.store.local_etcd import QUOTA_BYTES
 

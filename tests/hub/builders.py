@@ -2,7 +2,7 @@
 
 from hyperfed import registry
 from hyperfed.pods import HOSTNAME, REQUIRED, amounts
-from hyperfed_hub.reports import Node
+from hyperfed_hub.model.reports import Node
 from tests.sdk.manifests.builders import GPU, group, hyperjob, manifest, task, vcjob, with_metadata
 
 __all__ = ["GPU", "group", "hyperjob", "manifest", "task", "vcjob", "with_metadata"]

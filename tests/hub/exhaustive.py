@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from hyperfed.fleet import Fleet
 from hyperfed.manifests import check
-from hyperfed_hub.preview import federation_of, preview
+from hyperfed_hub.dryrun.plan import federation_of, preview
 from tests.hub import builders as b
 
 SHAPES = [(gpus, cpus) for gpus in (1, 2, 4, 8) for cpus in (2, 4, 8)]

@@ -3,8 +3,8 @@
 from hyperfed import registry
 from hyperfed.features import ALL as ALL_FEATURES
 from hyperfed.kinds.podgroups import LEGACY_PLUGINS, PLUGINS, VOLCANO, GangScheduler
-from hyperfed_hub.orders import child_companions
-from hyperfed_hub.reports import MemberInfo, TaskReport
+from hyperfed_hub.assignments.manifests import child_companions
+from hyperfed_hub.model.reports import MemberInfo, TaskReport
 from tests.hub.builders import GPU, manifest
 from tests.hub.world import World
 

@@ -8,13 +8,18 @@ import pytest
 from hyperfed.admission import encode, read_change
 from hyperfed.fleet import Fleet
 from hyperfed.pods import Taint
-from hyperfed_hub.explain import Explainer
-from hyperfed_hub.insight import Insight
-from hyperfed_hub.preview import federation_of, preview
-from hyperfed_hub.questions import ASK_AGAIN_SECONDS, CLUSTERS_PER_SHAPE, Questions, about_plan
-from hyperfed_hub.reports import ChildReport, PodAdmission, Presence, Report, TaskReport
-from hyperfed_hub.scheduler import Scheduler
-from hyperfed_hub.shortlists import FEW
+from hyperfed_hub.dryrun.admission_queries import (
+    ASK_AGAIN_SECONDS,
+    CLUSTERS_PER_SHAPE,
+    Questions,
+    about_plan,
+)
+from hyperfed_hub.dryrun.plan import federation_of, preview
+from hyperfed_hub.model.reports import ChildReport, PodAdmission, Presence, Report, TaskReport
+from hyperfed_hub.placement.ranking import FEW
+from hyperfed_hub.scheduler.scheduler import Scheduler
+from hyperfed_hub.status.explain import Explainer
+from hyperfed_hub.status.pending_status import Insight
 from tests.hub import builders as b
 from tests.hub.test_large_fleets import Thorough, random_job
 from tests.hub.world import FakeMember, World

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hyperfed_hub.records import Placement
+from hyperfed_hub.model.records import Placement
 from tests.hub import builders as b
 from tests.hub.kinds import KindWorld
 from tests.hub.test_charging import GROWING, limit

@@ -6,9 +6,9 @@ import pytest
 
 from hyperfed.kinds.workload import read_workload
 from hyperfed.v1 import gateway_pb2 as pb
-from hyperfed_hub.reports import Report
-from hyperfed_hub.restoring import restored_object, restored_placement
-from hyperfed_hub.summary import cluster_status
+from hyperfed_hub.lifecycle.restoring import restored_object, restored_placement
+from hyperfed_hub.model.reports import Report
+from hyperfed_hub.status.cluster_status import cluster_status
 from hyperfed_services.gateway import wire
 from hyperfed_services.store import format as fmt
 from tests.hub import builders as b

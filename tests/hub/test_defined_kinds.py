@@ -4,7 +4,7 @@ import pytest
 
 from hyperfed import marks
 from hyperfed.trees import read_definition, with_outline
-from hyperfed_hub.preview import preview
+from hyperfed_hub.dryrun.plan import preview
 from tests.hub.builders import override
 from tests.hub.kinds import KindWorld, batch_job, pods
 

@@ -4,8 +4,8 @@ import pytest
 
 from hyperfed.fleet import Fleet
 from hyperfed.kinds.podsets import Ref
-from hyperfed_hub.insight import Insight
-from hyperfed_hub.preview import federation_of, preview
+from hyperfed_hub.dryrun.plan import federation_of, preview
+from hyperfed_hub.status.pending_status import Insight
 from tests.hub import builders as b
 from tests.hub import kinds
 from tests.hub.world import World

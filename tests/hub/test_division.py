@@ -5,7 +5,7 @@ from fractions import Fraction
 
 import pytest
 
-from hyperfed_hub.division import Strategy, divide, turn_order, webster
+from hyperfed_hub.policy.division import Strategy, divide, turn_order, webster
 from tests.hub.builders import AGGREGATED, DYNAMIC, job, only, policy, weighted
 from tests.hub.world import World
 

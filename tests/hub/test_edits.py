@@ -5,8 +5,8 @@ import pytest
 from hyperfed.errors import InvalidError
 from hyperfed.kinds.workload import read_workload
 from hyperfed.manifests import check
-from hyperfed_hub.catalog import Catalog, ref_of
-from hyperfed_hub.review import ChildNames, review_edit, review_together
+from hyperfed_hub.lifecycle.validation import ChildNames, review_edit, review_together
+from hyperfed_hub.policy.catalog import Catalog, ref_of
 from tests.hub import builders as b
 from tests.hub.builders import annotated, auto, gang, hyperjob, job, part
 from tests.hub.world import World

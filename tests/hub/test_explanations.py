@@ -6,10 +6,10 @@ from hyperfed.allowance import Allowance
 from hyperfed.fleet import Fleet
 from hyperfed.kinds.podsets import Ref
 from hyperfed.manifests import check
-from hyperfed_hub.preview import federation_of, preview
-from hyperfed_hub.reports import MemberInfo
-from hyperfed_hub.scheduler import HOLD_AFTER
-from hyperfed_hub.summary import cluster_status
+from hyperfed_hub.dryrun.plan import federation_of, preview
+from hyperfed_hub.model.reports import MemberInfo
+from hyperfed_hub.scheduler.scheduler import HOLD_AFTER
+from hyperfed_hub.status.cluster_status import cluster_status
 from tests.hub import builders as b
 from tests.hub.builders import GPU, asking, gang, job, node
 from tests.hub.world import World

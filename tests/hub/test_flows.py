@@ -9,13 +9,13 @@ import pytest
 
 from hyperfed.flows import read_flow
 from hyperfed.manifests import check
+from hyperfed_hub.dryrun.flow_plan import preview_in_turns
 from hyperfed_hub.flows.advancing import advance
-from hyperfed_hub.flows.planning import preview_in_turns
+from hyperfed_hub.flows.context import Job
 from hyperfed_hub.flows.progress import Progress
 from hyperfed_hub.flows.records import FlowRecord, State, retried
 from hyperfed_hub.flows.status import flow_status
-from hyperfed_hub.flows.surroundings import Job
-from hyperfed_hub.records import Outcome, Placement
+from hyperfed_hub.model.records import Outcome, Placement
 from tests.hub.world import World
 from tests.sdk.manifests.builders import job_template, jobflow, step
 

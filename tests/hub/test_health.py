@@ -4,9 +4,9 @@ import pytest
 
 from hyperfed.kinds.workload import read_workload
 from hyperfed.manifests import check
-from hyperfed_hub.health import assess
-from hyperfed_hub.records import Child, Stage
-from hyperfed_hub.reports import AttemptId, ChildReport, Presence, TaskReport
+from hyperfed_hub.model.health import assess
+from hyperfed_hub.model.records import Child, Stage
+from hyperfed_hub.model.reports import AttemptId, ChildReport, Presence, TaskReport
 from tests.hub import builders as b
 
 UNSCHEDULED, UNREADY = "ScheduledReplicasBelowMinAvailable", "InsufficientReadyPods"

@@ -4,7 +4,7 @@ import pytest
 
 from hyperfed import marks, registry
 from hyperfed.kinds.workload import read_workload
-from hyperfed_hub.review import review_edit
+from hyperfed_hub.lifecycle.validation import review_edit
 from tests.hub import kinds
 from tests.hub.builders import (
     AGGREGATED,

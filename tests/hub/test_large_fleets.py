@@ -9,15 +9,16 @@ import pytest
 from hyperfed import manifests
 from hyperfed.kinds.workload import read_workload
 from hyperfed.pods import HOSTNAME, NodeRules
-from hyperfed_hub import lifecycle, passes
-from hyperfed_hub.alike import shared, shared_labels
-from hyperfed_hub.explain import Explainer
-from hyperfed_hub.insight import Insight
-from hyperfed_hub.journal import EVERY
-from hyperfed_hub.reports import Node, Report
-from hyperfed_hub.room import NodeTable, Room
-from hyperfed_hub.scheduler import HOLD_AFTER, Scheduler
-from hyperfed_hub.shortlists import FEW
+from hyperfed_hub.cache.node_fit import NodeTable, Room
+from hyperfed_hub.lifecycle import reconcile
+from hyperfed_hub.model.changelog import EVERY
+from hyperfed_hub.model.interning import shared, shared_labels
+from hyperfed_hub.model.reports import Node, Report
+from hyperfed_hub.placement.ranking import FEW
+from hyperfed_hub.scheduler import cycle
+from hyperfed_hub.scheduler.scheduler import HOLD_AFTER, Scheduler
+from hyperfed_hub.status.explain import Explainer
+from hyperfed_hub.status.pending_status import Insight
 from tests.hub import builders as b
 from tests.hub.world import World
 
@@ -143,9 +144,9 @@ def work(monkeypatch):
 
         monkeypatch.setattr(owner, name, counting)
 
-    count(passes.Pass, "plan")
+    count(cycle.Pass, "plan")
     count(Room, "slots")
-    count(lifecycle, "advance")
+    count(reconcile, "advance")
     return counts
 
 

@@ -4,9 +4,9 @@ from itertools import permutations
 
 import pytest
 
-from hyperfed_hub.orders import Intent
-from hyperfed_hub.records import Stage
-from hyperfed_hub.reports import ChildReport, Presence, Report
+from hyperfed_hub.assignments.manifests import Intent
+from hyperfed_hub.model.records import Stage
+from hyperfed_hub.model.reports import ChildReport, Presence, Report
 from tests.hub.builders import annotated, auto, gang, job
 from tests.hub.world import World
 

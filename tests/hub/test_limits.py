@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from hyperfed.kinds.template import digest_of
-from hyperfed_hub.records import Stage
-from hyperfed_hub.reports import ChildReport, Presence, Report, TaskReport
+from hyperfed_hub.model.records import Stage
+from hyperfed_hub.model.reports import ChildReport, Presence, Report, TaskReport
 from hyperfed_services.store import format as fmt
 from tests.hub import builders as b
 from tests.hub.world import World

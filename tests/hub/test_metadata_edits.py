@@ -3,7 +3,7 @@
 import jsonpatch
 import pytest
 
-from hyperfed_hub.orders import child_patch
+from hyperfed_hub.assignments.manifests import child_patch
 from tests.hub import builders as b
 from tests.hub import kinds
 

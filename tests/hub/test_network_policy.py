@@ -6,8 +6,8 @@ from ipaddress import ip_address, ip_network
 import pytest
 
 from hyperfed import features, selectors
-from hyperfed_hub.orders import network_policy
-from hyperfed_hub.reports import Report
+from hyperfed_hub.assignments.manifests import network_policy
+from hyperfed_hub.model.reports import Report
 from tests.hub.builders import gang
 from tests.hub.test_rendezvous import TORCH, specs
 from tests.hub.world import World

@@ -5,7 +5,7 @@ import pytest
 
 from hyperfed import marks, registry
 from hyperfed.pods import HOSTNAME, PREFERRED
-from hyperfed_hub.orders import Intent, child_patch, dependency_manifest
+from hyperfed_hub.assignments.manifests import Intent, child_patch, dependency_manifest
 from tests.hub import builders as b
 from tests.hub.world import World
 

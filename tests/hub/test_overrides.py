@@ -4,7 +4,7 @@ import pytest
 from jsonpointer import resolve_pointer
 
 from hyperfed import registry
-from hyperfed_hub.review import override_problems
+from hyperfed_hub.lifecycle.validation import override_problems
 from tests.hub import builders as b
 from tests.hub.builders import job, only, override
 from tests.hub.world import World

@@ -4,7 +4,7 @@ import pytest
 
 from hyperfed import registry
 from hyperfed.manifests import load
-from hyperfed_hub.derived import derived_policies
+from hyperfed_hub.policy.derived import derived_policies
 from tests.hub import builders as b
 from tests.hub import kinds
 from tests.hub.builders import AGGREGATED, DYNAMIC, gang, job, only, policy, selecting, weighted

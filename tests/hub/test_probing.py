@@ -6,9 +6,9 @@ import pytest
 
 from hyperfed import marks
 from hyperfed.flows import Probe, write_probes
-from hyperfed_hub import probing
-from hyperfed_hub.flows.surroundings import Job
-from hyperfed_hub.reports import TaskReport
+from hyperfed_hub.flows.context import Job
+from hyperfed_hub.lifecycle import probing
+from hyperfed_hub.model.reports import TaskReport
 from hyperfed_services.gateway import wire
 from tests.hub.builders import gang, job, override, task, vcjob
 from tests.hub.world import World

@@ -3,8 +3,8 @@
 import pytest
 
 from hyperfed.kinds.podsets import Ref
-from hyperfed_hub.insight import Insight
-from hyperfed_hub.scheduler import HOLD_AFTER
+from hyperfed_hub.scheduler.scheduler import HOLD_AFTER
+from hyperfed_hub.status.pending_status import Insight
 from tests.hub import builders as b
 from tests.hub import kinds
 from tests.hub.builders import GPU, annotated, gang, job, priority_class, queue

@@ -9,8 +9,8 @@ from collections import Counter
 
 import pytest
 
-from hyperfed_hub.records import Stage
-from hyperfed_hub.reports import AttemptId
+from hyperfed_hub.model.records import Stage
+from hyperfed_hub.model.reports import AttemptId
 from tests.hub import builders as b
 from tests.hub.world import World
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hyperfed_hub.orders import child_manifest
+from hyperfed_hub.assignments.manifests import child_manifest
 from tests.hub.builders import (
     GPU,
     annotated,

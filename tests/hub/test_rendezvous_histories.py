@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from hyperfed_hub.records import Stage
+from hyperfed_hub.model.records import Stage
 from tests.hub.test_random_histories import History
 
 NETWORKS = {"a": "fabric", "b": "fabric", "c": "other"}

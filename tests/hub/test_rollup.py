@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from hyperfed_hub.reports import Report
+from hyperfed_hub.model.reports import Report
 from tests.hub.builders import gang, hyperjob, job, node, part, policy
 from tests.hub.world import FakeMember, World
 

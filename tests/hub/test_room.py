@@ -3,7 +3,7 @@
 import pytest
 
 from hyperfed.pods import HOSTNAME, REQUIRED, Taint
-from hyperfed_hub.summary import cluster_status
+from hyperfed_hub.status.cluster_status import cluster_status
 from tests.hub.builders import APART, GPU, asking, job, node, task, vcjob
 from tests.hub.world import World
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from hyperfed_hub import runs
+from hyperfed_hub.model import history
 from tests.hub import builders as b
 from tests.hub.world import World
 
@@ -26,9 +26,9 @@ def test_a_recycled_gang_keeps_both_attempts_across_a_restart():
 
 
 def test_the_record_is_bounded_and_present_attempts_are_shown_anyway(monkeypatch):
-    monkeypatch.setattr(runs, "RUNS_KEPT", 1)
+    monkeypatch.setattr(history, "RUNS_KEPT", 1)
     placement = World(b.gang(), a=1, b=1).placement()
     assert len(placement.runs) == 1
     for known in (placement, replace(placement, runs=())):
-        shown = sorted((run.child, run.ended) for run in runs.all_runs(known))
+        shown = sorted((run.child, run.ended) for run in history.all_runs(known))
         assert shown == [("job-g-0", None), ("job-g-1", None)]

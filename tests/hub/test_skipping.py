@@ -2,7 +2,7 @@
 
 import pytest
 
-from hyperfed_hub.scheduler import HOLD_AFTER
+from hyperfed_hub.scheduler.scheduler import HOLD_AFTER
 from tests.hub.builders import annotated, gang, hyperjob, job, part, queue
 from tests.hub.world import World
 

@@ -4,7 +4,7 @@ import random
 from collections import Counter
 from itertools import product
 
-from hyperfed_hub.two_sizes import pack
+from hyperfed_hub.placement.exact_packing import pack
 
 
 def fits(slots, sizes, clusters):

@@ -4,7 +4,7 @@ import pytest
 
 from hyperfed import registry
 from hyperfed.manifests import check
-from hyperfed_hub.unaccepted import set_unaccepted
+from hyperfed_hub.policy.unaccepted import set_unaccepted
 from hyperfed_services.api.ownership import bridged
 from hyperfed_services.bridge.refusals import unaccepted
 from hyperfed_services.store.format import Stored

@@ -3,7 +3,7 @@
 import pytest
 
 from hyperfed.kinds.podsets import Ref
-from hyperfed_hub.orders import child_claims
+from hyperfed_hub.assignments.manifests import child_claims
 from tests.hub import builders as b
 from tests.hub.kinds import KindWorld, jobset
 

@@ -10,14 +10,21 @@ from hyperfed.kinds.template import Template
 from hyperfed.kinds.workload import read_workload
 from hyperfed.manifests import check
 from hyperfed.pods import HOSTNAME, amounts, untolerated
-from hyperfed_hub.catalog import ref_of
-from hyperfed_hub.federation import Federation
-from hyperfed_hub.insight import Insight
-from hyperfed_hub.orders import Intent, child_claims, child_manifest, orders
-from hyperfed_hub.records import Child
-from hyperfed_hub.reports import AttemptId, ChildReport, MemberInfo, Presence, Report, TaskReport
-from hyperfed_hub.rollup import roll_up
-from hyperfed_hub.scheduler import Scheduler
+from hyperfed_hub.assignments.manifests import Intent, child_claims, child_manifest, orders
+from hyperfed_hub.cache.state import Federation
+from hyperfed_hub.model.records import Child
+from hyperfed_hub.model.reports import (
+    AttemptId,
+    ChildReport,
+    MemberInfo,
+    Presence,
+    Report,
+    TaskReport,
+)
+from hyperfed_hub.policy.catalog import ref_of
+from hyperfed_hub.scheduler.scheduler import Scheduler
+from hyperfed_hub.status.pending_status import Insight
+from hyperfed_hub.status.rollup import roll_up
 from hyperfed_services.store import format as fmt
 from tests.hub.builders import GPU, manifest, node
 

@@ -9,9 +9,9 @@ from hyperfed import manifests
 from hyperfed.kinds.podsets import Ref
 from hyperfed.quantity import UNIT
 from hyperfed.v1.member_pb2 import INTENT_CREATE, INTENT_KEEP
-from hyperfed_hub.orders import orders
-from hyperfed_hub.records import Stage
-from hyperfed_hub.reports import ChildReport, MemberInfo, Node, Presence, Report
+from hyperfed_hub.assignments.manifests import orders
+from hyperfed_hub.model.records import Stage
+from hyperfed_hub.model.reports import ChildReport, MemberInfo, Node, Presence, Report
 from hyperfed_services import aggregator as aggregating
 from hyperfed_services import controller as controlling
 from hyperfed_services import pacing

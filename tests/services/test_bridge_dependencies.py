@@ -9,7 +9,7 @@ from hyperfed import registry
 from hyperfed.errors import InvalidError, UnavailableError
 from hyperfed.manifests import check
 from hyperfed_agent.kube import KubeError
-from hyperfed_hub.unaccepted import Unaccepted
+from hyperfed_hub.policy.unaccepted import Unaccepted
 from hyperfed_services.api.ownership import bridged
 from hyperfed_services.bridge.admission import Memo
 from hyperfed_services.bridge.control import Control, path_to

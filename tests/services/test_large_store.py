@@ -15,9 +15,9 @@ from hyperfed.kinds.podsets import Ref
 from hyperfed.kinds.workload import read_workload
 from hyperfed.registry import CONFIG_MAP, HYPERJOB, kind_of
 from hyperfed.v1.leader_pb2 import DescribeRequest, Workloads
-from hyperfed_hub.federation import Federation
-from hyperfed_hub.reports import AttemptId, MemberInfo, Node, Report
-from hyperfed_hub.scheduler import Scheduler
+from hyperfed_hub.cache.state import Federation
+from hyperfed_hub.model.reports import AttemptId, MemberInfo, Node, Report
+from hyperfed_hub.scheduler.scheduler import Scheduler
 from hyperfed_services import memory
 from hyperfed_services.api.changes import bare_cluster
 from hyperfed_services.controller import Controller

@@ -6,9 +6,9 @@ import pytest
 
 from hyperfed.pods import Taint
 from hyperfed.v1 import gateway_pb2 as pb
-from hyperfed_hub.clusters import ClusterSpec
-from hyperfed_hub.member import Member
-from hyperfed_hub.reports import Node, Report
+from hyperfed_hub.cache.cluster_info import Member
+from hyperfed_hub.model.clusters import ClusterSpec
+from hyperfed_hub.model.reports import Node, Report
 from hyperfed_services.gateway import wire
 from hyperfed_services.gateway.ledger import Backlog, Ledger
 from tests.services.agents import GPU, node

@@ -1,12 +1,12 @@
 """One life of a hub process: the real decisions, wired as the services wire them."""
 
 from hyperfed.v1.gateway_pb2 import Heartbeat
-from hyperfed_hub.federation import Federation
-from hyperfed_hub.member import merge
-from hyperfed_hub.preview import preview
-from hyperfed_hub.reports import AttemptId, Report
-from hyperfed_hub.rollup import roll_up
-from hyperfed_hub.scheduler import Scheduler
+from hyperfed_hub.cache.cluster_info import merge
+from hyperfed_hub.cache.state import Federation
+from hyperfed_hub.dryrun.plan import preview
+from hyperfed_hub.model.reports import AttemptId, Report
+from hyperfed_hub.scheduler.scheduler import Scheduler
+from hyperfed_hub.status.rollup import roll_up
 from hyperfed_services.gateway import wire
 from hyperfed_services.gateway.orderbook import OrderBook
 from tests.simulation.timeline import Alarm, Violation

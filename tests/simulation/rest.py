@@ -1,7 +1,7 @@
 """What must hold once the faults have stopped and everything has come to rest."""
 
 from hyperfed import marks
-from hyperfed_hub.insight import Insight
+from hyperfed_hub.status.pending_status import Insight
 from tests.simulation.timeline import Violation
 
 

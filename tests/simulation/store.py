@@ -3,8 +3,8 @@
 from types import SimpleNamespace
 
 from hyperfed.kinds.template import Template
-from hyperfed_hub.catalog import Catalog
-from hyperfed_hub.restoring import restored_object, restored_placement
+from hyperfed_hub.lifecycle.restoring import restored_object, restored_placement
+from hyperfed_hub.policy.catalog import Catalog
 from hyperfed_services.store import format as fmt
 from tests.simulation.timeline import Violation
 

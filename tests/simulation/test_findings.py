@@ -2,8 +2,8 @@
 
 import pytest
 
-from hyperfed_hub.preview import preview
-from hyperfed_hub.reports import AttemptId, ChildReport, Presence, Report
+from hyperfed_hub.dryrun.plan import preview
+from hyperfed_hub.model.reports import AttemptId, ChildReport, Presence, Report
 from tests.agent.bench import UNREACHABLE, Bench
 from tests.agent.objects import CREATE, REMOVE, Work
 from tests.hub import builders as b

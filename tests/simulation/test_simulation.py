@@ -11,13 +11,14 @@ import pytest
 
 from hyperfed_agent.core.child import Child
 from hyperfed_agent.core.lease import Lease
-from hyperfed_hub import lifecycle, rollup
-from hyperfed_hub.demand import minimum_children, settled_children
-from hyperfed_hub.draft import Draft
-from hyperfed_hub.member import Member
-from hyperfed_hub.observation import Observation
-from hyperfed_hub.records import Tombstone
-from hyperfed_hub.skipping import Skip
+from hyperfed_hub.assignments.transaction import Draft
+from hyperfed_hub.cache.cluster_info import Member
+from hyperfed_hub.lifecycle import reconcile
+from hyperfed_hub.lifecycle.observation import Observation
+from hyperfed_hub.model.records import Tombstone
+from hyperfed_hub.model.skipping import Skip
+from hyperfed_hub.placement.request import minimum_children, settled_children
+from hyperfed_hub.status import rollup
 from tests.simulation.timeline import Violation
 from tests.simulation.world import simulate
 
@@ -104,7 +105,7 @@ def a_job_ends_with_its_minimum(monkeypatch):
     def has_its_minimum(workload, children):
         return settled_children(workload, children) >= minimum_children(workload)
 
-    monkeypatch.setattr(lifecycle, "has_enough", has_its_minimum)
+    monkeypatch.setattr(reconcile, "has_enough", has_its_minimum)
 
 
 def a_skipped_child_gets_no_reason(monkeypatch):

@@ -12,12 +12,12 @@ from dataclasses import dataclass, field, replace
 
 from hyperfed.flows import Flow, Step, read_probes
 from hyperfed.jsontypes import Json
+from hyperfed_hub.flows.context import Job, Surroundings
 from hyperfed_hub.flows.gates import Cause, Skip, Start, Vacate, Wait, gate, skipped_after
 from hyperfed_hub.flows.progress import Progress
 from hyperfed_hub.flows.records import FlowRecord, Launch, State, StepRecord
-from hyperfed_hub.flows.surroundings import Job, Surroundings
-from hyperfed_hub.records import Outcome
-from hyperfed_hub.wording import counted, listed, timestamp
+from hyperfed_hub.model.records import Outcome
+from hyperfed_hub.model.text import counted, listed, timestamp
 
 _SUSPEND = "hyperfed.io/suspend"
 _HISTORY = 20

@@ -6,10 +6,10 @@ from enum import Enum, auto
 from hyperfed.errors import InvalidError
 from hyperfed.flows import Probe, Step, render_step
 from hyperfed.jsontypes import Json
+from hyperfed_hub.flows.context import Surroundings
 from hyperfed_hub.flows.progress import Progress
 from hyperfed_hub.flows.records import State, StepRecord
-from hyperfed_hub.flows.surroundings import Surroundings
-from hyperfed_hub.wording import listed
+from hyperfed_hub.model.text import listed
 
 
 class Cause(Enum):

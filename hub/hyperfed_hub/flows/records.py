@@ -13,7 +13,7 @@ from enum import StrEnum
 
 from hyperfed.errors import InvalidError
 from hyperfed.flows import Probe
-from hyperfed_hub.records import Outcome
+from hyperfed_hub.model.records import Outcome
 
 
 class State(StrEnum):

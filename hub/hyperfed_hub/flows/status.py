@@ -6,11 +6,11 @@ from itertools import pairwise
 
 from hyperfed.flows import Step
 from hyperfed.jsontypes import Json
+from hyperfed_hub.flows.context import Job, Surroundings
 from hyperfed_hub.flows.gates import Cause, Wait, awaited, gate
 from hyperfed_hub.flows.progress import Progress
 from hyperfed_hub.flows.records import Launch, State
-from hyperfed_hub.flows.surroundings import Job, Surroundings
-from hyperfed_hub.wording import counted, timestamp
+from hyperfed_hub.model.text import counted, timestamp
 
 _LISTS = {
     "Pending": "pendingJobs",

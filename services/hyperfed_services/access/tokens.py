@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from hyperfed.errors import AuthError, ConflictError, ForbiddenError, NotFoundError
-from hyperfed_hub.wording import timestamp
+from hyperfed_hub.model.text import timestamp
 from hyperfed_services.access.roles import Caller, Role
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import StoreFullError, Txn

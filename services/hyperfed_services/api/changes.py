@@ -11,10 +11,15 @@ from hyperfed.errors import ConflictError, InvalidError, Problem
 from hyperfed.jsontypes import Json
 from hyperfed.manifests.checking import check_again
 from hyperfed.registry import CLUSTER, kind_of
-from hyperfed_hub.catalog import OVERRIDE_KINDS, Catalog
-from hyperfed_hub.preview import with_objects
-from hyperfed_hub.review import ChildNames, override_faults, override_problems, review_edit
-from hyperfed_hub.wording import timestamp
+from hyperfed_hub.dryrun.plan import with_objects
+from hyperfed_hub.lifecycle.validation import (
+    ChildNames,
+    override_faults,
+    override_problems,
+    review_edit,
+)
+from hyperfed_hub.model.text import timestamp
+from hyperfed_hub.policy.catalog import OVERRIDE_KINDS, Catalog
 from hyperfed_services.api.definitions import definition_problems
 from hyperfed_services.api.ownership import refuse_other_owner
 from hyperfed_services.api.patches import merge_patch, unmentioned

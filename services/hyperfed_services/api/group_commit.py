@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from hyperfed.jsontypes import Json
 from hyperfed.registry import kind_of
 from hyperfed.telemetry import tracing
-from hyperfed_hub.review import ChildNames
+from hyperfed_hub.lifecycle.validation import ChildNames
 from hyperfed_services.api.changes import Change, existing
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import MAX_BYTES, MAX_OPERATIONS, Result, Txn

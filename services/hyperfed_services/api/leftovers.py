@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from hyperfed.errors import InvalidError
 from hyperfed.v1.api_pb2 import Leftover
-from hyperfed_hub.records import Placement
+from hyperfed_hub.model.records import Placement
 
 UNFINISHED, FINISHED, LEAVING = "unfinished", "finished", "being removed"
 _MOST_NAMED = 20

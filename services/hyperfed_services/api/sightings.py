@@ -9,9 +9,9 @@ from hyperfed.errors import UnavailableError
 from hyperfed.trees import Pod
 from hyperfed.v1 import inquiry_pb2 as pb
 from hyperfed.v1.leader_pb2 import CountPodsRequest
-from hyperfed_hub.live_tree import Sighting
-from hyperfed_hub.records import Child, Placement, Stage
-from hyperfed_hub.reports import AttemptId
+from hyperfed_hub.model.records import Child, Placement, Stage
+from hyperfed_hub.model.reports import AttemptId
+from hyperfed_hub.status.live_tree import Sighting
 from hyperfed_services.asking import Asker
 from hyperfed_services.gateway.wire import attempt_message
 from hyperfed_services.leaders.directory import Directory

@@ -12,8 +12,8 @@ from hyperfed.trees import Node
 from hyperfed.trees.flows import flow_tree
 from hyperfed.v1 import tree_pb2 as pb
 from hyperfed.v1 import tree_pb2_grpc as pb_grpc
-from hyperfed_hub.live_tree import live_tree
-from hyperfed_hub.records import Placement
+from hyperfed_hub.model.records import Placement
+from hyperfed_hub.status.live_tree import live_tree
 from hyperfed_services.api.definitions import find_kind
 from hyperfed_services.api.finding import find
 from hyperfed_services.api.sightings import sight

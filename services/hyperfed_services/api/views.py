@@ -12,12 +12,12 @@ from hyperfed.jsontypes import Json
 from hyperfed.kinds.workload import Workload
 from hyperfed.registry import CLUSTER, FLOW_KINDS, HYPERJOB, JOBFLOW, QUEUE, SECRET
 from hyperfed.v1.leader_pb2 import DescribeRequest, DescribeResponse, Workloads
-from hyperfed_hub.derived import derived_policies
-from hyperfed_hub.quota import DEFAULT_QUEUE
-from hyperfed_hub.records import Event, Placement
-from hyperfed_hub.rollup import roll_up
-from hyperfed_hub.summary import cluster_status
-from hyperfed_hub.wording import timestamp
+from hyperfed_hub.cache.quota import DEFAULT_QUEUE
+from hyperfed_hub.model.records import Event, Placement
+from hyperfed_hub.model.text import timestamp
+from hyperfed_hub.policy.derived import derived_policies
+from hyperfed_hub.status.cluster_status import cluster_status
+from hyperfed_hub.status.rollup import roll_up
 from hyperfed_services.api.leftovers import FINISHED, leftovers
 from hyperfed_services.flows.book import Book
 from hyperfed_services.leaders.directory import Directory

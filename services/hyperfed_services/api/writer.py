@@ -24,8 +24,8 @@ from hyperfed.registry import CLUSTER, DEFINITIONS, JOBFLOW, Kind, is_foreign
 from hyperfed.telemetry import tracing
 from hyperfed.v1.api_pb2 import Leftover
 from hyperfed_hub.flows.records import retried
-from hyperfed_hub.restoring import restored_placement
-from hyperfed_hub.review import ChildNames
+from hyperfed_hub.lifecycle.restoring import restored_placement
+from hyperfed_hub.lifecycle.validation import ChildNames
 from hyperfed_services.access.roles import acting
 from hyperfed_services.api.changes import (
     Change,

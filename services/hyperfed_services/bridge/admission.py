@@ -15,7 +15,7 @@ from hyperfed.jsontypes import Json
 from hyperfed.kinds.template import digest_of
 from hyperfed.registry import JOBFLOW
 from hyperfed_agent.kube import KubeError
-from hyperfed_hub.restoring import restored_object
+from hyperfed_hub.lifecycle.restoring import restored_object
 from hyperfed_services.api.definitions import definitions
 from hyperfed_services.api.ownership import bridged, is_from, origin_of
 from hyperfed_services.api.writer import Writer, checked

@@ -12,7 +12,7 @@ from hyperfed.jsontypes import Json
 from hyperfed.kinds import podsets, vcjob
 from hyperfed.registry import JOB_TEMPLATE, SECRET, SERVICE_ACCOUNT
 from hyperfed_agent.kube import Informer, KubeError
-from hyperfed_hub.records import Placement
+from hyperfed_hub.model.records import Placement
 from hyperfed_services.api.ownership import bridged, is_from, origin_of
 from hyperfed_services.api.writer import Writer
 from hyperfed_services.bridge.control import Control, Key, fetch, path_to

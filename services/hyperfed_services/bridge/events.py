@@ -10,7 +10,7 @@ from typing import NamedTuple
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.template import digest_of
 from hyperfed.shortening import shortened
-from hyperfed_hub.wording import timestamp
+from hyperfed_hub.model.text import timestamp
 from hyperfed_services.bridge.statuses import ENDS, Verdict, waiting_message
 
 _KEPT_SECONDS = 3600

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.template import digest_of
 from hyperfed_agent.kube import KubeError
-from hyperfed_hub.wording import timestamp
+from hyperfed_hub.model.text import timestamp
 from hyperfed_services.bridge.control import Control, Key
 from hyperfed_services.bridge.events import events_for, failure_event
 from hyperfed_services.bridge.objects import MARK, Stage, mark_for, marked_stage

@@ -12,8 +12,8 @@ from hyperfed.errors import InvalidError, UnavailableError
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.parts import value_at
 from hyperfed.registry import Kind
-from hyperfed_hub.catalog import OVERRIDE_KINDS, POLICY_KINDS
-from hyperfed_hub.unaccepted import Unaccepted
+from hyperfed_hub.policy.catalog import OVERRIDE_KINDS, POLICY_KINDS
+from hyperfed_hub.policy.unaccepted import Unaccepted
 from hyperfed_services.api.ownership import origin_of
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import StoreFullError, Txn

@@ -8,7 +8,7 @@ from hyperfed.errors import InvalidError, UnavailableError
 from hyperfed.jsontypes import Json
 from hyperfed.registry import Kind
 from hyperfed_agent.kube import KubeError
-from hyperfed_hub.unaccepted import Unaccepted
+from hyperfed_hub.policy.unaccepted import Unaccepted
 from hyperfed_services.bridge.admission import Memo
 from hyperfed_services.bridge.control import Control, Key, fetch, key_of, path_to
 from hyperfed_services.bridge.objects import is_for_hub, version_of

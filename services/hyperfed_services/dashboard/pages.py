@@ -14,7 +14,7 @@ from hyperfed.registry import CLUSTER, QUEUE, Kind
 from hyperfed.v1 import dashboard_pb2 as pb
 from hyperfed.v1.logs_pb2 import FailuresRequest
 from hyperfed.v1.tree_pb2 import TreeRequest
-from hyperfed_hub.runs import all_runs
+from hyperfed_hub.model.history import all_runs
 from hyperfed_services.access.roles import Caller, Role
 from hyperfed_services.api.definitions import find_kind
 from hyperfed_services.api.finding import find

@@ -11,7 +11,7 @@ from hyperfed.quantity import UNIT, accelerators_among, is_accelerator, parse_qu
 from hyperfed.registry import JOBFLOW
 from hyperfed.resources import Resource
 from hyperfed.v1.logs_pb2 import Failure
-from hyperfed_hub.records import Placement
+from hyperfed_hub.model.records import Placement
 from hyperfed_services.store.format import Stored
 
 _LAST_LINES = 6

@@ -9,13 +9,13 @@ from hyperfed.errors import InvalidError
 from hyperfed.flows import read_flow
 from hyperfed.jsontypes import Json
 from hyperfed.registry import JOB_TEMPLATE, JOBFLOW
+from hyperfed_hub.flows.context import Job
 from hyperfed_hub.flows.progress import Progress
 from hyperfed_hub.flows.records import State, StepRecord
 from hyperfed_hub.flows.status import flow_status
-from hyperfed_hub.flows.surroundings import Job
-from hyperfed_hub.records import Placement
-from hyperfed_hub.unaccepted import Unaccepted
-from hyperfed_hub.wording import listed
+from hyperfed_hub.model.records import Placement
+from hyperfed_hub.model.text import listed
+from hyperfed_hub.policy.unaccepted import Unaccepted
 from hyperfed_services.api.changes import existing
 from hyperfed_services.api.writer import Writer
 from hyperfed_services.flows.storage import decode_step, flow_key, flow_record, step_key

@@ -6,7 +6,7 @@ from hyperfed.errors import Problem
 from hyperfed.flows.review import review_flow, templates_among
 from hyperfed.registry import JOB_TEMPLATE, JOBFLOW
 from hyperfed_hub.flows.records import State
-from hyperfed_hub.review import first_difference
+from hyperfed_hub.lifecycle.validation import first_difference
 from hyperfed_services.flows.storage import flow_record, step_record
 from hyperfed_services.store.format import Stored
 from hyperfed_services.store.mirror import Mirror

@@ -7,8 +7,8 @@ from sys import intern
 from hyperfed.pods import HOSTNAME, Taint
 from hyperfed.v1 import member_pb2
 from hyperfed.v1.unparsed_pb2 import HalfParsedChild, HalfParsedReport, HalfParsedUsage, Label
-from hyperfed_hub.alike import HostLabels, shared, shared_labels
-from hyperfed_hub.reports import Amounts, Node
+from hyperfed_hub.model.interning import HostLabels, shared, shared_labels
+from hyperfed_hub.model.reports import Amounts, Node
 
 _KEPT = 4096
 _HOSTNAME = Label(key=HOSTNAME, value="x").SerializeToString()[:-2]

@@ -9,10 +9,10 @@ from hyperfed.kinds.podsets import Ref
 from hyperfed.registry import CLUSTER
 from hyperfed.transport import PART_BYTES
 from hyperfed.v1 import gateway_pb2
-from hyperfed_hub.catalog import Catalog
-from hyperfed_hub.orders import Intent, Order, orders
-from hyperfed_hub.records import Child
-from hyperfed_hub.reports import AttemptId
+from hyperfed_hub.assignments.manifests import Intent, Order, orders
+from hyperfed_hub.model.records import Child
+from hyperfed_hub.model.reports import AttemptId
+from hyperfed_hub.policy.catalog import Catalog
 from hyperfed_services.gateway import wire
 from hyperfed_services.pacing import Wake
 from hyperfed_services.store.mirror import Delta, Mirror

@@ -22,9 +22,7 @@ from hyperfed.registry import RAYJOB, find_kind
 from hyperfed.shortening import shortened
 from hyperfed.v1 import gateway_pb2, member_pb2
 from hyperfed.v1.unparsed_pb2 import HalfParsedChild, HalfParsedReport
-from hyperfed_hub import probing
-from hyperfed_hub.catalog import Catalog
-from hyperfed_hub.orders import (
+from hyperfed_hub.assignments.manifests import (
     Intent,
     Order,
     child_claims,
@@ -34,8 +32,9 @@ from hyperfed_hub.orders import (
     dependency_manifest,
     network_policy,
 )
-from hyperfed_hub.records import Child
-from hyperfed_hub.reports import (
+from hyperfed_hub.lifecycle import probing
+from hyperfed_hub.model.records import Child
+from hyperfed_hub.model.reports import (
     AttemptId,
     ChildReport,
     MemberInfo,
@@ -44,6 +43,7 @@ from hyperfed_hub.reports import (
     Report,
     TaskReport,
 )
+from hyperfed_hub.policy.catalog import Catalog
 from hyperfed_services.gateway import nodes
 
 _PRESENCES = {member_pb2.Presence.Value(f"PRESENCE_{p.name}"): p for p in Presence}

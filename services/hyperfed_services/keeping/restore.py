@@ -8,7 +8,7 @@ from itertools import chain, filterfalse
 from pathlib import Path
 
 from hyperfed.errors import ConflictError, InvalidError, UnavailableError
-from hyperfed_hub.wording import timestamp
+from hyperfed_hub.model.text import timestamp
 from hyperfed_services.keeping.archive import SECTIONS, is_sealed, section_of, unpack
 from hyperfed_services.keeping.revival import (
     held_tokens,

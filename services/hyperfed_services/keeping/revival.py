@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 from hyperfed.kinds.template import Template
 from hyperfed.registry import CLUSTER, JOBFLOW
-from hyperfed_hub.records import Placement
-from hyperfed_hub.restoring import restored_object, restored_placement
+from hyperfed_hub.lifecycle.restoring import restored_object, restored_placement
+from hyperfed_hub.model.records import Placement
 from hyperfed_services.access.tokens import held
 from hyperfed_services.credentials import lowest_rank
 from hyperfed_services.flows.storage import flow_key, revived_flow, revived_step

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from hyperfed.errors import HyperfedError, UnavailableError
 from hyperfed.v1.leader_pb2 import ForwardRequest
-from hyperfed_hub.reports import Report
+from hyperfed_hub.model.reports import Report
 from hyperfed_services.gateway import wire
 from hyperfed_services.rpc import DuplicateError, SupersededError
 

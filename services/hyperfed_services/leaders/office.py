@@ -13,12 +13,12 @@ from hyperfed.jsontypes import Json
 from hyperfed.v1 import leader_pb2 as pb
 from hyperfed.v1 import leader_pb2_grpc as pb_grpc
 from hyperfed.v1.member_pb2 import TaskReport
-from hyperfed_hub.federation import Federation
-from hyperfed_hub.flows.planning import preview_in_turns
-from hyperfed_hub.insight import Insight
-from hyperfed_hub.preview import Preview, with_objects
-from hyperfed_hub.questions import Question, about_plan
-from hyperfed_hub.scheduler import Scheduler
+from hyperfed_hub.cache.state import Federation
+from hyperfed_hub.dryrun.admission_queries import Question, about_plan
+from hyperfed_hub.dryrun.flow_plan import preview_in_turns
+from hyperfed_hub.dryrun.plan import Preview, with_objects
+from hyperfed_hub.scheduler.scheduler import Scheduler
+from hyperfed_hub.status.pending_status import Insight
 from hyperfed_services.aggregator import Aggregator
 from hyperfed_services.controller import Controller
 from hyperfed_services.gateway.wire import attempt_message

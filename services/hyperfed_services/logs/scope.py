@@ -7,8 +7,8 @@ from hyperfed.errors import InvalidError, NotFoundError
 from hyperfed.kinds.outline import parts_of
 from hyperfed.registry import HYPERJOB, JOBFLOW
 from hyperfed.v1.logs_pb2 import Failure, LogOrigin, LogsRequest
-from hyperfed_hub.records import Child, Stage
-from hyperfed_hub.reports import AttemptId
+from hyperfed_hub.model.records import Child, Stage
+from hyperfed_hub.model.reports import AttemptId
 from hyperfed_services.api.definitions import find_kind
 from hyperfed_services.api.finding import find
 from hyperfed_services.flows.storage import flow_record, step_record

@@ -10,7 +10,7 @@ from hyperfed.logs import MOST_POSITIONS, note_position
 from hyperfed.v1 import logs_pb2 as pb
 from hyperfed.v1 import logs_pb2_grpc as pb_grpc
 from hyperfed.v1.inquiry_pb2 import LogsQuestion, Question
-from hyperfed_hub.reports import AttemptId
+from hyperfed_hub.model.reports import AttemptId
 from hyperfed_services.asking import Asker
 from hyperfed_services.gateway.wire import attempt_message
 from hyperfed_services.logs.kept import identity

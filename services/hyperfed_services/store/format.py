@@ -16,7 +16,7 @@ from hyperfed.jsontypes import Json
 from hyperfed.kinds.template import Template
 from hyperfed.kinds.workload import Workload, read_workload
 from hyperfed.registry import Kind, kind_of
-from hyperfed_hub.records import Placement
+from hyperfed_hub.model.records import Placement
 
 FORMAT = 1
 """The next is 3: an encrypted value reads as 2 (`cipher.py`)."""

@@ -13,8 +13,8 @@ from hyperfed.errors import ExpiredError, UnavailableError
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.template import Template
 from hyperfed.registry import CLUSTER, KINDS, Kind
-from hyperfed_hub.catalog import Catalog, ref_of
-from hyperfed_hub.records import Placement
+from hyperfed_hub.model.records import Placement
+from hyperfed_hub.policy.catalog import Catalog, ref_of
 from hyperfed_services.memory import uncollected
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.batches import Batches

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from itertools import islice
 
 from hyperfed.telemetry import metrics, tracing
-from hyperfed_hub.records import Child, Placement, Stage
-from hyperfed_hub.scheduler import Change, Scheduler
+from hyperfed_hub.model.records import Child, Placement, Stage
+from hyperfed_hub.scheduler.scheduler import Change, Scheduler
 from hyperfed_services.store.format import Stored
 from hyperfed_services.store.mirror import Mirror
 

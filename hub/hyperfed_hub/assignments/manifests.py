@@ -1,0 +1,223 @@
+"""What each member is to do, read from a placement record."""
+
+from collections.abc import Iterator
+from enum import Enum, auto
+from typing import NamedTuple
+
+from hyperfed import marks
+from hyperfed.jsontypes import Json
+from hyperfed.kinds.kubeflow import KubeflowJob
+from hyperfed.kinds.podsets import Ref
+from hyperfed.kinds.progress import resuming
+from hyperfed.kinds.template import digest_of
+from hyperfed.kinds.volumes import CLAIM_KIND, naming_claims, own_claims
+from hyperfed.kinds.whole import WholeJob
+from hyperfed.manifests.queue import HUB_ONLY
+from hyperfed_hub.assignments.network_policy import Peers, peers_of, policy_spec, spans_clusters
+from hyperfed_hub.assignments.rendezvous import with_seat
+from hyperfed_hub.model.records import Child, Placement, Stage, Tombstone
+from hyperfed_hub.model.reports import AttemptId
+from hyperfed_hub.placement.dead_nodes import keeping_off
+from hyperfed_hub.policy.catalog import Catalog, ref_of
+
+_MOST_HINTED_NODES = 256
+"""Every pod carries the whole hint, so a longer one would cost the member more than it saves."""
+
+_SEEN_BY_ADMISSION = ("Namespace", "Queue", "PriorityClass")
+_HIERARCHY = ("volcano.sh/hierarchy", "volcano.sh/hierarchy-weights")
+_STAY_BEHIND = ("Namespace", "PersistentVolumeClaim")
+
+
+class Intent(Enum):
+    CHECK = auto()
+    CREATE = auto()
+    KEEP = auto()
+    REMOVE = auto()
+
+
+_INTENTS = {
+    Stage.CHECKING: Intent.CHECK,
+    Stage.CREATING: Intent.CREATE,
+    Stage.CREATED: Intent.KEEP,
+    Stage.ENDED: Intent.KEEP,
+}
+
+
+class Order(NamedTuple):
+    id: AttemptId
+    intent: Intent
+    namespace: str
+    about: Child | Tombstone
+    peers: Peers | None = None
+    """Set if it owns its cluster's NetworkPolicy."""
+    wants_addresses: bool = False
+    rechecks_dependencies: bool = False
+    """The cluster was told to create the child, and has refused one of them."""
+
+    @property
+    def cluster(self) -> str:
+        return self.about.cluster
+
+    @property
+    def api_kind(self) -> str:
+        about = self.about
+        return about.api_kind if isinstance(about, Tombstone) else about.template.api_kind
+
+    @property
+    def references(self) -> tuple[Ref, ...]:
+        """A dry run gets no ConfigMap or Secret: the child may never come to that cluster."""
+        about = self.about
+        if isinstance(about, Tombstone) or about.end:
+            return ()
+        refs = about.template.references
+        if self.intent is Intent.CHECK and not self.rechecks_dependencies:
+            return tuple(ref for ref in refs if ref.kind in _SEEN_BY_ADMISSION)
+        return refs
+
+
+def orders(placement: Placement) -> Iterator[Order]:
+    def order(intent: Intent, about: Child | Tombstone) -> Order:
+        id_ = AttemptId(placement.uid, about.key, about.attempt)
+        return Order(id_, intent, placement.namespace, about)
+
+    peers = peers_of(placement)
+    spread = bool(peers) and spans_clusters(placement)
+    for child in placement.children.values():
+        if child.stage in _INTENTS and not child.expired:
+            own = order(_INTENTS[child.stage], child)
+            yield own._replace(peers=peers.get(child.key), wants_addresses=spread) if peers else own
+    for refusal in placement.refusals:
+        yield order(Intent.CHECK, refusal.child)._replace(
+            rechecks_dependencies=refusal.by_dependency
+        )
+    yield from (order(Intent.REMOVE, stone) for stone in placement.tombstones)
+
+
+def _marked(metadata: Json, ref: Ref, cluster: str, annotations: dict[str, str]) -> Json:
+    own = {marks.CLUSTER: cluster, marks.OBJECT: f"{ref.namespace}/{ref.name}"}
+    return {
+        "name": ref.name,
+        **({"namespace": ref.namespace} if ref.namespace else {}),
+        "labels": metadata.get("labels", {}) | {marks.MANAGED: "true"},
+        "annotations": metadata.get("annotations", {}) | own | annotations,
+    }
+
+
+def _attempt_marks(uid: str, child: Child) -> dict[str, str]:
+    return {marks.WORKLOAD_UID: uid, marks.CHILD: child.key, marks.ATTEMPT: str(child.attempt)}
+
+
+def child_companions(uid: str, child: Child) -> list[Json]:
+    """The objects that belong to this attempt alone."""
+    job = child.template.anatomy
+    if not (isinstance(job, KubeflowJob) and (group := job.pod_group())):
+        return []
+    ref = Ref(group["kind"], child.template.namespace, child.name)
+    return [group | {"metadata": _marked({}, ref, child.cluster, _attempt_marks(uid, child))}]
+
+
+def network_policy(uid: str, child: Child, peers: Peers) -> Json:
+    """Its name is the attempt's own, so it never meets one that is still being collected."""
+    name = f"{child.name}-{marks.owner_label(uid, child.key, child.attempt)[:10]}"
+    ref = Ref("NetworkPolicy", child.template.namespace, name)
+    metadata = _marked({}, ref, child.cluster, _attempt_marks(uid, child))
+    kind = {"apiVersion": "networking.k8s.io/v1", "kind": ref.kind}
+    return kind | {"metadata": metadata, "spec": policy_spec(peers)}
+
+
+def planned_companions(uid: str, child: Child) -> list[Json]:
+    """As they end up: the agent makes the job its PodGroup's owner, with the UID that it gets."""
+    job = child.template.manifest
+    owner = {"apiVersion": job["apiVersion"], "kind": job["kind"], "name": child.name}
+    owned = {"ownerReferences": [owner | {"controller": True}]}
+    return [
+        obj | {"metadata": obj["metadata"] | owned} if obj["kind"] == "PodGroup" else obj
+        for obj in child_companions(uid, child)
+    ]
+
+
+def child_claims(uid: str, child: Child) -> list[Json]:
+    """The volume claims that belong to the workload, and so outlast this attempt."""
+    claims = own_claims(uid, child.name, child.template) if child.keeps_claims else {}
+    refs = {name: Ref(CLAIM_KIND, child.template.namespace, name) for name in claims}
+    return [
+        {
+            "apiVersion": "v1",
+            "kind": CLAIM_KIND,
+            "metadata": _marked(
+                claim["metadata"], refs[name], child.cluster, {marks.WORKLOAD_UID: uid}
+            ),
+            "spec": claim["spec"],
+        }
+        for name, claim in claims.items()
+    ]
+
+
+def child_manifest(uid: str, child: Child, catalog: Catalog) -> Json:
+    """The object as the member gets it."""
+    template = child.template
+    refs = dict.fromkeys((*template.references, *catalog.travelling(template.references)))
+    annotations = _attempt_marks(uid, child) | {
+        marks.REVISION: str(child.revision),
+        marks.NEEDS: ",".join(f"{r.kind}/{r.name}" for r in refs if r.kind not in _STAY_BEHIND),
+    }
+    annotations |= {"hyperfed.io/fence-seconds": str(child.fence)} if child.fence else {}
+    ref = Ref(template.manifest["kind"], template.namespace, child.name)
+    # So that a checkpoint store can tell an old copy from the present one.
+    variables = {"HYPERFED_ATTEMPT": str(child.attempt)}
+    hints = [list(hosts) if len(hosts) <= _MOST_HINTED_NODES else [] for hosts in child.hosts]
+    owner = marks.owner_label(uid, child.key, child.attempt)
+    anatomy = keeping_off(template, child.avoided_nodes).anatomy
+    launched = anatomy.launched(child.name, owner, hints, variables)
+    if child.keeps_claims:
+        launched = naming_claims(uid, child.name, launched)
+    if child.gated and isinstance(template.anatomy, WholeJob):
+        launched = template.anatomy.gated(launched)
+    if child.seat:
+        launched = launched | {"spec": with_seat(launched["spec"], uid, child, child.seat)}
+    marked = launched | {
+        "metadata": _marked(template.manifest["metadata"], ref, child.cluster, annotations)
+    }
+    return resuming(marked, child.carried) if any(child.carried) else marked
+
+
+def child_patch(child: Child) -> list[Json]:
+    """A JSON Patch from any earlier revision. A member refuses an update that sends more."""
+    metadata = child.template.manifest["metadata"]
+    annotations = metadata.get("annotations", {}) | {marks.REVISION: str(child.revision)}
+    values = list(child.template.anatomy.mutable_values())
+    values += [(pointer, None) for field, pointer in child.unset if field == "spec"]
+    for field, entries in (("labels", child.template.labels), ("annotations", annotations)):
+        unset = {key: None for own, key in child.unset if own == field}
+        for key, value in (unset | entries).items():
+            values.append((f"/metadata/{field}/{key.replace('/', '~1')}", value))
+    return [operation for path, value in values for operation in _setting(path, value)]
+
+
+def _setting(path: str, value: object) -> list[Json]:
+    """None unsets a field. It is added first, since removing one that is absent is an error."""
+    add = {"op": "add", "path": path, "value": "" if value is None else value}
+    return [add, {"op": "remove", "path": path}] if value is None else [add]
+
+
+def _member_queue(queue: Json) -> Json:
+    """Without its amounts and its place among queues, which are meant for the whole fleet."""
+    spec = {key: value for key, value in queue.get("spec", {}).items() if key not in HUB_ONLY}
+    metadata = queue["metadata"]
+    if notes := metadata.get("annotations"):
+        metadata = metadata | {
+            "annotations": {k: v for k, v in notes.items() if k not in _HIERARCHY}
+        }
+    return queue | {"metadata": metadata, "spec": spec}
+
+
+def dependency_manifest(obj: Json, cluster: str) -> Json:
+    if obj["kind"] == "Queue":
+        obj = _member_queue(obj)
+    # A global default would change the priority of the member's own pods.
+    content = {key: value for key, value in obj.items() if key not in ("metadata", "globalDefault")}
+    metadata = obj["metadata"]
+    # The UID salts the digest, which would otherwise give a short secret away.
+    covered = [content, *map(metadata.get, ("uid", "labels", "annotations"))]
+    marked = _marked(metadata, ref_of(obj), cluster, {marks.HASH: digest_of(covered)})
+    return content | {"metadata": marked}

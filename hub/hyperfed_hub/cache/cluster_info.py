@@ -1,0 +1,321 @@
+"""One cluster as the controller sees it: the agent's reports, less what is already promised."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from operator import add
+from typing import NamedTuple, TypeVar
+
+from hyperfed.admission import EXTENDED_RESOURCE_TOLERATION
+from hyperfed.kinds.podsets import PodSet, Ref
+from hyperfed_hub.cache.node_fit import Free, NodeTable, Room, move
+from hyperfed_hub.model.changelog import Journal
+from hyperfed_hub.model.clusters import ClusterSpec
+from hyperfed_hub.model.reports import (
+    Amounts,
+    AttemptId,
+    ChildReport,
+    MemberInfo,
+    Node,
+    PodAdmission,
+    Report,
+)
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class Claim(NamedTuple):
+    """The pods that an attempt was promised, and the nodes that were reserved for them."""
+
+    pod_sets: tuple[PodSet, ...]
+    hosts: tuple[Mapping[str, int], ...] = ()
+    successors: tuple[int, ...] = ()
+    unmarked: frozenset[str] = frozenset()
+    """Pod sets that may show only in their nodes' usage, which has them once the child runs."""
+    net: frozenset[str] = frozenset()
+    """Pod sets whose counts leave out the pods that have ended."""
+
+    def unbound(self, report: ChildReport | None) -> tuple[PodSet, ...]:
+        """The pods that hold no node now, and will."""
+        tasks = {task.name: task for task in report.tasks} if report else {}
+        running, rest = report and report.phase == "Running", []
+        for position, pod_set in enumerate(self.pod_sets):
+            done, task = 0, tasks.get(pod_set.name)
+            if running and pod_set.name in self.unmarked and not (task and task.pending):
+                done = pod_set.pods
+            elif task and pod_set.name in self.net:
+                done = task.bound
+            elif task:
+                done = task.bound + (
+                    max(task.succeeded - self.successors[position], 0)
+                    if self.successors
+                    else task.succeeded + task.failed
+                )
+            rest.append(pod_set._replace(pods=max(pod_set.pods - done, 0)))
+        return tuple(rest)
+
+
+def merge(known: dict[K, V], changes: Mapping[K, V | None]) -> None:
+    for key, value in changes.items():
+        if value is None:
+            known.pop(key, None)
+        else:
+            known[key] = value
+
+
+class Member:
+    def __init__(self, spec: ClusterSpec, journal: Journal | None = None) -> None:
+        self.spec, self._journal = spec, journal or Journal()
+        self.connected = False
+        """Whether a full report came over a stream that is still open."""
+        self.lost_at: float | None = None
+        """When it stopped being ready, even if that was before this hub started."""
+        self.silent_since: float | None = None
+        self.ready_since: float | None = None
+        self.heard: float | None = None
+        """The last heartbeat that renewed its agent's lease. No clock here outlasts the hub."""
+        self.info = MemberInfo()
+        self.nodes: dict[str, Node] = {}
+        self.usage: dict[str, Amounts] = {}
+        self.children: dict[AttemptId, ChildReport] = {}
+        self.by_workload: dict[str, dict[AttemptId, None]] = {}
+        """The keys of `children`."""
+        self.fixtures: dict[Ref, str] | None = None
+        """None if nobody has said what the cluster has."""
+        self.admissions: dict[str, PodAdmission] = {}
+        """By shape. Federation keeps it, since it has an index of all clusters'."""
+        self.claims: dict[AttemptId, Claim] = {}
+        self.leaving: set[AttemptId] = set()
+        """Attempts with a tombstone."""
+        self._unbound: dict[AttemptId, Claim] = {}
+        self._repelling: set[AttemptId] = set()
+        """Claims with anti-affinity or host ports, which matter also once their pods are bound."""
+        self._table: NodeTable | None = None
+        self._free: list[Free] = []
+        self._buckets: dict[Free, int] = {}
+        self._room: Room | None = None
+        self._ideal: Room | None = None
+        self._vacated: tuple[Room, Room] | None = None
+
+    @property
+    def ready(self) -> bool:
+        return self.connected and not self.info.trouble
+
+    def configure(self, spec: ClusterSpec) -> None:
+        self.spec = spec
+        self._nodes_changed()
+
+    def _nodes_changed(self) -> None:
+        self._table = self._ideal = None
+        self._journal.nodes.note(self.spec.name)
+        self._room_changed()
+
+    def _room_changed(self, room: Room | None = None) -> None:
+        self._room = room
+        self._journal.rooms.note(self.spec.name)
+
+    def leave(self) -> None:
+        """The cluster is removed."""
+        self._forget_children()
+        self._nodes_changed()
+
+    def configured(self, spec: ClusterSpec) -> "Member":
+        """As it would be under another spec. The result is only to be read."""
+        if spec is self.spec:
+            return self
+        twin = copy.copy(self)
+        twin._journal = Journal()
+        twin.configure(spec)
+        return twin
+
+    def claiming(self, id_: AttemptId, claim: Claim) -> "Member":
+        """As it would be with one more claim. The result is only to be read."""
+        twin = copy.copy(self)
+        twin._journal, twin._repelling = Journal(), set(self._repelling)
+        twin.claims, twin._unbound = dict(self.claims), dict(self._unbound)
+        twin.claim(id_, claim)
+        return twin
+
+    def apply(self, report: Report) -> None:
+        if report.full:
+            self.connected = True
+            self.nodes, self.usage, self.children, self.fixtures = {}, {}, {}, {}
+        plugins_changed = report.info and report.info.admission != self.info.admission
+        if report.full or report.nodes or plugins_changed:
+            self._nodes_changed()
+        self.info = report.info or self.info
+        if self.ready:
+            # Even if it is silent again before the clock is next read.
+            self.silent_since = self.lost_at = None
+        merge(self.nodes, report.nodes)
+        merge(self.children, report.children)
+        self._index(report)
+        if self.fixtures is not None:
+            merge(self.fixtures, report.fixtures)
+        for name, used in report.usage.items():
+            self._use(name, used)
+        for name in (name for name, node in report.nodes.items() if node is None):
+            self.usage.pop(name, None)
+        changed = [self._recount(id_) for id_ in (self.claims if report.full else report.children)]
+        if report.usage or any(changed):
+            self._room_changed()
+
+    def _forget_children(self) -> None:
+        for uid in self.by_workload:
+            self._journal.reports(self.spec.name, uid, any_child=False)
+        self.by_workload = {}
+
+    def _index(self, report: Report) -> None:
+        if report.full:
+            self._forget_children()
+        for id_, child in report.children.items():
+            had = id_.uid in self.by_workload
+            known = self.by_workload.setdefault(id_.uid, {})
+            known[id_] = None
+            if child is None:
+                del known[id_]
+                if not known:
+                    del self.by_workload[id_.uid]
+            if had != bool(known):
+                self._journal.reports(self.spec.name, id_.uid, any_child=not had)
+
+    def read_clock(self, now: float) -> bool:
+        """Note a change between ready and silent. Returns whether there was one."""
+        before = self.ready_since, self.silent_since
+        if self.ready:
+            self.ready_since, self.silent_since = before[0] or now, None
+        else:
+            self.ready_since, self.silent_since = None, before[1] or now
+            self.lost_at = self.lost_at or now
+        self.heard = self.heard or now
+        return before != (self.ready_since, self.silent_since)
+
+    def _use(self, name: str, used: Amounts) -> None:
+        self.usage[name] = used
+        if self._table and (position := self._table.position.get(name)) is not None:
+            free = self._table.free(position, used)
+            move(self._buckets, 1 << position, self._free[position], free)
+            self._free[position] = free
+
+    def claim(self, id_: AttemptId, claim: Claim) -> None:
+        known = id_ in self.claims
+        self.claims[id_] = claim
+        if any(s.shape.tags or s.shape.avoids for s in claim.pod_sets):
+            self._repelling.add(id_)
+            if id_ in self.children:
+                self._room_changed()
+        if self._recount(id_):
+            room = None if known else self._room
+            self._room_changed(room and _reserve(room, [self._unbound[id_]]))
+
+    def release(self, id_: AttemptId) -> None:
+        del self.claims[id_]
+        if self._recount(id_) or id_ in self._repelling:
+            self._room_changed()
+        self._repelling.discard(id_)
+
+    def _recount(self, id_: AttemptId) -> bool:
+        """Reserve only what is wanted and holds no node. Returns whether that changed."""
+        before, after = self._unbound.get(id_), None
+        if claim := self.claims.get(id_):
+            rest = claim.unbound(self.children.get(id_))
+            after = Claim(rest, claim.hosts) if any(s.pods for s in rest) else None
+        merge(self._unbound, {id_: after})
+        return before != after
+
+    @property
+    def table(self) -> NodeTable:
+        if self._table is None:
+            nodes = [self.nodes[name] for name in sorted(self.nodes)]
+            self._table = table = NodeTable(
+                nodes,
+                self.spec.promised_nodes(nodes),
+                tolerates_extended=EXTENDED_RESOURCE_TOLERATION in self.info.admission,
+            )
+            self._free, self._buckets = table.buckets(self.usage)
+        return self._table
+
+    def room(self) -> Room:
+        """What is neither used nor reserved."""
+        if self._room is None:
+            self._room = self.room_without(())
+        return self._room
+
+    def room_without(self, leaving: Collection[AttemptId]) -> Room:
+        """The room there will be once these attempts and their pods are gone."""
+        table = self.table
+        buckets = dict(self._buckets)
+        for (before, after), nodes in self._freed_by(leaving).items():
+            move(buckets, nodes, before, after)
+        claims = [claim for id_, claim in self._unbound.items() if id_ not in leaving]
+        room = Room(table, buckets)
+        for id_ in self._repelling.difference(leaving):
+            room = self._with_marks(room, id_)
+        return _reserve(room, claims)
+
+    def _freed_by(self, leaving: Collection[AttemptId]) -> dict[tuple[Free, Free], int]:
+        """The nodes of these attempts, by what is free on them now and without them."""
+        table, later = self.table, dict[int, Free]()
+        sums: dict[tuple[Free, int], Free] = {}
+        for report in filter(None, map(self.children.get, leaving)):
+            for name, used in report.usage.items():
+                if (position := table.position.get(name)) is None:
+                    continue
+                free = later.get(position) or self._free[position]
+                if (key := (free, id(used))) not in sums:
+                    sums[key] = tuple(map(add, free, (used.get(r, 0) for r in table.resources)))
+                later[position] = sums[key]
+        moves: defaultdict[tuple[Free, Free], int] = defaultdict(int)
+        for position, after in later.items():
+            moves[self._free[position], after] |= 1 << position
+        return moves
+
+    def _with_marks(self, room: Room, id_: AttemptId) -> Room:
+        """A report names a child's nodes, but not the tasks on each. Its hosts may tell."""
+        table, claim, report = room.table, self.claims[id_], self.children.get(id_)
+        used = [table.position[n] for n in (report.usage if report else ()) if n in table.position]
+        bound = {task.name: task.bound for task in report.tasks} if report else {}
+        for position, (name, _, shape) in enumerate(claim.pod_sets):
+            if bound.get(name):
+                hosts = claim.hosts[position] if claim.hosts else {}
+                own = [n for n in used if table.nodes[n].host in hosts]
+                followed = sum(hosts[table.nodes[n].host] for n in own) >= bound[name]
+                room = room.marking(shape, sum(1 << n for n in (own if followed else used)))
+        return room
+
+    def vacated_room(self) -> Room:
+        """The room there would be without any of the hub's work."""
+        if self._vacated is None or self._vacated[0] is not self.room():
+            self._vacated = (
+                self.room(),
+                self.room_without(self.children.keys() | self.claims.keys()),
+            )
+        return self._vacated[1]
+
+    def ideal_room(self) -> Room:
+        """All nodes, empty and well. What doesn't fit here never will."""
+        if self._ideal is None:
+            self._ideal = Room.empty(self.table.mended())
+        return self._ideal
+
+
+def _reserve(room: Room, claims: Collection[Claim]) -> Room:
+    """Every claim gets its own nodes back before any is moved to others."""
+    displaced = []
+    for claim in claims:
+        for position, (_, pods, shape) in enumerate(claim.pod_sets):
+            by_count: defaultdict[int, int] = defaultdict(int)
+            for host, count in (claim.hosts[position] if claim.hosts else {}).items():
+                if host in room.table.by_host:
+                    by_count[count] |= 1 << room.table.by_host[host]
+            for count, nodes in by_count.items():
+                room, _, pods = room.fill(shape, pods, nodes, count)
+            if pods:
+                displaced.append((shape, pods, sum(by_count.values())))
+    for shape, pods, own_nodes in displaced:
+        room, _, left = room.fill(shape, pods)
+        if left:
+            # Others took its room. New work must not also take what frees up there.
+            room = room.without(own_nodes)
+    return room

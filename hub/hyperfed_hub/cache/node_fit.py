@@ -1,0 +1,366 @@
+"""Fits pods on the nodes of one cluster.
+
+A set of nodes is an int with one bit for each node. Nodes with the same free amounts form one
+bucket, so the work grows with the variety of a cluster rather than with its size.
+"""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from hyperfed.admission import tolerating_extended
+from hyperfed.kinds.podsets import PodSet, PodShape
+from hyperfed.pods import HOSTNAME, NodeRules, untolerated
+from hyperfed.quantity import is_extended
+from hyperfed_hub.model.reports import Amounts, Node
+
+Free = tuple[int, ...]
+Seats = tuple[tuple[int, int], ...]
+"""Where the pods of one pod set go: sets of nodes, each with the number of pods on every one."""
+
+ALL = -1
+_MANY = 1 << 62
+_CACHE_LIMIT = 1024
+_NOTHING: Amounts = {}
+_PASSING_TAINTS = "node.kubernetes.io/"
+
+
+class _Ask(NamedTuple):
+    """A pod shape in terms of one node table."""
+
+    amounts: tuple[tuple[int, int], ...]
+    nodes: int
+    most_per_node: int
+    accelerators: tuple[int, ...]
+
+    def per_node(self, free: Free) -> int:
+        count = self.most_per_node
+        for column, amount in self.amounts:
+            if (fits := free[column] // amount) < count:
+                count = fits
+        return count if count > 0 else 0
+
+    def spare(self, free: Free) -> int:
+        return sum(free[column] for column in self.accelerators)
+
+
+def members(nodes: int) -> Iterator[int]:
+    while nodes:
+        lowest = nodes & -nodes
+        yield lowest.bit_length() - 1
+        nodes ^= lowest
+
+
+def _first(nodes: int, count: int) -> int:
+    if count >= nodes.bit_count():
+        return nodes
+    rest = nodes
+    for _ in range(count):
+        rest &= rest - 1
+    return nodes ^ rest
+
+
+def move(buckets: dict[Free, int], nodes: int, old: Free, new: Free) -> None:
+    if left := buckets.pop(old) & ~nodes:
+        buckets[old] = left
+    buckets[new] = buckets.get(new, 0) | nodes
+
+
+def _grouped(keys: Iterable[Hashable]) -> list[int]:
+    """The sets of nodes with equal keys."""
+    groups: dict[Hashable, int] = {}
+    for position, key in enumerate(keys):
+        groups[key] = groups.get(key, 0) | 1 << position
+    return list(groups.values())
+
+
+def _by_name(rules: NodeRules) -> bool:
+    labels = (*rules.selector, *(item for term in rules.terms for item in term.labels))
+    return any(term.fields for term in rules.terms) or any(item.key == HOSTNAME for item in labels)
+
+
+class NodeTable:
+    """What doesn't change as pods come and go. `promised` nodes are an autoscaler's to add."""
+
+    def __init__(
+        self, nodes: Sequence[Node], promised: Sequence[Node] = (), tolerates_extended: bool = False
+    ) -> None:
+        self.tolerates_extended = tolerates_extended
+        """The cluster's API server has ExtendedResourceToleration."""
+        self.nodes = [*nodes, *promised]
+        self.real = (1 << len(nodes)) - 1
+        self.promised = ((1 << len(promised)) - 1) << len(nodes)
+        self.position = {node.name: position for position, node in enumerate(nodes)}
+        named = all(node.host == node.name for node in nodes)
+        self.by_host = self.position if named else {n.host: p for p, n in enumerate(nodes)}
+        self._sizes = _grouped(id(node.allocatable) for node in self.nodes)
+        self._sorts = _grouped(node.sort for node in self.nodes)
+        self.resources = sorted({r for n, _ in self._samples(self._sizes) for r in n.allocatable})
+        self.column = {name: column for column, name in enumerate(self.resources)}
+        self._eligible: dict[NodeRules, int] = {}
+        self._asks: dict[PodShape, _Ask] = {}
+
+    def _samples(self, groups: Iterable[int]) -> Iterator[tuple[Node, int]]:
+        return ((self.nodes[nodes.bit_length() - 1], nodes) for nodes in groups)
+
+    def buckets(self, usage: Mapping[str, Amounts]) -> tuple[list[Free], dict[Free, int]]:
+        """What is free on each node, and the nodes with each such amount."""
+        known: dict[tuple[int, int], Free] = {}
+        each: list[Free] = []
+        buckets: dict[Free, int] = {}
+        for position, node in enumerate(self.nodes):
+            used = usage.get(node.name, _NOTHING)
+            if (free := known.get(key := (id(node.allocatable), id(used)))) is None:
+                free = known[key] = self.free(position, used)
+            each.append(free)
+            buckets[free] = buckets.get(free, 0) | 1 << position
+        return each, buckets
+
+    def free(self, position: int, used: Amounts) -> Free:
+        has = self.nodes[position].allocatable
+        return tuple(has.get(name, 0) - used.get(name, 0) for name in self.resources)
+
+    @cached_property
+    def totals(self) -> Counter[str]:
+        totals: Counter[str] = Counter()
+        for node, nodes in self._samples(self._sizes):
+            count = (nodes & self.real).bit_count()
+            totals.update({name: n * count for name, n in node.allocatable.items() if count})
+        return totals
+
+    def mended(self) -> "NodeTable":
+        """The same nodes once every cordon and passing fault is over."""
+        if all(n.ready and not (n.unschedulable or n.taints) for n in self.nodes):
+            return self
+        nodes = [
+            Node(
+                node.name,
+                node.allocatable,
+                node.labels,
+                tuple(t for t in node.taints if not t.key.startswith(_PASSING_TAINTS)),
+            )
+            if node.taints or node.unschedulable or not node.ready
+            else node
+            for node in self.nodes
+        ]
+        real = self.real.bit_count()
+        return NodeTable(nodes[:real], nodes[real:], self.tolerates_extended)
+
+    def rules_of(self, shape: PodShape) -> NodeRules:
+        return tolerating_extended(shape) if self.tolerates_extended else shape.rules
+
+    @cached_property
+    def tainted(self) -> bool:
+        """Whether some nodes are set aside for pods with a toleration."""
+        taints = (taint for node, _ in self._samples(self._sorts) for taint in node.taints)
+        return any(not taint.key.startswith(_PASSING_TAINTS) for taint in taints)
+
+    def eligible(self, rules: NodeRules) -> int:
+        if rules not in self._eligible:
+            groups = (1 << p for p in range(len(self.nodes))) if _by_name(rules) else self._sorts
+            samples = self._samples(groups)
+            self._eligible[rules] = sum(bits for node, bits in samples if not obstacle(node, rules))
+        return self._eligible[rules]
+
+    def ask(self, shape: PodShape) -> _Ask:
+        if known := self._asks.get(shape):
+            return known
+        if len(self._asks) > _CACHE_LIMIT:
+            self._asks.clear()
+            self._eligible.clear()
+        amounts = tuple((self.column[r], n) for r, n in shape.requests if r in self.column)
+        served = len(amounts) == len(shape.requests)
+        extended = [column for column, name in enumerate(self.resources) if is_extended(name)]
+        self._asks[shape] = ask = _Ask(
+            amounts,
+            self.eligible(self.rules_of(shape)) if served else 0,
+            1 if shape.tags & shape.avoids else _MANY,
+            # A pod without accelerators is best where the fewest are left to strand.
+            tuple([column for column, _ in amounts if column in extended] or extended),
+        )
+        return ask
+
+
+def obstacle(node: Node, rules: NodeRules) -> str:
+    """Why no pod with these rules can use the node, or nothing."""
+    if not rules.selects(node.name, node.labels):
+        return "outside its node selector or affinity"
+    if not node.ready:
+        return "not Ready"
+    if node.unschedulable:
+        return "cordoned"
+    taint = untolerated(node.taints, rules.tolerations)
+    return f"tainted {taint}" if taint else ""
+
+
+class Room:
+    """The free capacity of a cluster. It never changes: taking from it makes a new one."""
+
+    __slots__ = ("_marks", "_slots", "buckets", "table")
+
+    def __init__(
+        self,
+        table: NodeTable,
+        buckets: Mapping[Free, int],
+        marks: Mapping[tuple[bool, Hashable], int] | None = None,
+    ) -> None:
+        self.table = table
+        self.buckets = buckets
+        # The nodes with a pod that has a tag (True) or avoids it (False).
+        self._marks = marks or {}
+        self._slots: dict[PodShape, int] = {}
+
+    @classmethod
+    def empty(cls, table: NodeTable) -> "Room":
+        return cls(table, table.buckets({})[1])
+
+    def equals(self, other: "Room") -> bool:
+        mine, others = (self.buckets, self._marks), (other.buckets, other._marks)
+        return self.table is other.table and mine == others
+
+    def without(self, nodes: int) -> "Room":
+        if not nodes:
+            return self
+        left = {free: bucket & ~nodes for free, bucket in self.buckets.items() if bucket & ~nodes}
+        return Room(self.table, left, self._marks)
+
+    def plus(self, other: "Room", nodes: int) -> "Room":
+        """With `nodes`, which this room lacks, as `other` has them."""
+        buckets = dict(self.buckets)
+        for free, bucket in other.buckets.items():
+            if bucket & nodes:
+                buckets[free] = buckets.get(free, 0) | bucket & nodes
+        return Room(self.table, buckets, self._marks)
+
+    def usable(self, shape: PodShape) -> int:
+        nodes = self.table.ask(shape).nodes
+        if self._marks:
+            for mark in (*((True, t) for t in shape.avoids), *((False, t) for t in shape.tags)):
+                nodes &= ~self._marks.get(mark, 0)
+        return nodes
+
+    def _openings(self, shape: PodShape, within: int = ALL) -> Iterator[tuple[Free, int, int]]:
+        """Each bucket that can take the pod: its amounts, usable nodes, and pods for each."""
+        ask, usable = self.table.ask(shape), self.usable(shape) & within
+        for free, bucket in self.buckets.items():
+            if (nodes := bucket & usable) and (each := ask.per_node(free)):
+                yield free, nodes, each
+
+    def slots(self, shape: PodShape) -> int:
+        """How many such pods fit."""
+        slots = self._slots.get(shape)
+        if slots is None:
+            slots = sum(nodes.bit_count() * each for _, nodes, each in self._openings(shape))
+            if len(self._slots) > _CACHE_LIMIT:
+                self._slots.clear()
+            self._slots[shape] = slots
+        return slots
+
+    def copies(self, pod_sets: Iterable[PodSet]) -> int:
+        """At most this many such children fit; exactly this many, if all their pods are alike."""
+        wanted: dict[PodShape, int] = {}
+        for pod_set in pod_sets:
+            if pod_set.pods:
+                wanted[pod_set.shape] = wanted.get(pod_set.shape, 0) + pod_set.pods
+        return min((self.slots(shape) // pods for shape, pods in wanted.items()), default=_MANY)
+
+    def tightest(self, shape: PodShape) -> int:
+        """The accelerators that are free on the node which one such pod would get."""
+        ask = self.table.ask(shape)
+        return min((ask.spare(free) for free, _, _ in self._openings(shape)), default=_MANY)
+
+    def fill(
+        self, shape: PodShape, pods: int, within: int = ALL, most_per_node: int = _MANY
+    ) -> tuple["Room", Seats, int]:
+        """Seat as many of `pods` as fit, on the fullest nodes first. Also returns the rest."""
+        ask, seats, buckets = self.table.ask(shape), [], dict(self.buckets)
+        for part in (self.table.real & within, self.table.promised & within):
+            openings = self._openings(shape, part) if pods and part else ()
+            for free, nodes, fits in sorted(openings, key=lambda o: (ask.spare(o[0]), o[2], o[0])):
+                each = min(fits, most_per_node)
+                while nodes and pods:
+                    each = min(each, pods)
+                    chosen = _first(nodes, pods // each)
+                    after = list(free)
+                    for column, amount in ask.amounts:
+                        after[column] -= amount * each
+                    move(buckets, chosen, free, tuple(after))
+                    seats.append((chosen, each))
+                    pods -= each * chosen.bit_count()
+                    nodes ^= chosen
+        return Room(self.table, buckets, self._marked(shape, seats)), tuple(seats), pods
+
+    def _marked(
+        self, shape: PodShape, seats: Iterable[tuple[int, int]]
+    ) -> Mapping[tuple[bool, Hashable], int]:
+        if not (shape.tags or shape.avoids):
+            return self._marks
+        marks, taken = dict(self._marks), sum(nodes for nodes, _ in seats)
+        for mark in (*((True, t) for t in shape.tags), *((False, t) for t in shape.avoids)):
+            marks[mark] = marks.get(mark, 0) | taken
+        return marks
+
+    def marking(self, shape: PodShape, nodes: int) -> "Room":
+        """With such pods on `nodes`, whose requests are counted already."""
+        return Room(self.table, self.buckets, self._marked(shape, [(nodes, 1)]))
+
+    def take(self, pod_sets: Sequence[PodSet]) -> tuple["Room", tuple[Seats, ...]] | None:
+        """Seat every pod of a child, or none."""
+        if not self.copies(pod_sets):
+            return None
+        for order in self._orders(pod_sets):
+            room, seats = self, dict.fromkeys(range(len(pod_sets)), Seats())
+            for position in order:
+                _, pods, shape = pod_sets[position]
+                room, seats[position], left = room.fill(shape, pods)
+                if left:
+                    break
+            else:
+                return room, tuple(seats.values())
+        return None
+
+    def _orders(self, pod_sets: Sequence[PodSet]) -> Iterator[list[int]]:
+        """The pods with the fewest places go first. Packing is hard, so others get a turn too."""
+        order = sorted(
+            (position for position, pod_set in enumerate(pod_sets) if pod_set.pods),
+            key=lambda position: self.slots(pod_sets[position].shape),
+        )
+        yield order
+        for position in order[1:4]:
+            yield [position, *(other for other in order if other != position)]
+
+    def hold(self, shape: PodShape, pods: int, later: "Room") -> "Room":
+        """Keep room for pods that fit only `later`: what is free, then the nodes nearest to it."""
+        room, _, left = self.fill(shape, pods)
+        ask, closed = self.table.ask(shape), 0
+        gains = [
+            (free, bucket & nodes, each - ask.per_node(free))
+            for _, nodes, each in later._openings(shape)
+            for free, bucket in self.buckets.items()
+            if bucket & nodes and each > ask.per_node(free)
+        ]
+        gains.sort(key=lambda gain: -min(gain[0][c] / amount for c, amount in ask.amounts))
+        for _, nodes, gain in gains:
+            if left > 0:
+                chosen = _first(nodes, -(-left // gain))
+                closed |= chosen
+                left -= gain * chosen.bit_count()
+        return room.without(closed)
+
+    def hosts(self, seats: Seats) -> dict[str, int]:
+        table = self.table
+        return {
+            table.nodes[position].host: each
+            for nodes, each in seats
+            for position in members(nodes & table.real)
+        }
+
+    def amounts(self, resource: str, within: int) -> list[tuple[int, int]]:
+        """What is free of a resource, as amounts and how many of the nodes have each."""
+        column = self.table.column.get(resource)
+        return [
+            (0 if column is None else max(free[column], 0), (bucket & within).bit_count())
+            for free, bucket in self.buckets.items()
+            if bucket & within
+        ]

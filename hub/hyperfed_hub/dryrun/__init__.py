@@ -1,0 +1,1 @@
+"""Runs the scheduler without storing anything, for `plan` and `replay`."""

@@ -1,0 +1,162 @@
+"""Which members to ask, by a dry run, about pods that the hub has not sent them.
+
+An agent tries every pod before it creates a job. That leaves two cases: a job that only a taint
+keeps from a cluster, whose admission may add the toleration, and a plan, which sends nothing.
+"""
+
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import NamedTuple
+
+from hyperfed.kinds.podsets import PodShape
+from hyperfed.kinds.samples import Sample
+from hyperfed.pods import Toleration
+from hyperfed_hub.cache.cluster_info import Member
+from hyperfed_hub.cache.node_fit import Room
+from hyperfed_hub.cache.state import Federation
+from hyperfed_hub.dryrun.plan import Preview
+from hyperfed_hub.placement.request import Demand, Want, find_demands
+from hyperfed_hub.policy.catalog import Catalog
+from hyperfed_hub.scheduler.scheduler import Scheduler
+
+ASK_AGAIN_SECONDS = 300
+CLUSTERS_PER_SHAPE = 16
+"""In that time. The next round goes to those that were asked longest ago."""
+_CLUSTERS_AT_ONCE = 4
+_QUESTIONS_AT_ONCE = 8
+_WORKLOADS_AT_ONCE = 100
+_SEARCHES_AT_ONCE = 4
+_ROUND_SECONDS = 5
+_FORGET_SECONDS = 6 * 3600
+_PLAN_QUESTIONS = 32
+_PLAN_WORKLOADS = 8
+
+
+class Question(NamedTuple):
+    cluster: str
+    sample: Sample
+
+
+def _gains(room: Room, shape: PodShape) -> bool:
+    rules = replace(shape.rules, tolerations=(Toleration(operator="Exists"),))
+    return room.slots(shape._replace(rules=rules)) > room.slots(shape)
+
+
+def _behind_taints(want: Want, members: Mapping[str, Member]) -> list[tuple[bool, str, str]]:
+    """Where a toleration would give a task more nodes: whether they are full, cluster and task."""
+    return [
+        (not _gains(member.room(), pod_set.shape), name, pod_set.name)
+        for name, pod_sets in want.options.items()
+        if (member := members[name]).table.tainted
+        for pod_set in pod_sets
+        if pod_set.pods and _gains(member.ideal_room(), pod_set.shape)
+    ]
+
+
+def _unlike(demands: Iterable[Demand]) -> Iterable[Want]:
+    return {id(want.options): want for demand in demands for want in demand.wholes}.values()
+
+
+def _question(want: Want, cluster: str, task: str, member: Member | None) -> Question | None:
+    local = want.sites.groups.get(cluster)
+    sample = local and next((s for s in local.template.samples if s.task == task), None)
+    if not (member and sample) or sample.shape in member.admissions:
+        return None
+    return Question(cluster, sample)
+
+
+class Questions:
+    """Goes round the waiting work, newcomers first. One call of `due` does a bounded amount."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler, self._members = scheduler, scheduler.state.members
+        self._round: list[str] = []
+        self._round_began = float("-inf")
+        self._searches: dict[Hashable, list[tuple[bool, str, str]]] = {}
+        self._covered: set[Hashable] = set()
+        """The shapes, each on a ground, that this round has dealt with."""
+        self._asked: dict[str, dict[str, float]] = {}
+        """When, by shape and cluster."""
+        self._tainted: set[str] = set()
+        self._nodes_seen = 0
+
+    def due(self, now: float) -> list[Question]:
+        arrivals, waiting = self._scheduler.arrivals, self._scheduler.waiting
+        if not (waiting and self._any_tainted()):
+            arrivals.clear()
+            return []
+        if not self._round and now >= self._round_began + _ROUND_SECONDS:
+            self._begin_round(now)
+        questions: list[Question] = []
+        most_searches = len(self._searches) + _SEARCHES_AT_ONCE
+        for _ in range(_WORKLOADS_AT_ONCE):
+            enough = len(questions) >= _QUESTIONS_AT_ONCE or len(self._searches) >= most_searches
+            if enough or not (arrivals or self._round):
+                break
+            uid = arrivals.popitem()[0] if arrivals else self._round.pop()
+            for want in _unlike(entry.demand for entry in waiting.get(uid, ())):
+                questions += self._about(want, now)
+        return questions
+
+    def _any_tainted(self) -> bool:
+        members, changes = self._members, self._members.journal.nodes
+        for name in changes.since(self._nodes_seen):
+            self._tainted.discard(name)
+            if name in members and members[name].table.tainted:
+                self._tainted.add(name)
+        self._nodes_seen = changes.count
+        return bool(self._tainted)
+
+    def _begin_round(self, now: float) -> None:
+        self._round, self._round_began = list(self._scheduler.waiting), now
+        self._searches, self._covered = {}, set()
+        self._asked = {
+            shape: times
+            for shape, times in self._asked.items()
+            if now - max(times.values()) < _FORGET_SECONDS
+        }
+
+    def _about(self, want: Want, now: float) -> Iterator[Question]:
+        key = want.sites.ground, tuple(want.forms())
+        if key not in self._searches:
+            self._searches[key] = _behind_taints(want, self._members)
+        if not (found := self._searches[key]):
+            return
+        shapes = {sample.task: sample.shape for sample in want.template.samples}
+        if (key, *shapes.values()) in self._covered:
+            return
+        self._covered.add((key, *shapes.values()))
+        for task, shape in shapes.items():
+            times = self._asked.get(shape, {})
+            recent = {name for name, at in times.items() if now - at < ASK_AGAIN_SECONDS}
+            if (most := min(_CLUSTERS_AT_ONCE, CLUSTERS_PER_SHAPE - len(recent))) <= 0:
+                continue
+            order = sorted(
+                (times.get(name, 0), full, name)
+                for full, name, own in found
+                if own == task and name not in recent
+            )
+            each = (_question(want, name, task, self._members.get(name)) for *_, name in order)
+            for question in islice(filter(None, each), most):
+                self._asked.setdefault(shape, {})[question.cluster] = now
+                yield question
+
+
+def about_plan(state: Federation, catalog: Catalog, previews: Sequence[Preview]) -> list[Question]:
+    """What could change the plan. `catalog` has the plan's own objects too."""
+    members = state.members
+    found = [
+        Question(child.cluster, sample)
+        for preview in previews[:_PLAN_QUESTIONS]
+        for child, _ in preview.children[:_PLAN_QUESTIONS]
+        if child.cluster in members
+        for sample in child.template.samples
+        if sample.shape not in members[child.cluster].admissions
+    ]
+    waiting = (preview.workload for preview in previews if not preview.placed)
+    for workload in islice(waiting, _PLAN_WORKLOADS):
+        for want in _unlike(find_demands(workload, state.placement(workload), catalog, members)):
+            places = sorted(_behind_taints(want, members))[:CLUSTERS_PER_SHAPE]
+            found += filter(None, (_question(want, c, task, members[c]) for _, c, task in places))
+    return list({(q.cluster, q.sample.shape): q for q in found}.values())[:_PLAN_QUESTIONS]

@@ -1,0 +1,147 @@
+"""Takes over attempts that members report and the record lacks, as after a restore."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from hyperfed.kinds import vcjob
+from hyperfed.kinds.template import Template
+from hyperfed.kinds.workload import Group
+from hyperfed.registry import VCJOB
+from hyperfed_hub.cache.cluster_index import reporting
+from hyperfed_hub.lifecycle.context import WorkloadStep
+from hyperfed_hub.model.records import Child, Stage
+from hyperfed_hub.model.reports import ChildReport, Presence
+from hyperfed_hub.placement.request import divisible, settled_children
+
+
+class Adoption(WorkloadStep):
+    def adopt(self) -> None:
+        for cluster, report in sorted(self._reports(), key=lambda pair: pair[1].id):
+            if self._is_news(cluster, report) and (place := self._locate(report.id.child)):
+                self._adopt(cluster, report, *place)
+
+    def bury_superseded(self) -> None:
+        """A restore may have lost the tombstone of an attempt that a later one has replaced."""
+        draft = self.draft
+        buried = {(stone.key, stone.attempt, stone.cluster) for stone in draft.tombstones}
+        for cluster, report in self._reports():
+            _, key, attempt = report.id
+            known = draft.children.get(key)
+            replaced = known and attempt < known.attempt and (known.issued or known.end)
+            lingers = report.presence is Presence.PRESENT and (key, attempt, cluster) not in buried
+            if known and replaced and lingers:
+                old = replace(known, attempt=attempt, cluster=cluster, stage=Stage.CREATED)
+                draft.bury(replace(old, member_uid=report.member_uid, fence=0))
+                text = f"attempt {attempt} was found in {cluster}, and is removed"
+                draft.note("Superseded", text, known.name, warning=True)
+
+    def _reports(self) -> Iterator[tuple[str, ChildReport]]:
+        for name in reporting(self.members, self.workload.uid):
+            member = self.members[name]
+            for id_ in member.by_workload.get(self.workload.uid, ()):
+                yield name, member.children[id_]
+
+    def _is_news(self, cluster: str, report: ChildReport) -> bool:
+        draft, (_, key, attempt) = self.draft, report.id
+        ended = report.presence is Presence.DELETED and report.phase in vcjob.ENDINGS
+        ended |= report.presence is Presence.GONE and report.phase == "Completed"
+        if not (report.presence is Presence.PRESENT or ended):
+            return False
+        if any((s.key, s.attempt, s.cluster) == (key, attempt, cluster) for s in draft.tombstones):
+            return False
+        known = draft.children.get(key)
+        if known is None:
+            return attempt > draft.spent_attempts
+        if known.stage is Stage.ENDED or attempt < known.attempt:
+            return False
+        same = known.issued and (known.attempt, known.cluster) == (attempt, cluster)
+        return (
+            report.revision > known.revision
+            if same
+            else attempt > known.attempt or not known.issued
+        )
+
+    def _locate(self, key: str) -> tuple[Group, int] | None:
+        for group in self.workload.groups.values():
+            last = key.removeprefix(group.prefix)[1:] or "0"
+            if last.isascii() and last.isdigit() and len(last) < 5 and group.key(int(last)) == key:
+                return (group, int(last)) if group.open or int(last) < group.replicas else None
+        return None
+
+    def _adopt(self, cluster: str, report: ChildReport, group: Group, index: int) -> None:
+        draft, known = self.draft, self.draft.children.get(report.id.child)
+        share = _share(group, index, report) or (known.share if known and group.open else None)
+        source = group.variant(index, share)
+        local = self.local(group, index, cluster, share) or source
+        if known and (known.attempt, known.cluster) != (report.id.attempt, cluster):
+            # The hub itself gave that one up, before it issued the one that is reported now.
+            draft.bury(known)
+        # It counts as made from today's spec, which may be the older one, so it isn't replaced.
+        child = Child(
+            key=report.id.child,
+            name=group.object_name(index),
+            group=group.name,
+            index=index,
+            attempt=report.id.attempt,
+            stage=Stage.CREATED,
+            cluster=cluster,
+            template=_sized(local, report),
+            source=source.digest,
+            fixed_source=source.fixed_digest,
+            share=share,
+            revision=report.revision,
+            member_uid=report.member_uid,
+            ran=True,
+            # It may have been made with the gate, and limits do nothing to one that wasn't.
+            gated=any(duty.grows for duty in local.quorum.duties),
+            since=draft.now,
+            fence=report.fence_seconds,
+        )
+        draft.put(child)
+        draft.note("Adopted", f"attempt {child.attempt} was found in {cluster}", child.name)
+
+    def end_hold(self) -> None:
+        """Once every child is accounted for, or the user has resumed or suspended it."""
+        draft, workload = self.draft, self.workload
+        every = sum(group.replicas for group in workload.groups.values())
+        found = (
+            settled_children(workload, draft.children.values()) == every
+            and all(self.report(child) for child in self.placed())
+            and all(map(self._complete, workload.groups.values()))
+        )
+        if found or "suspend" in workload.options.given:
+            draft.held = False
+            for child in self.in_stage(Stage.WAITING):
+                draft.put(replace(child, since=draft.now))
+
+    def _complete(self, group: Group) -> bool:
+        own = [child for child in self.draft.children.values() if child.group == group.name]
+        shares = [child.share for child in own if child.share is not None]
+        return not (group.open and shares) or sum(shares) == group.divided_pods
+
+
+def _share(group: Group, index: int, report: ChildReport) -> int | None:
+    if not group.open:
+        return group.shares[index]
+    if group.template.kind is not VCJOB:
+        return None
+    name = group.template.pod_sets()[group.divided_task].name
+    pods = next((task.replicas for task in report.tasks if task.name == name), 0)
+    divided = group.auto or (divisible(group) and pods < group.divided_pods)
+    return pods if divided and pods else None
+
+
+def _sized(template: Template, report: ChildReport) -> Template:
+    """With the sizes that the member has, or it would be judged by a minimum that it never had."""
+    if template.kind is not VCJOB or not any(task.replicas for task in report.tasks):
+        return template
+    sizes = {
+        task.name: {"replicas": task.replicas, "minAvailable": task.min_available}
+        for task in report.tasks
+    }
+    absent = {"replicas": 0, "minAvailable": 0}
+    tasks = [task | sizes.get(task["name"], absent) for task in template.spec["tasks"]]
+    most = sum(task["replicas"] for task in tasks)
+    return template.with_spec(
+        template.spec | {"tasks": tasks, "minAvailable": min(report.min_available, most)}
+    )

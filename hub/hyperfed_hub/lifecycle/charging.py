@@ -1,0 +1,135 @@
+"""Keeps what a child is charged in line with the pods that it has in its member.
+
+Pods that have ended for good cost nothing, and neither does a suspended child. Pods that an
+autoscaler adds wait behind a scheduling gate until their queue can pay. A child that gets past its
+queue's quota in any other way is withdrawn.
+"""
+
+from bisect import bisect_left
+
+from hyperfed.registry import VCJOB
+from hyperfed_hub.cache.quota import Quota, Shortfall
+from hyperfed_hub.cache.state import charged
+from hyperfed_hub.lifecycle.context import WorkloadStep
+from hyperfed_hub.model.records import Child, Stage, changed
+from hyperfed_hub.model.reports import ChildReport, Presence, TaskReport
+from hyperfed_hub.placement.request import charges_for
+
+_OVER_QUOTA_SECONDS = 30
+"""A rolling update, or a gate that was lifted just as the limit fell, passes in this time."""
+_ASK_AGAIN_SECONDS = 5
+_QUOTA_REACHED = "QuotaReached"
+
+
+def _live(task: TaskReport) -> int:
+    return task.pending - task.gated + task.running + task.unknown
+
+
+def _with_counts(child: Child, counts: dict[str, int]) -> Child:
+    usual = {duty.name: duty.pods for duty in child.template.quorum.duties}
+    return changed(child, charged_pods={name: n for name, n in counts.items() if n != usual[name]})
+
+
+class Charging(WorkloadStep):
+    def follow(self) -> None:
+        for key in list(self.draft.children):
+            child = self.draft.children[key]
+            report = self.report(child) if child.stage is Stage.CREATED else None
+            if report and report.goes_on:
+                self._follow(child, report)
+
+    def follow_survivors(self) -> None:
+        """Charge for the pods that run on after their job's end. Volcano leaves none."""
+        for child in self.in_stage(Stage.ENDED):
+            member = self.members.get(child.cluster)
+            given_up = member is None or (member.spec.evicted and not member.ready)
+            report = None if given_up else self.report(child)
+            # A cluster that is only silent may still have them.
+            if child.template.kind is VCJOB or not (report or given_up or self.heard_from(child)):
+                continue
+            tasks = report.tasks if report and not child.expired else ()
+            known = {duty.name for duty in child.template.quorum.duties}
+            counts = {task.name: _live(task) for task in tasks if task.name in known}
+            present = report and report.presence is Presence.PRESENT
+            alive = {name: count for name, count in counts.items() if count and present}
+            self.draft.put(changed(child, charged_pods=alive))
+
+    def _follow(self, child: Child, report: ChildReport) -> None:
+        draft, stored = self.draft, self.draft.base.children.get(child.key) or child
+        resumed = stored.suspended_since is not None and child.suspended_since is None
+        tasks = {task.name: task for task in report.tasks}
+        counts, held_back = {}, {}
+        for position, duty in enumerate(child.template.quorum.duties):
+            task, paid = tasks.get(duty.name) or TaskReport(duty.name), child.pods_of(duty)
+            planned = _planned(child, position, task, report)
+            granted = min(paid, _live(task) + task.gated)
+            # A count of ended pods can fall just because they were cleared away.
+            counts[duty.name] = max(
+                _live(task), granted, planned if resumed else min(planned, paid)
+            )
+            if (more := _live(task) + task.gated - counts[duty.name]) > 0:
+                held_back[duty.name] = more
+        if not (any(counts.values()) or held_back or child.suspended_since):
+            return  # Its end follows at once, and one write will do for both.
+        child = _with_counts(child, counts)
+        before = {duty.name: stored.pods_of(duty) for duty in stored.template.quorum.duties}
+        grown = any(count > before.get(name, count) for name, count in counts.items())
+        grown &= child.held_to_quota or resumed
+        if (grown or child.over_quota_since is not None) and (short := self._unpaid(child)):
+            since = child.over_quota_since or draft.now
+            draft.put(child := changed(child, over_quota_since=since))
+            if not draft.held and (resumed or draft.due(since + _OVER_QUOTA_SECONDS)):
+                text = f"withdrawn from {child.cluster}, where it went past its quota: it {short}"
+                draft.withdraw([child], "OverQuota", text)
+                draft.keep_whole(self.workload, "OverQuota")
+            return
+        child = changed(child, over_quota_since=None)
+        for name, more in held_back.items() if child.suspended_since is None else ():
+            child = self._grant(child, counts, name, more)
+        draft.put(child)
+
+    def _grant(self, child: Child, counts: dict[str, int], name: str, wanted: int) -> Child:
+        """Add to `counts` as many of the pods that wait at the gate as the queue pays for."""
+
+        def shortfall(more: int) -> Shortfall | None:
+            return self._unpaid(_with_counts(child, counts | {name: counts[name] + more}), child)
+
+        granted = bisect_left(range(1, wanted + 1), True, key=lambda n: bool(shortfall(n)))
+        if granted < wanted and (short := shortfall(granted + 1)):
+            # By a timer, so that quota which comes back goes first to the jobs that wait.
+            self.draft.due(self.draft.now + _ASK_AGAIN_SECONDS)
+            events = self.draft.base.events
+            if not (events and events[-1].reason == _QUOTA_REACHED):
+                text = (
+                    f"added pods wait, since queue {short.queue} has no {short.resource} to spare"
+                )
+                self.draft.note(_QUOTA_REACHED, text, child.name, warning=True)
+        counts[name] += granted
+        return _with_counts(child, counts)
+
+    def _unpaid(self, child: Child, paid: Child | None = None) -> Shortfall | None:
+        """What its queue lacks for it, or for what it has more than `paid`."""
+        if self.quota is None:
+            return None
+        wanted, quota = charges_for([child]), Quota(self.quota.queues, self.quota.used)
+        quota.refund(charged(self.draft.base))
+        quota.charge(charges_for(c for c in self.draft.children.values() if c.key != child.key))
+        quota.charge(own := charges_for([paid] if paid else []))
+        for queue, amounts in own.items():
+            wanted[queue] -= amounts
+        return quota.shortfall(wanted)
+
+
+def _planned(child: Child, position: int, task: TaskReport, report: ChildReport) -> int:
+    """How many pods the member's controller means to have at once from now on."""
+    template = child.template
+    duty = template.quorum.duties[position]
+    if child.suspended_since is not None:
+        return 0
+    if duty.grows and report.revision >= child.revision:
+        size = min(duty.pods, max(task.replicas, duty.minimum))
+    else:
+        size = duty.pods
+    ended = sum(getattr(task, state) for state in duty.final) + child.carried.finished
+    later = template.successors[position] if template.successors else 0
+    return min(size, max(duty.pods + later - max(ended, report.progress.finished), 0))

@@ -1,0 +1,115 @@
+"""What every step of `lifecycle` works with."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from hyperfed.kinds.template import Template
+from hyperfed.kinds.workload import Group, Workload
+from hyperfed.manifests.annotations import Options
+from hyperfed_hub.assignments.transaction import Draft
+from hyperfed_hub.cache.cluster_info import Member
+from hyperfed_hub.cache.pod_admission import admitted_group
+from hyperfed_hub.cache.quota import Quota, Shortfall
+from hyperfed_hub.cache.state import charged
+from hyperfed_hub.model.job_progress import finished_by, group_for_the_rest
+from hyperfed_hub.model.records import Child, Stage, Tombstone
+from hyperfed_hub.model.reports import AttemptId, ChildReport
+from hyperfed_hub.placement.planner import plan
+from hyperfed_hub.placement.proposal import Move
+from hyperfed_hub.placement.request import charges, charges_for, demand_for
+from hyperfed_hub.plugins.gang_scheduler import ganged
+from hyperfed_hub.policy.catalog import Catalog
+from hyperfed_hub.policy.overrides import OverrideError
+from hyperfed_hub.policy.propagation import Policy
+
+_LOOK_AGAIN_SECONDS = 10.0
+_PROCESS_GROUP_DELAY_SECONDS = 30.0
+"""A process group does no work without one of its pods."""
+
+
+@dataclass
+class Step:
+    draft: Draft
+    members: Mapping[str, Member]
+
+    def report(self, about: Child | Tombstone) -> ChildReport | None:
+        member = self.members.get(about.cluster)
+        id_ = AttemptId(self.draft.base.uid, about.key, about.attempt)
+        return member.children.get(id_) if member else None
+
+    def in_stage(self, *stages: Stage) -> list[Child]:
+        return [child for child in self.draft.children.values() if child.stage in stages]
+
+    def placed(self) -> list[Child]:
+        return [child for child in self.draft.children.values() if child.placed]
+
+    def heard_from(self, about: Child | Tombstone) -> bool:
+        return about.cluster in self.members and self.members[about.cluster].ready
+
+
+@dataclass
+class WorkloadStep(Step):
+    workload: Workload
+    catalog: Catalog
+    quota: Quota | None = None
+    unaffordable: str = ""
+    """Set if `elsewhere` last failed for want of quota, and not of room."""
+
+    def policy(self, child: Child) -> Policy | None:
+        group = self.workload.groups[child.group]
+        return self.catalog.policy_for(self.workload, group, child.index)
+
+    def local(self, group: Group, index: int, cluster: str, share: int | None) -> Template | None:
+        """A child's template after that cluster's overrides, or None if they can't be applied."""
+        group = group_for_the_rest(group, finished_by(self.draft.base, group))
+        try:
+            local = self.catalog.localised(self.workload, group, index, cluster)
+        except OverrideError:
+            return None
+        if member := self.members.get(cluster):
+            local = admitted_group(ganged(local, member.info), member.admissions)
+        return local.variant(index, share)
+
+    def options(self, child: Child) -> Options:
+        """The workload's annotations, over what its policy's `failover` implies."""
+        options, policy = self.workload.options, self.policy(child)
+        if self.workload.torch and "termination-delay" not in options.given:
+            options = replace(options, termination_delay=_PROCESS_GROUP_DELAY_SECONDS)
+        if policy and policy.fails_over and "on-cluster-loss" not in options.given:
+            options = replace(options, on_cluster_loss="Failover")
+        if policy and policy.patience is not None and "termination-delay" not in options.given:
+            options = replace(options, termination_delay=policy.patience)
+        return options
+
+    def elsewhere(
+        self, children: Sequence[Child], patience: float, along: Sequence[Child] = ()
+    ) -> list[Move] | None:
+        """Where their next attempts could go now, in other clusters. Else it looks again soon.
+
+        Those of `along` are placed anew too, and may stay in their clusters.
+        """
+        trial = Draft(self.draft.result(), self.draft.now)
+        for child in children:
+            trial.avoid(child.cluster, 1, "")
+        waiting = [trial.requeue(child) for child in (*children, *along)]
+        demand = demand_for(self.workload, trial.result(), waiting, self.catalog, self.members)
+        rooms = {name: member.room() for name, member in self.members.items()}
+        awaited = self.catalog.awaited(self.workload, self.draft.base)
+        planned = None if awaited else plan(demand, rooms, self.catalog.clusters)
+        short = self._shortfall(planned.moves, (*children, *along)) if planned else None
+        self.unaffordable = f"queue {short.queue} lacks the quota for a move" if short else ""
+        if planned and not short:
+            return planned.moves
+        self.draft.due(self.draft.now + min(max(patience, 1), _LOOK_AGAIN_SECONDS))
+        return None
+
+    def _shortfall(self, moves: Sequence[Move], instead_of: Sequence[Child]) -> Shortfall | None:
+        """An edit or an override can make the next attempts cost more than these."""
+        draft, leaving = self.draft, {child.key for child in instead_of}
+        more = charges_for(c for c in draft.children.values() if c.key not in leaving)
+        starting = (move for move in moves if not move.parked)
+        for queue, amounts in charges(move.template for move in starting).items():
+            more[queue].update(amounts)
+        for queue, amounts in charged(draft.base).items():
+            more[queue] -= amounts
+        return self.quota.shortfall(more) if self.quota else None

@@ -1,0 +1,203 @@
+"""Brings a placement record in line with what has happened, one step after another.
+
+Only these steps end a child or take its place away; giving places is the scheduler's part.
+Reports come first, so a child that has finished is never replaced, recycled or suspended.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from hyperfed.kinds.workload import Workload
+from hyperfed.registry import HYPERJOB, VCJOB
+from hyperfed_hub.assignments.transaction import Draft
+from hyperfed_hub.cache.cluster_index import reporting
+from hyperfed_hub.cache.cluster_info import Member
+from hyperfed_hub.cache.quota import Quota
+from hyperfed_hub.lifecycle.adoption import Adoption
+from hyperfed_hub.lifecycle.charging import Charging
+from hyperfed_hub.lifecycle.cluster_loss import ClusterLoss
+from hyperfed_hub.lifecycle.edits import Edits
+from hyperfed_hub.lifecycle.gang_termination import GangTermination
+from hyperfed_hub.lifecycle.group_restart import Together
+from hyperfed_hub.lifecycle.observation import Observation
+from hyperfed_hub.lifecycle.progress import Tally
+from hyperfed_hub.lifecycle.suspension import MemberSuspension
+from hyperfed_hub.lifecycle.volumes import Volumes, bury_claims
+from hyperfed_hub.model.records import Child, End, Outcome, Placement, Stage
+from hyperfed_hub.model.reports import AttemptId
+from hyperfed_hub.model.skipping import MIN_SUCCESS_REACHED, has_enough, why_skipped
+from hyperfed_hub.model.text import counted, listed
+from hyperfed_hub.placement.request import lacks_nothing, minimum_children, settled_children
+from hyperfed_hub.policy.catalog import Catalog
+
+_TALLIED = ("Completed", "Failed", "Aborted", "Terminated")
+"""As in volcano-global's message."""
+
+
+class Advanced(NamedTuple):
+    placement: Placement | None
+    """None once nothing is left of a deleted workload."""
+    wake: float | None = None
+    """When to look again, if nothing else happens."""
+
+
+def advance(
+    workload: Workload | None,
+    placement: Placement,
+    catalog: Catalog,
+    members: Mapping[str, Member],
+    now: float,
+    quota: Quota | None = None,
+) -> Advanced:
+    """`workload` is None once it is deleted."""
+    if workload and is_untouched(workload, placement, members):
+        return Advanced(placement)
+    draft = Draft(placement, now)
+    step = Observation(draft, members)
+    if workload is None:
+        for child in list(draft.children.values()):
+            draft.drop(child)
+        draft.refusals, draft.shelved = [], []
+    else:
+        Tally(draft, members, workload, catalog).collect()
+    step.confirm_tombstones()
+    if workload is None:
+        bury_claims(step, list(draft.volume_claims))
+        return Advanced(draft.result() if draft.tombstones else None)
+    if not draft.outcome:
+        _follow(draft, workload, catalog, members, quota)
+    Adoption(draft, members, workload, catalog).bury_superseded()
+    for child in list(draft.children.values()):
+        if (expiry := _expiry(workload, child)) is not None and draft.due(expiry):
+            draft.bury(child)
+            draft.put(replace(child, expired=True))
+    Charging(draft, members, workload, catalog).follow_survivors()
+    Volumes(draft, members, workload, catalog).expire()
+    return Advanced(draft.result(), now if step.has_confirmed_tombstone() else draft.wake)
+
+
+def is_untouched(workload: Workload, placement: Placement, members: Mapping[str, Member]) -> bool:
+    """It only waits for its first place, as most do in a long queue."""
+    return (
+        not (placement.children or workload.options.suspend or reporting(members, workload.uid))
+        and minimum_children(workload) > 0
+        and placement == Placement(placement.uid, placement.namespace)
+    )
+
+
+def just_runs(
+    workload: Workload | None, placement: Placement | None, members: Mapping[str, Member]
+) -> bool:
+    """All its children are in their members as they should be, and nothing says otherwise."""
+    if not (workload and placement) or placement.tombstones or placement.held:
+        return False
+    for child in placement.children.values():
+        member = members.get(child.cluster)
+        if child.stage is not Stage.CREATED or not member or member.spec.cordoned:
+            return False
+        report = member.children.get(AttemptId(placement.uid, child.key, child.attempt))
+        if (report and not report.goes_on) or child.group not in workload.groups:
+            return False
+    return not workload.options.suspend and lacks_nothing(workload, placement)
+
+
+def _follow(
+    draft: Draft,
+    workload: Workload,
+    catalog: Catalog,
+    members: Mapping[str, Member],
+    quota: Quota | None,
+) -> None:
+    context = draft, members, workload, catalog, quota
+    reports, adoption = Observation(draft, members), Adoption(*context)
+    adoption.adopt()
+    Volumes(*context).note_use()
+    reports.retries = workload.torch is not None and GangTermination(*context).may_retry()
+    for child in list(draft.children.values()):
+        reports.observe(child)
+    if draft.held:
+        adoption.end_hold()
+    if not draft.held:
+        Edits(*context).follow()
+    reports.settle_checks()
+    gang = GangTermination(*context)
+    if draft.children or draft.gang.suspended:
+        ClusterLoss(*context).run()
+        MemberSuspension(*context).follow()
+        Charging(*context).follow()
+        gang.run()
+        if workload.seated and not draft.gang.suspended:
+            Together(*context).keep()
+    gang.release()
+    Volumes(*context).release()
+    if not draft.held:
+        _conclude(draft, workload)
+
+
+def _expiry(workload: Workload, child: Child) -> float | None:
+    group = workload.groups.get(child.group)
+    if not (group and child.end) or group.ttl is None or child.expired:
+        return None
+    # The first release took Aborted for an end, and Volcano keeps such a job.
+    return None if child.end.phase == "Aborted" else child.end.at + group.ttl
+
+
+def _conclude(draft: Draft, workload: Workload) -> None:
+    _reopen(draft, workload)
+    children = list(draft.children.values())
+    if any(child.placed or (child.ran and not child.end) for child in children):
+        return
+    settled = settled_children(workload, children)
+    unplaced = sum(group.replicas for group in workload.groups.values()) - settled
+    enough = has_enough(workload, children)
+    waits = unplaced and (not enough or workload.options.suspend)
+    # A job that was scaled to zero hasn't succeeded, and may be scaled up again.
+    waits = waits or (not children and workload.generation > 1)
+    if waits and draft.gang.doomed_since is None:
+        return
+    ends = {child.key: child.end for child in children if child.end}
+    failed = {key: end for key, end in ends.items() if end.phase != "Completed"}
+    volcano = workload.kind in (HYPERJOB, VCJOB)
+    if enough and (failed or unplaced):
+        noun = "VCJob" if volcano else workload.kind.name
+        done, needed = len(ends) - len(failed), workload.options.min_success
+        text = f"{done} of {len(ends) + unplaced} {noun}s completed; {needed} had to"
+        outcome, failed = ("Completed", MIN_SUCCESS_REACHED, text), {}
+    elif not volcano:
+        outcome = _own_outcome(workload.kind.name, [*(failed or ends).values()])
+    elif failed:
+        phases = Counter(end.phase for end in ends.values())
+        tally = ", ".join(f"{phases[phase]} {phase}" for phase in _TALLIED)
+        names = listed(f"{key} ({end.reason or end.phase})" for key, end in failed.items())
+        outcome = "Failed", "SomeChildVCJobsUnsuccessful", f"{names} did not complete; {tally}"
+    else:
+        outcome = "Completed", "AllChildVCJobsCompleted", f"{counted(len(ends), 'VCJob')} completed"
+    draft.outcome, draft.refusals = Outcome(*outcome, draft.now), []
+    if unplaced:
+        why = why_skipped(draft.outcome, draft.gang).message
+        draft.note("Skipped", f"{counted(unplaced, 'child', 'children')} {why}")
+    draft.note(outcome[0], outcome[2], warning=bool(failed))
+
+
+def _own_outcome(kind: str, ends: list[End]) -> tuple[str, str, str]:
+    """In the member's words, where it had any."""
+    end = ends[0] if ends else End("Completed", 0)
+    type_ = "Completed" if end.phase == "Completed" else "Failed"
+    return type_, end.reason or f"{kind}{type_}", end.message or f"the {kind} ended {end.phase}"
+
+
+def _reopen(draft: Draft, workload: Workload) -> None:
+    """An open group of which nothing runs or has ended is laid out afresh."""
+    leaving = {stone.key for stone in draft.tombstones if stone.blocks}
+    leaving |= {child.key for child in draft.children.values() if child.keeps_room}
+    # A child that returns to its volume keeps its name and its share.
+    leaving |= {claim.key for claim in draft.volume_claims if claim.used}
+    for group in workload.groups.values():
+        if not (
+            group.open and (own := [c for c in draft.children.values() if c.group == group.name])
+        ):
+            continue
+        if all(child.stage is Stage.WAITING and child.key not in leaving for child in own):
+            draft.reopen(group.name)

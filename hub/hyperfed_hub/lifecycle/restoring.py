@@ -1,0 +1,51 @@
+"""Turns what a backup holds into what is safe to start from. The members have moved on since."""
+
+from dataclasses import replace
+
+from hyperfed.jsontypes import Json
+from hyperfed.kinds.workload import Workload
+from hyperfed_hub.model.records import Child, Gang, Placement, Stage
+
+_SUSPEND = "hyperfed.io/suspend"
+
+
+def restored_object(obj: Json) -> Json:
+    """Without whatever would stop a job, since that may have been undone after the backup.
+
+    It also takes a merge patch of an object.
+    """
+    metadata, spec = obj.get("metadata", {}), obj.get("spec", {})
+    if _SUSPEND in metadata.get("annotations", ()):
+        annotations = {k: v for k, v in metadata["annotations"].items() if k != _SUSPEND}
+        obj = obj | {"metadata": metadata | {"annotations": annotations}}
+    if spec.get("draining") or spec.get("evicted"):
+        spec = {k: v for k, v in spec.items() if k not in ("draining", "evicted")}
+        spec |= {"unschedulable": True}
+    if any(taint.get("effect") == "NoExecute" for taint in spec.get("taints", ())):
+        milder = {
+            (t["key"], effect): t | {"effect": effect}
+            for t in spec["taints"]
+            for effect in [t["effect"].replace("NoExecute", "NoSchedule")]
+        }
+        spec = spec | {"taints": list(milder.values())}
+    return obj | {"spec": spec} if "spec" in obj else obj
+
+
+def restored_placement(workload: Workload, placement: Placement | None) -> Placement:
+    """An unfinished workload is held: it starts nothing, and adopts what members report."""
+    placement = placement or Placement(workload.uid, workload.namespace)
+    if placement.outcome:
+        return placement
+    children = {key: _restored_child(child) for key, child in placement.children.items()}
+    gang = Gang(restarts=placement.gang.restarts)
+    return replace(placement, children=children, refusals=(), gang=gang, held=True)
+
+
+def _restored_child(child: Child) -> Child:
+    if child.stage is Stage.ENDED:
+        return child
+    if child.stage is Stage.CREATED:
+        # Its clocks would be long overdue, and its fence may have been edited.
+        return replace(child, breach=None, started=True, tainted_since=None, fence_pending=True)
+    # An order to create may have been carried out, and the job removed again, long ago.
+    return replace(child, stage=Stage.WAITING, hosts=(), keeps_room=False, not_before=0)

@@ -1,0 +1,139 @@
+"""The checks on a write that need to know what the hub already holds."""
+
+from collections import defaultdict
+from collections.abc import Container, Iterator, Mapping, Sequence
+
+from hyperfed.errors import Problem
+from hyperfed.jsontypes import Json
+from hyperfed.kinds.workload import Group, Workload, read_workload
+from hyperfed.registry import VCJOB, kind_of
+from hyperfed_hub.model.records import Placement
+from hyperfed_hub.placement.layouts import MOST_CHILDREN
+from hyperfed_hub.placement.request import wanted_share
+from hyperfed_hub.policy.catalog import Catalog
+from hyperfed_hub.policy.overrides import OverrideError
+
+_Owner = tuple[str, str]
+
+
+def _group_path(workload: Workload, group: Group, suffix: str) -> str:
+    if group.plain:
+        return "spec"
+    return f"spec.replicatedJobs[{[*workload.groups].index(group.name)}].{suffix}"
+
+
+class ChildNames:
+    """The names that workloads give their children, so that no two give the same."""
+
+    def __init__(self) -> None:
+        self._taken: defaultdict[tuple[str, str], dict[_Owner, range]] = defaultdict(dict)
+
+    def add(self, workload: Workload) -> None:
+        for _, stem, indexes in _names(workload):
+            self._taken[workload.namespace, stem][workload.kind.key, workload.name] = indexes
+
+    def remove(self, workload: Workload) -> None:
+        for _, stem, _ in _names(workload):
+            owners = self._taken[workload.namespace, stem]
+            owners.pop((workload.kind.key, workload.name), None)
+            if not owners:
+                del self._taken[workload.namespace, stem]
+
+    def clashes(
+        self, workload: Workload, ignored: Container[tuple[str, str, str]] = ()
+    ) -> Iterator[Problem]:
+        """`ignored` has the kind, namespace and name of workloads that are being replaced."""
+        for group, stem, indexes in _names(workload):
+            for (kind, name), other in self._taken.get((workload.namespace, stem), {}).items():
+                first = max(indexes.start, other.start)
+                shared = first in indexes and first in other
+                if shared and (kind, workload.namespace, name) not in ignored:
+                    path = "metadata.name" if group.plain else _group_path(workload, group, "name")
+                    message = f"the VCJob name {stem}-{first} already belongs to {kind} {name}"
+                    yield Problem(message, path, "rename one of them")
+
+
+def _names(workload: Workload) -> Iterator[tuple[Group, str, range]]:
+    for group in workload.groups.values():
+        if group.template.kind is not VCJOB:
+            continue
+        if not group.plain:
+            yield group, group.prefix, range(MOST_CHILDREN if group.auto else group.replicas)
+            continue
+        stem, _, last = group.prefix.rpartition("-")
+        if last.isdigit() and str(int(last)) == last:
+            yield group, stem, range(int(last), int(last) + 1)
+
+
+def review_edit(
+    old: Json, new: Json, workload: Workload, placement: Placement | None, *, restart: bool
+) -> Iterator[Problem]:
+    """`workload` is read from `new`."""
+    if placement is None:
+        return
+    if placement.outcome:
+        if old.get("spec") != new.get("spec"):
+            path = "spec" + first_difference(old.get("spec"), new.get("spec"))
+            message = f"can't change: {workload.name} has ended as {placement.outcome.type}"
+            yield Problem(message, path, "delete it and apply it again, or use a new name")
+        return
+    seen = set()
+    for child in () if restart or workload.options.restart_on_edit else placement.children.values():
+        group = workload.groups.get(child.group)
+        if not (child.issued and group and (wanted := wanted_share(group, child))):
+            continue
+        template = group.variant(child.index, *wanted)
+        if template.fixed_digest != child.fixed_source and group.name not in seen:
+            seen.add(group.name)
+            where = first_difference(*(t.anatomy.fixed_part() for t in (child.template, template)))
+            within = _group_path(workload, group, "templateSpec") if template.kind is VCJOB else ""
+            yield Problem(
+                f"can't change while {child.name} runs; only {template.anatomy.editable} can",
+                (within + where).removeprefix("."),
+                "`apply --restart` replaces the running children",
+            )
+
+
+def first_difference(old: object, new: object) -> str:
+    """The path, such as `.tasks[0].name`, to where two unequal documents first differ."""
+    if isinstance(old, Mapping) and isinstance(new, Mapping):
+        for key in {**new, **old}:
+            if old.get(key) != new.get(key):
+                return f".{key}{first_difference(old.get(key), new.get(key))}"
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        for position, (before, after) in enumerate(zip(old, new, strict=True)):
+            if before != after:
+                return f"[{position}]{first_difference(before, after)}"
+    return ""
+
+
+def override_faults(workload: Workload, catalog: Catalog) -> dict[str, str]:
+    """What overrides can't do to a workload, each with the first cluster where that shows."""
+    faults: dict[str, str] = {}
+    for group in workload.groups.values():
+        by_rules = {catalog.rules_for(workload, group, i): i for i in range(group.replicas)}
+        by_rules.pop((), None)
+        for index in by_rules.values():
+            for cluster in catalog.clusters:
+                if not group.cluster_names or cluster in group.cluster_names:
+                    try:
+                        catalog.localised(workload, group, index, cluster)
+                    except OverrideError as error:
+                        faults.setdefault(str(error), cluster)
+    return faults
+
+
+def override_problems(workload: Workload, catalog: Catalog) -> list[Problem]:
+    faults = override_faults(workload, catalog)
+    return [Problem(f"in {cluster}, {fault}") for fault, cluster in faults.items()]
+
+
+def review_together(objects: Sequence[Json], catalog: Catalog) -> Iterator[tuple[int, Problem]]:
+    """What a hub that held only `catalog` would refuse, with each object's position."""
+    names = ChildNames()
+    for index, obj in enumerate(objects):
+        if kind_of(obj).workload:
+            workload = read_workload(obj)
+            for problem in (*names.clashes(workload), *override_problems(workload, catalog)):
+                yield index, problem
+            names.add(workload)

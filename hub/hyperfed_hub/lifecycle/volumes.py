@@ -1,0 +1,81 @@
+"""Keeps track of a workload's own volume claims: which hold data, and when they go."""
+
+from dataclasses import replace
+
+from hyperfed.kinds.podsets import Ref
+from hyperfed.kinds.volumes import CLAIM_KIND, claim_names
+from hyperfed_hub.lifecycle.context import Step, WorkloadStep
+from hyperfed_hub.model.records import Child, Stage, Tombstone, VolumeClaim
+
+
+def bury_claims(step: Step, claims: list[VolumeClaim]) -> None:
+    """Each waits for the attempts in its cluster to be gone, since one could still create it."""
+    draft = step.draft
+    busy = {stone.cluster for stone in draft.tombstones if stone.attempt}
+    for claim in claims:
+        if claim.cluster not in step.members:
+            draft.volume_claims.remove(claim)
+        elif claim.cluster not in busy:
+            draft.volume_claims.remove(claim)
+            key, api_kind = f"claim/{claim.name}", f"v1/{CLAIM_KIND}"
+            stone = Tombstone(key, claim.name, 0, claim.cluster, api_kind, at=draft.now)
+            draft.tombstones.append(stone)
+
+
+class Volumes(WorkloadStep):
+    def note_use(self) -> None:
+        """A job that never got a node has written nothing, and is still free to go elsewhere."""
+        draft = self.draft
+        used = {(claim.cluster, claim.name) for claim in draft.volume_claims if claim.used}
+        for child in self.placed():
+            if not (names := claim_names(draft.base.uid, child.name, child.template)):
+                continue
+            # After a restore, the record may not know of them.
+            if not child.keeps_claims and all(self._exists(child.cluster, n) for n in names):
+                draft.put(child := replace(child, keeps_claims=True))
+            report = self.report(child)
+            ran = report and any(map(report.total, ("bound", "succeeded", "failed")))
+            if child.keeps_claims and ran and any((child.cluster, n) not in used for n in names):
+                draft.add_claims(child, used=True)
+
+    def release(self) -> None:
+        """A child is held to a cluster only while it can get its data there."""
+        draft = self.draft
+        for position, claim in enumerate(draft.volume_claims):
+            child = draft.children.get(claim.key)
+            if claim.used and not (child and (child.issued or child.end)):
+                why = self._why_lost(claim)
+                if why and child:
+                    text = f"claim {claim.name} is out of reach, since {why}; it gets an empty one"
+                    draft.note("ClaimLost", text, child.name, warning=True)
+                if why or not (child and self._is_wanted(claim, child)):
+                    draft.volume_claims[position] = replace(claim, used=False)
+
+    def expire(self) -> None:
+        """`ttlSecondsAfterFinished` deletes a job, and in Volcano its claims with it."""
+        draft, due = self.draft, []
+        for claim in draft.volume_claims:
+            child = draft.children.get(claim.key)
+            group = self.workload.groups.get(child.group) if child else None
+            ttl = group.ttl if group else None
+            if child and child.end and ttl is not None and draft.due(child.end.at + ttl):
+                due.append(claim)
+        bury_claims(self, due)
+
+    def _exists(self, cluster: str, name: str) -> bool:
+        member = self.members.get(cluster)
+        ref = Ref(CLAIM_KIND, self.workload.namespace, name)
+        return member is not None and ref in (member.fixtures or ())
+
+    def _why_lost(self, claim: VolumeClaim) -> str:
+        member = self.members.get(claim.cluster)
+        if member is None or member.spec.evicted:
+            return f"{claim.cluster} was {'evicted' if member else 'removed'}"
+        gone = member.ready and not self._exists(claim.cluster, claim.name)
+        return f"someone deleted it in {claim.cluster}" if gone else ""
+
+    def _is_wanted(self, claim: VolumeClaim, child: Child) -> bool:
+        if child.stage is not Stage.WAITING or not (group := self.workload.groups.get(child.group)):
+            return True
+        template = self.local(group, child.index, claim.cluster, child.share)
+        return not template or claim.name in claim_names(self.workload.uid, child.name, template)

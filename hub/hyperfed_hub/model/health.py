@@ -1,0 +1,103 @@
+"""Whether a child, a group and a whole gang have their minimum, after Grove."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from hyperfed.kinds import vcjob
+from hyperfed.kinds.workload import Workload
+from hyperfed_hub.model.job_progress import for_the_rest
+from hyperfed_hub.model.records import Child
+from hyperfed_hub.model.reports import ChildReport, TaskReport
+
+_UNSCHEDULED = "ScheduledReplicasBelowMinAvailable"
+
+
+class Health(NamedTuple):
+    started: bool
+    """It has all the nodes that it was admitted with."""
+    reason: str = ""
+    """Why it is in breach, if it is."""
+    tasks: tuple[str, ...] = ()
+    """Its tasks that are in breach."""
+
+
+def assess(child: Child, report: ChildReport, *, elastic: bool) -> Health:
+    if report.phase in vcjob.ENDINGS:
+        return Health(started=True)
+    # A copy of a Job isn't made smaller for the work that it has left.
+    quorum = for_the_rest(child.template, child.carried).quorum
+    reported = {task.name: task for task in report.tasks}
+    by_task, wanted, total = quorum.by_duty, quorum.minimum, Counter[str]()
+    short, unscheduled, whole = [], False, True
+    for duty in quorum.duties:
+        pods, minimum = reported.get(duty.name) or TaskReport(duty.name), duty.minimum
+        if duty.deferred and not (pods.pending or pods.bound or pods.succeeded or pods.failed):
+            wanted -= minimum
+            continue
+        if duty.dwindles and child.started:
+            # The member may have deleted the pods that have done their part.
+            minimum = min(minimum, pods.pending + pods.running + pods.unknown + pods.succeeded)
+            wanted -= duty.minimum - minimum
+        scheduled = pods.bound + pods.succeeded + pods.failed
+        available = pods.bound - pods.faulty + pods.succeeded
+        total.update(scheduled=scheduled, available=available, pods=duty.pods)
+        whole &= scheduled >= (minimum if duty.autoscaled else duty.pods)
+        if by_task and available < minimum:
+            short.append(duty.name)
+            unscheduled |= scheduled < minimum
+    visible = not all(duty.unmarked for duty in quorum.duties)
+    if visible and not total and not child.started and report.phase != "Running":
+        # No pod has shown yet, and any of them may be one that comes later.
+        return Health(False, _UNSCHEDULED)
+    if not by_task:
+        wanted = min(quorum.minimum, total["pods"])
+    unscheduled |= total["scheduled"] < wanted
+    started = not unscheduled if elastic else whole
+    if not short and total["available"] >= wanted:
+        return Health(started)
+    return Health(started, _UNSCHEDULED if unscheduled else "InsufficientReadyPods", tuple(short))
+
+
+def is_working(report: ChildReport) -> bool:
+    """A breach also ends when a job gives up, and that is no recovery."""
+    return report.goes_on and report.total("bound") > report.total("faulty")
+
+
+class Standing(NamedTuple):
+    children: int
+    """How many count. An open group is one child."""
+    short_groups: list[str]
+    """Those below their own minimum."""
+
+    def holds(self, minimum: int) -> bool:
+        return self.children >= minimum and not self.short_groups
+
+
+def standing(
+    workload: Workload,
+    children: Iterable[Child],
+    counts: Callable[[Child], bool],
+    *,
+    unborn: bool = False,
+) -> Standing:
+    """`counts` judges the children that have a record, and `unborn` those that don't yet."""
+    by_group = defaultdict(list)
+    for child in children:
+        by_group[child.group].append(child)
+    total, short = 0, []
+    for name, group in workload.groups.items():
+        own = by_group[name]
+        good = sum(map(counts, own)) + unborn * max(group.replicas - len(own), 0)
+        if not (group.open and own):
+            total += good
+        elif group.plain and own[0].share is None:
+            # Copies of a plain job owe each other nothing.
+            total += good > 0
+        else:
+            total += good == len(own)
+        if good < min(
+            workload.options.group_min_available.get(name, 0), max(len(own), group.replicas)
+        ):
+            short.append(name)
+    return Standing(total, short)

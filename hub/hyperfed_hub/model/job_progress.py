@@ -1,0 +1,35 @@
+"""What is left of a batch Job's work for its next attempt."""
+
+from dataclasses import replace
+
+from hyperfed.kinds.progress import NO_PROGRESS, Progress
+from hyperfed.kinds.template import Template
+from hyperfed.kinds.workload import Group
+from hyperfed.registry import BATCH_JOB
+from hyperfed_hub.model.records import Placement
+
+
+def finished_by(placement: Placement, group: Group, cluster: str = "") -> Progress:
+    """What an attempt needn't do. Copies of a job each do all the work, in their own clusters."""
+    if not placement.finished:
+        return NO_PROGRESS
+    return Progress.union(
+        entry.progress
+        for where, entry in placement.finished.items()
+        if entry.fixed_source == group.template.fixed_digest
+        and (where == cluster or not entry.copy)
+    )
+
+
+def for_the_rest(template: Template, progress: Progress) -> Template:
+    """With no more pods at once than there is work left, so that it needs no more room."""
+    spec = template.spec
+    left = progress.left_of(spec) if template.kind is BATCH_JOB and any(progress) else None
+    if left is None or max(left, 1) >= spec.get("parallelism", 1):
+        return template
+    return template.with_spec(spec | {"parallelism": max(left, 1)})
+
+
+def group_for_the_rest(group: Group, progress: Progress) -> Group:
+    template = for_the_rest(group.template, progress)
+    return group if template is group.template else replace(group, template=template, _variants={})

@@ -1,0 +1,138 @@
+"""What an agent says about its cluster. `member.proto` explains each field."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import NamedTuple
+
+from hyperfed.allowance import Allowance
+from hyperfed.kinds import vcjob
+from hyperfed.kinds.podgroups import GangScheduler
+from hyperfed.kinds.podsets import Ref
+from hyperfed.kinds.progress import NO_PROGRESS, Progress
+from hyperfed.pods import HOSTNAME, Taint
+from hyperfed_hub.model.interning import HostLabels
+
+Amounts = Mapping[str, int]
+
+
+class AttemptId(NamedTuple):
+    uid: str
+    child: str
+    attempt: int
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    allocatable: Amounts
+    labels: Mapping[str, str] = field(default_factory=dict)
+    taints: tuple[Taint, ...] = ()
+    ready: bool = True
+    unschedulable: bool = False
+
+    @property
+    def host(self) -> str:
+        labels = self.labels
+        return labels.host if type(labels) is HostLabels else labels.get(HOSTNAME, self.name)
+
+    @property
+    def sort(self) -> Hashable:
+        """Equal only for nodes that no rule tells apart but by their names."""
+        labels = self.labels
+        others = labels.others if type(labels) is HostLabels else labels
+        return id(others), others is labels, self.taints, self.ready, self.unschedulable
+
+
+class Presence(Enum):
+    PRESENT = auto()
+    DELETED = auto()
+    VANISHED = auto()
+    GONE = auto()
+    ACCEPTED = auto()
+    REJECTED = auto()
+    NAME_TAKEN = auto()
+    DELAYED = auto()
+    FENCED = auto()
+
+
+class TaskReport(NamedTuple):
+    name: str
+    pending: int = 0
+    running: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    terminating: int = 0
+    unknown: int = 0
+    bound: int = 0
+    faulty: int = 0
+    replicas: int = 0
+    min_available: int = 0
+    gated: int = 0
+    not_ready: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class ChildReport:
+    id: AttemptId
+    presence: Presence
+    object: Ref = Ref("", "", "")  # noqa: RUF009 - a tuple
+    member_uid: str = ""
+    phase: str = ""
+    reason: str = ""
+    message: str = ""
+    last_transition_time: str = ""
+    tasks: tuple[TaskReport, ...] = ()
+    revision: int = 0
+    usage: Mapping[str, Amounts] = field(default_factory=dict)
+    min_available: int = 0
+    fence_seconds: float = 0.0
+    probes: Mapping[str, str] = field(default_factory=dict)
+    progress: Progress = NO_PROGRESS
+    addresses: tuple[str, ...] | None = None
+    """Of its pods. None unless the agent was asked for them."""
+
+    @property
+    def goes_on(self) -> bool:
+        return self.presence is Presence.PRESENT and self.phase not in vcjob.ENDINGS
+
+    def total(self, state: str) -> int:
+        return sum(getattr(task, state) for task in self.tasks)
+
+
+@dataclass(frozen=True, slots=True)
+class MemberInfo:
+    trouble: str = ""
+    kubernetes_version: str = ""
+    kinds: frozenset[str] = frozenset()
+    gang_schedulers: tuple[GangScheduler, ...] = ()
+    allowance: Allowance = field(default_factory=Allowance)
+    features: frozenset[str] = frozenset()
+    admission: frozenset[str] = frozenset()
+    journal_trouble: str = ""
+    """It keeps new work away. Unlike `trouble`, it leaves the agent's reports current."""
+
+
+class PodAdmission(NamedTuple):
+    change: str = ""
+    refusal: str = ""
+
+
+@dataclass(slots=True)
+class Report:
+    """All of a cluster if `full`, else what changed. None stands for a removal."""
+
+    full: bool = False
+    info: MemberInfo | None = None
+    nodes: dict[str, Node | None] = field(default_factory=dict)
+    usage: dict[str, Amounts] = field(default_factory=dict)
+    children: dict[AttemptId, ChildReport | None] = field(default_factory=dict)
+    fixtures: dict[Ref, str | None] = field(default_factory=dict)
+    admissions: dict[str, PodAdmission | None] = field(default_factory=dict)
+
+    @property
+    def routine(self) -> bool:
+        """It only tells of usage, and of jobs that have yet to get a node."""
+        others = self.full or self.info or self.nodes or self.fixtures or self.admissions
+        children = self.children.values()
+        return not others and all(c and c.goes_on and not c.total("bound") for c in children)

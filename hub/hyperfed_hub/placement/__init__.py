@@ -1,0 +1,1 @@
+"""Chooses clusters and nodes for the children of one workload."""

@@ -1,0 +1,205 @@
+"""Sizes the children of an open group: an automatic split, or a policy's division or copies."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import count
+
+from hyperfed.kinds.podsets import PodSet
+from hyperfed_hub.cache.node_fit import Room
+from hyperfed_hub.model.clusters import ClusterSpec
+from hyperfed_hub.model.records import Child
+from hyperfed_hub.placement.proposal import Move
+from hyperfed_hub.placement.request import OpenGroup, added_pods
+from hyperfed_hub.placement.search import UNLIMITED, Limit
+from hyperfed_hub.placement.spread import Selection, select, selections
+from hyperfed_hub.policy.division import Counts, Strategy, divide
+
+MOST_CHILDREN = 1000
+
+
+@dataclass
+class Layout:
+    """One try, within one tier of clusters."""
+
+    open: OpenGroup
+    ranks: Mapping[str, int]
+    rooms: dict[str, Room]
+    limits: Sequence[Limit]
+    clusters: Mapping[str, ClusterSpec]
+    uid: str
+
+    def __post_init__(self) -> None:
+        self.group, self.sites = self.open.whole.group, self.open.whole.sites
+        placed = sorted((c for c in self.open.children if c.placed), key=lambda c: c.index)
+        self.running: dict[str, Child] = {}
+        extras = [c for c in placed if self.running.setdefault(c.cluster, c) is not c]
+        self.held = {name: child.share or 0 for name, child in self.running.items()}
+        ended = [child for child in self.open.children if not child.placed]
+        self.total = self.group.divided_pods - sum(child.share or 0 for child in ended)
+        # A group that became auto may have several children in a cluster. Only the first grows.
+        self.trimmed: list[Move] = []
+        for child in extras:
+            share = max(min(child.share or 0, self.total - sum(self.held.values())), 0)
+            self.total -= share
+            if share != child.share:
+                local = self.sites.groups.get(child.cluster, self.group)
+                template = local.variant(child.index, share)
+                move = Move(self.group, child.index, child.cluster, share, template, child=child)
+                self.trimmed.append(move)
+        closed = {child.cluster for child in ended}
+        closed |= self.sites.paused if self.open.strategy is None or self.held else set()
+        self.candidates = [name for name in self.ranks if name not in closed]
+
+    def moves(self) -> list[Move] | None:
+        """The children to create, resize or drop. Takes their pods from `rooms`."""
+        strategy = self.open.strategy
+        if strategy is Strategy.DUPLICATED:
+            chosen = self._duplicated()
+            return None if chosen is None else self._seat(dict.fromkeys(chosen))
+        if self.held and self.total <= 0:
+            return self._seat({})
+        counts = self._divided(strategy) if strategy else self._split()
+        return None if counts is None else self._seat(counts)
+
+    def _pod_sets(self, cluster: str) -> tuple[PodSet, ...]:
+        return self.sites.groups[cluster].template.pod_sets(self.open.whole.name)
+
+    def _divided_set(self, cluster: str) -> PodSet:
+        return self._pod_sets(cluster)[self.sites.groups[cluster].divided_task]
+
+    @cached_property
+    def free(self) -> Counts:
+        """How many more pods of the divided task fit in each cluster."""
+        free = {c: self.rooms[c].slots(self._divided_set(c).shape) for c in self.candidates}
+        return dict.fromkeys(self.held, 0) | free
+
+    def _ordered(self, capacity: Mapping[str, int], head: str = "") -> list[str]:
+        # An automatic split has tried its home already, as one child.
+        head = head or (self.open.whole.home if self.open.strategy and not self.held else "")
+        return sorted(
+            capacity,
+            key=lambda c: (c != head, c not in self.held, self.ranks.get(c, 0), -capacity[c], c),
+        )
+
+    def _duplicated(self) -> list[str] | None:
+        copies = {c: self.rooms[c].copies(self._pod_sets(c)) for c in self.candidates}
+        policy = self.sites.policy
+        assert policy is not None
+        everywhere = policy.strategy is Strategy.DUPLICATED
+        if everywhere and all(limit.maximum == UNLIMITED for limit in self.limits):
+            selection = select(self._ordered(copies), self.limits)
+        else:
+            fitting = {c: n for c, n in copies.items() if self.rooms[c].take(self._pod_sets(c))}
+            selection = next(selections(self._ordered(fitting), fitting, self.limits), None)
+        if not (selection and selection.clusters):
+            return None
+        return selection.clusters if everywhere else selection.clusters[: selection.required or 1]
+
+    def _divided(self, strategy: Strategy) -> Counts | None:
+        weights = self.free
+        if strategy is Strategy.STATIC:
+            assert self.sites.policy is not None
+            weights = self.sites.policy.weights(self.clusters[name] for name in weights)
+        for selection in selections(self._ordered(weights), weights, self.limits):
+            chosen = {name: weights[name] for name in selection.clusters}
+            if counts := self._overflowing(strategy, chosen):
+                return counts
+        return None
+
+    def _overflowing(self, strategy: Strategy, weights: Counts) -> Counts | None:
+        """Clusters of a higher rank get only what those before them can't hold."""
+        counts: Counts = {}
+        ranks = {name: 0 if name in self.held else self.ranks[name] for name in weights}
+        for rank in sorted(set(ranks.values())):
+            level = {name: weight for name, weight in weights.items() if ranks[name] == rank}
+            rest = self.total - sum(counts.values())
+            if division := divide(strategy, rest, level, self.held, self.uid):
+                return counts | division
+            counts |= {c: n for c, w in level.items() if (n := w + self.held.get(c, 0))}
+        return None
+
+    def _split(self) -> Counts | None:
+        if self.total <= sum(self.held.values()):
+            counts, rest = {}, self.total
+            for child in sorted(self.running.values(), key=lambda child: child.index):
+                counts[child.cluster] = min(self.held[child.cluster], rest)
+                rest -= counts[child.cluster]
+            return {name: pods for name, pods in counts.items() if pods}
+        capacity = {c: n + self.held.get(c, 0) for c, n in self.free.items() if n or c in self.held}
+        if sum(capacity.values()) < self.total:
+            return None
+        if self.open.children or len(self.group.template.pod_sets()) == 1:
+            return self._cover(capacity)
+        # Child 0 also carries the other tasks, so each cluster is tried as its home.
+        covers = [
+            cover
+            for head in self._ordered(capacity)
+            if (beside := self._beside_others(head))
+            and (cover := self._cover(capacity | {head: beside}, head))
+        ]
+        return min(covers, key=len, default=None)
+
+    def _beside_others(self, cluster: str) -> int:
+        divided = self._divided_set(cluster)
+        taken = self.rooms[cluster].take([s for s in self._pod_sets(cluster) if s != divided])
+        return taken[0].slots(divided.shape) if taken else 0
+
+    def _cover(self, capacity: Counts, head: str = "") -> Counts | None:
+        """The fewest clusters that hold the total. The head, if any, is the first."""
+        covers = [
+            counts
+            for selection in selections(self._ordered(capacity, head), capacity, self.limits)
+            if (counts := self._fill(selection, capacity)) and head in ("", next(iter(counts)))
+        ]
+        if not covers:
+            return None
+        counts = min(covers, key=len)
+        *kept, last = counts
+        if last == head or last in self.held:
+            return counts
+        # The remainder goes where it fits most tightly, which leaves large rooms whole.
+        for name in sorted(capacity, key=lambda name: (capacity[name], name)):
+            suits = counts[last] <= capacity[name] and self.ranks.get(name, 0) <= self.ranks[last]
+            if suits and name not in kept:
+                swapped = select([*kept, name], self.limits)
+                if swapped and len(swapped.clusters) == len(counts):
+                    return {c: counts[c] for c in kept} | {name: counts[last]}
+        return counts
+
+    def _fill(self, selection: Selection, capacity: Counts) -> Counts | None:
+        clusters = selection.clusters[:MOST_CHILDREN]
+        counts = dict.fromkeys(clusters[: selection.required], 1) | self.held
+        rest = self.total - sum(counts.values())
+        for name in clusters:
+            if rest > 0:
+                extra = min(rest, capacity[name] - counts.get(name, 0))
+                counts[name] = counts.get(name, 0) + extra
+                rest -= extra
+        return None if rest else counts
+
+    def _seat(self, shares: Mapping[str, int | None]) -> list[Move] | None:
+        group = self.group
+        moves = self.trimmed + [
+            Move(group, child.index, name, 0, child.template, child=child)
+            for name, child in self.running.items()
+            if name not in shares
+        ]
+        indexes = count(max((child.index for child in self.open.children), default=-1) + 1)
+        for name, share in shares.items():
+            child = self.running.get(name)
+            if child and child.share == share:
+                continue
+            index = child.index if child else next(indexes)
+            template = self.sites.groups.get(name, group).variant(index, share)
+            if name in self.sites.paused and not child:
+                moves.append(Move(group, index, name, share, template, parked=True))
+                continue
+            wanted = template.pod_sets(group.object_name(index))
+            taken = self.rooms[name].take(added_pods(child, template) if child else wanted)
+            if taken is None:
+                return None
+            self.rooms[name], seats = taken
+            hosts = tuple(map(self.rooms[name].hosts, seats))
+            moves.append(Move(group, index, name, share, template, hosts, child))
+        return None if all(move.parked for move in moves) else moves

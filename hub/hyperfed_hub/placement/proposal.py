@@ -1,0 +1,45 @@
+"""What the planner proposes."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from hyperfed.kinds.template import Template
+from hyperfed.kinds.workload import Group
+from hyperfed_hub.cache.node_fit import Room
+from hyperfed_hub.model.records import Child
+from hyperfed_hub.placement.request import Charges, charges
+from hyperfed_hub.policy.propagation import Policy
+
+
+class Move(NamedTuple):
+    """Give a child a cluster, or a new size where it runs. A share of 0 drops it."""
+
+    group: Group
+    position: int
+    cluster: str
+    share: int | None
+    template: Template
+    hosts: tuple[dict[str, int], ...] = ()
+    child: Child | None = None
+    parked: bool = False
+    """Its policy suspends dispatching to the cluster, so it is recorded and waits."""
+    policy: Policy | None = None
+
+    @property
+    def starts(self) -> bool:
+        return not (self.parked or (self.child and self.child.placed))
+
+
+class Plan(NamedTuple):
+    moves: list[Move]
+    rooms: dict[str, Room]
+    """What is left afterwards."""
+
+
+def added_charges(moves: Iterable[Move]) -> Charges:
+    active = [move for move in moves if not move.parked]
+    total = charges(move.template for move in active if move.share != 0)
+    before = charges(move.child.template for move in active if move.child and move.child.placed)
+    for queue, amounts in before.items():
+        total[queue] -= amounts
+    return total

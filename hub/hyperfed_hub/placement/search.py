@@ -1,0 +1,265 @@
+"""Gives whole children a cluster each, by depth-first search.
+
+The first descent is the greedy choice: clusters that the workload already uses, then the tightest
+one that holds all the rest, then the roomiest. Backtracking finds what that misses. Where all pods
+are alike `Room.copies` is exact, so within its budget the search finds a placement if one exists.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from operator import and_
+from typing import Generic, NamedTuple, TypeVar
+
+from hyperfed.kinds.podsets import PodSet, total_requests
+from hyperfed_hub.cache.node_fit import Room, Seats
+from hyperfed_hub.placement import exact_packing
+
+T = TypeVar("T")
+UNLIMITED = 1 << 30
+_SPARE_STEPS = 5000
+"""Bounds the time that one hopeless workload can take from all others."""
+_FEW_CLASSES = 20
+
+
+@dataclass(eq=False)
+class Limit:
+    """Bounds on the domains (clusters, regions and so on) that some children occupy."""
+
+    minimum: int = 0
+    maximum: int = UNLIMITED
+    per_domain: int = UNLIMITED
+    domains: Mapping[str, str] | None = None
+    """Each cluster's domain. None if each cluster is its own."""
+    taken: dict[str, int] = field(default_factory=dict)
+
+    def domain(self, cluster: str) -> str:
+        return cluster if self.domains is None else self.domains[cluster]
+
+    def allows(self, cluster: str) -> bool:
+        count = self.taken.get(self.domain(cluster), 0)
+        return count < self.per_domain and (count > 0 or len(self.taken) < self.maximum)
+
+    def add(self, cluster: str, count: int = 1) -> None:
+        domain = self.domain(cluster)
+        self.taken[domain] = self.taken.get(domain, 0) + count
+        if not self.taken[domain]:
+            del self.taken[domain]
+
+    @property
+    def missing(self) -> int:
+        return max(self.minimum - len(self.taken), 0)
+
+
+class Item(NamedTuple):
+    """A child. Those with the same `options` object and limits are interchangeable."""
+
+    options: Mapping[str, tuple[PodSet, ...]]
+    limits: tuple[Limit, ...] = ()
+    ranks: Mapping[str, float] = {}
+    """Clusters with a lower rank are tried first."""
+    home: str = ""
+    required: bool = False
+    """It is never among those that are left out."""
+
+
+class Found(NamedTuple, Generic[T]):
+    choices: dict[int, tuple[str, tuple[Seats, ...]]]
+    """For each item that was placed, by its position: the cluster and the seats."""
+    rooms: dict[str, Room]
+    rest: T
+
+
+def search(
+    items: Sequence[Item],
+    need: int,
+    rooms: Mapping[str, Room],
+    overall: Limit,
+    finish: Callable[[dict[str, Room]], T | None],
+) -> Found[T] | None:
+    """Place at least `need` items, so that `finish` accepts the rooms that are left.
+
+    `overall` counts clusters, and is among every new child's limits. Limits are restored.
+    """
+    first = _Search(items, need, rooms, overall)
+    if len(first.classes) > 1 and not first.enough_in_all():
+        return None
+    found = first.run(finish)
+    if found is None and not first.steps and (pinned := first.pinned_by_size(rooms)):
+        return _Search(pinned, need, rooms, overall).run(finish)
+    return found
+
+
+class _Search:
+    def __init__(
+        self, items: Sequence[Item], need: int, rooms: Mapping[str, Room], overall: Limit
+    ) -> None:
+        self.rooms, self.overall = dict(rooms), overall
+        self.skips = len(items) - need
+        self.choices: dict[int, tuple[str, tuple[Seats, ...]]] = {}
+        classes: dict[tuple[int, tuple[Limit, ...], bool], list[int]] = {}
+        for position, item in enumerate(items):
+            classes.setdefault((id(item.options), item.limits, item.required), []).append(position)
+        self.items = items
+        # The hardest go first. Each position comes with how many of its class are still to go.
+        self.classes = ordered = list(classes.values())
+        if len(ordered) > 1:
+            ordered.sort(key=lambda positions: self._difficulty(items[positions[0]]))
+        self.order = [(p, len(group) - n) for group in ordered for n, p in enumerate(group)]
+        self.pods_ahead = sum(map(_pods, items))
+        # Among many unlike children a step costs more, and backtracking gains less.
+        self.steps = len(items) + _SPARE_STEPS * _FEW_CLASSES // max(len(ordered), _FEW_CLASSES)
+
+    def _roomiest(self, free: Mapping[str, int]) -> dict[str, int]:
+        """The clusters in use, and the largest others that the overall limit allows."""
+        taken = self.overall.taken
+        fresh = sorted(free.keys() - taken.keys(), key=lambda name: (-free[name], name))
+        allowed = fresh[: max(self.overall.maximum - len(taken), 0)]
+        return {name: free[name] for name in (*taken, *allowed) if name in free}
+
+    def enough_in_all(self) -> bool:
+        """Whether the totals of each resource would do. That is quick, unlike a failing search."""
+        nodes: defaultdict[str, int] = defaultdict(int)
+        asked: list[Counter[str]] = []
+        for positions in self.classes:
+            options = self.items[positions[0]].options
+            for name, pod_sets in options.items():
+                for pod_set in pod_sets:
+                    nodes[name] |= self.rooms[name].usable(pod_set.shape)
+            totals = [total_requests(pod_sets) for pod_sets in set(options.values())]
+            asked += [reduce(and_, totals)] * len(positions) if totals else []
+        need = len(self.items) - self.skips
+        for resource in {resource for amounts in asked for resource in amounts}:
+            free = {
+                name: sum(amount * n for amount, n in self.rooms[name].amounts(resource, usable))
+                for name, usable in nodes.items()
+            }
+            least = sum(sorted(amounts[resource] for amounts in asked)[:need])
+            if least > sum(self._roomiest(free).values()):
+                return False
+        return len(asked) >= need
+
+    def pinned_by_size(self, rooms: Mapping[str, Room]) -> list[Item] | None:
+        """Each item held to one cluster, if they are of two sizes and otherwise alike."""
+        if len(self.classes) != 2:
+            return None
+        one, other = (self.items[positions[0]] for positions in self.classes)
+        slots = {}
+        for name in one.options.keys() & other.options.keys():
+            shapes = {pod_set.shape for item in (one, other) for pod_set in item.options[name]}
+            if len(shapes) == 1:
+                slots[name] = rooms[name].slots(*shapes)
+        sizes, counts = (_pods(one), _pods(other)), (len(self.classes[0]), len(self.classes[1]))
+        if not (
+            all(sizes) and (packed := exact_packing.pack(self._roomiest(slots), sizes, counts))
+        ):
+            return None
+        items = list(self.items)
+        for positions, clusters in zip(self.classes, packed, strict=True):
+            only = {name: {name: items[positions[0]].options[name]} for name in clusters}
+            for position, name in zip(positions, clusters, strict=True):
+                items[position] = items[position]._replace(options=only[name])
+        return items
+
+    def _difficulty(self, item: Item) -> tuple[int, int]:
+        places = sum(self.rooms[name].copies(sets) for name, sets in item.options.items())
+        return places, -_pods(item)
+
+    def run(self, finish: Callable[[dict[str, Room]], T | None]) -> Found[T] | None:
+        saved = {limit: dict(limit.taken) for item in self.items for limit in item.limits}
+        # Generators on a stack stand in for recursion, which 1,000 children would overflow.
+        stack: list[Iterator[frozenset[str]]] = [iter([frozenset()])]
+        found = None
+        while stack and self.steps and not found:
+            self.steps -= 1
+            banned, depth = next(stack[-1], None), len(stack) - 1
+            if banned is None:
+                stack.pop()
+            elif depth < len(self.order):
+                stack.append(self._moves(depth, banned))
+            elif (rest := finish(self.rooms)) is not None:
+                found = Found(dict(self.choices), dict(self.rooms), rest)
+        for limit, taken in saved.items():
+            limit.taken = taken
+        return found
+
+    def _moves(self, depth: int, banned: frozenset[str]) -> Iterator[frozenset[str]]:
+        """Make each move in turn, and undo it when resumed. Yields what the next item may skip.
+
+        A cluster that was tried for one child needn't be tried for its twins.
+        """
+        position, twins = self.order[depth]
+        item = self.items[position]
+        candidates = self._candidates(item, twins, banned)
+        self.pods_ahead -= _pods(item)
+        for cluster in candidates:
+            before = self.rooms[cluster]
+            if taken := before.take(item.options[cluster]):
+                self.rooms[cluster], self.choices[position] = taken[0], (cluster, taken[1])
+                for limit in item.limits:
+                    limit.add(cluster)
+                yield banned if twins > 1 else frozenset()
+                for limit in item.limits:
+                    limit.add(cluster, -1)
+                self.rooms[cluster] = before
+                del self.choices[position]
+            banned |= {cluster}
+        if self.skips and not item.required:
+            self.skips -= 1
+            yield frozenset(item.options if twins > 1 else ())
+            self.skips += 1
+        self.pods_ahead += _pods(item)
+
+    def _candidates(self, item: Item, twins: int, banned: frozenset[str]) -> list[str]:
+        copies = {
+            name: count
+            for name, pod_sets in item.options.items()
+            if name not in banned
+            and (count := self.rooms[name].copies(pod_sets))
+            and all(limit.allows(name) for limit in item.limits)
+        }
+        overall = self.overall
+        for name, count in copies.items() if overall in item.limits else ():
+            copies[name] = min(count, overall.per_domain - overall.taken.get(name, 0))
+        fresh = sorted((n for name, n in copies.items() if name not in overall.taken), reverse=True)
+        most = sum(copies.values()) - sum(fresh[max(overall.maximum - len(overall.taken), 0) :])
+        if most < twins - self.skips:
+            return []
+        if len(copies) == 1:
+            return list(copies)
+        return sorted(copies, key=lambda name: self._rank(item, name, copies[name] >= twins))
+
+    def _rank(self, item: Item, name: str, holds_twins: bool) -> tuple[object, ...]:
+        room, pod_sets = self.rooms[name], item.options[name]
+        # With a cap for each cluster, filling one is all that can be asked of it.
+        filled = room.copies(pod_sets) >= self.overall.per_domain
+        return (
+            sum(1 for limit in item.limits if limit.missing and limit.domain(name) in limit.taken),
+            name != item.home,
+            item.ranks.get(name, 0),
+            name not in self.overall.taken,
+            tightness(room, pod_sets, self.pods_ahead, holds_twins=holds_twins, filled=filled),
+            name,
+        )
+
+
+def tightness(
+    room: Room,
+    pod_sets: Sequence[PodSet],
+    pods: int,
+    *,
+    holds_twins: bool = True,
+    filled: bool = False,
+) -> tuple[int, int, int]:
+    """Sorts the rooms that hold `pods` from the tightest, and then the others from the roomiest."""
+    shapes = [pod_set.shape for pod_set in pod_sets if pod_set.pods]
+    scarcest = min(shapes, key=room.slots, default=None)
+    slots = room.slots(scarcest) if scarcest else 0
+    if not (filled or (holds_twins and slots >= pods)):
+        return 1, 0, -slots
+    return 0, room.tightest(scarcest) if scarcest and pods == 1 else 0, slots
+
+
+def _pods(item: Item) -> int:
+    return sum(pod_set.pods for pod_set in next(iter(item.options.values()), ()))

@@ -1,0 +1,1 @@
+"""Filters, which rule clusters out, and scorers, which order the rest."""

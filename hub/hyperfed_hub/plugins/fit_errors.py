@@ -1,0 +1,81 @@
+"""Says, with numbers, why a child's pods don't fit one cluster's nodes."""
+
+from collections import Counter
+from collections.abc import Sequence
+from weakref import WeakKeyDictionary
+
+from hyperfed.kinds.podsets import PodSet, PodShape
+from hyperfed.pods import NodeRules
+from hyperfed.quantity import format_quantity, is_extended
+from hyperfed_hub.cache.node_fit import NodeTable, Room, obstacle
+from hyperfed_hub.model.text import counted
+
+_RULES_KEPT = 64
+_UNUSABLE: WeakKeyDictionary[NodeTable, dict[NodeRules, str]] = WeakKeyDictionary()
+"""Or explaining one job would walk every node of the fleet."""
+
+
+def misfit(room: Room, pod_sets: Sequence[PodSet]) -> str:
+    """For pod sets that `room.take` refuses."""
+    if not room.table.nodes:
+        return "has no nodes"
+    rest, beside = room, ""
+    for pod_set in sorted((s for s in pod_sets if s.pods), key=lambda s: room.slots(s.shape)):
+        if room.slots(pod_set.shape) < pod_set.pods:
+            return _shortage(room, pod_set) + _unusable(room, pod_set.shape)
+        after, _, left = rest.fill(pod_set.shape, pod_set.pods)
+        if left:
+            return f"beside {beside}, {_shortage(rest, pod_set)}"
+        rest, beside = after, f"{beside} and {pod_set.name}" if beside else f"task {pod_set.name}"
+    return "its pods can't all be packed on the nodes"
+
+
+def _amount(amount: int, resource: str) -> str:
+    name = {"pods": "pod slot"}.get(resource, resource)
+    return f"{format_quantity(amount, resource)} {name}"
+
+
+def _shortage(room: Room, pod_set: PodSet) -> str:
+    shape, table = pod_set.shape, room.table
+    nodes = table.eligible(table.rules_of(shape))
+    if not nodes:
+        return f"no node is usable for task {pod_set.name}"
+    free = {resource: room.amounts(resource, nodes) for resource, _ in shape.requests}
+    # The resource that allows the fewest pods is the one to name. Accelerators win ties.
+    fits, _, resource, each = min(
+        (sum(n * (amount // each) for amount, n in free[r]), not is_extended(r), r, each)
+        for r, each in shape.requests
+    )
+    slots = room.slots(shape)
+    if not table.totals[resource] and resource not in table.column:
+        return f"needs {_amount(each * pod_set.pods, resource)}; no node has any"
+    if fits == 0:
+        most = format_quantity(max((amount for amount, _ in free[resource]), default=0), resource)
+        return f"needs {_amount(each, resource)} on one node; the most free is {most}"
+    text = f"has room for {slots} of the {counted(pod_set.pods, 'pod')} of task {pod_set.name}"
+    if fits < pod_set.pods:
+        total = format_quantity(sum(amount * n for amount, n in free[resource]), resource)
+        wanted = _amount(each * pod_set.pods, resource)
+        return f"{text}: they need {wanted}, {format_quantity(each, resource)} each; {total} free"
+    if shape.avoids:
+        return f"{text}, which must be on different nodes"
+    asked = " and ".join(_amount(n, r) for r, n in shape.requests if r != "pods")
+    if not slots:
+        return f"needs {asked} on one node; none has all that free"
+    return f"{text}: too few nodes have {asked} free together"
+
+
+def _unusable(room: Room, shape: PodShape) -> str:
+    known, rules = _UNUSABLE.setdefault(room.table, {}), room.table.rules_of(shape)
+    if rules not in known:
+        if len(known) >= _RULES_KEPT:
+            known.clear()
+        known[rules] = _count_unusable(room.table, rules)
+    return known[rules]
+
+
+def _count_unusable(table: NodeTable, rules: NodeRules) -> str:
+    causes = Counter(obstacle(node, rules) for node in table.nodes)
+    del causes[""]
+    parts = [f"{counted(count, 'node')} {cause}" for cause, count in causes.most_common(4)]
+    return f" ({', '.join(parts)})" if parts else ""

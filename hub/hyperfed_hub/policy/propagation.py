@@ -1,0 +1,190 @@
+"""Karmada's propagation policies: what they select, and which clusters they allow."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from hyperfed import selectors
+from hyperfed.jsontypes import Json
+from hyperfed.manifests.annotations import Options
+from hyperfed.pods import Toleration, read_tolerations
+from hyperfed.registry import Kind
+from hyperfed_hub.model.clusters import ClusterSpec
+from hyperfed_hub.placement.search import UNLIMITED
+from hyperfed_hub.policy.division import Strategy
+
+_SECONDS = "tolerationSeconds"
+
+
+class Subject(NamedTuple):
+    """An object that a policy might select."""
+
+    api_version: str
+    kind: str
+    namespace: str
+    name: str
+    labels: Mapping[str, str]
+
+
+def closeness(resource_selectors: Iterable[Json], subjects: Iterable[Subject]) -> int:
+    """3 if a selector names a subject, 2 if one matches its labels, 1 for its kind, else 0."""
+    return max((_closeness(r, s) for s in subjects for r in resource_selectors), default=0)
+
+
+def _closeness(selector: Json, subject: Subject) -> int:
+    if (selector["apiVersion"], selector["kind"]) != subject[:2]:
+        return 0
+    if selector.get("namespace") not in (None, "", subject.namespace):
+        return 0
+    if selector.get("name"):
+        return 3 if selector["name"] == subject.name else 0
+    if "labelSelector" in selector:
+        wanted = selectors.from_object(selector["labelSelector"])
+        return 2 if selectors.matches(wanted, subject.labels) else 0
+    return 1
+
+
+def affinity_miss(affinity: Json, cluster: ClusterSpec) -> str:
+    """Why a cluster affinity leaves the cluster out, or nothing."""
+    if cluster.name in affinity.get("exclude", ()):
+        return "it is under exclude"
+    if affinity.get("clusterNames") and cluster.name not in affinity["clusterNames"]:
+        return "it is not in clusterNames"
+    for field, values in (("labelSelector", cluster.labels), ("fieldSelector", cluster.fields)):
+        for requirement in selectors.from_object(affinity.get(field, {})):
+            if not requirement.matches(values):
+                return f"it doesn't match {requirement}"
+    return ""
+
+
+class Spread(NamedTuple):
+    field: str
+    label: str
+    minimum: int
+    maximum: int
+
+    def domain(self, cluster: ClusterSpec) -> str | None:
+        if self.label:
+            return cluster.labels.get(self.label)
+        return cluster.name if self.field == "cluster" else cluster.fields.get(self.field)
+
+    def __str__(self) -> str:
+        return f"label {self.label}" if self.label else self.field
+
+
+@dataclass(frozen=True, eq=False)
+class Policy:
+    kind: str
+    namespace: str
+    name: str
+    priority: int
+    resource_selectors: list[Json]
+    terms: tuple[tuple[Json, ...], ...]
+    """Alternatives in order. Each is an affinity, followed by those that take its overflow."""
+    tolerations: tuple[Toleration, ...]
+    brief_tolerations: tuple[tuple[Toleration, int], ...]
+    """With their seconds. They let a child stay for that long, and admit no new one."""
+    fails_over: bool
+    fences: bool
+    """In place of that: the old copy must have stopped before the next one starts."""
+    patience: int | None
+    """The seconds that `failover.application` gives an unhealthy child."""
+    spreads: tuple[Spread, ...]
+    strategy: Strategy
+    duplicates: bool
+    """It asks for `Duplicated` itself, which is otherwise only Karmada's default."""
+    static_weights: list[Json]
+    suspension: Json
+    dependent_overrides: list[str]
+
+    @classmethod
+    def of(cls, obj: Json) -> "Policy":
+        spec = obj["spec"]
+        placement = spec.get("placement", {})
+        scheduling = placement.get("replicaScheduling")
+        terms = placement.get("clusterAffinities") or [placement.get("clusterAffinity", {})]
+        tolerations, failover = placement.get("clusterTolerations", ()), spec.get("failover", {})
+        decision = failover.get("application", {}).get("decisionConditions")
+        fences = failover.get("cluster", {}).get("purgeMode") == "Directly"
+        return cls(
+            kind=obj["kind"],
+            namespace=obj["metadata"].get("namespace", ""),
+            name=obj["metadata"]["name"],
+            priority=spec.get("priority", 0),
+            resource_selectors=spec["resourceSelectors"],
+            terms=tuple((term, *term.get("overflowAffinities", ())) for term in terms),
+            tolerations=read_tolerations(t for t in tolerations if _SECONDS not in t),
+            brief_tolerations=tuple(
+                (read_tolerations([t])[0], t[_SECONDS]) for t in tolerations if _SECONDS in t
+            ),
+            fails_over="cluster" in failover and not fences,
+            fences=fences,
+            patience=None if decision is None else decision.get(_SECONDS, 300),
+            spreads=tuple(map(_spread, placement.get("spreadConstraints", ()))),
+            strategy=_strategy(scheduling),
+            duplicates=(scheduling or {}).get("replicaSchedulingType") == "Duplicated",
+            static_weights=(scheduling or {})
+            .get("weightPreference", {})
+            .get("staticWeightList", []),
+            suspension=spec.get("suspension", {}),
+            dependent_overrides=spec.get("dependentOverrides", []),
+        )
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name}"
+
+    def spreads_over(self, kind: Kind) -> list[Spread]:
+        """Written for VCJobs, "one cluster" asks that each stay whole, as a child does anyway."""
+        for_children = all(selector["kind"] != kind.name for selector in self.resource_selectors)
+        return [s for s in self.spreads if not (for_children and s == Spread("cluster", "", 1, 1))]
+
+    def suspends(self, cluster: str) -> bool:
+        named = self.suspension.get("dispatchingOnClusters", {}).get("clusterNames", ())
+        return bool(self.suspension.get("dispatching")) or cluster in named
+
+    def weights(self, clusters: Iterable[ClusterSpec]) -> dict[str, int]:
+        """Each cluster takes the largest weight that matches it. If none does, all weigh 1."""
+        weights = {
+            cluster.name: max(
+                (
+                    rule["weight"]
+                    for rule in self.static_weights
+                    if not affinity_miss(rule.get("targetCluster", {}), cluster)
+                ),
+                default=0,
+            )
+            for cluster in clusters
+        }
+        return {name: w for name, w in weights.items() if w} or dict.fromkeys(weights, 1)
+
+
+def fence_under(policy: Policy | None, options: Options) -> float:
+    """A workload's own `on-cluster-loss` comes first."""
+    if policy and policy.fences and "on-cluster-loss" not in options.given:
+        return options.cluster_loss_timeout
+    return options.fence
+
+
+def _spread(item: Json) -> Spread:
+    label = item.get("spreadByLabel", "")
+    field = "" if label else item.get("spreadByField") or "cluster"
+    return Spread(field, label, item.get("minGroups") or 1, item.get("maxGroups") or UNLIMITED)
+
+
+def _strategy(scheduling: Json | None) -> Strategy:
+    if scheduling is None or scheduling.get("replicaSchedulingType") == "Duplicated":
+        return Strategy.DUPLICATED
+    if scheduling.get("replicaDivisionPreference") == "Aggregated":
+        return Strategy.AGGREGATED
+    dynamic = scheduling.get("weightPreference", {}).get("dynamicWeight")
+    return Strategy.DYNAMIC if dynamic else Strategy.STATIC
+
+
+def best_policy(policies: Iterable[Policy], subjects: list[Subject]) -> Policy | None:
+    """Namespaced before cluster-wide, then by priority, by the closest selector, and by name."""
+    matching = [
+        ((not policy.namespace, -policy.priority, -close, policy.name), policy)
+        for policy in policies
+        if (close := closeness(policy.resource_selectors, subjects))
+    ]
+    return min(matching, key=lambda pair: pair[0])[1] if matching else None

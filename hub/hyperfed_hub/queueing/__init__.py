@@ -1,0 +1,1 @@
+"""Orders pending workloads, and decides which are worth trying again."""

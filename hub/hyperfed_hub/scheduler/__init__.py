@@ -1,0 +1,1 @@
+"""The scheduling cycle, with its reservations and preemption. Start at `scheduler.py`."""

@@ -1,0 +1,1 @@
+"""Builds the statuses that clients read."""

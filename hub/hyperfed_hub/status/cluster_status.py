@@ -1,0 +1,67 @@
+"""The status of a cluster: its contact, nodes and resources in a few numbers."""
+
+from datetime import datetime
+
+from hyperfed.jsontypes import Json
+from hyperfed.quantity import format_quantity
+from hyperfed_hub.cache.cluster_info import Member
+from hyperfed_hub.model.text import timestamp
+
+_REPORTED = ("kubernetesVersion", "nodes", "resources", "allowedNamespaces", "allowedKinds")
+
+
+def cluster_status(member: Member | None, last: Json, now: float) -> Json:
+    """`last` is the previous status. Its numbers stand while the agent is away."""
+    status: Json = {key: last[key] for key in _REPORTED if key in last}
+    if member and (member.nodes or member.connected):
+        status = {"kubernetesVersion": member.info.kubernetes_version, **_capacity(member)}
+        allowance = member.info.allowance
+        limits = {"allowedNamespaces": allowance.namespaces, "allowedKinds": allowance.kinds}
+        status |= {key: list(words) for key, words in limits.items() if words}
+    if member and member.ready and member.info.journal_trouble:
+        phase, message = "Degraded", f"its agent {member.info.journal_trouble}"
+    elif member and member.ready:
+        phase, message = "Ready", ""
+    elif member and member.info.trouble:
+        phase, message = "Degraded", f"its agent can't read the API server: {member.info.trouble}"
+    elif status:
+        phase, message = "Disconnected", "its agent is not connected"
+    else:
+        phase, message = "Joining", "its agent has not reported yet"
+    since = last["conditions"][0]["lastTransitionTime"] if last.get("phase") == phase else None
+    condition = {
+        "type": "Ready",
+        "status": str(phase == "Ready"),
+        "reason": phase,
+        "message": message,
+        "lastTransitionTime": since or timestamp(now),
+    }
+    return status | {"phase": phase, "conditions": [condition]}
+
+
+def _capacity(member: Member) -> Json:
+    room = member.room()
+    table = room.table
+    bits = "".join("1" if n.ready and not n.unschedulable else "0" for n in reversed(table.nodes))
+    usable = int(bits or "0", 2) & table.real
+    resources = {
+        name: {
+            "total": format_quantity(total, name),
+            "free": format_quantity(
+                sum(n * count for n, count in room.amounts(name, usable)), name
+            ),
+        }
+        for name, total in sorted(table.totals.items())
+        if total
+    }
+    return {
+        "nodes": {"total": len(member.nodes), "ready": usable.bit_count()},
+        "resources": resources,
+    }
+
+
+def lost_at(status: Json) -> float | None:
+    """Since when a stored status says that the cluster isn't ready."""
+    if status["phase"] == "Ready":
+        return None
+    return datetime.fromisoformat(status["conditions"][0]["lastTransitionTime"]).timestamp()
