@@ -52,7 +52,7 @@ def init(
     ] = None,
 ) -> None:
     """Make the keys that all replicas share. Those that exist are kept."""
-    from hyperfed_services.key_folder import complete
+    from hyperfed_services.access.key_folder import complete
 
     place = _edit(folder, secret, kubeconfig, lambda keys: complete(keys, etcd_host or ()))
     say(f"the keys are in {place}")
@@ -68,7 +68,7 @@ def rotate(
     ] = "5m",
 ) -> None:
     """Add a key for the store and backups. The running hub then encrypts its records again."""
-    from hyperfed_services.key_folder import add_store_key
+    from hyperfed_services.access.key_folder import add_store_key
 
     delay = seconds(after, "--after")
     place = _edit(folder, secret, kubeconfig, lambda keys: add_store_key(keys, delay))
@@ -86,7 +86,7 @@ def rotate_admin_token(
 ) -> None:
     """Replace the admin token, and end the old one. The hub needs no restart."""
     from hyperfed.config import ClientConfig
-    from hyperfed_services.key_folder import replace_admin_token
+    from hyperfed_services.access.key_folder import replace_admin_token
 
     own, made = ClientConfig.load(config) if config else None, list[str]()
     place = _edit(folder, secret, kubeconfig, lambda keys: made.append(replace_admin_token(keys)))

@@ -17,9 +17,9 @@ from hyperfed_sandbox.inventory import cluster_objects
 from hyperfed_sandbox.parts import Parts
 from hyperfed_sandbox.probes import Probe
 from hyperfed_sandbox.standin.settings import ControlSettings, MemberSettings, Settings
-from hyperfed_services.pki import Authority, TlsFiles
-from hyperfed_services.processes import free_port
-from hyperfed_services.programs import find_programs
+from hyperfed_services.access.pki import Authority, TlsFiles
+from hyperfed_services.server.processes import free_port
+from hyperfed_services.server.programs import find_programs
 from hyperfed_services.store.local_etcd import LocalEtcd
 
 ETCD = "members-etcd"

@@ -11,8 +11,8 @@ from hyperfed.errors import AuthError, ConfigError
 from hyperfed.transport import SERVER_NAME, JoinToken
 from hyperfed_agent import link
 from hyperfed_agent.core.resources import NAMESPACE, QUEUE
-from hyperfed_services.pki import Authority
-from hyperfed_services.processes import free_port
+from hyperfed_services.access.pki import Authority
+from hyperfed_services.server.processes import free_port
 from tests.agent.objects import CLUSTER, GPU
 from tests.agent.rig import Relay
 from tests.proxy import Ingress

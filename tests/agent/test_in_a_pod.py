@@ -16,8 +16,8 @@ from hyperfed.health import Readiness, serve_health
 from hyperfed.v1.gateway_pb2 import ConnectResponse
 from hyperfed_agent import identity
 from hyperfed_cli.key_secret import edit_secret
-from hyperfed_services.key_folder import add_store_key, complete
-from hyperfed_services.processes import free_port
+from hyperfed_services.access.key_folder import add_store_key, complete
+from hyperfed_services.server.processes import free_port
 from tests.support import eventually
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from hyperfed.allowance import Allowance
 from hyperfed_agent import AgentSettings, identity, run
-from hyperfed_services.processes import free_port
+from hyperfed_services.server.processes import free_port
 from tests.agent.objects import CLUSTER
 from tests.agent.test_in_a_pod import probe
 from tests.services.agents import ScriptedAgent

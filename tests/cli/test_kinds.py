@@ -7,8 +7,8 @@ import pytest
 
 from hyperfed import errors, marks, registry
 from hyperfed.v1 import api_pb2
-from hyperfed_services.keeping.archive import unpack
-from hyperfed_services.keeping.revival import revived
+from hyperfed_services.maintenance.archive import unpack
+from hyperfed_services.maintenance.restore_plan import revived
 from hyperfed_services.store import format as fmt
 from tests.sdk.manifests.builders import vcjob, with_metadata
 from tests.sdk.manifests.kinds import batch_job, definition, pod, tfjob, trainer

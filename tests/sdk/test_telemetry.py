@@ -66,7 +66,7 @@ def test_a_record_with_a_traceback_is_one_line():
 
 def test_opentelemetry_is_not_imported_unless_configured():
     program = """
-import sys, hyperfed_agent.agent, hyperfed_services.hub
+import sys, hyperfed_agent.agent, hyperfed_services.server.main
 from hyperfed.telemetry import metrics, tracing
 tracing.join(), metrics.start("test", "")
 with tracing.span("unseen"):

@@ -12,13 +12,13 @@ from hyperfed.v1.member_pb2 import INTENT_CREATE, INTENT_KEEP
 from hyperfed_hub.assignments.manifests import orders
 from hyperfed_hub.model.records import Stage
 from hyperfed_hub.model.reports import ChildReport, MemberInfo, Node, Presence, Report
-from hyperfed_services import aggregator as aggregating
-from hyperfed_services import controller as controlling
-from hyperfed_services import pacing
-from hyperfed_services.aggregator import Aggregator
 from hyperfed_services.api.writer import Writer
-from hyperfed_services.controller import Controller
-from hyperfed_services.gateway.orderbook import OrderBook
+from hyperfed_services.controllers import aggregator as aggregating
+from hyperfed_services.controllers import controller as controlling
+from hyperfed_services.controllers.aggregator import Aggregator
+from hyperfed_services.controllers.controller import Controller
+from hyperfed_services.gateway.assignments import OrderBook
+from hyperfed_services.server import pacing
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.mirror import Mirror
 from tests.services.objects import job

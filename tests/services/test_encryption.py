@@ -16,9 +16,9 @@ from aetcd import rpc
 
 from hyperfed import ConfigError
 from hyperfed.registry import OVERRIDE_POLICY
-from hyperfed_services.keeping.archive import unpack
-from hyperfed_services.keeping.encryption import discard_unreadable, rewrite_records
-from hyperfed_services.key_folder import add_store_key, complete
+from hyperfed_services.access.key_folder import add_store_key, complete
+from hyperfed_services.maintenance.archive import unpack
+from hyperfed_services.maintenance.encryption import discard_unreadable, rewrite_records
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.cipher import (
     KEYS_FILE,

@@ -4,7 +4,7 @@ import pytest
 
 from hyperfed import ConfigError
 from hyperfed_agent.kube import KubeClient
-from hyperfed_services.credentials import shared_keys
+from hyperfed_services.access.credentials import shared_keys
 
 
 def test_an_admin_token_of_random_bytes_is_named(tmp_path):

@@ -13,7 +13,7 @@ from hyperfed import AsyncClient, Client, errors, manifests
 from hyperfed.registry import CONFIG_MAP
 from hyperfed.v1 import api_pb2
 from hyperfed_services.api.writer import Writer
-from hyperfed_services.keeping.archive import unpack
+from hyperfed_services.maintenance.archive import unpack
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import StoreFullError, Txn
 from hyperfed_services.store.mirror import Mirror

@@ -18,10 +18,10 @@ from hyperfed.v1.leader_pb2 import DescribeRequest, Workloads
 from hyperfed_hub.cache.state import Federation
 from hyperfed_hub.model.reports import AttemptId, MemberInfo, Node, Report
 from hyperfed_hub.scheduler.scheduler import Scheduler
-from hyperfed_services import memory
 from hyperfed_services.api.changes import bare_cluster
-from hyperfed_services.controller import Controller
-from hyperfed_services.leaders.office import Office
+from hyperfed_services.controllers.controller import Controller
+from hyperfed_services.election.leader_service import Office
+from hyperfed_services.server import gc as memory
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import Entry, Etcd, EtcdSettings
 from hyperfed_services.store.format import Stored
@@ -122,7 +122,7 @@ def test_a_backlog_is_followed_in_slices_and_no_turn_comes_early():
 
 
 async def test_work_that_restarted_clocks_touch_is_followed_in_slices(monkeypatch):
-    monkeypatch.setattr("hyperfed_services.controller._SLICE", 2)
+    monkeypatch.setattr("hyperfed_services.controllers.controller._SLICE", 2)
     leadership = SimpleNamespace(lapses=0, until_certain=AsyncMock())
     controller = Controller(Mirror(Store()), leadership, 600)
     state = controller.state
@@ -194,7 +194,7 @@ def test_a_large_heap_is_walked_again_only_once_it_has_doubled(monkeypatch):
 
 
 async def test_waiting_work_is_queued_before_any_agent_has_called(monkeypatch):
-    monkeypatch.setattr("hyperfed_services.controller._SLICE", 2)
+    monkeypatch.setattr("hyperfed_services.controllers.controller._SLICE", 2)
     mirror = Mirror(store := Store())
     for name in "abcd":
         store.add(job(name))

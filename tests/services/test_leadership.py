@@ -8,7 +8,7 @@ from aetcd import rpc
 
 from hyperfed import manifests
 from hyperfed_services.api.changes import bare_cluster, change_for
-from hyperfed_services.controller import Controller
+from hyperfed_services.controllers.controller import Controller
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import Etcd, EtcdSettings, Txn
 from hyperfed_services.store.leadership import DeposedError, Leadership, leader_key

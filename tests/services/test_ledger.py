@@ -10,7 +10,7 @@ from hyperfed_hub.cache.cluster_info import Member
 from hyperfed_hub.model.clusters import ClusterSpec
 from hyperfed_hub.model.reports import Node, Report
 from hyperfed_services.gateway import wire
-from hyperfed_services.gateway.ledger import Backlog, Ledger
+from hyperfed_services.gateway.report_cache import Backlog, Ledger
 from tests.services.agents import GPU, node
 
 

@@ -9,7 +9,7 @@ import pytest
 from hyperfed.transport import bearer
 from hyperfed.v1 import gateway_pb2 as pb
 from hyperfed.v1.gateway_pb2_grpc import GatewayServiceStub
-from hyperfed_services.credentials import Keys
+from hyperfed_services.access.credentials import Keys
 from tests.services.agents import join
 from tests.services.test_security import hello, secret_of
 from tests.support import until

@@ -8,7 +8,7 @@ from hyperfed_hub.model.reports import AttemptId, Report
 from hyperfed_hub.scheduler.scheduler import Scheduler
 from hyperfed_hub.status.rollup import roll_up
 from hyperfed_services.gateway import wire
-from hyperfed_services.gateway.orderbook import OrderBook
+from hyperfed_services.gateway.assignments import OrderBook
 from tests.simulation.timeline import Alarm, Violation
 
 _GATHER_SECONDS = 4

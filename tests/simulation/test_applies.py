@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from hyperfed_services.access.audit import AuditLog
-from hyperfed_services.keeping import backup
+from hyperfed_services.maintenance import backup
 from hyperfed_services.store import batches
 from hyperfed_services.store.batches import Batches
 from hyperfed_services.store.etcd import Etcd

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from unittest import mock
 
 from hyperfed_agent.core import outbox
-from hyperfed_services.gateway import orderbook
+from hyperfed_services.gateway import assignments
 from tests.simulation import rest
 from tests.simulation.agent import Agent
 from tests.simulation.cluster import NODE_GPUS, Cluster
@@ -168,7 +168,7 @@ def simulate(seed):
     with (
         _bounded(),
         mock.patch.object(outbox, "PART_BYTES", size),
-        mock.patch.object(orderbook, "PART_BYTES", size),
+        mock.patch.object(assignments, "PART_BYTES", size),
     ):
         try:
             world.run()

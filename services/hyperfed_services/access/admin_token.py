@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from hyperfed.errors import AuthError, ConfigError, UnavailableError
-from hyperfed_services.credentials import Keys, retired_key
+from hyperfed_services.access.credentials import Keys, retired_key
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import StoreFullError, Txn
 from hyperfed_services.store.mirror import Mirror

@@ -8,12 +8,12 @@ from typing import NamedTuple
 from hyperfed_services.access.admin_token import check_admin
 from hyperfed_services.access.audit import AuditLog
 from hyperfed_services.access.authentication import Authenticator
+from hyperfed_services.access.credentials import Keys
 from hyperfed_services.access.guard import AccessGuard
 from hyperfed_services.access.reviews import Reviews
 from hyperfed_services.access.service import Access
 from hyperfed_services.access.tokens import Tokens
-from hyperfed_services.credentials import Keys
-from hyperfed_services.settings import HubSettings
+from hyperfed_services.server.settings import HubSettings
 from hyperfed_services.store.mirror import Mirror
 
 

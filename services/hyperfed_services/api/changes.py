@@ -23,8 +23,8 @@ from hyperfed_hub.policy.catalog import OVERRIDE_KINDS, Catalog
 from hyperfed_services.api.definitions import definition_problems
 from hyperfed_services.api.ownership import refuse_other_owner
 from hyperfed_services.api.patches import merge_patch, unmentioned
-from hyperfed_services.flows.edits import flow_problems
-from hyperfed_services.rpc import RefusedError
+from hyperfed_services.controllers.flows.edits import flow_problems
+from hyperfed_services.server.rpc import RefusedError
 from hyperfed_services.store.format import Stored
 from hyperfed_services.store.mirror import Mirror
 

@@ -19,6 +19,7 @@ from hyperfed.transport import PART_BYTES, JoinToken
 from hyperfed.v1 import api_pb2 as pb
 from hyperfed.v1 import api_pb2_grpc as pb_grpc
 from hyperfed.v1.leader_pb2 import DescribeResponse
+from hyperfed_services.access.credentials import Enrolment
 from hyperfed_services.access.roles import acting
 from hyperfed_services.access.tokens import standing
 from hyperfed_services.api.changes import Change
@@ -28,8 +29,7 @@ from hyperfed_services.api.finding import find
 from hyperfed_services.api.views import BATCH, Views
 from hyperfed_services.api.watches import Filter, Watches, bundled
 from hyperfed_services.api.writer import Writer, checked
-from hyperfed_services.credentials import Enrolment
-from hyperfed_services.rpc import Context, LagError, premises, problem_messages
+from hyperfed_services.server.rpc import Context, LagError, premises, problem_messages
 from hyperfed_services.store.format import Name
 from hyperfed_services.store.mirror import Mirror
 

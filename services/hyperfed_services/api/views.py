@@ -18,9 +18,9 @@ from hyperfed_hub.model.text import timestamp
 from hyperfed_hub.policy.derived import derived_policies
 from hyperfed_hub.status.cluster_status import cluster_status
 from hyperfed_hub.status.rollup import roll_up
-from hyperfed_services.api.leftovers import FINISHED, leftovers
-from hyperfed_services.flows.book import Book
-from hyperfed_services.leaders.directory import Directory
+from hyperfed_services.api.remaining_jobs import FINISHED, leftovers
+from hyperfed_services.controllers.flows.cache import Book
+from hyperfed_services.election.client import Directory
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.format import Name, Stored
 from hyperfed_services.store.mirror import Mirror

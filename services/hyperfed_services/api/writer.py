@@ -26,6 +26,7 @@ from hyperfed.v1.api_pb2 import Leftover
 from hyperfed_hub.flows.records import retried
 from hyperfed_hub.lifecycle.restoring import restored_placement
 from hyperfed_hub.lifecycle.validation import ChildNames
+from hyperfed_services.access.credentials import Enrolment
 from hyperfed_services.access.roles import acting
 from hyperfed_services.api.changes import (
     Change,
@@ -38,10 +39,9 @@ from hyperfed_services.api.changes import (
 from hyperfed_services.api.deletion import Wanted, check_deletion, review_many, step_conditions
 from hyperfed_services.api.finding import find
 from hyperfed_services.api.group_commit import GroupCommit
-from hyperfed_services.api.leftovers import leftovers, refuse_if_busy
 from hyperfed_services.api.patches import mentioned, merge_patch
-from hyperfed_services.credentials import Enrolment
-from hyperfed_services.flows.storage import (
+from hyperfed_services.api.remaining_jobs import leftovers, refuse_if_busy
+from hyperfed_services.controllers.flows.storage import (
     encode_flow,
     end_unrecorded,
     flow_key,
@@ -49,7 +49,7 @@ from hyperfed_services.flows.storage import (
     has_records,
     revived_flow,
 )
-from hyperfed_services.rpc import RefusedError
+from hyperfed_services.server.rpc import RefusedError
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import MAX_VALUE_BYTES, StoreFullError, Txn, fits
 from hyperfed_services.store.format import Name, Stored

@@ -32,7 +32,7 @@ from hyperfed_services.bridge.objects import (
 )
 from hyperfed_services.bridge.publisher import Shown
 from hyperfed_services.bridge.statuses import Verdict
-from hyperfed_services.flows.storage import flow_record
+from hyperfed_services.controllers.flows.storage import flow_record
 from hyperfed_services.store.format import Stored
 from hyperfed_services.store.mirror import Mirror
 

@@ -19,7 +19,7 @@ from hyperfed_services.bridge.control import Control, Key, fetch, path_to
 from hyperfed_services.bridge.objects import is_for_hub, manifest_of, slim
 from hyperfed_services.bridge.refusals import Refusals, unaccepted
 from hyperfed_services.bridge.scope import FOLLOWING
-from hyperfed_services.flows.book import Book
+from hyperfed_services.controllers.flows.cache import Book
 from hyperfed_services.store.format import Stored
 from hyperfed_services.store.mirror import Mirror
 

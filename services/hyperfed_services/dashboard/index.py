@@ -11,7 +11,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from hyperfed.registry import JOBFLOW
-from hyperfed_services.flows.book import Book
+from hyperfed_services.controllers.flows.cache import Book
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.format import Stored
 from hyperfed_services.store.mirror import Delta, Mirror

@@ -20,9 +20,9 @@ from hyperfed_services.api.definitions import find_kind
 from hyperfed_services.api.finding import find
 from hyperfed_services.api.trees import Trees
 from hyperfed_services.api.views import Views, event_json
+from hyperfed_services.controllers.flows.cache import Book
 from hyperfed_services.dashboard import rows
 from hyperfed_services.dashboard.index import Facet, Index, window
-from hyperfed_services.flows.book import Book
 from hyperfed_services.logs.service import Logs
 from hyperfed_services.store.format import Stored
 from hyperfed_services.store.mirror import Mirror

@@ -9,9 +9,9 @@ from contextlib import aclosing, suppress
 from hyperfed.errors import UnavailableError
 from hyperfed.v1 import leader_pb2 as pb
 from hyperfed.v1.gateway_pb2 import Report
-from hyperfed_services.gateway.ledger import Backlog, Ledger
-from hyperfed_services.leaders.directory import Directory
-from hyperfed_services.pacing import give_way
+from hyperfed_services.election.client import Directory
+from hyperfed_services.gateway.report_cache import Backlog, Ledger
+from hyperfed_services.server.pacing import give_way
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.mirror import RETRY_SECONDS, Mirror
 

@@ -10,7 +10,7 @@ from google.protobuf.json_format import MessageToDict, ParseDict
 from hyperfed.errors import UnavailableError
 from hyperfed.v1.inquiry_pb2 import FailureAnswer, FailuresQuestion, Question
 from hyperfed.v1.logs_pb2 import Failure, LogOrigin
-from hyperfed_services.gateway.inquiries import Inquiries
+from hyperfed_services.gateway.queries import Inquiries
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import StoreFullError, Txn
 from hyperfed_services.store.mirror import Mirror

@@ -11,7 +11,7 @@ from hyperfed_hub.model.records import Child, Stage
 from hyperfed_hub.model.reports import AttemptId
 from hyperfed_services.api.definitions import find_kind
 from hyperfed_services.api.finding import find
-from hyperfed_services.flows.storage import flow_record, step_record
+from hyperfed_services.controllers.flows.storage import flow_record, step_record
 from hyperfed_services.logs.kept import failures_of
 from hyperfed_services.store.format import Stored
 from hyperfed_services.store.mirror import Mirror

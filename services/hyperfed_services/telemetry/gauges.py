@@ -8,8 +8,8 @@ from functools import partial
 from hyperfed.quantity import UNIT, is_accelerator, parse_quantity
 from hyperfed.telemetry import metrics
 from hyperfed.telemetry.metrics import Reading
-from hyperfed_services.controller import Controller
-from hyperfed_services.leaders.office import Office
+from hyperfed_services.controllers.controller import Controller
+from hyperfed_services.election.leader_service import Office
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.mirror import Mirror
 

@@ -7,16 +7,16 @@ import pytest
 
 from hyperfed import AuthError, manifests
 from hyperfed.v1.api_pb2 import EFFECT_CREATED, EFFECT_UNCHANGED, ApplyRequest
+from hyperfed_services.access.credentials import Keys, retired_key
 from hyperfed_services.access.roles import ADMIN
 from hyperfed_services.access.setup import access_control
 from hyperfed_services.access.tokens import Tokens
 from hyperfed_services.api.service import Api
 from hyperfed_services.api.views import Views
 from hyperfed_services.api.writer import Writer
-from hyperfed_services.credentials import Keys, retired_key
-from hyperfed_services.leaders.directory import Directory
-from hyperfed_services.leaders.office import Office
-from hyperfed_services.settings import HubSettings
+from hyperfed_services.election.client import Directory
+from hyperfed_services.election.leader_service import Office
+from hyperfed_services.server.settings import HubSettings
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import Txn
 from hyperfed_services.store.mirror import Mirror

@@ -10,10 +10,10 @@ from hyperfed import AuthError, Client, ConflictError
 from hyperfed.config import ClientConfig
 from hyperfed.transport import JoinToken
 from hyperfed.v1.gateway_pb2 import JoinRequest
+from hyperfed_services.access.key_folder import replace_admin_token
 from hyperfed_services.access.roles import ADMIN
 from hyperfed_services.access.tokens import Grant, Tokens, account_name
-from hyperfed_services.keeping.revival import held_tokens
-from hyperfed_services.key_folder import replace_admin_token
+from hyperfed_services.maintenance.restore_plan import held_tokens
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import Txn
 from tests.services.access.callers import new_token

@@ -14,9 +14,9 @@ from google.protobuf import message_factory
 from hyperfed import ForbiddenError, registry, v1
 from hyperfed.transport import JoinToken, bearer, open_channel
 from hyperfed.v1 import gateway_pb2
+from hyperfed_services.access.credentials import Keys
 from hyperfed_services.access.guard import AccessGuard
 from hyperfed_services.access.rules import RULES
-from hyperfed_services.credentials import Keys
 from hyperfed_services.store.mirror import Mirror
 from tests.sdk.manifests.builders import manifest, with_metadata
 from tests.services.access.callers import new_token

@@ -10,7 +10,7 @@ from hyperfed import AuthError, Client, ConflictError, ForbiddenError, InvalidEr
 from hyperfed.transport import bearer
 from hyperfed.v1 import api_pb2, gateway_pb2
 from hyperfed.v1.api_pb2_grpc import ApiServiceStub
-from hyperfed_services.keeping.archive import unpack
+from hyperfed_services.maintenance.archive import unpack
 from hyperfed_services.store import format as fmt
 from tests.sdk.manifests.builders import manifest, with_metadata
 from tests.services.access.callers import new_token

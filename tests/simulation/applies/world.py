@@ -22,9 +22,9 @@ from hyperfed.registry import CONFIG_MAP, kind_of
 from hyperfed_services.access.audit import AuditLog
 from hyperfed_services.api.deletion import Wanted
 from hyperfed_services.api.writer import Writer
-from hyperfed_services.keeping.archive import unpack
-from hyperfed_services.keeping.backup import Backups
-from hyperfed_services.keeping.space import tend_own
+from hyperfed_services.maintenance.archive import unpack
+from hyperfed_services.maintenance.backup import Backups
+from hyperfed_services.maintenance.compaction import tend_own
 from hyperfed_services.store import etcd as client
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.cipher import Cipher

@@ -1,0 +1,52 @@
+"""Makes the keys that replicas share ahead of their start, and adds to them later."""
+
+import secrets
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import filelock
+
+from hyperfed.errors import ConfigError
+from hyperfed.files import write_private
+from hyperfed_services.access.credentials import ADMIN_FILE, RETIRED_FILE, shared_keys
+from hyperfed_services.access.pki import LOOPBACK, Authority
+from hyperfed_services.access.tokens import digest_of
+from hyperfed_services.store.cipher import KEYS_FILE, new_key_line, read_keys
+
+
+def complete(folder: Path, etcd_hosts: Sequence[str] = ()) -> None:
+    """Make what is missing, and keep what is there."""
+    shared_keys(folder)
+    if not etcd_hosts:
+        return
+    # A CA of its own, or the certificate that a hub shows its clients would also open etcd.
+    authority = Authority(folder, "hyperfed-etcd", stem="etcd-ca")
+    for name, hosts in (("etcd-server", (*etcd_hosts, *LOOPBACK)), ("etcd-client", LOOPBACK)):
+        if not authority.has_issued(name, hosts):
+            authority.issue(name, list(dict.fromkeys(hosts)))
+
+
+def add_store_key(folder: Path, delay: float) -> None:
+    """The delay gives every replica time to receive the key before one encrypts with it."""
+    if not (folder / "agents.key").is_file():
+        raise ConfigError("there are no hub's keys to add to; see `hyperfed pki init`")
+    path = folder / KEYS_FILE
+    with filelock.FileLock(folder / "lock", mode=0o600):
+        read_keys(path)  # Refuses a faulty file.
+        old = path.read_text(errors="replace").rstrip() + "\n" if path.exists() else ""
+        write_private(path, old + new_key_line(time.time() + delay))
+
+
+def replace_admin_token(folder: Path) -> str:
+    """Returns the new one."""
+    if not (folder / "agents.key").is_file():
+        raise ConfigError("there are no hub's keys to change; see `hyperfed pki init`")
+    token, path, retired = secrets.token_urlsafe(32), folder / ADMIN_FILE, folder / RETIRED_FILE
+    with filelock.FileLock(folder / "lock", mode=0o600):
+        old = path.read_text("utf-8", "replace").strip() if path.exists() else ""
+        earlier = retired.read_text("latin-1").split() if retired.exists() else []
+        write_private(path, token)
+        if old:
+            write_private(retired, "".join(f"{line}\n" for line in (*earlier, digest_of(old))))
+    return token

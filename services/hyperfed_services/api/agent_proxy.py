@@ -1,0 +1,92 @@
+"""Takes a question to a cluster's agent, through whichever gateway holds its stream."""
+
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing, suppress
+
+import grpc
+
+from hyperfed.errors import UnavailableError
+from hyperfed.transport import bearer
+from hyperfed.v1 import inquiry_pb2 as pb
+from hyperfed.v1 import inquiry_pb2_grpc as pb_grpc
+from hyperfed.v1.leader_pb2 import LocateRequest, LocateResponse
+from hyperfed_services.election.client import Directory
+from hyperfed_services.gateway.service import Gateway
+from hyperfed_services.server.rpc import Context
+from hyperfed_services.store import format as fmt
+
+_LOCATE_SECONDS = 2
+
+
+def _absent(cluster: str) -> UnavailableError:
+    return UnavailableError(f"the agent of {cluster} isn't connected")
+
+
+class Asker:
+    """A leader only says where to ask. No answer passes through it, so none delays a decision."""
+
+    def __init__(
+        self,
+        gateway: Gateway | None,
+        leaders: Directory,
+        dial: Callable[[str], grpc.aio.Channel],
+        token: str,
+    ) -> None:
+        self._gateway, self._leaders, self._dial = gateway, leaders, dial
+        self._metadata = bearer(token)
+
+    def ask(self, cluster: str, question: pb.Question) -> AsyncGenerator[pb.Answer]:
+        """Raises UnavailableError unless the whole answer comes. Closing it stops the agent."""
+        if self._gateway and (inquiries := self._gateway.inquiries(cluster)):
+            return inquiries.ask(question)
+        return self._ask_elsewhere(pb.AskRequest(cluster=cluster, question=question))
+
+    async def _ask_elsewhere(self, request: pb.AskRequest) -> AsyncGenerator[pb.Answer]:
+        address = await self._locate(request.cluster)
+        # A connection of its own, so that no report waits behind the answer.
+        async with self._dial(address) as channel:
+            call = pb_grpc.InquiryServiceStub(channel).Ask(request, metadata=self._metadata)
+            try:
+                async for response in call:
+                    if response.trouble:
+                        raise UnavailableError(response.trouble)
+                    yield response.answer
+            except grpc.aio.AioRpcError as error:
+                gateway = f"the gateway of {request.cluster} at {address}"
+                raise UnavailableError(f"can't reach {gateway}: {error.details()}") from None
+            finally:
+                call.cancel()
+
+    async def _locate(self, cluster: str) -> str:
+        for role in (fmt.AGGREGATOR, fmt.CONTROLLER):
+            request = LocateRequest(role=role, cluster=cluster)
+            found: LocateResponse | None = None
+            with suppress(UnavailableError):
+                found = await self._leaders.call(role, "Locate", request, _LOCATE_SECONDS)
+            if found is None:
+                continue
+            if not found.connected:
+                raise _absent(cluster)
+            if not found.gateway:
+                raise UnavailableError(f"the gateway of {cluster} is too old for this; upgrade it")
+            return found.gateway
+        raise UnavailableError(f"no leader can tell which gateway {cluster} is connected to")
+
+
+class Switchboard(pb_grpc.InquiryServiceServicer):
+    """The other end of `Asker`, beside a gateway."""
+
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+
+    async def Ask(  # type: ignore[override]  # grpc.aio also takes writes to the context
+        self, request: pb.AskRequest, context: Context
+    ) -> None:
+        try:
+            if not (inquiries := self._gateway.inquiries(request.cluster)):
+                raise _absent(request.cluster)
+            async with aclosing(inquiries.ask(request.question)) as answers:
+                async for answer in answers:
+                    await context.write(pb.AskResponse(answer=answer))
+        except UnavailableError as error:
+            await context.write(pb.AskResponse(trouble=str(error)))

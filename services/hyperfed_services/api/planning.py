@@ -1,0 +1,44 @@
+"""Clients' questions that only a leader can answer: `plan`, and the list of strays."""
+
+import orjson
+
+from hyperfed.v1 import aggregator_pb2, aggregator_pb2_grpc, leader_pb2
+from hyperfed.v1 import controller_pb2 as pb
+from hyperfed.v1 import controller_pb2_grpc as pb_grpc
+from hyperfed_services.access.roles import Role, acting
+from hyperfed_services.api.definitions import definitions
+from hyperfed_services.api.writer import Writer, checked
+from hyperfed_services.election.client import Directory
+from hyperfed_services.server.rpc import Context, problem_messages
+from hyperfed_services.store import format as fmt
+from hyperfed_services.store.mirror import Mirror
+
+_ANSWER_SECONDS = 60
+
+
+class Planning(pb_grpc.ControllerServiceServicer):
+    def __init__(self, mirror: Mirror, leaders: Directory, writer: Writer) -> None:
+        self._mirror, self._leaders, self._writer = mirror, leaders, writer
+
+    async def Plan(self, request: pb.PlanRequest, context: Context) -> pb.PlanResponse:
+        objects, warnings = await checked(request.objects, definitions(self._mirror))
+        changes = self._writer.rehearse(objects, restart=True)
+        question = leader_pb2.PreviewRequest(
+            objects=[orjson.dumps(change.new.object) for change in changes],
+            revision=self._mirror.revision,
+        )
+        answer = await self._leaders.call(fmt.CONTROLLER, "Preview", question, _ANSWER_SECONDS)
+        return pb.PlanResponse(workloads=answer.workloads, warnings=problem_messages(warnings))
+
+
+class Strays(aggregator_pb2_grpc.AggregatorServiceServicer):
+    def __init__(self, leaders: Directory) -> None:
+        self._leaders = leaders
+
+    async def ListStrays(
+        self, request: aggregator_pb2.ListStraysRequest, context: Context
+    ) -> aggregator_pb2.ListStraysResponse:
+        question = leader_pb2.FindStraysRequest(cluster=request.cluster)
+        answer = await self._leaders.call(fmt.AGGREGATOR, "FindStrays", question, _ANSWER_SECONDS)
+        shown = [s for s in answer.strays if acting.get().allows(Role.VIEWER, s.object.namespace)]
+        return aggregator_pb2.ListStraysResponse(strays=shown)

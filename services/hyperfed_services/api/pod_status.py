@@ -1,0 +1,102 @@
+"""Gathers what is known of a workload's pods: counts from the aggregator, pods from the agents."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import aclosing
+
+from hyperfed.errors import UnavailableError
+from hyperfed.trees import Pod
+from hyperfed.v1 import inquiry_pb2 as pb
+from hyperfed.v1.leader_pb2 import CountPodsRequest
+from hyperfed_hub.model.records import Child, Placement, Stage
+from hyperfed_hub.model.reports import AttemptId
+from hyperfed_hub.status.live_tree import Sighting
+from hyperfed_services.api.agent_proxy import Asker
+from hyperfed_services.election.client import Directory
+from hyperfed_services.gateway.wire import attempt_message
+from hyperfed_services.store import format as fmt
+
+_COUNT_SECONDS = 3
+_ANSWER_SECONDS = 15
+_MOST_PODS = 50_000
+"""Of one cluster's answer, which bounds what a faulty agent can make the hub hold."""
+
+
+async def sight(
+    placement: Placement, revision: int, leaders: Directory, asker: Asker | None
+) -> dict[str, Sighting]:
+    """By child key, for each that a member may have. With `asker`, the pods too."""
+    by_cluster: dict[str, list[Child]] = defaultdict(list)
+    for child in placement.children.values():
+        if child.issued or (child.stage is Stage.ENDED and child.cluster and not child.expired):
+            by_cluster[child.cluster].append(child)
+    sightings = {child.key: Sighting() for children in by_cluster.values() for child in children}
+    async with asyncio.TaskGroup() as tasks:
+        if sightings:
+            tasks.create_task(_count(placement, revision, leaders, sightings), name="count")
+        if asker:
+            for children in by_cluster.values():
+                tasks.create_task(_list(placement.uid, children, asker, sightings), name="pods")
+    return sightings
+
+
+async def _count(
+    placement: Placement, revision: int, leaders: Directory, sightings: dict[str, Sighting]
+) -> None:
+    request = CountPodsRequest(workload_uid=placement.uid, revision=revision)
+    try:
+        response = await leaders.call(fmt.AGGREGATOR, "CountPods", request, _COUNT_SECONDS)
+    except UnavailableError as error:
+        for sighting in sightings.values():
+            sighting.notes.append(f"no counts: {error}")
+        return
+    for report in response.children:
+        key = report.id.child
+        if key in sightings and placement.children[key].attempt == report.id.attempt:
+            # A faulty pod may not have started, so it can't just be taken from those that run.
+            ready = {t.name: max(0, min(t.running, t.bound - t.faulty)) for t in report.tasks}
+            sightings[key].ready = ready
+
+
+async def _list(
+    uid: str, children: Sequence[Child], asker: Asker, sightings: dict[str, Sighting]
+) -> None:
+    cluster = children[0].cluster
+    try:
+        found = await _ask(uid, children, asker)
+    except UnavailableError as error:
+        for child in children:
+            sightings[child.key].notes.append(f"no pods: {error}")
+        return
+    for child in children:
+        sightings[child.key].pods = found.get(child.key)
+        if child.key not in found and child.stage is Stage.CREATED:
+            sightings[child.key].notes.append(f"no pods: the agent of {cluster} doesn't know it")
+
+
+async def _ask(
+    uid: str, children: Sequence[Child], asker: Asker
+) -> dict[str, list[tuple[str, Pod]]]:
+    cluster, count = children[0].cluster, 0
+    attempts = [attempt_message(AttemptId(uid, child.key, child.attempt)) for child in children]
+    answers = asker.ask(cluster, pb.Question(pods=pb.PodsQuestion(attempts=attempts)))
+    keys = {child.key for child in children}
+    found: dict[str, list[tuple[str, Pod]]] = {}
+    try:
+        async with asyncio.timeout(_ANSWER_SECONDS), aclosing(answers):
+            async for answer in answers:
+                part = answer.pods
+                if (count := count + len(part.pods)) > _MOST_PODS:
+                    raise UnavailableError(f"{cluster} has more than {_MOST_PODS:,} of them")
+                if part.id.child in keys and not part.unknown:
+                    pods = ((pod.task, _pod(pod, cluster)) for pod in part.pods)
+                    found.setdefault(part.id.child, []).extend(pods)
+    except TimeoutError:
+        late = f"the agent of {cluster} didn't finish its answer in {_ANSWER_SECONDS} s"
+        raise UnavailableError(late) from None
+    return found
+
+
+def _pod(pod: pb.Pod, cluster: str) -> Pod:
+    return Pod(pod.name, pod.phase, pod.ready, pod.node, cluster, pod.ip, pod.reason)

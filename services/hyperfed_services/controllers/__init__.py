@@ -1,0 +1,1 @@
+"""The loops that only a leader runs: the controller, the aggregator and the flow driver."""

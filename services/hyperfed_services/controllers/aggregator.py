@@ -1,0 +1,180 @@
+"""Turns placements and the members' job states into stored statuses."""
+
+import asyncio
+import math
+import time
+from itertools import islice
+
+from hyperfed.v1 import aggregator_pb2 as pb
+from hyperfed_hub.assignments.manifests import orders
+from hyperfed_hub.cache.cluster_info import merge
+from hyperfed_hub.model.records import Child
+from hyperfed_hub.model.reports import AttemptId, ChildReport, Presence, Report
+from hyperfed_hub.status.rollup import roll_up
+from hyperfed_services.gateway import wire
+from hyperfed_services.server.pacing import Wake, pause_after
+from hyperfed_services.store import format as fmt
+from hyperfed_services.store.etcd import Txn
+from hyperfed_services.store.leadership import Leadership
+from hyperfed_services.store.mirror import Delta, Mirror
+
+_BYTES_PER_SECOND = 1 << 20
+"""Paces the writes, so that the pods of a huge job can't fill etcd's history with its status."""
+_FIRST_STATUS_SECONDS = 0.4
+_BATCH = 100
+_BACKLOG_PER_SECOND = 1000
+
+
+class Aggregator:
+    def __init__(self, mirror: Mirror, leadership: Leadership) -> None:
+        self._mirror, self._leadership = mirror, leadership
+        self._reports: dict[str, dict[AttemptId, ChildReport]] = {}
+        self._dirty: dict[str, None] = {}
+        self._fresh: dict[str, float] = {}
+        """Workloads whose first status is put off, and until when."""
+        self._timer: asyncio.TimerHandle | None = None
+        self._wake = Wake()
+        self._backlog = dict.fromkeys(mirror.plain[fmt.STATUSES])
+        """Statuses that are most likely right, as after a restart. They are checked at leisure."""
+        self._leisure_from = 0.0
+        mirror.listen(self._on_delta)
+        self._backlog, self._dirty = self._backlog | self._dirty, {}
+
+    def close(self) -> None:
+        self._mirror.unlisten(self._on_delta)
+
+    def _touch(self, uid: str) -> None:
+        self._fresh.pop(uid, None)
+        self._dirty[uid] = None
+        self._wake.set()
+
+    def _touch_placed(self, uid: str) -> None:
+        """Until a member has something to tell, readers get the same from the placement alone.
+
+        So a job's first status waits a moment, and its steps on the way there cost one write.
+        """
+        mirror = self._mirror
+        placement = mirror.placements.get(uid)
+        if not placement or placement.outcome or uid in mirror.plain[fmt.STATUSES]:
+            self._touch(uid)
+        else:
+            self._fresh.setdefault(uid, time.monotonic() + _FIRST_STATUS_SECONDS)
+            self._set_timer()
+
+    def _set_timer(self) -> None:
+        if self._fresh and not self._timer:
+            loop = asyncio.get_running_loop()
+            self._timer = loop.call_later(_FIRST_STATUS_SECONDS, self._touch_fresh)
+
+    def _touch_fresh(self) -> None:
+        self._timer, now = None, time.monotonic() + 0.01  # Timers may be early.
+        for uid in [uid for uid, due in self._fresh.items() if due <= now]:
+            self._touch(uid)
+        self._set_timer()
+
+    def _on_delta(self, delta: Delta) -> None:
+        placements, statuses = self._mirror.placements, self._mirror.plain[fmt.STATUSES]
+        for uid in delta.placements:
+            self._touch_placed(uid)
+        for stored in (stored for pair in delta.objects for stored in pair):
+            # Without either there is nothing to write, or to delete.
+            if stored and (stored.uid in placements or stored.uid in statuses):
+                self._touch(stored.uid)
+        if delta.of_clusters:
+            for name in self._reports.keys() - self._mirror.catalog.clusters:
+                del self._reports[name]
+
+    def report(self, cluster: str, report: Report) -> None:
+        if report.full:
+            self._reports[cluster] = {}
+        merge(self._reports.setdefault(cluster, {}), report.children)
+        for id_, child in report.children.items():
+            if report.full and id_.uid in self._mirror.plain[fmt.STATUSES]:
+                self._backlog[id_.uid] = None
+                self._wake.set()
+            elif id_.uid in self._mirror.placements:
+                bare = child and child.presence is Presence.PRESENT and not child.phase
+                (self._touch_placed if bare else self._touch)(id_.uid)
+
+    def disconnect(self, cluster: str) -> None:
+        """The last reports stand."""
+
+    async def run(self) -> None:
+        while True:
+            self._wake.clear()
+            leisure = self._leisure_from - time.monotonic() if self._backlog else math.inf
+            if not self._dirty and leisure > 0:
+                if self._backlog:
+                    self._wake.set_within(leisure)
+                await self._wake.wait()
+                continue
+            if leisure <= 0:
+                self._take_from_backlog()
+            txn, uids = self._next_batch()
+            started = time.monotonic()
+            if txn.writes and not await self._leadership.commit(txn):
+                self._dirty |= dict.fromkeys(uids)
+            size = sum(len(value or b"") for value in txn.writes.values())
+            pause = 0 if len(self._dirty) >= _BATCH else pause_after(len(txn.writes))
+            await asyncio.sleep(max(size / _BYTES_PER_SECOND - (time.monotonic() - started), pause))
+
+    def _take_from_backlog(self) -> None:
+        uids = [self._backlog.popitem()[0] for _ in range(min(_BATCH, len(self._backlog)))]
+        self._dirty |= dict.fromkeys(uids)
+        self._leisure_from = time.monotonic() + len(uids) / _BACKLOG_PER_SECOND
+
+    def _next_batch(self) -> tuple[Txn, list[str]]:
+        txn, uids = Txn(), []
+        for uid in list(islice(self._dirty, _BATCH)):
+            writes = self._writes(uid)
+            if not txn.has_room_for(writes):
+                break
+            txn.writes |= writes
+            uids.append(uid)
+            del self._dirty[uid]
+        return txn, uids
+
+    def _writes(self, uid: str) -> dict[str, bytes | None]:
+        """Work that was never placed has no record: its status follows from its spec."""
+        mirror, status = self._mirror, None
+        stored, placement = mirror.workloads.get(uid), mirror.placements.get(uid)
+        last = mirror.plain[fmt.STATUSES].get(uid)
+
+        def report_of(child: Child) -> ChildReport | None:
+            return self._reports.get(child.cluster, {}).get(
+                AttemptId(uid, child.key, child.attempt)
+            )
+
+        if stored and stored.workload and placement:
+            status = roll_up(stored.workload, placement, report_of, last or {})
+        if status == last:
+            return {}
+        return {fmt.key(fmt.STATUSES, uid): None if status is None else fmt.encode(status)}
+
+    def reports(self, uid: str) -> list[ChildReport]:
+        """On a workload's present attempts, each from the cluster that it was given to."""
+        placement = self._mirror.placements.get(uid)
+        found = (
+            self._reports.get(child.cluster, {}).get(AttemptId(uid, child.key, child.attempt))
+            for child in (placement.children.values() if placement else ())
+        )
+        return [report for report in found if report]
+
+    def strays(self, only_cluster: str) -> list[pb.Stray]:
+        known = {
+            (order.cluster, order.id)
+            for placement in self._mirror.placements.values()
+            for order in orders(placement)
+        }
+        return [
+            pb.Stray(
+                cluster=cluster,
+                id=wire.attempt_message(id_),
+                object=wire.ref_message(report.object),
+                phase=report.phase,
+            )
+            for cluster, reports in sorted(self._reports.items())
+            if only_cluster in ("", cluster)
+            for id_, report in sorted(reports.items())
+            if report.presence is Presence.PRESENT and (cluster, id_) not in known
+        ]

@@ -1,0 +1,313 @@
+"""Runs the scheduler on the store's content and the agents' reports, and stores its decisions."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Iterator
+from operator import attrgetter
+
+from hyperfed.jsontypes import Json
+from hyperfed.telemetry import metrics, tracing
+from hyperfed_hub.cache.node_fit import Room
+from hyperfed_hub.cache.state import Federation
+from hyperfed_hub.model.reports import Report
+from hyperfed_hub.policy.catalog import ref_of
+from hyperfed_hub.policy.unaccepted import Unaccepted, set_unaccepted
+from hyperfed_hub.scheduler.scheduler import Change, Scheduler
+from hyperfed_hub.status.cluster_status import cluster_status, lost_at
+from hyperfed_services.server.pacing import Wake, give_way, pause_after
+from hyperfed_services.store import format as fmt
+from hyperfed_services.store.etcd import Txn
+from hyperfed_services.store.leadership import DeposedError, Leadership
+from hyperfed_services.store.mirror import Delta, Mirror
+from hyperfed_services.telemetry.cycles import CycleObserver
+
+_GATHER_SECONDS = 4
+"""How long a hub that starts waits for its agents, so as not to place on the first to call."""
+_STRAGGLER_SECONDS = 1
+_MOST_GATHER_SECONDS = 10
+"""It waits on for as long as they keep coming, as those of a large fleet do."""
+_ROUTINE_SECONDS = 0.1
+_SLICE = 200
+_BREATH_SECONDS = 0.15
+_SUMMARY_SECONDS = 1
+_SUMMARIES_AT_ONCE = 50
+_RULES = fmt.key(fmt.GUARDS, fmt.RULE_WRITES)
+
+
+class Controller:
+    def __init__(self, mirror: Mirror, leadership: Leadership, hold_after: float) -> None:
+        self._mirror, self._leadership = mirror, leadership
+        self.state = Federation()
+        self.scheduler = Scheduler(self.state, hold_after)
+        self.scheduler.most_starts = _SLICE
+        observed = metrics.enabled() or tracing.enabled()
+        self.observer = CycleObserver(mirror, self.scheduler) if observed else None
+        self._wake = Wake()
+        self._unsummarised: set[str] = set()
+        self._pressing = 0
+        """How many edits and urgent reports have come since the last cycle began."""
+        self._breathed = 0.0
+        self._capacities: dict[str, tuple[tuple[Room, bool], Json]] = {}
+        self._loads = mirror.loads
+        self._lapses = leadership.lapses
+        self.last_heard: dict[str, float] = {}
+        mirror.listen(self._on_delta)
+        for name, status in mirror.plain[fmt.SUMMARIES].items():
+            if member := self.state.members.get(name):
+                member.lost_at = lost_at(status)
+                if status["phase"] != "Joining":
+                    # The agent's last report is at least this old.
+                    self.last_heard[name] = member.lost_at or time.time()
+
+    def close(self) -> None:
+        self._mirror.unlisten(self._on_delta)
+
+    def heartbeat(self, cluster: str) -> bool:
+        """Whether the agent's lease is renewed: only while no other controller can be leading."""
+        self._excuse_downtime()
+        self.last_heard[cluster] = now = time.time()
+        self.state.heartbeat(cluster, now)
+        if self.state.news:
+            self._wake.set_within(_ROUTINE_SECONDS)
+        return self._leadership.certain and cluster in self.state.members
+
+    def _excuse_downtime(self) -> None:
+        """Time in which this hub couldn't listen must not count against any cluster."""
+        if self._lapses != self._leadership.lapses:
+            self._lapses = self._leadership.lapses
+            self.state.restart_clocks()
+            self._wake.set()
+
+    def _on_delta(self, delta: Delta) -> None:
+        for old, new in delta.objects:
+            if old and old.workload and not (new and new.uid == old.uid):
+                self.state.remove_workload(old.uid)
+            elif old and not new:
+                self.state.remove_object(ref_of(old.object))
+            if new and new.workload:
+                self.state.put_workload(new.workload)
+                # The bridge stores a hold with a workload that may be running already.
+                if not old and (hold := self._mirror.placements.get(new.uid)) and hold.held:
+                    self.state.set_placement(new.uid, hold)
+            elif new:
+                self.state.put_object(new.object)
+        for path in delta.plain[fmt.REFUSALS]:
+            record = self._mirror.plain[fmt.REFUSALS].get(path)
+            set_unaccepted(self.state, path, Unaccepted(**record) if record else None)
+            self._wake.set()
+        if delta.objects:
+            self._pressing += len(delta.objects)
+            self._wake.set()
+
+    def report(self, cluster: str, report: Report) -> None:
+        self.last_heard[cluster] = time.time()
+        self.state.report(cluster, report)
+        self._unsummarised.add(cluster)
+        if report.routine:
+            self._wake.set_within(_ROUTINE_SECONDS)
+        else:
+            self._pressing += 1
+            self._wake.set()
+
+    def disconnect(self, cluster: str) -> None:
+        self.state.disconnect(cluster)
+        self._unsummarised.add(cluster)
+        self._wake.set()
+
+    async def prepare(self) -> None:
+        """The long part of a start, in slices, so that the lease is kept meanwhile."""
+        for position, uid in enumerate(list(self._mirror.placements), 1):
+            self._take_stored(uid)
+            if position % _SLICE == 0:
+                await asyncio.sleep(0)
+
+    async def line_up(self) -> None:
+        """Queue a long backlog. A hub that starts serves only afterwards, or its agents give up."""
+        placements = self.state.placements
+        unplaced = [w for uid, w in self.state.workloads.items() if uid not in placements]
+        unplaced.sort(key=attrgetter("created"), reverse=True)
+        while len(unplaced) >= _SLICE:
+            done = self.scheduler.line_up([unplaced.pop().uid for _ in range(_SLICE)])
+            if self.observer:
+                self.observer.queued(done)
+            await self._breathe()
+
+    async def run(self) -> None:
+        self._reload()
+        await self._sweep(set(self._mirror.templates))
+        await self._gather()
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._summarise(), name="summaries")
+            while True:
+                await self._leadership.until_certain()
+                self._excuse_downtime()
+                self._wake.clear()
+                pressing, self._pressing = self._pressing, 0
+                # It may have gone back in time, and a new term waits for the agents' full reports.
+                if self._loads != self._mirror.loads:
+                    raise DeposedError("the store was read anew")
+                if not (await self._catch_up() and await self._cycle(time.time())):
+                    self._reload()
+                elif self.scheduler.unfinished:
+                    await give_way()
+                    self.scheduler.resume(_SLICE // 2)
+                elif pause := pause_after(pressing):
+                    await asyncio.sleep(pause)
+                else:
+                    timer = self.scheduler.next_timer
+                    await self._sleep(None if timer is None else timer - time.time())
+
+    async def _catch_up(self) -> bool:
+        """A long backlog, as after a restart, is followed in slices, so that streams are served."""
+        state = self.state
+        # Bounded, so that waiting work gets its turns however much news keeps coming.
+        for _ in range(2 * (max(len(state.workloads), len(state.news.workloads)) // _SLICE)):
+            now = time.time()
+            if state.news.rules:
+                state.read_clocks(now)  # After a lapse of the lease, this touches all that runs.
+            if len(state.news.workloads) < _SLICE:
+                break
+            if self.observer:
+                changes, seen = self.observer.catch_up(now, _SLICE)
+                with self.observer.storing(seen, now):
+                    stored = await self._store(changes)
+            else:
+                stored = await self._store(self.scheduler.catch_up(now, _SLICE))
+            await self._breathe()
+            await self._leadership.until_certain()
+            self._excuse_downtime()
+            if not stored or self._loads != self._mirror.loads:
+                return False
+        return True
+
+    async def _breathe(self) -> None:
+        """Nothing is placed until a backlog is through, so that gets most of the time."""
+        if time.monotonic() - self._breathed > _BREATH_SECONDS:
+            await give_way()
+            self._breathed = time.monotonic()
+
+    async def _cycle(self, now: float) -> bool:
+        if not self.observer:
+            return await self._store(self.scheduler.decide(now))
+        changes, seen = self.observer.decide(now)
+        with self.observer.storing(seen, now):
+            return await self._store(changes)
+
+    async def _sleep(self, seconds: float | None) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._wake.wait()
+
+    async def _gather(self) -> None:
+        summaries, members = self._mirror.plain[fmt.SUMMARIES], self.state.members
+        expected = [name for name, status in summaries.items() if status["phase"] == "Ready"]
+        began = time.monotonic()
+        deadline = began + _GATHER_SECONDS
+        while missing := [n for n in expected if n in members and not members[n].connected]:
+            if len(missing) < len(expected):
+                longer = max(deadline, time.monotonic() + _STRAGGLER_SECONDS)
+                expected, deadline = missing, min(longer, began + _MOST_GATHER_SECONDS)
+            if time.monotonic() >= deadline:
+                break
+            self._wake.clear()
+            await self._sleep(deadline - time.monotonic())
+        self._unsummarised.update(members)
+
+    def _reload(self) -> None:
+        """Forget every decision that the store doesn't show."""
+        for uid in self._mirror.placements.keys() | self.state.placements.keys():
+            self._take_stored(uid)
+
+    def _take_stored(self, uid: str) -> None:
+        stored, known = self._mirror.placements.get(uid), self.state.placements.get(uid)
+        if stored is not known and stored != known:
+            self.state.set_placement(uid, stored)
+            self.state.touch(uid)
+
+    async def _store(self, changes: list[Change]) -> bool:
+        # All conditions are noted before the first await, as the decisions saw them.
+        for txn in list(self._transactions(changes)):
+            # A long cycle may have outlasted the lease. Failing now would only repeat that cycle.
+            await self._leadership.until_certain()
+            if not await self._leadership.commit(txn):
+                return False
+        return await self._sweep({change.uid for change in changes})
+
+    def _transactions(self, changes: list[Change]) -> Iterator[Txn]:
+        """In order, each only if the workload and the rules that it was decided on still stand."""
+        mirror = self._mirror
+        txn = Txn()
+        for uid, placement in changes:
+            expect = {_RULES: mirror.revision_of(_RULES)}
+            if stored := mirror.workloads.get(uid):
+                expect[fmt.object_key(stored.kind, stored.name)] = stored.revision
+            known = mirror.templates.get(uid, {})
+            writes: list[tuple[str, bytes | None, object]] = [
+                (fmt.key(fmt.TEMPLATES, uid, new.digest), fmt.encode(new.manifest), new)
+                for new in (set(placement.templates()) if placement else ())
+                if new.digest not in known
+            ]
+            record = fmt.encode_placement(placement) if placement else None
+            writes.append((fmt.key(fmt.PLACEMENTS, uid), record, placement))
+            for key, value, source in writes:
+                if not txn.has_room_for({key: value}):
+                    yield txn
+                    txn = Txn()
+                txn.writes[key], txn.sources[key] = value, source
+                txn.expect |= expect
+        if txn.writes:
+            yield txn
+
+    async def _sweep(self, uids: set[str]) -> bool:
+        """Delete the templates that no placement names any more."""
+        txns = [Txn()]
+        for uid in uids:
+            placement = self._mirror.placements.get(uid)
+            used = {template.digest for template in placement.templates()} if placement else set()
+            for digest in self._mirror.templates.get(uid, {}).keys() - used:
+                if not txns[-1].has_room_for({digest: None}):
+                    txns.append(Txn())
+                txns[-1].writes[fmt.key(fmt.TEMPLATES, uid, digest)] = None
+        return all([await self._leadership.commit(txn) for txn in txns if txn.writes])
+
+    def cluster_status(self, name: str) -> Json:
+        member, last = self.state.members.get(name), self._mirror.plain[fmt.SUMMARIES].get(name)
+        return cluster_status(member, last or {}, time.time())
+
+    def capacities(self) -> dict[str, Json]:
+        """Each cluster's status, of which only the nodes and resources are sure to be current."""
+        known, self._capacities = self._capacities, {}
+        for name, member in self.state.members.items():
+            basis = member.room(), member.connected
+            old, status = known.get(name, (None, {}))
+            fresh = old and old[0] is basis[0] and old[1] == basis[1]
+            self._capacities[name] = basis, status if fresh else self.cluster_status(name)
+        return {name: status for name, (_, status) in self._capacities.items()}
+
+    async def _summarise(self) -> None:
+        """Keep each cluster's last status for watchers, and for a hub that restarts without it."""
+        while True:
+            self._excuse_downtime()
+            names, self._unsummarised = list(self._unsummarised), set()
+            while names:
+                txn, taken = self._next_summaries(names)
+                if txn.writes and not await self._leadership.commit(txn):
+                    self._unsummarised.update(taken)
+                if names:
+                    await give_way()
+            await asyncio.sleep(_SUMMARY_SECONDS)
+
+    def _next_summaries(self, names: list[str]) -> tuple[Txn, list[str]]:
+        """Takes from `names` as many as one transaction holds."""
+        txn, taken = Txn(expect={_RULES: self._mirror.revision_of(_RULES)}), list[str]()
+        while names and len(taken) < _SUMMARIES_AT_ONCE:
+            if (name := names[-1]) in self.state.members:
+                status = self.cluster_status(name)
+                if status != self._mirror.plain[fmt.SUMMARIES].get(name):
+                    writes = {fmt.key(fmt.SUMMARIES, name): fmt.encode(status)}
+                    if not txn.has_room_for(writes):
+                        break
+                    txn.writes |= writes
+            taken.append(names.pop())
+        return txn, taken

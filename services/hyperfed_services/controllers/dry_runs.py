@@ -1,0 +1,50 @@
+"""Has agents try pods by a dry run. What they learn reaches the controller in their reports."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Sequence
+from contextlib import aclosing
+
+from hyperfed.errors import UnavailableError
+from hyperfed.v1 import inquiry_pb2 as pb
+from hyperfed_hub.cache.state import Federation
+from hyperfed_hub.dryrun.admission_queries import Question, Questions
+from hyperfed_services.api.agent_proxy import Asker
+from hyperfed_services.election.leader_service import Office
+from hyperfed_services.gateway.wire import sample_message
+
+log = logging.getLogger(__name__)
+
+_ANSWER_SECONDS = 3
+_PAUSE_SECONDS = 0.2
+_REPORT_POLL_SECONDS = 0.01
+
+
+async def ask(asker: Asker, state: Federation, questions: Sequence[Question]) -> bool:
+    """Whether `state` has learned anything. A member that doesn't answer is taken as it seems."""
+    return any(await asyncio.gather(*(_ask(asker, state, each) for each in questions)))
+
+
+async def _ask(asker: Asker, state: Federation, question: Question) -> bool:
+    cluster, sample = question
+    message = pb.Question(admission=pb.AdmissionQuestion(pods=[sample_message(sample)]))
+    try:
+        async with asyncio.timeout(_ANSWER_SECONDS):
+            async with aclosing(asker.ask(cluster, message)) as answers:
+                reported = any([answer.admission.reported async for answer in answers])
+            while reported and (member := state.members.get(cluster)):
+                if sample.shape in member.admissions:
+                    return True
+                await asyncio.sleep(_REPORT_POLL_SECONDS)
+    except (UnavailableError, TimeoutError) as error:
+        log.debug("no dry run in %s: %s", cluster, error or "it took too long")
+    return False
+
+
+async def ask_about_waiting(office: Office) -> None:
+    """For as long as the office's controller leads."""
+    questions = Questions(scheduler := office.scheduler())
+    while office.ask:
+        await asyncio.sleep(_PAUSE_SECONDS)
+        await office.ask(scheduler.state, questions.due(time.time()))

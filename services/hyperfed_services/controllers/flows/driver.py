@@ -1,0 +1,149 @@
+"""Advances the flows that something has happened to, and stores the moves. Only a leader runs it.
+
+A step's record and its workload are written in one transaction, which holds only while this
+process leads and the flow is as it was read. So a hub can be killed anywhere.
+"""
+
+import asyncio
+import time
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from hyperfed_hub.flows.advancing import Move, advance
+from hyperfed_hub.flows.gates import Cause
+from hyperfed_services.api.patches import merge_patch
+from hyperfed_services.controllers.flows.cache import Book, StepId
+from hyperfed_services.controllers.flows.storage import encode_flow, encode_step, flow_key, step_key
+from hyperfed_services.store import format as fmt
+from hyperfed_services.store.etcd import Txn
+from hyperfed_services.store.format import Stored
+from hyperfed_services.store.leadership import Leadership
+from hyperfed_services.store.mirror import Delta, Mirror
+
+_OBJECTS = fmt.key(fmt.GUARDS, fmt.OBJECT_WRITES)
+_STEPS_PER_TURN = 32
+"""Making a step's workload takes a while, and other flows and the scheduler share the loop."""
+
+
+async def drive_flows(mirror: Mirror, book: Book, leadership: Leadership) -> None:
+    driver = _Driver(mirror, book, leadership)
+    mirror.listen(driver.on_delta)
+    try:
+        await driver.run()
+    finally:
+        mirror.unlisten(driver.on_delta)
+
+
+class _Driver:
+    def __init__(self, mirror: Mirror, book: Book, leadership: Leadership) -> None:
+        self._mirror, self._book, self._leadership = mirror, book, leadership
+        self._due: dict[str, dict[str, None]] = {}
+        """The steps to look at, by flow."""
+        self._waits: dict[Cause, set[StepId]] = {Cause.OBJECTS: set(), Cause.CLUSTERS: set()}
+        self._wake = asyncio.Event()
+
+    def _touch(self, uid: str, steps: Iterable[str]) -> None:
+        self._due.setdefault(uid, {}).update(dict.fromkeys(steps))
+        self._wake.set()
+
+    def _touch_whole(self, uid: str) -> None:
+        book = self._book
+        self._touch(uid, book.progress(uid).flow.steps if uid in book.flows else ())
+        self._touch(uid, book.records.get(uid, ()))
+
+    def on_delta(self, delta: Delta) -> None:
+        book = self._book
+        for uid in dict.fromkeys(book.flows_in(delta)):
+            self._touch_whole(uid)
+        for uid, step in book.steps_in(delta):
+            self._touch(uid, book.progress(uid).affected_by(step) if uid in book.flows else [step])
+        woken = list(book.jobs_in(delta))
+        # A workload that is new can't be what a step has waited for.
+        edited = any(old or (new and not new.workload) for old, new in delta.objects)
+        if edited or delta.plain[fmt.REFUSALS]:
+            woken += self._release(Cause.OBJECTS)
+        if delta.plain[fmt.SUMMARIES]:
+            woken += self._release(Cause.CLUSTERS)
+        for uid, step in woken:
+            self._touch(uid, [step])
+
+    def _release(self, cause: Cause) -> set[StepId]:
+        waiting, self._waits[cause] = self._waits[cause], set()
+        return waiting
+
+    async def run(self) -> None:
+        while True:
+            self._wake.clear()
+            if not self._due:
+                await self._wake.wait()
+            uid = next(iter(self._due))
+            due = self._due.pop(uid)
+            steps = list(islice(due, _STEPS_PER_TURN))
+            for step in steps:
+                del due[step]
+            if due:
+                self._due[uid] = due
+            turn = self._advance if uid in self._book.flows else self._clear_away
+            # All conditions are noted before the first await, as the decisions saw them.
+            for txn in turn(uid, steps):
+                if not await self._leadership.commit(txn):
+                    self._touch_whole(uid)
+                    break
+            await asyncio.sleep(0)
+
+    def _advance(self, uid: str, steps: list[str]) -> list[Txn]:
+        flow, now = self._book.flows[uid], time.time()
+        result = advance(self._book.progress(uid), steps, self._book, now)
+        for step, cause in result.waits.items():
+            if cause in self._waits:
+                self._waits[cause].add((uid, step))
+        parts = [self._part(uid, move, now) for move in result.moves]
+        if result.record:
+            parts.append(Txn({flow_key(uid): encode_flow(result.record)}))
+        read = fmt.object_key(flow.kind, flow.name), flow_key(uid)
+        return list(_packed(parts, {key: self._mirror.revision_of(key) for key in read}))
+
+    def _clear_away(self, uid: str, steps: list[str]) -> list[Txn]:
+        """What a deleted flow has left. A record goes with its workload, and not before."""
+        records, parts = self._book.records.get(uid, {}), []
+        for step in filter(records.__contains__, steps):
+            launch = records[step].latest
+            parts.append(self._part(uid, Move(step, remove=launch.uid if launch else ""), 0))
+            parts[-1].writes[step_key(uid, step)] = None
+        if self._mirror.revision_of(flow_key(uid)):
+            parts.append(Txn({flow_key(uid): None}))
+        return list(_packed(parts, {}))
+
+    def _part(self, uid: str, move: Move, now: float) -> Txn:
+        txn, workloads = Txn(), self._mirror.workloads
+
+        def write(job: Stored, value: bytes | None) -> None:
+            key = fmt.object_key(job.kind, job.name)
+            txn.writes |= {key: value, _OBJECTS: fmt.encode({})}
+            txn.expect[key] = job.revision
+
+        if move.record:
+            txn.writes[step_key(uid, move.step)] = encode_step(move.record)
+        if move.create:
+            new = Stored(move.create, now, trace=self._book.flows[uid].trace)
+            write(new, new.encoded())
+        if old := workloads.get(move.remove):
+            write(old, None)
+        if move.patch and move.record and move.record.latest:
+            old = workloads[move.record.latest.uid]
+            obj, patched = (merge_patch(part, move.patch) for part in (old.object, old.patched))
+            write(old, Stored(obj, old.created, patched, trace=old.trace).encoded())
+        return txn
+
+
+def _packed(parts: Iterable[Txn], expect: dict[str, int]) -> Iterator[Txn]:
+    """In as few transactions as etcd's limits allow, without dividing a part."""
+    txn = Txn(expect=dict(expect))
+    for part in parts:
+        if not txn.has_room_for(part.writes):
+            yield txn
+            txn = Txn(expect=dict(expect))
+        txn.writes |= part.writes
+        txn.expect |= part.expect
+    if txn.writes:
+        yield txn

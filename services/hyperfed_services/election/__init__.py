@@ -1,0 +1,1 @@
+"""Elects the controller and the aggregator, and reaches them from any hub process."""

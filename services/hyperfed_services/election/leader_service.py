@@ -1,0 +1,199 @@
+"""Answers for the roles that this process leads, to other processes and to its own services."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import orjson
+
+from hyperfed.errors import InvalidError, UnavailableError
+from hyperfed.jsontypes import Json
+from hyperfed.v1 import leader_pb2 as pb
+from hyperfed.v1 import leader_pb2_grpc as pb_grpc
+from hyperfed.v1.member_pb2 import TaskReport
+from hyperfed_hub.cache.state import Federation
+from hyperfed_hub.dryrun.admission_queries import Question, about_plan
+from hyperfed_hub.dryrun.flow_plan import preview_in_turns
+from hyperfed_hub.dryrun.plan import Preview, with_objects
+from hyperfed_hub.scheduler.scheduler import Scheduler
+from hyperfed_hub.status.pending_status import Insight
+from hyperfed_services.api.plan_messages import check_size, plan_messages
+from hyperfed_services.controllers.aggregator import Aggregator
+from hyperfed_services.controllers.controller import Controller
+from hyperfed_services.election.streams import Feed, Intake
+from hyperfed_services.gateway.wire import attempt_message
+from hyperfed_services.server.rpc import Context
+from hyperfed_services.store import format as fmt
+from hyperfed_services.store.mirror import Mirror
+
+_GATEWAY_SILENCE_SECONDS = 8
+_PLAN_ROUNDS = 4
+"""What a member says of a plan's pods may send them to another, which is then asked too."""
+
+
+class Seat(NamedTuple):
+    term: str
+    service: Controller | Aggregator
+    intake: Intake
+    insight: Insight | None
+
+
+class Office(pb_grpc.LeaderServiceServicer):
+    def __init__(self, mirror: Mirror) -> None:
+        self._mirror = mirror
+        self.seats: dict[str, Seat] = {}
+        self.ask: Callable[[Federation, Sequence[Question]], Awaitable[bool]] | None = None
+        """Has members run pods dry, and says whether anything was learned."""
+
+    def scheduler(self) -> Scheduler:
+        return self._controller()[0].scheduler
+
+    @contextmanager
+    def seated(self, role: str, term: str, service: Controller | Aggregator) -> Iterator[None]:
+        insight = Insight(service.scheduler) if isinstance(service, Controller) else None
+        self.seats[role] = Seat(term, service, Intake(service), insight)
+        try:
+            yield
+        finally:
+            self.seats.pop(role).intake.close()
+            service.close()
+
+    def _seat(self, role: str) -> Seat:
+        if role not in self.seats:
+            raise UnavailableError(f"this hub is not the leading {role[:20]}")
+        return self.seats[role]
+
+    def _controller(self) -> tuple[Controller, Insight]:
+        _, service, _, insight = self._seat(fmt.CONTROLLER)
+        assert isinstance(service, Controller)
+        assert insight
+        return service, insight
+
+    def _aggregator(self) -> Aggregator:
+        service = self._seat(fmt.AGGREGATOR).service
+        assert isinstance(service, Aggregator)
+        return service
+
+    async def listen(
+        self,
+        opening: pb.Opening,
+        opened: float,
+        messages: AsyncIterator[pb.ForwardRequest],
+        accept: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
+        # The report of a cluster that this process hasn't heard of would be dropped.
+        await self._mirror.reach(opening.revision)
+        intake = self._seat(opening.role).intake
+        feed = Feed(opening.cluster, opening.member_id, opened, gateway=opening.gateway)
+        intake.admit(feed)
+        try:
+            if accept:
+                await accept()
+            await intake.take(feed, messages)
+        finally:
+            intake.end(feed, UnavailableError("the stream has ended"))
+
+    async def Forward(  # type: ignore[override]  # grpc.aio also takes writes to the context
+        self, request_iterator: AsyncIterator[pb.ForwardRequest], context: Context
+    ) -> None:
+        messages = _while_alive(request_iterator)
+        first = await anext(messages, None)
+        if not (first and first.HasField("opening")):
+            raise InvalidError("a stream begins with Opening")
+        opened = time.monotonic() - first.opening.age_seconds
+        await self.listen(
+            first.opening, opened, messages, lambda: context.write(pb.ForwardResponse())
+        )
+
+    async def NoteHeartbeat(
+        self, request: pb.NoteHeartbeatRequest, context: Context
+    ) -> pb.NoteHeartbeatResponse:
+        controller, _ = self._controller()
+        return pb.NoteHeartbeatResponse(renews_lease=controller.heartbeat(request.cluster))
+
+    async def Describe(self, request: pb.DescribeRequest, context: Context) -> pb.DescribeResponse:
+        await self._mirror.reach(request.revision)
+        (controller, insight), response = self._controller(), pb.DescribeResponse()
+        for uid in request.workload_uids:
+            if waiting := insight.waiting(uid):
+                response.waiting[uid] = orjson.dumps(waiting)
+        for name in request.clusters:
+            status = controller.cluster_status(name) | {"jobs": insight.jobs_on(name)}
+            response.clusters[name] = orjson.dumps(status)
+        for name in request.queues:
+            response.queues[name] = orjson.dumps(insight.queue_status(name))
+        members = controller.state.members
+        for name in filter(members.__contains__, self._clusters_for(request, controller)):
+            contact = response.contacts[name]
+            contact.ready = members[name].ready
+            if heard := controller.last_heard.get(name):
+                contact.report_age_seconds = max(round(time.time() - heard), 0)
+        return response
+
+    def _clusters_for(self, request: pb.DescribeRequest, controller: Controller) -> set[str]:
+        if not request.HasField("contacts_of"):
+            return set(controller.state.members)
+        # The asker's mirror may show either by the time that it reads the answer.
+        return set(request.clusters) | {
+            child.cluster
+            for placements in (self._mirror.placements, controller.state.placements)
+            for placement in filter(None, map(placements.get, request.contacts_of.uids))
+            for child in placement.children.values()
+        }
+
+    async def Preview(self, request: pb.PreviewRequest, context: Context) -> pb.PreviewResponse:
+        await self._mirror.reach(request.revision)
+        scheduler, objects = self.scheduler(), list(map(orjson.loads, request.objects))
+        state, previews = scheduler.state, await _preview(scheduler, objects)
+        for _ in range(_PLAN_ROUNDS):
+            questions = about_plan(state, with_objects(state.catalog, objects), previews)
+            if not (self.ask and await self.ask(state, questions)):
+                break
+            previews = await _preview(scheduler, objects)
+        check_size(previews)
+        return pb.PreviewResponse(workloads=plan_messages(previews))
+
+    async def FindStrays(
+        self, request: pb.FindStraysRequest, context: Context
+    ) -> pb.FindStraysResponse:
+        await self._mirror.sync()
+        return pb.FindStraysResponse(strays=self._aggregator().strays(request.cluster))
+
+    async def Locate(self, request: pb.LocateRequest, context: Context) -> pb.LocateResponse:
+        feed = self._seat(request.role).intake.feed_of(request.cluster)
+        return pb.LocateResponse(connected=bool(feed), gateway=feed.gateway if feed else "")
+
+    async def CountPods(
+        self, request: pb.CountPodsRequest, context: Context
+    ) -> pb.CountPodsResponse:
+        await self._mirror.reach(request.revision)
+        response = pb.CountPodsResponse()
+        for report in self._aggregator().reports(request.workload_uid):
+            tasks = [TaskReport(**task._asdict()) for task in report.tasks]
+            response.children.add(id=attempt_message(report.id), tasks=tasks)
+        return response
+
+
+async def _preview(scheduler: Scheduler, objects: list[Json]) -> list[Preview]:
+    previews = []
+    for one in preview_in_turns(scheduler.state, objects, time.time(), scheduler.holds):
+        previews += [one] if one else []
+        await asyncio.sleep(0)  # A long flow takes seconds, and the lease must be renewed.
+    return previews
+
+
+async def _while_alive(
+    messages: AsyncIterator[pb.ForwardRequest],
+) -> AsyncIterator[pb.ForwardRequest]:
+    while True:
+        try:
+            async with asyncio.timeout(_GATEWAY_SILENCE_SECONDS):
+                message = await anext(messages, None)
+        except TimeoutError:
+            raise UnavailableError("the gateway has gone silent") from None
+        if message is None:
+            return
+        yield message
+        del message  # A full report would stay in memory until the next one.

@@ -1,0 +1,172 @@
+"""Each cluster's orders, as the stored placements give them, and what its agent still lacks."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from operator import attrgetter
+
+from hyperfed.jsontypes import Json
+from hyperfed.kinds.podsets import Ref
+from hyperfed.registry import CLUSTER
+from hyperfed.transport import PART_BYTES
+from hyperfed.v1 import gateway_pb2
+from hyperfed_hub.assignments.manifests import Intent, Order, orders
+from hyperfed_hub.model.records import Child
+from hyperfed_hub.model.reports import AttemptId
+from hyperfed_hub.policy.catalog import Catalog
+from hyperfed_services.gateway import wire
+from hyperfed_services.server.pacing import Wake
+from hyperfed_services.store.mirror import Delta, Mirror
+
+_TERMS = attrgetter("name", "template", "revision", "fence", "end", "pod_limits")
+"""All of a child that an order to keep it is made from, but for its UID in the member."""
+_UNHURRIED_SECONDS = 0.25
+
+
+class ClusterOrders:
+    def __init__(self) -> None:
+        self.orders: dict[AttemptId, Order] = {}
+        self.references: Counter[Ref] = Counter()
+        self.outbox: Outbox | None = None
+
+    def set(self, id_: AttemptId, order: Order | None) -> None:
+        if (old := self.orders.get(id_)) == order:
+            return
+        if old:
+            del self.orders[id_]
+            for ref in old.references:
+                self.references[ref] -= 1
+                if not self.references[ref]:
+                    del self.references[ref]
+        if order:
+            self.orders[id_] = order
+            self.references.update(order.references)
+        if not self.outbox:
+            return
+        if not (old and order and _same_terms(old, order)):
+            self.outbox.mark(id_)
+        elif old.intent is not order.intent or old.about.member_uid != order.about.member_uid:
+            self.outbox.mark(id_, urgent=False)
+
+
+def _same_terms(old: Order, new: Order) -> bool:
+    """Whether `new` only has the member keep what it was told to create or keep."""
+    before, after = old.about, new.about
+    return (
+        new.intent is Intent.KEEP
+        and old.intent in (Intent.CREATE, Intent.KEEP)
+        and isinstance(before, Child)
+        and isinstance(after, Child)
+        and _TERMS(before) == _TERMS(after)
+        and (old.peers, old.wants_addresses) == (new.peers, new.wants_addresses)
+    )
+
+
+class Outbox:
+    """One stream's unsent changes. It holds keys, so it is bounded however slow the agent is."""
+
+    def __init__(
+        self,
+        cluster: str,
+        book: ClusterOrders,
+        catalog: Catalog,
+        trace_of: Callable[[str], str] = lambda _: "",
+    ) -> None:
+        self._trace_of = trace_of
+        self._cluster, self._book, self._catalog = cluster, book, catalog
+        self._full = True
+        self._dirty: dict[AttemptId, None] = dict.fromkeys(book.orders)
+        self._sent: set[AttemptId] = set()
+        self._sent_dependencies: dict[Ref, Json] = {}
+        self._catalog_changed = False
+        self.wake = Wake()
+        self.wake.set()
+
+    def mark(self, id_: AttemptId, *, urgent: bool = True) -> None:
+        if id_ in self._book.orders or id_ in self._sent:
+            self._dirty[id_] = None
+            if urgent:
+                self.wake.set()
+            else:
+                self.wake.set_within(_UNHURRIED_SECONDS)
+        else:
+            self._dirty.pop(id_, None)
+
+    def mark_catalog(self) -> None:
+        self._catalog_changed = True
+        self.wake.set()
+
+    def drain(self) -> Iterator[gateway_pb2.Orders]:
+        """The parts of one update, as things stand now. Each is encoded when its turn comes."""
+        book, catalog, sent = self._book, self._catalog, self._sent_dependencies
+        wanted = {ref: catalog.dependencies[ref] for ref in catalog.travelling(book.references)}
+        if self._catalog_changed and wanted.keys() != sent.keys():
+            self._dirty |= {id_: None for id_, order in book.orders.items() if order.references}
+        changed = {id_: book.orders.get(id_) for id_ in self._dirty}
+        fresh = {ref: obj for ref, obj in wanted.items() if sent.get(ref) is not obj}
+        first = gateway_pb2.Orders(
+            full=self._full,
+            ends_on_restore=self._full,
+            withdrawn=[wire.attempt_message(id_) for id_, order in changed.items() if not order],
+            withdrawn_dependencies=map(wire.dependency_ref, sent.keys() - wanted.keys()),
+        )
+        self._sent |= changed.keys()
+        self._sent -= {id_ for id_, order in changed.items() if not order}
+        self._full, self._catalog_changed = False, False
+        self._dirty, self._sent_dependencies = {}, wanted
+        if not (first.ByteSize() or changed or fresh):
+            return iter(())
+        snapshot = catalog.holding(wanted)
+        return self._parts(first, [order for order in changed.values() if order], fresh, snapshot)
+
+    def _parts(
+        self, part: gateway_pb2.Orders, changed: list[Order], fresh: dict[Ref, Json], held: Catalog
+    ) -> Iterator[gateway_pb2.Orders]:
+        size = 0
+        items: list[Ref | Order] = [*fresh, *changed]
+        for item in items:
+            if size > PART_BYTES:
+                part.more = True
+                yield part
+                part, size = gateway_pb2.Orders(full=part.full), 0
+            if isinstance(item, Order):
+                part.assignments.append(wire.assignment(item, held, self._trace_of(item.id.uid)))
+                size += part.assignments[-1].ByteSize()
+            else:
+                part.dependencies.append(wire.dependency(item, fresh[item], self._cluster))
+                size += part.dependencies[-1].ByteSize()
+        yield part
+
+
+class OrderBook:
+    """Only what etcd holds is ever sent, so no member acts on a decision that could be lost."""
+
+    def __init__(self, mirror: Mirror) -> None:
+        self._mirror = mirror
+        self.clusters: defaultdict[str, ClusterOrders] = defaultdict(ClusterOrders)
+        self._by_workload: dict[str, set[tuple[str, AttemptId]]] = {}
+        mirror.listen(self._on_delta)
+
+    def _on_delta(self, delta: Delta) -> None:
+        for uid in delta.placements:
+            placement = self._mirror.placements.get(uid)
+            current = {(o.cluster, o.id): o for o in (orders(placement) if placement else ())}
+            for cluster, id_ in self._by_workload.pop(uid, set()) - current.keys():
+                self.clusters[cluster].set(id_, None)
+            for (cluster, id_), order in current.items():
+                self.clusters[cluster].set(id_, order)
+            if current:
+                self._by_workload[uid] = set(current)
+        changed = (stored for pair in delta.objects for stored in pair if stored)
+        if any(not stored.workload and stored.kind is not CLUSTER for stored in changed):
+            for book in self.clusters.values():
+                if book.outbox:
+                    book.outbox.mark_catalog()
+
+    def open(self, cluster: str) -> Outbox:
+        book = self.clusters[cluster]
+        book.outbox = outbox = Outbox(cluster, book, self._mirror.catalog, self._trace_of)
+        return outbox
+
+    def _trace_of(self, uid: str) -> str:
+        stored = self._mirror.workloads.get(uid)
+        return stored.trace if stored else ""

@@ -1,1 +1,0 @@
-"""Keeps the store small and safe: compaction, retention, backups."""

@@ -1,1 +1,0 @@
-"""Electing the controller and the aggregator, and reaching them from any hub process."""
