@@ -10,7 +10,7 @@ from benchmarks.scale import objects
 from benchmarks.scale.rig import Hub, in_parallel, running_hub, say
 from hyperfed import AsyncClient
 from hyperfed.fleet import Fleet
-from hyperfed_agent.kube import KubeClient
+from hyperfed.kube import KubeClient
 from hyperfed_sandbox.members import STANDIN, local_members
 from hyperfed_sandbox.sandbox import Sandbox
 from hyperfed_services.server.processes import spawn

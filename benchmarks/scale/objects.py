@@ -5,7 +5,7 @@ rest is spare, for the jobs whose cost is measured.
 """
 
 from hyperfed.jsontypes import Json
-from hyperfed_agent.core import vcjob
+from hyperfed_agent.core.kinds import vcjob
 
 GPU = "nvidia.com/gpu"
 POOL = "example.com/pool"

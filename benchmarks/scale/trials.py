@@ -10,7 +10,7 @@ from benchmarks.figures import cpu_seconds, resident_mib
 from benchmarks.scale import objects
 from benchmarks.scale.rig import Rig, in_parallel, say
 from hyperfed.resources import WatchEvent
-from hyperfed_agent.core import vcjob
+from hyperfed_agent.core.kinds import vcjob
 from hyperfed_agent.core.model import Ref
 
 SPLIT_GPUS = 16_384

@@ -16,7 +16,7 @@ from benchmarks.speed.rig import CLUSTERS, Rig
 from benchmarks.speed.routes import Ceiling, Direct, Federated
 from benchmarks.speed.trials import Burst, Results, gpus_needed, measure
 from hyperfed import AsyncClient, HyperfedError
-from hyperfed_agent.kube import KubeClient
+from hyperfed.kube import KubeClient
 
 _ACCOUNTS = "/api/v1/namespaces/default/serviceaccounts"
 

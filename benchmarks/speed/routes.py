@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from hyperfed import AsyncClient
 from hyperfed.jsontypes import Json
-from hyperfed_agent.kube import KubeClient
+from hyperfed.kube import KubeClient
 
 _JOBS = "/apis/batch.volcano.sh/v1alpha1/namespaces/default/jobs"
 _GROUP = "main"

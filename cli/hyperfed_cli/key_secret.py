@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hyperfed.errors import ConfigError
 from hyperfed.jsontypes import Json
-from hyperfed_agent.kube import KubeClient, KubeError
+from hyperfed.kube import KubeClient, KubeError
 
 
 async def edit_secret(place: str, kubeconfig: Path | None, change: Callable[[Path], None]) -> None:

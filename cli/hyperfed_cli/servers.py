@@ -303,7 +303,7 @@ def agent(
     """Run the agent of one member cluster. It only dials out."""
     from hyperfed.allowance import Allowance
     from hyperfed_agent.agent import AgentSettings, guarded, run
-    from hyperfed_agent.gangs import GangChoice
+    from hyperfed_agent.watch.gangs import GangChoice
 
     settings = AgentSettings(
         hubs=_addresses(hubs),

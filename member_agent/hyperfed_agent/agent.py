@@ -9,18 +9,18 @@ from pathlib import Path
 from hyperfed.allowance import Allowance
 from hyperfed.errors import ConfigError, HyperfedError
 from hyperfed.health import Readiness, serve_health
+from hyperfed.kube import KubeClient
 from hyperfed.telemetry import metrics
 from hyperfed.transport import JoinToken
-from hyperfed_agent import identity
-from hyperfed_agent.election import Election
-from hyperfed_agent.gangs import GangChoice
-from hyperfed_agent.identity import Identity
+from hyperfed_agent.connection import identity
+from hyperfed_agent.connection.identity import Identity
+from hyperfed_agent.connection.identity_secret import Vault
+from hyperfed_agent.connection.renewal import Renewal
+from hyperfed_agent.election.election import Election
+from hyperfed_agent.election.term import Term
 from hyperfed_agent.journal import Journal
-from hyperfed_agent.kube import KubeClient
-from hyperfed_agent.renewal import Renewal
-from hyperfed_agent.term import Term
-from hyperfed_agent.vault import Vault
-from hyperfed_agent.watches import await_member_id, read_member_id, require_same_member
+from hyperfed_agent.watch.gangs import GangChoice
+from hyperfed_agent.watch.watches import await_member_id, read_member_id, require_same_member
 
 POD_NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 

@@ -8,8 +8,8 @@ from typing import TypeVar
 
 from hyperfed.jsontypes import Json
 from hyperfed.queries import NeedsJqError
-from hyperfed_agent.core import outlined
-from hyperfed_agent.core.kinds import definable
+from hyperfed_agent.core.kinds import generic
+from hyperfed_agent.core.kinds.kinds import definable
 from hyperfed_agent.core.model import Job, Pod, Ref
 
 T = TypeVar("T")
@@ -27,10 +27,10 @@ async def with_state(kind: Ref, obj: Json) -> Json:
     if not definable(kind):
         return obj
     try:
-        return outlined.with_state(kind, obj, wait=False)
+        return generic.with_state(kind, obj, wait=False)
     except NeedsJqError:
-        return await _waiting(partial(outlined.with_state, kind, obj))
+        return await _waiting(partial(generic.with_state, kind, obj))
 
 
 async def task_of(job: Job, pod: Pod) -> str:
-    return await _waiting(partial(outlined.part_for, job, pod))
+    return await _waiting(partial(generic.part_for, job, pod))

@@ -5,13 +5,13 @@ import logging
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
+from hyperfed.backoff import jittered
 from hyperfed.errors import ConfigError
-from hyperfed_agent.backoff import jittered
+from hyperfed.kube import KubeClient, KubeError
+from hyperfed_agent.core.cluster.resources import CONFIG_MAP
 from hyperfed_agent.core.model import Attempt, Record
-from hyperfed_agent.core.resources import CONFIG_MAP
-from hyperfed_agent.election import Election
+from hyperfed_agent.election.election import Election
 from hyperfed_agent.journal_pages import LABEL, Page, Pages
-from hyperfed_agent.kube import KubeClient, KubeError
 from hyperfed_agent.paths import path_of
 
 log = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Awaitable, Callable
 
 from hyperfed.telemetry import metrics, tracing
-from hyperfed_agent.core.agenda import Call
+from hyperfed_agent.core.attempts.workqueue import Call
 from hyperfed_agent.core.core import Core
 from hyperfed_agent.core.requests import Reply, Request
 

@@ -9,9 +9,9 @@ import yaml
 from kubernetes.aio.config import incluster_config
 
 from hyperfed.fleet import Fleet
+from hyperfed.kube import KubeClient
 from hyperfed_agent import agent
 from hyperfed_agent.core.model import Ref
-from hyperfed_agent.kube import KubeClient
 from hyperfed_agent.paths import path_of
 from hyperfed_sandbox.members import local_members
 from tests.agent.bench import Bench

@@ -7,8 +7,8 @@ import pytest
 
 from hyperfed import ConfigError
 from hyperfed.allowance import Allowance
-from hyperfed_agent import watches
 from hyperfed_agent.agent import AgentSettings, guarded
+from hyperfed_agent.watch import watches
 from tests.agent.objects import CHECK, CREATE, KEEP, REMOVE, Work, dependency, tfjob
 
 WRITES = ("create", "dry-run", "replace", "patch", "delete")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hyperfed_agent.core.device_claims import read_claim
+from hyperfed_agent.core.cluster.device_claims import read_claim
 from hyperfed_agent.core.model import Ref
 from hyperfed_agent.paths import path_of
 from tests.support import eventually

@@ -8,11 +8,12 @@ import pytest
 
 from hyperfed import marks
 from hyperfed.errors import ConfigError
-from hyperfed_agent import election, handover, link
-from hyperfed_agent.core import lease
-from hyperfed_agent.core.resources import SECRET
-from hyperfed_agent.kube import Informer
-from hyperfed_agent.kube.client import ClockOffset
+from hyperfed.kube import Informer
+from hyperfed.kube.client import ClockOffset
+from hyperfed_agent.connection import stream as link
+from hyperfed_agent.core.attempts import lease
+from hyperfed_agent.core.cluster.resources import SECRET
+from hyperfed_agent.election import election, handover
 from hyperfed_agent.paths import path_of
 from hyperfed_services.server.processes import free_port
 from tests.agent.objects import CREATE, KEEP, Work

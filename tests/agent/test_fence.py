@@ -4,7 +4,7 @@ import pytest
 
 from hyperfed import marks
 from hyperfed.v1.gateway_pb2 import Heartbeat
-from hyperfed_agent.core.lease import UNKNOWN_SECONDS
+from hyperfed_agent.core.attempts.lease import UNKNOWN_SECONDS
 from hyperfed_agent.core.requests import Reply
 from tests.agent.bench import UNREACHABLE
 from tests.agent.objects import CHECK, CREATE, KEEP, REMOVE, Work

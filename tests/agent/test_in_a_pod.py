@@ -14,7 +14,7 @@ from hyperfed import ConfigError
 from hyperfed.allowance import Allowance
 from hyperfed.health import Readiness, serve_health
 from hyperfed.v1.gateway_pb2 import ConnectResponse
-from hyperfed_agent import identity
+from hyperfed_agent.connection import identity
 from hyperfed_cli.key_secret import edit_secret
 from hyperfed_services.access.key_folder import add_store_key, complete
 from hyperfed_services.server.processes import free_port

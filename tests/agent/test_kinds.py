@@ -5,13 +5,13 @@ import pytest
 from hyperfed import marks
 from hyperfed.errors import ConfigError
 from hyperfed.kinds.phases import State
-from hyperfed_agent.core import outlined
-from hyperfed_agent.core.kinds import read_job
+from hyperfed_agent.core.attempts.index import LISTING, WATCHED
+from hyperfed_agent.core.cluster.resources import POD, POD_GROUP, POD_GROUPS
+from hyperfed_agent.core.kinds import generic
+from hyperfed_agent.core.kinds.kinds import read_job
 from hyperfed_agent.core.model import delayed, rejected
 from hyperfed_agent.core.requests import Reply
-from hyperfed_agent.core.resources import POD, POD_GROUP, POD_GROUPS
-from hyperfed_agent.core.roster import LISTING, WATCHED
-from hyperfed_agent.gangs import GangChoice
+from hyperfed_agent.watch.gangs import GangChoice
 from tests.agent.bench import UNREACHABLE
 from tests.agent.objects import (
     BATCH_JOB,
@@ -223,7 +223,7 @@ def test_an_end_that_could_not_be_read_is_read_again(bench, monkeypatch):
     work = tfjob()
     bench.orders(work.order(CREATE))
     with monkeypatch.context() as patch:
-        patch.setattr(outlined, "state_of", lambda _: State("Pending", "StatusUnreadable", "no jq"))
+        patch.setattr(generic, "state_of", lambda _: State("Pending", "StatusUnreadable", "no jq"))
         set_condition(bench, work, "Succeeded")
     assert bench.hub.child(work).reason == "StatusUnreadable"
     bench.advance(5)

@@ -10,7 +10,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from hyperfed.errors import ConfigError
-from hyperfed_agent.kube import Informer, KubeClient, KubeError, credentials, informer
+from hyperfed.kube import Informer, KubeClient, KubeError, credentials, informer
 from tests.agent.rig import Relay, edited_kubeconfig
 from tests.support import eventually
 
@@ -88,7 +88,7 @@ async def test_a_watch_resumes_where_it_was_cut(kube, kubeconfig, maps, spawn, t
 
 
 async def test_a_watch_that_outstays_its_time_is_dead(kube, maps, monkeypatch):
-    monkeypatch.setattr("hyperfed_agent.kube.client.OVERDUE_SECONDS", -59.7)
+    monkeypatch.setattr("hyperfed.kube.client.OVERDUE_SECONDS", -59.7)
     with pytest.raises(KubeError, match="didn't answer in time"):
         async with kube.watch(maps, {}, 60) as events:
             await anext(events)

@@ -13,8 +13,8 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from hyperfed.errors import ConfigError
-from hyperfed_agent.kube import Informer, KubeClient, KubeError, login, pauses, plugins
-from hyperfed_agent.kube.proxies import proxy_for
+from hyperfed.kube import Informer, KubeClient, KubeError, login, pauses, plugins
+from hyperfed.kube.proxies import proxy_for
 from hyperfed_services.access.pki import Authority
 from tests.support import eventually
 

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from hyperfed.v1.member_pb2 import MemberInfo
-from hyperfed_agent.core.admission import UNSURE_SECONDS
+from hyperfed_agent.core.attempts.create import UNSURE_SECONDS
 from hyperfed_agent.core.core import REMEMBER_GONE_SECONDS, REMEMBER_SECONDS
 from hyperfed_agent.core.requests import Reply
 from tests.agent.bench import NOT_SERVED, UNREACHABLE

@@ -3,8 +3,8 @@
 import asyncio
 from dataclasses import replace
 
-from hyperfed_agent.identity import Identity
-from hyperfed_agent.renewal import Renewal
+from hyperfed_agent.connection.identity import Identity
+from hyperfed_agent.connection.renewal import Renewal
 
 
 async def test_an_offer_that_a_saved_credential_ends_is_not_taken():

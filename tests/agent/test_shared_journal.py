@@ -8,12 +8,12 @@ from types import SimpleNamespace
 
 import pytest
 
+from hyperfed.kube import KubeError
 from hyperfed_agent import journal_pages, shared_journal
+from hyperfed_agent.core.attempts.journal_merge import merged
+from hyperfed_agent.core.cluster.resources import CONFIG_MAP
 from hyperfed_agent.core.model import Attempt, Ends, Record, Ref
-from hyperfed_agent.core.recall import merged
-from hyperfed_agent.core.resources import CONFIG_MAP
 from hyperfed_agent.journal_pages import LABEL, Page, Pages
-from hyperfed_agent.kube import KubeError
 from hyperfed_agent.paths import path_of
 from hyperfed_agent.shared_journal import SharedJournal
 from tests.agent.objects import CREATE, REMOVE, Work

@@ -2,8 +2,8 @@
 
 import pytest
 
+from hyperfed_agent.core.attempts.stuck_pods import PATIENCE_SECONDS
 from hyperfed_agent.core.requests import Reply
-from hyperfed_agent.core.stuck_pods import PATIENCE_SECONDS
 from tests.agent.objects import CREATE, REMOVE, Work
 
 DELETED = {"deletionTimestamp": "2030-01-01T00:00:00Z"}

@@ -5,7 +5,8 @@ import asyncio
 import pytest
 
 from hyperfed.allowance import Allowance
-from hyperfed_agent import AgentSettings, identity, run
+from hyperfed_agent import AgentSettings, run
+from hyperfed_agent.connection import identity
 from hyperfed_services.server.processes import free_port
 from tests.agent.objects import CLUSTER
 from tests.agent.test_in_a_pod import probe

@@ -10,7 +10,7 @@ import yaml
 
 from hyperfed.errors import ConflictError, HyperfedError, InvalidError, NotFoundError
 from hyperfed.fleet import Fleet
-from hyperfed_agent.kube import KubeClient, KubeError
+from hyperfed.kube import KubeClient, KubeError
 from hyperfed_sandbox import Sandbox
 from hyperfed_sandbox.crds import volcano_crds
 from hyperfed_sandbox.inventory import TENANTS

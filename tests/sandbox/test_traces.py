@@ -8,8 +8,8 @@ import json
 import pytest
 
 from hyperfed.fleet import Fleet
+from hyperfed.kube import Informer, KubeClient, KubeError
 from hyperfed.pods import amounts
-from hyperfed_agent.kube import Informer, KubeClient, KubeError
 from hyperfed_sandbox.members import local_members
 from hyperfed_sandbox.standin.kubelet import RUN_SECONDS
 from hyperfed_sandbox.standin.webhook import ADMISSION

@@ -7,8 +7,8 @@ import pytest
 
 from hyperfed import registry
 from hyperfed.errors import InvalidError, UnavailableError
+from hyperfed.kube import KubeError
 from hyperfed.manifests import check
-from hyperfed_agent.kube import KubeError
 from hyperfed_hub.policy.unaccepted import Unaccepted
 from hyperfed_services.api.ownership import bridged
 from hyperfed_services.bridge.admission import Memo

@@ -3,7 +3,7 @@
 import pytest
 
 from hyperfed import ConfigError
-from hyperfed_agent.kube import KubeClient
+from hyperfed.kube import KubeClient
 from hyperfed_services.access.credentials import shared_keys
 
 

@@ -13,7 +13,7 @@ from hyperfed import AsyncClient, Client, ConfigError
 from hyperfed.config import ClientConfig
 from hyperfed.transport import SERVER_NAME, open_channel
 from hyperfed.v1 import gateway_pb2
-from hyperfed_agent.identity import _call_join
+from hyperfed_agent.connection.identity import _call_join
 from hyperfed_services.access.credentials import Keys
 from hyperfed_services.access.pki import Authority
 from hyperfed_services.server.listener import _credentials

@@ -4,7 +4,7 @@ import time as calendar
 from dataclasses import dataclass, field
 
 from hyperfed import marks
-from hyperfed_agent.core import vcjob
+from hyperfed_agent.core.kinds import vcjob
 from hyperfed_agent.core.model import Ref
 from tests.simulation.apiserver import ApiServer, ref_of
 from tests.simulation.specs import ENDLESS_IMAGE, GPU, NAMESPACE

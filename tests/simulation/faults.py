@@ -1,6 +1,6 @@
 """The faults that are planned ahead. Each one mends itself within `LONGEST_SECONDS`."""
 
-from hyperfed_agent.core.vcjob import TYPE as JOB
+from hyperfed_agent.core.kinds.vcjob import TYPE as JOB
 from tests.simulation.specs import NAMESPACE, Shape, job_spec
 from tests.simulation.users import NAMES
 

@@ -12,27 +12,26 @@ from typing import NamedTuple
 from hyperfed.allowance import Allowance
 from hyperfed.v1 import member_pb2 as pb
 from hyperfed.v1.gateway_pb2 import Heartbeat, Orders, Report
-from hyperfed_agent.core import (
+from hyperfed_agent.core.attempts import (
+    cleanup,
     fence,
     gates,
     group_owner,
-    leftovers,
     network_policy,
-    probes,
-    reasons,
+    reconcile,
     resuming,
     stuck_pods,
-    upkeep,
 )
-from hyperfed_agent.core.admission import Admission
-from hyperfed_agent.core.agenda import Agenda, Call
-from hyperfed_agent.core.child import Child, report
-from hyperfed_agent.core.dependencies import Dependencies
-from hyperfed_agent.core.dry_runs import DryRuns
-from hyperfed_agent.core.health import Health
-from hyperfed_agent.core.inventory import Inventory
-from hyperfed_agent.core.kinds import runnable
-from hyperfed_agent.core.lease import HEARTBEAT_SECONDS, Lease
+from hyperfed_agent.core.attempts.child import Child, report
+from hyperfed_agent.core.attempts.create import Admission
+from hyperfed_agent.core.attempts.index import LISTING, WATCHED, Roster
+from hyperfed_agent.core.attempts.lease import HEARTBEAT_SECONDS, Lease
+from hyperfed_agent.core.attempts.workqueue import Agenda, Call
+from hyperfed_agent.core.cluster.dependencies import Dependencies
+from hyperfed_agent.core.cluster.dry_runs import DryRuns
+from hyperfed_agent.core.cluster.nodes import Inventory
+from hyperfed_agent.core.cluster.resources import CLAIM, FIXTURES, POD
+from hyperfed_agent.core.kinds.kinds import runnable
 from hyperfed_agent.core.model import (
     Attempt,
     Cause,
@@ -47,9 +46,9 @@ from hyperfed_agent.core.model import (
     Verdict,
 )
 from hyperfed_agent.core.outbox import Outbox
+from hyperfed_agent.core.pods import probes, reasons
+from hyperfed_agent.core.pods.health import Health
 from hyperfed_agent.core.requests import Reply
-from hyperfed_agent.core.resources import CLAIM, FIXTURES, POD
-from hyperfed_agent.core.roster import LISTING, WATCHED, Roster
 
 REMEMBER_SECONDS = 7 * 24 * 3600
 """How long an attempt with no assignment and no object is kept, for a hub that lost its data."""
@@ -358,7 +357,7 @@ class Core:
             group_owner.reconcile(self._roster, child)
             network_policy.reconcile(self._roster, child)
         if child.label and child.intent != pb.INTENT_REMOVE:
-            leftovers.reconcile(self._roster, child, brood)
+            cleanup.reconcile(self._roster, child, brood)
         self._health.reconcile(child, brood)
         reasons.reconcile(self._agenda, self._dry_runs, child, brood)
         probes.reconcile(self._roster, child, brood)
@@ -376,7 +375,7 @@ class Core:
             return
         due = max(child.retry.due, 0 if record.uid else child.unsure_until or 0)
         if self._agenda.reached(child.key, due):
-            self._agenda.start(child.key, record.ref, upkeep.remove(self._roster, child))
+            self._agenda.start(child.key, record.ref, reconcile.remove(self._roster, child))
 
     def _maintain(self, child: Child) -> None:
         job, order, ref = child.job, child.order, child.record.ref
@@ -388,15 +387,15 @@ class Core:
             # A watch that is broken may still owe us the job's last phase and its deletion.
             if self._outbox.member.trouble or sight == LISTING or not runnable(ref.type):
                 return
-            errand = upkeep.confirm(self._roster, child)
+            errand = reconcile.confirm(self._roster, child)
         elif job.withheld_parallelism is not None and not (job.ending or job.deleted_at):
             errand = resuming.resume(self._roster, child, job)
         elif order and order.patch and job.revision < order.revision and not job.ending:
             if job.deleted_at or child.patched >= order.revision:
                 return
-            errand = upkeep.patch(self._roster, child, job, order)
+            errand = reconcile.patch(self._roster, child, job, order)
         elif job.unreadable and not (job.phase or child.record.ended):
-            child.setback, errand = None, upkeep.reread(self._roster, child)
+            child.setback, errand = None, reconcile.reread(self._roster, child)
         else:
             child.setback = None
             return

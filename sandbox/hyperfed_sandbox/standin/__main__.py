@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from hyperfed.errors import HyperfedError
-from hyperfed_agent.kube import KubeClient
+from hyperfed.kube import KubeClient
 from hyperfed_sandbox.crds import kubeflow_crds, ours_except, read_crds, volcano_crds, with_gang_crd
 from hyperfed_sandbox.standin import log_server, webhook
 from hyperfed_sandbox.standin.member import Member

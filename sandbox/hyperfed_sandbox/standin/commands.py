@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from hyperfed.jsontypes import Json
-from hyperfed_agent.kube import KubeClient, KubeError
+from hyperfed.kube import KubeClient, KubeError
 from hyperfed_sandbox.standin import environment
 from hyperfed_sandbox.standin.kubelet import SIGKILL, SIGTERM, Command, current_run
 from hyperfed_sandbox.standin.objects import Key, deleting, key_of, path_of

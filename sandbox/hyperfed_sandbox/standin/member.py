@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 
 from hyperfed.jsontypes import Json
-from hyperfed_agent.kube import KubeClient, KubeError
+from hyperfed.kube import KubeClient, KubeError
 from hyperfed_sandbox.standin import plugins
 from hyperfed_sandbox.standin.claims import Claim
 from hyperfed_sandbox.standin.commands import Commands, has_command

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from hyperfed.jsontypes import Json
-from hyperfed_agent.kube import Informer, KubeClient, KubeError
+from hyperfed.kube import Informer, KubeClient, KubeError
 from hyperfed_sandbox.standin.objects import Key, header_of, key_of, path_of, timestamp
 from hyperfed_sandbox.standin.plan import Notice, Plan, Write
 

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 
 from hyperfed.errors import HyperfedError
 from hyperfed.jsontypes import Json
-from hyperfed_agent.kube import KubeClient, KubeError
+from hyperfed.kube import KubeClient, KubeError
 from hyperfed_sandbox.standin.objects import KINDS, condition, header_of, key_of, path_of
 from hyperfed_sandbox.standin.queues import ROOT
 

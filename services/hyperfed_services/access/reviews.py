@@ -13,7 +13,7 @@ from hyperfed_services.access.limits import Limiter
 from hyperfed_services.access.tokens import digest_of
 
 if TYPE_CHECKING:
-    from hyperfed_agent.kube import KubeClient
+    from hyperfed.kube import KubeClient
 
 log = logging.getLogger(__name__)
 

@@ -36,7 +36,7 @@ async def access_control(
             await audit.note_restore()
         if "api" in settings.services and (settings.kubeconfig or settings.in_cluster):
             # Only now, since aiohttp adds to the start and the memory of every hub.
-            from hyperfed_agent.kube import KubeClient
+            from hyperfed.kube import KubeClient
 
             kube = await KubeClient.open(settings.kubeconfig, allow_plaintext=settings.plaintext)
             reviews = Reviews(await stack.enter_async_context(kube), settings.token_audience)

@@ -13,8 +13,8 @@ import orjson
 from hyperfed.errors import InvalidError, NotFoundError
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.template import digest_of
+from hyperfed.kube import KubeError
 from hyperfed.registry import JOBFLOW
-from hyperfed_agent.kube import KubeError
 from hyperfed_hub.lifecycle.restoring import restored_object
 from hyperfed_services.api.definitions import definitions
 from hyperfed_services.api.ownership import bridged, is_from, origin_of

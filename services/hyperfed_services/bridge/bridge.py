@@ -13,9 +13,9 @@ from itertools import islice
 
 from hyperfed.errors import HyperfedError, NotFoundError, UnavailableError
 from hyperfed.jsontypes import Json
+from hyperfed.kube import KubeClient, KubeError
 from hyperfed.registry import CLUSTER, QUEUE, Kind, kinds_added_by
 from hyperfed.v1.leader_pb2 import DescribeResponse
-from hyperfed_agent.kube import KubeClient, KubeError
 from hyperfed_services.access.roles import ADMIN, Caller, acting
 from hyperfed_services.api.definitions import definitions
 from hyperfed_services.api.ownership import origin_of

@@ -9,8 +9,8 @@ from functools import partial
 from urllib.parse import quote
 
 from hyperfed.jsontypes import Json
+from hyperfed.kube import Informer, KubeClient, KubeError
 from hyperfed.registry import Kind
-from hyperfed_agent.kube import Informer, KubeClient, KubeError
 from hyperfed_services.bridge.objects import slim
 from hyperfed_services.bridge.scope import Scope
 from hyperfed_services.store.format import Name

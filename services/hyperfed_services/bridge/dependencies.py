@@ -10,8 +10,8 @@ from hyperfed import manifests
 from hyperfed.errors import HyperfedError, InvalidError
 from hyperfed.jsontypes import Json
 from hyperfed.kinds import podsets, vcjob
+from hyperfed.kube import Informer, KubeError
 from hyperfed.registry import JOB_TEMPLATE, SECRET, SERVICE_ACCOUNT
-from hyperfed_agent.kube import Informer, KubeError
 from hyperfed_hub.model.records import Placement
 from hyperfed_services.api.ownership import bridged, is_from, origin_of
 from hyperfed_services.api.writer import Writer

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.template import digest_of
-from hyperfed_agent.kube import KubeError
+from hyperfed.kube import KubeError
 from hyperfed_hub.model.text import timestamp
 from hyperfed_services.bridge.control import Control, Key
 from hyperfed_services.bridge.events import events_for, failure_event

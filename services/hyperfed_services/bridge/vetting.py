@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 
 from hyperfed.errors import InvalidError, UnavailableError
 from hyperfed.jsontypes import Json
+from hyperfed.kube import KubeError
 from hyperfed.registry import Kind
-from hyperfed_agent.kube import KubeError
 from hyperfed_hub.policy.unaccepted import Unaccepted
 from hyperfed_services.bridge.admission import Memo
 from hyperfed_services.bridge.control import Control, Key, fetch, key_of, path_to

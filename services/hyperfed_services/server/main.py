@@ -233,7 +233,7 @@ async def _bridge(
         yield None
         return
     # A hub without a control cluster does without an HTTP client.
-    from hyperfed_agent.kube import KubeClient
+    from hyperfed.kube import KubeClient
     from hyperfed_services.bridge.bridge import Bridge
 
     opening = KubeClient.open(settings.kubeconfig, allow_plaintext=settings.plaintext)

@@ -9,7 +9,7 @@ import yaml
 
 from hyperfed import AuthError, Client, ForbiddenError, UnavailableError
 from hyperfed.fleet import Fleet
-from hyperfed_agent.kube import KubeClient
+from hyperfed.kube import KubeClient
 from hyperfed_sandbox.members import local_members
 from tests.services.hubs import Hub
 from tests.services.objects import config_map

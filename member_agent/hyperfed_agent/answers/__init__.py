@@ -1,5 +1,0 @@
-"""Answers to the hub's questions. Each kind of question has a module with its handler."""
-
-from hyperfed_agent.answers.desk import Desk, Handler
-
-__all__ = ["Desk", "Handler"]

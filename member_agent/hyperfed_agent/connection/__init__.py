@@ -1,0 +1,1 @@
+"""The stream to the hub, and the identity that it is opened with."""

@@ -1,0 +1,1 @@
+"""Creates, updates and removes the objects of each attempt."""

@@ -1,0 +1,278 @@
+"""One attempt's state, and what the hub is told about it."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from hyperfed import marks
+from hyperfed.kinds.progress import Progress
+from hyperfed.v1 import member_pb2 as pb
+from hyperfed_agent.core.attempts.workqueue import Retry
+from hyperfed_agent.core.kinds import vcjob
+from hyperfed_agent.core.model import (
+    Attempt,
+    Cause,
+    Ends,
+    Job,
+    Order,
+    Owner,
+    Record,
+    Ref,
+    Verdict,
+    cause,
+)
+from hyperfed_agent.core.pods.pod_index import Brood
+
+_LEASE_RAN_OUT = Cause("LeaseExpired", "the hub was out of reach for longer than its fence")
+
+
+@dataclass(slots=True)
+class Wait:
+    """A stretch in which a job lacks the same thing."""
+
+    lack: str
+    polls: Retry
+    cause: Cause | None = None
+
+
+@dataclass(slots=True)
+class Trial:
+    """How far a probe has got."""
+
+    passed: bool = False
+    failure: str = ""
+    pods: set[tuple[str, str]] = field(default_factory=set)
+    """The name and address of each that has passed."""
+    retry: Retry = field(default_factory=Retry)
+
+
+@dataclass(slots=True)
+class Child:
+    key: Attempt
+    record: Record
+    order: Order | None = None
+    job: Job | None = None
+    """As the watch last showed it."""
+    present: bool = False
+    """This process has seen the object, and not its end. A reply may be ahead of the watch."""
+    needs: tuple[Ref, ...] = ()
+    verdict: Verdict | None = None
+    setback: Cause | None = None
+    """Why the last patch or removal failed."""
+    wait: Wait | None = None
+    had_gang: bool = False
+    """The pods that it needs to start have all been bound."""
+    retry: Retry = field(default_factory=Retry)
+    probe_at: float = 0.0
+    """When to repeat a dry run after a refusal."""
+    unsure_until: float | None = None
+    """Set once a create had no clear outcome: until when it might still take effect."""
+    ticket: int | None = None
+    """Since when it has waited for its dependencies."""
+    patched: int = 0
+    """A revision that the member took, and that the watch hasn't shown yet."""
+    faulty: list[str] = field(default_factory=list)
+    """The task of each faulty pod."""
+    not_ready: list[str] = field(default_factory=list)
+    """The task of each of those that is in the phase Running."""
+    blame: tuple[str, Cause] | None = None
+    """The faulty pod that the report names."""
+    fence_mark: float = 0.0
+    """The fence that is written on the object."""
+    former_fence: float | None = None
+    """It holds in place of a shorter one, until the lease is fresh enough to count that from."""
+    mark_retry: Retry = field(default_factory=Retry)
+    mark_setback: Cause | None = None
+    sweep_retry: Retry = field(default_factory=Retry)
+    sweep_setback: Cause | None = None
+    owns_groups: bool = False
+    """This process has made sure that the job is the controller of its PodGroup."""
+    owner_retry: Retry = field(default_factory=Retry)
+    owner_setback: Cause | None = None
+    lifted: set[str] = field(default_factory=set)
+    """The UIDs of pods whose gate the watch still shows."""
+    gate_retry: Retry = field(default_factory=Retry)
+    gate_setback: Cause | None = None
+    policy: bytes = b""
+    """The order's NetworkPolicy, as this process last wrote it."""
+    policy_retry: Retry = field(default_factory=Retry)
+    policy_setback: Cause | None = None
+    force_retry: Retry = field(default_factory=Retry)
+    trials: dict[str, Trial] = field(default_factory=dict)
+    """By the probe's id."""
+    dismissed_at: float | None = None
+    """When the hub on this stream had recorded that it is gone."""
+    label: str = field(init=False)
+    """The owner label of its pods. Empty for a VCJob, whose pods name it as their owner."""
+
+    def __post_init__(self) -> None:
+        self.label = "" if self.record.ref.type == vcjob.TYPE else marks.owner_label(*self.key)
+
+    @property
+    def owner(self) -> Owner:
+        """What its pods are filed under."""
+        ref = self.record.ref
+        return (
+            Owner.labelled(ref.namespace, self.label) if self.label else Owner(ref, self.record.uid)
+        )
+
+    @property
+    def in_doubt(self) -> bool:
+        """A create had no clear outcome, and nothing has settled it since."""
+        record = self.record
+        return self.unsure_until is not None and not (record.uid or record.refusal or record.gone)
+
+    @property
+    def intent(self) -> pb.Intent.ValueType:
+        return self.order.intent if self.order else pb.INTENT_UNSPECIFIED
+
+    @property
+    def lives(self) -> bool:
+        """It was created, and isn't known to be no more."""
+        return self.record.created and not (self.record.absent or self.record.gone)
+
+    @property
+    def finished(self) -> bool:
+        """It has ended, or is doing so by itself."""
+        return self.record.ended or (self.record.ending and self.lives)
+
+    @property
+    def fence(self) -> float:
+        """The hub's word if we have it, and otherwise the object's."""
+        if self.order and self.intent in (pb.INTENT_CREATE, pb.INTENT_KEEP):
+            return self.order.fence if self.former_fence is None else self.former_fence
+        return self.fence_mark
+
+    @property
+    def assured_fence(self) -> float:
+        """What holds both for this agent and for one that has only the object to go by."""
+        return max(self.fence, self.fence_mark) if self.fence and self.fence_mark else 0.0
+
+    @property
+    def wants_admission(self) -> bool:
+        """The one rule for sending a create, real or dry."""
+        record = self.record
+        if self.intent == pb.INTENT_CHECK:
+            return record.gone or not record.created
+        return self.intent == pb.INTENT_CREATE and not (
+            record.created or record.refusal or record.gone
+        )
+
+
+def highest(*sources: Iterable[Ends]) -> tuple[Ends, ...]:
+    best: dict[str, Ends] = {}
+    for source in sources:
+        for task, succeeded, failed in source:
+            known = best.get(task) or Ends(task, 0, 0)
+            best[task] = Ends(task, max(succeeded, known.succeeded), max(failed, known.failed))
+    return tuple(ends for ends in best.values() if ends.succeeded or ends.failed)
+
+
+def report(child: Child, brood: Brood) -> pb.ChildReport | None:
+    verdict = _verdict(child, brood)
+    if verdict is None:
+        return None
+    record = child.record
+    return pb.ChildReport(
+        id=child.key.to_proto(),
+        object=record.ref.to_proto(),
+        presence=verdict.presence,
+        member_uid=record.uid,
+        phase=record.phase,
+        reason=verdict.reason,
+        message=verdict.message,
+        last_transition_time=record.since,
+        tasks=_tasks(child, brood),
+        revision=record.revision,
+        usage=brood.usage.everywhere(),
+        min_available=child.job.min_available if child.job else 0,
+        fence_seconds=child.assured_fence,
+        probes={id_: t.failure for id_, t in child.trials.items() if t.passed or t.failure},
+        progress=_progress(child),
+        addresses=_addresses(brood) if child.order and child.order.wants_addresses else None,
+    )
+
+
+def _addresses(brood: Brood) -> pb.PodAddresses:
+    pods = (pod for pod in brood.pods.values() if pod.ip)
+    return pb.PodAddresses(ips=sorted({ip for pod in pods for ip in (pod.ip, *pod.other_ips)}))
+
+
+def _progress(child: Child) -> pb.JobProgress | None:
+    # A pod that is told to stop may exit with 0, and then counts as finished in the status.
+    live = [child.job.carried, child.job.progress] if child.job and not child.record.deleted else []
+    if not any(done := Progress.union([child.record.progress, *live])):
+        return None
+    return pb.JobProgress(
+        succeeded=done.succeeded, completed_indexes=done.completed, failed_indexes=done.failed
+    )
+
+
+def _verdict(child: Child, brood: Brood) -> Verdict | None:
+    record = child.record
+    if child.wants_admission:
+        return child.verdict or record.refusal
+    if record.gone:
+        # A hub that was restored from a backup has to hear of a success again.
+        return Verdict(pb.PRESENCE_GONE) if child.order or record.phase == "Completed" else None
+    # A job that turns out to have ended before it could be stopped keeps its result.
+    if record.fenced and not child.finished:
+        return Verdict(pb.PRESENCE_FENCED, *(_hindrance(child, brood) or _LEASE_RAN_OUT))
+    if child.intent == pb.INTENT_REMOVE:
+        return _removal(child, brood)
+    if child.present:
+        blame = child.blame[1] if child.blame and not record.ending else None
+        job = child.job
+        said = job and (job.failure if record.ended else job.unreadable or blame or job.failure)
+        why = (
+            child.setback
+            or child.gate_setback
+            or child.policy_setback
+            or said
+            or blame
+            or child.mark_setback
+            or child.owner_setback
+        )
+        why = why or child.sweep_setback or (child.wait.cause if child.wait else None)
+        return Verdict(pb.PRESENCE_PRESENT, *(why or Cause()))
+    if record.absent:
+        explained = record.deleted or record.ended
+        return Verdict(pb.PRESENCE_DELETED if explained else pb.PRESENCE_VANISHED)
+    return record.refusal if child.order else None
+
+
+def _hindrance(child: Child, brood: Brood) -> Cause | None:
+    """What keeps an attempt that is to go from being gone."""
+    why = child.setback
+    if brood.pods and why and why.reason != "PodsRemain":
+        why = cause(why.reason, f"{brood.describe()} left; {why.message}")
+    elif brood.pods:
+        why = cause("PodsRemain", f"waiting for {brood.describe()} to go")
+    elif child.job and child.job.deleted_at and not why:
+        why = Cause("Terminating", f"a finalizer holds {child.record.ref}")
+    return why
+
+
+def _removal(child: Child, brood: Brood) -> Verdict | None:
+    why = _hindrance(child, brood)
+    if child.present or child.record.absent:
+        # A deleted job makes no pods, although it stays until the last has gone.
+        only_pods = child.job and child.job.deleted_at and brood.pods
+        presence = pb.PRESENCE_PRESENT if child.present and not only_pods else pb.PRESENCE_DELETED
+        return Verdict(presence, *(why or Cause()))
+    return Verdict(pb.PRESENCE_DELAYED, *why) if why else None
+
+
+def _tasks(child: Child, brood: Brood) -> list[pb.TaskReport]:
+    sizes = child.job.tasks if child.job else ()
+    tasks = {task.name: pb.TaskReport(**task._asdict()) for task in sizes}
+    faulty, not_ready = Counter(child.faulty), Counter(child.not_ready)
+    for name, counts in brood.counts.items():
+        if not (name or counts.total()):
+            continue
+        pods = pb.TaskReport(name=name, faulty=faulty[name], not_ready=not_ready[name], **counts)
+        tasks.setdefault(name, pb.TaskReport()).MergeFrom(pods)
+    for name, succeeded, failed in child.record.ends:
+        task = tasks.setdefault(name, pb.TaskReport(name=name))
+        task.succeeded, task.failed = succeeded, failed
+    return list(tasks.values())

@@ -1,0 +1,252 @@
+"""Gets an attempt into the member, at most once, or finds out whether it would be taken."""
+
+from collections import OrderedDict
+from collections.abc import Collection
+
+import orjson
+
+from hyperfed import marks
+from hyperfed.backoff import doubling
+from hyperfed.jsontypes import Json
+from hyperfed.v1 import member_pb2 as pb
+from hyperfed_agent.core.attempts import owned_objects, ownership, volumes
+from hyperfed_agent.core.attempts.child import Child
+from hyperfed_agent.core.attempts.index import LISTING, WATCHED, Roster
+from hyperfed_agent.core.attempts.lease import Lease
+from hyperfed_agent.core.attempts.workqueue import Retry
+from hyperfed_agent.core.cluster.dependencies import Dependencies
+from hyperfed_agent.core.cluster.dry_runs import DryRuns
+from hyperfed_agent.core.kinds.kinds import read_job, runnable
+from hyperfed_agent.core.model import Job, Order, Ref, Verdict, delayed, rejected
+from hyperfed_agent.core.requests import Errand, Request
+
+UNSURE_SECONDS = 30
+"""How long a create that got no answer may still take effect."""
+
+_ACCEPTED = Verdict(pb.PRESENCE_ACCEPTED)
+_NO_LEASE = delayed("NoLease", "waiting for the hub to renew the lease that its fence needs")
+_UNSURE = delayed("CreateUnanswered", "a create got no answer, and may yet take effect")
+_STRIKE_SECONDS = 600
+
+
+class Admission:
+    def __init__(
+        self, roster: Roster, dependencies: Dependencies, lease: Lease, dry_runs: DryRuns
+    ) -> None:
+        self._lease, self._dry_runs = lease, dry_runs
+        self._roster = roster
+        self._agenda = roster.agenda
+        self._dependencies = dependencies
+        # Refusals and the time of the last, by workload and child, oldest first.
+        self._strikes: OrderedDict[tuple[str, str], tuple[int, float]] = OrderedDict()
+
+    def reconcile(self, child: Child, order: Order) -> None:
+        checking = order.intent == pb.INTENT_CHECK
+        if not checking and not self._lease.admits(child.key, order.fence):
+            child.verdict = _NO_LEASE
+            if child.unsure_until is not None and self._agenda.reached(child.key, child.retry.due):
+                self._agenda.start(child.key, child.record.ref, self._search(child))
+            return
+        if child.unsure_until is not None and order.fence:
+            self._lease.has_run_out(child.key, order.fence)  # To be here again when it has.
+        # While we were out of touch, the hub may have given the work to another cluster.
+        if not self._roster.in_touch or (checking and child.verdict == _ACCEPTED):
+            return
+        if runnable(child.record.ref.type) and self._roster.sight(child) == LISTING:
+            return
+        if obstacle := self._predecessor(child):
+            child.verdict = obstacle
+            return
+        due = max(child.retry.due, child.probe_at if checking else 0)
+        if not self._agenda.reached(child.key, due):
+            return
+        if child.ticket is None:
+            child.ticket = self._dependencies.ticket()
+        ready = self._dependencies.ready(order.needs, child.ticket)
+        if ready == _ACCEPTED and (wait := self._dependencies.opening(order.needs)):
+            child.verdict = wait
+        elif ready is not None:
+            self._agenda.start(child.key, child.record.ref, self._admit(child, order, ready))
+
+    def _search(self, child: Child) -> Errand[None]:
+        """A create that got no answer may have left an object, which then has to be fenced."""
+        asked_at = self._agenda.now
+        unclear = yield from self._look(child)
+        child.retry.later(self._agenda.now, limit=2)
+        if not unclear and asked_at >= (child.unsure_until or 0):
+            child.unsure_until = None
+
+    def _predecessor(self, child: Child) -> Verdict | None:
+        """What the cache shows of an earlier holder of the name that is on its way out."""
+        ref = child.record.ref
+        if holder := self._roster.jobs.get(ref):
+            verdict = self._held_by(holder)
+            return None if verdict.refuses else verdict
+        if brood := self._roster.namesakes_pods(ref):
+            return delayed("PodsRemain", f"waiting for {brood.describe()} of an earlier job to go")
+        if not self._agenda.reached(child.key, self._roster.name_reuse.safe_at(ref)):
+            return delayed("NameInUse", f"waiting for Volcano to forget an earlier {ref}")
+        return None
+
+    def _held_by(self, holder: Job) -> Verdict:
+        owner = self._roster.owner_of(holder)
+        if owner and (owner.order or holder.deleted_at):
+            return delayed("NameInUse", f"waiting for an earlier attempt, {holder.ref}, to go")
+        whose = "that the hub doesn't know" if owner else "that hyperfed didn't create"
+        return Verdict(pb.PRESENCE_NAME_TAKEN, "NameTaken", f"there is a {holder.ref} {whose}")
+
+    def _admit(self, child: Child, order: Order, needs: Verdict) -> Errand[None]:
+        verdict = yield from self._try(child, order, needs)
+        child.ticket = None
+        if child.lives:
+            self._strikes.pop(child.key[:2], None)
+        if verdict is None or child.order != order or not child.wants_admission:
+            return
+        if (
+            verdict.refuses
+            and needs == _ACCEPTED
+            and self._dependencies.too_new(order.needs, verdict)
+        ):
+            verdict = delayed("DependencyNotReady", verdict.message)
+        child.verdict = verdict
+        if verdict.refuses:
+            child.probe_at, child.retry = self._strike(child), Retry()
+            if order.intent == pb.INTENT_CREATE:
+                self._roster.save(child, child.record._replace(refusal=verdict))
+        elif verdict != _ACCEPTED:
+            child.retry.later(self._agenda.now)
+
+    def _try(self, child: Child, order: Order, needs: Verdict) -> Errand[Verdict | None]:
+        ref = child.record.ref
+        if not runnable(ref.type):
+            return rejected("UnknownKind", f"this agent can't run {ref.api_version} {ref.kind}")
+        if (sight := self._roster.sight(child)) != WATCHED:
+            return (yield from self._blind(child, sight))
+        # Admission comes before the check of the name, so a repeated create could be refused
+        # although the first one went through.
+        if child.unsure_until is not None or ref in self._roster.jobs:
+            if held := (yield from self._look(child)):
+                # The holder may go, and a create that got no answer may still take its place.
+                unsure = held.refuses and self._agenda.now < (child.unsure_until or 0)
+                return delayed(*held[1:]) if unsure else held
+            if child.order != order or not child.wants_admission or not self._roster.in_touch:
+                return None
+            if obstacle := self._predecessor(child):
+                return obstacle
+        # Two creates in flight could both succeed, with a deletion in between.
+        if self._agenda.now < (child.unsure_until or 0):
+            return child.verdict if child.verdict and child.verdict != _NO_LEASE else _UNSURE
+        # Only now, since an agent with wider limits may have created it.
+        if bar := self._roster.bar(ref):
+            return rejected("NotAllowed", bar)
+        if needs != _ACCEPTED:
+            return needs
+        return (yield from self._submit(child, order))
+
+    def _submit(self, child: Child, order: Order) -> Errand[Verdict | None]:
+        """The companions first, so that no pod is ever scheduled outside its gang."""
+        ref = child.record.ref
+        if (manifest := self._manifest(child, order)) is None:
+            return rejected("BadManifest", f"the hub's manifest isn't a marked {ref}")
+        if (extras := owned_objects.parse(self._roster.cluster, child, order)) is None:
+            return rejected("BadManifest", f"a companion of {ref} isn't a PodGroup")
+        dry = order.intent == pb.INTENT_CHECK
+        if obstacle := (yield from self._dry_runs.obstacle(order.pods)):
+            return obstacle
+        if obstacle := (yield from self._dry_runs.dropped_field(ref, manifest)):
+            return obstacle
+        if child.order != order or not child.wants_admission or not self._roster.in_touch:
+            return None
+        if obstacle := (yield from owned_objects.provide(self._roster, child, extras, dry)):
+            return obstacle
+        if obstacle := (yield from volumes.provide(self._roster, child, order, dry)):
+            return obstacle
+        still_wanted = child.order == order and child.wants_admission and self._roster.in_touch
+        if (extras or order.volume_claims) and not still_wanted:
+            return None
+        if not dry and not self._lease.admits(child.key, order.fence):
+            return _NO_LEASE
+        if child.label:
+            _stamp(manifest, ref.type, extras)
+        return (yield from self._send(child, manifest, dry))
+
+    def _blind(self, child: Child, sight: Verdict) -> Errand[Verdict | None]:
+        """Nothing is created unwatched, and nothing refused that an earlier agent did create."""
+        if not sight.refuses:
+            return sight
+        ref = child.record.ref
+        reply = yield Request("get", ref)
+        if reply.ok:
+            holder = read_job(self._roster.cluster, ref.type, reply.body)
+            if self._roster.owner_of(holder) is child:
+                self._roster.found(child, holder)
+                return None
+        sure = (reply.ok or reply.status in (403, 404)) and child.unsure_until is None
+        return sight if sure else delayed(*sight[1:])
+
+    def _send(self, child: Child, manifest: Json, dry: bool) -> Errand[Verdict | None]:
+        ref = child.record.ref
+        reply = yield Request("dry-run" if dry else "create", ref, manifest)
+        if reply.ok and dry:
+            return _ACCEPTED
+        if reply.ok:
+            self._roster.found(child, read_job(self._roster.cluster, ref.type, reply.body))
+            return None
+        verdict = reply.verdict(ref)
+        if reply.status == 409:
+            return (yield from self._look(child)) or verdict
+        if not dry and not verdict.refuses:
+            unanswered = reply.status in (0, 502, 504)
+            until = self._agenda.now + (UNSURE_SECONDS if unanswered else 0)
+            child.unsure_until = max(until, child.unsure_until or 0)
+        return verdict
+
+    def _look(self, child: Child) -> Errand[Verdict | None]:
+        """Why the name can't be used, if someone else holds it. Our own object is recorded."""
+        ref = child.record.ref
+        reply = yield Request("get", ref)
+        if reply.missing:
+            return None
+        if not reply.ok:
+            return delayed(*reply.verdict(ref)[1:])
+        holder = read_job(self._roster.cluster, ref.type, reply.body)
+        if self._roster.owner_of(holder) is not child:
+            return self._held_by(holder)
+        self._roster.found(child, holder)
+        return None
+
+    def _manifest(self, child: Child, order: Order) -> Json | None:
+        """Without its marks, an object whose create went unanswered could never be found."""
+        try:
+            manifest = orjson.loads(order.manifest)
+        except orjson.JSONDecodeError:
+            return None
+        ref = child.record.ref
+        if not isinstance(manifest, dict) or ownership.ref_of(ref, manifest).name != ref.name:
+            return None
+        marked = ownership.attempt_of(manifest, ref, self._roster.cluster)
+        if marked != child.key:
+            return None
+        notes = ownership.annotations(manifest)
+        if order.fence:
+            notes[marks.FENCE] = ownership.fence_text(order.fence)
+        else:
+            notes.pop(marks.FENCE, None)
+        return manifest
+
+    def _strike(self, child: Child) -> float:
+        """When to ask again. A new attempt inherits the count, or a member that passes dry runs
+        and refuses creates would be asked without pause."""
+        now, strikes = self._agenda.now, self._strikes
+        while strikes and next(iter(strikes.values()))[1] < now - _STRIKE_SECONDS:
+            strikes.popitem(last=False)
+        count = strikes.pop(child.key[:2], (0, now))[0] + 1
+        strikes[child.key[:2]] = (count, now)
+        return now + doubling(count, 1, 60)
+
+
+def _stamp(manifest: Json, kind: Ref, extras: Collection[Ref]) -> None:
+    """Lets an agent that has no journal find the object and its companions."""
+    manifest["metadata"]["labels"][marks.TYPE] = ownership.type_label(kind)
+    if extras:
+        ownership.annotations(manifest)[marks.COMPANIONS] = ownership.companions_text(extras)

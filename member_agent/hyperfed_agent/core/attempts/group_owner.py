@@ -1,0 +1,51 @@
+"""Makes a job the controller of its PodGroup, which had to be created before the job had a UID.
+
+An operator that has its gang flag set takes up no other PodGroup. The training operator wouldn't
+notice that it has entered its queue, and mpi-operator would refuse it; neither would make a pod.
+"""
+
+from hyperfed_agent.core.attempts import ownership
+from hyperfed_agent.core.attempts.child import Child
+from hyperfed_agent.core.attempts.index import Roster
+from hyperfed_agent.core.cluster.resources import POD_GROUPS
+from hyperfed_agent.core.model import Ref, cause
+from hyperfed_agent.core.requests import Errand, Reply, Request
+
+
+def reconcile(roster: Roster, child: Child) -> None:
+    """It isn't journalled, so a new agent looks once at the PodGroup of each unfinished job."""
+    record = child.record
+    groups = [ref for ref in record.companions if ref.type in POD_GROUPS]
+    if child.owns_groups or not (groups and record.uid) or child.finished or record.deleted:
+        child.owner_setback = None
+    elif roster.agenda.reached(child.key, child.owner_retry.due):
+        # Its own lock, so that it never delays the deletion that a fence calls for.
+        roster.agenda.start(child.key, groups[0], _hand_over(roster, child, groups))
+
+
+def _hand_over(roster: Roster, child: Child, groups: list[Ref]) -> Errand[None]:
+    for ref in groups:
+        reply = yield from _set_controller(roster, child, ref)
+        if not (reply.ok or reply.missing):
+            message = f"can't make the job the owner of {ref}: {reply.message}"
+            child.owner_setback = cause("PodGroupUnowned", message)
+            child.owner_retry.later(roster.agenda.now)
+            return
+    child.owns_groups, child.owner_setback = True, None
+
+
+def _set_controller(roster: Roster, child: Child, ref: Ref) -> Errand[Reply]:
+    job, uid = child.record.ref, child.record.uid
+    reply = yield Request("get", ref)
+    if not reply.ok or ownership.attempt_of(reply.body, ref, roster.cluster) != child.key:
+        return reply
+    if ownership.controller_of(reply.body):
+        return reply
+    metadata = reply.body["metadata"]
+    owner = {"apiVersion": job.api_version, "kind": job.kind, "name": job.name, "uid": uid}
+    owners = [*(metadata.get("ownerReferences") or ()), owner | {"controller": True}]
+    operations = (
+        {"op": "test", "path": "/metadata/uid", "value": metadata["uid"]},
+        {"op": "add", "path": "/metadata/ownerReferences", "value": owners},
+    )
+    return (yield Request("patch", ref, operations=operations))

@@ -1,0 +1,316 @@
+"""Every attempt that the agent knows of, matched with the member's jobs and pods.
+
+An object is an attempt's if it has the UID on record or, while there is none, the attempt's
+marks. So a job whose marks were stripped stays ours, and a copy applied in its place never is.
+Phases come from the watch, which keeps them in order, and from a last look before a deletion.
+"""
+
+from collections.abc import Mapping
+
+from hyperfed.allowance import Allowance
+from hyperfed.kinds.progress import Progress
+from hyperfed.v1 import member_pb2 as pb
+from hyperfed_agent.core.attempts.child import Child, highest
+from hyperfed_agent.core.attempts.journal_merge import merged
+from hyperfed_agent.core.attempts.name_reuse import NameReuse
+from hyperfed_agent.core.attempts.workqueue import Agenda, Retry
+from hyperfed_agent.core.kinds import vcjob
+from hyperfed_agent.core.model import (
+    Attempt,
+    Ends,
+    Fenced,
+    Job,
+    Order,
+    Owner,
+    Pod,
+    Record,
+    Ref,
+    Verdict,
+    delayed,
+)
+from hyperfed_agent.core.pods.pod_index import Brood, Broods
+from hyperfed_agent.core.pods.unlabelled import Foundlings
+
+WATCH_LAG_SECONDS = 3
+"""How long the watch gets to show what a reply told us, before we ask again."""
+
+WATCHED = Verdict(pb.PRESENCE_ACCEPTED)
+LISTING = delayed("Listing", "the agent is reading the cluster's jobs of this kind")
+
+
+class Roster:
+    def __init__(
+        self,
+        cluster: str,
+        agenda: Agenda,
+        journal: Mapping[Attempt, Record],
+        allowance: Allowance | None = None,
+    ) -> None:
+        self.cluster = cluster
+        self.allowance = allowance or Allowance()
+        self.agenda = agenda
+        self.children: dict[Attempt, Child] = {}
+        self._by_label: dict[str, Child] = {}
+        for key, record in journal.items():
+            self._enrol(key, record)
+        self.sights = {vcjob.TYPE: WATCHED}
+        """By kind: whether `jobs` shows its objects, or why not."""
+        self.jobs: dict[Ref, Job] = {}
+        self.broods = Broods()
+        self.foundlings = Foundlings()
+        self.name_reuse = NameReuse()
+        self.unsaved: dict[Attempt, Record | None] = {}
+        self.in_touch = False
+        """The orders are whole, and their stream is still open."""
+        self._by_uid = {c.record.uid: c for c in self.children.values() if c.record.uid}
+        self.fenced: dict[Attempt, Fenced] = {}
+        """Those that no tombstone has cleared away yet."""
+        for child in self.children.values():
+            self._list_if_fenced(child)
+        self._assigned: dict[Ref, dict[Attempt, Child]] = {}
+
+    def _enrol(self, key: Attempt, record: Record) -> Child:
+        child = self.children[key] = Child(key, record)
+        if child.label:
+            self._by_label[child.label] = child
+        return child
+
+    def _parent(self, owner_uid: str) -> Child | None:
+        return self._by_uid.get(owner_uid) or self._by_label.get(owner_uid)
+
+    def parent_of(self, pod: Pod) -> Child | None:
+        return self._parent(pod.owner.uid if pod.owner else pod.parent_uid)
+
+    def sight(self, child: Child) -> Verdict:
+        return self.sights.get(child.record.ref.type, LISTING)
+
+    def bar(self, job: Ref) -> str:
+        """Why the hub may neither create nor edit this job, if that is so."""
+        return self.allowance.job_bar(job.api_version, job.kind, job.namespace)
+
+    def brood(self, child: Child) -> Brood:
+        return self.broods.of(*child.owner)
+
+    def namesakes_pods(self, ref: Ref) -> Brood | None:
+        """Pods of a job that had this name."""
+        broods = (self.brood(child) for child in self._assigned.get(ref, {}).values())
+        others = (brood for brood in broods if brood.pods)
+        return self.broods.any_under(ref) or next(others, None)
+
+    def on_node(self, node: str) -> list[Child]:
+        return [child for uid in self.broods.on_node(node) if (child := self._parent(uid))]
+
+    def strays(self, child: Child) -> Brood | None:
+        """Pods of a deleted job that may have been this attempt, whose UID we never learned."""
+        ref = child.record.ref
+        if child.label:
+            return self.broods.any_under(child.owner.ref)
+        holder = self.jobs[ref].uid if ref in self.jobs else ""
+        broods = self.broods.under(ref).items()
+        return next((b for uid, b in broods if uid != holder and uid not in self._by_uid), None)
+
+    def owner_of(self, job: Job) -> Child | None:
+        if child := self._by_uid.get(job.uid):
+            return child
+        child = self.children.get(job.attempt) if job.attempt else None
+        return child if child and not child.record.uid and child.record.ref == job.ref else None
+
+    def save(self, child: Child, record: Record) -> None:
+        self.agenda.touch(child.key)
+        if record != child.record:
+            child.record = self.unsaved[child.key] = record
+            if record.uid:
+                self._by_uid[record.uid] = child
+            self._list_if_fenced(child)
+
+    def _list_if_fenced(self, child: Child) -> None:
+        record = child.record
+        if record.fenced and not (record.gone or record.ended):
+            self.fenced[child.key] = Fenced(child.key, record.ref, record.uid)
+        else:
+            self.fenced.pop(child.key, None)
+
+    def inherit(self, fenced: Fenced) -> None:
+        key, ref, uid = fenced
+        child = self.children.get(key) or self._enrol(key, Record(ref))
+        if child.record.uid in ("", uid) and not child.record.gone:
+            self.save(child, child.record._replace(created=True, uid=uid, fenced=True))
+
+    def recall(self, key: Attempt, shared: Record) -> None:
+        child = self.children.get(key) or self._enrol(key, Record(shared.ref))
+        self.save(child, merged(child.record, shared))
+
+    def forget(self, child: Child) -> None:
+        del self.children[child.key]
+        self.fenced.pop(child.key, None)
+        self._by_uid.pop(child.record.uid, None)
+        self._by_label.pop(child.label, None)
+        if child.record != Record(child.record.ref):
+            self.unsaved[child.key] = None
+
+    def assign(self, key: Attempt, order: Order | None) -> None:
+        child = self.children.get(key)
+        if child is None and order:
+            child = self._enrol(key, Record(order.ref))
+        if child is None or child.order == order:
+            return
+        ref = child.record.ref
+        neighbours = self._assigned.setdefault(ref, {})
+        if order:
+            neighbours[key] = child
+            self._reorder(child, order)
+        else:
+            del neighbours[key]
+            child.verdict = child.setback = None
+            if not neighbours:
+                del self._assigned[ref]
+        child.order = order
+        self.agenda.touch(key)
+        self._wake(ref)
+
+    def _reorder(self, child: Child, order: Order) -> None:
+        old, checking = child.order, order.intent == pb.INTENT_CHECK
+        if checking and old and old.intent == pb.INTENT_CHECK:
+            child.probe_at = 0
+        # An acceptance stands until the create answers, and a refusal until the next dry run.
+        if child.verdict and checking == (child.verdict.presence == pb.PRESENCE_ACCEPTED):
+            child.verdict = None
+        child.setback = child.ticket = None
+        if not child.present or child.job or order.intent == pb.INTENT_REMOVE:
+            child.retry = Retry()
+        record = child.record
+        # Where the hub may not write, its word makes no job ours: only our marks do.
+        credible = order.member_uid and not self.bar(record.ref)
+        if credible and not record.uid and order.member_uid not in self._by_uid:
+            self.save(child, record._replace(created=True, uid=order.member_uid))
+            if (job := self.jobs.get(record.ref)) and job.uid == order.member_uid:
+                self._observe(child, job)
+        elif order.intent == pb.INTENT_KEEP and not record.refusal:
+            self.save(child, record._replace(created=True))
+
+    def found(self, child: Child, job: Job) -> None:
+        """A reply showed the attempt's object."""
+        if not child.record.uid:
+            record = child.record._replace(created=True, uid=job.uid, revision=job.revision)
+            record = record._replace(companions=record.companions or job.companions)
+            self.save(child, record._replace(absent=False, gone=False))
+        if child.lives and not child.job:
+            child.present, child.needs = True, job.needs or child.needs
+            child.fence_mark = job.fence
+            child.retry.later(self.agenda.now, WATCH_LAG_SECONDS)
+
+    def lost(self, child: Child) -> None:
+        """The attempt's object is certainly no more."""
+        child.job, child.present, child.setback, child.retry = None, False, None, Retry()
+        self.save(child, child.record._replace(absent=child.record.created))
+
+    def job_changed(self, old: Job | None, new: Job | None) -> None:
+        if new:
+            self.jobs[new.ref] = new
+            if new.attempt and new.attempt not in self.children and new.uid not in self._by_uid:
+                self._enrol(new.attempt, Record(new.ref))
+            if child := self.owner_of(new):
+                self._observe(child, new)
+            if not old or old.deleted_at != new.deleted_at:
+                self._wake(new.ref)
+        elif old:
+            del self.jobs[old.ref]
+            if (child := self._by_uid.get(old.uid)) and child.job:
+                child.job, child.retry = None, Retry()
+                self.agenda.touch(child.key)
+            for waiting in self._assigned.get(old.ref, {}).values():
+                if waiting.wants_admission:
+                    waiting.probe_at, waiting.retry = 0, Retry()
+            self._wake(old.ref)
+
+    def job_deleted(self, final: Job) -> None:
+        if (child := self.owner_of(final)) and not child.record.gone:
+            # Our own deletions are in the foreground, so the pods go first.
+            ours = child.intent == pb.INTENT_REMOVE or child.record.fenced
+            if not (ours or child.label) and self.brood(child).pods:
+                self.name_reuse.left_pods(final.ref, self.agenda.now)
+            self.note_progress(child, final)
+            self._observe(child, final)
+            self.save(child, child.record._replace(deleted=True))
+            self.lost(child)
+
+    def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        parent = self._by_uid.get(new.parent_uid) if new else None
+        old, new = self.foundlings.changed(old, new, parent)
+        before, after = old and old.owner, new and new.owner
+        if before and before != after:
+            self._pod_changed(before, old, None)
+        if after:
+            self._pod_changed(after, old if before == after else None, new)
+
+    def pod_sorted(self, pod: Pod, task: str) -> None:
+        change = self.foundlings.sort(pod, task)
+        if not (change and pod.owner):
+            return
+        if child := self._parent(pod.owner.uid):
+            # An end that was counted under no task would otherwise count twice.
+            ends = tuple(end for end in child.record.ends if end.task)
+            self.save(child, child.record._replace(ends=ends))
+        self._pod_changed(pod.owner, *change)
+
+    def _pod_changed(self, owner: Owner, old: Pod | None, new: Pod | None) -> None:
+        self.broods.pod_changed(owner, old, new)
+        if child := self._parent(owner.uid):
+            self.save(child, self._with_ends(child, child.record, ()))
+        if not new:
+            if not self.broods.any_under(owner.ref):
+                self.name_reuse.pods_gone(owner.ref, self.agenda.now)
+            self._wake(child.record.ref if child else owner.ref)
+
+    def _observe(self, child: Child, job: Job) -> None:
+        record = child.record
+        if record.gone and record.uid == job.uid:
+            return  # The watch is still catching up with the removal.
+        if not child.job:
+            child.retry = Retry()
+        if not (record.ended or record.deleted or record.companions):
+            record = record._replace(companions=job.companions)
+        child.job, child.present, child.needs = job, True, job.needs or child.needs
+        child.fence_mark = job.fence
+        if job.revision >= child.patched:
+            child.patched = 0
+        record = record._replace(
+            created=True, uid=job.uid, revision=job.revision, absent=False, gone=False
+        )
+        if job.deleted_at:
+            record = self._with_progress(child, job, record)
+        self.note_phase(child, job, record)
+        for pod in self.foundlings.claim_all(child):
+            self._pod_changed(child.owner, None, pod)
+
+    def note_progress(self, child: Child, job: Job) -> None:
+        """Call it when the job is about to go."""
+        self.save(child, self._with_progress(child, job, child.record))
+
+    def _with_progress(self, child: Child, job: Job, record: Record) -> Record:
+        if record.deleted:
+            return record
+        seen = self.brood(child).progress_of(job)
+        return record._replace(progress=Progress.union([record.progress, seen]))
+
+    def note_phase(self, child: Child, job: Job, record: Record) -> None:
+        # What a job turns into while it is torn down is not its result.
+        torn = record.deleted or (job.deleted_at and job.since >= job.deleted_at)
+        if not torn and not (job.unreadable and not job.phase):
+            record = record._replace(
+                phase=job.phase, since=job.since, ending=job.ending, ended=job.ended
+            )
+            record = self._with_ends(child, record, job.ends)
+        self.save(child, record._replace(deleted=record.deleted or bool(job.deleted_at)))
+
+    def _with_ends(self, child: Child, record: Record, claimed: tuple[Ends, ...]) -> Record:
+        """Taken at each event, because Volcano wipes its counts right after the end."""
+        if not record.ending:
+            return record._replace(ends=()) if record.ends else record
+        counts = self.broods.of(*(child.owner if child.label else (record.ref, record.uid))).counts
+        seen = (Ends(task, pods["succeeded"], pods["failed"]) for task, pods in counts.items())
+        return record._replace(ends=highest(record.ends, claimed, seen))
+
+    def _wake(self, ref: Ref) -> None:
+        for key in self._assigned.get(ref, ()):
+            self.agenda.touch(key)

@@ -1,0 +1,116 @@
+"""Objects that belong to one attempt, such as its PodGroup: made before it, removed after it."""
+
+import orjson
+
+from hyperfed import marks
+from hyperfed.jsontypes import Json
+from hyperfed.v1 import member_pb2 as pb
+from hyperfed_agent.core.attempts import ownership
+from hyperfed_agent.core.attempts.child import Child
+from hyperfed_agent.core.attempts.index import Roster
+from hyperfed_agent.core.cluster.resources import POD_GROUPS
+from hyperfed_agent.core.model import Order, Ref, Verdict, cause, delayed
+from hyperfed_agent.core.requests import Errand, Reply, Request
+
+
+def parse(cluster: str, child: Child, order: Order) -> dict[Ref, Json] | None:
+    """The order's companions, marked as the attempt's. None if one isn't a PodGroup."""
+    namespace, key = child.record.ref.namespace, child.key
+    found = {}
+    for text in order.companions:
+        try:
+            obj = orjson.loads(text)
+            metadata = obj["metadata"]
+            ref = Ref(obj["apiVersion"], obj["kind"], namespace, metadata["name"])
+            metadata["labels"] = (metadata.get("labels") or {}) | {marks.MANAGED: "true"}
+            metadata["annotations"] = ownership.annotations(obj) | {
+                marks.CLUSTER: cluster,
+                marks.OBJECT: f"{namespace}/{ref.name}",
+                marks.WORKLOAD_UID: key.workload_uid,
+                marks.CHILD: key.child,
+                marks.ATTEMPT: str(key.attempt),
+            }
+            if ref.type not in POD_GROUPS or not (ref.name and isinstance(ref.name, str)):
+                return None
+        except (orjson.JSONDecodeError, AttributeError, KeyError, TypeError):
+            return None
+        found[ref] = obj
+    return found
+
+
+def provide(
+    roster: Roster, child: Child, companions: dict[Ref, Json], dry: bool
+) -> Errand[Verdict | None]:
+    """What keeps them from being in place, if anything."""
+    if companions and not dry:
+        # Journalled first, or a crash would leave them behind.
+        known = dict.fromkeys((*child.record.companions, *companions))
+        roster.save(child, child.record._replace(companions=tuple(known)))
+    for ref, manifest in companions.items():
+        if obstacle := (yield from _provide(roster, child, ref, manifest, dry)):
+            return obstacle
+    return None
+
+
+def _provide(
+    roster: Roster, child: Child, ref: Ref, manifest: Json, dry: bool
+) -> Errand[Verdict | None]:
+    create = Request("dry-run" if dry else "create", ref, manifest)
+    reply = yield create
+    if reply.status != 409:
+        return _obstacle(ref, reply)
+    reply = yield Request("get", ref)
+    if reply.missing:
+        return delayed("Conflict", f"{ref} was deleted while it was being read")
+    if not reply.ok:
+        return _obstacle(ref, reply)
+    metadata = reply.body["metadata"]
+    key = ownership.attempt_of(reply.body, ref, roster.cluster)
+    owner, job = ownership.controller_of(reply.body), child.record.ref
+    if key is None and (owner.get("kind"), owner.get("name")) == (job.kind, job.name):
+        # An operator made it for an earlier job of this name, and it goes with that job.
+        return delayed("Terminating", f"waiting for the earlier {ref} to go")
+    if key is None:
+        message = f"there is a {ref} that hyperfed didn't create"
+        return Verdict(pb.PRESENCE_NAME_TAKEN, "NameTaken", message)
+    if metadata.get("deletionTimestamp"):
+        return delayed("Terminating", f"waiting for the earlier {ref} to go")
+    if key == child.key:
+        return None
+    if (holder := roster.children.get(key)) and (holder.lives or holder.wants_admission):
+        message = f"{ref} belongs to {holder.record.ref}"
+        return Verdict(pb.PRESENCE_NAME_TAKEN, "NameTaken", message)
+    if dry:
+        return None
+    reply = yield Request("delete", ref, uid=metadata["uid"])
+    if reply.ok or reply.missing:
+        reply = yield create
+    return _obstacle(ref, reply)
+
+
+def _obstacle(ref: Ref, reply: Reply) -> Verdict | None:
+    if reply.ok:
+        return None
+    presence, reason, message = reply.verdict(ref)
+    return Verdict(presence, *cause(reason, f"{ref}: {message}"))
+
+
+def are_spent(child: Child) -> bool:
+    record = child.record
+    if not record.companions:
+        return False
+    return record.ended if child.lives else not child.wants_admission and not child.in_doubt
+
+
+def remove(roster: Roster, child: Child) -> Errand[Reply | None]:
+    """The reply that kept one from going, if any."""
+    for ref in child.record.companions:
+        reply = yield Request("get", ref)
+        if reply.ok and ownership.attempt_of(reply.body, ref, roster.cluster) == child.key:
+            reply = yield Request("delete", ref, uid=reply.body["metadata"]["uid"])
+        # One that we may not even read is one that we weren't allowed to make.
+        unmade = reply.status == 403 and not child.record.created
+        if not (reply.ok or reply.status == 404 or unmade):
+            return reply
+    roster.save(child, child.record._replace(companions=()))
+    return None

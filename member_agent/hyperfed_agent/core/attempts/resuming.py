@@ -1,0 +1,37 @@
+"""Tells a new batch Job what earlier attempts have finished, and then lets it make pods.
+
+Kubernetes' Job controller takes the status for its record of finished work. All that these two
+steps need is written on the Job, so any agent can take them up.
+"""
+
+from hyperfed import marks
+from hyperfed.jsontypes import Json
+from hyperfed.kinds.paths import pointer
+from hyperfed_agent.core.attempts.child import Child
+from hyperfed_agent.core.attempts.index import WATCH_LAG_SECONDS, Roster
+from hyperfed_agent.core.model import Job, cause
+from hyperfed_agent.core.requests import Errand, Request
+
+_PARALLELISM = "/spec/parallelism"
+
+
+def resume(roster: Roster, child: Child, job: Job) -> Errand[None]:
+    # The cache may be behind, and a Job that has pods has finished more than this.
+    guards: tuple[Json, ...] = (
+        {"op": "test", "path": "/metadata/uid", "value": job.uid},
+        {"op": "test", "path": _PARALLELISM, "value": 0},
+    )
+    status = (
+        {"op": "add", "path": f"/status/{field}", "value": value}
+        for field, value in job.carried.as_status().items()
+    )
+    reply = yield Request("patch", job.ref, operations=(*guards, *status), subresource="status")
+    if reply.ok:
+        release: tuple[Json, ...] = (
+            {"op": "replace", "path": _PARALLELISM, "value": job.withheld_parallelism},
+            {"op": "remove", "path": pointer(("metadata", "annotations", marks.PARALLELISM))},
+        )
+        reply = yield Request("patch", job.ref, operations=(*guards, *release))
+    message = f"can't tell {job.ref} what earlier attempts have finished: {reply.message}"
+    child.setback = None if reply.ok else cause("PatchRefused", message)
+    child.retry.later(roster.agenda.now, WATCH_LAG_SECONDS if reply.ok else 1)

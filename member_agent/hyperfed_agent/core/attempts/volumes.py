@@ -1,0 +1,62 @@
+"""The claims that belong to a workload: made before an attempt, and deleted only on a tombstone."""
+
+import orjson
+
+from hyperfed import marks
+from hyperfed.jsontypes import Json
+from hyperfed.v1 import member_pb2 as pb
+from hyperfed_agent.core.attempts import ownership
+from hyperfed_agent.core.attempts.child import Child
+from hyperfed_agent.core.attempts.index import Roster
+from hyperfed_agent.core.cluster.resources import CLAIM
+from hyperfed_agent.core.model import Order, Ref, Verdict, cause, delayed, rejected
+from hyperfed_agent.core.requests import Errand, Reply, Request
+
+
+def provide(roster: Roster, child: Child, order: Order, dry: bool) -> Errand[Verdict | None]:
+    """What keeps the order's claims from being in place, if anything."""
+    for text in order.volume_claims:
+        try:
+            manifest = orjson.loads(text)
+            ref = CLAIM.at(child.record.ref.namespace, manifest["metadata"]["name"])
+            marked = _is_workloads(roster, child, ref, manifest)
+        except (orjson.JSONDecodeError, AttributeError, KeyError, TypeError):
+            marked = False
+        if not marked:
+            return rejected("BadManifest", f"a claim of {child.record.ref} isn't marked as its own")
+        if obstacle := (yield from _provide(roster, child, ref, manifest, dry)):
+            return obstacle
+    return None
+
+
+def _provide(
+    roster: Roster, child: Child, ref: Ref, manifest: Json, dry: bool
+) -> Errand[Verdict | None]:
+    # Read first: a ResourceQuota would refuse the create before the name is found to be in use.
+    reply = yield Request("get", ref)
+    if reply.missing:
+        reply = yield Request("dry-run" if dry else "create", ref, manifest)
+    elif reply.ok and not _is_workloads(roster, child, ref, reply.body):
+        return Verdict(pb.PRESENCE_NAME_TAKEN, "NameTaken", f"there is a {ref} of someone else")
+    elif reply.ok and reply.body["metadata"].get("deletionTimestamp"):
+        return delayed("Terminating", f"waiting for the earlier {ref} to go")
+    if reply.ok:
+        return None
+    presence, reason, message = reply.verdict(ref)
+    return Verdict(presence, *cause(reason, f"{ref}: {message}"))
+
+
+def remove(roster: Roster, child: Child) -> Errand[Reply | None]:
+    """Carry out a claim's tombstone. Returns the reply that kept it from going, if any."""
+    ref = child.record.ref
+    reply = yield Request("get", ref)
+    if reply.status == 403:
+        return None  # One that we may not even read is one that we weren't allowed to make.
+    if reply.ok and _is_workloads(roster, child, ref, reply.body):
+        reply = yield Request("delete", ref, uid=reply.body["metadata"]["uid"])
+    return None if reply.ok or reply.missing else reply
+
+
+def _is_workloads(roster: Roster, child: Child, ref: Ref, claim: Json) -> bool:
+    owner = ownership.annotations(claim).get(marks.WORKLOAD_UID)
+    return owner == child.key.workload_uid and ownership.is_ours(claim, ref, roster.cluster)

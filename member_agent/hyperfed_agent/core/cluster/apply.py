@@ -1,0 +1,95 @@
+"""Brings one dependency into the member, or up to date."""
+
+import re
+
+from hyperfed import marks
+from hyperfed.admission import CONTENT_DIFFERS
+from hyperfed.allowance import Allowance
+from hyperfed.jsontypes import Json
+from hyperfed.v1 import member_pb2 as pb
+from hyperfed_agent.core.attempts import ownership
+from hyperfed_agent.core.cluster import content, merge
+from hyperfed_agent.core.cluster.readers import read_support
+from hyperfed_agent.core.cluster.resources import (
+    CONFIG_MAP,
+    NAMESPACE,
+    PRIORITY_CLASS,
+    PRIVATE,
+    SECRET,
+)
+from hyperfed_agent.core.model import Ref, Verdict, cause, delayed, rejected
+from hyperfed_agent.core.requests import Errand, Reply, Request
+
+IN_PLACE = Verdict(pb.PRESENCE_ACCEPTED)
+
+_ALL = Allowance()
+_REPLACEABLE = (CONFIG_MAP, SECRET, PRIORITY_CLASS)
+_QUOTES_NO_CONTENT = re.compile(
+    r'secrets( "[\w.-]+")? is forbidden: (User "|exceeded quota|unable to create new content)'
+    r'|namespaces "[\w-]+" not found$'
+    r'|Secret in version "v1" cannot be handled as a Secret: strict decoding error: unknown field '
+)
+
+
+def provide(ref: Ref, manifest: Json, cluster: str, allowance: Allowance = _ALL) -> Errand[Verdict]:
+    """Of a kind that the hub may not write, the member's own may still serve."""
+    namespace = ref.name if ref.type == NAMESPACE else ref.namespace
+    if (namespace or ref.type in PRIVATE) and (bar := allowance.namespace_bar(namespace)):
+        return rejected("NotAllowed", bar)
+    if ref.type == SECRET and (bar := allowance.secret_bar(namespace)):
+        return rejected("NotAllowed", f"{ref}: {bar}")
+    bar = allowance.kind_bar(ref.api_version, ref.kind)
+    reply = yield Request("get", ref)
+    if bar and reply.missing:
+        return rejected("NotAllowed", f"it has no {ref}, and {bar}")
+    if reply.missing:
+        return _verdict(ref, (yield Request("create", ref, manifest)))
+    if not reply.ok:
+        return _verdict(ref, reply)
+    live = read_support(cluster, ref.type, reply.body)
+    if not live.ours:
+        return _differing(ref) if content.differs(ref, manifest, reply.body) else IN_PLACE
+    if live.deleting:
+        return delayed("Terminating", f"waiting for the earlier {ref} to go")
+    if live.digest == ownership.annotations(manifest).get(marks.HASH, ""):
+        return IN_PLACE
+    if bar:
+        return rejected("NotAllowed", f"its {ref} is out of date, and {bar}")
+    reply = yield Request("replace", ref, merge.updated(reply.body, manifest))
+    if reply.status == 422 and ref.type in _REPLACEABLE:
+        reply = yield from _recreate(ref, manifest, live.uid)
+    if reply.missing and reply.body["name"] == ref.name:
+        return delayed("Conflict", f"{ref} was deleted while it was being updated")
+    return _verdict(ref, reply)
+
+
+def _differing(ref: Ref) -> Verdict:
+    """It says nothing of how, since either may be a Secret."""
+    return rejected(
+        CONTENT_DIFFERS,
+        f"it has a {ref} of its own that differs from the hub's; rename one, "
+        f"or annotate the hub's with {marks.USE_EXISTING}: \"true\" to use the cluster's",
+    )
+
+
+def _recreate(ref: Ref, manifest: Json, uid: str) -> Errand[Reply]:
+    # Only a manifest whose sole fault is that its name is in use is worth the deletion.
+    reply = yield Request("dry-run", ref, manifest)
+    if reply.status == 409:
+        reply = yield Request("delete", ref, uid=uid)
+    if reply.ok:
+        reply = yield Request("create", ref, manifest)
+    return reply
+
+
+def _verdict(ref: Ref, reply: Reply) -> Verdict:
+    if reply.ok:
+        return IN_PLACE
+    presence, reason, message = reply.verdict(ref)
+    # A webhook or a decoder may quote the value, whole or in part and in any encoding.
+    if ref.type == SECRET and reply.status and not _QUOTES_NO_CONTENT.match(message):
+        fields = ", ".join(c["field"] for c in reply.body.get("causes") or () if c.get("field"))
+        reason = "SecretRefused"
+        message = f"HTTP {reply.status}{f' about {fields}' if fields else ''}"
+        message += " (the cluster's words are withheld, since they may quote the value)"
+    return Verdict(presence, *cause(reason, f"{ref}: {message}"))

@@ -1,0 +1,41 @@
+"""Whether a member's own object can serve in place of the hub's of the same name."""
+
+import base64
+
+from hyperfed import marks
+from hyperfed.jsontypes import Json
+from hyperfed_agent.core.attempts import ownership
+from hyperfed_agent.core.cluster.resources import CONFIG_MAP, SECRET, SERVICE_ACCOUNT
+from hyperfed_agent.core.model import Ref
+
+# Each cluster has its own, with its own CA.
+_IN_EVERY_NAMESPACE = "kube-root-ca.crt"
+
+
+def differs(ref: Ref, wanted: Json, live: Json) -> bool:
+    """A Namespace, Queue or PriorityClass is the owner's to define, so any of that name serves."""
+    if ownership.annotations(wanted).get(marks.USE_EXISTING) == "true":
+        return False
+    if ref.type == CONFIG_MAP:
+        fields = () if ref.name == _IN_EVERY_NAMESPACE else ("data", "binaryData")
+        return any((wanted.get(field) or {}) != (live.get(field) or {}) for field in fields)
+    if ref.type == SECRET:
+        return _secret(wanted) != _secret(live)
+    # Controllers add to an account, so it only has to have all that the hub's has.
+    return ref.type == SERVICE_ACCOUNT and not _account(wanted) <= _account(live)
+
+
+def _secret(obj: Json) -> tuple[str, dict[str, bytes]]:
+    data = {key: base64.b64decode(text) for key, text in (obj.get("data") or {}).items()}
+    data |= {key: text.encode() for key, text in (obj.get("stringData") or {}).items()}
+    return obj.get("type") or "Opaque", data
+
+
+def _account(obj: Json) -> set[tuple[str, object]]:
+    """Its annotations may give it an identity in a cloud."""
+    own = ("hyperfed.io/", "kubectl.kubernetes.io/")
+    facts: set[tuple[str, object]] = {
+        item for item in ownership.annotations(obj).items() if not item[0].startswith(own)
+    }
+    facts.update(("pull", item.get("name")) for item in obj.get("imagePullSecrets") or ())
+    return facts | {("automount", obj.get("automountServiceAccountToken") is not False)}

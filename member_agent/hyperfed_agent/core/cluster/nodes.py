@@ -1,0 +1,53 @@
+"""The member's nodes, their usage and its fixtures, as the hub is told of them."""
+
+from collections import Counter
+
+from hyperfed.v1 import member_pb2 as pb
+from hyperfed_agent.core.cluster.resources import QUEUE
+from hyperfed_agent.core.model import Pod, Ref, Support
+from hyperfed_agent.core.outbox import Outbox
+from hyperfed_agent.core.pods.usage import Usage
+
+
+class Inventory:
+    def __init__(self, outbox: Outbox) -> None:
+        self._outbox = outbox
+        self._usage = Usage()
+        self._unpublished: dict[str, None] = {}
+        self._fixtures: dict[Ref, Support] = {}
+        self._subqueues: Counter[str] = Counter()
+
+    def node_changed(self, old: pb.Node | None, new: pb.Node | None) -> None:
+        if node := new or old:
+            self._outbox.nodes.put(node.name, new)
+            self._unpublished[node.name] = None
+
+    def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        self._unpublished |= dict.fromkeys(self._usage.pod_changed(old, new))
+
+    def publish_usage(self) -> None:
+        for name in self._unpublished:
+            exists = name in self._outbox.nodes.current
+            self._outbox.usage.put(name, self._usage.on(name) if exists else None)
+        self._unpublished.clear()
+
+    def fixture_changed(self, ref: Ref, old: Support | None, new: Support | None) -> None:
+        if new:
+            self._fixtures[ref] = new
+        else:
+            del self._fixtures[ref]
+        self._publish_fixture(ref)
+        for queue, sign in ((old, -1), (new, 1)):
+            if queue and queue.parent:
+                self._subqueues[queue.parent] += sign
+                if not self._subqueues[queue.parent]:
+                    del self._subqueues[queue.parent]
+                self._publish_fixture(QUEUE.at("", queue.parent))
+
+    def _publish_fixture(self, ref: Ref) -> None:
+        fixture = None
+        if found := self._fixtures.get(ref):
+            is_parent = ref.type == QUEUE and ref.name in self._subqueues
+            obstacle = found.obstacle or ("has child queues" if is_parent else "")
+            fixture = pb.Fixture(object=ref.to_proto(), obstacle=obstacle)
+        self._outbox.fixtures.put(ref, fixture)

@@ -1,0 +1,171 @@
+"""Reduces nodes, pods and supporting objects to the little that the agent keeps."""
+
+import sys
+from collections import Counter
+from contextlib import suppress
+from functools import lru_cache
+
+import orjson
+
+from hyperfed import marks
+from hyperfed.jsontypes import Json
+from hyperfed.pods import pod_requests
+from hyperfed.quantity import UNIT, parse_quantity
+from hyperfed.v1 import member_pb2 as pb
+from hyperfed_agent.core.attempts import ownership
+from hyperfed_agent.core.cluster.resources import QUEUE
+from hyperfed_agent.core.kinds import vcjob
+from hyperfed_agent.core.kinds.kinds import definable
+from hyperfed_agent.core.model import Container, Owner, Pod, Ref, Support, cause
+from hyperfed_agent.core.pods import containers
+
+_STATES = {phase: phase.lower() for phase in ("Pending", "Running", "Succeeded", "Failed")}
+_CONTAINERS = {"containers": "containerStatuses", "initContainers": "initContainerStatuses"}
+_COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+_GATED = cause("QuotaGate", "added pods wait for quota in the job's queue on the hub")
+
+
+def read_node(obj: Json) -> pb.Node:
+    spec, status = obj.get("spec") or {}, obj.get("status") or {}
+    node = pb.Node(
+        name=obj["metadata"]["name"],
+        labels=obj["metadata"].get("labels"),
+        taints=[
+            pb.Taint(key=taint["key"], value=taint.get("value"), effect=taint["effect"])
+            for taint in spec.get("taints") or ()
+        ],
+        ready=_condition(status, "Ready").get("status") == "True",
+        unschedulable=bool(spec.get("unschedulable")),
+    )
+    for resource, quantity in (status.get("allocatable") or {}).items():
+        with suppress(ValueError):
+            node.allocatable[resource] = parse_quantity(quantity)
+    return node
+
+
+def read_pod(obj: Json) -> Pod:
+    metadata, spec, status = obj["metadata"], obj["spec"], obj.get("status") or {}
+    phase = status.get("phase") or "Pending"
+    node = sys.intern(spec.get("nodeName", ""))
+    charge = _charge(spec, status) if node and phase not in ("Succeeded", "Failed") else ()
+    owner = _owner(metadata)
+    parent: Json = next(
+        (o for o in metadata.get("ownerReferences") or () if o.get("controller")), {}
+    )
+    if owner is None and not (parent and definable(Ref(parent["apiVersion"], parent["kind"]))):
+        return Pod(metadata["name"], node, charge)
+    outlined = owner is None or owner.ref.type != vcjob.TYPE
+    task = (metadata.get("labels") or {}).get(vcjob.TASK_LABEL, "")
+    if outlined:
+        task = ownership.annotations(obj).get(marks.POD_TASK, "")
+    # A pod that is killed ends as Failed, which says nothing about the job.
+    state = "terminating" if metadata.get("deletionTimestamp") else _STATES.get(phase, "unknown")
+    pod = Pod(metadata["name"], node, charge, owner, sys.intern(task), state)
+    pod = pod._replace(
+        instance=metadata.get("uid", ""),
+        containers=_shared_containers(containers.containers_of(metadata, spec, status)),
+        exits=() if state == "terminating" else containers.exits_of(spec, status),
+    )
+    if outlined:
+        pod = pod._replace(uid=metadata["uid"], parent_uid=sys.intern(parent.get("uid", "")))
+    if owner is None:
+        looks = {field: metadata.get(field) or {} for field in ("name", "labels", "annotations")}
+        pod = pod._replace(looks=orjson.dumps({"metadata": looks}))
+    if state == "succeeded":
+        return pod._replace(completed_index=ownership.annotations(obj).get(_COMPLETION_INDEX, ""))
+    if pod.bound:
+        return pod._replace(
+            fault=containers.fault_of(pod.name, spec, status),
+            probations=containers.probations_of(pod.name, spec, status),
+            ip=status.get("podIP", ""),
+            other_ips=tuple(item["ip"] for item in (status.get("podIPs") or ())[1:]),
+            host_ports=_tcp_ports(spec) if spec.get("hostNetwork") else None,
+        )
+    if state != "pending":
+        return pod
+    gates = [gate.get("name") for gate in spec.get("schedulingGates") or ()]
+    if outlined and marks.QUOTA_GATE in gates:
+        return pod._replace(gate=gates.index(marks.QUOTA_GATE), unscheduled=_GATED)
+    scheduled = _condition(status, "PodScheduled")
+    # Volcano marks the pods that would fit, if only the rest of the gang did, as Schedulable.
+    if scheduled.get("status") != "False" or scheduled.get("reason") == "Schedulable":
+        return pod
+    return pod._replace(
+        unscheduled=cause(scheduled.get("reason", ""), scheduled.get("message", ""))
+    )
+
+
+def read_support(cluster: str, kind: Ref, obj: Json) -> Support:
+    ref = ownership.ref_of(kind, obj)
+    deleting = bool(obj["metadata"].get("deletionTimestamp"))
+    obstacle, parent = "is terminating" if deleting else "", ""
+    state = "Open"
+    if kind == QUEUE:
+        parent = (obj.get("spec") or {}).get("parent") or ""
+        state = (obj.get("status") or {}).get("state") or ""
+        if state not in ("", "Open"):
+            obstacle = f"is {state}"
+        elif ref.name == "root":
+            obstacle = "is the root queue"
+    ours = ownership.is_ours(obj, ref, cluster)
+    digest = ownership.annotations(obj).get(marks.HASH, "")
+    return Support(ref, obj["metadata"]["uid"], ours, digest, deleting, obstacle, parent, not state)
+
+
+def _condition(status: Json, kind: str) -> Json:
+    return next((c for c in status.get("conditions") or () if c.get("type") == kind), {})
+
+
+def _tcp_ports(spec: Json) -> tuple[int, ...]:
+    ports = (
+        p for field in _CONTAINERS for c in spec.get(field) or () for p in c.get("ports") or ()
+    )
+    return tuple(p["containerPort"] for p in ports if p.get("protocol", "TCP") == "TCP")
+
+
+def _owner(metadata: Json) -> Owner | None:
+    if label := (metadata.get("labels") or {}).get(marks.POD_OWNER):
+        return _shared_owner(*Owner.labelled(metadata["namespace"], label))
+    for owner in metadata.get("ownerReferences") or ():
+        if (kind := Ref(owner["apiVersion"], owner["kind"])) == vcjob.TYPE:
+            return _shared_owner(kind.at(metadata["namespace"], owner["name"]), owner["uid"])
+    return None
+
+
+def _charge(spec: Json, status: Json) -> tuple[tuple[str, int], ...]:
+    try:
+        requests = pod_requests(spec)
+        if (actual := _as_running(spec, status)) is not None:
+            requests = Counter(requests) | Counter(pod_requests(actual))
+    except ValueError:  # Kubernetes stores amounts such as 1e200, and no kubelet runs them.
+        requests = {"pods": UNIT}
+    return _shared_charge(tuple(requests.items()))
+
+
+def _as_running(spec: Json, status: Json) -> Json | None:
+    """The spec with what the containers hold now, if a resize has made that differ."""
+    changed: Json = {}
+    for field, status_field in _CONTAINERS.items():
+        held = {
+            s["name"]: s["resources"] for s in status.get(status_field) or () if "resources" in s
+        }
+        wanted = spec.get(field) or ()
+        if any(c["name"] in held and held[c["name"]] != c.get("resources") for c in wanted):
+            changed[field] = [
+                {**c, "resources": held.get(c["name"], c.get("resources"))} for c in wanted
+            ]
+    return spec | changed if changed else None
+
+
+# Most pods are alike, so equal values share their memory.
+_shared_owner = lru_cache(maxsize=1024)(Owner)
+
+
+@lru_cache(maxsize=1024)
+def _shared_containers(each: tuple[Container, ...]) -> tuple[Container, ...]:
+    return each
+
+
+@lru_cache(maxsize=1024)
+def _shared_charge(charge: tuple[tuple[str, int], ...]) -> tuple[tuple[str, int], ...]:
+    return charge

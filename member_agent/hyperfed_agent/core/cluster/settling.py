@@ -1,0 +1,26 @@
+"""Tells a refusal that comes only from a dependency being too new for the member's admission.
+
+Admission reads from caches, which may lag behind the agent's watch. A new Namespace also lacks its
+`default` ServiceAccount until a controller has made it.
+"""
+
+from hyperfed_agent.core.cluster.resources import NAMESPACE, PRIORITY_CLASS, QUEUE, SERVICE_ACCOUNT
+from hyperfed_agent.core.model import Ref
+
+SECONDS = 10
+"""How long after a dependency was put in place such a refusal isn't believed."""
+
+
+def is_about(ref: Ref, message: str) -> bool:
+    """By the words of Kubernetes' admission plugins and of Volcano's webhooks."""
+    if ref.type == QUEUE:
+        return "queue" in message and ref.name in message
+    phrases = {
+        PRIORITY_CLASS: (f"no PriorityClass with name {ref.name}",),
+        SERVICE_ACCOUNT: (f"looking up service account {ref.namespace}/{ref.name}",),
+        NAMESPACE: (
+            f"looking up service account {ref.name}/default",
+            f'namespaces "{ref.name}" not found',
+        ),
+    }
+    return any(phrase in message for phrase in phrases.get(ref.type, ()))

@@ -1,0 +1,1 @@
+"""Reads workloads of each kind from the member's objects."""

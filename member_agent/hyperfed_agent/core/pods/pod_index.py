@@ -1,0 +1,117 @@
+"""The pods of each job, counted as they change."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from hyperfed.kinds.progress import NO_PROGRESS, Progress
+from hyperfed_agent.core.kinds.generic import BATCH_JOB
+from hyperfed_agent.core.model import Cause, Job, Owner, Pod, Ref
+from hyperfed_agent.core.pods.usage import Usage
+
+
+@dataclass(slots=True)
+class Brood:
+    pods: dict[str, Pod] = field(default_factory=dict)
+    counts: dict[str, Counter[str]] = field(default_factory=dict)
+    """By task, then by TaskReport field."""
+    unbound: int = 0
+    bound: dict[str, dict[str, None]] = field(default_factory=dict)
+    """Names of pods, by node."""
+    usage: Usage = field(default_factory=Usage)
+    unscheduled: dict[str, Cause] = field(default_factory=dict)
+    gated: dict[str, Pod] = field(default_factory=dict)
+    """Pods that the hub's scheduling gate holds back."""
+    suspects: dict[str, Pod] = field(default_factory=dict)
+    """Pods with a fault or on probation."""
+    runs: dict[str, dict[tuple[str, int], float]] = field(default_factory=dict)
+    """When each run on probation began, by pod and by the agent's clock."""
+    inherited: set[str] = field(default_factory=set)
+    """Pods on probation whose runs began before the agent watched."""
+
+    def change(self, old: Pod | None, new: Pod | None) -> None:
+        self.usage.pod_changed(old, new)
+        if old:
+            self._count(old, -1)
+            self.unscheduled.pop(old.name, None)
+            self.gated.pop(old.name, None)
+            self.suspects.pop(old.name, None)
+            self.inherited.discard(old.name)
+            runs = self.runs.pop(old.name, {})
+            if not new:
+                del self.pods[old.name]
+            elif going := {p.run: runs[p.run] for p in new.probations if p.run in runs}:
+                self.runs[new.name] = going
+        if new:
+            self._count(new, 1)
+            self.pods[new.name] = new
+            if new.unscheduled:
+                self.unscheduled[new.name] = new.unscheduled
+            if new.gate is not None:
+                self.gated[new.name] = new
+            if new.fault or new.probations:
+                self.suspects[new.name] = new
+
+    def _count(self, pod: Pod, sign: int) -> None:
+        counts = self.counts.setdefault(pod.task, Counter())
+        counts[pod.state] += sign
+        if pod.bound:
+            counts["bound"] += sign
+            neighbours = self.bound.setdefault(pod.node, {})
+            neighbours[pod.name] = None
+            if sign < 0:
+                del neighbours[pod.name]
+                if not neighbours:
+                    del self.bound[pod.node]
+        elif pod.state == "pending":
+            self.unbound += sign
+            if pod.gate is not None:
+                counts["gated"] += sign
+
+    def progress_of(self, job: Job) -> Progress:
+        """With the pods that have succeeded since a batch Job's status was last written."""
+        if job.ref.type != BATCH_JOB:
+            return NO_PROGRESS
+        done = [pod.completed_index for pod in self.pods.values() if pod.state == "succeeded"]
+        seen = Progress(job.carried.succeeded + len(done), ",".join(done))
+        return Progress.union([job.carried, job.progress, seen])
+
+    def describe(self) -> str:
+        """Names a pod that still holds part of a node, if there is one."""
+        pods, others = self.pods.values(), len(self.pods) - 1
+        pod = next((pod for pod in pods if pod.charge), None) or next(iter(pods))
+        return describe_pod(pod.name, pod.node) + (f" and {others} more" if others else "")
+
+
+def describe_pod(name: str, node: str) -> str:
+    return f"pod {name} on node {node}" if node else f"pod {name}"
+
+
+class Broods:
+    def __init__(self) -> None:
+        self._by_job: dict[Ref, dict[str, Brood]] = {}
+
+    def of(self, ref: Ref, uid: str) -> Brood:
+        return self._by_job.get(ref, {}).get(uid) or Brood()
+
+    def any_under(self, ref: Ref) -> Brood | None:
+        """Pods of any job that has or had this name."""
+        return next(iter(self._by_job.get(ref, {}).values()), None)
+
+    def under(self, ref: Ref) -> Mapping[str, Brood]:
+        """The same, by the job's UID."""
+        return self._by_job.get(ref, {})
+
+    def on_node(self, node: str) -> list[str]:
+        """The UIDs of the jobs that have a pod bound there."""
+        jobs = self._by_job.values()
+        return [uid for broods in jobs for uid, brood in broods.items() if node in brood.bound]
+
+    def pod_changed(self, owner: Owner, old: Pod | None, new: Pod | None) -> None:
+        broods = self._by_job.setdefault(owner.ref, {})
+        brood = broods.get(owner.uid) or broods.setdefault(owner.uid, Brood())
+        brood.change(old, new)
+        if not brood.pods:
+            del broods[owner.uid]
+            if not broods:
+                del self._by_job[owner.ref]

@@ -1,0 +1,93 @@
+"""Finds the member's own reason for a job's wait, and holds it steady."""
+
+from hyperfed.admission import PODS_CHANGED, PODS_REFUSED
+from hyperfed_agent.core.attempts.child import Child, Wait
+from hyperfed_agent.core.attempts.workqueue import Agenda, Retry
+from hyperfed_agent.core.cluster.dry_runs import DryRuns
+from hyperfed_agent.core.model import Cause, Job, Sample, cause
+from hyperfed_agent.core.pods.events import explain, refusal_below
+from hyperfed_agent.core.pods.pod_index import Brood
+from hyperfed_agent.core.requests import Errand
+
+GRACE_SECONDS = 2
+"""Healthy jobs wait a moment too, and the member says alarming things about them meanwhile."""
+
+_SLOWEST_POLL_SECONDS = 60
+_SILENT_POLLS = 3
+"""After so many, about 16 s, a webhook's no to a dry run counts although no controller has one."""
+_IGNORED = Cause("NoStatus", "the cluster's job controller hasn't taken it up")
+
+
+def reconcile(agenda: Agenda, dry_runs: DryRuns, child: Child, brood: Brood) -> None:
+    job, samples = child.job, child.order.pods if child.order and not child.had_gang else ()
+    if samples and brood.pods and len(brood.pods) - brood.unbound >= _gang(samples):
+        child.had_gang, samples = True, ()
+    if not job or not (lack := _lack(job, brood, samples)):
+        child.wait = None
+        return
+    if not child.wait or child.wait.lack != lack:
+        child.wait = Wait(lack, Retry(due=agenda.now + GRACE_SECONDS))
+    wait = child.wait
+    if agenda.reached(child.key, wait.polls.due):
+        first = not wait.polls.failures
+        errand = _poll(agenda, dry_runs, job, brood, wait, samples)
+        agenda.start_reading(child.key, errand, urgent=first)
+
+
+def _gang(samples: tuple[Sample, ...]) -> int:
+    return sum(sample.gang_size for sample in samples)
+
+
+def _lack(job: Job, brood: Brood, samples: tuple[Sample, ...]) -> str:
+    if job.ending or job.deleted_at:
+        return ""
+    if brood.unbound:
+        return "nodes"
+    # A job of which a quota has let half be created may call itself running.
+    wanted = job.replicas if job.waiting else min(_gang(samples), job.replicas)
+    return "pods" if len(brood.pods) < wanted else ""
+
+
+def _by_admission(
+    dry_runs: DryRuns, job: Job, brood: Brood, samples: tuple[Sample, ...], *, unexplained: bool
+) -> Errand[Cause | None]:
+    pods = len(brood.pods)
+    short = pods < min(_gang(samples), job.replicas)
+    verdict, objection = yield from dry_runs.explain(samples, short=short, none=not pods)
+    words = ""
+    if verdict and verdict.reason != PODS_CHANGED:
+        words = verdict.message
+    elif objection:
+        words = (yield from refusal_below(job)) or (objection if unexplained and not pods else "")
+    # Pods that have come meanwhile may be what has used the quota up.
+    if words and len(brood.pods) == pods:
+        return cause(PODS_REFUSED, words)
+    return Cause(*verdict[1:]) if verdict and not words else None
+
+
+def _poll(
+    agenda: Agenda,
+    dry_runs: DryRuns,
+    job: Job,
+    brood: Brood,
+    wait: Wait,
+    samples: tuple[Sample, ...],
+) -> Errand[None]:
+    causes = yield from explain(job, len(brood.pods) < job.replicas)
+    unexplained = not causes and wait.polls.failures >= _SILENT_POLLS
+    found = yield from _by_admission(dry_runs, job, brood, samples, unexplained=unexplained)
+    if wait.cause and wait.cause.reason in (PODS_REFUSED, PODS_CHANGED):
+        wait.cause = None
+    if found and found.reason == PODS_CHANGED and (said := causes or [*brood.unscheduled.values()]):
+        found = cause(PODS_CHANGED, f"{said[0].message}; {found.message}")
+    causes = [found] if found else causes
+    wait.polls.later(agenda.now, GRACE_SECONDS, _SLOWEST_POLL_SECONDS)
+    if causes is None and wait.cause:
+        return
+    causes = causes or list(brood.unscheduled.values())
+    if causes and wait.cause not in causes:
+        wait.cause = causes[0]
+    elif not causes and not job.phase and wait.polls.failures > 2:
+        wait.cause = _IGNORED
+    elif job.phase and wait.cause == _IGNORED:
+        wait.cause = None

@@ -1,0 +1,56 @@
+"""What one agent leaves for the next in the annotations of the member's Lease.
+
+Agents on different nodes share no clock but the API server's, so the lease time is stored by
+that one. Each conversion rounds towards the past.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+import orjson
+
+from hyperfed.kube.client import ClockOffset
+from hyperfed_agent.core.model import Attempt, Fenced, Ref
+
+LEASE_TIME = "hyperfed.io/hub-lease-time"
+FENCED = "hyperfed.io/fenced"
+JOURNALLED = "hyperfed.io/journalled"
+"""An agent has been able to use the shared journal, which may therefore hold something."""
+
+_FENCED_BYTES = 100_000  # Kubernetes allows 256 KiB of annotations.
+
+
+def write_time(lease_time: float, offset: ClockOffset) -> str:
+    return f"{lease_time + offset.least - 0.001:.3f}"
+
+
+def read_time(notes: Mapping[str, str], offset: ClockOffset, now: float) -> float | None:
+    try:
+        lease_time = float(notes[LEASE_TIME]) - offset.most
+    except (KeyError, ValueError):
+        return None
+    # A time in the future means that a clock was set back, and then it tells us nothing.
+    return lease_time if lease_time <= now else None
+
+
+def write_fenced(fenced: Sequence[Fenced]) -> str:
+    """As many of the latest as fit."""
+    entries: list[bytes] = []
+    room = _FENCED_BYTES
+    for attempt, ref, uid in reversed(fenced):
+        entry = orjson.dumps([*attempt, *ref, uid])
+        if (room := room - len(entry) - 1) < 0:
+            break
+        entries.append(entry)
+    return f"[{b','.join(reversed(entries)).decode()}]"
+
+
+def read_fenced(notes: Mapping[str, str]) -> list[Fenced]:
+    found = []
+    with suppress(ValueError, TypeError):
+        for workload, child, number, *names in orjson.loads(notes.get(FENCED, "[]")):
+            version, kind, namespace, name, uid = map(str, names)
+            if uid and isinstance(number, int) and 0 <= number < 2**32:
+                attempt = Attempt(str(workload), str(child), number)
+                found.append(Fenced(attempt, Ref(version, kind, namespace, name), uid))
+    return found

@@ -1,0 +1,126 @@
+"""One spell of an agent as its cluster's leader."""
+
+import asyncio
+import time
+from functools import partial
+
+from hyperfed.allowance import Allowance
+from hyperfed.kube import KubeClient
+from hyperfed.shortening import shortened
+from hyperfed.v1.member_pb2 import MemberInfo
+from hyperfed_agent.connection.identity import Identity
+from hyperfed_agent.connection.renewal import Renewal
+from hyperfed_agent.connection.stream import Link
+from hyperfed_agent.core.core import Core
+from hyperfed_agent.driver import Driver
+from hyperfed_agent.election import handover
+from hyperfed_agent.election.election import Election
+from hyperfed_agent.journal import Journal
+from hyperfed_agent.queries import Desk
+from hyperfed_agent.queries.admission import answer_admission
+from hyperfed_agent.queries.failures import FailureLog
+from hyperfed_agent.queries.logs import LogAnswers
+from hyperfed_agent.queries.pods import answer_pods
+from hyperfed_agent.shared_journal import SharedJournal
+from hyperfed_agent.watch.gangs import GangChoice
+from hyperfed_agent.watch.watches import Watches
+
+
+class Term:
+    """It may begin before the Lease is won, to tell the hub why the Lease is out of reach."""
+
+    def __init__(
+        self,
+        me: Identity,
+        client: KubeClient,
+        journal: Journal,
+        election: Election,
+        allowance: Allowance | None = None,
+    ) -> None:
+        self._me = me
+        self._client = client
+        self._election = election
+        self._core = Core(me.cluster, journal.load(), allowance)
+        self._driver = Driver(self._core, journal, client, election)
+        self._inherited: float | None = None
+
+    @property
+    def connected(self) -> bool:
+        return self._core.in_touch
+
+    @property
+    def obstacle(self) -> str:
+        return self._core.trouble or ("" if self._core.synced else "reading the cluster")
+
+    async def run(
+        self,
+        hubs: tuple[str, ...],
+        plaintext: bool,
+        gangs: GangChoice | None = None,
+        renewal: Renewal | None = None,
+    ) -> None:
+        failures = FailureLog(self._core, self._client)
+        self._driver.before_deleting = failures.settle
+        desk = Desk(
+            {
+                "pods": partial(answer_pods, self._core, self._client),
+                "logs": LogAnswers(self._core, self._client).answer,
+                "failures": failures.answer,
+                "admission": partial(answer_admission, self._driver),
+            }
+        )
+        link = Link(hubs, self._me, plaintext, self._driver, self._election, desk, renewal)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._driver.run(), name="driver")
+            tasks.create_task(link.run(), name="link")
+            if renewal:
+                tasks.create_task(renewal.run(), name="renewal")
+            await self._await_lease()
+            self._inherit()
+            shared = await self._share_journal()
+            watches = Watches(self._client, self._driver, self._me.member_id, gangs)
+            shared.on_trouble = lambda: watches.journal_changed(shared.trouble)
+            shared.on_trouble()
+            tasks.create_task(shared.run(), name="shared journal")
+            watches.on_pod = failures.pod_changed
+            tasks.create_task(failures.run(), name="failures")
+            tasks.create_task(watches.run(), name="watches")
+            while True:
+                watches.lease_changed(self._election.trouble)
+                await self._election.next_trouble()
+
+    async def _await_lease(self) -> None:
+        if not self._election.leads:
+            self._tell_early(self._election.trouble)
+            await self._election.until(lambda: self._election.leads)
+
+    async def _share_journal(self) -> SharedJournal:
+        """Before any watch, since nothing may be decided without what earlier leaders knew."""
+        shared = SharedJournal(self._client, self._election)
+        shared.on_trouble = lambda: self._tell_early(shared.trouble)
+        known = await shared.load(exists=handover.JOURNALLED in self._election.notes)
+        shared.write(self._core.recall(known))
+        self._driver.shared_journal = shared
+        return shared
+
+    def _tell_early(self, trouble: str) -> None:
+        self._core.member_changed(MemberInfo(trouble=shortened(trouble)), False)
+        self._driver.stir()
+
+    def _inherit(self) -> None:
+        notes, epoch = self._election.notes, self._driver.epoch
+        since = handover.read_time(notes, self._client.clock_offset, time.monotonic())
+        self._inherited = None if since is None else since + epoch
+        self._core.inherit(self._inherited, handover.read_fenced(notes))
+        self._election.bequest = self._bequest
+
+    def _bequest(self) -> dict[str, str]:
+        notes = {handover.FENCED: handover.write_fenced(self._core.fenced)}
+        if (shared := self._driver.shared_journal) and shared.was_read:
+            notes[handover.JOURNALLED] = "true"
+        since = self._core.lease_time
+        # An inherited time stays as written, or each hand-over would round it down again.
+        if since is not None and since != self._inherited:
+            offset = self._client.clock_offset
+            notes[handover.LEASE_TIME] = handover.write_time(since - self._driver.epoch, offset)
+        return notes

@@ -1,0 +1,1 @@
+"""Watches the member's objects, and passes their changes to the core."""
