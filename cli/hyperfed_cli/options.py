@@ -86,7 +86,7 @@ def load(
     for_tree: bool = False,
 ) -> "Loaded":
     """`hub` gives the stored definitions, and is called only if the files need them."""
-    from hyperfed.manifests import loading
+    from hyperfed.manifests.parsing import loading
 
     inputs = loading.read(files)
     loaded = loading.load(
@@ -102,7 +102,7 @@ def load(
 
 
 def seconds(text: str, flag: str, *, signed: bool = False) -> float:
-    from hyperfed.manifests.annotations import parse_duration
+    from hyperfed.manifests.validation.annotations import parse_duration
 
     try:
         value = parse_duration(f"{text}s" if text.replace(".", "", 1).isdigit() else text)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from hyperfed.errors import InvalidError, Problem
-from hyperfed.manifests.limits import MAX_PROBLEMS
+from hyperfed.manifests.parsing.limits import MAX_PROBLEMS
 from hyperfed_hub.dryrun.replay import MOST_GPUS, TraceJob
 from hyperfed_hub.model.text import listed
 

@@ -11,15 +11,22 @@ from hyperfed.errors import InvalidError, Problem
 from hyperfed.jsontypes import Json
 from hyperfed.kinds import podgroups
 from hyperfed.kinds.podgroups import GangScheduler
-from hyperfed.manifests.cluster import NodePool, PodAddress, Taint
-from hyperfed.manifests.fields import Count, DnsLabel, Labels, LabelValue, Model, NodeResources
-from hyperfed.manifests.limits import MAX_FLEET_NODES
-from hyperfed.manifests.names import MAX_LABEL
-from hyperfed.manifests.plain import plain_copy
-from hyperfed.manifests.report import Report, at
-from hyperfed.manifests.sources import read_file
-from hyperfed.manifests.structure import validate
-from hyperfed.manifests.tree import locate
+from hyperfed.manifests.objects.cluster import NodePool, PodAddress, Taint
+from hyperfed.manifests.parsing.limits import MAX_FLEET_NODES
+from hyperfed.manifests.parsing.plain import plain_copy
+from hyperfed.manifests.parsing.sources import read_file
+from hyperfed.manifests.parsing.tree import locate
+from hyperfed.manifests.validation.fields import (
+    Count,
+    DnsLabel,
+    Labels,
+    LabelValue,
+    Model,
+    NodeResources,
+)
+from hyperfed.manifests.validation.names import MAX_LABEL
+from hyperfed.manifests.validation.report import Report, at
+from hyperfed.manifests.validation.structure import validate
 from hyperfed.quantity import UNIT, format_quantity
 from hyperfed.registry import CLUSTER
 

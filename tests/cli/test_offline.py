@@ -7,7 +7,7 @@ import tracemalloc
 import pytest
 import yaml
 
-from hyperfed.manifests.limits import MIB
+from hyperfed.manifests.parsing.limits import MIB
 from tests.sdk.manifests.builders import group, hyperjob
 from tests.services.objects import config_map, job
 from tests.support import reference_files

@@ -9,7 +9,7 @@ import pytest
 
 from hyperfed import InvalidError
 from hyperfed.manifests import check
-from hyperfed.manifests.limits import MAX_CHILDREN, MAX_OBJECT_BYTES, MAX_PODS, MIB
+from hyperfed.manifests.parsing.limits import MAX_CHILDREN, MAX_OBJECT_BYTES, MAX_PODS, MIB
 from hyperfed.v1 import api_pb2 as pb
 from tests.sdk.manifests.builders import container, group, hyperjob, task
 from tests.services.objects import config_map, job

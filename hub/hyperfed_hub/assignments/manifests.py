@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from hyperfed import marks
 from hyperfed.jsontypes import Json
-from hyperfed.kinds.kubeflow import KubeflowJob
+from hyperfed.kinds.generic import WholeJob
+from hyperfed.kinds.kubeflow.child import KubeflowJob
 from hyperfed.kinds.podsets import Ref
 from hyperfed.kinds.progress import resuming
 from hyperfed.kinds.template import digest_of
 from hyperfed.kinds.volumes import CLAIM_KIND, naming_claims, own_claims
-from hyperfed.kinds.whole import WholeJob
-from hyperfed.manifests.queue import HUB_ONLY
+from hyperfed.manifests.objects.queue import HUB_ONLY
 from hyperfed_hub.assignments.network_policy import Peers, peers_of, policy_spec, spans_clusters
 from hyperfed_hub.assignments.rendezvous import with_seat
 from hyperfed_hub.model.records import Child, Placement, Stage, Tombstone

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from hyperfed.kinds.template import Template
 from hyperfed.kinds.workload import Workload
-from hyperfed.manifests import pod_addresses
+from hyperfed.manifests.objects import pod_addresses
 from hyperfed_hub.model.clusters import ClusterSpec
 from hyperfed_hub.model.records import Child, Meeting, Seat, Stage
 

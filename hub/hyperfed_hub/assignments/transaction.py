@@ -8,7 +8,7 @@ from hyperfed import features, marks
 from hyperfed.kinds.template import Template
 from hyperfed.kinds.volumes import claim_names
 from hyperfed.kinds.workload import Workload
-from hyperfed.manifests.annotations import Options
+from hyperfed.manifests.validation.annotations import Options
 from hyperfed.registry import BATCH_JOB
 from hyperfed.shortening import limit_among, shortened
 from hyperfed_hub.assignments.ranks import seated

@@ -7,7 +7,7 @@ from hyperfed.flows import Flow, Step, read_flow, render_step
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.podsets import Ref
 from hyperfed.kinds.workload import Workload
-from hyperfed.manifests.annotations import Options
+from hyperfed.manifests.validation.annotations import Options
 from hyperfed.registry import FLOW_KINDS, HYPERJOB, JOB_TEMPLATE, JOBFLOW, VCJOB, kind_of
 from hyperfed_hub.cache.state import Federation
 from hyperfed_hub.dryrun.plan import Preview, previewing, with_objects

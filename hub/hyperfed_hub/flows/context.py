@@ -6,7 +6,7 @@ from typing import Protocol
 
 from hyperfed.flows import Probe
 from hyperfed.jsontypes import Json
-from hyperfed.manifests.annotations import read_options
+from hyperfed.manifests.validation.annotations import read_options
 from hyperfed.registry import HYPERJOB
 from hyperfed_hub.lifecycle import probing, task_counts
 from hyperfed_hub.model.records import Placement

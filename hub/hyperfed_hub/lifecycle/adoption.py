@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from hyperfed.kinds import vcjob
 from hyperfed.kinds.template import Template
+from hyperfed.kinds.vcjob import child as vcjob
 from hyperfed.kinds.workload import Group
 from hyperfed.registry import VCJOB
 from hyperfed_hub.cache.cluster_index import reporting

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from hyperfed.kinds.template import Template
 from hyperfed.kinds.workload import Group, Workload
-from hyperfed.manifests.annotations import Options
+from hyperfed.manifests.validation.annotations import Options
 from hyperfed_hub.assignments.transaction import Draft
 from hyperfed_hub.cache.cluster_info import Member
 from hyperfed_hub.cache.pod_admission import admitted_group

@@ -12,7 +12,7 @@ A silent cluster's facts stand still, count as no breach, and cause no action.
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from hyperfed.kinds import vcjob
+from hyperfed.kinds.vcjob import child as vcjob
 from hyperfed_hub.cache.refusals import AVOID_SECONDS, refit, refuses_pods
 from hyperfed_hub.lifecycle.context import WorkloadStep
 from hyperfed_hub.model.health import Standing, assess, is_working, standing

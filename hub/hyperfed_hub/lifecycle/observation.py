@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from hyperfed.admission import CONTENT_DIFFERS, QUOTA_EXCEEDED
-from hyperfed.kinds import vcjob
+from hyperfed.kinds.vcjob import child as vcjob
 from hyperfed_hub.cache.refusals import refit
 from hyperfed_hub.lifecycle import task_counts
 from hyperfed_hub.lifecycle.context import Step

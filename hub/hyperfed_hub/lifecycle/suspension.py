@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from hyperfed.kinds.generic import KUEUE_QUEUE
 from hyperfed.kinds.phases import SUSPENDED
-from hyperfed.kinds.whole import KUEUE_QUEUE
 from hyperfed_hub.lifecycle.gang_termination import GangTermination
 from hyperfed_hub.model.records import Child, Stage, changed
 from hyperfed_hub.model.reports import ChildReport, Presence

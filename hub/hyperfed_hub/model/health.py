@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from hyperfed.kinds import vcjob
+from hyperfed.kinds.vcjob import child as vcjob
 from hyperfed.kinds.workload import Workload
 from hyperfed_hub.model.job_progress import for_the_rest
 from hyperfed_hub.model.records import Child

@@ -17,10 +17,10 @@ from typing import Annotated, Any, TypeVar
 from pydantic import PlainSerializer, PlainValidator, ValidationInfo
 
 from hyperfed.kinds.child import Duty
+from hyperfed.kinds.hyperjob.plugins import Torch
 from hyperfed.kinds.podsets import PodSet, total_charge
 from hyperfed.kinds.progress import NO_PROGRESS, Progress
 from hyperfed.kinds.template import Template
-from hyperfed.manifests.hyperjob_plugins import Torch
 
 R = TypeVar("R", "Child", "Gang")
 

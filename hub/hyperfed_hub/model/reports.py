@@ -6,10 +6,10 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from hyperfed.allowance import Allowance
-from hyperfed.kinds import vcjob
 from hyperfed.kinds.podgroups import GangScheduler
 from hyperfed.kinds.podsets import Ref
 from hyperfed.kinds.progress import NO_PROGRESS, Progress
+from hyperfed.kinds.vcjob import child as vcjob
 from hyperfed.pods import HOSTNAME, Taint
 from hyperfed_hub.model.interning import HostLabels
 

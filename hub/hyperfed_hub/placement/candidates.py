@@ -5,7 +5,7 @@ from collections.abc import Set as AbstractSet
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
-from hyperfed.kinds.kubeflow import KubeflowJob
+from hyperfed.kinds.kubeflow.child import KubeflowJob
 from hyperfed.kinds.progress import NO_PROGRESS, Progress
 from hyperfed.kinds.workload import Group, Workload
 from hyperfed_hub.cache.cluster_index import any_admissions, grounds_of, learned_about

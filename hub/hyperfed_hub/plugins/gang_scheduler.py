@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import lru_cache
 
-from hyperfed.kinds.kubeflow import KubeflowJob
+from hyperfed.kinds.kubeflow.child import KubeflowJob
 from hyperfed.kinds.podgroups import GangScheduler
 from hyperfed.kinds.template import Template
 from hyperfed.kinds.workload import Group

@@ -15,11 +15,11 @@ import yaml
 from hyperfed import manifests, marks
 from hyperfed.errors import InvalidError, Problem
 from hyperfed.jsontypes import Json
-from hyperfed.kinds import vcjob
+from hyperfed.kinds.generic import WholeJob
 from hyperfed.kinds.parts import value_at
 from hyperfed.kinds.paths import with_value
-from hyperfed.kinds.whole import WholeJob
-from hyperfed.manifests.checking import check_again
+from hyperfed.kinds.vcjob import child
+from hyperfed.manifests.validation.checking import check_again
 from hyperfed.registry import VCJOB, kind_of
 from hyperfed.trees.outlining import check_parts
 from hyperfed_hub.policy.propagation import Subject, closeness
@@ -84,7 +84,7 @@ def apply_rules(manifest: Json, rules: Iterable[Rule], group_position: int | Non
             _keep_counts(result, manifest, rule.policy)
         result = _checked(result, manifest, rule.policy)
         if kind is VCJOB:
-            result["spec"] = vcjob.with_defaults(result["spec"])
+            result["spec"] = child.with_defaults(result["spec"])
     # The check drops them, as it does from a user's manifest.
     if probes := manifest["metadata"].get("annotations", {}).get(marks.PROBES):
         result["metadata"].setdefault("annotations", {})[marks.PROBES] = probes
@@ -192,7 +192,7 @@ def _containers(manifest: Json) -> Iterator[Json]:
     kind = kind_of(manifest)
     if kind.defined and not all(part.spec_at for part in WholeJob(manifest).parts):
         raise OverrideError(f"the definition of {kind.name} doesn't say where its pod specs are")
-    pods = vcjob.pod_specs(manifest["spec"]) if kind is VCJOB else WholeJob(manifest).pod_specs()
+    pods = child.pod_specs(manifest["spec"]) if kind is VCJOB else WholeJob(manifest).pod_specs()
     for pod in pods:
         yield from (*pod.get("initContainers", ()), *pod.get("containers", ()))
 

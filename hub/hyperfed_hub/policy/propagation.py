@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hyperfed import selectors
 from hyperfed.jsontypes import Json
-from hyperfed.manifests.annotations import Options
+from hyperfed.manifests.validation.annotations import Options
 from hyperfed.pods import Toleration, read_tolerations
 from hyperfed.registry import Kind
 from hyperfed_hub.model.clusters import ClusterSpec

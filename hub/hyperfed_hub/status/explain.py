@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import NamedTuple
 
+from hyperfed.kinds.hyperjob.splitting import Split
 from hyperfed.kinds.workload import Workload
-from hyperfed.manifests.splitting import Split
 from hyperfed.quantity import is_extended
 from hyperfed.registry import HYPERJOB, VCJOB
 from hyperfed_hub.cache.cluster_info import Member

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from hyperfed.jsontypes import Json
-from hyperfed.manifests import pod_addresses
+from hyperfed.manifests.objects import pod_addresses
 from hyperfed_sandbox.standin.kubelet import pod_address
 from hyperfed_sandbox.standin.objects import deleting
 

@@ -17,8 +17,8 @@ from hyperfed.client.operating import OperatorCalls
 from hyperfed.client.tokens import TokenCalls
 from hyperfed.client.watching import WatchCalls
 from hyperfed.manifests import Loaded, Source
-from hyperfed.manifests.defined import needs_jq
-from hyperfed.manifests.loading import lacks_definitions, read
+from hyperfed.manifests.objects.defined import needs_jq
+from hyperfed.manifests.parsing.loading import lacks_definitions, read
 from hyperfed.resources import (
     Applied,
     Resource,

@@ -9,7 +9,7 @@ from pathlib import Path
 from hyperfed import errors
 from hyperfed.client import messages
 from hyperfed.client.calling import whole_number
-from hyperfed.client.keeping import Leftover, replacing
+from hyperfed.client.maintenance import Leftover, replacing
 from hyperfed.client.objects import ObjectCalls
 from hyperfed.resources import (
     Invitation,

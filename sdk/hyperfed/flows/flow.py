@@ -8,7 +8,7 @@ from typing import Literal
 
 from hyperfed.flows.probe import Probe, probes_in
 from hyperfed.jsontypes import Json
-from hyperfed.manifests.annotations import read_options
+from hyperfed.manifests.validation.annotations import read_options
 
 When = Literal["Succeeded", "Failed", "Always"]
 

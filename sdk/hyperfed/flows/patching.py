@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from hyperfed.jsontypes import Json
-from hyperfed.manifests.report import Report, at, did_you_mean, show
-from hyperfed.manifests.workloads import task_name
+from hyperfed.manifests.validation.report import Report, at, did_you_mean, show
+from hyperfed.manifests.validation.workloads import task_name
 from hyperfed.quantity import is_extended
 
 DIRECTIVE = "$patch"

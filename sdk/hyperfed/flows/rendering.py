@@ -9,9 +9,9 @@ from hyperfed.flows.flow import Flow, Step
 from hyperfed.flows.patching import JOB, Merger
 from hyperfed.flows.probe import Probe, write_probes
 from hyperfed.jsontypes import Json
-from hyperfed.manifests.annotations import PREFIX
-from hyperfed.manifests.report import Report
-from hyperfed.manifests.workloads import task_name
+from hyperfed.manifests.validation.annotations import PREFIX
+from hyperfed.manifests.validation.report import Report
+from hyperfed.manifests.validation.workloads import task_name
 from hyperfed.registry import HYPERJOB, VCJOB
 
 GROUP = "part"

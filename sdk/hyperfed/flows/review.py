@@ -9,9 +9,9 @@ from hyperfed.errors import InvalidError, Problem
 from hyperfed.flows.flow import Flow, Step, read_flow
 from hyperfed.flows.rendering import render_with_warnings, task_names
 from hyperfed.jsontypes import Json
-from hyperfed.manifests.derived_names import Child, check_names
-from hyperfed.manifests.plain import mappings_at
-from hyperfed.manifests.report import Report, did_you_mean, show
+from hyperfed.manifests.parsing.plain import mappings_at
+from hyperfed.manifests.validation.derived_names import Child, check_names
+from hyperfed.manifests.validation.report import Report, did_you_mean, show
 from hyperfed.registry import JOB_TEMPLATE
 
 Templates = Mapping[tuple[str, str], Json]

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 
 from hyperfed import registry
 from hyperfed.jsontypes import Json
+from hyperfed.kinds.hyperjob.splitting import split_of
 from hyperfed.kinds.parts import Component, Part, Path, Scale, part_at, pod_template, value_at
-from hyperfed.manifests.splitting import split_of
 
 REPLICA_MAPS = {
     registry.TFJOB: "tfReplicaSpecs",

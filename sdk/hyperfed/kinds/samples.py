@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.child import Anatomy
+from hyperfed.kinds.generic import WholeJob
 from hyperfed.kinds.parts import pod_template, value_at
-from hyperfed.kinds.vcjob import VolcanoJob
-from hyperfed.kinds.whole import WholeJob
+from hyperfed.kinds.vcjob.child import VolcanoJob
 
 NAME = "hyperfed-dry-run"
 _CONTAINERS = ("initContainers", "containers")

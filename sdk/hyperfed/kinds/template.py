@@ -12,11 +12,11 @@ from hyperfed import marks
 from hyperfed.admission import mark_of, read_change, read_mark
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.child import Anatomy, Quorum
-from hyperfed.kinds.kubeflow import KubeflowJob
+from hyperfed.kinds.generic import WholeJob
+from hyperfed.kinds.kubeflow.child import KubeflowJob
 from hyperfed.kinds.podsets import PodSet, Ref, host_anti_affinity, total_charge
 from hyperfed.kinds.samples import Sample, essence, sample_pods
-from hyperfed.kinds.vcjob import VolcanoJob
-from hyperfed.kinds.whole import WholeJob
+from hyperfed.kinds.vcjob.child import VolcanoJob
 from hyperfed.registry import KUBEFLOW, VCJOB, kind_of
 
 T = TypeVar("T", bound=Hashable)

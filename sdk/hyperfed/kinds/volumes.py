@@ -10,7 +10,7 @@ from hyperfed.jsontypes import Json
 from hyperfed.kinds.parts import value_at
 from hyperfed.kinds.paths import with_value, without
 from hyperfed.kinds.template import Template, digest_of
-from hyperfed.manifests.plain import mapping_at, mappings_at
+from hyperfed.manifests.parsing.plain import mapping_at, mappings_at
 from hyperfed.registry import JOBSET, VCJOB
 
 CLAIM_KIND = "PersistentVolumeClaim"

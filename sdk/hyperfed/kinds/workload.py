@@ -6,11 +6,12 @@ from functools import cached_property
 
 from hyperfed import marks
 from hyperfed.jsontypes import Json
-from hyperfed.kinds import vcjob, whole
+from hyperfed.kinds import generic
+from hyperfed.kinds.hyperjob.plugins import Torch, read_torch
+from hyperfed.kinds.hyperjob.splitting import Split, split_of, static_shares
 from hyperfed.kinds.template import Template, digest_of
-from hyperfed.manifests.annotations import Options, read_options
-from hyperfed.manifests.hyperjob_plugins import Torch, read_torch
-from hyperfed.manifests.splitting import Split, split_of, static_shares
+from hyperfed.kinds.vcjob import child
+from hyperfed.manifests.validation.annotations import Options, read_options
 from hyperfed.registry import HYPERJOB, VCJOB, Kind, kind_of
 
 HYPERJOB_LABEL = "volcano.sh/hyperjob-name"
@@ -81,7 +82,7 @@ class Group:
             return self.template
         first = index == 0
         if (share, first) not in self._variants:
-            spec = vcjob.share(self.template.spec, self.divided_task, share, with_others=first)
+            spec = child.share(self.template.spec, self.divided_task, share, with_others=first)
             self._variants[share, first] = self.template.with_spec(spec)
         return self._variants[share, first]
 
@@ -125,8 +126,8 @@ def read_workload(obj: Json, created: float = 0.0) -> Workload:
         groups = [_plain_job(metadata, spec)]
     else:
         template = _whole_template(obj)
-        groups = [Group("", template, metadata["name"], plain=True, ttl=whole.ttl_of(obj))]
-        if "suspend" not in options.given and whole.suspended(obj):
+        groups = [Group("", template, metadata["name"], plain=True, ttl=generic.ttl_of(obj))]
+        if "suspend" not in options.given and generic.suspended(obj):
             options = replace(options, suspend=True)
     if options.cluster_names:
         groups = [replace(group, cluster_names=options.cluster_names) for group in groups]
@@ -164,7 +165,7 @@ def _in_one_world(groups: list[Group], plugins: Json) -> list[Group]:
 
 def _member_spec(spec: Json) -> Json:
     # The hub applies the TTL itself, once the result is stored.
-    return vcjob.with_defaults({key: value for key, value in spec.items() if key != _TTL})
+    return child.with_defaults({key: value for key, value in spec.items() if key != _TTL})
 
 
 def _template(metadata: Json, spec: Json) -> Template:
@@ -215,4 +216,4 @@ def _plain_job(metadata: Json, spec: Json) -> Group:
 
 def _whole_template(obj: Json) -> Template:
     metadata = _passed_on(obj["metadata"], marks.OUTLINE)
-    return Template(whole.for_member(obj) | {"metadata": metadata})
+    return Template(generic.for_member(obj) | {"metadata": metadata})

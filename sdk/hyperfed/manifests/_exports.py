@@ -1,20 +1,7 @@
 """The public names of `hyperfed.manifests`."""
 
-from hyperfed.manifests.checking import check, check_json
-from hyperfed.manifests.cluster import Cluster, ClusterSpec, NodePool, Taint
-from hyperfed.manifests.dependencies import (
-    ConfigMap,
-    LocalReference,
-    Namespace,
-    NamespaceSpec,
-    ObjectReference,
-    PriorityClass,
-    Secret,
-    ServiceAccount,
-)
-from hyperfed.manifests.fields import Manifest, Metadata
-from hyperfed.manifests.hyperjob import HyperJob, HyperJobSpec, ReplicatedJob, SplitPolicy
-from hyperfed.manifests.jobflow import (
+from hyperfed.kinds.hyperjob.model import HyperJob, HyperJobSpec, ReplicatedJob, SplitPolicy
+from hyperfed.kinds.jobflow.model import (
     FlowStep,
     HttpHeader,
     HttpProbe,
@@ -31,8 +18,28 @@ from hyperfed.manifests.jobflow import (
     TcpProbe,
     VolumePatch,
 )
-from hyperfed.manifests.loading import Document, Loaded, Source, load
-from hyperfed.manifests.overrides import (
+from hyperfed.kinds.vcjob.model import (
+    DependsOn,
+    LifecyclePolicy,
+    NetworkTopology,
+    PartitionPolicy,
+    Task,
+    VCJob,
+    VCJobSpec,
+    Volume,
+)
+from hyperfed.manifests.objects.cluster import Cluster, ClusterSpec, NodePool, Taint
+from hyperfed.manifests.objects.dependencies import (
+    ConfigMap,
+    LocalReference,
+    Namespace,
+    NamespaceSpec,
+    ObjectReference,
+    PriorityClass,
+    Secret,
+    ServiceAccount,
+)
+from hyperfed.manifests.objects.overrides import (
     AnnotationsOverrider,
     ClusterOverridePolicy,
     CommandOverrider,
@@ -47,7 +54,7 @@ from hyperfed.manifests.overrides import (
     OverrideSpec,
     PlaintextOverrider,
 )
-from hyperfed.manifests.propagation import (
+from hyperfed.manifests.objects.propagation import (
     AffinityTerm,
     ApplicationFailover,
     ClusterFailover,
@@ -71,7 +78,7 @@ from hyperfed.manifests.propagation import (
     WorkloadAffinity,
     WorkloadGroup,
 )
-from hyperfed.manifests.queue import (
+from hyperfed.manifests.objects.queue import (
     ExtendCluster,
     Guarantee,
     NodeGroups,
@@ -79,7 +86,7 @@ from hyperfed.manifests.queue import (
     QueueAffinity,
     QueueSpec,
 )
-from hyperfed.manifests.selection import (
+from hyperfed.manifests.objects.selection import (
     ClusterAffinity,
     Expression,
     FieldExpression,
@@ -87,16 +94,9 @@ from hyperfed.manifests.selection import (
     LabelSelector,
     ResourceSelector,
 )
-from hyperfed.manifests.vcjob import (
-    DependsOn,
-    LifecyclePolicy,
-    NetworkTopology,
-    PartitionPolicy,
-    Task,
-    VCJob,
-    VCJobSpec,
-    Volume,
-)
+from hyperfed.manifests.parsing.loading import Document, Loaded, Source, load
+from hyperfed.manifests.validation.checking import check, check_json
+from hyperfed.manifests.validation.fields import Manifest, Metadata
 
 __all__ = [
     "AffinityTerm",

@@ -8,9 +8,9 @@ from hyperfed.errors import InvalidError, Problem
 from hyperfed.jsontypes import Json
 from hyperfed.kinds import statuses
 from hyperfed.kinds.parts import value_at
-from hyperfed.manifests.plain import plain_copy
-from hyperfed.manifests.report import Report, show
-from hyperfed.manifests.structure import validate
+from hyperfed.manifests.parsing.plain import plain_copy
+from hyperfed.manifests.validation.report import Report, show
+from hyperfed.manifests.validation.structure import validate
 from hyperfed.trees.karta import Body
 
 _STRUCTURE = "spec.structureDefinition"

@@ -8,8 +8,8 @@ from hyperfed.errors import InvalidError, Problem
 from hyperfed.jsontypes import Json
 from hyperfed.kinds import statuses
 from hyperfed.kinds.parts import Component, Part, Path, Scale, pod_template, value_at
-from hyperfed.manifests.fields import INT32_MAX
-from hyperfed.manifests.report import show
+from hyperfed.manifests.validation.fields import INT32_MAX
+from hyperfed.manifests.validation.report import show
 from hyperfed.trees.definition import Definition, paths_in
 
 _FRAGMENTS = "specDefinition.fragmentedPodSpecDefinition"

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from hyperfed.manifests.fields import Model, Text
+from hyperfed.manifests.validation.fields import Model, Text
 
 Expression = Annotated[str, Field(min_length=1, max_length=4096)]
 

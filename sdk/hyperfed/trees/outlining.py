@@ -10,12 +10,12 @@ from hyperfed.jsontypes import Json
 from hyperfed.kinds import stored_outline
 from hyperfed.kinds.parts import Component, Part, Path, value_at
 from hyperfed.kinds.paths import with_entries, without
-from hyperfed.manifests import labels
-from hyperfed.manifests.plain import mappings_at, plain_copy
-from hyperfed.manifests.pod_fields import check_fields, known_fields
-from hyperfed.manifests.pod_template import check_pod_spec
-from hyperfed.manifests.report import Report, at
-from hyperfed.manifests.workloads import check_pod_count
+from hyperfed.manifests.parsing.plain import mappings_at, plain_copy
+from hyperfed.manifests.validation import labels
+from hyperfed.manifests.validation.pod_fields import check_fields, known_fields
+from hyperfed.manifests.validation.pod_template import check_pod_spec
+from hyperfed.manifests.validation.report import Report, at
+from hyperfed.manifests.validation.workloads import check_pod_count
 from hyperfed.trees.definition import Definition
 from hyperfed.trees.extraction import Extraction
 

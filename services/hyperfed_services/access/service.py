@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import asdict
 
 from hyperfed.errors import InvalidError, Problem
-from hyperfed.manifests.names import dns_label, dns_subdomain
-from hyperfed.manifests.report import show
+from hyperfed.manifests.validation.names import dns_label, dns_subdomain
+from hyperfed.manifests.validation.report import show
 from hyperfed.v1 import access_pb2 as pb
 from hyperfed.v1 import access_pb2_grpc as pb_grpc
 from hyperfed_services.access.roles import EVERYWHERE, Role, acting

@@ -7,7 +7,7 @@ import orjson
 
 from hyperfed.errors import InvalidError
 from hyperfed.jsontypes import Json
-from hyperfed.manifests.limits import MAX_FILE_BYTES, MIB
+from hyperfed.manifests.parsing.limits import MAX_FILE_BYTES, MIB
 from hyperfed.v1 import controller_pb2 as pb
 from hyperfed_hub.assignments.manifests import child_claims, network_policy, planned_companions
 from hyperfed_hub.dryrun.plan import Preview

@@ -9,7 +9,8 @@ from functools import partial
 from hyperfed import manifests
 from hyperfed.errors import HyperfedError, InvalidError
 from hyperfed.jsontypes import Json
-from hyperfed.kinds import podsets, vcjob
+from hyperfed.kinds import podsets
+from hyperfed.kinds.vcjob import child
 from hyperfed.kube import Informer, KubeError
 from hyperfed.registry import JOB_TEMPLATE, SECRET, SERVICE_ACCOUNT
 from hyperfed_hub.model.records import Placement
@@ -48,7 +49,7 @@ def needs_of(stored: Stored, placement: Placement | None = None) -> set[Key]:
         templates += placement.templates() if placement else ()
         refs = [ref for template in set(templates) for ref in template.references]
     elif stored.kind is JOB_TEMPLATE:
-        refs = list(vcjob.references(stored.name[0], {"queue": ""} | stored.object["spec"]))
+        refs = list(child.references(stored.name[0], {"queue": ""} | stored.object["spec"]))
     elif stored.kind is SERVICE_ACCOUNT:
         # It names its pull secrets as a pod does.
         refs = list(podsets.references(stored.name[0], stored.object))

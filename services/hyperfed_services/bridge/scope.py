@@ -6,7 +6,7 @@ from typing import Self
 
 from hyperfed import registry
 from hyperfed.errors import ConfigError, InvalidError
-from hyperfed.manifests.names import dns_label
+from hyperfed.manifests.validation.names import dns_label
 from hyperfed.registry import Kind
 from hyperfed_services.server.settings import HubSettings
 

@@ -17,7 +17,7 @@ from hyperfed.kinds.podsets import Ref
 from hyperfed.kinds.progress import Progress
 from hyperfed.kinds.samples import Sample
 from hyperfed.kinds.template import Template
-from hyperfed.manifests.limits import MAX_PODS
+from hyperfed.manifests.parsing.limits import MAX_PODS
 from hyperfed.registry import RAYJOB, find_kind
 from hyperfed.shortening import shortened
 from hyperfed.v1 import gateway_pb2, member_pb2

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from hyperfed import pods, registry
 from hyperfed.errors import InvalidError
+from hyperfed.kinds.hyperjob.splitting import split_of
 from hyperfed.kinds.workload import read_workload
 from hyperfed.manifests import check, check_json, load
-from hyperfed.manifests.annotations import read_options
-from hyperfed.manifests.splitting import split_of
+from hyperfed.manifests.validation.annotations import read_options
 from tests.sdk.manifests.kinds import definition, one_of_each
 
 EVERYTHING = Path(__file__).with_name("everything.yaml")

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hyperfed.errors import InvalidError
-from hyperfed.manifests.annotations import Options, parse_duration, read_options
-from hyperfed.manifests.splitting import Split, split_of, static_shares
+from hyperfed.kinds.hyperjob.splitting import Split, split_of, static_shares
+from hyperfed.manifests.validation.annotations import Options, parse_duration, read_options
 from tests.sdk.manifests.builders import (
     GPU,
     container,

@@ -10,7 +10,7 @@ import pytest
 from hyperfed import registry
 from hyperfed.errors import InvalidError
 from hyperfed.manifests import check, check_json, load
-from hyperfed.manifests.limits import MIB
+from hyperfed.manifests.parsing.limits import MIB
 from tests.sdk.manifests.builders import fault, faults, group, hyperjob, manifest, task, vcjob
 
 # In a process of its own, so that its peak memory and a crash of the parser can be seen.

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hyperfed.manifests import load
-from hyperfed.manifests.sources import read_file
+from hyperfed.manifests.parsing.sources import read_file
 from tests.sdk.manifests.builders import hyperjob, with_metadata
 
 

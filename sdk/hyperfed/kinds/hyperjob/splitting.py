@@ -1,0 +1,77 @@
+"""The arithmetic of a replicatedJob's `splitPolicy`."""
+
+from dataclasses import dataclass
+
+from hyperfed.errors import InvalidError, Problem
+from hyperfed.jsontypes import Json
+from hyperfed.manifests.validation.report import did_you_mean, show
+from hyperfed.pods import pod_requests
+from hyperfed.quantity import UNIT, accelerators_among, format_quantity, is_extended
+
+
+@dataclass(frozen=True, slots=True)
+class Split:
+    mode: str
+    resource: str
+    task: int
+    """The index of the task that is divided. The others go to child 0."""
+    pods: int
+    """That task's pods over all children."""
+
+
+def split_of(group: Json) -> Split | None:
+    """How a replicatedJob is divided, if it is.
+
+    Raises InvalidError with a path inside the group, though never for a checked HyperJob.
+    """
+    policy = group.get("splitPolicy")
+    if policy is None:
+        return None
+    tasks = group["templateSpec"]["tasks"]
+    requests = [pod_requests(task["template"]["spec"]) for task in tasks]
+    resource = _resource(policy.get("acceleratorType"), requests)
+    each = [request.get(resource, 0) for request in requests]
+    replicas = [task.get("replicas", 0) for task in tasks]
+    divided = max((i for i, amount in enumerate(each) if amount), key=replicas.__getitem__)
+
+    own_total = sum(amount * count for amount, count in zip(each, replicas, strict=True))
+    others = own_total - each[divided] * replicas[divided]
+    total = policy["accelerators"] * UNIT if "accelerators" in policy else own_total
+    pods, rest = divmod(total - others, each[divided])
+    fewest = max(group.get("replicas", 1), 1)
+    if not rest and pods >= fewest:
+        return Split(policy["mode"], resource, divided, pods)
+
+    message = f"{format_quantity(total)} {resource} "
+    if pods < fewest:
+        message += f"are too few to give each of {fewest} children" if fewest > 1 else "can't hold"
+        message += f" a pod of {format_quantity(each[divided])}"
+        hint = f"the least total is {format_quantity(others + fewest * each[divided])}"
+    else:
+        message += f"can't be reached with whole pods of {format_quantity(each[divided])}"
+        below, above = (format_quantity(others + n * each[divided]) for n in (pods, pods + 1))
+        hint = f"the nearest totals are {below} and {above}"
+    if others:
+        message += f", beside the {format_quantity(others)} of the other tasks"
+    raise InvalidError([Problem(message, "splitPolicy.accelerators", hint)])
+
+
+def _resource(named: str | None, requests: list[dict[str, int]]) -> str:
+    requested = {name for request in requests for name in request} - {"pods"}
+    extended = sorted(accelerators_among(requested) or filter(is_extended, requested))
+    if named and named in requested:
+        return named
+    if not named and len(extended) == 1:
+        return extended[0]
+    found = f"the tasks ask for {', '.join(extended[:10]) or 'no accelerator'}"
+    if named:
+        message, hint = f"no task requests {show(named)}", did_you_mean(named, extended) or found
+    else:
+        message, hint = "is required unless the tasks ask for exactly one kind", found
+    raise InvalidError([Problem(message, "splitPolicy.acceleratorType", hint)])
+
+
+def static_shares(split: Split, replicas: int) -> list[int]:
+    """The divided task's pods in each child: as even as can be, larger shares first."""
+    share, larger = divmod(split.pods, replicas or 1)
+    return [share + (index < larger) for index in range(replicas)]

@@ -1,0 +1,1 @@
+"""Kubeflow's TFJob, PyTorchJob and MPIJob."""

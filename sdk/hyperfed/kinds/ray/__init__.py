@@ -1,0 +1,1 @@
+"""KubeRay's RayCluster and RayJob."""

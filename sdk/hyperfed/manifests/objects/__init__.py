@@ -1,0 +1,1 @@
+"""The models and checks of objects that are not workloads."""

@@ -1,0 +1,153 @@
+"""The `hyperfed.io/` annotations, by which a workload tunes how the hub treats it."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from hyperfed import marks
+from hyperfed.errors import InvalidError
+from hyperfed.manifests.validation import names
+from hyperfed.manifests.validation.report import Report, at, did_you_mean, not_among, show
+
+PREFIX = "hyperfed.io/"
+
+_MARKS = (*marks.ALL, marks.PROBES, marks.OUTLINE, marks.WORLD)
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6, "ms": 1e-3}
+_SECONDS |= {"s": 1, "m": 60, "h": 3600}
+_TERM = re.compile(rf"([0-9]++\.?[0-9]*+|\.[0-9]++)({'|'.join(_SECONDS)})")
+_DURATION = re.compile(rf"[-+]?(?:(?:{_TERM.pattern})+|0)")
+_LONGEST_SECONDS = 2**63 / 1e9
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    """Times are in seconds."""
+
+    spread_distinct: bool = False
+    elastic: bool = False
+    suspend: bool = False
+    restart_on_edit: bool = False
+    group_min_available: Mapping[str, int] = field(default_factory=dict, hash=False)
+    min_success: int | None = None
+    termination_delay: float = 600.0
+    start_timeout: float = 600.0
+    max_restarts: int = 3
+    on_cluster_loss: str = "Wait"
+    cluster_loss_timeout: float = 300.0
+    cluster_names: tuple[str, ...] = ()
+    given: frozenset[str] = field(default=frozenset(), compare=False)
+    """The names of the annotations that are set."""
+
+    @property
+    def fence(self) -> float:
+        return self.cluster_loss_timeout if self.on_cluster_loss == "Fence" else 0.0
+
+
+_DEFAULTS = Options()
+
+
+def parse_duration(text: str) -> float:
+    """Return the seconds of a duration as Go writes it, such as `1h30m`. Raises ValueError."""
+    if not _DURATION.fullmatch(text):
+        raise ValueError(f"{show(text)} is not a duration such as 90s, 10m or 1h30m")
+    seconds = sum((float(amount) * _SECONDS[unit] for amount, unit in _TERM.findall(text)), 0.0)
+    if seconds > _LONGEST_SECONDS:
+        raise ValueError(f"{show(text)} is longer than 292 years")
+    return -seconds if text.startswith("-") else seconds
+
+
+def _delay(text: str) -> float:
+    if (seconds := parse_duration(text)) < 0:
+        raise ValueError("must not be negative")
+    return seconds
+
+
+def _timeout(text: str) -> float:
+    if (seconds := parse_duration(text)) <= 0:
+        raise ValueError("must be longer than zero")
+    return seconds
+
+
+def _choice(text: str, *choices: str) -> str:
+    if text not in choices:
+        raise ValueError(not_among(text, choices))
+    return text
+
+
+def _flag(text: str) -> bool:
+    return _choice(text.lower(), "true", "false") == "true"
+
+
+def _count(text: str, least: int = 0) -> int:
+    if not re.fullmatch("[0-9]{1,9}", text) or int(text) < least:
+        raise ValueError(f"{show(text)} is not a whole number of at least {least}")
+    return int(text)
+
+
+def _group_counts(text: str) -> dict[str, int]:
+    counts = {}
+    for part in text.split(","):
+        name, equals, count = map(str.strip, part.partition("="))
+        if not name or not equals or name in counts:
+            raise ValueError(f"{show(text)} must name each group once, like trainer=1,ps=2")
+        counts[name] = _count(count)
+    return counts
+
+
+def _cluster_names(text: str) -> tuple[str, ...]:
+    found = tuple(map(str.strip, text.split(",")))
+    if fault := next(filter(None, map(names.dns_label, found)), ""):
+        raise ValueError(f"a cluster's name {fault}")
+    return found
+
+
+_READERS: dict[str, Callable[[str], Any]] = {
+    "spread": lambda text: bool(_choice(text, "Distinct")),
+    "elastic": _flag,
+    "suspend": _flag,
+    "restart-on-edit": _flag,
+    "group-min-available": _group_counts,
+    "min-success": lambda text: _count(text, least=1),
+    "termination-delay": _delay,
+    "start-timeout": _timeout,
+    "max-restarts": _count,
+    "on-cluster-loss": lambda text: _choice(text, "Wait", "Failover", "Fence"),
+    "cluster-loss-timeout": _timeout,
+    "cluster-names": _cluster_names,
+}
+
+
+def path_of(name: str) -> str:
+    return at("metadata.annotations", PREFIX + name)
+
+
+def check_options(annotations: Mapping[str, object], report: Report) -> Options:
+    """Read the options. A faulty one is reported, and keeps its default."""
+    values, given = {}, set()
+    for key, text in annotations.items():
+        if not key.startswith(PREFIX) or key in _MARKS or not isinstance(text, str):
+            continue
+        name = key.removeprefix(PREFIX)
+        if name not in _READERS:
+            hint = did_you_mean(name, _READERS) or f"there are {', '.join(_READERS)}"
+            report.error(path_of(name), "is not one of hyperfed's annotations", hint)
+            continue
+        attribute = "spread_distinct" if name == "spread" else name.replace("-", "_")
+        try:
+            values[attribute] = _READERS[name](text)
+        except ValueError as error:
+            report.error(path_of(name), str(error))
+        given.add(name)
+    return Options(**values, given=frozenset(given))
+
+
+def read_options(annotations: Mapping[str, str] | None) -> Options:
+    """Raises InvalidError, though never for the annotations of a checked workload."""
+    if not annotations:
+        return _DEFAULTS
+    report = Report()
+    options = check_options(annotations, report)
+    if report.errors:
+        raise InvalidError(report.errors)
+    return options

@@ -1,0 +1,85 @@
+"""Clean and check an object's metadata."""
+
+from hyperfed import marks
+from hyperfed.jsontypes import Json
+from hyperfed.manifests.parsing.plain import mapping_at
+from hyperfed.manifests.validation import labels, names
+from hyperfed.manifests.validation.annotations import PREFIX
+from hyperfed.manifests.validation.report import Report, at, show
+from hyperfed.registry import (
+    CLUSTER,
+    CONFIG_MAP,
+    FLOW_KINDS,
+    NAMESPACE,
+    SECRET,
+    SERVICE_ACCOUNT,
+    Kind,
+)
+
+GENERATED = "xxxxx"
+"""Stands for the characters that the hub appends to a `generateName`."""
+
+_SET_BY_SERVERS = (
+    "uid",
+    "creationTimestamp",
+    "generation",
+    "managedFields",
+    "selfLink",
+    "deletionTimestamp",
+    "deletionGracePeriodSeconds",
+)
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_DROPPED = (_LAST_APPLIED, *marks.ALL, marks.OUTLINE, marks.PROBES)
+
+
+def clean(obj: Json, kind: Kind, namespace: str | None, report: Report) -> None:
+    """Drop what a server wrote, and settle the namespace. No type has been checked yet."""
+    obj.pop("status", None)
+    metadata = obj.setdefault("metadata", {})
+    if not isinstance(metadata, dict):
+        return
+    for field in _SET_BY_SERVERS:
+        metadata.pop(field, None)
+    for field in ("ownerReferences", "finalizers"):
+        if metadata.pop(field, None):
+            report.warn(f"metadata.{field}", "is dropped: it has no meaning outside its cluster")
+    for field in ("labels", "annotations"):
+        for key in _DROPPED if field in metadata else ():
+            mapping_at(metadata, field).pop(key, None)
+    for field in ("name", "generateName", "namespace", "resourceVersion", "labels", "annotations"):
+        if metadata.get(field) in ("", {}):
+            del metadata[field]
+    if not kind.namespaced:
+        metadata.pop("namespace", None)
+        return
+    own = metadata.setdefault("namespace", namespace or "default")
+    if namespace and own != namespace and isinstance(own, str):
+        message = f"is {show(own)}, but the namespace {show(namespace)} was asked for"
+        report.error("metadata.namespace", message, "leave one of them out")
+
+
+def given_name(obj: Json) -> tuple[str, str]:
+    """The field that names the object, and a name as long as the one that it will have."""
+    metadata = mapping_at(obj, "metadata")
+    name, prefix = metadata.get("name"), metadata.get("generateName")
+    if name is None and isinstance(prefix, str):
+        return "metadata.generateName", prefix + GENERATED
+    return "metadata.name", name if isinstance(name, str) else ""
+
+
+def check_metadata(obj: Json, kind: Kind, report: Report) -> None:
+    path, name = given_name(obj)
+    if report.sound(path):
+        rule = names.dns_label if kind in (CLUSTER, NAMESPACE) else names.dns_subdomain
+        if fault := rule(name) if name else "is required":
+            report.malformed(path, fault)
+    if report.sound("metadata.annotations"):
+        annotations = obj["metadata"].get("annotations", {})
+        labels.check_annotations(annotations, "metadata.annotations", report)
+        for key, value in annotations.items():
+            if key == marks.USE_EXISTING and kind in (CONFIG_MAP, SECRET, SERVICE_ACCOUNT):
+                if value not in ("true", "false"):
+                    report.error(at("metadata.annotations", key), 'must be "true" or "false"')
+            elif key.startswith(PREFIX) and not kind.workload and kind not in FLOW_KINDS:
+                message = f"hyperfed's annotations are for workloads, not for a {kind.name}"
+                report.error(at("metadata.annotations", key), message)

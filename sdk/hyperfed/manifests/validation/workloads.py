@@ -1,0 +1,58 @@
+"""Rules that every kind of workload shares."""
+
+from collections.abc import Collection
+
+from hyperfed.jsontypes import Json
+from hyperfed.manifests.parsing.limits import MAX_PODS
+from hyperfed.manifests.parsing.plain import mapping_at, mappings_at
+from hyperfed.manifests.validation.annotations import Options, check_options
+from hyperfed.manifests.validation.report import Report, at, show
+
+_MULTIKUEUE = "kueue.x-k8s.io/multikueue"
+_ONLY_KUEUE = {
+    ("annotations", "kueue.x-k8s.io/job-min-parallelism"): "the job waits until all its pods fit",
+    ("labels", "kueue.x-k8s.io/max-exec-time-seconds"): "set activeDeadlineSeconds instead",
+}
+
+
+def task_name(task: Json, position: int) -> str:
+    """A task's name, or the one that Volcano gives it."""
+    return task.get("name") or f"default{position}"
+
+
+def check_annotations(obj: Json, report: Report) -> Options:
+    metadata = mapping_at(obj, "metadata")
+    for (field, key), hint in _ONLY_KUEUE.items():
+        if key in mapping_at(metadata, field):
+            report.warn(at(f"metadata.{field}", key), "is Kueue's, and the hub ignores it", hint)
+    return check_options(mapping_at(metadata, "annotations"), report)
+
+
+def check_pod_count(pods: int, path: str, report: Report) -> bool:
+    if pods > MAX_PODS:
+        report.error(path, f"{pods:,} pods are over the limit of {MAX_PODS:,} for a workload")
+    return pods <= MAX_PODS
+
+
+def check_order(owner: Json, low: str, high: str, path: str, report: Report) -> None:
+    if low in owner and high in owner and owner[low] > owner[high]:
+        report.error(f"{path}.{low}", f"{owner[low]} is more than {high}, which is {owner[high]}")
+
+
+def check_manager(owner: Json, path: str, operators: Collection[str], report: Report) -> None:
+    """A member's operator leaves a job alone if `managedBy` names anyone else."""
+    manager = owner.get("managedBy")
+    if manager == _MULTIKUEUE:
+        del owner["managedBy"]
+        report.warn(f"{path}.managedBy", "is dropped: hyperfed takes MultiKueue's place")
+    elif manager and manager not in operators:
+        message = f"the job runs only if {show(manager)} is at work in its cluster"
+        report.warn(f"{path}.managedBy", message)
+
+
+def claim_names(owner: Json, field: str) -> list[str]:
+    """Volumes that an operator adds to pods, one for each claim template."""
+    names = (
+        mapping_at(claim, "metadata").get("name") for _, claim in mappings_at(owner, field, "")
+    )
+    return [name for name in names if isinstance(name, str)]
