@@ -12,7 +12,9 @@ from pathlib import Path
 
 from kubernetes.client import models
 
-TARGET = Path(__file__).resolve().parent.parent / "sdk/hyperfed/manifests/validation/pod_fields.json"
+TARGET = (
+    Path(__file__).resolve().parent.parent / "sdk/hyperfed/manifests/validation/pod_fields.json"
+)
 ROOTS = ("V1PodTemplateSpec", "V1PersistentVolumeClaimSpec")
 SCALARS = {
     "str": "string",

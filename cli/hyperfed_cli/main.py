@@ -10,10 +10,10 @@ from typing import Annotated
 import typer
 
 import hyperfed
-from hyperfed_cli import (
+from hyperfed_cli import completion
+from hyperfed_cli.commands import (
     backups,
     clusters,
-    completion,
     dashboards,
     keys,
     logs,

@@ -117,6 +117,6 @@ def dump(data: object, form: str) -> None:
 
         print(json.dumps(data, indent=2), flush=True)
     else:
-        from hyperfed_cli.yaml_out import to_yaml
+        from hyperfed_cli.printers.yaml_out import to_yaml
 
         print(to_yaml(data), end="", flush=True)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from hyperfed_cli.graph import draw_graph
+from hyperfed_cli.printers.graph import draw_graph
 from tests.sdk.manifests.builders import job_template, jobflow, step
 from tests.support import until
 

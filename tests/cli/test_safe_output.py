@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from hyperfed_cli import output
-from hyperfed_cli.progress import WaitProgress
+from hyperfed_cli.printers.progress import WaitProgress
 from tests.services.objects import config_map, job
 
 STEERING = "\x1b\x07\r\x08\x7f\x9b\u202e\u2066\u200f\u2028"

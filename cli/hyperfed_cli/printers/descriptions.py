@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from hyperfed import marks, summaries
 from hyperfed.registry import CLUSTER, JOBFLOW, find_kind, kind_for
 from hyperfed.resources import ChildStatus, GangStatus, Reason, Resource, Status, WorkloadPlan
-from hyperfed_cli import flows, tables
 from hyperfed_cli.output import age, duration, one_line, table
-from hyperfed_cli.yaml_out import to_yaml
+from hyperfed_cli.printers import flows, tables
+from hyperfed_cli.printers.yaml_out import to_yaml
 
 _INDENT = "  "
 _OTHER_POD_STATES = ("succeeded", "failed", "pending", "terminating", "unknown")

@@ -76,7 +76,7 @@ def get(
 
     `get strays` lists jobs in members that a hub once created and this one doesn't know.
     """
-    from hyperfed_cli.tables import tables
+    from hyperfed_cli.printers.tables import tables
 
     if words in (["strays"], ["stray"]):
         if watch:
@@ -124,7 +124,7 @@ def _strays(hub: "Client", output: Form | None) -> None:
 def _watch(
     hub: "Client", wanted: Sequence[Target], selector: str, everywhere: bool, output: Form | None
 ) -> None:
-    from hyperfed_cli.tables import Ticker
+    from hyperfed_cli.printers.tables import Ticker
 
     if len(wanted) > 1:
         raise typer.BadParameter("-w follows one kind or one object")
@@ -167,8 +167,8 @@ def describe(
 
 
 def _description(hub: "Client", item: "Resource") -> str:
-    from hyperfed_cli.descriptions import description
-    from hyperfed_cli.logs import failure_text
+    from hyperfed_cli.commands.logs import failure_text
+    from hyperfed_cli.printers.descriptions import description
 
     failures = []
     # It may have been deleted since, and an older hub keeps none.
@@ -191,7 +191,7 @@ def wait(
     config: ConfigOption = None,
 ) -> None:
     """Wait for a condition. Fails as soon as it can't come."""
-    from hyperfed_cli.progress import WaitProgress
+    from hyperfed_cli.printers.progress import WaitProgress
 
     prefix, _, condition = goal.removesuffix("=True").removesuffix("=true").partition("=")
     if goal != "delete" and not (prefix == "condition" and condition):

@@ -87,8 +87,8 @@ def plan(
     if output:
         dump({"workloads": [item.model_dump(by_alias=True) for item in plans]}, output)
     elif plans:
-        from hyperfed_cli.descriptions import plan_text
-        from hyperfed_cli.flows import waits_by_job
+        from hyperfed_cli.printers.descriptions import plan_text
+        from hyperfed_cli.printers.flows import waits_by_job
 
         waits = waits_by_job(loaded.objects)
         say("\n\n".join(plan_text(p, waits.get((p.namespace, p.name), "")) for p in plans))

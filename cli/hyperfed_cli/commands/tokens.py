@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from hyperfed_cli.commands.servers import long_seconds
 from hyperfed_cli.options import ConfigOption, NamespaceOption, connect
 from hyperfed_cli.output import complain, dump, say, table
-from hyperfed_cli.servers import long_seconds
 
 if TYPE_CHECKING:
     from hyperfed.resources import Token

@@ -8,8 +8,8 @@ from hyperfed.jsontypes import Json
 from hyperfed.registry import JOBFLOW, kind_of
 from hyperfed.resources import Resource, Status, StepStatus
 from hyperfed.summaries import listed
-from hyperfed_cli.graph import draw_graph
 from hyperfed_cli.output import duration, one_line, plain_output, table
+from hyperfed_cli.printers.graph import draw_graph
 
 
 def waits_by_job(objects: Sequence[Json]) -> dict[tuple[str, str], str]:

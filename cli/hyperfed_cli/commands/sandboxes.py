@@ -27,7 +27,7 @@ def _open(folder: Path | None) -> "Sandbox":
 
 
 def _show_clusters(hub: "Client") -> None:
-    from hyperfed_cli.tables import tables
+    from hyperfed_cli.printers.tables import tables
 
     say(table(tables(hub.list("cluster"), wide=False, namespaces=False)[0]))
 
@@ -36,8 +36,8 @@ def _show_clusters(hub: "Client") -> None:
 def demo() -> None:
     """Run a 256-GPU job over two simulated 128-GPU clusters."""
     from hyperfed import Client
-    from hyperfed_cli.descriptions import description
-    from hyperfed_cli.progress import WaitProgress
+    from hyperfed_cli.printers.descriptions import description
+    from hyperfed_cli.printers.progress import WaitProgress
     from hyperfed_sandbox import default_fleet
 
     started = time.monotonic()
@@ -47,7 +47,7 @@ def demo() -> None:
             say("\nTwo real Kubernetes API servers, with simulated nodes:\n")
             _show_clusters(hub)
             say("\nNeither can hold 256 GPUs. Applying a HyperJob that needs them:\n")
-            [job] = hub.apply(Path(__file__).with_name("demo.yaml"))
+            [job] = hub.apply(Path(__file__).parent.with_name("demo.yaml"))
             with WaitProgress(f"hyperjob/{job.name}") as progress:
                 job = hub.wait(job, timeout=300, progress=progress.show)
     say(f"\n{description(job)}\n")

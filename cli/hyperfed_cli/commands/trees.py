@@ -9,7 +9,7 @@ import typer
 
 from hyperfed.errors import NotFoundError
 from hyperfed.quantity import UNIT, format_quantity, is_bytes, is_extended
-from hyperfed_cli.offline import Form
+from hyperfed_cli.commands.offline import Form
 from hyperfed_cli.options import (
     AllNamespaces,
     ConfigOption,

@@ -34,8 +34,8 @@ def _edit(
         return str(folder)
     import asyncio
 
+    from hyperfed_cli.commands.servers import default_kubeconfig
     from hyperfed_cli.key_secret import edit_secret
-    from hyperfed_cli.servers import default_kubeconfig
 
     asyncio.run(edit_secret(secret, kubeconfig or default_kubeconfig(), change))
     return f"the Secret {secret}"

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from hyperfed_cli import servers
+from hyperfed_cli.commands import servers
 from hyperfed_cli.options import ConfigOption, connect
 from hyperfed_cli.output import complain, say
 

@@ -1,0 +1,1 @@
+"""Turns the hub's answers into text for a terminal."""
