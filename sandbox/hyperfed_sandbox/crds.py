@@ -6,8 +6,8 @@ import yaml
 
 from hyperfed.errors import InvalidError
 from hyperfed.jsontypes import Json
+from hyperfed_sandbox.standin.kubeflow.job import FLAVOURS
 from hyperfed_sandbox.standin.objects import KINDS
-from hyperfed_sandbox.standin.training_job import FLAVOURS
 
 _GANG_KINDS = {
     "scheduler-plugins": "Coscheduling",

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from hyperfed.fleet import FleetCluster, FleetNode
 from hyperfed.jsontypes import Json
 from hyperfed.quantity import UNIT, format_quantity
-from hyperfed_sandbox.standin.kubelet import RUN_SECONDS
+from hyperfed_sandbox.standin.node.kubelet import RUN_SECONDS
 
 TENANTS = "other-tenants"
 

@@ -1,6 +1,6 @@
 """Manifests for the tests. A pod takes a whole 8-GPU node and runs until it is told to end."""
 
-from hyperfed_sandbox.standin.kubelet import RUN_SECONDS
+from hyperfed_sandbox.standin.node.kubelet import RUN_SECONDS
 
 GPU, AMD, ASCEND = "nvidia.com/gpu", "amd.com/gpu", "huawei.com/ascend910b"
 IMAGE = "registry.example/train:1"

@@ -1,6 +1,6 @@
 """What a Kubeflow gang must do under any gang scheduler. Its pods are confined to one node."""
 
-from hyperfed_sandbox.standin.kubelet import RUN_SECONDS
+from hyperfed_sandbox.standin.node.kubelet import RUN_SECONDS
 from tests.e2e.builders import GPU, tenant_pod, tfjob
 from tests.e2e.member import revision
 from tests.support import until

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 import yaml
 
 from hyperfed import marks
-from hyperfed_sandbox.standin.kubelet import EXIT_CODE, RUN_SECONDS
+from hyperfed_sandbox.standin.node.kubelet import EXIT_CODE, RUN_SECONDS
 from hyperfed_services.server.programs import find_programs
 from tests.support import until
 

@@ -5,7 +5,7 @@ import base64
 import pytest
 
 from hyperfed.errors import InvalidError
-from hyperfed_sandbox.standin.kubelet import EXIT_CODE
+from hyperfed_sandbox.standin.node.kubelet import EXIT_CODE
 from hyperfed_services.bridge.objects import MANAGER
 from tests.e2e.builders import (
     batch_job,

@@ -3,7 +3,7 @@
 import pytest
 
 from hyperfed.pods import REQUIRED
-from hyperfed_sandbox.standin.kubelet import STOP_SECONDS
+from hyperfed_sandbox.standin.node.kubelet import STOP_SECONDS
 from tests.e2e.builders import gang, group, hyperjob, propagation, tuned
 from tests.e2e.member import attempt
 from tests.support import throughout, until

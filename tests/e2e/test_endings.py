@@ -5,7 +5,7 @@ import json
 import pytest
 
 from hyperfed import marks
-from hyperfed_sandbox.standin.kubelet import RUN_SECONDS
+from hyperfed_sandbox.standin.node.kubelet import RUN_SECONDS
 from tests.e2e.builders import GPU, batch_job, manifest, pod_template, queue, tfjob, vcjob
 from tests.e2e.member import names, uid
 from tests.peers.programs import needs_training_operator

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from hyperfed_sandbox.standin.kubelet import EXIT_CODE, RUN_SECONDS
+from hyperfed_sandbox.standin.node.kubelet import EXIT_CODE, RUN_SECONDS
 from tests.e2e.builders import vcjob
 from tests.support import until
 

@@ -11,7 +11,7 @@ from itertools import pairwise
 
 import pytest
 
-from hyperfed_sandbox.standin.kubelet import RUN_SECONDS
+from hyperfed_sandbox.standin.node.kubelet import RUN_SECONDS
 from tests.e2e.builders import job_spec, manifest
 from tests.e2e.member import names, revision
 from tests.hub.builders import override

@@ -7,7 +7,7 @@ ones run once the nodes are back.
 
 import pytest
 
-from hyperfed_sandbox.standin.kubelet import EXIT_CODE, READY, RUN_SECONDS
+from hyperfed_sandbox.standin.node.kubelet import EXIT_CODE, READY, RUN_SECONDS
 from tests.e2e.builders import gang, group, hyperjob, job_spec, nodes, tenant_pod, tuned
 from tests.e2e.federation import federation
 from tests.e2e.member import uid

@@ -4,8 +4,8 @@ from copy import deepcopy
 
 import pytest
 
-from hyperfed_sandbox.standin.kubelet import EXIT_CODE, RUN_SECONDS
-from hyperfed_sandbox.standin.training_job import FLAVOURS
+from hyperfed_sandbox.standin.kubeflow.job import FLAVOURS
+from hyperfed_sandbox.standin.node.kubelet import EXIT_CODE, RUN_SECONDS
 from tests.e2e.builders import batch_job, manifest, pod_template, tfjob, tuned
 from tests.e2e.conftest import GANGS
 from tests.e2e.gangs import KubeflowGangs, pod_groups

@@ -5,7 +5,7 @@ from itertools import permutations
 import pytest
 
 from hyperfed.errors import InvalidError, NotFoundError
-from hyperfed_sandbox.standin.kubelet import STOP_SECONDS
+from hyperfed_sandbox.standin.node.kubelet import STOP_SECONDS
 from tests.e2e.builders import gang, group, hyperjob, vcjob
 from tests.e2e.member import attempt, uid, uids
 from tests.support import until

@@ -9,8 +9,8 @@ from contextlib import closing
 import pytest
 
 from hyperfed import errors
-from hyperfed_sandbox.standin.kubelet import EXIT_CODE, RUN_SECONDS
-from hyperfed_sandbox.standin.output import OUTPUT, OUTPUT_TIMES
+from hyperfed_sandbox.standin.node.kubelet import EXIT_CODE, RUN_SECONDS
+from hyperfed_sandbox.standin.node.output import OUTPUT, OUTPUT_TIMES
 from tests.e2e.builders import gang, group, hyperjob, tfjob, tuned, vcjob
 from tests.e2e.command import HYPERFED
 from tests.e2e.test_flows import finish, flow, running, step, template

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hyperfed_sandbox.standin.training_job import FLAVOURS
+from hyperfed_sandbox.standin.kubeflow.job import FLAVOURS
 from tests.e2e.builders import manifest, nodes, pod_template, queue
 from tests.e2e.federation import federation
 from tests.e2e.gangs import pod_groups

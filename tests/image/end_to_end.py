@@ -16,7 +16,7 @@ from hyperfed import Client
 from hyperfed.fleet import Fleet
 from hyperfed_agent.journal_pages import LABEL, Page, Pages
 from hyperfed_sandbox.members import local_members
-from hyperfed_sandbox.standin.kubelet import RUN_SECONDS
+from hyperfed_sandbox.standin.node.kubelet import RUN_SECONDS
 from tests.deploy.pods import pod_address
 from tests.deploy.releases import Namespace, run
 from tests.e2e.builders import GPU, gang, group, hyperjob, manifest, nodes, queue

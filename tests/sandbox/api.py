@@ -1,7 +1,7 @@
 """A namespace in a real member, as the tests use it."""
 
 from hyperfed.kube import KubeError
-from hyperfed_sandbox.standin.kubelet import EXIT_CODE, RUN_SECONDS
+from hyperfed_sandbox.standin.node.kubelet import EXIT_CODE, RUN_SECONDS
 from hyperfed_sandbox.standin.objects import KINDS, header_of, path_of
 from tests.support import eventually
 

@@ -1,8 +1,8 @@
 """Small builders of jobs, pods and nodes."""
 
 from hyperfed.pods import HOSTNAME
-from hyperfed_sandbox.standin.kubelet import RUN_SECONDS
-from hyperfed_sandbox.standin.training_job import FLAVOURS
+from hyperfed_sandbox.standin.kubeflow.job import FLAVOURS
+from hyperfed_sandbox.standin.node.kubelet import RUN_SECONDS
 
 GPU = "nvidia.com/gpu"
 

@@ -4,11 +4,10 @@ import copy
 import itertools
 import math
 
-from hyperfed_sandbox.standin import admission
-from hyperfed_sandbox.standin.claims import Claim
-from hyperfed_sandbox.standin.job_controller import Surroundings, reconcile_job
-from hyperfed_sandbox.standin.kubelet import EXIT_CODE, RUN_SECONDS, tend_pod
-from hyperfed_sandbox.standin.nodes import Node
+from hyperfed_sandbox.standin.kubeflow.controller import CHILD_KINDS, reconcile_training
+from hyperfed_sandbox.standin.kubeflow.job import FLAVOURS
+from hyperfed_sandbox.standin.kubeflow.pod_groups import Ganging
+from hyperfed_sandbox.standin.node.kubelet import EXIT_CODE, RUN_SECONDS, tend_pod
 from hyperfed_sandbox.standin.objects import (
     COSCHEDULING,
     KINDS,
@@ -18,12 +17,13 @@ from hyperfed_sandbox.standin.objects import (
     timestamp,
 )
 from hyperfed_sandbox.standin.plan import Write
-from hyperfed_sandbox.standin.policies import Eviction
-from hyperfed_sandbox.standin.queues import queue_of, reconcile_queue
-from hyperfed_sandbox.standin.scheduler import schedule
-from hyperfed_sandbox.standin.training_controller import CHILD_KINDS, reconcile_training
-from hyperfed_sandbox.standin.training_groups import Ganging
-from hyperfed_sandbox.standin.training_job import FLAVOURS
+from hyperfed_sandbox.standin.scheduling.claims import Claim
+from hyperfed_sandbox.standin.scheduling.nodes import Node
+from hyperfed_sandbox.standin.volcano import admission
+from hyperfed_sandbox.standin.volcano.job_controller import Surroundings, reconcile_job
+from hyperfed_sandbox.standin.volcano.policies import Eviction
+from hyperfed_sandbox.standin.volcano.queues import queue_of, reconcile_queue
+from hyperfed_sandbox.standin.volcano.scheduler import schedule
 from tests.sandbox.builders import node
 
 

@@ -1,7 +1,7 @@
 import pytest
 
-from hyperfed_sandbox.standin import pod_admission
-from hyperfed_sandbox.standin.admission import check_new, check_update, with_defaults
+from hyperfed_sandbox.standin.volcano import pod_admission
+from hyperfed_sandbox.standin.volcano.admission import check_new, check_update, with_defaults
 from tests.sandbox.builders import pod_spec, task, vcjob
 
 OPEN = {"status": {"state": "Open"}}

@@ -2,9 +2,9 @@
 
 import pytest
 
-from hyperfed_sandbox.standin.environment import MissingError, command_line, variables
-from hyperfed_sandbox.standin.kubelet import pod_address
-from hyperfed_sandbox.standin.pod_names import PodNames, Zone
+from hyperfed_sandbox.standin.node.environment import MissingError, command_line, variables
+from hyperfed_sandbox.standin.node.kubelet import pod_address
+from hyperfed_sandbox.standin.node.pod_names import PodNames, Zone
 
 POD = {"metadata": {"uid": "1", "annotations": {"a/b": "3"}}, "spec": {"containers": []}}
 OBJECTS = {

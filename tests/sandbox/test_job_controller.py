@@ -1,7 +1,7 @@
 import pytest
 
-from hyperfed_sandbox.standin.job_controller import MAX_REFUSALS, reconcile_job
-from hyperfed_sandbox.standin.kubelet import EXIT_CODE, READY, RUN_SECONDS, STOP_SECONDS
+from hyperfed_sandbox.standin.node.kubelet import EXIT_CODE, READY, RUN_SECONDS, STOP_SECONDS
+from hyperfed_sandbox.standin.volcano.job_controller import MAX_REFUSALS, reconcile_job
 from tests.sandbox.builders import GPU, node, pod_spec, task, vcjob
 from tests.sandbox.cluster import Cluster
 

@@ -2,7 +2,7 @@ from ipaddress import ip_address, ip_network
 
 import pytest
 
-from hyperfed_sandbox.standin.kubelet import EXIT_CODE, READY, RUN_SECONDS, STOP_SECONDS
+from hyperfed_sandbox.standin.node.kubelet import EXIT_CODE, READY, RUN_SECONDS, STOP_SECONDS
 from hyperfed_sandbox.standin.objects import is_ready
 from tests.sandbox.builders import node, pod_spec
 from tests.sandbox.cluster import Cluster

@@ -4,9 +4,9 @@ from collections import Counter
 
 import pytest
 
-from hyperfed_sandbox.standin import queue_admission
 from hyperfed_sandbox.standin.objects import condition
-from hyperfed_sandbox.standin.queues import parent_of, state_of
+from hyperfed_sandbox.standin.volcano import queue_admission
+from hyperfed_sandbox.standin.volcano.queues import parent_of, state_of
 from tests.sandbox.builders import GPU, pod_spec, task, vcjob
 from tests.sandbox.cluster import Cluster
 

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hyperfed.pods import HOSTNAME, PREFERRED, REQUIRED
-from hyperfed_sandbox.standin.kubelet import RUN_SECONDS, STOP_SECONDS
+from hyperfed_sandbox.standin.node.kubelet import RUN_SECONDS, STOP_SECONDS
 from hyperfed_sandbox.standin.objects import condition
 from tests.sandbox.builders import GPU, node, pod_spec, task, vcjob
 from tests.sandbox.cluster import Cluster

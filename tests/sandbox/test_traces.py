@@ -11,8 +11,8 @@ from hyperfed.fleet import Fleet
 from hyperfed.kube import Informer, KubeClient, KubeError
 from hyperfed.pods import amounts
 from hyperfed_sandbox.members import local_members
-from hyperfed_sandbox.standin.kubelet import RUN_SECONDS
-from hyperfed_sandbox.standin.webhook import ADMISSION
+from hyperfed_sandbox.standin.node.kubelet import RUN_SECONDS
+from hyperfed_sandbox.standin.volcano.webhook import ADMISSION
 from tests.sandbox.api import Namespace
 from tests.sandbox.builders import GPU, node
 from tests.support import REFERENCE, eventually, needs_reference, reference_files

@@ -8,7 +8,7 @@ from hyperfed.errors import HyperfedError
 from hyperfed.jsontypes import Json
 from hyperfed.kube import KubeClient, KubeError
 from hyperfed_sandbox.standin.objects import KINDS, condition, header_of, key_of, path_of
-from hyperfed_sandbox.standin.queues import ROOT
+from hyperfed_sandbox.standin.volcano.queues import ROOT
 
 log = logging.getLogger(__name__)
 

@@ -1,7 +1,7 @@
 """Volcano's `env`, `svc` and `ssh` plugins: what they add to pods, and the objects they make."""
 
 from hyperfed.jsontypes import Json
-from hyperfed_sandbox.standin.vcjob import Job
+from hyperfed_sandbox.standin.volcano.vcjob import Job
 
 OBJECT_KINDS = ("Service", "ConfigMap", "Secret", "NetworkPolicy")
 KNOWN = ("env", "svc", "ssh", "pytorch", "tensorflow", "mpi", "ray", "hcclrank")

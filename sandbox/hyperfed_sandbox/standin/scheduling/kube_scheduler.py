@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping
 
 from hyperfed.jsontypes import Json
 from hyperfed.pods import amounts
-from hyperfed_sandbox.standin.binding import Binder
-from hyperfed_sandbox.standin.claims import Claim
 from hyperfed_sandbox.standin.objects import COSCHEDULING, key_of, phase_of, status_of
 from hyperfed_sandbox.standin.plan import Write
+from hyperfed_sandbox.standin.scheduling.binding import Binder
+from hyperfed_sandbox.standin.scheduling.claims import Claim
 
 DEFAULT = "default-scheduler"
 PLUGINS = "scheduler-plugins-scheduler"

@@ -12,11 +12,11 @@ from pathlib import Path
 
 from hyperfed.jsontypes import Json
 from hyperfed.kube import KubeClient, KubeError
-from hyperfed_sandbox.standin import environment
-from hyperfed_sandbox.standin.kubelet import SIGKILL, SIGTERM, Command, current_run
+from hyperfed_sandbox.standin.node import environment
+from hyperfed_sandbox.standin.node.kubelet import SIGKILL, SIGTERM, Command, current_run
+from hyperfed_sandbox.standin.node.output import Output, Outputs
+from hyperfed_sandbox.standin.node.pod_names import PodNames
 from hyperfed_sandbox.standin.objects import Key, deleting, key_of, path_of
-from hyperfed_sandbox.standin.output import Output, Outputs
-from hyperfed_sandbox.standin.pod_names import PodNames
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ import copy
 import orjson
 
 from hyperfed.jsontypes import Json
-from hyperfed_sandbox.standin.training_job import LABEL, Role, TrainingJob
+from hyperfed_sandbox.standin.kubeflow.job import LABEL, Role, TrainingJob
 
 _MPI_FOLDER = "/etc/mpi"
 _MPI_VOLUME = "mpi-job-config"

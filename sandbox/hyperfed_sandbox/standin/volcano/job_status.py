@@ -12,7 +12,7 @@ from hyperfed_sandbox.standin.objects import (
     phase_of,
     timestamp,
 )
-from hyperfed_sandbox.standin.vcjob import Job
+from hyperfed_sandbox.standin.volcano.vcjob import Job
 
 FINAL = ("Completed", "Failed", "Terminated")
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from hyperfed.jsontypes import Json
 from hyperfed_sandbox.standin.objects import key_of, status_of
-from hyperfed_sandbox.standin.queues import ROOT, children_of, parent_of, share_of, state_of
+from hyperfed_sandbox.standin.volcano.queues import ROOT, children_of, parent_of, share_of, state_of
 
 _MAX_DEPTH = 5
 _SHARES = ("guarantee", "deserved", "capability")

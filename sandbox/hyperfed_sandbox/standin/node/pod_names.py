@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hyperfed.jsontypes import Json
 from hyperfed.manifests.objects import pod_addresses
-from hyperfed_sandbox.standin.kubelet import pod_address
+from hyperfed_sandbox.standin.node.kubelet import pod_address
 from hyperfed_sandbox.standin.objects import deleting
 
 

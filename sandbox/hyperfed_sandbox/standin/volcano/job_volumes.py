@@ -5,7 +5,7 @@ from collections.abc import Container
 
 from hyperfed.jsontypes import Json
 from hyperfed_sandbox.standin.plan import Notice, Plan, Write
-from hyperfed_sandbox.standin.vcjob import Job
+from hyperfed_sandbox.standin.volcano.vcjob import Job
 
 CLAIM = "PersistentVolumeClaim"
 

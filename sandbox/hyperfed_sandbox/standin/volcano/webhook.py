@@ -9,10 +9,10 @@ import orjson
 from aiohttp import web
 
 from hyperfed.jsontypes import Json
-from hyperfed_sandbox.standin import admission, pod_admission, queue_admission
 from hyperfed_sandbox.standin.member import Member
 from hyperfed_sandbox.standin.objects import KINDS
 from hyperfed_sandbox.standin.settings import Settings
+from hyperfed_sandbox.standin.volcano import admission, pod_admission, queue_admission
 
 ADMISSION = "sandbox.hyperfed.io/admission"
 """Label. Objects in a namespace where it is "off" bypass admission."""

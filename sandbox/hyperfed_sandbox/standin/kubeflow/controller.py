@@ -4,6 +4,9 @@ from collections import Counter
 from collections.abc import Mapping
 
 from hyperfed.jsontypes import Json
+from hyperfed_sandbox.standin.kubeflow.job import Role, TrainingJob
+from hyperfed_sandbox.standin.kubeflow.job_objects import new_host_file, new_pod, new_service
+from hyperfed_sandbox.standin.kubeflow.pod_groups import Ganging, joined
 from hyperfed_sandbox.standin.objects import (
     condition,
     controller_of,
@@ -16,9 +19,6 @@ from hyperfed_sandbox.standin.objects import (
     timestamp,
 )
 from hyperfed_sandbox.standin.plan import Plan, Write
-from hyperfed_sandbox.standin.training_groups import Ganging, joined
-from hyperfed_sandbox.standin.training_job import Role, TrainingJob
-from hyperfed_sandbox.standin.training_objects import new_host_file, new_pod, new_service
 
 CHILD_KINDS = ("Pod", "Service", "ConfigMap")
 

@@ -6,9 +6,9 @@ from collections import Counter
 from hyperfed.jsontypes import Json
 from hyperfed.pods import pod_requests
 from hyperfed.quantity import format_quantity
-from hyperfed_sandbox.standin import job_volumes, plugins
 from hyperfed_sandbox.standin.objects import GROUP_NAME, TASK, annotations
-from hyperfed_sandbox.standin.vcjob import INDEX, PARTITION, VERSION, Job, Task
+from hyperfed_sandbox.standin.volcano import job_volumes, plugins
+from hyperfed_sandbox.standin.volcano.vcjob import INDEX, PARTITION, VERSION, Job, Task
 
 
 def new_pod(job: Job, task: Task, index: int) -> Json:

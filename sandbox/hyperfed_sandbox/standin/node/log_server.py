@@ -10,7 +10,7 @@ from functools import lru_cache
 from aiohttp import web
 
 from hyperfed_sandbox.standin.member import Member
-from hyperfed_sandbox.standin.output import container_statuses
+from hyperfed_sandbox.standin.node.output import container_statuses
 from hyperfed_sandbox.standin.settings import Settings
 
 _NANO = 10**9

@@ -8,15 +8,6 @@ from collections.abc import Container
 from dataclasses import dataclass, field
 
 from hyperfed.jsontypes import Json
-from hyperfed_sandbox.standin import job_volumes, plugins
-from hyperfed_sandbox.standin.job_objects import group_spec, new_group, new_pod
-from hyperfed_sandbox.standin.job_status import (
-    FINAL,
-    count_killed,
-    count_pods,
-    new_status,
-    next_phase,
-)
 from hyperfed_sandbox.standin.objects import (
     annotations,
     deleting,
@@ -27,8 +18,17 @@ from hyperfed_sandbox.standin.objects import (
     phase_of,
 )
 from hyperfed_sandbox.standin.plan import Notice, Plan, Write
-from hyperfed_sandbox.standin.policies import Eviction, Trigger, triggers
-from hyperfed_sandbox.standin.vcjob import DISMISSED, Job, Task
+from hyperfed_sandbox.standin.volcano import job_volumes, plugins
+from hyperfed_sandbox.standin.volcano.job_objects import group_spec, new_group, new_pod
+from hyperfed_sandbox.standin.volcano.job_status import (
+    FINAL,
+    count_killed,
+    count_pods,
+    new_status,
+    next_phase,
+)
+from hyperfed_sandbox.standin.volcano.policies import Eviction, Trigger, triggers
+from hyperfed_sandbox.standin.volcano.vcjob import DISMISSED, Job, Task
 
 MAX_REFUSALS = 15
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from hyperfed.jsontypes import Json
 from hyperfed.pods import amounts
 from hyperfed.quantity import format_quantity
+from hyperfed_sandbox.standin.kubeflow.job import Role, TrainingJob
 from hyperfed_sandbox.standin.objects import GROUP_NAME, TASK, annotations, phase_of
 from hyperfed_sandbox.standin.plan import Write
-from hyperfed_sandbox.standin.training_job import Role, TrainingJob
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,7 +14,7 @@ from hyperfed_sandbox.standin.objects import (
     phase_of,
     status_of,
 )
-from hyperfed_sandbox.standin.vcjob import PARTITION, Job, Task
+from hyperfed_sandbox.standin.volcano.vcjob import PARTITION, Job, Task
 
 _JOB_ACTIONS = ("AbortJob", "TerminateJob", "CompleteJob", "RestartJob")
 _PART_ACTIONS = ("RestartTask", "RestartPod", "RestartPartition")

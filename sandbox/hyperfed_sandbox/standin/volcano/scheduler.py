@@ -9,10 +9,6 @@ from dataclasses import dataclass, field
 
 from hyperfed.jsontypes import Json
 from hyperfed.pods import amounts
-from hyperfed_sandbox.standin.binding import Binder, Verdicts
-from hyperfed_sandbox.standin.claims import Claim
-from hyperfed_sandbox.standin.kube_scheduler import schedule_others
-from hyperfed_sandbox.standin.nodes import Node, Room
 from hyperfed_sandbox.standin.objects import (
     created_at,
     deleting,
@@ -22,8 +18,12 @@ from hyperfed_sandbox.standin.objects import (
     status_of,
 )
 from hyperfed_sandbox.standin.plan import Notice, Plan, Write
-from hyperfed_sandbox.standin.queues import queue_of, state_of
-from hyperfed_sandbox.standin.shares import Shares
+from hyperfed_sandbox.standin.scheduling.binding import Binder, Verdicts
+from hyperfed_sandbox.standin.scheduling.claims import Claim
+from hyperfed_sandbox.standin.scheduling.kube_scheduler import schedule_others
+from hyperfed_sandbox.standin.scheduling.nodes import Node, Room
+from hyperfed_sandbox.standin.volcano.queues import queue_of, state_of
+from hyperfed_sandbox.standin.volcano.shares import Shares
 
 _OVERCOMMIT = 1.2
 _CREATION_SECONDS = 3  # A gang that is short of pods this soon is probably still being made.

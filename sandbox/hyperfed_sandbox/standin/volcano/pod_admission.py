@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 
 from hyperfed.jsontypes import Json
-from hyperfed_sandbox.standin.admission import check_queue_is_open, check_topology
 from hyperfed_sandbox.standin.objects import annotations
-from hyperfed_sandbox.standin.queues import queue_of
+from hyperfed_sandbox.standin.volcano.admission import check_queue_is_open, check_topology
+from hyperfed_sandbox.standin.volcano.queues import queue_of
 
 BUDGETS = ("volcano.sh/jdb-min-available", "volcano.sh/jdb-max-unavailable")
 """Annotations of a pod. Volcano checks nothing else about one."""

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from hyperfed.jsontypes import Json
-from hyperfed_sandbox.standin.queues import share_of
+from hyperfed_sandbox.standin.volcano.queues import share_of
 
 
 class Shares:

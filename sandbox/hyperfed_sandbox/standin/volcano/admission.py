@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 from hyperfed.jsontypes import Json
 from hyperfed.pods import amounts
 from hyperfed.quantity import UNIT
-from hyperfed_sandbox.standin import plugins
-from hyperfed_sandbox.standin.queues import ROOT, children_of, state_of
+from hyperfed_sandbox.standin.volcano import plugins
+from hyperfed_sandbox.standin.volcano.queues import ROOT, children_of, state_of
 
 _IMPLIED = {"tensorflow": ["svc"], "pytorch": ["svc"], "ray": ["svc"], "mpi": ["svc", "ssh"]}
 _MAX_NAME = 63

@@ -1,0 +1,1 @@
+"""Stands in for kubelets, and runs pods' commands."""

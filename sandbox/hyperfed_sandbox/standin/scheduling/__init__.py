@@ -1,0 +1,1 @@
+"""Binds pods to nodes, for kube-scheduler and for Volcano's scheduler."""

@@ -1,0 +1,1 @@
+"""Stands in for Volcano's webhooks, controllers and scheduler."""
