@@ -177,6 +177,9 @@ def test_a_misspelt_field_hides_no_other_fault():
 
 
 def test_the_light_modules_import_no_pydantic():
-    modules = "hyperfed.registry, hyperfed.kinds.hyperjob.splitting, hyperfed.manifests.validation.annotations"
+    modules = (
+        "hyperfed.registry, hyperfed.kinds.hyperjob.splitting, "
+        "hyperfed.manifests.validation.annotations"
+    )
     code = f"import sys, {modules}; print('pydantic' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
