@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from hyperfed.fleet import Fleet
 from hyperfed.manifests import check
-from hyperfed_hub.dryrun.plan import federation_of, preview
+from hyperfed_hub.dryrun.plan import preview, state_of
 from tests.hub import builders as b
 
 SHAPES = [(gpus, cpus) for gpus in (1, 2, 4, 8) for cpus in (2, 4, 8)]
@@ -130,7 +130,7 @@ def planned(problem):
         {"name": name, "nodes": [{"resources": {b.GPU: gpus, "cpu": cpus}} for gpus, cpus in nodes]}
         for name, nodes in problem.fleet.items()
     ]
-    state = federation_of(Fleet.model_validate({"clusters": clusters}))
+    state = state_of(Fleet.model_validate({"clusters": clusters}))
     [result] = preview(state, [_manifest(problem)], 0)
     children, whole, used = [], 0, Counter()
     for index, part in enumerate(problem.parts):

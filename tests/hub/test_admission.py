@@ -14,12 +14,12 @@ from hyperfed_hub.dryrun.admission_queries import (
     Questions,
     about_plan,
 )
-from hyperfed_hub.dryrun.plan import federation_of, preview
+from hyperfed_hub.dryrun.plan import preview, state_of
 from hyperfed_hub.model.reports import ChildReport, PodAdmission, Presence, Report, TaskReport
 from hyperfed_hub.placement.ranking import FEW
 from hyperfed_hub.scheduler.scheduler import Scheduler
 from hyperfed_hub.status.explain import Explainer
-from hyperfed_hub.status.pending_status import Insight
+from hyperfed_hub.status.pending_status import PendingStatus
 from tests.hub import builders as b
 from tests.hub.test_large_fleets import Thorough, random_job
 from tests.hub.world import FakeMember, World
@@ -90,7 +90,7 @@ def small(name="job", pods=4, **spec):
 def test_a_fleet_file_says_whether_gpu_pods_get_their_toleration(admission, taint, gpus, placed):
     nodes = {"resources": {"cpu": 64, b.GPU: 8}, "taints": [GPU_TAINT._asdict() | taint]}
     clusters = [{"name": "cloud", "admission": admission, "nodes": [nodes]}]
-    state = federation_of(Fleet.model_validate({"clusters": clusters}))
+    state = state_of(Fleet.model_validate({"clusters": clusters}))
     [plan] = preview(state, [World().checked(b.job(gpus=gpus))], 0)
     assert plan.placed == placed
 
@@ -304,8 +304,8 @@ def test_the_schedulers_indexes_follow_what_is_learned(seed):
     insight, refits = None, 0
     for quick, thorough in zip(worlds(seed, Scheduler), worlds(seed, Forgetful), strict=True):
         assert places(quick) == places(thorough)
-        state, insight = quick.state, insight or Insight(quick.scheduler)
-        explainer = Explainer(state.catalog, dict(state.members), state.rooms, state.quota)
+        state, insight = quick.state, insight or PendingStatus(quick.scheduler)
+        explainer = Explainer(state.catalog, dict(state.members), state.capacities, state.quota)
         for uid in list(quick.scheduler.waiting)[:2]:
             why = explainer.explain(state.workloads[uid], state.placement(state.workloads[uid]))
             assert insight.waiting(uid)["reasons"] == [reason._asdict() for reason in why.reasons]

@@ -134,7 +134,7 @@ def test_growth_takes_turns_with_other_work_and_shrinking_gives_quota_back():
     world.wait(5)
     assert limit(world, "gpu") == 3
     world.show("gpu")
-    assert (used_gpus(world), world.state.members["a"].claims.popitem()[1].pod_sets[1].pods) == (
+    assert (used_gpus(world), world.state.members["a"].assumed.popitem()[1].pod_sets[1].pods) == (
         0,
         0,
     )

@@ -4,8 +4,8 @@ import pytest
 
 from hyperfed.fleet import Fleet
 from hyperfed.kinds.podsets import Ref
-from hyperfed_hub.dryrun.plan import federation_of, preview
-from hyperfed_hub.status.pending_status import Insight
+from hyperfed_hub.dryrun.plan import preview, state_of
+from hyperfed_hub.status.pending_status import PendingStatus
 from tests.hub import builders as b
 from tests.hub import kinds
 from tests.hub.world import World
@@ -48,7 +48,7 @@ def test_a_claim_costs_one_of_each_accelerator_that_the_queue_limits(accelerator
         "Running",
         f"needs 2 more {accelerator} from queue default, which uses 2 of its 3",
     )
-    assert Insight(world.scheduler).queue_status("default")["allocated"][accelerator] == "2"
+    assert PendingStatus(world.scheduler).queue_status("default")["allocated"][accelerator] == "2"
     world.finish("p")
     assert world.phase("q") == "Running"
 
@@ -66,6 +66,6 @@ def test_a_plan_on_a_fleet_file_keeps_it_off_clusters_without_accelerators():
         {"name": "cpu", "nodes": [{"resources": {"cpu": 8}}]},
         {"name": "gpu", "nodes": [{"resources": {"cpu": 64, b.GPU: 8}}]},
     ]
-    state = federation_of(Fleet.model_validate({"clusters": clusters}))
+    state = state_of(Fleet.model_validate({"clusters": clusters}))
     [planned] = preview(state, [World().checked(claiming())], 0)
     assert [child.cluster for child, _ in planned.children] == ["gpu"]

@@ -6,7 +6,7 @@ from hyperfed.allowance import Allowance
 from hyperfed.fleet import Fleet
 from hyperfed.kinds.podsets import Ref
 from hyperfed.manifests import check
-from hyperfed_hub.dryrun.plan import federation_of, preview
+from hyperfed_hub.dryrun.plan import preview, state_of
 from hyperfed_hub.model.reports import MemberInfo
 from hyperfed_hub.scheduler.scheduler import HOLD_AFTER
 from hyperfed_hub.status.cluster_status import cluster_status
@@ -219,7 +219,7 @@ def test_a_previewed_failover_takes_its_room_from_the_jobs_after_it():
     world.now += 301
     results = preview(world.state, [*map(world.checked, (*moving, job("new")))], world.now)
     assert [places(result) for result in results] == [[("b", 1)], [("a", 1)], []]
-    assert not world.state.members["b"].claims
+    assert not world.state.members["b"].assumed
     world.apply(job("new"))
     assert [world.running(name).get("b") for name in ("one", "two", "new")] == [1, None, None]
 
@@ -239,7 +239,7 @@ def test_a_preview_respects_the_holds_of_others_only():
     world = World(job("first"), job(pods=2), a=2)
     world.now += HOLD_AFTER
     world.apply(job("small"))
-    holds = world.scheduler.holds
+    holds = world.scheduler.reservations
     for name, placed in (("new", False), ("job", True)):
         [result] = preview(world.state, [world.checked(job(name))], world.now, holds)
         assert result.placed == placed
@@ -249,7 +249,7 @@ def test_a_preview_on_a_fleet_file_names_what_is_not_modelled():
     nodes = [{"resources": {GPU: 8}}]
     fleet = Fleet.model_validate({"clusters": [{"name": n, "nodes": nodes} for n in "ab"]})
     objects = b.policy(clusterAffinity=b.only("b")), job(pod={"runtimeClassName": "kata"})
-    [result] = preview(federation_of(fleet), [check(obj)[0] for obj in objects], 0)
+    [result] = preview(state_of(fleet), [check(obj)[0] for obj in objects], 0)
     assert (places(result), result.unmodelled) == ([("b", 1)], ["runtimeClassName"])
 
 

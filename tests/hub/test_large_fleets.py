@@ -9,7 +9,7 @@ import pytest
 from hyperfed import manifests
 from hyperfed.kinds.workload import read_workload
 from hyperfed.pods import HOSTNAME, NodeRules
-from hyperfed_hub.cache.node_fit import NodeTable, Room
+from hyperfed_hub.cache.node_fit import FreeCapacity, NodeTable
 from hyperfed_hub.lifecycle import reconcile
 from hyperfed_hub.model.changelog import EVERY
 from hyperfed_hub.model.interning import shared, shared_labels
@@ -18,7 +18,7 @@ from hyperfed_hub.placement.ranking import FEW
 from hyperfed_hub.scheduler import cycle
 from hyperfed_hub.scheduler.scheduler import HOLD_AFTER, Scheduler
 from hyperfed_hub.status.explain import Explainer
-from hyperfed_hub.status.pending_status import Insight
+from hyperfed_hub.status.pending_status import PendingStatus
 from tests.hub import builders as b
 from tests.hub.world import World
 
@@ -28,10 +28,10 @@ class Thorough(Scheduler):
 
     def __init__(self, state):
         super().__init__(state)
-        self.shortlists.for_placing = self.shortlists.for_holding = lambda *_: [state.members]
+        self.rankings.for_placing = self.rankings.for_reserving = lambda *_: [state.members]
 
     def _admit(self, now):
-        self.state.journal.rules.note(EVERY)
+        self.state.changelog.rules.note(EVERY)
         super()._admit(now)
 
 
@@ -106,8 +106,8 @@ def test_decisions_are_those_of_a_scheduler_that_looks_at_everything(seed):
 def test_explanations_are_those_of_a_look_at_every_cluster(seed):
     insight, compared = None, 0
     for world in worlds(seed, Scheduler):
-        state, insight = world.state, insight or Insight(world.scheduler)
-        thorough = Explainer(state.catalog, state.members, state.rooms, state.quota)
+        state, insight = world.state, insight or PendingStatus(world.scheduler)
+        thorough = Explainer(state.catalog, state.members, state.capacities, state.quota)
         for uid in world.scheduler.waiting.keys() - world.scheduler.preempting:
             why = thorough.explain(state.workloads[uid], state.placement(state.workloads[uid]))
             told = insight.waiting(uid)
@@ -121,7 +121,7 @@ def test_explaining_a_job_costs_the_same_on_a_larger_fleet(work):
     def cost(clusters):
         names = [f"c{n:02}" for n in range(clusters)]
         world = World(*(pinned(f"on-{name}", name) for name in names), **dict.fromkeys(names, 1))
-        insight = Insight(world.scheduler)
+        insight = PendingStatus(world.scheduler)
         world.apply(b.job("first"), b.job("second"))
         insight.waiting(world.uids["first"])
         work.clear()
@@ -144,8 +144,8 @@ def work(monkeypatch):
 
         monkeypatch.setattr(owner, name, counting)
 
-    count(cycle.Pass, "plan")
-    count(Room, "slots")
+    count(cycle.Cycle, "plan")
+    count(FreeCapacity, "slots")
     count(reconcile, "advance")
     return counts
 
@@ -218,9 +218,9 @@ def test_nothing_is_kept_of_work_that_is_gone():
     world.wait(HOLD_AFTER)
     for name in world.uids:
         world.delete(name)
-    lines = vars(world.scheduler.lines)
+    lines = vars(world.scheduler.pending)
     assert not [name for name, table in lines.items() if isinstance(table, dict) and table]
-    assert not world.state.journal.reporters
+    assert not world.state.changelog.reporters
 
 
 def cycles(world, scheduler):
@@ -260,7 +260,7 @@ def test_a_backlog_defers_what_just_runs_and_nothing_else(work):
     [change] = scheduler.catch_up(world.now, 10)
     assert (change.uid, work["advance"], scheduler.unfinished) == (world.uids["ends"], 2, True)
     scheduler.resume(10)
-    assert list(state.news.workloads) == [world.uids["runs"]]
+    assert list(state.events.workloads) == [world.uids["runs"]]
     assert not scheduler.unfinished
 
 

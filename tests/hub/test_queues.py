@@ -4,7 +4,7 @@ import pytest
 
 from hyperfed.kinds.podsets import Ref
 from hyperfed_hub.scheduler.scheduler import HOLD_AFTER
-from hyperfed_hub.status.pending_status import Insight
+from hyperfed_hub.status.pending_status import PendingStatus
 from tests.hub import builders as b
 from tests.hub import kinds
 from tests.hub.builders import GPU, annotated, gang, job, priority_class, queue
@@ -27,7 +27,7 @@ def test_case_quota_returns_when_a_job_ends():
     why = world.why("s")
     assert why["message"] == f"needs 8 more {GPU} from queue default, which uses 16 of its 16"
     assert (why["never"], why["queue"], why["position"]) == (False, "default", 2)
-    status = Insight(world.scheduler).queue_status("default")
+    status = PendingStatus(world.scheduler).queue_status("default")
     assert (status["allocated"][GPU], status["pending"]) == ("16", 2)
     world.finish("p")
     assert started(world) == ["q", "r"]
@@ -244,7 +244,7 @@ def test_work_in_a_queue_that_the_hub_lacks_is_charged_to_default():
     why = world.why("r")
     assert why["message"] == f"needs 8 more {GPU} from queue default, which uses 16 of its 16"
     assert (why["queue"], why["position"]) == ("default", 1)
-    status = Insight(world.scheduler).queue_status("default")
+    status = PendingStatus(world.scheduler).queue_status("default")
     assert (status["allocated"][GPU], status["pending"]) == ("16", 1)
     world.finish("p")
     assert started(world) == ["q", "r"]

@@ -298,4 +298,4 @@ def test_promises_hold_through_any_history(seed):
     assert not world.records
     assert not world.state.quota.used
     assert not any(member.jobs for member in world.members.values())
-    assert not any(member.claims or member.leaving for member in world.state.members.values())
+    assert not any(member.assumed or member.leaving for member in world.state.members.values())

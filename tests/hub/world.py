@@ -11,7 +11,7 @@ from hyperfed.kinds.workload import read_workload
 from hyperfed.manifests import check
 from hyperfed.pods import HOSTNAME, amounts, untolerated
 from hyperfed_hub.assignments.manifests import Intent, child_claims, child_manifest, orders
-from hyperfed_hub.cache.state import Federation
+from hyperfed_hub.cache.state import FleetState
 from hyperfed_hub.model.records import Child
 from hyperfed_hub.model.reports import (
     AttemptId,
@@ -23,7 +23,7 @@ from hyperfed_hub.model.reports import (
 )
 from hyperfed_hub.policy.catalog import ref_of
 from hyperfed_hub.scheduler.scheduler import Scheduler
-from hyperfed_hub.status.pending_status import Insight
+from hyperfed_hub.status.pending_status import PendingStatus
 from hyperfed_hub.status.rollup import roll_up
 from hyperfed_services.store import format as fmt
 from tests.hub.builders import GPU, manifest, node
@@ -214,7 +214,7 @@ class World:
         self.apply(*objects)
 
     def _start(self):
-        self.state = Federation()
+        self.state = FleetState()
         self.scheduler = Scheduler(self.state)
 
     def join(self, name, nodes, labels=None, **spec):
@@ -401,7 +401,7 @@ class World:
         return self.status(name)["phase"]
 
     def why(self, name="job"):
-        return Insight(self.scheduler).waiting(self.uids[name])
+        return PendingStatus(self.scheduler).waiting(self.uids[name])
 
     def reasons(self, name="job"):
         return {r["cluster"]: (r["message"], r["never"]) for r in self.why(name)["reasons"]}

@@ -15,7 +15,7 @@ from hyperfed.kinds.podsets import Ref
 from hyperfed.kinds.workload import read_workload
 from hyperfed.registry import CONFIG_MAP, HYPERJOB, kind_of
 from hyperfed.v1.leader_pb2 import DescribeRequest, Workloads
-from hyperfed_hub.cache.state import Federation
+from hyperfed_hub.cache.state import FleetState
 from hyperfed_hub.model.reports import AttemptId, MemberInfo, Node, Report
 from hyperfed_hub.scheduler.scheduler import Scheduler
 from hyperfed_services.api.changes import bare_cluster
@@ -107,7 +107,7 @@ async def test_a_scrape_counts_only_the_clusters_that_changed():
 
 
 def test_a_backlog_is_followed_in_slices_and_no_turn_comes_early():
-    state = Federation()
+    state = FleetState()
     scheduler = Scheduler(state)
     state.put_object(stored(bare_cluster("a")).object)
     info = MemberInfo(kinds=frozenset(["batch.volcano.sh/v1alpha1/Job"]))
@@ -117,7 +117,7 @@ def test_a_backlog_is_followed_in_slices_and_no_turn_comes_early():
     for name, created in (("young", 2), ("younger", 3), ("old", 1)):
         state.put_workload(read_workload(stored(job(name)).object, created))
     assert scheduler.catch_up(10, 2) == []
-    assert list(state.news.workloads) == ["uid-old"]
+    assert list(state.events.workloads) == ["uid-old"]
     assert {change.uid for change in scheduler.decide(10)} == {"uid-old"}
 
 
@@ -130,10 +130,10 @@ async def test_work_that_restarted_clocks_touch_is_followed_in_slices(monkeypatc
     for name in "abcde":
         state.put_workload(stored(job(name)).workload)
         state.members["a"].leaving.add(AttemptId(f"uid-{name}", name, 1))
-    state.news.workloads.clear()
+    state.events.workloads.clear()
     state.restart_clocks()
     assert await controller._catch_up()
-    assert list(state.news.workloads) == ["uid-e"]
+    assert list(state.events.workloads) == ["uid-e"]
 
 
 @pytest.mark.parametrize(("most_keys", "most_calls"), [(10**6, 35), (200, 102)])
@@ -202,5 +202,5 @@ async def test_waiting_work_is_queued_before_any_agent_has_called(monkeypatch):
     controller = Controller(mirror, SimpleNamespace(lapses=0), 600)
     await controller.line_up()
     assert set(controller.scheduler.waiting) == {f"uid-{name}" for name in "abcd"}
-    assert not controller.state.news.workloads
+    assert not controller.state.events.workloads
     assert not controller.state.placements

@@ -6,7 +6,7 @@ import pytest
 
 from hyperfed.pods import Taint
 from hyperfed.v1 import gateway_pb2 as pb
-from hyperfed_hub.cache.cluster_info import Member
+from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.model.clusters import ClusterSpec
 from hyperfed_hub.model.reports import Node, Report
 from hyperfed_services.gateway import wire
@@ -46,14 +46,14 @@ def some_report(chance, nodes):
 @pytest.mark.parametrize("seed", range(20))
 def test_folded_reports_tell_the_same_story(seed):
     chance, ledger = random.Random(seed), Ledger()
-    prompt, slow, backlog = Member(ClusterSpec("a")), Member(ClusterSpec("a")), Backlog()
+    prompt, slow, backlog = ClusterInfo(ClusterSpec("a")), ClusterInfo(ClusterSpec("a")), Backlog()
     ledger.backlogs.append(backlog)
     for step in range(300):
         report = some_report(chance, prompt.nodes) if step else pb.Report(full=True)
         ledger.add([report])
         hear(prompt, [report])
         if chance.random() < 0.2:
-            fresh = Member(ClusterSpec("a"))
+            fresh = ClusterInfo(ClusterSpec("a"))
             hear(slow, ledger.drain(backlog))
             hear(fresh, ledger.drain(Backlog()))
             assert known(slow) == known(fresh) == known(prompt)

@@ -2,7 +2,7 @@
 
 from hyperfed.v1.gateway_pb2 import Heartbeat
 from hyperfed_hub.cache.cluster_info import merge
-from hyperfed_hub.cache.state import Federation
+from hyperfed_hub.cache.state import FleetState
 from hyperfed_hub.dryrun.plan import preview
 from hyperfed_hub.model.reports import AttemptId, Report
 from hyperfed_hub.scheduler.scheduler import Scheduler
@@ -18,7 +18,7 @@ class _BoundedScheduler(Scheduler):
     """A cycle that never ends fails its seed, instead of hanging the run."""
 
     def decide(self, now):
-        self._last_pass = self.passes + 200
+        self._last_pass = self.cycles + 200
         changes = super().decide(now)
         for _, placement in changes:
             if placement and any(child.attempt > 100 for child in placement.children.values()):
@@ -26,7 +26,7 @@ class _BoundedScheduler(Scheduler):
         return changes
 
     def _admit(self, now):
-        if self.passes > self._last_pass:
+        if self.cycles > self._last_pass:
             raise Violation(8, "a cycle of the scheduler never ends")
         super()._admit(now)
 
@@ -35,7 +35,7 @@ class Hub:
     def __init__(self, world):
         self._world, self._time, self._store = world, world.time, world.store
         self.alive = True
-        self.state = Federation()
+        self.state = FleetState()
         self.scheduler = _BoundedScheduler(self.state, hold_after=60)
         self.streams, self._outboxes, self._partial = {}, {}, {}
         self._reports, self._unrolled = {}, dict.fromkeys(self._store.statuses)
@@ -78,7 +78,9 @@ class Hub:
     def _plan(self, uids):
         """A user may ask for a job's plan in any state, and must get an answer."""
         for stored in filter(None, map(self._store.workloads.get, uids)):
-            preview(self.state, [stored.object], self._world.hub_clock(), self.scheduler.holds)
+            preview(
+                self.state, [stored.object], self._world.hub_clock(), self.scheduler.reservations
+            )
 
     def reload(self):
         stored, state = self._store.placements, self.state
@@ -120,7 +122,7 @@ class Hub:
             self.reload()
 
     def _rest(self):
-        if self.state.news:
+        if self.state.events:
             self._cycle.within(0)
         elif (timer := self.scheduler.next_timer) is not None:
             self._cycle.set(self._world.hub_clock.when(timer))

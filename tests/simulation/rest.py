@@ -1,7 +1,7 @@
 """What must hold once the faults have stopped and everything has come to rest."""
 
 from hyperfed import marks
-from hyperfed_hub.status.pending_status import Insight
+from hyperfed_hub.status.pending_status import PendingStatus
 from tests.simulation.timeline import Violation
 
 
@@ -48,7 +48,7 @@ def _check_workload(world, uid, spec):
         if shape.ttl is not None and any(j.exists and not _is_stray(world, j) for j in jobs):
             raise Violation(1, f"{uid} keeps a job past its TTL")
         return
-    waiting = Insight(world.hub.scheduler).waiting(uid)
+    waiting = PendingStatus(world.hub.scheduler).waiting(uid)
     if running:
         _check_running(world, uid, shape, running, jobs, waiting)
     elif active:

@@ -11,8 +11,8 @@ import pytest
 
 from hyperfed_agent.core.attempts.child import Child
 from hyperfed_agent.core.attempts.lease import Lease
-from hyperfed_hub.assignments.transaction import Draft
-from hyperfed_hub.cache.cluster_info import Member
+from hyperfed_hub.assignments.transaction import Transaction
+from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.lifecycle import reconcile
 from hyperfed_hub.lifecycle.observation import Observation
 from hyperfed_hub.model.records import Tombstone
@@ -75,14 +75,14 @@ def the_next_attempt_does_not_wait(monkeypatch):
 def reports_count_for_any_attempt(monkeypatch):
     def first_of_its_child(step, about):
         member = step.members.get(about.cluster)
-        known = member.by_workload.get(step.draft.base.uid, ()) if member else ()
+        known = member.by_workload.get(step.txn.base.uid, ()) if member else ()
         return next((member.children[id_] for id_ in known if id_.child == about.key), None)
 
     monkeypatch.setattr(Observation, "report", first_of_its_child)
 
 
 def nothing_is_reserved(monkeypatch):
-    monkeypatch.setattr(Member, "_recount", lambda member, id_: False)
+    monkeypatch.setattr(ClusterInfo, "_recount", lambda member, id_: False)
 
 
 def the_hub_records_no_end(monkeypatch):
@@ -90,7 +90,7 @@ def the_hub_records_no_end(monkeypatch):
         if child.issued:
             draft.requeue(child)
 
-    monkeypatch.setattr(Draft, "end", forget)
+    monkeypatch.setattr(Transaction, "end", forget)
 
 
 def no_lease_runs_out(monkeypatch):

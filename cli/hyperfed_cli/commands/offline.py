@@ -100,10 +100,10 @@ def _plan_on_file(loaded: "Loaded", fleet: Path) -> list["WorkloadPlan"]:
     from hyperfed.fleet import load_fleet
     from hyperfed.resources import WorkloadPlan
     from hyperfed_hub.dryrun.flow_plan import preview_with_flows
-    from hyperfed_hub.dryrun.plan import federation_of
+    from hyperfed_hub.dryrun.plan import state_of
     from hyperfed_services.api.plan_messages import plan_messages
 
-    state = federation_of(load_fleet(fleet))
+    state = state_of(load_fleet(fleet))
     previews = preview_with_flows(state, _reviewed(loaded, state.catalog), now=0)
     return [WorkloadPlan.from_message(message) for message in plan_messages(previews)]
 

@@ -14,7 +14,7 @@ from hyperfed.kinds.template import digest_of
 from hyperfed.kinds.volumes import CLAIM_KIND, naming_claims, own_claims
 from hyperfed.manifests.objects.queue import HUB_ONLY
 from hyperfed_hub.assignments.network_policy import Peers, peers_of, policy_spec, spans_clusters
-from hyperfed_hub.assignments.rendezvous import with_seat
+from hyperfed_hub.assignments.rendezvous import with_ranks
 from hyperfed_hub.model.records import Child, Placement, Stage, Tombstone
 from hyperfed_hub.model.reports import AttemptId
 from hyperfed_hub.placement.dead_nodes import keeping_off
@@ -174,7 +174,7 @@ def child_manifest(uid: str, child: Child, catalog: Catalog) -> Json:
     if child.gated and isinstance(template.anatomy, WholeJob):
         launched = template.anatomy.gated(launched)
     if child.seat:
-        launched = launched | {"spec": with_seat(launched["spec"], uid, child, child.seat)}
+        launched = launched | {"spec": with_ranks(launched["spec"], uid, child, child.seat)}
     marked = launched | {
         "metadata": _marked(template.manifest["metadata"], ref, child.cluster, annotations)
     }

@@ -7,10 +7,10 @@ from hyperfed.kinds.template import Template
 from hyperfed.kinds.workload import Workload
 from hyperfed.manifests.objects import pod_addresses
 from hyperfed_hub.model.clusters import ClusterSpec
-from hyperfed_hub.model.records import Child, Meeting, Seat, Stage
+from hyperfed_hub.model.records import Child, Meeting, RankInfo, Stage
 
 
-def seated(
+def ranked(
     workload: Workload,
     children: Mapping[str, Child],
     starting: set[str],
@@ -23,7 +23,7 @@ def seated(
     # One number for all, which also names their rendezvous.
     shared = max(children[key].attempt for key in starting) if workload.torch else 0
     for index, (child, template) in enumerate(order):
-        seat = Seat(workload.name, index, len(order), offset, world, meeting)
+        seat = RankInfo(workload.name, index, len(order), offset, world, meeting)
         if child and child.key in starting:
             yield replace(child, seat=seat, attempt=shared or child.attempt)
         elif child and child.placed and not workload.torch and child.seat not in (None, seat):

@@ -8,14 +8,14 @@ from hyperfed.jsontypes import Json
 from hyperfed.kinds import podsets
 from hyperfed.kinds.paths import with_value
 from hyperfed.quantity import UNIT, accelerators_among, parse_quantity
-from hyperfed_hub.model.records import Child, Meeting, Seat
+from hyperfed_hub.model.records import Child, Meeting, RankInfo
 
 _TASK_INDEX = {"fieldRef": {"fieldPath": "metadata.annotations['volcano.sh/task-index']"}}
 _POD_IP = {"fieldRef": {"fieldPath": "status.podIP"}}
 _PUBLISH, _NO_POLICY = "--publish-not-ready-addresses", "--disable-network-policy"
 
 
-def with_seat(spec: Json, uid: str, child: Child, seat: Seat) -> Json:
+def with_ranks(spec: Json, uid: str, child: Child, seat: RankInfo) -> Json:
     meeting, offset = seat.meeting, seat.offset
     for position, task in enumerate(spec["tasks"]):
         pod = task["template"]["spec"]
@@ -44,7 +44,7 @@ def declines_policy(spec: Json) -> bool:
     return bool(values) and values[-1].lower() in ("", "1", "t", "true")
 
 
-def _own_variables(child: Child, seat: Seat, offset: int) -> podsets.Variables:
+def _own_variables(child: Child, seat: RankInfo, offset: int) -> podsets.Variables:
     return {
         "HYPERFED_WORKLOAD": seat.workload,
         "HYPERFED_CLUSTER": child.cluster,
@@ -94,7 +94,7 @@ def _accelerators(container: Json) -> int:
     return min(filter(None, counts), default=0)
 
 
-def _plugins(own: Json, seat: Seat) -> Json:
+def _plugins(own: Json, seat: RankInfo) -> Json:
     """Volcano appends the variables of its `pytorch` plugin, so they would win."""
     # Alone, Volcano's NetworkPolicy would shut the siblings out.
     alone = seat.count > 1 and not (seat.meeting and seat.meeting.isolated)

@@ -11,8 +11,8 @@ from hyperfed.kinds.workload import Workload
 from hyperfed.manifests.validation.annotations import Options
 from hyperfed.registry import BATCH_JOB
 from hyperfed.shortening import limit_among, shortened
-from hyperfed_hub.assignments.ranks import seated
-from hyperfed_hub.cache.cluster_info import Member
+from hyperfed_hub.assignments.ranks import ranked
+from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.cache.quota import Quota
 from hyperfed_hub.model.health import standing
 from hyperfed_hub.model.history import updated_runs
@@ -44,7 +44,7 @@ _HOSTS_KEPT = 10_000
 """For one workload, so that its record stays far below what etcd takes."""
 
 
-class Draft:
+class Transaction:
     def __init__(self, placement: Placement, now: float) -> None:
         self.base, self.now = placement, now
         self.children = dict(placement.children)
@@ -138,14 +138,14 @@ class Draft:
         self.put(replace(_cleared(child), stage=Stage.ENDED, end=end, ran=True, charged_pods={}))
 
     def withdraw(self, children: Iterable[Child], reason: str, text: str) -> None:
-        for child in [child for child in children if child.holds_room]:
+        for child in [child for child in children if child.uses_capacity]:
             self.requeue(child)
             self.note(reason, text, child.name, warning=reason != "Suspended")
 
     def keep_whole(self, workload: Workload, reason: str) -> None:
         """After some children were withdrawn: the rest go too, if they are too few."""
         rest = standing(workload, self.children.values(), lambda c: c.stage is not Stage.WAITING)
-        if not rest.holds(minimum_children(workload)):
+        if not rest.reservations(minimum_children(workload)):
             text = "the gang is below its minimum, and queues again whole"
             self.withdraw(self.children.values(), reason, text)
 
@@ -218,15 +218,15 @@ class Draft:
         moves: Sequence[Move],
         workload: Workload,
         catalog: Catalog,
-        members: Mapping[str, Member],
+        members: Mapping[str, ClusterInfo],
     ) -> None:
         """Enact the moves, and seat the children that they start."""
         self.enact(moves, workload.options)
         starting = {move.group.key(move.position) for move in moves if move.starts}
         for key in sorted(starting):
             self._equip(self.children[key], workload, catalog, members)
-        if workload.seated and starting:
-            for child in list(seated(workload, self.children, starting, catalog.clusters)):
+        if workload.ranked and starting:
+            for child in list(ranked(workload, self.children, starting, catalog.clusters)):
                 if child.key in starting or not child.issued:
                     self.put(child)
                     continue
@@ -236,7 +236,7 @@ class Draft:
                 self.note("Regrouped", text, child.name, warning=True)
 
     def _equip(
-        self, child: Child, workload: Workload, catalog: Catalog, members: Mapping[str, Member]
+        self, child: Child, workload: Workload, catalog: Catalog, members: Mapping[str, ClusterInfo]
     ) -> None:
         """Settle what a new attempt needs of its agent, as far as that can do it."""
         able, template = members[child.cluster].info.features, child.template
@@ -307,7 +307,7 @@ class Draft:
         )
 
 
-def _edited(record: Draft | Placement) -> tuple[object, ...]:
+def _edited(record: Transaction | Placement) -> tuple[object, ...]:
     lists = tuple(record.tombstones), tuple(record.refusals), tuple(record.shelved)
     facts = record.spent_attempts, record.outcome, record.gang, record.homes, record.held
     return record.children, lists, facts, record.finished, tuple(record.volume_claims)

@@ -2,38 +2,38 @@
 
 from collections.abc import Collection, Mapping
 
-from hyperfed_hub.cache.cluster_info import Member
+from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.cache.pod_admission import AdmissionIndex, Learned, learned_from
-from hyperfed_hub.model.changelog import Journal
-from hyperfed_hub.placement.feasibility import Grounds
+from hyperfed_hub.model.changelog import Changelog
+from hyperfed_hub.placement.feasibility import FeasibleSets
 from hyperfed_hub.policy.catalog import Catalog
 
 
-class Members(dict[str, Member]):
+class ClusterIndex(dict[str, ClusterInfo]):
     """A plain mapping does wherever this is taken, as in a preview, but nothing is kept for it."""
 
     def __init__(self, catalog: Catalog) -> None:
         super().__init__()
-        self.journal = Journal()
-        self.grounds = Grounds(catalog, self, self.journal.rules)
+        self.changelog = Changelog()
+        self.feasible_sets = FeasibleSets(catalog, self, self.changelog.rules)
         self.admissions = AdmissionIndex()
 
 
-def grounds_of(catalog: Catalog, members: Mapping[str, Member]) -> Grounds:
-    if isinstance(members, Members) and members.grounds.catalog is catalog:
-        return members.grounds
-    return Grounds(catalog, members, Journal().rules)
+def feasible_sets_of(catalog: Catalog, members: Mapping[str, ClusterInfo]) -> FeasibleSets:
+    if isinstance(members, ClusterIndex) and members.feasible_sets.catalog is catalog:
+        return members.feasible_sets
+    return FeasibleSets(catalog, members, Changelog().rules)
 
 
-def any_admissions(members: Mapping[str, Member], namespace: str) -> bool:
+def any_admissions(members: Mapping[str, ClusterInfo], namespace: str) -> bool:
     """Whether a cluster may be known to change or refuse some pod of the namespace."""
-    if isinstance(members, Members):
+    if isinstance(members, ClusterIndex):
         return members.admissions.covers(namespace)
     return any(member.admissions for member in members.values())
 
 
-def learned_about(members: Mapping[str, Member], shapes: tuple[str, ...]) -> Learned:
-    if not isinstance(members, Members):
+def learned_about(members: Mapping[str, ClusterInfo], shapes: tuple[str, ...]) -> Learned:
+    if not isinstance(members, ClusterIndex):
         return learned_from({name: m.admissions for name, m in members.items()}, shapes)
     index = members.admissions
     if shapes in index.learned:
@@ -44,6 +44,8 @@ def learned_about(members: Mapping[str, Member], shapes: tuple[str, ...]) -> Lea
     return learned
 
 
-def reporting(members: Mapping[str, Member], uid: str) -> Collection[str]:
+def reporting(members: Mapping[str, ClusterInfo], uid: str) -> Collection[str]:
     """At least the clusters that report a child of the workload."""
-    return members.journal.reporters.get(uid, ()) if isinstance(members, Members) else members
+    return (
+        members.changelog.reporters.get(uid, ()) if isinstance(members, ClusterIndex) else members
+    )

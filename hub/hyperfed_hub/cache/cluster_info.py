@@ -8,8 +8,8 @@ from typing import NamedTuple, TypeVar
 
 from hyperfed.admission import EXTENDED_RESOURCE_TOLERATION
 from hyperfed.kinds.podsets import PodSet, Ref
-from hyperfed_hub.cache.node_fit import Free, NodeTable, Room, move
-from hyperfed_hub.model.changelog import Journal
+from hyperfed_hub.cache.node_fit import Free, FreeCapacity, NodeTable, move
+from hyperfed_hub.model.changelog import Changelog
 from hyperfed_hub.model.clusters import ClusterSpec
 from hyperfed_hub.model.reports import (
     Amounts,
@@ -25,7 +25,7 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 
-class Claim(NamedTuple):
+class AssumedPods(NamedTuple):
     """The pods that an attempt was promised, and the nodes that were reserved for them."""
 
     pod_sets: tuple[PodSet, ...]
@@ -64,9 +64,9 @@ def merge(known: dict[K, V], changes: Mapping[K, V | None]) -> None:
             known[key] = value
 
 
-class Member:
-    def __init__(self, spec: ClusterSpec, journal: Journal | None = None) -> None:
-        self.spec, self._journal = spec, journal or Journal()
+class ClusterInfo:
+    def __init__(self, spec: ClusterSpec, changelog: Changelog | None = None) -> None:
+        self.spec, self._changelog = spec, changelog or Changelog()
         self.connected = False
         """Whether a full report came over a stream that is still open."""
         self.lost_at: float | None = None
@@ -85,18 +85,18 @@ class Member:
         """None if nobody has said what the cluster has."""
         self.admissions: dict[str, PodAdmission] = {}
         """By shape. Federation keeps it, since it has an index of all clusters'."""
-        self.claims: dict[AttemptId, Claim] = {}
+        self.assumed: dict[AttemptId, AssumedPods] = {}
         self.leaving: set[AttemptId] = set()
         """Attempts with a tombstone."""
-        self._unbound: dict[AttemptId, Claim] = {}
+        self._unbound: dict[AttemptId, AssumedPods] = {}
         self._repelling: set[AttemptId] = set()
         """Claims with anti-affinity or host ports, which matter also once their pods are bound."""
         self._table: NodeTable | None = None
         self._free: list[Free] = []
         self._buckets: dict[Free, int] = {}
-        self._room: Room | None = None
-        self._ideal: Room | None = None
-        self._vacated: tuple[Room, Room] | None = None
+        self._capacity: FreeCapacity | None = None
+        self._ideal: FreeCapacity | None = None
+        self._vacated: tuple[FreeCapacity, FreeCapacity] | None = None
 
     @property
     def ready(self) -> bool:
@@ -108,33 +108,33 @@ class Member:
 
     def _nodes_changed(self) -> None:
         self._table = self._ideal = None
-        self._journal.nodes.note(self.spec.name)
-        self._room_changed()
+        self._changelog.nodes.note(self.spec.name)
+        self._capacity_changed()
 
-    def _room_changed(self, room: Room | None = None) -> None:
-        self._room = room
-        self._journal.rooms.note(self.spec.name)
+    def _capacity_changed(self, capacity: FreeCapacity | None = None) -> None:
+        self._capacity = capacity
+        self._changelog.capacities.note(self.spec.name)
 
     def leave(self) -> None:
         """The cluster is removed."""
         self._forget_children()
         self._nodes_changed()
 
-    def configured(self, spec: ClusterSpec) -> "Member":
+    def configured(self, spec: ClusterSpec) -> "ClusterInfo":
         """As it would be under another spec. The result is only to be read."""
         if spec is self.spec:
             return self
         twin = copy.copy(self)
-        twin._journal = Journal()
+        twin._changelog = Changelog()
         twin.configure(spec)
         return twin
 
-    def claiming(self, id_: AttemptId, claim: Claim) -> "Member":
+    def assuming(self, id_: AttemptId, assumed: AssumedPods) -> "ClusterInfo":
         """As it would be with one more claim. The result is only to be read."""
         twin = copy.copy(self)
-        twin._journal, twin._repelling = Journal(), set(self._repelling)
-        twin.claims, twin._unbound = dict(self.claims), dict(self._unbound)
-        twin.claim(id_, claim)
+        twin._changelog, twin._repelling = Changelog(), set(self._repelling)
+        twin.assumed, twin._unbound = dict(self.assumed), dict(self._unbound)
+        twin.assume(id_, assumed)
         return twin
 
     def apply(self, report: Report) -> None:
@@ -157,13 +157,13 @@ class Member:
             self._use(name, used)
         for name in (name for name, node in report.nodes.items() if node is None):
             self.usage.pop(name, None)
-        changed = [self._recount(id_) for id_ in (self.claims if report.full else report.children)]
+        changed = [self._recount(id_) for id_ in (self.assumed if report.full else report.children)]
         if report.usage or any(changed):
-            self._room_changed()
+            self._capacity_changed()
 
     def _forget_children(self) -> None:
         for uid in self.by_workload:
-            self._journal.reports(self.spec.name, uid, any_child=False)
+            self._changelog.reports(self.spec.name, uid, any_child=False)
         self.by_workload = {}
 
     def _index(self, report: Report) -> None:
@@ -178,7 +178,7 @@ class Member:
                 if not known:
                     del self.by_workload[id_.uid]
             if had != bool(known):
-                self._journal.reports(self.spec.name, id_.uid, any_child=not had)
+                self._changelog.reports(self.spec.name, id_.uid, any_child=not had)
 
     def read_clock(self, now: float) -> bool:
         """Note a change between ready and silent. Returns whether there was one."""
@@ -198,29 +198,29 @@ class Member:
             move(self._buckets, 1 << position, self._free[position], free)
             self._free[position] = free
 
-    def claim(self, id_: AttemptId, claim: Claim) -> None:
-        known = id_ in self.claims
-        self.claims[id_] = claim
-        if any(s.shape.tags or s.shape.avoids for s in claim.pod_sets):
+    def assume(self, id_: AttemptId, assumed: AssumedPods) -> None:
+        known = id_ in self.assumed
+        self.assumed[id_] = assumed
+        if any(s.shape.tags or s.shape.avoids for s in assumed.pod_sets):
             self._repelling.add(id_)
             if id_ in self.children:
-                self._room_changed()
+                self._capacity_changed()
         if self._recount(id_):
-            room = None if known else self._room
-            self._room_changed(room and _reserve(room, [self._unbound[id_]]))
+            capacity = None if known else self._capacity
+            self._capacity_changed(capacity and _reserve(capacity, [self._unbound[id_]]))
 
-    def release(self, id_: AttemptId) -> None:
-        del self.claims[id_]
+    def forget(self, id_: AttemptId) -> None:
+        del self.assumed[id_]
         if self._recount(id_) or id_ in self._repelling:
-            self._room_changed()
+            self._capacity_changed()
         self._repelling.discard(id_)
 
     def _recount(self, id_: AttemptId) -> bool:
         """Reserve only what is wanted and holds no node. Returns whether that changed."""
         before, after = self._unbound.get(id_), None
-        if claim := self.claims.get(id_):
-            rest = claim.unbound(self.children.get(id_))
-            after = Claim(rest, claim.hosts) if any(s.pods for s in rest) else None
+        if assumed := self.assumed.get(id_):
+            rest = assumed.unbound(self.children.get(id_))
+            after = AssumedPods(rest, assumed.hosts) if any(s.pods for s in rest) else None
         merge(self._unbound, {id_: after})
         return before != after
 
@@ -236,23 +236,23 @@ class Member:
             self._free, self._buckets = table.buckets(self.usage)
         return self._table
 
-    def room(self) -> Room:
+    def free_capacity(self) -> FreeCapacity:
         """What is neither used nor reserved."""
-        if self._room is None:
-            self._room = self.room_without(())
-        return self._room
+        if self._capacity is None:
+            self._capacity = self.capacity_without(())
+        return self._capacity
 
-    def room_without(self, leaving: Collection[AttemptId]) -> Room:
+    def capacity_without(self, leaving: Collection[AttemptId]) -> FreeCapacity:
         """The room there will be once these attempts and their pods are gone."""
         table = self.table
         buckets = dict(self._buckets)
         for (before, after), nodes in self._freed_by(leaving).items():
             move(buckets, nodes, before, after)
-        claims = [claim for id_, claim in self._unbound.items() if id_ not in leaving]
-        room = Room(table, buckets)
+        assumed_pods = [assumed for id_, assumed in self._unbound.items() if id_ not in leaving]
+        capacity = FreeCapacity(table, buckets)
         for id_ in self._repelling.difference(leaving):
-            room = self._with_marks(room, id_)
-        return _reserve(room, claims)
+            capacity = self._with_marks(capacity, id_)
+        return _reserve(capacity, assumed_pods)
 
     def _freed_by(self, leaving: Collection[AttemptId]) -> dict[tuple[Free, Free], int]:
         """The nodes of these attempts, by what is free on them now and without them."""
@@ -271,51 +271,51 @@ class Member:
             moves[self._free[position], after] |= 1 << position
         return moves
 
-    def _with_marks(self, room: Room, id_: AttemptId) -> Room:
+    def _with_marks(self, capacity: FreeCapacity, id_: AttemptId) -> FreeCapacity:
         """A report names a child's nodes, but not the tasks on each. Its hosts may tell."""
-        table, claim, report = room.table, self.claims[id_], self.children.get(id_)
+        table, assumed, report = capacity.table, self.assumed[id_], self.children.get(id_)
         used = [table.position[n] for n in (report.usage if report else ()) if n in table.position]
         bound = {task.name: task.bound for task in report.tasks} if report else {}
-        for position, (name, _, shape) in enumerate(claim.pod_sets):
+        for position, (name, _, shape) in enumerate(assumed.pod_sets):
             if bound.get(name):
-                hosts = claim.hosts[position] if claim.hosts else {}
+                hosts = assumed.hosts[position] if assumed.hosts else {}
                 own = [n for n in used if table.nodes[n].host in hosts]
                 followed = sum(hosts[table.nodes[n].host] for n in own) >= bound[name]
-                room = room.marking(shape, sum(1 << n for n in (own if followed else used)))
-        return room
+                capacity = capacity.marking(shape, sum(1 << n for n in (own if followed else used)))
+        return capacity
 
-    def vacated_room(self) -> Room:
+    def vacated_capacity(self) -> FreeCapacity:
         """The room there would be without any of the hub's work."""
-        if self._vacated is None or self._vacated[0] is not self.room():
+        if self._vacated is None or self._vacated[0] is not self.free_capacity():
             self._vacated = (
-                self.room(),
-                self.room_without(self.children.keys() | self.claims.keys()),
+                self.free_capacity(),
+                self.capacity_without(self.children.keys() | self.assumed.keys()),
             )
         return self._vacated[1]
 
-    def ideal_room(self) -> Room:
+    def ideal_capacity(self) -> FreeCapacity:
         """All nodes, empty and well. What doesn't fit here never will."""
         if self._ideal is None:
-            self._ideal = Room.empty(self.table.mended())
+            self._ideal = FreeCapacity.empty(self.table.mended())
         return self._ideal
 
 
-def _reserve(room: Room, claims: Collection[Claim]) -> Room:
+def _reserve(capacity: FreeCapacity, assumed_pods: Collection[AssumedPods]) -> FreeCapacity:
     """Every claim gets its own nodes back before any is moved to others."""
     displaced = []
-    for claim in claims:
-        for position, (_, pods, shape) in enumerate(claim.pod_sets):
+    for assumed in assumed_pods:
+        for position, (_, pods, shape) in enumerate(assumed.pod_sets):
             by_count: defaultdict[int, int] = defaultdict(int)
-            for host, count in (claim.hosts[position] if claim.hosts else {}).items():
-                if host in room.table.by_host:
-                    by_count[count] |= 1 << room.table.by_host[host]
+            for host, count in (assumed.hosts[position] if assumed.hosts else {}).items():
+                if host in capacity.table.by_host:
+                    by_count[count] |= 1 << capacity.table.by_host[host]
             for count, nodes in by_count.items():
-                room, _, pods = room.fill(shape, pods, nodes, count)
+                capacity, _, pods = capacity.fill(shape, pods, nodes, count)
             if pods:
                 displaced.append((shape, pods, sum(by_count.values())))
     for shape, pods, own_nodes in displaced:
-        room, _, left = room.fill(shape, pods)
+        capacity, _, left = capacity.fill(shape, pods)
         if left:
             # Others took its room. New work must not also take what frees up there.
-            room = room.without(own_nodes)
-    return room
+            capacity = capacity.without(own_nodes)
+    return capacity

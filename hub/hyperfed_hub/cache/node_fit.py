@@ -16,7 +16,7 @@ from hyperfed.quantity import is_extended
 from hyperfed_hub.model.reports import Amounts, Node
 
 Free = tuple[int, ...]
-Seats = tuple[tuple[int, int], ...]
+NodeAssignment = tuple[tuple[int, int], ...]
 """Where the pods of one pod set go: sets of nodes, each with the number of pods on every one."""
 
 ALL = -1
@@ -194,7 +194,7 @@ def obstacle(node: Node, rules: NodeRules) -> str:
     return f"tainted {taint}" if taint else ""
 
 
-class Room:
+class FreeCapacity:
     """The free capacity of a cluster. It never changes: taking from it makes a new one."""
 
     __slots__ = ("_marks", "_slots", "buckets", "table")
@@ -212,26 +212,26 @@ class Room:
         self._slots: dict[PodShape, int] = {}
 
     @classmethod
-    def empty(cls, table: NodeTable) -> "Room":
+    def empty(cls, table: NodeTable) -> "FreeCapacity":
         return cls(table, table.buckets({})[1])
 
-    def equals(self, other: "Room") -> bool:
+    def equals(self, other: "FreeCapacity") -> bool:
         mine, others = (self.buckets, self._marks), (other.buckets, other._marks)
         return self.table is other.table and mine == others
 
-    def without(self, nodes: int) -> "Room":
+    def without(self, nodes: int) -> "FreeCapacity":
         if not nodes:
             return self
         left = {free: bucket & ~nodes for free, bucket in self.buckets.items() if bucket & ~nodes}
-        return Room(self.table, left, self._marks)
+        return FreeCapacity(self.table, left, self._marks)
 
-    def plus(self, other: "Room", nodes: int) -> "Room":
+    def plus(self, other: "FreeCapacity", nodes: int) -> "FreeCapacity":
         """With `nodes`, which this room lacks, as `other` has them."""
         buckets = dict(self.buckets)
         for free, bucket in other.buckets.items():
             if bucket & nodes:
                 buckets[free] = buckets.get(free, 0) | bucket & nodes
-        return Room(self.table, buckets, self._marks)
+        return FreeCapacity(self.table, buckets, self._marks)
 
     def usable(self, shape: PodShape) -> int:
         nodes = self.table.ask(shape).nodes
@@ -272,9 +272,9 @@ class Room:
 
     def fill(
         self, shape: PodShape, pods: int, within: int = ALL, most_per_node: int = _MANY
-    ) -> tuple["Room", Seats, int]:
+    ) -> tuple["FreeCapacity", NodeAssignment, int]:
         """Seat as many of `pods` as fit, on the fullest nodes first. Also returns the rest."""
-        ask, seats, buckets = self.table.ask(shape), [], dict(self.buckets)
+        ask, assignment, buckets = self.table.ask(shape), [], dict(self.buckets)
         for part in (self.table.real & within, self.table.promised & within):
             openings = self._openings(shape, part) if pods and part else ()
             for free, nodes, fits in sorted(openings, key=lambda o: (ask.spare(o[0]), o[2], o[0])):
@@ -286,38 +286,44 @@ class Room:
                     for column, amount in ask.amounts:
                         after[column] -= amount * each
                     move(buckets, chosen, free, tuple(after))
-                    seats.append((chosen, each))
+                    assignment.append((chosen, each))
                     pods -= each * chosen.bit_count()
                     nodes ^= chosen
-        return Room(self.table, buckets, self._marked(shape, seats)), tuple(seats), pods
+        return (
+            FreeCapacity(self.table, buckets, self._marked(shape, assignment)),
+            tuple(assignment),
+            pods,
+        )
 
     def _marked(
-        self, shape: PodShape, seats: Iterable[tuple[int, int]]
+        self, shape: PodShape, assignment: Iterable[tuple[int, int]]
     ) -> Mapping[tuple[bool, Hashable], int]:
         if not (shape.tags or shape.avoids):
             return self._marks
-        marks, taken = dict(self._marks), sum(nodes for nodes, _ in seats)
+        marks, taken = dict(self._marks), sum(nodes for nodes, _ in assignment)
         for mark in (*((True, t) for t in shape.tags), *((False, t) for t in shape.avoids)):
             marks[mark] = marks.get(mark, 0) | taken
         return marks
 
-    def marking(self, shape: PodShape, nodes: int) -> "Room":
+    def marking(self, shape: PodShape, nodes: int) -> "FreeCapacity":
         """With such pods on `nodes`, whose requests are counted already."""
-        return Room(self.table, self.buckets, self._marked(shape, [(nodes, 1)]))
+        return FreeCapacity(self.table, self.buckets, self._marked(shape, [(nodes, 1)]))
 
-    def take(self, pod_sets: Sequence[PodSet]) -> tuple["Room", tuple[Seats, ...]] | None:
+    def take(
+        self, pod_sets: Sequence[PodSet]
+    ) -> tuple["FreeCapacity", tuple[NodeAssignment, ...]] | None:
         """Seat every pod of a child, or none."""
         if not self.copies(pod_sets):
             return None
         for order in self._orders(pod_sets):
-            room, seats = self, dict.fromkeys(range(len(pod_sets)), Seats())
+            capacity, assignment = self, dict.fromkeys(range(len(pod_sets)), NodeAssignment())
             for position in order:
                 _, pods, shape = pod_sets[position]
-                room, seats[position], left = room.fill(shape, pods)
+                capacity, assignment[position], left = capacity.fill(shape, pods)
                 if left:
                     break
             else:
-                return room, tuple(seats.values())
+                return capacity, tuple(assignment.values())
         return None
 
     def _orders(self, pod_sets: Sequence[PodSet]) -> Iterator[list[int]]:
@@ -330,9 +336,9 @@ class Room:
         for position in order[1:4]:
             yield [position, *(other for other in order if other != position)]
 
-    def hold(self, shape: PodShape, pods: int, later: "Room") -> "Room":
+    def reserve(self, shape: PodShape, pods: int, later: "FreeCapacity") -> "FreeCapacity":
         """Keep room for pods that fit only `later`: what is free, then the nodes nearest to it."""
-        room, _, left = self.fill(shape, pods)
+        capacity, _, left = self.fill(shape, pods)
         ask, closed = self.table.ask(shape), 0
         gains = [
             (free, bucket & nodes, each - ask.per_node(free))
@@ -346,13 +352,13 @@ class Room:
                 chosen = _first(nodes, -(-left // gain))
                 closed |= chosen
                 left -= gain * chosen.bit_count()
-        return room.without(closed)
+        return capacity.without(closed)
 
-    def hosts(self, seats: Seats) -> dict[str, int]:
+    def hosts(self, assignment: NodeAssignment) -> dict[str, int]:
         table = self.table
         return {
             table.nodes[position].host: each
-            for nodes, each in seats
+            for nodes, each in assignment
             for position in members(nodes & table.real)
         }
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hyperfed.kinds.podsets import DEVICE_CLAIMS
 from hyperfed.quantity import accelerators_among, format_quantity
-from hyperfed_hub.placement.request import Charges
+from hyperfed_hub.placement.request import Usage
 from hyperfed_hub.policy.catalog import Queue
 
 DEFAULT_QUEUE = "default"
@@ -34,17 +34,17 @@ class Shortfall(NamedTuple):
 class Quota:
     """A child is charged from its placement on, for the pods that it has or is about to have."""
 
-    def __init__(self, queues: Mapping[str, Queue], used: Charges | None = None) -> None:
+    def __init__(self, queues: Mapping[str, Queue], used: Usage | None = None) -> None:
         self.queues = queues
-        self.used: Charges = defaultdict(Counter)
+        self.used: Usage = defaultdict(Counter)
         """By the name that the work gives, so that it follows when a Queue comes or goes."""
         self.charge(used or defaultdict(Counter))
 
-    def charge(self, amounts: Charges) -> None:
+    def charge(self, amounts: Usage) -> None:
         for queue, resources in amounts.items():
             self.used[queue].update(resources)
 
-    def refund(self, amounts: Charges) -> None:
+    def refund(self, amounts: Usage) -> None:
         for queue, resources in amounts.items():
             self.used[queue] -= resources
             if not self.used[queue]:
@@ -54,7 +54,7 @@ class Quota:
         """The queue that work of this name counts in. Or a made-up name would escape all quota."""
         return name if name in self.queues else DEFAULT_QUEUE
 
-    def part_of(self, amounts: Charges, queue: str) -> Counter[str]:
+    def part_of(self, amounts: Usage, queue: str) -> Counter[str]:
         """What `queue` pays of them."""
         total: Counter[str] = Counter()
         for name in amounts if queue == DEFAULT_QUEUE else [queue]:
@@ -68,7 +68,7 @@ class Quota:
     def use_of(self, queue: str) -> Counter[str]:
         return self.part_of(self.used, queue)
 
-    def shortfall(self, wanted: Charges) -> Shortfall | None:
+    def shortfall(self, wanted: Usage) -> Shortfall | None:
         """One that waiting can't mend comes first."""
         found = None
         for name in dict.fromkeys(map(self.payer, wanted)):

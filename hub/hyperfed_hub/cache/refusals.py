@@ -3,7 +3,7 @@
 import re
 
 from hyperfed.admission import PODS_CHANGED, PODS_REFUSED, is_refusal
-from hyperfed_hub.cache.cluster_info import Member
+from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.cache.pod_admission import additions, admitted
 from hyperfed_hub.model.records import Child
 from hyperfed_hub.model.reports import ChildReport
@@ -22,7 +22,7 @@ def refuses_pods(report: ChildReport) -> bool:
     return report.reason == PODS_REFUSED or bool(said)
 
 
-def refit(child: Child, report: ChildReport, member: Member) -> str:
+def refit(child: Child, report: ChildReport, member: ClusterInfo) -> str:
     """Why the child has to be fitted again, if the hub has learned what it would take."""
     if report.reason != PODS_CHANGED:
         return ""

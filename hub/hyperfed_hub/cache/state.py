@@ -10,22 +10,22 @@ from hyperfed.kinds.podsets import Ref
 from hyperfed.kinds.samples import namespace_of
 from hyperfed.kinds.workload import Workload
 from hyperfed.registry import CLUSTER, PRIORITY_CLASS, QUEUE
-from hyperfed_hub.cache.cluster_index import Members
-from hyperfed_hub.cache.cluster_info import Claim, Member, merge
-from hyperfed_hub.cache.node_fit import Room
+from hyperfed_hub.cache.cluster_index import ClusterIndex
+from hyperfed_hub.cache.cluster_info import AssumedPods, ClusterInfo, merge
+from hyperfed_hub.cache.node_fit import FreeCapacity
 from hyperfed_hub.cache.quota import Quota
 from hyperfed_hub.cache.refusals import refuses_pods
 from hyperfed_hub.model.changelog import EVERY
 from hyperfed_hub.model.records import Placement, Stage
 from hyperfed_hub.model.reports import AttemptId, ChildReport, Presence, Report
-from hyperfed_hub.placement.request import Charges, charges_for
+from hyperfed_hub.placement.request import Usage, usage_of_children
 from hyperfed_hub.plugins.filters import FIXTURES
 from hyperfed_hub.policy.catalog import OVERRIDE_KINDS, POLICY_KINDS, Catalog, ref_of
 from hyperfed_hub.policy.propagation import Policy
 
 
 @dataclass
-class News:
+class PendingEvents:
     """What has happened since the scheduler last looked."""
 
     workloads: dict[str, None] = field(default_factory=dict)
@@ -47,16 +47,20 @@ class News:
         return bool(self.workloads) or self.rules or self.relief
 
 
-def claims(placement: Placement | None) -> Iterator[tuple[tuple[str, AttemptId], Claim]]:
+def assumed_pods(
+    placement: Placement | None,
+) -> Iterator[tuple[tuple[str, AttemptId], AssumedPods]]:
     if placement is None:
         return
     for child in placement.children.values():
-        if child.holds_room:
+        if child.uses_capacity:
             id_ = AttemptId(placement.uid, child.key, child.attempt)
             template = child.template
             net = frozenset(child.charged_pods)
-            claim = Claim(child.pod_sets, child.hosts, template.successors, template.unmarked, net)
-            yield (child.cluster, id_), Claim(()) if child.lapsed else claim
+            assumed = AssumedPods(
+                child.pod_sets, child.hosts, template.successors, template.unmarked, net
+            )
+            yield (child.cluster, id_), AssumedPods(()) if child.lapsed else assumed
 
 
 def _tombstones(placement: Placement | None) -> Iterator[tuple[str, AttemptId]]:
@@ -66,13 +70,13 @@ def _tombstones(placement: Placement | None) -> Iterator[tuple[str, AttemptId]]:
         yield stone.cluster, AttemptId(placement.uid, stone.key, stone.attempt)
 
 
-def charged(placement: Placement | None) -> Charges:
-    return charges_for(placement.children.values() if placement else ())
+def charged(placement: Placement | None) -> Usage:
+    return usage_of_children(placement.children.values() if placement else ())
 
 
-def freed_without(placement: Placement) -> Charges:
+def freed_without(placement: Placement) -> Usage:
     """What withdrawing it gives back, which the survivors of an ended child are not."""
-    return charges_for(child for child in placement.children.values() if child.holds_room)
+    return usage_of_children(child for child in placement.children.values() if child.uses_capacity)
 
 
 def _charged_pods(placement: Placement | None) -> dict[str, tuple[object, ...]]:
@@ -80,48 +84,48 @@ def _charged_pods(placement: Placement | None) -> dict[str, tuple[object, ...]]:
     return {c.key: (c.charged_pods, c.expired) for c in children if c.charged_pods}
 
 
-class Federation:
+class FleetState:
     """Reservations and quota derive from placement records, so a restart rebuilds them."""
 
     def __init__(self) -> None:
         self.catalog = Catalog()
-        self.members = Members(self.catalog)
-        self.journal = self.members.journal
+        self.members = ClusterIndex(self.catalog)
+        self.changelog = self.members.changelog
         self.workloads: dict[str, Workload] = {}
         self.placements: dict[str, Placement] = {}
         self.quota = Quota(self.catalog.queues)
-        self.news = News()
+        self.events = PendingEvents()
         self.version = 0
         """Grows with every change, for caches of what is derived from all this."""
         self._unsettled: set[str] = set()
         self._fencing: set[Ref] = set()
-        self._capacity: Counter[str] = Counter()
+        self._total_capacity: Counter[str] = Counter()
         self._totals: dict[str, Counter[str]] = {}
         self._counted = 0
 
     def placement(self, workload: Workload) -> Placement:
         return self.placements.get(workload.uid) or Placement(workload.uid, workload.namespace)
 
-    def rooms(self) -> dict[str, Room]:
-        return {name: member.room() for name, member in self.members.items()}
+    def capacities(self) -> dict[str, FreeCapacity]:
+        return {name: member.free_capacity() for name, member in self.members.items()}
 
-    def capacity(self) -> Counter[str]:
-        for name in self.journal.nodes.since(self._counted):
-            self._capacity.subtract(self._totals.pop(name, ()))
+    def total_capacity(self) -> Counter[str]:
+        for name in self.changelog.nodes.since(self._counted):
+            self._total_capacity.subtract(self._totals.pop(name, ()))
             if member := self.members.get(name):
                 self._totals[name] = member.table.totals
-                self._capacity.update(member.table.totals)
-        self._counted = self.journal.nodes.count
-        return +self._capacity
+                self._total_capacity.update(member.table.totals)
+        self._counted = self.changelog.nodes.count
+        return +self._total_capacity
 
     def touch(self, uid: str) -> None:
-        self.news.workloads[uid] = None
+        self.events.workloads[uid] = None
         self.version += 1
 
     def put_workload(self, workload: Workload) -> None:
         self.workloads[workload.uid] = workload
         # An edit may lower the priority of running work, which others can then preempt.
-        self.news.relief |= workload.uid in self.placements
+        self.events.relief |= workload.uid in self.placements
         self.touch(workload.uid)
 
     def remove_workload(self, uid: str) -> None:
@@ -131,7 +135,7 @@ class Federation:
     def put_object(self, obj: Json) -> None:
         ref = ref_of(obj)
         if ref.kind == QUEUE.name and ref.name not in self.catalog.queues:
-            self.news.queues.add(ref.name)
+            self.events.queues.add(ref.name)
         self.catalog.put(obj)
         if ref.kind in POLICY_KINDS:
             self._follow_fences(ref, Policy.of(obj).fences)
@@ -142,11 +146,11 @@ class Federation:
     def _object_changed(self, ref: Ref) -> None:
         self._policies_changed(ref)
         if ref.kind in (*POLICY_KINDS, *OVERRIDE_KINDS, PRIORITY_CLASS.name):
-            self.news.reordered.add(ref.namespace)
+            self.events.reordered.add(ref.namespace)
         if ref.kind == CLUSTER.name:
-            self.journal.rules.note(ref.name)
+            self.changelog.rules.note(ref.name)
         elif ref.kind in (*FIXTURES, *OVERRIDE_KINDS):
-            self.journal.rules.note(EVERY)
+            self.changelog.rules.note(EVERY)
         self._rules_changed()
 
     def _configure(self, name: str) -> None:
@@ -154,20 +158,20 @@ class Federation:
         if member := self.members.get(name):
             member.configure(spec)
         else:
-            member = self.members[name] = Member(spec, self.journal)
+            member = self.members[name] = ClusterInfo(spec, self.changelog)
             member.configure(spec)
             for placement in self.placements.values():
                 placed = any(child.cluster == name for child in placement.children.values())
                 if not (placed or placement.tombstones):
                     continue
-                for (cluster, id_), claim in claims(placement):
+                for (cluster, id_), assumed in assumed_pods(placement):
                     if cluster == name:
-                        member.claim(id_, claim)
+                        member.assume(id_, assumed)
                 member.leaving.update(id_ for c, id_ in _tombstones(placement) if c == name)
         self._touch_work_on(member)
 
-    def _touch_work_on(self, member: Member) -> None:
-        for id_ in (*member.claims, *sorted(member.leaving)):
+    def _touch_work_on(self, member: ClusterInfo) -> None:
+        for id_ in (*member.assumed, *sorted(member.leaving)):
             self.touch(id_.uid)
 
     def remove_object(self, ref: Ref) -> None:
@@ -175,7 +179,7 @@ class Federation:
         if ref.kind in POLICY_KINDS:
             self._follow_fences(ref, False)
         if ref.kind == QUEUE.name:
-            self.news.queues.add(ref.name)
+            self.events.queues.add(ref.name)
         if ref.kind == CLUSTER.name and (member := self.members.pop(ref.name, None)):
             self._note_strays(ref.name, Report(full=True))
             self._note_admissions(member, Report(full=True))
@@ -188,8 +192,8 @@ class Federation:
         space, rivals = ref.namespace, self._fencing | {ref} if fences else self._fencing
         self._fencing = rivals if fences else rivals - {ref}
         concerned = any(not space or rival.namespace in ("", space) for rival in rivals)
-        if concerned and space not in self.news.refenced:
-            self.news.refenced.add(space)
+        if concerned and space not in self.events.refenced:
+            self.events.refenced.add(space)
             for uid, placement in self.placements.items():
                 if space in ("", placement.namespace) and not placement.outcome:
                     self.touch(uid)
@@ -201,7 +205,7 @@ class Federation:
                 self._touch_work_on(member)
 
     def _rules_changed(self) -> None:
-        self.news.rules = True
+        self.events.rules = True
         self.version += 1
         for uid in sorted(self._unsettled):
             self.touch(uid)
@@ -223,19 +227,19 @@ class Federation:
 
     def _account(self, before: Placement | None, after: Placement | None) -> None:
         members = self.members
-        old, new = dict(claims(before)), dict(claims(after))
+        old, new = dict(assumed_pods(before)), dict(assumed_pods(after))
         for cluster, id_ in old.keys() - new.keys():
             if cluster in members:
-                members[cluster].release(id_)
-        for (cluster, id_), claim in new.items():
-            if old.get((cluster, id_)) != claim and cluster in members:
-                members[cluster].claim(id_, claim)
+                members[cluster].forget(id_)
+        for (cluster, id_), assumed in new.items():
+            if old.get((cluster, id_)) != assumed and cluster in members:
+                members[cluster].assume(id_, assumed)
         if old != new or _charged_pods(before) != _charged_pods(after):
             self.quota.refund(refunded := charged(before))
             for queue in refunded:
-                self.journal.refunds.note(queue)
+                self.changelog.refunds.note(queue)
             self.quota.charge(charged(after))
-            self.news.relief |= bool(old or refunded)
+            self.events.relief |= bool(old or refunded)
         for placement, edit in ((before, set.discard), (after, set.add)):
             for cluster, id_ in _tombstones(placement):
                 if cluster in members:
@@ -253,23 +257,23 @@ class Federation:
         info = member.info
         member.apply(report)
         self.version += 1
-        self.news.relief |= bool(report.nodes or report.usage or report.children)
+        self.events.relief |= bool(report.nodes or report.usage or report.children)
         for id_ in sorted(member.leaving) if report.nodes else ():
             self.touch(id_.uid)
         if report.full or report.fixtures or info != member.info:
-            self.journal.rules.note(cluster)
+            self.changelog.rules.note(cluster)
             self._rules_changed()
 
-    def _note_admissions(self, member: Member, report: Report) -> None:
+    def _note_admissions(self, member: ClusterInfo, report: Report) -> None:
         index, known = self.members.admissions, member.admissions
         changes = (dict.fromkeys(known) if report.full else {}) | report.admissions
         changes = {shape: new for shape, new in changes.items() if new != known.get(shape)}
         for shape, new in changes.items():
             if not index.covers(namespace := namespace_of(shape)):
                 # Nobody has worked out the shapes of its waiting work yet.
-                self.news.reordered.add(namespace)
+                self.events.reordered.add(namespace)
             index.note(member.spec.name, shape, reported=new is not None)
-            self.news.shapes[shape] = None
+            self.events.shapes[shape] = None
         if changes:
             merge(known, changes)
             self._rules_changed()
@@ -311,7 +315,7 @@ class Federation:
     def disconnect(self, cluster: str) -> None:
         if member := self.members.get(cluster):
             member.connected = False
-            self.journal.rules.note(cluster)
+            self.changelog.rules.note(cluster)
             self._rules_changed()
 
 

@@ -12,11 +12,11 @@ from typing import NamedTuple
 from hyperfed.kinds.podsets import PodShape
 from hyperfed.kinds.samples import Sample
 from hyperfed.pods import Toleration
-from hyperfed_hub.cache.cluster_info import Member
-from hyperfed_hub.cache.node_fit import Room
-from hyperfed_hub.cache.state import Federation
+from hyperfed_hub.cache.cluster_info import ClusterInfo
+from hyperfed_hub.cache.node_fit import FreeCapacity
+from hyperfed_hub.cache.state import FleetState
 from hyperfed_hub.dryrun.plan import Preview
-from hyperfed_hub.placement.request import Demand, Want, find_demands
+from hyperfed_hub.placement.request import ChildRequest, GangRequest, find_requests
 from hyperfed_hub.policy.catalog import Catalog
 from hyperfed_hub.scheduler.scheduler import Scheduler
 
@@ -38,28 +38,36 @@ class Question(NamedTuple):
     sample: Sample
 
 
-def _gains(room: Room, shape: PodShape) -> bool:
+def _gains(capacity: FreeCapacity, shape: PodShape) -> bool:
     rules = replace(shape.rules, tolerations=(Toleration(operator="Exists"),))
-    return room.slots(shape._replace(rules=rules)) > room.slots(shape)
+    return capacity.slots(shape._replace(rules=rules)) > capacity.slots(shape)
 
 
-def _behind_taints(want: Want, members: Mapping[str, Member]) -> list[tuple[bool, str, str]]:
+def _behind_taints(
+    child_request: ChildRequest, members: Mapping[str, ClusterInfo]
+) -> list[tuple[bool, str, str]]:
     """Where a toleration would give a task more nodes: whether they are full, cluster and task."""
     return [
-        (not _gains(member.room(), pod_set.shape), name, pod_set.name)
-        for name, pod_sets in want.options.items()
+        (not _gains(member.free_capacity(), pod_set.shape), name, pod_set.name)
+        for name, pod_sets in child_request.options.items()
         if (member := members[name]).table.tainted
         for pod_set in pod_sets
-        if pod_set.pods and _gains(member.ideal_room(), pod_set.shape)
+        if pod_set.pods and _gains(member.ideal_capacity(), pod_set.shape)
     ]
 
 
-def _unlike(demands: Iterable[Demand]) -> Iterable[Want]:
-    return {id(want.options): want for demand in demands for want in demand.wholes}.values()
+def _unlike(requests: Iterable[GangRequest]) -> Iterable[ChildRequest]:
+    return {
+        id(child_request.options): child_request
+        for request in requests
+        for child_request in request.all_children
+    }.values()
 
 
-def _question(want: Want, cluster: str, task: str, member: Member | None) -> Question | None:
-    local = want.sites.groups.get(cluster)
+def _question(
+    child_request: ChildRequest, cluster: str, task: str, member: ClusterInfo | None
+) -> Question | None:
+    local = child_request.candidates.groups.get(cluster)
     sample = local and next((s for s in local.template.samples if s.task == task), None)
     if not (member and sample) or sample.shape in member.admissions:
         return None
@@ -95,12 +103,12 @@ class Questions:
             if enough or not (arrivals or self._round):
                 break
             uid = arrivals.popitem()[0] if arrivals else self._round.pop()
-            for want in _unlike(entry.demand for entry in waiting.get(uid, ())):
-                questions += self._about(want, now)
+            for child_request in _unlike(entry.request for entry in waiting.get(uid, ())):
+                questions += self._about(child_request, now)
         return questions
 
     def _any_tainted(self) -> bool:
-        members, changes = self._members, self._members.journal.nodes
+        members, changes = self._members, self._members.changelog.nodes
         for name in changes.since(self._nodes_seen):
             self._tainted.discard(name)
             if name in members and members[name].table.tainted:
@@ -117,13 +125,13 @@ class Questions:
             if now - max(times.values()) < _FORGET_SECONDS
         }
 
-    def _about(self, want: Want, now: float) -> Iterator[Question]:
-        key = want.sites.ground, tuple(want.forms())
+    def _about(self, child_request: ChildRequest, now: float) -> Iterator[Question]:
+        key = child_request.candidates.feasible, tuple(child_request.forms())
         if key not in self._searches:
-            self._searches[key] = _behind_taints(want, self._members)
+            self._searches[key] = _behind_taints(child_request, self._members)
         if not (found := self._searches[key]):
             return
-        shapes = {sample.task: sample.shape for sample in want.template.samples}
+        shapes = {sample.task: sample.shape for sample in child_request.template.samples}
         if (key, *shapes.values()) in self._covered:
             return
         self._covered.add((key, *shapes.values()))
@@ -137,13 +145,15 @@ class Questions:
                 for full, name, own in found
                 if own == task and name not in recent
             )
-            each = (_question(want, name, task, self._members.get(name)) for *_, name in order)
+            each = (
+                _question(child_request, name, task, self._members.get(name)) for *_, name in order
+            )
             for question in islice(filter(None, each), most):
                 self._asked.setdefault(shape, {})[question.cluster] = now
                 yield question
 
 
-def about_plan(state: Federation, catalog: Catalog, previews: Sequence[Preview]) -> list[Question]:
+def about_plan(state: FleetState, catalog: Catalog, previews: Sequence[Preview]) -> list[Question]:
     """What could change the plan. `catalog` has the plan's own objects too."""
     members = state.members
     found = [
@@ -156,7 +166,11 @@ def about_plan(state: Federation, catalog: Catalog, previews: Sequence[Preview])
     ]
     waiting = (preview.workload for preview in previews if not preview.placed)
     for workload in islice(waiting, _PLAN_WORKLOADS):
-        for want in _unlike(find_demands(workload, state.placement(workload), catalog, members)):
-            places = sorted(_behind_taints(want, members))[:CLUSTERS_PER_SHAPE]
-            found += filter(None, (_question(want, c, task, members[c]) for _, c, task in places))
+        for child_request in _unlike(
+            find_requests(workload, state.placement(workload), catalog, members)
+        ):
+            places = sorted(_behind_taints(child_request, members))[:CLUSTERS_PER_SHAPE]
+            found += filter(
+                None, (_question(child_request, c, task, members[c]) for _, c, task in places)
+            )
     return list({(q.cluster, q.sample.shape): q for q in found}.values())[:_PLAN_QUESTIONS]

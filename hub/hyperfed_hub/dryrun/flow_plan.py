@@ -9,23 +9,23 @@ from hyperfed.kinds.podsets import Ref
 from hyperfed.kinds.workload import Workload
 from hyperfed.manifests.validation.annotations import Options
 from hyperfed.registry import FLOW_KINDS, HYPERJOB, JOB_TEMPLATE, JOBFLOW, VCJOB, kind_of
-from hyperfed_hub.cache.state import Federation
+from hyperfed_hub.cache.state import FleetState
 from hyperfed_hub.dryrun.plan import Preview, previewing, with_objects
 from hyperfed_hub.flows.gates import lacking, unsound
 from hyperfed_hub.policy.catalog import Catalog
-from hyperfed_hub.scheduler.reservations import Hold
+from hyperfed_hub.scheduler.reservations import Reservation
 from hyperfed_hub.status.explain import Explanation
 
 
 def preview_with_flows(
-    state: Federation, objects: Sequence[Json], now: float, holds: Sequence[Hold] = ()
+    state: FleetState, objects: Sequence[Json], now: float, reservations: Sequence[Reservation] = ()
 ) -> list[Preview]:
     """Like `preview`, with a flow's steps in its place."""
-    return [one for one in preview_in_turns(state, objects, now, holds) if one]
+    return [one for one in preview_in_turns(state, objects, now, reservations) if one]
 
 
 def preview_in_turns(
-    state: Federation, objects: Sequence[Json], now: float, holds: Sequence[Hold] = ()
+    state: FleetState, objects: Sequence[Json], now: float, reservations: Sequence[Reservation] = ()
 ) -> Iterator[Preview | None]:
     """Yields the previews, and often None, so that a leader can do its other work in between.
 
@@ -33,7 +33,7 @@ def preview_in_turns(
     less what the steps of their own stage take, since the earlier stages will have ended.
     """
     if not any(kind_of(obj) is JOBFLOW for obj in objects):
-        yield from previewing(state, objects, now, holds)
+        yield from previewing(state, objects, now, reservations)
         return
     rules = [obj for obj in objects if not kind_of(obj).workload]
     catalog = with_objects(state.catalog, rules)
@@ -42,7 +42,7 @@ def preview_in_turns(
     def place(items: Sequence[Json | Preview]) -> Generator[None, None, list[Preview]]:
         jobs = [item for item in items if not isinstance(item, Preview)]
         previews = []
-        for one in previewing(state, [*rules, *jobs], now, holds):
+        for one in previewing(state, [*rules, *jobs], now, reservations):
             previews.append(one)
             yield None
         placed = filter(None, previews)

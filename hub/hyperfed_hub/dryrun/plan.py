@@ -12,18 +12,18 @@ from hyperfed.kinds.workload import Workload, read_workload
 from hyperfed.registry import kind_of
 from hyperfed_hub.assignments.manifests import child_manifest
 from hyperfed_hub.assignments.network_policy import Peers, peers_of
-from hyperfed_hub.assignments.transaction import Draft
-from hyperfed_hub.cache.cluster_info import Member
+from hyperfed_hub.assignments.transaction import Transaction
+from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.cache.quota import Quota
-from hyperfed_hub.cache.state import Federation, charged, claims
+from hyperfed_hub.cache.state import FleetState, assumed_pods, charged
 from hyperfed_hub.lifecycle import reconcile
 from hyperfed_hub.model.records import Child, Placement, Stage
 from hyperfed_hub.model.reports import MemberInfo, Node, Report
 from hyperfed_hub.placement.planner import plan
-from hyperfed_hub.placement.proposal import added_charges
-from hyperfed_hub.placement.request import find_demands, minimum_children, settled_children
+from hyperfed_hub.placement.proposal import added_usage
+from hyperfed_hub.placement.request import find_requests, minimum_children, settled_children
 from hyperfed_hub.policy.catalog import Catalog
-from hyperfed_hub.scheduler.reservations import Hold, apply_holds
+from hyperfed_hub.scheduler.reservations import Reservation, apply_reservations
 from hyperfed_hub.status.explain import Explainer, Explanation
 
 
@@ -37,9 +37,9 @@ class Preview(NamedTuple):
     peers: Mapping[str, Peers] = {}
 
 
-def federation_of(fleet: Fleet) -> Federation:
+def state_of(fleet: Fleet) -> FleetState:
     """A fleet file names only nodes, so every cluster is taken to have what a job refers to."""
-    state = Federation()
+    state = FleetState()
     for cluster in fleet.clusters:
         state.put_object(cluster.manifest())
         nodes = cluster.expand()
@@ -67,17 +67,17 @@ def with_objects(catalog: Catalog, objects: Iterable[Json]) -> Catalog:
 
 
 def preview(
-    state: Federation, objects: Sequence[Json], now: float, holds: Sequence[Hold] = ()
+    state: FleetState, objects: Sequence[Json], now: float, reservations: Sequence[Reservation] = ()
 ) -> list[Preview]:
     """Workloads go in order, each seeing what earlier ones took. `state` is left as it is.
 
     An object with the UID of a stored workload is an edit of that one.
     """
-    return [one for one in previewing(state, objects, now, holds) if one]
+    return [one for one in previewing(state, objects, now, reservations) if one]
 
 
 def previewing(
-    state: Federation, objects: Sequence[Json], now: float, holds: Sequence[Hold] = ()
+    state: FleetState, objects: Sequence[Json], now: float, reservations: Sequence[Reservation] = ()
 ) -> Iterator[Preview | None]:
     """`preview`, a little at a time. Meanwhile `state` may change, but the room seen doesn't."""
     workloads = []
@@ -97,28 +97,30 @@ def previewing(
         # What an edit replaces makes room for its successor.
         quota.refund(charged(before))
         quota.charge(charged(after))
-        old, new = dict(claims(before)), dict(claims(after))
+        old, new = dict(assumed_pods(before)), dict(assumed_pods(after))
         for cluster, id_ in old.keys() - new.keys():
             leaving[cluster].add(id_)
         # A failover is placed as it is decided.
-        for (cluster, id_), claim in new.items():
+        for (cluster, id_), assumed in new.items():
             if (cluster, id_) not in old and cluster in members:
-                members[cluster] = members[cluster].claiming(id_, claim)
-    rooms = {
-        name: member.room_without(leaving[name]) if name in leaving else member.room()
+                members[cluster] = members[cluster].assuming(id_, assumed)
+    capacities = {
+        name: member.capacity_without(leaving[name]) if name in leaving else member.free_capacity()
         for name, member in members.items()
     }
-    explainer = Explainer(catalog, members, lambda: rooms, quota)
+    explainer = Explainer(catalog, members, lambda: capacities, quota)
     own = {str(workload) for workload, _ in edited}
-    apply_holds(rooms, [hold for hold in holds if hold.owner not in own])
+    apply_reservations(
+        capacities, [reservation for reservation in reservations if reservation.owner not in own]
+    )
     for workload, placement in edited:
-        for demand in find_demands(workload, placement, catalog, members):
-            if planned := plan(demand, rooms, catalog.clusters, quota):
-                rooms.update(planned.rooms)
-                quota.charge(added_charges(planned.moves))
-                draft = Draft(placement, now)
-                draft.carry_out(planned.moves, workload, catalog, members)
-                placement = draft.result()
+        for request in find_requests(workload, placement, catalog, members):
+            if planned := plan(request, capacities, catalog.clusters, quota):
+                capacities.update(planned.capacities)
+                quota.charge(added_usage(planned.moves))
+                txn = Transaction(placement, now)
+                txn.carry_out(planned.moves, workload, catalog, members)
+                placement = txn.result()
         explanation = explainer.explain(workload, placement)
         yield _preview(workload, placement, catalog, explanation)
 
@@ -127,7 +129,7 @@ def _once_removed(
     workload: Workload,
     placement: Placement,
     catalog: Catalog,
-    members: Mapping[str, Member],
+    members: Mapping[str, ClusterInfo],
     now: float,
     quota: Quota,
 ) -> Placement:

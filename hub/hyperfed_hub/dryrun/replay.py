@@ -16,7 +16,7 @@ from hyperfed.jsontypes import Json
 from hyperfed.kinds.workload import Workload, read_workload
 from hyperfed.quantity import UNIT, accelerators_among
 from hyperfed.registry import HYPERJOB
-from hyperfed_hub.dryrun.plan import federation_of
+from hyperfed_hub.dryrun.plan import state_of
 from hyperfed_hub.model.records import Child, Placement, Stage
 from hyperfed_hub.model.reports import Amounts, AttemptId, ChildReport, Presence, Report, TaskReport
 from hyperfed_hub.scheduler.scheduler import HOLD_AFTER, Scheduler
@@ -60,11 +60,11 @@ class Replay:
         self, fleet: Fleet, jobs: Sequence[TraceJob], *, split: bool, hold_after: float = HOLD_AFTER
     ) -> None:
         self._jobs = sorted(jobs, key=lambda job: job.submit)
-        self._state = federation_of(fleet)
+        self._state = state_of(fleet)
         for member in self._state.members.values():
             member.configure(replace(member.spec, pools=()))
         self._scheduler = Scheduler(self._state, hold_after)
-        capacity = self._state.capacity()
+        capacity = self._state.total_capacity()
         accelerators = {name: capacity[name] for name in accelerators_among(capacity)}
         if not accelerators:
             raise InvalidError("no node of the fleet has an accelerator, such as nvidia.com/gpu")
@@ -128,9 +128,9 @@ class Replay:
 
     def _any_hosts(self, id_: AttemptId, child: Child) -> dict[str, int]:
         """For a job so large that its record names no nodes."""
-        room = self._state.members[child.cluster].room_without([id_])
+        capacity = self._state.members[child.cluster].capacity_without([id_])
         [(_, pods, shape)] = child.template.pod_sets()
-        return room.hosts(room.fill(shape, pods)[1])
+        return capacity.hosts(capacity.fill(shape, pods)[1])
 
     def _finish(self, index: int) -> None:
         uid = f"{index:09}"

@@ -8,13 +8,13 @@ from hyperfed.kinds.vcjob import child as vcjob
 from hyperfed.kinds.workload import Group
 from hyperfed.registry import VCJOB
 from hyperfed_hub.cache.cluster_index import reporting
-from hyperfed_hub.lifecycle.context import WorkloadStep
+from hyperfed_hub.lifecycle.context import WorkloadContext
 from hyperfed_hub.model.records import Child, Stage
 from hyperfed_hub.model.reports import ChildReport, Presence
 from hyperfed_hub.placement.request import divisible, settled_children
 
 
-class Adoption(WorkloadStep):
+class Adoption(WorkloadContext):
     def adopt(self) -> None:
         for cluster, report in sorted(self._reports(), key=lambda pair: pair[1].id):
             if self._is_news(cluster, report) and (place := self._locate(report.id.child)):
@@ -22,18 +22,18 @@ class Adoption(WorkloadStep):
 
     def bury_superseded(self) -> None:
         """A restore may have lost the tombstone of an attempt that a later one has replaced."""
-        draft = self.draft
-        buried = {(stone.key, stone.attempt, stone.cluster) for stone in draft.tombstones}
+        txn = self.txn
+        buried = {(stone.key, stone.attempt, stone.cluster) for stone in txn.tombstones}
         for cluster, report in self._reports():
             _, key, attempt = report.id
-            known = draft.children.get(key)
+            known = txn.children.get(key)
             replaced = known and attempt < known.attempt and (known.issued or known.end)
             lingers = report.presence is Presence.PRESENT and (key, attempt, cluster) not in buried
             if known and replaced and lingers:
                 old = replace(known, attempt=attempt, cluster=cluster, stage=Stage.CREATED)
-                draft.bury(replace(old, member_uid=report.member_uid, fence=0))
+                txn.bury(replace(old, member_uid=report.member_uid, fence=0))
                 text = f"attempt {attempt} was found in {cluster}, and is removed"
-                draft.note("Superseded", text, known.name, warning=True)
+                txn.note("Superseded", text, known.name, warning=True)
 
     def _reports(self) -> Iterator[tuple[str, ChildReport]]:
         for name in reporting(self.members, self.workload.uid):
@@ -42,16 +42,16 @@ class Adoption(WorkloadStep):
                 yield name, member.children[id_]
 
     def _is_news(self, cluster: str, report: ChildReport) -> bool:
-        draft, (_, key, attempt) = self.draft, report.id
+        txn, (_, key, attempt) = self.txn, report.id
         ended = report.presence is Presence.DELETED and report.phase in vcjob.ENDINGS
         ended |= report.presence is Presence.GONE and report.phase == "Completed"
         if not (report.presence is Presence.PRESENT or ended):
             return False
-        if any((s.key, s.attempt, s.cluster) == (key, attempt, cluster) for s in draft.tombstones):
+        if any((s.key, s.attempt, s.cluster) == (key, attempt, cluster) for s in txn.tombstones):
             return False
-        known = draft.children.get(key)
+        known = txn.children.get(key)
         if known is None:
-            return attempt > draft.spent_attempts
+            return attempt > txn.spent_attempts
         if known.stage is Stage.ENDED or attempt < known.attempt:
             return False
         same = known.issued and (known.attempt, known.cluster) == (attempt, cluster)
@@ -69,13 +69,13 @@ class Adoption(WorkloadStep):
         return None
 
     def _adopt(self, cluster: str, report: ChildReport, group: Group, index: int) -> None:
-        draft, known = self.draft, self.draft.children.get(report.id.child)
+        txn, known = self.txn, self.txn.children.get(report.id.child)
         share = _share(group, index, report) or (known.share if known and group.open else None)
         source = group.variant(index, share)
         local = self.local(group, index, cluster, share) or source
         if known and (known.attempt, known.cluster) != (report.id.attempt, cluster):
             # The hub itself gave that one up, before it issued the one that is reported now.
-            draft.bury(known)
+            txn.bury(known)
         # It counts as made from today's spec, which may be the older one, so it isn't replaced.
         child = Child(
             key=report.id.child,
@@ -94,28 +94,28 @@ class Adoption(WorkloadStep):
             ran=True,
             # It may have been made with the gate, and limits do nothing to one that wasn't.
             gated=any(duty.grows for duty in local.quorum.duties),
-            since=draft.now,
+            since=txn.now,
             fence=report.fence_seconds,
         )
-        draft.put(child)
-        draft.note("Adopted", f"attempt {child.attempt} was found in {cluster}", child.name)
+        txn.put(child)
+        txn.note("Adopted", f"attempt {child.attempt} was found in {cluster}", child.name)
 
     def end_hold(self) -> None:
         """Once every child is accounted for, or the user has resumed or suspended it."""
-        draft, workload = self.draft, self.workload
+        txn, workload = self.txn, self.workload
         every = sum(group.replicas for group in workload.groups.values())
         found = (
-            settled_children(workload, draft.children.values()) == every
+            settled_children(workload, txn.children.values()) == every
             and all(self.report(child) for child in self.placed())
             and all(map(self._complete, workload.groups.values()))
         )
         if found or "suspend" in workload.options.given:
-            draft.held = False
+            txn.held = False
             for child in self.in_stage(Stage.WAITING):
-                draft.put(replace(child, since=draft.now))
+                txn.put(replace(child, since=txn.now))
 
     def _complete(self, group: Group) -> bool:
-        own = [child for child in self.draft.children.values() if child.group == group.name]
+        own = [child for child in self.txn.children.values() if child.group == group.name]
         shares = [child.share for child in own if child.share is not None]
         return not (group.open and shares) or sum(shares) == group.divided_pods
 

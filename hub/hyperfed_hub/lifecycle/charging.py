@@ -10,10 +10,10 @@ from bisect import bisect_left
 from hyperfed.registry import VCJOB
 from hyperfed_hub.cache.quota import Quota, Shortfall
 from hyperfed_hub.cache.state import charged
-from hyperfed_hub.lifecycle.context import WorkloadStep
+from hyperfed_hub.lifecycle.context import WorkloadContext
 from hyperfed_hub.model.records import Child, Stage, changed
 from hyperfed_hub.model.reports import ChildReport, Presence, TaskReport
-from hyperfed_hub.placement.request import charges_for
+from hyperfed_hub.placement.request import usage_of_children
 
 _OVER_QUOTA_SECONDS = 30
 """A rolling update, or a gate that was lifted just as the limit fell, passes in this time."""
@@ -30,10 +30,10 @@ def _with_counts(child: Child, counts: dict[str, int]) -> Child:
     return changed(child, charged_pods={name: n for name, n in counts.items() if n != usual[name]})
 
 
-class Charging(WorkloadStep):
+class Charging(WorkloadContext):
     def follow(self) -> None:
-        for key in list(self.draft.children):
-            child = self.draft.children[key]
+        for key in list(self.txn.children):
+            child = self.txn.children[key]
             report = self.report(child) if child.stage is Stage.CREATED else None
             if report and report.goes_on:
                 self._follow(child, report)
@@ -52,10 +52,10 @@ class Charging(WorkloadStep):
             counts = {task.name: _live(task) for task in tasks if task.name in known}
             present = report and report.presence is Presence.PRESENT
             alive = {name: count for name, count in counts.items() if count and present}
-            self.draft.put(changed(child, charged_pods=alive))
+            self.txn.put(changed(child, charged_pods=alive))
 
     def _follow(self, child: Child, report: ChildReport) -> None:
-        draft, stored = self.draft, self.draft.base.children.get(child.key) or child
+        txn, stored = self.txn, self.txn.base.children.get(child.key) or child
         resumed = stored.suspended_since is not None and child.suspended_since is None
         tasks = {task.name: task for task in report.tasks}
         counts, held_back = {}, {}
@@ -76,17 +76,17 @@ class Charging(WorkloadStep):
         grown = any(count > before.get(name, count) for name, count in counts.items())
         grown &= child.held_to_quota or resumed
         if (grown or child.over_quota_since is not None) and (short := self._unpaid(child)):
-            since = child.over_quota_since or draft.now
-            draft.put(child := changed(child, over_quota_since=since))
-            if not draft.held and (resumed or draft.due(since + _OVER_QUOTA_SECONDS)):
+            since = child.over_quota_since or txn.now
+            txn.put(child := changed(child, over_quota_since=since))
+            if not txn.held and (resumed or txn.due(since + _OVER_QUOTA_SECONDS)):
                 text = f"withdrawn from {child.cluster}, where it went past its quota: it {short}"
-                draft.withdraw([child], "OverQuota", text)
-                draft.keep_whole(self.workload, "OverQuota")
+                txn.withdraw([child], "OverQuota", text)
+                txn.keep_whole(self.workload, "OverQuota")
             return
         child = changed(child, over_quota_since=None)
         for name, more in held_back.items() if child.suspended_since is None else ():
             child = self._grant(child, counts, name, more)
-        draft.put(child)
+        txn.put(child)
 
     def _grant(self, child: Child, counts: dict[str, int], name: str, wanted: int) -> Child:
         """Add to `counts` as many of the pods that wait at the gate as the queue pays for."""
@@ -97,13 +97,13 @@ class Charging(WorkloadStep):
         granted = bisect_left(range(1, wanted + 1), True, key=lambda n: bool(shortfall(n)))
         if granted < wanted and (short := shortfall(granted + 1)):
             # By a timer, so that quota which comes back goes first to the jobs that wait.
-            self.draft.due(self.draft.now + _ASK_AGAIN_SECONDS)
-            events = self.draft.base.events
+            self.txn.due(self.txn.now + _ASK_AGAIN_SECONDS)
+            events = self.txn.base.events
             if not (events and events[-1].reason == _QUOTA_REACHED):
                 text = (
                     f"added pods wait, since queue {short.queue} has no {short.resource} to spare"
                 )
-                self.draft.note(_QUOTA_REACHED, text, child.name, warning=True)
+                self.txn.note(_QUOTA_REACHED, text, child.name, warning=True)
         counts[name] += granted
         return _with_counts(child, counts)
 
@@ -111,10 +111,10 @@ class Charging(WorkloadStep):
         """What its queue lacks for it, or for what it has more than `paid`."""
         if self.quota is None:
             return None
-        wanted, quota = charges_for([child]), Quota(self.quota.queues, self.quota.used)
-        quota.refund(charged(self.draft.base))
-        quota.charge(charges_for(c for c in self.draft.children.values() if c.key != child.key))
-        quota.charge(own := charges_for([paid] if paid else []))
+        wanted, quota = usage_of_children([child]), Quota(self.quota.queues, self.quota.used)
+        quota.refund(charged(self.txn.base))
+        quota.charge(usage_of_children(c for c in self.txn.children.values() if c.key != child.key))
+        quota.charge(own := usage_of_children([paid] if paid else []))
         for queue, amounts in own.items():
             wanted[queue] -= amounts
         return quota.shortfall(wanted)

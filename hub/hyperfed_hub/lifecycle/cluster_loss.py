@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from hyperfed.pods import Taint
-from hyperfed_hub.cache.cluster_info import Member
-from hyperfed_hub.lifecycle.context import WorkloadStep
+from hyperfed_hub.cache.cluster_info import ClusterInfo
+from hyperfed_hub.lifecycle.context import WorkloadContext
 from hyperfed_hub.model.records import Child, Stage, Tombstone
 from hyperfed_hub.model.reports import AttemptId, Presence
 from hyperfed_hub.model.text import listed, period
@@ -18,7 +18,7 @@ _TOGETHER_SECONDS = 60
 _STUCK_SECONDS = 5
 
 
-def hub_is_suspect(members: Mapping[str, Member], cluster: str) -> bool:
+def hub_is_suspect(members: Mapping[str, ClusterInfo], cluster: str) -> bool:
     """Whether most of the clusters that were there at the time went silent with this one."""
     at = members[cluster].lost_at
     if at is None:
@@ -32,7 +32,7 @@ def hub_is_suspect(members: Mapping[str, Member], cluster: str) -> bool:
     return together > max(len(present) / 2, 1)
 
 
-class ClusterLoss(WorkloadStep):
+class ClusterLoss(WorkloadContext):
     def run(self) -> None:
         by_cluster = defaultdict(list)
         for child in self.placed():
@@ -40,25 +40,25 @@ class ClusterLoss(WorkloadStep):
             if child.issued and not self.heard_from(child):
                 by_cluster[child.cluster].append(child)
             elif child.stranded:
-                self.draft.put(replace(child, stranded=""))
+                self.txn.put(replace(child, stranded=""))
         for cluster, children in by_cluster.items():
             self._silent(cluster, children)
         self._evict_tainted()
         self._note_dead_nodes()
-        self.draft.tombstones = [self._judged(stone) for stone in self.draft.tombstones]
+        self.txn.tombstones = [self._judged(stone) for stone in self.txn.tombstones]
 
     def _note_dead_nodes(self) -> None:
-        draft = self.draft
+        txn = self.txn
         breached = [child for child in self.placed() if child.breach]
-        attempts: list[Child | Tombstone] = [*breached, *draft.tombstones]
+        attempts: list[Child | Tombstone] = [*breached, *txn.tombstones]
         for about in filter(self.heard_from, attempts):
-            id_ = AttemptId(draft.base.uid, about.key, about.attempt)
+            id_ = AttemptId(txn.base.uid, about.key, about.attempt)
             leaving = isinstance(about, Tombstone)
-            known = draft.gang.dead_nodes.get(about.cluster, ())
-            draft.gang = noted(draft.gang, id_, self.members[about.cluster], leaving=leaving)
-            if new := [n for n in draft.gang.dead_nodes.get(about.cluster, ()) if n not in known]:
+            known = txn.gang.dead_nodes.get(about.cluster, ())
+            txn.gang = noted(txn.gang, id_, self.members[about.cluster], leaving=leaving)
+            if new := [n for n in txn.gang.dead_nodes.get(about.cluster, ()) if n not in known]:
                 text = f"later attempts keep off {listed(new)} in {about.cluster} while not ready"
-                draft.note("NodeAvoided", text, warning=True)
+                txn.note("NodeAvoided", text, warning=True)
 
     def _follow_fence(self, child: Child) -> Child:
         """After an edit, the hub relies on a fence only once the agent has confirmed it."""
@@ -66,28 +66,28 @@ class ClusterLoss(WorkloadStep):
         wanted, report = fence_under(policy, self.workload.options), self.report(child)
         if (child.fence, child.fence_pending) != (wanted, False):
             confirmed = report.fence_seconds == wanted if report else not wanted
-            self.draft.put(child := replace(child, fence=wanted, fence_pending=not confirmed))
+            self.txn.put(child := replace(child, fence=wanted, fence_pending=not confirmed))
         return child
 
     def _give_up(self, children: list[Child], reason: str, text: str) -> None:
-        draft = self.draft
+        txn = self.txn
         for child in children:
-            draft.requeue(child, bury=child.cluster in self.members)
-            draft.note(reason, text, child.name, warning=True)
+            txn.requeue(child, bury=child.cluster in self.members)
+            txn.note(reason, text, child.name, warning=True)
         keys = {(child.key, child.attempt) for child in children}
-        draft.tombstones = [
+        txn.tombstones = [
             replace(stone, abandoned=True) if (stone.key, stone.attempt) in keys else stone
-            for stone in draft.tombstones
+            for stone in txn.tombstones
         ]
 
     def _silent(self, cluster: str, children: list[Child]) -> None:
-        draft, member = self.draft, self.members.get(cluster)
+        txn, member = self.txn, self.members.get(cluster)
         if member is None or member.spec.evicted:
             done = "evicted" if member else "removed"
             text = f"an operator {done} {cluster}; it queues again, and the old copy may still run"
             self._give_up(children, "Evicted", text)
             return
-        if draft.held:
+        if txn.held:
             return
         fenced = [child for child in children if self._fenced(member, child.fence_wait)]
         text = f"{cluster} is silent; its agent has stopped it by now, unless that is down too"
@@ -99,13 +99,13 @@ class ClusterLoss(WorkloadStep):
         silence = f"{cluster} has been silent for more than {period(timeout)}"
         parting = f"{silence}; the old copy goes when it returns"
         if hub_is_suspect(self.members, cluster):
-            draft.due(draft.now + min(timeout, _TOGETHER_SECONDS))
+            txn.due(txn.now + min(timeout, _TOGETHER_SECONDS))
             self._strand(lost, f"{silence}, but so have most clusters; the hub moves nothing")
         elif moves := self.elsewhere(lost, timeout):
             self._give_up(lost, "FailedOver", parting)
             for group in dict.fromkeys(move.group.name for move in moves if not move.child):
-                draft.reopen(group)
-            draft.carry_out(moves, self.workload, self.catalog, self.members)
+                txn.reopen(group)
+            txn.carry_out(moves, self.workload, self.catalog, self.members)
         elif self._can_regroup(lost, timeout):
             self._give_up(lost, "FailedOver", parting)
         else:
@@ -122,23 +122,23 @@ class ClusterLoss(WorkloadStep):
 
     def _strand(self, children: list[Child], text: str) -> None:
         for child in (child for child in children if child.stranded != text):
-            self.draft.put(replace(child, stranded=text))
-            self.draft.note("Stranded", text, child.name, warning=True)
+            self.txn.put(replace(child, stranded=text))
+            self.txn.note("Stranded", text, child.name, warning=True)
 
-    def _fenced(self, member: Member, wait: float) -> bool:
-        return bool(wait) and member.heard is not None and self.draft.due(member.heard + wait)
+    def _fenced(self, member: ClusterInfo, wait: float) -> bool:
+        return bool(wait) and member.heard is not None and self.txn.due(member.heard + wait)
 
-    def _timed_out(self, member: Member, child: Child) -> bool:
+    def _timed_out(self, member: ClusterInfo, child: Child) -> bool:
         options = self.options(child)
         return (
             options.on_cluster_loss == "Failover"
             and member.silent_since is not None
-            and self.draft.due(member.silent_since + options.cluster_loss_timeout)
+            and self.txn.due(member.silent_since + options.cluster_loss_timeout)
         )
 
     def _judged(self, stone: Tombstone) -> Tombstone:
         """A tombstone that may never be confirmed stops holding up the next attempt."""
-        member, child = self.members.get(stone.cluster), self.draft.children.get(stone.key)
+        member, child = self.members.get(stone.cluster), self.txn.children.get(stone.key)
         if stone.abandoned or member is None or child is None:
             return stone
         if member.ready:
@@ -146,37 +146,37 @@ class ClusterLoss(WorkloadStep):
         lost = member.spec.evicted or self._fenced(member, stone.fence_wait)
         if not lost and child.group in self.workload.groups and self._timed_out(member, child):
             lost = not hub_is_suspect(self.members, stone.cluster)
-            self.draft.due(self.draft.now + _TOGETHER_SECONDS)
+            self.txn.due(self.txn.now + _TOGETHER_SECONDS)
         return replace(stone, abandoned=True) if lost else stone
 
-    def _judged_stuck(self, stone: Tombstone, member: Member) -> Tombstone:
+    def _judged_stuck(self, stone: Tombstone, member: ClusterInfo) -> Tombstone:
         report = self.report(stone)
         if stone.stuck or not (report and report.presence is Presence.DELETED and report.usage):
             return stone
         if any(name in member.nodes and member.nodes[name].ready for name in report.usage):
             return stone
-        if not self.draft.due(stone.at + _STUCK_SECONDS):
+        if not self.txn.due(stone.at + _STUCK_SECONDS):
             return stone
         text = (
             f"attempt {stone.attempt} is stuck on a dead node of {stone.cluster}: {report.message}"
         )
-        self.draft.note("PodsStuck", text, stone.name, warning=True)
+        self.txn.note("PodsStuck", text, stone.name, warning=True)
         return replace(stone, stuck=text)
 
     def _evict_tainted(self) -> None:
-        draft = self.draft
+        txn = self.txn
         for child in self.placed():
             member = self.members.get(child.cluster)
             taints = [t for t in member.spec.taints if t.effect == "NoExecute"] if member else []
             limits = [limit for taint in taints if (limit := self._limit(child, taint))]
-            since = (child.tainted_since or draft.now) if limits else None
-            child = draft.children[child.key]
+            since = (child.tainted_since or txn.now) if limits else None
+            child = txn.children[child.key]
             if child.placed and since != child.tainted_since:
-                draft.put(child := replace(child, tainted_since=since))
-            if since is not None and draft.due(since + min(limits)[0]):
+                txn.put(child := replace(child, tainted_since=since))
+            if since is not None and txn.due(since + min(limits)[0]):
                 text = f"{child.cluster} has the taint {min(limits)[1]}"
-                draft.withdraw([child], "Tainted", text)
-                draft.keep_whole(self.workload, "Tainted")
+                txn.withdraw([child], "Tainted", text)
+                txn.keep_whole(self.workload, "Tainted")
 
     def _limit(self, child: Child, taint: Taint) -> tuple[float, Taint] | None:
         """How long the child may stay under the taint. None is for ever."""

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from hyperfed.kinds.template import Template
 from hyperfed.kinds.workload import Group, Workload
 from hyperfed.manifests.validation.annotations import Options
-from hyperfed_hub.assignments.transaction import Draft
-from hyperfed_hub.cache.cluster_info import Member
+from hyperfed_hub.assignments.transaction import Transaction
+from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.cache.pod_admission import admitted_group
 from hyperfed_hub.cache.quota import Quota, Shortfall
 from hyperfed_hub.cache.state import charged
@@ -16,7 +16,7 @@ from hyperfed_hub.model.records import Child, Stage, Tombstone
 from hyperfed_hub.model.reports import AttemptId, ChildReport
 from hyperfed_hub.placement.planner import plan
 from hyperfed_hub.placement.proposal import Move
-from hyperfed_hub.placement.request import charges, charges_for, demand_for
+from hyperfed_hub.placement.request import request_for, usage_of, usage_of_children
 from hyperfed_hub.plugins.gang_scheduler import ganged
 from hyperfed_hub.policy.catalog import Catalog
 from hyperfed_hub.policy.overrides import OverrideError
@@ -28,27 +28,27 @@ _PROCESS_GROUP_DELAY_SECONDS = 30.0
 
 
 @dataclass
-class Step:
-    draft: Draft
-    members: Mapping[str, Member]
+class Context:
+    txn: Transaction
+    members: Mapping[str, ClusterInfo]
 
     def report(self, about: Child | Tombstone) -> ChildReport | None:
         member = self.members.get(about.cluster)
-        id_ = AttemptId(self.draft.base.uid, about.key, about.attempt)
+        id_ = AttemptId(self.txn.base.uid, about.key, about.attempt)
         return member.children.get(id_) if member else None
 
     def in_stage(self, *stages: Stage) -> list[Child]:
-        return [child for child in self.draft.children.values() if child.stage in stages]
+        return [child for child in self.txn.children.values() if child.stage in stages]
 
     def placed(self) -> list[Child]:
-        return [child for child in self.draft.children.values() if child.placed]
+        return [child for child in self.txn.children.values() if child.placed]
 
     def heard_from(self, about: Child | Tombstone) -> bool:
         return about.cluster in self.members and self.members[about.cluster].ready
 
 
 @dataclass
-class WorkloadStep(Step):
+class WorkloadContext(Context):
     workload: Workload
     catalog: Catalog
     quota: Quota | None = None
@@ -61,7 +61,7 @@ class WorkloadStep(Step):
 
     def local(self, group: Group, index: int, cluster: str, share: int | None) -> Template | None:
         """A child's template after that cluster's overrides, or None if they can't be applied."""
-        group = group_for_the_rest(group, finished_by(self.draft.base, group))
+        group = group_for_the_rest(group, finished_by(self.txn.base, group))
         try:
             local = self.catalog.localised(self.workload, group, index, cluster)
         except OverrideError:
@@ -88,28 +88,28 @@ class WorkloadStep(Step):
 
         Those of `along` are placed anew too, and may stay in their clusters.
         """
-        trial = Draft(self.draft.result(), self.draft.now)
+        trial = Transaction(self.txn.result(), self.txn.now)
         for child in children:
             trial.avoid(child.cluster, 1, "")
         waiting = [trial.requeue(child) for child in (*children, *along)]
-        demand = demand_for(self.workload, trial.result(), waiting, self.catalog, self.members)
-        rooms = {name: member.room() for name, member in self.members.items()}
-        awaited = self.catalog.awaited(self.workload, self.draft.base)
-        planned = None if awaited else plan(demand, rooms, self.catalog.clusters)
+        request = request_for(self.workload, trial.result(), waiting, self.catalog, self.members)
+        capacities = {name: member.free_capacity() for name, member in self.members.items()}
+        awaited = self.catalog.awaited(self.workload, self.txn.base)
+        planned = None if awaited else plan(request, capacities, self.catalog.clusters)
         short = self._shortfall(planned.moves, (*children, *along)) if planned else None
         self.unaffordable = f"queue {short.queue} lacks the quota for a move" if short else ""
         if planned and not short:
             return planned.moves
-        self.draft.due(self.draft.now + min(max(patience, 1), _LOOK_AGAIN_SECONDS))
+        self.txn.due(self.txn.now + min(max(patience, 1), _LOOK_AGAIN_SECONDS))
         return None
 
     def _shortfall(self, moves: Sequence[Move], instead_of: Sequence[Child]) -> Shortfall | None:
         """An edit or an override can make the next attempts cost more than these."""
-        draft, leaving = self.draft, {child.key for child in instead_of}
-        more = charges_for(c for c in draft.children.values() if c.key not in leaving)
+        txn, leaving = self.txn, {child.key for child in instead_of}
+        more = usage_of_children(c for c in txn.children.values() if c.key not in leaving)
         starting = (move for move in moves if not move.parked)
-        for queue, amounts in charges(move.template for move in starting).items():
+        for queue, amounts in usage_of(move.template for move in starting).items():
             more[queue].update(amounts)
-        for queue, amounts in charged(draft.base).items():
+        for queue, amounts in charged(txn.base).items():
             more[queue] -= amounts
         return self.quota.shortfall(more) if self.quota else None

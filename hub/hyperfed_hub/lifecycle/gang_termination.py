@@ -14,12 +14,12 @@ from dataclasses import replace
 
 from hyperfed.kinds.vcjob import child as vcjob
 from hyperfed_hub.cache.refusals import AVOID_SECONDS, refit, refuses_pods
-from hyperfed_hub.lifecycle.context import WorkloadStep
+from hyperfed_hub.lifecycle.context import WorkloadContext
 from hyperfed_hub.model.health import Standing, assess, is_working, standing
 from hyperfed_hub.model.records import GANG, Breach, Child, End, Stage, changed
 from hyperfed_hub.model.reports import Presence
 from hyperfed_hub.model.text import counted, listed, period
-from hyperfed_hub.placement.candidates import Scope, find_sites
+from hyperfed_hub.placement.candidates import Scope, find_candidates
 from hyperfed_hub.placement.request import minimum_children
 
 HEALTH_FORGIVES_SECONDS = 3600
@@ -28,54 +28,54 @@ _FIRST_BACKOFF_SECONDS = 10
 _LONGEST_BACKOFF_SECONDS = 300
 
 
-class GangTermination(WorkloadStep):
+class GangTermination(WorkloadContext):
     def run(self) -> None:
-        draft = self.draft
+        txn = self.txn
         for child in self.in_stage(Stage.CREATED):
             self._examine(child)
         self._take_stock()
-        if not self._stop_lost_cause() and not (draft.held or draft.gang.suspended):
-            before = dict(draft.children), draft.gang
+        if not self._stop_lost_cause() and not (txn.held or txn.gang.suspended):
+            before = dict(txn.children), txn.gang
             self._recycle()
             self._follow_admission()
             self._time_out_starts()
-            if before != (draft.children, draft.gang):
+            if before != (txn.children, txn.gang):
                 self._take_stock()
 
     def may_retry(self) -> bool:
         """Whether a restart is left, and no child has ended in a way that is final."""
-        if self.draft.gang.restarts >= self.workload.options.max_restarts:
+        if self.txn.gang.restarts >= self.workload.options.max_restarts:
             return False
         reports = filter(None, map(self.report, self.placed()))
         final = any(vcjob.ENDINGS.get(report.phase, "Failed") != "Failed" for report in reports)
         return not (final or self.in_stage(Stage.ENDED))
 
     def _examine(self, child: Child) -> None:
-        draft, options, report = self.draft, self.workload.options, self.report(child)
+        txn, options, report = self.txn, self.workload.options, self.report(child)
         if not (report and report.presence is Presence.PRESENT and self.heard_from(child)):
             return
         if child.suspended_since is not None:
             return
         if report.phase == "Failed":
             # Only a child of a process group is still here after it has failed.
-            draft.put(replace(child, started=True, breach=Breach(draft.now, _FAILED)))
+            txn.put(replace(child, started=True, breach=Breach(txn.now, _FAILED)))
             return
         health = assess(child, report, elastic=options.elastic)
         settled = report.revision >= child.revision and health.started and not health.reason
-        if child.updating and not (settled or draft.due(child.since + options.start_timeout)):
-            draft.put(replace(child, breach=None))
+        if child.updating and not (settled or txn.due(child.since + options.start_timeout)):
+            txn.put(replace(child, breach=None))
             return
         breach = None
         if health.reason:
-            since = child.breach.since if child.breach else draft.now
+            since = child.breach.since if child.breach else txn.now
             breach = Breach(since, health.reason, health.tasks)
         if child.was_healthy and breach and not child.breach:
             where = f" in {listed(breach.tasks)}" if breach.tasks else ""
             text = f"too few pods are available{where} ({breach.reason})"
-            draft.note("MinAvailableBreached", text, child.name, warning=True)
+            txn.note("MinAvailableBreached", text, child.name, warning=True)
         elif child.was_healthy and child.breach and not breach and is_working(report):
-            draft.note("Recovered", "enough pods are available again", child.name)
-        draft.put(
+            txn.note("Recovered", "enough pods are available again", child.name)
+        txn.put(
             changed(
                 child,
                 started=child.started or health.started,
@@ -93,127 +93,129 @@ class GangTermination(WorkloadStep):
         return child.stage is Stage.CREATED and (silent or not child.breach)
 
     def _standing(self, counts: Callable[[Child], bool], *, unborn: bool = False) -> Standing:
-        return standing(self.workload, self.draft.children.values(), counts, unborn=unborn)
+        return standing(self.workload, self.txn.children.values(), counts, unborn=unborn)
 
     def _holds_without(self, missing: Sequence[Child]) -> bool:
         """If every other placed child were well."""
         keys = {child.key for child in missing}
         rest = self._standing(lambda c: c.key not in keys and (c.placed or self._available(c)))
-        return rest.holds(self._minimum)
+        return rest.reservations(self._minimum)
 
     @property
     def _minimum(self) -> int:
         """A minimum that an edit raised counts only once the gang has reached it."""
         wanted = minimum_children(self.workload)
-        return min(wanted, self.draft.gang.quorum or wanted)
+        return min(wanted, self.txn.gang.quorum or wanted)
 
     def _take_stock(self) -> None:
-        draft, now = self.draft, self._standing(self._available)
-        gang, wanted = draft.gang, minimum_children(self.workload)
-        if now.holds(wanted):
+        txn, now = self.txn, self._standing(self._available)
+        gang, wanted = txn.gang, minimum_children(self.workload)
+        if now.reservations(wanted):
             gang = changed(gang, quorum=wanted)
-        elif not any(child.placed or child.end for child in draft.children.values()):
+        elif not any(child.placed or child.end for child in txn.children.values()):
             gang = changed(gang, quorum=0)
-        draft.gang = gang
-        holds = now.holds(self._minimum)
-        breached = [*now.short_groups, *([] if holds else [GANG])] if draft.children else []
-        well = holds and gang.restarts and not any(child.breach for child in self.placed())
-        healthy_since = (gang.healthy_since or draft.now) if well else None
-        draft.gang = changed(
+        txn.gang = gang
+        reservations = now.reservations(self._minimum)
+        breached = [*now.short_groups, *([] if reservations else [GANG])] if txn.children else []
+        well = reservations and gang.restarts and not any(child.breach for child in self.placed())
+        healthy_since = (gang.healthy_since or txn.now) if well else None
+        txn.gang = changed(
             gang,
-            breaches={name: gang.breaches.get(name, draft.now) for name in breached},
-            recycling=gang.recycling and not holds,
+            breaches={name: gang.breaches.get(name, txn.now) for name in breached},
+            recycling=gang.recycling and not reservations,
             healthy_since=healthy_since,
         )
-        if healthy_since is not None and draft.due(healthy_since + HEALTH_FORGIVES_SECONDS):
-            draft.gang = replace(draft.gang, restarts=0, healthy_since=None)
-            draft.note("RestartsReset", "it has been healthy for an hour")
+        if healthy_since is not None and txn.due(healthy_since + HEALTH_FORGIVES_SECONDS):
+            txn.gang = replace(txn.gang, restarts=0, healthy_since=None)
+            txn.note("RestartsReset", "it has been healthy for an hour")
 
     def _stop_lost_cause(self) -> bool:
-        draft, children = self.draft, self.draft.children.values()
+        txn, children = self.txn, self.txn.children.values()
         failed = [child for child in children if child.end and child.end.phase != "Completed"]
         keys = {child.key for child in failed}
         possible = failed and self._standing(lambda child: child.key not in keys, unborn=True)
-        if not possible or possible.holds(self._minimum):
-            if draft.gang.doomed_since is not None:
-                draft.gang = replace(draft.gang, doomed_since=None)
+        if not possible or possible.reservations(self._minimum):
+            if txn.gang.doomed_since is not None:
+                txn.gang = replace(txn.gang, doomed_since=None)
             return False
-        since = draft.now if draft.gang.doomed_since is None else draft.gang.doomed_since
+        since = txn.now if txn.gang.doomed_since is None else txn.gang.doomed_since
         cause = f"without {listed(child.name for child in failed)} the minimum is out of reach"
         if survivors := self.placed():
             delay = max(self.options(child).termination_delay for child in survivors)
-            if draft.gang.doomed_since is None and delay:
-                draft.note("LostCause", f"{cause}; the rest stop in {period(delay)}", warning=True)
-            if not draft.due(since + delay):
-                draft.gang = replace(draft.gang, doomed_since=since)
+            if txn.gang.doomed_since is None and delay:
+                txn.note("LostCause", f"{cause}; the rest stop in {period(delay)}", warning=True)
+            if not txn.due(since + delay):
+                txn.gang = replace(txn.gang, doomed_since=since)
                 return True
         self._stop("MinAvailableUnreachable", f"stopped, since {cause}", since)
         return True
 
     def _stop(self, reason: str, text: str, since: float) -> None:
-        draft = self.draft
-        draft.gang = replace(draft.gang, doomed_since=since)
-        for child in list(draft.children.values()):
+        txn = self.txn
+        txn.gang = replace(txn.gang, doomed_since=since)
+        for child in list(txn.children.values()):
             if child.issued or (child.ran and not child.end):
-                draft.bury(child)
-                end = End("Terminated", draft.now, reason, text)
-                draft.end(replace(child, expired=True), end)
-                draft.note(reason, text, child.name, warning=True)
+                txn.bury(child)
+                end = End("Terminated", txn.now, reason, text)
+                txn.end(replace(child, expired=True), end)
+                txn.note(reason, text, child.name, warning=True)
             elif child.placed:
-                draft.requeue(child)
+                txn.requeue(child)
 
-    def _overdue(self, child: Child, holds: bool) -> bool:
+    def _overdue(self, child: Child, reservations: bool) -> bool:
         if not (child.breach and self.heard_from(child)):
             return False
         if child.breach.reason == _FAILED:
             return True
         options = self.options(child)
         # Behind a closed gate, crash loops still mustn't hold GPUs for ever.
-        if child.was_healthy and (holds or not self.draft.gang.recycling):
-            return self.draft.due(child.breach.since + options.termination_delay)
-        return child.started and self.draft.due(child.breach.since + options.start_timeout)
+        if child.was_healthy and (reservations or not self.txn.gang.recycling):
+            return self.txn.due(child.breach.since + options.termination_delay)
+        return child.started and self.txn.due(child.breach.since + options.start_timeout)
 
     def _recycle(self) -> None:
-        draft, holds = self.draft, GANG not in self.draft.gang.breaches
-        overdue = [child for child in self.in_stage(Stage.CREATED) if self._overdue(child, holds)]
+        txn, reservations = self.txn, GANG not in self.txn.gang.breaches
+        overdue = [
+            child for child in self.in_stage(Stage.CREATED) if self._overdue(child, reservations)
+        ]
         if not overdue:
             return
         breach = min((child.breach for child in overdue if child.breach), key=lambda b: b.since)
         cause = (
             f"{listed(child.name for child in overdue)} had too few pods available "
-            f"for {period(draft.now - breach.since)} ({breach.reason})"
+            f"for {period(txn.now - breach.since)} ({breach.reason})"
         )
         if failed := [c.name for c in overdue if c.breach and c.breach.reason == _FAILED]:
             cause = f"{listed(failed)} failed"
-        restarts, allowed = draft.gang.restarts + 1, self.workload.options.max_restarts
+        restarts, allowed = txn.gang.restarts + 1, self.workload.options.max_restarts
         if restarts > allowed:
             text = f"{cause}, after {counted(restarts - 1, 'restart')}"
-            self._stop("RestartLimitReached", text, draft.now)
+            self._stop("RestartLimitReached", text, txn.now)
             return
-        draft.gang = replace(
-            draft.gang, restarts=restarts, recycling=draft.gang.recycling or not holds
+        txn.gang = replace(
+            txn.gang, restarts=restarts, recycling=txn.gang.recycling or not reservations
         )
         backoff = min(_FIRST_BACKOFF_SECONDS * 2 ** min(restarts - 2, 10), _LONGEST_BACKOFF_SECONDS)
-        not_before = draft.now + backoff if restarts > 1 else 0.0
-        for child in overdue if holds else self.placed():
+        not_before = txn.now + backoff if restarts > 1 else 0.0
+        for child in overdue if reservations else self.placed():
             # It keeps its room until it can be placed again, or newer work would step in.
-            waiting = draft.requeue(child)
-            draft.put(replace(waiting, keeps_room=True, hosts=child.hosts, not_before=not_before))
-            scope = "alone" if holds else "with the whole gang"
+            waiting = txn.requeue(child)
+            txn.put(replace(waiting, keeps_room=True, hosts=child.hosts, not_before=not_before))
+            scope = "alone" if reservations else "with the whole gang"
             text = f"recycled {scope}, restart {restarts} of {allowed}: {cause}"
-            draft.note("Recycled", text, child.name, warning=True)
+            txn.note("Recycled", text, child.name, warning=True)
         for child in overdue:
             # Karmada's application failover is meant to move the job, where that is possible.
             policy = self.policy(child)
             if policy and policy.patience is not None and self._has_alternative(child):
-                draft.avoid(child.cluster, max(policy.patience, 1), f"{child.name} failed there")
+                txn.avoid(child.cluster, max(policy.patience, 1), f"{child.name} failed there")
 
     def _has_alternative(self, child: Child) -> bool:
         workload = self.workload
         group = workload.groups[child.group]
-        scope = Scope.of(self.catalog, workload, group, child.index, self.draft.base)
-        sites = find_sites(scope, workload, self.catalog, self.members)
-        return bool(sites.groups.keys() - {child.cluster})
+        scope = Scope.of(self.catalog, workload, group, child.index, self.txn.base)
+        candidates = find_candidates(scope, workload, self.catalog, self.members)
+        return bool(candidates.groups.keys() - {child.cluster})
 
     def _late(self, child: Child) -> bool:
         if child.started or child.suspended_since is not None or not self.heard_from(child):
@@ -223,13 +225,13 @@ class GangTermination(WorkloadStep):
         since = child.since if child.stage is Stage.CREATED else max(child.since, reachable)
         if child.stage is Stage.CHECKING and self._accepted(child):
             return False
-        return self.draft.due(since + self.workload.options.start_timeout)
+        return self.txn.due(since + self.workload.options.start_timeout)
 
     def _accepted(self, child: Child) -> bool:
         report = self.report(child)
         return report is not None and report.presence is Presence.ACCEPTED
 
-    def _holds_nodes(self, child: Child) -> bool:
+    def _reserves_nodes(self, child: Child) -> bool:
         report = self.report(child)
         return child.started or bool(report and report.total("bound"))
 
@@ -237,7 +239,7 @@ class GangTermination(WorkloadStep):
         """A start that its member's admission keeps from happening isn't waited for."""
         refused: dict[str, str] = {}
         for child in self.in_stage(Stage.CREATED):
-            report, there = self.report(child), self.draft.children[child.key].placed
+            report, there = self.report(child), self.txn.children[child.key].placed
             if child.started or not (there and child.breach and report and self.heard_from(child)):
                 continue
             if text := refit(child, report, self.members[child.cluster]):
@@ -248,70 +250,68 @@ class GangTermination(WorkloadStep):
             self._leave_refusing(children, refused[children[0].key])
 
     def _leave_refusing(self, children: list[Child], words: str) -> None:
-        draft, cause = self.draft, f"{children[0].cluster} refuses its pods: {words}"
-        if any(map(self._holds_nodes, self.placed())) or self.elsewhere(children, AVOID_SECONDS):
+        txn, cause = self.txn, f"{children[0].cluster} refuses its pods: {words}"
+        if any(map(self._reserves_nodes, self.placed())) or self.elsewhere(children, AVOID_SECONDS):
             for cluster in dict.fromkeys(child.cluster for child in children):
-                draft.avoid(cluster, AVOID_SECONDS, f"it refused pods: {words}")
+                txn.avoid(cluster, AVOID_SECONDS, f"it refused pods: {words}")
             self._withdraw_start(children, "PodsRefused", f"withdrawn, since {cause}")
             return
         # Its controller keeps trying, so it starts as soon as the member lets it.
         why = self.unaffordable or "no other cluster has room"
         for child in (child for child in children if not child.lapsed):
-            draft.put(replace(child, lapsed=True))
-            draft.note("PodsRefused", f"{cause}; it stays, since {why}", child.name, warning=True)
+            txn.put(replace(child, lapsed=True))
+            txn.note("PodsRefused", f"{cause}; it stays, since {why}", child.name, warning=True)
 
     def _withdraw_start(self, children: list[Child], reason: str, text: str) -> None:
         leaving = children if self._holds_without(children) else self.placed()
-        self.draft.withdraw(leaving, reason, text)
+        self.txn.withdraw(leaving, reason, text)
 
     def _time_out_starts(self) -> None:
-        draft, placed, timeout = self.draft, self.placed(), self.workload.options.start_timeout
+        txn, placed, timeout = self.txn, self.placed(), self.workload.options.start_timeout
         late = [child for child in placed if self._late(child)]
-        holders = [child for child in placed if self._holds_nodes(child)]
+        holders = [child for child in placed if self._reserves_nodes(child)]
         if not late:
             self._time_out_absent(holders)
             return
         if not holders and not self.elsewhere(late, timeout):
             why = self.unaffordable or "no other cluster has room"
             for child in (child for child in late if not child.lapsed):
-                draft.put(replace(child, lapsed=True))
+                txn.put(replace(child, lapsed=True))
                 text = f"not started in {child.cluster}, and {why}; it stays"
-                draft.note("StartTimeout", text, child.name, warning=True)
+                txn.note("StartTimeout", text, child.name, warning=True)
             return
         cause = f"{listed(child.name for child in late)} didn't start within {period(timeout)}"
         for cluster in dict.fromkeys(child.cluster for child in late):
-            draft.avoid(cluster, timeout, f"{cause} there")
-        draft.withdraw(
+            txn.avoid(cluster, timeout, f"{cause} there")
+        txn.withdraw(
             late if self._holds_without(late) else placed, "StartTimeout", f"withdrawn: {cause}"
         )
 
     def _time_out_absent(self, holders: list[Child]) -> None:
         """Part of a gang runs, and a part that it needs has found no cluster."""
-        draft, timeout = self.draft, self.workload.options.start_timeout
+        txn, timeout = self.txn, self.workload.options.start_timeout
         absent = [child for child in self.in_stage(Stage.WAITING) if not child.keeps_room]
         heard = [self.members[c.cluster].ready_since or 0 for c in holders if self.heard_from(c)]
         if not (absent and heard):
             return
         since = max(min(child.since for child in absent), min(heard))
-        if not self._holds_without(absent) and draft.due(since + timeout):
+        if not self._holds_without(absent) and txn.due(since + timeout):
             cause = f"{listed(child.name for child in absent)} found no room in {period(timeout)}"
-            draft.withdraw(self.placed(), "StartTimeout", f"withdrawn: {cause}")
+            txn.withdraw(self.placed(), "StartTimeout", f"withdrawn: {cause}")
 
     def release(self) -> None:
         """End the backoffs and avoidances whose time is over."""
-        draft = self.draft
-        for cluster, avoided in draft.gang.avoided.items():
-            if avoided.until and draft.due(avoided.until):
-                others = draft.gang.avoided | {cluster: replace(avoided, until=0, cause="")}
-                draft.gang = replace(draft.gang, avoided=others)
+        txn = self.txn
+        for cluster, avoided in txn.gang.avoided.items():
+            if avoided.until and txn.due(avoided.until):
+                others = txn.gang.avoided | {cluster: replace(avoided, until=0, cause="")}
+                txn.gang = replace(txn.gang, avoided=others)
         resting = [c for c in self.in_stage(Stage.WAITING) if c.keeps_room or c.not_before]
         keys = {child.key for child in resting}
-        leaving = any(stone.key in keys and stone.blocks for stone in draft.tombstones)
+        leaving = any(stone.key in keys and stone.blocks for stone in txn.tombstones)
         # They go together, so that a gang is placed anew in one decision.
-        if resting and draft.due(max(child.not_before for child in resting)):
+        if resting and txn.due(max(child.not_before for child in resting)):
             since = max(max(child.since, child.not_before) for child in resting)
-            if not leaving or draft.due(since + self.workload.options.start_timeout):
+            if not leaving or txn.due(since + self.workload.options.start_timeout):
                 for child in resting:
-                    draft.put(
-                        replace(child, keeps_room=False, hosts=(), not_before=0, since=draft.now)
-                    )
+                    txn.put(replace(child, keeps_room=False, hosts=(), not_before=0, since=txn.now))

@@ -16,10 +16,10 @@ _ADDRESS_SECONDS = 1.0
 
 class Together(GangTermination):
     def keep(self) -> None:
-        draft = self.draft
+        txn = self.txn
         self._open_if_needed()
         self._note_addresses()
-        if draft.held or draft.gang.doomed_since is not None:
+        if txn.held or txn.gang.doomed_since is not None:
             return
         for child in self.in_stage(Stage.CREATING):
             # It was adopted and then deleted, and only placing it gives it a seat.
@@ -33,11 +33,11 @@ class Together(GangTermination):
             for child in self.placed():
                 self._restart(child)
                 text = f"starts again with the whole process group, since {cause}"
-                draft.note("Regrouped", text, child.name, warning=True)
+                txn.note("Regrouped", text, child.name, warning=True)
 
     def _open_if_needed(self) -> None:
         """Where its policies can't be kept, Volcano's would shut the group's own pods out."""
-        draft, placed = self.draft, self.placed()
+        txn, placed = self.txn, self.placed()
         if not any(is_isolated(child) and child.stage is Stage.CHECKING for child in placed):
             return
         members = (self.members[child.cluster] for child in placed if self.heard_from(child))
@@ -49,26 +49,26 @@ class Together(GangTermination):
         for child in placed if why else ():
             if (seat := child.seat) and seat.meeting:
                 seat = replace(seat, meeting=replace(seat.meeting, isolated=False))
-                draft.put(replace(child, seat=seat))
+                txn.put(replace(child, seat=seat))
         if why:
             text = f"any pod may connect to this attempt; {why}"
-            draft.note("NoNetworkPolicy", text, warning=True)
+            txn.note("NoNetworkPolicy", text, warning=True)
 
     def _note_addresses(self) -> None:
-        draft = self.draft
-        news = [
+        txn = self.txn
+        changed = [
             replace(child, addresses=addresses)
             for child in filter(is_isolated, self.placed())
             if (report := self.report(child)) and report.addresses is not None
             if (addresses := report.addresses[: 2 * child.template.pods]) != child.addresses
         ]
-        if news and draft.due(draft.gang.addressed_at + _ADDRESS_SECONDS):
-            draft.gang = replace(draft.gang, addressed_at=draft.now)
-            for child in news:
-                draft.put(child)
+        if changed and txn.due(txn.gang.addressed_at + _ADDRESS_SECONDS):
+            txn.gang = replace(txn.gang, addressed_at=txn.now)
+            for child in changed:
+                txn.put(child)
 
     def _rift(self) -> str:
-        children = self.draft.children.values()
+        children = self.txn.children.values()
         oldest = min(child.attempt for child in self.placed())
         if apart := [c.name for c in children if not c.placed or c.attempt != oldest]:
             return f"{listed(apart)} must"
@@ -81,27 +81,27 @@ class Together(GangTermination):
 
     def _is_unsent(self, child: Child) -> bool:
         """Whether this very pass began its attempt."""
-        stored = self.draft.base.children.get(child.key)
+        stored = self.txn.base.children.get(child.key)
         return child.stage is Stage.CREATING and not (stored and stored.attempt == child.attempt)
 
     def _restart(self, child: Child) -> None:
-        draft = self.draft
-        waiting = draft.requeue(
+        txn = self.txn
+        waiting = txn.requeue(
             replace(child, stage=Stage.CHECKING) if self._is_unsent(child) else child
         )
-        draft.put(replace(waiting, keeps_room=True, hosts=child.hosts))
+        txn.put(replace(waiting, keeps_room=True, hosts=child.hosts))
 
     def _give_up(self) -> None:
         """A child that has ended never runs again, so a new attempt would wait for it in vain."""
-        draft = self.draft
+        txn = self.txn
         for child in filter(self._is_unsent, self.placed()):
             self._restart(child)
         # Until an attempt is gone, its success can still be reported.
-        leaving = {stone.key for stone in draft.tombstones if stone.blocks}
+        leaving = {stone.key for stone in txn.tombstones if stone.blocks}
         again = [
             c.name for c in self.in_stage(Stage.WAITING, Stage.CHECKING) if c.key not in leaving
         ]
         if again and not self.workload.options.suspend:
             ended = listed(child.name for child in self.in_stage(Stage.ENDED))
             text = f"stopped, since {listed(again)} can't start again without {ended}"
-            self._stop("ProcessGroupEnded", text, draft.now)
+            self._stop("ProcessGroupEnded", text, txn.now)

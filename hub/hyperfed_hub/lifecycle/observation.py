@@ -6,7 +6,7 @@ from hyperfed.admission import CONTENT_DIFFERS, QUOTA_EXCEEDED
 from hyperfed.kinds.vcjob import child as vcjob
 from hyperfed_hub.cache.refusals import refit
 from hyperfed_hub.lifecycle import task_counts
-from hyperfed_hub.lifecycle.context import Step
+from hyperfed_hub.lifecycle.context import Context
 from hyperfed_hub.lifecycle.probing import passed_in
 from hyperfed_hub.model.records import Child, End, Refusal, Stage, Tombstone
 from hyperfed_hub.model.reports import ChildReport, Presence
@@ -17,40 +17,40 @@ _OUTCOME_UNKNOWN = "OutcomeUnknown"
 
 
 @dataclass
-class Observation(Step):
+class Observation(Context):
     retries: bool = False
     """A child that has failed doesn't end: gang termination restarts its process group."""
 
     def confirm_tombstones(self) -> None:
-        draft = self.draft
+        txn = self.txn
         created = {child.group for child in self.in_stage(Stage.CREATED, Stage.ENDED)}
-        draft.shelved = [child for child in draft.shelved if child.group not in created]
-        for stone in list(draft.tombstones):
+        txn.shelved = [child for child in txn.shelved if child.group not in created]
+        for stone in list(txn.tombstones):
             report = self.report(stone)
             if stone.cluster not in self.members:
                 # The cluster was removed, so nobody is left to confirm it.
-                draft.tombstones.remove(stone)
+                txn.tombstones.remove(stone)
             if report is None:
                 continue
             if vcjob.ENDINGS.get(report.phase) == "Completed":
                 self._succeeded_late(stone, report)
             if report.presence is Presence.GONE:
-                draft.tombstones.remove(stone)
-        if not draft.tombstones:
-            draft.shelved = []
+                txn.tombstones.remove(stone)
+        if not txn.tombstones:
+            txn.shelved = []
 
     def _succeeded_late(self, stone: Tombstone, report: ChildReport) -> None:
         """A success that raced the withdrawal wins, until the next attempt is issued."""
-        draft, gone = self.draft, (stone.key, stone.attempt)
-        issued = {child.group for child in draft.children.values() if child.issued}
-        for group in {c.group for c in draft.shelved if (c.key, c.withdrawn) == gone} - issued:
+        txn, gone = self.txn, (stone.key, stone.attempt)
+        issued = {child.group for child in txn.children.values() if child.issued}
+        for group in {c.group for c in txn.shelved if (c.key, c.withdrawn) == gone} - issued:
             # A layout since then may have used the numbers that these were to get.
-            newer = (c.attempt for c in draft.children.values() if c.group == group)
-            unused = max((draft.spent_attempts + 1, *newer))
-            draft.children = {key: c for key, c in draft.children.items() if c.group != group}
-            for child in (c for c in draft.shelved if c.group == group):
-                draft.put(replace(child, attempt=max(child.attempt, unused)))
-            draft.shelved = [c for c in draft.shelved if c.group != group]
+            newer = (c.attempt for c in txn.children.values() if c.group == group)
+            unused = max((txn.spent_attempts + 1, *newer))
+            txn.children = {key: c for key, c in txn.children.items() if c.group != group}
+            for child in (c for c in txn.shelved if c.group == group):
+                txn.put(replace(child, attempt=max(child.attempt, unused)))
+            txn.shelved = [c for c in txn.shelved if c.group != group]
         for child in self.in_stage(Stage.WAITING, Stage.CHECKING):
             if (child.key, child.withdrawn) == gone:
                 done = replace(child, attempt=stone.attempt, cluster=stone.cluster, expired=True)
@@ -58,7 +58,7 @@ class Observation(Step):
 
     def has_confirmed_tombstone(self) -> bool:
         """After a restore an attempt may be gone before it is buried, and no report will follow."""
-        reports = map(self.report, self.draft.tombstones)
+        reports = map(self.report, self.txn.tombstones)
         return any(report and report.presence is Presence.GONE for report in reports)
 
     def observe(self, child: Child) -> None:
@@ -70,11 +70,9 @@ class Observation(Step):
         elif not child.issued:
             if report.presence in _USED_UP:
                 # A restore made the hub forget this attempt, and no dry run of it will answer.
-                self.draft.requeue(
-                    replace(child, stage=Stage.CREATED, member_uid=report.member_uid)
-                )
+                self.txn.requeue(replace(child, stage=Stage.CREATED, member_uid=report.member_uid))
         elif report.presence in (Presence.FENCED, Presence.GONE) or (
-            self.draft.held and report.presence is not Presence.PRESENT
+            self.txn.held and report.presence is not Presence.PRESENT
         ):
             self._no_more(child, report)
         elif report.presence is Presence.VANISHED:
@@ -84,12 +82,10 @@ class Observation(Step):
             self._deleted(replace(child, member_uid=report.member_uid, ran=True), report)
         elif report.presence is Presence.PRESENT:
             if child.stage is Stage.CREATING:
-                uid, now = report.member_uid, self.draft.now
+                uid, now = report.member_uid, self.txn.now
                 child = replace(child, stage=Stage.CREATED, member_uid=uid, ran=True, since=now)
-                self.draft.put(child)
-                self.draft.note(
-                    "Created", f"attempt {child.attempt} in {child.cluster}", child.name
-                )
+                self.txn.put(child)
+                self.txn.note("Created", f"attempt {child.attempt} in {child.cluster}", child.name)
             phase = vcjob.ENDS.get(report.phase)
             if phase and not (self.retries and phase == "Failed"):
                 self._end(child, report, phase, report.reason, report.message)
@@ -99,25 +95,25 @@ class Observation(Step):
         if phase := vcjob.ENDS.get(report.phase):
             self._end(replace(child, expired=report.presence is Presence.GONE), report, phase)
             return
-        self.draft.requeue(replace(child, member_uid=report.member_uid or child.member_uid))
+        self.txn.requeue(replace(child, member_uid=report.member_uid or child.member_uid))
         if report.presence is Presence.FENCED:
             text = f"the agent of {child.cluster} stopped it, having lost the hub; it queues again"
-            self.draft.note("Fenced", text, child.name, warning=True)
+            self.txn.note("Fenced", text, child.name, warning=True)
             return
         # Only a store that was put back knows nothing of a removal, so the hub trusts it no more.
-        self.draft.held = True
-        self.draft.note("Missing", f"{child.cluster} no longer has it", child.name, warning=True)
+        self.txn.held = True
+        self.txn.note("Missing", f"{child.cluster} no longer has it", child.name, warning=True)
 
     def _refused(self, child: Child, report: ChildReport) -> None:
         if text := refit(child, report, self.members[child.cluster]):
-            self.draft.note("Refitted", text, child.name)
-            self.draft.requeue(child, bury=False)
+            self.txn.note("Refitted", text, child.name)
+            self.txn.requeue(child, bury=False)
             return
         name_taken = report.presence is Presence.NAME_TAKEN
         message = f"refused {child.name}: {report.message}"
         known = any(
             (r.child.cluster, r.child.group, r.name_taken) == (child.cluster, child.group, False)
-            for r in self.draft.refusals
+            for r in self.txn.refusals
         )
         if not known:
             refusal = Refusal(
@@ -127,44 +123,44 @@ class Observation(Step):
                 temporary=report.reason == QUOTA_EXCEEDED,
                 by_dependency=report.reason == CONTENT_DIFFERS,
             )
-            self.draft.refusals.append(refusal)
-            self.draft.note("Refused", f"{child.cluster} {message}", warning=True)
-        self.draft.requeue(child, bury=False)
+            self.txn.refusals.append(refusal)
+            self.txn.note("Refused", f"{child.cluster} {message}", warning=True)
+        self.txn.requeue(child, bury=False)
 
     def _deleted(self, child: Child, report: ChildReport) -> None:
         if phase := vcjob.ENDINGS.get(report.phase):
             self._end(child, report, phase)
             return
-        waiting = self.draft.requeue(child)
+        waiting = self.txn.requeue(child)
         text = f"someone deleted it in {child.cluster}; it runs again as attempt {waiting.attempt}"
-        self.draft.note("Deleted", text, child.name, warning=True)
+        self.txn.note("Deleted", text, child.name, warning=True)
         # One that has given quota back has to ask for it again.
         if not (
             self.members[child.cluster].spec.cordoned or child.charged_pods or any(report.progress)
         ):
             # It keeps its capacity. The agent creates it once the old pods are gone.
-            self.draft.put(replace(waiting, stage=Stage.CREATING, hosts=child.hosts))
+            self.txn.put(replace(waiting, stage=Stage.CREATING, hosts=child.hosts))
 
     def _end(
         self, child: Child, report: ChildReport, phase: str, reason: str = "", message: str = ""
     ) -> None:
         counts = report.total("succeeded"), report.total("failed")
         passed, tasks = passed_in(child, report), task_counts.final(child, report)
-        end = End(phase, self.draft.now, reason, message, *counts, passed, tasks)
-        self.draft.end(child, end)
+        end = End(phase, self.txn.now, reason, message, *counts, passed, tasks)
+        self.txn.end(child, end)
         text = message or f"ended {phase} in {child.cluster}"
-        self.draft.note(reason or phase, text, child.name, warning=phase != "Completed")
+        self.txn.note(reason or phase, text, child.name, warning=phase != "Completed")
 
     def settle_checks(self) -> None:
         """The children that were placed together are created together, or placed anew."""
-        draft, checking = self.draft, self.in_stage(Stage.CHECKING)
-        before = sum(child.stage is Stage.CHECKING for child in draft.base.children.values())
+        txn, checking = self.txn, self.in_stage(Stage.CHECKING)
+        before = sum(child.stage is Stage.CHECKING for child in txn.base.children.values())
         members = [self.members.get(child.cluster) for child in checking]
         if len(checking) < before or not all(
             m and m.ready and not m.spec.cordoned for m in members
         ):
             for child in checking:
-                draft.requeue(child)
+                txn.requeue(child)
         elif all((r := self.report(c)) and r.presence is Presence.ACCEPTED for c in checking):
             for child in checking:
-                draft.put(replace(child, stage=Stage.CREATING))
+                txn.put(replace(child, stage=Stage.CREATING))

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from hyperfed.kinds.workload import Workload
 from hyperfed.registry import HYPERJOB, VCJOB
-from hyperfed_hub.assignments.transaction import Draft
+from hyperfed_hub.assignments.transaction import Transaction
 from hyperfed_hub.cache.cluster_index import reporting
-from hyperfed_hub.cache.cluster_info import Member
+from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.cache.quota import Quota
 from hyperfed_hub.lifecycle.adoption import Adoption
 from hyperfed_hub.lifecycle.charging import Charging
@@ -47,38 +47,40 @@ def advance(
     workload: Workload | None,
     placement: Placement,
     catalog: Catalog,
-    members: Mapping[str, Member],
+    members: Mapping[str, ClusterInfo],
     now: float,
     quota: Quota | None = None,
 ) -> Advanced:
     """`workload` is None once it is deleted."""
     if workload and is_untouched(workload, placement, members):
         return Advanced(placement)
-    draft = Draft(placement, now)
-    step = Observation(draft, members)
+    txn = Transaction(placement, now)
+    step = Observation(txn, members)
     if workload is None:
-        for child in list(draft.children.values()):
-            draft.drop(child)
-        draft.refusals, draft.shelved = [], []
+        for child in list(txn.children.values()):
+            txn.drop(child)
+        txn.refusals, txn.shelved = [], []
     else:
-        Tally(draft, members, workload, catalog).collect()
+        Tally(txn, members, workload, catalog).collect()
     step.confirm_tombstones()
     if workload is None:
-        bury_claims(step, list(draft.volume_claims))
-        return Advanced(draft.result() if draft.tombstones else None)
-    if not draft.outcome:
-        _follow(draft, workload, catalog, members, quota)
-    Adoption(draft, members, workload, catalog).bury_superseded()
-    for child in list(draft.children.values()):
-        if (expiry := _expiry(workload, child)) is not None and draft.due(expiry):
-            draft.bury(child)
-            draft.put(replace(child, expired=True))
-    Charging(draft, members, workload, catalog).follow_survivors()
-    Volumes(draft, members, workload, catalog).expire()
-    return Advanced(draft.result(), now if step.has_confirmed_tombstone() else draft.wake)
+        bury_claims(step, list(txn.volume_claims))
+        return Advanced(txn.result() if txn.tombstones else None)
+    if not txn.outcome:
+        _follow(txn, workload, catalog, members, quota)
+    Adoption(txn, members, workload, catalog).bury_superseded()
+    for child in list(txn.children.values()):
+        if (expiry := _expiry(workload, child)) is not None and txn.due(expiry):
+            txn.bury(child)
+            txn.put(replace(child, expired=True))
+    Charging(txn, members, workload, catalog).follow_survivors()
+    Volumes(txn, members, workload, catalog).expire()
+    return Advanced(txn.result(), now if step.has_confirmed_tombstone() else txn.wake)
 
 
-def is_untouched(workload: Workload, placement: Placement, members: Mapping[str, Member]) -> bool:
+def is_untouched(
+    workload: Workload, placement: Placement, members: Mapping[str, ClusterInfo]
+) -> bool:
     """It only waits for its first place, as most do in a long queue."""
     return (
         not (placement.children or workload.options.suspend or reporting(members, workload.uid))
@@ -88,7 +90,7 @@ def is_untouched(workload: Workload, placement: Placement, members: Mapping[str,
 
 
 def just_runs(
-    workload: Workload | None, placement: Placement | None, members: Mapping[str, Member]
+    workload: Workload | None, placement: Placement | None, members: Mapping[str, ClusterInfo]
 ) -> bool:
     """All its children are in their members as they should be, and nothing says otherwise."""
     if not (workload and placement) or placement.tombstones or placement.held:
@@ -104,36 +106,36 @@ def just_runs(
 
 
 def _follow(
-    draft: Draft,
+    txn: Transaction,
     workload: Workload,
     catalog: Catalog,
-    members: Mapping[str, Member],
+    members: Mapping[str, ClusterInfo],
     quota: Quota | None,
 ) -> None:
-    context = draft, members, workload, catalog, quota
-    reports, adoption = Observation(draft, members), Adoption(*context)
+    context = txn, members, workload, catalog, quota
+    reports, adoption = Observation(txn, members), Adoption(*context)
     adoption.adopt()
     Volumes(*context).note_use()
     reports.retries = workload.torch is not None and GangTermination(*context).may_retry()
-    for child in list(draft.children.values()):
+    for child in list(txn.children.values()):
         reports.observe(child)
-    if draft.held:
+    if txn.held:
         adoption.end_hold()
-    if not draft.held:
+    if not txn.held:
         Edits(*context).follow()
     reports.settle_checks()
     gang = GangTermination(*context)
-    if draft.children or draft.gang.suspended:
+    if txn.children or txn.gang.suspended:
         ClusterLoss(*context).run()
         MemberSuspension(*context).follow()
         Charging(*context).follow()
         gang.run()
-        if workload.seated and not draft.gang.suspended:
+        if workload.ranked and not txn.gang.suspended:
             Together(*context).keep()
     gang.release()
     Volumes(*context).release()
-    if not draft.held:
-        _conclude(draft, workload)
+    if not txn.held:
+        _conclude(txn, workload)
 
 
 def _expiry(workload: Workload, child: Child) -> float | None:
@@ -144,9 +146,9 @@ def _expiry(workload: Workload, child: Child) -> float | None:
     return None if child.end.phase == "Aborted" else child.end.at + group.ttl
 
 
-def _conclude(draft: Draft, workload: Workload) -> None:
-    _reopen(draft, workload)
-    children = list(draft.children.values())
+def _conclude(txn: Transaction, workload: Workload) -> None:
+    _reopen(txn, workload)
+    children = list(txn.children.values())
     if any(child.placed or (child.ran and not child.end) for child in children):
         return
     settled = settled_children(workload, children)
@@ -155,7 +157,7 @@ def _conclude(draft: Draft, workload: Workload) -> None:
     waits = unplaced and (not enough or workload.options.suspend)
     # A job that was scaled to zero hasn't succeeded, and may be scaled up again.
     waits = waits or (not children and workload.generation > 1)
-    if waits and draft.gang.doomed_since is None:
+    if waits and txn.gang.doomed_since is None:
         return
     ends = {child.key: child.end for child in children if child.end}
     failed = {key: end for key, end in ends.items() if end.phase != "Completed"}
@@ -174,11 +176,11 @@ def _conclude(draft: Draft, workload: Workload) -> None:
         outcome = "Failed", "SomeChildVCJobsUnsuccessful", f"{names} did not complete; {tally}"
     else:
         outcome = "Completed", "AllChildVCJobsCompleted", f"{counted(len(ends), 'VCJob')} completed"
-    draft.outcome, draft.refusals = Outcome(*outcome, draft.now), []
+    txn.outcome, txn.refusals = Outcome(*outcome, txn.now), []
     if unplaced:
-        why = why_skipped(draft.outcome, draft.gang).message
-        draft.note("Skipped", f"{counted(unplaced, 'child', 'children')} {why}")
-    draft.note(outcome[0], outcome[2], warning=bool(failed))
+        why = why_skipped(txn.outcome, txn.gang).message
+        txn.note("Skipped", f"{counted(unplaced, 'child', 'children')} {why}")
+    txn.note(outcome[0], outcome[2], warning=bool(failed))
 
 
 def _own_outcome(kind: str, ends: list[End]) -> tuple[str, str, str]:
@@ -188,16 +190,16 @@ def _own_outcome(kind: str, ends: list[End]) -> tuple[str, str, str]:
     return type_, end.reason or f"{kind}{type_}", end.message or f"the {kind} ended {end.phase}"
 
 
-def _reopen(draft: Draft, workload: Workload) -> None:
+def _reopen(txn: Transaction, workload: Workload) -> None:
     """An open group of which nothing runs or has ended is laid out afresh."""
-    leaving = {stone.key for stone in draft.tombstones if stone.blocks}
-    leaving |= {child.key for child in draft.children.values() if child.keeps_room}
+    leaving = {stone.key for stone in txn.tombstones if stone.blocks}
+    leaving |= {child.key for child in txn.children.values() if child.keeps_room}
     # A child that returns to its volume keeps its name and its share.
-    leaving |= {claim.key for claim in draft.volume_claims if claim.used}
+    leaving |= {claim.key for claim in txn.volume_claims if claim.used}
     for group in workload.groups.values():
         if not (
-            group.open and (own := [c for c in draft.children.values() if c.group == group.name])
+            group.open and (own := [c for c in txn.children.values() if c.group == group.name])
         ):
             continue
         if all(child.stage is Stage.WAITING and child.key not in leaving for child in own):
-            draft.reopen(group.name)
+            txn.reopen(group.name)

@@ -12,18 +12,18 @@ from hyperfed_hub.model.text import listed
 
 class MemberSuspension(GangTermination):
     def follow(self) -> None:
-        draft = self.draft
+        txn = self.txn
         for child in self.in_stage(Stage.CREATED):
             if (report := self.report(child)) and report.presence is Presence.PRESENT:
                 self._follow(child, report)
         suspended = [child for child in self.placed() if child.suspended_since is not None]
         needed = bool(suspended) and not self._can_do_without(suspended)
-        if draft.gang.suspended and not needed:
+        if txn.gang.suspended and not needed:
             # Their wait for room begins only now.
             for child in self.in_stage(Stage.WAITING):
-                draft.put(replace(child, since=draft.now))
-        draft.gang = changed(draft.gang, suspended=needed)
-        if needed and not draft.held:
+                txn.put(replace(child, since=txn.now))
+        txn.gang = changed(txn.gang, suspended=needed)
+        if needed and not txn.held:
             self._withdraw_the_rest(suspended)
 
     def _can_do_without(self, suspended: list[Child]) -> bool:
@@ -34,25 +34,25 @@ class MemberSuspension(GangTermination):
         def may_run(child: Child) -> bool:
             return self._available(child) if child.end else child.suspended_since is None
 
-        return self._standing(may_run, unborn=True).holds(self._minimum)
+        return self._standing(may_run, unborn=True).reservations(self._minimum)
 
     def _follow(self, child: Child, report: ChildReport) -> None:
-        draft, known = self.draft, child.suspended_since is not None
+        txn, known = self.txn, child.suspended_since is not None
         # A member's Kueue suspends a job until it admits it, which is a wait like any other.
         queued = KUEUE_QUEUE in child.template.labels and not (child.started or known)
         suspended = report.phase in SUSPENDED and not (queued and report.phase == "Suspended")
         if suspended and not known:
-            draft.put(replace(child, suspended_since=draft.now, breach=None, lapsed=False))
-            draft.note("Suspended", f"was suspended in {child.cluster}", child.name)
+            txn.put(replace(child, suspended_since=txn.now, breach=None, lapsed=False))
+            txn.note("Suspended", f"was suspended in {child.cluster}", child.name)
         elif known and not suspended:
             resumed = replace(child, suspended_since=None, started=False, was_healthy=False)
-            draft.put(replace(resumed, since=draft.now))
-            draft.note("Resumed", f"goes on in {child.cluster}", child.name)
+            txn.put(replace(resumed, since=txn.now))
+            txn.note("Resumed", f"goes on in {child.cluster}", child.name)
 
     def _withdraw_the_rest(self, suspended: list[Child]) -> None:
-        draft = self.draft
-        rest = [c for c in draft.children.values() if c.holds_room and c.suspended_since is None]
+        txn = self.txn
+        rest = [c for c in txn.children.values() if c.uses_capacity and c.suspended_since is None]
         since = min(child.suspended_since or 0 for child in suspended)
-        if rest and draft.due(since + max(self.options(c).termination_delay for c in rest)):
+        if rest and txn.due(since + max(self.options(c).termination_delay for c in rest)):
             names = listed(child.name for child in suspended)
-            draft.withdraw(rest, "Suspended", f"removed until {names} is resumed in its cluster")
+            txn.withdraw(rest, "Suspended", f"removed until {names} is resumed in its cluster")

@@ -4,61 +4,61 @@ from dataclasses import replace
 
 from hyperfed.kinds.podsets import Ref
 from hyperfed.kinds.volumes import CLAIM_KIND, claim_names
-from hyperfed_hub.lifecycle.context import Step, WorkloadStep
+from hyperfed_hub.lifecycle.context import Context, WorkloadContext
 from hyperfed_hub.model.records import Child, Stage, Tombstone, VolumeClaim
 
 
-def bury_claims(step: Step, claims: list[VolumeClaim]) -> None:
+def bury_claims(step: Context, claims: list[VolumeClaim]) -> None:
     """Each waits for the attempts in its cluster to be gone, since one could still create it."""
-    draft = step.draft
-    busy = {stone.cluster for stone in draft.tombstones if stone.attempt}
+    txn = step.txn
+    busy = {stone.cluster for stone in txn.tombstones if stone.attempt}
     for claim in claims:
         if claim.cluster not in step.members:
-            draft.volume_claims.remove(claim)
+            txn.volume_claims.remove(claim)
         elif claim.cluster not in busy:
-            draft.volume_claims.remove(claim)
+            txn.volume_claims.remove(claim)
             key, api_kind = f"claim/{claim.name}", f"v1/{CLAIM_KIND}"
-            stone = Tombstone(key, claim.name, 0, claim.cluster, api_kind, at=draft.now)
-            draft.tombstones.append(stone)
+            stone = Tombstone(key, claim.name, 0, claim.cluster, api_kind, at=txn.now)
+            txn.tombstones.append(stone)
 
 
-class Volumes(WorkloadStep):
+class Volumes(WorkloadContext):
     def note_use(self) -> None:
         """A job that never got a node has written nothing, and is still free to go elsewhere."""
-        draft = self.draft
-        used = {(claim.cluster, claim.name) for claim in draft.volume_claims if claim.used}
+        txn = self.txn
+        used = {(claim.cluster, claim.name) for claim in txn.volume_claims if claim.used}
         for child in self.placed():
-            if not (names := claim_names(draft.base.uid, child.name, child.template)):
+            if not (names := claim_names(txn.base.uid, child.name, child.template)):
                 continue
             # After a restore, the record may not know of them.
             if not child.keeps_claims and all(self._exists(child.cluster, n) for n in names):
-                draft.put(child := replace(child, keeps_claims=True))
+                txn.put(child := replace(child, keeps_claims=True))
             report = self.report(child)
             ran = report and any(map(report.total, ("bound", "succeeded", "failed")))
             if child.keeps_claims and ran and any((child.cluster, n) not in used for n in names):
-                draft.add_claims(child, used=True)
+                txn.add_claims(child, used=True)
 
     def release(self) -> None:
         """A child is held to a cluster only while it can get its data there."""
-        draft = self.draft
-        for position, claim in enumerate(draft.volume_claims):
-            child = draft.children.get(claim.key)
+        txn = self.txn
+        for position, claim in enumerate(txn.volume_claims):
+            child = txn.children.get(claim.key)
             if claim.used and not (child and (child.issued or child.end)):
                 why = self._why_lost(claim)
                 if why and child:
                     text = f"claim {claim.name} is out of reach, since {why}; it gets an empty one"
-                    draft.note("ClaimLost", text, child.name, warning=True)
+                    txn.note("ClaimLost", text, child.name, warning=True)
                 if why or not (child and self._is_wanted(claim, child)):
-                    draft.volume_claims[position] = replace(claim, used=False)
+                    txn.volume_claims[position] = replace(claim, used=False)
 
     def expire(self) -> None:
         """`ttlSecondsAfterFinished` deletes a job, and in Volcano its claims with it."""
-        draft, due = self.draft, []
-        for claim in draft.volume_claims:
-            child = draft.children.get(claim.key)
+        txn, due = self.txn, []
+        for claim in txn.volume_claims:
+            child = txn.children.get(claim.key)
             group = self.workload.groups.get(child.group) if child else None
             ttl = group.ttl if group else None
-            if child and child.end and ttl is not None and draft.due(child.end.at + ttl):
+            if child and child.end and ttl is not None and txn.due(child.end.at + ttl):
                 due.append(claim)
         bury_claims(self, due)
 

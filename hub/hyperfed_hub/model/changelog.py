@@ -30,8 +30,8 @@ class Changes:
 
 
 @dataclass(eq=False)
-class Journal:
-    rooms: Changes = field(default_factory=Changes)
+class Changelog:
+    capacities: Changes = field(default_factory=Changes)
     """Clusters whose free room may have changed."""
     nodes: Changes = field(default_factory=Changes)
     rules: Changes = field(default_factory=Changes)

@@ -70,7 +70,7 @@ class Standing(NamedTuple):
     short_groups: list[str]
     """Those below their own minimum."""
 
-    def holds(self, minimum: int) -> bool:
+    def reservations(self, minimum: int) -> bool:
         return self.children >= minimum and not self.short_groups
 
 

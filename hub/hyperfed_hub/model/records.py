@@ -92,7 +92,7 @@ class Meeting:
 
 
 @dataclass(frozen=True, slots=True)
-class Seat:
+class RankInfo:
     """A child's place among the children and the pods of its workload."""
 
     workload: str
@@ -131,7 +131,7 @@ class Child:
     end: End | None = None
     expired: bool = False
     """It has ended, and no object of it is to stay in a member."""
-    seat: Seat | None = None
+    seat: RankInfo | None = None
     charged_pods: dict[str, int] = field(default_factory=dict)
     """The pods that its queue pays for, of each pod set where they aren't the template's.
 
@@ -181,7 +181,7 @@ class Child:
         return self.stage not in (Stage.WAITING, Stage.ENDED)
 
     @property
-    def holds_room(self) -> bool:
+    def uses_capacity(self) -> bool:
         """Whether it holds capacity and quota."""
         return self.keeps_room or self.placed
 
@@ -204,7 +204,7 @@ class Child:
 
     @property
     def charge(self) -> Counter[str]:
-        if not (self.holds_room or (self.end and self.charged_pods and not self.expired)):
+        if not (self.uses_capacity or (self.end and self.charged_pods and not self.expired)):
             return Counter()
         return +total_charge(self.pod_sets) if self.charged_pods else self.template.requests
 

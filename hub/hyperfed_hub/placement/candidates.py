@@ -8,21 +8,21 @@ from typing import NamedTuple, TypeVar
 from hyperfed.kinds.kubeflow.child import KubeflowJob
 from hyperfed.kinds.progress import NO_PROGRESS, Progress
 from hyperfed.kinds.workload import Group, Workload
-from hyperfed_hub.cache.cluster_index import any_admissions, grounds_of, learned_about
-from hyperfed_hub.cache.cluster_info import Member
+from hyperfed_hub.cache.cluster_index import any_admissions, feasible_sets_of, learned_about
+from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.cache.pod_admission import admitted_group, refusal_of
 from hyperfed_hub.model.job_progress import finished_by, group_for_the_rest
 from hyperfed_hub.model.records import Placement
 from hyperfed_hub.model.reports import MemberInfo
 from hyperfed_hub.model.text import timestamp
-from hyperfed_hub.placement.feasibility import Ground, Variant, Variation
-from hyperfed_hub.plugins.filters import Needs, Reason, Terms
+from hyperfed_hub.placement.feasibility import FeasibleSet, Variant, Variation
+from hyperfed_hub.plugins.filters import Constraints, Needs, Reason
 from hyperfed_hub.plugins.gang_scheduler import ganged
 from hyperfed_hub.policy.catalog import Catalog, with_rules
 from hyperfed_hub.policy.overrides import OverrideError, Rule
 from hyperfed_hub.policy.propagation import Policy
 
-__all__ = ["ByCluster", "Reason", "Scope", "Sites", "find_sites"]
+__all__ = ["ByCluster", "Candidates", "Reason", "Scope", "find_candidates"]
 
 T = TypeVar("T")
 
@@ -81,17 +81,17 @@ class Scope(NamedTuple):
 class ByCluster(Mapping[str, T]):
     """A value for each cluster of a ground, kept once for each variant. It follows the fleet."""
 
-    __slots__ = ("by_variant", "ground", "paused_too")
+    __slots__ = ("by_variant", "feasible", "paused_too")
 
     def __init__(
-        self, ground: Ground, by_variant: Sequence[T], *, paused_too: bool = False
+        self, feasible: FeasibleSet, by_variant: Sequence[T], *, paused_too: bool = False
     ) -> None:
-        self.ground, self.by_variant, self.paused_too = ground, by_variant, paused_too
+        self.feasible, self.by_variant, self.paused_too = feasible, by_variant, paused_too
 
     @property
     def variants(self) -> Mapping[str, int]:
-        ground = self.ground.current()
-        return ground.usable if self.paused_too else ground.open
+        feasible = self.feasible.current()
+        return feasible.usable if self.paused_too else feasible.open
 
     def __getitem__(self, cluster: str) -> T:
         return self.by_variant[self.variants[cluster]]
@@ -107,9 +107,9 @@ class ByCluster(Mapping[str, T]):
 
 
 @dataclass(eq=False, slots=True)
-class Sites:
+class Candidates:
     policy: Policy | None
-    ground: Ground
+    feasible: FeasibleSet
     locals: tuple[Group, ...]
     """The group in each variant of the ground."""
     shapes: tuple[str, ...] = ()
@@ -118,25 +118,25 @@ class Sites:
     @property
     def groups(self) -> Mapping[str, Group]:
         """For each cluster that it may use: the group after that cluster's overrides."""
-        return ByCluster(self.ground, self.locals, paused_too=True)
+        return ByCluster(self.feasible, self.locals, paused_too=True)
 
     def each(self, value: Callable[[Group], T]) -> ByCluster[T]:
         """For each cluster to which it may be dispatched."""
-        return ByCluster(self.ground, tuple(map(value, self.locals)))
+        return ByCluster(self.feasible, tuple(map(value, self.locals)))
 
     @property
     def bars(self) -> Mapping[str, Reason]:
-        return self.ground.bars()
+        return self.feasible.bars()
 
     @property
     def paused(self) -> AbstractSet[str]:
         """Those of `groups` to which the policy suspends dispatching."""
-        return self.ground.current().paused
+        return self.feasible.current().paused
 
     @property
     def tiers(self) -> Sequence[Mapping[str, int]]:
         """Sets of clusters to try in order. Each maps a cluster to its rank in the set."""
-        return self.ground.current().tiers
+        return self.feasible.current().tiers
 
     @property
     def named(self) -> list[Group]:
@@ -148,28 +148,31 @@ class Sites:
         return tiers[min(position, len(tiers) - 1)]
 
 
-def find_sites(
+def find_candidates(
     scope: Scope,
     workload: Workload,
     catalog: Catalog,
-    members: Mapping[str, Member],
+    members: Mapping[str, ClusterInfo],
     *,
     patient: bool = False,
-) -> Sites:
+) -> Candidates:
     """With `patient`, a cluster that is barred only for now counts as usable."""
-    grounds, group = grounds_of(catalog, members), group_for_the_rest(scope.group, scope.finished)
+    feasible_sets, group = (
+        feasible_sets_of(catalog, members),
+        group_for_the_rest(scope.group, scope.finished),
+    )
     variation = Variation(scope.rules, isinstance(group.template.anatomy, KubeflowJob))
-    variants = grounds.variants(variation)
+    variants = feasible_sets.variants(variation)
     found = [_local(workload, group, variant, ()) for variant in variants]
     shapes: tuple[str, ...] = ()
     if any_admissions(members, workload.namespace):
         shapes = tuple({s.shape: None for local, _ in found for s in local.template.samples})
         if learned := learned_about(members, shapes):
             variation = variation._replace(learned=learned)
-            variants = grounds.variants(variation)
+            variants = feasible_sets.variants(variation)
             found = [_local(workload, group, variant, shapes) for variant in variants]
     names = group.cluster_names
-    terms = Terms(
+    terms = Constraints(
         workload.namespace,
         names,
         group.name if names else "",
@@ -180,8 +183,10 @@ def find_sites(
         volume_home=scope.volume_home,
         resumes=any(scope.finished),
     )
-    ground = grounds.ground(terms, variation, variants, tuple(needs for _, needs in found))
-    return Sites(scope.policy, ground, tuple(local for local, _ in found), shapes)
+    feasible = feasible_sets.feasible(
+        terms, variation, variants, tuple(needs for _, needs in found)
+    )
+    return Candidates(scope.policy, feasible, tuple(local for local, _ in found), shapes)
 
 
 def _local(

@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.template import Template
 from hyperfed.pods import REQUIRED
-from hyperfed_hub.cache.cluster_info import Member
+from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.model.records import Gang, changed
 from hyperfed_hub.model.reports import AttemptId
 
@@ -17,7 +17,7 @@ _MOST_NODES = 32
 """In one cluster. Every pod carries them all."""
 
 
-def noted(gang: Gang, id_: AttemptId, member: Member, *, leaving: bool) -> Gang:
+def noted(gang: Gang, id_: AttemptId, member: ClusterInfo, *, leaving: bool) -> Gang:
     """With the dead nodes under that attempt. One that is `leaving` also drops the recovered."""
 
     def is_dead(name: str) -> bool:

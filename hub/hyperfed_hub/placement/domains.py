@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from hyperfed_hub.model.clusters import ClusterSpec
-from hyperfed_hub.placement.request import Demand
+from hyperfed_hub.placement.request import GangRequest
 from hyperfed_hub.placement.search import UNLIMITED
 
 
@@ -15,15 +15,15 @@ class Reach(NamedTuple):
     most: int = UNLIMITED
 
 
-def reaches(demand: Demand, clusters: Mapping[str, ClusterSpec]) -> list[Reach]:
+def reaches(request: GangRequest, clusters: Mapping[str, ClusterSpec]) -> list[Reach]:
     """Any one cluster, and then each network, the smallest first."""
-    if not demand.workload.torch or demand.growth:
+    if not request.workload.torch or request.growth:
         return [Reach()]
     networks = defaultdict(set)
     for name, cluster in clusters.items():
         if cluster.network:
             networks[cluster.network].add(name)
-    used = {child.cluster for child, _ in demand.placed}
+    used = {child.cluster for child, _ in request.placed}
     shared = [sorted(names) for names in networks.values() if len(names) > 1 and used <= names]
     shared.sort(key=lambda names: (len(names), names))
     return [Reach(most=1), *(Reach(frozenset(names)) for names in shared)]

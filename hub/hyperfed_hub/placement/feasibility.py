@@ -6,10 +6,10 @@ from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from hyperfed.kinds.podgroups import GangScheduler
-from hyperfed_hub.cache.cluster_info import Member
+from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.cache.pod_admission import NOTHING_LEARNED, Learned, Outcomes
 from hyperfed_hub.model.changelog import EVERY, Changes
-from hyperfed_hub.plugins.filters import Needs, Reason, Terms, bar
+from hyperfed_hub.plugins.filters import Constraints, Needs, Reason, bar
 from hyperfed_hub.policy.catalog import Catalog, targeting
 from hyperfed_hub.policy.overrides import Rule
 from hyperfed_hub.policy.propagation import affinity_miss
@@ -29,25 +29,25 @@ class Variation(NamedTuple):
     ganged: bool
     learned: Learned = NOTHING_LEARNED
 
-    def at(self, member: Member) -> Variant:
+    def at(self, member: ClusterInfo) -> Variant:
         rules = self.rules and targeting(self.rules, member.spec)
         schedulers = member.info.gang_schedulers if self.ganged else ()
         return rules, schedulers, self.learned.by_cluster.get(member.spec.name, ())
 
 
-class Ground:
+class FeasibleSet:
     """Read its tables through `current`, which judges anew only the clusters that changed."""
 
     def __init__(
         self,
-        grounds: "Grounds",
-        terms: Terms,
+        feasible_sets: "FeasibleSets",
+        terms: Constraints,
         variation: Variation,
         variants: tuple[Variant, ...],
         needs: tuple[Needs | str, ...],
     ) -> None:
         self.terms, self.variation, self._variants = terms, variation, variants
-        self._grounds, self._needs, self._rules = grounds, needs, grounds.rules
+        self._feasible_sets, self._needs, self._rules = feasible_sets, needs, feasible_sets.rules
         self._seen = -1
         self.usable: dict[str, int] = {}
         """Each with the position of its variant."""
@@ -61,36 +61,36 @@ class Ground:
     @property
     def outdated(self) -> bool:
         """Whether the fleet has other variants now, so that its users must ask for a new one."""
-        return self._grounds.variants(self.variation) != self._variants
+        return self._feasible_sets.variants(self.variation) != self._variants
 
-    def current(self) -> "Ground":
+    def current(self) -> "FeasibleSet":
         if self._seen != self._rules.count:
             changed = [EVERY] if self._seen < 0 else self._rules.since(self._seen)
             self._seen, named = self._rules.count, self.terms.cluster_names
             if EVERY in changed:
-                changed = [*(named or self._grounds.members), *changed]
+                changed = [*(named or self._feasible_sets.members), *changed]
             for name in changed:
                 if not named or name in named:
                     self._judge(name)
         return self
 
-    def _variant(self, member: Member) -> int | None:
+    def _variant(self, member: ClusterInfo) -> int | None:
         variant = self.variation.at(member)
         return self._variants.index(variant) if variant in self._variants else None
 
-    def bar(self, member: Member) -> Reason | None:
+    def bar(self, member: ClusterInfo) -> Reason | None:
         if (variant := self._variant(member)) is None:
             return Reason(member.spec.name, "has just changed")
-        return bar(self.terms, self._needs[variant], member, self._grounds.catalog)
+        return bar(self.terms, self._needs[variant], member, self._feasible_sets.catalog)
 
     def bars(self) -> Mapping[str, Reason]:
-        return _Bars(self, self._grounds.members)
+        return _Bars(self, self._feasible_sets.members)
 
     def _judge(self, name: str) -> None:
         for table in (self.usable, self.open, *self.tiers):
             table.pop(name, None)
         self.paused.discard(name)
-        member, policy = self._grounds.members.get(name), self.terms.policy
+        member, policy = self._feasible_sets.members.get(name), self.terms.policy
         if not member or self.bar(member):
             return
         self.usable[name] = variant = self._variant(member) or 0
@@ -110,11 +110,11 @@ class Ground:
 class _Bars(Mapping[str, Reason]):
     """Worded on reading, since only explanations need them."""
 
-    def __init__(self, ground: Ground, members: Mapping[str, Member]) -> None:
-        self._ground, self._members, self._usable = ground, members, ground.current().usable
+    def __init__(self, feasible: FeasibleSet, members: Mapping[str, ClusterInfo]) -> None:
+        self._feasible, self._members, self._usable = feasible, members, feasible.current().usable
 
     def __getitem__(self, name: str) -> Reason:
-        if name in self._usable or not (reason := self._ground.bar(self._members[name])):
+        if name in self._usable or not (reason := self._feasible.bar(self._members[name])):
             raise KeyError(name)
         return reason
 
@@ -125,11 +125,13 @@ class _Bars(Mapping[str, Reason]):
         return len(self._members) - len(self._usable)
 
 
-class Grounds:
-    def __init__(self, catalog: Catalog, members: Mapping[str, Member], rules: Changes) -> None:
+class FeasibleSets:
+    def __init__(
+        self, catalog: Catalog, members: Mapping[str, ClusterInfo], rules: Changes
+    ) -> None:
         self.catalog, self.members, self.rules = catalog, members, rules
-        self._known: WeakValueDictionary[Hashable, Ground] = WeakValueDictionary()
-        self._recent: deque[Ground] = deque(maxlen=_KEPT_UNUSED)
+        self._known: WeakValueDictionary[Hashable, FeasibleSet] = WeakValueDictionary()
+        self._recent: deque[FeasibleSet] = deque(maxlen=_KEPT_UNUSED)
         self._variants: dict[Variation, tuple[Variant, ...]] = {}
         self._seen = 0
 
@@ -143,15 +145,15 @@ class Grounds:
             self._variants[variation] = tuple(found)
         return self._variants[variation]
 
-    def ground(
+    def feasible(
         self,
-        terms: Terms,
+        terms: Constraints,
         variation: Variation,
         variants: tuple[Variant, ...],
         needs: tuple[Needs | str, ...],
-    ) -> Ground:
+    ) -> FeasibleSet:
         key = terms, variation, variants, needs
-        if (ground := self._known.get(key)) is None:
-            ground = self._known[key] = Ground(self, *key)
-            self._recent.append(ground)
-        return ground
+        if (feasible := self._known.get(key)) is None:
+            feasible = self._known[key] = FeasibleSet(self, *key)
+            self._recent.append(feasible)
+        return feasible

@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import count
 
 from hyperfed.kinds.podsets import PodSet
-from hyperfed_hub.cache.node_fit import Room
+from hyperfed_hub.cache.node_fit import FreeCapacity
 from hyperfed_hub.model.clusters import ClusterSpec
 from hyperfed_hub.model.records import Child
 from hyperfed_hub.placement.proposal import Move
@@ -24,13 +24,13 @@ class Layout:
 
     open: OpenGroup
     ranks: Mapping[str, int]
-    rooms: dict[str, Room]
+    capacities: dict[str, FreeCapacity]
     limits: Sequence[Limit]
     clusters: Mapping[str, ClusterSpec]
     uid: str
 
     def __post_init__(self) -> None:
-        self.group, self.sites = self.open.whole.group, self.open.whole.sites
+        self.group, self.candidates = self.open.whole.group, self.open.whole.candidates
         placed = sorted((c for c in self.open.children if c.placed), key=lambda c: c.index)
         self.running: dict[str, Child] = {}
         extras = [c for c in placed if self.running.setdefault(c.cluster, c) is not c]
@@ -43,13 +43,13 @@ class Layout:
             share = max(min(child.share or 0, self.total - sum(self.held.values())), 0)
             self.total -= share
             if share != child.share:
-                local = self.sites.groups.get(child.cluster, self.group)
+                local = self.candidates.groups.get(child.cluster, self.group)
                 template = local.variant(child.index, share)
                 move = Move(self.group, child.index, child.cluster, share, template, child=child)
                 self.trimmed.append(move)
         closed = {child.cluster for child in ended}
-        closed |= self.sites.paused if self.open.strategy is None or self.held else set()
-        self.candidates = [name for name in self.ranks if name not in closed]
+        closed |= self.candidates.paused if self.open.strategy is None or self.held else set()
+        self.usable = [name for name in self.ranks if name not in closed]
 
     def moves(self) -> list[Move] | None:
         """The children to create, resize or drop. Takes their pods from `rooms`."""
@@ -63,15 +63,15 @@ class Layout:
         return None if counts is None else self._seat(counts)
 
     def _pod_sets(self, cluster: str) -> tuple[PodSet, ...]:
-        return self.sites.groups[cluster].template.pod_sets(self.open.whole.name)
+        return self.candidates.groups[cluster].template.pod_sets(self.open.whole.name)
 
     def _divided_set(self, cluster: str) -> PodSet:
-        return self._pod_sets(cluster)[self.sites.groups[cluster].divided_task]
+        return self._pod_sets(cluster)[self.candidates.groups[cluster].divided_task]
 
     @cached_property
     def free(self) -> Counts:
         """How many more pods of the divided task fit in each cluster."""
-        free = {c: self.rooms[c].slots(self._divided_set(c).shape) for c in self.candidates}
+        free = {c: self.capacities[c].slots(self._divided_set(c).shape) for c in self.usable}
         return dict.fromkeys(self.held, 0) | free
 
     def _ordered(self, capacity: Mapping[str, int], head: str = "") -> list[str]:
@@ -83,14 +83,16 @@ class Layout:
         )
 
     def _duplicated(self) -> list[str] | None:
-        copies = {c: self.rooms[c].copies(self._pod_sets(c)) for c in self.candidates}
-        policy = self.sites.policy
+        copies = {c: self.capacities[c].copies(self._pod_sets(c)) for c in self.usable}
+        policy = self.candidates.policy
         assert policy is not None
         everywhere = policy.strategy is Strategy.DUPLICATED
         if everywhere and all(limit.maximum == UNLIMITED for limit in self.limits):
             selection = select(self._ordered(copies), self.limits)
         else:
-            fitting = {c: n for c, n in copies.items() if self.rooms[c].take(self._pod_sets(c))}
+            fitting = {
+                c: n for c, n in copies.items() if self.capacities[c].take(self._pod_sets(c))
+            }
             selection = next(selections(self._ordered(fitting), fitting, self.limits), None)
         if not (selection and selection.clusters):
             return None
@@ -99,8 +101,8 @@ class Layout:
     def _divided(self, strategy: Strategy) -> Counts | None:
         weights = self.free
         if strategy is Strategy.STATIC:
-            assert self.sites.policy is not None
-            weights = self.sites.policy.weights(self.clusters[name] for name in weights)
+            assert self.candidates.policy is not None
+            weights = self.candidates.policy.weights(self.clusters[name] for name in weights)
         for selection in selections(self._ordered(weights), weights, self.limits):
             chosen = {name: weights[name] for name in selection.clusters}
             if counts := self._overflowing(strategy, chosen):
@@ -142,7 +144,7 @@ class Layout:
 
     def _beside_others(self, cluster: str) -> int:
         divided = self._divided_set(cluster)
-        taken = self.rooms[cluster].take([s for s in self._pod_sets(cluster) if s != divided])
+        taken = self.capacities[cluster].take([s for s in self._pod_sets(cluster) if s != divided])
         return taken[0].slots(divided.shape) if taken else 0
 
     def _cover(self, capacity: Counts, head: str = "") -> Counts | None:
@@ -191,15 +193,15 @@ class Layout:
             if child and child.share == share:
                 continue
             index = child.index if child else next(indexes)
-            template = self.sites.groups.get(name, group).variant(index, share)
-            if name in self.sites.paused and not child:
+            template = self.candidates.groups.get(name, group).variant(index, share)
+            if name in self.candidates.paused and not child:
                 moves.append(Move(group, index, name, share, template, parked=True))
                 continue
             wanted = template.pod_sets(group.object_name(index))
-            taken = self.rooms[name].take(added_pods(child, template) if child else wanted)
+            taken = self.capacities[name].take(added_pods(child, template) if child else wanted)
             if taken is None:
                 return None
-            self.rooms[name], seats = taken
-            hosts = tuple(map(self.rooms[name].hosts, seats))
+            self.capacities[name], assignment = taken
+            hosts = tuple(map(self.capacities[name].hosts, assignment))
             moves.append(Move(group, index, name, share, template, hosts, child))
         return None if all(move.parked for move in moves) else moves

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from hyperfed.kinds.template import Template
 from hyperfed.kinds.workload import Group
-from hyperfed_hub.cache.node_fit import Room
+from hyperfed_hub.cache.node_fit import FreeCapacity
 from hyperfed_hub.model.records import Child
-from hyperfed_hub.placement.request import Charges, charges
+from hyperfed_hub.placement.request import Usage, usage_of
 from hyperfed_hub.policy.propagation import Policy
 
 
@@ -30,16 +30,16 @@ class Move(NamedTuple):
         return not (self.parked or (self.child and self.child.placed))
 
 
-class Plan(NamedTuple):
+class Proposal(NamedTuple):
     moves: list[Move]
-    rooms: dict[str, Room]
+    capacities: dict[str, FreeCapacity]
     """What is left afterwards."""
 
 
-def added_charges(moves: Iterable[Move]) -> Charges:
+def added_usage(moves: Iterable[Move]) -> Usage:
     active = [move for move in moves if not move.parked]
-    total = charges(move.template for move in active if move.share != 0)
-    before = charges(move.child.template for move in active if move.child and move.child.placed)
+    total = usage_of(move.template for move in active if move.share != 0)
+    before = usage_of(move.child.template for move in active if move.child and move.child.placed)
     for queue, amounts in before.items():
         total[queue] -= amounts
     return total

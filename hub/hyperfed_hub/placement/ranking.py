@@ -10,10 +10,10 @@ from functools import partial
 from itertools import islice
 
 from hyperfed.kinds.podsets import PodSet, PodShape
-from hyperfed_hub.cache.cluster_index import Members
-from hyperfed_hub.cache.cluster_info import Member
-from hyperfed_hub.cache.node_fit import Room
-from hyperfed_hub.placement.request import Demand, Want
+from hyperfed_hub.cache.cluster_index import ClusterIndex
+from hyperfed_hub.cache.cluster_info import ClusterInfo
+from hyperfed_hub.cache.node_fit import FreeCapacity
+from hyperfed_hub.placement.request import ChildRequest, GangRequest
 from hyperfed_hub.placement.search import tightness
 from hyperfed_hub.policy.division import BY_WEIGHT
 
@@ -24,19 +24,19 @@ _MOST_SORTS = 32
 """Of children in one workload. More would push the rankings of all others out."""
 
 Score = tuple[float, ...]
-Scorer = Callable[[Member], Score | None]
+Scorer = Callable[[ClusterInfo], Score | None]
 """None leaves the cluster out."""
 
 
 class _Ranking:
-    def __init__(self, members: Members, scorer: Scorer) -> None:
+    def __init__(self, members: ClusterIndex, scorer: Scorer) -> None:
         self._members, self._scorer = members, scorer
         self._order: list[tuple[Score, str]] = []
         self._scores: dict[str, Score] = {}
         self._seen = 0
 
     def current(self) -> list[tuple[Score, str]]:
-        order, changes = self._order, self._members.journal.rooms
+        order, changes = self._order, self._members.changelog.capacities
         for name in changes.since(self._seen):
             if (old := self._scores.pop(name, None)) is not None:
                 del order[bisect_left(order, (old, name))]
@@ -48,42 +48,42 @@ class _Ranking:
         return order
 
 
-def _fit(pod_sets: Sequence[PodSet], room: Room) -> Score | None:
-    if not room.copies(pod_sets) or (len(pod_sets) > 1 and not room.take(pod_sets)):
+def _fit(pod_sets: Sequence[PodSet], capacity: FreeCapacity) -> Score | None:
+    if not capacity.copies(pod_sets) or (len(pod_sets) > 1 and not capacity.take(pod_sets)):
         return None
-    return tightness(room, pod_sets, sum(pod_set.pods for pod_set in pod_sets))
+    return tightness(capacity, pod_sets, sum(pod_set.pods for pod_set in pod_sets))
 
 
-def _tightest(pod_sets: Sequence[PodSet], member: Member) -> Score | None:
-    return _fit(pod_sets, member.room())
+def _tightest(pod_sets: Sequence[PodSet], member: ClusterInfo) -> Score | None:
+    return _fit(pod_sets, member.free_capacity())
 
 
-def nearness(pod_sets: Sequence[PodSet], room: Room) -> float:
+def nearness(pod_sets: Sequence[PodSet], capacity: FreeCapacity) -> float:
     """What part of the child has room."""
-    return min((room.slots(s.shape) / s.pods for s in pod_sets if s.pods), default=0)
+    return min((capacity.slots(s.shape) / s.pods for s in pod_sets if s.pods), default=0)
 
 
-def _nearest(pod_sets: Sequence[PodSet], member: Member) -> Score | None:
-    later = _fit(pod_sets, member.vacated_room())
-    return later and (-nearness(pod_sets, member.room()), *later)
+def _nearest(pod_sets: Sequence[PodSet], member: ClusterInfo) -> Score | None:
+    later = _fit(pod_sets, member.vacated_capacity())
+    return later and (-nearness(pod_sets, member.free_capacity()), *later)
 
 
-def _roomiest(shape: PodShape, member: Member) -> Score | None:
-    return (-slots,) if (slots := member.room().slots(shape)) else None
+def _roomiest(shape: PodShape, member: ClusterInfo) -> Score | None:
+    return (-slots,) if (slots := member.free_capacity().slots(shape)) else None
 
 
-def _roomiest_later(shape: PodShape, member: Member) -> Score | None:
-    return (-slots,) if (slots := member.vacated_room().slots(shape)) else None
+def _roomiest_later(shape: PodShape, member: ClusterInfo) -> Score | None:
+    return (-slots,) if (slots := member.vacated_capacity().slots(shape)) else None
 
 
-def _scaling(_: None, member: Member) -> Score | None:
+def _scaling(_: None, member: ClusterInfo) -> Score | None:
     return () if member.spec.pools else None
 
 
-class Shortlists:
+class Rankings:
     """Each method yields sets of clusters to plan on. If none will do, nor will the whole fleet."""
 
-    def __init__(self, members: Members) -> None:
+    def __init__(self, members: ClusterIndex) -> None:
         self._members = members
         self._rankings: dict[Hashable, _Ranking] = {}
 
@@ -97,71 +97,97 @@ class Shortlists:
             del self._rankings[next(iter(self._rankings))]
         return ranking.current()
 
-    def for_placing(self, demand: Demand, altered: Collection[str]) -> Iterator[Iterable[str]]:
+    def for_placing(
+        self, request: GangRequest, altered: Collection[str]
+    ) -> Iterator[Iterable[str]]:
         """The planner sees other rooms in the `altered` clusters than their members have."""
-        return self._lists(demand, altered, later=False)
+        return self._lists(request, altered, later=False)
 
-    def for_holding(self, demand: Demand, altered: Collection[str]) -> Iterator[Iterable[str]]:
+    def for_reserving(
+        self, request: GangRequest, altered: Collection[str]
+    ) -> Iterator[Iterable[str]]:
         """For the rooms that there would be without the hub's work."""
-        return self._lists(demand, altered, later=True)
+        return self._lists(request, altered, later=True)
 
     def _lists(
-        self, demand: Demand, altered: Collection[str], *, later: bool
+        self, request: GangRequest, altered: Collection[str], *, later: bool
     ) -> Iterator[Iterable[str]]:
-        wants = list({id(want.options): want for want in demand.wholes}.values())
-        if demand.growth and not demand.open_groups:
-            yield {name: None for want in wants for name in want.options}
+        child_requests = list(
+            {
+                id(child_request.options): child_request for child_request in request.all_children
+            }.values()
+        )
+        if request.growth and not request.open_groups:
+            yield {name: None for child_request in child_requests for name in child_request.options}
             return
-        grounds = {want.sites.ground.current(): None for want in wants}
-        few = sum(len(ground.usable) for ground in grounds) <= FEW
-        if few or len(wants) > _MOST_SORTS or not goes_by_room(demand):
-            yield {name: None for ground in grounds for name in ground.usable} | {
-                child.cluster: None for child, _ in demand.placed if child.cluster in self._members
+        feasible_sets = {
+            child_request.candidates.feasible.current(): None for child_request in child_requests
+        }
+        few = sum(len(feasible.usable) for feasible in feasible_sets) <= FEW
+        if few or len(child_requests) > _MOST_SORTS or not depends_on_capacity_alone(request):
+            yield {name: None for feasible in feasible_sets for name in feasible.usable} | {
+                child.cluster: None for child, _ in request.placed if child.cluster in self._members
             }
             return
         # No ranking knows how these compare.
         apart = {name for _, name in self._ranking(_scaling, None)}.union(altered)
-        apart.update(want.home for want in demand.wholes if want.home in self._members)
-        if _is_uniform(demand):
-            want, twins = wants[0], len(demand.wholes)
-            if twins == 1 or later:
-                count = 1 if twins == 1 else FEW + twins
-                best = self._best(_nearest if later else _tightest, want, count, apart)
-                if best or not demand.open_groups:
+        apart.update(
+            child_request.home
+            for child_request in request.all_children
+            if child_request.home in self._members
+        )
+        if _is_uniform(request):
+            child_request, identical = child_requests[0], len(request.all_children)
+            if identical == 1 or later:
+                count = 1 if identical == 1 else FEW + identical
+                best = self._best(_nearest if later else _tightest, child_request, count, apart)
+                if best or not request.open_groups:
                     yield [*best, *sorted(apart)]
-                if twins == 1 and not (demand.open_groups or (best and len(want.forms()) > 1)):
+                if identical == 1 and not (
+                    request.open_groups or (best and len(child_request.forms()) > 1)
+                ):
                     return
-            if (fewest := self._fewest(demand, apart, later=later)) is not None:
+            if (fewest := self._fewest(request, apart, later=later)) is not None:
                 yield [*fewest, *sorted(apart)]
                 return
         whole, part = (_nearest, _roomiest_later) if later else (_tightest, _roomiest)
-        forms = {form for want in wants for form in want.forms(least=True)}
+        forms = {
+            form for child_request in child_requests for form in child_request.forms(least=True)
+        }
         rankings = [self._ranking(whole, form) for form in forms]
-        shapes = {s.shape for g in demand.open_groups for form in g.whole.forms() for s in form}
+        shapes = {s.shape for g in request.open_groups for form in g.whole.forms() for s in form}
         rankings += [self._ranking(part, shape) for shape in shapes]
         yield sorted(apart.union(name for ranking in rankings for _, name in ranking))
 
     def _best(
-        self, scorer: Callable[..., Score | None], want: Want, count: int, apart: set[str]
+        self,
+        scorer: Callable[..., Score | None],
+        child_request: ChildRequest,
+        count: int,
+        apart: set[str],
     ) -> list[str]:
-        variants, best = want.sites.ground.open, list[str]()
-        for variant, form in enumerate(want.forms()):
+        variants, best = child_request.candidates.feasible.open, list[str]()
+        for variant, form in enumerate(child_request.forms()):
             ranked = (name for _, name in self._ranking(scorer, form))
             own = (name for name in ranked if variants.get(name) == variant and name not in apart)
             best += islice(own, count)
         return best
 
-    def _fewest(self, demand: Demand, apart: set[str], *, later: bool) -> list[str] | None:
+    def _fewest(self, request: GangRequest, apart: set[str], *, later: bool) -> list[str] | None:
         """For pods that are all alike: the roomiest that hold them, and tight fits for a rest."""
-        want, twins = demand.wholes[0], len(demand.wholes)
-        forms = set(want.forms())
+        child_request, identical = request.all_children[0], len(request.all_children)
+        forms = set(child_request.forms())
         # Twins that are held for go by their nearness, and others than the roomiest may be nearer.
-        if len(forms) > 1 or len(form := forms.pop()) > 1 or apart or (later and twins > 1):
+        if len(forms) > 1 or len(form := forms.pop()) > 1 or apart or (later and identical > 1):
             return None
         [(_, pods, shape)] = form
-        unit, rest = (1, want.group.divided_pods) if demand.open_groups else (pods, pods * twins)
+        unit, rest = (
+            (1, child_request.group.divided_pods)
+            if request.open_groups
+            else (pods, pods * identical)
+        )
         order = self._ranking(_roomiest_later if later else _roomiest, shape)
-        usable, chosen = want.sites.ground.open, dict[str, None]()
+        usable, chosen = child_request.candidates.feasible.open, dict[str, None]()
         for (minus,), name in (item for item in order if item[1] in usable):
             if not unit <= -minus < rest:
                 break
@@ -177,30 +203,36 @@ class Shortlists:
         if not tightest:
             return []
         # One last pod goes by its node rather than by its cluster.
-        last = self._best(_tightest, want, 1, set(chosen)) if rest == pods == 1 else []
+        last = self._best(_tightest, child_request, 1, set(chosen)) if rest == pods == 1 else []
         return [*chosen, tightest[0][1], *last]
 
 
-def goes_by_room(demand: Demand) -> bool:
+def depends_on_capacity_alone(request: GangRequest) -> bool:
     """Whether a cluster without room for any of its pods plays no part."""
-    policies = [want.sites.policy for want in demand.wants]
+    policies = [child_request.candidates.policy for child_request in request.child_requests]
     return not (
-        demand.growth
+        request.growth
         or any(policy and policy.strategy in BY_WEIGHT for policy in policies)
-        or any(group.strategy for group in demand.open_groups)
-        or any(not any(s.pods for s in f) for w in demand.wholes for f in w.forms(least=True))
+        or any(group.strategy for group in request.open_groups)
+        or any(
+            not any(s.pods for s in f) for w in request.all_children for f in w.forms(least=True)
+        )
     )
 
 
-def _is_uniform(demand: Demand) -> bool:
+def _is_uniform(request: GangRequest) -> bool:
     """Whether it is all of a workload of twins, for which clusters differ only in their room."""
-    wants, workload = demand.wholes, demand.workload
-    policy = wants[0].sites.policy
+    child_requests, workload = request.all_children, request.workload
+    policy = child_requests[0].candidates.policy
     return (
-        demand.need == len(wants) == sum(group.replicas for group in workload.groups.values())
-        and (workload.min_available or len(wants)) >= len(wants)
-        and all(want.options is wants[0].options for want in wants)
-        and not (demand.placed or workload.options.elastic or workload.options.spread_distinct)
-        and not (workload.torch and (len(wants) > 1 or demand.open_groups))
+        request.need
+        == len(child_requests)
+        == sum(group.replicas for group in workload.groups.values())
+        and (workload.min_available or len(child_requests)) >= len(child_requests)
+        and all(
+            child_request.options is child_requests[0].options for child_request in child_requests
+        )
+        and not (request.placed or workload.options.elastic or workload.options.spread_distinct)
+        and not (workload.torch and (len(child_requests) > 1 or request.open_groups))
         and not (policy and (sum(map(len, policy.terms)) > 1 or policy.spreads_over(workload.kind)))
     )

@@ -10,32 +10,32 @@ from hyperfed.kinds.progress import NO_PROGRESS, Progress
 from hyperfed.kinds.template import Template
 from hyperfed.kinds.traits import serves
 from hyperfed.kinds.workload import Group, Workload
-from hyperfed_hub.cache.cluster_info import Member
+from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.model.job_progress import finished_by, for_the_rest
 from hyperfed_hub.model.records import Child, Placement, Stage
 from hyperfed_hub.model.skipping import has_enough, reached_min_success
-from hyperfed_hub.placement.candidates import ByCluster, Scope, Sites, find_sites
+from hyperfed_hub.placement.candidates import ByCluster, Candidates, Scope, find_candidates
 from hyperfed_hub.placement.dead_nodes import keeping_off
 from hyperfed_hub.policy.catalog import Catalog
 from hyperfed_hub.policy.division import BY_WEIGHT, Strategy
 from hyperfed_hub.policy.propagation import Policy
 
-Charges = defaultdict[str, Counter[str]]
+Usage = defaultdict[str, Counter[str]]
 """Resources by queue."""
 
 Options = Mapping[str, tuple[PodSet, ...]]
 _NO_OPTIONS: Options = {}
 
 
-def charges(templates: Iterable[Template]) -> Charges:
-    total: Charges = defaultdict(Counter)
+def usage_of(templates: Iterable[Template]) -> Usage:
+    total: Usage = defaultdict(Counter)
     for template in templates:
         total[template.queue].update(template.requests)
     return total
 
 
-def charges_for(children: Iterable[Child]) -> Charges:
-    total: Charges = defaultdict(Counter)
+def usage_of_children(children: Iterable[Child]) -> Usage:
+    total: Usage = defaultdict(Counter)
     for child in children:
         if charge := child.charge:
             total[child.template.queue].update(charge)
@@ -43,13 +43,13 @@ def charges_for(children: Iterable[Child]) -> Charges:
 
 
 @dataclass(frozen=True, slots=True)
-class Want:
+class ChildRequest:
     """A child of known size."""
 
     group: Group
     index: int
     share: int | None
-    sites: Sites
+    candidates: Candidates
     options: Options
     """The pods to find room for, in each cluster that it may use."""
     elastic_options: Options
@@ -71,7 +71,7 @@ class Want:
     @property
     def single(self) -> bool:
         """It is all of a plain job, which its policy neither divides nor copies."""
-        group, policy = self.group, self.sites.policy
+        group, policy = self.group, self.candidates.policy
         if not (group.plain and policy):
             return group.plain
         divided = policy.strategy is not Strategy.DUPLICATED and divisible(group)
@@ -92,7 +92,7 @@ class Want:
 class OpenGroup:
     """A group whose children follow from free capacity or from a policy."""
 
-    whole: Want
+    whole: ChildRequest
     """All of it as one child."""
     children: tuple[Child, ...] = ()
     """Those that it has already, if an edit changed its total."""
@@ -102,7 +102,7 @@ class OpenGroup:
         """None for an automatic split."""
         if self.whole.group.auto:
             return None
-        policy = self.whole.sites.policy
+        policy = self.whole.candidates.policy
         strategy = policy.strategy if policy else Strategy.DUPLICATED
         if self.children and strategy is Strategy.DUPLICATED:
             return Strategy.AGGREGATED
@@ -110,9 +110,9 @@ class OpenGroup:
 
 
 @dataclass(eq=False)
-class Demand:
+class GangRequest:
     workload: Workload
-    wants: list[Want] = field(default_factory=list)
+    child_requests: list[ChildRequest] = field(default_factory=list)
     open_groups: list[OpenGroup] = field(default_factory=list)
     need: int = 0
     """How many of those two must be placed together."""
@@ -126,48 +126,62 @@ class Demand:
     """Some child is running or has ended."""
 
     @property
-    def wholes(self) -> list[Want]:
+    def all_children(self) -> list[ChildRequest]:
         """Its wants, and each open group as one."""
-        return [*self.wants, *(group.whole for group in self.open_groups)]
+        return [*self.child_requests, *(group.whole for group in self.open_groups)]
 
     @cached_property
-    def least(self) -> Charges:
+    def least(self) -> Usage:
         """The lowest charge to its queues with which it could go on."""
-        chosen = sorted(self.wholes, key=Want.dispensability)[: self.need]
-        total = charges(want.template for want in chosen)
-        running = [want.child for want in self.wants if want.child and want.child.placed]
+        chosen = sorted(self.all_children, key=ChildRequest.dispensability)[: self.need]
+        total = usage_of(child_request.template for child_request in chosen)
+        running = [
+            child_request.child
+            for child_request in self.child_requests
+            if child_request.child and child_request.child.placed
+        ]
         running += [child for group in self.open_groups for child in group.children]
-        for queue, amounts in charges(child.template for child in running).items():
+        for queue, amounts in usage_of(child.template for child in running).items():
             total[queue] -= amounts
         return total
 
     @property
-    def likeness(self) -> Hashable:
+    def equivalence_key(self) -> Hashable:
         """Equal for two demands if one fails wherever the other does."""
-        wants, workload = self.wholes, self.workload
+        child_requests, workload = self.all_children, self.workload
         # Ties between weights are broken by the workload's UID.
-        weighted = any(w.sites.policy and w.sites.policy.strategy in BY_WEIGHT for w in wants)
+        weighted = any(
+            w.candidates.policy and w.candidates.policy.strategy in BY_WEIGHT
+            for w in child_requests
+        )
         if self.placed or self.growth or weighted:
             return self
-        twins: dict[int, int] = {}
+        identical: dict[int, int] = {}
         parts = tuple(
-            (twins.setdefault(id(want.options), len(twins)), *_likeness(want)) for want in wants
+            (
+                identical.setdefault(id(child_request.options), len(identical)),
+                *_equivalence_key(child_request),
+            )
+            for child_request in child_requests
         )
         options = workload.options
         spare = sum(g.replicas for g in workload.groups.values()) - minimum_children(workload)
-        minimums = tuple(options.group_min_available.get(want.group.name) for want in wants)
-        gang = len(self.wants), self.need, spare, minimums, self.essential, self.begun
-        reach = workload.max_domains, workload.seated, bool(workload.torch), options.spread_distinct
+        minimums = tuple(
+            options.group_min_available.get(child_request.group.name)
+            for child_request in child_requests
+        )
+        gang = len(self.child_requests), self.need, spare, minimums, self.essential, self.begun
+        reach = workload.max_domains, workload.ranked, bool(workload.torch), options.spread_distinct
         return parts, gang, reach, workload.kind.name
 
 
-def _likeness(want: Want) -> tuple[Hashable, ...]:
-    group, template = want.group, want.template
-    pods = template.pod_sets(), want.forms(), want.forms(least=True)
-    queues = template.queue, *(local.template.queue for local in want.sites.locals)
+def _equivalence_key(child_request: ChildRequest) -> tuple[Hashable, ...]:
+    group, template = child_request.group, child_request.template
+    pods = template.pod_sets(), child_request.forms(), child_request.forms(least=True)
+    queues = template.queue, *(local.template.queue for local in child_request.candidates.locals)
     # A policy may divide it, and the parts of an open group keep apart.
-    layout = group.split, group.open and (divisible(group), want.child and group.name)
-    return want.sites.ground, pods, queues, layout, want.required
+    layout = group.split, group.open and (divisible(group), child_request.child and group.name)
+    return child_request.candidates.feasible, pods, queues, layout, child_request.required
 
 
 def divisible(group: Group) -> bool:
@@ -199,14 +213,14 @@ def added_pods(child: Child, wanted: Template) -> tuple[PodSet, ...]:
     return tuple(b._replace(pods=max(b.pods - a.pods, 0)) for a, b in zip(now, then, strict=True))
 
 
-def find_demands(
+def find_requests(
     workload: Workload,
     placement: Placement,
     catalog: Catalog,
-    members: Mapping[str, Member],
+    members: Mapping[str, ClusterInfo],
     *,
     patient: bool = False,
-) -> list[Demand]:
+) -> list[GangRequest]:
     """Each demand can be met without the other. `patient` is as for `find_sites`."""
     if placement.outcome or workload.options.suspend or placement.held:
         return []
@@ -253,26 +267,33 @@ def wanted_share(group: Group | None, child: Child) -> tuple[int | None] | None:
     return (child.share,)
 
 
-def demand_for(
+def request_for(
     workload: Workload,
     placement: Placement,
     waiting: Iterable[Child],
     catalog: Catalog,
-    members: Mapping[str, Member],
-) -> Demand:
+    members: Mapping[str, ClusterInfo],
+) -> GangRequest:
     """Just these children, all together. An automatic split that waits whole may split anew."""
     builder = _Builder(workload, placement, catalog, members, patient=False)
-    demand, by_group = Demand(workload, placed=builder.placed(), begun=True), defaultdict(list)
+    request, by_group = (
+        GangRequest(workload, placed=builder.placed(), begun=True),
+        defaultdict(list),
+    )
     for child in waiting:
         by_group[workload.groups[child.group]].append(child)
     for group, children in by_group.items():
         free = group.auto and not any(placement.volume_home(child.key) for child in children)
         if free and len(children) == len(placement.of_group(group.name)):
-            demand.open_groups.append(OpenGroup(builder.want(group, 0, group.divided_pods)))
+            request.open_groups.append(
+                OpenGroup(builder.child_request(group, 0, group.divided_pods))
+            )
         else:
-            demand.wants += [builder.want(group, c.index, c.share, c) for c in children]
-    demand.need = len(demand.wants) + len(demand.open_groups)
-    return demand
+            request.child_requests += [
+                builder.child_request(group, c.index, c.share, c) for c in children
+            ]
+    request.need = len(request.child_requests) + len(request.open_groups)
+    return request
 
 
 @dataclass
@@ -280,14 +301,14 @@ class _Builder:
     workload: Workload
     placement: Placement
     catalog: Catalog
-    members: Mapping[str, Member]
+    members: Mapping[str, ClusterInfo]
     patient: bool
-    _sites: dict[Scope, Sites] = field(default_factory=dict)
+    _candidates: dict[Scope, Candidates] = field(default_factory=dict)
     _options: dict[Hashable, tuple[Options, Options]] = field(default_factory=dict)
 
-    def build(self) -> list[Demand]:
+    def build(self) -> list[GangRequest]:
         workload, children = self.workload, self.placement.children
-        start, growth = Demand(workload), Demand(workload, growth=True)
+        start, growth = GangRequest(workload), GangRequest(workload, growth=True)
         by_group = defaultdict(list)
         for child in children.values():
             by_group[child.group].append(child)
@@ -301,17 +322,22 @@ class _Builder:
         # A child has one live attempt, so the next waits until the last is gone.
         leaving = {stone.key for stone in self.placement.tombstones if stone.blocks}
         leaving |= {child.key for child in children.values() if child.keeps_room}
-        start.wants = self._with_required(start.wants, by_group)
+        start.child_requests = self._with_required(start.child_requests, by_group)
         short = minimum_children(workload) - settled_children(workload, children.values())
         if reached_min_success(workload, children.values()):
             # Only those that were interrupted start, unless they are too few for a gang.
-            again = [w for w in start.wants if w.required or (w.child and w.child.ran)]
+            again = [w for w in start.child_requests if w.required or (w.child and w.child.ran)]
             if len(again) >= short:
                 # Pods that are told the number of children need every split.
-                start.wants = again
-                start.open_groups = start.open_groups if workload.seated else []
-        wanted, required = len(start.wants), sum(want.required for want in start.wants)
-        start.wants = [w for w in start.wants if w.group.key(w.index) not in leaving]
+                start.child_requests = again
+                start.open_groups = start.open_groups if workload.ranked else []
+        wanted, required = (
+            len(start.child_requests),
+            sum(child_request.required for child_request in start.child_requests),
+        )
+        start.child_requests = [
+            w for w in start.child_requests if w.group.key(w.index) not in leaving
+        ]
         # While others can make up for a failed or suspended child they must, or gang termination
         # would withdraw at once what has just been placed.
         failed = sum(
@@ -321,34 +347,44 @@ class _Builder:
         )
         short += failed if short + failed <= wanted + len(start.open_groups) else 0
         # All the waiting parts of an open group count as one child.
-        parts = [want.group.name for want in start.wants if want.group.open and want.child]
+        parts = [
+            child_request.group.name
+            for child_request in start.child_requests
+            if child_request.group.open and child_request.child
+        ]
         start.need = max(len(parts) + max(short - len(set(parts)), 0), required, 1)
         # Pods are told the number of children, which is known once every split is.
         splits = [g for g in workload.groups.values() if g.auto and not by_group[g.name]]
-        splits = splits if workload.seated else []
+        splits = splits if workload.ranked else []
         start.need = max(start.need, len(splits))
         start.essential = short > 0 or required > 0
         start.begun = growth.begun = any(c.stage is not Stage.WAITING for c in children.values())
-        growth.need = len(growth.wants) + len(growth.open_groups)
-        available = len(start.wants) + len(start.open_groups)
-        blocked = available < start.need or (start.essential and len(start.wants) < wanted)
+        growth.need = len(growth.child_requests) + len(growth.open_groups)
+        available = len(start.child_requests) + len(start.open_groups)
+        blocked = available < start.need or (start.essential and len(start.child_requests) < wanted)
         blocked = blocked or len(start.open_groups) < len(splits)
         blocked = blocked or has_enough(workload, children.values())
         # Or the rest of a sweep could be passed for ever.
-        start.essential |= not any(child.holds_room for child in children.values())
-        demands = [*([] if blocked else [start]), *([growth] if growth.need else [])]
-        if demands:
+        start.essential |= not any(child.uses_capacity for child in children.values())
+        requests = [*([] if blocked else [start]), *([growth] if growth.need else [])]
+        if requests:
             start.placed = growth.placed = self.placed()
-        return demands
+        return requests
 
-    def _with_required(self, wants: list[Want], known: Mapping[str, list[Child]]) -> list[Want]:
+    def _with_required(
+        self, child_requests: list[ChildRequest], known: Mapping[str, list[Child]]
+    ) -> list[ChildRequest]:
         lacking = Counter(self.workload.options.group_min_available)
         for name in lacking:
             lacking[name] -= sum(child.stage is not Stage.WAITING for child in known.get(name, ()))
         marked = []
-        for want in wants:
-            marked.append(replace(want, required=True) if lacking[want.group.name] > 0 else want)
-            lacking[want.group.name] -= 1
+        for child_request in child_requests:
+            marked.append(
+                replace(child_request, required=True)
+                if lacking[child_request.group.name] > 0
+                else child_request
+            )
+            lacking[child_request.group.name] -= 1
         return marked
 
     def placed(self) -> list[tuple[Child, Policy | None]]:
@@ -359,7 +395,9 @@ class _Builder:
             if c.placed
         ]
 
-    def _open(self, group: Group, children: list[Child], start: Demand, growth: Demand) -> None:
+    def _open(
+        self, group: Group, children: list[Child], start: GangRequest, growth: GangRequest
+    ) -> None:
         if not group.replicas:
             return
         # A new layout could reuse the key of a dropped child that is still running.
@@ -370,9 +408,9 @@ class _Builder:
             for stone in self.placement.tombstones
         )
         if clear and not children:
-            whole = self.want(group, 0, group.divided_pods if group.auto else None)
+            whole = self.child_request(group, 0, group.divided_pods if group.auto else None)
             if whole.single:
-                start.wants.append(whole)
+                start.child_requests.append(whole)
             else:
                 start.open_groups.append(OpenGroup(whole))
             return
@@ -381,50 +419,58 @@ class _Builder:
         shares = [child.share for child in children if child.share is not None]
         steady = all(child.stage in (Stage.CREATED, Stage.ENDED) for child in children)
         if shares and sum(shares) != group.divided_pods and steady and clear:
-            whole = self.want(group, 0, group.divided_pods)
+            whole = self.child_request(group, 0, group.divided_pods)
             running = {child.cluster for child in children if child.placed}
             if running and running <= self.members.keys() and (group.auto or divisible(group)):
                 growth.open_groups.append(OpenGroup(whole, tuple(children)))
 
     def _fixed(
-        self, group: Group, index: int, share: int | None, start: Demand, growth: Demand
+        self, group: Group, index: int, share: int | None, start: GangRequest, growth: GangRequest
     ) -> None:
         child = self.placement.children.get(group.key(index))
         if child is None or child.stage is Stage.WAITING:
-            start.wants.append(self.want(group, index, share, child))
+            start.child_requests.append(self.child_request(group, index, share, child))
         elif child.issued and child.source != group.variant(index, share).digest:
-            sites = self._sites_of(group, index)
+            candidates = self._candidates_of(group, index)
             options = {}
-            if (local := sites.groups.get(child.cluster)) and child.cluster not in sites.paused:
+            if (
+                local := candidates.groups.get(child.cluster)
+            ) and child.cluster not in candidates.paused:
                 options[child.cluster] = added_pods(child, local.variant(index, share))
             finished = finished_by(self.placement, group)
-            want = Want(group, index, share, sites, options, {}, child, finished=finished)
-            growth.wants.append(want)
+            child_request = ChildRequest(
+                group, index, share, candidates, options, {}, child, finished=finished
+            )
+            growth.child_requests.append(child_request)
 
-    def _sites_of(self, group: Group, index: int) -> Sites:
+    def _candidates_of(self, group: Group, index: int) -> Candidates:
         scope = Scope.of(self.catalog, self.workload, group, index, self.placement)
-        if scope not in self._sites:
-            self._sites[scope] = find_sites(
+        if scope not in self._candidates:
+            self._candidates[scope] = find_candidates(
                 scope, self.workload, self.catalog, self.members, patient=self.patient
             )
-        return self._sites[scope]
+        return self._candidates[scope]
 
-    def want(self, group: Group, index: int, share: int | None, child: Child | None = None) -> Want:
-        sites = self._sites_of(group, index)
+    def child_request(
+        self, group: Group, index: int, share: int | None, child: Child | None = None
+    ) -> ChildRequest:
+        candidates = self._candidates_of(group, index)
         name, template = group.object_name(index), group.variant(index, share)
         # Twins share their options object, which is how the search knows them.
-        variants = (local.variant(index, share) for local in sites.named)
-        key = sites, template, *(variant.pod_sets(name) for variant in variants)
+        variants = (local.variant(index, share) for local in candidates.named)
+        key = candidates, template, *(variant.pod_sets(name) for variant in variants)
         if key not in self._options:
             self._options[key] = (
-                sites.each(lambda local: local.variant(index, share).pod_sets(name)),
-                sites.each(lambda local: _gang_only(local.variant(index, share), name))
+                candidates.each(lambda local: local.variant(index, share).pod_sets(name)),
+                candidates.each(lambda local: _gang_only(local.variant(index, share), name))
                 if self.workload.options.elastic
                 else _NO_OPTIONS,
             )
         home = child.cluster if child else self.placement.homes.get(group.name, "")
         finished = finished_by(self.placement, group)
-        return Want(group, index, share, sites, *self._options[key], child, home, finished=finished)
+        return ChildRequest(
+            group, index, share, candidates, *self._options[key], child, home, finished=finished
+        )
 
 
 def _gang_only(template: Template, name: str) -> tuple[PodSet, ...]:

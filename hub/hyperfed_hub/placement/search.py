@@ -13,7 +13,7 @@ from operator import and_
 from typing import Generic, NamedTuple, TypeVar
 
 from hyperfed.kinds.podsets import PodSet, total_requests
-from hyperfed_hub.cache.node_fit import Room, Seats
+from hyperfed_hub.cache.node_fit import FreeCapacity, NodeAssignment
 from hyperfed_hub.placement import exact_packing
 
 T = TypeVar("T")
@@ -65,39 +65,43 @@ class Item(NamedTuple):
 
 
 class Found(NamedTuple, Generic[T]):
-    choices: dict[int, tuple[str, tuple[Seats, ...]]]
+    choices: dict[int, tuple[str, tuple[NodeAssignment, ...]]]
     """For each item that was placed, by its position: the cluster and the seats."""
-    rooms: dict[str, Room]
+    capacities: dict[str, FreeCapacity]
     rest: T
 
 
 def search(
     items: Sequence[Item],
     need: int,
-    rooms: Mapping[str, Room],
+    capacities: Mapping[str, FreeCapacity],
     overall: Limit,
-    finish: Callable[[dict[str, Room]], T | None],
+    finish: Callable[[dict[str, FreeCapacity]], T | None],
 ) -> Found[T] | None:
     """Place at least `need` items, so that `finish` accepts the rooms that are left.
 
     `overall` counts clusters, and is among every new child's limits. Limits are restored.
     """
-    first = _Search(items, need, rooms, overall)
+    first = _Search(items, need, capacities, overall)
     if len(first.classes) > 1 and not first.enough_in_all():
         return None
     found = first.run(finish)
-    if found is None and not first.steps and (pinned := first.pinned_by_size(rooms)):
-        return _Search(pinned, need, rooms, overall).run(finish)
+    if found is None and not first.steps and (pinned := first.pinned_by_size(capacities)):
+        return _Search(pinned, need, capacities, overall).run(finish)
     return found
 
 
 class _Search:
     def __init__(
-        self, items: Sequence[Item], need: int, rooms: Mapping[str, Room], overall: Limit
+        self,
+        items: Sequence[Item],
+        need: int,
+        capacities: Mapping[str, FreeCapacity],
+        overall: Limit,
     ) -> None:
-        self.rooms, self.overall = dict(rooms), overall
+        self.capacities, self.overall = dict(capacities), overall
         self.skips = len(items) - need
-        self.choices: dict[int, tuple[str, tuple[Seats, ...]]] = {}
+        self.choices: dict[int, tuple[str, tuple[NodeAssignment, ...]]] = {}
         classes: dict[tuple[int, tuple[Limit, ...], bool], list[int]] = {}
         for position, item in enumerate(items):
             classes.setdefault((id(item.options), item.limits, item.required), []).append(position)
@@ -126,13 +130,15 @@ class _Search:
             options = self.items[positions[0]].options
             for name, pod_sets in options.items():
                 for pod_set in pod_sets:
-                    nodes[name] |= self.rooms[name].usable(pod_set.shape)
+                    nodes[name] |= self.capacities[name].usable(pod_set.shape)
             totals = [total_requests(pod_sets) for pod_sets in set(options.values())]
             asked += [reduce(and_, totals)] * len(positions) if totals else []
         need = len(self.items) - self.skips
         for resource in {resource for amounts in asked for resource in amounts}:
             free = {
-                name: sum(amount * n for amount, n in self.rooms[name].amounts(resource, usable))
+                name: sum(
+                    amount * n for amount, n in self.capacities[name].amounts(resource, usable)
+                )
                 for name, usable in nodes.items()
             }
             least = sum(sorted(amounts[resource] for amounts in asked)[:need])
@@ -140,7 +146,7 @@ class _Search:
                 return False
         return len(asked) >= need
 
-    def pinned_by_size(self, rooms: Mapping[str, Room]) -> list[Item] | None:
+    def pinned_by_size(self, capacities: Mapping[str, FreeCapacity]) -> list[Item] | None:
         """Each item held to one cluster, if they are of two sizes and otherwise alike."""
         if len(self.classes) != 2:
             return None
@@ -149,7 +155,7 @@ class _Search:
         for name in one.options.keys() & other.options.keys():
             shapes = {pod_set.shape for item in (one, other) for pod_set in item.options[name]}
             if len(shapes) == 1:
-                slots[name] = rooms[name].slots(*shapes)
+                slots[name] = capacities[name].slots(*shapes)
         sizes, counts = (_pods(one), _pods(other)), (len(self.classes[0]), len(self.classes[1]))
         if not (
             all(sizes) and (packed := exact_packing.pack(self._roomiest(slots), sizes, counts))
@@ -163,10 +169,10 @@ class _Search:
         return items
 
     def _difficulty(self, item: Item) -> tuple[int, int]:
-        places = sum(self.rooms[name].copies(sets) for name, sets in item.options.items())
+        places = sum(self.capacities[name].copies(sets) for name, sets in item.options.items())
         return places, -_pods(item)
 
-    def run(self, finish: Callable[[dict[str, Room]], T | None]) -> Found[T] | None:
+    def run(self, finish: Callable[[dict[str, FreeCapacity]], T | None]) -> Found[T] | None:
         saved = {limit: dict(limit.taken) for item in self.items for limit in item.limits}
         # Generators on a stack stand in for recursion, which 1,000 children would overflow.
         stack: list[Iterator[frozenset[str]]] = [iter([frozenset()])]
@@ -178,8 +184,8 @@ class _Search:
                 stack.pop()
             elif depth < len(self.order):
                 stack.append(self._moves(depth, banned))
-            elif (rest := finish(self.rooms)) is not None:
-                found = Found(dict(self.choices), dict(self.rooms), rest)
+            elif (rest := finish(self.capacities)) is not None:
+                found = Found(dict(self.choices), dict(self.capacities), rest)
         for limit, taken in saved.items():
             limit.taken = taken
         return found
@@ -189,34 +195,34 @@ class _Search:
 
         A cluster that was tried for one child needn't be tried for its twins.
         """
-        position, twins = self.order[depth]
+        position, identical = self.order[depth]
         item = self.items[position]
-        candidates = self._candidates(item, twins, banned)
+        candidates = self._candidates(item, identical, banned)
         self.pods_ahead -= _pods(item)
         for cluster in candidates:
-            before = self.rooms[cluster]
+            before = self.capacities[cluster]
             if taken := before.take(item.options[cluster]):
-                self.rooms[cluster], self.choices[position] = taken[0], (cluster, taken[1])
+                self.capacities[cluster], self.choices[position] = taken[0], (cluster, taken[1])
                 for limit in item.limits:
                     limit.add(cluster)
-                yield banned if twins > 1 else frozenset()
+                yield banned if identical > 1 else frozenset()
                 for limit in item.limits:
                     limit.add(cluster, -1)
-                self.rooms[cluster] = before
+                self.capacities[cluster] = before
                 del self.choices[position]
             banned |= {cluster}
         if self.skips and not item.required:
             self.skips -= 1
-            yield frozenset(item.options if twins > 1 else ())
+            yield frozenset(item.options if identical > 1 else ())
             self.skips += 1
         self.pods_ahead += _pods(item)
 
-    def _candidates(self, item: Item, twins: int, banned: frozenset[str]) -> list[str]:
+    def _candidates(self, item: Item, identical: int, banned: frozenset[str]) -> list[str]:
         copies = {
             name: count
             for name, pod_sets in item.options.items()
             if name not in banned
-            and (count := self.rooms[name].copies(pod_sets))
+            and (count := self.capacities[name].copies(pod_sets))
             and all(limit.allows(name) for limit in item.limits)
         }
         overall = self.overall
@@ -224,41 +230,43 @@ class _Search:
             copies[name] = min(count, overall.per_domain - overall.taken.get(name, 0))
         fresh = sorted((n for name, n in copies.items() if name not in overall.taken), reverse=True)
         most = sum(copies.values()) - sum(fresh[max(overall.maximum - len(overall.taken), 0) :])
-        if most < twins - self.skips:
+        if most < identical - self.skips:
             return []
         if len(copies) == 1:
             return list(copies)
-        return sorted(copies, key=lambda name: self._rank(item, name, copies[name] >= twins))
+        return sorted(copies, key=lambda name: self._rank(item, name, copies[name] >= identical))
 
-    def _rank(self, item: Item, name: str, holds_twins: bool) -> tuple[object, ...]:
-        room, pod_sets = self.rooms[name], item.options[name]
+    def _rank(self, item: Item, name: str, holds_identical: bool) -> tuple[object, ...]:
+        capacity, pod_sets = self.capacities[name], item.options[name]
         # With a cap for each cluster, filling one is all that can be asked of it.
-        filled = room.copies(pod_sets) >= self.overall.per_domain
+        filled = capacity.copies(pod_sets) >= self.overall.per_domain
         return (
             sum(1 for limit in item.limits if limit.missing and limit.domain(name) in limit.taken),
             name != item.home,
             item.ranks.get(name, 0),
             name not in self.overall.taken,
-            tightness(room, pod_sets, self.pods_ahead, holds_twins=holds_twins, filled=filled),
+            tightness(
+                capacity, pod_sets, self.pods_ahead, holds_identical=holds_identical, filled=filled
+            ),
             name,
         )
 
 
 def tightness(
-    room: Room,
+    capacity: FreeCapacity,
     pod_sets: Sequence[PodSet],
     pods: int,
     *,
-    holds_twins: bool = True,
+    holds_identical: bool = True,
     filled: bool = False,
 ) -> tuple[int, int, int]:
     """Sorts the rooms that hold `pods` from the tightest, and then the others from the roomiest."""
     shapes = [pod_set.shape for pod_set in pod_sets if pod_set.pods]
-    scarcest = min(shapes, key=room.slots, default=None)
-    slots = room.slots(scarcest) if scarcest else 0
-    if not (filled or (holds_twins and slots >= pods)):
+    scarcest = min(shapes, key=capacity.slots, default=None)
+    slots = capacity.slots(scarcest) if scarcest else 0
+    if not (filled or (holds_identical and slots >= pods)):
         return 1, 0, -slots
-    return 0, room.tightest(scarcest) if scarcest and pods == 1 else 0, slots
+    return 0, capacity.tightest(scarcest) if scarcest and pods == 1 else 0, slots
 
 
 def _pods(item: Item) -> int:

@@ -10,7 +10,7 @@ from hyperfed.kinds.traits import traits_of
 from hyperfed.pods import untolerated
 from hyperfed.quantity import accelerators_among
 from hyperfed.registry import VCJOB, Kind, find_kind
-from hyperfed_hub.cache.cluster_info import Member
+from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.model.clusters import ClusterSpec
 from hyperfed_hub.plugins.gang_scheduler import lacks_scheduler
 from hyperfed_hub.policy.catalog import Catalog
@@ -46,7 +46,7 @@ class Needs(NamedTuple):
         return any(ref.kind in _DEVICE_CLAIMS for ref in self.fixtures)
 
 
-class Terms(NamedTuple):
+class Constraints(NamedTuple):
     """What a child's workload asks of a cluster. It names no workload, so many share one."""
 
     namespace: str
@@ -63,7 +63,9 @@ class Terms(NamedTuple):
     """It is a batch Job that has finished part of its work."""
 
 
-def bar(terms: Terms, needs: Needs | str, member: Member, catalog: Catalog) -> Reason | None:
+def bar(
+    terms: Constraints, needs: Needs | str, member: ClusterInfo, catalog: Catalog
+) -> Reason | None:
     """A string for `needs` says why the cluster's overrides can't be applied."""
     name = member.spec.name
     if message := next(_exclusions(terms, member.spec), ""):
@@ -81,7 +83,7 @@ def bar(terms: Terms, needs: Needs | str, member: Member, catalog: Catalog) -> R
     return None
 
 
-def _exclusions(terms: Terms, cluster: ClusterSpec) -> Iterator[str]:
+def _exclusions(terms: Constraints, cluster: ClusterSpec) -> Iterator[str]:
     policy = terms.policy
     if terms.volume_home not in ("", cluster.name):
         yield f"its volumeClaim is in {terms.volume_home}; delete it there to start afresh"
@@ -103,7 +105,7 @@ def _exclusions(terms: Terms, cluster: ClusterSpec) -> Iterator[str]:
         yield f"has the taint {taint}, which {which}"
 
 
-def _unserved(needs: Needs, member: Member) -> str:
+def _unserved(needs: Needs, member: ClusterInfo) -> str:
     kind = needs.kind
     versions = sorted(
         served
@@ -117,7 +119,7 @@ def _unserved(needs: Needs, member: Member) -> str:
     return f"doesn't serve {needs.api_kind}; {advice}{rights}?"
 
 
-def _lacks(needs: Needs, namespace: str, member: Member, catalog: Catalog) -> Iterator[str]:
+def _lacks(needs: Needs, namespace: str, member: ClusterInfo, catalog: Catalog) -> Iterator[str]:
     if not member.ready:
         return
     api_version, _, kind = needs.api_kind.rpartition("/")
@@ -140,7 +142,7 @@ def _lacks(needs: Needs, namespace: str, member: Member, catalog: Catalog) -> It
 
 
 def _missing_fixtures(
-    needs: Needs, fixtures: Mapping[Ref, str], member: Member, catalog: Catalog
+    needs: Needs, fixtures: Mapping[Ref, str], member: ClusterInfo, catalog: Catalog
 ) -> Iterator[str]:
     for ref in needs.fixtures:
         if obstacle := fixtures.get(ref):
@@ -156,12 +158,12 @@ def _missing_fixtures(
             yield f"has no {ref.kind} {ref.name}, and {bar}"
 
 
-def _unwritable(word: str, member: Member) -> str:
+def _unwritable(word: str, member: ClusterInfo) -> str:
     kind = find_kind(word)
     return member.info.allowance.kind_bar(kind.api_version, kind.name)
 
 
-def _delays(terms: Terms, member: Member, catalog: Catalog) -> Iterator[str]:
+def _delays(terms: Constraints, member: ClusterInfo, catalog: Catalog) -> Iterator[str]:
     if member.spec.unconfirmed:
         yield "is unconfirmed since the hub's store was replaced; see `hyperfed cluster confirm`"
     if member.spec.cordoned:

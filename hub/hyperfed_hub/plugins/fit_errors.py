@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 from hyperfed.kinds.podsets import PodSet, PodShape
 from hyperfed.pods import NodeRules
 from hyperfed.quantity import format_quantity, is_extended
-from hyperfed_hub.cache.node_fit import NodeTable, Room, obstacle
+from hyperfed_hub.cache.node_fit import FreeCapacity, NodeTable, obstacle
 from hyperfed_hub.model.text import counted
 
 _RULES_KEPT = 64
@@ -15,14 +15,14 @@ _UNUSABLE: WeakKeyDictionary[NodeTable, dict[NodeRules, str]] = WeakKeyDictionar
 """Or explaining one job would walk every node of the fleet."""
 
 
-def misfit(room: Room, pod_sets: Sequence[PodSet]) -> str:
+def fit_error(capacity: FreeCapacity, pod_sets: Sequence[PodSet]) -> str:
     """For pod sets that `room.take` refuses."""
-    if not room.table.nodes:
+    if not capacity.table.nodes:
         return "has no nodes"
-    rest, beside = room, ""
-    for pod_set in sorted((s for s in pod_sets if s.pods), key=lambda s: room.slots(s.shape)):
-        if room.slots(pod_set.shape) < pod_set.pods:
-            return _shortage(room, pod_set) + _unusable(room, pod_set.shape)
+    rest, beside = capacity, ""
+    for pod_set in sorted((s for s in pod_sets if s.pods), key=lambda s: capacity.slots(s.shape)):
+        if capacity.slots(pod_set.shape) < pod_set.pods:
+            return _shortage(capacity, pod_set) + _unusable(capacity, pod_set.shape)
         after, _, left = rest.fill(pod_set.shape, pod_set.pods)
         if left:
             return f"beside {beside}, {_shortage(rest, pod_set)}"
@@ -35,18 +35,18 @@ def _amount(amount: int, resource: str) -> str:
     return f"{format_quantity(amount, resource)} {name}"
 
 
-def _shortage(room: Room, pod_set: PodSet) -> str:
-    shape, table = pod_set.shape, room.table
+def _shortage(capacity: FreeCapacity, pod_set: PodSet) -> str:
+    shape, table = pod_set.shape, capacity.table
     nodes = table.eligible(table.rules_of(shape))
     if not nodes:
         return f"no node is usable for task {pod_set.name}"
-    free = {resource: room.amounts(resource, nodes) for resource, _ in shape.requests}
+    free = {resource: capacity.amounts(resource, nodes) for resource, _ in shape.requests}
     # The resource that allows the fewest pods is the one to name. Accelerators win ties.
     fits, _, resource, each = min(
         (sum(n * (amount // each) for amount, n in free[r]), not is_extended(r), r, each)
         for r, each in shape.requests
     )
-    slots = room.slots(shape)
+    slots = capacity.slots(shape)
     if not table.totals[resource] and resource not in table.column:
         return f"needs {_amount(each * pod_set.pods, resource)}; no node has any"
     if fits == 0:
@@ -65,12 +65,12 @@ def _shortage(room: Room, pod_set: PodSet) -> str:
     return f"{text}: too few nodes have {asked} free together"
 
 
-def _unusable(room: Room, shape: PodShape) -> str:
-    known, rules = _UNUSABLE.setdefault(room.table, {}), room.table.rules_of(shape)
+def _unusable(capacity: FreeCapacity, shape: PodShape) -> str:
+    known, rules = _UNUSABLE.setdefault(capacity.table, {}), capacity.table.rules_of(shape)
     if rules not in known:
         if len(known) >= _RULES_KEPT:
             known.clear()
-        known[rules] = _count_unusable(room.table, rules)
+        known[rules] = _count_unusable(capacity.table, rules)
     return known[rules]
 
 

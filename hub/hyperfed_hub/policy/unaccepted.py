@@ -14,7 +14,7 @@ from hyperfed_hub.model.records import Placement
 from hyperfed_hub.policy.propagation import Subject, closeness
 
 if TYPE_CHECKING:
-    from hyperfed_hub.cache.state import Federation
+    from hyperfed_hub.cache.state import FleetState
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +52,7 @@ class Unaccepted:
             for template in (group.template for group in workload.groups.values())
         )
 
-    def holds(self, workload: Workload, placement: Placement) -> bool:
+    def reservations(self, workload: Workload, placement: Placement) -> bool:
         """A job that has begun goes on as it was, whatever is wrong with an edit of it."""
         begun = placement.children or placement.spent_attempts
         return not (self.uid and begun) and self.concerns(workload)
@@ -67,7 +67,7 @@ def _subjects(workload: Workload) -> Iterator[Subject]:
             yield Subject(child["apiVersion"], child["kind"], namespace, name, labels)
 
 
-def set_unaccepted(state: "Federation", key: str, new: Unaccepted | None) -> None:
+def set_unaccepted(state: "FleetState", key: str, new: Unaccepted | None) -> None:
     old = state.catalog.unaccepted.pop(key, None)
     if new:
         state.catalog.unaccepted[key] = new

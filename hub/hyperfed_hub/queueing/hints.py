@@ -5,24 +5,24 @@ from typing import Generic, NamedTuple, TypeVar
 
 from hyperfed.kinds.podsets import PodSet, PodShape
 from hyperfed.quantity import is_extended
-from hyperfed_hub.cache.cluster_info import Member
-from hyperfed_hub.cache.node_fit import Room
+from hyperfed_hub.cache.cluster_info import ClusterInfo
+from hyperfed_hub.cache.node_fit import FreeCapacity
 from hyperfed_hub.model.changelog import EVERY
-from hyperfed_hub.placement.feasibility import Ground
-from hyperfed_hub.placement.request import Demand
+from hyperfed_hub.placement.feasibility import FeasibleSet
+from hyperfed_hub.placement.request import GangRequest
 
 T = TypeVar("T")
 
 
-class Bite(NamedTuple):
+class MinimumRequest(NamedTuple):
     """The least that a demand could put in a cluster."""
 
-    ground: Ground
+    feasible: FeasibleSet
     pod_sets: tuple[PodSet, ...]
 
 
-class Appetite(NamedTuple):
-    bites: frozenset[Bite]
+class QueueingHint(NamedTuple):
+    minimums: frozenset[MinimumRequest]
     queues: frozenset[str]
     alike: bool
     """All its pods are, so a room is of more use only if it holds more of them."""
@@ -30,36 +30,46 @@ class Appetite(NamedTuple):
     """Wherever it goes, it is charged the demand's `least`."""
 
     @classmethod
-    def of(cls, demand: Demand) -> "Appetite":
-        bites = {
-            Bite(want.sites.ground, tuple(s for s in form if s.pods))
-            for want in demand.wants
-            for form in want.forms(least=True)
+    def of(cls, request: GangRequest) -> "QueueingHint":
+        minimums = {
+            MinimumRequest(child_request.candidates.feasible, tuple(s for s in form if s.pods))
+            for child_request in request.child_requests
+            for form in child_request.forms(least=True)
         }
-        bites.update(
-            Bite(group.whole.sites.ground, (pod_set._replace(pods=1),))
-            for group in demand.open_groups
+        minimums.update(
+            MinimumRequest(group.whole.candidates.feasible, (pod_set._replace(pods=1),))
+            for group in request.open_groups
             for form in group.whole.forms()
             for pod_set in form
         )
-        wants = demand.wholes
-        queues = {want.template.queue for want in wants}
-        queues.update(local.template.queue for want in wants for local in want.sites.locals)
+        child_requests = request.all_children
+        queues = {child_request.template.queue for child_request in child_requests}
+        queues.update(
+            local.template.queue
+            for child_request in child_requests
+            for local in child_request.candidates.locals
+        )
         # A policy's layout may gain from any change, even from less room.
-        laid_out = any(want.sites.policy for want in wants)
-        alike = len({s.shape for bite in bites for s in bite.pod_sets}) == 1 and not laid_out
-        varies = any(any(want.sites.ground.variation) for want in wants)
-        fixed = demand.need == len(wants) and not (demand.open_groups or demand.growth or varies)
-        return cls(frozenset(bites), frozenset(queues), alike, fixed)
+        laid_out = any(child_request.candidates.policy for child_request in child_requests)
+        alike = (
+            len({s.shape for minimum in minimums for s in minimum.pod_sets}) == 1 and not laid_out
+        )
+        varies = any(
+            any(child_request.candidates.feasible.variation) for child_request in child_requests
+        )
+        fixed = request.need == len(child_requests) and not (
+            request.open_groups or request.growth or varies
+        )
+        return cls(frozenset(minimums), frozenset(queues), alike, fixed)
 
     @property
-    def grounds(self) -> set[Ground]:
-        return {bite.ground for bite in self.bites}
+    def feasible_sets(self) -> set[FeasibleSet]:
+        return {minimum.feasible for minimum in self.minimums}
 
-    def could_use(self, cluster: str, room: Room) -> bool:
+    def could_use(self, cluster: str, capacity: FreeCapacity) -> bool:
         return any(
-            cluster in ground.current().usable and room.copies(pod_sets)
-            for ground, pod_sets in self.bites
+            cluster in feasible.current().usable and capacity.copies(pod_sets)
+            for feasible, pod_sets in self.minimums
         )
 
 
@@ -70,20 +80,20 @@ class _Cue(NamedTuple):
     pods: int
     alike: bool
 
-    def given_by(self, room: Room, before: Room | None) -> bool:
+    def given_by(self, capacity: FreeCapacity, before: FreeCapacity | None) -> bool:
         if self.shape is None:
             return True
-        slots = room.slots(self.shape)
+        slots = capacity.slots(self.shape)
         return slots >= self.pods and not (
             self.alike and before and before.slots(self.shape) >= slots
         )
 
 
-def _cues(appetite: Appetite) -> Iterator[tuple[str, _Cue]]:
-    for ground, pod_sets in appetite.bites:
+def _cues(hint: QueueingHint) -> Iterator[tuple[str, _Cue]]:
+    for feasible, pod_sets in hint.minimums:
         rarest = max(pod_sets, key=_rarity, default=None)
-        cue = _Cue(rarest.shape, rarest.pods, appetite.alike) if rarest else _Cue(None, 0, False)
-        for cluster in ground.terms.cluster_names or (EVERY,):
+        cue = _Cue(rarest.shape, rarest.pods, hint.alike) if rarest else _Cue(None, 0, False)
+        for cluster in feasible.terms.cluster_names or (EVERY,):
             yield cluster, cue
 
 
@@ -92,21 +102,21 @@ def _rarity(pod_set: PodSet) -> tuple[bool, int]:
 
 
 class Watch(Generic[T]):
-    def __init__(self, room_of: Callable[[Member], Room]) -> None:
-        self._room_of = room_of
-        self._appetites: dict[T, Appetite] = {}
+    def __init__(self, capacity_of: Callable[[ClusterInfo], FreeCapacity]) -> None:
+        self._capacity_of = capacity_of
+        self._hints: dict[T, QueueingHint] = {}
         self._cued: dict[str, dict[_Cue, dict[T, None]]] = {}
-        self._seen: dict[str, Room] = {}
+        self._seen: dict[str, FreeCapacity] = {}
         """No watcher has failed on less room than this."""
 
-    def add(self, watcher: T, appetite: Appetite) -> None:
-        self._appetites[watcher] = appetite
-        for cluster, cue in _cues(appetite):
+    def add(self, watcher: T, hint: QueueingHint) -> None:
+        self._hints[watcher] = hint
+        for cluster, cue in _cues(hint):
             self._cued.setdefault(cluster, {}).setdefault(cue, {})[watcher] = None
 
     def discard(self, watcher: T) -> None:
-        appetite = self._appetites.pop(watcher, None)
-        for cluster, cue in set(_cues(appetite)) if appetite else ():
+        hint = self._hints.pop(watcher, None)
+        for cluster, cue in set(_cues(hint)) if hint else ():
             cued = self._cued[cluster]
             del cued[cue][watcher]
             if not cued[cue]:
@@ -117,23 +127,23 @@ class Watch(Generic[T]):
     def forget(self, cluster: str) -> None:
         self._seen.pop(cluster, None)
 
-    def look(self, member: Member) -> None:
-        self._seen[member.spec.name] = self._room_of(member)
+    def look(self, member: ClusterInfo) -> None:
+        self._seen[member.spec.name] = self._capacity_of(member)
 
-    def served_by(self, member: Member) -> list[T]:
+    def served_by(self, member: ClusterInfo) -> list[T]:
         """The watchers to which the cluster may offer more than when this was last asked."""
         name = member.spec.name
         before = self._seen.pop(name, None)
         if name not in self._cued and EVERY not in self._cued:
             return []
-        room = self._seen[name] = self._room_of(member)
-        if before and room.equals(before):
+        capacity = self._seen[name] = self._capacity_of(member)
+        if before and capacity.equals(before):
             return []
         cued = {
             watcher: None
             for cluster in (name, EVERY)
             for cue, watchers in self._cued.get(cluster, {}).items()
-            if cue.given_by(room, before)
+            if cue.given_by(capacity, before)
             for watcher in watchers
         }
-        return [watcher for watcher in cued if self._appetites[watcher].could_use(name, room)]
+        return [watcher for watcher in cued if self._hints[watcher].could_use(name, capacity)]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from hyperfed_hub.cache.quota import Quota
-from hyperfed_hub.placement.request import Demand
+from hyperfed_hub.placement.request import GangRequest
 from hyperfed_hub.policy.catalog import Priority, Queue
 
 Order = tuple[int, bool, float, str, bool]
@@ -14,20 +14,22 @@ Order = tuple[int, bool, float, str, bool]
 
 @dataclass(eq=False, slots=True)
 class Entry:
-    demand: Demand
+    request: GangRequest
     priority: Priority
     queue: str
     order: Order
-    likeness: object
+    equivalence_key: object
     """Entries with the same one fail together. Quick to hash, unlike the demand's."""
 
     @classmethod
-    def of(cls, demand: Demand, priority: Priority, queue: str, likeness: object) -> "Entry":
-        workload = demand.workload
+    def of(
+        cls, request: GangRequest, priority: Priority, queue: str, equivalence_key: object
+    ) -> "Entry":
+        workload = request.workload
         # A gang that runs in part wastes what it holds until it is whole again.
-        broken = demand.essential and bool(demand.placed)
-        order = -priority.value, not broken, workload.created, workload.uid, demand.growth
-        return cls(demand, priority, queue, order, likeness)
+        broken = request.essential and bool(request.placed)
+        order = -priority.value, not broken, workload.created, workload.uid, request.growth
+        return cls(request, priority, queue, order, equivalence_key)
 
 
 def by_queue(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
@@ -41,24 +43,24 @@ def by_queue(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
 def turns(
     entries: Iterable[Entry],
     quota: Quota,
-    capacity: Callable[[], Mapping[str, int]],
+    total_capacity: Callable[[], Mapping[str, int]],
     starved: Callable[[Entry], bool],
 ) -> Iterator[Entry]:
     queues = {name: iter(own) for name, own in by_queue(entries).items()}
-    return merged(queues, quota, capacity, starved)
+    return merged(queues, quota, total_capacity, starved)
 
 
 def merged(
     queues: Mapping[str, Iterator[Entry]],
     quota: Quota,
-    capacity: Callable[[], Mapping[str, int]],
+    total_capacity: Callable[[], Mapping[str, int]],
     starved: Callable[[Entry], bool],
 ) -> Iterator[Entry]:
     """Queues go by priority, then by share. Shares are read anew after each entry's turn."""
     if len(queues) == 1:
         yield from next(iter(queues.values()))
         return
-    fleet = capacity()
+    fleet = total_capacity()
     heap: list[tuple[int, bool, float, Order, Entry]] = []
 
     def line_up(name: str) -> None:

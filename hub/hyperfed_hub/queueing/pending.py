@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, TypeVar
 
-from hyperfed_hub.cache.cluster_info import Member
-from hyperfed_hub.cache.state import Federation
+from hyperfed_hub.cache.cluster_info import ClusterInfo
+from hyperfed_hub.cache.state import FleetState
 from hyperfed_hub.model.changelog import EVERY
-from hyperfed_hub.placement.request import Demand
+from hyperfed_hub.placement.request import GangRequest
 from hyperfed_hub.policy.catalog import Priority, Queue
-from hyperfed_hub.queueing.hints import Appetite, Watch
+from hyperfed_hub.queueing.hints import QueueingHint, Watch
 from hyperfed_hub.queueing.ordering import Entry, Order
 
 T = TypeVar("T")
@@ -22,11 +22,11 @@ _ORDER = attrgetter("order")
 
 
 @dataclass(eq=False, slots=True)
-class Line:
+class EquivalenceClass:
     key: Hashable
     queue: str
     priority: Priority
-    appetite: Appetite
+    hint: QueueingHint
     entries: list[Entry] = field(default_factory=list)
     """In order, and never empty."""
     order: Order | None = None
@@ -35,47 +35,49 @@ class Line:
     """No end of the hub's other work would make room for it."""
 
     @property
-    def demand(self) -> Demand:
-        return self.entries[0].demand
+    def request(self) -> GangRequest:
+        return self.entries[0].request
 
 
-class Lines:
-    def __init__(self, state: Federation) -> None:
+class PendingQueue:
+    def __init__(self, state: FleetState) -> None:
         self._state = state
         self.waiting: dict[str, list[Entry]] = {}
-        self.awake: dict[str, dict[Line, None]] = {}
+        self.active: dict[str, dict[EquivalenceClass, None]] = {}
         """By queue."""
-        self.starved: dict[str, list[Line]] = {}
+        self.starved: dict[str, list[EquivalenceClass]] = {}
         """By queue and in order: those for whose first entry room or quota may be kept."""
         self.crossing: Counter[str] = Counter()
         """How many lines of each queue are charged to another."""
-        self._lines: dict[Hashable, Line] = {}
+        self._classes: dict[Hashable, EquivalenceClass] = {}
         self._places: dict[str, list[Order]] = {}
-        self._ageing: list[tuple[float, int, Line]] = []
-        self._young: dict[Line, float] = {}
+        self._ageing: list[tuple[float, int, EquivalenceClass]] = []
+        self._young: dict[EquivalenceClass, float] = {}
         self._pushes = 0
-        self._for_room = Watch[Line](Member.room)
-        self._for_hope = Watch[Line](Member.vacated_room)
-        self._for_quota: defaultdict[str, dict[Line, None]] = defaultdict(dict)
-        self._for_victims: defaultdict[int, dict[Line, None]] = defaultdict(dict)
-        self._ruled: dict[Line, None] = {}
+        self._for_capacity = Watch[EquivalenceClass](ClusterInfo.free_capacity)
+        self._for_hope = Watch[EquivalenceClass](ClusterInfo.vacated_capacity)
+        self._for_quota: defaultdict[str, dict[EquivalenceClass, None]] = defaultdict(dict)
+        self._for_victims: defaultdict[int, dict[EquivalenceClass, None]] = defaultdict(dict)
+        self._ruled: dict[EquivalenceClass, None] = {}
         """Those that any change of a cluster may concern."""
-        self._rooms_seen = self._rules_seen = self._refunds_seen = 0
+        self._capacities_seen = self._rules_seen = self._refunds_seen = 0
 
-    def put(self, uid: str, demands: Iterable[Demand], priority: Priority) -> None:
+    def put(self, uid: str, requests: Iterable[GangRequest], priority: Priority) -> None:
         """Replace a workload's entries."""
         old = self.waiting.pop(uid, [])
-        lined = ((demand, self._line(demand, priority)) for demand in demands)
-        new = [Entry.of(demand, priority, line.queue, line) for demand, line in lined]
+        classed = ((request, self._class_for(request, priority)) for request in requests)
+        new = [
+            Entry.of(request, priority, eq_class.queue, eq_class) for request, eq_class in classed
+        ]
         if not (old or new):
             return
-        touched = {line_of(entry): None for entry in (*old, *new)}
-        for line in touched:
-            self._unrank(line)
+        touched = {class_of(entry): None for entry in (*old, *new)}
+        for eq_class in touched:
+            self._unrank(eq_class)
         for entry in old:
-            _remove(line_of(entry).entries, entry.order, _ORDER)
+            _remove(class_of(entry).entries, entry.order, _ORDER)
         for entry in new:
-            insort(line_of(entry).entries, entry, key=_ORDER)
+            insort(class_of(entry).entries, entry, key=_ORDER)
         if old:
             _remove(self._places[old[0].queue], min(map(_ORDER, old)))
             if not self._places[old[0].queue]:
@@ -83,11 +85,11 @@ class Lines:
         if new:
             self.waiting[uid] = new
             insort(self._places.setdefault(new[0].queue, []), min(map(_ORDER, new)))
-        for line in touched:
-            if line.entries:
-                self._let_age(line)
+        for eq_class in touched:
+            if eq_class.entries:
+                self._let_age(eq_class)
             else:
-                self._close(line)
+                self._close(eq_class)
 
     def place_of(self, uid: str) -> int:
         """In its queue, from 1. 0 if it isn't waiting."""
@@ -98,41 +100,47 @@ class Lines:
     def depth(self, queue: str) -> int:
         return len(self._places.get(queue, ()))
 
-    def _line(self, demand: Demand, priority: Priority) -> Line:
-        queue = self._state.quota.payer(demand.workload.queue)
-        key = demand.likeness, priority, queue
-        if not (line := self._lines.get(key)):
-            line = self._lines[key] = Line(key, queue, priority, Appetite.of(demand))
-            self.awake.setdefault(queue, {})[line] = None
-            self.crossing.update([queue] if line.appetite.queues != {queue} else ())
-            grounds = line.appetite.grounds
-            if demand.growth or any(g.terms.policy or any(g.variation) for g in grounds):
-                self._ruled[line] = None
-        return line
+    def _class_for(self, request: GangRequest, priority: Priority) -> EquivalenceClass:
+        queue = self._state.quota.payer(request.workload.queue)
+        key = request.equivalence_key, priority, queue
+        if not (eq_class := self._classes.get(key)):
+            eq_class = self._classes[key] = EquivalenceClass(
+                key, queue, priority, QueueingHint.of(request)
+            )
+            self.active.setdefault(queue, {})[eq_class] = None
+            self.crossing.update([queue] if eq_class.hint.queues != {queue} else ())
+            feasible_sets = eq_class.hint.feasible_sets
+            if request.growth or any(g.terms.policy or any(g.variation) for g in feasible_sets):
+                self._ruled[eq_class] = None
+        return eq_class
 
-    def _close(self, line: Line) -> None:
-        del self._lines[line.key]
-        self._stop_watching(line)
-        self._for_hope.discard(line)
-        _discard(self.awake, line.queue, line)
-        self._ruled.pop(line, None)
-        self._young.pop(line, None)
-        if line.appetite.queues != {line.queue}:
-            self.crossing -= Counter([line.queue])
+    def _close(self, eq_class: EquivalenceClass) -> None:
+        del self._classes[eq_class.key]
+        self._stop_watching(eq_class)
+        self._for_hope.discard(eq_class)
+        _discard(self.active, eq_class.queue, eq_class)
+        self._ruled.pop(eq_class, None)
+        self._young.pop(eq_class, None)
+        if eq_class.hint.queues != {eq_class.queue}:
+            self.crossing -= Counter([eq_class.queue])
 
-    def _unrank(self, line: Line) -> None:
-        if line.order:
-            _remove(self.starved[line.queue], line.order, _ORDER)
-            line.order = None
-            if not self.starved[line.queue]:
-                del self.starved[line.queue]
+    def _unrank(self, eq_class: EquivalenceClass) -> None:
+        if eq_class.order:
+            _remove(self.starved[eq_class.queue], eq_class.order, _ORDER)
+            eq_class.order = None
+            if not self.starved[eq_class.queue]:
+                del self.starved[eq_class.queue]
 
-    def _let_age(self, line: Line) -> None:
-        created = line.demand.workload.created
-        if line.demand.essential and not line.hopeless and self._young.get(line) != created:
-            self._young[line] = created
+    def _let_age(self, eq_class: EquivalenceClass) -> None:
+        created = eq_class.request.workload.created
+        if (
+            eq_class.request.essential
+            and not eq_class.hopeless
+            and self._young.get(eq_class) != created
+        ):
+            self._young[eq_class] = created
             self._pushes += 1
-            heapq.heappush(self._ageing, (created, self._pushes, line))
+            heapq.heappush(self._ageing, (created, self._pushes, eq_class))
         if len(self._ageing) > 2 * len(self._young) + 64:
             self._ageing = [item for item in self._ageing if self._young.get(item[2]) == item[0]]
             heapq.heapify(self._ageing)
@@ -140,109 +148,112 @@ class Lines:
     def age(self, starved: Callable[[float], bool]) -> None:
         """`starved` says that of work that was created at a time."""
         while self._ageing and starved(self._ageing[0][0]):
-            created, _, line = heapq.heappop(self._ageing)
-            if self._young.get(line) == created:
-                del self._young[line]
-                line.order = line.entries[0].order
-                insort(self.starved.setdefault(line.queue, []), line, key=_ORDER)
+            created, _, eq_class = heapq.heappop(self._ageing)
+            if self._young.get(eq_class) == created:
+                del self._young[eq_class]
+                eq_class.order = eq_class.entries[0].order
+                insort(self.starved.setdefault(eq_class.queue, []), eq_class, key=_ORDER)
 
-    def is_awake(self, line: Line) -> bool:
-        return line in self.awake.get(line.queue, ())
+    def is_active(self, eq_class: EquivalenceClass) -> bool:
+        return eq_class in self.active.get(eq_class.queue, ())
 
-    def wake(self, line: Line) -> None:
-        self._stop_watching(line)
-        self.awake.setdefault(line.queue, {})[line] = None
+    def activate(self, eq_class: EquivalenceClass) -> None:
+        self._stop_watching(eq_class)
+        self.active.setdefault(eq_class.queue, {})[eq_class] = None
 
-    def _stop_watching(self, line: Line) -> None:
-        self._for_room.discard(line)
-        _discard(self._for_victims, line.priority.value, line)
-        for queue in line.appetite.queues:
-            _discard(self._for_quota, queue, line)
+    def _stop_watching(self, eq_class: EquivalenceClass) -> None:
+        self._for_capacity.discard(eq_class)
+        _discard(self._for_victims, eq_class.priority.value, eq_class)
+        for queue in eq_class.hint.queues:
+            _discard(self._for_quota, queue, eq_class)
 
-    def sleep(self, line: Line) -> None:
-        _discard(self.awake, line.queue, line)
-        demand = line.demand
-        short = self._state.quota.shortfall(demand.least)
+    def mark_inadmissible(self, eq_class: EquivalenceClass) -> None:
+        _discard(self.active, eq_class.queue, eq_class)
+        request = eq_class.request
+        short = self._state.quota.shortfall(request.least)
         if not short:
-            self._for_room.add(line, line.appetite)
-        if short or not line.appetite.fixed_cost:
-            for queue in line.appetite.queues:
-                self._for_quota[queue][line] = None
-        if line.priority.preempts and demand.essential:
-            self._for_victims[line.priority.value][line] = None
+            self._for_capacity.add(eq_class, eq_class.hint)
+        if short or not eq_class.hint.fixed_cost:
+            for queue in eq_class.hint.queues:
+                self._for_quota[queue][eq_class] = None
+        if eq_class.priority.preempts and request.essential:
+            self._for_victims[eq_class.priority.value][eq_class] = None
 
-    def give_up_on(self, line: Line) -> None:
+    def give_up_on(self, eq_class: EquivalenceClass) -> None:
         """Keep nothing for it until the fleet or other tenants' use of it changes."""
-        self._unrank(line)
-        self._young.pop(line, None)
-        line.hopeless = True
+        self._unrank(eq_class)
+        self._young.pop(eq_class, None)
+        eq_class.hopeless = True
         # It has failed on these as they are now, which may be less than was last seen of them.
-        for name in self._state.journal.rooms.since(self._rooms_seen):
+        for name in self._state.changelog.capacities.since(self._capacities_seen):
             self._for_hope.forget(name)
-        self._for_hope.add(line, line.appetite)
+        self._for_hope.add(eq_class, eq_class.hint)
 
-    def _give_hope(self, line: Line) -> None:
-        if line.hopeless:
-            line.hopeless = False
-            self._for_hope.discard(line)
-            self._let_age(line)
+    def _give_hope(self, eq_class: EquivalenceClass) -> None:
+        if eq_class.hopeless:
+            eq_class.hopeless = False
+            self._for_hope.discard(eq_class)
+            self._let_age(eq_class)
 
     def outdated(self) -> list[str]:
         """The workloads whose demands a change of the clusters may have altered."""
         return [
-            entry.demand.workload.uid
-            for line in self._ruled
-            if line.demand.growth or any(ground.outdated for ground in line.appetite.grounds)
-            for entry in line.entries
+            entry.request.workload.uid
+            for eq_class in self._ruled
+            if eq_class.request.growth
+            or any(feasible.outdated for feasible in eq_class.hint.feasible_sets)
+            for entry in eq_class.entries
         ]
 
     def taken_from(self, cluster: str) -> None:
         """Work was placed there, so whatever that room gains next is new to the sleepers."""
-        self._for_room.look(self._state.members[cluster])
+        self._for_capacity.look(self._state.members[cluster])
 
-    def rouse(self) -> None:
+    def requeue(self) -> None:
         """Wake the lines that could use what has changed."""
-        state, journal = self._state, self._state.journal
-        ruled = journal.rules.since(self._rules_seen)
-        for line in self._lines.values() if EVERY in ruled else self._ruled if ruled else ():
-            self.wake(line)
-            self._give_hope(line)
+        state, changelog = self._state, self._state.changelog
+        ruled = changelog.rules.since(self._rules_seen)
+        for eq_class in self._classes.values() if EVERY in ruled else self._ruled if ruled else ():
+            self.activate(eq_class)
+            self._give_hope(eq_class)
         for name in ruled:
-            self._for_room.forget(name)
+            self._for_capacity.forget(name)
             self._for_hope.forget(name)
-        for name in dict.fromkeys((*ruled, *journal.rooms.since(self._rooms_seen))):
+        for name in dict.fromkeys((*ruled, *changelog.capacities.since(self._capacities_seen))):
             if member := state.members.get(name):
-                for line in self._for_room.served_by(member):
-                    self.wake(line)
-                for line in self._for_hope.served_by(member):
-                    self._give_hope(line)
-        refunded = set(map(state.quota.payer, journal.refunds.since(self._refunds_seen)))
+                for eq_class in self._for_capacity.served_by(member):
+                    self.activate(eq_class)
+                for eq_class in self._for_hope.served_by(member):
+                    self._give_hope(eq_class)
+        refunded = set(map(state.quota.payer, changelog.refunds.since(self._refunds_seen)))
         for name in list(self._for_quota) if refunded else ():
             queue = state.quota.payer(name)
             capped = queue in refunded and state.quota.queues.get(queue, Queue()).capability
-            for line in list(self._for_quota.get(name, ())) if capped else ():
-                if not state.quota.shortfall(line.demand.least):
-                    self.wake(line)
-        self._rules_seen, self._rooms_seen = journal.rules.count, journal.rooms.count
-        self._refunds_seen = journal.refunds.count
+            for eq_class in list(self._for_quota.get(name, ())) if capped else ():
+                if not state.quota.shortfall(eq_class.request.least):
+                    self.activate(eq_class)
+        self._rules_seen, self._capacities_seen = changelog.rules.count, changelog.capacities.count
+        self._refunds_seen = changelog.refunds.count
 
-    def sleepers_above(self, priority: int) -> Iterator[Line]:
+    def inadmissible_above(self, priority: int) -> Iterator[EquivalenceClass]:
         """Those that may preempt work of that priority."""
         for value in [value for value in self._for_victims if value > priority]:
             yield from list(self._for_victims[value])
 
 
-def line_of(entry: Entry) -> Line:
-    assert isinstance(entry.likeness, Line)
-    return entry.likeness
+def class_of(entry: Entry) -> EquivalenceClass:
+    assert isinstance(entry.equivalence_key, EquivalenceClass)
+    return entry.equivalence_key
 
 
 def _remove(items: list[Any], order: Order, key: Callable[[Any], Order] | None = None) -> None:
     del items[bisect_left(items, order, key=key)]
 
 
-def _discard(table: dict[T, dict[Line, None]], key: T, line: Line) -> None:
+def _discard(
+    table: dict[T, dict[EquivalenceClass, None]], key: T, eq_class: EquivalenceClass
+) -> None:
     if key in table:
-        table[key].pop(line, None)
+        table[key].pop(eq_class, None)
         if not table[key]:
             del table[key]

@@ -4,13 +4,13 @@ from datetime import datetime
 
 from hyperfed.jsontypes import Json
 from hyperfed.quantity import format_quantity
-from hyperfed_hub.cache.cluster_info import Member
+from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.model.text import timestamp
 
 _REPORTED = ("kubernetesVersion", "nodes", "resources", "allowedNamespaces", "allowedKinds")
 
 
-def cluster_status(member: Member | None, last: Json, now: float) -> Json:
+def cluster_status(member: ClusterInfo | None, last: Json, now: float) -> Json:
     """`last` is the previous status. Its numbers stand while the agent is away."""
     status: Json = {key: last[key] for key in _REPORTED if key in last}
     if member and (member.nodes or member.connected):
@@ -39,16 +39,16 @@ def cluster_status(member: Member | None, last: Json, now: float) -> Json:
     return status | {"phase": phase, "conditions": [condition]}
 
 
-def _capacity(member: Member) -> Json:
-    room = member.room()
-    table = room.table
+def _capacity(member: ClusterInfo) -> Json:
+    capacity = member.free_capacity()
+    table = capacity.table
     bits = "".join("1" if n.ready and not n.unschedulable else "0" for n in reversed(table.nodes))
     usable = int(bits or "0", 2) & table.real
     resources = {
         name: {
             "total": format_quantity(total, name),
             "free": format_quantity(
-                sum(n * count for n, count in room.amounts(name, usable)), name
+                sum(n * count for n, count in capacity.amounts(name, usable)), name
             ),
         }
         for name, total in sorted(table.totals.items())

@@ -10,26 +10,26 @@ from hyperfed.kinds.hyperjob.splitting import Split
 from hyperfed.kinds.workload import Workload
 from hyperfed.quantity import is_extended
 from hyperfed.registry import HYPERJOB, VCJOB
-from hyperfed_hub.cache.cluster_info import Member
-from hyperfed_hub.cache.node_fit import Room
+from hyperfed_hub.cache.cluster_info import ClusterInfo
+from hyperfed_hub.cache.node_fit import FreeCapacity
 from hyperfed_hub.cache.quota import Quota
 from hyperfed_hub.model.records import Child, Placement, Stage
 from hyperfed_hub.model.text import counted, listed, timestamp
 from hyperfed_hub.placement.candidates import Reason
 from hyperfed_hub.placement.planner import plan
-from hyperfed_hub.placement.proposal import Plan, added_charges
-from hyperfed_hub.placement.ranking import FEW, Shortlists, goes_by_room
+from hyperfed_hub.placement.proposal import Proposal, added_usage
+from hyperfed_hub.placement.ranking import FEW, Rankings, depends_on_capacity_alone
 from hyperfed_hub.placement.request import (
-    Demand,
-    Want,
-    charges,
-    find_demands,
+    ChildRequest,
+    GangRequest,
+    find_requests,
     lacks_nothing,
     settled_children,
+    usage_of,
 )
 from hyperfed_hub.policy.catalog import Catalog
 from hyperfed_hub.policy.division import Strategy
-from hyperfed_hub.status.reason_cache import Casebook, Twins
+from hyperfed_hub.status.reason_cache import IdenticalChildren, ReasonCache
 
 _KINDS_EXPLAINED = 4
 
@@ -44,11 +44,11 @@ class Explanation(NamedTuple):
 @dataclass
 class Explainer:
     catalog: Catalog
-    members: Mapping[str, Member]
-    rooms: Callable[[], Mapping[str, Room]]
+    members: Mapping[str, ClusterInfo]
+    capacities: Callable[[], Mapping[str, FreeCapacity]]
     quota: Quota
-    shortlists: Shortlists | None = None
-    casebook: Casebook | None = None
+    rankings: Rankings | None = None
+    reason_cache: ReasonCache | None = None
     """Like `shortlists`, it spares a walk over the fleet, and only if `rooms` are the members'."""
 
     def explain(
@@ -66,17 +66,17 @@ class Explainer:
             return Explanation(f"would run twice: {namesake}", never=True, hints=(hint,))
         if recovering := _recovering(placement):
             return recovering
-        demands = find_demands(workload, placement, self.catalog, self.members)
-        if not demands:
+        requests = find_requests(workload, placement, self.catalog, self.members)
+        if not requests:
             return _awaiting(workload, placement, self.catalog) or _leaving(workload, placement)
-        demand = demands[0]
-        planned = self._plan_now(demand)
-        reasons = () if planned else self._reasons(demand)
-        wanted = added_charges(planned.moves) if planned else demand.least
+        request = requests[0]
+        planned = self._plan_now(request)
+        reasons = () if planned else self._reasons(request)
+        wanted = added_usage(planned.moves) if planned else request.least
         if shortfall := self.quota.shortfall(wanted):
             hint = f"raise the capability of queue {shortfall.queue}"
             # A child that grows keeps what it has meanwhile.
-            held = charges(c.template for c in _growing(demand))
+            held = usage_of(c.template for c in _growing(request))
             own = self.quota.part_of(held, shortfall.queue)[shortfall.resource]
             never = shortfall.wanted + own > shortfall.allowed
             text = f"never fits its quota: {shortfall}" if never else str(shortfall)
@@ -85,13 +85,13 @@ class Explainer:
             return Explanation(kept or "is about to be placed")
         if not self.members:
             return Explanation("no cluster has joined", hints=("add one with `cluster join`",))
-        never = self._never(workload, placement, demand, reasons)
+        never = self._never(workload, placement, request, reasons)
         verdict = "never fits this fleet as it is" if never else "no room now"
         if never:
             # Then no cluster's wait ends with other work, whatever part it has room for.
             reasons = tuple(reason._replace(never=True) for reason in reasons)
-        hints = tuple(self._hints(workload, placement, demand, never))
-        lack = (never and self._unserved(demand)) or _lack(demand)
+        hints = tuple(self._hints(workload, placement, request, never))
+        lack = (never and self._unserved(request)) or _lack(request)
         if apart := self._apart(workload, placement, never):
             lack += f"; {apart} have the room, but aren't declared to be in one network"
             hints += ("if their pods can reach each other, say so with `cluster set --network`",)
@@ -106,96 +106,114 @@ class Explainer:
         clusters = (self.catalog.clusters[name] for name in names)
         return listed(f"{c.name} ({c.network or 'no network'})" for c in clusters) if names else ""
 
-    def _unserved(self, demand: Demand) -> str:
-        kind, members = demand.wholes[0].template.api_kind, self.members.values()
+    def _unserved(self, request: GangRequest) -> str:
+        kind, members = request.all_children[0].template.api_kind, self.members.values()
         # A planned cluster has no fixtures, and is taken to serve any kind.
         lacking = (m.ready and m.fixtures is not None and kind not in m.info.kinds for m in members)
         return f"no cluster serves {kind}" if all(lacking) else ""
 
-    def _plan_now(self, demand: Demand) -> Plan | None:
-        if not self.shortlists:
-            return plan(demand, self.rooms(), self.catalog.clusters)
+    def _plan_now(self, request: GangRequest) -> Proposal | None:
+        if not self.rankings:
+            return plan(request, self.capacities(), self.catalog.clusters)
         members = self.members
-        for names in self.shortlists.for_placing(demand, ()):
-            rooms = {name: members[name].room() for name in names if name in members}
-            if planned := plan(demand, rooms, self.catalog.clusters):
+        for names in self.rankings.for_placing(request, ()):
+            capacities = {name: members[name].free_capacity() for name in names if name in members}
+            if planned := plan(request, capacities, self.catalog.clusters):
                 return planned
         return None
 
-    def _ideal(self, demand: Demand, names: Iterable[str]) -> dict[str, Room]:
-        rooms = {name: self.members[name].ideal_room() for name in names}
-        for child in _growing(demand):
-            room = rooms.get(child.cluster)
-            if room and (taken := room.take(child.template.pod_sets(child.name))):
-                rooms[child.cluster] = taken[0]
-        return rooms
+    def _ideal(self, request: GangRequest, names: Iterable[str]) -> dict[str, FreeCapacity]:
+        capacities = {name: self.members[name].ideal_capacity() for name in names}
+        for child in _growing(request):
+            capacity = capacities.get(child.cluster)
+            if capacity and (taken := capacity.take(child.template.pod_sets(child.name))):
+                capacities[child.cluster] = taken[0]
+        return capacities
 
     def _fits(
         self, workload: Workload, placement: Placement, *, ever: bool, likely: Sequence[str] = ()
-    ) -> Plan | None:
+    ) -> Proposal | None:
         """Whether it `ever` does is first tried on the `likely` clusters alone."""
-        demands = find_demands(workload, placement, self.catalog, self.members, patient=ever)
-        if not (demands and ever):
-            return self._plan_now(demands[0]) if demands else None
-        demand = demands[0]
-        for names in (likely, self.members) if likely and goes_by_room(demand) else (self.members,):
-            if planned := plan(demand, self._ideal(demand, names), self.catalog.clusters):
+        requests = find_requests(workload, placement, self.catalog, self.members, patient=ever)
+        if not (requests and ever):
+            return self._plan_now(requests[0]) if requests else None
+        request = requests[0]
+        for names in (
+            (likely, self.members)
+            if likely and depends_on_capacity_alone(request)
+            else (self.members,)
+        ):
+            if planned := plan(request, self._ideal(request, names), self.catalog.clusters):
                 return planned
         return None
 
     def _never(
-        self, workload: Workload, placement: Placement, demand: Demand, reasons: Iterable[Reason]
+        self,
+        workload: Workload,
+        placement: Placement,
+        request: GangRequest,
+        reasons: Iterable[Reason],
     ) -> bool:
         likely = list(islice((reason.cluster for reason in reasons if not reason.never), FEW))
         if self._fits(workload, placement, ever=True, likely=likely):
             return False
         unknown = [name for name, m in self.members.items() if not (m.connected or m.nodes)]
-        return all(want.sites.bars[name].never for want in demand.wholes for name in unknown)
+        return all(
+            child_request.candidates.bars[name].never
+            for child_request in request.all_children
+            for name in unknown
+        )
 
-    def _reasons(self, demand: Demand) -> tuple[Reason, ...]:
-        kinds: dict[int, list[Want]] = {}
-        for want in demand.wholes:
-            kinds.setdefault(id(want.options), []).append(want)
+    def _reasons(self, request: GangRequest) -> tuple[Reason, ...]:
+        kinds: dict[int, list[ChildRequest]] = {}
+        for child_request in request.all_children:
+            kinds.setdefault(id(child_request.options), []).append(child_request)
         splittable = {
             id(group.whole): group.strategy is not Strategy.DUPLICATED
-            and demand.workload.max_domains != 1
-            for group in demand.open_groups
+            and request.workload.max_domains != 1
+            for group in request.open_groups
         }
         explained = (
-            Twins(wants, splittable.get(id(wants[0]), False))
-            for wants in islice(kinds.values(), _KINDS_EXPLAINED)
+            IdenticalChildren(child_requests, splittable.get(id(child_requests[0]), False))
+            for child_requests in islice(kinds.values(), _KINDS_EXPLAINED)
         )
         if len(kinds) == 1:
-            return tuple(self._reasons_of(next(explained), demand).values())
+            return tuple(self._reasons_of(next(explained), request).values())
         by_cluster: defaultdict[str, dict[str, Reason]] = defaultdict(dict)
-        for twins in explained:
-            for cluster, reason in self._reasons_of(twins, demand).items():
-                by_cluster[cluster][twins.wants[0].name] = reason
+        for identical in explained:
+            for cluster, reason in self._reasons_of(identical, request).items():
+                by_cluster[cluster][identical.child_requests[0].name] = reason
         return tuple(_together(*pair) for pair in sorted(by_cluster.items()))
 
-    def _reasons_of(self, twins: Twins, demand: Demand) -> Mapping[str, Reason]:
-        if self.casebook and not demand.growth:
-            return self.casebook.reasons(twins)
-        child, rooms = twins.wants[0].child, self.rooms()
-        names = self.members.keys() & {child.cluster} if demand.growth and child else self.members
-        ideals = self._ideal(demand, sorted(names))
-        return {name: twins.reason(name, rooms[name], ideal) for name, ideal in ideals.items()}
+    def _reasons_of(
+        self, identical: IdenticalChildren, request: GangRequest
+    ) -> Mapping[str, Reason]:
+        if self.reason_cache and not request.growth:
+            return self.reason_cache.reasons(identical)
+        child, capacities = identical.child_requests[0].child, self.capacities()
+        names = self.members.keys() & {child.cluster} if request.growth and child else self.members
+        ideals = self._ideal(request, sorted(names))
+        return {
+            name: identical.reason(name, capacities[name], ideal) for name, ideal in ideals.items()
+        }
 
     def _hints(
-        self, workload: Workload, placement: Placement, demand: Demand, never: bool
+        self, workload: Workload, placement: Placement, request: GangRequest, never: bool
     ) -> Iterator[str]:
         named = {name for group in workload.groups.values() for name in group.cluster_names}
         if missing := sorted(name for name in named if name not in self.members):
             yield f"clusterNames has {listed(missing)}, which no cluster is called"
-        for policy in {want.sites.policy: None for want in demand.wholes}:
-            if policy and policy.strategy is Strategy.DUPLICATED and demand.open_groups:
-                if not demand.open_groups[0].whole.group.auto:
+        for policy in {
+            child_request.candidates.policy: None for child_request in request.all_children
+        }:
+            if policy and policy.strategy is Strategy.DUPLICATED and request.open_groups:
+                if not request.open_groups[0].whole.group.auto:
                     yield f"{policy} asks for a copy in every cluster that it selects"
             elif policy and policy.strategy is Strategy.STATIC:
                 yield f"the weights of {policy} fix each cluster's part, whatever is free there"
             if policy and policy.spreads:
                 yield f"{policy} limits the spread by {listed(map(str, policy.spreads))}"
-        for change, relaxed in () if demand.begun else _relaxations(workload):
+        for change, relaxed in () if request.begun else _relaxations(workload):
             for ever in (False, True) if never else (False,):
                 if planned := self._fits(relaxed, placement, ever=ever):
                     clusters = listed(move.cluster for move in planned.moves)
@@ -240,36 +258,44 @@ def _recovering(placement: Placement) -> Explanation | None:
     return None
 
 
-def _growing(demand: Demand) -> list[Child]:
-    wants = demand.wholes if demand.growth else []
-    whole = {want.group.name for want in wants if not want.child}
-    keys = {want.child.key for want in wants if want.child}
-    return [child for child, _ in demand.placed if child.key in keys or child.group in whole]
+def _growing(request: GangRequest) -> list[Child]:
+    child_requests = request.all_children if request.growth else []
+    whole = {
+        child_request.group.name for child_request in child_requests if not child_request.child
+    }
+    keys = {child_request.child.key for child_request in child_requests if child_request.child}
+    return [child for child, _ in request.placed if child.key in keys or child.group in whole]
 
 
-def _lack(demand: Demand) -> str:
-    wants = demand.wholes
-    names = listed(want.name for want in wants)
-    if demand.growth:
+def _lack(request: GangRequest) -> str:
+    child_requests = request.all_children
+    names = listed(child_request.name for child_request in child_requests)
+    if request.growth:
         return f"{names} can't grow; what runs goes on at its present size"
-    limit = demand.workload.max_domains or 0
-    choices = {id(want.options): want.options for want in wants}.values()
+    limit = request.workload.max_domains or 0
+    choices = {
+        id(child_request.options): child_request.options for child_request in child_requests
+    }.values()
     usable = {name for options in choices for name in islice(options, limit + 1)}
-    usable.update(child.cluster for child, _ in demand.placed)
+    usable.update(child.cluster for child, _ in request.placed)
     within = f" within {counted(limit, 'cluster')} (maxDomains)" if 0 < limit < len(usable) else ""
-    within += " in one network" if demand.workload.torch else ""
-    whole = all(group.strategy is Strategy.DUPLICATED for group in demand.open_groups)
-    if len(wants) == 1 and not whole:
-        return f"needs {counted(wants[0].template.pods, 'pod')} at once{within}"
-    if len(wants) == 1:
-        return f"{names} needs {counted(wants[0].template.pods, 'pod')} in one cluster"
-    if demand.workload.seated and demand.open_groups and demand.need < len(wants):
-        splits = listed(group.whole.group.name for group in demand.open_groups)
+    within += " in one network" if request.workload.torch else ""
+    whole = all(group.strategy is Strategy.DUPLICATED for group in request.open_groups)
+    if len(child_requests) == 1 and not whole:
+        return f"needs {counted(child_requests[0].template.pods, 'pod')} at once{within}"
+    if len(child_requests) == 1:
+        return f"{names} needs {counted(child_requests[0].template.pods, 'pod')} in one cluster"
+    if request.workload.ranked and request.open_groups and request.need < len(child_requests):
+        splits = listed(group.whole.group.name for group in request.open_groups)
         return f"all of {splits} must fit{within} before pods can be told the number of children"
-    if not demand.essential or (demand.begun and demand.need == 1):
+    if not request.essential or (request.begun and request.need == 1):
         return f"{names} can follow as room appears"
-    some = f"{demand.need} of its {len(wants)}" if demand.need < len(wants) else len(wants)
-    apart = ", each in a cluster of its own" if demand.workload.options.spread_distinct else ""
+    some = (
+        f"{request.need} of its {len(child_requests)}"
+        if request.need < len(child_requests)
+        else len(child_requests)
+    )
+    apart = ", each in a cluster of its own" if request.workload.options.spread_distinct else ""
     return f"{some} children must start together{within}{apart} ({names})"
 
 

@@ -8,7 +8,7 @@ from hyperfed_hub.model.text import listed, seen_from
 from hyperfed_hub.plugins.filters import Reason
 from hyperfed_hub.scheduler.scheduler import Scheduler
 from hyperfed_hub.status.explain import Explainer, Explanation
-from hyperfed_hub.status.reason_cache import Casebook
+from hyperfed_hub.status.reason_cache import ReasonCache
 
 
 @lru_cache(maxsize=32)
@@ -16,17 +16,21 @@ def _as_json(reasons: tuple[Reason, ...]) -> list[Json]:
     return [{"cluster": c, "message": message, "never": never} for c, message, never in reasons]
 
 
-class Insight:
+class PendingStatus:
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler, self._state = scheduler, scheduler.state
-        self._casebook = Casebook(self._state.members)
+        self._reason_cache = ReasonCache(self._state.members)
 
     def waiting(self, uid: str) -> Json | None:
         state, scheduler = self._state, self._scheduler
         if not (workload := state.workloads.get(uid)):
             return None
         named = partial(seen_from, workload.namespace)
-        owners = [hold.owner for hold in scheduler.holds if hold.owner != str(workload)]
+        owners = [
+            reservation.owner
+            for reservation in scheduler.reservations
+            if reservation.owner != str(workload)
+        ]
         kept = f"the room that it needs is kept for {listed(map(named, owners))}" if owners else ""
         queue = state.quota.payer(workload.queue)
         if (owner := scheduler.closed_queues.get(queue)) not in (None, str(workload)):
@@ -34,10 +38,10 @@ class Insight:
         explainer = Explainer(
             state.catalog,
             state.members,
-            cache(state.rooms),
+            cache(state.capacities),
             state.quota,
-            scheduler.shortlists,
-            self._casebook,
+            scheduler.rankings,
+            self._reason_cache,
         )
         if not (why := explainer.explain(workload, state.placement(workload), kept)):
             return None
@@ -51,7 +55,7 @@ class Insight:
             "reasons": list(_as_json(why.reasons)),
             "hints": list(why.hints),
         }
-        if position := scheduler.lines.place_of(uid):
+        if position := scheduler.pending.place_of(uid):
             waiting |= {"queue": queue, "position": position}
         return waiting
 
@@ -60,9 +64,9 @@ class Insight:
         return {
             "state": "Open",
             "allocated": {r: format_quantity(amount, r) for r, amount in sorted(used.items())},
-            "pending": self._scheduler.lines.depth(name),
+            "pending": self._scheduler.pending.depth(name),
         }
 
     def jobs_on(self, cluster: str) -> int:
         member = self._state.members.get(cluster)
-        return len(member.claims) + len(member.leaving) if member else 0
+        return len(member.assumed) + len(member.leaving) if member else 0

@@ -100,7 +100,7 @@ class Workload:
     groups: Mapping[str, Group]
     min_available: int | None = None
     max_domains: int | None = None
-    seated: bool = False
+    ranked: bool = False
     """A plugin tells its pods their place among all children."""
     torch: Torch | None = None
     """Its children form one process group."""
@@ -143,7 +143,7 @@ def read_workload(obj: Json, created: float = 0.0) -> Workload:
         groups={group.name: group for group in groups},
         min_available=(spec.get("minAvailable") or None) if kind is HYPERJOB else None,
         max_domains=spec.get("maxDomains") if kind is HYPERJOB else None,
-        seated=bool(plugins),
+        ranked=bool(plugins),
         torch=read_torch(plugins["pytorch"] or ()) if "pytorch" in plugins else None,
     )
 

@@ -8,8 +8,8 @@ from operator import attrgetter
 
 from hyperfed.jsontypes import Json
 from hyperfed.telemetry import metrics, tracing
-from hyperfed_hub.cache.node_fit import Room
-from hyperfed_hub.cache.state import Federation
+from hyperfed_hub.cache.node_fit import FreeCapacity
+from hyperfed_hub.cache.state import FleetState
 from hyperfed_hub.model.reports import Report
 from hyperfed_hub.policy.catalog import ref_of
 from hyperfed_hub.policy.unaccepted import Unaccepted, set_unaccepted
@@ -38,7 +38,7 @@ _RULES = fmt.key(fmt.GUARDS, fmt.RULE_WRITES)
 class Controller:
     def __init__(self, mirror: Mirror, leadership: Leadership, hold_after: float) -> None:
         self._mirror, self._leadership = mirror, leadership
-        self.state = Federation()
+        self.state = FleetState()
         self.scheduler = Scheduler(self.state, hold_after)
         self.scheduler.most_starts = _SLICE
         observed = metrics.enabled() or tracing.enabled()
@@ -48,7 +48,7 @@ class Controller:
         self._pressing = 0
         """How many edits and urgent reports have come since the last cycle began."""
         self._breathed = 0.0
-        self._capacities: dict[str, tuple[tuple[Room, bool], Json]] = {}
+        self._capacities: dict[str, tuple[tuple[FreeCapacity, bool], Json]] = {}
         self._loads = mirror.loads
         self._lapses = leadership.lapses
         self.last_heard: dict[str, float] = {}
@@ -68,7 +68,7 @@ class Controller:
         self._excuse_downtime()
         self.last_heard[cluster] = now = time.time()
         self.state.heartbeat(cluster, now)
-        if self.state.news:
+        if self.state.events:
             self._wake.set_within(_ROUTINE_SECONDS)
         return self._leadership.certain and cluster in self.state.members
 
@@ -128,7 +128,7 @@ class Controller:
         unplaced = [w for uid, w in self.state.workloads.items() if uid not in placements]
         unplaced.sort(key=attrgetter("created"), reverse=True)
         while len(unplaced) >= _SLICE:
-            done = self.scheduler.line_up([unplaced.pop().uid for _ in range(_SLICE)])
+            done = self.scheduler.enqueue_new([unplaced.pop().uid for _ in range(_SLICE)])
             if self.observer:
                 self.observer.queued(done)
             await self._breathe()
@@ -162,11 +162,11 @@ class Controller:
         """A long backlog, as after a restart, is followed in slices, so that streams are served."""
         state = self.state
         # Bounded, so that waiting work gets its turns however much news keeps coming.
-        for _ in range(2 * (max(len(state.workloads), len(state.news.workloads)) // _SLICE)):
+        for _ in range(2 * (max(len(state.workloads), len(state.events.workloads)) // _SLICE)):
             now = time.time()
-            if state.news.rules:
+            if state.events.rules:
                 state.read_clocks(now)  # After a lapse of the lease, this touches all that runs.
-            if len(state.news.workloads) < _SLICE:
+            if len(state.events.workloads) < _SLICE:
                 break
             if self.observer:
                 changes, seen = self.observer.catch_up(now, _SLICE)
@@ -279,7 +279,7 @@ class Controller:
         """Each cluster's status, of which only the nodes and resources are sure to be current."""
         known, self._capacities = self._capacities, {}
         for name, member in self.state.members.items():
-            basis = member.room(), member.connected
+            basis = member.free_capacity(), member.connected
             old, status = known.get(name, (None, {}))
             fresh = old and old[0] is basis[0] and old[1] == basis[1]
             self._capacities[name] = basis, status if fresh else self.cluster_status(name)

@@ -8,7 +8,7 @@ from contextlib import aclosing
 
 from hyperfed.errors import UnavailableError
 from hyperfed.v1 import inquiry_pb2 as pb
-from hyperfed_hub.cache.state import Federation
+from hyperfed_hub.cache.state import FleetState
 from hyperfed_hub.dryrun.admission_queries import Question, Questions
 from hyperfed_services.api.agent_proxy import Asker
 from hyperfed_services.election.leader_service import Office
@@ -21,12 +21,12 @@ _PAUSE_SECONDS = 0.2
 _REPORT_POLL_SECONDS = 0.01
 
 
-async def ask(asker: Asker, state: Federation, questions: Sequence[Question]) -> bool:
+async def ask(asker: Asker, state: FleetState, questions: Sequence[Question]) -> bool:
     """Whether `state` has learned anything. A member that doesn't answer is taken as it seems."""
     return any(await asyncio.gather(*(_ask(asker, state, each) for each in questions)))
 
 
-async def _ask(asker: Asker, state: Federation, question: Question) -> bool:
+async def _ask(asker: Asker, state: FleetState, question: Question) -> bool:
     cluster, sample = question
     message = pb.Question(admission=pb.AdmissionQuestion(pods=[sample_message(sample)]))
     try:

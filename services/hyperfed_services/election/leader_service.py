@@ -13,12 +13,12 @@ from hyperfed.jsontypes import Json
 from hyperfed.v1 import leader_pb2 as pb
 from hyperfed.v1 import leader_pb2_grpc as pb_grpc
 from hyperfed.v1.member_pb2 import TaskReport
-from hyperfed_hub.cache.state import Federation
+from hyperfed_hub.cache.state import FleetState
 from hyperfed_hub.dryrun.admission_queries import Question, about_plan
 from hyperfed_hub.dryrun.flow_plan import preview_in_turns
 from hyperfed_hub.dryrun.plan import Preview, with_objects
 from hyperfed_hub.scheduler.scheduler import Scheduler
-from hyperfed_hub.status.pending_status import Insight
+from hyperfed_hub.status.pending_status import PendingStatus
 from hyperfed_services.api.plan_messages import check_size, plan_messages
 from hyperfed_services.controllers.aggregator import Aggregator
 from hyperfed_services.controllers.controller import Controller
@@ -37,14 +37,14 @@ class Seat(NamedTuple):
     term: str
     service: Controller | Aggregator
     intake: Intake
-    insight: Insight | None
+    insight: PendingStatus | None
 
 
 class Office(pb_grpc.LeaderServiceServicer):
     def __init__(self, mirror: Mirror) -> None:
         self._mirror = mirror
         self.seats: dict[str, Seat] = {}
-        self.ask: Callable[[Federation, Sequence[Question]], Awaitable[bool]] | None = None
+        self.ask: Callable[[FleetState, Sequence[Question]], Awaitable[bool]] | None = None
         """Has members run pods dry, and says whether anything was learned."""
 
     def scheduler(self) -> Scheduler:
@@ -52,7 +52,7 @@ class Office(pb_grpc.LeaderServiceServicer):
 
     @contextmanager
     def seated(self, role: str, term: str, service: Controller | Aggregator) -> Iterator[None]:
-        insight = Insight(service.scheduler) if isinstance(service, Controller) else None
+        insight = PendingStatus(service.scheduler) if isinstance(service, Controller) else None
         self.seats[role] = Seat(term, service, Intake(service), insight)
         try:
             yield
@@ -65,7 +65,7 @@ class Office(pb_grpc.LeaderServiceServicer):
             raise UnavailableError(f"this hub is not the leading {role[:20]}")
         return self.seats[role]
 
-    def _controller(self) -> tuple[Controller, Insight]:
+    def _controller(self) -> tuple[Controller, PendingStatus]:
         _, service, _, insight = self._seat(fmt.CONTROLLER)
         assert isinstance(service, Controller)
         assert insight
@@ -178,7 +178,7 @@ class Office(pb_grpc.LeaderServiceServicer):
 
 async def _preview(scheduler: Scheduler, objects: list[Json]) -> list[Preview]:
     previews = []
-    for one in preview_in_turns(scheduler.state, objects, time.time(), scheduler.holds):
+    for one in preview_in_turns(scheduler.state, objects, time.time(), scheduler.reservations):
         previews += [one] if one else []
         await asyncio.sleep(0)  # A long flow takes seconds, and the lease must be renewed.
     return previews

@@ -35,13 +35,13 @@ class CycleObserver:
 
     def decide(self, now: float) -> tuple[list[Change], set[str]]:
         """The scheduler's changes, and every workload that it has looked at."""
-        seen, started = set(self._scheduler.state.news.workloads), time.monotonic()
+        seen, started = set(self._scheduler.state.events.workloads), time.monotonic()
         changes = self._scheduler.decide(now)
         _CYCLE.record(time.monotonic() - started)
         return changes, seen | {change.uid for change in changes}
 
     def catch_up(self, now: float, most: int) -> tuple[list[Change], set[str]]:
-        seen = set(islice(self._scheduler.state.news.workloads, most))
+        seen = set(islice(self._scheduler.state.events.workloads, most))
         return self._scheduler.catch_up(now, most), seen
 
     def queued(self, uids: list[str]) -> None:
