@@ -4,7 +4,6 @@ import pytest
 
 from hyperfed import registry
 from hyperfed.manifests import check
-from hyperfed_hub.policy.unaccepted import set_unaccepted
 from hyperfed_services.api.ownership import bridged
 from hyperfed_services.bridge.refusals import unaccepted
 from hyperfed_services.store.format import Stored
@@ -16,12 +15,12 @@ from tests.sdk.manifests.builders import with_metadata
 def refuse(world, obj, earlier=None, namespace="default"):
     kind = registry.kind_of(obj)
     obj = with_metadata(obj, namespace=namespace if kind.namespaced else "")
-    set_unaccepted(world.state, "key", unaccepted(kind, obj, "it is faulty", earlier))
+    world.state.set_unaccepted("key", unaccepted(kind, obj, "it is faulty", earlier))
     world.settle()
 
 
 def accept(world):
-    set_unaccepted(world.state, "key", None)
+    world.state.set_unaccepted("key", None)
     world.settle()
 
 

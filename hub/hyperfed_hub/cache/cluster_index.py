@@ -1,11 +1,11 @@
 """The controller's members, with the indexes that spare it a walk over all of them."""
 
 from collections.abc import Collection, Mapping
+from typing import Any
 
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.cache.pod_admission import AdmissionIndex, Learned, learned_from
 from hyperfed_hub.model.changelog import Changelog
-from hyperfed_hub.placement.feasibility import FeasibleSets
 from hyperfed_hub.policy.catalog import Catalog
 
 
@@ -15,14 +15,10 @@ class ClusterIndex(dict[str, ClusterInfo]):
     def __init__(self, catalog: Catalog) -> None:
         super().__init__()
         self.changelog = Changelog()
-        self.feasible_sets = FeasibleSets(catalog, self, self.changelog.rules)
+        self.catalog = catalog
         self.admissions = AdmissionIndex()
-
-
-def feasible_sets_of(catalog: Catalog, members: Mapping[str, ClusterInfo]) -> FeasibleSets:
-    if isinstance(members, ClusterIndex) and members.feasible_sets.catalog is catalog:
-        return members.feasible_sets
-    return FeasibleSets(catalog, members, Changelog().rules)
+        self.caches: dict[type, Any] = {}
+        """What higher layers derive from these clusters, by its class. It lives as long as they."""
 
 
 def any_admissions(members: Mapping[str, ClusterInfo], namespace: str) -> bool:

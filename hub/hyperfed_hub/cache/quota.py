@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hyperfed.kinds.podsets import DEVICE_CLAIMS
 from hyperfed.quantity import accelerators_among, format_quantity
-from hyperfed_hub.placement.request import Usage
+from hyperfed_hub.model.usage import Usage
 from hyperfed_hub.policy.catalog import Queue
 
 DEFAULT_QUEUE = "default"

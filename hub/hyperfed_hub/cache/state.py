@@ -17,11 +17,11 @@ from hyperfed_hub.cache.quota import Quota
 from hyperfed_hub.cache.refusals import refuses_pods
 from hyperfed_hub.model.changelog import EVERY
 from hyperfed_hub.model.records import Placement, Stage
-from hyperfed_hub.model.reports import AttemptId, ChildReport, Presence, Report
-from hyperfed_hub.placement.request import Usage, usage_of_children
-from hyperfed_hub.plugins.filters import FIXTURES
+from hyperfed_hub.model.reports import FIXTURES, AttemptId, ChildReport, Presence, Report
+from hyperfed_hub.model.usage import Usage, usage_of_children
 from hyperfed_hub.policy.catalog import OVERRIDE_KINDS, POLICY_KINDS, Catalog, ref_of
 from hyperfed_hub.policy.propagation import Policy
+from hyperfed_hub.policy.unaccepted import Unaccepted
 
 
 @dataclass
@@ -186,6 +186,17 @@ class FleetState:
             self._touch_work_on(member)
             member.leave()
         self._object_changed(ref)
+
+    def set_unaccepted(self, key: str, new: Unaccepted | None) -> None:
+        old = self.catalog.unaccepted.pop(key, None)
+        if new:
+            self.catalog.unaccepted[key] = new
+        for each in filter(None, (old, new)):
+            uids = [each.uid] if each.uid else self.workloads
+            for workload in filter(None, map(self.workloads.get, uids)):
+                placement = self.placements.get(workload.uid)
+                if not (placement and placement.outcome) and each.concerns(workload):
+                    self.touch(workload.uid)
 
     def _follow_fences(self, ref: Ref, fences: bool) -> None:
         """Any policy may take a running job from one that fences, or leave it to one."""

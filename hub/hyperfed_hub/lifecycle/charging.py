@@ -13,7 +13,7 @@ from hyperfed_hub.cache.state import charged
 from hyperfed_hub.lifecycle.context import WorkloadContext
 from hyperfed_hub.model.records import Child, Stage, changed
 from hyperfed_hub.model.reports import ChildReport, Presence, TaskReport
-from hyperfed_hub.placement.request import usage_of_children
+from hyperfed_hub.model.usage import usage_of_children
 
 _OVER_QUOTA_SECONDS = 30
 """A rolling update, or a gate that was lifted just as the limit fell, passes in this time."""

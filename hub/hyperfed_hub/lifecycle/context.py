@@ -14,9 +14,10 @@ from hyperfed_hub.cache.state import charged
 from hyperfed_hub.model.job_progress import finished_by, group_for_the_rest
 from hyperfed_hub.model.records import Child, Stage, Tombstone
 from hyperfed_hub.model.reports import AttemptId, ChildReport
+from hyperfed_hub.model.usage import usage_of, usage_of_children
 from hyperfed_hub.placement.planner import plan
 from hyperfed_hub.placement.proposal import Move
-from hyperfed_hub.placement.request import request_for, usage_of, usage_of_children
+from hyperfed_hub.placement.request import request_for
 from hyperfed_hub.plugins.gang_scheduler import ganged
 from hyperfed_hub.policy.catalog import Catalog
 from hyperfed_hub.policy.overrides import OverrideError

@@ -15,6 +15,10 @@ from hyperfed_hub.model.interning import HostLabels
 
 Amounts = Mapping[str, int]
 
+CLAIM_KINDS = ("ResourceClaim", "ResourceClaimTemplate")
+FIXTURES = ("Namespace", "Queue", "PriorityClass", "PersistentVolumeClaim", *CLAIM_KINDS)
+"""The kinds of object that a job refers to and that agents list, so the hub can check for them."""
+
 
 class AttemptId(NamedTuple):
     uid: str

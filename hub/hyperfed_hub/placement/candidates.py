@@ -8,14 +8,14 @@ from typing import NamedTuple, TypeVar
 from hyperfed.kinds.kubeflow.child import KubeflowJob
 from hyperfed.kinds.progress import NO_PROGRESS, Progress
 from hyperfed.kinds.workload import Group, Workload
-from hyperfed_hub.cache.cluster_index import any_admissions, feasible_sets_of, learned_about
+from hyperfed_hub.cache.cluster_index import any_admissions, learned_about
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.cache.pod_admission import admitted_group, refusal_of
 from hyperfed_hub.model.job_progress import finished_by, group_for_the_rest
 from hyperfed_hub.model.records import Placement
 from hyperfed_hub.model.reports import MemberInfo
 from hyperfed_hub.model.text import timestamp
-from hyperfed_hub.placement.feasibility import FeasibleSet, Variant, Variation
+from hyperfed_hub.placement.feasibility import FeasibleSet, Variant, Variation, feasible_sets_of
 from hyperfed_hub.plugins.filters import Constraints, Needs, Reason
 from hyperfed_hub.plugins.gang_scheduler import ganged
 from hyperfed_hub.policy.catalog import Catalog, with_rules

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from hyperfed_hub.model.clusters import ClusterSpec
+from hyperfed_hub.model.limits import UNLIMITED
 from hyperfed_hub.placement.request import GangRequest
-from hyperfed_hub.placement.search import UNLIMITED
 
 
 class Reach(NamedTuple):

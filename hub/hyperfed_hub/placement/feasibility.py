@@ -6,9 +6,10 @@ from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from hyperfed.kinds.podgroups import GangScheduler
+from hyperfed_hub.cache.cluster_index import ClusterIndex
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.cache.pod_admission import NOTHING_LEARNED, Learned, Outcomes
-from hyperfed_hub.model.changelog import EVERY, Changes
+from hyperfed_hub.model.changelog import EVERY, Changelog, Changes
 from hyperfed_hub.plugins.filters import Constraints, Needs, Reason, bar
 from hyperfed_hub.policy.catalog import Catalog, targeting
 from hyperfed_hub.policy.overrides import Rule
@@ -157,3 +158,13 @@ class FeasibleSets:
             feasible = self._known[key] = FeasibleSet(self, *key)
             self._recent.append(feasible)
         return feasible
+
+
+def feasible_sets_of(catalog: Catalog, members: Mapping[str, ClusterInfo]) -> FeasibleSets:
+    """The fleet's own cache, or a throwaway one for a dry run's catalog or clusters."""
+    if not (isinstance(members, ClusterIndex) and members.catalog is catalog):
+        return FeasibleSets(catalog, members, Changelog().rules)
+    if FeasibleSets not in members.caches:
+        members.caches[FeasibleSets] = FeasibleSets(catalog, members, members.changelog.rules)
+    known: FeasibleSets = members.caches[FeasibleSets]
+    return known

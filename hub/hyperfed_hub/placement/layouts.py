@@ -8,10 +8,11 @@ from itertools import count
 from hyperfed.kinds.podsets import PodSet
 from hyperfed_hub.cache.node_fit import FreeCapacity
 from hyperfed_hub.model.clusters import ClusterSpec
+from hyperfed_hub.model.limits import UNLIMITED
 from hyperfed_hub.model.records import Child
 from hyperfed_hub.placement.proposal import Move
 from hyperfed_hub.placement.request import OpenGroup, added_pods
-from hyperfed_hub.placement.search import UNLIMITED, Limit
+from hyperfed_hub.placement.search import Limit
 from hyperfed_hub.placement.spread import Selection, select, selections
 from hyperfed_hub.policy.division import Counts, Strategy, divide
 

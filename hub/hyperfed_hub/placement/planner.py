@@ -8,6 +8,8 @@ from itertools import combinations, islice, product
 from hyperfed_hub.cache.node_fit import FreeCapacity
 from hyperfed_hub.cache.quota import Quota
 from hyperfed_hub.model.clusters import ClusterSpec
+from hyperfed_hub.model.limits import UNLIMITED
+from hyperfed_hub.model.usage import usage_of
 from hyperfed_hub.placement.domains import Reach, reaches
 from hyperfed_hub.placement.layouts import Layout
 from hyperfed_hub.placement.proposal import Move, Proposal, added_usage
@@ -17,9 +19,8 @@ from hyperfed_hub.placement.request import (
     OpenGroup,
     Options,
     minimum_children,
-    usage_of,
 )
-from hyperfed_hub.placement.search import UNLIMITED, Found, Item, Limit, search
+from hyperfed_hub.placement.search import Found, Item, Limit, search
 from hyperfed_hub.placement.spread import copies_of, selections
 from hyperfed_hub.policy.division import BY_WEIGHT, Strategy, turn_order, webster_priority
 from hyperfed_hub.policy.propagation import Policy

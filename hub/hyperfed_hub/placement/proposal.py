@@ -7,7 +7,7 @@ from hyperfed.kinds.template import Template
 from hyperfed.kinds.workload import Group
 from hyperfed_hub.cache.node_fit import FreeCapacity
 from hyperfed_hub.model.records import Child
-from hyperfed_hub.placement.request import Usage, usage_of
+from hyperfed_hub.model.usage import Usage, usage_of
 from hyperfed_hub.policy.propagation import Policy
 
 

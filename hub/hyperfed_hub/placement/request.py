@@ -14,32 +14,15 @@ from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.model.job_progress import finished_by, for_the_rest
 from hyperfed_hub.model.records import Child, Placement, Stage
 from hyperfed_hub.model.skipping import has_enough, reached_min_success
+from hyperfed_hub.model.usage import Usage, usage_of
 from hyperfed_hub.placement.candidates import ByCluster, Candidates, Scope, find_candidates
 from hyperfed_hub.placement.dead_nodes import keeping_off
 from hyperfed_hub.policy.catalog import Catalog
 from hyperfed_hub.policy.division import BY_WEIGHT, Strategy
 from hyperfed_hub.policy.propagation import Policy
 
-Usage = defaultdict[str, Counter[str]]
-"""Resources by queue."""
-
 Options = Mapping[str, tuple[PodSet, ...]]
 _NO_OPTIONS: Options = {}
-
-
-def usage_of(templates: Iterable[Template]) -> Usage:
-    total: Usage = defaultdict(Counter)
-    for template in templates:
-        total[template.queue].update(template.requests)
-    return total
-
-
-def usage_of_children(children: Iterable[Child]) -> Usage:
-    total: Usage = defaultdict(Counter)
-    for child in children:
-        if charge := child.charge:
-            total[child.template.queue].update(charge)
-    return total
 
 
 @dataclass(frozen=True, slots=True)

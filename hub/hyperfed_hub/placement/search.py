@@ -14,10 +14,10 @@ from typing import Generic, NamedTuple, TypeVar
 
 from hyperfed.kinds.podsets import PodSet, total_requests
 from hyperfed_hub.cache.node_fit import FreeCapacity, NodeAssignment
+from hyperfed_hub.model.limits import UNLIMITED
 from hyperfed_hub.placement import exact_packing
 
 T = TypeVar("T")
-UNLIMITED = 1 << 30
 _SPARE_STEPS = 5000
 """Bounds the time that one hopeless workload can take from all others."""
 _FEW_CLASSES = 20

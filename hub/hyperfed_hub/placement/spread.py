@@ -6,7 +6,8 @@ from dataclasses import replace
 from itertools import combinations, islice, product
 from typing import NamedTuple
 
-from hyperfed_hub.placement.search import UNLIMITED, Limit
+from hyperfed_hub.model.limits import UNLIMITED
+from hyperfed_hub.placement.search import Limit
 
 _MOST_TRIES = 200
 

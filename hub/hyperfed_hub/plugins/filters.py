@@ -12,12 +12,11 @@ from hyperfed.quantity import accelerators_among
 from hyperfed.registry import VCJOB, Kind, find_kind
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.model.clusters import ClusterSpec
+from hyperfed_hub.model.reports import CLAIM_KINDS, FIXTURES
 from hyperfed_hub.plugins.gang_scheduler import lacks_scheduler
 from hyperfed_hub.policy.catalog import Catalog
 from hyperfed_hub.policy.propagation import Policy, affinity_miss
 
-_DEVICE_CLAIMS = ("ResourceClaim", "ResourceClaimTemplate")
-FIXTURES = ("Namespace", "Queue", "PriorityClass", "PersistentVolumeClaim", *_DEVICE_CLAIMS)
 _BUILT_IN_CLASSES = ("system-cluster-critical", "system-node-critical")
 
 
@@ -43,7 +42,7 @@ class Needs(NamedTuple):
 
     @property
     def devices(self) -> bool:
-        return any(ref.kind in _DEVICE_CLAIMS for ref in self.fixtures)
+        return any(ref.kind in CLAIM_KINDS for ref in self.fixtures)
 
 
 class Constraints(NamedTuple):
@@ -150,7 +149,7 @@ def _missing_fixtures(
         elif obstacle is None and ref not in catalog.dependencies:
             if ref.kind == "PersistentVolumeClaim":
                 yield f"has no {ref.kind} {ref.name} in namespace {ref.namespace}"
-            elif ref.kind in _DEVICE_CLAIMS:
+            elif ref.kind in CLAIM_KINDS:
                 yield f"its agent reports no {ref.kind} {ref.name} in namespace {ref.namespace}"
             elif ref.name not in _BUILT_IN_CLASSES:
                 yield f"has no {ref.kind} {ref.name}; create it there, or apply it to the hub"

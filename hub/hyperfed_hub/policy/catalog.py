@@ -133,9 +133,7 @@ class Catalog:
 
     def awaited(self, workload: Workload, placement: Placement) -> Unaccepted | None:
         """What keeps the workload from being placed until the hub accepts it."""
-        return next(
-            (u for u in self.unaccepted.values() if u.reservations(workload, placement)), None
-        )
+        return next((u for u in self.unaccepted.values() if u.blocks(workload, placement)), None)
 
     def has_override(self, namespace: str, name: str) -> bool:
         return any(o.name == name for o in _visible(self._overrides, namespace))

@@ -10,7 +10,7 @@ from hyperfed.manifests.validation.annotations import Options
 from hyperfed.pods import Toleration, read_tolerations
 from hyperfed.registry import Kind
 from hyperfed_hub.model.clusters import ClusterSpec
-from hyperfed_hub.placement.search import UNLIMITED
+from hyperfed_hub.model.limits import UNLIMITED
 from hyperfed_hub.policy.division import Strategy
 
 _SECONDS = "tolerationSeconds"

@@ -5,16 +5,12 @@ kubectl stores objects one by one. Without this, a job would start beside its re
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.podsets import Ref
 from hyperfed.kinds.workload import Workload
 from hyperfed_hub.model.records import Placement
 from hyperfed_hub.policy.propagation import Subject, closeness
-
-if TYPE_CHECKING:
-    from hyperfed_hub.cache.state import FleetState
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +48,7 @@ class Unaccepted:
             for template in (group.template for group in workload.groups.values())
         )
 
-    def reservations(self, workload: Workload, placement: Placement) -> bool:
+    def blocks(self, workload: Workload, placement: Placement) -> bool:
         """A job that has begun goes on as it was, whatever is wrong with an edit of it."""
         begun = placement.children or placement.spent_attempts
         return not (self.uid and begun) and self.concerns(workload)
@@ -65,15 +61,3 @@ def _subjects(workload: Workload) -> Iterator[Subject]:
         child, labels = group.template.manifest, group.template.labels
         for name in map(group.object_name, range(max(group.replicas, 1))):
             yield Subject(child["apiVersion"], child["kind"], namespace, name, labels)
-
-
-def set_unaccepted(state: "FleetState", key: str, new: Unaccepted | None) -> None:
-    old = state.catalog.unaccepted.pop(key, None)
-    if new:
-        state.catalog.unaccepted[key] = new
-    for each in filter(None, (old, new)):
-        uids = [each.uid] if each.uid else state.workloads
-        for workload in filter(None, map(state.workloads.get, uids)):
-            placement = state.placements.get(workload.uid)
-            if not (placement and placement.outcome) and each.concerns(workload):
-                state.touch(workload.uid)

@@ -10,10 +10,11 @@ from hyperfed_hub.cache.node_fit import FreeCapacity
 from hyperfed_hub.cache.quota import Quota
 from hyperfed_hub.cache.state import FleetState, assumed_pods, freed_without
 from hyperfed_hub.model.reports import AttemptId
+from hyperfed_hub.model.usage import Usage
 from hyperfed_hub.placement.planner import plan
 from hyperfed_hub.placement.proposal import Proposal
 from hyperfed_hub.placement.ranking import depends_on_capacity_alone
-from hyperfed_hub.placement.request import GangRequest, Usage
+from hyperfed_hub.placement.request import GangRequest
 from hyperfed_hub.queueing.hints import QueueingHint
 
 _CLUSTERS_COMPARED = 16

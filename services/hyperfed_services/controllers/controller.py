@@ -12,7 +12,7 @@ from hyperfed_hub.cache.node_fit import FreeCapacity
 from hyperfed_hub.cache.state import FleetState
 from hyperfed_hub.model.reports import Report
 from hyperfed_hub.policy.catalog import ref_of
-from hyperfed_hub.policy.unaccepted import Unaccepted, set_unaccepted
+from hyperfed_hub.policy.unaccepted import Unaccepted
 from hyperfed_hub.scheduler.scheduler import Change, Scheduler
 from hyperfed_hub.status.cluster_status import cluster_status, lost_at
 from hyperfed_services.server.pacing import Wake, give_way, pause_after
@@ -94,7 +94,7 @@ class Controller:
                 self.state.put_object(new.object)
         for path in delta.plain[fmt.REFUSALS]:
             record = self._mirror.plain[fmt.REFUSALS].get(path)
-            set_unaccepted(self.state, path, Unaccepted(**record) if record else None)
+            self.state.set_unaccepted(path, Unaccepted(**record) if record else None)
             self._wake.set()
         if delta.objects:
             self._pressing += len(delta.objects)

@@ -1,0 +1,3 @@
+"""The number that stands for a maximum that nobody has set."""
+
+UNLIMITED = 1 << 30
