@@ -17,16 +17,16 @@ from hyperfed.v1.gateway_pb2 import Report
 from hyperfed.v1.member_pb2 import MemberInfo
 from hyperfed_agent.connection.identity import Identity
 from hyperfed_agent.connection.stream import Link
-from hyperfed_agent.core.attempts.index import WATCHED
 from hyperfed_agent.core.cluster import readers
-from hyperfed_agent.core.cluster.resources import NAMESPACE, QUEUE
 from hyperfed_agent.core.core import Core
 from hyperfed_agent.core.kinds import vcjob
 from hyperfed_agent.core.model import Job, Pod, Ref
 from hyperfed_agent.core.requests import Request
+from hyperfed_agent.core.resources import NAMESPACE, QUEUE
+from hyperfed_agent.core.state.index import WATCHED
 from hyperfed_agent.driver import Driver
 from hyperfed_agent.election.election import Election
-from hyperfed_agent.journal import Journal
+from hyperfed_agent.journal.local import Journal
 from hyperfed_agent.queries import Desk
 from hyperfed_agent.queries.failures import FailureLog
 

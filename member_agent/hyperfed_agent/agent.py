@@ -17,8 +17,8 @@ from hyperfed_agent.connection.identity import Identity
 from hyperfed_agent.connection.identity_secret import Vault
 from hyperfed_agent.connection.renewal import Renewal
 from hyperfed_agent.election.election import Election
-from hyperfed_agent.election.term import Term
-from hyperfed_agent.journal import Journal
+from hyperfed_agent.journal.local import Journal
+from hyperfed_agent.term import Term
 from hyperfed_agent.watch.gangs import GangChoice
 from hyperfed_agent.watch.watches import await_member_id, read_member_id, require_same_member
 

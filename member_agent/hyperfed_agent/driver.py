@@ -11,16 +11,16 @@ from hyperfed.kube import KubeClient, KubeError
 from hyperfed.telemetry import metrics, tracing
 from hyperfed.v1.gateway_pb2 import Report
 from hyperfed_agent import expressions
-from hyperfed_agent.core.attempts.workqueue import Call
-from hyperfed_agent.core.cluster.resources import POD
 from hyperfed_agent.core.core import Core
 from hyperfed_agent.core.model import Attempt, Job, Pod, Record, Ref
 from hyperfed_agent.core.requests import Reply, Request
+from hyperfed_agent.core.resources import POD
+from hyperfed_agent.core.workqueue import Call
 from hyperfed_agent.election.election import Election
-from hyperfed_agent.journal import Journal
+from hyperfed_agent.journal.local import Journal
+from hyperfed_agent.journal.shared import SharedJournal
 from hyperfed_agent.paths import path_of
 from hyperfed_agent.prober import probe_pods
-from hyperfed_agent.shared_journal import SharedJournal
 from hyperfed_agent.telemetry import observed
 
 log = logging.getLogger(__name__)

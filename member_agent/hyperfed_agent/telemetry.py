@@ -4,9 +4,9 @@ import time
 from collections.abc import Awaitable, Callable
 
 from hyperfed.telemetry import metrics, tracing
-from hyperfed_agent.core.attempts.workqueue import Call
 from hyperfed_agent.core.core import Core
 from hyperfed_agent.core.requests import Reply, Request
+from hyperfed_agent.core.workqueue import Call
 
 _REQUESTS = metrics.Counter("hyperfed_agent_requests", "Requests to the API server, but watches")
 _DURATION = metrics.Histogram("hyperfed_agent_request_duration_seconds", "Time for such a request")

@@ -12,10 +12,10 @@ import yaml
 from hyperfed.files import write_private
 from hyperfed.fleet import Fleet
 from hyperfed_sandbox import folders
-from hyperfed_sandbox.crds import crd_files
-from hyperfed_sandbox.inventory import cluster_objects
+from hyperfed_sandbox.fleet_objects import cluster_objects
 from hyperfed_sandbox.parts import Parts
 from hyperfed_sandbox.probes import Probe
+from hyperfed_sandbox.standin.crds import crd_files
 from hyperfed_sandbox.standin.settings import ControlSettings, MemberSettings, Settings
 from hyperfed_services.access.pki import Authority, TlsFiles
 from hyperfed_services.server.processes import free_port

@@ -10,8 +10,8 @@ from hyperfed.errors import InvalidError, UnavailableError
 from hyperfed.files import write_private
 from hyperfed.fleet import Fleet
 from hyperfed_sandbox import folders, members
-from hyperfed_sandbox.crds import crd_files
 from hyperfed_sandbox.parts import Parts
+from hyperfed_sandbox.standin.crds import crd_files
 from hyperfed_services.server.processes import free_port
 from hyperfed_services.store.local_etcd import LocalEtcd
 

@@ -6,14 +6,14 @@ import itertools
 from hyperfed import marks
 from hyperfed.v1.gateway_pb2 import Orders
 from hyperfed.v1.member_pb2 import MemberInfo
-from hyperfed_agent.core.attempts.index import WATCHED
 from hyperfed_agent.core.cluster import readers
-from hyperfed_agent.core.cluster.resources import FIXTURES, NODE, POD, PRIVATE
 from hyperfed_agent.core.core import Core
 from hyperfed_agent.core.kinds import vcjob
 from hyperfed_agent.core.kinds.generic import part_for
 from hyperfed_agent.core.kinds.kinds import read_job
 from hyperfed_agent.core.requests import Reply
+from hyperfed_agent.core.resources import FIXTURES, NODE, POD, PRIVATE
+from hyperfed_agent.core.state.index import WATCHED
 from tests.agent.objects import CLUSTER, TFJOB, TRAINER, HubView, pod_spec, ref_of
 
 UNREACHABLE = Reply(0, reason="Unreachable", message="no answer")

@@ -4,9 +4,9 @@ import orjson
 
 from hyperfed import marks
 from hyperfed.v1 import member_pb2 as pb
-from hyperfed_agent.core.cluster.resources import DEPENDENCIES, POD_GROUP, PRIVATE
 from hyperfed_agent.core.kinds import vcjob
 from hyperfed_agent.core.model import Attempt, Ref
+from hyperfed_agent.core.resources import DEPENDENCIES, POD_GROUP, PRIVATE
 
 CLUSTER = "east"
 GPU = "nvidia.com/gpu"

@@ -10,7 +10,7 @@ import pytest
 from hyperfed.errors import AuthError, ConfigError
 from hyperfed.transport import SERVER_NAME, JoinToken
 from hyperfed_agent.connection import stream as link
-from hyperfed_agent.core.cluster.resources import NAMESPACE, QUEUE
+from hyperfed_agent.core.resources import NAMESPACE, QUEUE
 from hyperfed_services.access.pki import Authority
 from hyperfed_services.server.processes import free_port
 from tests.agent.objects import CLUSTER, GPU

@@ -4,8 +4,8 @@ import pytest
 
 from hyperfed import marks
 from hyperfed.v1.gateway_pb2 import Orders
-from hyperfed_agent.core.attempts.workqueue import WRITERS
 from hyperfed_agent.core.requests import Reply
+from hyperfed_agent.core.workqueue import WRITERS
 from tests.agent.bench import NOT_SERVED, UNREACHABLE
 from tests.agent.objects import CHECK, CREATE, KEEP, REMOVE, Work
 

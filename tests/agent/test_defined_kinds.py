@@ -3,7 +3,7 @@
 import pytest
 
 from hyperfed.trees import read_definition, with_outline
-from hyperfed_agent.core.cluster.resources import POD
+from hyperfed_agent.core.resources import POD
 from tests.agent.objects import CREATE, KEEP, REMOVE, TRAINER, KindWork, pod_spec
 
 ROLES = ("learner", "actor")

@@ -6,10 +6,10 @@ import orjson
 import pytest
 
 from hyperfed.v1.member_pb2 import PodSample
-from hyperfed_agent.core.attempts.index import WATCHED
 from hyperfed_agent.core.cluster.dry_runs import KEEP_SECONDS, STALE_SECONDS
 from hyperfed_agent.core.model import Sample
 from hyperfed_agent.core.requests import Reply
+from hyperfed_agent.core.state.index import WATCHED
 from tests.agent.bench import UNREACHABLE, Bench
 from tests.agent.objects import CHECK, CREATE, Work, batch_job, pod_spec
 

@@ -11,8 +11,8 @@ from hyperfed.errors import ConfigError
 from hyperfed.kube import Informer
 from hyperfed.kube.client import ClockOffset
 from hyperfed_agent.connection import stream as link
-from hyperfed_agent.core.attempts import lease
-from hyperfed_agent.core.cluster.resources import SECRET
+from hyperfed_agent.core.resources import SECRET
+from hyperfed_agent.core.state import lease
 from hyperfed_agent.election import election, handover
 from hyperfed_agent.paths import path_of
 from hyperfed_services.server.processes import free_port

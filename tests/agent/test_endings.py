@@ -6,11 +6,11 @@ import pytest
 from hyperfed import marks
 from hyperfed.kinds.progress import Progress, resuming
 from hyperfed.v1 import member_pb2 as pb
-from hyperfed_agent.core.attempts.index import WATCHED
-from hyperfed_agent.core.cluster.resources import CLAIM, POD
 from hyperfed_agent.core.core import REMEMBER_SECONDS
 from hyperfed_agent.core.model import Attempt
 from hyperfed_agent.core.requests import Reply
+from hyperfed_agent.core.resources import CLAIM, POD
+from hyperfed_agent.core.state.index import WATCHED
 from tests.agent import bench as benches
 from tests.agent.objects import (
     BATCH_JOB,

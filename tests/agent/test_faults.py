@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from hyperfed_agent.core.cluster.resources import NODE
+from hyperfed_agent.core.resources import NODE
 from tests.agent.objects import CREATE, Work
 from tests.agent.test_reports import node
 

@@ -4,8 +4,8 @@ import pytest
 
 from hyperfed import marks
 from hyperfed.v1.gateway_pb2 import Heartbeat
-from hyperfed_agent.core.attempts.lease import UNKNOWN_SECONDS
 from hyperfed_agent.core.requests import Reply
+from hyperfed_agent.core.state.lease import UNKNOWN_SECONDS
 from tests.agent.bench import UNREACHABLE
 from tests.agent.objects import CHECK, CREATE, KEEP, REMOVE, Work
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from hyperfed_agent.core.cluster.resources import POD_GROUPS
 from hyperfed_agent.core.requests import Reply
+from hyperfed_agent.core.resources import POD_GROUPS
 from tests.agent.bench import UNREACHABLE
 from tests.agent.objects import CREATE, KEEP, TFJOB, marked, tfjob
 

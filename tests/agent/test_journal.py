@@ -7,13 +7,13 @@ import pytest
 
 from hyperfed.errors import ConfigError
 from hyperfed_agent.core.model import Attempt, Ends, Record, Ref, rejected
-from hyperfed_agent.journal import Journal
+from hyperfed_agent.journal.local import Journal
 
 REF = Ref("v1", "Job", "default", "j")
 KILLED_WRITER = """
 import pathlib, signal, sys
 from hyperfed_agent.core.model import Attempt, Record, Ref
-from hyperfed_agent.journal import Journal
+from hyperfed_agent.journal.local import Journal
 journal = Journal(pathlib.Path(sys.argv[1]))
 journal.load()
 journal.write({Attempt("w", "c", 1): Record(Ref("v1", "Job", "default", "j"), uid="u")})

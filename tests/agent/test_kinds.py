@@ -5,12 +5,12 @@ import pytest
 from hyperfed import marks
 from hyperfed.errors import ConfigError
 from hyperfed.kinds.phases import State
-from hyperfed_agent.core.attempts.index import LISTING, WATCHED
-from hyperfed_agent.core.cluster.resources import POD, POD_GROUP, POD_GROUPS
 from hyperfed_agent.core.kinds import generic
 from hyperfed_agent.core.kinds.kinds import read_job
 from hyperfed_agent.core.model import delayed, rejected
 from hyperfed_agent.core.requests import Reply
+from hyperfed_agent.core.resources import POD, POD_GROUP, POD_GROUPS
+from hyperfed_agent.core.state.index import LISTING, WATCHED
 from hyperfed_agent.watch.gangs import GangChoice
 from tests.agent.bench import UNREACHABLE
 from tests.agent.objects import (

@@ -6,8 +6,8 @@ import threading
 import pytest
 
 from hyperfed.queries.process import Runner
-from hyperfed_agent.core.cluster.resources import POD, POD_GROUP
 from hyperfed_agent.core.model import Ref
+from hyperfed_agent.core.resources import POD, POD_GROUP
 from hyperfed_agent.paths import path_of
 from hyperfed_agent.watch import kind_watches
 from hyperfed_agent.watch.gangs import GangChoice

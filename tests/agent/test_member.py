@@ -8,8 +8,8 @@ import pytest
 
 from hyperfed import marks
 from hyperfed.kube import KubeError
-from hyperfed_agent.core.cluster.resources import CLAIM, POD
 from hyperfed_agent.core.model import Ref
+from hyperfed_agent.core.resources import CLAIM, POD
 from hyperfed_agent.paths import path_of
 from tests.agent.objects import CHECK, CREATE, GPU, KEEP, REMOVE, Work, dependency, pod_spec
 from tests.support import eventually

@@ -3,8 +3,8 @@
 import orjson
 import pytest
 
-from hyperfed_agent.core.cluster.resources import NETWORK_POLICY
 from hyperfed_agent.core.requests import Reply
+from hyperfed_agent.core.resources import NETWORK_POLICY
 from hyperfed_agent.paths import path_of
 from tests.agent.objects import CHECK, CREATE, KEEP, Work, marked
 

@@ -4,9 +4,9 @@ import pytest
 
 from hyperfed import marks
 from hyperfed_agent.core.cluster import settling
-from hyperfed_agent.core.cluster.resources import QUEUE
 from hyperfed_agent.core.model import Ref
 from hyperfed_agent.core.requests import Reply
+from hyperfed_agent.core.resources import QUEUE
 from tests.agent.objects import CHECK, CREATE, KEEP, Work, dependency
 
 team = dependency("Queue", "team")

@@ -7,10 +7,10 @@ import pytest
 
 from hyperfed.v1 import member_pb2 as pb
 from hyperfed_agent import prober
-from hyperfed_agent.core.attempts.workqueue import PROBERS
 from hyperfed_agent.core.model import Probe
 from hyperfed_agent.core.pods.probes import BATCH
 from hyperfed_agent.core.requests import Reply
+from hyperfed_agent.core.workqueue import PROBERS
 from tests.agent.objects import CREATE, REMOVE, Work
 
 HTTP = pb.Probe(id="p", task="worker", port=8080, path="/ready")

@@ -2,9 +2,9 @@
 
 import pytest
 
-from hyperfed_agent.core.attempts.workqueue import READS_A_SECOND, READS_AT_ONCE
-from hyperfed_agent.core.cluster.resources import EVENT, POD_GROUP
 from hyperfed_agent.core.pods.reasons import GRACE_SECONDS
+from hyperfed_agent.core.resources import EVENT, POD_GROUP
+from hyperfed_agent.core.workqueue import READS_A_SECOND, READS_AT_ONCE
 from tests.agent.objects import CREATE, Work
 
 work = Work()

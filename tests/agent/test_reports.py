@@ -7,8 +7,8 @@ import pytest
 from hyperfed.v1.gateway_pb2 import Heartbeat
 from hyperfed.v1.member_pb2 import MemberInfo
 from hyperfed_agent.core.cluster.readers import read_pod
-from hyperfed_agent.core.cluster.resources import NODE, QUEUE
 from hyperfed_agent.core.core import REPORT_GONE_SECONDS, Core
+from hyperfed_agent.core.resources import NODE, QUEUE
 from tests.agent.objects import CLUSTER, CREATE, GPU, KEEP, REMOVE, Work, pod_spec
 
 

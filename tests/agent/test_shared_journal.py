@@ -9,13 +9,14 @@ from types import SimpleNamespace
 import pytest
 
 from hyperfed.kube import KubeError
-from hyperfed_agent import journal_pages, shared_journal
-from hyperfed_agent.core.attempts.journal_merge import merged
-from hyperfed_agent.core.cluster.resources import CONFIG_MAP
 from hyperfed_agent.core.model import Attempt, Ends, Record, Ref
-from hyperfed_agent.journal_pages import LABEL, Page, Pages
+from hyperfed_agent.core.resources import CONFIG_MAP
+from hyperfed_agent.core.state.journal_merge import merged
+from hyperfed_agent.journal import pages as journal_pages
+from hyperfed_agent.journal import shared as shared_journal
+from hyperfed_agent.journal.pages import LABEL, Page, Pages
+from hyperfed_agent.journal.shared import SharedJournal
 from hyperfed_agent.paths import path_of
-from hyperfed_agent.shared_journal import SharedJournal
 from tests.agent.objects import CREATE, REMOVE, Work
 from tests.agent.test_member import BRIEF, find, until_gone
 from tests.support import eventually

@@ -14,7 +14,7 @@ import yaml
 
 from hyperfed import Client
 from hyperfed.fleet import Fleet
-from hyperfed_agent.journal_pages import LABEL, Page, Pages
+from hyperfed_agent.journal.pages import LABEL, Page, Pages
 from hyperfed_sandbox.members import local_members
 from hyperfed_sandbox.standin.node.kubelet import RUN_SECONDS
 from tests.deploy.pods import pod_address

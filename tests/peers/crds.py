@@ -1,6 +1,6 @@
 """The CRDs without which the real programs don't start."""
 
-from hyperfed_sandbox.crds import _crd, crd_files, kubeflow_crds, read_crds, volcano_crds
+from hyperfed_sandbox.standin.crds import _crd, crd_files, kubeflow_crds, read_crds, volcano_crds
 
 
 def member_crds(folder, *, training_operator, mpi_operator):

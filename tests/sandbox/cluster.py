@@ -17,8 +17,8 @@ from hyperfed_sandbox.standin.objects import (
     timestamp,
 )
 from hyperfed_sandbox.standin.plan import Write
-from hyperfed_sandbox.standin.scheduling.claims import Claim
 from hyperfed_sandbox.standin.scheduling.nodes import Node
+from hyperfed_sandbox.standin.scheduling.pod_info import Claim
 from hyperfed_sandbox.standin.volcano import admission
 from hyperfed_sandbox.standin.volcano.job_controller import Surroundings, reconcile_job
 from hyperfed_sandbox.standin.volcano.policies import Eviction

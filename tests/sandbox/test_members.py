@@ -12,9 +12,9 @@ from hyperfed.errors import ConflictError, HyperfedError, InvalidError, NotFound
 from hyperfed.fleet import Fleet
 from hyperfed.kube import KubeClient, KubeError
 from hyperfed_sandbox import Sandbox
-from hyperfed_sandbox.crds import volcano_crds
-from hyperfed_sandbox.inventory import TENANTS
+from hyperfed_sandbox.fleet_objects import TENANTS
 from hyperfed_sandbox.members import local_members
+from hyperfed_sandbox.standin.crds import volcano_crds
 from hyperfed_sandbox.standin.node.kubelet import RUN_SECONDS, STOP_SECONDS
 from tests.sandbox.api import Namespace
 from tests.sandbox.builders import GPU, pod_spec, role, task, training_job, vcjob

@@ -12,7 +12,7 @@ from hyperfed.kube import Informer, KubeClient, KubeError
 from hyperfed.pods import amounts
 from hyperfed_sandbox.members import local_members
 from hyperfed_sandbox.standin.node.kubelet import RUN_SECONDS
-from hyperfed_sandbox.standin.volcano.webhook import ADMISSION
+from hyperfed_sandbox.standin.servers.webhook import ADMISSION
 from tests.sandbox.api import Namespace
 from tests.sandbox.builders import GPU, node
 from tests.support import REFERENCE, eventually, needs_reference, reference_files

@@ -5,9 +5,9 @@ from functools import partial
 from hyperfed import marks
 from hyperfed.v1.member_pb2 import MemberInfo
 from hyperfed_agent.core.cluster import readers
-from hyperfed_agent.core.cluster.resources import FIXTURES, PRIVATE
 from hyperfed_agent.core.core import Core
 from hyperfed_agent.core.kinds import vcjob
+from hyperfed_agent.core.resources import FIXTURES, PRIVATE
 from tests.simulation.apiserver import NO_ANSWER
 from tests.simulation.stream import Stream
 from tests.simulation.timeline import Alarm

@@ -2,10 +2,10 @@
 
 import jsonpatch
 
-from hyperfed_agent.core.cluster.resources import QUEUE
 from hyperfed_agent.core.kinds.vcjob import TYPE as JOB
 from hyperfed_agent.core.model import Ref
 from hyperfed_agent.core.requests import Reply
+from hyperfed_agent.core.resources import QUEUE
 from tests.simulation.timeline import Spells
 
 NO_ANSWER = Reply(0, reason="Unreachable", message="no answer")

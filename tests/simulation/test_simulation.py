@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from hyperfed_agent.core.attempts.child import Child
-from hyperfed_agent.core.attempts.lease import Lease
+from hyperfed_agent.core.state.child import Child
+from hyperfed_agent.core.state.lease import Lease
 from hyperfed_hub.assignments.transaction import Transaction
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.lifecycle import reconcile

@@ -9,7 +9,7 @@ from hyperfed.backoff import jittered
 from hyperfed.errors import ConfigError
 from hyperfed.jsontypes import Json
 from hyperfed.kube import KubeClient, KubeError
-from hyperfed_agent.core.cluster.resources import SECRET
+from hyperfed_agent.core.resources import SECRET
 from hyperfed_agent.election.election import NAME, Election
 from hyperfed_agent.paths import path_of
 

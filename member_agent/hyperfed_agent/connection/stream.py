@@ -19,7 +19,7 @@ from hyperfed.v1.gateway_pb2_grpc import GatewayServiceStub
 from hyperfed.v1.inquiry_pb2 import Question
 from hyperfed_agent.connection.identity import Identity
 from hyperfed_agent.connection.renewal import Renewal
-from hyperfed_agent.core.attempts.lease import HEARTBEAT_SECONDS
+from hyperfed_agent.core.state.lease import HEARTBEAT_SECONDS
 from hyperfed_agent.driver import Driver
 from hyperfed_agent.election.election import Election
 from hyperfed_agent.queries import Desk

@@ -22,15 +22,10 @@ from hyperfed_agent.core.attempts import (
     resuming,
     stuck_pods,
 )
-from hyperfed_agent.core.attempts.child import Child, report
 from hyperfed_agent.core.attempts.create import Admission
-from hyperfed_agent.core.attempts.index import LISTING, WATCHED, Roster
-from hyperfed_agent.core.attempts.lease import HEARTBEAT_SECONDS, Lease
-from hyperfed_agent.core.attempts.workqueue import Agenda, Call
 from hyperfed_agent.core.cluster.dependencies import Dependencies
 from hyperfed_agent.core.cluster.dry_runs import DryRuns
 from hyperfed_agent.core.cluster.nodes import Inventory
-from hyperfed_agent.core.cluster.resources import CLAIM, FIXTURES, POD
 from hyperfed_agent.core.kinds.kinds import runnable
 from hyperfed_agent.core.model import (
     Attempt,
@@ -49,6 +44,11 @@ from hyperfed_agent.core.outbox import Outbox
 from hyperfed_agent.core.pods import probes, reasons
 from hyperfed_agent.core.pods.health import Health
 from hyperfed_agent.core.requests import Reply
+from hyperfed_agent.core.resources import CLAIM, FIXTURES, POD
+from hyperfed_agent.core.state.child import Child, report
+from hyperfed_agent.core.state.index import LISTING, WATCHED, Roster
+from hyperfed_agent.core.state.lease import HEARTBEAT_SECONDS, Lease
+from hyperfed_agent.core.workqueue import Agenda, Call
 
 REMEMBER_SECONDS = 7 * 24 * 3600
 """How long an attempt with no assignment and no object is kept, for a hub that lost its data."""

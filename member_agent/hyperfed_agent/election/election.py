@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from hyperfed.errors import ConfigError
 from hyperfed.jsontypes import Json
 from hyperfed.kube import KubeClient, KubeError
-from hyperfed_agent.core.attempts import ownership
+from hyperfed_agent.core import ownership
 from hyperfed_agent.core.model import Ref
 from hyperfed_agent.paths import path_of
 

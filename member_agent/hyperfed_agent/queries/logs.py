@@ -11,9 +11,9 @@ from hyperfed.kube import KubeClient, KubeError
 from hyperfed.shortening import shortened
 from hyperfed.v1.inquiry_pb2 import Answer, LogsAnswer, LogsQuestion
 from hyperfed.v1.logs_pb2 import LogChoice, LogLines
-from hyperfed_agent.core.cluster.resources import POD
 from hyperfed_agent.core.core import Core, Glimpse
 from hyperfed_agent.core.model import Attempt, Container, Pod
+from hyperfed_agent.core.resources import POD
 from hyperfed_agent.paths import path_of
 from hyperfed_agent.queries.lines import Lines
 

@@ -11,11 +11,11 @@ from hyperfed.errors import UnavailableError
 from hyperfed.jsontypes import Json
 from hyperfed.kube import KubeClient
 from hyperfed.v1 import inquiry_pb2 as pb
-from hyperfed_agent.core.cluster.resources import POD
+from hyperfed_agent.core.cluster import containers
 from hyperfed_agent.core.core import Core
 from hyperfed_agent.core.kinds import vcjob
 from hyperfed_agent.core.model import Attempt, Ref
-from hyperfed_agent.core.pods import containers
+from hyperfed_agent.core.resources import POD
 from hyperfed_agent.paths import path_of
 
 _PAGE = 250

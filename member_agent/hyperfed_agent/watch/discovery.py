@@ -5,9 +5,9 @@ import logging
 from collections.abc import Iterable
 
 from hyperfed.kube import KubeClient, KubeError
-from hyperfed_agent.core.cluster.resources import POD_GROUPS
 from hyperfed_agent.core.kinds.kinds import runnable
 from hyperfed_agent.core.model import Ref
+from hyperfed_agent.core.resources import POD_GROUPS
 
 log = logging.getLogger(__name__)
 

@@ -5,12 +5,8 @@ from dataclasses import dataclass
 
 from hyperfed.errors import ConfigError
 from hyperfed.v1.member_pb2 import GangScheduler
-from hyperfed_agent.core.cluster.resources import (
-    LEGACY_PLUGINS_POD_GROUP,
-    PLUGINS_POD_GROUP,
-    POD_GROUP,
-)
 from hyperfed_agent.core.model import Ref
+from hyperfed_agent.core.resources import LEGACY_PLUGINS_POD_GROUP, PLUGINS_POD_GROUP, POD_GROUP
 
 # The preferred one first, each with the scheduler name that its Helm chart gives it.
 _SCHEDULERS = {

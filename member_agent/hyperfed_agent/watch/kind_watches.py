@@ -11,11 +11,11 @@ from hyperfed.backoff import jittered
 from hyperfed.jsontypes import Json
 from hyperfed.kube import Informer, KubeClient, KubeError
 from hyperfed_agent import expressions
-from hyperfed_agent.core.attempts import ownership
-from hyperfed_agent.core.attempts.index import LISTING, WATCHED
+from hyperfed_agent.core import ownership
 from hyperfed_agent.core.kinds import vcjob
 from hyperfed_agent.core.kinds.kinds import read_job, runnable
 from hyperfed_agent.core.model import Job, Ref, Verdict, delayed, rejected
+from hyperfed_agent.core.state.index import LISTING, WATCHED
 from hyperfed_agent.driver import Driver
 from hyperfed_agent.paths import path_of
 from hyperfed_agent.watch.discovery import Discovery

@@ -15,10 +15,10 @@ from hyperfed.kube import Informer, KubeClient, KubeError
 from hyperfed.shortening import shortened
 from hyperfed.v1.member_pb2 import MemberInfo
 from hyperfed_agent.core.cluster import readers
-from hyperfed_agent.core.cluster.resources import FIXTURES, NAMESPACE, NODE, POD, PRIVATE, SECRET
 from hyperfed_agent.core.kinds import vcjob
 from hyperfed_agent.core.kinds.kinds import runnable
 from hyperfed_agent.core.model import Pod, Ref
+from hyperfed_agent.core.resources import FIXTURES, NAMESPACE, NODE, POD, PRIVATE, SECRET
 from hyperfed_agent.driver import Driver
 from hyperfed_agent.paths import path_of
 from hyperfed_agent.watch.device_watches import DeviceWatches

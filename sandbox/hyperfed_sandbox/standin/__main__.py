@@ -7,13 +7,18 @@ from pathlib import Path
 
 from hyperfed.errors import HyperfedError
 from hyperfed.kube import KubeClient
-from hyperfed_sandbox.crds import kubeflow_crds, ours_except, read_crds, volcano_crds, with_gang_crd
+from hyperfed_sandbox.standin.crds import (
+    kubeflow_crds,
+    ours_except,
+    read_crds,
+    volcano_crds,
+    with_gang_crd,
+)
 from hyperfed_sandbox.standin.member import Member
-from hyperfed_sandbox.standin.node import log_server
 from hyperfed_sandbox.standin.node.pod_names import PodNames, Zone
 from hyperfed_sandbox.standin.provision import install, provision
+from hyperfed_sandbox.standin.servers import logs, webhook
 from hyperfed_sandbox.standin.settings import ControlSettings, MemberSettings, Settings
-from hyperfed_sandbox.standin.volcano import webhook
 
 
 async def set_up_control(control: ControlSettings) -> None:
@@ -51,7 +56,7 @@ async def run(settings: Settings) -> None:
     try:
         if settings.control and not settings.control.provisioned.exists():
             await set_up_control(settings.control)
-        await log_server.serve(settings, members)
+        await logs.serve(settings, members)
         await webhook.serve(settings, members)
         await asyncio.gather(*map(simulate, settings.members))
     finally:

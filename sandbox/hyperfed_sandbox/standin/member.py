@@ -6,17 +6,17 @@ from collections.abc import Callable
 
 from hyperfed.jsontypes import Json
 from hyperfed.kube import KubeClient, KubeError
+from hyperfed_sandbox.standin.cache import REFUSED, Failures, Mirror, next_time
 from hyperfed_sandbox.standin.kubeflow.job import FLAVOURS
 from hyperfed_sandbox.standin.kubeflow.operator import TrainingOperator
-from hyperfed_sandbox.standin.mirror import REFUSED, Failures, Mirror, next_time
 from hyperfed_sandbox.standin.node.commands import Commands, has_command
 from hyperfed_sandbox.standin.node.kubelet import tend_pod
 from hyperfed_sandbox.standin.node.output import Outputs
 from hyperfed_sandbox.standin.node.pod_names import PodNames
 from hyperfed_sandbox.standin.objects import COSCHEDULING, KINDS, Key, key_of, owning_job, path_of
 from hyperfed_sandbox.standin.plan import Notice, Plan
-from hyperfed_sandbox.standin.scheduling.claims import Claim
 from hyperfed_sandbox.standin.scheduling.nodes import Node
+from hyperfed_sandbox.standin.scheduling.pod_info import Claim
 from hyperfed_sandbox.standin.volcano import plugins
 from hyperfed_sandbox.standin.volcano.job_controller import Surroundings, reconcile_job
 from hyperfed_sandbox.standin.volcano.job_volumes import CLAIM

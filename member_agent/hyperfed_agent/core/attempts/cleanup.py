@@ -1,12 +1,12 @@
 """Clears away what an attempt that is over still holds: its companions, and pods that run on."""
 
 from hyperfed_agent.core.attempts import owned_objects
-from hyperfed_agent.core.attempts.child import Child
-from hyperfed_agent.core.attempts.index import WATCH_LAG_SECONDS, Roster
-from hyperfed_agent.core.cluster.resources import POD
 from hyperfed_agent.core.model import Pod, cause
-from hyperfed_agent.core.pods.pod_index import Brood
 from hyperfed_agent.core.requests import Errand, Request
+from hyperfed_agent.core.resources import POD
+from hyperfed_agent.core.state.child import Child
+from hyperfed_agent.core.state.index import WATCH_LAG_SECONDS, Roster
+from hyperfed_agent.core.state.pod_index import Brood
 
 GRACE_SECONDS = 3
 """A job ends with its leader, and the other workers are then about to end by themselves."""

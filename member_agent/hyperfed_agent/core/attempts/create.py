@@ -9,16 +9,17 @@ from hyperfed import marks
 from hyperfed.backoff import doubling
 from hyperfed.jsontypes import Json
 from hyperfed.v1 import member_pb2 as pb
-from hyperfed_agent.core.attempts import owned_objects, ownership, volumes
-from hyperfed_agent.core.attempts.child import Child
-from hyperfed_agent.core.attempts.index import LISTING, WATCHED, Roster
-from hyperfed_agent.core.attempts.lease import Lease
-from hyperfed_agent.core.attempts.workqueue import Retry
+from hyperfed_agent.core import ownership
+from hyperfed_agent.core.attempts import owned_objects, volumes
 from hyperfed_agent.core.cluster.dependencies import Dependencies
 from hyperfed_agent.core.cluster.dry_runs import DryRuns
 from hyperfed_agent.core.kinds.kinds import read_job, runnable
 from hyperfed_agent.core.model import Job, Order, Ref, Verdict, delayed, rejected
 from hyperfed_agent.core.requests import Errand, Request
+from hyperfed_agent.core.state.child import Child
+from hyperfed_agent.core.state.index import LISTING, WATCHED, Roster
+from hyperfed_agent.core.state.lease import Lease
+from hyperfed_agent.core.workqueue import Retry
 
 UNSURE_SECONDS = 30
 """How long a create that got no answer may still take effect."""

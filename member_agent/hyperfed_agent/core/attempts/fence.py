@@ -2,13 +2,14 @@
 
 from hyperfed import marks
 from hyperfed.jsontypes import Json
-from hyperfed_agent.core.attempts import ownership, reconcile
-from hyperfed_agent.core.attempts.child import Child
-from hyperfed_agent.core.attempts.index import Roster
-from hyperfed_agent.core.attempts.lease import Lease
-from hyperfed_agent.core.attempts.workqueue import Retry
+from hyperfed_agent.core import ownership
+from hyperfed_agent.core.attempts import reconcile
 from hyperfed_agent.core.model import Job, cause
 from hyperfed_agent.core.requests import Errand, Request
+from hyperfed_agent.core.state.child import Child
+from hyperfed_agent.core.state.index import Roster
+from hyperfed_agent.core.state.lease import Lease
+from hyperfed_agent.core.workqueue import Retry
 
 _RETRY_SECONDS = 2
 _MARK_PATH = "/metadata/annotations/" + marks.FENCE.replace("/", "~1")

@@ -3,12 +3,12 @@
 from collections import Counter
 
 from hyperfed import marks
-from hyperfed_agent.core.attempts.child import Child
-from hyperfed_agent.core.attempts.index import Roster
-from hyperfed_agent.core.cluster.resources import POD
 from hyperfed_agent.core.model import Job, Pod, cause
-from hyperfed_agent.core.pods.pod_index import Brood
 from hyperfed_agent.core.requests import Errand, Request
+from hyperfed_agent.core.resources import POD
+from hyperfed_agent.core.state.child import Child
+from hyperfed_agent.core.state.index import Roster
+from hyperfed_agent.core.state.pod_index import Brood
 
 _AT_ONCE = 20
 """Then the limits are read again, and other work gets its turn."""

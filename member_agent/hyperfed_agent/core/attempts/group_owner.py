@@ -4,12 +4,12 @@ An operator that has its gang flag set takes up no other PodGroup. The training 
 notice that it has entered its queue, and mpi-operator would refuse it; neither would make a pod.
 """
 
-from hyperfed_agent.core.attempts import ownership
-from hyperfed_agent.core.attempts.child import Child
-from hyperfed_agent.core.attempts.index import Roster
-from hyperfed_agent.core.cluster.resources import POD_GROUPS
+from hyperfed_agent.core import ownership
 from hyperfed_agent.core.model import Ref, cause
 from hyperfed_agent.core.requests import Errand, Reply, Request
+from hyperfed_agent.core.resources import POD_GROUPS
+from hyperfed_agent.core.state.child import Child
+from hyperfed_agent.core.state.index import Roster
 
 
 def reconcile(roster: Roster, child: Child) -> None:

@@ -6,12 +6,12 @@ It only admits, so it can come after the job, which owns it and takes it along w
 import orjson
 
 from hyperfed.jsontypes import Json
-from hyperfed_agent.core.attempts import ownership
-from hyperfed_agent.core.attempts.child import Child
-from hyperfed_agent.core.attempts.index import Roster
-from hyperfed_agent.core.cluster.resources import NETWORK_POLICY
+from hyperfed_agent.core import ownership
 from hyperfed_agent.core.model import Ref, cause
 from hyperfed_agent.core.requests import Errand, Reply, Request
+from hyperfed_agent.core.resources import NETWORK_POLICY
+from hyperfed_agent.core.state.child import Child
+from hyperfed_agent.core.state.index import Roster
 
 
 def reconcile(roster: Roster, child: Child) -> None:

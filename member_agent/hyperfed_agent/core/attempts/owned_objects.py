@@ -5,12 +5,12 @@ import orjson
 from hyperfed import marks
 from hyperfed.jsontypes import Json
 from hyperfed.v1 import member_pb2 as pb
-from hyperfed_agent.core.attempts import ownership
-from hyperfed_agent.core.attempts.child import Child
-from hyperfed_agent.core.attempts.index import Roster
-from hyperfed_agent.core.cluster.resources import POD_GROUPS
+from hyperfed_agent.core import ownership
 from hyperfed_agent.core.model import Order, Ref, Verdict, cause, delayed
 from hyperfed_agent.core.requests import Errand, Reply, Request
+from hyperfed_agent.core.resources import POD_GROUPS
+from hyperfed_agent.core.state.child import Child
+from hyperfed_agent.core.state.index import Roster
 
 
 def parse(cluster: str, child: Child, order: Order) -> dict[Ref, Json] | None:

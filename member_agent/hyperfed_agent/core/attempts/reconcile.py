@@ -5,15 +5,15 @@ import orjson
 from hyperfed import marks
 from hyperfed.v1 import member_pb2 as pb
 from hyperfed_agent.core.attempts import owned_objects, volumes
-from hyperfed_agent.core.attempts.child import Child
-from hyperfed_agent.core.attempts.index import WATCH_LAG_SECONDS, Roster
-from hyperfed_agent.core.attempts.workqueue import Retry
-from hyperfed_agent.core.cluster.resources import CLAIM, POD
 from hyperfed_agent.core.kinds import vcjob
 from hyperfed_agent.core.kinds.kinds import read_job, runnable
 from hyperfed_agent.core.model import Job, Order, cause
-from hyperfed_agent.core.pods.pod_index import describe_pod
 from hyperfed_agent.core.requests import Errand, Reply, Request
+from hyperfed_agent.core.resources import CLAIM, POD
+from hyperfed_agent.core.state.child import Child
+from hyperfed_agent.core.state.index import WATCH_LAG_SECONDS, Roster
+from hyperfed_agent.core.state.pod_index import describe_pod
+from hyperfed_agent.core.workqueue import Retry
 
 
 def confirm(roster: Roster, child: Child) -> Errand[None]:

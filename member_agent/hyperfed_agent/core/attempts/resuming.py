@@ -7,10 +7,10 @@ steps need is written on the Job, so any agent can take them up.
 from hyperfed import marks
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.paths import pointer
-from hyperfed_agent.core.attempts.child import Child
-from hyperfed_agent.core.attempts.index import WATCH_LAG_SECONDS, Roster
 from hyperfed_agent.core.model import Job, cause
 from hyperfed_agent.core.requests import Errand, Request
+from hyperfed_agent.core.state.child import Child
+from hyperfed_agent.core.state.index import WATCH_LAG_SECONDS, Roster
 
 _PARALLELISM = "/spec/parallelism"
 

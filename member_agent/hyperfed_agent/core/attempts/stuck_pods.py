@@ -5,12 +5,12 @@ They hold the names that the next attempt's pods need, and so would close the wh
 
 from collections.abc import Container
 
-from hyperfed_agent.core.attempts.child import Child
-from hyperfed_agent.core.attempts.index import Roster
-from hyperfed_agent.core.cluster.resources import POD
 from hyperfed_agent.core.model import Pod
-from hyperfed_agent.core.pods.pod_index import Brood
 from hyperfed_agent.core.requests import Errand, Request
+from hyperfed_agent.core.resources import POD
+from hyperfed_agent.core.state.child import Child
+from hyperfed_agent.core.state.index import Roster
+from hyperfed_agent.core.state.pod_index import Brood
 
 PATIENCE_SECONDS = 3
 """A little less than the hub waits before it gives the cluster up."""

@@ -5,12 +5,12 @@ import orjson
 from hyperfed import marks
 from hyperfed.jsontypes import Json
 from hyperfed.v1 import member_pb2 as pb
-from hyperfed_agent.core.attempts import ownership
-from hyperfed_agent.core.attempts.child import Child
-from hyperfed_agent.core.attempts.index import Roster
-from hyperfed_agent.core.cluster.resources import CLAIM
+from hyperfed_agent.core import ownership
 from hyperfed_agent.core.model import Order, Ref, Verdict, cause, delayed, rejected
 from hyperfed_agent.core.requests import Errand, Reply, Request
+from hyperfed_agent.core.resources import CLAIM
+from hyperfed_agent.core.state.child import Child
+from hyperfed_agent.core.state.index import Roster
 
 
 def provide(roster: Roster, child: Child, order: Order, dry: bool) -> Errand[Verdict | None]:

@@ -7,18 +7,12 @@ from hyperfed.admission import CONTENT_DIFFERS
 from hyperfed.allowance import Allowance
 from hyperfed.jsontypes import Json
 from hyperfed.v1 import member_pb2 as pb
-from hyperfed_agent.core.attempts import ownership
+from hyperfed_agent.core import ownership
 from hyperfed_agent.core.cluster import content, merge
 from hyperfed_agent.core.cluster.readers import read_support
-from hyperfed_agent.core.cluster.resources import (
-    CONFIG_MAP,
-    NAMESPACE,
-    PRIORITY_CLASS,
-    PRIVATE,
-    SECRET,
-)
 from hyperfed_agent.core.model import Ref, Verdict, cause, delayed, rejected
 from hyperfed_agent.core.requests import Errand, Reply, Request
+from hyperfed_agent.core.resources import CONFIG_MAP, NAMESPACE, PRIORITY_CLASS, PRIVATE, SECRET
 
 IN_PLACE = Verdict(pb.PRESENCE_ACCEPTED)
 

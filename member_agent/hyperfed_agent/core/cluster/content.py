@@ -4,9 +4,9 @@ import base64
 
 from hyperfed import marks
 from hyperfed.jsontypes import Json
-from hyperfed_agent.core.attempts import ownership
-from hyperfed_agent.core.cluster.resources import CONFIG_MAP, SECRET, SERVICE_ACCOUNT
+from hyperfed_agent.core import ownership
 from hyperfed_agent.core.model import Ref
+from hyperfed_agent.core.resources import CONFIG_MAP, SECRET, SERVICE_ACCOUNT
 
 # Each cluster has its own, with its own CA.
 _IN_EVERY_NAMESPACE = "kube-root-ca.crt"

@@ -7,14 +7,14 @@ import orjson
 
 from hyperfed import marks
 from hyperfed.jsontypes import Json
-from hyperfed_agent.core.attempts import ownership
-from hyperfed_agent.core.attempts.index import WATCH_LAG_SECONDS, Roster
-from hyperfed_agent.core.attempts.workqueue import Retry
+from hyperfed_agent.core import ownership
 from hyperfed_agent.core.cluster import settling
 from hyperfed_agent.core.cluster.apply import IN_PLACE, provide
-from hyperfed_agent.core.cluster.resources import DEPENDENCIES, NAMESPACE, PRIVATE, QUEUE
 from hyperfed_agent.core.model import Attempt, Ref, Support, Verdict, delayed, rejected
 from hyperfed_agent.core.requests import Errand, Request
+from hyperfed_agent.core.resources import DEPENDENCIES, NAMESPACE, PRIVATE, QUEUE
+from hyperfed_agent.core.state.index import WATCH_LAG_SECONDS, Roster
+from hyperfed_agent.core.workqueue import Retry
 
 
 @dataclass(slots=True)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from hyperfed.jsontypes import Json
-from hyperfed_agent.core.attempts import ownership
+from hyperfed_agent.core import ownership
 from hyperfed_agent.core.model import Ref, Support
 
 

@@ -17,14 +17,14 @@ from hyperfed.jsontypes import Json
 from hyperfed.kinds.samples import namespace_of
 from hyperfed.quantity import is_extended
 from hyperfed.v1 import member_pb2 as pb
-from hyperfed_agent.core.attempts.index import Roster
-from hyperfed_agent.core.attempts.workqueue import Retry
 from hyperfed_agent.core.cluster import pod_admission, resource_quotas
 from hyperfed_agent.core.cluster.pod_admission import Outcome
-from hyperfed_agent.core.cluster.resources import NAMESPACE, POD, RESOURCE_QUOTA
 from hyperfed_agent.core.model import Ref, Sample, Verdict, rejected
 from hyperfed_agent.core.outbox import Outbox
 from hyperfed_agent.core.requests import Errand, Request
+from hyperfed_agent.core.resources import NAMESPACE, POD, RESOURCE_QUOTA
+from hyperfed_agent.core.state.index import Roster
+from hyperfed_agent.core.workqueue import Retry
 
 KEEP_SECONDS = 3600
 """After a shape was last used."""

@@ -3,10 +3,10 @@
 from collections import Counter
 
 from hyperfed.v1 import member_pb2 as pb
-from hyperfed_agent.core.cluster.resources import QUEUE
 from hyperfed_agent.core.model import Pod, Ref, Support
 from hyperfed_agent.core.outbox import Outbox
-from hyperfed_agent.core.pods.usage import Usage
+from hyperfed_agent.core.resources import QUEUE
+from hyperfed_agent.core.state.usage import Usage
 
 
 class Inventory:

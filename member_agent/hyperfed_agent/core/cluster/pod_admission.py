@@ -17,9 +17,9 @@ from hyperfed.jsontypes import Json
 from hyperfed.kinds.samples import NAME
 from hyperfed.pods import read_tolerations
 from hyperfed_agent.core.cluster import resource_quotas
-from hyperfed_agent.core.cluster.resources import POD
 from hyperfed_agent.core.model import Verdict, rejected
 from hyperfed_agent.core.requests import Errand, Reply, Request
+from hyperfed_agent.core.resources import POD
 
 _CERTAIN = re.compile(
     r"exceeded quota: |failed quota: |violates PodSecurity |pod rejected: "

@@ -12,12 +12,12 @@ from hyperfed.jsontypes import Json
 from hyperfed.pods import pod_requests
 from hyperfed.quantity import UNIT, parse_quantity
 from hyperfed.v1 import member_pb2 as pb
-from hyperfed_agent.core.attempts import ownership
-from hyperfed_agent.core.cluster.resources import QUEUE
+from hyperfed_agent.core import ownership
+from hyperfed_agent.core.cluster import containers
 from hyperfed_agent.core.kinds import vcjob
 from hyperfed_agent.core.kinds.kinds import definable
 from hyperfed_agent.core.model import Container, Owner, Pod, Ref, Support, cause
-from hyperfed_agent.core.pods import containers
+from hyperfed_agent.core.resources import QUEUE
 
 _STATES = {phase: phase.lower() for phase in ("Pending", "Running", "Succeeded", "Failed")}
 _CONTAINERS = {"containers": "containerStatuses", "initContainers": "initContainerStatuses"}

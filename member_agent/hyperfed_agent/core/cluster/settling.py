@@ -4,8 +4,8 @@ Admission reads from caches, which may lag behind the agent's watch. A new Names
 `default` ServiceAccount until a controller has made it.
 """
 
-from hyperfed_agent.core.cluster.resources import NAMESPACE, PRIORITY_CLASS, QUEUE, SERVICE_ACCOUNT
 from hyperfed_agent.core.model import Ref
+from hyperfed_agent.core.resources import NAMESPACE, PRIORITY_CLASS, QUEUE, SERVICE_ACCOUNT
 
 SECONDS = 10
 """How long after a dependency was put in place such a refusal isn't believed."""

@@ -10,7 +10,7 @@ from hyperfed.jsontypes import Json
 from hyperfed.kinds.outline import State, part_of, parts_of, state_of
 from hyperfed.kinds.parts import value_at
 from hyperfed.kinds.progress import NO_PROGRESS, Progress, carried_by
-from hyperfed_agent.core.attempts import ownership
+from hyperfed_agent.core import ownership
 from hyperfed_agent.core.model import ENDED, ENDING, Ends, Job, Pod, Ref, Task, cause, size
 
 BATCH_JOB = Ref("batch/v1", "Job")

@@ -5,9 +5,9 @@ from functools import lru_cache
 from hyperfed import registry
 from hyperfed.errors import InvalidError
 from hyperfed.jsontypes import Json
-from hyperfed_agent.core.cluster.resources import POD_GROUPS
 from hyperfed_agent.core.kinds import generic, vcjob
 from hyperfed_agent.core.model import Job, Ref
+from hyperfed_agent.core.resources import POD_GROUPS
 
 
 @lru_cache(maxsize=4096)

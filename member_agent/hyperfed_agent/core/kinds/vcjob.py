@@ -1,7 +1,7 @@
 """All that is particular to Volcano's Job."""
 
 from hyperfed.jsontypes import Json
-from hyperfed_agent.core.attempts import ownership
+from hyperfed_agent.core import ownership
 from hyperfed_agent.core.model import ENDED, ENDING, Ends, Job, Ref, Task, size
 
 TYPE = Ref("batch.volcano.sh/v1alpha1", "Job")

@@ -5,10 +5,10 @@ from datetime import datetime, timedelta
 
 from hyperfed.admission import is_refusal
 from hyperfed.jsontypes import Json
-from hyperfed_agent.core.cluster.resources import EVENT, POD_GROUP
 from hyperfed_agent.core.kinds import vcjob
 from hyperfed_agent.core.model import Cause, Job, cause
 from hyperfed_agent.core.requests import Errand, Request
+from hyperfed_agent.core.resources import EVENT, POD_GROUP
 
 # The scheduler says this of every gang that isn't running yet, healthy or not.
 _BOILERPLATE = re.compile(r"\d+/\d+ tasks in gang unschedulable: pod group is [\w ]+(, \d+ \w+)*")

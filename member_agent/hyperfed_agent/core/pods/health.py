@@ -3,10 +3,10 @@
 from collections.abc import Container
 
 from hyperfed.v1 import member_pb2 as pb
-from hyperfed_agent.core.attempts.child import Child
-from hyperfed_agent.core.attempts.index import Roster
 from hyperfed_agent.core.model import Cause, Pod
-from hyperfed_agent.core.pods.pod_index import Brood
+from hyperfed_agent.core.state.child import Child
+from hyperfed_agent.core.state.index import Roster
+from hyperfed_agent.core.state.pod_index import Brood
 
 # The kubelet alternates between these for as long as a pull fails.
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff")

@@ -9,12 +9,12 @@ from itertools import islice
 
 from hyperfed.shortening import shortened
 from hyperfed.v1 import member_pb2 as pb
-from hyperfed_agent.core.attempts.child import Child, Trial
-from hyperfed_agent.core.attempts.index import Roster
-from hyperfed_agent.core.attempts.workqueue import Retry
 from hyperfed_agent.core.model import Pod, Probe
-from hyperfed_agent.core.pods.pod_index import Brood
 from hyperfed_agent.core.requests import Errand, Request
+from hyperfed_agent.core.state.child import Child, Trial
+from hyperfed_agent.core.state.index import Roster
+from hyperfed_agent.core.state.pod_index import Brood
+from hyperfed_agent.core.workqueue import Retry
 
 BATCH = 8
 LONGEST_PAUSE_SECONDS = 5

@@ -1,13 +1,13 @@
 """Finds the member's own reason for a job's wait, and holds it steady."""
 
 from hyperfed.admission import PODS_CHANGED, PODS_REFUSED
-from hyperfed_agent.core.attempts.child import Child, Wait
-from hyperfed_agent.core.attempts.workqueue import Agenda, Retry
 from hyperfed_agent.core.cluster.dry_runs import DryRuns
 from hyperfed_agent.core.model import Cause, Job, Sample, cause
 from hyperfed_agent.core.pods.events import explain, refusal_below
-from hyperfed_agent.core.pods.pod_index import Brood
 from hyperfed_agent.core.requests import Errand
+from hyperfed_agent.core.state.child import Child, Wait
+from hyperfed_agent.core.state.pod_index import Brood
+from hyperfed_agent.core.workqueue import Agenda, Retry
 
 GRACE_SECONDS = 2
 """Healthy jobs wait a moment too, and the member says alarming things about them meanwhile."""

@@ -5,10 +5,10 @@ from collections import defaultdict
 from functools import partial
 
 from hyperfed.jsontypes import Json
+from hyperfed_sandbox.standin.cache import REFUSED, Mirror, next_time
 from hyperfed_sandbox.standin.kubeflow.controller import CHILD_KINDS, reconcile_training
 from hyperfed_sandbox.standin.kubeflow.job import FLAVOURS
 from hyperfed_sandbox.standin.kubeflow.pod_groups import Ganging
-from hyperfed_sandbox.standin.mirror import REFUSED, Mirror, next_time
 from hyperfed_sandbox.standin.objects import KINDS, Key, controller_of, key_of
 from hyperfed_sandbox.standin.plan import Notice
 from hyperfed_sandbox.standin.workqueue import WorkQueue

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from hyperfed.jsontypes import Json
 from hyperfed_sandbox.standin.objects import condition, status_of, timestamp
 from hyperfed_sandbox.standin.plan import Notice, Plan, Write
-from hyperfed_sandbox.standin.scheduling.claims import Claim
 from hyperfed_sandbox.standin.scheduling.nodes import Node, Room
+from hyperfed_sandbox.standin.scheduling.pod_info import Claim
 
 Verdicts = list[tuple[Claim, str]]
 

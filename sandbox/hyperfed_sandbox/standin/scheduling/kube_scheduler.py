@@ -8,7 +8,7 @@ from hyperfed.pods import amounts
 from hyperfed_sandbox.standin.objects import COSCHEDULING, key_of, phase_of, status_of
 from hyperfed_sandbox.standin.plan import Write
 from hyperfed_sandbox.standin.scheduling.binding import Binder
-from hyperfed_sandbox.standin.scheduling.claims import Claim
+from hyperfed_sandbox.standin.scheduling.pod_info import Claim
 
 DEFAULT = "default-scheduler"
 PLUGINS = "scheduler-plugins-scheduler"

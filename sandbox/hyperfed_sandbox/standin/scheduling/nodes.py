@@ -8,7 +8,7 @@ from hyperfed.jsontypes import Json
 from hyperfed.pods import Taint, amounts, untolerated
 from hyperfed_sandbox.standin.objects import is_ready, status_of
 from hyperfed_sandbox.standin.scheduling import scoring
-from hyperfed_sandbox.standin.scheduling.claims import Claim, Wishes
+from hyperfed_sandbox.standin.scheduling.pod_info import Claim, Wishes
 
 _CORDON = Taint("node.kubernetes.io/unschedulable")
 

@@ -19,9 +19,9 @@ from hyperfed_sandbox.standin.objects import (
 )
 from hyperfed_sandbox.standin.plan import Notice, Plan, Write
 from hyperfed_sandbox.standin.scheduling.binding import Binder, Verdicts
-from hyperfed_sandbox.standin.scheduling.claims import Claim
 from hyperfed_sandbox.standin.scheduling.kube_scheduler import schedule_others
 from hyperfed_sandbox.standin.scheduling.nodes import Node, Room
+from hyperfed_sandbox.standin.scheduling.pod_info import Claim
 from hyperfed_sandbox.standin.volcano.queues import queue_of, state_of
 from hyperfed_sandbox.standin.volcano.shares import Shares
 

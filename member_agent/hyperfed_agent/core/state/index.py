@@ -10,10 +10,6 @@ from collections.abc import Mapping
 from hyperfed.allowance import Allowance
 from hyperfed.kinds.progress import Progress
 from hyperfed.v1 import member_pb2 as pb
-from hyperfed_agent.core.attempts.child import Child, highest
-from hyperfed_agent.core.attempts.journal_merge import merged
-from hyperfed_agent.core.attempts.name_reuse import NameReuse
-from hyperfed_agent.core.attempts.workqueue import Agenda, Retry
 from hyperfed_agent.core.kinds import vcjob
 from hyperfed_agent.core.model import (
     Attempt,
@@ -28,8 +24,12 @@ from hyperfed_agent.core.model import (
     Verdict,
     delayed,
 )
-from hyperfed_agent.core.pods.pod_index import Brood, Broods
-from hyperfed_agent.core.pods.unlabelled import Foundlings
+from hyperfed_agent.core.state.child import Child, highest
+from hyperfed_agent.core.state.journal_merge import merged
+from hyperfed_agent.core.state.name_reuse import NameReuse
+from hyperfed_agent.core.state.pod_index import Brood, Broods
+from hyperfed_agent.core.state.unlabelled import Foundlings
+from hyperfed_agent.core.workqueue import Agenda, Retry
 
 WATCH_LAG_SECONDS = 3
 """How long the watch gets to show what a reply told us, before we ask again."""

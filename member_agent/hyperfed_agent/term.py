@@ -15,13 +15,13 @@ from hyperfed_agent.core.core import Core
 from hyperfed_agent.driver import Driver
 from hyperfed_agent.election import handover
 from hyperfed_agent.election.election import Election
-from hyperfed_agent.journal import Journal
+from hyperfed_agent.journal.local import Journal
+from hyperfed_agent.journal.shared import SharedJournal
 from hyperfed_agent.queries import Desk
 from hyperfed_agent.queries.admission import answer_admission
 from hyperfed_agent.queries.failures import FailureLog
 from hyperfed_agent.queries.logs import LogAnswers
 from hyperfed_agent.queries.pods import answer_pods
-from hyperfed_agent.shared_journal import SharedJournal
 from hyperfed_agent.watch.gangs import GangChoice
 from hyperfed_agent.watch.watches import Watches
 

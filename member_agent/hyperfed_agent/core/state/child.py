@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from hyperfed import marks
 from hyperfed.kinds.progress import Progress
 from hyperfed.v1 import member_pb2 as pb
-from hyperfed_agent.core.attempts.workqueue import Retry
 from hyperfed_agent.core.kinds import vcjob
 from hyperfed_agent.core.model import (
     Attempt,
@@ -21,7 +20,8 @@ from hyperfed_agent.core.model import (
     Verdict,
     cause,
 )
-from hyperfed_agent.core.pods.pod_index import Brood
+from hyperfed_agent.core.state.pod_index import Brood
+from hyperfed_agent.core.workqueue import Retry
 
 _LEASE_RAN_OUT = Cause("LeaseExpired", "the hub was out of reach for longer than its fence")
 

@@ -3,8 +3,8 @@
 from collections import Counter
 
 from hyperfed.v1.gateway_pb2 import Heartbeat
-from hyperfed_agent.core.attempts.workqueue import Agenda
 from hyperfed_agent.core.model import Attempt
+from hyperfed_agent.core.workqueue import Agenda
 
 HEARTBEAT_SECONDS = 5.0
 UNKNOWN_SECONDS = 5.0

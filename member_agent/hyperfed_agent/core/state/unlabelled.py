@@ -1,9 +1,9 @@
 """Pods of a user's kind whose template had no place for our label. Their controller tells."""
 
 from hyperfed.queries import NeedsJqError
-from hyperfed_agent.core.attempts.child import Child
 from hyperfed_agent.core.kinds import generic
 from hyperfed_agent.core.model import Job, Pod
+from hyperfed_agent.core.state.child import Child
 
 
 class Foundlings:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from hyperfed.kinds.progress import NO_PROGRESS, Progress
 from hyperfed_agent.core.kinds.generic import BATCH_JOB
 from hyperfed_agent.core.model import Cause, Job, Owner, Pod, Ref
-from hyperfed_agent.core.pods.usage import Usage
+from hyperfed_agent.core.state.usage import Usage
 
 
 @dataclass(slots=True)

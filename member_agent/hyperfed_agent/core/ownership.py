@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from hyperfed import marks
 from hyperfed.jsontypes import Json
-from hyperfed_agent.core.cluster.resources import DEPENDENCIES, POD_GROUPS, PRIVATE, QUEUE
 from hyperfed_agent.core.model import Attempt, Ref, valid_fence
+from hyperfed_agent.core.resources import DEPENDENCIES, POD_GROUPS, PRIVATE, QUEUE
 
 
 def annotations(obj: Json) -> dict[str, str]:

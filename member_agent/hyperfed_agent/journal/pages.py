@@ -13,8 +13,8 @@ import orjson
 
 from hyperfed.errors import ConfigError
 from hyperfed.jsontypes import Json
-from hyperfed_agent import journal
 from hyperfed_agent.core.model import Attempt, Record
+from hyperfed_agent.journal import local
 
 LABEL = "hyperfed.io/journal"
 PAGE_BYTES = 64 << 10
@@ -45,7 +45,7 @@ class Page(NamedTuple):
         try:
             lines = zlib.decompress(base64.b64decode(config_map["binaryData"][_KEY])).splitlines()
             entries = {
-                Attempt(*orjson.loads(key)): journal.decode(record) if record else None
+                Attempt(*orjson.loads(key)): local.decode(record) if record else None
                 for key, record in (line.split(b"\t") for line in lines)
             }
             number = int(metadata["name"].removeprefix(_PREFIX))
@@ -62,7 +62,7 @@ class Page(NamedTuple):
 
 
 def _line(key: Attempt, record: Record | None) -> bytes:
-    return b"%s\t%s\n" % (orjson.dumps(tuple(key)), journal.encode(record) if record else b"")
+    return b"%s\t%s\n" % (orjson.dumps(tuple(key)), local.encode(record) if record else b"")
 
 
 class Pages:

@@ -8,10 +8,10 @@ from contextlib import suppress
 from hyperfed.backoff import jittered
 from hyperfed.errors import ConfigError
 from hyperfed.kube import KubeClient, KubeError
-from hyperfed_agent.core.cluster.resources import CONFIG_MAP
 from hyperfed_agent.core.model import Attempt, Record
+from hyperfed_agent.core.resources import CONFIG_MAP
 from hyperfed_agent.election.election import Election
-from hyperfed_agent.journal_pages import LABEL, Page, Pages
+from hyperfed_agent.journal.pages import LABEL, Page, Pages
 from hyperfed_agent.paths import path_of
 
 log = logging.getLogger(__name__)
