@@ -16,7 +16,7 @@ from hyperfed.kube import KubeClient, KubeError
 from hyperfed.v1.gateway_pb2 import Report
 from hyperfed.v1.member_pb2 import MemberInfo
 from hyperfed_agent.connection.identity import Identity
-from hyperfed_agent.connection.stream import Link
+from hyperfed_agent.connection.stream import HubConnection
 from hyperfed_agent.core.cluster import readers
 from hyperfed_agent.core.core import Core
 from hyperfed_agent.core.kinds import vcjob
@@ -27,7 +27,7 @@ from hyperfed_agent.core.state.index import WATCHED
 from hyperfed_agent.driver import Driver
 from hyperfed_agent.election.election import Election
 from hyperfed_agent.journal.local import Journal
-from hyperfed_agent.queries import Desk
+from hyperfed_agent.queries import Dispatcher
 from hyperfed_agent.queries.failures import FailureLog
 
 _NO_CLIENT, _NO_ELECTION = cast(KubeClient, None), cast(Election, None)
@@ -77,15 +77,17 @@ class Member(Driver):
         spaces = [(NAMESPACE, space) for space in (*objects.TEAMS, objects.PROBES)]
         for kind, word in (*spaces, (QUEUE, "default")):
             fixture = {"metadata": {"name": word, "uid": word}}
-            self.core.support_changed(None, readers.read_support(name, kind, fixture))
+            self.core.object_changed(None, readers.read_object_info(name, kind, fixture))
         self.core.kind_changed(vcjob.TYPE, WATCHED)
         kinds = [f"{vcjob.TYPE.api_version}/{vcjob.TYPE.kind}"]
         self.core.member_changed(MemberInfo(kubernetes_version="v1.34.0", kinds=kinds), True)
 
     async def serve(self, hub: str, credential: str, ca_pem: str) -> None:
         me = Identity(self.name, credential, ca_pem, self.name, "")
-        desk = Desk({"failures": FailureLog(self.core, _NO_CLIENT).answer})
-        await asyncio.gather(self.run(), Link([hub], me, False, self, _NO_ELECTION, desk).run())
+        dispatcher = Dispatcher({"failures": FailureLog(self.core, _NO_CLIENT).answer})
+        await asyncio.gather(
+            self.run(), HubConnection([hub], me, False, self, _NO_ELECTION, dispatcher).run()
+        )
 
     async def next_report(self) -> list[Report]:
         """Real agents have a CPU each. If all these reported at once, none would hear the hub."""
@@ -134,7 +136,7 @@ class Member(Driver):
             vcjob.read(self.name, orjson.loads(held.source) | {"status": status}),
         )
         self.core.job_changed(old, held.seen)
-        self.stir()
+        self.wake()
 
     def _vacate(self, held: _Held) -> None:
         self._tally.running[held.pool] -= 1
@@ -164,4 +166,4 @@ class Member(Driver):
             pods[0] = old._replace(state="pending" if old.state == "running" else "running")
             self.core.pod_changed(old, None)
             self.core.pod_changed(None, pods[0])
-            self.stir()
+            self.wake()

@@ -14,7 +14,7 @@ from hyperfed.telemetry import metrics
 from hyperfed.transport import JoinToken
 from hyperfed_agent.connection import identity
 from hyperfed_agent.connection.identity import Identity
-from hyperfed_agent.connection.identity_secret import Vault
+from hyperfed_agent.connection.identity_secret import IdentitySecret
 from hyperfed_agent.connection.renewal import Renewal
 from hyperfed_agent.election.election import Election
 from hyperfed_agent.journal.local import Journal
@@ -89,8 +89,8 @@ class _Agent:
         self._client = client
         self._journal = journal
         self._saved = identity.load(settings.state_dir)
-        self._election = Election(client, namespace, identity.seat(settings.state_dir))
-        self._vault = Vault(client, namespace, self._election)
+        self._election = Election(client, namespace, identity.instance_name(settings.state_dir))
+        self._secret = IdentitySecret(client, namespace, self._election)
         self._term: Term | None = None
         self._saving = asyncio.Lock()
 
@@ -161,7 +161,7 @@ class _Agent:
         async with self._saving:
             return await identity.establish(
                 settings.state_dir,
-                self._vault,
+                self._secret,
                 settings.hubs,
                 self._token,
                 member_id,
@@ -171,12 +171,12 @@ class _Agent:
     async def _save_renewed(self, me: Identity) -> None:
         await self._election.until(lambda: self._election.leads)
         async with self._saving:  # Or it could overwrite a join that is under way.
-            await identity.save_renewed(self._settings.state_dir, self._vault, me)
+            await identity.save_renewed(self._settings.state_dir, self._secret, me)
         self._saved = me
 
     async def _serve(self, me: Identity) -> None:
         settings = self._settings
-        renewal = Renewal(me, self._save_renewed, partial(identity.read_shared, self._vault))
+        renewal = Renewal(me, self._save_renewed, partial(identity.read_shared, self._secret))
         self._term = Term(me, self._client, self._journal, self._election, settings.allowance)
         try:
             await self._term.run(settings.hubs, settings.plaintext, settings.gangs, renewal)

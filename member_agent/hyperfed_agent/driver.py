@@ -39,7 +39,7 @@ class Driver:
     ) -> None:
         self._election = election
         self._pace = core.heartbeat_seconds
-        self.hurried = asyncio.Event()
+        self.heartbeat_wanted = asyncio.Event()
         """Set when the core comes to want heartbeats oftener."""
         self.kind_wanted = asyncio.Event()
         """Set when the core comes to need a kind that isn't watched."""
@@ -50,38 +50,38 @@ class Driver:
         self.core = core
         self._journal = journal
         self._client = client
-        self._stirred = asyncio.Event()
+        self._woken = asyncio.Event()
         self._wanted: asyncio.Future[list[Report]] | None = None
         self._writing = 0
         self._report_due: float | None = None
         # The journal needs times that outlast a restart, and timers need ones that never jump.
         self.epoch = time.time() - time.monotonic()
 
-    def stir(self) -> None:
-        self._stirred.set()
+    def wake(self) -> None:
+        self._woken.set()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             while True:
-                self._stirred.clear()
+                self._woken.clear()
                 step = self.core.step(self.now())
                 if step.records:
                     self._store(step.records)
                 for call in step.calls:
                     tasks.create_task(self._carry_out(call))
-                for job, pod in step.unsorted:
-                    tasks.create_task(self._sort(job, pod))
+                for job, pod in step.task_lookups:
+                    tasks.create_task(self._look_up_task(job, pod))
                 if step.wants_kind:
                     self.kind_wanted.set()
                 self._report_if_wanted()
                 pace, self._pace = self._pace, self.core.heartbeat_seconds
                 if self._pace < pace:
-                    self.hurried.set()
+                    self.heartbeat_wanted.set()
                 times = [at for at in (step.wake_at, self._report_due) if at is not None]
                 pause = min(times) - self.now() if times else None
                 with suppress(TimeoutError):
                     async with asyncio.timeout(pause):
-                        await self._stirred.wait()
+                        await self._woken.wait()
                 if self._writing > 1:
                     await asyncio.sleep(_BURST_SECONDS)
 
@@ -93,7 +93,7 @@ class Driver:
     async def next_report(self) -> list[Report]:
         """Wait for news. Changes pile up in the core, and merge, for as long as nobody asks."""
         self._wanted = asyncio.get_running_loop().create_future()
-        self.stir()
+        self.wake()
         return await self._wanted
 
     def _report_if_wanted(self) -> None:
@@ -108,9 +108,9 @@ class Driver:
     def now(self) -> float:
         return self.epoch + time.monotonic()
 
-    async def _sort(self, job: Job, pod: Pod) -> None:
-        self.core.pod_sorted(pod, await expressions.task_of(job, pod))
-        self.stir()
+    async def _look_up_task(self, job: Job, pod: Pod) -> None:
+        self.core.task_found(pod, await expressions.task_of(job, pod))
+        self.wake()
 
     async def _carry_out(self, call: Call) -> None:
         writes = call.request.verb not in _QUIET
@@ -121,7 +121,7 @@ class Driver:
             reply = await self._ask(call.request)
         self._writing -= writes
         self.core.replied(call.lock, reply, self.now())
-        self.stir()
+        self.wake()
 
     async def _ask(self, request: Request) -> Reply:
         try:

@@ -10,14 +10,14 @@ from hyperfed.shortening import shortened
 from hyperfed.v1.member_pb2 import MemberInfo
 from hyperfed_agent.connection.identity import Identity
 from hyperfed_agent.connection.renewal import Renewal
-from hyperfed_agent.connection.stream import Link
+from hyperfed_agent.connection.stream import HubConnection
 from hyperfed_agent.core.core import Core
 from hyperfed_agent.driver import Driver
 from hyperfed_agent.election import handover
 from hyperfed_agent.election.election import Election
 from hyperfed_agent.journal.local import Journal
 from hyperfed_agent.journal.shared import SharedJournal
-from hyperfed_agent.queries import Desk
+from hyperfed_agent.queries import Dispatcher
 from hyperfed_agent.queries.admission import answer_admission
 from hyperfed_agent.queries.failures import FailureLog
 from hyperfed_agent.queries.logs import LogAnswers
@@ -61,7 +61,7 @@ class Term:
     ) -> None:
         failures = FailureLog(self._core, self._client)
         self._driver.before_deleting = failures.settle
-        desk = Desk(
+        dispatcher = Dispatcher(
             {
                 "pods": partial(answer_pods, self._core, self._client),
                 "logs": LogAnswers(self._core, self._client).answer,
@@ -69,10 +69,12 @@ class Term:
                 "admission": partial(answer_admission, self._driver),
             }
         )
-        link = Link(hubs, self._me, plaintext, self._driver, self._election, desk, renewal)
+        connection = HubConnection(
+            hubs, self._me, plaintext, self._driver, self._election, dispatcher, renewal
+        )
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._driver.run(), name="driver")
-            tasks.create_task(link.run(), name="link")
+            tasks.create_task(connection.run(), name="connection")
             if renewal:
                 tasks.create_task(renewal.run(), name="renewal")
             await self._await_lease()
@@ -98,29 +100,31 @@ class Term:
         """Before any watch, since nothing may be decided without what earlier leaders knew."""
         shared = SharedJournal(self._client, self._election)
         shared.on_trouble = lambda: self._tell_early(shared.trouble)
-        known = await shared.load(exists=handover.JOURNALLED in self._election.notes)
-        shared.write(self._core.recall(known))
+        known = await shared.load(exists=handover.JOURNALLED in self._election.annotations)
+        shared.write(self._core.merge_journal(known))
         self._driver.shared_journal = shared
         return shared
 
     def _tell_early(self, trouble: str) -> None:
         self._core.member_changed(MemberInfo(trouble=shortened(trouble)), False)
-        self._driver.stir()
+        self._driver.wake()
 
     def _inherit(self) -> None:
-        notes, epoch = self._election.notes, self._driver.epoch
-        since = handover.read_time(notes, self._client.clock_offset, time.monotonic())
+        annotations, epoch = self._election.annotations, self._driver.epoch
+        since = handover.read_time(annotations, self._client.clock_offset, time.monotonic())
         self._inherited = None if since is None else since + epoch
-        self._core.inherit(self._inherited, handover.read_fenced(notes))
-        self._election.bequest = self._bequest
+        self._core.inherit(self._inherited, handover.read_fenced(annotations))
+        self._election.handover_annotations = self._handover_annotations
 
-    def _bequest(self) -> dict[str, str]:
-        notes = {handover.FENCED: handover.write_fenced(self._core.fenced)}
+    def _handover_annotations(self) -> dict[str, str]:
+        annotations = {handover.FENCED: handover.write_fenced(self._core.fenced)}
         if (shared := self._driver.shared_journal) and shared.was_read:
-            notes[handover.JOURNALLED] = "true"
+            annotations[handover.JOURNALLED] = "true"
         since = self._core.lease_time
         # An inherited time stays as written, or each hand-over would round it down again.
         if since is not None and since != self._inherited:
             offset = self._client.clock_offset
-            notes[handover.LEASE_TIME] = handover.write_time(since - self._driver.epoch, offset)
-        return notes
+            annotations[handover.LEASE_TIME] = handover.write_time(
+                since - self._driver.epoch, offset
+            )
+        return annotations

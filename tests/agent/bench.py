@@ -40,7 +40,7 @@ class Bench:
     def restart(self, lease_time=None, fenced=(), allowance=None, shared=None):
         self.core = Core(CLUSTER, dict(self.journal), allowance)
         self.core.inherit(lease_time, fenced)
-        self.core.recall(shared or {})
+        self.core.merge_journal(shared or {})
         self.hub = HubView()
         self.cache, self.in_flight = {}, []
         self.relist(settle=False)
@@ -77,10 +77,10 @@ class Bench:
                 self.hub.apply(part)
             self.requests += [call.request for call in step.calls]
             self.in_flight += step.calls
-            for job, pod in step.unsorted:
-                self.core.pod_sorted(pod, part_for(job, pod, wait=True))
+            for job, pod in step.task_lookups:
+                self.core.task_found(pod, part_for(job, pod, wait=True))
             ready = [call for call in self.in_flight if call.request.verb not in self.stalled]
-            if not (ready or step.unsorted):
+            if not (ready or step.task_lookups):
                 return
             self.in_flight = [call for call in self.in_flight if call.request.verb in self.stalled]
             for lock, request in ready:
@@ -154,7 +154,10 @@ class Bench:
         elif ref.type in JOBS:
             new, tell = obj and read_job(CLUSTER, ref.type, obj), core.job_changed
         elif ref.type in (*FIXTURES, *PRIVATE):
-            new, tell = obj and readers.read_support(CLUSTER, ref.type, obj), core.support_changed
+            new, tell = (
+                obj and readers.read_object_info(CLUSTER, ref.type, obj),
+                core.object_changed,
+            )
         else:
             return
         old = self.cache.pop(ref, None)

@@ -9,7 +9,7 @@ import pytest
 
 from hyperfed.errors import AuthError, ConfigError
 from hyperfed.transport import SERVER_NAME, JoinToken
-from hyperfed_agent.connection import stream as link
+from hyperfed_agent.connection import stream as connection
 from hyperfed_agent.core.resources import NAMESPACE, QUEUE
 from hyperfed_services.access.pki import Authority
 from hyperfed_services.server.processes import free_port
@@ -93,10 +93,10 @@ async def test_addresses_are_tried_in_turn_and_each_stream_starts_in_full(rig):
 
 
 async def test_a_silent_hub_is_left(rig, monkeypatch):
-    monkeypatch.setattr(link, "HEARTBEAT_SECONDS", 0.05)
+    monkeypatch.setattr(connection, "HEARTBEAT_SECONDS", 0.05)
     stream = await rig.start()
     await eventually(lambda: stream.heartbeats > 2)
-    monkeypatch.setattr(link, "SILENCE_SECONDS", 0.5)
+    monkeypatch.setattr(connection, "SILENCE_SECONDS", 0.5)
     before = stream.heartbeats
     await eventually(lambda: stream.heartbeats > before)
     stream.echoing = False
@@ -111,9 +111,9 @@ async def test_a_silent_hub_is_left(rig, monkeypatch):
     ],
 )
 async def test_a_refused_agent_says_why_and_comes_back(rig, monkeypatch, caplog, code, pause):
-    monkeypatch.setattr(link, pause, 0.2)
+    monkeypatch.setattr(connection, pause, 0.2)
     stream = await rig.start()
-    monkeypatch.setattr(link, "jittered", lambda *_: 3600)
+    monkeypatch.setattr(connection, "jittered", lambda *_: 3600)
     stream.end(code)
     await rig.next_stream()
     assert "the test said so" in caplog.text
@@ -136,9 +136,9 @@ async def test_trouble_with_the_api_server_is_told_and_cleared(rig, kubeconfig, 
 
 
 async def test_a_refusal_is_heard_although_the_agent_is_writing(rig, monkeypatch, caplog):
-    monkeypatch.setattr(link, "REFUSED_SECONDS", 0.001)
-    monkeypatch.setattr(link, "jittered", lambda *_: 0.001)
-    monkeypatch.setattr(link, "LISTEN_SECONDS", 30)
+    monkeypatch.setattr(connection, "REFUSED_SECONDS", 0.001)
+    monkeypatch.setattr(connection, "jittered", lambda *_: 0.001)
+    monkeypatch.setattr(connection, "LISTEN_SECONDS", 30)
     stream = await rig.start()
     rig.gateway.turned_away = 0
     stream.end()

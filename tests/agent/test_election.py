@@ -10,7 +10,7 @@ from hyperfed import marks
 from hyperfed.errors import ConfigError
 from hyperfed.kube import Informer
 from hyperfed.kube.client import ClockOffset
-from hyperfed_agent.connection import stream as link
+from hyperfed_agent.connection import stream as connection
 from hyperfed_agent.core.resources import SECRET
 from hyperfed_agent.core.state import lease
 from hyperfed_agent.election import election, handover
@@ -200,9 +200,9 @@ def test_a_lease_time_errs_early_between_clocks():
 async def test_dead_and_frozen_hubs_are_passed_over(rig, monkeypatch):
     await rig.start()
     await rig.stop()
-    monkeypatch.setattr(link, "CONNECT_SECONDS", 1)
+    monkeypatch.setattr(connection, "CONNECT_SECONDS", 1)
     pauses = []
-    monkeypatch.setattr(link, "jittered", lambda failures, *_: pauses.append(failures) or 0)
+    monkeypatch.setattr(connection, "jittered", lambda failures, *_: pauses.append(failures) or 0)
     held = []
     async with await asyncio.start_server(lambda _, w: held.append(w), "127.0.0.1", 0) as frozen:
         ports = (frozen.sockets[0].getsockname()[1], free_port(), free_port())

@@ -73,9 +73,9 @@ def test_which_pods_are_faulty(running, status, reason):
     assert verdict(running) == (0, "")
 
 
-@pytest.mark.parametrize(("lasted", "probation"), [(0, 2), (30, 60)])
+@pytest.mark.parametrize(("lasted", "stable_after"), [(0, 2), (30, 60)])
 @pytest.mark.parametrize("skew", [-900, 900])
-def test_a_crash_loop_is_faulty_until_a_run_lasts(running, lasted, probation, skew):
+def test_a_crash_loop_is_faulty_until_a_run_lasts(running, lasted, stable_after, skew):
     past = {"lastState": ended(1, lasted)}
     running.pod(work, 1, status=main(waits("CrashLoopBackOff", restartCount=1, **past)))
     told = len(running.hub.parts)
@@ -84,14 +84,14 @@ def test_a_crash_loop_is_faulty_until_a_run_lasts(running, lasted, probation, sk
         running.advance(100)
         container = runs(since=running.now + skew, restartCount=restarts, **past)
         running.pod(work, 1, status=main(container))
-        running.advance(probation - 0.5)
+        running.advance(stable_after - 0.5)
     assert len(running.hub.parts) == told
     assert running.hub.child(work).message == "pod j-worker-1: container main exited with code 1"
     running.advance(0.5)
     assert verdict(running) == (0, "")
 
 
-def test_a_restart_of_the_agent_does_not_restart_a_probation(running):
+def test_a_restart_of_the_agent_does_not_restart_the_wait_for_a_stable_run(running):
     running.pod(work, 0, status=main(runs(since=running.now, restartCount=2, lastState=ended(1))))
     running.advance(6)
     running.restart()

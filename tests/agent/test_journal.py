@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from hyperfed.errors import ConfigError
-from hyperfed_agent.core.model import Attempt, Ends, Record, Ref, rejected
+from hyperfed_agent.core.model import Attempt, FinishedPods, Record, Ref, rejected
 from hyperfed_agent.journal.local import Journal
 
 REF = Ref("v1", "Job", "default", "j")
@@ -22,7 +22,9 @@ signal.raise_signal(signal.SIGKILL)
 
 
 def test_records_come_back_as_written(tmp_path):
-    kept = Record(REF, True, "u", rejected("No", "no"), ends=(Ends("t", 1, 2),), idle_since=1.5)
+    kept = Record(
+        REF, True, "u", rejected("No", "no"), ends=(FinishedPods("t", 1, 2),), idle_since=1.5
+    )
     first, second = Attempt("w", "c", 1), Attempt("w", "c", 2)
     with closing(Journal(tmp_path / "j.db")) as journal:
         assert journal.load() == {}

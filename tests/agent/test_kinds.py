@@ -45,8 +45,8 @@ def set_condition(bench, work, name, **more):
     bench.put(bench.objects[work.ref] | {"status": {"conditions": [condition | more]}})
 
 
-def see(bench, sight):
-    bench.core.kind_changed(TFJOB, sight)
+def see(bench, watch_state):
+    bench.core.kind_changed(TFJOB, watch_state)
     bench.settle()
 
 
@@ -129,7 +129,7 @@ def test_a_tombstone_waits_for_the_group(bench):
 @pytest.mark.parametrize(
     "text", [b"[", b"[]", b'{"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "j"}}']
 )
-def test_only_a_pod_group_may_be_a_companion(bench, text):
+def test_only_a_pod_group_may_be_sent_with_a_job(bench, text):
     work = tfjob()
     bench.orders(work.order(CREATE, companions=[text]))
     assert (bench.hub.child(work).reason, bench.objects) == ("BadManifest", {})
@@ -159,10 +159,10 @@ def test_a_tombstone_waits_for_pods_that_the_job_owns_only_through_others(bench)
     assert bench.hub.presence(work) == "GONE"
 
 
-@pytest.mark.parametrize("sight", [LISTING, delayed("Unwatched", "no answer")])
-def test_nothing_is_created_unwatched(bench, sight):
+@pytest.mark.parametrize("watch_state", [LISTING, delayed("Unwatched", "no answer")])
+def test_nothing_is_created_unwatched(bench, watch_state):
     work = tfjob()
-    see(bench, sight)
+    see(bench, watch_state)
     bench.orders(work.order(CREATE))
     bench.advance(60)
     assert bench.objects == {}

@@ -104,7 +104,7 @@ async def test_a_stream_that_breaks_is_opened_again_where_it_was(monkeypatch):
 def failing(server, pods=1):
     bench, work = started(pods, state={"terminated": {"exitCode": 9, "message": "last\nwords"}})
     failures = FailureLog(bench.core, server)
-    for pod in bench.core.glimpse(work.key).pods * 2:
+    for pod in bench.core.view_of(work.key).pods * 2:
         failures.pod_changed(pod)
     return failures
 

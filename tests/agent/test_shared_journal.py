@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from hyperfed.kube import KubeError
-from hyperfed_agent.core.model import Attempt, Ends, Record, Ref
+from hyperfed_agent.core.model import Attempt, FinishedPods, Record, Ref
 from hyperfed_agent.core.resources import CONFIG_MAP
 from hyperfed_agent.core.state.journal_merge import merged
 from hyperfed_agent.journal import pages as journal_pages
@@ -22,7 +22,7 @@ from tests.agent.test_member import BRIEF, find, until_gone
 from tests.support import eventually
 
 RUNNING = Record(Ref("v1", "Job", "default", "j"), created=True, uid="u", phase="Running")
-DONE = RUNNING._replace(phase="Completed", ending=True, ended=True, ends=(Ends("t", 2, 0),))
+DONE = RUNNING._replace(phase="Completed", ending=True, ended=True, ends=(FinishedPods("t", 2, 0),))
 
 
 def attempt(number):

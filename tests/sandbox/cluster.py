@@ -6,8 +6,8 @@ import math
 
 from hyperfed_sandbox.standin.kubeflow.controller import CHILD_KINDS, reconcile_training
 from hyperfed_sandbox.standin.kubeflow.job import FLAVOURS
-from hyperfed_sandbox.standin.kubeflow.pod_groups import Ganging
-from hyperfed_sandbox.standin.node.kubelet import EXIT_CODE, RUN_SECONDS, tend_pod
+from hyperfed_sandbox.standin.kubeflow.pod_groups import GangScheduling
+from hyperfed_sandbox.standin.node.kubelet import EXIT_CODE, RUN_SECONDS, sync_pod
 from hyperfed_sandbox.standin.objects import (
     COSCHEDULING,
     KINDS,
@@ -18,9 +18,9 @@ from hyperfed_sandbox.standin.objects import (
 )
 from hyperfed_sandbox.standin.plan import Write
 from hyperfed_sandbox.standin.scheduling.nodes import Node
-from hyperfed_sandbox.standin.scheduling.pod_info import Claim
+from hyperfed_sandbox.standin.scheduling.pod_info import PodInfo
 from hyperfed_sandbox.standin.volcano import admission
-from hyperfed_sandbox.standin.volcano.job_controller import Surroundings, reconcile_job
+from hyperfed_sandbox.standin.volcano.job_controller import JobContext, reconcile_job
 from hyperfed_sandbox.standin.volcano.policies import Eviction
 from hyperfed_sandbox.standin.volcano.queues import queue_of, reconcile_queue
 from hyperfed_sandbox.standin.volcano.scheduler import schedule
@@ -108,19 +108,21 @@ class Cluster:
                 kind: [o for o in self.objects[kind].values() if controller_of(o)["name"] == name]
                 for kind in CHILD_KINDS
             }
-            ganging = Ganging(self.objects["PodGroup"].get(name)) if self.operator_gangs else None
-            plan = reconcile_training(copy.deepcopy(job), children, self.now, ganging)
+            gang = (
+                GangScheduling(self.objects["PodGroup"].get(name)) if self.operator_gangs else None
+            )
+            plan = reconcile_training(copy.deepcopy(job), children, self.now, gang)
             yield self.carry_out(plan)
         yield from self._control_queues()
         nodes = map(Node, self.objects["Node"].values())
-        claims = [Claim.of(pod) for pod in self.pods.values()]
+        infos = [PodInfo.of(pod) for pod in self.pods.values()]
         groups = self.objects["PodGroup"].values()
         cogroups = {kind: self.objects[kind].values() for kind in COSCHEDULING}
         queues = self.objects["Queue"]
-        yield self.carry_out(schedule(nodes, claims, groups, queues, self.now, cogroups))
+        yield self.carry_out(schedule(nodes, infos, groups, queues, self.now, cogroups))
         for pod in list(self.pods.values()):
             host = self.objects["Node"].get(pod["spec"].get("nodeName"))
-            yield self.carry_out(tend_pod(pod, host, self.now))
+            yield self.carry_out(sync_pod(pod, host, self.now))
 
     def _control_queues(self):
         queues = self.objects["Queue"]
@@ -135,7 +137,7 @@ class Cluster:
             for kind, found in self.objects.items()
         }
         commands = [c for c in self.objects["Command"].values() if not c.get("target")]
-        return Surroundings(
+        return JobContext(
             children,
             commands,
             self._evictions,

@@ -1,4 +1,4 @@
-"""One life of an agent process: the real core, driven as its driver and its link drive it."""
+"""One life of an agent process: the real core, driven as its driver and its connection drive it."""
 
 from functools import partial
 
@@ -30,12 +30,12 @@ class Agent:
         self._beating = Alarm(self._time, self._beat)
         self._core = core = Core(self.name, dict(cluster.journal))
         core.inherit(*cluster.lease)
-        watch = partial(Watch, self._time, stir=self._stir)
+        watch = partial(Watch, self._time, wake=self._wake)
         self.watches = {
             "Node": watch(readers.read_node, core.node_changed, None),
             "Pod": watch(readers.read_pod, core.pod_changed, None),
             "Job": watch(self._read_job, core.job_changed, core.job_deleted),
-            "other": watch(self._read_support, core.support_changed, None),
+            "other": watch(self._read_support, core.object_changed, None),
         }
         for each in self.watches.values():
             each.break_off()
@@ -57,7 +57,7 @@ class Agent:
         return vcjob.read(self.name, obj)
 
     def _read_support(self, obj):
-        return readers.read_support(self.name, _SUPPORTS[obj["kind"]], obj)
+        return readers.read_object_info(self.name, _SUPPORTS[obj["kind"]], obj)
 
     def _watch_of(self, ref, obj):
         if ref.type in PRIVATE and marks.MANAGED not in obj["metadata"].get("labels", ()):
@@ -84,9 +84,9 @@ class Agent:
         self._synced |= not trouble
         info = MemberInfo(trouble=trouble, kinds=_KINDS if self._synced else ())
         self._core.member_changed(info, self._synced)
-        self._stir()
+        self._wake()
 
-    def _stir(self):
+    def _wake(self):
         self._stepping.within(self._world.pace / 4)
 
     def _step(self):
@@ -138,7 +138,7 @@ class Agent:
             if reply.body.get("kind") == "Job" and "uid" in reply.body["metadata"]:
                 self._shown.append(reply.body)
             self._core.replied(lock, reply, self._clock())
-            self._stir()
+            self._wake()
 
     def _connect(self):
         if not self.alive:
@@ -146,7 +146,7 @@ class Agent:
         if self._world.hub.alive and not self._cluster.partitioned:
             self.stream = Stream(self._time, self, self._world.hub)
             self._beat()
-            self._stir()
+            self._wake()
         else:
             self._time.after(1, 4, self._connect)
 
@@ -173,4 +173,4 @@ class Agent:
     def ordered(self, stream, part):
         if self.alive and stream is self.stream:
             self._core.ordered(part)
-            self._stir()
+            self._wake()

@@ -6,7 +6,7 @@ from hyperfed_agent.core.kinds.vcjob import TYPE as JOB
 from hyperfed_agent.core.model import Ref
 from hyperfed_agent.core.requests import Reply
 from hyperfed_agent.core.resources import QUEUE
-from tests.simulation.timeline import Spells
+from tests.simulation.timeline import Periods
 
 NO_ANSWER = Reply(0, reason="Unreachable", message="no answer")
 _WRITES = ("create", "replace", "patch", "delete")
@@ -25,7 +25,7 @@ class ApiServer:
         self.objects = {}
         self.made_by_agent = set()
         self.watcher = None
-        self.outage = Spells(world.time)
+        self.outage = Periods(world.time)
         self.refusing = False
 
     def put(self, obj):

@@ -8,7 +8,7 @@ from hyperfed_agent.core.kinds import vcjob
 from hyperfed_agent.core.model import Ref
 from tests.simulation.apiserver import ApiServer, ref_of
 from tests.simulation.specs import ENDLESS_IMAGE, GPU, NAMESPACE
-from tests.simulation.timeline import Alarm, Clock, Spells, Violation
+from tests.simulation.timeline import Alarm, Clock, Periods, Violation
 
 NODE_GPUS = 8
 
@@ -84,12 +84,12 @@ class Cluster:
         """What an agent leaves to the next in the member's Lease object."""
         self.agent_clock = Clock(self._time)
         self.partitioned = False
-        self.unleased = Spells(self._time)
+        self.unleased = Periods(self._time)
         """From the sending of one heartbeat that renewed the lease to the echo of the next."""
         self.unleased.set(True)
-        self.silence = Spells(self._time)
+        self.silence = Periods(self._time)
         """While a hub ran and had no usable reports."""
-        self.agentless, self.evicted = Spells(self._time), Spells(self._time)
+        self.agentless, self.evicted = Periods(self._time), Periods(self._time)
         self._volcano = Alarm(self._time, self._reconcile)
         for node in self.nodes:
             self.set_node(node, ready=True)

@@ -97,7 +97,7 @@ class Alarm:
             self._action()
 
 
-class Spells:
+class Periods:
     """The stretches of time in which something held."""
 
     def __init__(self, timeline):
@@ -121,8 +121,8 @@ class Spells:
 
     def longest(self, since):
         """The length of the longest that reached past `since`, or -1."""
-        spells = [*self._past, *([(self._since, self._timeline.now)] if self else [])]
-        return max((end - start for start, end in spells if end >= since), default=-1)
+        periods = [*self._past, *([(self._since, self._timeline.now)] if self else [])]
+        return max((end - start for start, end in periods if end >= since), default=-1)
 
     def held(self, since):
         return self.longest(since) >= 0

@@ -6,8 +6,8 @@ from tests.simulation.timeline import Alarm
 
 
 class Watch:
-    def __init__(self, time, read, on_change, on_deleted, stir):
-        self._time, self._stir = time, stir
+    def __init__(self, time, read, on_change, on_deleted, wake):
+        self._time, self._wake = time, wake
         self._read, self._on_change, self._on_deleted = read, on_change, on_deleted
         self._events, self._items = deque(), {}
         self._stalled_until = 0.0
@@ -34,7 +34,7 @@ class Watch:
             self._remove(ref)
         for ref, obj in objects.items():
             self._put(ref, obj)
-        self._stir()
+        self._wake()
 
     def _deliver(self):
         if self._time.now < self._stalled_until:
@@ -48,7 +48,7 @@ class Watch:
             if self._on_deleted:
                 self._on_deleted(self._read(obj))
             self._remove(ref)
-        self._stir()
+        self._wake()
 
     def _put(self, ref, obj):
         uid, item = obj["metadata"]["uid"], self._read(obj)

@@ -22,13 +22,13 @@ from hyperfed.files import write_private
 from hyperfed.transport import JoinToken, ServerNames, distrust, open_channel
 from hyperfed.v1.gateway_pb2 import JoinRequest, JoinResponse
 from hyperfed.v1.gateway_pb2_grpc import GatewayServiceStub
-from hyperfed_agent.connection.identity_secret import Vault
+from hyperfed_agent.connection.identity_secret import IdentitySecret
 
 log = logging.getLogger(__name__)
 
 _IDENTITY_FILE = "identity.json"
 _NONCE_FILE = "join-nonce"
-_SEAT_FILE = "seat"
+_INSTANCE_FILE = "seat"
 _JOIN_SECONDS = 10
 _REFUSALS = (
     grpc.StatusCode.UNAUTHENTICATED,
@@ -83,9 +83,9 @@ def locked(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def seat(folder: Path) -> str:
+def instance_name(folder: Path) -> str:
     """A name for the agents that run on this folder, one after another."""
-    path = folder / _SEAT_FILE
+    path = folder / _INSTANCE_FILE
     if not path.exists():
         write_private(path, f"{socket.gethostname()}-{secrets.token_hex(6)}")
     return path.read_text(errors="replace")
@@ -111,7 +111,7 @@ def _decode(data: bytes, source: str) -> Identity:
 
 async def establish(
     folder: Path,
-    vault: Vault,
+    secret: IdentitySecret,
     hubs: Sequence[str],
     token: JoinToken | None,
     member_id: str,
@@ -121,10 +121,10 @@ async def establish(
 
     The Secret is written first, so only a restore makes it the older. Waits for a hub that is down.
     """
-    saved, entries = load(folder), await vault.read()
+    saved, entries = load(folder), await secret.read()
     shared = None
     if _IDENTITY_FILE in entries:
-        shared = _decode(entries[_IDENTITY_FILE], f"the {vault.ref}")
+        shared = _decode(entries[_IDENTITY_FILE], f"the {secret.ref}")
     if shared and shared.member_id != member_id:  # Restored from another cluster's backup.
         shared, entries = None, {}
     known = [found for found in (shared, saved) if found]
@@ -132,7 +132,7 @@ async def establish(
     if token and not any(found.came_from(token) for found in known):
         own = nonce_path.read_text() if nonce_path.exists() else secrets.token_urlsafe(32)
         nonce = entries.get(_NONCE_FILE, b"").decode(errors="replace") or own
-        await vault.write(entries | {_NONCE_FILE: nonce.encode()})
+        await secret.write(entries | {_NONCE_FILE: nonce.encode()})
         write_private(nonce_path, nonce)
         request = JoinRequest(secret=token.secret, nonce=nonce, renews=True)
         answer = await _call_join(hubs, token.ca_pem, request, plaintext)
@@ -145,30 +145,30 @@ async def establish(
         me = known[-1] if known[-1].succeeds(known[0]) else known[0]
     else:
         raise ConfigError(
-            f"neither the state folder {folder} nor the {vault.ref} holds an identity; "
+            f"neither the state folder {folder} nor the {secret.ref} holds an identity; "
             "give it a token from `hyperfed cluster join`"
         )
     encoded = orjson.dumps(asdict(me))
     if me != shared:
-        await vault.write({_IDENTITY_FILE: encoded})
+        await secret.write({_IDENTITY_FILE: encoded})
     if me != saved:
         write_private(folder / _IDENTITY_FILE, encoded.decode())
         nonce_path.unlink(missing_ok=True)
     return me
 
 
-async def read_shared(vault: Vault) -> Identity | None:
-    data = (await vault.read()).get(_IDENTITY_FILE)
-    return _decode(data, f"the {vault.ref}") if data else None
+async def read_shared(secret: IdentitySecret) -> Identity | None:
+    data = (await secret.read()).get(_IDENTITY_FILE)
+    return _decode(data, f"the {secret.ref}") if data else None
 
 
-async def save_renewed(folder: Path, vault: Vault, me: Identity) -> None:
+async def save_renewed(folder: Path, secret: IdentitySecret, me: Identity) -> None:
     """Only the leader may call it."""
-    entries, encoded = await vault.read(), orjson.dumps(asdict(me))
+    entries, encoded = await secret.read(), orjson.dumps(asdict(me))
     shared = entries.get(_IDENTITY_FILE)
-    if shared and _decode(shared, f"the {vault.ref}").token_digest != me.token_digest:
-        raise ConfigError(f"the {vault.ref} holds the identity of another join")
-    await vault.write(entries | {_IDENTITY_FILE: encoded})
+    if shared and _decode(shared, f"the {secret.ref}").token_digest != me.token_digest:
+        raise ConfigError(f"the {secret.ref} holds the identity of another join")
+    await secret.write(entries | {_IDENTITY_FILE: encoded})
     write_private(folder / _IDENTITY_FILE, encoded.decode())
 
 

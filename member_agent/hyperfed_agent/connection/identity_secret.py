@@ -16,7 +16,7 @@ from hyperfed_agent.paths import path_of
 log = logging.getLogger(__name__)
 
 
-class Vault:
+class IdentitySecret:
     """It lacks the agent's marks, so that it is never cleared away like a dependency."""
 
     def __init__(self, client: KubeClient, namespace: str, election: Election) -> None:
@@ -36,8 +36,8 @@ class Vault:
             await self._election.until(lambda: self._election.writable_for)
             if live:
                 return await self._client.replace(path_of(self.ref), live | {"data": data})
-            secret = {"metadata": {"name": NAME}, "data": data}
-            return await self._client.create(path_of(self.ref.at(self.ref.namespace)), secret)
+            obj = {"metadata": {"name": NAME}, "data": data}
+            return await self._client.create(path_of(self.ref.at(self.ref.namespace)), obj)
 
         await self._persist(put)
 

@@ -22,7 +22,7 @@ from hyperfed_agent.connection.renewal import Renewal
 from hyperfed_agent.core.state.lease import HEARTBEAT_SECONDS
 from hyperfed_agent.driver import Driver
 from hyperfed_agent.election.election import Election
-from hyperfed_agent.queries import Desk
+from hyperfed_agent.queries import Dispatcher
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ _REFUSALS = (
 )
 
 
-class Link:
+class HubConnection:
     def __init__(
         self,
         hubs: Sequence[str],
@@ -50,7 +50,7 @@ class Link:
         plaintext: bool,
         driver: Driver,
         election: Election,
-        desk: Desk | None = None,
+        dispatcher: Dispatcher | None = None,
         renewal: Renewal | None = None,
     ) -> None:
         self._renewal = renewal
@@ -59,13 +59,13 @@ class Link:
         self._plaintext = plaintext
         self._driver = driver
         self._election = election
-        self._desk = desk or Desk({})
+        self._dispatcher = dispatcher or Dispatcher({})
         self._names = ServerNames(plaintext)
 
     async def run(self) -> None:
         me, count = self._identity, len(self._hubs)
-        failures, oustings, wary = 0, 0, False
-        complaints: dict[str, str] = {}
+        failures, replacements, wary = 0, 0, False
+        last_errors: dict[str, str] = {}
         for address in itertools.cycle(self._hubs):
             stream, code, details = await self._connect(address, wary)
             # When a write races the hub's refusal, gRPC reports INTERNAL in place of the reason.
@@ -75,7 +75,7 @@ class Link:
             # A hub that greets us and then drops us at once is failing too.
             healthy = lasted > 1
             failures = 1 if healthy else failures + 1
-            oustings = 0 if lasted > _LONGEST_REPLACED_SECONDS * 2 else oustings
+            replacements = 0 if lasted > _LONGEST_REPLACED_SECONDS * 2 else replacements
             # Only a whole round of failures earns a longer pause.
             core = self._driver.core
             longest = max(min(4 * core.slack, (core.shortest_fence or math.inf) / 4), 4)
@@ -87,13 +87,13 @@ class Link:
                 pause = REFUSED_SECONDS * random.uniform(1, 1.5)
             elif code == grpc.StatusCode.ABORTED:
                 log.error("another agent has connected as cluster %s: %s", me.cluster, details)
-                oustings += 1
-                pause = doubling(oustings, REPLACED_SECONDS, _LONGEST_REPLACED_SECONDS)
+                replacements += 1
+                pause = doubling(replacements, REPLACED_SECONDS, _LONGEST_REPLACED_SECONDS)
                 # The stream belongs to whoever is sure of the Lease.
                 await self._election.until(lambda: self._election.writable_for)
-            elif healthy or details != complaints.get(address):
+            elif healthy or details != last_errors.get(address):
                 log.warning("no stream to the hub at %s: %s", address, details)
-            complaints[address] = details
+            last_errors[address] = details
             await asyncio.sleep(pause)
 
     async def _connect(self, address: str, wary: bool) -> tuple["_Stream", grpc.StatusCode, str]:
@@ -103,7 +103,7 @@ class Link:
             channel = open_channel(address, me.ca_pem, plaintext=self._plaintext, name=name)
             async with channel:
                 stream = _Stream(
-                    channel, address, me, self._driver, self._desk, others, self._renewal
+                    channel, address, me, self._driver, self._dispatcher, others, self._renewal
                 )
                 code, details = await stream.run(wary)
             failures[name] = details
@@ -119,7 +119,7 @@ class _Stream:
         address: str,
         identity: Identity,
         driver: Driver,
-        desk: Desk,
+        dispatcher: Dispatcher,
         has_others: bool,
         renewal: Renewal | None,
     ) -> None:
@@ -129,7 +129,7 @@ class _Stream:
         self._identity = identity
         self._driver = driver
         self._has_others = has_others
-        self._desk = desk
+        self._dispatcher = dispatcher
         self._questions: asyncio.Queue[Question] = asyncio.Queue()
         self._stub = GatewayServiceStub(channel)
         self._call = self._stub.Connect(metadata=bearer(self._credential))
@@ -150,7 +150,7 @@ class _Stream:
 
     async def _run(self, pause: float) -> tuple[grpc.StatusCode, str]:
         async with asyncio.TaskGroup() as tasks:
-            jobs = self._report(), self._beat(pause), self._answer(), self._confirm()
+            jobs = self._report(), self._send_heartbeats(pause), self._answer(), self._confirm()
             writers = [tasks.create_task(job) for job in jobs]
             try:
                 first = min(CONNECT_SECONDS * self._driver.core.slack, self._patience())
@@ -192,7 +192,7 @@ class _Stream:
             else:
                 core.echoed(response.heartbeat)
                 patience = self._patience()
-            self._driver.stir()
+            self._driver.wake()
             if response.heartbeat.renews_lease or not core.shortest_fence:
                 unrenewed_since = now
             elif self._has_others and now - unrenewed_since > patience:
@@ -222,13 +222,13 @@ class _Stream:
             while True:
                 question = await self._questions.get()
                 call = self._stub.Answer(metadata=bearer(self._credential))
-                tasks.create_task(self._desk.answer(question, call), name="question")
+                tasks.create_task(self._dispatcher.answer(question, call), name="question")
 
-    async def _beat(self, pause: float) -> None:
+    async def _send_heartbeats(self, pause: float) -> None:
         me, driver = self._identity, self._driver
         hello = Hello(cluster=me.cluster, agent_version=__version__, member_id=me.member_id)
         hello.renews = self._renewal is not None
-        hello.questions.extend(self._desk.kinds)
+        hello.questions.extend(self._dispatcher.kinds)
         await asyncio.sleep(pause)
         await self._write(ConnectRequest(hello=hello))
         await asyncio.sleep(pause)
@@ -237,8 +237,8 @@ class _Stream:
             with suppress(TimeoutError):
                 usual = HEARTBEAT_SECONDS * driver.core.slack
                 async with asyncio.timeout(min(usual, driver.core.heartbeat_seconds)):
-                    await driver.hurried.wait()
-            driver.hurried.clear()
+                    await driver.heartbeat_wanted.wait()
+            driver.heartbeat_wanted.clear()
 
     async def _write(self, request: ConnectRequest) -> bool:
         """False once the stream has ended. The reading side learns why."""

@@ -22,22 +22,22 @@ from hyperfed_agent.core.attempts import (
     resuming,
     stuck_pods,
 )
-from hyperfed_agent.core.attempts.create import Admission
+from hyperfed_agent.core.attempts.create import Creator
 from hyperfed_agent.core.cluster.dependencies import Dependencies
 from hyperfed_agent.core.cluster.dry_runs import DryRuns
-from hyperfed_agent.core.cluster.nodes import Inventory
+from hyperfed_agent.core.cluster.nodes import NodeReporter
 from hyperfed_agent.core.kinds.kinds import runnable
 from hyperfed_agent.core.model import (
     Attempt,
     Cause,
     Fenced,
     Job,
+    ObjectInfo,
     Order,
     Pod,
     Record,
     Ref,
     Sample,
-    Support,
     Verdict,
 )
 from hyperfed_agent.core.outbox import Outbox
@@ -46,9 +46,9 @@ from hyperfed_agent.core.pods.health import Health
 from hyperfed_agent.core.requests import Reply
 from hyperfed_agent.core.resources import CLAIM, FIXTURES, POD
 from hyperfed_agent.core.state.child import Child, report
-from hyperfed_agent.core.state.index import LISTING, WATCHED, Roster
+from hyperfed_agent.core.state.index import LISTING, WATCHED, AttemptIndex
 from hyperfed_agent.core.state.lease import HEARTBEAT_SECONDS, Lease
-from hyperfed_agent.core.workqueue import Agenda, Call
+from hyperfed_agent.core.workqueue import Call, WorkQueue
 
 REMEMBER_SECONDS = 7 * 24 * 3600
 """How long an attempt with no assignment and no object is kept, for a hub that lost its data."""
@@ -67,11 +67,11 @@ class Step(NamedTuple):
     wake_at: float | None
     wants_kind: bool = False
     """`kinds` has come to hold one that isn't watched."""
-    unsorted: Sequence[tuple[Job, Pod]] = ()
+    task_lookups: Sequence[tuple[Job, Pod]] = ()
     """Pods whose task takes jq to find. Each is answered by `pod_sorted`."""
 
 
-class Glimpse(NamedTuple):
+class AttemptView(NamedTuple):
     """An attempt and its pods, as of now."""
 
     namespace: str = ""
@@ -86,15 +86,15 @@ class Core:
     ) -> None:
         self.cluster = cluster
         self.allowance = allowance or Allowance()
-        self._agenda = Agenda()
+        self._workqueue = WorkQueue()
         self._outbox = Outbox()
-        self._inventory = Inventory(self._outbox)
-        self._roster = Roster(cluster, self._agenda, journal, self.allowance)
-        self._dependencies = Dependencies(self._roster)
-        self._lease = Lease(self._agenda)
-        self._health = Health(self._roster)
-        self._dry_runs = DryRuns(self._roster, self._outbox)
-        self._admission = Admission(self._roster, self._dependencies, self._lease, self._dry_runs)
+        self._nodes = NodeReporter(self._outbox)
+        self._index = AttemptIndex(cluster, self._workqueue, journal, self.allowance)
+        self._dependencies = Dependencies(self._index)
+        self._lease = Lease(self._workqueue)
+        self._health = Health(self._index)
+        self._dry_runs = DryRuns(self._index, self._outbox)
+        self._creator = Creator(self._index, self._dependencies, self._lease, self._dry_runs)
         self._synced = self._hub_forgets = False
         self._parts: list[Orders] = []
         self._wants_kind = False
@@ -104,13 +104,13 @@ class Core:
         if lease_time is not None:
             self._lease.renew(lease_time)
         for entry in fenced:
-            self._roster.inherit(entry)
+            self._index.inherit(entry)
 
-    def recall(self, shared: Mapping[Attempt, Record]) -> dict[Attempt, Record]:
+    def merge_journal(self, shared: Mapping[Attempt, Record]) -> dict[Attempt, Record]:
         """Take in the journal of earlier leaders. Returns the whole journal, as it then is."""
         for key, record in shared.items():
-            self._roster.recall(key, record)
-        records = ((key, child.record) for key, child in self._roster.children.items())
+            self._index.merge_journal(key, record)
+        records = ((key, child.record) for key, child in self._index.children.items())
         return {key: record for key, record in records if record != Record(record.ref)}
 
     @property
@@ -120,7 +120,7 @@ class Core:
 
     @property
     def fenced(self) -> list[Fenced]:
-        return list(self._roster.fenced.values())
+        return list(self._index.fenced.values())
 
     @property
     def shortest_fence(self) -> float | None:
@@ -146,36 +146,36 @@ class Core:
 
     @property
     def in_touch(self) -> bool:
-        return self._roster.in_touch
+        return self._index.in_touch
 
     def trace_of(self, lock: Hashable) -> tuple[str, Attempt] | None:
         """The trace that a call continues, and the attempt that it serves."""
-        subject = self._agenda.subject_of(lock)
-        child = self._roster.children.get(subject) if isinstance(subject, Attempt) else None
+        subject = self._workqueue.subject_of(lock)
+        child = self._index.children.get(subject) if isinstance(subject, Attempt) else None
         return (child.order.trace, child.key) if child and child.order else None
 
-    def pods_of(self, attempt: Attempt) -> tuple[Ref, dict[str, str]] | None:
+    def pod_tasks(self, attempt: Attempt) -> tuple[Ref, dict[str, str]] | None:
         """An attempt's object, and the task of each pod by name. None if it wasn't made here."""
-        child = self._roster.children.get(attempt)
+        child = self._index.children.get(attempt)
         if not (child and child.record.created):
             return None
-        return child.record.ref, {p.name: p.task for p in self._roster.brood(child).pods.values()}
+        return child.record.ref, {p.name: p.task for p in self._index.pods_of(child).pods.values()}
 
-    def glimpse(self, attempt: Attempt) -> Glimpse:
-        child = self._roster.children.get(attempt)
+    def view_of(self, attempt: Attempt) -> AttemptView:
+        child = self._index.children.get(attempt)
         if not (child and child.record.created):
-            return Glimpse()
-        pods, record = list(self._roster.brood(child).pods.values()), child.record
-        return Glimpse(record.ref.namespace, pods, record.ended, not child.lives)
+            return AttemptView()
+        pods, record = list(self._index.pods_of(child).pods.values()), child.record
+        return AttemptView(record.ref.namespace, pods, record.ended, not child.lives)
 
-    def whose(self, pod: Pod) -> tuple[Attempt, str, Pod] | None:
+    def attempt_of_pod(self, pod: Pod) -> tuple[Attempt, str, Pod] | None:
         """A pod's attempt and namespace, and the pod with its task. None unless it is ours."""
-        child = self._roster.parent_of(pod)
-        known = self._roster.brood(child).pods.get(pod.name) if child else None
+        child = self._index.parent_of(pod)
+        known = self._index.pods_of(child).pods.get(pod.name) if child else None
         return (child.key, child.record.ref.namespace, known) if child and known else None
 
     def ask_admission(self, samples: Iterable[Sample], now: float) -> None:
-        self._agenda.now = now
+        self._workqueue.now = now
         self._dry_runs.ask(samples)
 
     def admission_answer(self, shapes: Sequence[str]) -> list[str] | None:
@@ -200,69 +200,69 @@ class Core:
     @property
     def kinds(self) -> set[Ref]:
         """The kinds that have to be watched, apart from Volcano's Job, which always is."""
-        children = self._roster.children.values()
+        children = self._index.children.values()
         kinds = {c.record.ref.type for c in children if c.label and (c.order or c.lives)}
         return set(filter(runnable, kinds))
 
-    def kind_changed(self, kind: Ref, sight: Verdict | None) -> None:
+    def kind_changed(self, kind: Ref, watch_state: Verdict | None) -> None:
         """WATCHED, why it isn't, or None once it is no longer tried."""
-        sights = self._roster.sights
-        if sights.get(kind) == sight:
+        watch_states = self._index.watch_states
+        if watch_states.get(kind) == watch_state:
             return
-        if sight:
-            sights[kind] = sight
+        if watch_state:
+            watch_states[kind] = watch_state
         else:
-            del sights[kind]
-        for child in self._roster.children.values():
+            del watch_states[kind]
+        for child in self._index.children.values():
             if child.record.ref.type == kind:
-                child.probe_at = child.retry.due = 0
-                self._agenda.touch(child.key)
+                child.dry_run_at = child.retry.due = 0
+                self._workqueue.touch(child.key)
 
     def node_changed(self, old: pb.Node | None, new: pb.Node | None) -> None:
-        self._inventory.node_changed(old, new)
+        self._nodes.node_changed(old, new)
         self._health.node_changed(old, new)
         self._dry_runs.taints_seen(taint.key for taint in (new.taints if new else ()))
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        self._inventory.pod_changed(old, new)
-        self._roster.pod_changed(old, new)
-        if new and new.owner and new.probations and not self._synced:
-            self._roster.broods.of(*new.owner).inherited.add(new.name)
+        self._nodes.pod_changed(old, new)
+        self._index.pod_changed(old, new)
+        if new and new.owner and new.recent_restarts and not self._synced:
+            self._index.pod_index.of(*new.owner).inherited.add(new.name)
 
-    def pod_sorted(self, pod: Pod, task: str) -> None:
-        self._roster.pod_sorted(pod, task)
+    def task_found(self, pod: Pod, task: str) -> None:
+        self._index.task_found(pod, task)
 
     def job_changed(self, old: Job | None, new: Job | None) -> None:
-        self._roster.job_changed(old, new)
+        self._index.job_changed(old, new)
         if old and new:
-            self._agenda.job_changed()
+            self._workqueue.job_changed()
 
     def job_deleted(self, final: Job) -> None:
         """The watch showed this deletion. `job_changed` follows."""
-        self._roster.job_deleted(final)
+        self._index.job_deleted(final)
 
-    def support_changed(self, old: Support | None, new: Support | None) -> None:
-        if support := new or old:
-            if support.ref.type in FIXTURES:
-                self._inventory.fixture_changed(support.ref, old, new)
-            if support.ref.type != CLAIM:
-                self._dependencies.held_changed(support.ref, new)
+    def object_changed(self, old: ObjectInfo | None, new: ObjectInfo | None) -> None:
+        if info := new or old:
+            if info.ref.type in FIXTURES:
+                self._nodes.fixture_changed(info.ref, old, new)
+            if info.ref.type != CLAIM:
+                self._dependencies.cache_changed(info.ref, new)
 
-    def device_claim_changed(self, ref: Ref, claim: Support | None) -> None:
-        self._inventory.fixture_changed(ref, None, claim)
+    def device_claim_changed(self, ref: Ref, claim: ObjectInfo | None) -> None:
+        self._nodes.fixture_changed(ref, None, claim)
 
     def replied(self, lock: Hashable, reply: Reply, now: float) -> None:
-        self._agenda.now = now
-        self._agenda.resume(lock, reply)
+        self._workqueue.now = now
+        self._workqueue.resume(lock, reply)
 
     def disconnected(self) -> None:
         self._parts = []
-        self._roster.in_touch = False
+        self._index.in_touch = False
         self._outbox.restart()
-        for child in self._roster.children.values():
+        for child in self._index.children.values():
             if child.dismissed_at is not None:
                 child.dismissed_at = None
-                self._agenda.touch(child.key)
+                self._workqueue.touch(child.key)
 
     def ordered(self, part: Orders) -> None:
         self._parts.append(part)
@@ -272,9 +272,9 @@ class Core:
         orders: dict[Attempt, Order | None] = {}
         manifests: dict[Ref, bytes | None] = {}
         if part.full:
-            orders = dict.fromkeys(self._roster.children)
-            manifests = dict.fromkeys(self._dependencies.wanted)
-            self._roster.in_touch, self._hub_forgets = True, parts[0].ends_on_restore
+            orders = dict.fromkeys(self._index.children)
+            manifests = dict.fromkeys(self._dependencies.desired)
+            self._index.in_touch, self._hub_forgets = True, parts[0].ends_on_restore
             self._touch_all()
         while parts:
             part = parts.pop(0)  # Let go of each, so that a large resync isn't held twice.
@@ -283,39 +283,41 @@ class Core:
             manifests |= dict.fromkeys(map(Ref.of, part.withdrawn_dependencies))
             manifests |= {Ref.of(given.object): given.manifest for given in part.dependencies}
         for ref, manifest in manifests.items():
-            self._dependencies.want(ref, manifest)
+            self._dependencies.set_desired(ref, manifest)
         for key, order in orders.items():
-            if child := self._roster.children.get(key):
+            if child := self._index.children.get(key):
                 self._note_order(child, order, part.full)
-            self._roster.assign(key, order)
+            self._index.assign(key, order)
 
     def _note_order(self, child: Child, order: Order | None, full: bool) -> None:
         if child.record.gone:
             done = self._hub_forgets and child.intent == pb.INTENT_REMOVE and not (order or full)
-            child.dismissed_at = self._agenda.now if done else None
+            child.dismissed_at = self._workqueue.now if done else None
         tighter = order and 0 < order.fence < (child.fence or math.inf)
         child.former_fence = child.fence if tighter and child.lives else None
 
     def step(self, now: float) -> Step:
-        self._agenda.now = now
+        self._workqueue.now = now
         if self._lease.started_at is None:
             self._lease.started_at = now
-        while self._synced and (subject := self._agenda.pop()):
+        while self._synced and (subject := self._workqueue.pop()):
             if isinstance(subject, Ref) and subject.type == POD:
                 self._dry_runs.reconcile(subject)
             elif isinstance(subject, Ref):
                 self._dependencies.reconcile(subject)
-            elif child := self._roster.children.get(subject):
+            elif child := self._index.children.get(subject):
                 self._reconcile(child)
-        self._inventory.publish_usage()
-        records, self._roster.unsaved = self._roster.unsaved, {}
+        self._nodes.publish_usage()
+        records, self._index.unsaved = self._index.unsaved, {}
         wants_kind, self._wants_kind = self._wants_kind, False
-        unsorted = self._roster.foundlings.take_unsorted()
-        return Step(records, self._agenda.take_calls(), self._agenda.wake_at, wants_kind, unsorted)
+        task_lookups = self._index.unlabelled.take_task_lookups()
+        return Step(
+            records, self._workqueue.take_calls(), self._workqueue.wake_at, wants_kind, task_lookups
+        )
 
     @property
     def has_report(self) -> bool:
-        return self._outbox.has_news(self._synced)
+        return self._outbox.has_changes(self._synced)
 
     @property
     def report_can_wait(self) -> bool:
@@ -326,95 +328,95 @@ class Core:
         return self._outbox.take(self._synced)
 
     def _touch_all(self) -> None:
-        for key in self._roster.children:
-            self._agenda.touch(key)
-        for ref, held in self._dependencies.held.items():
-            if held.ours:
-                self._agenda.touch(ref)
+        for key in self._index.children:
+            self._workqueue.touch(key)
+        for ref, cached in self._dependencies.cached.items():
+            if cached.ours:
+                self._workqueue.touch(ref)
 
     def _reconcile(self, child: Child) -> None:
-        order, brood = child.order, self._roster.brood(child)
+        order, job_pods = child.order, self._index.pods_of(child)
         kind = child.record.ref.type
-        if kind not in self._roster.sights and (order or child.lives) and runnable(kind):
-            self._roster.sights[kind], self._wants_kind = LISTING, True
-        admitting = order if child.wants_admission else None
-        in_use = child.needs if child.lives and (brood.bound or not child.record.ended) else ()
-        self._dependencies.claim(child.key, admitting.needs if admitting else in_use)
-        at_stake = admitting or (child.lives and not (child.finished or child.record.fenced))
+        if kind not in self._index.watch_states and (order or child.lives) and runnable(kind):
+            self._index.watch_states[kind], self._wants_kind = LISTING, True
+        creating = order if child.needs_create else None
+        in_use = child.needs if child.lives and (job_pods.bound or not child.record.ended) else ()
+        self._dependencies.set_needs(child.key, creating.needs if creating else in_use)
+        at_stake = creating or (child.lives and not (child.finished or child.record.fenced))
         if child.former_fence is not None and not self._lease.is_slack(child.key):
             child.former_fence = None
         pace = order.fence if order and child.former_fence is not None else child.fence
         self._lease.track(child.key, pace if at_stake else 0)
-        if admitting:
-            self._admission.reconcile(child, admitting)
+        if creating:
+            self._creator.reconcile(child, creating)
         elif child.intent == pb.INTENT_REMOVE:
             self._remove(child)
-            stuck_pods.reconcile(self._roster, child, brood, self._health.dead_nodes)
-        elif child.lives and not fence.enforce(self._roster, self._lease, child):
-            fence.keep_mark(self._roster, child)
+            stuck_pods.reconcile(self._index, child, job_pods, self._health.dead_nodes)
+        elif child.lives and not fence.enforce(self._index, self._lease, child):
+            fence.keep_mark(self._index, child)
             self._maintain(child)
-            gates.reconcile(self._roster, child, brood)
-            group_owner.reconcile(self._roster, child)
-            network_policy.reconcile(self._roster, child)
+            gates.reconcile(self._index, child, job_pods)
+            group_owner.reconcile(self._index, child)
+            network_policy.reconcile(self._index, child)
         if child.label and child.intent != pb.INTENT_REMOVE:
-            cleanup.reconcile(self._roster, child, brood)
-        self._health.reconcile(child, brood)
-        reasons.reconcile(self._agenda, self._dry_runs, child, brood)
-        probes.reconcile(self._roster, child, brood)
+            cleanup.reconcile(self._index, child, job_pods)
+        self._health.reconcile(child, job_pods)
+        reasons.reconcile(self._workqueue, self._dry_runs, child, job_pods)
+        probes.reconcile(self._index, child, job_pods)
         at = child.dismissed_at
-        stale = at is not None and self._agenda.reached(child.key, at + REPORT_GONE_SECONDS)
-        self._outbox.children.put(child.key, None if stale else report(child, brood))
+        stale = at is not None and self._workqueue.reached(child.key, at + REPORT_GONE_SECONDS)
+        self._outbox.children.put(child.key, None if stale else report(child, job_pods))
         self._age(child)
 
     def _remove(self, child: Child) -> None:
         record = child.record
         if record.gone or (child.job and child.job.deleted_at):
             return
-        if record.absent and self._roster.brood(child).pods:
-            child.setback = None
+        if record.absent and self._index.pods_of(child).pods:
+            child.error = None
             return
         due = max(child.retry.due, 0 if record.uid else child.unsure_until or 0)
-        if self._agenda.reached(child.key, due):
-            self._agenda.start(child.key, record.ref, reconcile.remove(self._roster, child))
+        if self._workqueue.reached(child.key, due):
+            self._workqueue.start(child.key, record.ref, reconcile.remove(self._index, child))
 
     def _maintain(self, child: Child) -> None:
         job, order, ref = child.job, child.order, child.record.ref
-        sight = self._roster.sight(child)
-        if sight not in (WATCHED, LISTING) and child.present:
-            child.setback = Cause(*sight[1:])
+        watch_state = self._index.watch_state(child)
+        if watch_state not in (WATCHED, LISTING) and child.present:
+            child.error = Cause(*watch_state[1:])
             return
         if job is None:
             # A watch that is broken may still owe us the job's last phase and its deletion.
-            if self._outbox.member.trouble or sight == LISTING or not runnable(ref.type):
+            if self._outbox.member.trouble or watch_state == LISTING or not runnable(ref.type):
                 return
-            errand = reconcile.confirm(self._roster, child)
+            action = reconcile.confirm(self._index, child)
         elif job.withheld_parallelism is not None and not (job.ending or job.deleted_at):
-            errand = resuming.resume(self._roster, child, job)
+            action = resuming.resume(self._index, child, job)
         elif order and order.patch and job.revision < order.revision and not job.ending:
             if job.deleted_at or child.patched >= order.revision:
                 return
-            errand = reconcile.patch(self._roster, child, job, order)
+            action = reconcile.patch(self._index, child, job, order)
         elif job.unreadable and not (job.phase or child.record.ended):
-            child.setback, errand = None, reconcile.reread(self._roster, child)
+            child.error, action = None, reconcile.reread(self._index, child)
         else:
-            child.setback = None
+            child.error = None
             return
-        if self._agenda.reached(child.key, child.retry.due):
-            self._agenda.start(child.key, ref, errand)
+        if self._workqueue.reached(child.key, child.retry.due):
+            self._workqueue.start(child.key, ref, action)
 
     def _age(self, child: Child) -> None:
         record = child.record
         if child.order or child.lives:
             if record.idle_since is not None:
-                self._roster.save(child, record._replace(idle_since=None))
-        elif not self._roster.in_touch or self._agenda.busy(child.key, record.ref):
+                self._index.save(child, record._replace(idle_since=None))
+        elif not self._index.in_touch or self._workqueue.busy(child.key, record.ref):
             return
         elif record == Record(record.ref):
-            self._roster.forget(child)
+            self._index.forget(child)
         elif record.idle_since is None:
-            self._roster.save(child, record._replace(idle_since=self._agenda.now))
+            self._index.save(child, record._replace(idle_since=self._workqueue.now))
         else:
             keep = REMEMBER_GONE_SECONDS if record.gone else REMEMBER_SECONDS
-            if self._agenda.reached(child.key, record.idle_since + keep):
+            if self._workqueue.reached(child.key, record.idle_since + keep):
                 self._outbox.children.put(child.key, None)
-                self._roster.forget(child)
+                self._index.forget(child)

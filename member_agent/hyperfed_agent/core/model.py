@@ -88,7 +88,7 @@ class Order:
     patch: bytes
     needs: tuple[Ref, ...]
     fence: float = 0.0
-    companions: tuple[bytes, ...] = field(default=(), repr=False)
+    owned_objects: tuple[bytes, ...] = field(default=(), repr=False)
     probes: tuple[Probe, ...] = field(default=(), repr=False)
     trace: str = field(default="", compare=False)
     volume_claims: tuple[bytes, ...] = field(default=(), repr=False)
@@ -154,7 +154,7 @@ def rejected(reason: str, message: str) -> Verdict:
     return Verdict(pb.PRESENCE_REJECTED, *cause(reason, message))
 
 
-class Ends(NamedTuple):
+class FinishedPods(NamedTuple):
     task: str
     succeeded: int
     failed: int
@@ -171,7 +171,7 @@ class Record(NamedTuple):
     since: str = ""
     ending: bool = False
     ended: bool = False
-    ends: tuple[Ends, ...] = ()  # Counts that may no longer fall. Empty unless `ending`.
+    ends: tuple[FinishedPods, ...] = ()  # Counts that may no longer fall. Empty unless `ending`.
     revision: int = 0
     deleted: bool = False  # We saw its deletion begin, which freezes the phase.
     absent: bool = False  # The watch or a live read showed that the object is no more.
@@ -217,11 +217,11 @@ class Job(NamedTuple):
     ended: bool
     tasks: tuple[Task, ...]
     replicas: int
-    ends: tuple[Ends, ...]
+    ends: tuple[FinishedPods, ...]
     min_available: int
     fence: float  # As its mark says.
     annotated: bool
-    companions: tuple[Ref, ...] = ()
+    owned_objects: tuple[Ref, ...] = ()
     unreadable: Cause | None = None
     failure: Cause | None = None  # As its controller words it.
     source: bytes = b""  # The object, if its pods may lack our label.
@@ -242,7 +242,7 @@ class Owner(NamedTuple):
         return cls(Ref("", "", namespace, label), label)
 
 
-class Probation(NamedTuple):
+class RecentRestart(NamedTuple):
     """A container that runs after repeated failures, and has yet to show that it lasts."""
 
     run: tuple[str, int]  # Its name and its count of restarts.
@@ -280,12 +280,12 @@ class Pod(NamedTuple):
     state: str = ""  # The name of a TaskReport field.
     unscheduled: Cause | None = None
     fault: Cause | None = None
-    probations: tuple[Probation, ...] = ()
+    recent_restarts: tuple[RecentRestart, ...] = ()
     uid: str = ""  # This and its controller's are read only for kinds other than VCJob.
     parent_uid: str = ""
     ip: str = ""  # This and the next are read only for bound pods.
     host_ports: tuple[int, ...] | None = None  # Its TCP ports, if it is on its node's network.
-    looks: bytes = b""  # What a definition's selectors see of a pod that lacks our label.
+    raw_metadata: bytes = b""  # What a definition's selectors see of a pod that lacks our label.
     instance: str = ""  # Its UID, whatever its kind. This and the rest are for its logs.
     containers: tuple[Container, ...] = ()
     exits: tuple[Exit, ...] = ()
@@ -298,7 +298,7 @@ class Pod(NamedTuple):
         return bool(self.node) and self.state in ("pending", "running", "unknown")
 
 
-class Support(NamedTuple):
+class ObjectInfo(NamedTuple):
     """An object that jobs rely on: a fixture, a dependency or both. It holds no content."""
 
     ref: Ref

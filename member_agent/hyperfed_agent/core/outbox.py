@@ -63,7 +63,7 @@ class Outbox:
             table.changed.clear()
             table.tracking = False
 
-    def has_news(self, synced: bool) -> bool:
+    def has_changes(self, synced: bool) -> bool:
         if not synced:
             return self.member.trouble != self._sent_member.trouble
         changed = any(table.changed for table in self._tables)
@@ -79,7 +79,7 @@ class Outbox:
 
     def take(self, synced: bool) -> list[Report]:
         """The parts of the next report. Until `synced`, it tells only of trouble."""
-        if not self.has_news(synced):
+        if not self.has_changes(synced):
             return []
         full = synced and not self._sent_full
         tell_member = full or self.member != self._sent_member

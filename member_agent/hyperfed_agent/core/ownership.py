@@ -20,19 +20,19 @@ def ref_of(kind: Ref, obj: Json) -> Ref:
 
 def is_ours(obj: Json, ref: Ref, cluster: str) -> bool:
     labels = (obj.get("metadata") or {}).get("labels") or {}
-    notes = annotations(obj)
+    found = annotations(obj)
     return (
         labels.get(marks.MANAGED) == "true"
-        and notes.get(marks.CLUSTER) == cluster
-        and notes.get(marks.OBJECT, "").removeprefix("/")
+        and found.get(marks.CLUSTER) == cluster
+        and found.get(marks.OBJECT, "").removeprefix("/")
         == f"{ref.namespace}/{ref.name}".removeprefix("/")
     )
 
 
 def attempt_of(obj: Json, ref: Ref, cluster: str) -> Attempt | None:
-    notes = annotations(obj)
-    workload, child = notes.get(marks.WORKLOAD_UID), notes.get(marks.CHILD)
-    number = _count(notes.get(marks.ATTEMPT, ""))
+    found = annotations(obj)
+    workload, child = found.get(marks.WORKLOAD_UID), found.get(marks.CHILD)
+    number = _count(found.get(marks.ATTEMPT, ""))
     if workload and child and number is not None and is_ours(obj, ref, cluster):
         return Attempt(workload, child, number)
     return None
@@ -48,14 +48,14 @@ def type_label(kind: Ref) -> str:
     return hashlib.blake2b(f"{kind.api_version}/{kind.kind}".encode(), digest_size=8).hexdigest()
 
 
-def is_echo(obj: Json, kind: Ref) -> bool:
+def is_copy(obj: Json, kind: Ref) -> bool:
     """Whether it is a child seen through another version, or was given a child's marks by an
     operator that copies them to what it creates."""
     label = ((obj.get("metadata") or {}).get("labels") or {}).get(marks.TYPE)
     return label is not None and label != type_label(kind)
 
 
-def companions_of(obj: Json, namespace: str) -> tuple[Ref, ...]:
+def owned_objects_of(obj: Json, namespace: str) -> tuple[Ref, ...]:
     refs = []
     for entry in annotations(obj).get(marks.COMPANIONS, "").split(","):
         api_kind, _, name = entry.rpartition("/")
@@ -65,7 +65,7 @@ def companions_of(obj: Json, namespace: str) -> tuple[Ref, ...]:
     return tuple(refs)
 
 
-def companions_text(refs: Iterable[Ref]) -> str:
+def owned_objects_text(refs: Iterable[Ref]) -> str:
     return ",".join(f"{ref.api_version}/{ref.kind}/{ref.name}" for ref in refs)
 
 

@@ -63,4 +63,4 @@ class Reply:
         return delayed(self.reason or "Unavailable", self.message)
 
 
-Errand = Generator[Request, Reply, T]
+Action = Generator[Request, Reply, T]

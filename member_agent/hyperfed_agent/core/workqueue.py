@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from hyperfed.backoff import doubling
 from hyperfed_agent.core.model import Attempt, Ref
-from hyperfed_agent.core.requests import Errand, Reply, Request
+from hyperfed_agent.core.requests import Action, Reply, Request
 
 Subject = Attempt | Ref
 
@@ -65,12 +65,12 @@ class _Lane:
 
 
 class _Running(NamedTuple):
-    errand: Errand[None]
+    action: Action[None]
     lane: _Lane
     waiting: dict[Subject, None]
 
 
-class Agenda:
+class WorkQueue:
     def __init__(self) -> None:
         self.now = 0.0
         self._children: OrderedDict[Attempt, None] = OrderedDict()
@@ -132,23 +132,23 @@ class Agenda:
                 break
         return self._turn
 
-    def start(self, subject: Subject, target: Ref, errand: Errand[None]) -> None:
+    def start(self, subject: Subject, target: Ref, action: Action[None]) -> None:
         """Begin an errand now, or drop it and look at the subject again when one could begin.
 
         So no errand acts on a decision that went stale in a queue, and no two share a target.
         """
-        self._start(subject, target, errand, self._writes)
+        self._start(subject, target, action, self._writes)
 
-    def start_reading(self, subject: Subject, errand: Errand[None], urgent: bool = False) -> None:
+    def start_reading(self, subject: Subject, action: Action[None], urgent: bool = False) -> None:
         """`start` for an errand that only informs, and must not hold up the others."""
         queued = subject in self._reads.queue
-        self._start(subject, ("read", subject), errand, self._reads)
+        self._start(subject, ("read", subject), action, self._reads)
         if urgent and not queued and subject in self._reads.queue:
             self._reads.queue.move_to_end(subject, last=False)
 
-    def start_probing(self, subject: Subject, errand: Errand[None]) -> None:
+    def start_probing(self, subject: Subject, action: Action[None]) -> None:
         """`start` for an errand that waits for pods, which may never answer."""
-        self._start(subject, ("probe", subject), errand, self._probes)
+        self._start(subject, ("probe", subject), action, self._probes)
 
     def busy(self, subject: Subject, lock: Hashable) -> bool:
         """Whether an errand holds the lock. If so, the subject is looked at again when it ends."""
@@ -156,7 +156,7 @@ class Agenda:
             running.waiting[subject] = None
         return running is not None
 
-    def _start(self, subject: Subject, lock: Hashable, errand: Errand[None], lane: _Lane) -> None:
+    def _start(self, subject: Subject, lock: Hashable, action: Action[None], lane: _Lane) -> None:
         if self.busy(subject, lock):
             return
         if lane.opens_at > self.now or (lane.queue and subject != self._turn):
@@ -165,13 +165,13 @@ class Agenda:
             lane.free -= 1
             lane.last_start = self.now
             lane.used_until = max(lane.used_until, self.now) + lane.gap
-            self._running[lock] = _Running(errand, lane, {subject: None})
+            self._running[lock] = _Running(action, lane, {subject: None})
             self.resume(lock, None)
 
     def resume(self, lock: Hashable, reply: Reply | None) -> None:
-        errand, lane, waiting = self._running[lock]
+        action, lane, waiting = self._running[lock]
         try:
-            self._calls.append(Call(lock, errand.send(reply) if reply else next(errand)))
+            self._calls.append(Call(lock, action.send(reply) if reply else next(action)))
         except StopIteration:
             del self._running[lock]
             lane.free += 1

@@ -30,22 +30,22 @@ _RELEASE_SECONDS = 2
 
 
 class Election:
-    def __init__(self, client: KubeClient, namespace: str, seat: str) -> None:
+    def __init__(self, client: KubeClient, namespace: str, instance_name: str) -> None:
         """`seat` is the same for every agent that runs on one state folder."""
         self.leads = False
         """We took the Lease, and haven't seen it pass to another. It may have lapsed."""
         self.term = 0
         """Rises whenever we learn that another agent has, or has had, the Lease."""
         self.trouble = ""
-        self.notes: dict[str, str] = {}
+        self.annotations: dict[str, str] = {}
         """The Lease's annotations."""
-        self.bequest: Callable[[], dict[str, str]] = dict
+        self.handover_annotations: Callable[[], dict[str, str]] = dict
         """Gives the annotations to set with each renewal."""
         self.namespace = namespace
         self._client = client
         self._ref = LEASE.at(namespace, NAME)
-        self._seat = seat
-        self._me = f"{seat}_{secrets.token_hex(4)}"
+        self._instance_name = instance_name
+        self._me = f"{instance_name}_{secrets.token_hex(4)}"
         self._lease: Json | None = None
         self._seen: Json | None = None
         self._seen_at = 0.0
@@ -103,10 +103,10 @@ class Election:
             log.warning("can't release the %s: %s", self._ref, str(error) or "no answer")
 
     async def _try(self) -> None:
-        if self._lease and await self._claim(self._lease):
+        if self._lease and await self._acquire(self._lease):
             return
         self._lease = None
-        while self._is_free(lease := await self._read()) and not await self._claim(lease):
+        while self._is_free(lease := await self._read()) and not await self._acquire(lease):
             pass  # Someone wrote it in between.
 
     async def _read(self) -> Json | None:
@@ -129,12 +129,12 @@ class Election:
         if self.leads:
             log.warning("lost the %s to %s", self._ref, holder or "another agent")
             self.leads, self._writable_until = False, -math.inf
-            self.bequest = dict
+            self.handover_annotations = dict
             self.term += 1
             return False
         # The lock on the state folder proves that our seat's last holder is dead. One that shows
         # up later runs on a copy of the folder.
-        if not self.term and holder.rpartition("_")[0] == self._seat:
+        if not self.term and holder.rpartition("_")[0] == self._instance_name:
             return True
         if not holder or now >= self._seen_at + (spec.get("leaseDurationSeconds") or LEASE_SECONDS):
             return True
@@ -143,7 +143,7 @@ class Election:
             self.term = 1
         return False
 
-    async def _claim(self, lease: Json | None) -> bool:
+    async def _acquire(self, lease: Json | None) -> bool:
         sent = time.monotonic()
         if not (written := await self._write(lease, self._me)):
             return False
@@ -151,7 +151,7 @@ class Election:
             log.info("leading, as %s in the %s", self._me, self._ref)
         self.leads, self._writable_until = True, sent + WRITE_SECONDS
         self._lease, self._seen = written, written["spec"]
-        self.notes = ownership.annotations(written)
+        self.annotations = ownership.annotations(written)
         return True
 
     async def _write(self, lease: Json | None, holder: str) -> Json | None:
@@ -161,9 +161,11 @@ class Election:
         spec = old["spec"] | {"renewTime": stamp, "leaseDurationSeconds": LEASE_SECONDS}
         if holder and holder != _holder(spec):
             spec |= {"acquireTime": stamp, "leaseTransitions": spec.get("leaseTransitions", -1) + 1}
-        notes = ownership.annotations(old) | (self.bequest() if self.leads else {})
+        annotations = ownership.annotations(old) | (
+            self.handover_annotations() if self.leads else {}
+        )
         new = old | {
-            "metadata": old["metadata"] | {"annotations": notes},
+            "metadata": old["metadata"] | {"annotations": annotations},
             "spec": spec | {"holderIdentity": holder},
         }
         try:

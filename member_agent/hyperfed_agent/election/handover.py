@@ -24,9 +24,9 @@ def write_time(lease_time: float, offset: ClockOffset) -> str:
     return f"{lease_time + offset.least - 0.001:.3f}"
 
 
-def read_time(notes: Mapping[str, str], offset: ClockOffset, now: float) -> float | None:
+def read_time(annotations: Mapping[str, str], offset: ClockOffset, now: float) -> float | None:
     try:
-        lease_time = float(notes[LEASE_TIME]) - offset.most
+        lease_time = float(annotations[LEASE_TIME]) - offset.most
     except (KeyError, ValueError):
         return None
     # A time in the future means that a clock was set back, and then it tells us nothing.
@@ -36,19 +36,19 @@ def read_time(notes: Mapping[str, str], offset: ClockOffset, now: float) -> floa
 def write_fenced(fenced: Sequence[Fenced]) -> str:
     """As many of the latest as fit."""
     entries: list[bytes] = []
-    room = _FENCED_BYTES
+    bytes_left = _FENCED_BYTES
     for attempt, ref, uid in reversed(fenced):
         entry = orjson.dumps([*attempt, *ref, uid])
-        if (room := room - len(entry) - 1) < 0:
+        if (bytes_left := bytes_left - len(entry) - 1) < 0:
             break
         entries.append(entry)
     return f"[{b','.join(reversed(entries)).decode()}]"
 
 
-def read_fenced(notes: Mapping[str, str]) -> list[Fenced]:
+def read_fenced(annotations: Mapping[str, str]) -> list[Fenced]:
     found = []
     with suppress(ValueError, TypeError):
-        for workload, child, number, *names in orjson.loads(notes.get(FENCED, "[]")):
+        for workload, child, number, *names in orjson.loads(annotations.get(FENCED, "[]")):
             version, kind, namespace, name, uid = map(str, names)
             if uid and isinstance(number, int) and 0 <= number < 2**32:
                 attempt = Attempt(str(workload), str(child), number)

@@ -8,7 +8,7 @@ import orjson
 
 from hyperfed.errors import ConfigError
 from hyperfed.kinds.progress import Progress
-from hyperfed_agent.core.model import Attempt, Ends, Record, Ref, Verdict
+from hyperfed_agent.core.model import Attempt, FinishedPods, Record, Ref, Verdict
 
 _FORMAT = 2
 _SCHEMA = f"""
@@ -77,7 +77,7 @@ def decode(data: bytes) -> Record:
     fields = orjson.loads(data)
     fields["ref"] = Ref(*fields["ref"])
     fields["refusal"] = fields["refusal"] and Verdict(*fields["refusal"])
-    fields["ends"] = tuple(Ends(*ends) for ends in fields["ends"])
+    fields["ends"] = tuple(FinishedPods(*ends) for ends in fields["ends"])
     fields["companions"] = tuple(Ref(*ref) for ref in fields.get("companions", ()))
     fields["progress"] = Progress(*fields.get("progress", ()))
     return Record(**fields)

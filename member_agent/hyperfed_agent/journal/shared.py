@@ -67,7 +67,7 @@ class SharedJournal:
             before = self._records.pop(key, None)
             if record:
                 self._records[key] = record
-            if _essence(before) != _essence(record):
+            if _shared_part(before) != _shared_part(record):
                 self._unshared[key] = None
                 self._changed.set()
                 if record and _outcome(before) != _outcome(record):
@@ -134,7 +134,7 @@ class SharedJournal:
         self._unshared = {
             key: None
             for key in stored | wanted
-            if _essence(stored.get(key)) != _essence(wanted.get(key))
+            if _shared_part(stored.get(key)) != _shared_part(wanted.get(key))
         }
         if self._unshared:
             self._changed.set()
@@ -165,7 +165,7 @@ class SharedJournal:
             self._pages.stored(page._replace(version=reply["metadata"]["resourceVersion"]))
             self._in_step = True
             for key, record in page.entries.items():
-                if _essence(record) == _essence(self._records.get(key)):
+                if _shared_part(record) == _shared_part(self._records.get(key)):
                     self._unshared.pop(key, None)
                     left.pop(key, None)
 
@@ -198,7 +198,7 @@ class SharedJournal:
             self.on_trouble()
 
 
-def _essence(record: Record | None) -> Record | None:
+def _shared_part(record: Record | None) -> Record | None:
     """Without what a living job shows by itself, and what changes too often to be worth a write."""
     if record is None or record.ending or record.deleted:
         return record

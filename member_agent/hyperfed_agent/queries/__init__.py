@@ -1,5 +1,5 @@
 """Answers to the hub's questions. Each kind of question has a module with its handler."""
 
-from hyperfed_agent.queries.dispatcher import Desk, Handler
+from hyperfed_agent.queries.dispatcher import Dispatcher, Handler
 
-__all__ = ["Desk", "Handler"]
+__all__ = ["Dispatcher", "Handler"]

@@ -18,7 +18,7 @@ async def answer_admission(
     if not core.synced:
         raise UnavailableError("it has yet to read its cluster")
     core.ask_admission(samples, driver.now())
-    driver.stir()
+    driver.wake()
     while (reported := core.admission_answer([sample.shape for sample in samples])) is None:
         await asyncio.sleep(_POLL_SECONDS)
     yield pb.Answer(admission=pb.AdmissionAnswer(reported=reported))

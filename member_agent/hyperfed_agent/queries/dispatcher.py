@@ -19,7 +19,7 @@ Handler = Callable[[Any], AsyncGenerator[Answer]]
 cancelled when the asker has gone. The text of a HyperfedError that it raises reaches the asker."""
 
 
-class Desk:
+class Dispatcher:
     def __init__(self, handlers: Mapping[str, Handler]) -> None:
         self._handlers = handlers
         self.kinds = tuple(handlers)

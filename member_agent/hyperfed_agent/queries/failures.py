@@ -36,7 +36,7 @@ class FailureLog:
         self._listeners: list[asyncio.Event] = []
 
     def pod_changed(self, pod: Pod | None) -> None:
-        if not (pod and pod.exits and (found := self._core.whose(pod))):
+        if not (pod and pod.exits and (found := self._core.attempt_of_pod(pod))):
             return
         attempt, namespace, pod = found
         known = self._known.setdefault(attempt, {})
@@ -65,19 +65,19 @@ class FailureLog:
                 task.cancel()
 
     async def answer(self, _: FailuresQuestion) -> AsyncGenerator[Answer]:
-        news, sent = asyncio.Event(), set[tuple[str, str, int]]()
-        self._listeners.append(news)
+        changed, sent = asyncio.Event(), set[tuple[str, str, int]]()
+        self._listeners.append(changed)
         try:
             while True:
-                news.clear()
+                changed.clear()
                 saved = {k: f for known in self._known.values() for k, f in known.items() if f}
                 for key, failure in saved.items():
                     if key not in sent:
                         yield Answer(failure=failure)
                 sent = set(saved)
-                await news.wait()
+                await changed.wait()
         finally:
-            self._listeners.remove(news)
+            self._listeners.remove(changed)
 
     async def _save(self, attempt: Attempt, namespace: str, pod: Pod, end: Exit) -> None:
         failure = Failure(

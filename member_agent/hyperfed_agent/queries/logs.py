@@ -11,7 +11,7 @@ from hyperfed.kube import KubeClient, KubeError
 from hyperfed.shortening import shortened
 from hyperfed.v1.inquiry_pb2 import Answer, LogsAnswer, LogsQuestion
 from hyperfed.v1.logs_pb2 import LogChoice, LogLines
-from hyperfed_agent.core.core import Core, Glimpse
+from hyperfed_agent.core.core import AttemptView, Core
 from hyperfed_agent.core.model import Attempt, Container, Pod
 from hyperfed_agent.core.resources import POD
 from hyperfed_agent.paths import path_of
@@ -91,10 +91,10 @@ class _Reading:
         self._said: set[str] = set()
 
     async def once(self) -> AsyncGenerator[LogsAnswer]:
-        seen = self._core.glimpse(self._attempt)
+        seen = self._core.view_of(self._attempt)
         chosen = self._choose(seen)
-        for news in self._news(seen, chosen):
-            yield news
+        for notices in self._notices(seen, chosen):
+            yield notices
         if waiting := [pod.name for pod, container in chosen if not container.began]:
             yield LogsAnswer(note=f"yet to start: {_some(waiting)}")
         for pod, container in chosen:
@@ -110,11 +110,11 @@ class _Reading:
         active_at = time.monotonic()
         try:
             while True:
-                seen = self._core.glimpse(self._attempt)
+                seen = self._core.view_of(self._attempt)
                 chosen = self._choose(seen)
-                news = list(self._news(seen, chosen))
-                news += self._start_reads(seen, chosen)
-                for part in news:
+                notices = list(self._notices(seen, chosen))
+                notices += self._start_reads(seen, chosen)
+                for part in notices:
                     yield part
                 sources = self._sources.values()
                 if not (seen.ended or seen.removed) or any(s.opening for s in sources):
@@ -146,7 +146,7 @@ class _Reading:
                     return await self._parts.get()
         return None
 
-    def _choose(self, seen: Glimpse) -> list[tuple[Pod, Container]]:
+    def _choose(self, seen: AttemptView) -> list[tuple[Pod, Container]]:
         choice = self._choice
         # By length first, so that worker-10 comes after worker-9.
         pods = sorted(seen.pods, key=lambda pod: (pod.task, len(pod.name), pod.name))
@@ -159,7 +159,9 @@ class _Reading:
             or (not choice.container and (choice.all_containers or container.default))
         ]
 
-    def _news(self, seen: Glimpse, chosen: list[tuple[Pod, Container]]) -> Iterator[LogsAnswer]:
+    def _notices(
+        self, seen: AttemptView, chosen: list[tuple[Pod, Container]]
+    ) -> Iterator[LogsAnswer]:
         if len(chosen) > self._fitting:
             self._fitting = len(chosen)
             yield LogsAnswer(fitting=len(chosen))
@@ -183,9 +185,9 @@ class _Reading:
         return self._sources[key]
 
     def _start_reads(
-        self, seen: Glimpse, chosen: list[tuple[Pod, Container]]
+        self, seen: AttemptView, chosen: list[tuple[Pod, Container]]
     ) -> Iterator[LogsAnswer]:
-        room = MOST_FOLLOWED - sum(source.busy for source in self._sources.values())
+        free_slots = MOST_FOLLOWED - sum(source.busy for source in self._sources.values())
         for pod, container in chosen:
             if not container.began or (source := self._source(pod, container)).busy:
                 continue
@@ -195,8 +197,8 @@ class _Reading:
             again = (container.running or source.trouble) and not (seen.ended or seen.removed)
             if source.read_as == container and not (again and time.monotonic() > source.not_before):
                 continue
-            if room > 0:
-                room, source.opening = room - 1, True
+            if free_slots > 0:
+                free_slots, source.opening = free_slots - 1, True
                 source.task = asyncio.create_task(self._pump(seen.namespace, source, container))
             elif self._is_new("full"):
                 yield LogsAnswer(

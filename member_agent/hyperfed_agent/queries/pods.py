@@ -28,7 +28,7 @@ async def answer_pods(
         raise UnavailableError("it has yet to read its cluster")
     for id_ in question.attempts:
         attempt = Attempt.of(id_)
-        made = core.pods_of(attempt)
+        made = core.pod_tasks(attempt)
         if not (made and made[1]):
             yield pb.Answer(pods=pb.PodsAnswer(id=id_, unknown=made is None))
             continue

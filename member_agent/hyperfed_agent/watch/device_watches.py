@@ -6,7 +6,7 @@ from typing import Any
 
 from hyperfed.kube import Informer, KubeClient, KubeError
 from hyperfed_agent.core.cluster.device_claims import DeviceClaims, has_devices, read_claim
-from hyperfed_agent.core.model import Ref, Support
+from hyperfed_agent.core.model import ObjectInfo, Ref
 from hyperfed_agent.driver import Driver
 from hyperfed_agent.paths import path_of
 
@@ -57,10 +57,10 @@ class DeviceWatches:
             ),
         ]
 
-    def _publish(self, ref: Ref, claim: Support | None) -> None:
+    def _publish(self, ref: Ref, claim: ObjectInfo | None) -> None:
         (self._published.add if claim else self._published.discard)(ref)
         self._driver.core.device_claim_changed(ref, claim)
-        self._driver.stir()
+        self._driver.wake()
 
 
 def _name(obj: Any) -> str:

@@ -119,11 +119,11 @@ class KindWatches:
         core = self._driver.core
 
         def read(obj: Json) -> Job | None:
-            return None if ownership.is_echo(obj, kind) else read_job(core.cluster, kind, obj)
+            return None if ownership.is_copy(obj, kind) else read_job(core.cluster, kind, obj)
 
         def changed(old: Job | None, new: Job | None) -> None:
             core.job_changed(old, new)
-            self._driver.stir()
+            self._driver.wake()
 
         def deleted(final: Job | None) -> None:
             if final:
@@ -140,14 +140,16 @@ class KindWatches:
         )
 
     def _publish(self) -> None:
-        sights = {kind: _sight(kind, informer) for kind, (informer, _) in self._informers.items()}
-        for kind, sight in sights.items():
-            self._driver.core.kind_changed(kind, sight)
-        self.synced |= self._looked and LISTING not in sights.values()
+        watch_states = {
+            kind: _watch_state(kind, informer) for kind, (informer, _) in self._informers.items()
+        }
+        for kind, watch_state in watch_states.items():
+            self._driver.core.kind_changed(kind, watch_state)
+        self.synced |= self._looked and LISTING not in watch_states.values()
         self._on_status()
 
 
-def _sight(kind: Ref, informer: Informer[Job | None]) -> Verdict:
+def _watch_state(kind: Ref, informer: Informer[Job | None]) -> Verdict:
     if informer.trouble:
         message = f"the agent can't watch {kind.api_version} {kind.kind}: {informer.trouble}"
         if informer.forbidden:

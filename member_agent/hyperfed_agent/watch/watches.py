@@ -82,8 +82,8 @@ class Watches:
         self._add(vcjob.TYPE, partial(vcjob.read, core.cluster), core.job_changed, core.job_deleted)
         private = [ref.at(name) for ref in PRIVATE for name in _watched_in(ref, core.allowance)]
         for ref in (*FIXTURES, *private):
-            read = partial(readers.read_support, core.cluster, ref.type)
-            self._add(ref, read, core.support_changed)
+            read = partial(readers.read_object_info, core.cluster, ref.type)
+            self._add(ref, read, core.object_changed)
 
     def _add(
         self,
@@ -94,7 +94,7 @@ class Watches:
     ) -> None:
         def changed(old: T | None, new: T | None) -> None:
             on_change(old, new)
-            self._driver.stir()
+            self._driver.wake()
 
         self._informers[ref] = Informer(
             self._client,
@@ -176,4 +176,4 @@ class Watches:
         )
         synced = self._kinds.synced and all(each.synced.is_set() for each in informers.values())
         self._driver.core.member_changed(member, synced)
-        self._driver.stir()
+        self._driver.wake()

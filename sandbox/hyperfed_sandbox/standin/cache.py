@@ -31,7 +31,7 @@ def next_time(plan: Plan, failures: Failures) -> float:
     return time.time() + _RETRY_SECONDS if failures else plan.wake_at
 
 
-class Mirror:
+class ObjectCache:
     """`carry_out` returns only once its writes show here, so nothing is decided twice."""
 
     def __init__(self, client: KubeClient, kinds: Iterable[str], on_change: OnChange) -> None:
@@ -84,15 +84,15 @@ class Mirror:
         for notice in notices:
             by_object[notice.obj["metadata"]["uid"]].append(notice)
 
-        async def record(uid: str, news: list[Notice]) -> None:
-            gist = [(notice.reason, notice.message) for notice in news]
-            if self._said.get(uid) != gist or not news[0].warning:
+        async def record(uid: str, batch: list[Notice]) -> None:
+            gist = [(notice.reason, notice.message) for notice in batch]
+            if self._said.get(uid) != gist or not batch[0].warning:
                 with suppress(KubeError):  # Events are a courtesy in any cluster.
-                    for notice in news:
+                    for notice in batch:
                         await self._record(notice)
                     self._said[uid] = gist
 
-        await asyncio.gather(*(record(uid, news) for uid, news in by_object.items()))
+        await asyncio.gather(*(record(uid, batch) for uid, batch in by_object.items()))
 
     async def _serves(self, kind: str) -> bool:
         while True:

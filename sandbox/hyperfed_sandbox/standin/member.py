@@ -6,19 +6,19 @@ from collections.abc import Callable
 
 from hyperfed.jsontypes import Json
 from hyperfed.kube import KubeClient, KubeError
-from hyperfed_sandbox.standin.cache import REFUSED, Failures, Mirror, next_time
+from hyperfed_sandbox.standin.cache import REFUSED, Failures, ObjectCache, next_time
 from hyperfed_sandbox.standin.kubeflow.job import FLAVOURS
 from hyperfed_sandbox.standin.kubeflow.operator import TrainingOperator
 from hyperfed_sandbox.standin.node.commands import Commands, has_command
-from hyperfed_sandbox.standin.node.kubelet import tend_pod
+from hyperfed_sandbox.standin.node.kubelet import sync_pod
 from hyperfed_sandbox.standin.node.output import Outputs
 from hyperfed_sandbox.standin.node.pod_names import PodNames
 from hyperfed_sandbox.standin.objects import COSCHEDULING, KINDS, Key, key_of, owning_job, path_of
 from hyperfed_sandbox.standin.plan import Notice, Plan
 from hyperfed_sandbox.standin.scheduling.nodes import Node
-from hyperfed_sandbox.standin.scheduling.pod_info import Claim
+from hyperfed_sandbox.standin.scheduling.pod_info import PodInfo
 from hyperfed_sandbox.standin.volcano import plugins
-from hyperfed_sandbox.standin.volcano.job_controller import Surroundings, reconcile_job
+from hyperfed_sandbox.standin.volcano.job_controller import JobContext, reconcile_job
 from hyperfed_sandbox.standin.volcano.job_volumes import CLAIM
 from hyperfed_sandbox.standin.volcano.policies import Eviction
 from hyperfed_sandbox.standin.volcano.queues import children_of, queue_of, reconcile_queue
@@ -45,16 +45,16 @@ class Member:
         self._client = client
         self._volcano = volcano
         kinds = ("Node", *_VOLCANOS) if volcano else ("Node", "Pod")
-        self._mirror = Mirror(client, kinds, self._changed)
+        self._cache = ObjectCache(client, kinds, self._changed)
         self.outputs = Outputs(has_command) if names else Outputs()
-        self._claims: dict[Key, Claim] = {}
+        self._pod_infos: dict[Key, PodInfo] = {}
         self._nodes: dict[Key, Node] = {}
         self._hosted = defaultdict[str, set[Key]](set)
         self._children: dict[Key, set[tuple[str, Key]]] = {}
         self._evictions: dict[Key, list[Eviction]] = {}
         self._refusals = Counter[str]()
-        self._training = TrainingOperator(self._mirror, gangs=operator_gangs)
-        self._kubelet = WorkQueue(self._tend_pod)
+        self._training = TrainingOperator(self._cache, gangs=operator_gangs)
+        self._kubelet = WorkQueue(self._sync_pod)
         self._runner = names and Commands(client, self.outputs, names, self._kubelet.add)
         self._jobs = WorkQueue(self._control_job, 0.02)
         self._queues = WorkQueue(self._control_queue, 0.1)
@@ -62,16 +62,16 @@ class Member:
 
     @property
     def ready(self) -> bool:
-        return self._mirror.current
+        return self._cache.current
 
     async def run(self) -> None:
-        await self._mirror.run((*FLAVOURS, *COSCHEDULING) if self._volcano else ())
+        await self._cache.run((*FLAVOURS, *COSCHEDULING) if self._volcano else ())
 
     def pod(self, namespace: str, name: str) -> Json | None:
-        return self._mirror["Pod"].get((namespace, name))
+        return self._cache["Pod"].get((namespace, name))
 
     def namespace(self, name: str) -> Json | None:
-        return self._mirror["Namespace"].get(("", name))
+        return self._cache["Namespace"].get(("", name))
 
     async def read_queues(self) -> dict[str, Json]:
         """By name. The mirror might lack what a client has just been told."""
@@ -89,7 +89,7 @@ class Member:
         return ""
 
     def _known_queues(self) -> dict[str, Json]:
-        return {name: queue for (_, name), queue in self._mirror["Queue"].items()}
+        return {name: queue for (_, name), queue in self._cache["Queue"].items()}
 
     def _changed(self, kind: str, old: Json | None, new: Json | None) -> None:
         obj = new or old
@@ -111,10 +111,10 @@ class Member:
 
     def _tell_scheduler(self, kind: str, key: Key, new: Json | None) -> None:
         if kind == "Pod":
-            before = self._claims.pop(key, None)
+            before = self._pod_infos.pop(key, None)
             if new:
-                self._claims[key] = Claim.of(new)
-            if before == self._claims.get(key):
+                self._pod_infos[key] = PodInfo.of(new)
+            if before == self._pod_infos.get(key):
                 return
         elif kind == "Node":
             self._nodes.pop(key, None)
@@ -132,7 +132,7 @@ class Member:
         elif kind == "PodGroup":
             self._queues.add(("", queue_of(obj)))
         elif kind == CLAIM:
-            for key, job in self._mirror["Job"].items():
+            for key, job in self._cache["Job"].items():
                 if key[0] == key_of(obj)[0] and job["spec"].get("volumes"):
                     self._jobs.add(key)
         elif kind == "Command" and (target := _target(obj)):
@@ -141,7 +141,7 @@ class Member:
             self._queues.add(key_of(obj))
             for child in children_of(key_of(obj)[1], self._known_queues()):
                 self._queues.add(key_of(child))
-            for key, job in self._mirror["Job"].items():
+            for key, job in self._cache["Job"].items():
                 if "status" not in job:
                     self._jobs.add(key)
 
@@ -157,61 +157,61 @@ class Member:
             self._children.setdefault(job, set()).add((kind, key_of(new)))
             self._jobs.add(job)
 
-    async def _tend_pod(self, key: Key) -> float:
+    async def _sync_pod(self, key: Key) -> float:
         def decide(now: float) -> Plan:
-            pod = self._mirror["Pod"].get(key)
+            pod = self._cache["Pod"].get(key)
             command = self._runner.follow(key, pod) if self._runner else None
             if pod is None:
                 return Plan()
-            node = self._mirror["Node"].get(("", pod["spec"].get("nodeName")))
-            return tend_pod(pod, node, now, command)
+            node = self._cache["Node"].get(("", pod["spec"].get("nodeName")))
+            return sync_pod(pod, node, now, command)
 
         return next_time(*await self._decide(decide))
 
     async def _schedule(self, _: Key) -> float:
         def decide(now: float) -> Plan:
-            queues, groups = self._known_queues(), self._mirror["PodGroup"].values()
-            cogroups = {k: self._mirror[k].values() for k in COSCHEDULING if k in self._mirror}
-            claims = list(self._claims.values())
-            return schedule(self._nodes.values(), claims, groups, queues, now, cogroups)
+            queues, groups = self._known_queues(), self._cache["PodGroup"].values()
+            cogroups = {k: self._cache[k].values() for k in COSCHEDULING if k in self._cache}
+            infos = list(self._pod_infos.values())
+            return schedule(self._nodes.values(), infos, groups, queues, now, cogroups)
 
         return next_time(*await self._decide(decide))
 
     async def _control_queue(self, key: Key) -> float:
         def decide(now: float) -> Plan:
-            groups = [g for g in self._mirror["PodGroup"].values() if queue_of(g) == key[1]]
+            groups = [g for g in self._cache["PodGroup"].values() if queue_of(g) == key[1]]
             commands = self._commands("Queue", key)
             return reconcile_queue(key[1], self._known_queues(), groups, commands, now)
 
         return next_time(*await self._decide(decide))
 
     async def _control_job(self, key: Key) -> float:
-        await self._mirror.until_current()
-        job = self._mirror["Job"].get(key)
+        await self._cache.until_current()
+        job = self._cache["Job"].get(key)
         uid = job["metadata"]["uid"] if job else ""
         children: dict[str, list[Json]] = {}
         for kind, child in sorted(self._children.get(key, ())):
-            children.setdefault(kind, []).append(self._mirror[kind][child])
-        around = Surroundings(
+            children.setdefault(kind, []).append(self._cache[kind][child])
+        context = JobContext(
             children=children,
             commands=self._commands("Job", key),
             evictions=list(self._evictions.get(key, ())),
-            queue_exists=job is not None and ("", queue_of(job)) in self._mirror["Queue"],
+            queue_exists=job is not None and ("", queue_of(job)) in self._cache["Queue"],
             refusals=self._refusals[uid],
-            volume_claims={name for space, name in self._mirror[CLAIM] if space == key[0]},
+            volume_claims={name for space, name in self._cache[CLAIM] if space == key[0]},
         )
-        plan = reconcile_job(job, around, time.time())
-        failures = await self._mirror.carry_out(plan)
+        plan = reconcile_job(job, context, time.time())
+        failures = await self._cache.carry_out(plan)
         if not failures:
             self._refusals.pop(uid, None)
-            self._forget_evictions(key, around.evictions, plan)
+            self._forget_evictions(key, context.evictions, plan)
         refused = [(write, error) for write, error in failures if error.status in REFUSED]
         if job is None or not refused:
             return next_time(plan, failures)
         write, error = refused[0]
         message = f"Error creating {write.kind.lower()}s: {error.message}"
         if write.verb == "create":
-            await self._mirror.announce([Notice("Job", job, "FailedCreate", message, True)])
+            await self._cache.announce([Notice("Job", job, "FailedCreate", message, True)])
         self._refusals[uid] += 1
         # Volcano's pace: it gives up on a job after a little under three minutes.
         return time.time() + 0.005 * 2.0 ** min(self._refusals[uid] - 1, 14)
@@ -223,13 +223,13 @@ class Member:
             self._evictions[key] = remaining
 
     def _commands(self, kind: str, key: Key) -> list[Json]:
-        found = [c for c in self._mirror["Command"].values() if _target(c) == (kind, key)]
+        found = [c for c in self._cache["Command"].values() if _target(c) == (kind, key)]
         return sorted(found, key=lambda command: int(command["metadata"]["resourceVersion"]))
 
     async def _decide(self, decide: Callable[[float], Plan]) -> tuple[Plan, Failures]:
-        await self._mirror.until_current()
+        await self._cache.until_current()
         plan = decide(time.time())
-        return plan, await self._mirror.carry_out(plan)
+        return plan, await self._cache.carry_out(plan)
 
 
 def _job_key(child: Json) -> Key | None:

@@ -15,9 +15,9 @@ from hyperfed_agent.core.cluster.dependencies import Dependencies
 from hyperfed_agent.core.cluster.dry_runs import DryRuns
 from hyperfed_agent.core.kinds.kinds import read_job, runnable
 from hyperfed_agent.core.model import Job, Order, Ref, Verdict, delayed, rejected
-from hyperfed_agent.core.requests import Errand, Request
+from hyperfed_agent.core.requests import Action, Request
 from hyperfed_agent.core.state.child import Child
-from hyperfed_agent.core.state.index import LISTING, WATCHED, Roster
+from hyperfed_agent.core.state.index import LISTING, WATCHED, AttemptIndex
 from hyperfed_agent.core.state.lease import Lease
 from hyperfed_agent.core.workqueue import Retry
 
@@ -27,39 +27,41 @@ UNSURE_SECONDS = 30
 _ACCEPTED = Verdict(pb.PRESENCE_ACCEPTED)
 _NO_LEASE = delayed("NoLease", "waiting for the hub to renew the lease that its fence needs")
 _UNSURE = delayed("CreateUnanswered", "a create got no answer, and may yet take effect")
-_STRIKE_SECONDS = 600
+_REFUSAL_MEMORY_SECONDS = 600
 
 
-class Admission:
+class Creator:
     def __init__(
-        self, roster: Roster, dependencies: Dependencies, lease: Lease, dry_runs: DryRuns
+        self, index: AttemptIndex, dependencies: Dependencies, lease: Lease, dry_runs: DryRuns
     ) -> None:
         self._lease, self._dry_runs = lease, dry_runs
-        self._roster = roster
-        self._agenda = roster.agenda
+        self._index = index
+        self._workqueue = index.workqueue
         self._dependencies = dependencies
         # Refusals and the time of the last, by workload and child, oldest first.
-        self._strikes: OrderedDict[tuple[str, str], tuple[int, float]] = OrderedDict()
+        self._refusals: OrderedDict[tuple[str, str], tuple[int, float]] = OrderedDict()
 
     def reconcile(self, child: Child, order: Order) -> None:
         checking = order.intent == pb.INTENT_CHECK
         if not checking and not self._lease.admits(child.key, order.fence):
             child.verdict = _NO_LEASE
-            if child.unsure_until is not None and self._agenda.reached(child.key, child.retry.due):
-                self._agenda.start(child.key, child.record.ref, self._search(child))
+            if child.unsure_until is not None and self._workqueue.reached(
+                child.key, child.retry.due
+            ):
+                self._workqueue.start(child.key, child.record.ref, self._search(child))
             return
         if child.unsure_until is not None and order.fence:
             self._lease.has_run_out(child.key, order.fence)  # To be here again when it has.
         # While we were out of touch, the hub may have given the work to another cluster.
-        if not self._roster.in_touch or (checking and child.verdict == _ACCEPTED):
+        if not self._index.in_touch or (checking and child.verdict == _ACCEPTED):
             return
-        if runnable(child.record.ref.type) and self._roster.sight(child) == LISTING:
+        if runnable(child.record.ref.type) and self._index.watch_state(child) == LISTING:
             return
         if obstacle := self._predecessor(child):
             child.verdict = obstacle
             return
-        due = max(child.retry.due, child.probe_at if checking else 0)
-        if not self._agenda.reached(child.key, due):
+        due = max(child.retry.due, child.dry_run_at if checking else 0)
+        if not self._workqueue.reached(child.key, due):
             return
         if child.ticket is None:
             child.ticket = self._dependencies.ticket()
@@ -67,41 +69,43 @@ class Admission:
         if ready == _ACCEPTED and (wait := self._dependencies.opening(order.needs)):
             child.verdict = wait
         elif ready is not None:
-            self._agenda.start(child.key, child.record.ref, self._admit(child, order, ready))
+            self._workqueue.start(child.key, child.record.ref, self._create(child, order, ready))
 
-    def _search(self, child: Child) -> Errand[None]:
+    def _search(self, child: Child) -> Action[None]:
         """A create that got no answer may have left an object, which then has to be fenced."""
-        asked_at = self._agenda.now
+        asked_at = self._workqueue.now
         unclear = yield from self._look(child)
-        child.retry.later(self._agenda.now, limit=2)
+        child.retry.later(self._workqueue.now, limit=2)
         if not unclear and asked_at >= (child.unsure_until or 0):
             child.unsure_until = None
 
     def _predecessor(self, child: Child) -> Verdict | None:
         """What the cache shows of an earlier holder of the name that is on its way out."""
         ref = child.record.ref
-        if holder := self._roster.jobs.get(ref):
+        if holder := self._index.jobs.get(ref):
             verdict = self._held_by(holder)
             return None if verdict.refuses else verdict
-        if brood := self._roster.namesakes_pods(ref):
-            return delayed("PodsRemain", f"waiting for {brood.describe()} of an earlier job to go")
-        if not self._agenda.reached(child.key, self._roster.name_reuse.safe_at(ref)):
+        if job_pods := self._index.pods_under_name(ref):
+            return delayed(
+                "PodsRemain", f"waiting for {job_pods.describe()} of an earlier job to go"
+            )
+        if not self._workqueue.reached(child.key, self._index.name_reuse.safe_at(ref)):
             return delayed("NameInUse", f"waiting for Volcano to forget an earlier {ref}")
         return None
 
     def _held_by(self, holder: Job) -> Verdict:
-        owner = self._roster.owner_of(holder)
+        owner = self._index.owner_of(holder)
         if owner and (owner.order or holder.deleted_at):
             return delayed("NameInUse", f"waiting for an earlier attempt, {holder.ref}, to go")
         whose = "that the hub doesn't know" if owner else "that hyperfed didn't create"
         return Verdict(pb.PRESENCE_NAME_TAKEN, "NameTaken", f"there is a {holder.ref} {whose}")
 
-    def _admit(self, child: Child, order: Order, needs: Verdict) -> Errand[None]:
+    def _create(self, child: Child, order: Order, needs: Verdict) -> Action[None]:
         verdict = yield from self._try(child, order, needs)
         child.ticket = None
         if child.lives:
-            self._strikes.pop(child.key[:2], None)
-        if verdict is None or child.order != order or not child.wants_admission:
+            self._refusals.pop(child.key[:2], None)
+        if verdict is None or child.order != order or not child.needs_create:
             return
         if (
             verdict.refuses
@@ -111,98 +115,98 @@ class Admission:
             verdict = delayed("DependencyNotReady", verdict.message)
         child.verdict = verdict
         if verdict.refuses:
-            child.probe_at, child.retry = self._strike(child), Retry()
+            child.dry_run_at, child.retry = self._back_off(child), Retry()
             if order.intent == pb.INTENT_CREATE:
-                self._roster.save(child, child.record._replace(refusal=verdict))
+                self._index.save(child, child.record._replace(refusal=verdict))
         elif verdict != _ACCEPTED:
-            child.retry.later(self._agenda.now)
+            child.retry.later(self._workqueue.now)
 
-    def _try(self, child: Child, order: Order, needs: Verdict) -> Errand[Verdict | None]:
+    def _try(self, child: Child, order: Order, needs: Verdict) -> Action[Verdict | None]:
         ref = child.record.ref
         if not runnable(ref.type):
             return rejected("UnknownKind", f"this agent can't run {ref.api_version} {ref.kind}")
-        if (sight := self._roster.sight(child)) != WATCHED:
-            return (yield from self._blind(child, sight))
+        if (watch_state := self._index.watch_state(child)) != WATCHED:
+            return (yield from self._unwatched(child, watch_state))
         # Admission comes before the check of the name, so a repeated create could be refused
         # although the first one went through.
-        if child.unsure_until is not None or ref in self._roster.jobs:
+        if child.unsure_until is not None or ref in self._index.jobs:
             if held := (yield from self._look(child)):
                 # The holder may go, and a create that got no answer may still take its place.
-                unsure = held.refuses and self._agenda.now < (child.unsure_until or 0)
+                unsure = held.refuses and self._workqueue.now < (child.unsure_until or 0)
                 return delayed(*held[1:]) if unsure else held
-            if child.order != order or not child.wants_admission or not self._roster.in_touch:
+            if child.order != order or not child.needs_create or not self._index.in_touch:
                 return None
             if obstacle := self._predecessor(child):
                 return obstacle
         # Two creates in flight could both succeed, with a deletion in between.
-        if self._agenda.now < (child.unsure_until or 0):
+        if self._workqueue.now < (child.unsure_until or 0):
             return child.verdict if child.verdict and child.verdict != _NO_LEASE else _UNSURE
         # Only now, since an agent with wider limits may have created it.
-        if bar := self._roster.bar(ref):
-            return rejected("NotAllowed", bar)
+        if denial := self._index.denial(ref):
+            return rejected("NotAllowed", denial)
         if needs != _ACCEPTED:
             return needs
         return (yield from self._submit(child, order))
 
-    def _submit(self, child: Child, order: Order) -> Errand[Verdict | None]:
+    def _submit(self, child: Child, order: Order) -> Action[Verdict | None]:
         """The companions first, so that no pod is ever scheduled outside its gang."""
         ref = child.record.ref
         if (manifest := self._manifest(child, order)) is None:
             return rejected("BadManifest", f"the hub's manifest isn't a marked {ref}")
-        if (extras := owned_objects.parse(self._roster.cluster, child, order)) is None:
-            return rejected("BadManifest", f"a companion of {ref} isn't a PodGroup")
+        if (owned := owned_objects.parse(self._index.cluster, child, order)) is None:
+            return rejected("BadManifest", f"an object sent with {ref} isn't a PodGroup")
         dry = order.intent == pb.INTENT_CHECK
         if obstacle := (yield from self._dry_runs.obstacle(order.pods)):
             return obstacle
         if obstacle := (yield from self._dry_runs.dropped_field(ref, manifest)):
             return obstacle
-        if child.order != order or not child.wants_admission or not self._roster.in_touch:
+        if child.order != order or not child.needs_create or not self._index.in_touch:
             return None
-        if obstacle := (yield from owned_objects.provide(self._roster, child, extras, dry)):
+        if obstacle := (yield from owned_objects.provide(self._index, child, owned, dry)):
             return obstacle
-        if obstacle := (yield from volumes.provide(self._roster, child, order, dry)):
+        if obstacle := (yield from volumes.provide(self._index, child, order, dry)):
             return obstacle
-        still_wanted = child.order == order and child.wants_admission and self._roster.in_touch
-        if (extras or order.volume_claims) and not still_wanted:
+        still_wanted = child.order == order and child.needs_create and self._index.in_touch
+        if (owned or order.volume_claims) and not still_wanted:
             return None
         if not dry and not self._lease.admits(child.key, order.fence):
             return _NO_LEASE
         if child.label:
-            _stamp(manifest, ref.type, extras)
+            _stamp(manifest, ref.type, owned)
         return (yield from self._send(child, manifest, dry))
 
-    def _blind(self, child: Child, sight: Verdict) -> Errand[Verdict | None]:
+    def _unwatched(self, child: Child, watch_state: Verdict) -> Action[Verdict | None]:
         """Nothing is created unwatched, and nothing refused that an earlier agent did create."""
-        if not sight.refuses:
-            return sight
+        if not watch_state.refuses:
+            return watch_state
         ref = child.record.ref
         reply = yield Request("get", ref)
         if reply.ok:
-            holder = read_job(self._roster.cluster, ref.type, reply.body)
-            if self._roster.owner_of(holder) is child:
-                self._roster.found(child, holder)
+            holder = read_job(self._index.cluster, ref.type, reply.body)
+            if self._index.owner_of(holder) is child:
+                self._index.found(child, holder)
                 return None
         sure = (reply.ok or reply.status in (403, 404)) and child.unsure_until is None
-        return sight if sure else delayed(*sight[1:])
+        return watch_state if sure else delayed(*watch_state[1:])
 
-    def _send(self, child: Child, manifest: Json, dry: bool) -> Errand[Verdict | None]:
+    def _send(self, child: Child, manifest: Json, dry: bool) -> Action[Verdict | None]:
         ref = child.record.ref
         reply = yield Request("dry-run" if dry else "create", ref, manifest)
         if reply.ok and dry:
             return _ACCEPTED
         if reply.ok:
-            self._roster.found(child, read_job(self._roster.cluster, ref.type, reply.body))
+            self._index.found(child, read_job(self._index.cluster, ref.type, reply.body))
             return None
         verdict = reply.verdict(ref)
         if reply.status == 409:
             return (yield from self._look(child)) or verdict
         if not dry and not verdict.refuses:
             unanswered = reply.status in (0, 502, 504)
-            until = self._agenda.now + (UNSURE_SECONDS if unanswered else 0)
+            until = self._workqueue.now + (UNSURE_SECONDS if unanswered else 0)
             child.unsure_until = max(until, child.unsure_until or 0)
         return verdict
 
-    def _look(self, child: Child) -> Errand[Verdict | None]:
+    def _look(self, child: Child) -> Action[Verdict | None]:
         """Why the name can't be used, if someone else holds it. Our own object is recorded."""
         ref = child.record.ref
         reply = yield Request("get", ref)
@@ -210,10 +214,10 @@ class Admission:
             return None
         if not reply.ok:
             return delayed(*reply.verdict(ref)[1:])
-        holder = read_job(self._roster.cluster, ref.type, reply.body)
-        if self._roster.owner_of(holder) is not child:
+        holder = read_job(self._index.cluster, ref.type, reply.body)
+        if self._index.owner_of(holder) is not child:
             return self._held_by(holder)
-        self._roster.found(child, holder)
+        self._index.found(child, holder)
         return None
 
     def _manifest(self, child: Child, order: Order) -> Json | None:
@@ -225,29 +229,29 @@ class Admission:
         ref = child.record.ref
         if not isinstance(manifest, dict) or ownership.ref_of(ref, manifest).name != ref.name:
             return None
-        marked = ownership.attempt_of(manifest, ref, self._roster.cluster)
+        marked = ownership.attempt_of(manifest, ref, self._index.cluster)
         if marked != child.key:
             return None
-        notes = ownership.annotations(manifest)
+        annotations = ownership.annotations(manifest)
         if order.fence:
-            notes[marks.FENCE] = ownership.fence_text(order.fence)
+            annotations[marks.FENCE] = ownership.fence_text(order.fence)
         else:
-            notes.pop(marks.FENCE, None)
+            annotations.pop(marks.FENCE, None)
         return manifest
 
-    def _strike(self, child: Child) -> float:
+    def _back_off(self, child: Child) -> float:
         """When to ask again. A new attempt inherits the count, or a member that passes dry runs
         and refuses creates would be asked without pause."""
-        now, strikes = self._agenda.now, self._strikes
-        while strikes and next(iter(strikes.values()))[1] < now - _STRIKE_SECONDS:
-            strikes.popitem(last=False)
-        count = strikes.pop(child.key[:2], (0, now))[0] + 1
-        strikes[child.key[:2]] = (count, now)
+        now, refusals = self._workqueue.now, self._refusals
+        while refusals and next(iter(refusals.values()))[1] < now - _REFUSAL_MEMORY_SECONDS:
+            refusals.popitem(last=False)
+        count = refusals.pop(child.key[:2], (0, now))[0] + 1
+        refusals[child.key[:2]] = (count, now)
         return now + doubling(count, 1, 60)
 
 
-def _stamp(manifest: Json, kind: Ref, extras: Collection[Ref]) -> None:
+def _stamp(manifest: Json, kind: Ref, owned: Collection[Ref]) -> None:
     """Lets an agent that has no journal find the object and its companions."""
     manifest["metadata"]["labels"][marks.TYPE] = ownership.type_label(kind)
-    if extras:
-        ownership.annotations(manifest)[marks.COMPANIONS] = ownership.companions_text(extras)
+    if owned:
+        ownership.annotations(manifest)[marks.COMPANIONS] = ownership.owned_objects_text(owned)

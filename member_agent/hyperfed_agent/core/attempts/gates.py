@@ -4,43 +4,43 @@ from collections import Counter
 
 from hyperfed import marks
 from hyperfed_agent.core.model import Job, Pod, cause
-from hyperfed_agent.core.requests import Errand, Request
+from hyperfed_agent.core.requests import Action, Request
 from hyperfed_agent.core.resources import POD
 from hyperfed_agent.core.state.child import Child
-from hyperfed_agent.core.state.index import Roster
-from hyperfed_agent.core.state.pod_index import Brood
+from hyperfed_agent.core.state.index import AttemptIndex
+from hyperfed_agent.core.state.pod_index import JobPods
 
 _AT_ONCE = 20
 """Then the limits are read again, and other work gets its turn."""
 
 
-def reconcile(roster: Roster, child: Child, brood: Brood) -> None:
+def reconcile(index: AttemptIndex, child: Child, job_pods: JobPods) -> None:
     job = child.job
-    child.lifted.intersection_update(pod.uid for pod in brood.gated.values())
-    if not (brood.gated and job) or job.ending or job.deleted_at:
-        child.gate_setback = None
-    elif (due := _paid_for(child, job, brood)) and roster.agenda.reached(
+    child.lifted.intersection_update(pod.uid for pod in job_pods.gated.values())
+    if not (job_pods.gated and job) or job.ending or job.deleted_at:
+        child.gate_error = None
+    elif (due := _within_limits(child, job, job_pods)) and index.workqueue.reached(
         child.key, child.gate_retry.due
     ):
-        roster.agenda.start(child.key, job.ref, _lift(roster, child, due[:_AT_ONCE]))
+        index.workqueue.start(child.key, job.ref, _lift(index, child, due[:_AT_ONCE]))
 
 
-def _paid_for(child: Child, job: Job, brood: Brood) -> list[Pod]:
+def _within_limits(child: Child, job: Job, job_pods: JobPods) -> list[Pod]:
     # Without word from the hub, a job still gets the pods that it can't do without.
     least = ((task.name, task.min_available) for task in job.tasks)
     spare = Counter(dict((child.order and child.order.pod_limits) or least))
-    for task, pods in brood.counts.items():
+    for task, pods in job_pods.counts.items():
         spare[task] -= pods["pending"] - pods["gated"] + pods["running"] + pods["unknown"]
-    spare.subtract(pod.task for pod in brood.gated.values() if pod.uid in child.lifted)
+    spare.subtract(pod.task for pod in job_pods.gated.values() if pod.uid in child.lifted)
     due = []
-    for pod in brood.gated.values():
+    for pod in job_pods.gated.values():
         if pod.uid not in child.lifted and spare[pod.task] > 0:
             spare[pod.task] -= 1
             due.append(pod)
     return due
 
 
-def _lift(roster: Roster, child: Child, pods: list[Pod]) -> Errand[None]:
+def _lift(index: AttemptIndex, child: Child, pods: list[Pod]) -> Action[None]:
     namespace = child.record.ref.namespace
     for pod in pods:
         path = f"/spec/schedulingGates/{pod.gate}"
@@ -52,8 +52,8 @@ def _lift(roster: Roster, child: Child, pods: list[Pod]) -> Errand[None]:
         reply = yield Request("patch", POD.at(namespace, pod.name), operations=operations)
         if not (reply.ok or reply.missing):
             message = f"can't lift the gate of pod {pod.name}: {reply.message}"
-            child.gate_setback = cause("GateStays", message)
-            child.gate_retry.later(roster.agenda.now)
+            child.gate_error = cause("GateStays", message)
+            child.gate_retry.later(index.workqueue.now)
             return
         child.lifted.add(pod.uid)
-    child.gate_setback, child.gate_retry.failures = None, 0
+    child.gate_error, child.gate_retry.failures = None, 0

@@ -6,38 +6,38 @@ notice that it has entered its queue, and mpi-operator would refuse it; neither 
 
 from hyperfed_agent.core import ownership
 from hyperfed_agent.core.model import Ref, cause
-from hyperfed_agent.core.requests import Errand, Reply, Request
+from hyperfed_agent.core.requests import Action, Reply, Request
 from hyperfed_agent.core.resources import POD_GROUPS
 from hyperfed_agent.core.state.child import Child
-from hyperfed_agent.core.state.index import Roster
+from hyperfed_agent.core.state.index import AttemptIndex
 
 
-def reconcile(roster: Roster, child: Child) -> None:
+def reconcile(index: AttemptIndex, child: Child) -> None:
     """It isn't journalled, so a new agent looks once at the PodGroup of each unfinished job."""
     record = child.record
     groups = [ref for ref in record.companions if ref.type in POD_GROUPS]
     if child.owns_groups or not (groups and record.uid) or child.finished or record.deleted:
-        child.owner_setback = None
-    elif roster.agenda.reached(child.key, child.owner_retry.due):
+        child.owner_error = None
+    elif index.workqueue.reached(child.key, child.owner_retry.due):
         # Its own lock, so that it never delays the deletion that a fence calls for.
-        roster.agenda.start(child.key, groups[0], _hand_over(roster, child, groups))
+        index.workqueue.start(child.key, groups[0], _hand_over(index, child, groups))
 
 
-def _hand_over(roster: Roster, child: Child, groups: list[Ref]) -> Errand[None]:
+def _hand_over(index: AttemptIndex, child: Child, groups: list[Ref]) -> Action[None]:
     for ref in groups:
-        reply = yield from _set_controller(roster, child, ref)
+        reply = yield from _set_controller(index, child, ref)
         if not (reply.ok or reply.missing):
             message = f"can't make the job the owner of {ref}: {reply.message}"
-            child.owner_setback = cause("PodGroupUnowned", message)
-            child.owner_retry.later(roster.agenda.now)
+            child.owner_error = cause("PodGroupUnowned", message)
+            child.owner_retry.later(index.workqueue.now)
             return
-    child.owns_groups, child.owner_setback = True, None
+    child.owns_groups, child.owner_error = True, None
 
 
-def _set_controller(roster: Roster, child: Child, ref: Ref) -> Errand[Reply]:
+def _set_controller(index: AttemptIndex, child: Child, ref: Ref) -> Action[Reply]:
     job, uid = child.record.ref, child.record.uid
     reply = yield Request("get", ref)
-    if not reply.ok or ownership.attempt_of(reply.body, ref, roster.cluster) != child.key:
+    if not reply.ok or ownership.attempt_of(reply.body, ref, index.cluster) != child.key:
         return reply
     if ownership.controller_of(reply.body):
         return reply

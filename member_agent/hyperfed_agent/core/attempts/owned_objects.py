@@ -7,17 +7,17 @@ from hyperfed.jsontypes import Json
 from hyperfed.v1 import member_pb2 as pb
 from hyperfed_agent.core import ownership
 from hyperfed_agent.core.model import Order, Ref, Verdict, cause, delayed
-from hyperfed_agent.core.requests import Errand, Reply, Request
+from hyperfed_agent.core.requests import Action, Reply, Request
 from hyperfed_agent.core.resources import POD_GROUPS
 from hyperfed_agent.core.state.child import Child
-from hyperfed_agent.core.state.index import Roster
+from hyperfed_agent.core.state.index import AttemptIndex
 
 
 def parse(cluster: str, child: Child, order: Order) -> dict[Ref, Json] | None:
     """The order's companions, marked as the attempt's. None if one isn't a PodGroup."""
     namespace, key = child.record.ref.namespace, child.key
     found = {}
-    for text in order.companions:
+    for text in order.owned_objects:
         try:
             obj = orjson.loads(text)
             metadata = obj["metadata"]
@@ -39,22 +39,22 @@ def parse(cluster: str, child: Child, order: Order) -> dict[Ref, Json] | None:
 
 
 def provide(
-    roster: Roster, child: Child, companions: dict[Ref, Json], dry: bool
-) -> Errand[Verdict | None]:
+    index: AttemptIndex, child: Child, owned: dict[Ref, Json], dry: bool
+) -> Action[Verdict | None]:
     """What keeps them from being in place, if anything."""
-    if companions and not dry:
+    if owned and not dry:
         # Journalled first, or a crash would leave them behind.
-        known = dict.fromkeys((*child.record.companions, *companions))
-        roster.save(child, child.record._replace(companions=tuple(known)))
-    for ref, manifest in companions.items():
-        if obstacle := (yield from _provide(roster, child, ref, manifest, dry)):
+        known = dict.fromkeys((*child.record.companions, *owned))
+        index.save(child, child.record._replace(companions=tuple(known)))
+    for ref, manifest in owned.items():
+        if obstacle := (yield from _provide(index, child, ref, manifest, dry)):
             return obstacle
     return None
 
 
 def _provide(
-    roster: Roster, child: Child, ref: Ref, manifest: Json, dry: bool
-) -> Errand[Verdict | None]:
+    index: AttemptIndex, child: Child, ref: Ref, manifest: Json, dry: bool
+) -> Action[Verdict | None]:
     create = Request("dry-run" if dry else "create", ref, manifest)
     reply = yield create
     if reply.status != 409:
@@ -65,7 +65,7 @@ def _provide(
     if not reply.ok:
         return _obstacle(ref, reply)
     metadata = reply.body["metadata"]
-    key = ownership.attempt_of(reply.body, ref, roster.cluster)
+    key = ownership.attempt_of(reply.body, ref, index.cluster)
     owner, job = ownership.controller_of(reply.body), child.record.ref
     if key is None and (owner.get("kind"), owner.get("name")) == (job.kind, job.name):
         # An operator made it for an earlier job of this name, and it goes with that job.
@@ -77,7 +77,7 @@ def _provide(
         return delayed("Terminating", f"waiting for the earlier {ref} to go")
     if key == child.key:
         return None
-    if (holder := roster.children.get(key)) and (holder.lives or holder.wants_admission):
+    if (holder := index.children.get(key)) and (holder.lives or holder.needs_create):
         message = f"{ref} belongs to {holder.record.ref}"
         return Verdict(pb.PRESENCE_NAME_TAKEN, "NameTaken", message)
     if dry:
@@ -95,22 +95,22 @@ def _obstacle(ref: Ref, reply: Reply) -> Verdict | None:
     return Verdict(presence, *cause(reason, f"{ref}: {message}"))
 
 
-def are_spent(child: Child) -> bool:
+def can_be_removed(child: Child) -> bool:
     record = child.record
     if not record.companions:
         return False
-    return record.ended if child.lives else not child.wants_admission and not child.in_doubt
+    return record.ended if child.lives else not child.needs_create and not child.in_doubt
 
 
-def remove(roster: Roster, child: Child) -> Errand[Reply | None]:
+def remove(index: AttemptIndex, child: Child) -> Action[Reply | None]:
     """The reply that kept one from going, if any."""
     for ref in child.record.companions:
         reply = yield Request("get", ref)
-        if reply.ok and ownership.attempt_of(reply.body, ref, roster.cluster) == child.key:
+        if reply.ok and ownership.attempt_of(reply.body, ref, index.cluster) == child.key:
             reply = yield Request("delete", ref, uid=reply.body["metadata"]["uid"])
         # One that we may not even read is one that we weren't allowed to make.
         unmade = reply.status == 403 and not child.record.created
         if not (reply.ok or reply.status == 404 or unmade):
             return reply
-    roster.save(child, child.record._replace(companions=()))
+    index.save(child, child.record._replace(companions=()))
     return None

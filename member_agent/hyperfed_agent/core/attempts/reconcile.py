@@ -8,113 +8,113 @@ from hyperfed_agent.core.attempts import owned_objects, volumes
 from hyperfed_agent.core.kinds import vcjob
 from hyperfed_agent.core.kinds.kinds import read_job, runnable
 from hyperfed_agent.core.model import Job, Order, cause
-from hyperfed_agent.core.requests import Errand, Reply, Request
+from hyperfed_agent.core.requests import Action, Reply, Request
 from hyperfed_agent.core.resources import CLAIM, POD
 from hyperfed_agent.core.state.child import Child
-from hyperfed_agent.core.state.index import WATCH_LAG_SECONDS, Roster
+from hyperfed_agent.core.state.index import WATCH_LAG_SECONDS, AttemptIndex
 from hyperfed_agent.core.state.pod_index import describe_pod
 from hyperfed_agent.core.workqueue import Retry
 
 
-def confirm(roster: Roster, child: Child) -> Errand[None]:
+def confirm(index: AttemptIndex, child: Child) -> Action[None]:
     """Ask the API server about an object that the cache lacks."""
     ref = child.record.ref
     reply = yield Request("get", ref)
     if child.job or not child.lives:
         return
-    if not _settle(roster, child, reply):
-        child.retry.later(roster.agenda.now)
+    if not _settle(index, child, reply):
+        child.retry.later(index.workqueue.now)
 
 
-def patch(roster: Roster, child: Child, job: Job, order: Order) -> Errand[None]:
+def patch(index: AttemptIndex, child: Child, job: Job, order: Order) -> Action[None]:
     guard = {"op": "test", "path": "/metadata/uid", "value": job.uid}
     try:
         operations = (guard, *orjson.loads(order.patch))
     except (orjson.JSONDecodeError, TypeError):
         reply = Reply(400, message="the hub's patch isn't a JSON list")
     else:
-        if bar := roster.bar(job.ref):
-            reply = Reply(403, message=bar)
+        if denial := index.denial(job.ref):
+            reply = Reply(403, message=denial)
         else:
             reply = yield Request("patch", job.ref, operations=operations)
     if reply.ok:
         shown = child.job and child.job.revision >= order.revision
-        child.patched, child.setback = 0 if shown else order.revision, None
+        child.patched, child.error = 0 if shown else order.revision, None
     elif child.order == order:
         message = f"revision {order.revision} wasn't applied: {reply.message}"
-        child.setback = cause("PatchRefused", message)
-        child.retry.later(roster.agenda.now, 1, 60)
+        child.error = cause("PatchRefused", message)
+        child.retry.later(index.workqueue.now, 1, 60)
 
 
-def remove(roster: Roster, child: Child) -> Errand[None]:
+def remove(index: AttemptIndex, child: Child) -> Action[None]:
     """Take one step towards GONE."""
     ref = child.record.ref
     if ref.type == CLAIM:
-        if failure := (yield from volumes.remove(roster, child)):
-            _fail(roster, child, failure)
+        if failure := (yield from volumes.remove(index, child)):
+            _fail(index, child, failure)
         else:
-            yield from _bury(roster, child)
+            yield from _mark_gone(index, child)
     elif not runnable(ref.type) and child.record.created:
-        _fail(roster, child, Reply(501, message="this agent doesn't know that kind"))
+        _fail(index, child, Reply(501, message="this agent doesn't know that kind"))
     elif not runnable(ref.type):
-        yield from _bury(roster, child)
+        yield from _mark_gone(index, child)
     elif not child.record.uid:
-        yield from _confirm_no_object(roster, child)
+        yield from _confirm_no_object(index, child)
     elif child.lives:
-        reply = yield from look_for_end(roster, child)
+        reply = yield from look_for_end(index, child)
         if reply and not (reply.ok or reply.missing):
             # Deleting it unread could erase a success, and the child would run again.
-            _fail(roster, child, reply)
+            _fail(index, child, reply)
             return
         if reply and child.record.ended:
             # Freezes the phase, which a watch that lags would otherwise take back.
-            roster.save(child, child.record._replace(deleted=True))
+            index.save(child, child.record._replace(deleted=True))
         if child.lives and child.intent == pb.INTENT_REMOVE:
-            yield from delete(roster, child)
+            yield from delete(index, child)
     else:
-        yield from _confirm_no_pods(roster, child)
+        yield from _confirm_no_pods(index, child)
 
 
-def _confirm_no_object(roster: Roster, child: Child) -> Errand[None]:
+def _confirm_no_object(index: AttemptIndex, child: Child) -> Action[None]:
     reply = yield Request("get", child.record.ref)
     if child.job:
         return
     # Where the kind isn't served or allowed, we can vouch only for what we never created.
     never_sent = not child.record.created and child.unsure_until is None
-    barred = reply.status == 404 or (reply.status == 403 and roster.sight(child).refuses)
-    if not _settle(roster, child, reply) and not (barred and never_sent):
-        _fail(roster, child, reply)
+    barred = reply.status == 404 or (reply.status == 403 and index.watch_state(child).refuses)
+    if not _settle(index, child, reply) and not (barred and never_sent):
+        _fail(index, child, reply)
     elif child.record.uid:
         child.retry = Retry()
-    elif strays := roster.strays(child):
+    elif unattributed_pods := index.unattributed_pods(child):
         # Another agent may have created and deleted it, and never told the hub its UID.
-        child.setback = cause("PodsRemain", f"waiting for {strays.describe()} to go")
-        child.retry.later(roster.agenda.now, limit=WATCH_LAG_SECONDS)
+        child.error = cause("PodsRemain", f"waiting for {unattributed_pods.describe()} to go")
+        child.retry.later(index.workqueue.now, limit=WATCH_LAG_SECONDS)
     else:
-        yield from _bury(roster, child)
+        yield from _mark_gone(index, child)
 
 
-def look_for_end(roster: Roster, child: Child) -> Errand[Reply | None]:
+def look_for_end(index: AttemptIndex, child: Child) -> Action[Reply | None]:
     """Record an end that the watch hasn't shown, before a deletion. None if that needs no read."""
     if child.record.ended or child.record.deleted:
         return None
     reply = yield Request("get", child.record.ref)
     if reply.ok and not child.record.ended:
-        job = read_job(roster.cluster, child.record.ref.type, reply.body)
+        job = read_job(index.cluster, child.record.ref.type, reply.body)
         if job.uid == child.record.uid:
-            roster.note_progress(child, job)
+            index.note_progress(child, job)
         if job.uid == child.record.uid and job.ending:
-            roster.note_phase(child, job, child.record)
+            index.note_phase(child, job, child.record)
     return reply
 
 
-def reread(roster: Roster, child: Child) -> Errand[None]:
+def reread(index: AttemptIndex, child: Child) -> Action[None]:
     """The status that couldn't be read may be the job's last, and then no event will follow."""
-    yield from look_for_end(roster, child)
-    child.retry.later(roster.agenda.now, 1, 60)
+    yield from look_for_end(index, child)
+    child.retry.later(index.workqueue.now, 1, 60)
 
 
-def delete(roster: Roster, child: Child) -> Errand[None]:
+def delete(index: AttemptIndex, child: Child) -> Action[None]:
     # In the foreground, because objects between the job and its pods could make new pods after we
     # had seen the last one go. And if a VCJob goes before its pods, Volcano's controller retries
     # dropping the name from its cache, and a late retry makes it ignore the next job of that name.
@@ -123,60 +123,60 @@ def delete(roster: Roster, child: Child) -> Errand[None]:
     )
     if reply.status == 409:  # Either another object has the name, or a write raced ours.
         reply = yield Request("get", child.record.ref)
-        if not _settle(roster, child, reply):
-            _fail(roster, child, reply)
+        if not _settle(index, child, reply):
+            _fail(index, child, reply)
         elif child.lives:
-            child.retry.later(roster.agenda.now)
+            child.retry.later(index.workqueue.now)
     elif reply.missing:
-        roster.lost(child)
+        index.lost(child)
     elif not reply.ok:
-        _fail(roster, child, reply)
+        _fail(index, child, reply)
     elif child.lives:
-        child.setback = None
-        child.retry.later(roster.agenda.now, WATCH_LAG_SECONDS)
+        child.error = None
+        child.retry.later(index.workqueue.now, WATCH_LAG_SECONDS)
 
 
-def _confirm_no_pods(roster: Roster, child: Child) -> Errand[None]:
+def _confirm_no_pods(index: AttemptIndex, child: Child) -> Action[None]:
     ref, uid = child.record.ref, child.record.uid
     label = f"{marks.POD_OWNER}={child.label}" if child.label else f"{vcjob.JOB_LABEL}={ref.name}"
     selector = {"labelSelector": label}
     reply = yield Request("list", POD.at(ref.namespace), params=selector)
     if not reply.ok:
-        _fail(roster, child, reply)
+        _fail(index, child, reply)
         return
     for pod in reply.body.get("items") or ():
         owners = pod["metadata"].get("ownerReferences") or ()
         if child.label or any(owner["uid"] == uid for owner in owners):
             which = describe_pod(pod["metadata"]["name"], pod["spec"].get("nodeName", ""))
-            child.setback = cause("PodsRemain", f"waiting for {which} to go")
-            child.retry.later(roster.agenda.now)
+            child.error = cause("PodsRemain", f"waiting for {which} to go")
+            child.retry.later(index.workqueue.now)
             return
-    if not roster.brood(child).pods:
-        yield from _bury(roster, child)
+    if not index.pods_of(child).pods:
+        yield from _mark_gone(index, child)
 
 
-def _settle(roster: Roster, child: Child, reply: Reply) -> bool:
+def _settle(index: AttemptIndex, child: Child, reply: Reply) -> bool:
     """Record what a read of the attempt's name showed. False if it showed nothing."""
     if reply.ok:
-        job = read_job(roster.cluster, child.record.ref.type, reply.body)
-        if roster.owner_of(job) is child:
-            roster.found(child, job)
+        job = read_job(index.cluster, child.record.ref.type, reply.body)
+        if index.owner_of(job) is child:
+            index.found(child, job)
             return True
     if reply.ok or reply.missing:
-        roster.lost(child)
+        index.lost(child)
     return reply.ok or reply.missing
 
 
-def _bury(roster: Roster, child: Child) -> Errand[None]:
+def _mark_gone(index: AttemptIndex, child: Child) -> Action[None]:
     if child.record.companions:
-        if failure := (yield from owned_objects.remove(roster, child)):
-            _fail(roster, child, failure)
+        if failure := (yield from owned_objects.remove(index, child)):
+            _fail(index, child, failure)
         return  # Anything may have changed meanwhile, so the next look decides.
-    child.job, child.present, child.setback = None, False, None
-    roster.save(child, child.record._replace(gone=True))
+    child.job, child.present, child.error = None, False, None
+    index.save(child, child.record._replace(gone=True))
 
 
-def _fail(roster: Roster, child: Child, reply: Reply) -> None:
+def _fail(index: AttemptIndex, child: Child, reply: Reply) -> None:
     ref = child.record.ref
-    child.setback = cause("RemovalFailed", f"can't remove {ref}: {reply.verdict(ref).message}")
-    child.retry.later(roster.agenda.now)
+    child.error = cause("RemovalFailed", f"can't remove {ref}: {reply.verdict(ref).message}")
+    child.retry.later(index.workqueue.now)

@@ -8,14 +8,14 @@ from hyperfed import marks
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.paths import pointer
 from hyperfed_agent.core.model import Job, cause
-from hyperfed_agent.core.requests import Errand, Request
+from hyperfed_agent.core.requests import Action, Request
 from hyperfed_agent.core.state.child import Child
-from hyperfed_agent.core.state.index import WATCH_LAG_SECONDS, Roster
+from hyperfed_agent.core.state.index import WATCH_LAG_SECONDS, AttemptIndex
 
 _PARALLELISM = "/spec/parallelism"
 
 
-def resume(roster: Roster, child: Child, job: Job) -> Errand[None]:
+def resume(index: AttemptIndex, child: Child, job: Job) -> Action[None]:
     # The cache may be behind, and a Job that has pods has finished more than this.
     guards: tuple[Json, ...] = (
         {"op": "test", "path": "/metadata/uid", "value": job.uid},
@@ -33,5 +33,5 @@ def resume(roster: Roster, child: Child, job: Job) -> Errand[None]:
         )
         reply = yield Request("patch", job.ref, operations=(*guards, *release))
     message = f"can't tell {job.ref} what earlier attempts have finished: {reply.message}"
-    child.setback = None if reply.ok else cause("PatchRefused", message)
-    child.retry.later(roster.agenda.now, WATCH_LAG_SECONDS if reply.ok else 1)
+    child.error = None if reply.ok else cause("PatchRefused", message)
+    child.retry.later(index.workqueue.now, WATCH_LAG_SECONDS if reply.ok else 1)

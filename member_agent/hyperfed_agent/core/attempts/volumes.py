@@ -7,36 +7,36 @@ from hyperfed.jsontypes import Json
 from hyperfed.v1 import member_pb2 as pb
 from hyperfed_agent.core import ownership
 from hyperfed_agent.core.model import Order, Ref, Verdict, cause, delayed, rejected
-from hyperfed_agent.core.requests import Errand, Reply, Request
+from hyperfed_agent.core.requests import Action, Reply, Request
 from hyperfed_agent.core.resources import CLAIM
 from hyperfed_agent.core.state.child import Child
-from hyperfed_agent.core.state.index import Roster
+from hyperfed_agent.core.state.index import AttemptIndex
 
 
-def provide(roster: Roster, child: Child, order: Order, dry: bool) -> Errand[Verdict | None]:
+def provide(index: AttemptIndex, child: Child, order: Order, dry: bool) -> Action[Verdict | None]:
     """What keeps the order's claims from being in place, if anything."""
     for text in order.volume_claims:
         try:
             manifest = orjson.loads(text)
             ref = CLAIM.at(child.record.ref.namespace, manifest["metadata"]["name"])
-            marked = _is_workloads(roster, child, ref, manifest)
+            marked = _is_workloads(index, child, ref, manifest)
         except (orjson.JSONDecodeError, AttributeError, KeyError, TypeError):
             marked = False
         if not marked:
             return rejected("BadManifest", f"a claim of {child.record.ref} isn't marked as its own")
-        if obstacle := (yield from _provide(roster, child, ref, manifest, dry)):
+        if obstacle := (yield from _provide(index, child, ref, manifest, dry)):
             return obstacle
     return None
 
 
 def _provide(
-    roster: Roster, child: Child, ref: Ref, manifest: Json, dry: bool
-) -> Errand[Verdict | None]:
+    index: AttemptIndex, child: Child, ref: Ref, manifest: Json, dry: bool
+) -> Action[Verdict | None]:
     # Read first: a ResourceQuota would refuse the create before the name is found to be in use.
     reply = yield Request("get", ref)
     if reply.missing:
         reply = yield Request("dry-run" if dry else "create", ref, manifest)
-    elif reply.ok and not _is_workloads(roster, child, ref, reply.body):
+    elif reply.ok and not _is_workloads(index, child, ref, reply.body):
         return Verdict(pb.PRESENCE_NAME_TAKEN, "NameTaken", f"there is a {ref} of someone else")
     elif reply.ok and reply.body["metadata"].get("deletionTimestamp"):
         return delayed("Terminating", f"waiting for the earlier {ref} to go")
@@ -46,17 +46,17 @@ def _provide(
     return Verdict(presence, *cause(reason, f"{ref}: {message}"))
 
 
-def remove(roster: Roster, child: Child) -> Errand[Reply | None]:
+def remove(index: AttemptIndex, child: Child) -> Action[Reply | None]:
     """Carry out a claim's tombstone. Returns the reply that kept it from going, if any."""
     ref = child.record.ref
     reply = yield Request("get", ref)
     if reply.status == 403:
         return None  # One that we may not even read is one that we weren't allowed to make.
-    if reply.ok and _is_workloads(roster, child, ref, reply.body):
+    if reply.ok and _is_workloads(index, child, ref, reply.body):
         reply = yield Request("delete", ref, uid=reply.body["metadata"]["uid"])
     return None if reply.ok or reply.missing else reply
 
 
-def _is_workloads(roster: Roster, child: Child, ref: Ref, claim: Json) -> bool:
+def _is_workloads(index: AttemptIndex, child: Child, ref: Ref, claim: Json) -> bool:
     owner = ownership.annotations(claim).get(marks.WORKLOAD_UID)
-    return owner == child.key.workload_uid and ownership.is_ours(claim, ref, roster.cluster)
+    return owner == child.key.workload_uid and ownership.is_ours(claim, ref, index.cluster)

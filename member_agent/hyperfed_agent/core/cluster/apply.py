@@ -9,9 +9,9 @@ from hyperfed.jsontypes import Json
 from hyperfed.v1 import member_pb2 as pb
 from hyperfed_agent.core import ownership
 from hyperfed_agent.core.cluster import content, merge
-from hyperfed_agent.core.cluster.readers import read_support
+from hyperfed_agent.core.cluster.readers import read_object_info
 from hyperfed_agent.core.model import Ref, Verdict, cause, delayed, rejected
-from hyperfed_agent.core.requests import Errand, Reply, Request
+from hyperfed_agent.core.requests import Action, Reply, Request
 from hyperfed_agent.core.resources import CONFIG_MAP, NAMESPACE, PRIORITY_CLASS, PRIVATE, SECRET
 
 IN_PLACE = Verdict(pb.PRESENCE_ACCEPTED)
@@ -25,30 +25,30 @@ _QUOTES_NO_CONTENT = re.compile(
 )
 
 
-def provide(ref: Ref, manifest: Json, cluster: str, allowance: Allowance = _ALL) -> Errand[Verdict]:
+def provide(ref: Ref, manifest: Json, cluster: str, allowance: Allowance = _ALL) -> Action[Verdict]:
     """Of a kind that the hub may not write, the member's own may still serve."""
     namespace = ref.name if ref.type == NAMESPACE else ref.namespace
-    if (namespace or ref.type in PRIVATE) and (bar := allowance.namespace_bar(namespace)):
-        return rejected("NotAllowed", bar)
-    if ref.type == SECRET and (bar := allowance.secret_bar(namespace)):
-        return rejected("NotAllowed", f"{ref}: {bar}")
-    bar = allowance.kind_bar(ref.api_version, ref.kind)
+    if (namespace or ref.type in PRIVATE) and (denial := allowance.namespace_bar(namespace)):
+        return rejected("NotAllowed", denial)
+    if ref.type == SECRET and (denial := allowance.secret_bar(namespace)):
+        return rejected("NotAllowed", f"{ref}: {denial}")
+    denial = allowance.kind_bar(ref.api_version, ref.kind)
     reply = yield Request("get", ref)
-    if bar and reply.missing:
-        return rejected("NotAllowed", f"it has no {ref}, and {bar}")
+    if denial and reply.missing:
+        return rejected("NotAllowed", f"it has no {ref}, and {denial}")
     if reply.missing:
         return _verdict(ref, (yield Request("create", ref, manifest)))
     if not reply.ok:
         return _verdict(ref, reply)
-    live = read_support(cluster, ref.type, reply.body)
+    live = read_object_info(cluster, ref.type, reply.body)
     if not live.ours:
         return _differing(ref) if content.differs(ref, manifest, reply.body) else IN_PLACE
     if live.deleting:
         return delayed("Terminating", f"waiting for the earlier {ref} to go")
     if live.digest == ownership.annotations(manifest).get(marks.HASH, ""):
         return IN_PLACE
-    if bar:
-        return rejected("NotAllowed", f"its {ref} is out of date, and {bar}")
+    if denial:
+        return rejected("NotAllowed", f"its {ref} is out of date, and {denial}")
     reply = yield Request("replace", ref, merge.updated(reply.body, manifest))
     if reply.status == 422 and ref.type in _REPLACEABLE:
         reply = yield from _recreate(ref, manifest, live.uid)
@@ -66,7 +66,7 @@ def _differing(ref: Ref) -> Verdict:
     )
 
 
-def _recreate(ref: Ref, manifest: Json, uid: str) -> Errand[Reply]:
+def _recreate(ref: Ref, manifest: Json, uid: str) -> Action[Reply]:
     # Only a manifest whose sole fault is that its name is in use is worth the deletion.
     reply = yield Request("dry-run", ref, manifest)
     if reply.status == 409:

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from hyperfed.jsontypes import Json
-from hyperfed_agent.core.model import Cause, Container, Exit, Probation, cause
+from hyperfed_agent.core.model import Cause, Container, Exit, RecentRestart, cause
 
 STABLE_SECONDS = 600
 """A failure after a run this long is no part of a crash loop."""
 
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
-_SHORTEST_PROBATION = 2
+_LEAST_STABLE_SECONDS = 2
 _NORMAL_WAITS = ("", "ContainerCreating", "PodInitializing")
 
 
@@ -33,7 +33,7 @@ def fault_of(pod: str, spec: Json, status: Json) -> Cause | None:
     return cause("NotReady", f"pod {pod}: container {unready} isn't ready") if unready else None
 
 
-def probations_of(pod: str, spec: Json, status: Json) -> tuple[Probation, ...]:
+def recent_restarts_of(pod: str, spec: Json, status: Json) -> tuple[RecentRestart, ...]:
     found = []
     for container, _ in _containers(spec, status):
         running, restarts = (container.get("state") or {}).get("running"), _restarts(container)
@@ -44,7 +44,7 @@ def probations_of(pod: str, spec: Json, status: Json) -> tuple[Probation, ...]:
         if lasted < STABLE_SECONDS:
             run, seconds = (container.get("name", ""), restarts), 2 * lasted
             started, why = _time(running.get("startedAt")), _crash(pod, container, failure)
-            found.append(Probation(run, started, max(seconds, _SHORTEST_PROBATION), why))
+            found.append(RecentRestart(run, started, max(seconds, _LEAST_STABLE_SECONDS), why))
     return tuple(found)
 
 

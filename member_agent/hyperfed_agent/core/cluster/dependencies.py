@@ -10,15 +10,15 @@ from hyperfed.jsontypes import Json
 from hyperfed_agent.core import ownership
 from hyperfed_agent.core.cluster import settling
 from hyperfed_agent.core.cluster.apply import IN_PLACE, provide
-from hyperfed_agent.core.model import Attempt, Ref, Support, Verdict, delayed, rejected
-from hyperfed_agent.core.requests import Errand, Request
+from hyperfed_agent.core.model import Attempt, ObjectInfo, Ref, Verdict, delayed, rejected
+from hyperfed_agent.core.requests import Action, Request
 from hyperfed_agent.core.resources import DEPENDENCIES, NAMESPACE, PRIVATE, QUEUE
-from hyperfed_agent.core.state.index import WATCH_LAG_SECONDS, Roster
+from hyperfed_agent.core.state.index import WATCH_LAG_SECONDS, AttemptIndex
 from hyperfed_agent.core.workqueue import Retry
 
 
 @dataclass(slots=True)
-class _Wanted:
+class _Desired:
     manifest: bytes = field(repr=False)
     digest: str
     parent: Ref | None
@@ -39,51 +39,51 @@ class Dependencies:
     cache can't vouch for is read anew for each check or create. Tickets tell whether an answer is
     newer than the question, which lets many children share one."""
 
-    def __init__(self, roster: Roster) -> None:
-        self._roster = roster
-        self._agenda = roster.agenda
+    def __init__(self, index: AttemptIndex) -> None:
+        self._index = index
+        self._workqueue = index.workqueue
         self._tickets = itertools.count(1)
-        self.wanted: dict[Ref, _Wanted] = {}
-        self.held: dict[Ref, Support] = {}
-        self._claims: dict[Attempt, tuple[Ref, ...]] = {}
+        self.desired: dict[Ref, _Desired] = {}
+        self.cached: dict[Ref, ObjectInfo] = {}
+        self._needs: dict[Attempt, tuple[Ref, ...]] = {}
         self._users: dict[Ref, dict[Attempt, None]] = {}
-        self._behind: dict[Ref, dict[Ref, None]] = {}
+        self._blocked_by: dict[Ref, dict[Ref, None]] = {}
         self._deletions: dict[Ref, Retry] = {}
 
     def ticket(self) -> int:
         return next(self._tickets)
 
-    def want(self, ref: Ref, manifest: bytes | None) -> None:
-        known = self.wanted.get(ref)
+    def set_desired(self, ref: Ref, manifest: bytes | None) -> None:
+        known = self.desired.get(ref)
         if (known.manifest if known else None) == manifest:
             return
         if manifest is None:
-            del self.wanted[ref]
+            del self.desired[ref]
         else:
             obj = _parse(ref, manifest) or {}
             digest = ownership.annotations(obj).get(marks.HASH, "")
             home = NAMESPACE.at("", ref.namespace) if ref.namespace else None
-            self.wanted[ref] = _Wanted(manifest, digest, home)
+            self.desired[ref] = _Desired(manifest, digest, home)
         for key in self._users.get(ref, ()):
-            self._roster.children[key].probe_at = 0
+            self._index.children[key].dry_run_at = 0
         self._announce(ref)
 
-    def held_changed(self, ref: Ref, new: Support | None) -> None:
-        old = self.held.get(ref)
+    def cache_changed(self, ref: Ref, new: ObjectInfo | None) -> None:
+        old = self.cached.get(ref)
         if new:
-            self.held[ref] = new
+            self.cached[ref] = new
         else:
-            del self.held[ref]
+            del self.cached[ref]
             self._deletions.pop(ref, None)
-        if wanted := self.wanted.get(ref):
-            wanted.asked = self.ticket()
+        if desired := self.desired.get(ref):
+            desired.asked = self.ticket()
             if new and (old is None or old.opening):
-                wanted.fresh_until = self._agenda.now + settling.SECONDS
+                desired.fresh_until = self._workqueue.now + settling.SECONDS
         self._announce(ref)
 
-    def claim(self, key: Attempt, needs: tuple[Ref, ...]) -> None:
+    def set_needs(self, key: Attempt, needs: tuple[Ref, ...]) -> None:
         """State all that this attempt uses or waits for."""
-        before = self._claims.get(key, ())
+        before = self._needs.get(key, ())
         if before == needs:
             return
         for ref in dict.fromkeys(before):
@@ -91,13 +91,13 @@ class Dependencies:
                 del self._users[ref][key]
                 if not self._users[ref]:
                     del self._users[ref]
-                    self._agenda.touch(ref)
+                    self._workqueue.touch(ref)
         for ref in needs:
             self._users.setdefault(ref, {})[key] = None
         if needs:
-            self._claims[key] = needs
+            self._needs[key] = needs
         else:
-            del self._claims[key]
+            del self._needs[key]
 
     def ready(self, needs: tuple[Ref, ...], ticket: int) -> Verdict | None:
         """IN_PLACE, the first failure, or None until all are known. Claimants are woken."""
@@ -110,96 +110,97 @@ class Dependencies:
     def opening(self, needs: tuple[Ref, ...]) -> Verdict | None:
         """A Queue that is in place, and takes no job until its controller has opened it."""
         for ref in needs:
-            held = self.held.get(ref)
-            if ref.type == QUEUE and ref in self.wanted and (held is None or held.opening):
+            cached = self.cached.get(ref)
+            if ref.type == QUEUE and ref in self.desired and (cached is None or cached.opening):
                 return delayed("QueueNotOpen", f"waiting for {ref} to be Open")
         return None
 
     def too_new(self, needs: tuple[Ref, ...], refusal: Verdict) -> bool:
         """Whether the refusal is for want of one of these, which has only just come."""
         return any(
-            self._agenda.now < wanted.fresh_until and settling.is_about(ref, refusal.message)
+            self._workqueue.now < desired.fresh_until and settling.is_about(ref, refusal.message)
             for ref in needs
-            if (wanted := self.wanted.get(ref))
+            if (desired := self.desired.get(ref))
         )
 
     def _verdict(self, ref: Ref, ticket: int) -> Verdict | None:
-        wanted = self.wanted.get(ref)
+        desired = self.desired.get(ref)
         # What the hub doesn't send is the member's to have, and its admission will tell.
-        if wanted is None or self._vouched(ref, wanted):
+        if desired is None or self._is_current(ref, desired):
             return IN_PLACE
-        if wanted.as_of > ticket:
-            return wanted.verdict
-        if wanted.asked < ticket:
-            wanted.asked = ticket
-            self._agenda.touch(ref)
+        if desired.as_of > ticket:
+            return desired.verdict
+        if desired.asked < ticket:
+            desired.asked = ticket
+            self._workqueue.touch(ref)
         return None
 
-    def _vouched(self, ref: Ref, wanted: _Wanted) -> bool:
-        held = self.held.get(ref)
-        if held is None:
+    def _is_current(self, ref: Ref, desired: _Desired) -> bool:
+        cached = self.cached.get(ref)
+        if cached is None:
             return False
-        if not held.ours:
+        if not cached.ours:
             # The cache has no content to compare.
             return ref.type not in PRIVATE
-        return held.digest == wanted.digest and not held.deleting
+        return cached.digest == desired.digest and not cached.deleting
 
     def reconcile(self, ref: Ref) -> None:
-        if wanted := self.wanted.get(ref):
-            self._keep(ref, wanted)
+        if desired := self.desired.get(ref):
+            self._keep(ref, desired)
             return
-        held = self.held.get(ref)
-        if not held or not held.ours or held.deleting or ref.type == NAMESPACE:
+        cached = self.cached.get(ref)
+        if not cached or not cached.ours or cached.deleting or ref.type == NAMESPACE:
             return
-        if self._roster.in_touch and ref not in self._users:
+        if self._index.in_touch and ref not in self._users:
             retry = self._deletions.setdefault(ref, Retry())
-            if self._agenda.reached(ref, retry.due):
-                self._agenda.start(ref, ref, self._delete(held, retry))
+            if self._workqueue.reached(ref, retry.due):
+                self._workqueue.start(ref, ref, self._delete(cached, retry))
 
-    def _keep(self, ref: Ref, wanted: _Wanted) -> None:
-        if self._vouched(ref, wanted):
+    def _keep(self, ref: Ref, desired: _Desired) -> None:
+        if self._is_current(ref, desired):
             return
-        if wanted.as_of > wanted.asked and (
-            wanted.verdict == IN_PLACE or not self._agenda.reached(ref, wanted.retry.due)
+        if desired.as_of > desired.asked and (
+            desired.verdict == IN_PLACE or not self._workqueue.reached(ref, desired.retry.due)
         ):
             return
-        if not wanted.parent or (outcome := self._verdict(wanted.parent, wanted.asked)) == IN_PLACE:
-            self._agenda.start(ref, ref, self._provide(ref, wanted))
+        if (
+            not desired.parent
+            or (outcome := self._verdict(desired.parent, desired.asked)) == IN_PLACE
+        ):
+            self._workqueue.start(ref, ref, self._provide(ref, desired))
         elif outcome is None:
-            self._behind.setdefault(wanted.parent, {})[ref] = None
+            self._blocked_by.setdefault(desired.parent, {})[ref] = None
         else:
-            self._conclude(ref, wanted, outcome, self.ticket())
+            self._conclude(ref, desired, outcome, self.ticket())
 
-    def _provide(self, ref: Ref, wanted: _Wanted) -> Errand[None]:
+    def _provide(self, ref: Ref, desired: _Desired) -> Action[None]:
         began = self.ticket()
-        if manifest := _parse(ref, wanted.manifest):
-            verdict = yield from provide(
-                ref, manifest, self._roster.cluster, self._roster.allowance
-            )
+        if manifest := _parse(ref, desired.manifest):
+            verdict = yield from provide(ref, manifest, self._index.cluster, self._index.allowance)
         else:
             verdict = rejected("BadManifest", f"the agent can't use the hub's manifest of {ref}")
-        if verdict == IN_PLACE and ref not in self.held:
-            wanted.fresh_until = self._agenda.now + settling.SECONDS
-        self._conclude(ref, wanted, verdict, began)
+        if verdict == IN_PLACE and ref not in self.cached:
+            desired.fresh_until = self._workqueue.now + settling.SECONDS
+        self._conclude(ref, desired, verdict, began)
 
-    def _conclude(self, ref: Ref, wanted: _Wanted, verdict: Verdict, began: int) -> None:
-        wanted.verdict, wanted.as_of = verdict, began
+    def _conclude(self, ref: Ref, desired: _Desired, verdict: Verdict, began: int) -> None:
+        desired.verdict, desired.as_of = verdict, began
         if verdict == IN_PLACE:
-            wanted.retry = Retry()
+            desired.retry = Retry()
         else:
-            wanted.retry.later(self._agenda.now, 1, 60)
+            desired.retry.later(self._workqueue.now, 1, 60)
         self._announce(ref)
 
-    def _delete(self, held: Support, retry: Retry) -> Errand[None]:
-        yield Request("delete", held.ref, uid=held.uid)
-        retry.later(self._agenda.now, WATCH_LAG_SECONDS, 60)
+    def _delete(self, cached: ObjectInfo, retry: Retry) -> Action[None]:
+        yield Request("delete", cached.ref, uid=cached.uid)
+        retry.later(self._workqueue.now, WATCH_LAG_SECONDS, 60)
 
     def _announce(self, ref: Ref) -> None:
-        self._agenda.touch(ref)
+        self._workqueue.touch(ref)
         for key in self._users.get(ref, ()):
-            self._agenda.touch(key)
-        for other in self._behind.pop(ref, ()):
-            self._agenda.touch(other)
+            self._workqueue.touch(key)
+        for other in self._blocked_by.pop(ref, ()):
+            self._workqueue.touch(other)
 
 
 def _parse(ref: Ref, manifest: bytes) -> Json | None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from hyperfed.jsontypes import Json
 from hyperfed_agent.core import ownership
-from hyperfed_agent.core.model import Ref, Support
+from hyperfed_agent.core.model import ObjectInfo, Ref
 
 
 class DeviceClaim(NamedTuple):
@@ -34,7 +34,7 @@ def has_devices(resource_slice: Json) -> bool:
 
 
 class DeviceClaims:
-    def __init__(self, publish: Callable[[Ref, Support | None], None]) -> None:
+    def __init__(self, publish: Callable[[Ref, ObjectInfo | None], None]) -> None:
         self._publish = publish
         self._claims: dict[Ref, DeviceClaim] = {}
         self._classes: set[str | None] = set()
@@ -59,7 +59,7 @@ class DeviceClaims:
 
     def _judge(self, *claims: DeviceClaim) -> None:
         for claim in claims:
-            self._publish(claim.ref, Support(claim.ref, "", False, "", False, self._lack(claim)))
+            self._publish(claim.ref, ObjectInfo(claim.ref, "", False, "", False, self._lack(claim)))
 
     def _lack(self, claim: DeviceClaim) -> str:
         for classes in claim.requests:

@@ -21,9 +21,9 @@ from hyperfed_agent.core.cluster import pod_admission, resource_quotas
 from hyperfed_agent.core.cluster.pod_admission import Outcome
 from hyperfed_agent.core.model import Ref, Sample, Verdict, rejected
 from hyperfed_agent.core.outbox import Outbox
-from hyperfed_agent.core.requests import Errand, Request
+from hyperfed_agent.core.requests import Action, Request
 from hyperfed_agent.core.resources import NAMESPACE, POD, RESOURCE_QUOTA
-from hyperfed_agent.core.state.index import Roster
+from hyperfed_agent.core.state.index import AttemptIndex
 from hyperfed_agent.core.workqueue import Retry
 
 KEEP_SECONDS = 3600
@@ -55,8 +55,8 @@ def _subject(shape: str) -> Ref:
 
 
 class DryRuns:
-    def __init__(self, roster: Roster, outbox: Outbox) -> None:
-        self._roster, self._agenda, self._outbox = roster, roster.agenda, outbox
+    def __init__(self, index: AttemptIndex, outbox: Outbox) -> None:
+        self._index, self._workqueue, self._outbox = index, index.workqueue, outbox
         self._entries: dict[str, _Entry] = {}
         self._quotas: dict[str, list[resource_quotas.Quota]] = {}
         self._kept_fields: set[str] = set()
@@ -67,19 +67,19 @@ class DryRuns:
         self.plugins: list[str] = []
 
     def _allowed(self, namespace: str) -> bool:
-        return not self._roster.allowance.namespace_bar(namespace)
+        return not self._index.allowance.namespace_bar(namespace)
 
     def _use(self, samples: Iterable[Sample]) -> list[tuple[Sample, _Entry]]:
         used = []
         for sample in samples:
             if _SHAPE.fullmatch(sample.shape) and self._allowed(namespace_of(sample.shape)):
                 entry = self._entries.setdefault(sample.shape, _Entry(sample.manifest))
-                entry.used_at = self._agenda.now
+                entry.used_at = self._workqueue.now
                 used.append((sample, entry))
         return used
 
-    def _run(self, shape: str, entry: _Entry) -> Errand[None]:
-        if entry.outcome.provisional or self._agenda.now - entry.checked_at >= _JUST_NOW_SECONDS:
+    def _run(self, shape: str, entry: _Entry) -> Action[None]:
+        if entry.outcome.provisional or self._workqueue.now - entry.checked_at >= _JUST_NOW_SECONDS:
             outcome = yield from pod_admission.try_pod(
                 namespace_of(shape),
                 entry.manifest,
@@ -102,14 +102,14 @@ class DryRuns:
         report = pb.PodAdmission(shape=shape, change=outcome.change or "", refusal=refusal)
         if report != self._outbox.admissions.current.get(shape):
             entry.retry = Retry()
-        entry.outcome, entry.checked_at = outcome, self._agenda.now
-        entry.retry.later(self._agenda.now, 2, STALE_SECONDS)
+        entry.outcome, entry.checked_at = outcome, self._workqueue.now
+        entry.retry.later(self._workqueue.now, 2, STALE_SECONDS)
         self._outbox.admissions.put(shape, report if outcome.change or refusal else None)
-        self._agenda.touch(_subject(shape))
+        self._workqueue.touch(_subject(shape))
         tolerations = read_change(outcome.change or "").rules.tolerations
         self.taints_seen(item.key for item in tolerations)
 
-    def obstacle(self, samples: Sequence[Sample]) -> Errand[Verdict | None]:
+    def obstacle(self, samples: Sequence[Sample]) -> Action[Verdict | None]:
         """Why a job with these pods isn't to be created. It asks nothing about a known shape."""
         used, known = self._use(samples), True
         for sample, entry in used:
@@ -118,8 +118,8 @@ class DryRuns:
             if unsure or outcome.refusal or _change(sample, outcome):
                 known = False
                 yield from self._run(sample.shape, entry)
-            elif self._agenda.now - entry.checked_at > STALE_SECONDS:
-                self._agenda.touch(_subject(sample.shape))
+            elif self._workqueue.now - entry.checked_at > STALE_SECONDS:
+                self._workqueue.touch(_subject(sample.shape))
         if refusal := _refusal(used):
             return refusal
         changes = (_change(sample, entry.outcome) for sample, entry in used)
@@ -127,7 +127,7 @@ class DryRuns:
 
     def explain(
         self, samples: Sequence[Sample], *, short: bool, none: bool
-    ) -> Errand[tuple[Verdict | None, str]]:
+    ) -> Action[tuple[Verdict | None, str]]:
         """For a job that hasn't started: what is certain to stop it, and what else may.
 
         It is `short` of pods, or even has `none`.
@@ -145,7 +145,7 @@ class DryRuns:
 
     def _shortage(
         self, used: list[tuple[Sample, _Entry]], *, cached: bool
-    ) -> Errand[Verdict | None]:
+    ) -> Action[Verdict | None]:
         pods, wanted = sum(sample.gang_size for sample, _ in used), Counter[str]()
         for sample, entry in used:
             wanted.update({key: n * sample.gang_size for key, n in entry.outcome.usage.items()})
@@ -157,13 +157,13 @@ class DryRuns:
             return None
         return resource_quotas.shortage((yield from self._read_quotas(namespace)), pods, wanted)
 
-    def _read_quotas(self, namespace: str) -> Errand[list[resource_quotas.Quota]]:
+    def _read_quotas(self, namespace: str) -> Action[list[resource_quotas.Quota]]:
         reply = yield Request("list", RESOURCE_QUOTA.at(namespace), params={})
         items = (reply.body.get("items") or ()) if reply.ok else ()
         quotas = self._quotas[namespace] = resource_quotas.read_quotas(items)
         return quotas
 
-    def dropped_field(self, ref: Ref, manifest: Json) -> Errand[Verdict | None]:
+    def dropped_field(self, ref: Ref, manifest: Json) -> Action[Verdict | None]:
         """Strict validation doesn't see a batch Job's field whose feature gate is off."""
         spec = manifest.get("spec") if ref.type == _BATCH_JOB else None
         if not isinstance(spec, dict):
@@ -180,7 +180,7 @@ class DryRuns:
     def ask(self, samples: Iterable[Sample]) -> None:
         for sample, entry in self._use(samples):
             entry.asked = True
-            self._agenda.touch(_subject(sample.shape))
+            self._workqueue.touch(_subject(sample.shape))
 
     def answer(self, shapes: Sequence[str]) -> list[str] | None:
         """Those of the shapes that are reported, or None while any is being asked about."""
@@ -191,33 +191,33 @@ class DryRuns:
     def taints_seen(self, keys: Iterable[str]) -> None:
         if self._plugin is None and any(map(is_extended, keys)):
             self._plugin = Retry()
-            self._agenda.touch(_PLUGIN)
+            self._workqueue.touch(_PLUGIN)
 
     def reconcile(self, subject: Ref) -> None:
-        agenda, shape = self._agenda, f"{subject.namespace}/{subject.name}"
+        workqueue, shape = self._workqueue, f"{subject.namespace}/{subject.name}"
         if subject == _PLUGIN:
-            if self._plugin and agenda.reached(subject, self._plugin.due):
-                agenda.start(subject, subject, self._find_plugin(self._plugin))
+            if self._plugin and workqueue.reached(subject, self._plugin.due):
+                workqueue.start(subject, subject, self._find_plugin(self._plugin))
         elif not (entry := self._entries.get(shape)):
             return
         elif entry.asked:
-            agenda.start(subject, subject, self._run(shape, entry))
-        elif agenda.reached(subject, entry.used_at + KEEP_SECONDS):
+            workqueue.start(subject, subject, self._run(shape, entry))
+        elif workqueue.reached(subject, entry.used_at + KEEP_SECONDS):
             del self._entries[shape]
             self._quotas.pop(subject.namespace, None)
             self._outbox.admissions.put(shape, None)
         elif entry.used_at > entry.checked_at + STALE_SECONDS or (
-            shape in self._outbox.admissions.current and agenda.reached(subject, entry.retry.due)
+            shape in self._outbox.admissions.current and workqueue.reached(subject, entry.retry.due)
         ):
-            agenda.start_reading(subject, self._renew(shape, entry))
+            workqueue.start_reading(subject, self._renew(shape, entry))
 
-    def _renew(self, shape: str, entry: _Entry) -> Errand[None]:
+    def _renew(self, shape: str, entry: _Entry) -> Action[None]:
         stale = entry.used_at > entry.checked_at + STALE_SECONDS
         yield from self._run(shape, entry)
         if stale and namespace_of(shape) in self._quotas:
             yield from self._read_quotas(namespace_of(shape))
 
-    def _find_plugin(self, retry: Retry) -> Errand[None]:
+    def _find_plugin(self, retry: Retry) -> Action[None]:
         fixtures = self._outbox.fixtures.current
         names = sorted(r.name for r in fixtures if r.type == NAMESPACE and self._allowed(r.name))
         start = retry.failures * _NAMESPACES_AT_ONCE % max(len(names), 1)
@@ -226,9 +226,9 @@ class DryRuns:
             if (found := (yield from pod_admission.tolerates_extended(name))) is not None:
                 self._home, self.plugins = name, [admission.EXTENDED_RESOURCE_TOLERATION] * found
                 self.publish(self._outbox.member)
-                retry.failures, retry.due = 0, self._agenda.now + _PLUGIN_SECONDS
+                retry.failures, retry.due = 0, self._workqueue.now + _PLUGIN_SECONDS
                 return
-        retry.later(self._agenda.now, 1, _PLUGIN_SECONDS)
+        retry.later(self._workqueue.now, 1, _PLUGIN_SECONDS)
 
     def publish(self, member: pb.MemberInfo) -> None:
         """Has the hub told of the member, with its plugins."""

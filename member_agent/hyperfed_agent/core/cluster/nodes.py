@@ -3,18 +3,18 @@
 from collections import Counter
 
 from hyperfed.v1 import member_pb2 as pb
-from hyperfed_agent.core.model import Pod, Ref, Support
+from hyperfed_agent.core.model import ObjectInfo, Pod, Ref
 from hyperfed_agent.core.outbox import Outbox
 from hyperfed_agent.core.resources import QUEUE
 from hyperfed_agent.core.state.usage import Usage
 
 
-class Inventory:
+class NodeReporter:
     def __init__(self, outbox: Outbox) -> None:
         self._outbox = outbox
         self._usage = Usage()
         self._unpublished: dict[str, None] = {}
-        self._fixtures: dict[Ref, Support] = {}
+        self._fixtures: dict[Ref, ObjectInfo] = {}
         self._subqueues: Counter[str] = Counter()
 
     def node_changed(self, old: pb.Node | None, new: pb.Node | None) -> None:
@@ -31,7 +31,7 @@ class Inventory:
             self._outbox.usage.put(name, self._usage.on(name) if exists else None)
         self._unpublished.clear()
 
-    def fixture_changed(self, ref: Ref, old: Support | None, new: Support | None) -> None:
+    def fixture_changed(self, ref: Ref, old: ObjectInfo | None, new: ObjectInfo | None) -> None:
         if new:
             self._fixtures[ref] = new
         else:

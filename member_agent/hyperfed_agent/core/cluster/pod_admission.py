@@ -18,7 +18,7 @@ from hyperfed.kinds.samples import NAME
 from hyperfed.pods import read_tolerations
 from hyperfed_agent.core.cluster import resource_quotas
 from hyperfed_agent.core.model import Verdict, rejected
-from hyperfed_agent.core.requests import Errand, Reply, Request
+from hyperfed_agent.core.requests import Action, Reply, Request
 from hyperfed_agent.core.resources import POD
 
 _CERTAIN = re.compile(
@@ -50,7 +50,7 @@ class Outcome(NamedTuple):
     """It was had without something that the job needs, or not at all."""
 
 
-def _send(namespace: str, pod: Json) -> Errand[Reply]:
+def _send(namespace: str, pod: Json) -> Action[Reply]:
     metadata = pod["metadata"] | {"name": NAME, "namespace": namespace}
     body = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod["spec"]}
     return (yield Request("dry-run", POD.at(namespace, NAME), body))
@@ -62,7 +62,7 @@ def _words(reply: Reply) -> str:
 
 def try_pod(
     namespace: str, manifest: bytes, *, stand_in: str, extended_tolerated: bool
-) -> Errand[Outcome]:
+) -> Action[Outcome]:
     """`stand_in` is a namespace to try instead, while the pod's own has yet to travel here."""
     try:
         pod = orjson.loads(manifest)
@@ -116,7 +116,7 @@ def _failure(reply: Reply) -> Outcome:
     return Outcome(provisional=reply.status not in (400, 409))
 
 
-def tolerates_extended(namespace: str) -> Errand[bool | None]:
+def tolerates_extended(namespace: str) -> Action[bool | None]:
     """Whether ExtendedResourceToleration is on. No webhook knows of the resource that is used."""
     limits = {_MADE_UP_RESOURCE: "1", "cpu": "100m", "memory": "128Mi"}
     # It meets the strictest level of Pod Security.

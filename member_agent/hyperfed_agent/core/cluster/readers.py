@@ -16,7 +16,7 @@ from hyperfed_agent.core import ownership
 from hyperfed_agent.core.cluster import containers
 from hyperfed_agent.core.kinds import vcjob
 from hyperfed_agent.core.kinds.kinds import definable
-from hyperfed_agent.core.model import Container, Owner, Pod, Ref, Support, cause
+from hyperfed_agent.core.model import Container, ObjectInfo, Owner, Pod, Ref, cause
 from hyperfed_agent.core.resources import QUEUE
 
 _STATES = {phase: phase.lower() for phase in ("Pending", "Running", "Succeeded", "Failed")}
@@ -54,9 +54,9 @@ def read_pod(obj: Json) -> Pod:
     )
     if owner is None and not (parent and definable(Ref(parent["apiVersion"], parent["kind"]))):
         return Pod(metadata["name"], node, charge)
-    outlined = owner is None or owner.ref.type != vcjob.TYPE
+    is_generic = owner is None or owner.ref.type != vcjob.TYPE
     task = (metadata.get("labels") or {}).get(vcjob.TASK_LABEL, "")
-    if outlined:
+    if is_generic:
         task = ownership.annotations(obj).get(marks.POD_TASK, "")
     # A pod that is killed ends as Failed, which says nothing about the job.
     state = "terminating" if metadata.get("deletionTimestamp") else _STATES.get(phase, "unknown")
@@ -66,17 +66,19 @@ def read_pod(obj: Json) -> Pod:
         containers=_shared_containers(containers.containers_of(metadata, spec, status)),
         exits=() if state == "terminating" else containers.exits_of(spec, status),
     )
-    if outlined:
+    if is_generic:
         pod = pod._replace(uid=metadata["uid"], parent_uid=sys.intern(parent.get("uid", "")))
     if owner is None:
-        looks = {field: metadata.get(field) or {} for field in ("name", "labels", "annotations")}
-        pod = pod._replace(looks=orjson.dumps({"metadata": looks}))
+        raw_metadata = {
+            field: metadata.get(field) or {} for field in ("name", "labels", "annotations")
+        }
+        pod = pod._replace(raw_metadata=orjson.dumps({"metadata": raw_metadata}))
     if state == "succeeded":
         return pod._replace(completed_index=ownership.annotations(obj).get(_COMPLETION_INDEX, ""))
     if pod.bound:
         return pod._replace(
             fault=containers.fault_of(pod.name, spec, status),
-            probations=containers.probations_of(pod.name, spec, status),
+            recent_restarts=containers.recent_restarts_of(pod.name, spec, status),
             ip=status.get("podIP", ""),
             other_ips=tuple(item["ip"] for item in (status.get("podIPs") or ())[1:]),
             host_ports=_tcp_ports(spec) if spec.get("hostNetwork") else None,
@@ -84,7 +86,7 @@ def read_pod(obj: Json) -> Pod:
     if state != "pending":
         return pod
     gates = [gate.get("name") for gate in spec.get("schedulingGates") or ()]
-    if outlined and marks.QUOTA_GATE in gates:
+    if is_generic and marks.QUOTA_GATE in gates:
         return pod._replace(gate=gates.index(marks.QUOTA_GATE), unscheduled=_GATED)
     scheduled = _condition(status, "PodScheduled")
     # Volcano marks the pods that would fit, if only the rest of the gang did, as Schedulable.
@@ -95,7 +97,7 @@ def read_pod(obj: Json) -> Pod:
     )
 
 
-def read_support(cluster: str, kind: Ref, obj: Json) -> Support:
+def read_object_info(cluster: str, kind: Ref, obj: Json) -> ObjectInfo:
     ref = ownership.ref_of(kind, obj)
     deleting = bool(obj["metadata"].get("deletionTimestamp"))
     obstacle, parent = "is terminating" if deleting else "", ""
@@ -109,7 +111,9 @@ def read_support(cluster: str, kind: Ref, obj: Json) -> Support:
             obstacle = "is the root queue"
     ours = ownership.is_ours(obj, ref, cluster)
     digest = ownership.annotations(obj).get(marks.HASH, "")
-    return Support(ref, obj["metadata"]["uid"], ours, digest, deleting, obstacle, parent, not state)
+    return ObjectInfo(
+        ref, obj["metadata"]["uid"], ours, digest, deleting, obstacle, parent, not state
+    )
 
 
 def _condition(status: Json, kind: str) -> Json:

@@ -11,7 +11,7 @@ from hyperfed.kinds.outline import State, part_of, parts_of, state_of
 from hyperfed.kinds.parts import value_at
 from hyperfed.kinds.progress import NO_PROGRESS, Progress, carried_by
 from hyperfed_agent.core import ownership
-from hyperfed_agent.core.model import ENDED, ENDING, Ends, Job, Pod, Ref, Task, cause, size
+from hyperfed_agent.core.model import ENDED, ENDING, FinishedPods, Job, Pod, Ref, Task, cause, size
 
 BATCH_JOB = Ref("batch/v1", "Job")
 # A member stores whatever its CRD lets through, and anyone may have edited the outline.
@@ -39,7 +39,7 @@ def read(cluster: str, kind: Ref, obj: Json) -> Job:
     known = obj.pop(_STATE, None)
     ref = ownership.ref_of(kind, obj)
     tasks: tuple[Task, ...] = ()
-    ends: tuple[Ends, ...] = ()
+    ends: tuple[FinishedPods, ...] = ()
     state, since, unreadable, source = State(""), "", None, b""
     progress, carried, withheld = NO_PROGRESS, NO_PROGRESS, None
     try:
@@ -68,7 +68,7 @@ def read(cluster: str, kind: Ref, obj: Json) -> Job:
     return Job(
         ref=ref,
         uid=obj["metadata"]["uid"],
-        attempt=None if ownership.is_echo(obj, kind) else ownership.attempt_of(obj, ref, cluster),
+        attempt=None if ownership.is_copy(obj, kind) else ownership.attempt_of(obj, ref, cluster),
         revision=ownership.revision_of(obj),
         needs=ownership.needs_of(obj, ref.namespace),
         deleted_at=obj["metadata"].get("deletionTimestamp") or "",
@@ -83,7 +83,7 @@ def read(cluster: str, kind: Ref, obj: Json) -> Job:
         min_available=size(sum(task.min_available for task in tasks)),
         fence=ownership.fence_of(obj),
         annotated=bool(ownership.annotations(obj)),
-        companions=ownership.companions_of(obj, ref.namespace),
+        owned_objects=ownership.owned_objects_of(obj, ref.namespace),
         unreadable=unreadable,
         failure=said if phase in _TROUBLED and any(said) else None,
         source=source,
@@ -99,7 +99,7 @@ def part_for(job: Job, pod: Pod, *, wait: bool) -> str:
     if not job.source:
         return ""
     try:
-        return part_of(orjson.loads(job.source), orjson.loads(pod.looks), wait=wait)
+        return part_of(orjson.loads(job.source), orjson.loads(pod.raw_metadata), wait=wait)
     except _MISSHAPEN:
         return ""
 
@@ -111,7 +111,7 @@ def _since(status: Json) -> str:
     return max((stamp for stamp in stamps if isinstance(stamp, str)), default="")
 
 
-def _ends(kind: Ref, status: Json, tasks: tuple[Task, ...]) -> tuple[Ends, ...]:
+def _ends(kind: Ref, status: Json, tasks: tuple[Task, ...]) -> tuple[FinishedPods, ...]:
     """The controller's own counts, which outlast pods that it has cleared away."""
     counts: Json = {}
     if kind.api_version.startswith("kubeflow.org/"):
@@ -119,7 +119,7 @@ def _ends(kind: Ref, status: Json, tasks: tuple[Task, ...]) -> tuple[Ends, ...]:
     elif kind.api_version == "batch/v1" and len(tasks) == 1:
         counts = {tasks[0].name.lower(): status}
     return tuple(
-        Ends(task.name, size(pods.get("succeeded")), size(pods.get("failed")))
+        FinishedPods(task.name, size(pods.get("succeeded")), size(pods.get("failed")))
         for task in tasks
         if (pods := counts.get(task.name.lower()))
     )

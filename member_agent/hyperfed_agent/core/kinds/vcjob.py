@@ -2,7 +2,7 @@
 
 from hyperfed.jsontypes import Json
 from hyperfed_agent.core import ownership
-from hyperfed_agent.core.model import ENDED, ENDING, Ends, Job, Ref, Task, size
+from hyperfed_agent.core.model import ENDED, ENDING, FinishedPods, Job, Ref, Task, size
 
 TYPE = Ref("batch.volcano.sh/v1alpha1", "Job")
 JOB_LABEL = "volcano.sh/job-name"
@@ -35,7 +35,7 @@ def read(cluster: str, obj: Json) -> Job:
         tasks=tasks,
         replicas=sum(task.replicas for task in tasks),
         ends=tuple(
-            Ends(task, pods.get("Succeeded", 0), pods.get("Failed", 0))
+            FinishedPods(task, pods.get("Succeeded", 0), pods.get("Failed", 0))
             for task, pods in counts.items()
         ),
         min_available=size(spec.get("minAvailable") or sum(t.min_available for t in tasks)),

@@ -7,7 +7,7 @@ from hyperfed.admission import is_refusal
 from hyperfed.jsontypes import Json
 from hyperfed_agent.core.kinds import vcjob
 from hyperfed_agent.core.model import Cause, Job, cause
-from hyperfed_agent.core.requests import Errand, Request
+from hyperfed_agent.core.requests import Action, Request
 from hyperfed_agent.core.resources import EVENT, POD_GROUP
 
 # The scheduler says this of every gang that isn't running yet, healthy or not.
@@ -15,7 +15,7 @@ _BOILERPLATE = re.compile(r"\d+/\d+ tasks in gang unschedulable: pod group is [\
 _EVENT_HORIZON = timedelta(minutes=10)
 
 
-def explain(job: Job, short_of_pods: bool) -> Errand[list[Cause] | None]:
+def explain(job: Job, short_of_pods: bool) -> Action[list[Cause] | None]:
     """The most telling causes of the wait, equally good and newest first. None if unreadable."""
     if short_of_pods:
         failures = yield from _events(job.ref.namespace, f"involvedObject.uid={job.uid}")
@@ -23,7 +23,7 @@ def explain(job: Job, short_of_pods: bool) -> Errand[list[Cause] | None]:
             return None
         if failures := [found for found in failures if "Failed" in found.reason]:
             return failures
-    group = next((ref for ref in job.companions if ref.type == POD_GROUP), None)
+    group = next((ref for ref in job.owned_objects if ref.type == POD_GROUP), None)
     if job.ref.type == vcjob.TYPE:
         group = POD_GROUP.at(job.ref.namespace, f"{job.ref.name}-{job.uid}")
     if group is None:
@@ -44,7 +44,7 @@ def explain(job: Job, short_of_pods: bool) -> Errand[list[Cause] | None]:
     return _telling([found for found in events if found.reason != "Scheduled"])
 
 
-def refusal_below(job: Job) -> Errand[str]:
+def refusal_below(job: Job) -> Action[str]:
     """What a controller has said of refused pods, on the job or on an object named after it."""
     found = yield from _events(job.ref.namespace, "type=Warning", named=job.ref.name)
     return next((each.message for each in found or () if is_refusal(each.message)), "")
@@ -54,7 +54,7 @@ def _telling(causes: list[Cause]) -> list[Cause]:
     return [c for c in causes if c.message and not _BOILERPLATE.fullmatch(c.message)]
 
 
-def _events(namespace: str, selector: str, named: str = "") -> Errand[list[Cause] | None]:
+def _events(namespace: str, selector: str, named: str = "") -> Action[list[Cause] | None]:
     reply = yield Request("list", EVENT.at(namespace), params={"fieldSelector": selector})
     if not reply.ok:
         return None

@@ -11,7 +11,7 @@ from hyperfed_agent.core.kinds import vcjob
 from hyperfed_agent.core.model import (
     Attempt,
     Cause,
-    Ends,
+    FinishedPods,
     Job,
     Order,
     Owner,
@@ -20,7 +20,7 @@ from hyperfed_agent.core.model import (
     Verdict,
     cause,
 )
-from hyperfed_agent.core.state.pod_index import Brood
+from hyperfed_agent.core.state.pod_index import JobPods
 from hyperfed_agent.core.workqueue import Retry
 
 _LEASE_RAN_OUT = Cause("LeaseExpired", "the hub was out of reach for longer than its fence")
@@ -36,7 +36,7 @@ class Wait:
 
 
 @dataclass(slots=True)
-class Trial:
+class ProbeState:
     """How far a probe has got."""
 
     passed: bool = False
@@ -57,13 +57,13 @@ class Child:
     """This process has seen the object, and not its end. A reply may be ahead of the watch."""
     needs: tuple[Ref, ...] = ()
     verdict: Verdict | None = None
-    setback: Cause | None = None
+    error: Cause | None = None
     """Why the last patch or removal failed."""
     wait: Wait | None = None
     had_gang: bool = False
     """The pods that it needs to start have all been bound."""
     retry: Retry = field(default_factory=Retry)
-    probe_at: float = 0.0
+    dry_run_at: float = 0.0
     """When to repeat a dry run after a refusal."""
     unsure_until: float | None = None
     """Set once a create had no clear outcome: until when it might still take effect."""
@@ -75,30 +75,30 @@ class Child:
     """The task of each faulty pod."""
     not_ready: list[str] = field(default_factory=list)
     """The task of each of those that is in the phase Running."""
-    blame: tuple[str, Cause] | None = None
+    named_fault: tuple[str, Cause] | None = None
     """The faulty pod that the report names."""
     fence_mark: float = 0.0
     """The fence that is written on the object."""
     former_fence: float | None = None
     """It holds in place of a shorter one, until the lease is fresh enough to count that from."""
-    mark_retry: Retry = field(default_factory=Retry)
-    mark_setback: Cause | None = None
-    sweep_retry: Retry = field(default_factory=Retry)
-    sweep_setback: Cause | None = None
+    fence_retry: Retry = field(default_factory=Retry)
+    fence_error: Cause | None = None
+    cleanup_retry: Retry = field(default_factory=Retry)
+    cleanup_error: Cause | None = None
     owns_groups: bool = False
     """This process has made sure that the job is the controller of its PodGroup."""
     owner_retry: Retry = field(default_factory=Retry)
-    owner_setback: Cause | None = None
+    owner_error: Cause | None = None
     lifted: set[str] = field(default_factory=set)
     """The UIDs of pods whose gate the watch still shows."""
     gate_retry: Retry = field(default_factory=Retry)
-    gate_setback: Cause | None = None
+    gate_error: Cause | None = None
     policy: bytes = b""
     """The order's NetworkPolicy, as this process last wrote it."""
     policy_retry: Retry = field(default_factory=Retry)
-    policy_setback: Cause | None = None
+    policy_error: Cause | None = None
     force_retry: Retry = field(default_factory=Retry)
-    trials: dict[str, Trial] = field(default_factory=dict)
+    probe_states: dict[str, ProbeState] = field(default_factory=dict)
     """By the probe's id."""
     dismissed_at: float | None = None
     """When the hub on this stream had recorded that it is gone."""
@@ -149,7 +149,7 @@ class Child:
         return max(self.fence, self.fence_mark) if self.fence and self.fence_mark else 0.0
 
     @property
-    def wants_admission(self) -> bool:
+    def needs_create(self) -> bool:
         """The one rule for sending a create, real or dry."""
         record = self.record
         if self.intent == pb.INTENT_CHECK:
@@ -159,17 +159,19 @@ class Child:
         )
 
 
-def highest(*sources: Iterable[Ends]) -> tuple[Ends, ...]:
-    best: dict[str, Ends] = {}
+def highest(*sources: Iterable[FinishedPods]) -> tuple[FinishedPods, ...]:
+    best: dict[str, FinishedPods] = {}
     for source in sources:
         for task, succeeded, failed in source:
-            known = best.get(task) or Ends(task, 0, 0)
-            best[task] = Ends(task, max(succeeded, known.succeeded), max(failed, known.failed))
+            known = best.get(task) or FinishedPods(task, 0, 0)
+            best[task] = FinishedPods(
+                task, max(succeeded, known.succeeded), max(failed, known.failed)
+            )
     return tuple(ends for ends in best.values() if ends.succeeded or ends.failed)
 
 
-def report(child: Child, brood: Brood) -> pb.ChildReport | None:
-    verdict = _verdict(child, brood)
+def report(child: Child, job_pods: JobPods) -> pb.ChildReport | None:
+    verdict = _verdict(child, job_pods)
     if verdict is None:
         return None
     record = child.record
@@ -182,19 +184,19 @@ def report(child: Child, brood: Brood) -> pb.ChildReport | None:
         reason=verdict.reason,
         message=verdict.message,
         last_transition_time=record.since,
-        tasks=_tasks(child, brood),
+        tasks=_tasks(child, job_pods),
         revision=record.revision,
-        usage=brood.usage.everywhere(),
+        usage=job_pods.usage.everywhere(),
         min_available=child.job.min_available if child.job else 0,
         fence_seconds=child.assured_fence,
-        probes={id_: t.failure for id_, t in child.trials.items() if t.passed or t.failure},
+        probes={id_: t.failure for id_, t in child.probe_states.items() if t.passed or t.failure},
         progress=_progress(child),
-        addresses=_addresses(brood) if child.order and child.order.wants_addresses else None,
+        addresses=_addresses(job_pods) if child.order and child.order.wants_addresses else None,
     )
 
 
-def _addresses(brood: Brood) -> pb.PodAddresses:
-    pods = (pod for pod in brood.pods.values() if pod.ip)
+def _addresses(job_pods: JobPods) -> pb.PodAddresses:
+    pods = (pod for pod in job_pods.pods.values() if pod.ip)
     return pb.PodAddresses(ips=sorted({ip for pod in pods for ip in (pod.ip, *pod.other_ips)}))
 
 
@@ -208,32 +210,34 @@ def _progress(child: Child) -> pb.JobProgress | None:
     )
 
 
-def _verdict(child: Child, brood: Brood) -> Verdict | None:
+def _verdict(child: Child, job_pods: JobPods) -> Verdict | None:
     record = child.record
-    if child.wants_admission:
+    if child.needs_create:
         return child.verdict or record.refusal
     if record.gone:
         # A hub that was restored from a backup has to hear of a success again.
         return Verdict(pb.PRESENCE_GONE) if child.order or record.phase == "Completed" else None
     # A job that turns out to have ended before it could be stopped keeps its result.
     if record.fenced and not child.finished:
-        return Verdict(pb.PRESENCE_FENCED, *(_hindrance(child, brood) or _LEASE_RAN_OUT))
+        return Verdict(pb.PRESENCE_FENCED, *(_removal_blocker(child, job_pods) or _LEASE_RAN_OUT))
     if child.intent == pb.INTENT_REMOVE:
-        return _removal(child, brood)
+        return _removal(child, job_pods)
     if child.present:
-        blame = child.blame[1] if child.blame and not record.ending else None
+        named_fault = child.named_fault[1] if child.named_fault and not record.ending else None
         job = child.job
-        said = job and (job.failure if record.ended else job.unreadable or blame or job.failure)
-        why = (
-            child.setback
-            or child.gate_setback
-            or child.policy_setback
-            or said
-            or blame
-            or child.mark_setback
-            or child.owner_setback
+        said = job and (
+            job.failure if record.ended else job.unreadable or named_fault or job.failure
         )
-        why = why or child.sweep_setback or (child.wait.cause if child.wait else None)
+        why = (
+            child.error
+            or child.gate_error
+            or child.policy_error
+            or said
+            or named_fault
+            or child.fence_error
+            or child.owner_error
+        )
+        why = why or child.cleanup_error or (child.wait.cause if child.wait else None)
         return Verdict(pb.PRESENCE_PRESENT, *(why or Cause()))
     if record.absent:
         explained = record.deleted or record.ended
@@ -241,33 +245,33 @@ def _verdict(child: Child, brood: Brood) -> Verdict | None:
     return record.refusal if child.order else None
 
 
-def _hindrance(child: Child, brood: Brood) -> Cause | None:
+def _removal_blocker(child: Child, job_pods: JobPods) -> Cause | None:
     """What keeps an attempt that is to go from being gone."""
-    why = child.setback
-    if brood.pods and why and why.reason != "PodsRemain":
-        why = cause(why.reason, f"{brood.describe()} left; {why.message}")
-    elif brood.pods:
-        why = cause("PodsRemain", f"waiting for {brood.describe()} to go")
+    why = child.error
+    if job_pods.pods and why and why.reason != "PodsRemain":
+        why = cause(why.reason, f"{job_pods.describe()} left; {why.message}")
+    elif job_pods.pods:
+        why = cause("PodsRemain", f"waiting for {job_pods.describe()} to go")
     elif child.job and child.job.deleted_at and not why:
         why = Cause("Terminating", f"a finalizer holds {child.record.ref}")
     return why
 
 
-def _removal(child: Child, brood: Brood) -> Verdict | None:
-    why = _hindrance(child, brood)
+def _removal(child: Child, job_pods: JobPods) -> Verdict | None:
+    why = _removal_blocker(child, job_pods)
     if child.present or child.record.absent:
         # A deleted job makes no pods, although it stays until the last has gone.
-        only_pods = child.job and child.job.deleted_at and brood.pods
+        only_pods = child.job and child.job.deleted_at and job_pods.pods
         presence = pb.PRESENCE_PRESENT if child.present and not only_pods else pb.PRESENCE_DELETED
         return Verdict(presence, *(why or Cause()))
     return Verdict(pb.PRESENCE_DELAYED, *why) if why else None
 
 
-def _tasks(child: Child, brood: Brood) -> list[pb.TaskReport]:
+def _tasks(child: Child, job_pods: JobPods) -> list[pb.TaskReport]:
     sizes = child.job.tasks if child.job else ()
     tasks = {task.name: pb.TaskReport(**task._asdict()) for task in sizes}
     faulty, not_ready = Counter(child.faulty), Counter(child.not_ready)
-    for name, counts in brood.counts.items():
+    for name, counts in job_pods.counts.items():
         if not (name or counts.total()):
             continue
         pods = pb.TaskReport(name=name, faulty=faulty[name], not_ready=not_ready[name], **counts)

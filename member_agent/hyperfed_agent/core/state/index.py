@@ -13,8 +13,8 @@ from hyperfed.v1 import member_pb2 as pb
 from hyperfed_agent.core.kinds import vcjob
 from hyperfed_agent.core.model import (
     Attempt,
-    Ends,
     Fenced,
+    FinishedPods,
     Job,
     Order,
     Owner,
@@ -27,9 +27,9 @@ from hyperfed_agent.core.model import (
 from hyperfed_agent.core.state.child import Child, highest
 from hyperfed_agent.core.state.journal_merge import merged
 from hyperfed_agent.core.state.name_reuse import NameReuse
-from hyperfed_agent.core.state.pod_index import Brood, Broods
-from hyperfed_agent.core.state.unlabelled import Foundlings
-from hyperfed_agent.core.workqueue import Agenda, Retry
+from hyperfed_agent.core.state.pod_index import JobPods, PodIndex
+from hyperfed_agent.core.state.unlabelled import UnlabelledPods
+from hyperfed_agent.core.workqueue import Retry, WorkQueue
 
 WATCH_LAG_SECONDS = 3
 """How long the watch gets to show what a reply told us, before we ask again."""
@@ -38,26 +38,26 @@ WATCHED = Verdict(pb.PRESENCE_ACCEPTED)
 LISTING = delayed("Listing", "the agent is reading the cluster's jobs of this kind")
 
 
-class Roster:
+class AttemptIndex:
     def __init__(
         self,
         cluster: str,
-        agenda: Agenda,
+        workqueue: WorkQueue,
         journal: Mapping[Attempt, Record],
         allowance: Allowance | None = None,
     ) -> None:
         self.cluster = cluster
         self.allowance = allowance or Allowance()
-        self.agenda = agenda
+        self.workqueue = workqueue
         self.children: dict[Attempt, Child] = {}
         self._by_label: dict[str, Child] = {}
         for key, record in journal.items():
-            self._enrol(key, record)
-        self.sights = {vcjob.TYPE: WATCHED}
+            self._add(key, record)
+        self.watch_states = {vcjob.TYPE: WATCHED}
         """By kind: whether `jobs` shows its objects, or why not."""
         self.jobs: dict[Ref, Job] = {}
-        self.broods = Broods()
-        self.foundlings = Foundlings()
+        self.pod_index = PodIndex()
+        self.unlabelled = UnlabelledPods()
         self.name_reuse = NameReuse()
         self.unsaved: dict[Attempt, Record | None] = {}
         self.in_touch = False
@@ -69,7 +69,7 @@ class Roster:
             self._list_if_fenced(child)
         self._assigned: dict[Ref, dict[Attempt, Child]] = {}
 
-    def _enrol(self, key: Attempt, record: Record) -> Child:
+    def _add(self, key: Attempt, record: Record) -> Child:
         child = self.children[key] = Child(key, record)
         if child.label:
             self._by_label[child.label] = child
@@ -81,33 +81,33 @@ class Roster:
     def parent_of(self, pod: Pod) -> Child | None:
         return self._parent(pod.owner.uid if pod.owner else pod.parent_uid)
 
-    def sight(self, child: Child) -> Verdict:
-        return self.sights.get(child.record.ref.type, LISTING)
+    def watch_state(self, child: Child) -> Verdict:
+        return self.watch_states.get(child.record.ref.type, LISTING)
 
-    def bar(self, job: Ref) -> str:
+    def denial(self, job: Ref) -> str:
         """Why the hub may neither create nor edit this job, if that is so."""
         return self.allowance.job_bar(job.api_version, job.kind, job.namespace)
 
-    def brood(self, child: Child) -> Brood:
-        return self.broods.of(*child.owner)
+    def pods_of(self, child: Child) -> JobPods:
+        return self.pod_index.of(*child.owner)
 
-    def namesakes_pods(self, ref: Ref) -> Brood | None:
+    def pods_under_name(self, ref: Ref) -> JobPods | None:
         """Pods of a job that had this name."""
-        broods = (self.brood(child) for child in self._assigned.get(ref, {}).values())
-        others = (brood for brood in broods if brood.pods)
-        return self.broods.any_under(ref) or next(others, None)
+        assigned = (self.pods_of(child) for child in self._assigned.get(ref, {}).values())
+        others = (job_pods for job_pods in assigned if job_pods.pods)
+        return self.pod_index.any_under(ref) or next(others, None)
 
     def on_node(self, node: str) -> list[Child]:
-        return [child for uid in self.broods.on_node(node) if (child := self._parent(uid))]
+        return [child for uid in self.pod_index.on_node(node) if (child := self._parent(uid))]
 
-    def strays(self, child: Child) -> Brood | None:
+    def unattributed_pods(self, child: Child) -> JobPods | None:
         """Pods of a deleted job that may have been this attempt, whose UID we never learned."""
         ref = child.record.ref
         if child.label:
-            return self.broods.any_under(child.owner.ref)
+            return self.pod_index.any_under(child.owner.ref)
         holder = self.jobs[ref].uid if ref in self.jobs else ""
-        broods = self.broods.under(ref).items()
-        return next((b for uid, b in broods if uid != holder and uid not in self._by_uid), None)
+        by_uid = self.pod_index.under(ref).items()
+        return next((b for uid, b in by_uid if uid != holder and uid not in self._by_uid), None)
 
     def owner_of(self, job: Job) -> Child | None:
         if child := self._by_uid.get(job.uid):
@@ -116,7 +116,7 @@ class Roster:
         return child if child and not child.record.uid and child.record.ref == job.ref else None
 
     def save(self, child: Child, record: Record) -> None:
-        self.agenda.touch(child.key)
+        self.workqueue.touch(child.key)
         if record != child.record:
             child.record = self.unsaved[child.key] = record
             if record.uid:
@@ -132,12 +132,12 @@ class Roster:
 
     def inherit(self, fenced: Fenced) -> None:
         key, ref, uid = fenced
-        child = self.children.get(key) or self._enrol(key, Record(ref))
+        child = self.children.get(key) or self._add(key, Record(ref))
         if child.record.uid in ("", uid) and not child.record.gone:
             self.save(child, child.record._replace(created=True, uid=uid, fenced=True))
 
-    def recall(self, key: Attempt, shared: Record) -> None:
-        child = self.children.get(key) or self._enrol(key, Record(shared.ref))
+    def merge_journal(self, key: Attempt, shared: Record) -> None:
+        child = self.children.get(key) or self._add(key, Record(shared.ref))
         self.save(child, merged(child.record, shared))
 
     def forget(self, child: Child) -> None:
@@ -151,7 +151,7 @@ class Roster:
     def assign(self, key: Attempt, order: Order | None) -> None:
         child = self.children.get(key)
         if child is None and order:
-            child = self._enrol(key, Record(order.ref))
+            child = self._add(key, Record(order.ref))
         if child is None or child.order == order:
             return
         ref = child.record.ref
@@ -161,26 +161,26 @@ class Roster:
             self._reorder(child, order)
         else:
             del neighbours[key]
-            child.verdict = child.setback = None
+            child.verdict = child.error = None
             if not neighbours:
                 del self._assigned[ref]
         child.order = order
-        self.agenda.touch(key)
+        self.workqueue.touch(key)
         self._wake(ref)
 
     def _reorder(self, child: Child, order: Order) -> None:
         old, checking = child.order, order.intent == pb.INTENT_CHECK
         if checking and old and old.intent == pb.INTENT_CHECK:
-            child.probe_at = 0
+            child.dry_run_at = 0
         # An acceptance stands until the create answers, and a refusal until the next dry run.
         if child.verdict and checking == (child.verdict.presence == pb.PRESENCE_ACCEPTED):
             child.verdict = None
-        child.setback = child.ticket = None
+        child.error = child.ticket = None
         if not child.present or child.job or order.intent == pb.INTENT_REMOVE:
             child.retry = Retry()
         record = child.record
         # Where the hub may not write, its word makes no job ours: only our marks do.
-        credible = order.member_uid and not self.bar(record.ref)
+        credible = order.member_uid and not self.denial(record.ref)
         if credible and not record.uid and order.member_uid not in self._by_uid:
             self.save(child, record._replace(created=True, uid=order.member_uid))
             if (job := self.jobs.get(record.ref)) and job.uid == order.member_uid:
@@ -192,23 +192,23 @@ class Roster:
         """A reply showed the attempt's object."""
         if not child.record.uid:
             record = child.record._replace(created=True, uid=job.uid, revision=job.revision)
-            record = record._replace(companions=record.companions or job.companions)
+            record = record._replace(companions=record.companions or job.owned_objects)
             self.save(child, record._replace(absent=False, gone=False))
         if child.lives and not child.job:
             child.present, child.needs = True, job.needs or child.needs
             child.fence_mark = job.fence
-            child.retry.later(self.agenda.now, WATCH_LAG_SECONDS)
+            child.retry.later(self.workqueue.now, WATCH_LAG_SECONDS)
 
     def lost(self, child: Child) -> None:
         """The attempt's object is certainly no more."""
-        child.job, child.present, child.setback, child.retry = None, False, None, Retry()
+        child.job, child.present, child.error, child.retry = None, False, None, Retry()
         self.save(child, child.record._replace(absent=child.record.created))
 
     def job_changed(self, old: Job | None, new: Job | None) -> None:
         if new:
             self.jobs[new.ref] = new
             if new.attempt and new.attempt not in self.children and new.uid not in self._by_uid:
-                self._enrol(new.attempt, Record(new.ref))
+                self._add(new.attempt, Record(new.ref))
             if child := self.owner_of(new):
                 self._observe(child, new)
             if not old or old.deleted_at != new.deleted_at:
@@ -217,18 +217,18 @@ class Roster:
             del self.jobs[old.ref]
             if (child := self._by_uid.get(old.uid)) and child.job:
                 child.job, child.retry = None, Retry()
-                self.agenda.touch(child.key)
+                self.workqueue.touch(child.key)
             for waiting in self._assigned.get(old.ref, {}).values():
-                if waiting.wants_admission:
-                    waiting.probe_at, waiting.retry = 0, Retry()
+                if waiting.needs_create:
+                    waiting.dry_run_at, waiting.retry = 0, Retry()
             self._wake(old.ref)
 
     def job_deleted(self, final: Job) -> None:
         if (child := self.owner_of(final)) and not child.record.gone:
             # Our own deletions are in the foreground, so the pods go first.
             ours = child.intent == pb.INTENT_REMOVE or child.record.fenced
-            if not (ours or child.label) and self.brood(child).pods:
-                self.name_reuse.left_pods(final.ref, self.agenda.now)
+            if not (ours or child.label) and self.pods_of(child).pods:
+                self.name_reuse.left_pods(final.ref, self.workqueue.now)
             self.note_progress(child, final)
             self._observe(child, final)
             self.save(child, child.record._replace(deleted=True))
@@ -236,15 +236,15 @@ class Roster:
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         parent = self._by_uid.get(new.parent_uid) if new else None
-        old, new = self.foundlings.changed(old, new, parent)
+        old, new = self.unlabelled.changed(old, new, parent)
         before, after = old and old.owner, new and new.owner
         if before and before != after:
             self._pod_changed(before, old, None)
         if after:
             self._pod_changed(after, old if before == after else None, new)
 
-    def pod_sorted(self, pod: Pod, task: str) -> None:
-        change = self.foundlings.sort(pod, task)
+    def task_found(self, pod: Pod, task: str) -> None:
+        change = self.unlabelled.set_task(pod, task)
         if not (change and pod.owner):
             return
         if child := self._parent(pod.owner.uid):
@@ -254,12 +254,12 @@ class Roster:
         self._pod_changed(pod.owner, *change)
 
     def _pod_changed(self, owner: Owner, old: Pod | None, new: Pod | None) -> None:
-        self.broods.pod_changed(owner, old, new)
+        self.pod_index.pod_changed(owner, old, new)
         if child := self._parent(owner.uid):
             self.save(child, self._with_ends(child, child.record, ()))
         if not new:
-            if not self.broods.any_under(owner.ref):
-                self.name_reuse.pods_gone(owner.ref, self.agenda.now)
+            if not self.pod_index.any_under(owner.ref):
+                self.name_reuse.pods_gone(owner.ref, self.workqueue.now)
             self._wake(child.record.ref if child else owner.ref)
 
     def _observe(self, child: Child, job: Job) -> None:
@@ -269,7 +269,7 @@ class Roster:
         if not child.job:
             child.retry = Retry()
         if not (record.ended or record.deleted or record.companions):
-            record = record._replace(companions=job.companions)
+            record = record._replace(companions=job.owned_objects)
         child.job, child.present, child.needs = job, True, job.needs or child.needs
         child.fence_mark = job.fence
         if job.revision >= child.patched:
@@ -280,7 +280,7 @@ class Roster:
         if job.deleted_at:
             record = self._with_progress(child, job, record)
         self.note_phase(child, job, record)
-        for pod in self.foundlings.claim_all(child):
+        for pod in self.unlabelled.adopt_all(child):
             self._pod_changed(child.owner, None, pod)
 
     def note_progress(self, child: Child, job: Job) -> None:
@@ -290,7 +290,7 @@ class Roster:
     def _with_progress(self, child: Child, job: Job, record: Record) -> Record:
         if record.deleted:
             return record
-        seen = self.brood(child).progress_of(job)
+        seen = self.pods_of(child).progress_of(job)
         return record._replace(progress=Progress.union([record.progress, seen]))
 
     def note_phase(self, child: Child, job: Job, record: Record) -> None:
@@ -303,14 +303,18 @@ class Roster:
             record = self._with_ends(child, record, job.ends)
         self.save(child, record._replace(deleted=record.deleted or bool(job.deleted_at)))
 
-    def _with_ends(self, child: Child, record: Record, claimed: tuple[Ends, ...]) -> Record:
+    def _with_ends(self, child: Child, record: Record, counted: tuple[FinishedPods, ...]) -> Record:
         """Taken at each event, because Volcano wipes its counts right after the end."""
         if not record.ending:
             return record._replace(ends=()) if record.ends else record
-        counts = self.broods.of(*(child.owner if child.label else (record.ref, record.uid))).counts
-        seen = (Ends(task, pods["succeeded"], pods["failed"]) for task, pods in counts.items())
-        return record._replace(ends=highest(record.ends, claimed, seen))
+        counts = self.pod_index.of(
+            *(child.owner if child.label else (record.ref, record.uid))
+        ).counts
+        seen = (
+            FinishedPods(task, pods["succeeded"], pods["failed"]) for task, pods in counts.items()
+        )
+        return record._replace(ends=highest(record.ends, counted, seen))
 
     def _wake(self, ref: Ref) -> None:
         for key in self._assigned.get(ref, ()):
-            self.agenda.touch(key)
+            self.workqueue.touch(key)

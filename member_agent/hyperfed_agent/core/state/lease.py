@@ -4,7 +4,7 @@ from collections import Counter
 
 from hyperfed.v1.gateway_pb2 import Heartbeat
 from hyperfed_agent.core.model import Attempt
-from hyperfed_agent.core.workqueue import Agenda
+from hyperfed_agent.core.workqueue import WorkQueue
 
 HEARTBEAT_SECONDS = 5.0
 UNKNOWN_SECONDS = 5.0
@@ -17,8 +17,8 @@ _UNANSWERED_LIMIT = 1000
 
 
 class Lease:
-    def __init__(self, agenda: Agenda) -> None:
-        self._agenda = agenda
+    def __init__(self, workqueue: WorkQueue) -> None:
+        self._workqueue = workqueue
         self.renewed_at: float | None = None
         """When the last heartbeat that renewed it was sent."""
         self.started_at: float | None = None
@@ -46,7 +46,7 @@ class Lease:
             return
         # A first lease time may bring deadlines forward. Later ones only put them off.
         for key in self._fences if self.renewed_at is None else self._waiting:
-            self._agenda.touch(key)
+            self._workqueue.touch(key)
         self.renewed_at, self._waiting = since, {}
 
     def track(self, key: Attempt, fence: float) -> None:
@@ -74,14 +74,14 @@ class Lease:
 
     def admits(self, key: Attempt, fence: float) -> bool:
         """Whether the attempt may be created now. If not, it is woken by the next renewal."""
-        if fence and (self.renewed_at is None or self._agenda.now >= self.renewed_at + fence):
+        if fence and (self.renewed_at is None or self._workqueue.now >= self.renewed_at + fence):
             self._waiting[key] = None
             return False
         return True
 
     def is_slack(self, key: Attempt) -> bool:
         """Whether long pauses have let it grow old. If so, the next renewal wakes the attempt."""
-        age = self._agenda.now - (self.renewed_at or 0)
+        age = self._workqueue.now - (self.renewed_at or 0)
         if slack := self.pause > HEARTBEAT_SECONDS and age > HEARTBEAT_SECONDS:
             self._waiting[key] = None
         return slack
@@ -89,5 +89,5 @@ class Lease:
     def has_run_out(self, key: Attempt, fence: float) -> bool:
         """If it hasn't, the attempt is looked at again when it might have."""
         if self.renewed_at is not None:
-            return self._agenda.reached(key, self.renewed_at + fence)
-        return self._agenda.reached(key, (self.started_at or 0) + min(fence, UNKNOWN_SECONDS))
+            return self._workqueue.reached(key, self.renewed_at + fence)
+        return self._workqueue.reached(key, (self.started_at or 0) + min(fence, UNKNOWN_SECONDS))

@@ -11,7 +11,7 @@ from hyperfed_agent.core.state.usage import Usage
 
 
 @dataclass(slots=True)
-class Brood:
+class JobPods:
     pods: dict[str, Pod] = field(default_factory=dict)
     counts: dict[str, Counter[str]] = field(default_factory=dict)
     """By task, then by TaskReport field."""
@@ -22,7 +22,7 @@ class Brood:
     unscheduled: dict[str, Cause] = field(default_factory=dict)
     gated: dict[str, Pod] = field(default_factory=dict)
     """Pods that the hub's scheduling gate holds back."""
-    suspects: dict[str, Pod] = field(default_factory=dict)
+    unhealthy: dict[str, Pod] = field(default_factory=dict)
     """Pods with a fault or on probation."""
     runs: dict[str, dict[tuple[str, int], float]] = field(default_factory=dict)
     """When each run on probation began, by pod and by the agent's clock."""
@@ -35,12 +35,12 @@ class Brood:
             self._count(old, -1)
             self.unscheduled.pop(old.name, None)
             self.gated.pop(old.name, None)
-            self.suspects.pop(old.name, None)
+            self.unhealthy.pop(old.name, None)
             self.inherited.discard(old.name)
             runs = self.runs.pop(old.name, {})
             if not new:
                 del self.pods[old.name]
-            elif going := {p.run: runs[p.run] for p in new.probations if p.run in runs}:
+            elif going := {p.run: runs[p.run] for p in new.recent_restarts if p.run in runs}:
                 self.runs[new.name] = going
         if new:
             self._count(new, 1)
@@ -49,8 +49,8 @@ class Brood:
                 self.unscheduled[new.name] = new.unscheduled
             if new.gate is not None:
                 self.gated[new.name] = new
-            if new.fault or new.probations:
-                self.suspects[new.name] = new
+            if new.fault or new.recent_restarts:
+                self.unhealthy[new.name] = new
 
     def _count(self, pod: Pod, sign: int) -> None:
         counts = self.counts.setdefault(pod.task, Counter())
@@ -87,31 +87,33 @@ def describe_pod(name: str, node: str) -> str:
     return f"pod {name} on node {node}" if node else f"pod {name}"
 
 
-class Broods:
+class PodIndex:
     def __init__(self) -> None:
-        self._by_job: dict[Ref, dict[str, Brood]] = {}
+        self._by_job: dict[Ref, dict[str, JobPods]] = {}
 
-    def of(self, ref: Ref, uid: str) -> Brood:
-        return self._by_job.get(ref, {}).get(uid) or Brood()
+    def of(self, ref: Ref, uid: str) -> JobPods:
+        return self._by_job.get(ref, {}).get(uid) or JobPods()
 
-    def any_under(self, ref: Ref) -> Brood | None:
+    def any_under(self, ref: Ref) -> JobPods | None:
         """Pods of any job that has or had this name."""
         return next(iter(self._by_job.get(ref, {}).values()), None)
 
-    def under(self, ref: Ref) -> Mapping[str, Brood]:
+    def under(self, ref: Ref) -> Mapping[str, JobPods]:
         """The same, by the job's UID."""
         return self._by_job.get(ref, {})
 
     def on_node(self, node: str) -> list[str]:
         """The UIDs of the jobs that have a pod bound there."""
         jobs = self._by_job.values()
-        return [uid for broods in jobs for uid, brood in broods.items() if node in brood.bound]
+        return [
+            uid for by_uid in jobs for uid, job_pods in by_uid.items() if node in job_pods.bound
+        ]
 
     def pod_changed(self, owner: Owner, old: Pod | None, new: Pod | None) -> None:
-        broods = self._by_job.setdefault(owner.ref, {})
-        brood = broods.get(owner.uid) or broods.setdefault(owner.uid, Brood())
-        brood.change(old, new)
-        if not brood.pods:
-            del broods[owner.uid]
-            if not broods:
+        by_uid = self._by_job.setdefault(owner.ref, {})
+        job_pods = by_uid.get(owner.uid) or by_uid.setdefault(owner.uid, JobPods())
+        job_pods.change(old, new)
+        if not job_pods.pods:
+            del by_uid[owner.uid]
+            if not by_uid:
                 del self._by_job[owner.ref]

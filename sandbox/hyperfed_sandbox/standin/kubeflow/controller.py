@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from hyperfed.jsontypes import Json
 from hyperfed_sandbox.standin.kubeflow.job import Role, TrainingJob
 from hyperfed_sandbox.standin.kubeflow.job_objects import new_host_file, new_pod, new_service
-from hyperfed_sandbox.standin.kubeflow.pod_groups import Ganging, joined
+from hyperfed_sandbox.standin.kubeflow.pod_groups import GangScheduling, joined
 from hyperfed_sandbox.standin.objects import (
     condition,
     controller_of,
@@ -29,7 +29,10 @@ _FIRST_RETRYABLE_CODE = 128
 
 
 def reconcile_training(
-    obj: Json | None, children: Mapping[str, list[Json]], now: float, ganging: Ganging | None = None
+    obj: Json | None,
+    children: Mapping[str, list[Json]],
+    now: float,
+    gang: GangScheduling | None = None,
 ) -> Plan:
     """`children` are by kind, and some may be left from an earlier job of this name."""
     if obj is None or deleting(obj):
@@ -37,7 +40,7 @@ def reconcile_training(
     job = TrainingJob(obj)
     if job.policy.get("managedBy", _OPERATOR) != _OPERATOR:
         return Plan()
-    return _Decision(job, children, now, ganging).decide()
+    return _Decision(job, children, now, gang).decide()
 
 
 class _Decision:
@@ -46,10 +49,10 @@ class _Decision:
         job: TrainingJob,
         children: Mapping[str, list[Json]],
         now: float,
-        ganging: Ganging | None,
+        gang: GangScheduling | None,
     ) -> None:
         self.job = job
-        self.ganging = ganging
+        self.gang = gang
         self.now = now
         self.taken = {(kind, key_of(obj)[1]) for kind in children for obj in children[kind]}
         self.pods, self.services = (
@@ -69,7 +72,7 @@ class _Decision:
         else:
             self._run()
             return self.plan
-        return self.plan.then(*(self.ganging.removal() if self.ganging else ()))
+        return self.plan.then(*(self.gang.removal() if self.gang else ()))
 
     def _run(self) -> None:
         job = self.job
@@ -82,8 +85,8 @@ class _Decision:
         retried = [key_of(pod)[1] for role, pod in failed if _retried(role, pod)]
         if why := self._over_limit(bool(failed)):
             self._end("Failed", f"has failed because {why}")
-        elif self.ganging and not self.ganging.admitted:
-            self.plan.then(*self.ganging.upkeep(job))
+        elif self.gang and not self.gang.admitted:
+            self.plan.then(*self.gang.sync(job))
             self._save()
         elif self._succeeded():
             self._end("Succeeded", "successfully completed")
@@ -97,7 +100,7 @@ class _Decision:
             elif lead and any(phase_of(pod) == "Running" for pod in self._of(lead)):
                 self._set("Running", "is running")
             self._save()
-            self.plan.then(*(self.ganging.upkeep(job) if self.ganging else ()))
+            self.plan.then(*(self.gang.sync(job) if self.gang else ()))
             wanted = {name for role in job.roles for name in job.pod_names(role)}
             self._delete("Pod", {*retried, *self.pods.keys() - wanted})
             self._delete("Service", self.services.keys() - wanted)
@@ -119,7 +122,7 @@ class _Decision:
 
     def _new_pod(self, role: Role, index: int) -> Json:
         pod = new_pod(self.job, role, index)
-        return joined(pod, self.job, role) if self.ganging else pod
+        return joined(pod, self.job, role) if self.gang else pod
 
     def _over_limit(self, any_failed: bool) -> str:
         limit = self.job.policy.get("backoffLimit")

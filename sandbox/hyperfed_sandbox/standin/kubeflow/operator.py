@@ -5,10 +5,10 @@ from collections import defaultdict
 from functools import partial
 
 from hyperfed.jsontypes import Json
-from hyperfed_sandbox.standin.cache import REFUSED, Mirror, next_time
+from hyperfed_sandbox.standin.cache import REFUSED, ObjectCache, next_time
 from hyperfed_sandbox.standin.kubeflow.controller import CHILD_KINDS, reconcile_training
 from hyperfed_sandbox.standin.kubeflow.job import FLAVOURS
-from hyperfed_sandbox.standin.kubeflow.pod_groups import Ganging
+from hyperfed_sandbox.standin.kubeflow.pod_groups import GangScheduling
 from hyperfed_sandbox.standin.objects import KINDS, Key, controller_of, key_of
 from hyperfed_sandbox.standin.plan import Notice
 from hyperfed_sandbox.standin.workqueue import WorkQueue
@@ -17,8 +17,8 @@ _REFUSED_SECONDS = 2
 
 
 class TrainingOperator:
-    def __init__(self, mirror: Mirror, *, gangs: bool) -> None:
-        self._mirror = mirror
+    def __init__(self, cache: ObjectCache, *, gangs: bool) -> None:
+        self._cache = cache
         self._gangs = gangs
         self._children: dict[tuple[str, Key], set[tuple[str, Key]]] = {}
         self._jobs = {kind: WorkQueue(partial(self._control, kind), 0.02) for kind in FLAVOURS}
@@ -48,17 +48,17 @@ class TrainingOperator:
         return kind, key
 
     async def _control(self, kind: str, key: Key) -> float:
-        await self._mirror.until_current()
-        job = self._mirror[kind].get(key) if kind in self._mirror else None
+        await self._cache.until_current()
+        job = self._cache[kind].get(key) if kind in self._cache else None
         children = defaultdict[str, list[Json]](list)
         for child_kind, child in self._children.get((kind, key), ()):
-            children[child_kind].append(self._mirror[child_kind][child])
-        ganging = Ganging(self._mirror["PodGroup"].get(key)) if self._gangs else None
-        plan = reconcile_training(job, children, time.time(), ganging)
-        failures = await self._mirror.carry_out(plan)
+            children[child_kind].append(self._cache[child_kind][child])
+        gang = GangScheduling(self._cache["PodGroup"].get(key)) if self._gangs else None
+        plan = reconcile_training(job, children, time.time(), gang)
+        failures = await self._cache.carry_out(plan)
         for write, error in failures:
             if job and write.verb == "create" and error.status in REFUSED:
                 reason, message = f"FailedCreate{write.kind}", f"Error creating: {error.message}"
-                await self._mirror.announce([Notice(kind, job, reason, message, True)])
+                await self._cache.announce([Notice(kind, job, reason, message, True)])
                 return time.time() + _REFUSED_SECONDS
         return next_time(plan, failures)

@@ -12,7 +12,7 @@ from hyperfed_sandbox.standin.plan import Write
 
 
 @dataclass(frozen=True, slots=True)
-class Ganging:
+class GangScheduling:
     """The operator's gang flag is set."""
 
     group: Json | None
@@ -22,7 +22,7 @@ class Ganging:
     def admitted(self) -> bool:
         return self.group is not None and phase_of(self.group) not in ("", "Pending")
 
-    def upkeep(self, job: TrainingJob) -> list[Write]:
+    def sync(self, job: TrainingJob) -> list[Write]:
         if self.group is None:
             metadata = job.child_metadata(job.name) | {"annotations": annotations(job.obj)}
             return [Write("create", "PodGroup", {"metadata": metadata, "spec": _spec(job, "")})]

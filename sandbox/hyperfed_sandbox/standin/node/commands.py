@@ -73,7 +73,7 @@ class _Run:
     def __init__(self, host: Commands, pod: Json, id_: tuple[str, int]) -> None:
         self.id, self._host, self._pod = id_, host, pod
         self.exit_code: int | None = None
-        self._lifelines: list[asyncio.StreamWriter] = []
+        self._stdins: list[asyncio.StreamWriter] = []
         self._ending = 0
         """The exit code of a container that now needn't start."""
         self._task = asyncio.create_task(self._run())
@@ -81,14 +81,14 @@ class _Run:
     def stop(self, grace: float) -> None:
         if not self._ending:
             self._ending = SIGTERM
-            for lifeline in self._lifelines:
-                lifeline.write(b"\n")
+            for stdin in self._stdins:
+                stdin.write(b"\n")
             asyncio.get_running_loop().call_later(grace, self.kill)
 
     def kill(self) -> None:
         self._ending = SIGKILL
-        while self._lifelines:
-            self._lifelines.pop().close()
+        while self._stdins:
+            self._stdins.pop().close()
 
     async def _run(self) -> None:
         try:
@@ -142,14 +142,14 @@ class _Run:
             return _START_ERROR
         assert process.stdin
         assert process.stdout
-        self._lifelines.append(process.stdin)
+        self._stdins.append(process.stdin)
         if self._ending:
             process.stdin.close()
         while data := await process.stdout.read(1 << 16):
             output.write(data)
         code = await process.wait()
-        if process.stdin in self._lifelines:
-            self._lifelines.remove(process.stdin)
+        if process.stdin in self._stdins:
+            self._stdins.remove(process.stdin)
         return code if code >= 0 else 128 - code
 
     async def _prepare(

@@ -56,7 +56,7 @@ def current_run(pod: Json) -> tuple[int, float] | None:
     return (run.restarts, run.since) if run and run.state == "running" and not ended(pod) else None
 
 
-def tend_pod(pod: Json, node: Json | None, now: float, command: Command | None = None) -> Plan:
+def sync_pod(pod: Json, node: Json | None, now: float, command: Command | None = None) -> Plan:
     if node is None or not is_ready(node):
         return Plan()
     if deleting(pod):

@@ -5,48 +5,48 @@ from collections.abc import Iterable
 from hyperfed.jsontypes import Json
 from hyperfed_sandbox.standin.objects import condition, status_of, timestamp
 from hyperfed_sandbox.standin.plan import Notice, Plan, Write
-from hyperfed_sandbox.standin.scheduling.nodes import Node, Room
-from hyperfed_sandbox.standin.scheduling.pod_info import Claim
+from hyperfed_sandbox.standin.scheduling.nodes import Node, NodeSnapshot
+from hyperfed_sandbox.standin.scheduling.pod_info import PodInfo
 
-Verdicts = list[tuple[Claim, str]]
+Verdicts = list[tuple[PodInfo, str]]
 
 
 class Binder:
     """One pass. The schedulers share it, so that two never hand out the same room."""
 
-    def __init__(self, room: Room, now: float) -> None:
-        self.room = room
+    def __init__(self, nodes: NodeSnapshot, now: float) -> None:
+        self.nodes = nodes
         self.now = now
         self.plan = Plan()
         self.writes: list[Write] = []
 
-    def allocate_alone(self, claim: Claim) -> None:
-        chosen, refused = self.reserve([claim])
+    def allocate_alone(self, info: PodInfo) -> None:
+        chosen, refused = self.reserve([info])
         self.bind(chosen)
         for _, why in refused:
-            self.hold(claim, why)
+            self.mark_unschedulable(info, why)
 
-    def reserve(self, claims: Iterable[Claim]) -> tuple[Verdicts, Verdicts]:
+    def reserve(self, pods: Iterable[PodInfo]) -> tuple[Verdicts, Verdicts]:
         """The pods that got a node, which they now hold, and the others with their reasons."""
         chosen, refused = [], []
-        for claim in claims:
-            found = self.room.choose(claim)
+        for info in pods:
+            found = self.nodes.choose(info)
             if isinstance(found, Node):
-                self.room.take(claim, found.name)
-                chosen.append((claim, found.name))
+                self.nodes.take(info, found.name)
+                chosen.append((info, found.name))
             else:
-                refused.append((claim, self.room.explain(found, volcano=claim.ours)))
+                refused.append((info, self.nodes.explain(found, volcano=info.ours)))
         return chosen, refused
 
     def bind(self, chosen: Verdicts) -> None:
-        self.writes += [Write("bind", "Pod", claim.pod, {"name": node}) for claim, node in chosen]
+        self.writes += [Write("bind", "Pod", info.pod, {"name": node}) for info, node in chosen]
 
-    def hold(self, claim: Claim, why: str) -> None:
+    def mark_unschedulable(self, info: PodInfo, why: str) -> None:
         new = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": why}
-        status = status_of(claim.pod) | {"conditions": self.with_condition(claim.pod, new)}
-        if status != status_of(claim.pod):
-            self.writes.append(Write("status", "Pod", claim.pod | {"status": status}))
-            self.plan.notices.append(Notice("Pod", claim.pod, "FailedScheduling", why, True))
+        status = status_of(info.pod) | {"conditions": self.with_condition(info.pod, new)}
+        if status != status_of(info.pod):
+            self.writes.append(Write("status", "Pod", info.pod | {"status": status}))
+            self.plan.notices.append(Notice("Pod", info.pod, "FailedScheduling", why, True))
 
     def with_condition(self, obj: Json, new: Json, *, renew: bool = False) -> list[Json]:
         conditions: list[Json] = status_of(obj).get("conditions") or []

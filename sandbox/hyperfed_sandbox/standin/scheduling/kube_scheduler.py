@@ -8,7 +8,7 @@ from hyperfed.pods import amounts
 from hyperfed_sandbox.standin.objects import COSCHEDULING, key_of, phase_of, status_of
 from hyperfed_sandbox.standin.plan import Write
 from hyperfed_sandbox.standin.scheduling.binding import Binder
-from hyperfed_sandbox.standin.scheduling.pod_info import Claim
+from hyperfed_sandbox.standin.scheduling.pod_info import PodInfo
 
 DEFAULT = "default-scheduler"
 PLUGINS = "scheduler-plugins-scheduler"
@@ -18,23 +18,23 @@ _Address = tuple[str, str, str]
 
 
 def schedule_others(
-    binder: Binder, claims: list[Claim], cogroups: Mapping[str, Iterable[Json]]
+    binder: Binder, pods: list[PodInfo], cogroups: Mapping[str, Iterable[Json]]
 ) -> None:
     """`cogroups` has the PodGroups of each API that is served. With none, no plugin runs."""
     groups = {(kind, *key_of(group)): group for kind in cogroups for group in cogroups[kind]}
-    siblings = defaultdict[_Address, list[Claim]](list)
-    for claim in claims:
-        if address := _address(claim, cogroups):
-            siblings[address].append(claim)
+    siblings = defaultdict[_Address, list[PodInfo]](list)
+    for info in pods:
+        if address := _address(info, cogroups):
+            siblings[address].append(info)
     running = (DEFAULT, PLUGINS) if cogroups else (DEFAULT,)
-    waiting = [c for c in claims if c.state == "Pending" and c.scheduler in running]
+    waiting = [c for c in pods if c.state == "Pending" and c.scheduler in running]
     tried = set()
-    for claim in sorted(waiting, key=_rank):
-        address = _address(claim, cogroups) if claim.scheduler == PLUGINS else None
+    for info in sorted(waiting, key=_rank):
+        address = _address(info, cogroups) if info.scheduler == PLUGINS else None
         if address is None:
-            binder.allocate_alone(claim)
+            binder.allocate_alone(info)
         elif address not in groups:
-            binder.hold(claim, "PodGroup not found")
+            binder.mark_unschedulable(info, "PodGroup not found")
         elif address not in tried:
             tried.add(address)
             _allocate(binder, groups[address], siblings[address])
@@ -48,59 +48,61 @@ def schedule_others(
             )
 
 
-def _address(claim: Claim, served: Iterable[str]) -> _Address | None:
+def _address(info: PodInfo, served: Iterable[str]) -> _Address | None:
     for kind in served:
-        if name := claim.labels.get(COSCHEDULING[kind]):
-            return kind, claim.namespace, name
+        if name := info.labels.get(COSCHEDULING[kind]):
+            return kind, info.namespace, name
     return None
 
 
-def _rank(claim: Claim) -> tuple[int, str, str, str]:
-    created = claim.pod["metadata"]["creationTimestamp"]
-    return -claim.pod["spec"].get("priority", 0), created, claim.namespace, claim.name
+def _rank(info: PodInfo) -> tuple[int, str, str, str]:
+    created = info.pod["metadata"]["creationTimestamp"]
+    return -info.pod["spec"].get("priority", 0), created, info.namespace, info.name
 
 
 def _size(group: Json) -> int:
     return int((group.get("spec") or {}).get("minMember", 0))
 
 
-def _allocate(binder: Binder, group: Json, claims: list[Claim]) -> None:
-    pending = [c for c in claims if c.state == "Pending" and c.scheduler == PLUGINS]
-    if objection := _prefilter(binder, group, claims):
-        for claim in pending:
-            binder.hold(claim, objection)
+def _allocate(binder: Binder, group: Json, pods: list[PodInfo]) -> None:
+    pending = [c for c in pods if c.state == "Pending" and c.scheduler == PLUGINS]
+    if objection := _prefilter(binder, group, pods):
+        for info in pending:
+            binder.mark_unschedulable(info, objection)
         return
     chosen, refused = binder.reserve(sorted(pending, key=_rank))
     # Unlike Volcano, the plugin doesn't count pods that have ended.
-    assigned = sum(bool(claim.node and claim.requests) for claim in claims)
+    assigned = sum(bool(info.node and info.requests) for info in pods)
     if assigned + len(chosen) >= _size(group):
         binder.bind(chosen)
     else:
-        for claim, _ in chosen:
-            binder.room.give_back(claim)
-            binder.hold(claim, f"PodGroup {'/'.join(key_of(group))} is short of its minMember")
-    for claim, why in refused:
-        binder.hold(claim, why)
+        for info, _ in chosen:
+            binder.nodes.give_back(info)
+            binder.mark_unschedulable(
+                info, f"PodGroup {'/'.join(key_of(group))} is short of its minMember"
+            )
+    for info, why in refused:
+        binder.mark_unschedulable(info, why)
 
 
-def _prefilter(binder: Binder, group: Json, claims: list[Claim]) -> str:
-    if len(claims) < _size(group):
+def _prefilter(binder: Binder, group: Json, pods: list[PodInfo]) -> str:
+    if len(pods) < _size(group):
         return (
-            f"cannot find enough sibling pods, current pods number: {len(claims)}, "
+            f"cannot find enough sibling pods, current pods number: {len(pods)}, "
             f"minMember of group: {_size(group)}"
         )
     needs = Counter(amounts((group.get("spec") or {}).get("minResources")))
-    held = sum((Counter(claim.requests) for claim in claims if claim.node), Counter[str]())
-    gap = needs - (binder.room.capacity() + held - binder.room.used())
+    held = sum((Counter(info.requests) for info in pods if info.node), Counter[str]())
+    gap = needs - (binder.nodes.capacity() + held - binder.nodes.used())
     return f"resource gap: {', '.join(sorted(gap))}" if gap else ""
 
 
-def _status(group: Json, claims: list[Claim]) -> Json:
+def _status(group: Json, pods: list[PodInfo]) -> Json:
     if phase_of(group) in ("Finished", "Failed"):
         return status_of(group)
-    phases = Counter(phase_of(claim.pod) for claim in claims)
+    phases = Counter(phase_of(info.pod) for info in pods)
     size, good = _size(group), phases["Running"] + phases["Succeeded"]
-    if not claims or len(claims) < size:
+    if not pods or len(pods) < size:
         phase = "Pending"
     elif phases["Succeeded"] >= max(size, 1):
         phase = "Finished"

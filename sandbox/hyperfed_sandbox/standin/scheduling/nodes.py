@@ -8,7 +8,7 @@ from hyperfed.jsontypes import Json
 from hyperfed.pods import Taint, amounts, untolerated
 from hyperfed_sandbox.standin.objects import is_ready, status_of
 from hyperfed_sandbox.standin.scheduling import scoring
-from hyperfed_sandbox.standin.scheduling.pod_info import Claim, Wishes
+from hyperfed_sandbox.standin.scheduling.pod_info import NodeConstraints, PodInfo
 
 _CORDON = Taint("node.kubernetes.io/unschedulable")
 
@@ -25,14 +25,14 @@ class Node:
         ]
         self.allocatable = amounts(status_of(obj).get("allocatable"))
 
-    def objection(self, wishes: Wishes) -> str:
+    def objection(self, constraints: NodeConstraints) -> str:
         """Why a pod can't come here however empty the node is, in Kubernetes' words."""
-        tolerations = wishes.rules.tolerations
+        tolerations = constraints.rules.tolerations
         if not self.ready:
             return "node(s) were not ready"
         if self.cordoned and untolerated([_CORDON], tolerations):
             return "node(s) were unschedulable"
-        if not wishes.rules.selects(self.name, self.labels):
+        if not constraints.rules.selects(self.name, self.labels):
             return "node(s) didn't match Pod's node affinity/selector"
         if taint := untolerated(self.taints, tolerations):
             return f"node(s) had untolerated taint {{{taint.key}: {taint.value}}}"
@@ -46,26 +46,26 @@ class _Candidate(NamedTuple):
     """Those with the effect PreferNoSchedule that the pod doesn't tolerate."""
 
     @classmethod
-    def of(cls, node: Node, wishes: Wishes) -> "_Candidate":
-        weights = (w for w, term in wishes.preferred if term.matches(node.name, node.labels))
+    def of(cls, node: Node, constraints: NodeConstraints) -> "_Candidate":
+        weights = (w for w, term in constraints.preferred if term.matches(node.name, node.labels))
         soft = (taint for taint in node.taints if taint.effect == "PreferNoSchedule")
-        tolerations = wishes.rules.tolerations
-        shunned = sum(not any(t.tolerates(taint) for t in tolerations) for taint in soft)
-        return cls(node, sum(weights), shunned)
+        tolerations = constraints.rules.tolerations
+        excluded = sum(not any(t.tolerates(taint) for t in tolerations) for taint in soft)
+        return cls(node, sum(weights), excluded)
 
 
-class Room:
+class NodeSnapshot:
     """The nodes, and what is bound to them or about to be."""
 
-    def __init__(self, nodes: Iterable[Node], claims: Iterable[Claim]) -> None:
+    def __init__(self, nodes: Iterable[Node], pods: Iterable[PodInfo]) -> None:
         self._nodes = {node.name: node for node in nodes}
         self._used: dict[str, Counter[str]] = {name: Counter() for name in self._nodes}
-        self._placed: dict[tuple[str, str], tuple[Claim, Node]] = {}
-        self._averse: dict[tuple[str, str], tuple[Claim, Node]] = {}
-        self._surveys: dict[Wishes, tuple[list[_Candidate], Counter[str]]] = {}
-        for claim in claims:
-            if claim.requests and claim.node in self._nodes:
-                self.take(claim, claim.node)
+        self._placed: dict[tuple[str, str], tuple[PodInfo, Node]] = {}
+        self._with_anti_affinity: dict[tuple[str, str], tuple[PodInfo, Node]] = {}
+        self._surveys: dict[NodeConstraints, tuple[list[_Candidate], Counter[str]]] = {}
+        for info in pods:
+            if info.requests and info.node in self._nodes:
+                self.take(info, info.node)
 
     def capacity(self) -> Counter[str]:
         return sum((Counter(n.allocatable) for n in self._nodes.values() if n.ready), Counter())
@@ -73,45 +73,43 @@ class Room:
     def used(self) -> Counter[str]:
         return sum((self._used[n.name] for n in self._nodes.values() if n.ready), Counter())
 
-    def take(self, claim: Claim, node: str) -> None:
-        self._used[node].update(claim.requests)
-        self._placed[claim.namespace, claim.name] = claim, self._nodes[node]
-        if claim.aversions:
-            self._averse[claim.namespace, claim.name] = claim, self._nodes[node]
+    def take(self, info: PodInfo, node: str) -> None:
+        self._used[node].update(info.requests)
+        self._placed[info.namespace, info.name] = info, self._nodes[node]
+        if info.anti_affinity:
+            self._with_anti_affinity[info.namespace, info.name] = info, self._nodes[node]
 
-    def give_back(self, claim: Claim) -> None:
-        _, node = self._placed.pop((claim.namespace, claim.name))
-        self._averse.pop((claim.namespace, claim.name), None)
-        self._used[node.name].subtract(claim.requests)
+    def give_back(self, info: PodInfo) -> None:
+        _, node = self._placed.pop((info.namespace, info.name))
+        self._with_anti_affinity.pop((info.namespace, info.name), None)
+        self._used[node.name].subtract(info.requests)
 
-    def choose(self, claim: Claim) -> Node | Counter[str]:
+    def choose(self, info: PodInfo) -> Node | Counter[str]:
         """The best node, or else the nodes' objections."""
-        candidates, objections = self._survey(claim.wishes)
+        candidates, objections = self._survey(info.constraints)
         objections = objections.copy()
-        shunned = self._shunned(claim)
+        excluded = self._excluded(info)
         enough = scoring.sample_size(len(self._nodes))
         # Each search goes on from about where the last one ended.
         start = len(self._placed) * enough % len(candidates) if len(candidates) > enough else 0
         fitting = []
         for candidate in candidates[start:] + candidates[:start]:
-            if objection := self._shortage(claim, candidate.node, shunned):
+            if objection := self._shortage(info, candidate.node, excluded):
                 objections[objection] += 1
             else:
                 fitting.append(candidate)
                 if len(fitting) == enough:
                     break
-        return self._best(claim, fitting) if fitting else objections
+        return self._best(info, fitting) if fitting else objections
 
-    def _best(self, claim: Claim, fitting: list[_Candidate]) -> Node:
+    def _best(self, info: PodInfo, fitting: list[_Candidate]) -> Node:
         """Among equals Volcano draws lots, so the worst must be expected: the emptiest."""
         keenest = max(candidate.preference for candidate in fitting)
         most_taints = max(candidate.taints for candidate in fitting)
 
         def rank(candidate: _Candidate) -> tuple[float, int, str]:
             node, used = candidate.node, self._used[candidate.node.name]
-            score = scoring.resource_score(
-                claim.requests, used, node.allocatable, volcano=claim.ours
-            )
+            score = scoring.resource_score(info.requests, used, node.allocatable, volcano=info.ours)
             score += scoring.AFFINITY_WEIGHT * scoring.relative(candidate.preference, keenest)
             score -= scoring.TAINT_WEIGHT * scoring.relative(candidate.taints, most_taints)
             return -score, used["pods"], node.name
@@ -123,36 +121,36 @@ class Room:
         word = "unavailable" if volcano else "available"
         return f"0/{len(self._nodes)} nodes are {word}: {reasons or 'there are none'}."
 
-    def _survey(self, wishes: Wishes) -> tuple[list[_Candidate], Counter[str]]:
-        if wishes not in self._surveys:
-            verdicts = [(node, node.objection(wishes)) for node in self._nodes.values()]
-            self._surveys[wishes] = (
-                [_Candidate.of(node, wishes) for node, objection in verdicts if not objection],
+    def _survey(self, constraints: NodeConstraints) -> tuple[list[_Candidate], Counter[str]]:
+        if constraints not in self._surveys:
+            verdicts = [(node, node.objection(constraints)) for node in self._nodes.values()]
+            self._surveys[constraints] = (
+                [_Candidate.of(node, constraints) for node, objection in verdicts if not objection],
                 Counter(objection for _, objection in verdicts if objection),
             )
-        return self._surveys[wishes]
+        return self._surveys[constraints]
 
-    def _shunned(self, claim: Claim) -> set[tuple[str, str]]:
+    def _excluded(self, info: PodInfo) -> set[tuple[str, str]]:
         """The node labels that anti-affinity rules out, the pod's own or that of another."""
         pairs = [
-            (aversion.topology, node)
-            for aversion in claim.aversions
+            (term.topology, node)
+            for term in info.anti_affinity
             for other, node in self._placed.values()
-            if aversion.matches(other)
+            if term.matches(other)
         ]
         pairs += [
-            (aversion.topology, node)
-            for other, node in self._averse.values()
-            for aversion in other.aversions
-            if aversion.matches(claim)
+            (term.topology, node)
+            for other, node in self._with_anti_affinity.values()
+            for term in other.anti_affinity
+            if term.matches(info)
         ]
         return {(key, node.labels[key]) for key, node in pairs if key in node.labels}
 
-    def _shortage(self, claim: Claim, node: Node, shunned: set[tuple[str, str]]) -> str:
+    def _shortage(self, info: PodInfo, node: Node, excluded: set[tuple[str, str]]) -> str:
         used = self._used[node.name]
-        for name, amount in claim.requests.items():
+        for name, amount in info.requests.items():
             if used[name] + amount > node.allocatable.get(name, 0):
                 return "node(s) pod number exceeded" if name == "pods" else f"Insufficient {name}"
-        if shunned and not shunned.isdisjoint(node.labels.items()):
+        if excluded and not excluded.isdisjoint(node.labels.items()):
             return "node(s) didn't match pod anti-affinity rules"
         return ""

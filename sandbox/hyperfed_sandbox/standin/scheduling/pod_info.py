@@ -18,26 +18,26 @@ from hyperfed_sandbox.standin.objects import (
 
 
 @dataclass(frozen=True, slots=True)
-class Aversion:
+class AntiAffinityTerm:
     """A required anti-affinity: no matching pod on any node with the same value of `topology`."""
 
     topology: str
     selector: Selector
     namespaces: tuple[str, ...] | None
 
-    def matches(self, other: "Claim") -> bool:
+    def matches(self, other: "PodInfo") -> bool:
         visible = self.namespaces is None or other.namespace in self.namespaces
         return visible and selectors.matches(self.selector, other.labels)
 
 
 @dataclass(frozen=True, slots=True)
-class Wishes:
+class NodeConstraints:
     rules: NodeRules
     preferred: tuple[tuple[int, NodeTerm], ...]
 
 
 @dataclass(frozen=True, slots=True)
-class Claim:
+class PodInfo:
     pod: Json = field(compare=False)
     namespace: str
     name: str
@@ -51,8 +51,8 @@ class Claim:
     """Empty while a gate keeps the pod from any scheduler."""
     requests: dict[str, int]
     """Empty once the pod has ended."""
-    wishes: Wishes
-    aversions: tuple[Aversion, ...]
+    constraints: NodeConstraints
+    anti_affinity: tuple[AntiAffinityTerm, ...]
 
     @property
     def ours(self) -> bool:
@@ -60,7 +60,7 @@ class Claim:
         return self.scheduler == "volcano"
 
     @classmethod
-    def of(cls, pod: Json) -> "Claim":
+    def of(cls, pod: Json) -> "PodInfo":
         spec, (namespace, name) = pod["spec"], key_of(pod)
         affinity = spec.get("affinity") or {}
         node = spec.get("nodeName", "")
@@ -76,8 +76,10 @@ class Claim:
             state="Releasing" if deleting(pod) else state,
             scheduler="" if spec.get("schedulingGates") else spec.get("schedulerName", ""),
             requests={} if ended(pod) else pod_requests(spec),
-            wishes=Wishes(NodeRules.of(spec), _preferred(affinity.get("nodeAffinity") or {})),
-            aversions=_aversions(affinity.get("podAntiAffinity") or {}, namespace),
+            constraints=NodeConstraints(
+                NodeRules.of(spec), _preferred(affinity.get("nodeAffinity") or {})
+            ),
+            anti_affinity=_anti_affinity(affinity.get("podAntiAffinity") or {}, namespace),
         )
 
 
@@ -94,9 +96,9 @@ def _preferred(affinity: Json) -> tuple[tuple[int, NodeTerm], ...]:
     )
 
 
-def _aversions(affinity: Json, namespace: str) -> tuple[Aversion, ...]:
+def _anti_affinity(affinity: Json, namespace: str) -> tuple[AntiAffinityTerm, ...]:
     return tuple(
-        Aversion(
+        AntiAffinityTerm(
             term["topologyKey"],
             selectors.from_object(term["labelSelector"]),
             # Namespaces' labels aren't followed, so any selector of them counts as all.

@@ -58,7 +58,7 @@ async def _logs(member: Member, request: web.Request) -> web.StreamResponse:
     elif "sinceSeconds" in query:
         since = (time.time() - int(query["sinceSeconds"])) * _NANO
     tail = int(query["tailLines"]) if "tailLines" in query else None
-    room, stamped = int(query.get("limitBytes", 2**62)), query.get("timestamps") == "true"
+    bytes_left, stamped = int(query.get("limitBytes", 2**62)), query.get("timestamps") == "true"
     lines = member.outputs.of(pod, container, run).read(tail, query.get("follow") == "true")
     response = web.StreamResponse()
     with suppress(ConnectionError):
@@ -66,8 +66,8 @@ async def _logs(member: Member, request: web.Request) -> web.StreamResponse:
         async for batch in lines:
             wanted = ((_stamp(at) if stamped else b"", text) for at, text in batch if at >= since)
             data = b"".join(b"%s%s\n" % line for line in wanted)
-            await response.write(data[:room])
-            if (room := room - len(data)) <= 0:
+            await response.write(data[:bytes_left])
+            if (bytes_left := bytes_left - len(data)) <= 0:
                 break
     return response
 

@@ -37,7 +37,7 @@ _ENDED = {"Aborting": "Aborted", "Terminating": "Terminated", "Completing": "Com
 
 
 @dataclass(frozen=True, slots=True)
-class Surroundings:
+class JobContext:
     """What belongs to any job of this name. Some of it may be left from an earlier one."""
 
     children: dict[str, list[Json]] = field(default_factory=dict)
@@ -51,16 +51,16 @@ class Surroundings:
     """The names of those in its namespace."""
 
 
-def reconcile_job(obj: Json | None, around: Surroundings, now: float) -> Plan:
+def reconcile_job(obj: Json | None, context: JobContext, now: float) -> Plan:
     if obj is None or deleting(obj):
-        return Plan().then(*(Write("delete", "Command", c) for c in around.commands))
-    return _Decision(Job(obj), around, now).decide()
+        return Plan().then(*(Write("delete", "Command", c) for c in context.commands))
+    return _Decision(Job(obj), context, now).decide()
 
 
 class _Decision:
-    def __init__(self, job: Job, around: Surroundings, now: float) -> None:
+    def __init__(self, job: Job, context: JobContext, now: float) -> None:
         self.job = job
-        self.around = around
+        self.context = context
         self.now = now
         self.pods = self._own("Pod")
         self.group = next(iter(self._own("PodGroup")), None)
@@ -68,16 +68,16 @@ class _Decision:
     def decide(self) -> Plan:
         job = self.job
         if not job.phase:
-            return self._set("Pending", {}) if self.around.queue_exists else Plan()
-        if self.around.commands:
-            return self._obey(self.around.commands[0])
+            return self._set("Pending", {}) if self.context.queue_exists else Plan()
+        if self.context.commands:
+            return self._obey(self.context.commands[0])
         if job.phase not in ("Pending", "Running", "Restarting"):
             return self._wind_down()
         if job.phase == "Restarting" and job.retries >= job.max_retry:
             return self._set("Failed", count_killed(self.pods))
-        if self.around.refusals > MAX_REFUSALS:
+        if self.context.refusals > MAX_REFUSALS:
             return self._act(Trigger("TerminateJob"))
-        evictions = [e for e in self.around.evictions if owning_job(e.pod)["uid"] == job.uid]
+        evictions = [e for e in self.context.evictions if owning_job(e.pod)["uid"] == job.uid]
         found = triggers(job, self.pods, self.group, evictions)
         delayed = [trigger for trigger in found if trigger.due > self.now]
         plans = (self._act(trigger) for trigger in found if trigger.due <= self.now)
@@ -140,7 +140,7 @@ class _Decision:
 
     def _run(self) -> Plan:
         job = self.job
-        if lacking := job_volumes.provide(job, self.around.volume_claims):
+        if lacking := job_volumes.provide(job, self.context.volume_claims):
             return lacking
         if unwanted := self._unwanted():
             return _dismiss(Plan(), unwanted, job)
@@ -151,7 +151,7 @@ class _Decision:
             return plan
         plan.then(*self._supports())
         if self.group and phase_of(self.group) not in ("", "Pending"):
-            taken = {pod["metadata"]["name"] for pod in self.around.children.get("Pod", ())}
+            taken = {pod["metadata"]["name"] for pod in self.context.children.get("Pod", ())}
             plan.then(
                 *(
                     Write("create", "Pod", new_pod(job, task, index))
@@ -190,7 +190,7 @@ class _Decision:
         elif any(self.group["spec"].get(name) != value for name, value in spec.items()):
             writes.append(Write("update", "PodGroup", self.group | {"spec": spec}))
         for kind, wanted in plugins.plugin_objects(self.job).items():
-            found = self.around.children.get(kind)
+            found = self.context.children.get(kind)
             if not found:
                 writes.append(Write("create", kind, wanted))
             elif kind == "ConfigMap" and self._own(kind) and found[0].get("data") != wanted["data"]:
@@ -211,7 +211,7 @@ class _Decision:
         return [pod for pod in self.pods if not deleting(pod)]
 
     def _own(self, kind: str) -> list[Json]:
-        found = self.around.children.get(kind, ())
+        found = self.context.children.get(kind, ())
         return [obj for obj in found if owning_job(obj)["uid"] == self.job.uid]
 
     def _set(self, phase: str, fields: Json) -> Plan:

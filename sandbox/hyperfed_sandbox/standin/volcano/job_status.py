@@ -39,8 +39,8 @@ def next_phase(job: Job, counts: Json) -> str:
     """At most one step from Pending, Running or Restarting, so that a watcher sees each phase."""
     count = Counter(counts)
     if job.phase == "Restarting":
-        room = job.replicas - count["terminating"] >= job.min_available
-        return "Pending" if room else "Restarting"
+        enough_left = job.replicas - count["terminating"] >= job.min_available
+        return "Pending" if enough_left else "Restarting"
     if job.phase == "Pending":
         started = count["running"] + count["succeeded"] + count["failed"]
         return "Running" if started >= job.min_available else "Pending"

@@ -20,8 +20,8 @@ from hyperfed_sandbox.standin.objects import (
 from hyperfed_sandbox.standin.plan import Notice, Plan, Write
 from hyperfed_sandbox.standin.scheduling.binding import Binder, Verdicts
 from hyperfed_sandbox.standin.scheduling.kube_scheduler import schedule_others
-from hyperfed_sandbox.standin.scheduling.nodes import Node, Room
-from hyperfed_sandbox.standin.scheduling.pod_info import Claim
+from hyperfed_sandbox.standin.scheduling.nodes import Node, NodeSnapshot
+from hyperfed_sandbox.standin.scheduling.pod_info import PodInfo
 from hyperfed_sandbox.standin.volcano.queues import queue_of, state_of
 from hyperfed_sandbox.standin.volcano.shares import Shares
 
@@ -33,14 +33,14 @@ _SETTLED = ("Bound", "Running", "Succeeded")
 @dataclass(slots=True)
 class _Gang:
     group: Json
-    claims: list[Claim] = field(default_factory=list)
+    pods: list[PodInfo] = field(default_factory=list)
 
     @property
     def size(self) -> int:
         return int(self.group.get("spec", {}).get("minMember", 0))
 
-    def where(self, *states: str) -> list[Claim]:
-        return [claim for claim in self.claims if claim.state in states]
+    def where(self, *states: str) -> list[PodInfo]:
+        return [info for info in self.pods if info.state in states]
 
     def minimum(self) -> Counter[str]:
         listed = amounts(self.group.get("spec", {}).get("minResources"))
@@ -48,34 +48,34 @@ class _Gang:
         return Counter({name: n for name, n in listed.items() if not name.startswith(quota_only)})
 
     def held(self) -> Counter[str]:
-        return sum((Counter(claim.requests) for claim in self.claims if claim.node), Counter())
+        return sum((Counter(info.requests) for info in self.pods if info.node), Counter())
 
     def floors(self) -> Counter[str]:
         """Each task's minimum. They count only if the gang's size leaves room for them all."""
         floors = Counter[str](self.group.get("spec", {}).get("minTaskMember") or {})
         return floors if floors.total() <= self.size else Counter()
 
-    def whole_with(self, more: Iterable[Claim]) -> bool:
-        tasks = Counter(claim.task for claim in (*self.where(*_SETTLED), *more))
+    def whole_with(self, more: Iterable[PodInfo]) -> bool:
+        tasks = Counter(info.task for info in (*self.where(*_SETTLED), *more))
         return tasks.total() >= self.size and tasks >= self.floors()
 
     def rank(self) -> tuple[object, ...]:
-        priority = max((c.pod["spec"].get("priority", 0) for c in self.claims), default=0)
+        priority = max((c.pod["spec"].get("priority", 0) for c in self.pods), default=0)
         return -priority, self.group["metadata"]["creationTimestamp"], key_of(self.group)
 
     def summary(self) -> str:
-        states = Counter(claim.state for claim in self.claims)
+        states = Counter(info.state for info in self.pods)
         counts = [f"{n} {state}" for state, n in sorted(states.items())]
         missing = len(self.where("Pending")) or len(self.where("Failed"))
         return (
-            f"{missing}/{len(self.claims)} tasks in gang unschedulable: pod group is not ready, "
+            f"{missing}/{len(self.pods)} tasks in gang unschedulable: pod group is not ready, "
             + ", ".join([*counts, f"{self.size} minAvailable"])
         )
 
 
 def schedule(
     nodes: Iterable[Node],
-    claims: list[Claim],
+    pods: list[PodInfo],
     groups: Iterable[Json],
     queues: Mapping[str, Json],
     now: float,
@@ -83,38 +83,38 @@ def schedule(
 ) -> Plan:
     """One pass of every scheduler. Volcano goes first, and `cogroups` are for the others."""
     gangs = {key_of(group): _Gang(group) for group in groups if not deleting(group)}
-    loners = []
-    for claim in claims:
-        if gang := gangs.get((claim.namespace, claim.group)):
-            gang.claims.append(claim)
-        elif claim.ours and claim.state == "Pending" and not claim.group:
-            loners.append(claim)
-    session = _Session(Room(nodes, claims), queues, gangs.values(), now)
+    ungrouped = []
+    for info in pods:
+        if gang := gangs.get((info.namespace, info.group)):
+            gang.pods.append(info)
+        elif info.ours and info.state == "Pending" and not info.group:
+            ungrouped.append(info)
+    session = _Session(NodeSnapshot(nodes, pods), queues, gangs.values(), now)
     ordered = sorted(gangs.values(), key=lambda gang: (-session.priority_of(gang), gang.rank()))
     admitted = [gang for gang in ordered if phase_of(gang.group) not in ("", "Pending")]
     session.enqueue([gang for gang in ordered if phase_of(gang.group) in ("", "Pending")], admitted)
     for gang in admitted:
         session.allocate(gang)
-    for claim in loners:
-        session.allocate_alone(claim)
-    schedule_others(session, claims, cogroups or {})
+    for info in ungrouped:
+        session.allocate_alone(info)
+    schedule_others(session, pods, cogroups or {})
     return session.plan.then(*session.writes)
 
 
 class _Session(Binder):
     def __init__(
-        self, room: Room, queues: Mapping[str, Json], gangs: Iterable[_Gang], now: float
+        self, nodes: NodeSnapshot, queues: Mapping[str, Json], gangs: Iterable[_Gang], now: float
     ) -> None:
-        super().__init__(room, now)
+        super().__init__(nodes, now)
         self.queues = queues
         self.allocated = defaultdict[str, Counter[str]](Counter)
         asked = defaultdict[str, Counter[str]](Counter)
         for gang in gangs:
             name = queue_of(gang.group)
-            for claim in gang.where("Bound", "Running", "Pending"):
-                asked[name].update(claim.requests)
-                self.allocated[name].update(claim.requests if claim.node else ())
-        self.shares = Shares(room.capacity(), queues, asked)
+            for info in gang.where("Bound", "Running", "Pending"):
+                asked[name].update(info.requests)
+                self.allocated[name].update(info.requests if info.node else ())
+        self.shares = Shares(nodes.capacity(), queues, asked)
 
     def priority_of(self, gang: _Gang) -> int:
         """That of its queue."""
@@ -124,8 +124,8 @@ class _Session(Binder):
         """Only totals count here, so a gang that is let in may still fit on no nodes."""
         if not waiting:
             return
-        capacity = self.room.capacity()
-        promised = self.room.used()
+        capacity = self.nodes.capacity()
+        promised = self.nodes.used()
         by_queue = defaultdict[str, Counter[str]](Counter)
         for gang in admitted:
             if phase_of(gang.group) == "Inqueue":
@@ -158,55 +158,55 @@ class _Session(Binder):
         lacks = ", ".join(f"insufficient {resource}" for resource in short)
         return f"queue resource quota insufficient: {lacks}" if short else ""
 
-    def _reserve_in(self, queue: str, claims: list[Claim]) -> tuple[Verdicts, Verdicts]:
+    def _reserve_in(self, queue: str, pods: list[PodInfo]) -> tuple[Verdicts, Verdicts]:
         """Each pod must also fit in the queue's share, whatever the gang's `minResources` say."""
         chosen, refused = Verdicts(), Verdicts()
-        for claim in claims:
-            found, failed = self.reserve([claim])
-            if found and (why := self._beyond_share(queue, claim)):
-                self.room.give_back(claim)
-                found, failed = [], [(claim, why)]
-            self.allocated[queue].update(claim.requests if found else ())
+        for info in pods:
+            found, failed = self.reserve([info])
+            if found and (why := self._beyond_share(queue, info)):
+                self.nodes.give_back(info)
+                found, failed = [], [(info, why)]
+            self.allocated[queue].update(info.requests if found else ())
             chosen += found
             refused += failed
         return chosen, refused
 
-    def _beyond_share(self, queue: str, claim: Claim) -> str:
+    def _beyond_share(self, queue: str, info: PodInfo) -> str:
         if state_of(self.queues.get(queue, {})) != "Open":
             return f"queue {queue} is not open"
         used = self.allocated[queue]
-        over = [
-            r for r, n in claim.requests.items() if used[r] + n > self.shares.deserved(queue, r)
-        ]
+        over = [r for r, n in info.requests.items() if used[r] + n > self.shares.deserved(queue, r)]
         return f"queue {queue} has used its share of {', '.join(sorted(over))}" if over else ""
 
     def allocate(self, gang: _Gang) -> None:
-        pending = [claim for claim in gang.where("Pending") if claim.ours]
+        pending = [info for info in gang.where("Pending") if info.ours]
         if not gang.whole_with(pending):
             self._short_of_pods(gang, pending)
             return
         queue = queue_of(gang.group)
         chosen, refused = self._reserve_in(queue, _needed_first(gang, pending))
-        if gang.whole_with(claim for claim, _ in chosen):
+        if gang.whole_with(info for info, _ in chosen):
             self.bind(chosen)
             self._report(gang, "", len(chosen))
         else:
-            for claim, node in chosen:
-                self.room.give_back(claim)
-                self.allocated[queue].subtract(claim.requests)
-                pod = f"{claim.namespace}/{claim.name}"
+            for info, node in chosen:
+                self.nodes.give_back(info)
+                self.allocated[queue].subtract(info.requests)
+                pod = f"{info.namespace}/{info.name}"
                 later = "once minAvailable is satisfied"
-                self.hold(claim, f"Pod {pod} can possibly be assigned to {node}, {later}")
+                self.mark_unschedulable(
+                    info, f"Pod {pod} can possibly be assigned to {node}, {later}"
+                )
             fits = f"{len(chosen)} Schedulable, " if chosen else ""
             self._report(
                 gang,
                 f"{gang.summary()}; Pending: {fits}{len(refused)} Unschedulable. "
                 f"Origin reason is {refused[0][0].name}: {refused[0][1]}",
             )
-        for claim, why in refused:
-            self.hold(claim, why)
+        for info, why in refused:
+            self.mark_unschedulable(info, why)
 
-    def _short_of_pods(self, gang: _Gang, pending: list[Claim]) -> None:
+    def _short_of_pods(self, gang: _Gang, pending: list[PodInfo]) -> None:
         patience = max((created_at(c.pod) + _CREATION_SECONDS for c in pending), default=0)
         if patience > self.now:
             self.plan.wake_at = min(self.plan.wake_at, patience)
@@ -214,7 +214,7 @@ class _Session(Binder):
         self._report(gang, gang.summary() if stuck else "")
 
     def _report(self, gang: _Gang, trouble: str, binding: int = 0) -> None:
-        states = Counter(claim.state for claim in gang.claims)
+        states = Counter(info.state for info in gang.pods)
         status: Json = {name.lower(): states[name] for name in ("Running", "Succeeded", "Failed")}
         live = states["Running"] + states["Bound"]
         if trouble and states["Running"]:
@@ -244,11 +244,11 @@ class _Session(Binder):
         self.plan.notices.append(Notice("PodGroup", gang.group, "Unschedulable", message, True))
 
 
-def _needed_first(gang: _Gang, pending: list[Claim]) -> list[Claim]:
+def _needed_first(gang: _Gang, pending: list[PodInfo]) -> list[PodInfo]:
     """Pods that a task's minimum needs go first, or spare ones could take their room."""
-    lacking = gang.floors() - Counter(claim.task for claim in gang.where(*_SETTLED))
-    needed, spare = list[Claim](), list[Claim]()
-    for claim in sorted(pending, key=lambda c: (c.task, len(c.name), c.name)):
-        lacking[claim.task] -= 1
-        (needed if lacking[claim.task] >= 0 else spare).append(claim)
+    lacking = gang.floors() - Counter(info.task for info in gang.where(*_SETTLED))
+    needed, spare = list[PodInfo](), list[PodInfo]()
+    for info in sorted(pending, key=lambda c: (c.task, len(c.name), c.name)):
+        lacking[info.task] -= 1
+        (needed if lacking[info.task] >= 0 else spare).append(info)
     return needed + spare
