@@ -23,7 +23,7 @@ TEMPLATE = check(job_template("t"))[0]
 
 
 class ProbedJob(Job):
-    def hindrance(self, probe):
+    def why_not_passed(self, probe):
         return "" if self.status.get("serves") else "the port is closed"
 
 

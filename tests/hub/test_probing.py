@@ -37,24 +37,24 @@ class Probed(World):
         member._report_on = lambda *job: replace(plain(member, *job), probes={HTTP.id: why})
         self.settle()
 
-    def hindrance(self, probe):
-        return probing.hindrance(probe, self.placement(), self.status())
+    def why_not_passed(self, probe):
+        return probing.why_not_passed(probe, self.placement(), self.status())
 
 
 def test_every_part_of_a_split_step_must_pass():
     world = Probed([HTTP, RUNNING], gang(), a=1, b=1)
-    assert world.hindrance(RUNNING) == ""
-    assert world.hindrance(HTTP) == "in a, the agent has reported no answer"
+    assert world.why_not_passed(RUNNING) == ""
+    assert world.why_not_passed(HTTP) == "in a, the agent has reported no answer"
     world.answer("a")
     world.answer("b", "pod p: answered 503")
-    assert world.hindrance(HTTP) == "in b, pod p: answered 503"
+    assert world.why_not_passed(HTTP) == "in b, pod p: answered 503"
     world.answer("b")
-    assert world.hindrance(HTTP) == ""
+    assert world.why_not_passed(HTTP) == ""
 
 
 def test_a_job_that_waits_passes_nothing():
     world = Probed([RUNNING], job(pods=2), a=1)
-    assert world.hindrance(RUNNING) == "its job waits to be placed"
+    assert world.why_not_passed(RUNNING) == "its job waits to be placed"
 
 
 def test_a_status_probe_counts_the_pods_of_its_task_alone():
@@ -64,11 +64,13 @@ def test_a_status_probe_counts_the_pods_of_its_task_alone():
     [(member, id_)] = world.attempts()
     member.jobs[id_].tasks["load"] = TaskReport("load", running=1, bound=1, succeeded=1)
     world.settle()
-    assert world.hindrance(probe) == "in a, 1 of 2 pods of task load have reached Succeeded"
+    assert world.why_not_passed(probe) == "in a, 1 of 2 pods of task load have reached Succeeded"
     member.jobs[id_].tasks["load"] = TaskReport("load", succeeded=2)
     world.settle()
-    assert world.hindrance(probe) == ""
-    assert world.hindrance(SUCCEEDED) == "in a, 0 of 1 pods of task serve have reached Succeeded"
+    assert world.why_not_passed(probe) == ""
+    assert (
+        world.why_not_passed(SUCCEEDED) == "in a, 0 of 1 pods of task serve have reached Succeeded"
+    )
 
 
 def test_a_pass_outlasts_the_agent_but_not_the_attempt():
@@ -76,12 +78,12 @@ def test_a_pass_outlasts_the_agent_but_not_the_attempt():
     world.answer("a")
     passing = world.status()
     world.answer("a", "pod p: connection refused")
-    assert world.hindrance(HTTP) == ""
+    assert world.why_not_passed(HTTP) == ""
     [(member, id_)] = world.attempts()
     member.delete(id_)
     world.settle()
-    assert probing.hindrance(HTTP, world.placement(), passing)
-    assert world.hindrance(HTTP) == "in a, pod p: connection refused"
+    assert probing.why_not_passed(HTTP, world.placement(), passing)
+    assert world.why_not_passed(HTTP) == "in a, pod p: connection refused"
 
 
 @pytest.mark.parametrize(
@@ -97,7 +99,7 @@ def test_the_end_of_a_job_is_judged_without_its_status(why, phase, passing):
     world = Probed(probes, job(), a=1)
     world.answer("a", why)
     world.finish(phase=phase)
-    assert [p for p in probes if not probing.hindrance(p, world.placement(), {})] == passing
+    assert [p for p in probes if not probing.why_not_passed(p, world.placement(), {})] == passing
 
 
 def test_an_override_can_neither_drop_nor_change_the_probes():

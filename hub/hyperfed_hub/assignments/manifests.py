@@ -1,4 +1,7 @@
-"""What each member is to do, read from a placement record."""
+"""Turns a placement record into orders, and builds the objects that they carry.
+
+An *order* tells one cluster's agent to check, create, keep or remove one attempt of a child.
+"""
 
 from collections.abc import Iterator
 from enum import Enum, auto
@@ -52,7 +55,7 @@ class Order(NamedTuple):
     """Set if it owns its cluster's NetworkPolicy."""
     wants_addresses: bool = False
     rechecks_dependencies: bool = False
-    """The cluster was told to create the child, and has refused one of them."""
+    """The cluster refused a dependency of the child, so its dry run gets all of them."""
 
     @property
     def cluster(self) -> str:
@@ -65,7 +68,7 @@ class Order(NamedTuple):
 
     @property
     def references(self) -> tuple[Ref, ...]:
-        """A dry run gets no ConfigMap or Secret: the child may never come to that cluster."""
+        """The objects to send along. A dry run gets no Secret, since the child may go elsewhere."""
         about = self.about
         if isinstance(about, Tombstone) or about.end:
             return ()
@@ -90,7 +93,7 @@ def orders(placement: Placement) -> Iterator[Order]:
         yield order(Intent.CHECK, refusal.child)._replace(
             rechecks_dependencies=refusal.by_dependency
         )
-    yield from (order(Intent.REMOVE, stone) for stone in placement.tombstones)
+    yield from (order(Intent.REMOVE, tombstone) for tombstone in placement.tombstones)
 
 
 def _marked(metadata: Json, ref: Ref, cluster: str, annotations: dict[str, str]) -> Json:
@@ -117,7 +120,7 @@ def child_companions(uid: str, child: Child) -> list[Json]:
 
 
 def network_policy(uid: str, child: Child, peers: Peers) -> Json:
-    """Its name is the attempt's own, so it never meets one that is still being collected."""
+    """The name is unique to the attempt, so it can't clash with one that is being deleted."""
     name = f"{child.name}-{marks.owner_label(uid, child.key, child.attempt)[:10]}"
     ref = Ref("NetworkPolicy", child.template.namespace, name)
     metadata = _marked({}, ref, child.cluster, _attempt_marks(uid, child))
@@ -126,7 +129,7 @@ def network_policy(uid: str, child: Child, peers: Peers) -> Json:
 
 
 def planned_companions(uid: str, child: Child) -> list[Json]:
-    """As they end up: the agent makes the job its PodGroup's owner, with the UID that it gets."""
+    """The owned objects as `plan` shows them: with the owner that the agent will set."""
     job = child.template.manifest
     owner = {"apiVersion": job["apiVersion"], "kind": job["kind"], "name": child.name}
     owned = {"ownerReferences": [owner | {"controller": True}]}
@@ -201,7 +204,7 @@ def _setting(path: str, value: object) -> list[Json]:
 
 
 def _member_queue(queue: Json) -> Json:
-    """Without its amounts and its place among queues, which are meant for the whole fleet."""
+    """A member's copy of a Queue. It lacks the amounts and the parent, which are fleet-wide."""
     spec = {key: value for key, value in queue.get("spec", {}).items() if key not in HUB_ONLY}
     metadata = queue["metadata"]
     if notes := metadata.get("annotations"):

@@ -1,4 +1,4 @@
-"""The NetworkPolicy by which the children of a process group admit each other.
+"""Builds the NetworkPolicy that lets the pods of one process group reach each other.
 
 Volcano's `svc` plugin shuts every child's pods off from all but that child's own. Policies add up,
 so one more for each cluster lets the siblings in. A selector finds only that cluster's pods, so
@@ -24,7 +24,7 @@ class Peers(NamedTuple):
     names: tuple[str, ...]
     """All children."""
     addresses: tuple[str, ...]
-    """Of the pods in other clusters."""
+    """The IP addresses of the pods in other clusters."""
 
 
 def _by_cluster(placement: Placement) -> dict[str, list[Child]]:
@@ -40,7 +40,7 @@ def spans_clusters(placement: Placement) -> bool:
 
 
 def peers_of(placement: Placement) -> dict[str, Peers]:
-    """By the key of the child that owns its cluster's policy: the first that hasn't ended."""
+    """Each cluster's policy, by the key of its owner: the first child there that is placed."""
     by_cluster, peers = _by_cluster(placement), {}
     names = tuple(child.name for child in placement.children.values()) if by_cluster else ()
     for cluster, own in by_cluster.items():

@@ -1,4 +1,4 @@
-"""Gives each child its place among the pods of a HyperJob that has plugins."""
+"""Numbers the children and pods of a HyperJob that has plugins, and picks their rendezvous."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -7,7 +7,7 @@ from hyperfed.kinds.template import Template
 from hyperfed.kinds.workload import Workload
 from hyperfed.manifests.objects import pod_addresses
 from hyperfed_hub.model.clusters import ClusterSpec
-from hyperfed_hub.model.records import Child, Meeting, RankInfo, Stage
+from hyperfed_hub.model.records import Child, RankInfo, Rendezvous, Stage
 
 
 def ranked(
@@ -16,18 +16,18 @@ def ranked(
     starting: set[str],
     clusters: Mapping[str, ClusterSpec],
 ) -> Iterator[Child]:
-    """Those of `starting`, and the placed ones whose seats these change, each with its seat."""
+    """The starting children with their ranks, and the placed ones whose ranks now change."""
     order = list(_in_order(workload, children))
     world, offset = sum(template.pods for _, template in order), 0
-    meeting = _meeting(workload, order, clusters)
-    # One number for all, which also names their rendezvous.
+    rendezvous = _rendezvous(workload, order, clusters)
+    # A process group shares one attempt number, which also names its rendezvous.
     shared = max(children[key].attempt for key in starting) if workload.torch else 0
     for index, (child, template) in enumerate(order):
-        seat = RankInfo(workload.name, index, len(order), offset, world, meeting)
+        rank_info = RankInfo(workload.name, index, len(order), offset, world, rendezvous)
         if child and child.key in starting:
-            yield replace(child, seat=seat, attempt=shared or child.attempt)
-        elif child and child.placed and not workload.torch and child.seat not in (None, seat):
-            yield replace(child, seat=seat)
+            yield replace(child, seat=rank_info, attempt=shared or child.attempt)
+        elif child and child.placed and not workload.torch and child.seat not in (None, rank_info):
+            yield replace(child, seat=rank_info)
         offset += template.pods
 
 
@@ -52,11 +52,11 @@ def _in_order(
                 yield None, wanted
 
 
-def _meeting(
+def _rendezvous(
     workload: Workload,
     order: list[tuple[Child | None, Template]],
     clusters: Mapping[str, ClusterSpec],
-) -> Meeting | None:
+) -> Rendezvous | None:
     if not (torch := workload.torch):
         return None
     parts = [
@@ -78,4 +78,4 @@ def _meeting(
     )
     nodes = sum(pod_set.pods for _, pod_set in parts)
     own_name = pod_addresses.is_own_name(pattern)
-    return Meeting(torch, nodes, host, head.key, task.name, own_name, isolated=True)
+    return Rendezvous(torch, nodes, host, head.key, task.name, own_name, isolated=True)

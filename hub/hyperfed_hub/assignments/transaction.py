@@ -1,4 +1,8 @@
-"""Edits a placement record, in the steps that keep a child to one live attempt."""
+"""Changes a placement record. All changes go through here.
+
+The methods keep one rule: a child has at most one live attempt. An attempt that a member may
+have gets a tombstone before the child can be placed again.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,7 +18,7 @@ from hyperfed.shortening import limit_among, shortened
 from hyperfed_hub.assignments.ranks import ranked
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.cache.quota import Quota
-from hyperfed_hub.model.health import standing
+from hyperfed_hub.model.health import availability
 from hyperfed_hub.model.history import updated_runs
 from hyperfed_hub.model.job_progress import finished_by
 from hyperfed_hub.model.records import (
@@ -45,6 +49,8 @@ _HOSTS_KEPT = 10_000
 
 
 class Transaction:
+    """A working copy of one record. Nothing takes effect until `result` is stored."""
+
     def __init__(self, placement: Placement, now: float) -> None:
         self.base, self.now = placement, now
         self.children = dict(placement.children)
@@ -60,7 +66,7 @@ class Transaction:
         self._notes: dict[tuple[str, str, bool], list[str]] = {}
 
     def result(self) -> Placement:
-        """The base itself, if nothing changed."""
+        """The new record, or the same object as `base` if nothing changed."""
         if not self._notes and _edited(self) == _edited(self.base):
             return self.base
         events = [
@@ -91,7 +97,7 @@ class Transaction:
         return when <= self.now
 
     def note(self, reason: str, text: str, child: str = "", *, warning: bool = False) -> None:
-        """Children of which the same is said share one event."""
+        """Record an event. Children with the same reason and text share one."""
         self._notes.setdefault((reason, text, warning), []).append(child)
 
     def put(self, child: Child) -> None:
@@ -105,10 +111,10 @@ class Transaction:
         causes = {name: reason for (reason, _, _), names in notes for name in names}
         return updated_runs(self.base, self.children, causes, self.now)
 
-    def bury(self, child: Child) -> None:
+    def add_tombstone(self, child: Child) -> None:
         """Have its attempt removed, if a member may have it."""
         if child.issued or (child.stage is Stage.ENDED and not child.expired):
-            stone = Tombstone(
+            tombstone = Tombstone(
                 key=child.key,
                 name=child.name,
                 attempt=child.attempt,
@@ -119,17 +125,17 @@ class Transaction:
                 fence_wait=child.fence_wait,
                 fixed_source=child.fixed_source if child.template.kind is BATCH_JOB else "",
             )
-            self.tombstones.append(stone)
+            self.tombstones.append(tombstone)
 
-    def requeue(self, child: Child, *, bury: bool = True) -> Child:
-        """Give up its place. An attempt that was only checked keeps its number."""
-        if bury:
-            self.bury(child)
-        attempt = child.attempt + (child.issued or not bury)
+    def requeue(self, child: Child, *, tombstone: bool = True) -> Child:
+        """Send a child back to the queue. An attempt that was only checked keeps its number."""
+        if tombstone:
+            self.add_tombstone(child)
+        attempt = child.attempt + (child.issued or not tombstone)
         waiting = replace(
             _cleared(child), stage=Stage.WAITING, attempt=attempt, member_uid="", revision=0
         )
-        withdrawn = child.attempt if bury and child.issued else child.withdrawn
+        withdrawn = child.attempt if tombstone and child.issued else child.withdrawn
         self.put(waiting := replace(waiting, since=self.now, withdrawn=withdrawn))
         return waiting
 
@@ -142,10 +148,12 @@ class Transaction:
             self.requeue(child)
             self.note(reason, text, child.name, warning=reason != "Suspended")
 
-    def keep_whole(self, workload: Workload, reason: str) -> None:
-        """After some children were withdrawn: the rest go too, if they are too few."""
-        rest = standing(workload, self.children.values(), lambda c: c.stage is not Stage.WAITING)
-        if not rest.reservations(minimum_children(workload)):
+    def withdraw_if_below_minimum(self, workload: Workload, reason: str) -> None:
+        """After some children were withdrawn, withdraw the rest too if they are too few."""
+        rest = availability(
+            workload, self.children.values(), lambda c: c.stage is not Stage.WAITING
+        )
+        if not rest.meets(minimum_children(workload)):
             text = "the gang is below its minimum, and queues again whole"
             self.withdraw(self.children.values(), reason, text)
 
@@ -168,16 +176,16 @@ class Transaction:
                 self.volume_claims[self.volume_claims.index(known[0])] = claim
 
     def drop(self, child: Child) -> None:
-        self.bury(child)
+        self.add_tombstone(child)
         self.spent_attempts = max(self.spent_attempts, child.attempt)
         del self.children[child.key]
 
     def reopen(self, group: str) -> None:
         """Drop the children of an open group, which all wait, so that it is laid out afresh."""
         own = [child for child in self.children.values() if child.group == group]
-        spent, buried = self.spent_attempts, {stone.key for stone in self.tombstones}
+        spent, removing = self.spent_attempts, {tombstone.key for tombstone in self.tombstones}
         shelved = any(child.group == group for child in self.shelved)
-        if not shelved and any(child.key in buried for child in own):
+        if not shelved and any(child.key in removing for child in own):
             self.shelved += own
         self.homes = self.homes | ({group: own[0].cluster} if own[0].ran else {})
         for child in own:
@@ -220,11 +228,11 @@ class Transaction:
         catalog: Catalog,
         members: Mapping[str, ClusterInfo],
     ) -> None:
-        """Enact the moves, and seat the children that they start."""
+        """Record the planner's moves, and give ranks to the children that they start."""
         self.enact(moves, workload.options)
         starting = {move.group.key(move.position) for move in moves if move.starts}
         for key in sorted(starting):
-            self._equip(self.children[key], workload, catalog, members)
+            self._use_agent_features(self.children[key], workload, catalog, members)
         if workload.ranked and starting:
             for child in list(ranked(workload, self.children, starting, catalog.clusters)):
                 if child.key in starting or not child.issued:
@@ -235,10 +243,10 @@ class Transaction:
                 text = "starts again, since the number or the sizes of the children have changed"
                 self.note("Regrouped", text, child.name, warning=True)
 
-    def _equip(
+    def _use_agent_features(
         self, child: Child, workload: Workload, catalog: Catalog, members: Mapping[str, ClusterInfo]
     ) -> None:
-        """Settle what a new attempt needs of its agent, as far as that can do it."""
+        """Turn on what a new attempt needs of its agent, if the agent supports it."""
         able, template = members[child.cluster].info.features, child.template
         queue = catalog.queues.get(Quota(catalog.queues).payer(template.queue))
         if queue and queue.capability and features.GATES in able:
@@ -314,7 +322,7 @@ def _edited(record: Transaction | Placement) -> tuple[object, ...]:
 
 
 def _cleared(child: Child) -> Child:
-    """Without the facts of its present attempt."""
+    """The child without the state of its current attempt."""
     return replace(
         child,
         hosts=(),
@@ -335,7 +343,7 @@ def _cleared(child: Child) -> Child:
 
 
 def _unset(child: Child, edited: Template) -> tuple[tuple[str, str], ...]:
-    """Those of earlier edits too, since its member may not have had every revision."""
+    """The fields that edits removed. Earlier edits count, since a member may skip a revision."""
     had, kept = _editable(child.template), set(_editable(edited))
     gone = [entry for entry in dict.fromkeys((*child.unset, *had)) if entry not in kept]
     return tuple(gone[-max(_UNSET_KEPT, len(had)) :])

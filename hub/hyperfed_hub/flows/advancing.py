@@ -1,8 +1,8 @@
-"""Advances a flow: from its records and its steps' workloads to what must be written next.
+"""Decides a flow's next writes from its records and its steps' workloads.
 
-It looks only at the steps that it is told to, so its cost doesn't depend on the rest of the flow.
-A move is atomic, and every prefix of the moves is safe to store. Whoever stores one then calls
-again for `Progress.affected_by` that step.
+It looks only at the steps that it is given, so its cost doesn't depend on the rest of the flow.
+Each `Move` is one atomic write, and it is safe to stop after any of them. After storing one, the
+caller asks again for the steps in `Progress.affected_by`.
 """
 
 import uuid
@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 
 from hyperfed.flows import Flow, Step, read_probes
 from hyperfed.jsontypes import Json
-from hyperfed_hub.flows.context import Job, Surroundings
+from hyperfed_hub.flows.context import FlowContext, Job
 from hyperfed_hub.flows.gates import Cause, Skip, Start, Vacate, Wait, gate, skipped_after
 from hyperfed_hub.flows.progress import Progress
 from hyperfed_hub.flows.records import FlowRecord, Launch, State, StepRecord
@@ -42,7 +42,7 @@ class Advance:
     """The flow's own, if it changes. Then there are no moves."""
 
 
-def advance(progress: Progress, steps: Iterable[str], world: Surroundings, now: float) -> Advance:
+def advance(progress: Progress, steps: Iterable[str], world: FlowContext, now: float) -> Advance:
     record = progress.record
     if not (record.outcome or progress.unfinished):
         return Advance(record=FlowRecord(record.run, _outcome(progress, now)))
@@ -55,11 +55,11 @@ def advance(progress: Progress, steps: Iterable[str], world: Surroundings, now: 
             result.waits[name] = decision.cause
         elif decision:
             result.moves.append(decision)
-    result.moves += list(_doomed(progress, result.moves))
+    result.moves += list(_skipped_with(progress, result.moves))
     return result
 
 
-def _decide(progress: Progress, name: str, world: Surroundings, now: float) -> Move | Wait | None:
+def _decide(progress: Progress, name: str, world: FlowContext, now: float) -> Move | Wait | None:
     flow, record, outcome = progress.flow, progress.of(name), progress.record.outcome
     if record.state is State.STARTED:
         return _follow(progress, name, world, now)
@@ -100,7 +100,7 @@ def _start(flow: Flow, step: Step, record: StepRecord, workload: Json, now: floa
     return Move(step.name, started, create=workload | {"metadata": metadata})
 
 
-def _follow(progress: Progress, name: str, world: Surroundings, now: float) -> Move | None:
+def _follow(progress: Progress, name: str, world: FlowContext, now: float) -> Move | None:
     flow, record = progress.flow, progress.of(name)
     assert record.latest
     step, job = flow.steps.get(name), world.job(record.latest.uid)
@@ -133,7 +133,7 @@ def _seen(launch: Launch, job: Job, now: float) -> Launch:
         history=history,
         clusters=job.clusters,
         restarts=job.placement.gang.restarts,
-        passed=tuple(probe for probe in launch.probes if not job.hindrance(probe)),
+        passed=tuple(probe for probe in launch.probes if not job.why_not_passed(probe)),
     )
 
 
@@ -157,8 +157,8 @@ def _after(record: StepRecord, step: Step | None, outcome: Outcome) -> StepRecor
     return replace(record, state=State.SUCCEEDED if succeeded else State.FAILED)
 
 
-def _doomed(progress: Progress, moves: list[Move]) -> Iterator[Move]:
-    """All that a skip takes with it, at once and not one write after another."""
+def _skipped_with(progress: Progress, moves: list[Move]) -> Iterator[Move]:
+    """Skip all steps that depend on a skipped one now, rather than one in each round."""
     flow, moved = progress.flow, {move.step for move in moves}
     skipped = deque(m.step for m in moves if m.record and m.record.state is State.SKIPPED)
     while skipped:

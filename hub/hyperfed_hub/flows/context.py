@@ -1,4 +1,4 @@
-"""What a flow sees of the hub besides its own records."""
+"""What a flow reads of the hub besides its own records: templates, and its steps' workloads."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
@@ -47,9 +47,9 @@ class Job:
     def suspended(self) -> bool:
         return read_options(self.object["metadata"].get("annotations")).suspend
 
-    def hindrance(self, probe: Probe) -> str:
+    def why_not_passed(self, probe: Probe) -> str:
         """Why it hasn't passed the probe. Empty if it has."""
-        return probing.hindrance(probe, self.placement, self.status)
+        return probing.why_not_passed(probe, self.placement, self.status)
 
     @property
     def pods(self) -> dict[str, dict[str, int]]:
@@ -63,7 +63,7 @@ class Job:
         return {name: dict(counts) for name, counts in tasks.items()}
 
 
-class Surroundings(Protocol):
+class FlowContext(Protocol):
     def job(self, uid: str) -> Job | None: ...
 
     def template(self, namespace: str, name: str) -> Json | None: ...

@@ -1,4 +1,4 @@
-"""Whether a waiting step may start, can never start, or must wait, and for what."""
+"""Decides whether a waiting step may start, can never start, or must wait, and for what."""
 
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -6,7 +6,7 @@ from enum import Enum, auto
 from hyperfed.errors import InvalidError
 from hyperfed.flows import Probe, Step, render_step
 from hyperfed.jsontypes import Json
-from hyperfed_hub.flows.context import Surroundings
+from hyperfed_hub.flows.context import FlowContext
 from hyperfed_hub.flows.progress import Progress
 from hyperfed_hub.flows.records import State, StepRecord
 from hyperfed_hub.model.text import listed
@@ -46,7 +46,7 @@ class Vacate:
     uid: str
 
 
-def gate(progress: Progress, step: Step, world: Surroundings) -> Wait | Skip | Start | Vacate:
+def gate(progress: Progress, step: Step, world: FlowContext) -> Wait | Skip | Start | Vacate:
     flow, record = progress.flow, progress.of(step.name)
     # A retry doesn't ask again: a probe that let the step start may fail by now.
     if not record.launch and (verdict := _dependencies(progress, step)):
@@ -81,7 +81,7 @@ def unsound(step: Step, error: InvalidError) -> str:
     return f"JobTemplate {step.template} makes no valid job: {listed(map(str, error.problems))}"
 
 
-def awaited(progress: Progress, step: Step, world: Surroundings) -> str:
+def awaited(progress: Progress, step: Step, world: FlowContext) -> str:
     """The message that `gate` leaves out."""
     names = []
     for target in step.targets:
@@ -89,7 +89,7 @@ def awaited(progress: Progress, step: Step, world: Surroundings) -> str:
         if probes := _probes(step, record):
             job = world.job(record.launch.uid) if record.launch else None
             for probe in _unpassed(probes, record):
-                why = job.hindrance(probe) if job else ""
+                why = job.why_not_passed(probe) if job else ""
                 names.append(f"{probe} in {target}" + (f": {why}" if why else ""))
         elif step.probes and record.state is State.STARTED:
             names.append(f"{target} to complete, since none of the probes applies to its job")
@@ -100,14 +100,14 @@ def awaited(progress: Progress, step: Step, world: Surroundings) -> str:
 
 
 def _dependencies(progress: Progress, step: Step) -> Wait | Skip | None:
-    tally = progress.targets[step.name]
-    unfinished = tally[State.WAITING] + tally[State.STARTED]
+    counts = progress.targets[step.name]
+    unfinished = counts[State.WAITING] + counts[State.STARTED]
     if step.when != "Succeeded":
         if unfinished:
             return Wait(Cause.STEPS)
-        needless = step.when == "Failed" and not tally[State.FAILED]
+        needless = step.when == "Failed" and not counts[State.FAILED]
         return Skip(f"none of its targets failed: {listed(step.targets)}") if needless else None
-    if step.probes or tally[State.FAILED] or tally[State.SKIPPED]:
+    if step.probes or counts[State.FAILED] or counts[State.SKIPPED]:
         return _each_target(progress, step)
     return Wait(Cause.STEPS) if unfinished else None
 

@@ -1,4 +1,4 @@
-"""A flow with its records, indexed so that no question about one step has to visit the others."""
+"""Indexes a flow's records, so that a question about one step needn't visit the others."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping

@@ -46,7 +46,7 @@ class Launch:
     pods: dict[str, dict[str, int]] = field(default_factory=dict)
     """By task and phase."""
     probes: tuple[Probe, ...] = ()
-    """Those that its agent runs for its dependents."""
+    """The probes that its agent runs for the steps that depend on it."""
     passed: tuple[Probe, ...] = ()
 
 
@@ -55,14 +55,14 @@ class StepRecord:
     state: State = State.WAITING
     run: int = 1
     launches: int = 0
-    """In all runs. It makes the workload's UID."""
+    """How many workloads it has had in all runs. The next one's UID derives from this."""
     latest: Launch | None = None
     began: float | None = None
     """When this run's first workload was made."""
     rounds: int = 0
-    """Those of this run that are over."""
+    """How many rounds of this run are over."""
     retries: int = 0
-    """Those of this run."""
+    """How many retries this run has used."""
     round_retries: int = 0
     message: str = ""
     missed: bool = False
@@ -70,7 +70,7 @@ class StepRecord:
 
     @property
     def launch(self) -> Launch | None:
-        """The latest of this run."""
+        """The latest workload of this run."""
         return None if self.began is None else self.latest
 
     def in_run(self, run: int) -> "StepRecord":

@@ -1,4 +1,4 @@
-"""A flow's status: upstream's fields in upstream's spelling, and ours."""
+"""Builds a flow's status, with Volcano's own fields and ours beside them."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from hyperfed.flows import Step
 from hyperfed.jsontypes import Json
-from hyperfed_hub.flows.context import Job, Surroundings
+from hyperfed_hub.flows.context import FlowContext, Job
 from hyperfed_hub.flows.gates import Cause, Wait, awaited, gate
 from hyperfed_hub.flows.progress import Progress
 from hyperfed_hub.flows.records import Launch, State
@@ -22,11 +22,11 @@ _LISTS = {
     "Terminating": "",
 }
 _EXPLAINED = 50
-"""Of steps that are free to start, since finding what stops one means making its job."""
+"""How many startable steps get a reason. Finding one means building the step's job."""
 
 
 def flow_status(
-    progress: Progress, world: Surroundings, now: float, why: Callable[[str], str] = lambda _: ""
+    progress: Progress, world: FlowContext, now: float, why: Callable[[str], str] = lambda _: ""
 ) -> Json:
     """`why` says what the workload with a UID waits for."""
     flow, outcome = progress.flow, progress.record.outcome
@@ -100,7 +100,7 @@ def _upcoming(progress: Progress) -> list[str]:
 
 
 def _explain(
-    progress: Progress, upcoming: list[str], steps: dict[str, Json], world: Surroundings
+    progress: Progress, upcoming: list[str], steps: dict[str, Json], world: FlowContext
 ) -> list[str]:
     """Gives waiting steps their message. Returns those that more than their targets holds up."""
     hindered, free, front = [], 0, set(upcoming)
@@ -149,7 +149,7 @@ def _histories(launch: Launch) -> list[Json]:
 
 
 def _duration(seconds: float) -> str:
-    """As Go writes it."""
+    """A duration as Go formats it, such as `1h2m3s`."""
     minutes, rest = divmod(max(round(seconds), 0), 60)
     hours, minutes = divmod(minutes, 60)
     return (

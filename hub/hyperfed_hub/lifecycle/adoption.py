@@ -1,4 +1,4 @@
-"""Takes over attempts that members report and the record lacks, as after a restore."""
+"""Adds attempts to the record that members report and the record lacks, as after a restore."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,21 +17,25 @@ from hyperfed_hub.placement.request import divisible, settled_children
 class Adoption(WorkloadContext):
     def adopt(self) -> None:
         for cluster, report in sorted(self._reports(), key=lambda pair: pair[1].id):
-            if self._is_news(cluster, report) and (place := self._locate(report.id.child)):
+            if self._is_unrecorded(cluster, report) and (place := self._locate(report.id.child)):
                 self._adopt(cluster, report, *place)
 
-    def bury_superseded(self) -> None:
+    def remove_superseded(self) -> None:
         """A restore may have lost the tombstone of an attempt that a later one has replaced."""
         txn = self.txn
-        buried = {(stone.key, stone.attempt, stone.cluster) for stone in txn.tombstones}
+        removing = {
+            (tombstone.key, tombstone.attempt, tombstone.cluster) for tombstone in txn.tombstones
+        }
         for cluster, report in self._reports():
             _, key, attempt = report.id
             known = txn.children.get(key)
             replaced = known and attempt < known.attempt and (known.issued or known.end)
-            lingers = report.presence is Presence.PRESENT and (key, attempt, cluster) not in buried
+            lingers = (
+                report.presence is Presence.PRESENT and (key, attempt, cluster) not in removing
+            )
             if known and replaced and lingers:
                 old = replace(known, attempt=attempt, cluster=cluster, stage=Stage.CREATED)
-                txn.bury(replace(old, member_uid=report.member_uid, fence=0))
+                txn.add_tombstone(replace(old, member_uid=report.member_uid, fence=0))
                 text = f"attempt {attempt} was found in {cluster}, and is removed"
                 txn.note("Superseded", text, known.name, warning=True)
 
@@ -41,7 +45,7 @@ class Adoption(WorkloadContext):
             for id_ in member.by_workload.get(self.workload.uid, ()):
                 yield name, member.children[id_]
 
-    def _is_news(self, cluster: str, report: ChildReport) -> bool:
+    def _is_unrecorded(self, cluster: str, report: ChildReport) -> bool:
         txn, (_, key, attempt) = self.txn, report.id
         ended = report.presence is Presence.DELETED and report.phase in vcjob.ENDINGS
         ended |= report.presence is Presence.GONE and report.phase == "Completed"
@@ -75,7 +79,7 @@ class Adoption(WorkloadContext):
         local = self.local(group, index, cluster, share) or source
         if known and (known.attempt, known.cluster) != (report.id.attempt, cluster):
             # The hub itself gave that one up, before it issued the one that is reported now.
-            txn.bury(known)
+            txn.add_tombstone(known)
         # It counts as made from today's spec, which may be the older one, so it isn't replaced.
         child = Child(
             key=report.id.child,
@@ -101,7 +105,7 @@ class Adoption(WorkloadContext):
         txn.note("Adopted", f"attempt {child.attempt} was found in {cluster}", child.name)
 
     def end_hold(self) -> None:
-        """Once every child is accounted for, or the user has resumed or suspended it."""
+        """Release a restored workload once all children are found, or its user has decided."""
         txn, workload = self.txn, self.workload
         every = sum(group.replicas for group in workload.groups.values())
         found = (
@@ -132,7 +136,7 @@ def _share(group: Group, index: int, report: ChildReport) -> int | None:
 
 
 def _sized(template: Template, report: ChildReport) -> Template:
-    """With the sizes that the member has, or it would be judged by a minimum that it never had."""
+    """The template with the member's sizes, so that its health is judged by its real minimum."""
     if template.kind is not VCJOB or not any(task.replicas for task in report.tasks):
         return template
     sizes = {

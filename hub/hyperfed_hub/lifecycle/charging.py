@@ -1,8 +1,8 @@
-"""Keeps what a child is charged in line with the pods that it has in its member.
+"""Keeps what a child counts against its queue equal to the pods that it really has.
 
 Pods that have ended for good cost nothing, and neither does a suspended child. Pods that an
-autoscaler adds wait behind a scheduling gate until their queue can pay. A child that gets past its
-queue's quota in any other way is withdrawn.
+autoscaler adds wait behind a scheduling gate until their queue has the quota. A child that gets
+past its queue's quota in any other way is withdrawn.
 """
 
 from bisect import bisect_left
@@ -81,7 +81,7 @@ class Charging(WorkloadContext):
             if not txn.held and (resumed or txn.due(since + _OVER_QUOTA_SECONDS)):
                 text = f"withdrawn from {child.cluster}, where it went past its quota: it {short}"
                 txn.withdraw([child], "OverQuota", text)
-                txn.keep_whole(self.workload, "OverQuota")
+                txn.withdraw_if_below_minimum(self.workload, "OverQuota")
             return
         child = changed(child, over_quota_since=None)
         for name, more in held_back.items() if child.suspended_since is None else ():

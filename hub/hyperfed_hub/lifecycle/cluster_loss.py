@@ -1,4 +1,4 @@
-"""What becomes of children whose cluster is silent, evicted, removed or tainted NoExecute."""
+"""Handles children whose cluster is silent, evicted, removed or tainted NoExecute."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ _STUCK_SECONDS = 5
 
 
 def hub_is_suspect(members: Mapping[str, ClusterInfo], cluster: str) -> bool:
-    """Whether most of the clusters that were there at the time went silent with this one."""
+    """Whether most clusters went silent with this one, which suggests a fault at the hub."""
     at = members[cluster].lost_at
     if at is None:
         return False
@@ -45,7 +45,7 @@ class ClusterLoss(WorkloadContext):
             self._silent(cluster, children)
         self._evict_tainted()
         self._note_dead_nodes()
-        self.txn.tombstones = [self._judged(stone) for stone in self.txn.tombstones]
+        self.txn.tombstones = [self._with_verdict(tombstone) for tombstone in self.txn.tombstones]
 
     def _note_dead_nodes(self) -> None:
         txn = self.txn
@@ -72,12 +72,14 @@ class ClusterLoss(WorkloadContext):
     def _give_up(self, children: list[Child], reason: str, text: str) -> None:
         txn = self.txn
         for child in children:
-            txn.requeue(child, bury=child.cluster in self.members)
+            txn.requeue(child, tombstone=child.cluster in self.members)
             txn.note(reason, text, child.name, warning=True)
         keys = {(child.key, child.attempt) for child in children}
         txn.tombstones = [
-            replace(stone, abandoned=True) if (stone.key, stone.attempt) in keys else stone
-            for stone in txn.tombstones
+            replace(tombstone, abandoned=True)
+            if (tombstone.key, tombstone.attempt) in keys
+            else tombstone
+            for tombstone in txn.tombstones
         ]
 
     def _silent(self, cluster: str, children: list[Child]) -> None:
@@ -97,17 +99,17 @@ class ClusterLoss(WorkloadContext):
             return
         timeout = self.workload.options.cluster_loss_timeout
         silence = f"{cluster} has been silent for more than {period(timeout)}"
-        parting = f"{silence}; the old copy goes when it returns"
+        failed_over = f"{silence}; the old copy goes when it returns"
         if hub_is_suspect(self.members, cluster):
             txn.due(txn.now + min(timeout, _TOGETHER_SECONDS))
             self._strand(lost, f"{silence}, but so have most clusters; the hub moves nothing")
         elif moves := self.elsewhere(lost, timeout):
-            self._give_up(lost, "FailedOver", parting)
+            self._give_up(lost, "FailedOver", failed_over)
             for group in dict.fromkeys(move.group.name for move in moves if not move.child):
                 txn.reopen(group)
             txn.carry_out(moves, self.workload, self.catalog, self.members)
         elif self._can_regroup(lost, timeout):
-            self._give_up(lost, "FailedOver", parting)
+            self._give_up(lost, "FailedOver", failed_over)
         else:
             why = self.unaffordable or "there is nowhere to go"
             self._strand(lost, f"{silence}, and {why}; it stays")
@@ -136,32 +138,31 @@ class ClusterLoss(WorkloadContext):
             and self.txn.due(member.silent_since + options.cluster_loss_timeout)
         )
 
-    def _judged(self, stone: Tombstone) -> Tombstone:
-        """A tombstone that may never be confirmed stops holding up the next attempt."""
-        member, child = self.members.get(stone.cluster), self.txn.children.get(stone.key)
-        if stone.abandoned or member is None or child is None:
-            return stone
+    def _with_verdict(self, tombstone: Tombstone) -> Tombstone:
+        """Mark a tombstone that may never be confirmed, so that the next attempt can start."""
+        member, child = self.members.get(tombstone.cluster), self.txn.children.get(tombstone.key)
+        if tombstone.abandoned or member is None or child is None:
+            return tombstone
         if member.ready:
-            return self._judged_stuck(stone, member)
-        lost = member.spec.evicted or self._fenced(member, stone.fence_wait)
+            return self._with_stuck_verdict(tombstone, member)
+        lost = member.spec.evicted or self._fenced(member, tombstone.fence_wait)
         if not lost and child.group in self.workload.groups and self._timed_out(member, child):
-            lost = not hub_is_suspect(self.members, stone.cluster)
+            lost = not hub_is_suspect(self.members, tombstone.cluster)
             self.txn.due(self.txn.now + _TOGETHER_SECONDS)
-        return replace(stone, abandoned=True) if lost else stone
+        return replace(tombstone, abandoned=True) if lost else tombstone
 
-    def _judged_stuck(self, stone: Tombstone, member: ClusterInfo) -> Tombstone:
-        report = self.report(stone)
-        if stone.stuck or not (report and report.presence is Presence.DELETED and report.usage):
-            return stone
+    def _with_stuck_verdict(self, tombstone: Tombstone, member: ClusterInfo) -> Tombstone:
+        report = self.report(tombstone)
+        if tombstone.stuck or not (report and report.presence is Presence.DELETED and report.usage):
+            return tombstone
         if any(name in member.nodes and member.nodes[name].ready for name in report.usage):
-            return stone
-        if not self.txn.due(stone.at + _STUCK_SECONDS):
-            return stone
-        text = (
-            f"attempt {stone.attempt} is stuck on a dead node of {stone.cluster}: {report.message}"
-        )
-        self.txn.note("PodsStuck", text, stone.name, warning=True)
-        return replace(stone, stuck=text)
+            return tombstone
+        if not self.txn.due(tombstone.at + _STUCK_SECONDS):
+            return tombstone
+        where = f"a dead node of {tombstone.cluster}"
+        text = f"attempt {tombstone.attempt} is stuck on {where}: {report.message}"
+        self.txn.note("PodsStuck", text, tombstone.name, warning=True)
+        return replace(tombstone, stuck=text)
 
     def _evict_tainted(self) -> None:
         txn = self.txn
@@ -176,7 +177,7 @@ class ClusterLoss(WorkloadContext):
             if since is not None and txn.due(since + min(limits)[0]):
                 text = f"{child.cluster} has the taint {min(limits)[1]}"
                 txn.withdraw([child], "Tainted", text)
-                txn.keep_whole(self.workload, "Tainted")
+                txn.withdraw_if_below_minimum(self.workload, "Tainted")
 
     def _limit(self, child: Child, taint: Taint) -> tuple[float, Taint] | None:
         """How long the child may stay under the taint. None is for ever."""

@@ -1,4 +1,4 @@
-"""What follows from edits to a workload, and from a cluster being drained."""
+"""Applies a user's edits to the children, and takes children off clusters being drained."""
 
 from dataclasses import replace
 
@@ -16,7 +16,7 @@ class Edits(WorkloadContext):
         if workload.options.suspend:
             txn.withdraw(txn.children.values(), "Suspended", "removed until the job is resumed")
         self._drain()
-        txn.refusals = [refusal for refusal in txn.refusals if self._stands(refusal)]
+        txn.refusals = [refusal for refusal in txn.refusals if self._still_applies(refusal)]
 
     def _follow(self, child: Child) -> None:
         txn, group = self.txn, self.workload.groups.get(child.group)
@@ -35,7 +35,7 @@ class Edits(WorkloadContext):
             txn.withdraw([child], "Replaced", "its template was edited")
         else:
             local = self.local(group, child.index, child.cluster, share) or source
-            # Growth needs room and quota, so it is the scheduler's to grant.
+            # Growth needs capacity and quota, so the scheduler decides on it.
             if not any(pod_set.pods for pod_set in added_pods(child, local)):
                 txn.revise(child, local, source, share)
 
@@ -46,14 +46,14 @@ class Edits(WorkloadContext):
             there = [child for child in txn.children.values() if child.cluster == cluster]
             txn.withdraw(there, "Drained", f"{cluster} is being drained")
         if drained:
-            txn.keep_whole(self.workload, "Drained")
+            txn.withdraw_if_below_minimum(self.workload, "Drained")
 
     def _draining(self, child: Child) -> bool:
         member = self.members.get(child.cluster)
         # Evicting a cluster that still answers needn't leave two copies.
         return member is not None and (member.spec.draining or member.spec.evicted & member.ready)
 
-    def _stands(self, refusal: Refusal) -> bool:
+    def _still_applies(self, refusal: Refusal) -> bool:
         child, group = refusal.child, self.workload.groups.get(refusal.child.group)
         report = self.report(child)
         if report and report.presence is Presence.ACCEPTED:

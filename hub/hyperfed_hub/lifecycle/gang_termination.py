@@ -1,12 +1,12 @@
-"""Gang termination: when part of a gang is down for long, its GPUs are put to use again.
+"""Gang termination: frees the GPUs of a gang when part of it has been down for too long.
 
-A child that has started and is in breach for too long is *recycled*, at the cost of a restart:
-alone if its group and the workload hold without it, and otherwise with every unfinished child.
-A child that doesn't start is *withdrawn*, for free. When failures have put the minimum out of
-reach, the survivors are *stopped*.
+A child that started and then stays below its minimum is *recycled*, which costs one restart. It
+is recycled alone if the workload has its minimum without it, and otherwise with every unfinished
+child. A child that never starts is *withdrawn*, which costs no restart. When failures have put the
+minimum out of reach, the remaining children are *stopped*.
 
-Every clock and gate is a fact in the placement record, so a restart of the hub changes nothing.
-A silent cluster's facts stand still, count as no breach, and cause no action.
+Every timer is stored in the placement record, so a restart of the hub changes nothing. While a
+cluster is silent its children keep their last state, and cause no action here.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ from dataclasses import replace
 from hyperfed.kinds.vcjob import child as vcjob
 from hyperfed_hub.cache.refusals import AVOID_SECONDS, refit, refuses_pods
 from hyperfed_hub.lifecycle.context import WorkloadContext
-from hyperfed_hub.model.health import Standing, assess, is_working, standing
+from hyperfed_hub.model.health import Availability, assess, availability, is_working
 from hyperfed_hub.model.records import GANG, Breach, Child, End, Stage, changed
 from hyperfed_hub.model.reports import Presence
 from hyperfed_hub.model.text import counted, listed, period
@@ -33,14 +33,14 @@ class GangTermination(WorkloadContext):
         txn = self.txn
         for child in self.in_stage(Stage.CREATED):
             self._examine(child)
-        self._take_stock()
-        if not self._stop_lost_cause() and not (txn.held or txn.gang.suspended):
+        self._update_gang()
+        if not self._stop_if_minimum_unreachable() and not (txn.held or txn.gang.suspended):
             before = dict(txn.children), txn.gang
             self._recycle()
             self._follow_admission()
             self._time_out_starts()
             if before != (txn.children, txn.gang):
-                self._take_stock()
+                self._update_gang()
 
     def may_retry(self) -> bool:
         """Whether a restart is left, and no child has ended in a way that is final."""
@@ -92,14 +92,18 @@ class GangTermination(WorkloadContext):
         silent = child.was_healthy and not self.heard_from(child)
         return child.stage is Stage.CREATED and (silent or not child.breach)
 
-    def _standing(self, counts: Callable[[Child], bool], *, unborn: bool = False) -> Standing:
-        return standing(self.workload, self.txn.children.values(), counts, unborn=unborn)
+    def _availability(
+        self, counts: Callable[[Child], bool], *, unrecorded: bool = False
+    ) -> Availability:
+        return availability(
+            self.workload, self.txn.children.values(), counts, unrecorded=unrecorded
+        )
 
-    def _holds_without(self, missing: Sequence[Child]) -> bool:
-        """If every other placed child were well."""
+    def _has_minimum_without(self, missing: Sequence[Child]) -> bool:
+        """Whether the gang would have its minimum if every other placed child were healthy."""
         keys = {child.key for child in missing}
-        rest = self._standing(lambda c: c.key not in keys and (c.placed or self._available(c)))
-        return rest.reservations(self._minimum)
+        rest = self._availability(lambda c: c.key not in keys and (c.placed or self._available(c)))
+        return rest.meets(self._minimum)
 
     @property
     def _minimum(self) -> int:
@@ -107,34 +111,36 @@ class GangTermination(WorkloadContext):
         wanted = minimum_children(self.workload)
         return min(wanted, self.txn.gang.quorum or wanted)
 
-    def _take_stock(self) -> None:
-        txn, now = self.txn, self._standing(self._available)
+    def _update_gang(self) -> None:
+        txn, now = self.txn, self._availability(self._available)
         gang, wanted = txn.gang, minimum_children(self.workload)
-        if now.reservations(wanted):
+        if now.meets(wanted):
             gang = changed(gang, quorum=wanted)
         elif not any(child.placed or child.end for child in txn.children.values()):
             gang = changed(gang, quorum=0)
         txn.gang = gang
-        reservations = now.reservations(self._minimum)
-        breached = [*now.short_groups, *([] if reservations else [GANG])] if txn.children else []
-        well = reservations and gang.restarts and not any(child.breach for child in self.placed())
+        has_minimum = now.meets(self._minimum)
+        breached = [*now.short_groups, *([] if has_minimum else [GANG])] if txn.children else []
+        well = has_minimum and gang.restarts and not any(child.breach for child in self.placed())
         healthy_since = (gang.healthy_since or txn.now) if well else None
         txn.gang = changed(
             gang,
             breaches={name: gang.breaches.get(name, txn.now) for name in breached},
-            recycling=gang.recycling and not reservations,
+            recycling=gang.recycling and not has_minimum,
             healthy_since=healthy_since,
         )
         if healthy_since is not None and txn.due(healthy_since + HEALTH_FORGIVES_SECONDS):
             txn.gang = replace(txn.gang, restarts=0, healthy_since=None)
             txn.note("RestartsReset", "it has been healthy for an hour")
 
-    def _stop_lost_cause(self) -> bool:
+    def _stop_if_minimum_unreachable(self) -> bool:
         txn, children = self.txn, self.txn.children.values()
         failed = [child for child in children if child.end and child.end.phase != "Completed"]
         keys = {child.key for child in failed}
-        possible = failed and self._standing(lambda child: child.key not in keys, unborn=True)
-        if not possible or possible.reservations(self._minimum):
+        possible = failed and self._availability(
+            lambda child: child.key not in keys, unrecorded=True
+        )
+        if not possible or possible.meets(self._minimum):
             if txn.gang.doomed_since is not None:
                 txn.gang = replace(txn.gang, doomed_since=None)
             return False
@@ -155,28 +161,28 @@ class GangTermination(WorkloadContext):
         txn.gang = replace(txn.gang, doomed_since=since)
         for child in list(txn.children.values()):
             if child.issued or (child.ran and not child.end):
-                txn.bury(child)
+                txn.add_tombstone(child)
                 end = End("Terminated", txn.now, reason, text)
                 txn.end(replace(child, expired=True), end)
                 txn.note(reason, text, child.name, warning=True)
             elif child.placed:
                 txn.requeue(child)
 
-    def _overdue(self, child: Child, reservations: bool) -> bool:
+    def _overdue(self, child: Child, has_minimum: bool) -> bool:
         if not (child.breach and self.heard_from(child)):
             return False
         if child.breach.reason == _FAILED:
             return True
         options = self.options(child)
-        # Behind a closed gate, crash loops still mustn't hold GPUs for ever.
-        if child.was_healthy and (reservations or not self.txn.gang.recycling):
+        # After a recycle the longer start timeout applies, so that a crash loop ends too.
+        if child.was_healthy and (has_minimum or not self.txn.gang.recycling):
             return self.txn.due(child.breach.since + options.termination_delay)
         return child.started and self.txn.due(child.breach.since + options.start_timeout)
 
     def _recycle(self) -> None:
-        txn, reservations = self.txn, GANG not in self.txn.gang.breaches
+        txn, has_minimum = self.txn, GANG not in self.txn.gang.breaches
         overdue = [
-            child for child in self.in_stage(Stage.CREATED) if self._overdue(child, reservations)
+            child for child in self.in_stage(Stage.CREATED) if self._overdue(child, has_minimum)
         ]
         if not overdue:
             return
@@ -193,15 +199,15 @@ class GangTermination(WorkloadContext):
             self._stop("RestartLimitReached", text, txn.now)
             return
         txn.gang = replace(
-            txn.gang, restarts=restarts, recycling=txn.gang.recycling or not reservations
+            txn.gang, restarts=restarts, recycling=txn.gang.recycling or not has_minimum
         )
         backoff = min(_FIRST_BACKOFF_SECONDS * 2 ** min(restarts - 2, 10), _LONGEST_BACKOFF_SECONDS)
         not_before = txn.now + backoff if restarts > 1 else 0.0
-        for child in overdue if reservations else self.placed():
-            # It keeps its room until it can be placed again, or newer work would step in.
+        for child in overdue if has_minimum else self.placed():
+            # It keeps its nodes until it can be placed again, or newer work would step in.
             waiting = txn.requeue(child)
             txn.put(replace(waiting, keeps_room=True, hosts=child.hosts, not_before=not_before))
-            scope = "alone" if reservations else "with the whole gang"
+            scope = "alone" if has_minimum else "with the whole gang"
             text = f"recycled {scope}, restart {restarts} of {allowed}: {cause}"
             txn.note("Recycled", text, child.name, warning=True)
         for child in overdue:
@@ -231,12 +237,12 @@ class GangTermination(WorkloadContext):
         report = self.report(child)
         return report is not None and report.presence is Presence.ACCEPTED
 
-    def _reserves_nodes(self, child: Child) -> bool:
+    def _has_nodes(self, child: Child) -> bool:
         report = self.report(child)
         return child.started or bool(report and report.total("bound"))
 
     def _follow_admission(self) -> None:
-        """A start that its member's admission keeps from happening isn't waited for."""
+        """Move on at once, without the start timeout, if a member refuses or changes the pods."""
         refused: dict[str, str] = {}
         for child in self.in_stage(Stage.CREATED):
             report, there = self.report(child), self.txn.children[child.key].placed
@@ -251,7 +257,7 @@ class GangTermination(WorkloadContext):
 
     def _leave_refusing(self, children: list[Child], words: str) -> None:
         txn, cause = self.txn, f"{children[0].cluster} refuses its pods: {words}"
-        if any(map(self._reserves_nodes, self.placed())) or self.elsewhere(children, AVOID_SECONDS):
+        if any(map(self._has_nodes, self.placed())) or self.elsewhere(children, AVOID_SECONDS):
             for cluster in dict.fromkeys(child.cluster for child in children):
                 txn.avoid(cluster, AVOID_SECONDS, f"it refused pods: {words}")
             self._withdraw_start(children, "PodsRefused", f"withdrawn, since {cause}")
@@ -263,17 +269,17 @@ class GangTermination(WorkloadContext):
             txn.note("PodsRefused", f"{cause}; it stays, since {why}", child.name, warning=True)
 
     def _withdraw_start(self, children: list[Child], reason: str, text: str) -> None:
-        leaving = children if self._holds_without(children) else self.placed()
+        leaving = children if self._has_minimum_without(children) else self.placed()
         self.txn.withdraw(leaving, reason, text)
 
     def _time_out_starts(self) -> None:
         txn, placed, timeout = self.txn, self.placed(), self.workload.options.start_timeout
         late = [child for child in placed if self._late(child)]
-        holders = [child for child in placed if self._reserves_nodes(child)]
+        with_nodes = [child for child in placed if self._has_nodes(child)]
         if not late:
-            self._time_out_absent(holders)
+            self._time_out_absent(with_nodes)
             return
-        if not holders and not self.elsewhere(late, timeout):
+        if not with_nodes and not self.elsewhere(late, timeout):
             why = self.unaffordable or "no other cluster has room"
             for child in (child for child in late if not child.lapsed):
                 txn.put(replace(child, lapsed=True))
@@ -284,18 +290,20 @@ class GangTermination(WorkloadContext):
         for cluster in dict.fromkeys(child.cluster for child in late):
             txn.avoid(cluster, timeout, f"{cause} there")
         txn.withdraw(
-            late if self._holds_without(late) else placed, "StartTimeout", f"withdrawn: {cause}"
+            late if self._has_minimum_without(late) else placed,
+            "StartTimeout",
+            f"withdrawn: {cause}",
         )
 
-    def _time_out_absent(self, holders: list[Child]) -> None:
-        """Part of a gang runs, and a part that it needs has found no cluster."""
+    def _time_out_absent(self, with_nodes: list[Child]) -> None:
+        """Withdraw a gang that runs in part, if a child that it needs finds no cluster in time."""
         txn, timeout = self.txn, self.workload.options.start_timeout
         absent = [child for child in self.in_stage(Stage.WAITING) if not child.keeps_room]
-        heard = [self.members[c.cluster].ready_since or 0 for c in holders if self.heard_from(c)]
+        heard = [self.members[c.cluster].ready_since or 0 for c in with_nodes if self.heard_from(c)]
         if not (absent and heard):
             return
         since = max(min(child.since for child in absent), min(heard))
-        if not self._holds_without(absent) and txn.due(since + timeout):
+        if not self._has_minimum_without(absent) and txn.due(since + timeout):
             cause = f"{listed(child.name for child in absent)} found no room in {period(timeout)}"
             txn.withdraw(self.placed(), "StartTimeout", f"withdrawn: {cause}")
 
@@ -306,12 +314,12 @@ class GangTermination(WorkloadContext):
             if avoided.until and txn.due(avoided.until):
                 others = txn.gang.avoided | {cluster: replace(avoided, until=0, cause="")}
                 txn.gang = replace(txn.gang, avoided=others)
-        resting = [c for c in self.in_stage(Stage.WAITING) if c.keeps_room or c.not_before]
-        keys = {child.key for child in resting}
-        leaving = any(stone.key in keys and stone.blocks for stone in txn.tombstones)
+        backing_off = [c for c in self.in_stage(Stage.WAITING) if c.keeps_room or c.not_before]
+        keys = {child.key for child in backing_off}
+        leaving = any(tombstone.key in keys and tombstone.blocks for tombstone in txn.tombstones)
         # They go together, so that a gang is placed anew in one decision.
-        if resting and txn.due(max(child.not_before for child in resting)):
-            since = max(max(child.since, child.not_before) for child in resting)
+        if backing_off and txn.due(max(child.not_before for child in backing_off)):
+            since = max(max(child.since, child.not_before) for child in backing_off)
             if not leaving or txn.due(since + self.workload.options.start_timeout):
-                for child in resting:
+                for child in backing_off:
                     txn.put(replace(child, keeps_room=False, hosts=(), not_before=0, since=txn.now))

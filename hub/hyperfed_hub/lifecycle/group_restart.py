@@ -1,4 +1,8 @@
-"""Keeps the children of one process group in one attempt: when one starts again, all do."""
+"""Restarts all children of a process group when one of them has to start again.
+
+A *process group* is a HyperJob with the `pytorch` plugin. Its ranks meet once, at the start, so
+a single child can't rejoin later.
+"""
 
 from dataclasses import replace
 
@@ -14,7 +18,7 @@ _ADDRESS_SECONDS = 1.0
 """Pods get their addresses one by one, and each change is a write in every cluster."""
 
 
-class Together(GangTermination):
+class GroupRestart(GangTermination):
     def keep(self) -> None:
         txn = self.txn
         self._open_if_needed()
@@ -22,21 +26,21 @@ class Together(GangTermination):
         if txn.held or txn.gang.doomed_since is not None:
             return
         for child in self.in_stage(Stage.CREATING):
-            # It was adopted and then deleted, and only placing it gives it a seat.
+            # It was adopted and then deleted, and only placing it gives it its ranks.
             if child.seat is None:
                 self._restart(child)
         if not self.workload.torch:
             return
         if self.in_stage(Stage.ENDED):
             self._give_up()
-        elif self.placed() and (cause := self._rift()):
+        elif self.placed() and (cause := self._restart_cause()):
             for child in self.placed():
                 self._restart(child)
                 text = f"starts again with the whole process group, since {cause}"
                 txn.note("Regrouped", text, child.name, warning=True)
 
     def _open_if_needed(self) -> None:
-        """Where its policies can't be kept, Volcano's would shut the group's own pods out."""
+        """Drop all NetworkPolicies if ours can't be made. Volcano's alone would block siblings."""
         txn, placed = self.txn, self.placed()
         if not any(is_isolated(child) and child.stage is Stage.CHECKING for child in placed):
             return
@@ -47,9 +51,9 @@ class Together(GangTermination):
         if pods > _MOST_PODS and len(clusters) > 1:
             why = f"a policy can't name more than {_MOST_PODS:,} pods of several clusters"
         for child in placed if why else ():
-            if (seat := child.seat) and seat.meeting:
-                seat = replace(seat, meeting=replace(seat.meeting, isolated=False))
-                txn.put(replace(child, seat=seat))
+            if (rank_info := child.seat) and rank_info.meeting:
+                rank_info = replace(rank_info, meeting=replace(rank_info.meeting, isolated=False))
+                txn.put(replace(child, seat=rank_info))
         if why:
             text = f"any pod may connect to this attempt; {why}"
             txn.note("NoNetworkPolicy", text, warning=True)
@@ -67,7 +71,7 @@ class Together(GangTermination):
             for child in changed:
                 txn.put(child)
 
-    def _rift(self) -> str:
+    def _restart_cause(self) -> str:
         children = self.txn.children.values()
         oldest = min(child.attempt for child in self.placed())
         if apart := [c.name for c in children if not c.placed or c.attempt != oldest]:
@@ -80,7 +84,7 @@ class Together(GangTermination):
         return ""
 
     def _is_unsent(self, child: Child) -> bool:
-        """Whether this very pass began its attempt."""
+        """Whether its attempt began in this transaction, so that no agent has heard of it."""
         stored = self.txn.base.children.get(child.key)
         return child.stage is Stage.CREATING and not (stored and stored.attempt == child.attempt)
 
@@ -97,7 +101,7 @@ class Together(GangTermination):
         for child in filter(self._is_unsent, self.placed()):
             self._restart(child)
         # Until an attempt is gone, its success can still be reported.
-        leaving = {stone.key for stone in txn.tombstones if stone.blocks}
+        leaving = {tombstone.key for tombstone in txn.tombstones if tombstone.blocks}
         again = [
             c.name for c in self.in_stage(Stage.WAITING, Stage.CHECKING) if c.key not in leaving
         ]

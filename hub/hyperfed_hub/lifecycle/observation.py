@@ -1,4 +1,4 @@
-"""What follows from the members' reports. Where there is none, nothing does."""
+"""Moves each child to the stage that its agent reports. Without a report nothing changes."""
 
 from dataclasses import dataclass, replace
 
@@ -25,23 +25,23 @@ class Observation(Context):
         txn = self.txn
         created = {child.group for child in self.in_stage(Stage.CREATED, Stage.ENDED)}
         txn.shelved = [child for child in txn.shelved if child.group not in created]
-        for stone in list(txn.tombstones):
-            report = self.report(stone)
-            if stone.cluster not in self.members:
+        for tombstone in list(txn.tombstones):
+            report = self.report(tombstone)
+            if tombstone.cluster not in self.members:
                 # The cluster was removed, so nobody is left to confirm it.
-                txn.tombstones.remove(stone)
+                txn.tombstones.remove(tombstone)
             if report is None:
                 continue
             if vcjob.ENDINGS.get(report.phase) == "Completed":
-                self._succeeded_late(stone, report)
+                self._succeeded_late(tombstone, report)
             if report.presence is Presence.GONE:
-                txn.tombstones.remove(stone)
+                txn.tombstones.remove(tombstone)
         if not txn.tombstones:
             txn.shelved = []
 
-    def _succeeded_late(self, stone: Tombstone, report: ChildReport) -> None:
-        """A success that raced the withdrawal wins, until the next attempt is issued."""
-        txn, gone = self.txn, (stone.key, stone.attempt)
+    def _succeeded_late(self, tombstone: Tombstone, report: ChildReport) -> None:
+        """Accept a success that raced with the withdrawal, unless the next attempt is issued."""
+        txn, gone = self.txn, (tombstone.key, tombstone.attempt)
         issued = {child.group for child in txn.children.values() if child.issued}
         for group in {c.group for c in txn.shelved if (c.key, c.withdrawn) == gone} - issued:
             # A layout since then may have used the numbers that these were to get.
@@ -53,11 +53,13 @@ class Observation(Context):
             txn.shelved = [c for c in txn.shelved if c.group != group]
         for child in self.in_stage(Stage.WAITING, Stage.CHECKING):
             if (child.key, child.withdrawn) == gone:
-                done = replace(child, attempt=stone.attempt, cluster=stone.cluster, expired=True)
+                done = replace(
+                    child, attempt=tombstone.attempt, cluster=tombstone.cluster, expired=True
+                )
                 self._end(done, report, "Completed")
 
     def has_confirmed_tombstone(self) -> bool:
-        """After a restore an attempt may be gone before it is buried, and no report will follow."""
+        """After a restore, an attempt may be gone before its tombstone, so no report follows."""
         reports = map(self.report, self.txn.tombstones)
         return any(report and report.presence is Presence.GONE for report in reports)
 
@@ -74,7 +76,7 @@ class Observation(Context):
         elif report.presence in (Presence.FENCED, Presence.GONE) or (
             self.txn.held and report.presence is not Presence.PRESENT
         ):
-            self._no_more(child, report)
+            self._stopped(child, report)
         elif report.presence is Presence.VANISHED:
             text = f"it went from {child.cluster} while no agent watched, and is not run again"
             self._end(child, report, "Failed", _OUTCOME_UNKNOWN, text)
@@ -90,8 +92,8 @@ class Observation(Context):
             if phase and not (self.retries and phase == "Failed"):
                 self._end(child, report, phase, report.reason, report.message)
 
-    def _no_more(self, child: Child, report: ChildReport) -> None:
-        """The agent stopped it by its fence, or a record from a backup is behind the times."""
+    def _stopped(self, child: Child, report: ChildReport) -> None:
+        """Handle an attempt that its agent fenced, or that was removed after the last backup."""
         if phase := vcjob.ENDS.get(report.phase):
             self._end(replace(child, expired=report.presence is Presence.GONE), report, phase)
             return
@@ -100,14 +102,14 @@ class Observation(Context):
             text = f"the agent of {child.cluster} stopped it, having lost the hub; it queues again"
             self.txn.note("Fenced", text, child.name, warning=True)
             return
-        # Only a store that was put back knows nothing of a removal, so the hub trusts it no more.
+        # The hub ordered this removal and has forgotten it, so its store must have been restored.
         self.txn.held = True
         self.txn.note("Missing", f"{child.cluster} no longer has it", child.name, warning=True)
 
     def _refused(self, child: Child, report: ChildReport) -> None:
         if text := refit(child, report, self.members[child.cluster]):
             self.txn.note("Refitted", text, child.name)
-            self.txn.requeue(child, bury=False)
+            self.txn.requeue(child, tombstone=False)
             return
         name_taken = report.presence is Presence.NAME_TAKEN
         message = f"refused {child.name}: {report.message}"
@@ -125,7 +127,7 @@ class Observation(Context):
             )
             self.txn.refusals.append(refusal)
             self.txn.note("Refused", f"{child.cluster} {message}", warning=True)
-        self.txn.requeue(child, bury=False)
+        self.txn.requeue(child, tombstone=False)
 
     def _deleted(self, child: Child, report: ChildReport) -> None:
         if phase := vcjob.ENDINGS.get(report.phase):

@@ -1,7 +1,7 @@
-"""Whether a workload's pods pass the probes that later steps of its flow wait for.
+"""Decides whether a workload's pods pass the probes that later steps of its flow wait for.
 
-A pass holds for the rest of its attempt, so nobody has to be watching when it happens. It is kept
-in the status and, from the child's end on, in the placement, which the status may lag behind.
+Once a probe has passed, it counts as passed for the rest of the attempt. The result is kept in the
+status and, when the child ends, also in the placement record, since the status may lag behind.
 """
 
 from hyperfed.flows import Probe, read_probes
@@ -17,7 +17,7 @@ _REACHED = {
 }
 
 
-def hindrance(probe: Probe, placement: Placement, status: Json) -> str:
+def why_not_passed(probe: Probe, placement: Placement, status: Json) -> str:
     """Why the probe hasn't passed in every child of the workload. Empty if it has."""
     entries = {(e.get("group", ""), e["index"]): e for e in status.get("children", ())}
     children = {(child.group, child.index): child for child in placement.children.values()}
@@ -40,7 +40,7 @@ def wanted(child: Child) -> tuple[Probe, ...]:
 
 
 def results(child: Child, report: ChildReport | None, earlier: Json) -> list[Json]:
-    """For the child's entry in a status. `earlier` is its last one."""
+    """The probe results for the child's entry in a status. `earlier` is its last entry."""
     found = []
     for probe in wanted(child):
         why = _judge(probe, child, report, earlier)
@@ -89,6 +89,6 @@ def _reported(probe: Probe, child: Child, report: ChildReport) -> str:
 
 
 def _sizes(probe: Probe, child: Child) -> dict[str, int]:
-    """A part of a split job may have no pod of the task."""
+    """The pods that the probe covers, by task. A part of a split job may have none."""
     sets = child.template.pod_sets()
     return {s.name: s.pods for s in sets if s.pods and probe.task in ("", s.name)}

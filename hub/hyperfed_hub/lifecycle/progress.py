@@ -1,4 +1,4 @@
-"""Takes what a batch Job has finished from its members' reports into its record."""
+"""Saves a batch Job's finished completions in its record, so that a new attempt can skip them."""
 
 from hyperfed.kinds.progress import Progress
 from hyperfed.registry import BATCH_JOB
@@ -9,9 +9,9 @@ _SAVE_SECONDS = 30
 """While it runs, the record only matters if its cluster is lost and the hub restarts too."""
 
 
-class Tally(WorkloadContext):
+class JobProgress(WorkloadContext):
     def collect(self) -> None:
-        """It comes before tombstones are confirmed, whose last reports have the final word."""
+        """Call this before tombstones are confirmed, since their last reports have final counts."""
         txn, workload = self.txn, self.workload
         if workload.kind is not BATCH_JOB or txn.outcome:
             return
@@ -21,7 +21,7 @@ class Tally(WorkloadContext):
         source = template.fixed_digest
         txn.finished = {c: f for c, f in txn.finished.items() if f.fixed_source == source}
         attempts: list[Child | Tombstone] = [*self.placed(), *txn.tombstones]
-        keys = {*txn.children, *(stone.key for stone in txn.tombstones)}
+        keys = {*txn.children, *(tombstone.key for tombstone in txn.tombstones)}
         copy = len(keys) > 1 or any(entry.copy for entry in txn.finished.values())
         for about in attempts:
             report, known = self.report(about), txn.finished.get(about.cluster)

@@ -1,7 +1,8 @@
-"""Brings a placement record in line with what has happened, one step after another.
+"""Updates one workload's placement record after reports, edits and timeouts.
 
-Only these steps end a child or take its place away; giving places is the scheduler's part.
-Reports come first, so a child that has finished is never replaced, recycled or suspended.
+`advance` runs the other modules of this folder in a fixed order. They end children and send them
+back to the queue. Reports are read first, so that a child which has finished is never replaced,
+recycled or suspended.
 """
 
 from collections import Counter
@@ -20,11 +21,11 @@ from hyperfed_hub.lifecycle.charging import Charging
 from hyperfed_hub.lifecycle.cluster_loss import ClusterLoss
 from hyperfed_hub.lifecycle.edits import Edits
 from hyperfed_hub.lifecycle.gang_termination import GangTermination
-from hyperfed_hub.lifecycle.group_restart import Together
+from hyperfed_hub.lifecycle.group_restart import GroupRestart
 from hyperfed_hub.lifecycle.observation import Observation
-from hyperfed_hub.lifecycle.progress import Tally
+from hyperfed_hub.lifecycle.progress import JobProgress
 from hyperfed_hub.lifecycle.suspension import MemberSuspension
-from hyperfed_hub.lifecycle.volumes import Volumes, bury_claims
+from hyperfed_hub.lifecycle.volumes import Volumes, remove_claims
 from hyperfed_hub.model.records import Child, End, Outcome, Placement, Stage
 from hyperfed_hub.model.reports import AttemptId
 from hyperfed_hub.model.skipping import MIN_SUCCESS_REACHED, has_enough, why_skipped
@@ -32,8 +33,8 @@ from hyperfed_hub.model.text import counted, listed
 from hyperfed_hub.placement.request import lacks_nothing, minimum_children, settled_children
 from hyperfed_hub.policy.catalog import Catalog
 
-_TALLIED = ("Completed", "Failed", "Aborted", "Terminated")
-"""As in volcano-global's message."""
+_COUNTED_PHASES = ("Completed", "Failed", "Aborted", "Terminated")
+"""The phases that volcano-global counts in its message."""
 
 
 class Advanced(NamedTuple):
@@ -51,37 +52,37 @@ def advance(
     now: float,
     quota: Quota | None = None,
 ) -> Advanced:
-    """`workload` is None once it is deleted."""
+    """Bring the record up to date. `workload` is None once it is deleted."""
     if workload and is_untouched(workload, placement, members):
         return Advanced(placement)
     txn = Transaction(placement, now)
-    step = Observation(txn, members)
+    reports = Observation(txn, members)
     if workload is None:
         for child in list(txn.children.values()):
             txn.drop(child)
         txn.refusals, txn.shelved = [], []
     else:
-        Tally(txn, members, workload, catalog).collect()
-    step.confirm_tombstones()
+        JobProgress(txn, members, workload, catalog).collect()
+    reports.confirm_tombstones()
     if workload is None:
-        bury_claims(step, list(txn.volume_claims))
+        remove_claims(reports, list(txn.volume_claims))
         return Advanced(txn.result() if txn.tombstones else None)
     if not txn.outcome:
         _follow(txn, workload, catalog, members, quota)
-    Adoption(txn, members, workload, catalog).bury_superseded()
+    Adoption(txn, members, workload, catalog).remove_superseded()
     for child in list(txn.children.values()):
         if (expiry := _expiry(workload, child)) is not None and txn.due(expiry):
-            txn.bury(child)
+            txn.add_tombstone(child)
             txn.put(replace(child, expired=True))
     Charging(txn, members, workload, catalog).follow_survivors()
     Volumes(txn, members, workload, catalog).expire()
-    return Advanced(txn.result(), now if step.has_confirmed_tombstone() else txn.wake)
+    return Advanced(txn.result(), now if reports.has_confirmed_tombstone() else txn.wake)
 
 
 def is_untouched(
     workload: Workload, placement: Placement, members: Mapping[str, ClusterInfo]
 ) -> bool:
-    """It only waits for its first place, as most do in a long queue."""
+    """Whether it has never been placed or reported, like most workloads in a long queue."""
     return (
         not (placement.children or workload.options.suspend or reporting(members, workload.uid))
         and minimum_children(workload) > 0
@@ -92,7 +93,7 @@ def is_untouched(
 def just_runs(
     workload: Workload | None, placement: Placement | None, members: Mapping[str, ClusterInfo]
 ) -> bool:
-    """All its children are in their members as they should be, and nothing says otherwise."""
+    """Whether all its children run as they should, so that looking at it can wait."""
     if not (workload and placement) or placement.tombstones or placement.held:
         return False
     for child in placement.children.values():
@@ -131,7 +132,7 @@ def _follow(
         Charging(*context).follow()
         gang.run()
         if workload.ranked and not txn.gang.suspended:
-            Together(*context).keep()
+            GroupRestart(*context).keep()
     gang.release()
     Volumes(*context).release()
     if not txn.held:
@@ -147,6 +148,7 @@ def _expiry(workload: Workload, child: Child) -> float | None:
 
 
 def _conclude(txn: Transaction, workload: Workload) -> None:
+    """Record the workload's outcome, once no child runs or has yet to run."""
     _reopen(txn, workload)
     children = list(txn.children.values())
     if any(child.placed or (child.ran and not child.end) for child in children):
@@ -171,9 +173,9 @@ def _conclude(txn: Transaction, workload: Workload) -> None:
         outcome = _own_outcome(workload.kind.name, [*(failed or ends).values()])
     elif failed:
         phases = Counter(end.phase for end in ends.values())
-        tally = ", ".join(f"{phases[phase]} {phase}" for phase in _TALLIED)
+        counts = ", ".join(f"{phases[phase]} {phase}" for phase in _COUNTED_PHASES)
         names = listed(f"{key} ({end.reason or end.phase})" for key, end in failed.items())
-        outcome = "Failed", "SomeChildVCJobsUnsuccessful", f"{names} did not complete; {tally}"
+        outcome = "Failed", "SomeChildVCJobsUnsuccessful", f"{names} did not complete; {counts}"
     else:
         outcome = "Completed", "AllChildVCJobsCompleted", f"{counted(len(ends), 'VCJob')} completed"
     txn.outcome, txn.refusals = Outcome(*outcome, txn.now), []
@@ -184,7 +186,7 @@ def _conclude(txn: Transaction, workload: Workload) -> None:
 
 
 def _own_outcome(kind: str, ends: list[End]) -> tuple[str, str, str]:
-    """In the member's words, where it had any."""
+    """The outcome of a kind that isn't Volcano's, with the member's own reason if it gave one."""
     end = ends[0] if ends else End("Completed", 0)
     type_ = "Completed" if end.phase == "Completed" else "Failed"
     return type_, end.reason or f"{kind}{type_}", end.message or f"the {kind} ended {end.phase}"
@@ -192,7 +194,7 @@ def _own_outcome(kind: str, ends: list[End]) -> tuple[str, str, str]:
 
 def _reopen(txn: Transaction, workload: Workload) -> None:
     """An open group of which nothing runs or has ended is laid out afresh."""
-    leaving = {stone.key for stone in txn.tombstones if stone.blocks}
+    leaving = {tombstone.key for tombstone in txn.tombstones if tombstone.blocks}
     leaving |= {child.key for child in txn.children.values() if child.keeps_room}
     # A child that returns to its volume keeps its name and its share.
     leaving |= {claim.key for claim in txn.volume_claims if claim.used}

@@ -1,4 +1,4 @@
-"""Turns what a backup holds into what is safe to start from. The members have moved on since."""
+"""Makes a backup's records safe to start from, since the members have changed since then."""
 
 from dataclasses import replace
 
@@ -10,7 +10,7 @@ _SUSPEND = "hyperfed.io/suspend"
 
 
 def restored_object(obj: Json) -> Json:
-    """Without whatever would stop a job, since that may have been undone after the backup.
+    """Remove whatever would stop a job, since that may have been undone after the backup.
 
     It also takes a merge patch of an object.
     """

@@ -1,4 +1,4 @@
-"""Follows children that someone has suspended in their members, where they can be resumed."""
+"""Handles children that someone has suspended in their member clusters, where they can resume."""
 
 from dataclasses import replace
 
@@ -19,7 +19,7 @@ class MemberSuspension(GangTermination):
         suspended = [child for child in self.placed() if child.suspended_since is not None]
         needed = bool(suspended) and not self._can_do_without(suspended)
         if txn.gang.suspended and not needed:
-            # Their wait for room begins only now.
+            # Their start timeout begins only now.
             for child in self.in_stage(Stage.WAITING):
                 txn.put(replace(child, since=txn.now))
         txn.gang = changed(txn.gang, suspended=needed)
@@ -27,14 +27,14 @@ class MemberSuspension(GangTermination):
             self._withdraw_the_rest(suspended)
 
     def _can_do_without(self, suspended: list[Child]) -> bool:
-        """Children that wait for room can take their place, except in a process group."""
+        """Children that are still waiting can take their place, except in a process group."""
         if self.workload.torch:
-            return self._holds_without(suspended)
+            return self._has_minimum_without(suspended)
 
         def may_run(child: Child) -> bool:
             return self._available(child) if child.end else child.suspended_since is None
 
-        return self._standing(may_run, unborn=True).reservations(self._minimum)
+        return self._availability(may_run, unrecorded=True).meets(self._minimum)
 
     def _follow(self, child: Child, report: ChildReport) -> None:
         txn, known = self.txn, child.suspended_since is not None

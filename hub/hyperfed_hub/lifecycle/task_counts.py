@@ -1,6 +1,6 @@
-"""A child's pods by task and state. Only a flow's status shows them, so only its steps keep them.
+"""Counts a child's pods by task and state. Only flows show these, so only their steps keep them.
 
-They are kept in the status and, from the child's end on, in the placement, as probes' passes are.
+The counts are kept in the status and, when the child ends, also in the placement record.
 """
 
 from hyperfed import marks
@@ -15,7 +15,7 @@ _STATES = ("pending", "running", *_ENDS, "unknown")
 
 
 def final(child: Child, report: ChildReport) -> tuple[tuple[str, int, int], ...]:
-    """For the child's `End`."""
+    """The counts to store in the child's `End`."""
     return tuple((t.name, t.succeeded, t.failed) for t in report.tasks if _kept(child))
 
 
@@ -42,7 +42,7 @@ def of(child: Child, entry: Json) -> Counts:
 
 
 def _kept(child: Child) -> bool:
-    """The counts of a job's only task are the job's."""
+    """Whether to keep counts by task. With only one task, the job's own counts will do."""
     annotations = child.template.manifest["metadata"].get("annotations", {})
     return marks.FLOW in annotations and len(_tasks(child)) > 1
 

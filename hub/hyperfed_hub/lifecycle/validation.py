@@ -1,4 +1,4 @@
-"""The checks on a write that need to know what the hub already holds."""
+"""Checks that need stored state: clashing child names, edits of running jobs, and overrides."""
 
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence

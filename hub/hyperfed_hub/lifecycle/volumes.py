@@ -1,4 +1,4 @@
-"""Keeps track of a workload's own volume claims: which hold data, and when they go."""
+"""Tracks a workload's PersistentVolumeClaims: which have data, and when to delete them."""
 
 from dataclasses import replace
 
@@ -8,18 +8,18 @@ from hyperfed_hub.lifecycle.context import Context, WorkloadContext
 from hyperfed_hub.model.records import Child, Stage, Tombstone, VolumeClaim
 
 
-def bury_claims(step: Context, claims: list[VolumeClaim]) -> None:
-    """Each waits for the attempts in its cluster to be gone, since one could still create it."""
-    txn = step.txn
-    busy = {stone.cluster for stone in txn.tombstones if stone.attempt}
+def remove_claims(context: Context, claims: list[VolumeClaim]) -> None:
+    """Delete each claim once its cluster's attempts are gone, since one could create it anew."""
+    txn = context.txn
+    busy = {tombstone.cluster for tombstone in txn.tombstones if tombstone.attempt}
     for claim in claims:
-        if claim.cluster not in step.members:
+        if claim.cluster not in context.members:
             txn.volume_claims.remove(claim)
         elif claim.cluster not in busy:
             txn.volume_claims.remove(claim)
             key, api_kind = f"claim/{claim.name}", f"v1/{CLAIM_KIND}"
-            stone = Tombstone(key, claim.name, 0, claim.cluster, api_kind, at=txn.now)
-            txn.tombstones.append(stone)
+            tombstone = Tombstone(key, claim.name, 0, claim.cluster, api_kind, at=txn.now)
+            txn.tombstones.append(tombstone)
 
 
 class Volumes(WorkloadContext):
@@ -39,7 +39,7 @@ class Volumes(WorkloadContext):
                 txn.add_claims(child, used=True)
 
     def release(self) -> None:
-        """A child is held to a cluster only while it can get its data there."""
+        """Let a child go to other clusters once its data is out of reach."""
         txn = self.txn
         for position, claim in enumerate(txn.volume_claims):
             child = txn.children.get(claim.key)
@@ -60,7 +60,7 @@ class Volumes(WorkloadContext):
             ttl = group.ttl if group else None
             if child and child.end and ttl is not None and txn.due(child.end.at + ttl):
                 due.append(claim)
-        bury_claims(self, due)
+        remove_claims(self, due)
 
     def _exists(self, cluster: str, name: str) -> bool:
         member = self.members.get(cluster)

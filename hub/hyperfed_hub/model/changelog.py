@@ -1,13 +1,16 @@
-"""What has changed in the fleet, so that whatever is derived from it redoes only that."""
+"""Records which clusters and queues have changed, so that caches recompute only those."""
 
 from dataclasses import dataclass, field
 
 EVERY = ""
-"""In place of a cluster's name."""
+"""Stands in for a cluster's name, to say that all clusters changed."""
 
 
 class Changes:
-    """Each name is kept once, so this doesn't grow with time, and a reader needn't register."""
+    """Names in the order of their last change. A reader remembers `count` and asks `since` it.
+
+    Each name is kept once, so the log doesn't grow with time.
+    """
 
     __slots__ = ("_last", "count")
 
@@ -32,7 +35,7 @@ class Changes:
 @dataclass(eq=False)
 class Changelog:
     capacities: Changes = field(default_factory=Changes)
-    """Clusters whose free room may have changed."""
+    """Clusters whose free capacity may have changed."""
     nodes: Changes = field(default_factory=Changes)
     rules: Changes = field(default_factory=Changes)
     """Clusters that may take other work than before."""

@@ -1,4 +1,4 @@
-"""What an operator says about a cluster."""
+"""The spec of a Cluster object: its labels, taints, cordon and autoscaling pools."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from hyperfed_hub.model.reports import Node
 
 _DEFAULT_POD_SLOTS = 110
 _MOST_PROMISED = 20_000
-"""Of one pool at a time. Each costs memory, and `maxNodes` may be a way to say "no limit"."""
+"""The most future nodes modelled for a pool. Each costs memory, and `maxNodes` may be huge."""
 
 
 def _taints(items: Iterable[Json]) -> tuple[Taint, ...]:
@@ -37,7 +37,7 @@ class ClusterSpec:
     name: str
     labels: Mapping[str, str] = field(default_factory=dict)
     fields: Mapping[str, str] = field(default_factory=dict)
-    """Those of region, zone and provider that are set."""
+    """The region, zone and provider, where they are set."""
     taints: tuple[Taint, ...] = ()
     cordoned: bool = False
     draining: bool = False

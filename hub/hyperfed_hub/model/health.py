@@ -1,4 +1,7 @@
-"""Whether a child, a group and a whole gang have their minimum, after Grove."""
+"""Decides whether a child, a group and a whole gang have their minimum of available pods.
+
+One that has fewer is *in breach*. The rules follow Grove's `MinAvailableBreached` condition.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
@@ -64,35 +67,35 @@ def is_working(report: ChildReport) -> bool:
     return report.goes_on and report.total("bound") > report.total("faulty")
 
 
-class Standing(NamedTuple):
+class Availability(NamedTuple):
     children: int
     """How many count. An open group is one child."""
     short_groups: list[str]
-    """Those below their own minimum."""
+    """The groups that are below their own minimum."""
 
-    def reservations(self, minimum: int) -> bool:
+    def meets(self, minimum: int) -> bool:
         return self.children >= minimum and not self.short_groups
 
 
-def standing(
+def availability(
     workload: Workload,
     children: Iterable[Child],
     counts: Callable[[Child], bool],
     *,
-    unborn: bool = False,
-) -> Standing:
-    """`counts` judges the children that have a record, and `unborn` those that don't yet."""
+    unrecorded: bool = False,
+) -> Availability:
+    """Count the children for which `counts` is true, and with `unrecorded` those never placed."""
     by_group = defaultdict(list)
     for child in children:
         by_group[child.group].append(child)
     total, short = 0, []
     for name, group in workload.groups.items():
         own = by_group[name]
-        good = sum(map(counts, own)) + unborn * max(group.replicas - len(own), 0)
+        good = sum(map(counts, own)) + unrecorded * max(group.replicas - len(own), 0)
         if not (group.open and own):
             total += good
         elif group.plain and own[0].share is None:
-            # Copies of a plain job owe each other nothing.
+            # Copies of a plain job are independent, so one is enough.
             total += good > 0
         else:
             total += good == len(own)
@@ -100,4 +103,4 @@ def standing(
             workload.options.group_min_available.get(name, 0), max(len(own), group.replicas)
         ):
             short.append(name)
-    return Standing(total, short)
+    return Availability(total, short)

@@ -1,4 +1,4 @@
-"""When and where each attempt ran. No decision depends on it."""
+"""Keeps the history of when and where each attempt ran. It is only shown, never decided on."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -26,7 +26,7 @@ def updated_runs(
 
 
 def all_runs(placement: Placement) -> list[Run]:
-    """With the present attempts that the record has had no room for, or is too old to have."""
+    """The stored history, plus any current attempts that it lacks because it was full."""
     runs = {(run.child, run.attempt): run for run in placement.runs}
     for key, child in _issued(placement.children).items():
         runs.setdefault(key, Run(*key, child.cluster, child.since))

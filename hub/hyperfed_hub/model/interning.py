@@ -1,4 +1,4 @@
-"""Lets nodes that are alike share their parts. A fleet has few sorts of node, and many of each."""
+"""Lets equal nodes share one copy of their labels and amounts, to save memory in large fleets."""
 
 import sys
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,4 @@
-"""What is left of a batch Job's work for its next attempt."""
+"""Works out what a batch Job has finished, so that its next attempt does only the rest."""
 
 from dataclasses import replace
 
@@ -10,7 +10,7 @@ from hyperfed_hub.model.records import Placement
 
 
 def finished_by(placement: Placement, group: Group, cluster: str = "") -> Progress:
-    """What an attempt needn't do. Copies of a job each do all the work, in their own clusters."""
+    """The work that a new attempt can skip. Copies of a job count only their own cluster's."""
     if not placement.finished:
         return NO_PROGRESS
     return Progress.union(
@@ -22,7 +22,7 @@ def finished_by(placement: Placement, group: Group, cluster: str = "") -> Progre
 
 
 def for_the_rest(template: Template, progress: Progress) -> Template:
-    """With no more pods at once than there is work left, so that it needs no more room."""
+    """The template with `parallelism` cut to the work that is left, to reserve no more."""
     spec = template.spec
     left = progress.left_of(spec) if template.kind is BATCH_JOB and any(progress) else None
     if left is None or max(left, 1) >= spec.get("parallelism", 1):

@@ -1,11 +1,11 @@
-"""The placement record: all that the controller has decided about one workload.
+"""The placement record, which holds all that the controller has decided about one workload.
 
-One record holds the whole gang, so that a gang commits atomically. A child moves
+One record covers the whole gang, so that one write places all of it or none. A child moves
 
     WAITING -> [CHECKING ->] CREATING -> CREATED -> ENDED
 
 and back to WAITING with a higher attempt, but never out of ENDED. These classes are the stored
-format: a new field needs a default, and no field may change its meaning.
+format: a new field needs a default, and no field may change its name or meaning.
 """
 
 from collections import Counter
@@ -26,7 +26,7 @@ R = TypeVar("R", "Child", "Gang")
 
 
 def changed(record: R, **values: Any) -> R:
-    """`replace`, which is slow, only if a value differs."""
+    """Like `replace`, which is slow, but returns `record` itself if no value differs."""
     for name, value in values.items():
         if getattr(record, name) != value:
             return replace(record, **values)
@@ -57,6 +57,8 @@ class Stage(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class End:
+    """How and when a child ended."""
+
     phase: str
     at: float
     reason: str = ""
@@ -66,18 +68,20 @@ class End:
     passed: tuple[str, ...] = ()
     """The ids of the probes that it had passed."""
     tasks: tuple[tuple[str, int, int], ...] = ()
-    """Of a flow's step that has several: each one's name, and its succeeded and failed pods."""
+    """Each task's name and its succeeded and failed pods. Only for a flow's step with several."""
 
 
 @dataclass(frozen=True, slots=True)
 class Breach:
+    """Since when, and why, a child has had fewer available pods than its minimum."""
+
     since: float
     reason: str
     tasks: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
-class Meeting:
+class Rendezvous:
     """Where the pods of one process group find each other: at pod 0 of `task` in `child`."""
 
     torch: Torch
@@ -93,18 +97,20 @@ class Meeting:
 
 @dataclass(frozen=True, slots=True)
 class RankInfo:
-    """A child's place among the children and the pods of its workload."""
+    """A child's index among its workload's children, and the rank at which its pods begin."""
 
     workload: str
     index: int
     count: int
     offset: int
     world: int
-    meeting: Meeting | None = None
+    meeting: Rendezvous | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Child:
+    """One object in one member cluster, such as a VCJob, and the state of its current attempt."""
+
     key: str
     name: str
     group: str
@@ -112,14 +118,15 @@ class Child:
     attempt: int
     stage: Stage
     cluster: str
-    """Where it is. While it waits: where it last was."""
+    """Its cluster. While it waits, this is the cluster where it last was."""
     template: StoredTemplate
     """As the member gets it, overrides included."""
     source: str
     """The digest of the template before overrides."""
     fixed_source: str
-    """The digest of the part of that which can't change in place."""
+    """The digest of those fields of the source that can't be edited in place."""
     share: int | None = None
+    """How many pods of a divided task it has. None if its group isn't divided."""
     revision: int = 0
     hosts: tuple[dict[str, int], ...] = ()
     """For each pod set, how many pods were reserved on each node."""
@@ -135,7 +142,7 @@ class Child:
     charged_pods: dict[str, int] = field(default_factory=dict)
     """The pods that its queue pays for, of each pod set where they aren't the template's.
 
-    Once it has ended: those that run on.
+    After the child has ended, these are the pods that still run.
     """
     held_to_quota: bool = False
     """It is withdrawn if it grows past its queue. False for an adopted or an older attempt."""
@@ -146,9 +153,9 @@ class Child:
     carried: Progress = NO_PROGRESS
     """What earlier attempts had finished when this one was placed."""
     unset: tuple[tuple[str, str], ...] = ()
-    """What edits took from this attempt: a field and its key, which for `spec` is a pointer."""
+    """What edits removed from this attempt, as a field and a key. For `spec` it is a pointer."""
     avoided_nodes: tuple[str, ...] = ()
-    """Those that this attempt's pods are kept off."""
+    """The nodes that this attempt's pods must avoid."""
 
     # Facts of the present attempt, for gang termination and cluster loss.
     since: float = 0.0
@@ -170,7 +177,7 @@ class Child:
     """Why it stays in a lost cluster although it is to fail over."""
     tainted_since: float | None = None
     addresses: tuple[str, ...] = ()
-    """Of its pods, if NetworkPolicies in other clusters have to name them."""
+    """The IP addresses of its pods, if NetworkPolicies in other clusters have to name them."""
     suspended_since: float | None = None
     """It is suspended in its member, where it can be resumed."""
     over_quota_since: float | None = None
@@ -182,7 +189,7 @@ class Child:
 
     @property
     def uses_capacity(self) -> bool:
-        """Whether it holds capacity and quota."""
+        """Whether capacity and quota are set aside for it."""
         return self.keeps_room or self.placed
 
     @property
@@ -191,12 +198,12 @@ class Child:
         return self.stage in (Stage.CREATING, Stage.CREATED)
 
     def pods_of(self, part: Duty | PodSet) -> int:
-        """How many of them its queue pays for."""
+        """How many pods of that pod set count against its queue."""
         return self.charged_pods.get(part.name, 0 if self.end else part.pods)
 
     @property
     def pod_sets(self) -> tuple[PodSet, ...]:
-        """With the counts that its queue pays for."""
+        """Its pod sets, with the numbers of pods that count against its queue."""
         pod_sets = self.template.pod_sets(self.name)
         if not (self.charged_pods or self.end):
             return pod_sets
@@ -244,7 +251,7 @@ class Tombstone:
     stuck: str = ""
     """What is left of it on a dead node."""
     fixed_source: str = ""
-    """That of a batch Job, whose last report says what it has finished."""
+    """Set for a batch Job, whose last report says how much work it has finished."""
 
     @property
     def blocks(self) -> bool:
@@ -254,7 +261,7 @@ class Tombstone:
 
 @dataclass(frozen=True, slots=True)
 class Refusal:
-    """A member's no. Its agent repeats a dry run of `child`, and the first yes lifts it."""
+    """A member has refused a child. Its agent repeats a dry run until the member accepts it."""
 
     child: Child
     message: str
@@ -288,6 +295,8 @@ class Run:
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
+    """How and when the whole workload ended."""
+
     type: str
     reason: str
     message: str
@@ -296,6 +305,8 @@ class Outcome:
 
 @dataclass(frozen=True, slots=True)
 class Avoidance:
+    """A time in which a workload's new attempts keep out of a cluster where it had trouble."""
+
     strikes: int
     until: float = 0.0
     """0 once it is over."""
@@ -303,11 +314,13 @@ class Avoidance:
 
 
 GANG = "*"
-"""Among `Gang.breaches`, the workload as a whole."""
+"""The key in `Gang.breaches` that stands for the whole workload."""
 
 
 @dataclass(frozen=True, slots=True)
 class Gang:
+    """What gang termination remembers about the workload as a whole."""
+
     breaches: dict[str, float] = field(default_factory=dict)
     """The groups that are in breach, and since when."""
     quorum: int = 0
@@ -333,7 +346,7 @@ class Finished:
 
     progress: Progress
     fixed_source: str
-    """It counts only for a Job that is made from the same."""
+    """The progress counts only for a Job whose template has this fixed digest."""
     at: float
     copy: bool = False
     """A policy gave several clusters a copy of the job each."""
@@ -370,7 +383,7 @@ class Placement:
     """The old layout of an open group, while a success in a lost cluster can still win."""
     runs: tuple[Run, ...] = ()
     finished: dict[str, Finished] = field(default_factory=dict)
-    """By cluster."""
+    """A batch Job's progress, by cluster."""
     volume_claims: tuple[VolumeClaim, ...] = ()
 
     def volume_home(self, key: str) -> str:

@@ -1,4 +1,4 @@
-"""What an agent says about its cluster. `member.proto` explains each field."""
+"""The hub's types for what an agent reports about its cluster. `member.proto` has each field."""
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
@@ -42,7 +42,7 @@ class Node:
 
     @property
     def sort(self) -> Hashable:
-        """Equal only for nodes that no rule tells apart but by their names."""
+        """A key that is equal for nodes which differ only in their names."""
         labels = self.labels
         others = labels.others if type(labels) is HostLabels else labels
         return id(others), others is labels, self.taints, self.ready, self.unschedulable
@@ -94,7 +94,7 @@ class ChildReport:
     probes: Mapping[str, str] = field(default_factory=dict)
     progress: Progress = NO_PROGRESS
     addresses: tuple[str, ...] | None = None
-    """Of its pods. None unless the agent was asked for them."""
+    """The IP addresses of its pods. None unless the agent was asked for them."""
 
     @property
     def goes_on(self) -> bool:
@@ -114,7 +114,7 @@ class MemberInfo:
     features: frozenset[str] = frozenset()
     admission: frozenset[str] = frozenset()
     journal_trouble: str = ""
-    """It keeps new work away. Unlike `trouble`, it leaves the agent's reports current."""
+    """Why the agent can't save its journal. The cluster gets no new work, but still reports."""
 
 
 class PodAdmission(NamedTuple):
@@ -136,7 +136,7 @@ class Report:
 
     @property
     def routine(self) -> bool:
-        """It only tells of usage, and of jobs that have yet to get a node."""
+        """Whether it can wait: it has only node usage, and jobs that have no node yet."""
         others = self.full or self.info or self.nodes or self.fixtures or self.admissions
         children = self.children.values()
         return not others and all(c and c.goes_on and not c.total("bound") for c in children)

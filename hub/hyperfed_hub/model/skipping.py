@@ -1,4 +1,4 @@
-"""When a workload may end although some of its children never ran, and the reason that they get."""
+"""Decides when a workload may end before all its children have run, and words the reason."""
 
 from collections.abc import Collection
 from typing import NamedTuple

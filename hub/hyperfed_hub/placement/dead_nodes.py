@@ -14,11 +14,11 @@ from hyperfed_hub.model.records import Gang, changed
 from hyperfed_hub.model.reports import AttemptId
 
 _MOST_NODES = 32
-"""In one cluster. Every pod carries them all."""
+"""The most nodes avoided in one cluster, since every pod's affinity lists them all."""
 
 
 def noted(gang: Gang, id_: AttemptId, member: ClusterInfo, *, leaving: bool) -> Gang:
-    """With the dead nodes under that attempt. One that is `leaving` also drops the recovered."""
+    """Add the dead nodes under that attempt. If it is `leaving`, forget those that recovered."""
 
     def is_dead(name: str) -> bool:
         return name in member.nodes and not member.nodes[name].ready
@@ -32,7 +32,7 @@ def noted(gang: Gang, id_: AttemptId, member: ClusterInfo, *, leaving: bool) -> 
 
 
 def avoided_nodes(gang: Gang, cluster: str, reserved: Sequence[Collection[str]]) -> tuple[str, ...]:
-    """One that is reserved for the new attempt has recovered."""
+    """The dead nodes to avoid. A node that is reserved for the new attempt has recovered."""
     dead = gang.dead_nodes.get(cluster, ())
     return tuple(name for name in dead if not any(name in hosts for hosts in reserved))
 

@@ -1,4 +1,4 @@
-"""The status of a cluster: its contact, nodes and resources in a few numbers."""
+"""Builds a cluster's status: whether it is in touch, and its nodes and resources in numbers."""
 
 from datetime import datetime
 

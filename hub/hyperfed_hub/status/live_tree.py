@@ -1,4 +1,4 @@
-"""A stored workload's tree, with where each part runs and how much of it is ready."""
+"""Builds a stored workload's tree, with where each part runs and how much of it is ready."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,7 @@ from hyperfed_hub.model.records import Child, Placement, Stage
 
 
 @dataclass(slots=True)
-class Sighting:
+class ObservedPods:
     """What could be learned of one child's present attempt. None stands for not known."""
 
     ready: Mapping[str, int] | None = None
@@ -26,9 +26,12 @@ class Sighting:
 
 
 def live_tree(
-    obj: Json, workload: Workload, placement: Placement, sightings: Mapping[str, Sighting]
+    obj: Json,
+    workload: Workload,
+    placement: Placement,
+    observed_by_child: Mapping[str, ObservedPods],
 ) -> Node:
-    """`obj` is as clients see it, with its status. `sightings` are by child key."""
+    """`obj` is as clients see it, with its status. The pods are by child key."""
     root, status = build_tree(obj), obj["status"]
     known = {(child.group, child.index): child for child in placement.children.values()}
     shape_of = cache(lambda template: build_tree(template.manifest))
@@ -38,7 +41,7 @@ def live_tree(
         child = known.get((name, index))
         shape = shape_of(_template(workload.groups[name], index, child))
         node = replace(_copy(shape), name=entry["name"], namespace="")
-        _show_child(node, entry, child, sightings.get(child.key) if child else None)
+        _show_child(node, entry, child, observed_by_child.get(child.key) if child else None)
         groups[name].append(node)
     if workload.kind is HYPERJOB:
         _gather(root, [_gather(node, groups[node.name]) for node in root.children])
@@ -77,9 +80,11 @@ def _joined(*notes: str) -> str:
     return "; ".join(dict.fromkeys(filter(None, notes)))
 
 
-def _show_child(node: Node, entry: Json, child: Child | None, sighting: Sighting | None) -> None:
-    phase, seen = entry["phase"], sighting or Sighting()
-    # The status may be a moment behind the placement, which the sighting goes by.
+def _show_child(
+    node: Node, entry: Json, child: Child | None, observed: ObservedPods | None
+) -> None:
+    phase, seen = entry["phase"], observed or ObservedPods()
+    # The status may be a moment behind the placement, which the pods were listed for.
     cluster = child.cluster if child and child.stage is not Stage.WAITING else ""
     ready, unreported = seen.ready, ""
     if seen.pods is not None:
@@ -96,7 +101,7 @@ def _show_child(node: Node, entry: Json, child: Child | None, sighting: Sighting
         _count(node, ready)
         node.ready = sum(ready.values())
     if seen.pods is not None:
-        _hand_out(node, seen.pods)
+        _attach_pods(node, seen.pods)
     node.status = _status(phase, entry.get("minAvailableBreached", False))
     message = "" if phase == "Completed" else entry.get("message", "")
     node.note = _joined(node.note, message, *seen.notes, unreported)
@@ -108,7 +113,7 @@ def _count(node: Node, ready: Mapping[str, int]) -> int:
     return node.ready
 
 
-def _hand_out(job: Node, pods: Sequence[tuple[str, Pod]]) -> None:
+def _attach_pods(job: Node, pods: Sequence[tuple[str, Pod]]) -> None:
     """A pod of no known part, such as one that an operator added, goes to the job itself."""
     parts = {node.part: node for node in job.walk() if node.part}
     for node in parts.values():

@@ -1,4 +1,4 @@
-"""The counts that a kind's own controller puts in a status, for scripts that read them."""
+"""Builds the counts that a kind's own controller puts in a status, for scripts that read them."""
 
 from collections.abc import Callable, Sequence
 

@@ -28,7 +28,7 @@ def roll_up(
     report_of: Callable[[Child], ChildReport | None],
     previous: Json,
 ) -> Json:
-    """A child without a report keeps what `previous`, the last status, said of its attempt."""
+    """The workload's status. A child without a report keeps its entry from `previous`."""
     last = {
         (c.get("group", ""), c["index"], c.get("attempt")): c for c in previous.get("children", ())
     }

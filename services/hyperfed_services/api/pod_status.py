@@ -11,7 +11,7 @@ from hyperfed.v1 import inquiry_pb2 as pb
 from hyperfed.v1.leader_pb2 import CountPodsRequest
 from hyperfed_hub.model.records import Child, Placement, Stage
 from hyperfed_hub.model.reports import AttemptId
-from hyperfed_hub.status.live_tree import Sighting
+from hyperfed_hub.status.live_tree import ObservedPods
 from hyperfed_services.api.agent_proxy import Asker
 from hyperfed_services.election.client import Directory
 from hyperfed_services.gateway.wire import attempt_message
@@ -25,13 +25,15 @@ _MOST_PODS = 50_000
 
 async def sight(
     placement: Placement, revision: int, leaders: Directory, asker: Asker | None
-) -> dict[str, Sighting]:
+) -> dict[str, ObservedPods]:
     """By child key, for each that a member may have. With `asker`, the pods too."""
     by_cluster: dict[str, list[Child]] = defaultdict(list)
     for child in placement.children.values():
         if child.issued or (child.stage is Stage.ENDED and child.cluster and not child.expired):
             by_cluster[child.cluster].append(child)
-    sightings = {child.key: Sighting() for children in by_cluster.values() for child in children}
+    sightings = {
+        child.key: ObservedPods() for children in by_cluster.values() for child in children
+    }
     async with asyncio.TaskGroup() as tasks:
         if sightings:
             tasks.create_task(_count(placement, revision, leaders, sightings), name="count")
@@ -42,7 +44,7 @@ async def sight(
 
 
 async def _count(
-    placement: Placement, revision: int, leaders: Directory, sightings: dict[str, Sighting]
+    placement: Placement, revision: int, leaders: Directory, sightings: dict[str, ObservedPods]
 ) -> None:
     request = CountPodsRequest(workload_uid=placement.uid, revision=revision)
     try:
@@ -60,7 +62,7 @@ async def _count(
 
 
 async def _list(
-    uid: str, children: Sequence[Child], asker: Asker, sightings: dict[str, Sighting]
+    uid: str, children: Sequence[Child], asker: Asker, sightings: dict[str, ObservedPods]
 ) -> None:
     cluster = children[0].cluster
     try:
