@@ -1,27 +1,33 @@
-"""Sizes the children of an open group: an automatic split, or a policy's division or copies."""
+"""Decides how many children an open group gets, where they go and how large each is.
 
-from collections.abc import Mapping, Sequence
+A group is open if its manifest doesn't fix its children: it is split automatically, or a
+propagation policy divides or duplicates it.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import count
+from itertools import accumulate, count
 
 from hyperfed.kinds.podsets import PodSet
-from hyperfed_hub.cache.node_fit import FreeCapacity
+from hyperfed_hub.cache.node_fit import FreeCapacity, NodeAssignment
 from hyperfed_hub.model.clusters import ClusterSpec
 from hyperfed_hub.model.limits import UNLIMITED
 from hyperfed_hub.model.records import Child
+from hyperfed_hub.placement.budget import CLUSTER_COST, STEP_COST, Budget
 from hyperfed_hub.placement.proposal import Move
 from hyperfed_hub.placement.request import OpenGroup, added_pods
-from hyperfed_hub.placement.search import Limit
+from hyperfed_hub.placement.search import Limit, cost_of_taking
 from hyperfed_hub.placement.spread import Selection, select, selections
 from hyperfed_hub.policy.division import Counts, Strategy, divide
 
 MOST_CHILDREN = 1000
+_FREE_HEADS = 4
 
 
 @dataclass
 class Layout:
-    """One try, within one tier of clusters."""
+    """One try at laying out a group, within one tier of clusters."""
 
     open: OpenGroup
     ranks: Mapping[str, int]
@@ -29,8 +35,10 @@ class Layout:
     limits: Sequence[Limit]
     clusters: Mapping[str, ClusterSpec]
     uid: str
+    budget: Budget
 
     def __post_init__(self) -> None:
+        self.budget.spend(2 * STEP_COST + 2 * CLUSTER_COST * len(self.ranks))
         self.group, self.candidates = self.open.whole.group, self.open.whole.candidates
         placed = sorted((c for c in self.open.children if c.placed), key=lambda c: c.index)
         self.running: dict[str, Child] = {}
@@ -53,7 +61,7 @@ class Layout:
         self.usable = [name for name in self.ranks if name not in closed]
 
     def moves(self) -> list[Move] | None:
-        """The children to create, resize or drop. Takes their pods from `rooms`."""
+        """The children to create, resize or drop. Takes their pods from `capacities`."""
         strategy = self.open.strategy
         if strategy is Strategy.DUPLICATED:
             chosen = self._duplicated()
@@ -83,6 +91,15 @@ class Layout:
             key=lambda c: (c != head, c not in self.held, self.ranks.get(c, 0), -capacity[c], c),
         )
 
+    def _selections(self, capacity: Mapping[str, int], head: str = "") -> Iterator[Selection]:
+        return selections(self._ordered(capacity, head), capacity, self.limits, self.budget)
+
+    def _take(
+        self, cluster: str, pod_sets: Sequence[PodSet]
+    ) -> tuple[FreeCapacity, tuple[NodeAssignment, ...]] | None:
+        self.budget.spend(cost_of_taking(self.capacities[cluster], pod_sets))
+        return self.capacities[cluster].take(pod_sets)
+
     def _duplicated(self) -> list[str] | None:
         copies = {c: self.capacities[c].copies(self._pod_sets(c)) for c in self.usable}
         policy = self.candidates.policy
@@ -91,10 +108,8 @@ class Layout:
         if everywhere and all(limit.maximum == UNLIMITED for limit in self.limits):
             selection = select(self._ordered(copies), self.limits)
         else:
-            fitting = {
-                c: n for c, n in copies.items() if self.capacities[c].take(self._pod_sets(c))
-            }
-            selection = next(selections(self._ordered(fitting), fitting, self.limits), None)
+            fitting = {c: n for c, n in copies.items() if self._take(c, self._pod_sets(c))}
+            selection = next(self._selections(fitting), None)
         if not (selection and selection.clusters):
             return None
         return selection.clusters if everywhere else selection.clusters[: selection.required or 1]
@@ -104,7 +119,7 @@ class Layout:
         if strategy is Strategy.STATIC:
             assert self.candidates.policy is not None
             weights = self.candidates.policy.weights(self.clusters[name] for name in weights)
-        for selection in selections(self._ordered(weights), weights, self.limits):
+        for selection in self._selections(weights):
             chosen = {name: weights[name] for name in selection.clusters}
             if counts := self._overflowing(strategy, chosen):
                 return counts
@@ -134,25 +149,34 @@ class Layout:
             return None
         if self.open.children or len(self.group.template.pod_sets()) == 1:
             return self._cover(capacity)
-        # Child 0 also carries the other tasks, so each cluster is tried as its home.
-        covers = [
-            cover
-            for head in self._ordered(capacity)
-            if (beside := self._beside_others(head))
-            and (cover := self._cover(capacity | {head: beside}, head))
-        ]
-        return min(covers, key=len, default=None)
+        return self._cover_with_head(capacity)
+
+    def _cover_with_head(self, capacity: Counts) -> Counts | None:
+        """Child 0 also carries the other tasks, so each cluster is tried as its home."""
+        best: Counts | None = None
+        largest = accumulate(sorted(capacity.values(), reverse=True))
+        fewest = 1 + sum(pods < self.total for pods in largest)
+        if any(limit.domains is None and limit.maximum < fewest for limit in self.limits):
+            return None
+        for head in self.budget.ration(self._ordered(capacity), free=_FREE_HEADS):
+            beside = self._beside_others(head)
+            cover = self._cover(capacity | {head: beside}, head) if beside else None
+            if cover and (best is None or len(cover) < len(best)):
+                best = cover
+                if len(best) <= fewest:
+                    break
+        return best
 
     def _beside_others(self, cluster: str) -> int:
         divided = self._divided_set(cluster)
-        taken = self.capacities[cluster].take([s for s in self._pod_sets(cluster) if s != divided])
+        taken = self._take(cluster, [s for s in self._pod_sets(cluster) if s != divided])
         return taken[0].slots(divided.shape) if taken else 0
 
     def _cover(self, capacity: Counts, head: str = "") -> Counts | None:
         """The fewest clusters that hold the total. The head, if any, is the first."""
         covers = [
             counts
-            for selection in selections(self._ordered(capacity, head), capacity, self.limits)
+            for selection in self._selections(capacity, head)
             if (counts := self._fill(selection, capacity)) and head in ("", next(iter(counts)))
         ]
         if not covers:
@@ -161,10 +185,11 @@ class Layout:
         *kept, last = counts
         if last == head or last in self.held:
             return counts
-        # The remainder goes where it fits most tightly, which leaves large rooms whole.
+        # The remainder goes where it fits most tightly, which leaves large clusters free.
         for name in sorted(capacity, key=lambda name: (capacity[name], name)):
             suits = counts[last] <= capacity[name] and self.ranks.get(name, 0) <= self.ranks[last]
             if suits and name not in kept:
+                self.budget.spend(CLUSTER_COST * len(counts))
                 swapped = select([*kept, name], self.limits)
                 if swapped and len(swapped.clusters) == len(counts):
                     return {c: counts[c] for c in kept} | {name: counts[last]}
@@ -199,7 +224,7 @@ class Layout:
                 moves.append(Move(group, index, name, share, template, parked=True))
                 continue
             wanted = template.pod_sets(group.object_name(index))
-            taken = self.capacities[name].take(added_pods(child, template) if child else wanted)
+            taken = self._take(name, added_pods(child, template) if child else wanted)
             if taken is None:
                 return None
             self.capacities[name], assignment = taken

@@ -1,15 +1,23 @@
-"""Meets a demand from the free room of the fleet: all that it needs together, or nothing."""
+"""Finds clusters and nodes for a gang: for all that must start together, or for none of it.
+
+`plan` tries a gang's options from the most to the least preferred. Each try searches for the
+children of a known size, and lays out the open groups in the capacity that those leave.
+"""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations, islice, product
+from functools import cached_property
+from itertools import combinations, count, islice, product
 
+from hyperfed.kinds.podsets import PodShape
 from hyperfed_hub.cache.node_fit import FreeCapacity
 from hyperfed_hub.cache.quota import Quota
 from hyperfed_hub.model.clusters import ClusterSpec
 from hyperfed_hub.model.limits import UNLIMITED
 from hyperfed_hub.model.usage import usage_of
+from hyperfed_hub.placement.bounds import Children, may_fit
+from hyperfed_hub.placement.budget import CLUSTER_COST, STEP_COST, Budget
 from hyperfed_hub.placement.domains import Reach, reaches
 from hyperfed_hub.placement.layouts import Layout
 from hyperfed_hub.placement.proposal import Move, Proposal, added_usage
@@ -26,6 +34,8 @@ from hyperfed_hub.policy.division import BY_WEIGHT, Strategy, turn_order, webste
 from hyperfed_hub.policy.propagation import Policy
 
 _MOST_SUBSETS = 24
+_FREE_TRIES = 16
+"""This many tries get their greedy descent even if the budget is spent."""
 
 
 def plan(
@@ -36,11 +46,14 @@ def plan(
     *,
     bias: Mapping[str, float] | None = None,
     only_needed: bool = False,
+    budget: Budget | None = None,
 ) -> Proposal | None:
-    """Only the clusters of `rooms` are used.
+    """Propose a placement within `capacities`. After None, `budget.ran_out` tells why.
 
-    `bias`, below 1, replaces the tightest fit: of clusters that will do, the lowest is taken.
+    `bias` gives clusters a value below 1. Of those that fit, the lowest is then taken instead of
+    the tightest. `only_needed` leaves out optional children.
     """
+    budget = budget or Budget()
     if quota and quota.shortfall(request.least):
         return None
     child_requests = _affordable(request, quota) if quota else request.child_requests
@@ -54,17 +67,14 @@ def plan(
             },
         )
     within = reaches(request, clusters)
-    for attempt in _attempts(request, child_requests):
-        if not _has_required(request, attempt):
-            continue
-        for view, reach in product(views, within):
-            result = _Try(request, attempt, view, clusters, bias or {}, reach).run()
-            if result and not (quota and quota.shortfall(added_usage(result.moves))):
-                if only_needed and not (
-                    request.open_groups or any(w.required for w in child_requests)
-                ):
-                    result = result._replace(moves=result.moves[: request.need])
-                return result if view is capacities else _restored(result, capacities)
+    attempts = (a for a in _attempts(request, child_requests) if _has_required(request, a))
+    tries = ((attempt, view, reach) for attempt in attempts for view in views for reach in within)
+    for attempt, view, reach in budget.ration(tries, free=_FREE_TRIES):
+        result = _Try(request, attempt, view, clusters, bias or {}, reach, budget).run()
+        if result and not (quota and quota.shortfall(added_usage(result.moves))):
+            if only_needed and not (request.open_groups or any(c.required for c in child_requests)):
+                result = result._replace(moves=result.moves[: request.need])
+            return result if view is capacities else _restored(result, capacities)
     return None
 
 
@@ -97,12 +107,12 @@ class _Attempt:
     child_requests: Sequence[ChildRequest]
     open_groups: Sequence[OpenGroup]
     need: int
-    """Of the wants. Every open group is needed."""
+    """How many of `child_requests` must be placed. Every open group must."""
     tier: int = 0
     elastic: bool = False
     per_cluster: int = UNLIMITED
     considerate: bool = False
-    """An open group turns last to the clusters that those after it could use."""
+    """Each open group prefers the clusters that later groups can't use."""
 
 
 def _has_required(request: GangRequest, attempt: _Attempt) -> bool:
@@ -118,7 +128,7 @@ def _has_required(request: GangRequest, attempt: _Attempt) -> bool:
 
 
 def _attempts(request: GangRequest, child_requests: Sequence[ChildRequest]) -> Iterator[_Attempt]:
-    """From the most to the least that a user would like."""
+    """Yield the ways to place a gang, from the most to the least preferred."""
     workload, groups = request.workload, request.open_groups
     caps = [1 if workload.options.spread_distinct else UNLIMITED]
     if request.growth:
@@ -168,9 +178,13 @@ class _Try:
         clusters: Mapping[str, ClusterSpec],
         bias: Mapping[str, float],
         reach: Reach,
+        budget: Budget,
     ) -> None:
         self.request, self.attempt, self.capacities = request, attempt, capacities
-        self.clusters, self.bias, self.reach = clusters, bias, reach
+        self.clusters, self.bias, self.reach, self.budget = clusters, bias, reach, budget
+        budget.spend(STEP_COST + len(attempt.child_requests) + len(request.placed))
+        self._dead_ends: set[Hashable] = set()
+        """The `_outlook` of each leaf of the search at which the open groups didn't fit."""
         most = min(request.workload.max_domains or UNLIMITED, reach.most)
         self.overall = Limit(0, most, attempt.per_cluster)
         self.spreads: dict[Policy | None, tuple[Limit, ...]] = {None: ()}
@@ -225,6 +239,7 @@ class _Try:
             and child_request.single
         ):
             ranks = {c: ranks[c] for c in policy.weights(self.clusters[c] for c in ranks)}
+        self.budget.spend(CLUSTER_COST + min(len(self.capacities), len(ranks)))
         if len(self.capacities) < len(ranks):
             ranks = {c: ranks[c] for c in self.capacities if c in ranks}
         return {
@@ -282,6 +297,7 @@ class _Try:
             pinned: dict[tuple[int, str], Options] = {}
             for position in positions:
                 item = items[position]
+                self.budget.spend(CLUSTER_COST * len(turns))
                 open_ = [
                     c for c in turns if c in item.options and given[c] < self.overall.per_domain
                 ]
@@ -300,15 +316,15 @@ class _Try:
             weights = {name: copies + given[name] for name, copies in free.items() if copies}
         ordered = sorted(weights, key=lambda name: (-weights[name], name))
         limits = [replace(limit, per_domain=UNLIMITED) for limit in items[0].limits]
-        selection = next(selections(ordered, weights, limits), None)
+        selection = next(selections(ordered, weights, limits, self.budget), None)
         return {name: weights[name] for name in (selection.clusters if selection else ())}
 
     def run(self) -> Proposal | None:
         items = self._items()
-        found = search(items, self.attempt.need, self.capacities, self.overall, self._finish)
+        found = self._search(items, self.attempt.need)
         if found is None:
             return None
-        # Twins are packed as tightly as can be from the start. Others may do with fewer clusters.
+        # Identical children are packed tightly from the start. Others may fit in fewer clusters.
         mixed = len({id(item.options) for item in items}) > 1 and not self.request.growth
         if mixed and not any(item.home or any(item.ranks.values()) for item in items):
             found = self._in_fewer_clusters(items, found)
@@ -331,20 +347,83 @@ class _Try:
             moves.append(move._replace(policy=child_request.candidates.policy))
         return Proposal(moves + found.rest.moves, found.rest.capacities)
 
+    def _search(self, items: list[Item], need: int) -> Found[Proposal] | None:
+        if not self._may_fit(items, need):
+            return None
+        return search(items, need, self.capacities, self.overall, self._finish, self.budget)
+
+    def _may_fit(self, items: list[Item], need: int) -> bool:
+        if len(items) + len(self.attempt.open_groups) == 1:
+            return True
+        numbers = Counter(id(item.options) for item in items)
+        options = {id(item.options): item.options for item in items}
+        gang = [Children(options[key], number) for key, number in numbers.items()]
+        gang += [Children(own, 1, split=True) for own in self._new_splits]
+        # With a single kind of pod, the search's own first count is exact.
+        if len(gang) == 1 and all(len(pod_sets) == 1 for pod_sets in gang[0].options.values()):
+            return True
+        return may_fit(gang, need, self.capacities, self.overall, self.budget)
+
+    @cached_property
+    def _new_splits(self) -> list[Options]:
+        """All the pods of each automatic split that has no children yet, by usable cluster."""
+        groups = [g.whole for g in self.attempt.open_groups if not (g.strategy or g.children)]
+        return [{c: g.options[c] for c in self._ranks(g) if c in g.options} for g in groups]
+
     def _in_fewer_clusters(self, items: list[Item], found: Found[Proposal]) -> Found[Proposal]:
-        while True:
+        for _ in self.budget.ration(count(), free=_FREE_TRIES):
             used = {cluster for cluster, _ in found.choices.values()} | set(self.overall.taken)
             used |= {move.cluster for move in found.rest.moves}
             self.overall.maximum = len(used) - 1
             if self.overall.maximum < max(len(self.overall.taken), 1):
-                return found
-            better = search(items, len(found.choices), self.capacities, self.overall, self._finish)
+                break
+            better = self._search(items, len(found.choices))
             if better is None:
-                return found
+                break
             found = better
+        return found
 
     def _finish(self, capacities: dict[str, FreeCapacity]) -> Proposal | None:
+        """Complete a leaf of the search, unless one with the same outlook has failed."""
+        if self._dead_ends and self._outlook(capacities) in self._dead_ends:
+            return None
+        proposal = self._lay_out(capacities)
+        if proposal is None and self._open_shapes:
+            self._dead_ends.add(self._outlook(capacities))
+        return proposal
+
+    @cached_property
+    def _open_shapes(self) -> Counter[PodShape]:
+        """The kinds of pods in the new automatic splits, if no other group is open."""
+        shapes: Counter[PodShape] = Counter()
+        if len(self._new_splits) == len(self.attempt.open_groups):
+            for pod_sets in (sets for options in self._new_splits for sets in {*options.values()}):
+                for _, pods, shape in pod_sets:
+                    shapes[shape] += pods
+        return shapes
+
+    def _outlook(self, capacities: Mapping[str, FreeCapacity]) -> Hashable:
+        """What a layout goes by: how many of its pods fit in each cluster, and the limits.
+
+        Most leaves differ only in which child took which nodes, and so share an outlook.
+        """
+        shapes, total = self._open_shapes, self._open_shapes.total()
+        slots = frozenset(
+            (name, *(min(capacity.slots(shape), total) for shape in shapes))
+            for name, capacity in capacities.items()
+            if capacity is not self.capacities[name]
+        )
+        self.budget.spend(len(capacities) + CLUSTER_COST * len(slots) * len(shapes))
+        limits = (self.overall, *(limit for own in self.spreads.values() for limit in own))
+        return (
+            slots,
+            self.overall.maximum,
+            *(frozenset(x.taken.items()) for x in limits if x.binding),
+        )
+
+    def _lay_out(self, capacities: dict[str, FreeCapacity]) -> Proposal | None:
         """Lay out the open groups in what the other children left, and check the minimums."""
+        self.budget.spend(len(capacities) // 10)
         capacities, moves = dict(capacities), []
         spreads = {limit for limits in self.spreads.values() for limit in limits}
         own: dict[Limit, Limit] = {}
@@ -359,7 +438,9 @@ class _Try:
             if considered and group.strategy is None:
                 rivals.subtract(group.whole.options.keys())
                 ranks = {c: rank * len(considered) + rivals[c] for c, rank in ranks.items()}
-            laid_out = Layout(group, ranks, capacities, limits, self.clusters, uid).moves()
+            laid_out = Layout(
+                group, ranks, capacities, limits, self.clusters, uid, self.budget
+            ).moves()
             if laid_out is None:
                 return None
             moves += [move._replace(policy=group.whole.candidates.policy) for move in laid_out]

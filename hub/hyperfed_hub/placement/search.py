@@ -1,26 +1,21 @@
-"""Gives whole children a cluster each, by depth-first search.
+"""Chooses a cluster for each child of a known size, by depth-first search.
 
 The first descent is the greedy choice: clusters that the workload already uses, then the tightest
-one that holds all the rest, then the roomiest. Backtracking finds what that misses. Where all pods
-are alike `Room.copies` is exact, so within its budget the search finds a placement if one exists.
+one that fits all the rest, then the largest. Backtracking finds what that misses, as far as the
+budget allows. If all pods are alike, a search that doesn't run out finds any placement that exists.
 """
 
-from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
-from operator import and_
 from typing import Generic, NamedTuple, TypeVar
 
-from hyperfed.kinds.podsets import PodSet, total_requests
+from hyperfed.kinds.podsets import PodSet
 from hyperfed_hub.cache.node_fit import FreeCapacity, NodeAssignment
 from hyperfed_hub.model.limits import UNLIMITED
 from hyperfed_hub.placement import exact_packing
+from hyperfed_hub.placement.budget import CLUSTER_COST, STEP_COST, Budget
 
 T = TypeVar("T")
-_SPARE_STEPS = 5000
-"""Bounds the time that one hopeless workload can take from all others."""
-_FEW_CLASSES = 20
 
 
 @dataclass(eq=False)
@@ -51,6 +46,16 @@ class Limit:
     def missing(self) -> int:
         return max(self.minimum - len(self.taken), 0)
 
+    @property
+    def binding(self) -> bool:
+        return bool(self.minimum) or min(self.maximum, self.per_domain) < UNLIMITED
+
+    def largest_allowed(self, free: Mapping[str, int]) -> dict[str, int]:
+        """Of `free`, the domains in use and as many of the largest others as `maximum` allows."""
+        fresh = sorted(free.keys() - self.taken.keys(), key=lambda name: (-free[name], name))
+        allowed = fresh[: max(self.maximum - len(self.taken), 0)]
+        return {name: free[name] for name in (*self.taken, *allowed) if name in free}
+
 
 class Item(NamedTuple):
     """A child. Those with the same `options` object and limits are interchangeable."""
@@ -66,7 +71,7 @@ class Item(NamedTuple):
 
 class Found(NamedTuple, Generic[T]):
     choices: dict[int, tuple[str, tuple[NodeAssignment, ...]]]
-    """For each item that was placed, by its position: the cluster and the seats."""
+    """For each item that was placed, by its position: the cluster and the nodes."""
     capacities: dict[str, FreeCapacity]
     rest: T
 
@@ -77,17 +82,16 @@ def search(
     capacities: Mapping[str, FreeCapacity],
     overall: Limit,
     finish: Callable[[dict[str, FreeCapacity]], T | None],
+    budget: Budget,
 ) -> Found[T] | None:
-    """Place at least `need` items, so that `finish` accepts the rooms that are left.
+    """Place at least `need` items, so that `finish` accepts the capacity that is left.
 
     `overall` counts clusters, and is among every new child's limits. Limits are restored.
     """
-    first = _Search(items, need, capacities, overall)
-    if len(first.classes) > 1 and not first.enough_in_all():
-        return None
+    first = _Search(items, need, capacities, overall, budget)
     found = first.run(finish)
-    if found is None and not first.steps and (pinned := first.pinned_by_size(capacities)):
-        return _Search(pinned, need, capacities, overall).run(finish)
+    if found is None and first.unfinished and (pinned := first.pinned_by_size(capacities)):
+        return _Search(pinned, need, capacities, overall, budget).run(finish)
     return found
 
 
@@ -98,8 +102,9 @@ class _Search:
         need: int,
         capacities: Mapping[str, FreeCapacity],
         overall: Limit,
+        budget: Budget,
     ) -> None:
-        self.capacities, self.overall = dict(capacities), overall
+        self.capacities, self.overall, self.budget = dict(capacities), overall, budget
         self.skips = len(items) - need
         self.choices: dict[int, tuple[str, tuple[NodeAssignment, ...]]] = {}
         classes: dict[tuple[int, tuple[Limit, ...], bool], list[int]] = {}
@@ -112,42 +117,12 @@ class _Search:
             ordered.sort(key=lambda positions: self._difficulty(items[positions[0]]))
         self.order = [(p, len(group) - n) for group in ordered for n, p in enumerate(group)]
         self.pods_ahead = sum(map(_pods, items))
-        # Among many unlike children a step costs more, and backtracking gains less.
-        self.steps = len(items) + _SPARE_STEPS * _FEW_CLASSES // max(len(ordered), _FEW_CLASSES)
-
-    def _roomiest(self, free: Mapping[str, int]) -> dict[str, int]:
-        """The clusters in use, and the largest others that the overall limit allows."""
-        taken = self.overall.taken
-        fresh = sorted(free.keys() - taken.keys(), key=lambda name: (-free[name], name))
-        allowed = fresh[: max(self.overall.maximum - len(taken), 0)]
-        return {name: free[name] for name in (*taken, *allowed) if name in free}
-
-    def enough_in_all(self) -> bool:
-        """Whether the totals of each resource would do. That is quick, unlike a failing search."""
-        nodes: defaultdict[str, int] = defaultdict(int)
-        asked: list[Counter[str]] = []
-        for positions in self.classes:
-            options = self.items[positions[0]].options
-            for name, pod_sets in options.items():
-                for pod_set in pod_sets:
-                    nodes[name] |= self.capacities[name].usable(pod_set.shape)
-            totals = [total_requests(pod_sets) for pod_sets in set(options.values())]
-            asked += [reduce(and_, totals)] * len(positions) if totals else []
-        need = len(self.items) - self.skips
-        for resource in {resource for amounts in asked for resource in amounts}:
-            free = {
-                name: sum(
-                    amount * n for amount, n in self.capacities[name].amounts(resource, usable)
-                )
-                for name, usable in nodes.items()
-            }
-            least = sum(sorted(amounts[resource] for amounts in asked)[:need])
-            if least > sum(self._roomiest(free).values()):
-                return False
-        return len(asked) >= need
+        # Generators on a stack stand in for recursion, which 1,000 children would overflow.
+        self.stack: list[Iterator[frozenset[str]]] = [iter([frozenset()])]
+        self.greedy = True
 
     def pinned_by_size(self, capacities: Mapping[str, FreeCapacity]) -> list[Item] | None:
-        """Each item held to one cluster, if they are of two sizes and otherwise alike."""
+        """Pin items to clusters by exact packing, if they are of two sizes and otherwise alike."""
         if len(self.classes) != 2:
             return None
         one, other = (self.items[positions[0]] for positions in self.classes)
@@ -157,9 +132,9 @@ class _Search:
             if len(shapes) == 1:
                 slots[name] = capacities[name].slots(*shapes)
         sizes, counts = (_pods(one), _pods(other)), (len(self.classes[0]), len(self.classes[1]))
-        if not (
-            all(sizes) and (packed := exact_packing.pack(self._roomiest(slots), sizes, counts))
-        ):
+        slots = self.overall.largest_allowed(slots)
+        self.budget.spend(len(slots) * counts[0])
+        if not (all(sizes) and (packed := exact_packing.pack(slots, sizes, counts))):
             return None
         items = list(self.items)
         for positions, clusters in zip(self.classes, packed, strict=True):
@@ -169,31 +144,45 @@ class _Search:
         return items
 
     def _difficulty(self, item: Item) -> tuple[int, int]:
+        self.budget.spend(CLUSTER_COST * len(item.options))
         places = sum(self.capacities[name].copies(sets) for name, sets in item.options.items())
         return places, -_pods(item)
 
     def run(self, finish: Callable[[dict[str, FreeCapacity]], T | None]) -> Found[T] | None:
         saved = {limit: dict(limit.taken) for item in self.items for limit in item.limits}
-        # Generators on a stack stand in for recursion, which 1,000 children would overflow.
-        stack: list[Iterator[frozenset[str]]] = [iter([frozenset()])]
         found = None
-        while stack and self.steps and not found:
-            self.steps -= 1
-            banned, depth = next(stack[-1], None), len(stack) - 1
+        for _ in self._steps():
+            self.budget.spend(STEP_COST)
+            banned, depth = next(self.stack[-1], None), len(self.stack) - 1
             if banned is None:
-                stack.pop()
+                self.stack.pop()
+                self.greedy = False
             elif depth < len(self.order):
-                stack.append(self._moves(depth, banned))
+                self.stack.append(self._moves(depth, banned))
             elif (rest := finish(self.capacities)) is not None:
                 found = Found(dict(self.choices), dict(self.capacities), rest)
+                break
+            else:
+                self.greedy = False
         for limit, taken in saved.items():
             limit.taken = taken
         return found
 
+    def _steps(self) -> Iterator[object]:
+        """The first descent always finishes. Only backtracking depends on the budget."""
+        while self.greedy:
+            yield None
+        yield from self.budget.ration(iter(lambda: self.unfinished, False))
+
+    @property
+    def unfinished(self) -> bool:
+        """Whether there are choices left to try. The bottom of the stack has none."""
+        return len(self.stack) > 1
+
     def _moves(self, depth: int, banned: frozenset[str]) -> Iterator[frozenset[str]]:
         """Make each move in turn, and undo it when resumed. Yields what the next item may skip.
 
-        A cluster that was tried for one child needn't be tried for its twins.
+        A cluster that was tried for one child needn't be tried for those identical to it.
         """
         position, identical = self.order[depth]
         item = self.items[position]
@@ -201,6 +190,7 @@ class _Search:
         self.pods_ahead -= _pods(item)
         for cluster in candidates:
             before = self.capacities[cluster]
+            self.budget.spend(cost_of_taking(before, item.options[cluster]))
             if taken := before.take(item.options[cluster]):
                 self.capacities[cluster], self.choices[position] = taken[0], (cluster, taken[1])
                 for limit in item.limits:
@@ -218,6 +208,7 @@ class _Search:
         self.pods_ahead += _pods(item)
 
     def _candidates(self, item: Item, identical: int, banned: frozenset[str]) -> list[str]:
+        self.budget.spend(CLUSTER_COST * len(item.options))
         copies = {
             name: count
             for name, pod_sets in item.options.items()
@@ -234,6 +225,9 @@ class _Search:
             return []
         if len(copies) == 1:
             return list(copies)
+        self.budget.spend(2 * CLUSTER_COST * len(copies))
+        if self.pods_ahead == 1:
+            self.budget.spend(sum(len(self.capacities[name].buckets) for name in copies))
         return sorted(copies, key=lambda name: self._rank(item, name, copies[name] >= identical))
 
     def _rank(self, item: Item, name: str, holds_identical: bool) -> tuple[object, ...]:
@@ -260,13 +254,18 @@ def tightness(
     holds_identical: bool = True,
     filled: bool = False,
 ) -> tuple[int, int, int]:
-    """Sorts the rooms that hold `pods` from the tightest, and then the others from the roomiest."""
+    """Sorts first the clusters that fit `pods`, tightest first, then the others, largest first."""
     shapes = [pod_set.shape for pod_set in pod_sets if pod_set.pods]
     scarcest = min(shapes, key=capacity.slots, default=None)
     slots = capacity.slots(scarcest) if scarcest else 0
     if not (filled or (holds_identical and slots >= pods)):
         return 1, 0, -slots
     return 0, capacity.tightest(scarcest) if scarcest and pods == 1 else 0, slots
+
+
+def cost_of_taking(capacity: FreeCapacity, pod_sets: Sequence[PodSet]) -> int:
+    """Each pod set goes over the buckets to count its slots, to sort them and to fill them."""
+    return len(pod_sets) * (STEP_COST + 3 * len(capacity.buckets))
 
 
 def _pods(item: Item) -> int:

@@ -1,4 +1,7 @@
-"""Picks the clusters over which something may be spread, within limits on their domains."""
+"""Selects the clusters over which a group's pods may be spread.
+
+A policy's spread constraints bound how many clusters, regions, zones or providers are used.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -7,9 +10,11 @@ from itertools import combinations, islice, product
 from typing import NamedTuple
 
 from hyperfed_hub.model.limits import UNLIMITED
+from hyperfed_hub.placement.budget import CLUSTER_COST, STEP_COST, Budget
 from hyperfed_hub.placement.search import Limit
 
 _MOST_TRIES = 200
+_FREE_TRIES = 4
 
 
 class Selection(NamedTuple):
@@ -23,12 +28,14 @@ def copies_of(limits: Iterable[Limit]) -> list[Limit]:
 
 
 def selections(
-    ordered: Sequence[str], capacity: Mapping[str, int], limits: Sequence[Limit]
+    ordered: Sequence[str], capacity: Mapping[str, int], limits: Sequence[Limit], budget: Budget
 ) -> Iterator[Selection]:
-    """The longest lists that the limits allow, keeping the order. Roomy domains come first."""
+    """Yield the longest sublists that the limits allow, those of the largest domains first."""
     wide = [limit for limit in limits if limit.domains and limit.maximum < UNLIMITED]
     choices = [_domain_choices(limit, ordered, capacity) for limit in wide]
-    for allowed in islice(product(*choices), _MOST_TRIES):
+    budget.spend(sum(map(len, choices)))
+    for allowed in budget.ration(islice(product(*choices), _MOST_TRIES), free=_FREE_TRIES):
+        budget.spend(STEP_COST + CLUSTER_COST * len(ordered))
         pool = [
             name
             for name in ordered

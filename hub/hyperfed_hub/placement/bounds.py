@@ -1,0 +1,109 @@
+"""Rejects gangs that can't fit by counting resources, which is much quicker than a failing search.
+
+Every check here is a necessary condition, so a gang that passes may still not fit.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from hyperfed.kinds.podsets import PodSet
+from hyperfed_hub.cache.node_fit import FreeCapacity
+from hyperfed_hub.placement.budget import CLUSTER_COST, Budget
+from hyperfed_hub.placement.search import Limit
+
+_SIZES_CHECKED = 4
+"""For each resource, this many of the pods' requests serve as units."""
+
+
+class Children(NamedTuple):
+    """Some children with the same pods, given for each cluster that they may use."""
+
+    options: Mapping[str, tuple[PodSet, ...]]
+    number: int
+    split: bool = False
+    """It is an automatic split, which is always needed and may span clusters."""
+
+
+def may_fit(
+    gang: Sequence[Children],
+    need: int,
+    capacities: Mapping[str, FreeCapacity],
+    overall: Limit,
+    budget: Budget,
+) -> bool:
+    """Whether there are enough resources for the automatic splits and `need` of the others.
+
+    Each resource is counted in its smallest unit, and then in units of what the pods request.
+    The latter sees fragmentation: a node with 12 free GPUs has one unit of 8. Clusters are
+    counted in units of a child in the same way, since a child runs in one cluster.
+    """
+    gang = [children for children in gang if children.options or children.split]
+    if not all(children.options for children in gang):
+        return False
+    if sum(children.number for children in gang if not children.split) < need:
+        return False
+    usable: defaultdict[str, int] = defaultdict(int)
+    for children in gang:
+        budget.spend(CLUSTER_COST * len(children.options))
+        for name, pod_sets in children.options.items():
+            for pod_set in pod_sets:
+                usable[name] |= capacities[name].usable(pod_set.shape)
+    variants = [set(children.options.values()) for children in gang]
+
+    def supply(resource: str, unit: int, size: int) -> Iterator[tuple[str, int]]:
+        for name, nodes in usable.items():
+            budget.spend(CLUSTER_COST + len(capacities[name].buckets))
+            amounts = capacities[name].amounts(resource, nodes)
+            yield name, sum(free // unit * n for free, n in amounts) // size
+
+    for resource, unit in _units(gang, variants):
+        budget.spend(CLUSTER_COST * len(gang))
+        in_splits, sizes = 0, list[int]()
+        for children, own in zip(gang, variants, strict=True):
+            each = min(_in_units(pod_sets, resource, unit) for pod_sets in own)
+            if children.split:
+                in_splits += each * children.number
+            else:
+                sizes += [each] * children.number
+        sizes = sorted(sizes)[:need]
+        if not _covers(supply(resource, unit, 1), in_splits + sum(sizes), overall):
+            return False
+        if sizes and (median := sizes[len(sizes) // 2]) > 1:
+            wanted = sum(size // median for size in sizes)
+            if not _covers(supply(resource, unit, median), wanted, overall):
+                return False
+    return True
+
+
+def _units(
+    gang: Sequence[Children], variants: Sequence[set[tuple[PodSet, ...]]]
+) -> list[tuple[str, int]]:
+    """Each resource with a unit of 1, and then with the requests that take most of it."""
+    totals: defaultdict[str, Counter[int]] = defaultdict(Counter)
+    for children, own in zip(gang, variants, strict=True):
+        for _, pods, shape in (pod_set for pod_sets in own for pod_set in pod_sets):
+            for resource, amount in shape.requests:
+                totals[resource][amount] += amount * pods * children.number
+    units = [(resource, 1) for resource in sorted(totals)]
+    for resource, by_size in sorted(totals.items()):
+        sizes = sorted(+by_size, key=lambda size: (-by_size[size], size))
+        units += [(resource, size) for size in sizes[:_SIZES_CHECKED]]
+    return units
+
+
+def _in_units(pod_sets: Iterable[PodSet], resource: str, unit: int) -> int:
+    return sum(
+        pods * (dict(shape.requests).get(resource, 0) // unit) for _, pods, shape in pod_sets
+    )
+
+
+def _covers(supply: Iterable[tuple[str, int]], wanted: int, overall: Limit) -> bool:
+    """Whether the clusters that `overall` allows have `wanted`. It reads no more than it must."""
+    seen, total = dict[str, int](), 0
+    for name, amount in supply:
+        seen[name] = amount
+        total += amount
+        if total >= wanted and len(seen) + len(overall.taken) <= overall.maximum:
+            return True
+    return sum(overall.largest_allowed(seen).values()) >= wanted
