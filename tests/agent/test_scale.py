@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from hyperfed.fleet import Fleet
-from hyperfed.transport import PART_BYTES
+from hyperfed_agent.core.outbox import PART_BYTES
 from hyperfed_sandbox.members import local_members
 from tests.agent.objects import CHECK, CLUSTER, Work
 from tests.support import eventually

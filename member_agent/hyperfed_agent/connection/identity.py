@@ -16,9 +16,9 @@ import filelock
 import grpc
 import orjson
 
-from hyperfed.backoff import jittered
 from hyperfed.errors import AuthError, ConfigError
 from hyperfed.files import write_private
+from hyperfed.jitter import jittered
 from hyperfed.transport import JoinToken, ServerNames, distrust, open_channel
 from hyperfed.v1.gateway_pb2 import JoinRequest, JoinResponse
 from hyperfed.v1.gateway_pb2_grpc import GatewayServiceStub

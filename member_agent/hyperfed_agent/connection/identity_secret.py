@@ -5,8 +5,8 @@ import base64
 import logging
 from collections.abc import Awaitable, Callable
 
-from hyperfed.backoff import jittered
 from hyperfed.errors import ConfigError
+from hyperfed.jitter import jittered
 from hyperfed.jsontypes import Json
 from hyperfed.kube import KubeClient, KubeError
 from hyperfed_agent.core.resources import SECRET

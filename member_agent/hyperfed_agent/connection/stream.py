@@ -12,7 +12,8 @@ from contextlib import suppress
 import grpc
 
 from hyperfed import __version__
-from hyperfed.backoff import doubling, jittered
+from hyperfed.backoff import doubling
+from hyperfed.jitter import jittered
 from hyperfed.transport import ServerNames, bearer, distrust, open_channel
 from hyperfed.v1.gateway_pb2 import ConnectRequest, ConnectResponse, Hello
 from hyperfed.v1.gateway_pb2_grpc import GatewayServiceStub

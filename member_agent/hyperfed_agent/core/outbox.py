@@ -5,10 +5,12 @@ from typing import Generic, TypeVar
 
 from google.protobuf.message import Message
 
-from hyperfed.transport import PART_BYTES
 from hyperfed.v1 import member_pb2 as pb
 from hyperfed.v1.gateway_pb2 import Report
 from hyperfed_agent.core.model import Attempt, Ref
+
+PART_BYTES = 1 << 20
+"""A report is cut into parts of about this size, well below gRPC's limit for a message."""
 
 K = TypeVar("K")
 V = TypeVar("V")

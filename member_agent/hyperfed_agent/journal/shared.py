@@ -5,8 +5,8 @@ import logging
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from hyperfed.backoff import jittered
 from hyperfed.errors import ConfigError
+from hyperfed.jitter import jittered
 from hyperfed.kube import KubeClient, KubeError
 from hyperfed_agent.core.model import Attempt, Record
 from hyperfed_agent.core.resources import CONFIG_MAP

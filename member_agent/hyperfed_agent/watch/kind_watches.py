@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 
 from hyperfed import marks
-from hyperfed.backoff import jittered
+from hyperfed.jitter import jittered
 from hyperfed.jsontypes import Json
 from hyperfed.kube import Informer, KubeClient, KubeError
 from hyperfed_agent import expressions

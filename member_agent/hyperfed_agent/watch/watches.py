@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 from hyperfed import features, marks
 from hyperfed.allowance import Allowance
-from hyperfed.backoff import jittered
 from hyperfed.errors import ConfigError
+from hyperfed.jitter import jittered
 from hyperfed.jsontypes import Json
 from hyperfed.kube import Informer, KubeClient, KubeError
 from hyperfed.shortening import shortened

@@ -7,7 +7,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any, Generic, TypeVar
 
-from hyperfed.backoff import jittered
+from hyperfed.jitter import jittered
 from hyperfed.jsontypes import Json
 from hyperfed.kube.client import KubeClient, KubeError, Params
 
