@@ -3,11 +3,12 @@ import subprocess
 import sys
 from contextlib import closing
 
+import orjson
 import pytest
 
 from hyperfed.errors import ConfigError
 from hyperfed_agent.core.model import Attempt, FinishedPods, Record, Ref, rejected
-from hyperfed_agent.journal.local import Journal
+from hyperfed_agent.journal.local import Journal, decode, encode
 
 REF = Ref("v1", "Job", "default", "j")
 KILLED_WRITER = """
@@ -32,6 +33,12 @@ def test_records_come_back_as_written(tmp_path):
         journal.write({first: kept, second: None})
     with closing(Journal(tmp_path / "j.db")) as journal:
         assert repr(journal.load()) == repr({first: kept})
+
+
+def test_a_record_stored_without_the_companions_field_can_be_read():
+    fields = orjson.loads(encode(Record(REF)))
+    assert fields.pop("companions") == []
+    assert decode(orjson.dumps(fields)) == Record(REF)
 
 
 def test_a_write_outlives_sigkill(tmp_path):

@@ -66,10 +66,8 @@ class Journal:
 
 def encode(record: Record) -> bytes:
     fields = record._asdict()
-    if not record.companions:
-        del fields["companions"]  # An older agent can then still read it.
     if not any(record.progress):
-        del fields["progress"]
+        del fields["progress"]  # The released agent refuses a field that it doesn't know.
     return orjson.dumps(fields, default=tuple)
 
 
