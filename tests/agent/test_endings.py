@@ -158,6 +158,31 @@ def test_a_claim_outlasts_attempts_and_goes_on_its_own_tombstone(bench):
     assert bench.hub.children[Attempt.of(stone.id)].presence == pb.PRESENCE_GONE
 
 
+@pytest.mark.parametrize("restarted", [False, True])
+def test_a_claim_that_was_made_again_goes_on_its_second_tombstone(bench, restarted):
+    """As when a child's TTL passes, and its HyperJob then shrinks and grows again."""
+    for attempt in (1, 2):
+        work = Work(attempt=attempt)
+        bench.orders(with_claim(work, CREATE))
+        if restarted:
+            bench.restart()
+            bench.orders(work.order(KEEP), full=True)
+        assert DATA in bench.objects
+        bench.orders(work.order(REMOVE), stone := tombstone(work))
+        assert bench.objects == {}
+        assert bench.hub.children[Attempt.of(stone.id)].presence == pb.PRESENCE_GONE
+        bench.orders(withdrawn=[stone.id, work.key.to_proto()])
+
+
+def test_a_tombstone_that_is_only_repeated_spares_the_claim_of_a_later_attempt(bench):
+    work = Work(attempt=2)
+    bench.orders(tombstone(work))
+    bench.orders(with_claim(work, CREATE))
+    bench.restart()
+    bench.orders(tombstone(work), work.order(KEEP), full=True)
+    assert DATA in bench.objects
+
+
 def test_a_claim_of_someone_else_is_neither_used_nor_deleted(bench):
     work = Work()
     bench.put(marked(DATA, {marks.WORKLOAD_UID: "another"}))
