@@ -1,10 +1,18 @@
 """What the agent says of DRA claims, on a real API server and with its chart's rights."""
 
+import asyncio
+from collections import Counter
+from contextlib import asynccontextmanager, suppress
+from types import SimpleNamespace
+
 import pytest
 
+from hyperfed.kube import KubeError, informer
 from hyperfed_agent.core.cluster.device_claims import read_claim
 from hyperfed_agent.core.model import Ref
 from hyperfed_agent.paths import path_of
+from hyperfed_agent.watch.device_watches import DeviceWatches
+from tests.simulation.applies.loop import VirtualLoop
 from tests.support import eventually
 
 API = "resource.k8s.io/v1"
@@ -46,6 +54,30 @@ async def test_a_claim_is_usable_once_its_class_and_devices_exist(rig, kube, nam
         await kube.delete(path)
     await eventually(lambda: said().keys() == {"shared"} and said()["shared"])
     await kube.delete(device_class)
+
+
+def test_forbidden_watches_retry_slowly_and_open_once_the_rights_are_given(monkeypatch):
+    loop, refused, opened = VirtualLoop(), Counter(), {}
+    monkeypatch.setattr(informer, "time", SimpleNamespace(monotonic=loop.time))
+
+    async def get(path, params=None):
+        if params is None:
+            return {"preferredVersion": {"groupVersion": API}}
+        if loop.time() < 3600:
+            refused[path] += 1
+            raise KubeError(403, "Forbidden", "forbidden")
+        return {"metadata": {"resourceVersion": "1"}}
+
+    @asynccontextmanager
+    async def watch(path, *_):
+        opened[path] = loop.time()
+        yield await asyncio.Future()
+
+    watches = DeviceWatches(SimpleNamespace(get=get, watch=watch), None)
+    with asyncio.Runner(loop_factory=lambda: loop) as runner, suppress(TimeoutError):
+        runner.run(asyncio.wait_for(watches.run(), 3640))
+    assert max(refused.values()) < 180
+    assert len(opened) == 4
 
 
 @pytest.mark.parametrize(

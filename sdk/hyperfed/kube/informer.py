@@ -19,6 +19,8 @@ Key = tuple[str, str]
 PAGE_SIZE = 250
 _WATCH_SECONDS = (60, 90)  # Short, since only its end shows that a quiet connection is alive.
 _UNSERVED_SECONDS = 3
+_RETRY_SECONDS = 3
+_FORBIDDEN_RETRY_SECONDS = 30  # Rights may never come, and each refusal is in the audit log.
 
 
 def _whole(obj: Json) -> Any:
@@ -77,7 +79,9 @@ class Informer(Generic[T]):
             # Even a clean end must not make us spin, if it keeps coming at once.
             failures = failures + 1 if time.monotonic() - started < 1 else 0
             if failures and self.served:
-                await asyncio.sleep(jittered(failures, 0.05, 3))
+                forbidden = self.trouble and self.forbidden
+                limit = _FORBIDDEN_RETRY_SECONDS if forbidden else _RETRY_SECONDS
+                await asyncio.sleep(jittered(failures, 0.05, limit))
 
     async def _recover(self, error: KubeError) -> None:
         if error.status == 404:
