@@ -196,6 +196,8 @@ class Bench:
                 return Reply(409, reason="Conflict", message="precondition failed")
             self.delete(ref, False)
         elif verb == "replace":
+            if request.body["metadata"]["uid"] != live["metadata"]["uid"]:
+                return Reply(409, reason="Conflict", message="precondition failed")
             self.put(request.body, False)
         elif verb == "patch":
             _patch_marks(live["metadata"], request.operations[-1])

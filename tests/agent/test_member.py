@@ -8,10 +8,22 @@ import pytest
 
 from hyperfed import marks
 from hyperfed.kube import KubeError
+from hyperfed_agent.core.cluster.apply import provide
 from hyperfed_agent.core.model import Ref
+from hyperfed_agent.core.requests import Reply
 from hyperfed_agent.core.resources import CLAIM, POD
 from hyperfed_agent.paths import path_of
-from tests.agent.objects import CHECK, CREATE, GPU, KEEP, REMOVE, Work, dependency, pod_spec
+from tests.agent.objects import (
+    CHECK,
+    CLUSTER,
+    CREATE,
+    GPU,
+    KEEP,
+    REMOVE,
+    Work,
+    dependency,
+    pod_spec,
+)
 from tests.support import eventually
 
 BRIEF = {"sandbox.hyperfed.io/run-seconds": "0.2"}
@@ -160,16 +172,39 @@ async def test_a_resync_that_is_cut_off_deletes_nothing(rig, kube, make, namespa
     assert (await find(kube, Ref.of(spare.object)))["metadata"]["uid"] == uid
 
 
+@pytest.mark.parametrize("verb", ["create", "replace"])
+async def test_a_strangers_object_that_comes_between_the_read_and_the_write_is_left_alone(
+    kube, namespace, verb
+):
+    old, new = (dependency("ConfigMap", "x", namespace, v, data={"ours": v}) for v in "12")
+    ref = Ref.of(new.object)
+    path, collection = path_of(ref), path_of(ref.at(namespace))
+    read = Reply(404, {"name": ref.name})
+    if verb == "replace":
+        read = Reply(200, await kube.create(collection, orjson.loads(old.manifest)))
+        await kube.delete(path)
+    action = provide(ref, orjson.loads(new.manifest), CLUSTER)
+    next(action)
+    write = action.send(read)
+    theirs = await kube.create(collection, {"metadata": {"name": "x"}, "data": {"theirs": "1"}})
+    assert write.verb == verb
+    with pytest.raises(KubeError) as refusal:
+        await getattr(kube, verb)(path if verb == "replace" else collection, write.body)
+    assert refusal.value.status == 409
+    assert await kube.get(path) == theirs
+
+
 async def test_dependencies_arrive_change_and_leave(rig, kube, caplog):
     caplog.set_level(logging.DEBUG, "hyperfed_agent")
 
     def needs(version):
         digest, key = str(version), f"key{version}"
+        account = {"secrets": [{"name": key}], "imagePullSecrets": [{"name": "ours"}]}
         return [
             dependency("ConfigMap", "plain", "made", digest, data={key: "x"}),
             dependency("Secret", "token", "made", digest, stringData={key: "hunter2"}),
             dependency("ConfigMap", "fixed", "made", digest, data={key: "x"}, immutable=True),
-            dependency("ServiceAccount", "runner", "made", digest, secrets=[{"name": key}]),
+            dependency("ServiceAccount", "runner", "made", digest, **account),
             dependency("PriorityClass", "urgent", digest=digest, value=version),
             dependency("Queue", "team", digest=digest, spec={"weight": version}),
             dependency("Namespace", "made", digest=digest),
@@ -186,6 +221,7 @@ async def test_dependencies_arrive_change_and_leave(rig, kube, caplog):
     await stream.until(work, "ACCEPTED")
     added = [
         {"op": "add", "path": "/secrets/-", "value": {"name": "theirs"}},
+        {"op": "add", "path": "/imagePullSecrets/-", "value": {"name": "theirs"}},
         {"op": "add", "path": "/metadata/labels/theirs", "value": "too"},
     ]
     # Under another name than the agent's, as a controller would.
@@ -199,6 +235,7 @@ async def test_dependencies_arrive_change_and_leave(rig, kube, caplog):
     ]
     assert [list(obj["data"]) for obj in (plain, token, fixed)] == [["key2"]] * 3
     assert [secret["name"] for secret in runner["secrets"]] == ["key2", "theirs"]
+    assert [secret["name"] for secret in runner["imagePullSecrets"]] == ["ours", "theirs"]
     assert runner["metadata"]["labels"]["theirs"] == "too"
     assert (urgent["value"], team["spec"]["weight"]) == (2, 2)
 

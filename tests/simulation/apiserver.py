@@ -54,7 +54,8 @@ class ApiServer:
         if not (live := self.objects.get(ref)):
             return Reply(404, {"name": ref.name}, "NotFound", "not found")
         uid = live["metadata"]["uid"]
-        if verb == "delete" and request.uid and request.uid != uid:
+        expected = request.body["metadata"].get("uid") if verb == "replace" else request.uid
+        if expected and expected != uid:
             return Reply(409, reason="Conflict", message="the UID is another")
         if verb == "patch":
             try:
