@@ -43,12 +43,8 @@ def may_fit(
         return False
     if sum(children.number for children in gang if not children.split) < need:
         return False
-    usable: defaultdict[str, int] = defaultdict(int)
-    for children in gang:
-        budget.spend(CLUSTER_COST * len(children.options))
-        for name, pod_sets in children.options.items():
-            for pod_set in pod_sets:
-                usable[name] |= capacities[name].usable(pod_set.shape)
+    budget.spend(CLUSTER_COST * sum(len(children.options) for children in gang))
+    usable = _usable_nodes(gang, capacities)
     variants = [set(children.options.values()) for children in gang]
 
     def supply(resource: str, unit: int, size: int) -> Iterator[tuple[str, int]]:
@@ -74,6 +70,17 @@ def may_fit(
             if not _covers(supply(resource, unit, median), wanted, overall):
                 return False
     return True
+
+
+def _usable_nodes(
+    gang: Sequence[Children], capacities: Mapping[str, FreeCapacity]
+) -> Mapping[str, int]:
+    usable: defaultdict[str, int] = defaultdict(int)
+    for children in gang:
+        for name, pod_sets in children.options.items():
+            for pod_set in pod_sets:
+                usable[name] |= capacities[name].usable(pod_set.shape)
+    return usable
 
 
 def _units(

@@ -1,8 +1,12 @@
-"""Chooses whole gangs of lower priority whose removal lets a waiting one start."""
+"""Chooses running gangs of lower priority to evict, so that a waiting gang can start.
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+As in kube-scheduler, it plans without all the candidates, and then spares as many as it can.
+A gang is always evicted whole.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
 from typing import NamedTuple
 
 from hyperfed.quantity import accelerators_among
@@ -11,13 +15,18 @@ from hyperfed_hub.cache.quota import Quota
 from hyperfed_hub.cache.state import FleetState, assumed_pods, freed_without
 from hyperfed_hub.model.reports import AttemptId
 from hyperfed_hub.model.usage import Usage
+from hyperfed_hub.placement.budget import Budget
 from hyperfed_hub.placement.planner import plan
-from hyperfed_hub.placement.proposal import Proposal
+from hyperfed_hub.placement.proposal import Proposal, added_usage
 from hyperfed_hub.placement.ranking import depends_on_capacity_alone
 from hyperfed_hub.placement.request import GangRequest
 from hyperfed_hub.queueing.hints import QueueingHint
+from hyperfed_hub.scheduler.reprieve import Reprieve
 
 _CLUSTERS_COMPARED = 16
+_FREE_TRIALS = 16
+_VICTIM_COST = 10
+"""The units of budget for taking one victim out of its cluster's usage."""
 
 
 class Victim(NamedTuple):
@@ -34,7 +43,7 @@ class Eviction(NamedTuple):
     """Empty if what is already being removed is enough."""
     plan: Proposal
     capacities: dict[str, FreeCapacity]
-    """As they will be before the newcomer arrives."""
+    """As they will be once the victims are gone."""
 
 
 def _victim(state: FleetState, uid: str) -> tuple[Victim, Usage] | None:
@@ -94,17 +103,25 @@ class Running:
 
 
 def find_eviction(
-    state: FleetState, request: GangRequest, victims: Sequence[Victim]
+    state: FleetState,
+    request: GangRequest,
+    victims: Sequence[Victim],
+    budget: Budget | None = None,
 ) -> Eviction | None:
-    """As few and as unimportant victims as will do, from one cluster if that is enough."""
-    trial = _Trial(state, request)
-    if result := trial.without([]):
+    """Choose as few and as unimportant victims as will do, from one cluster if that is enough.
+
+    `victims` are sorted. After None, `budget.ran_out` tells whether more work might have helped.
+    """
+    budget = budget or Budget()
+    trials = _Trials(state, request, budget)
+    if result := trials.without([]):
         return result
-    for some in _selections(state, request, victims):
-        if trial.without(some):
+    selections = budget.ration(_selections(state, request, victims), free=_FREE_TRIALS)
+    for some in chain(selections, [victims] if victims else ()):
+        if whole := trials.without(some):
             groups = islice(_by_cluster(state, some).values(), _CLUSTERS_COMPARED)
-            found = map(trial.fewest, (*groups, some))
-            return min(filter(None, found), key=_cost)
+            local = (trials.without(group) for group in groups if len(group) < len(some))
+            return min(map(trials.fewest, chain(filter(None, local), [whole])), key=_cost)
     return None
 
 
@@ -120,7 +137,7 @@ def _by_cluster(state: FleetState, victims: Iterable[Victim]) -> dict[str, list[
 def _selections(
     state: FleetState, request: GangRequest, victims: Sequence[Victim]
 ) -> Iterator[Sequence[Victim]]:
-    """In a large fleet, those of ever more clusters, starting where the cheapest are."""
+    """In a large fleet, yield the victims of more and more clusters, the cheapest first."""
     large = len(state.members) > _CLUSTERS_COMPARED
     for priority in sorted({victim.priority for victim in victims}) if large else ():
         cheap = (victim for victim in victims if victim.priority <= priority)
@@ -133,8 +150,6 @@ def _selections(
             if count >= len(groups):
                 break
             count *= 4
-    if victims:
-        yield victims
 
 
 def _cost(eviction: Eviction) -> tuple[int, int, int]:
@@ -142,9 +157,19 @@ def _cost(eviction: Eviction) -> tuple[int, int, int]:
     return max(v.priority for v in victims), sum(v.accelerators for v in victims), len(victims)
 
 
-class _Trial:
-    def __init__(self, state: FleetState, request: GangRequest) -> None:
-        self.state, self.request = state, request
+class _Footprint(NamedTuple):
+    attempts: Mapping[str, list[AttemptId]]
+    """By cluster."""
+    usage: Usage
+
+
+class _Trials:
+    """Plans one gang as if some victims were gone."""
+
+    def __init__(self, state: FleetState, request: GangRequest, budget: Budget) -> None:
+        self.state, self.request, self.budget = state, request, budget
+        self._footprints: dict[str, _Footprint] = {}
+        self._capped = any(queue.capability for queue in state.quota.queues.values())
         capacities = {
             name: member.capacity_without(member.leaving)
             if member.leaving
@@ -160,32 +185,77 @@ class _Trial:
             }
         self._capacities = capacities
 
+    def _footprint(self, victim: Victim) -> _Footprint:
+        if not (known := self._footprints.get(victim.uid)):
+            placement, attempts = self.state.placements[victim.uid], defaultdict(list)
+            for (cluster, id_), _ in assumed_pods(placement):
+                attempts[cluster].append(id_)
+            known = self._footprints[victim.uid] = _Footprint(attempts, freed_without(placement))
+        return known
+
+    def _quota_without(self, victims: Iterable[Victim]) -> Quota:
+        quota = Quota(self.state.quota.queues, self.state.quota.used)
+        freed: Usage = defaultdict(Counter)
+        for victim in victims if self._capped else ():
+            for queue, amounts in self._footprint(victim).usage.items():
+                freed[queue].update(amounts)
+        quota.refund(freed)
+        return quota
+
     def without(self, victims: Iterable[Victim]) -> Eviction | None:
         state, victims = self.state, list(victims)
+        self.budget.spend(_VICTIM_COST * len(victims) + len(self._capacities))
         leaving: defaultdict[str, set[AttemptId]] = defaultdict(set)
-        quota = Quota(state.quota.queues, state.quota.used)
         for victim in victims:
-            quota.refund(freed_without(state.placements[victim.uid]))
-            for (cluster, id_), _ in assumed_pods(state.placements[victim.uid]):
-                leaving[cluster].add(id_)
+            for cluster, ids in self._footprint(victim).attempts.items():
+                leaving[cluster].update(ids)
         capacities = self._capacities | {
             name: member.capacity_without(ids | member.leaving)
             for name, ids in leaving.items()
             if (member := state.members.get(name))
         }
-        result = plan(self.request, capacities, state.catalog.clusters, quota, only_needed=True)
+        clusters, quota = state.catalog.clusters, self._quota_without(victims)
+        result = plan(
+            self.request, capacities, clusters, quota, only_needed=True, budget=self.budget
+        )
         return Eviction(victims, result, capacities) if result else None
 
-    def fewest(self, victims: Sequence[Victim]) -> Eviction | None:
-        """Start from all, and spare the dearest ones that the newcomer can do without."""
-        best = self.without(victims)
-        runs = [list(victims)] if best else []
-        # Runs of victims are spared at once, so the work grows with those that can't be.
-        while best and runs:
+    def fewest(self, eviction: Eviction) -> Eviction:
+        """Spare the victims that the preemptor can do without, the most valuable first.
+
+        Planning for each victim is quadratic. So that decides only the first few that must go,
+        which also settles the preemptor's clusters. `Reprieve` predicts the rest, and a further
+        plan confirms it.
+        """
+        eviction, undecided = self._spare(eviction, eviction.victims)
+        if undecided:
+            eviction, _ = self._spare(eviction, self._likely_spared(eviction, undecided))
+        return eviction
+
+    def _spare(self, best: Eviction, victims: list[Victim]) -> tuple[Eviction, list[Victim]]:
+        """Try to spare all of `victims`, or else each half. Also returns those left undecided."""
+        runs = [victims] if victims else []
+        # A bisection reaches the first victim that must go within two trials for each halving.
+        free = _FREE_TRIALS + 2 * len(victims).bit_length()
+        for _ in self.budget.ration(iter(runs.__len__, 0), free=free):
             run = runs.pop()
             spared = set(run)
             if lighter := self.without(v for v in best.victims if v not in spared):
                 best = lighter
             elif len(run) > 1:
                 runs += [run[: len(run) // 2], run[len(run) // 2 :]]
-        return best
+        return best, [victim for run in runs for victim in run]
+
+    def _likely_spared(self, eviction: Eviction, victims: list[Victim]) -> list[Victim]:
+        self.budget.spend(10 * _VICTIM_COST * len(victims))
+        nodes = Reprieve(self.state.members, eviction.capacities, eviction.plan.moves)
+        quota, wanted = self._quota_without(eviction.victims), added_usage(eviction.plan.moves)
+        spared = []
+        for victim in reversed(victims):
+            attempts, usage = self._footprint(victim)
+            quota.charge(usage)
+            if not quota.shortfall(wanted) and nodes.put_back(attempts):
+                spared.append(victim)
+            else:
+                quota.refund(usage)
+        return spared[::-1]
