@@ -17,7 +17,7 @@ from tests.support import until
 
 PARENT = """
 import sys
-from hyperfed_services import processes
+from hyperfed_services.server import processes
 processes._TETHER = f"import sys; sys.platform = {sys.argv[1]!r}" + processes._TETHER
 print(processes.spawn(["sleep", "300"], detach=sys.argv[2] == "True").pid, flush=True)
 input()
