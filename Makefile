@@ -40,7 +40,8 @@ test-torch: install $(TORCH)/bin/torchrun
 	$(BIN)/python -c 'from hyperfed_sandbox import members as m; m.find_programs(*m.PROGRAMS, "etcd", "kubectl")'
 	HYPERFED_TORCH=$(abspath $(TORCH)) tools/loopback_only $(BIN)/pytest -q tests/sandbox/test_torch.py
 
-# PEER_BIN=FOLDER has Volcano's own programs; see docs/real-volcano.md. TESTS=... picks other tests.
+# PEER_BIN=FOLDER has Volcano's own programs; see docs/how-to/test-on-volcano.md.
+# TESTS=... picks other tests.
 TESTS ?= $(patsubst %,tests/e2e/test_%.py,admission endings failing_pods network_policy life_cycle \
 	dependencies edits kinds placement queues splitting volcano_rules gang_termination volcano operators)
 

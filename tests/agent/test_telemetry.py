@@ -307,7 +307,7 @@ def test_alerts_and_docs_name_real_metrics(site, history):
     used = set(re.findall(r"hyperfed_\w+", " ".join(rule["expr"] for rule in group["rules"])))
     assert used
     assert not used - real
-    docs = (ROOT / "docs" / "telemetry.md").read_text()
+    docs = (ROOT / "docs" / "reference" / "telemetry.md").read_text()
     ours = {re.sub("^hyperfed_|_(bucket|count|sum)$", "", n) for n in real if "hyperfed_" in n}
     assert not {name for name in ours if f"`{name}`" not in docs}
 

@@ -1,4 +1,4 @@
-"""docs/install.md, step by step: helm installs both charts, and their pods run as processes."""
+"""Follows docs/how-to/install.md: helm installs both charts, and their pods run as processes."""
 
 import json
 import shlex

@@ -18,7 +18,7 @@ FOLDER = Path(given).absolute() if (given := os.environ.get("HYPERFED_PEER_BIN")
 
 def check(folder):
     """Refuse a folder that can't give us a whole Volcano."""
-    wanted = f"a folder with {', '.join(_VOLCANO)}; see docs/real-volcano.md"
+    wanted = f"a folder with {', '.join(_VOLCANO)}; see docs/how-to/test-on-volcano.md"
     if folder is None:
         raise InvalidError(f"set PEER_BIN to {wanted}")
     if not folder.is_dir():
