@@ -1,7 +1,8 @@
 """All that the controller knows, kept up to date from the store and from agents' reports."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from hyperfed.admission import PODS_CHANGED
@@ -20,7 +21,11 @@ from hyperfed_hub.model.records import Placement, Stage
 from hyperfed_hub.model.reports import FIXTURES, AttemptId, ChildReport, Presence, Report
 from hyperfed_hub.model.usage import Usage, usage_of_children
 from hyperfed_hub.policy.catalog import OVERRIDE_KINDS, POLICY_KINDS, Catalog, ref_of
+from hyperfed_hub.policy.index import Buckets, WorkloadIndex
+from hyperfed_hub.policy.overrides import Override
 from hyperfed_hub.policy.propagation import Policy
+from hyperfed_hub.policy.selection import ANY, ResourceSelector
+from hyperfed_hub.policy.strays import stems_of
 from hyperfed_hub.policy.unaccepted import Unaccepted
 
 
@@ -32,10 +37,10 @@ class PendingEvents:
     """UIDs whose placement may be out of date, oldest first."""
     rules: bool = False
     """Something changed that decides where work may go."""
-    reordered: set[str] = field(default_factory=set)
-    """Namespaces in which policies or priorities changed. The empty name stands for all."""
-    refenced: set[str] = field(default_factory=set)
-    """Namespaces whose work has been touched, since a policy may have changed its fence."""
+    requeued: dict[str, None] = field(default_factory=dict)
+    """UIDs whose policies, priority or admitted pods may have changed."""
+    selectors: set[tuple[ResourceSelector, bool, bool]] = field(default_factory=set)
+    """Those whose workloads are noted already. Whoever takes from `workloads` must clear it."""
     queues: set[str] = field(default_factory=set)
     """Queues that came or went. Work that names one leaves or joins the default queue."""
     shapes: dict[str, None] = field(default_factory=dict)
@@ -91,14 +96,16 @@ class FleetState:
         self.catalog = Catalog()
         self.members = ClusterIndex(self.catalog)
         self.changelog = self.members.changelog
-        self.workloads: dict[str, Workload] = {}
+        self._index = WorkloadIndex()
+        self.workloads = self._index.by_uid
         self.placements: dict[str, Placement] = {}
         self.quota = Quota(self.catalog.queues)
         self.events = PendingEvents()
         self.version = 0
         """Grows with every change, for caches of what is derived from all this."""
         self._unsettled: set[str] = set()
-        self._fencing: set[Ref] = set()
+        self._fencing = Buckets[Ref, None]()
+        """The policies that fence, by namespace."""
         self._total_capacity: Counter[str] = Counter()
         self._totals: dict[str, Counter[str]] = {}
         self._counted = 0
@@ -123,35 +130,49 @@ class FleetState:
         self.version += 1
 
     def put_workload(self, workload: Workload) -> None:
-        self.workloads[workload.uid] = workload
+        self._index.put(workload)
         # An edit may lower the priority of running work, which others can then preempt.
         self.events.relief |= workload.uid in self.placements
         self.touch(workload.uid)
 
     def remove_workload(self, uid: str) -> None:
-        self.workloads.pop(uid, None)
+        self._index.remove(uid)
         self.touch(uid)
 
     def put_object(self, obj: Json) -> None:
         ref = ref_of(obj)
         if ref.kind == QUEUE.name and ref.name not in self.catalog.queues:
             self.events.queues.add(ref.name)
-        self.catalog.put(obj)
-        if ref.kind in POLICY_KINDS:
-            self._follow_fences(ref, Policy.of(obj).fences)
-        if ref.kind == CLUSTER.name:
-            self._configure(ref.name)
-        self._object_changed(ref)
+        with self._changing(ref):
+            self.catalog.put(obj)
+            if ref.kind == CLUSTER.name:
+                self._configure(ref.name)
 
-    def _object_changed(self, ref: Ref) -> None:
-        self._policies_changed(ref)
-        if ref.kind in (*POLICY_KINDS, *OVERRIDE_KINDS, PRIORITY_CLASS.name):
-            self.events.reordered.add(ref.namespace)
+    @contextmanager
+    def _changing(self, ref: Ref) -> Iterator[None]:
+        """Note the work that an object concerns, both before the block changes it and after."""
+        catalog = self.catalog
+        old = catalog.policies.get(ref) or catalog.overrides.get(ref)
+        had_classes, default = bool(catalog.priorities), catalog.priorities.get("")
+        yield
+        new = catalog.policies.get(ref) or catalog.overrides.get(ref)
+        if old or new:
+            self._policy_changed(ref, old, new)
+        if ref.kind == PRIORITY_CLASS.name:
+            # Without any class, nothing keeps track of what could be preempted.
+            self._requeue(ref if had_classes == bool(catalog.priorities) else ANY)
+            if default != catalog.priorities.get(""):
+                self._requeue(ref._replace(name=""))
         if ref.kind == CLUSTER.name:
             self.changelog.rules.note(ref.name)
-        elif ref.kind in (*FIXTURES, *OVERRIDE_KINDS):
+        elif ref.kind in FIXTURES or (
+            ref.kind in OVERRIDE_KINDS and catalog.has_dependents(ref.name)
+        ):
             self.changelog.rules.note(EVERY)
         self._rules_changed()
+
+    def _requeue(self, key: Hashable) -> None:
+        self.events.requeued.update(dict.fromkeys(self._index.with_key(key)))
 
     def _configure(self, name: str) -> None:
         spec = self.catalog.clusters[name]
@@ -175,51 +196,61 @@ class FleetState:
             self.touch(id_.uid)
 
     def remove_object(self, ref: Ref) -> None:
-        self.catalog.remove(ref)
-        if ref.kind in POLICY_KINDS:
-            self._follow_fences(ref, False)
         if ref.kind == QUEUE.name:
             self.events.queues.add(ref.name)
-        if ref.kind == CLUSTER.name and (member := self.members.pop(ref.name, None)):
-            self._note_strays(ref.name, Report(full=True))
-            self._note_admissions(member, Report(full=True))
-            self._touch_work_on(member)
-            member.leave()
-        self._object_changed(ref)
+        with self._changing(ref):
+            self.catalog.remove(ref)
+            if ref.kind == CLUSTER.name and (member := self.members.pop(ref.name, None)):
+                self._note_strays(member, Report(full=True))
+                self._note_admissions(member, Report(full=True))
+                self._touch_work_on(member)
+                member.leave()
 
-    def set_unaccepted(self, key: str, new: Unaccepted | None) -> None:
-        old = self.catalog.unaccepted.pop(key, None)
-        if new:
-            self.catalog.unaccepted[key] = new
+    def set_unaccepted(self, path: str, new: Unaccepted | None) -> None:
+        old = self.catalog.unaccepted.replace(path, new)
         for each in filter(None, (old, new)):
-            uids = [each.uid] if each.uid else self.workloads
-            for workload in filter(None, map(self.workloads.get, uids)):
-                placement = self.placements.get(workload.uid)
-                if not (placement and placement.outcome) and each.concerns(workload):
-                    self.touch(workload.uid)
-
-    def _follow_fences(self, ref: Ref, fences: bool) -> None:
-        """Any policy may take a running job from one that fences, or leave it to one."""
-        space, rivals = ref.namespace, self._fencing | {ref} if fences else self._fencing
-        self._fencing = rivals if fences else rivals - {ref}
-        concerned = any(not space or rival.namespace in ("", space) for rival in rivals)
-        if concerned and space not in self.events.refenced:
-            self.events.refenced.add(space)
-            for uid, placement in self.placements.items():
-                if space in ("", placement.namespace) and not placement.outcome:
+            found = {uid for key in each.lookup_keys() for uid in self._index.with_key(key)}
+            for uid in [each.uid] if each.uid else sorted(found - self.events.workloads.keys()):
+                workload, placement = self.workloads.get(uid), self.placements.get(uid)
+                if workload and not (placement and placement.outcome) and each.concerns(workload):
                     self.touch(uid)
 
-    def _policies_changed(self, ref: Ref) -> None:
-        """Their tolerations and failover rules concern running work."""
-        for member in self.members.values() if ref.kind in POLICY_KINDS else ():
-            if not member.ready or member.spec.taints:
-                self._touch_work_on(member)
+    def _policy_changed(
+        self, ref: Ref, old: Policy | Override | None, new: Policy | Override | None
+    ) -> None:
+        """Note the workloads that either version selects. No other can gain or lose a policy."""
+        propagates, space = ref.kind in POLICY_KINDS, ref.namespace
+        if isinstance(new, Policy) and new.fences:
+            self._fencing.add(space, ref, None)
+        # Any policy may take a running job from one that fences, or leave it to one.
+        rivals = self._fencing[space] or self._fencing[""] if space else self._fencing
+        fences = propagates and bool(rivals)
+        if not (isinstance(new, Policy) and new.fences):
+            self._fencing.discard(space, ref)
+        for selector in (each for version in (old, new) if version for each in version.selectors):
+            if (selector, propagates, fences) in self.events.selectors:
+                continue
+            self.events.selectors.add((selector, propagates, fences))
+            for workload in self._index.selected_by(selector):
+                placement = self.placements.get(workload.uid)
+                if not (placement and placement.outcome):
+                    self.events.requeued[workload.uid] = None
+                    if placement and (fences or (propagates and self._at_risk(placement))):
+                        self.touch(workload.uid)
+
+    def _at_risk(self, placement: Placement) -> bool:
+        """Whether it is in a cluster where a policy's tolerations or failover rules matter."""
+        names = {child.cluster for child in placement.children.values()}
+        names.update(stone.cluster for stone in placement.tombstones)
+        members = filter(None, map(self.members.get, names))
+        return any(not member.ready or member.spec.taints for member in members)
 
     def _rules_changed(self) -> None:
         self.events.rules = True
         self.version += 1
-        for uid in sorted(self._unsettled):
-            self.touch(uid)
+        if not self.events.workloads.keys() >= self._unsettled:
+            for uid in sorted(self._unsettled):
+                self.touch(uid)
 
     def set_placement(self, uid: str, placement: Placement | None) -> None:
         self._account(self.placements.get(uid), placement)
@@ -263,7 +294,7 @@ class FleetState:
             known = id_.uid in self.placements or id_.uid in self.workloads
             if known and _gist(child) != _gist(member.children.get(id_)):
                 self.touch(id_.uid)
-        self._note_strays(cluster, report)
+        self._note_strays(member, report)
         self._note_admissions(member, report)
         info = member.info
         member.apply(report)
@@ -282,29 +313,25 @@ class FleetState:
         for shape, new in changes.items():
             if not index.covers(namespace := namespace_of(shape)):
                 # Nobody has worked out the shapes of its waiting work yet.
-                self.events.reordered.add(namespace)
+                self._requeue(("namespace", namespace))
             index.note(member.spec.name, shape, reported=new is not None)
             self.events.shapes[shape] = None
         if changes:
             merge(known, changes)
             self._rules_changed()
 
-    def _note_strays(self, cluster: str, report: Report) -> None:
-        strays = self.catalog.strays
-        stale = [key for key in strays if key[0] == cluster] if report.full else []
-        changes: dict[tuple[str, AttemptId], Ref | None] = dict.fromkeys(stale)
+    def _note_strays(self, member: ClusterInfo, report: Report) -> None:
+        cluster, strays = member.spec.name, self.catalog.strays
+        changes: dict[AttemptId, Ref | None] = dict.fromkeys(member.children if report.full else ())
         for id_, child in report.children.items():
             known = id_.uid in self.placements or id_.uid in self.workloads
             present = child and child.presence is Presence.PRESENT and not known
-            changes[cluster, id_] = child.object if child and present else None
-        if any(strays.get(key) != ref for key, ref in changes.items()):
-            refs = filter(None, (*map(strays.get, changes), *changes.values()))
-            stems = {stem for ref in refs for stem in (ref.name, ref.name.rpartition("-")[0])}
-            merge(strays, changes)
-            for workload in self.workloads.values():
-                for group in workload.groups.values():
-                    if group.prefix in stems:
-                        self.touch(workload.uid)
+            changes[id_] = child.object if child and present else None
+        refs = [ref for id_, new in changes.items() for ref in strays.set(cluster, id_, new)]
+        for stem in sorted({stem for ref in refs for stem in stems_of(ref)}):
+            for uid in self._index.with_key(stem):
+                self.touch(uid)
+        if refs:
             self._rules_changed()
 
     def heartbeat(self, cluster: str, now: float) -> None:

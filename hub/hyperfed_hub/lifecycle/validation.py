@@ -1,6 +1,5 @@
 """Checks that need stored state: clashing child names, edits of running jobs, and overrides."""
 
-from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
 
 from hyperfed.errors import Problem
@@ -10,8 +9,8 @@ from hyperfed.registry import VCJOB, kind_of
 from hyperfed_hub.model.records import Placement
 from hyperfed_hub.placement.layouts import MOST_CHILDREN
 from hyperfed_hub.placement.request import wanted_share
-from hyperfed_hub.policy.catalog import Catalog
-from hyperfed_hub.policy.overrides import OverrideError
+from hyperfed_hub.policy.catalog import Catalog, targeting, with_rules
+from hyperfed_hub.policy.overrides import OverrideError, Rule
 
 _Owner = tuple[str, str]
 
@@ -26,25 +25,33 @@ class ChildNames:
     """The names that workloads give their children, so that no two give the same."""
 
     def __init__(self) -> None:
-        self._taken: defaultdict[tuple[str, str], dict[_Owner, range]] = defaultdict(dict)
+        self._taken: dict[tuple[str, str], dict[int, dict[_Owner, range]]] = {}
+        """By namespace and stem, and then by first index, since sweeps number their jobs."""
 
     def add(self, workload: Workload) -> None:
         for _, stem, indexes in _names(workload):
-            self._taken[workload.namespace, stem][workload.kind.key, workload.name] = indexes
+            starts = self._taken.setdefault((workload.namespace, stem), {})
+            starts.setdefault(indexes.start, {})[workload.kind.key, workload.name] = indexes
 
     def remove(self, workload: Workload) -> None:
-        for _, stem, _ in _names(workload):
-            owners = self._taken[workload.namespace, stem]
+        for _, stem, indexes in _names(workload):
+            starts = self._taken.get((workload.namespace, stem), {})
+            owners = starts.get(indexes.start, {})
             owners.pop((workload.kind.key, workload.name), None)
             if not owners:
-                del self._taken[workload.namespace, stem]
+                starts.pop(indexes.start, None)
+            if not starts:
+                self._taken.pop((workload.namespace, stem), None)
 
     def clashes(
         self, workload: Workload, ignored: Container[tuple[str, str, str]] = ()
     ) -> Iterator[Problem]:
         """`ignored` has the kind, namespace and name of workloads that are being replaced."""
         for group, stem, indexes in _names(workload):
-            for (kind, name), other in self._taken.get((workload.namespace, stem), {}).items():
+            starts = self._taken.get((workload.namespace, stem), {})
+            # Only a range that starts at 0 has more than one index.
+            near = sorted(starts.keys() & {0, *indexes}) if starts else ()
+            for (kind, name), other in (pair for start in near for pair in starts[start].items()):
                 first = max(indexes.start, other.start)
                 shared = first in indexes and first in other
                 if shared and (kind, workload.namespace, name) not in ignored:
@@ -110,16 +117,18 @@ def first_difference(old: object, new: object) -> str:
 def override_faults(workload: Workload, catalog: Catalog) -> dict[str, str]:
     """What overrides can't do to a workload, each with the first cluster where that shows."""
     faults: dict[str, str] = {}
-    for group in workload.groups.values():
-        by_rules = {catalog.rules_for(workload, group, i): i for i in range(group.replicas)}
-        by_rules.pop((), None)
-        for index in by_rules.values():
-            for cluster in catalog.clusters:
-                if not group.cluster_names or cluster in group.cluster_names:
-                    try:
-                        catalog.localised(workload, group, index, cluster)
-                    except OverrideError as error:
-                        faults.setdefault(str(error), cluster)
+    for group in workload.groups.values() if catalog.overrides else ():
+        by_rules = {catalog.rules_for(workload, group, i): None for i in range(group.replicas)}
+        for rules in filter(None, by_rules):
+            targeted: dict[tuple[Rule, ...], str] = {}
+            for name, cluster in catalog.clusters.items():
+                if not group.cluster_names or name in group.cluster_names:
+                    targeted.setdefault(targeting(rules, cluster), name)
+            for own, name in targeted.items():
+                try:
+                    with_rules(workload, group, own)
+                except OverrideError as error:
+                    faults.setdefault(str(error), name)
     return faults
 
 

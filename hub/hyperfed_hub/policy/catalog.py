@@ -1,9 +1,13 @@
-"""All that the hub holds besides workloads: clusters, policies, queues and dependencies."""
+"""Keeps every object that isn't a workload, in the form that decisions use.
+
+These are clusters, policies, queues, priority classes, and dependencies such as ConfigMaps.
+"""
 
 import copy
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from typing import NamedTuple, TypeVar
+from operator import itemgetter
+from typing import NamedTuple
 
 from hyperfed import registry
 from hyperfed.jsontypes import Json
@@ -12,12 +16,13 @@ from hyperfed.kinds.workload import Group, Workload
 from hyperfed.pods import amounts
 from hyperfed_hub.model.clusters import ClusterSpec
 from hyperfed_hub.model.records import Placement
-from hyperfed_hub.model.reports import AttemptId
-from hyperfed_hub.policy.overrides import Override, OverrideError, Rule, apply_rules, rules_for
-from hyperfed_hub.policy.propagation import Policy, Subject, affinity_miss, best_policy
-from hyperfed_hub.policy.unaccepted import Unaccepted
+from hyperfed_hub.policy.index import Buckets, PolicyIndex
+from hyperfed_hub.policy.overrides import Override, OverrideError, Rule, apply_rules
+from hyperfed_hub.policy.propagation import Policy, affinity_miss
+from hyperfed_hub.policy.selection import subjects_of
+from hyperfed_hub.policy.strays import Strays
+from hyperfed_hub.policy.unaccepted import Unaccepted, UnacceptedIndex
 
-T = TypeVar("T")
 POLICY_KINDS = (registry.PROPAGATION_POLICY.name, registry.CLUSTER_PROPAGATION_POLICY.name)
 OVERRIDE_KINDS = (registry.OVERRIDE_POLICY.name, registry.CLUSTER_OVERRIDE_POLICY.name)
 
@@ -43,16 +48,20 @@ class Catalog:
         self.dependencies: dict[Ref, Json] = {}
         self.queues: dict[str, Queue] = {}
         self.priorities: dict[str, Priority] = {}
-        self.strays: dict[tuple[str, AttemptId], Ref] = {}
-        """Jobs in members, by cluster and id, of workloads that the hub has no record of."""
-        self.unaccepted: dict[str, Unaccepted] = {}
-        self._policies: dict[Ref, Policy] = {}
-        self._overrides: dict[Ref, Override] = {}
+        self.strays = Strays()
+        self.unaccepted = UnacceptedIndex()
+        self.policies: dict[Ref, Policy] = {}
+        self.overrides: dict[Ref, Override] = {}
+        self._policy_index = PolicyIndex[tuple[bool, int, str]]()
+        self._override_index = PolicyIndex[Override]()
+        self._dependents = Buckets[Ref, None]()
+        """The policies that name each override in `dependentOverrides`."""
+        self._global_defaults: dict[str, Priority] = {}
 
     def copy(self) -> "Catalog":
-        twin = copy.copy(self)
-        vars(twin).update({name: dict(table) for name, table in vars(self).items()})
-        return twin
+        other = copy.copy(self)
+        vars(other).update({name: copy.copy(table) for name, table in vars(self).items()})
+        return other
 
     @classmethod
     def holding(cls, dependencies: dict[Ref, Json]) -> "Catalog":
@@ -66,9 +75,14 @@ class Catalog:
         if ref.kind == registry.CLUSTER.name:
             self.clusters[ref.name] = ClusterSpec.of(obj)
         elif ref.kind in POLICY_KINDS:
-            self._policies[ref] = Policy.of(obj)
+            policy = self.policies[ref] = Policy.of(obj)
+            rank = not ref.namespace, -policy.priority, ref.name
+            self._policy_index.add(ref, policy.selectors, rank)
+            for name in policy.dependent_overrides:
+                self._dependents.add(name, ref, None)
         elif ref.kind in OVERRIDE_KINDS:
-            self._overrides[ref] = Override.of(obj)
+            override = self.overrides[ref] = Override.of(obj)
+            self._override_index.add(ref, override.selectors, override)
         else:
             self.dependencies[ref] = obj
         if ref.kind == registry.QUEUE.name:
@@ -79,29 +93,32 @@ class Catalog:
         elif ref.kind == registry.PRIORITY_CLASS.name:
             priority = Priority(obj.get("value", 0), obj.get("preemptionPolicy") != "Never")
             self.priorities[ref.name] = priority
-            self._elect_default()
+            if obj.get("globalDefault"):
+                self._global_defaults[ref.name] = priority
+                self._choose_default()
 
     def remove(self, ref: Ref) -> None:
-        for table in (self._policies, self._overrides, self.dependencies):
-            table.pop(ref, None)
-        if ref.kind == registry.CLUSTER.name:
+        self.dependencies.pop(ref, None)
+        if policy := self.policies.pop(ref, None):
+            self._policy_index.remove(ref, policy.selectors)
+            for name in policy.dependent_overrides:
+                self._dependents.discard(name, ref)
+        elif override := self.overrides.pop(ref, None):
+            self._override_index.remove(ref, override.selectors)
+        elif ref.kind == registry.CLUSTER.name:
             self.clusters.pop(ref.name, None)
         elif ref.kind == registry.QUEUE.name:
             self.queues.pop(ref.name, None)
         elif ref.kind == registry.PRIORITY_CLASS.name:
             self.priorities.pop(ref.name, None)
-            self._elect_default()
+            if self._global_defaults.pop(ref.name, None):
+                self._choose_default()
 
-    def _elect_default(self) -> None:
-        """The nameless class. Of several global defaults, Kubernetes takes the lowest."""
+    def _choose_default(self) -> None:
+        """It goes by the empty name. Of several global defaults, Kubernetes takes the lowest."""
         self.priorities.pop("", None)
-        defaults = [
-            priority
-            for name, priority in self.priorities.items()
-            if self.dependencies[Ref(registry.PRIORITY_CLASS.name, "", name)].get("globalDefault")
-        ]
-        if defaults:
-            self.priorities[""] = min(defaults)
+        if self._global_defaults:
+            self.priorities[""] = min(self._global_defaults.values())
 
     def priority(self, workload: Workload) -> Priority:
         classes = {group.template.priority_class for group in workload.groups.values()}
@@ -120,31 +137,44 @@ class Catalog:
         return list(reversed(found))
 
     def namesake(self, workload: Workload, placement: Placement) -> str:
-        """A stray that is named like a child of a workload yet to start: most likely its own."""
-        for (cluster, _), ref in self.strays.items() if not placement.children else ():
-            stem, _, index = ref.name.rpartition("-")
-            for group in workload.groups.values() if ref.namespace == workload.namespace else ():
-                prefix = ref.name if group.plain else index.isdigit() and stem
-                if (group.template.kind.name, group.prefix) == (ref.kind, prefix):
-                    return (
-                        f"{cluster} has a {ref.name} that a hub created, and this one doesn't know"
-                    )
-        return ""
+        """Why a workload that hasn't started waits for a stray, which is most likely its own."""
+        if placement.children or not (found := self.strays.named_like(workload)):
+            return ""
+        cluster, ref = found
+        return f"{cluster} has a {ref.name} that a hub created, and this one doesn't know"
 
     def awaited(self, workload: Workload, placement: Placement) -> Unaccepted | None:
         """What keeps the workload from being placed until the hub accepts it."""
-        return next((u for u in self.unaccepted.values() if u.blocks(workload, placement)), None)
+        return self.unaccepted.blocking(workload, placement)
 
     def has_override(self, namespace: str, name: str) -> bool:
-        return any(o.name == name for o in _visible(self._overrides, namespace))
+        namespaced, cluster_wide = OVERRIDE_KINDS
+        refs = Ref(namespaced, namespace, name), Ref(cluster_wide, "", name)
+        return any(ref in self.overrides for ref in refs)
+
+    def has_dependents(self, override: str) -> bool:
+        return bool(self._dependents[override])
 
     def policy_for(self, workload: Workload, group: Group, index: int) -> Policy | None:
-        visible = _visible(self._policies, workload.namespace)
-        return best_policy(visible, _subjects(workload, group, index)) if visible else None
+        """Namespaced before cluster-wide, then by priority, closest selector and name."""
+        if not self._policy_index:
+            return None
+        ranked = []
+        for closeness, policies in self._policy_index.matching(subjects_of(workload, group, index)):
+            ref, (cluster_wide, rank, name) = min(policies.items(), key=itemgetter(1))
+            ranked.append((cluster_wide, rank, -closeness, name, ref))
+        return self.policies[min(ranked)[-1]] if ranked else None
 
     def rules_for(self, workload: Workload, group: Group, index: int) -> tuple[Rule, ...]:
-        visible = _visible(self._overrides, workload.namespace)
-        return rules_for(visible, _subjects(workload, group, index)) if visible else ()
+        """The rules that select a child, in the order that they apply. The last write wins."""
+        if not self._override_index:
+            return ()
+        closest: dict[Override, int] = {}
+        matches = self._override_index.matching(subjects_of(workload, group, index))
+        for closeness, overrides in sorted(matches, key=itemgetter(0)):
+            closest |= dict.fromkeys(overrides.values(), closeness)
+        ordered = sorted(closest, key=lambda each: (bool(each.namespace), closest[each], each.name))
+        return tuple(rule for override in ordered for rule in override.rules)
 
     def localised(self, workload: Workload, group: Group, index: int, cluster: str) -> Group:
         """The group as a cluster gets it. Raises OverrideError."""
@@ -177,17 +207,3 @@ def _overridden(group: Group, rules: tuple[Rule, ...], position: int | None) -> 
         return group.made_from(result)
     except ValueError:
         raise OverrideError(f"{rules[-1].policy} removes the task that is split") from None
-
-
-def _visible(table: Mapping[Ref, T], namespace: str) -> list[T]:
-    return [item for ref, item in table.items() if ref.namespace in ("", namespace)]
-
-
-def _subjects(workload: Workload, group: Group, index: int) -> list[Subject]:
-    """A policy may select the workload or its child."""
-    kind, namespace, child = workload.kind, workload.namespace, group.template.manifest
-    name = group.object_name(index)
-    return [
-        Subject(kind.api_version, kind.name, namespace, workload.name, workload.labels),
-        Subject(child["apiVersion"], child["kind"], namespace, name, group.template.labels),
-    ]

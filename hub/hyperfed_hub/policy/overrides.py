@@ -1,4 +1,4 @@
-"""Karmada's override policies, applied to a child's manifest."""
+"""Reads Karmada's override policies, and applies their rules to a child's manifest."""
 
 import contextlib
 import copy
@@ -22,7 +22,7 @@ from hyperfed.kinds.vcjob import child
 from hyperfed.manifests.validation.checking import check_again
 from hyperfed.registry import VCJOB, kind_of
 from hyperfed.trees.outlining import check_parts
-from hyperfed_hub.policy.propagation import Subject, closeness
+from hyperfed_hub.policy.selection import ResourceSelector, read_selectors
 
 
 class OverrideError(Exception):
@@ -40,7 +40,7 @@ class Rule:
 class Override:
     namespace: str
     name: str
-    resource_selectors: list[Json]
+    selectors: tuple[ResourceSelector, ...]
     rules: tuple[Rule, ...]
 
     @classmethod
@@ -52,19 +52,9 @@ class Override:
             for item in spec.get("overrideRules") or [spec]
         )
         namespace = obj["metadata"].get("namespace", "")
-        return cls(namespace, name, spec.get("resourceSelectors", []), rules)
-
-
-def rules_for(overrides: Iterable[Override], subjects: list[Subject]) -> tuple[Rule, ...]:
-    """The rules that select a child, in the order that they apply. The last write wins."""
-    matching = [
-        ((bool(override.namespace), close, override.name), override)
-        for override in overrides
-        if (close := closeness(override.resource_selectors, subjects))
-        or not override.resource_selectors
-    ]
-    matching.sort(key=lambda pair: pair[0])
-    return tuple(rule for _, override in matching for rule in override.rules)
+        given = spec.get("resourceSelectors")
+        selectors = read_selectors(namespace, given) if given else (ResourceSelector(namespace),)
+        return cls(namespace, name, selectors, rules)
 
 
 def apply_rules(manifest: Json, rules: Iterable[Rule], group_position: int | None) -> Json:

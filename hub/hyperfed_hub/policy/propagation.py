@@ -1,6 +1,6 @@
-"""Karmada's propagation policies: what they select, and which clusters they allow."""
+"""Reads Karmada's propagation policies, which say where the jobs that they select may run."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,36 +12,9 @@ from hyperfed.registry import Kind
 from hyperfed_hub.model.clusters import ClusterSpec
 from hyperfed_hub.model.limits import UNLIMITED
 from hyperfed_hub.policy.division import Strategy
+from hyperfed_hub.policy.selection import ResourceSelector, read_selectors
 
 _SECONDS = "tolerationSeconds"
-
-
-class Subject(NamedTuple):
-    """An object that a policy might select."""
-
-    api_version: str
-    kind: str
-    namespace: str
-    name: str
-    labels: Mapping[str, str]
-
-
-def closeness(resource_selectors: Iterable[Json], subjects: Iterable[Subject]) -> int:
-    """3 if a selector names a subject, 2 if one matches its labels, 1 for its kind, else 0."""
-    return max((_closeness(r, s) for s in subjects for r in resource_selectors), default=0)
-
-
-def _closeness(selector: Json, subject: Subject) -> int:
-    if (selector["apiVersion"], selector["kind"]) != subject[:2]:
-        return 0
-    if selector.get("namespace") not in (None, "", subject.namespace):
-        return 0
-    if selector.get("name"):
-        return 3 if selector["name"] == subject.name else 0
-    if "labelSelector" in selector:
-        wanted = selectors.from_object(selector["labelSelector"])
-        return 2 if selectors.matches(wanted, subject.labels) else 0
-    return 1
 
 
 def affinity_miss(affinity: Json, cluster: ClusterSpec) -> str:
@@ -78,7 +51,7 @@ class Policy:
     namespace: str
     name: str
     priority: int
-    resource_selectors: list[Json]
+    selectors: tuple[ResourceSelector, ...]
     terms: tuple[tuple[Json, ...], ...]
     """Alternatives in order. Each is an affinity, followed by those that take its overflow."""
     tolerations: tuple[Toleration, ...]
@@ -86,7 +59,7 @@ class Policy:
     """With their seconds. They let a child stay for that long, and admit no new one."""
     fails_over: bool
     fences: bool
-    """In place of that: the old copy must have stopped before the next one starts."""
+    """It fails over only once the old copy has stopped for certain."""
     patience: int | None
     """The seconds that `failover.application` gives an unhealthy child."""
     spreads: tuple[Spread, ...]
@@ -106,12 +79,13 @@ class Policy:
         tolerations, failover = placement.get("clusterTolerations", ()), spec.get("failover", {})
         decision = failover.get("application", {}).get("decisionConditions")
         fences = failover.get("cluster", {}).get("purgeMode") == "Directly"
+        namespace = obj["metadata"].get("namespace", "")
         return cls(
             kind=obj["kind"],
-            namespace=obj["metadata"].get("namespace", ""),
+            namespace=namespace,
             name=obj["metadata"]["name"],
             priority=spec.get("priority", 0),
-            resource_selectors=spec["resourceSelectors"],
+            selectors=read_selectors(namespace, spec["resourceSelectors"]),
             terms=tuple((term, *term.get("overflowAffinities", ())) for term in terms),
             tolerations=read_tolerations(t for t in tolerations if _SECONDS not in t),
             brief_tolerations=tuple(
@@ -134,8 +108,8 @@ class Policy:
         return f"{self.kind} {self.name}"
 
     def spreads_over(self, kind: Kind) -> list[Spread]:
-        """Written for VCJobs, "one cluster" asks that each stay whole, as a child does anyway."""
-        for_children = all(selector["kind"] != kind.name for selector in self.resource_selectors)
+        """On a HyperJob's VCJobs, "one cluster" only keeps each whole, so it is left out."""
+        for_children = all(selector.kind != kind.name for selector in self.selectors)
         return [s for s in self.spreads if not (for_children and s == Spread("cluster", "", 1, 1))]
 
     def suspends(self, cluster: str) -> bool:
@@ -178,13 +152,3 @@ def _strategy(scheduling: Json | None) -> Strategy:
         return Strategy.AGGREGATED
     dynamic = scheduling.get("weightPreference", {}).get("dynamicWeight")
     return Strategy.DYNAMIC if dynamic else Strategy.STATIC
-
-
-def best_policy(policies: Iterable[Policy], subjects: list[Subject]) -> Policy | None:
-    """Namespaced before cluster-wide, then by priority, by the closest selector, and by name."""
-    matching = [
-        ((not policy.namespace, -policy.priority, -close, policy.name), policy)
-        for policy in policies
-        if (close := closeness(policy.resource_selectors, subjects))
-    ]
-    return min(matching, key=lambda pair: pair[0])[1] if matching else None

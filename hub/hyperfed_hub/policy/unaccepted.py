@@ -1,21 +1,27 @@
-"""Objects of the control cluster that the hub hasn't accepted, and the work that waits for them.
+"""Makes workloads wait for objects of the control cluster that the hub hasn't accepted.
 
 kubectl stores objects one by one. Without this, a job would start beside its refused policy.
 """
 
-from collections.abc import Iterator
+import copy
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.podsets import Ref
 from hyperfed.kinds.workload import Workload
 from hyperfed_hub.model.records import Placement
-from hyperfed_hub.policy.propagation import Subject, closeness
+from hyperfed_hub.policy.index import Buckets, keys_of, workload_key_sets
+from hyperfed_hub.policy.selection import ResourceSelector, read_selectors
 
 
 @dataclass(frozen=True, slots=True)
 class Unaccepted:
-    """It concerns the workloads that it selects, those that name it, and the one that it is."""
+    """An object that is refused, or not checked yet.
+
+    A policy concerns the workloads that it selects, and an edit of a workload that workload. Any
+    other object concerns the workloads that name it.
+    """
 
     kind: str
     namespace: str
@@ -24,7 +30,7 @@ class Unaccepted:
     """Empty if the hub has yet to check it."""
     selectors: list[Json] | None = None
     everything: bool = False
-    """It is a policy that may select anything in its reach."""
+    """It is a policy whose selectors are missing or faulty, so it may mean any workload."""
     uid: str = ""
 
     def __str__(self) -> str:
@@ -35,13 +41,27 @@ class Unaccepted:
             return f"waits, since the last edit of {named} is refused: {self.fault}"
         return f"waits for {named}, which is refused: {self.fault}"
 
+    @property
+    def resource_selectors(self) -> tuple[ResourceSelector, ...]:
+        if self.everything:
+            return (ResourceSelector(self.namespace),)
+        return read_selectors(self.namespace, self.selectors or ())
+
+    def lookup_keys(self) -> set[Hashable]:
+        """Every workload that it concerns has one of these as its UID or among its `keys_of`."""
+        if not (self.everything or self.selectors):
+            return {self.uid or Ref(self.kind, self.namespace, self.name)}
+        if self.everything and self.namespace:
+            return {("namespace", self.namespace)}
+        return {key for each in self.resource_selectors for key in workload_key_sets(each)[0]}
+
     def concerns(self, workload: Workload) -> bool:
         if self.namespace not in ("", workload.namespace):
             return False
-        if self.uid or self.everything:
-            return self.everything or self.uid == workload.uid
-        if self.selectors:
-            return closeness(self.selectors, _subjects(workload)) > 0
+        if self.everything or self.selectors:
+            return any(selector.selects(workload) for selector in self.resource_selectors)
+        if self.uid:
+            return self.uid == workload.uid
         ref = Ref(self.kind, self.namespace, self.name)
         return any(
             ref in template.references or ref == ("Queue", "", template.queue)
@@ -54,10 +74,36 @@ class Unaccepted:
         return not (self.uid and begun) and self.concerns(workload)
 
 
-def _subjects(workload: Workload) -> Iterator[Subject]:
-    kind, namespace = workload.kind, workload.namespace
-    yield Subject(kind.api_version, kind.name, namespace, workload.name, workload.labels)
-    for group in workload.groups.values():
-        child, labels = group.template.manifest, group.template.labels
-        for name in map(group.object_name, range(max(group.replicas, 1))):
-            yield Subject(child["apiVersion"], child["kind"], namespace, name, labels)
+class UnacceptedIndex:
+    """All unaccepted objects, by the path of their record in the store."""
+
+    def __init__(self) -> None:
+        self._by_path: dict[str, Unaccepted] = {}
+        self._by_key = Buckets[str, Unaccepted]()
+
+    def __bool__(self) -> bool:
+        return bool(self._by_path)
+
+    def __copy__(self) -> "UnacceptedIndex":
+        other = UnacceptedIndex()
+        other._by_path, other._by_key = dict(self._by_path), copy.copy(self._by_key)
+        return other
+
+    def replace(self, path: str, new: Unaccepted | None) -> Unaccepted | None:
+        """Returns the one that was there."""
+        if old := self._by_path.pop(path, None):
+            for key in old.lookup_keys():
+                self._by_key.discard(key, path)
+        if new:
+            self._by_path[path] = new
+            for key in new.lookup_keys():
+                self._by_key.add(key, path, new)
+        return old
+
+    def blocking(self, workload: Workload, placement: Placement) -> Unaccepted | None:
+        """Of those that keep the workload waiting, the first by path."""
+        found: dict[str, Unaccepted] = {}
+        for key in (workload.uid, *keys_of(workload)) if self else ():
+            found |= self._by_key[key]
+        in_order = (found[path] for path in sorted(found))
+        return next((each for each in in_order if each.blocks(workload, placement)), None)

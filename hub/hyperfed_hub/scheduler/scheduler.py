@@ -92,6 +92,7 @@ class Scheduler:
         state = self.state
         if state.events.rules:
             state.read_clocks(now)
+        state.events.selectors.clear()
         for uid in list(itertools.islice(state.events.workloads, most)):
             del state.events.workloads[uid]
             workload, placement = state.workloads.get(uid), state.placements.get(uid)
@@ -156,12 +157,7 @@ class Scheduler:
         workloads = self.state.workloads
         if events.queues:
             uids += (uid for uid in self.waiting if workloads[uid].queue in events.queues)
-        if spaces := events.reordered:
-            uids += (
-                workloads
-                if "" in spaces
-                else (uid for uid in self.waiting if workloads[uid].namespace in spaces)
-            )
+        uids += (uid for uid in events.requeued if uid in workloads)
         # A deferred one may have an edit that hasn't been followed, and is queued after that.
         for uid in filter(self._deferred.__contains__, uids):
             self._running.update(uid)
