@@ -1,4 +1,4 @@
-"""Starts an agent."""
+"""Starts an agent: opens its state folder, joins the election, and runs a term while it leads."""
 
 import asyncio
 from contextlib import closing
@@ -45,7 +45,7 @@ class AgentSettings:
 
 
 async def run(settings: AgentSettings) -> None:
-    """Run until cancelled. A HyperfedError is a fault that trying again wouldn't mend."""
+    """Run until cancelled. Raises HyperfedError for a fault that a retry wouldn't fix."""
     if not settings.hubs:
         raise ConfigError("the agent needs the address of a hub")
     token = JoinToken.decode(settings.join_token) if settings.join_token else None
@@ -65,7 +65,7 @@ async def run(settings: AgentSettings) -> None:
 
 
 def guarded(settings: AgentSettings) -> AgentSettings:
-    """Keeps jobs from the namespaces whose Secrets and accounts would give them the cluster."""
+    """Keep jobs out of the namespaces whose credentials would give them the whole cluster."""
     reserved = (_lease_namespace(settings), "kube-system")
     return replace(settings, allowance=replace(settings.allowance, reserved=reserved))
 
@@ -107,7 +107,10 @@ class _Agent:
         )
 
     def obstacle(self) -> str:
-        """A standby is ready, and so is a leader whose hub is down: no rollout would mend that."""
+        """Why the agent isn't ready, or "".
+
+        A standby is ready. So is a leader whose hub is down, since no rollout would fix that.
+        """
         election = self._election
         if election.trouble:
             return election.trouble

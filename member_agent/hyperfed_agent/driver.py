@@ -1,4 +1,4 @@
-"""Runs the core: gives it the time, stores its records and carries out its requests."""
+"""Runs the core: gives it the time, stores its journal records and sends its requests."""
 
 import asyncio
 import logging
@@ -32,7 +32,7 @@ _BURST_SECONDS = 0.02
 
 
 class Driver:
-    """Whoever feeds `core` an event calls `stir` afterwards."""
+    """The loop around the core. Call `wake` after passing the core an event."""
 
     def __init__(
         self, core: Core, journal: Journal, client: KubeClient, election: Election
@@ -40,12 +40,12 @@ class Driver:
         self._election = election
         self._pace = core.heartbeat_seconds
         self.heartbeat_wanted = asyncio.Event()
-        """Set when the core comes to want heartbeats oftener."""
+        """Set when the core needs more frequent heartbeats."""
         self.kind_wanted = asyncio.Event()
-        """Set when the core comes to need a kind that isn't watched."""
+        """Set when the core needs a kind that isn't watched yet."""
         self.plurals: dict[Ref, str] = {}
         self.before_deleting: Callable[[str], Awaitable[None]] | None = None
-        """Takes the namespace."""
+        """Awaited before each delete, with the object's namespace."""
         self.shared_journal: SharedJournal | None = None
         self.core = core
         self._journal = journal
@@ -91,7 +91,7 @@ class Driver:
             self.shared_journal.write(records)
 
     async def next_report(self) -> list[Report]:
-        """Wait for news. Changes pile up in the core, and merge, for as long as nobody asks."""
+        """Wait until there is something to report. Changes merge while nobody is waiting."""
         self._wanted = asyncio.get_running_loop().create_future()
         self.wake()
         return await self._wanted

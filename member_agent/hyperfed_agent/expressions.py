@@ -1,4 +1,4 @@
-"""Runs the jq of users' definitions off the event loop, since it may take seconds."""
+"""Runs the jq expressions of user-defined kinds on a thread, since they may take seconds."""
 
 import asyncio
 from collections.abc import Callable
@@ -23,7 +23,7 @@ async def _waiting(work: Callable[..., T]) -> T:
 
 
 async def with_state(kind: Ref, obj: Json) -> Json:
-    """Every object of a user's kind passes through here on its way to the core."""
+    """Add the evaluated state to an object of a user-defined kind, so the core needs no jq."""
     if not definable(kind):
         return obj
     try:

@@ -1,4 +1,4 @@
-"""Where objects are found in the Kubernetes API."""
+"""Builds the URL path of an object in the Kubernetes API."""
 
 from urllib.parse import quote
 

@@ -1,4 +1,4 @@
-"""Makes the connections of a probe. Only the status of an answer is read, or ever reported."""
+"""Sends HTTP and TCP probes to pods. It reads and reports only the status, never the body."""
 
 import asyncio
 import os
@@ -12,7 +12,7 @@ TIMEOUT_SECONDS = 2.0
 
 
 async def probe_pods(probe: Probe, addresses: Mapping[str, str]) -> dict[str, str]:
-    """For each pod's name, why it failed. Empty for one that passed."""
+    """Return why each pod failed, by name. The text is empty for a pod that passed."""
     failures = await asyncio.gather(*(_failure(probe, ip) for ip in addresses.values()))
     return dict(zip(addresses, failures, strict=True))
 

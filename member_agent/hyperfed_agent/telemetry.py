@@ -1,4 +1,4 @@
-"""Counts, times and traces the agent's requests to its API server."""
+"""Records metrics and traces for the agent's requests to its API server."""
 
 import time
 from collections.abc import Awaitable, Callable

@@ -1,4 +1,4 @@
-"""One spell of an agent as its cluster's leader."""
+"""Runs the core, the watches and the hub connection for as long as this agent is the leader."""
 
 import asyncio
 import time
@@ -27,7 +27,10 @@ from hyperfed_agent.watch.watches import Watches
 
 
 class Term:
-    """It may begin before the Lease is won, to tell the hub why the Lease is out of reach."""
+    """One period of leadership.
+
+    It may start before the Lease is won, to tell the hub why the Lease can't be reached.
+    """
 
     def __init__(
         self,
@@ -97,7 +100,7 @@ class Term:
             await self._election.until(lambda: self._election.leads)
 
     async def _share_journal(self) -> SharedJournal:
-        """Before any watch, since nothing may be decided without what earlier leaders knew."""
+        """Load the earlier leaders' journal. It precedes the watches, since decisions need it."""
         shared = SharedJournal(self._client, self._election)
         shared.on_trouble = lambda: self._tell_early(shared.trouble)
         known = await shared.load(exists=handover.JOURNALLED in self._election.annotations)

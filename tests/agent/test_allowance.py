@@ -61,13 +61,13 @@ def test_nothing_is_written_in_another_namespace(bench, intent):
 
 def test_another_kind_is_refused_with_its_pod_group(bench):
     limit(bench, ["default"], ["vcjob"])
-    barred, allowed = tfjob("barred"), Work("allowed")
-    bench.orders(barred.order(CREATE), allowed.order(CREATE))
+    forbidden, allowed = tfjob("forbidden"), Work("allowed")
+    bench.orders(forbidden.order(CREATE), allowed.order(CREATE))
     assert [request.ref for request in bench.sent(*WRITES)] == [allowed.ref]
-    assert "the kind tfjob" in bench.hub.child(barred).message
+    assert "the kind tfjob" in bench.hub.child(forbidden).message
 
 
-def test_a_barred_dependency_must_be_the_members_own(bench):
+def test_a_forbidden_dependency_must_be_the_members_own(bench):
     limit(bench, kinds=["vcjob"])
     login = dependency("Secret", "login")
     work = Work(needs=[login])
@@ -100,17 +100,17 @@ def test_secret_namespaces_are_plain_names(text):
 
 
 @pytest.mark.parametrize(
-    ("allowed", "barred"),
+    ("allowed", "forbidden"),
     [
         ([], {"own", "kube-system"}),
         (["*"], {"own", "kube-system"}),
         (["*", "kube-system"], {"own"}),
     ],
 )
-def test_no_job_runs_beside_credentials_unless_the_owner_names_that_namespace(allowed, barred):
+def test_no_job_runs_beside_credentials_unless_the_owner_names_that_namespace(allowed, forbidden):
     given = Allowance.parse(allowed, ())
     allowance = guarded(AgentSettings((), Path(), lease_namespace="own", allowance=given)).allowance
-    assert set(filter(allowance.namespace_bar, ("own", "kube-system", "default"))) == barred
+    assert set(filter(allowance.namespace_bar, ("own", "kube-system", "default"))) == forbidden
 
 
 def test_what_predates_a_limit_runs_on_unedited_and_can_be_removed(bench):

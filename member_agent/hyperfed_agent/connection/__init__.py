@@ -1,1 +1,1 @@
-"""The stream to the hub, and the identity that it is opened with."""
+"""Connects the agent to the hub: joining, credentials and the gRPC stream."""

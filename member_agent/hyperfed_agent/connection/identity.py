@@ -1,4 +1,8 @@
-"""Who the agent is to the hub, and how it first becomes that."""
+"""Joins the hub with a token, and keeps the resulting cluster name and credential.
+
+The identity is stored in the state folder and in a Secret, so that any of the cluster's agents can
+use it.
+"""
 
 import asyncio
 import hashlib
@@ -61,7 +65,7 @@ class Identity:
 
 
 def _rank(credential: str) -> tuple[float, float]:
-    """Its serial and its time of issue. One that doesn't expire is the last of its serial."""
+    """A credential's serial and issue time. One that never expires is the last of its serial."""
     match = re.fullmatch(r"hfa[12]\.[^.]+\.(\d+)(?:\.(\d+))?\.\w+", credential, re.ASCII)
     return (int(match[1]), float(match[2] or "inf")) if match else (0, 0)
 
@@ -84,7 +88,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def instance_name(folder: Path) -> str:
-    """A name for the agents that run on this folder, one after another."""
+    """A name shared by the agents that run on this state folder, one after another."""
     path = folder / _INSTANCE_FILE
     if not path.exists():
         write_private(path, f"{socket.gethostname()}-{secrets.token_hex(6)}")
@@ -117,9 +121,10 @@ async def establish(
     member_id: str,
     plaintext: bool,
 ) -> Identity:
-    """Find the cluster's identity or join for one, and leave it in both places.
+    """Load the cluster's identity, or join to get one, and save it to the folder and the Secret.
 
-    The Secret is written first, so only a restore makes it the older. Waits for a hub that is down.
+    The Secret is written first, so it is the older copy only after a restore. If the hub is down,
+    this waits for it.
     """
     saved, entries = load(folder), await secret.read()
     shared = None
@@ -163,7 +168,7 @@ async def read_shared(secret: IdentitySecret) -> Identity | None:
 
 
 async def save_renewed(folder: Path, secret: IdentitySecret, me: Identity) -> None:
-    """Only the leader may call it."""
+    """Save an identity with a renewed credential. Only the leader may call this."""
     entries, encoded = await secret.read(), orjson.dumps(asdict(me))
     shared = entries.get(_IDENTITY_FILE)
     if shared and _decode(shared, f"the {secret.ref}").token_digest != me.token_digest:

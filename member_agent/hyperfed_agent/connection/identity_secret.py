@@ -1,4 +1,4 @@
-"""The Secret in which a cluster's agents share their identity."""
+"""Reads and writes the Secret through which a cluster's agents share their identity."""
 
 import asyncio
 import base64
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 class IdentitySecret:
-    """It lacks the agent's marks, so that it is never cleared away like a dependency."""
+    """The Secret has none of hyperfed's marks, so it is never deleted as an unused dependency."""
 
     def __init__(self, client: KubeClient, namespace: str, election: Election) -> None:
         self.ref = SECRET.at(namespace, NAME)

@@ -1,4 +1,4 @@
-"""Takes the new credentials that the hub sends."""
+"""Saves and starts using the renewed credentials that the hub sends."""
 
 import asyncio
 import logging
@@ -14,7 +14,7 @@ _READ_SECONDS = 5
 
 
 class Renewal:
-    """A credential is used only once it is saved, since its use may end the one before."""
+    """A credential is used only after it is saved, since using it may revoke the previous one."""
 
     def __init__(
         self,
@@ -24,7 +24,7 @@ class Renewal:
     ) -> None:
         self.me = me
         self.saved = asyncio.Event()
-        """Set when `me` has a new credential, of which the hub is to hear."""
+        """Set when `me` has a new credential that the hub should be told about."""
         self._save, self._read = save, read
         self._offer = ""
         self._offered = asyncio.Event()
@@ -34,7 +34,7 @@ class Renewal:
         self._offered.set()
 
     async def catch_up(self) -> bool:
-        """After a refusal: whether a later credential was found, which another agent has saved."""
+        """After a refusal, switch to a newer credential if another agent has saved one."""
         with suppress(ConfigError, TimeoutError):
             async with asyncio.timeout(_READ_SECONDS):
                 shared = await self._read()

@@ -1,4 +1,7 @@
-"""The stream to the hub, opened again whenever it ends."""
+"""Keeps a gRPC stream open to the hub. Orders come in on it, and reports and heartbeats go out.
+
+When the stream ends, the next hub address is tried after a backoff.
+"""
 
 import asyncio
 import itertools
@@ -161,7 +164,7 @@ class _Stream:
                     writer.cancel()
 
     def _patience(self) -> float:
-        """Short enough to reach another hub before a fence falls."""
+        """How long the hub may be silent. It leaves time to try another before a fence ends."""
         core = self._driver.core
         fence = core.shortest_fence or math.inf
         return min(SILENCE_SECONDS * core.slack, max(fence / 2, _LEAST_SILENCE_SECONDS))
@@ -210,7 +213,7 @@ class _Stream:
             await asyncio.sleep(_BURST_GATHER_SECONDS if burst else _GATHER_SECONDS)
 
     async def _confirm(self) -> None:
-        """A stream may last for months, and until the hub hears, it accepts earlier credentials."""
+        """Tell the hub of each saved credential. Until then it still accepts the earlier ones."""
         await self._greeted.wait()
         while self._renewal:
             await self._renewal.saved.wait()
@@ -218,7 +221,7 @@ class _Stream:
             await self._write(ConnectRequest(credential=self._credential))
 
     async def _answer(self) -> None:
-        """On the stream's own connection: through a load balancer, another might lead elsewhere."""
+        """Answer queries on the stream's own connection, so they reach the same hub replica."""
         async with asyncio.TaskGroup() as tasks:
             while True:
                 question = await self._questions.get()

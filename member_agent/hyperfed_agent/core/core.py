@@ -1,8 +1,8 @@
-"""The agent as a state machine: events and the time go in, and a Step and reports come out.
+"""The agent's state machine. It takes events and the time, and returns requests and reports.
 
-The caller feeds in events and replies, then calls `step`. It must store the step's records before
-it sends the step's requests or any report, and take a report only right after a step, so that
-usage and bound pods are of one moment.
+The caller passes in events and replies, then calls `step`. It must store the step's records before
+it sends the step's requests or any report. It must take a report only right after a step, so that
+node usage and bound pods describe the same moment.
 """
 
 import math
@@ -54,10 +54,10 @@ REMEMBER_SECONDS = 7 * 24 * 3600
 """How long an attempt with no assignment and no object is kept, for a hub that lost its data."""
 
 REMEMBER_GONE_SECONDS = 3600
-"""The same after a tombstone, for orders that are late or come from a hub that lags."""
+"""How long a removed attempt is kept, in case a late order for it arrives."""
 
 REPORT_GONE_SECONDS = 10
-"""How long the hub has to store a removed job's last counts. Then it needn't hold the report."""
+"""How long a removed job is still reported, so that the hub can store its last counts."""
 
 
 class Step(NamedTuple):
@@ -66,13 +66,13 @@ class Step(NamedTuple):
     calls: list[Call]
     wake_at: float | None
     wants_kind: bool = False
-    """`kinds` has come to hold one that isn't watched."""
+    """`Core.kinds` has gained a kind that isn't watched yet."""
     task_lookups: Sequence[tuple[Job, Pod]] = ()
-    """Pods whose task takes jq to find. Each is answered by `pod_sorted`."""
+    """Pods whose task only jq can find. Answer each with `Core.task_found`."""
 
 
 class AttemptView(NamedTuple):
-    """An attempt and its pods, as of now."""
+    """The current state of an attempt and its pods, for reading logs."""
 
     namespace: str = ""
     pods: Sequence[Pod] = ()
@@ -100,14 +100,14 @@ class Core:
         self._wants_kind = False
 
     def inherit(self, lease_time: float | None, fenced: Iterable[Fenced] = ()) -> None:
-        """Take over the `lease_time`, by our clock, and the `fenced` of the agent before us."""
+        """Take over the previous leader's lease time, on our clock, and its fenced attempts."""
         if lease_time is not None:
             self._lease.renew(lease_time)
         for entry in fenced:
             self._index.inherit(entry)
 
     def merge_journal(self, shared: Mapping[Attempt, Record]) -> dict[Attempt, Record]:
-        """Take in the journal of earlier leaders. Returns the whole journal, as it then is."""
+        """Merge in the journal of earlier leaders, and return the whole merged journal."""
         for key, record in shared.items():
             self._index.merge_journal(key, record)
         records = ((key, child.record) for key, child in self._index.children.items())
@@ -133,7 +133,7 @@ class Core:
 
     @property
     def slack(self) -> float:
-        """How many times longer than usual the hub has last asked pauses to be."""
+        """The hub's requested heartbeat interval, as a multiple of the usual one."""
         return self._lease.pause / HEARTBEAT_SECONDS
 
     @property
@@ -179,7 +179,7 @@ class Core:
         self._dry_runs.ask(samples)
 
     def admission_answer(self, shapes: Sequence[str]) -> list[str] | None:
-        """Those that the hub is told of, or None until all have been tried."""
+        """The shapes whose dry runs are reported to the hub, or None until all have run."""
         return self._dry_runs.answer(shapes)
 
     def heartbeat(self, now: float) -> Heartbeat:
@@ -205,7 +205,7 @@ class Core:
         return set(filter(runnable, kinds))
 
     def kind_changed(self, kind: Ref, watch_state: Verdict | None) -> None:
-        """WATCHED, why it isn't, or None once it is no longer tried."""
+        """Record that a kind is WATCHED, or why it isn't. None means it is no longer needed."""
         watch_states = self._index.watch_states
         if watch_states.get(kind) == watch_state:
             return
@@ -238,7 +238,7 @@ class Core:
             self._workqueue.job_changed()
 
     def job_deleted(self, final: Job) -> None:
-        """The watch showed this deletion. `job_changed` follows."""
+        """Record a deletion that the watch showed. A call of `job_changed` follows."""
         self._index.job_deleted(final)
 
     def object_changed(self, old: ObjectInfo | None, new: ObjectInfo | None) -> None:
@@ -321,7 +321,7 @@ class Core:
 
     @property
     def report_can_wait(self) -> bool:
-        """A job's first phase follows its creation closely, and one report can tell both."""
+        """Whether only creations are unsent. Their first phases can soon share the report."""
         return self._outbox.only_creations
 
     def take_report(self) -> list[Report]:

@@ -1,4 +1,4 @@
-"""What the agent keeps of the hub's orders, of the member's objects and of its own deeds."""
+"""Defines the agent's records of the hub's orders, of the member's objects and of its attempts."""
 
 import math
 from dataclasses import dataclass, field
@@ -13,6 +13,8 @@ ENDING = ENDED | {"Completing", "Terminating"}
 
 
 class Attempt(NamedTuple):
+    """Identifies one run of a workload's child. Each retry has a higher number."""
+
     workload_uid: str
     child: str
     attempt: int
@@ -65,6 +67,8 @@ class Probe(NamedTuple):
 
 
 class Sample(NamedTuple):
+    """A pod that stands for all of a task's pods in dry runs. Equal pods have the same `shape`."""
+
     shape: str
     manifest: bytes
     task: str
@@ -135,7 +139,7 @@ def cause(reason: str, message: str) -> Cause:
 
 
 class Verdict(NamedTuple):
-    """What came of checking or creating, short of an object."""
+    """The result of a create or a dry run that left no object: accepted, delayed or refused."""
 
     presence: pb.Presence.ValueType
     reason: str = ""
@@ -155,13 +159,15 @@ def rejected(reason: str, message: str) -> Verdict:
 
 
 class FinishedPods(NamedTuple):
+    """How many of a task's pods have succeeded and failed."""
+
     task: str
     succeeded: int
     failed: int
 
 
 class Record(NamedTuple):
-    """What the journal holds about an attempt."""
+    """What the journal stores about an attempt. The field names are the stored format."""
 
     ref: Ref
     created: bool = False
@@ -174,16 +180,16 @@ class Record(NamedTuple):
     ends: tuple[FinishedPods, ...] = ()  # Counts that may no longer fall. Empty unless `ending`.
     revision: int = 0
     deleted: bool = False  # We saw its deletion begin, which freezes the phase.
-    absent: bool = False  # The watch or a live read showed that the object is no more.
+    absent: bool = False  # The watch or a live read showed that the object is gone.
     gone: bool = False  # A tombstone was carried out.
     idle_since: float | None = None  # When it was found with no assignment and no object.
     fenced: bool = False  # Its lease ran out. A later renewal doesn't undo that.
-    companions: tuple[Ref, ...] = ()  # Those that may exist.
+    companions: tuple[Ref, ...] = ()  # The owned objects, such as a PodGroup, that may exist.
     progress: Progress = NO_PROGRESS  # Of a batch Job, when its deletion began.
 
 
 class Fenced(NamedTuple):
-    """What an agent tells its successor of an attempt that it stopped."""
+    """An attempt that was stopped because its lease expired, as passed to the next leader."""
 
     attempt: Attempt
     ref: Ref
@@ -197,29 +203,29 @@ class Task(NamedTuple):
 
 
 def size(count: int | None) -> int:
-    """Without a webhook, a member stores sizes that no report could carry."""
+    """Clamp a count. Without a webhook, a member stores sizes that no report could carry."""
     return min(max(int(count or 0), 0), 2**31)
 
 
 class Job(NamedTuple):
-    """A workload object of any kind, ours or not."""
+    """A workload object of any kind, whether or not hyperfed created it."""
 
     ref: Ref
     uid: str
-    attempt: Attempt | None  # As its marks claim, if they are for this cluster and this name.
+    attempt: Attempt | None  # From its marks, if they are for this cluster and this name.
     revision: int
     needs: tuple[Ref, ...]
     deleted_at: str
     phase: str
     since: str
-    waiting: bool  # It hasn't got going.
+    waiting: bool  # It hasn't started yet.
     ending: bool  # It is ending or has ended.
     ended: bool
     tasks: tuple[Task, ...]
     replicas: int
     ends: tuple[FinishedPods, ...]
     min_available: int
-    fence: float  # As its mark says.
+    fence: float  # From its annotation.
     annotated: bool
     owned_objects: tuple[Ref, ...] = ()
     unreadable: Cause | None = None
@@ -228,11 +234,11 @@ class Job(NamedTuple):
     keeps_pods: bool = False  # Its pods are to run on after its end.
     progress: Progress = NO_PROGRESS
     carried: Progress = NO_PROGRESS  # What earlier attempts had finished.
-    withheld_parallelism: int | None = None  # It gets that once its status has `carried`.
+    withheld_parallelism: int | None = None  # Set on it once its status has `carried`.
 
 
 class Owner(NamedTuple):
-    """A VCJob or, for other kinds, the value of the pods' owner label."""
+    """What pods are indexed by: their VCJob or, for other kinds, the value of their owner label."""
 
     ref: Ref
     uid: str
@@ -243,7 +249,7 @@ class Owner(NamedTuple):
 
 
 class RecentRestart(NamedTuple):
-    """A container that runs after repeated failures, and has yet to show that it lasts."""
+    """A container that runs again after repeated failures, and hasn't yet run for long."""
 
     run: tuple[str, int]  # Its name and its count of restarts.
     started: float | None  # By its node's clock.
@@ -299,7 +305,7 @@ class Pod(NamedTuple):
 
 
 class ObjectInfo(NamedTuple):
-    """An object that jobs rely on: a fixture, a dependency or both. It holds no content."""
+    """The metadata, but no content, of an object that jobs rely on, such as a Queue or Secret."""
 
     ref: Ref
     uid: str

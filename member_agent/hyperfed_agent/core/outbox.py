@@ -1,4 +1,4 @@
-"""What the hub should know, and which of it hasn't been sent yet."""
+"""Holds the state that the hub should know, and builds reports from the parts not yet sent."""
 
 from collections.abc import Iterator
 from typing import Generic, TypeVar
@@ -59,7 +59,7 @@ class Outbox:
         self._sent_full = False
 
     def restart(self) -> None:
-        """The next stream knows nothing."""
+        """Prepare for a new stream, which must get a full report first."""
         self._sent_member, self._sent_full = pb.MemberInfo(), False
         for table in self._tables:
             table.changed.clear()
@@ -73,14 +73,14 @@ class Outbox:
 
     @property
     def only_creations(self) -> bool:
-        """All its news is of jobs that are there, and of which the member has said nothing yet."""
+        """Whether the only unsent changes are new jobs that have no phase yet."""
         others = any(table.changed for table in self._tables if table is not self.children)
         if others or not self._sent_full or self.member != self._sent_member:
             return False
         return all(map(_is_bare, map(self.children.current.get, self.children.changed)))
 
     def take(self, synced: bool) -> list[Report]:
-        """The parts of the next report. Until `synced`, it tells only of trouble."""
+        """The parts of the next report. Until `synced`, it carries only the member's trouble."""
         if not self.has_changes(synced):
             return []
         full = synced and not self._sent_full

@@ -1,4 +1,7 @@
-"""Reads the marks on an object. Anyone may have edited them, so nothing here raises."""
+"""Reads the marks on an object: the labels and annotations that say hyperfed created it.
+
+Anyone may have edited them, so nothing here raises.
+"""
 
 import hashlib
 from collections.abc import Iterable
@@ -49,8 +52,11 @@ def type_label(kind: Ref) -> str:
 
 
 def is_copy(obj: Json, kind: Ref) -> bool:
-    """Whether it is a child seen through another version, or was given a child's marks by an
-    operator that copies them to what it creates."""
+    """Whether the object only looks like a child.
+
+    It may be a child seen through another API version, or an object to which an operator copied a
+    child's marks.
+    """
     label = ((obj.get("metadata") or {}).get("labels") or {}).get(marks.TYPE)
     return label is not None and label != type_label(kind)
 

@@ -1,7 +1,7 @@
-"""What the core asks of the API server, and what it gets back.
+"""Defines the requests that the core makes of the API server, and their replies.
 
-A step that takes several requests is an errand: a generator that yields each Request and is
-sent its Reply. Events are handled between the two, so anything may change across a `yield`.
+Work that takes several requests is an Action: a generator that yields each Request and is sent its
+Reply. Events are handled between the two, so anything may change across a `yield`.
 """
 
 from collections.abc import Generator, Mapping
@@ -29,11 +29,11 @@ class Request:
     """The selectors of a list."""
     propagation: Literal["Background", "Foreground"] = "Background"
     grace_seconds: int | None = None
-    """Of a pod's delete, in place of its own."""
+    """For a pod's delete: overrides its grace period."""
     subresource: str = ""
-    """Of a patch."""
+    """For a patch."""
     probe: Probe | None = field(default=None, repr=False)
-    """It goes to pods: `body` has each one's address, and that of the reply why it failed."""
+    """For a probe: `body` maps pod names to addresses, and the reply's maps them to failures."""
 
 
 @dataclass(frozen=True, slots=True)

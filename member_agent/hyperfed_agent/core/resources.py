@@ -1,4 +1,4 @@
-"""The kinds of object, other than workloads, that the agent reads or writes."""
+"""Lists the kinds of object, other than workloads, that the agent reads or writes."""
 
 from hyperfed_agent.core.model import Ref
 
@@ -20,9 +20,9 @@ LEGACY_PLUGINS_POD_GROUP = Ref("scheduling.sigs.k8s.io/v1alpha1", "PodGroup")
 POD_GROUPS = (POD_GROUP, PLUGINS_POD_GROUP, LEGACY_PLUGINS_POD_GROUP)
 
 FIXTURES = (NAMESPACE, QUEUE, PRIORITY_CLASS, CLAIM)
-"""Watched whole, and reported."""
+"""Kinds whose objects are all watched, and reported to the hub."""
 
 PRIVATE = (CONFIG_MAP, SECRET, SERVICE_ACCOUNT)
-"""Watched only where hyperfed made them."""
+"""Kinds whose objects are watched only if hyperfed created them."""
 
 DEPENDENCIES = {kind.kind: kind for kind in (NAMESPACE, QUEUE, PRIORITY_CLASS, *PRIVATE)}

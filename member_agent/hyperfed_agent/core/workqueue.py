@@ -1,4 +1,8 @@
-"""What needs a look, when, and which errands are under way."""
+"""Queues the attempts and dependencies that need reconciling, and runs their actions.
+
+Like a controller's work queue, it merges repeated keys and has timers. It also limits how many
+actions run at once, in separate lanes for writes, background reads and probes.
+"""
 
 import heapq
 import itertools
@@ -19,11 +23,11 @@ READERS = 2
 PROBERS = 8
 READS_A_SECOND = 5
 READS_AT_ONCE = 10
-"""Each makes the API server search a namespace's events, and hundreds of jobs may be waiting."""
+"""Reads are limited since each searches a namespace's events, and hundreds of jobs may wait."""
 _YIELD_SECONDS = 1
 """Reads are this far apart while the agent is writing, or jobs change in a burst."""
 _BURST_CHANGES = 10
-"""Within that time."""
+"""This many job changes within _YIELD_SECONDS are a burst."""
 
 
 class Call(NamedTuple):
@@ -47,7 +51,7 @@ class Retry:
 class _Lane:
     free: int
     gap: float = 0.0
-    """The time that each errand uses up, of which `credit` may be taken in advance."""
+    """The time that each action uses up. Up to `credit` may be used in advance."""
     credit: float = 0.0
     yields_to: "_Lane | None" = None
     used_until: float = -math.inf
@@ -88,6 +92,7 @@ class WorkQueue:
         self._calls: list[Call] = []
 
     def touch(self, subject: Subject) -> None:
+        """Queue the subject to be reconciled."""
         if isinstance(subject, Attempt):
             self._children[subject] = None
         else:
@@ -100,7 +105,7 @@ class WorkQueue:
             self._writes.last_start = self.now
 
     def reached(self, subject: Subject, when: float) -> bool:
-        """Whether the time has come. If not, the subject is looked at again when it has."""
+        """Whether the time has come. If not, the subject is queued when it does."""
         if when <= self.now:
             return True
         if when < self._due.get(subject, float("inf")):
@@ -133,25 +138,25 @@ class WorkQueue:
         return self._turn
 
     def start(self, subject: Subject, target: Ref, action: Action[None]) -> None:
-        """Begin an errand now, or drop it and look at the subject again when one could begin.
+        """Start an action now, or drop it and queue the subject again when one could start.
 
-        So no errand acts on a decision that went stale in a queue, and no two share a target.
+        So no action runs on a decision that went stale in a queue, and no two share a target.
         """
         self._start(subject, target, action, self._writes)
 
     def start_reading(self, subject: Subject, action: Action[None], urgent: bool = False) -> None:
-        """`start` for an errand that only informs, and must not hold up the others."""
+        """Like `start`, for a background read that must not delay the writes."""
         queued = subject in self._reads.queue
         self._start(subject, ("read", subject), action, self._reads)
         if urgent and not queued and subject in self._reads.queue:
             self._reads.queue.move_to_end(subject, last=False)
 
     def start_probing(self, subject: Subject, action: Action[None]) -> None:
-        """`start` for an errand that waits for pods, which may never answer."""
+        """Like `start`, for an action that waits for pods, which may never answer."""
         self._start(subject, ("probe", subject), action, self._probes)
 
     def busy(self, subject: Subject, lock: Hashable) -> bool:
-        """Whether an errand holds the lock. If so, the subject is looked at again when it ends."""
+        """Whether an action holds the lock. If so, the subject is queued when it ends."""
         if running := self._running.get(lock):
             running.waiting[subject] = None
         return running is not None
@@ -179,7 +184,7 @@ class WorkQueue:
                 self.touch(subject)
 
     def subject_of(self, lock: Hashable) -> Subject:
-        """For whom the errand that holds the lock was begun."""
+        """The subject for which the action that holds the lock was started."""
         return next(iter(self._running[lock].waiting))
 
     def take_calls(self) -> list[Call]:

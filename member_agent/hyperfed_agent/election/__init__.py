@@ -1,1 +1,1 @@
-"""Elects one of a cluster's agents, and runs its term as the leader."""
+"""Elects one leader among a cluster's agents, and passes state from one leader to the next."""

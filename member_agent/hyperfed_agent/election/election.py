@@ -1,4 +1,4 @@
-"""Elects one of a cluster's agents through a Lease in the member."""
+"""Elects one of a cluster's agents as the leader, through a Lease in the member."""
 
 import asyncio
 import logging
@@ -22,7 +22,7 @@ NAME = "hyperfed-agent"
 
 LEASE_SECONDS = 15
 WRITE_SECONDS = 10
-"""How long after the sending of a renewal the leader may write."""
+"""How long the leader may write after it sent its last successful renewal."""
 RENEW_SECONDS = 2
 POLL_SECONDS = 1
 _TRY_SECONDS = 5
@@ -31,7 +31,7 @@ _RELEASE_SECONDS = 2
 
 class Election:
     def __init__(self, client: KubeClient, namespace: str, instance_name: str) -> None:
-        """`seat` is the same for every agent that runs on one state folder."""
+        """`instance_name` is the same for every agent that runs on one state folder."""
         self.leads = False
         """We took the Lease, and haven't seen it pass to another. It may have lapsed."""
         self.term = 0
@@ -40,7 +40,7 @@ class Election:
         self.annotations: dict[str, str] = {}
         """The Lease's annotations."""
         self.handover_annotations: Callable[[], dict[str, str]] = dict
-        """Gives the annotations to set with each renewal."""
+        """Returns the annotations to set with each renewal."""
         self.namespace = namespace
         self._client = client
         self._ref = LEASE.at(namespace, NAME)
@@ -54,7 +54,7 @@ class Election:
 
     @property
     def writable_for(self) -> float:
-        """Seconds for which nobody else can lead, less a margin."""
+        """For how many more seconds no other agent can lead, less a safety margin."""
         return max(self._writable_until - time.monotonic(), 0)
 
     async def until(self, condition: Callable[[], object]) -> None:
@@ -71,7 +71,7 @@ class Election:
         while True:
             try:
                 async with asyncio.timeout(_TRY_SECONDS):
-                    if not checked:  # Or we would unseat the agent of some other cluster.
+                    if not checked:  # Or we would take the Lease of some other cluster's agent.
                         await check_member()
                         checked = True
                     await self._try()
@@ -132,7 +132,7 @@ class Election:
             self.handover_annotations = dict
             self.term += 1
             return False
-        # The lock on the state folder proves that our seat's last holder is dead. One that shows
+        # The lock on the state folder proves that the last agent to use it is dead. One that shows
         # up later runs on a copy of the folder.
         if not self.term and holder.rpartition("_")[0] == self._instance_name:
             return True
@@ -155,7 +155,7 @@ class Election:
         return True
 
     async def _write(self, lease: Json | None, holder: str) -> Json | None:
-        """None if another write came first."""
+        """Write the Lease. Returns None if another write came first."""
         stamp = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         old = lease or {"metadata": {"name": NAME}, "spec": {}}
         spec = old["spec"] | {"renewTime": stamp, "leaseDurationSeconds": LEASE_SECONDS}

@@ -1,7 +1,7 @@
-"""What one agent leaves for the next in the annotations of the member's Lease.
+"""Encodes what a leader passes to its successor in the annotations of the member's Lease.
 
-Agents on different nodes share no clock but the API server's, so the lease time is stored by
-that one. Each conversion rounds towards the past.
+Agents on different nodes share no clock but the API server's, so the lease time is stored by that
+one. Each conversion rounds towards the past.
 """
 
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,7 @@ from hyperfed_agent.core.model import Attempt, Fenced, Ref
 LEASE_TIME = "hyperfed.io/hub-lease-time"
 FENCED = "hyperfed.io/fenced"
 JOURNALLED = "hyperfed.io/journalled"
-"""An agent has been able to use the shared journal, which may therefore hold something."""
+"""Set once an agent has used the shared journal, so that its successors must read it."""
 
 _FENCED_BYTES = 100_000  # Kubernetes allows 256 KiB of annotations.
 
@@ -34,7 +34,7 @@ def read_time(annotations: Mapping[str, str], offset: ClockOffset, now: float) -
 
 
 def write_fenced(fenced: Sequence[Fenced]) -> str:
-    """As many of the latest as fit."""
+    """Encode as many of the most recently fenced attempts as fit."""
     entries: list[bytes] = []
     bytes_left = _FENCED_BYTES
     for attempt, ref, uid in reversed(fenced):

@@ -1,4 +1,4 @@
-"""The agent's durable memory of what it created, was refused and saw end."""
+"""Stores the journal in SQLite: which attempts were created, were refused or have ended."""
 
 import sqlite3
 from collections.abc import Mapping
@@ -35,7 +35,7 @@ class Journal:
         self._db.close()
 
     def load(self) -> dict[Attempt, Record]:
-        """Must come first, since it also sets up a new file."""
+        """Read all records. Call it first, since it also sets up a new file."""
         try:
             if self._db.execute("PRAGMA user_version").fetchone()[0] > _FORMAT:
                 raise ConfigError(f"the journal {self._path} was written by a newer agent")

@@ -1,7 +1,7 @@
-"""The journal as a log of ConfigMaps, of which a later page overrules an earlier one.
+"""Lays the shared journal out as a log of ConfigMaps, called pages. Later pages override earlier.
 
 Changes go to the last page, so one write stores them however many attempts are known. Pages are
-deleted oldest first, or an overruled record would come back.
+deleted oldest first, or an overridden record would come back.
 """
 
 import base64
@@ -18,15 +18,15 @@ from hyperfed_agent.journal import local
 
 LABEL = "hyperfed.io/journal"
 PAGE_BYTES = 64 << 10
-"""Before compression, which leaves about a sixth."""
+"""A page's size before compression, which leaves about a sixth."""
 SPARE_ENTRIES = 500
-"""Pages are compacted once they hold so many entries more than twice the records."""
+"""Pages are compacted once their entries exceed twice the live records by this many."""
 
 _PREFIX = "hyperfed-agent-journal-"
 _KEY = "records-v1"
 
 Entries = dict[Attempt, Record | None]
-"""None says that the attempt is forgotten."""
+"""None means that the attempt's record was deleted."""
 
 
 class Page(NamedTuple):
@@ -66,7 +66,7 @@ def _line(key: Attempt, record: Record | None) -> bytes:
 
 
 class Pages:
-    """What the member is known to hold."""
+    """The pages that are known to be stored in the member."""
 
     def __init__(self, pages: Iterable[Page] = ()) -> None:
         self.records: dict[Attempt, Record] = {}
@@ -103,12 +103,12 @@ class Pages:
 
     @property
     def surplus(self) -> Page | None:
-        """The page to clear away next, if too many entries are overruled."""
+        """The page to delete next, if too many entries are overridden."""
         wasteful = len(self._pages) > 1 and self._entries > 2 * len(self.records) + SPARE_ENTRIES
         return next(iter(self._pages.values())) if wasteful else None
 
     def current_in(self, page: Page) -> list[Attempt]:
-        """Those whose record would go with the page."""
+        """The attempts whose current record is in this page."""
         return [key for key in page.entries if self._homes.get(key) == page.number]
 
     def deleted(self, page: Page) -> None:

@@ -1,4 +1,4 @@
-"""Keeps a copy of the journal in the member, for whichever agent leads next."""
+"""Keeps a copy of the journal in ConfigMaps in the member, for whichever agent leads next."""
 
 import asyncio
 import logging
@@ -17,9 +17,9 @@ from hyperfed_agent.paths import path_of
 log = logging.getLogger(__name__)
 
 GAP_SECONDS = 0.25
-"""After a write, so that the ends of a burst share the next one."""
+"""The pause after a write, so that jobs that end in a burst share the next one."""
 LINGER_SECONDS = 1
-"""How long a change that is no end waits for others."""
+"""How long a change waits for others to share its write, unless it is a job's end."""
 END_WAIT_SECONDS = 5
 _FENCE_WAIT_SECONDS = 1
 _LAST_WRITE_SECONDS = 2
@@ -29,7 +29,7 @@ _REFUSALS = (400, 403, 413, 422)
 class SharedJournal:
     def __init__(self, client: KubeClient, election: Election) -> None:
         self.trouble = ""
-        """Why the member refuses it. A failure that may pass is only logged."""
+        """Why the member refuses the journal. A transient failure is only logged."""
         self.on_trouble: Callable[[], None] = lambda: None
         self.was_read = False
         self._client = client
@@ -37,7 +37,7 @@ class SharedJournal:
         self._election = election
         self._pages = Pages()
         self._in_step = False
-        """No write since the last reading of the pages has had an unknown outcome."""
+        """False after a write with an unknown outcome, until the pages are read again."""
         self._records: dict[Attempt, Record] = {}
         self._unshared: dict[Attempt, None] = {}
         self._unshared_ends: dict[str, Attempt] = {}
@@ -45,7 +45,7 @@ class SharedJournal:
         self._changed, self._urgent, self._written = (asyncio.Event() for _ in range(3))
 
     async def load(self, exists: bool = True) -> Mapping[Attempt, Record]:
-        """What earlier leaders knew. If they have kept none, a lack of rights is left to `run`."""
+        """Read earlier leaders' records. If they kept none, `run` reports any lack of rights."""
         failures = 0
         while True:
             try:
@@ -62,7 +62,7 @@ class SharedJournal:
                 return self._pages.records
 
     def write(self, changes: Mapping[Attempt, Record | None]) -> None:
-        """`run` stores them. None deletes."""
+        """Queue changes for `run` to store. None deletes a record."""
         for key, record in changes.items():
             before = self._records.pop(key, None)
             if record:
@@ -75,7 +75,7 @@ class SharedJournal:
                     self._urgent.set()
 
     async def before_deleting(self, uid: str) -> None:
-        """An object is the only other record of its end, so it stays until that is stored."""
+        """Wait until a job's end is stored here, since the job is the only other record of it."""
         key = self._unshared_ends.get(uid)
         if not (key and (record := self._records.get(key))):
             return
@@ -199,7 +199,7 @@ class SharedJournal:
 
 
 def _shared_part(record: Record | None) -> Record | None:
-    """Without what a living job shows by itself, and what changes too often to be worth a write."""
+    """Drop the fields that a running job shows anyway, and that change too often to write."""
     if record is None or record.ending or record.deleted:
         return record
     return record._replace(phase="", since="", revision=0)

@@ -1,4 +1,4 @@
-"""Answers to the hub's questions. Each kind of question has a module with its handler."""
+"""Answers the hub's on-demand queries, such as for logs. Each kind of query has a module."""
 
 from hyperfed_agent.queries.dispatcher import Dispatcher, Handler
 

@@ -1,4 +1,4 @@
-"""Dry runs of pods for which the hub has no order here."""
+"""Answers the hub's query about what this member's admission would do to given pods."""
 
 import asyncio
 from collections.abc import AsyncGenerator

@@ -1,4 +1,7 @@
-"""Sends each answer on a call of its own, so that none holds up the reports."""
+"""Passes each query from the hub to its handler, and streams the answer back.
+
+Each answer has its own gRPC call, so that none delays the reports.
+"""
 
 import asyncio
 import logging
@@ -15,8 +18,11 @@ from hyperfed.v1.inquiry_pb2 import Answer, Question
 log = logging.getLogger(__name__)
 
 Handler = Callable[[Any], AsyncGenerator[Answer]]
-"""Takes its field of Question. It is resumed only when the hub has room for another part, and
-cancelled when the asker has gone. The text of a HyperfedError that it raises reaches the asker."""
+"""Takes its field of Question, and yields the parts of the answer.
+
+It is resumed only when the hub can take another part, and is cancelled when the caller has gone. If
+it raises a HyperfedError, the caller gets that text.
+"""
 
 
 class Dispatcher:
@@ -53,7 +59,7 @@ class Dispatcher:
         except (grpc.aio.AioRpcError, asyncio.InvalidStateError):
             raise
         except Exception:
-            # A question is never worth the agent's life.
+            # A failed query must not stop the agent.
             log.exception("answering a question about %s failed", kind)
             return "it failed; its log has the cause"
         return ""

@@ -1,4 +1,4 @@
-"""Saves the last lines of a container that fails, before anyone removes its pod."""
+"""Saves the last log lines of a container that fails, before its pod is deleted."""
 
 import asyncio
 import time
@@ -17,7 +17,7 @@ from hyperfed_agent.queries.logs import heading, log_path
 KEPT_LINES = 100
 KEPT_BYTES = 8 << 10
 _PER_ATTEMPT = 4
-"""When a gang falls, its first few failures tell why."""
+"""When a gang fails, its first few failures show why."""
 _MOST_ATTEMPTS = 256
 _READ_SECONDS = 10
 _HOLD_SECONDS = 2
@@ -25,13 +25,13 @@ _AT_ONCE = 16
 
 
 class FailureLog:
-    """It remembers them, since the hub may be away. The hub ignores what it has heard before."""
+    """Keeps recent failures in memory, since the hub may be down. The hub ignores repeats."""
 
     def __init__(self, core: Core, client: KubeClient) -> None:
         self._core, self._client = core, client
         self._known: dict[Attempt, dict[tuple[str, str, int], FailureAnswer | None]] = {}
         self._reads: dict[asyncio.Task[None], str] = {}
-        """Each with its namespace."""
+        """The log reads under way, each with its namespace."""
         self._slots = asyncio.Semaphore(_AT_ONCE)
         self._listeners: list[asyncio.Event] = []
 
@@ -52,12 +52,12 @@ class FailureLog:
                 task.add_done_callback(self._reads.pop)
 
     async def settle(self, namespace: str) -> None:
-        """Before a deletion, which a silent kubelet mustn't hold up for long."""
+        """Wait briefly for the namespace's log reads, so that a deletion doesn't cut them off."""
         if reads := [task for task, home in self._reads.items() if home == namespace]:
             await asyncio.wait(reads, timeout=_HOLD_SECONDS)
 
     async def run(self) -> None:
-        """Cancelling it ends the reads."""
+        """Wait until cancelled, and then cancel the log reads."""
         try:
             await asyncio.Future()
         finally:

@@ -1,9 +1,9 @@
-"""Turns the bytes of a container's log into whole lines, and keeps count of how far it has got."""
+"""Splits a container's log into whole lines, and tracks the position from which to resume it."""
 
 from datetime import UTC, datetime
 
 LONGEST_LINE = 16 << 10
-"""A longer one comes in pieces, so that output without newlines is neither held up nor piled up."""
+"""A longer line is sent in pieces, so output without newlines is never buffered for long."""
 _EVERY = 1 << 40
 
 
@@ -40,14 +40,14 @@ class Lines:
         return f"{_instant(self._stamp)[0]:%Y-%m-%dT%H:%M:%S}Z" if self._stamp else ""
 
     def rewind(self) -> None:
-        """The next bytes are the first of a request."""
+        """Call this before feeding the bytes of a new request."""
         self._partial, self._seen, self._repeating = b"", 0, bool(self._stamp)
 
     def skip_present_time(self) -> None:
         self._count = _EVERY
 
     def finish(self) -> bytes:
-        """The log has ended, perhaps within a line."""
+        """Return the last line of a log that ended without a newline."""
         return self.feed(b"\n") if self._partial else b""
 
     def feed(self, data: bytes) -> bytes:
@@ -60,7 +60,7 @@ class Lines:
 
     def _take(self, line: bytes) -> bytes:
         if not (stamp := _stamp_of(line)):
-            # A kubelet's own complaint, or the rest of a line whose start was rotated away.
+            # A kubelet's own error message, or the rest of a line whose start was rotated away.
             return b"" if self._repeating else b"%s %s\n" % (self._stamp or b"-", line)
         if self._repeating:
             self._seen += stamp == self._stamp

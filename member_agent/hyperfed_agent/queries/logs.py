@@ -1,4 +1,4 @@
-"""The output of an attempt's pods, from the member's pod-log API. The core says which they are."""
+"""Answers log queries by reading the logs of an attempt's pods from the member's API server."""
 
 import asyncio
 import time
@@ -18,12 +18,12 @@ from hyperfed_agent.paths import path_of
 from hyperfed_agent.queries.lines import Lines
 
 BYTES_PER_SECOND = 4 << 20
-"""Of all readers together. Reports share the connection and the processor with them."""
+"""The limit for all readers together, since reports share the connection and the CPU."""
 MOST_FOLLOWED = 256
 _LOOK_SECONDS = 0.1
 _REOPEN_SECONDS = 1
 _QUIET_SECONDS = 2
-"""After a job's end, for a pod that stays up, such as a parameter server."""
+"""How long to follow a silent pod that outlives its job, such as a parameter server."""
 _STOPPING_SECONDS = 30
 
 
@@ -62,7 +62,7 @@ class _Source:
     lines: Lines
     tail: int | None
     read_as: Container | None = None
-    """Its state when the last read that came to an end began."""
+    """The container's state at the start of the last read that finished."""
     not_before: float = 0.0
     task: asyncio.Task[None] | None = None
     opening: bool = False

@@ -1,7 +1,7 @@
-"""The pods of attempts.
+"""Answers the hub's query for the pods of attempts.
 
-The core says which pods are an attempt's and of which task, as it does for its reports. Their
-state is read from the API server, since the core keeps no readiness.
+The core says which pods are an attempt's and of which task, as it does for its reports. Their state
+is read from the API server, since the core keeps no readiness.
 """
 
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator

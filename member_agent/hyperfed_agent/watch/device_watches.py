@@ -1,4 +1,4 @@
-"""Watches the member's DRA objects, in whichever version it serves them."""
+"""Watches the member's dynamic resource allocation (DRA) objects, in the version that it serves."""
 
 import asyncio
 from functools import partial
@@ -15,7 +15,7 @@ _DISCOVERY_SECONDS = 30
 
 
 class DeviceWatches:
-    """A failure here is not the cluster's trouble: only jobs with claims wait because of it."""
+    """A failure here doesn't make the cluster unready. Only jobs with ResourceClaims wait."""
 
     def __init__(self, client: KubeClient, driver: Driver) -> None:
         self._client, self._driver = client, driver

@@ -1,4 +1,4 @@
-"""Finds out which kinds a member serves, and under which plurals."""
+"""Uses API discovery to find which kinds a member serves, and their plural names."""
 
 import asyncio
 import logging
@@ -25,7 +25,7 @@ class Discovery:
         self._round = 0
         self._slots = asyncio.Semaphore(8)
         self.plurals: dict[Ref, str] = {}
-        """Of the namespaced kinds that can be created and watched."""
+        """The plural of each namespaced kind that can be created and watched."""
 
     async def refresh(self, wanted: Iterable[Ref]) -> None:
         """Read the groups that are new, `wanted` or those of built-in kinds, and a share of the
@@ -50,7 +50,7 @@ class Discovery:
         self.plurals = {k: p for kinds in self._versions.values() for k, p in kinds.items()}
 
     def knows(self, kind: Ref) -> bool:
-        """Whether a kind's absence from `plurals` is the member's word, and no failed read."""
+        """Whether discovery worked for this kind's group, so a missing kind is really absent."""
         return kind.api_version not in self._unread
 
     async def _read(self, version: str) -> None:

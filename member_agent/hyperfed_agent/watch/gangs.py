@@ -1,4 +1,4 @@
-"""Which gang schedulers a member has."""
+"""Works out which gang schedulers a member has, from its CRDs and the agent's flags."""
 
 from collections.abc import Container
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _SCHEDULERS = {
 
 @dataclass(frozen=True, slots=True)
 class GangChoice:
-    """What the agent's operator said. A CRD shows neither that a scheduler runs, nor its name."""
+    """The agent's flags. A CRD shows neither that its scheduler runs nor what it is called."""
 
     scheduler: str | None = None
     name: str | None = None

@@ -1,4 +1,4 @@
-"""Watches each further workload kind from the moment it is needed."""
+"""Starts a watch for each workload kind other than Volcano's Job, once that kind is needed."""
 
 import asyncio
 import logging

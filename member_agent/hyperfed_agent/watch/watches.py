@@ -1,4 +1,4 @@
-"""Feeds the core with the member's objects and with the health of its API server."""
+"""Passes the member's nodes, pods, jobs and dependencies to the core, and checks its API server."""
 
 import asyncio
 import logging
@@ -57,7 +57,7 @@ def require_same_member(saved: str, found: str) -> None:
 
 
 def _watched_in(kind: Ref, allowance: Allowance) -> tuple[str, ...]:
-    """No more namespaces than the agent has rights in. An empty name stands for all."""
+    """The namespaces to watch, limited to those that the agent has rights in. "" means all."""
     if kind == SECRET and allowance.secret_namespaces is not None:
         return allowance.secret_namespaces
     return allowance.named_namespaces or ("",)
@@ -131,7 +131,7 @@ class Watches:
                 await self._probe_until_answered()
 
     async def _probe_until_answered(self) -> None:
-        """A frozen API server looks like a quiet one to a watch, but not to a request."""
+        """Retry until the server answers. A watch can't tell a frozen server from a quiet one."""
         failures = 0
         while True:
             try:
@@ -151,7 +151,7 @@ class Watches:
             await asyncio.sleep(jittered(failures, 0.1, 3))
 
     def _publish(self) -> None:
-        # A named namespace takes the agent's rights along when it goes. That stops only its jobs.
+        # Deleting a namespace deletes the agent's rights in it. That must stop only its own jobs.
         informers = {
             ref: each
             for ref, each in self._informers.items()

@@ -1,4 +1,4 @@
-"""Clears away what an attempt that is over still holds: its companions, and pods that run on."""
+"""Deletes what a finished attempt leaves behind: its owned objects, and pods that still run."""
 
 from hyperfed_agent.core.attempts import owned_objects
 from hyperfed_agent.core.model import Pod, cause
@@ -25,7 +25,7 @@ def reconcile(index: AttemptIndex, child: Child, job_pods: JobPods) -> None:
 
 
 def _remaining_pods(child: Child, job_pods: JobPods) -> list[Pod]:
-    """Only the job's own: another object would replace its pods for as long as we deleted them."""
+    """Only pods that the job controls itself. Another controller would keep replacing its pods."""
     if not (child.job and child.record.ended) or child.record.deleted or child.job.keeps_pods:
         return []
     living = (pod for pod in job_pods.pods.values() if pod.bound or pod.state == "pending")

@@ -1,4 +1,7 @@
-"""Gets an attempt into the member, at most once, or finds out whether it would be taken."""
+"""Creates an attempt's job in the member at most once, or checks by a dry run that it could.
+
+A create that got no answer may still take effect, so the job is looked for before it is sent again.
+"""
 
 from collections import OrderedDict
 from collections.abc import Collection
@@ -51,7 +54,7 @@ class Creator:
                 self._workqueue.start(child.key, child.record.ref, self._search(child))
             return
         if child.unsure_until is not None and order.fence:
-            self._lease.has_run_out(child.key, order.fence)  # To be here again when it has.
+            self._lease.has_run_out(child.key, order.fence)  # Sets a timer for the expiry.
         # While we were out of touch, the hub may have given the work to another cluster.
         if not self._index.in_touch or (checking and child.verdict == _ACCEPTED):
             return
@@ -72,7 +75,7 @@ class Creator:
             self._workqueue.start(child.key, child.record.ref, self._create(child, order, ready))
 
     def _search(self, child: Child) -> Action[None]:
-        """A create that got no answer may have left an object, which then has to be fenced."""
+        """Look for the job of an unanswered create, since it has to be fenced if it exists."""
         asked_at = self._workqueue.now
         unclear = yield from self._look(child)
         child.retry.later(self._workqueue.now, limit=2)
@@ -80,7 +83,7 @@ class Creator:
             child.unsure_until = None
 
     def _predecessor(self, child: Child) -> Verdict | None:
-        """What the cache shows of an earlier holder of the name that is on its way out."""
+        """A reason to wait, if an earlier job of this name or its pods are still going away."""
         ref = child.record.ref
         if holder := self._index.jobs.get(ref):
             verdict = self._held_by(holder)
@@ -149,7 +152,7 @@ class Creator:
         return (yield from self._submit(child, order))
 
     def _submit(self, child: Child, order: Order) -> Action[Verdict | None]:
-        """The companions first, so that no pod is ever scheduled outside its gang."""
+        """Create the owned objects and then the job, so no pod is scheduled outside its gang."""
         ref = child.record.ref
         if (manifest := self._manifest(child, order)) is None:
             return rejected("BadManifest", f"the hub's manifest isn't a marked {ref}")
@@ -176,7 +179,7 @@ class Creator:
         return (yield from self._send(child, manifest, dry))
 
     def _unwatched(self, child: Child, watch_state: Verdict) -> Action[Verdict | None]:
-        """Nothing is created unwatched, and nothing refused that an earlier agent did create."""
+        """Handle a kind that isn't watched: create nothing, but find a job that already exists."""
         if not watch_state.refuses:
             return watch_state
         ref = child.record.ref
@@ -207,7 +210,7 @@ class Creator:
         return verdict
 
     def _look(self, child: Child) -> Action[Verdict | None]:
-        """Why the name can't be used, if someone else holds it. Our own object is recorded."""
+        """Read the job's name. Record our own job, or return why another's blocks the name."""
         ref = child.record.ref
         reply = yield Request("get", ref)
         if reply.missing:
@@ -221,7 +224,7 @@ class Creator:
         return None
 
     def _manifest(self, child: Child, order: Order) -> Json | None:
-        """Without its marks, an object whose create went unanswered could never be found."""
+        """Parse the order's manifest. None if it lacks the marks by which we would find the job."""
         try:
             manifest = orjson.loads(order.manifest)
         except orjson.JSONDecodeError:
@@ -240,8 +243,11 @@ class Creator:
         return manifest
 
     def _back_off(self, child: Child) -> float:
-        """When to ask again. A new attempt inherits the count, or a member that passes dry runs
-        and refuses creates would be asked without pause."""
+        """Count a refusal, and return when to try again.
+
+        A new attempt inherits the count. Otherwise a member that passes dry runs and refuses
+        creates would be asked without a pause.
+        """
         now, refusals = self._workqueue.now, self._refusals
         while refusals and next(iter(refusals.values()))[1] < now - _REFUSAL_MEMORY_SECONDS:
             refusals.popitem(last=False)
@@ -251,7 +257,7 @@ class Creator:
 
 
 def _stamp(manifest: Json, kind: Ref, owned: Collection[Ref]) -> None:
-    """Lets an agent that has no journal find the object and its companions."""
+    """Add the marks by which an agent without a journal finds the job and its owned objects."""
     manifest["metadata"]["labels"][marks.TYPE] = ownership.type_label(kind)
     if owned:
         ownership.annotations(manifest)[marks.COMPANIONS] = ownership.owned_objects_text(owned)

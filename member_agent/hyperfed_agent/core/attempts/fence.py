@@ -1,4 +1,8 @@
-"""Stops attempts whose lease has run out, and keeps their fence written on their objects."""
+"""Stops a job that has a fence when the hub has been unreachable for longer than that fence.
+
+The hub may then start the job elsewhere without two copies running. The fence is also kept in an
+annotation on the job, for an agent that has no orders.
+"""
 
 from hyperfed import marks
 from hyperfed.jsontypes import Json
@@ -16,7 +20,7 @@ _MARK_PATH = "/metadata/annotations/" + marks.FENCE.replace("/", "~1")
 
 
 def enforce(index: AttemptIndex, lease: Lease, child: Child) -> bool:
-    """Whether a living attempt is being stopped, so that nothing else is to be done for it."""
+    """Stop the attempt if its lease has expired. Returns whether it is being stopped."""
     record, workqueue = child.record, index.workqueue
     if child.finished:
         return False
@@ -58,5 +62,5 @@ def _mark(index: AttemptIndex, child: Child, job: Job, fence: float) -> Action[N
     child.fence_retry.later(index.workqueue.now, 1, 60)
     if not reply.ok:
         child.fence_error = cause("PatchRefused", f"its fence wasn't changed: {reply.message}")
-    elif child.job == job:  # Otherwise the watch is moving, and will tell.
+    elif child.job == job:  # Otherwise the watch will deliver the new value.
         child.fence_mark = ownership.fence_of(reply.body)

@@ -1,4 +1,4 @@
-"""Lifts the hub's scheduling gate from as many pods as their queue has paid for."""
+"""Removes the hub's scheduling gate from as many pods as the hub has charged quota for."""
 
 from collections import Counter
 
@@ -11,7 +11,7 @@ from hyperfed_agent.core.state.index import AttemptIndex
 from hyperfed_agent.core.state.pod_index import JobPods
 
 _AT_ONCE = 20
-"""Then the limits are read again, and other work gets its turn."""
+"""After this many pods, the limits are read again and other work gets its turn."""
 
 
 def reconcile(index: AttemptIndex, child: Child, job_pods: JobPods) -> None:
@@ -26,7 +26,7 @@ def reconcile(index: AttemptIndex, child: Child, job_pods: JobPods) -> None:
 
 
 def _within_limits(child: Child, job: Job, job_pods: JobPods) -> list[Pod]:
-    # Without word from the hub, a job still gets the pods that it can't do without.
+    # Without limits from the hub, a job still gets its minimum of pods.
     least = ((task.name, task.min_available) for task in job.tasks)
     spare = Counter(dict((child.order and child.order.pod_limits) or least))
     for task, pods in job_pods.counts.items():

@@ -1,7 +1,8 @@
 """Makes a job the controller of its PodGroup, which had to be created before the job had a UID.
 
-An operator that has its gang flag set takes up no other PodGroup. The training operator wouldn't
-notice that it has entered its queue, and mpi-operator would refuse it; neither would make a pod.
+An operator with gang scheduling turned on uses only a PodGroup that the job controls. Otherwise the
+training operator misses that the group was admitted, and mpi-operator refuses it. Neither would
+create a pod.
 """
 
 from hyperfed_agent.core import ownership
@@ -13,7 +14,7 @@ from hyperfed_agent.core.state.index import AttemptIndex
 
 
 def reconcile(index: AttemptIndex, child: Child) -> None:
-    """It isn't journalled, so a new agent looks once at the PodGroup of each unfinished job."""
+    """Set the owner once. This isn't journalled, so a new agent checks each unfinished job."""
     record = child.record
     groups = [ref for ref in record.companions if ref.type in POD_GROUPS]
     if child.owns_groups or not (groups and record.uid) or child.finished or record.deleted:

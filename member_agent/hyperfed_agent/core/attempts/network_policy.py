@@ -1,6 +1,7 @@
-"""Keeps the NetworkPolicy that lets a job's pods in other children and clusters reach its own.
+"""Maintains the NetworkPolicy that lets a job's pods in other children and clusters reach these.
 
-It only admits, so it can come after the job, which owns it and takes it along when it goes.
+The policy only allows traffic, so it can be created after the job. The job owns it, so it is
+deleted with the job.
 """
 
 import orjson
@@ -15,7 +16,7 @@ from hyperfed_agent.core.state.index import AttemptIndex
 
 
 def reconcile(index: AttemptIndex, child: Child) -> None:
-    """An order without one leaves it be: a restored hub doesn't know of it."""
+    """Write or delete the policy. An order without one, as from a restored hub, leaves it alone."""
     wanted = child.order.network_policy if child.order else b""
     if child.record.ended:
         action = _remove(index, child) if child.policy else None
@@ -72,7 +73,7 @@ def _put(index: AttemptIndex, child: Child, ref: Ref, manifest: Json) -> Action[
 
 
 def _remove(index: AttemptIndex, child: Child) -> Action[None]:
-    """The addresses that it names go to other pods in time."""
+    """Delete the policy of a finished job, since other pods will get the addresses in it."""
     found = _read(index, child, child.policy)
     assert found
     reply = yield Request("get", found[0])

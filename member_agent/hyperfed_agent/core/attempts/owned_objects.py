@@ -1,4 +1,8 @@
-"""Objects that belong to one attempt, such as its PodGroup: made before it, removed after it."""
+"""Creates and deletes the objects that belong to one attempt, such as its PodGroup.
+
+They are created before the job and deleted after it. The wire and the journal list them in the
+field `companions`.
+"""
 
 import orjson
 
@@ -14,7 +18,7 @@ from hyperfed_agent.core.state.index import AttemptIndex
 
 
 def parse(cluster: str, child: Child, order: Order) -> dict[Ref, Json] | None:
-    """The order's companions, marked as the attempt's. None if one isn't a PodGroup."""
+    """The order's owned objects, with the attempt's marks added. None if one isn't a PodGroup."""
     namespace, key = child.record.ref.namespace, child.key
     found = {}
     for text in order.owned_objects:
@@ -41,7 +45,7 @@ def parse(cluster: str, child: Child, order: Order) -> dict[Ref, Json] | None:
 def provide(
     index: AttemptIndex, child: Child, owned: dict[Ref, Json], dry: bool
 ) -> Action[Verdict | None]:
-    """What keeps them from being in place, if anything."""
+    """Create the objects. Returns what prevented that, if anything."""
     if owned and not dry:
         # Journalled first, or a crash would leave them behind.
         known = dict.fromkeys((*child.record.companions, *owned))
@@ -103,12 +107,12 @@ def can_be_removed(child: Child) -> bool:
 
 
 def remove(index: AttemptIndex, child: Child) -> Action[Reply | None]:
-    """The reply that kept one from going, if any."""
+    """Delete the objects. Returns the reply that prevented that, if any."""
     for ref in child.record.companions:
         reply = yield Request("get", ref)
         if reply.ok and ownership.attempt_of(reply.body, ref, index.cluster) == child.key:
             reply = yield Request("delete", ref, uid=reply.body["metadata"]["uid"])
-        # One that we may not even read is one that we weren't allowed to make.
+        # If we may not even read it, we can't have created it.
         unmade = reply.status == 403 and not child.record.created
         if not (reply.ok or reply.status == 404 or unmade):
             return reply

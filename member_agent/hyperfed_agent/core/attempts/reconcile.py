@@ -1,4 +1,4 @@
-"""What is done for an attempt after its creation: finding it, editing it and removing it."""
+"""Handles an attempt after its creation: looks for its job, patches it and removes it."""
 
 import orjson
 
@@ -79,10 +79,10 @@ def _confirm_no_object(index: AttemptIndex, child: Child) -> Action[None]:
     reply = yield Request("get", child.record.ref)
     if child.job:
         return
-    # Where the kind isn't served or allowed, we can vouch only for what we never created.
+    # If the kind isn't served or allowed, the job is surely absent only if we never sent it.
     never_sent = not child.record.created and child.unsure_until is None
-    barred = reply.status == 404 or (reply.status == 403 and index.watch_state(child).refuses)
-    if not _settle(index, child, reply) and not (barred and never_sent):
+    unavailable = reply.status == 404 or (reply.status == 403 and index.watch_state(child).refuses)
+    if not _settle(index, child, reply) and not (unavailable and never_sent):
         _fail(index, child, reply)
     elif child.record.uid:
         child.retry = Retry()
@@ -109,7 +109,7 @@ def look_for_end(index: AttemptIndex, child: Child) -> Action[Reply | None]:
 
 
 def reread(index: AttemptIndex, child: Child) -> Action[None]:
-    """The status that couldn't be read may be the job's last, and then no event will follow."""
+    """Read a job again whose status was unreadable. If that was its last, no event will follow."""
     yield from look_for_end(index, child)
     child.retry.later(index.workqueue.now, 1, 60)
 
@@ -171,7 +171,7 @@ def _mark_gone(index: AttemptIndex, child: Child) -> Action[None]:
     if child.record.companions:
         if failure := (yield from owned_objects.remove(index, child)):
             _fail(index, child, failure)
-        return  # Anything may have changed meanwhile, so the next look decides.
+        return  # Anything may have changed meanwhile, so the next reconcile decides.
     child.job, child.present, child.error = None, False, None
     index.save(child, child.record._replace(gone=True))
 

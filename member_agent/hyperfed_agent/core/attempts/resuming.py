@@ -1,7 +1,7 @@
-"""Tells a new batch Job what earlier attempts have finished, and then lets it make pods.
+"""Writes the progress of earlier attempts into a new batch Job's status, then lets it create pods.
 
-Kubernetes' Job controller takes the status for its record of finished work. All that these two
-steps need is written on the Job, so any agent can take them up.
+The Job controller treats the status as its record of finished work. Everything that these two steps
+need is stored on the Job, so any agent can finish them.
 """
 
 from hyperfed import marks

@@ -1,6 +1,6 @@
-"""Force-deletes the pods of a removed attempt that no kubelet will ever confirm as gone.
+"""Force-deletes a removed attempt's pods on dead nodes, where no kubelet will confirm their end.
 
-They hold the names that the next attempt's pods need, and so would close the whole cluster to it.
+The next attempt's pods need the same names, so it could not run anywhere in this cluster.
 """
 
 from collections.abc import Container
@@ -13,7 +13,7 @@ from hyperfed_agent.core.state.index import AttemptIndex
 from hyperfed_agent.core.state.pod_index import JobPods
 
 PATIENCE_SECONDS = 3
-"""A little less than the hub waits before it gives the cluster up."""
+"""The wait before forcing. It is a little less than the hub waits before giving up the cluster."""
 
 
 def reconcile(

@@ -1,4 +1,7 @@
-"""The claims that belong to a workload: made before an attempt, and deleted only on a tombstone."""
+"""Creates a workload's PersistentVolumeClaims before an attempt, and deletes them on a tombstone.
+
+They outlive attempts, so that a restarted job finds its data.
+"""
 
 import orjson
 
@@ -14,7 +17,7 @@ from hyperfed_agent.core.state.index import AttemptIndex
 
 
 def provide(index: AttemptIndex, child: Child, order: Order, dry: bool) -> Action[Verdict | None]:
-    """What keeps the order's claims from being in place, if anything."""
+    """Create the order's volume claims. Returns what prevented that, if anything."""
     for text in order.volume_claims:
         try:
             manifest = orjson.loads(text)
@@ -47,11 +50,11 @@ def _provide(
 
 
 def remove(index: AttemptIndex, child: Child) -> Action[Reply | None]:
-    """Carry out a claim's tombstone. Returns the reply that kept it from going, if any."""
+    """Delete the volume claim of a tombstone. Returns the reply that prevented that, if any."""
     ref = child.record.ref
     reply = yield Request("get", ref)
     if reply.status == 403:
-        return None  # One that we may not even read is one that we weren't allowed to make.
+        return None  # If we may not even read it, we can't have created it.
     if reply.ok and _is_workloads(index, child, ref, reply.body):
         reply = yield Request("delete", ref, uid=reply.body["metadata"]["uid"])
     return None if reply.ok or reply.missing else reply

@@ -1,1 +1,1 @@
-"""What the agent knows of the member besides jobs: nodes, dependencies and admission."""
+"""Handles everything in the member other than jobs: nodes, dependencies and admission."""

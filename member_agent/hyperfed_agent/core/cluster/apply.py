@@ -1,4 +1,7 @@
-"""Brings one dependency into the member, or up to date."""
+"""Creates or updates one dependency, such as a ConfigMap or a Queue, in the member.
+
+An object that hyperfed didn't create is never changed. It is used as it is, or the job is refused.
+"""
 
 import re
 
@@ -26,7 +29,7 @@ _QUOTES_NO_CONTENT = re.compile(
 
 
 def provide(ref: Ref, manifest: Json, cluster: str, allowance: Allowance = _ALL) -> Action[Verdict]:
-    """Of a kind that the hub may not write, the member's own may still serve."""
+    """Put the object in place. If the hub may not write its kind, the member's own may still do."""
     namespace = ref.name if ref.type == NAMESPACE else ref.namespace
     if (namespace or ref.type in PRIVATE) and (denial := allowance.namespace_bar(namespace)):
         return rejected("NotAllowed", denial)
@@ -58,7 +61,7 @@ def provide(ref: Ref, manifest: Json, cluster: str, allowance: Allowance = _ALL)
 
 
 def _differing(ref: Ref) -> Verdict:
-    """It says nothing of how, since either may be a Secret."""
+    """The refusal doesn't say how the objects differ, since they may be Secrets."""
     return rejected(
         CONTENT_DIFFERS,
         f"it has a {ref} of its own that differs from the hub's; rename one, "
@@ -67,7 +70,7 @@ def _differing(ref: Ref) -> Verdict:
 
 
 def _recreate(ref: Ref, manifest: Json, uid: str) -> Action[Reply]:
-    # Only a manifest whose sole fault is that its name is in use is worth the deletion.
+    # Delete the old object only if the new one would be accepted once the name is free.
     reply = yield Request("dry-run", ref, manifest)
     if reply.status == 409:
         reply = yield Request("delete", ref, uid=uid)

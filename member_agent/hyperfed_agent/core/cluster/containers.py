@@ -1,4 +1,4 @@
-"""Reads from a pod's status whether its containers do their work."""
+"""Reads container states from a pod's status: crashes, failed pulls, restarts and exits."""
 
 from collections.abc import Iterator
 from datetime import datetime

@@ -1,4 +1,4 @@
-"""Whether a member's own object can serve in place of the hub's of the same name."""
+"""Decides whether a member's own object can be used in place of the hub's of the same name."""
 
 import base64
 
@@ -13,7 +13,7 @@ _IN_EVERY_NAMESPACE = "kube-root-ca.crt"
 
 
 def differs(ref: Ref, wanted: Json, live: Json) -> bool:
-    """A Namespace, Queue or PriorityClass is the owner's to define, so any of that name serves."""
+    """Compare their content. Any Namespace, Queue or PriorityClass of that name will do."""
     if ownership.annotations(wanted).get(marks.USE_EXISTING) == "true":
         return False
     if ref.type == CONFIG_MAP:
@@ -32,7 +32,7 @@ def _secret(obj: Json) -> tuple[str, dict[str, bytes]]:
 
 
 def _account(obj: Json) -> set[tuple[str, object]]:
-    """Its annotations may give it an identity in a cloud."""
+    """What a ServiceAccount grants. Annotations count, since they may give it a cloud identity."""
     own = ("hyperfed.io/", "kubectl.kubernetes.io/")
     facts: set[tuple[str, object]] = {
         item for item in ownership.annotations(obj).items() if not item[0].startswith(own)

@@ -1,4 +1,4 @@
-"""Keeps the objects that children need in the member, and clears ours away after them."""
+"""Keeps the objects that jobs need in the member, and deletes ours once no job needs them."""
 
 import itertools
 from dataclasses import dataclass, field
@@ -22,22 +22,25 @@ class _Desired:
     manifest: bytes = field(repr=False)
     digest: str
     parent: Ref | None
-    """What must exist first: its Namespace."""
+    """Its Namespace, which must exist first."""
     verdict: Verdict | None = None
-    """From the last errand."""
+    """The result of the last action."""
     as_of: int = -1
-    """The ticket at which the last errand began."""
+    """The ticket at which the last action began."""
     asked: int = 0
-    """The ticket since which a verdict is wanted."""
+    """The ticket of the latest request for a verdict."""
     retry: Retry = field(default_factory=Retry)
     fresh_until: float = 0.0
-    """Until when the member's admission may not know of it."""
+    """Until when the member's admission plugins may not have seen it."""
 
 
 class Dependencies:
-    """The watch doesn't show a member's own ConfigMaps, and a refusal may have lapsed. So what the
-    cache can't vouch for is read anew for each check or create. Tickets tell whether an answer is
-    newer than the question, which lets many children share one."""
+    """Tracks the dependencies that the hub has sent, and the attempts that use them.
+
+    The watch doesn't show a member's own ConfigMaps, and a refusal may no longer apply. So whatever
+    the cache can't confirm is read again for each check or create. A ticket is a sequence number
+    that shows whether a read began after it was asked for, which lets many jobs share one read.
+    """
 
     def __init__(self, index: AttemptIndex) -> None:
         self._index = index
@@ -82,7 +85,7 @@ class Dependencies:
         self._announce(ref)
 
     def set_needs(self, key: Attempt, needs: tuple[Ref, ...]) -> None:
-        """State all that this attempt uses or waits for."""
+        """Replace the list of dependencies that this attempt uses or waits for."""
         before = self._needs.get(key, ())
         if before == needs:
             return
@@ -100,7 +103,7 @@ class Dependencies:
             del self._needs[key]
 
     def ready(self, needs: tuple[Ref, ...], ticket: int) -> Verdict | None:
-        """IN_PLACE, the first failure, or None until all are known. Claimants are woken."""
+        """IN_PLACE, the first failure, or None until all are known, which queues the attempt."""
         verdicts = [self._verdict(ref, ticket) for ref in needs]
         if None in verdicts:
             return None
@@ -108,7 +111,7 @@ class Dependencies:
         return min(failures, key=lambda f: f[0].type != NAMESPACE)[1] if failures else IN_PLACE
 
     def opening(self, needs: tuple[Ref, ...]) -> Verdict | None:
-        """A Queue that is in place, and takes no job until its controller has opened it."""
+        """A reason to wait, if a Queue exists but its controller hasn't opened it yet."""
         for ref in needs:
             cached = self.cached.get(ref)
             if ref.type == QUEUE and ref in self.desired and (cached is None or cached.opening):
@@ -116,7 +119,7 @@ class Dependencies:
         return None
 
     def too_new(self, needs: tuple[Ref, ...], refusal: Verdict) -> bool:
-        """Whether the refusal is for want of one of these, which has only just come."""
+        """Whether the refusal only says that one of these, which was just created, is missing."""
         return any(
             self._workqueue.now < desired.fresh_until and settling.is_about(ref, refusal.message)
             for ref in needs
@@ -125,7 +128,7 @@ class Dependencies:
 
     def _verdict(self, ref: Ref, ticket: int) -> Verdict | None:
         desired = self.desired.get(ref)
-        # What the hub doesn't send is the member's to have, and its admission will tell.
+        # If the hub doesn't send it, the member must have it. Admission will say if it doesn't.
         if desired is None or self._is_current(ref, desired):
             return IN_PLACE
         if desired.as_of > ticket:

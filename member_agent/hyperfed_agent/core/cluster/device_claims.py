@@ -1,4 +1,4 @@
-"""Which of the member's DRA claims and claim templates could get devices.
+"""Works out which of the member's ResourceClaims and ResourceClaimTemplates could get devices.
 
 It looks only at whether their DeviceClasses and any devices exist, not at selectors or counts.
 """
@@ -18,7 +18,7 @@ class DeviceClaim(NamedTuple):
 
 
 def read_claim(kind: Ref, obj: Json) -> DeviceClaim | None:
-    """None for a claim that was made from a template for one pod, since no job can name it."""
+    """Returns None for a ResourceClaim that was generated for one pod, since no job can name it."""
     if any(owner["kind"] == "Pod" for owner in obj["metadata"].get("ownerReferences") or ()):
         return None
     spec = obj["spec"].get("spec", obj["spec"])

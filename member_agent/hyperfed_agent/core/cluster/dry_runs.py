@@ -1,8 +1,9 @@
-"""What dry runs have shown of the member's admission, by the shape of a pod.
+"""Dry-runs a job's pods before the job is created, and caches the results by pod shape.
 
-A cached yes lets a job be created at once, and is renewed in the background. A no is asked again
-before it stops a job. Should a yes be out of date, the job lacks pods or nodes, and `explain`
-finds out why. What isn't a plain yes is reported, and is asked again for as long as it is.
+A cached success lets a job be created at once, and is refreshed in the background. A cached refusal
+is checked again before it stops a job. If a success was out of date, the job lacks pods or nodes,
+and `explain` finds out why. A refusal or a change by admission is reported to the hub, and is
+checked again for as long as it lasts.
 """
 
 import math
@@ -27,14 +28,14 @@ from hyperfed_agent.core.state.index import AttemptIndex
 from hyperfed_agent.core.workqueue import Retry
 
 KEEP_SECONDS = 3600
-"""After a shape was last used."""
+"""How long a result is kept after its shape was last used."""
 STALE_SECONDS = 60
 _JUST_NOW_SECONDS = 0.5
 _PLUGIN_SECONDS = 300
 _NAMESPACES_AT_ONCE = 3
 _SHAPE = re.compile(r"[a-z0-9-]{1,63}/\w{1,64}", re.ASCII)
 _PLUGIN = POD
-"""The subject under which the plugin is asked about."""
+"""The work queue's subject for detecting the ExtendedResourceToleration plugin."""
 _BATCH_JOB = Ref("batch/v1", "Job")
 _UNGATED = {"template", "parallelism", "completions", "completionMode", "backoffLimit", "suspend"}
 
@@ -128,9 +129,9 @@ class DryRuns:
     def explain(
         self, samples: Sequence[Sample], *, short: bool, none: bool
     ) -> Action[tuple[Verdict | None, str]]:
-        """For a job that hasn't started: what is certain to stop it, and what else may.
+        """For a job that hasn't started, return what certainly stops it and what else might.
 
-        It is `short` of pods, or even has `none`.
+        `short` means that it has too few pods, and `none` that it has no pods at all.
         """
         used = self._use(samples)
         for sample, entry in used:
@@ -164,7 +165,7 @@ class DryRuns:
         return quotas
 
     def dropped_field(self, ref: Ref, manifest: Json) -> Action[Verdict | None]:
-        """Strict validation doesn't see a batch Job's field whose feature gate is off."""
+        """Refuse a batch Job that loses a field to a feature gate. Strict validation misses it."""
         spec = manifest.get("spec") if ref.type == _BATCH_JOB else None
         if not isinstance(spec, dict):
             return None
@@ -231,7 +232,7 @@ class DryRuns:
         retry.later(self._workqueue.now, 1, _PLUGIN_SECONDS)
 
     def publish(self, member: pb.MemberInfo) -> None:
-        """Has the hub told of the member, with its plugins."""
+        """Queue the member's description for the hub, with the admission plugins found so far."""
         told = self._outbox.member = pb.MemberInfo()
         told.CopyFrom(member)
         told.admission[:] = self.plugins
@@ -245,7 +246,7 @@ def _refusal(used: list[tuple[Sample, _Entry]]) -> Verdict | None:
 
 
 def _change(sample: Sample, outcome: Outcome) -> Verdict | None:
-    """Set if the pods may not fit where the hub has reserved room for them."""
+    """A refusal, if admission changes the pods so they may not fit where the hub put them."""
     real = read_change(outcome.change or "")
     if outcome.change is None or read_change(sample.assumed).allows_for(real):
         return None

@@ -1,15 +1,20 @@
-"""Updates an object that we made, without undoing what the member's controllers added to it."""
+"""Builds the update of an object that we created, keeping what the member's controllers added.
+
+The object's managedFields say which fields are ours. Server-side apply would need the `patch` verb,
+which the agent's role lacks for these kinds. It would also remove the pull secrets that controllers
+add to a ServiceAccount, since that list is atomic.
+"""
 
 from typing import Any
 
 from hyperfed.jsontypes import Json
 
 MANAGER = "hyperfed"
-"""The API server files our writes under the first word of our user agent."""
+"""Our field manager. The API server takes it from the first word of our user agent."""
 
 
 def updated(live: Json, wanted: Json) -> Json:
-    """`live` with `wanted` laid over it, less what we wrote earlier and want no longer."""
+    """Merge `wanted` into `live`, and drop the fields that we set earlier and now omit."""
     ours: Json = {}
     for entry in live["metadata"].get("managedFields") or ():
         if entry.get("manager") == MANAGER and not entry.get("subresource"):

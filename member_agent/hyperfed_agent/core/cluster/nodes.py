@@ -1,4 +1,7 @@
-"""The member's nodes, their usage and its fixtures, as the hub is told of them."""
+"""Reports the member's nodes, their usage and its fixtures to the hub.
+
+Fixtures are the objects that a job may need to find there, such as Namespaces and Queues.
+"""
 
 from collections import Counter
 

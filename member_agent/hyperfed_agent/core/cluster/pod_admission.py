@@ -1,8 +1,8 @@
-"""Asks the API server, by a dry run, what it would make of one pod.
+"""Dry-runs one pod, to learn whether the member's admission would refuse or change it.
 
 The real pod comes from a controller, which may add to it and has another identity. So only the
-refusals of Kubernetes' own plugins are certain. A webhook's may not hold for the real pod, as
-when it forbids pods that have no owner.
+refusals of Kubernetes' own plugins are certain. A webhook's may not hold for the real pod, as when
+it forbids pods that have no owner.
 """
 
 import re
@@ -40,14 +40,14 @@ _MADE_UP_RESOURCE = "hyperfed.io/dry-run"
 
 class Outcome(NamedTuple):
     change: str | None = None
-    """None if the member didn't say."""
+    """What admission adds to the pod, encoded. None if that is unknown."""
     usage: Mapping[str, int] = {}
     """What a ResourceQuota charges."""
     refusal: Verdict | None = None
     objection: str = ""
-    """The words of a refusal that may not hold for the real pod."""
+    """The message of a refusal that may not apply to the real pod."""
     provisional: bool = False
-    """It was had without something that the job needs, or not at all."""
+    """The dry run failed, or passed only without something that the job needs."""
 
 
 def _send(namespace: str, pod: Json) -> Action[Reply]:
@@ -63,7 +63,7 @@ def _words(reply: Reply) -> str:
 def try_pod(
     namespace: str, manifest: bytes, *, stand_in: str, extended_tolerated: bool
 ) -> Action[Outcome]:
-    """`stand_in` is a namespace to try instead, while the pod's own has yet to travel here."""
+    """Dry-run the pod. If its namespace doesn't exist yet, try it in `stand_in` instead."""
     try:
         pod = orjson.loads(manifest)
         pod = {"metadata": dict(pod["metadata"]), "spec": dict(pod["spec"])}
@@ -98,7 +98,7 @@ def try_pod(
 
 
 def dropped(sent: Json, kept: Json, fields: list[str]) -> Verdict | None:
-    """For the spec in a request and that in its reply."""
+    """A refusal, if the API server dropped any of these fields from the spec that was sent."""
     if lost := ", ".join(f"spec.{f}" for f in fields if f in sent and f not in kept):
         message = f"the API server drops {lost}; is the feature gate for that turned on there?"
         return rejected(PODS_REFUSED, message)

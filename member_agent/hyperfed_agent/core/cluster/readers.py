@@ -1,4 +1,4 @@
-"""Reduces nodes, pods and supporting objects to the little that the agent keeps."""
+"""Reduces nodes, pods and other watched objects to the few fields that the agent keeps."""
 
 import sys
 from collections import Counter

@@ -1,4 +1,7 @@
-"""Whether a whole gang fits a namespace's ResourceQuotas. The API server asks that pod by pod."""
+"""Checks whether a whole gang fits a namespace's ResourceQuotas.
+
+The API server checks one pod at a time, so it could admit only part of a gang.
+"""
 
 import re
 from collections import Counter
@@ -22,7 +25,7 @@ class Quota(NamedTuple):
 
 
 def read_quotas(items: Iterable[Json]) -> list[Quota]:
-    """One with scopes may not count these pods, and one without a status isn't enforced."""
+    """Skips scoped quotas, which may not count these pods. One without a status has no limits."""
     quotas = []
     for item in items:
         spec, status = item.get("spec") or {}, item.get("status") or {}
@@ -51,7 +54,7 @@ def usage_of(spec: Json) -> dict[str, int]:
 
 
 def shortage(quotas: Iterable[Quota], pods: int, wanted: Counter[str]) -> Verdict | None:
-    """One that waiting can't mend comes first."""
+    """A refusal if the pods exceed a quota. A quota that they could never fit is named first."""
     found = None
     for name, hard, used in quotas:
         for key in sorted(hard.keys() & wanted.keys()):
@@ -72,7 +75,7 @@ def shortage(quotas: Iterable[Quota], pods: int, wanted: Counter[str]) -> Verdic
 
 
 def is_used_up(message: str) -> bool:
-    """Whether the API server's words are of a quota that would hold the pod if it were unused."""
+    """Whether the message is about a quota that the pod would fit if nothing else used it."""
     if not (match := _EXCEEDED.search(message)):
         return "exceeded quota" in message
     try:

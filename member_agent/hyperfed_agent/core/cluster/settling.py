@@ -1,4 +1,4 @@
-"""Tells a refusal that comes only from a dependency being too new for the member's admission.
+"""Recognises a refusal that only means that admission hasn't seen a new dependency yet.
 
 Admission reads from caches, which may lag behind the agent's watch. A new Namespace also lacks its
 `default` ServiceAccount until a controller has made it.
@@ -8,11 +8,11 @@ from hyperfed_agent.core.model import Ref
 from hyperfed_agent.core.resources import NAMESPACE, PRIORITY_CLASS, QUEUE, SERVICE_ACCOUNT
 
 SECONDS = 10
-"""How long after a dependency was put in place such a refusal isn't believed."""
+"""For how long after a dependency's creation such a refusal is treated as temporary."""
 
 
 def is_about(ref: Ref, message: str) -> bool:
-    """By the words of Kubernetes' admission plugins and of Volcano's webhooks."""
+    """Whether a message from Kubernetes' admission or Volcano's webhooks says `ref` is missing."""
     if ref.type == QUEUE:
         return "queue" in message and ref.name in message
     phrases = {

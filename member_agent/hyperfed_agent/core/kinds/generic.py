@@ -1,4 +1,4 @@
-"""Reads a workload of any kind but Volcano's Job, through its outline."""
+"""Reads a workload of any kind other than Volcano's Job, using the SDK's description of it."""
 
 from contextlib import suppress
 
@@ -22,7 +22,7 @@ _TROUBLED = ("Failed", "Terminated", "Restarting")
 
 
 def with_state(kind: Ref, obj: Json, *, wait: bool) -> Json:
-    """The object with what its status comes to, so that `read` needs no jq for it."""
+    """Return the object with its state already evaluated, so that `read` needs no jq for it."""
     with suppress(*_MISSHAPEN):  # `read` meets the same fault, and reports it.
         if obj.get("status"):
             return obj | {_STATE: state_of(_typed(kind, obj), wait=wait)}
@@ -95,7 +95,7 @@ def read(cluster: str, kind: Ref, obj: Json) -> Job:
 
 
 def part_for(job: Job, pod: Pod, *, wait: bool) -> str:
-    """The part of a pod that lacks our label, or "" if nothing tells."""
+    """The task of a pod that lacks our label, or "" if it can't be determined."""
     if not job.source:
         return ""
     try:

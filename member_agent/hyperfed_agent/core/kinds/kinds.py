@@ -1,4 +1,4 @@
-"""Which kinds are workloads, and how their objects are read."""
+"""Says which kinds are workloads, and picks the reader for each."""
 
 from functools import lru_cache
 

@@ -1,4 +1,4 @@
-"""All that is particular to Volcano's Job."""
+"""Reads Volcano's Job, called a VCJob here."""
 
 from hyperfed.jsontypes import Json
 from hyperfed_agent.core import ownership

@@ -1,1 +1,1 @@
-"""Follows each job's pods: their counts, their health and the reasons why they wait."""
+"""Examines each job's pods: their health, their probes and the reasons why they wait."""

@@ -1,4 +1,4 @@
-"""Reads what a member's controllers and Volcano have said about a job that waits."""
+"""Reads Events and PodGroup conditions to find out why a job waits in the member."""
 
 import re
 from datetime import datetime, timedelta
@@ -16,7 +16,7 @@ _EVENT_HORIZON = timedelta(minutes=10)
 
 
 def explain(job: Job, short_of_pods: bool) -> Action[list[Cause] | None]:
-    """The most telling causes of the wait, equally good and newest first. None if unreadable."""
+    """The most informative causes of the wait, newest first. None if they can't be read."""
     if short_of_pods:
         failures = yield from _events(job.ref.namespace, f"involvedObject.uid={job.uid}")
         if failures is None:
@@ -45,7 +45,7 @@ def explain(job: Job, short_of_pods: bool) -> Action[list[Cause] | None]:
 
 
 def refusal_below(job: Job) -> Action[str]:
-    """What a controller has said of refused pods, on the job or on an object named after it."""
+    """The message of an Event about refused pods, on the job or on an object named after it."""
     found = yield from _events(job.ref.namespace, "type=Warning", named=job.ref.name)
     return next((each.message for each in found or () if is_refusal(each.message)), "")
 

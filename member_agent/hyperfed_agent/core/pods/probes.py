@@ -1,7 +1,7 @@
-"""Tries a job's own pods with the HTTP and TCP probes of its order, until each probe has passed.
+"""Runs an order's HTTP and TCP probes against the job's own pods, until each probe has passed.
 
-An order names no host: every address comes from a pod that the job owns. Every pod must pass, so
-a probe goes through them a batch at a time, and pauses at the first batch that has a failure.
+An order names no host: every address comes from a pod that the job owns. Every pod must pass, so a
+probe goes through them a batch at a time, and pauses at the first batch that has a failure.
 """
 
 import ipaddress

@@ -1,4 +1,4 @@
-"""Finds the member's own reason for a job's wait, and holds it steady."""
+"""Finds the member's own reason why a job waits, and keeps the reported reason from flapping."""
 
 from hyperfed.admission import PODS_CHANGED, PODS_REFUSED
 from hyperfed_agent.core.cluster.dry_runs import DryRuns
@@ -10,11 +10,11 @@ from hyperfed_agent.core.state.pod_index import JobPods
 from hyperfed_agent.core.workqueue import Retry, WorkQueue
 
 GRACE_SECONDS = 2
-"""Healthy jobs wait a moment too, and the member says alarming things about them meanwhile."""
+"""The delay before the first look. Healthy jobs also wait briefly, and get warnings meanwhile."""
 
 _SLOWEST_POLL_SECONDS = 60
 _SILENT_POLLS = 3
-"""After so many, about 16 s, a webhook's no to a dry run counts although no controller has one."""
+"""After this many polls (about 16 s), a webhook's refusal of a dry run counts without an Event."""
 _IGNORED = Cause("NoStatus", "the cluster's job controller hasn't taken it up")
 
 

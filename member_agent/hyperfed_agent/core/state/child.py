@@ -1,4 +1,4 @@
-"""One attempt's state, and what the hub is told about it."""
+"""Holds the state of one attempt, and builds the report that the hub gets about it."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -28,7 +28,7 @@ _LEASE_RAN_OUT = Cause("LeaseExpired", "the hub was out of reach for longer than
 
 @dataclass(slots=True)
 class Wait:
-    """A stretch in which a job lacks the same thing."""
+    """A period during which a job lacks the same thing, either pods or nodes."""
 
     lack: str
     polls: Retry
@@ -37,24 +37,26 @@ class Wait:
 
 @dataclass(slots=True)
 class ProbeState:
-    """How far a probe has got."""
+    """The progress of one probe."""
 
     passed: bool = False
     failure: str = ""
     pods: set[tuple[str, str]] = field(default_factory=set)
-    """The name and address of each that has passed."""
+    """The name and address of each pod that has passed."""
     retry: Retry = field(default_factory=Retry)
 
 
 @dataclass(slots=True)
 class Child:
+    """One attempt of a workload's child. Only `record` survives a restart of the agent."""
+
     key: Attempt
     record: Record
     order: Order | None = None
     job: Job | None = None
-    """As the watch last showed it."""
+    """The job as the watch last showed it."""
     present: bool = False
-    """This process has seen the object, and not its end. A reply may be ahead of the watch."""
+    """This process has seen the job, and not its deletion. A reply may be ahead of the watch."""
     needs: tuple[Ref, ...] = ()
     verdict: Verdict | None = None
     error: Cause | None = None
@@ -68,19 +70,19 @@ class Child:
     unsure_until: float | None = None
     """Set once a create had no clear outcome: until when it might still take effect."""
     ticket: int | None = None
-    """Since when it has waited for its dependencies."""
+    """The ticket from `Dependencies` with which it started to wait for its dependencies."""
     patched: int = 0
     """A revision that the member took, and that the watch hasn't shown yet."""
     faulty: list[str] = field(default_factory=list)
     """The task of each faulty pod."""
     not_ready: list[str] = field(default_factory=list)
-    """The task of each of those that is in the phase Running."""
+    """The task of each faulty pod that is in the phase Running."""
     named_fault: tuple[str, Cause] | None = None
     """The faulty pod that the report names."""
     fence_mark: float = 0.0
     """The fence that is written on the object."""
     former_fence: float | None = None
-    """It holds in place of a shorter one, until the lease is fresh enough to count that from."""
+    """The previous fence. It applies in place of a new, shorter one until the lease is renewed."""
     fence_retry: Retry = field(default_factory=Retry)
     fence_error: Cause | None = None
     cleanup_retry: Retry = field(default_factory=Retry)
@@ -101,7 +103,7 @@ class Child:
     probe_states: dict[str, ProbeState] = field(default_factory=dict)
     """By the probe's id."""
     dismissed_at: float | None = None
-    """When the hub on this stream had recorded that it is gone."""
+    """When the hub on this stream confirmed the removal, by withdrawing its tombstone."""
     label: str = field(init=False)
     """The owner label of its pods. Empty for a VCJob, whose pods name it as their owner."""
 
@@ -110,7 +112,7 @@ class Child:
 
     @property
     def owner(self) -> Owner:
-        """What its pods are filed under."""
+        """The key of its pods in the PodIndex."""
         ref = self.record.ref
         return (
             Owner.labelled(ref.namespace, self.label) if self.label else Owner(ref, self.record.uid)
@@ -128,7 +130,7 @@ class Child:
 
     @property
     def lives(self) -> bool:
-        """It was created, and isn't known to be no more."""
+        """Whether the job was created and isn't known to be gone."""
         return self.record.created and not (self.record.absent or self.record.gone)
 
     @property
@@ -138,19 +140,19 @@ class Child:
 
     @property
     def fence(self) -> float:
-        """The hub's word if we have it, and otherwise the object's."""
+        """The fence in the hub's order or, without an order, the one in the job's annotation."""
         if self.order and self.intent in (pb.INTENT_CREATE, pb.INTENT_KEEP):
             return self.order.fence if self.former_fence is None else self.former_fence
         return self.fence_mark
 
     @property
     def assured_fence(self) -> float:
-        """What holds both for this agent and for one that has only the object to go by."""
+        """The fence that both this agent and one that has only the annotation would enforce."""
         return max(self.fence, self.fence_mark) if self.fence and self.fence_mark else 0.0
 
     @property
     def needs_create(self) -> bool:
-        """The one rule for sending a create, real or dry."""
+        """Whether a create or its dry run should be sent. No other rule permits one."""
         record = self.record
         if self.intent == pb.INTENT_CHECK:
             return record.gone or not record.created
@@ -246,7 +248,7 @@ def _verdict(child: Child, job_pods: JobPods) -> Verdict | None:
 
 
 def _removal_blocker(child: Child, job_pods: JobPods) -> Cause | None:
-    """What keeps an attempt that is to go from being gone."""
+    """Why an attempt that is being removed isn't gone yet."""
     why = child.error
     if job_pods.pods and why and why.reason != "PodsRemain":
         why = cause(why.reason, f"{job_pods.describe()} left; {why.message}")

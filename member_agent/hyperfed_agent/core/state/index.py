@@ -1,8 +1,8 @@
-"""Every attempt that the agent knows of, matched with the member's jobs and pods.
+"""Indexes every attempt that the agent knows, and matches it with the member's jobs and pods.
 
-An object is an attempt's if it has the UID on record or, while there is none, the attempt's
+A job belongs to an attempt if it has the recorded UID or, until one is recorded, the attempt's
 marks. So a job whose marks were stripped stays ours, and a copy applied in its place never is.
-Phases come from the watch, which keeps them in order, and from a last look before a deletion.
+Phases come from the watch, which keeps them in order, and from a last read before a deletion.
 """
 
 from collections.abc import Mapping
@@ -55,17 +55,17 @@ class AttemptIndex:
         for key, record in journal.items():
             self._add(key, record)
         self.watch_states = {vcjob.TYPE: WATCHED}
-        """By kind: whether `jobs` shows its objects, or why not."""
+        """For each kind, WATCHED if `jobs` shows its objects, or else why not."""
         self.jobs: dict[Ref, Job] = {}
         self.pod_index = PodIndex()
         self.unlabelled = UnlabelledPods()
         self.name_reuse = NameReuse()
         self.unsaved: dict[Attempt, Record | None] = {}
         self.in_touch = False
-        """The orders are whole, and their stream is still open."""
+        """The hub has sent its full orders, and their stream is still open."""
         self._by_uid = {c.record.uid: c for c in self.children.values() if c.record.uid}
         self.fenced: dict[Attempt, Fenced] = {}
-        """Those that no tombstone has cleared away yet."""
+        """The fenced attempts that no tombstone has removed yet."""
         for child in self.children.values():
             self._list_if_fenced(child)
         self._assigned: dict[Ref, dict[Attempt, Child]] = {}
@@ -93,7 +93,7 @@ class AttemptIndex:
         return self.pod_index.of(*child.owner)
 
     def pods_under_name(self, ref: Ref) -> JobPods | None:
-        """Pods of a job that had this name."""
+        """The remaining pods of any job that has or had this name."""
         assigned = (self.pods_of(child) for child in self._assigned.get(ref, {}).values())
         others = (job_pods for job_pods in assigned if job_pods.pods)
         return self.pod_index.any_under(ref) or next(others, None)
@@ -184,7 +184,7 @@ class AttemptIndex:
             # Every tombstone of a claim has the same key. The hub had withdrawn the last one, so
             # this one is for a claim that has been created since.
             self.save(child, record := Record(record.ref))
-        # Where the hub may not write, its word makes no job ours: only our marks do.
+        # Where the hub may not write, a UID from it doesn't make a job ours. Only our marks do.
         credible = order.member_uid and not self.denial(record.ref)
         if credible and not record.uid and order.member_uid not in self._by_uid:
             self.save(child, record._replace(created=True, uid=order.member_uid))
@@ -194,7 +194,7 @@ class AttemptIndex:
             self.save(child, record._replace(created=True))
 
     def found(self, child: Child, job: Job) -> None:
-        """A reply showed the attempt's object."""
+        """Record that a reply showed the attempt's job."""
         if not child.record.uid:
             record = child.record._replace(created=True, uid=job.uid, revision=job.revision)
             record = record._replace(companions=record.companions or job.owned_objects)
@@ -205,7 +205,7 @@ class AttemptIndex:
             child.retry.later(self.workqueue.now, WATCH_LAG_SECONDS)
 
     def lost(self, child: Child) -> None:
-        """The attempt's object is certainly no more."""
+        """Record that the attempt's job certainly doesn't exist."""
         child.job, child.present, child.error, child.retry = None, False, None, Retry()
         self.save(child, child.record._replace(absent=child.record.created))
 
@@ -289,7 +289,7 @@ class AttemptIndex:
             self._pod_changed(child.owner, None, pod)
 
     def note_progress(self, child: Child, job: Job) -> None:
-        """Call it when the job is about to go."""
+        """Record a batch Job's progress. Call this when the job is about to be deleted."""
         self.save(child, self._with_progress(child, job, child.record))
 
     def _with_progress(self, child: Child, job: Job, record: Record) -> Record:
@@ -309,7 +309,7 @@ class AttemptIndex:
         self.save(child, record._replace(deleted=record.deleted or bool(job.deleted_at)))
 
     def _with_ends(self, child: Child, record: Record, counted: tuple[FinishedPods, ...]) -> Record:
-        """Taken at each event, because Volcano wipes its counts right after the end."""
+        """Count finished pods at each event, since Volcano clears its own counts at the end."""
         if not record.ending:
             return record._replace(ends=()) if record.ends else record
         counts = self.pod_index.of(

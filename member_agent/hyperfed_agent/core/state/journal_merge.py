@@ -1,11 +1,11 @@
-"""Joins what two agents have journalled about one attempt."""
+"""Merges two agents' journal records of one attempt."""
 
 from hyperfed.kinds.progress import Progress
 from hyperfed_agent.core.model import Record
 
 
 def merged(own: Record, shared: Record) -> Record:
-    """Either may be the older one, so whatever either knows to have happened stands."""
+    """Either record may be the older one, so the result keeps every event that either has seen."""
     if own.uid != shared.uid:
         # The flags of a record without a UID say nothing of an object that was found later.
         return shared if shared.uid else own

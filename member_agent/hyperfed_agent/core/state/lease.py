@@ -1,4 +1,8 @@
-"""The lease from the hub: how long fenced attempts may run on."""
+"""Tracks the agent's lease from the hub, which heartbeats renew.
+
+An attempt with a fence may run only for that many seconds after the last renewal. This is not the
+Kubernetes Lease by which agents elect their leader.
+"""
 
 from collections import Counter
 
@@ -23,7 +27,7 @@ class Lease:
         """When the last heartbeat that renewed it was sent."""
         self.started_at: float | None = None
         self.pause = HEARTBEAT_SECONDS
-        """Between heartbeats, as the hub asks for it."""
+        """The interval between heartbeats that the hub asks for."""
         self._sequence = 0
         self._sent: dict[int, float] = {}
         self._waiting: dict[Attempt, None] = {}
@@ -50,7 +54,7 @@ class Lease:
         self.renewed_at, self._waiting = since, {}
 
     def track(self, key: Attempt, fence: float) -> None:
-        """State the fence that an attempt depends on, or 0."""
+        """Record the fence that an attempt depends on, or 0 for none."""
         if before := self._fences.pop(key, 0):
             self._lengths[before] -= 1
             if not self._lengths[before]:
@@ -80,14 +84,14 @@ class Lease:
         return True
 
     def is_slack(self, key: Attempt) -> bool:
-        """Whether long pauses have let it grow old. If so, the next renewal wakes the attempt."""
+        """Whether slow heartbeats let the lease age. If so, a renewal queues the attempt."""
         age = self._workqueue.now - (self.renewed_at or 0)
         if slack := self.pause > HEARTBEAT_SECONDS and age > HEARTBEAT_SECONDS:
             self._waiting[key] = None
         return slack
 
     def has_run_out(self, key: Attempt, fence: float) -> bool:
-        """If it hasn't, the attempt is looked at again when it might have."""
+        """Whether the fence has expired. If not, the attempt is queued for when it might."""
         if self.renewed_at is not None:
             return self._workqueue.reached(key, self.renewed_at + fence)
         return self._workqueue.reached(key, (self.started_at or 0) + min(fence, UNKNOWN_SECONDS))

@@ -1,8 +1,8 @@
-"""When the name of a VCJob that went before its pods is safe to use again.
+"""Works out when it is safe to reuse the name of a VCJob that was deleted before its pods.
 
 Volcano's controller can't drop such a job from its cache at once, and retries with a delay that
-doubles. The retry that is pending when the last pod goes drops whichever job has the name by
-then, which stays Pending. It comes within as long again as the pods outlived their job.
+doubles. The retry that is pending when the last pod goes drops whichever job has the name by then,
+which stays Pending. It comes within as long again as the pods outlived their job.
 """
 
 from hyperfed_agent.core.model import Ref

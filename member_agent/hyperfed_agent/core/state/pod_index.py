@@ -1,4 +1,4 @@
-"""The pods of each job, counted as they change."""
+"""Indexes pods by their job, and updates each job's counts as its pods change."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -12,6 +12,8 @@ from hyperfed_agent.core.state.usage import Usage
 
 @dataclass(slots=True)
 class JobPods:
+    """The pods of one job."""
+
     pods: dict[str, Pod] = field(default_factory=dict)
     counts: dict[str, Counter[str]] = field(default_factory=dict)
     """By task, then by TaskReport field."""
@@ -23,11 +25,11 @@ class JobPods:
     gated: dict[str, Pod] = field(default_factory=dict)
     """Pods that the hub's scheduling gate holds back."""
     unhealthy: dict[str, Pod] = field(default_factory=dict)
-    """Pods with a fault or on probation."""
+    """Pods with a fault or a recent restart."""
     runs: dict[str, dict[tuple[str, int], float]] = field(default_factory=dict)
-    """When each run on probation began, by pod and by the agent's clock."""
+    """When each recently restarted container started, by pod and on the agent's clock."""
     inherited: set[str] = field(default_factory=set)
-    """Pods on probation whose runs began before the agent watched."""
+    """Pods whose recent restart happened before the agent began to watch."""
 
     def change(self, old: Pod | None, new: Pod | None) -> None:
         self.usage.pod_changed(old, new)
@@ -69,7 +71,7 @@ class JobPods:
                 counts["gated"] += sign
 
     def progress_of(self, job: Job) -> Progress:
-        """With the pods that have succeeded since a batch Job's status was last written."""
+        """A batch Job's progress, with the pods that succeeded since its status was written."""
         if job.ref.type != BATCH_JOB:
             return NO_PROGRESS
         done = [pod.completed_index for pod in self.pods.values() if pod.state == "succeeded"]
@@ -99,7 +101,7 @@ class PodIndex:
         return next(iter(self._by_job.get(ref, {}).values()), None)
 
     def under(self, ref: Ref) -> Mapping[str, JobPods]:
-        """The same, by the job's UID."""
+        """The pods of every job that has or had this name, by the job's UID."""
         return self._by_job.get(ref, {})
 
     def on_node(self, node: str) -> list[str]:

@@ -1,4 +1,7 @@
-"""Pods of a user's kind whose template had no place for our label. Their controller tells."""
+"""Matches pods that lack our owner label with their job, through their controller reference.
+
+A user-defined kind's template may have no place for the label.
+"""
 
 from hyperfed.queries import NeedsJqError
 from hyperfed_agent.core.kinds import generic
@@ -9,7 +12,7 @@ from hyperfed_agent.core.state.child import Child
 class UnlabelledPods:
     def __init__(self) -> None:
         self._orphans: dict[str, dict[str, Pod]] = {}
-        """By their controller's UID, then by their own. A pod may be seen before its job is."""
+        """Pods seen before their job, by their controller's UID and then by their own."""
         self._adopted: dict[str, Pod] = {}
         self._task_lookups: list[tuple[Job, Pod]] = []
 
@@ -40,12 +43,12 @@ class UnlabelledPods:
         return [self._adopt(child, pod) for pod in pods.values()]
 
     def take_task_lookups(self) -> list[tuple[Job, Pod]]:
-        """The pods whose task only jq can tell. Until `sort`, they count for their job alone."""
+        """The pods whose task only jq can find. Until `set_task`, they count for no task."""
         taken, self._task_lookups = self._task_lookups, []
         return taken
 
     def set_task(self, pod: Pod, task: str) -> tuple[Pod, Pod] | None:
-        """The change that this makes, unless the pod has gone or looks different by now."""
+        """Set a pod's task. Returns the old and the new pod, or None if it has gone or changed."""
         old = self._adopted.get(pod.uid)
         if not old or old.raw_metadata != pod.raw_metadata or old.task == task:
             return None

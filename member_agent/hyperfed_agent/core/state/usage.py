@@ -1,4 +1,4 @@
-"""What a set of pods takes from each node."""
+"""Sums the resources that a set of pods requests on each node."""
 
 from collections import Counter
 
