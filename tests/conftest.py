@@ -1,5 +1,8 @@
 """Tests run in groups, side by side. Those of a group share servers that are slow to start."""
 
+import gc
+import os
+
 import pytest
 
 pytest.register_assert_rewrite(
@@ -9,6 +12,12 @@ pytest.register_assert_rewrite(
     "tests.e2e.gangs",
     "tests.e2e.member",
 )
+
+# The Go servers share a few cores with many other processes. With one thread each and fewer
+# garbage collections they use a quarter less CPU time, for half as much memory again.
+os.environ.setdefault("GOMAXPROCS", "1")
+os.environ.setdefault("GOGC", "300")
+gc.set_threshold(20_000)
 
 # These start federations of their own.
 _BESIDE_THE_FEDERATION = ("test_cluster_loss", "test_demo", "test_lost_database")

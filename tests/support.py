@@ -26,11 +26,16 @@ def reference_files(pattern):
     return [pytest.param(path, id=path.name) for path in paths]
 
 
+def _pause(since):
+    """Polls start fast and slow down, because each one costs the servers CPU time too."""
+    return min(0.01 + (time.monotonic() - since) / 3, 0.1)
+
+
 def until(condition, timeout=60):
     """Return the first true result of `condition`, which may also fail by an assertion."""
-    deadline = time.monotonic() + timeout
+    started = time.monotonic()
     while True:
-        late = time.monotonic() > deadline
+        late = time.monotonic() - started > timeout
         try:
             result = condition()
             assert result, f"still {result!r} after {timeout} s"
@@ -38,7 +43,7 @@ def until(condition, timeout=60):
         except AssertionError:
             if late:
                 raise
-        time.sleep(0.05)
+        time.sleep(_pause(started))
 
 
 async def eventually(condition, timeout=30):

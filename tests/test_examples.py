@@ -1,9 +1,7 @@
-import subprocess
-import sys
-
 import orjson
 import pytest
 
+from tests.e2e import command
 from tests.support import ROOT
 
 EXAMPLES = ROOT / "examples"
@@ -20,12 +18,12 @@ PLACES = {
 }
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("name", [path.name for path in sorted(EXAMPLES.glob("*.yaml"))])
 def test_an_example_goes_where_its_comment_says_without_a_warning(name):
-    arguments = ["plan", "-f", EXAMPLES / name, "--fleet", FLEET, "-o", "json"]
-    done = subprocess.run([sys.executable, "-m", "hyperfed_cli", *arguments], capture_output=True)
+    done = command.call("plan", "-f", EXAMPLES / name, "--fleet", FLEET, "-o", "json")
 
-    assert (done.returncode, done.stderr) == (0, b"")
+    assert done.stderr == ""
     children = [
         c for workload in orjson.loads(done.stdout)["workloads"] for c in workload["children"]
     ]

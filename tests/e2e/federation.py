@@ -78,11 +78,12 @@ class Federation:
     def __getitem__(self, cluster):
         return self.members[cluster]
 
-    def cli(self, *words, given=(), status=0):
-        """`given` are manifests for the command to read."""
+    def cli(self, *words, given=(), status=0, process=False):
+        """`given` are manifests for the command to read. `process` runs it in one of its own."""
         source = ("-f", "-") if given else ()
         text = "\n---\n".join(map(json.dumps, given))
-        return command.run("--config", self.box.config, *words, *source, status=status, stdin=text)
+        run = command.run if process else command.call
+        return run("--config", self.box.config, *words, *source, status=status, stdin=text)
 
     def apply(self, *manifests):
         """Returns the last one, as the hub stored it."""

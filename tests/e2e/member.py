@@ -7,7 +7,8 @@ import ssl
 import subprocess
 import threading
 from base64 import b64decode
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
+from multiprocessing.connection import wait
 from urllib.parse import urlsplit
 
 import yaml
@@ -81,22 +82,40 @@ class Member:
             b64decode(user["client-certificate-data"]) + b64decode(user["client-key-data"])
         )
         self._tls.load_cert_chain(identity)
-        self._created = []
+        self._created, self._idle = [], []
         self.history = {kind: History(self, kind) for kind in ("Job", "Pod")}
 
     def close(self):
         for history in self.history.values():
             history.close()
+        for connection in self._idle:
+            connection.close()
 
     def connect(self, timeout=30):
         return http.client.HTTPSConnection(self._address, context=self._tls, timeout=timeout)
 
     def request(self, method, path, body=None):
         form = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        with closing(self.connect()) as connection:
+        with self._connection() as connection:
             connection.request(method, path, body and json.dumps(body), {"Content-Type": form})
             response = connection.getresponse()
             return response.status, json.load(response)
+
+    @contextmanager
+    def _connection(self):
+        """Connections are reused, since a TLS handshake costs more than most requests."""
+        try:
+            connection = self._idle.pop()
+        except IndexError:
+            connection = self.connect()
+        if connection.sock and wait([connection.sock], timeout=0):
+            connection.close()  # The server has hung up. The next request connects again.
+        try:
+            yield connection
+        except BaseException:
+            connection.close()
+            raise
+        self._idle.append(connection)
 
     def _call(self, method, path, body=None, *, optional=False):
         status, answer = self.request(method, path, body)

@@ -1,6 +1,7 @@
 """What a job refers to travels with it."""
 
 from base64 import b64decode, b64encode
+from functools import partial
 
 import pytest
 
@@ -88,16 +89,17 @@ def test_a_members_own_object_is_never_overwritten_or_deleted(fed):
 def test_a_secrets_value_is_in_no_output_and_no_log(fed):
     given = [settings(), login(), hyperjob("private", on="north", pod=MOUNTS)]
     broken = login() | {"data": {"other": PASSWORD + "!"}}
+    cli = partial(fed.cli, process=True)  # What libraries write to its streams counts too.
     runs = [
-        fed.cli("plan", "-o", "json", given=given),
-        fed.cli("apply", "-o", "yaml", given=given),
-        fed.cli("apply", given=[broken], status=1),
-        fed.cli("get", "secrets", "-o", "json"),
-        fed.cli("describe", "secret", "login"),
+        cli("plan", "-o", "json", given=given),
+        cli("apply", "-o", "yaml", given=given),
+        cli("apply", given=[broken], status=1),
+        cli("get", "secrets", "-o", "json"),
+        cli("describe", "secret", "login"),
     ]
     fed.running(fed.hub.get("hj/private"))
     assert b64decode(fed["north"].get("Secret", "login")["data"]["password"]).decode() == PASSWORD
-    runs.append(fed.cli("get", "hj", "private", "-o", "yaml"))
+    runs.append(cli("get", "hj", "private", "-o", "yaml"))
     for text in [*(done.stdout + done.stderr for done in runs), *fed.logs().values()]:
         assert PASSWORD not in text
         assert ENCODED not in text

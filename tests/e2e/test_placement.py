@@ -8,8 +8,8 @@ from tests.support import until
 
 def test_a_plain_vcjob_runs_whole_in_one_cluster(fed):
     job = vcjob("plain", 10, seconds=0)
-    assert fed.cli("apply", given=[job]).stdout == "vcjob/plain created\n"
-    fed.cli("wait", "vcjob/plain", "--for=condition=Completed", "--timeout=60s")
+    assert fed.cli("apply", given=[job], process=True).stdout == "vcjob/plain created\n"
+    fed.cli("wait", "vcjob/plain", "--for=condition=Completed", "--timeout=60s", process=True)
     assert fed.cli("apply", given=[job]).stdout == "vcjob/plain unchanged\n"
     status = json.loads(fed.cli("get", "vcjob", "plain", "-o", "json").stdout)["status"]
     assert (status["state"]["phase"], status["succeeded"]) == ("Completed", 10)
