@@ -5,7 +5,7 @@ import ssl
 from contextlib import closing
 from dataclasses import dataclass
 
-from hyperfed_services.access.pki import TlsFiles
+from hyperfed_services.runtime.pki import TlsFiles
 
 
 @dataclass(frozen=True, slots=True)

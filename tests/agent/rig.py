@@ -15,7 +15,7 @@ from hyperfed.v1.gateway_pb2_grpc import (
     add_GatewayServiceServicer_to_server,
 )
 from hyperfed_agent import AgentSettings, run
-from hyperfed_services.access.pki import Authority
+from hyperfed_services.runtime.pki import Authority
 from tests.agent.objects import CLUSTER, HubView
 from tests.support import eventually
 

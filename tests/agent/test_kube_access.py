@@ -15,7 +15,7 @@ from aiohttp.test_utils import RawTestServer
 from hyperfed.errors import ConfigError
 from hyperfed.kube import Informer, KubeClient, KubeError, login, pauses, plugins
 from hyperfed.kube.proxies import proxy_for
-from hyperfed_services.access.pki import Authority
+from hyperfed_services.runtime.pki import Authority
 from tests.support import eventually
 
 VERSION = "client.authentication.k8s.io/v1"

@@ -9,8 +9,8 @@ from hyperfed.v1 import gateway_pb2 as pb
 from hyperfed_hub.lifecycle.restoring import restored_object, restored_placement
 from hyperfed_hub.model.reports import Report
 from hyperfed_hub.status.cluster_status import cluster_status
-from hyperfed_services.gateway import wire
 from hyperfed_services.store import format as fmt
+from hyperfed_services.wire import agent_messages
 from tests.hub import builders as b
 from tests.hub.world import World
 
@@ -294,7 +294,7 @@ def test_a_cluster_that_refuses_its_agents_journal_keeps_its_jobs_and_gets_no_mo
     world = World(b.annotated(b.job(gpus=1), on_cluster_loss="Failover"), a=1, b=2)
     assert world.running() == {"a": 1}
     member, told = world.members["a"], pb.Report(member={"journal_trouble": "has no room"})
-    wire.add_part(report := Report(), told)
+    agent_messages.add_part(report := Report(), told)
     member.info = replace(member.info, journal_trouble=report.info.journal_trouble)
     member.sent = None
     world.wait(2 * TIMEOUT)

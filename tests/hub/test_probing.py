@@ -9,7 +9,7 @@ from hyperfed.flows import Probe, write_probes
 from hyperfed_hub.flows.context import Job
 from hyperfed_hub.lifecycle import probing
 from hyperfed_hub.model.reports import TaskReport
-from hyperfed_services.gateway import wire
+from hyperfed_services.wire import agent_messages
 from tests.hub.builders import gang, job, override, task, vcjob
 from tests.hub.world import World
 
@@ -106,7 +106,7 @@ def test_an_override_can_neither_drop_nor_change_the_probes():
     change = {"operator": "add", "value": {marks.PROBES: "nonsense", "team": "x"}}
     world = Probed([HTTP, RUNNING], override(annotationsOverrider=[change]), job(), a=1)
     assert world.manifests()["a"]["metadata"]["annotations"]["team"] == "x"
-    [sent] = wire.assignment(*world.orders("a"), world.state.catalog).probes
+    [sent] = agent_messages.assignment(*world.orders("a"), world.state.catalog).probes
     assert (sent.id, sent.port, sent.path) == (HTTP.id, 80, "/")
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from hyperfed import ConfigError
 from hyperfed.transport import JoinToken
-from hyperfed_services.access.pki import Authority
+from hyperfed_services.runtime.pki import Authority
 
 
 @pytest.fixture

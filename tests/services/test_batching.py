@@ -18,7 +18,7 @@ from hyperfed_services.controllers import controller as controlling
 from hyperfed_services.controllers.aggregator import Aggregator
 from hyperfed_services.controllers.controller import Controller
 from hyperfed_services.gateway.assignments import OrderBook
-from hyperfed_services.server import pacing
+from hyperfed_services.runtime import pacing
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.mirror import Mirror
 from tests.services.objects import job

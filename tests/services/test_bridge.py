@@ -18,7 +18,7 @@ from hyperfed_services.bridge.events import events_for
 from hyperfed_services.bridge.objects import MARK, Stage
 from hyperfed_services.bridge.scope import Scope
 from hyperfed_services.bridge.statuses import Verdict, forms
-from hyperfed_services.server.settings import HubSettings
+from hyperfed_services.settings import HubSettings
 from hyperfed_services.store.format import Stored
 from tests.e2e.builders import batch_job, hyperjob, pod_template, queue
 

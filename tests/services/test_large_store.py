@@ -21,7 +21,7 @@ from hyperfed_hub.scheduler.scheduler import Scheduler
 from hyperfed_services.api.changes import bare_cluster
 from hyperfed_services.controllers.controller import Controller
 from hyperfed_services.election.leader_service import Office
-from hyperfed_services.server import gc as memory
+from hyperfed_services.runtime import gc as memory
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import Entry, Etcd, EtcdSettings
 from hyperfed_services.store.format import Stored

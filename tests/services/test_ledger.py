@@ -9,15 +9,15 @@ from hyperfed.v1 import gateway_pb2 as pb
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.model.clusters import ClusterSpec
 from hyperfed_hub.model.reports import Node, Report
-from hyperfed_services.gateway import wire
 from hyperfed_services.gateway.report_cache import Backlog, Ledger
+from hyperfed_services.wire import agent_messages
 from tests.services.agents import GPU, node
 
 
 def hear(member, parts):
     report = Report()
     for part in parts:
-        wire.add_part(report, part)
+        agent_messages.add_part(report, part)
     member.apply(report)
 
 
@@ -109,7 +109,7 @@ def test_nodes_are_read_whole_and_share_what_is_equal():
     usage = [{"name": name, "used": {GPU: 2000, "cpu": 0}} for name in "ab"]
     child = {"presence": "PRESENCE_PRESENT", "usage": usage}
     parts = {"nodes": [node("a"), node("b"), odd], "usage": usage, "children": [child]}
-    wire.add_part(report, pb.Report(**parts))
+    agent_messages.add_part(report, pb.Report(**parts))
     taints = (Taint("spot", "yes", "NoSchedule"),)
     assert report.nodes["odd"] == Node(
         "odd", dict(odd.allocatable), dict(odd.labels), taints, ready=False, unschedulable=True

@@ -13,7 +13,7 @@ from hyperfed.transport import bearer
 from hyperfed.v1.gateway_pb2 import AnswerRequest
 from hyperfed.v1.logs_pb2 import Failure, LogsRequest
 from hyperfed.v1.logs_pb2_grpc import LogServiceStub
-from hyperfed_services.logs.kept import MOST_KEPT, worth_keeping
+from hyperfed_services.gateway.failures import MOST_KEPT, worth_keeping
 from hyperfed_services.logs.service import _Reading
 from hyperfed_services.store.cipher import is_encrypted
 from tests.hub import builders as b

@@ -11,7 +11,7 @@ from google.protobuf import message_factory
 from hyperfed import AuthError, Client, ConfigError, UnavailableError
 from hyperfed.transport import JoinToken
 from hyperfed.v1 import aggregator_pb2, api_pb2, controller_pb2, gateway_pb2
-from hyperfed_services.access.pki import Authority
+from hyperfed_services.runtime.pki import Authority
 from tests.services.agents import ScriptedAgent, join
 from tests.services.objects import job
 from tests.support import until

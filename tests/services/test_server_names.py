@@ -15,9 +15,9 @@ from hyperfed.transport import SERVER_NAME, open_channel
 from hyperfed.v1 import gateway_pb2
 from hyperfed_agent.connection.identity import _call_join
 from hyperfed_services.access.credentials import Keys
-from hyperfed_services.access.pki import Authority
+from hyperfed_services.runtime.pki import Authority
 from hyperfed_services.server.listener import _credentials
-from hyperfed_services.server.settings import HubSettings
+from hyperfed_services.settings import HubSettings
 from tests.proxy import Ingress
 from tests.services.objects import config_map
 

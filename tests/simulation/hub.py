@@ -7,8 +7,8 @@ from hyperfed_hub.dryrun.plan import preview
 from hyperfed_hub.model.reports import AttemptId, Report
 from hyperfed_hub.scheduler.scheduler import Scheduler
 from hyperfed_hub.status.rollup import roll_up
-from hyperfed_services.gateway import wire
 from hyperfed_services.gateway.assignments import OrderBook
+from hyperfed_services.wire import agent_messages
 from tests.simulation.timeline import Alarm, Violation
 
 _GATHER_SECONDS = 4
@@ -181,7 +181,7 @@ class Hub:
         name = stream.name
         if not self.alive or self.streams.get(name) is not stream:
             return
-        wire.add_part(report := self._partial[name], part)
+        agent_messages.add_part(report := self._partial[name], part)
         if part.more:
             return
         self._partial[name] = Report()

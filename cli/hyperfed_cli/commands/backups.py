@@ -41,7 +41,7 @@ def restore(
     import asyncio
     from dataclasses import replace
 
-    from hyperfed_services.maintenance import restore as restoring
+    from hyperfed_services.server import restore as restoring
 
     tls = etcd_ca, etcd_cert, etcd_key
     settings = servers.store_settings(data_dir, etcd, tls, etcd_quota, plaintext)

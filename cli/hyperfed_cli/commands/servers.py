@@ -15,7 +15,7 @@ from hyperfed.errors import HyperfedError
 from hyperfed_cli.options import seconds
 
 if TYPE_CHECKING:
-    from hyperfed_services.server.settings import HubSettings
+    from hyperfed_services.settings import HubSettings
 
 app = typer.Typer()
 DataDir = Annotated[
@@ -111,7 +111,7 @@ def store_settings(
     quota: int,
     plaintext: bool,
 ) -> "HubSettings":
-    from hyperfed_services.server.settings import HubSettings
+    from hyperfed_services.settings import HubSettings
     from hyperfed_services.store.etcd import EtcdSettings
 
     ca, cert, key = tls
@@ -218,7 +218,7 @@ def hub(
     """Run the hub: api, controller, gateway and aggregator."""
     from hyperfed_hub.scheduler.scheduler import HOLD_AFTER
     from hyperfed_services.server.main import run_hub
-    from hyperfed_services.server.settings import PARTS
+    from hyperfed_services.settings import PARTS
 
     settings = replace(
         store_settings(data_dir, etcd, (etcd_ca, etcd_cert, etcd_key), etcd_quota, plaintext),

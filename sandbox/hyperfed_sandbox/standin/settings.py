@@ -5,7 +5,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from hyperfed.jsontypes import Json
-from hyperfed_services.access.pki import TlsFiles
+from hyperfed_services.runtime.pki import TlsFiles
 
 
 class MemberSettings(BaseModel):

@@ -21,7 +21,7 @@ from hyperfed.errors import AuthError, ConfigError
 from hyperfed.files import write_private
 from hyperfed.jsontypes import Json
 from hyperfed.registry import CLUSTER
-from hyperfed_services.access.pki import Authority
+from hyperfed_services.runtime.pki import Authority
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.cipher import Cipher
 from hyperfed_services.store.etcd import StoreFullError, Txn

@@ -14,9 +14,9 @@ from hyperfed_services.access.limits import Limiter
 from hyperfed_services.access.roles import ADMIN, Caller, acting
 from hyperfed_services.access.rules import RULES, Gate, Rule
 from hyperfed_services.access.tokens import PREFIX, name_in
-from hyperfed_services.api.definitions import find_kind
-from hyperfed_services.server.rpc import Context, Guard, LagError, Serve, premises
+from hyperfed_services.rpc import Context, Guard, LagError, Serve, premises
 from hyperfed_services.store import format as fmt
+from hyperfed_services.store.lookup import find_kind
 from hyperfed_services.store.mirror import Mirror
 
 _OTHERS = {Gate.AGENT: Caller("agent"), Gate.PEER: Caller("hub")}

@@ -10,8 +10,8 @@ import filelock
 from hyperfed.errors import ConfigError
 from hyperfed.files import write_private
 from hyperfed_services.access.credentials import ADMIN_FILE, RETIRED_FILE, shared_keys
-from hyperfed_services.access.pki import LOOPBACK, Authority
 from hyperfed_services.access.tokens import digest_of
+from hyperfed_services.runtime.pki import LOOPBACK, Authority
 from hyperfed_services.store.cipher import KEYS_FILE, new_key_line, read_keys
 
 

@@ -11,7 +11,7 @@ from hyperfed.v1 import access_pb2 as pb
 from hyperfed.v1 import access_pb2_grpc as pb_grpc
 from hyperfed_services.access.roles import EVERYWHERE, Role, acting
 from hyperfed_services.access.tokens import Grant, Tokens
-from hyperfed_services.server.rpc import Context
+from hyperfed_services.rpc import Context
 
 _MOST_ROLES = 200
 

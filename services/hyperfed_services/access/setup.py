@@ -13,7 +13,7 @@ from hyperfed_services.access.guard import AccessGuard
 from hyperfed_services.access.reviews import Reviews
 from hyperfed_services.access.service import Access
 from hyperfed_services.access.tokens import Tokens
-from hyperfed_services.server.settings import HubSettings
+from hyperfed_services.settings import HubSettings
 from hyperfed_services.store.mirror import Mirror
 
 

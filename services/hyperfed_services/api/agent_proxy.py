@@ -12,7 +12,7 @@ from hyperfed.v1 import inquiry_pb2_grpc as pb_grpc
 from hyperfed.v1.leader_pb2 import LocateRequest, LocateResponse
 from hyperfed_services.election.client import Directory
 from hyperfed_services.gateway.service import Gateway
-from hyperfed_services.server.rpc import Context
+from hyperfed_services.rpc import Context
 from hyperfed_services.store import format as fmt
 
 _LOCATE_SECONDS = 2

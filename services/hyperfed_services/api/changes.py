@@ -22,11 +22,12 @@ from hyperfed_hub.model.text import timestamp
 from hyperfed_hub.policy.catalog import OVERRIDE_KINDS, Catalog
 from hyperfed_services.api.definitions import definition_problems
 from hyperfed_services.api.ownership import refuse_other_owner
-from hyperfed_services.api.patches import merge_patch, unmentioned
 from hyperfed_services.controllers.flows.edits import flow_problems
-from hyperfed_services.server.rpc import RefusedError
+from hyperfed_services.rpc import RefusedError
 from hyperfed_services.store.format import Stored
+from hyperfed_services.store.lookup import existing
 from hyperfed_services.store.mirror import Mirror
+from hyperfed_services.store.patches import merge_patch, unmentioned
 
 # As Kubernetes: no vowels, so that no word comes out.
 _NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
@@ -51,11 +52,6 @@ def name_generated(obj: Json, mirror: Mirror) -> Json:
         name = metadata["generateName"] + "".join(secrets.choice(_NAME_LETTERS) for _ in range(5))
         name = None if (metadata.get("namespace", ""), name) in taken else name
     return obj | {"metadata": metadata | {"name": name}}
-
-
-def existing(obj: Json, mirror: Mirror) -> Stored | None:
-    metadata = obj["metadata"]
-    return mirror.objects[kind_of(obj)].get((metadata.get("namespace", ""), metadata["name"]))
 
 
 def _content(obj: Json) -> Json:

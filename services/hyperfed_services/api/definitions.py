@@ -3,26 +3,12 @@
 from collections.abc import Container, Iterator, Sequence
 
 from hyperfed.errors import InvalidError, Problem
-from hyperfed.jsontypes import Json
-from hyperfed.registry import DEFINITIONS, DESCRIBED_AT, Kind, described_type, kinds_added_by
-from hyperfed.registry import find_kind as find_known_kind
+from hyperfed.registry import DEFINITIONS, DESCRIBED_AT, described_type, kinds_added_by
 from hyperfed_services.store.format import Stored
+from hyperfed_services.store.lookup import stored_definitions
 from hyperfed_services.store.mirror import Mirror
 
 _MOST_NAMED = 5
-
-
-def _stored(mirror: Mirror) -> list[Stored]:
-    return [stored for kind in DEFINITIONS for stored in mirror.objects[kind].values()]
-
-
-def definitions(mirror: Mirror) -> list[Json]:
-    return [stored.object for stored in _stored(mirror)]
-
-
-def find_kind(word: str, mirror: Mirror) -> Kind:
-    """A built-in kind, or one that a stored definition adds."""
-    return find_known_kind(word, kinds_added_by(s.object for s in _stored(mirror)))
 
 
 def _users(definition: Stored, mirror: Mirror, leaving: Container[Stored] = ()) -> str:
@@ -47,7 +33,7 @@ def definition_problems(written: Sequence[Stored], mirror: Mirror) -> Iterator[t
     if not any(new.kind.defined or new.kind in DEFINITIONS for new in written):
         return
     replaced = {(new.kind, new.name) for new in written}
-    kept = (old for old in _stored(mirror) if (old.kind, old.name) not in replaced)
+    kept = (old for old in stored_definitions(mirror) if (old.kind, old.name) not in replaced)
     by_type = {described_type(old.object): old for old in kept}
     for index, new in enumerate(written):
         if new.kind not in DEFINITIONS:

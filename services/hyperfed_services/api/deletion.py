@@ -7,10 +7,10 @@ from hyperfed import marks
 from hyperfed.errors import ConflictError, InvalidError, NotFoundError, Problem
 from hyperfed.registry import CLUSTER, DEFINITIONS, Kind
 from hyperfed_services.api.definitions import refuse_if_used
-from hyperfed_services.api.finding import find
 from hyperfed_services.api.ownership import refuse_if_bridged
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.format import Name, Stored
+from hyperfed_services.store.lookup import find
 from hyperfed_services.store.mirror import Mirror
 
 

@@ -10,9 +10,10 @@ from hyperfed.jsontypes import Json
 from hyperfed.registry import kind_of
 from hyperfed.telemetry import tracing
 from hyperfed_hub.lifecycle.validation import ChildNames
-from hyperfed_services.api.changes import Change, existing
+from hyperfed_services.api.changes import Change
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import MAX_BYTES, MAX_OPERATIONS, Result, Txn
+from hyperfed_services.store.lookup import existing
 from hyperfed_services.store.mirror import Mirror
 
 _GUARD = fmt.key(fmt.GUARDS, fmt.OBJECT_WRITES)

@@ -6,11 +6,11 @@ from hyperfed.v1 import aggregator_pb2, aggregator_pb2_grpc, leader_pb2
 from hyperfed.v1 import controller_pb2 as pb
 from hyperfed.v1 import controller_pb2_grpc as pb_grpc
 from hyperfed_services.access.roles import Role, acting
-from hyperfed_services.api.definitions import definitions
 from hyperfed_services.api.writer import Writer, checked
 from hyperfed_services.election.client import Directory
-from hyperfed_services.server.rpc import Context, problem_messages
+from hyperfed_services.rpc import Context, problem_messages
 from hyperfed_services.store import format as fmt
+from hyperfed_services.store.lookup import definitions
 from hyperfed_services.store.mirror import Mirror
 
 _ANSWER_SECONDS = 60

@@ -14,8 +14,8 @@ from hyperfed_hub.model.reports import AttemptId
 from hyperfed_hub.status.live_tree import ObservedPods
 from hyperfed_services.api.agent_proxy import Asker
 from hyperfed_services.election.client import Directory
-from hyperfed_services.gateway.wire import attempt_message
 from hyperfed_services.store import format as fmt
+from hyperfed_services.wire.agent_messages import attempt_message
 
 _COUNT_SECONDS = 3
 _ANSWER_SECONDS = 15

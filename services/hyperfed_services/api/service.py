@@ -23,14 +23,13 @@ from hyperfed_services.access.credentials import Enrolment
 from hyperfed_services.access.roles import acting
 from hyperfed_services.access.tokens import standing
 from hyperfed_services.api.changes import Change
-from hyperfed_services.api.definitions import definitions, find_kind
 from hyperfed_services.api.deletion import Wanted
-from hyperfed_services.api.finding import find
 from hyperfed_services.api.views import BATCH, Views
 from hyperfed_services.api.watches import Filter, Watches, bundled
 from hyperfed_services.api.writer import Writer, checked
-from hyperfed_services.server.rpc import Context, LagError, premises, problem_messages
+from hyperfed_services.rpc import Context, LagError, premises, problem_messages
 from hyperfed_services.store.format import Name
+from hyperfed_services.store.lookup import definitions, find, find_kind
 from hyperfed_services.store.mirror import Mirror
 
 _PAGE_SIZE = 500

@@ -15,13 +15,12 @@ from hyperfed.v1 import tree_pb2_grpc as pb_grpc
 from hyperfed_hub.model.records import Placement
 from hyperfed_hub.status.live_tree import live_tree
 from hyperfed_services.api.agent_proxy import Asker
-from hyperfed_services.api.definitions import find_kind
-from hyperfed_services.api.finding import find
 from hyperfed_services.api.pod_status import sight
 from hyperfed_services.api.views import Views
 from hyperfed_services.election.client import Directory
-from hyperfed_services.server.rpc import Context
+from hyperfed_services.rpc import Context
 from hyperfed_services.store.format import Stored
+from hyperfed_services.store.lookup import find, find_kind
 from hyperfed_services.store.mirror import Mirror
 
 _STEPS_AT_ONCE = 16

@@ -33,13 +33,10 @@ from hyperfed_services.api.changes import (
     Review,
     bare_cluster,
     change_for,
-    existing,
     name_generated,
 )
 from hyperfed_services.api.deletion import Wanted, check_deletion, review_many, step_conditions
-from hyperfed_services.api.finding import find
 from hyperfed_services.api.group_commit import GroupCommit
-from hyperfed_services.api.patches import mentioned, merge_patch
 from hyperfed_services.api.remaining_jobs import leftovers, refuse_if_busy
 from hyperfed_services.controllers.flows.storage import (
     encode_flow,
@@ -49,11 +46,13 @@ from hyperfed_services.controllers.flows.storage import (
     has_records,
     revived_flow,
 )
-from hyperfed_services.server.rpc import RefusedError
+from hyperfed_services.rpc import RefusedError
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import MAX_VALUE_BYTES, StoreFullError, Txn, fits
 from hyperfed_services.store.format import Name, Stored
+from hyperfed_services.store.lookup import existing, find
 from hyperfed_services.store.mirror import Delta, Mirror
+from hyperfed_services.store.patches import mentioned, merge_patch
 
 _OBJECTS = fmt.key(fmt.GUARDS, fmt.OBJECT_WRITES)
 _RULES = fmt.key(fmt.GUARDS, fmt.RULE_WRITES)

@@ -16,7 +16,6 @@ from hyperfed.kinds.template import digest_of
 from hyperfed.kube import KubeError
 from hyperfed.registry import JOBFLOW
 from hyperfed_hub.lifecycle.restoring import restored_object
-from hyperfed_services.api.definitions import definitions
 from hyperfed_services.api.ownership import bridged, is_from, origin_of
 from hyperfed_services.api.writer import Writer, checked
 from hyperfed_services.bridge.control import Control, Key, fetch
@@ -34,6 +33,7 @@ from hyperfed_services.bridge.publisher import Shown
 from hyperfed_services.bridge.statuses import Verdict
 from hyperfed_services.controllers.flows.storage import flow_record
 from hyperfed_services.store.format import Stored
+from hyperfed_services.store.lookup import definitions
 from hyperfed_services.store.mirror import Mirror
 
 _HELD = (

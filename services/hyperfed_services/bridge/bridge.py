@@ -17,7 +17,6 @@ from hyperfed.kube import KubeClient, KubeError
 from hyperfed.registry import CLUSTER, QUEUE, Kind, kinds_added_by
 from hyperfed.v1.leader_pb2 import DescribeResponse
 from hyperfed_services.access.roles import ADMIN, Caller, acting
-from hyperfed_services.api.definitions import definitions
 from hyperfed_services.api.ownership import origin_of
 from hyperfed_services.api.views import BATCH, Views
 from hyperfed_services.api.writer import Writer
@@ -31,6 +30,7 @@ from hyperfed_services.bridge.vetting import Vetting
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.format import Stored
 from hyperfed_services.store.leadership import Leadership
+from hyperfed_services.store.lookup import definitions
 from hyperfed_services.store.mirror import Delta, Mirror
 
 log = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ from hyperfed import registry
 from hyperfed.errors import ConfigError, InvalidError
 from hyperfed.manifests.validation.names import dns_label
 from hyperfed.registry import Kind
-from hyperfed_services.server.settings import HubSettings
+from hyperfed_services.settings import HubSettings
 
 FOLLOWING = (
     registry.CONFIG_MAP,

@@ -11,12 +11,12 @@ from hyperfed_hub.cache.cluster_info import merge
 from hyperfed_hub.model.records import Child
 from hyperfed_hub.model.reports import AttemptId, ChildReport, Presence, Report
 from hyperfed_hub.status.rollup import roll_up
-from hyperfed_services.gateway import wire
-from hyperfed_services.server.pacing import Wake, pause_after
+from hyperfed_services.runtime.pacing import Wake, pause_after
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import Txn
 from hyperfed_services.store.leadership import Leadership
 from hyperfed_services.store.mirror import Delta, Mirror
+from hyperfed_services.wire import agent_messages
 
 _BYTES_PER_SECOND = 1 << 20
 """Paces the writes, so that the pods of a huge job can't fill etcd's history with its status."""
@@ -169,8 +169,8 @@ class Aggregator:
         return [
             pb.Stray(
                 cluster=cluster,
-                id=wire.attempt_message(id_),
-                object=wire.ref_message(report.object),
+                id=agent_messages.attempt_message(id_),
+                object=agent_messages.ref_message(report.object),
                 phase=report.phase,
             )
             for cluster, reports in sorted(self._reports.items())

@@ -15,7 +15,7 @@ from hyperfed_hub.policy.catalog import ref_of
 from hyperfed_hub.policy.unaccepted import Unaccepted
 from hyperfed_hub.scheduler.scheduler import Change, Scheduler
 from hyperfed_hub.status.cluster_status import cluster_status, lost_at
-from hyperfed_services.server.pacing import Wake, give_way, pause_after
+from hyperfed_services.runtime.pacing import Wake, give_way, pause_after
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import Txn
 from hyperfed_services.store.leadership import DeposedError, Leadership

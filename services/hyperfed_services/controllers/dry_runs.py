@@ -12,7 +12,7 @@ from hyperfed_hub.cache.state import FleetState
 from hyperfed_hub.dryrun.admission_queries import Question, Questions
 from hyperfed_services.api.agent_proxy import Asker
 from hyperfed_services.election.leader_service import Office
-from hyperfed_services.gateway.wire import sample_message
+from hyperfed_services.wire.agent_messages import sample_message
 
 log = logging.getLogger(__name__)
 

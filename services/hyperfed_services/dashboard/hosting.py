@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from hyperfed.config import ClientConfig
 from hyperfed.errors import ConfigError
 from hyperfed.health import split_address
-from hyperfed_services.server.settings import HubSettings
+from hyperfed_services.settings import HubSettings
 
 log = logging.getLogger(__name__)
 _FLAG = "--dashboard-listen"

@@ -16,8 +16,6 @@ from hyperfed.v1.logs_pb2 import FailuresRequest
 from hyperfed.v1.tree_pb2 import TreeRequest
 from hyperfed_hub.model.history import all_runs
 from hyperfed_services.access.roles import Caller, Role
-from hyperfed_services.api.definitions import find_kind
-from hyperfed_services.api.finding import find
 from hyperfed_services.api.trees import Trees
 from hyperfed_services.api.views import Views, event_json
 from hyperfed_services.controllers.flows.cache import Book
@@ -25,6 +23,7 @@ from hyperfed_services.dashboard import rows
 from hyperfed_services.dashboard.index import Facet, Index, window
 from hyperfed_services.logs.service import Logs
 from hyperfed_services.store.format import Stored
+from hyperfed_services.store.lookup import find, find_kind
 from hyperfed_services.store.mirror import Mirror
 
 PAGE_SIZE = 50

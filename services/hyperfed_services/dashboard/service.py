@@ -14,7 +14,7 @@ from hyperfed.v1 import dashboard_pb2 as pb
 from hyperfed.v1 import dashboard_pb2_grpc as pb_grpc
 from hyperfed_services.access.roles import acting
 from hyperfed_services.dashboard.pages import Pages
-from hyperfed_services.server.rpc import Context
+from hyperfed_services.rpc import Context
 from hyperfed_services.store.mirror import Mirror
 
 _LEAST_PAUSE = 0.25

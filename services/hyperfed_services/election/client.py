@@ -14,7 +14,7 @@ from hyperfed.transport import bearer
 from hyperfed.v1 import leader_pb2 as pb
 from hyperfed.v1.leader_pb2_grpc import LeaderServiceStub
 from hyperfed_services.election.leader_service import Office
-from hyperfed_services.server.rpc import DuplicateError, SupersededError
+from hyperfed_services.rpc import DuplicateError, SupersededError
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.mirror import Delta, Mirror
 

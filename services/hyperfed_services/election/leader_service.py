@@ -19,14 +19,14 @@ from hyperfed_hub.dryrun.flow_plan import preview_in_turns
 from hyperfed_hub.dryrun.plan import Preview, with_objects
 from hyperfed_hub.scheduler.scheduler import Scheduler
 from hyperfed_hub.status.pending_status import PendingStatus
-from hyperfed_services.api.plan_messages import check_size, plan_messages
 from hyperfed_services.controllers.aggregator import Aggregator
 from hyperfed_services.controllers.controller import Controller
 from hyperfed_services.election.streams import Feed, Intake
-from hyperfed_services.gateway.wire import attempt_message
-from hyperfed_services.server.rpc import Context
+from hyperfed_services.rpc import Context
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.mirror import Mirror
+from hyperfed_services.wire.agent_messages import attempt_message
+from hyperfed_services.wire.plan_messages import check_size, plan_messages
 
 _GATEWAY_SILENCE_SECONDS = 8
 _PLAN_ROUNDS = 4

@@ -8,8 +8,8 @@ from typing import Any, Protocol
 from hyperfed.errors import HyperfedError, UnavailableError
 from hyperfed.v1.leader_pb2 import ForwardRequest
 from hyperfed_hub.model.reports import Report
-from hyperfed_services.gateway import wire
-from hyperfed_services.server.rpc import DuplicateError, SupersededError
+from hyperfed_services.rpc import DuplicateError, SupersededError
+from hyperfed_services.wire import agent_messages
 
 
 class Listener(Protocol):
@@ -90,7 +90,7 @@ class Intake:
         report = Report()
         async for message in messages:
             if message.HasField("report") and not feed.ended.done():
-                wire.add_part(report, message.report)
+                agent_messages.add_part(report, message.report)
                 if not message.report.more:
                     self._listener.report(feed.cluster, report)
                     report = Report()

@@ -13,9 +13,9 @@ from hyperfed_hub.assignments.manifests import Intent, Order, orders
 from hyperfed_hub.model.records import Child
 from hyperfed_hub.model.reports import AttemptId
 from hyperfed_hub.policy.catalog import Catalog
-from hyperfed_services.gateway import wire
-from hyperfed_services.server.pacing import Wake
+from hyperfed_services.runtime.pacing import Wake
 from hyperfed_services.store.mirror import Delta, Mirror
+from hyperfed_services.wire import agent_messages
 
 _TERMS = attrgetter("name", "template", "revision", "fence", "end", "pod_limits")
 """All of a child that an order to keep it is made from, but for its UID in the member."""
@@ -106,8 +106,10 @@ class Outbox:
         first = gateway_pb2.Orders(
             full=self._full,
             ends_on_restore=self._full,
-            withdrawn=[wire.attempt_message(id_) for id_, order in changed.items() if not order],
-            withdrawn_dependencies=map(wire.dependency_ref, sent.keys() - wanted.keys()),
+            withdrawn=[
+                agent_messages.attempt_message(id_) for id_, order in changed.items() if not order
+            ],
+            withdrawn_dependencies=map(agent_messages.dependency_ref, sent.keys() - wanted.keys()),
         )
         self._sent |= changed.keys()
         self._sent -= {id_ for id_, order in changed.items() if not order}
@@ -129,10 +131,14 @@ class Outbox:
                 yield part
                 part, size = gateway_pb2.Orders(full=part.full), 0
             if isinstance(item, Order):
-                part.assignments.append(wire.assignment(item, held, self._trace_of(item.id.uid)))
+                part.assignments.append(
+                    agent_messages.assignment(item, held, self._trace_of(item.id.uid))
+                )
                 size += part.assignments[-1].ByteSize()
             else:
-                part.dependencies.append(wire.dependency(item, fresh[item], self._cluster))
+                part.dependencies.append(
+                    agent_messages.dependency(item, fresh[item], self._cluster)
+                )
                 size += part.dependencies[-1].ByteSize()
         yield part
 

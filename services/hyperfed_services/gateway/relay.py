@@ -11,7 +11,7 @@ from hyperfed.v1 import leader_pb2 as pb
 from hyperfed.v1.gateway_pb2 import Report
 from hyperfed_services.election.client import Directory
 from hyperfed_services.gateway.report_cache import Backlog, Ledger
-from hyperfed_services.server.pacing import give_way
+from hyperfed_services.runtime.pacing import give_way
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.mirror import RETRY_SECONDS, Mirror
 

@@ -13,11 +13,11 @@ from hyperfed.v1 import gateway_pb2_grpc as pb_grpc
 from hyperfed_services.access.credentials import Enrolment
 from hyperfed_services.election.client import Directory
 from hyperfed_services.gateway.assignments import OrderBook, Outbox
+from hyperfed_services.gateway.failures import collect
 from hyperfed_services.gateway.queries import OPENING_SECONDS, Inquiries
 from hyperfed_services.gateway.relay import Relay
-from hyperfed_services.logs.kept import collect
-from hyperfed_services.server.pacing import heartbeat_pause
-from hyperfed_services.server.rpc import Context, DuplicateError, SupersededError, bearer_token
+from hyperfed_services.rpc import Context, DuplicateError, SupersededError, bearer_token
+from hyperfed_services.runtime.pacing import heartbeat_pause
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.mirror import Delta, Mirror
 

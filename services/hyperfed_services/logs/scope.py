@@ -9,11 +9,10 @@ from hyperfed.registry import HYPERJOB, JOBFLOW
 from hyperfed.v1.logs_pb2 import Failure, LogOrigin, LogsRequest
 from hyperfed_hub.model.records import Child, Stage
 from hyperfed_hub.model.reports import AttemptId
-from hyperfed_services.api.definitions import find_kind
-from hyperfed_services.api.finding import find
 from hyperfed_services.controllers.flows.storage import flow_record, step_record
-from hyperfed_services.logs.kept import failures_of
+from hyperfed_services.gateway.failures import failures_of
 from hyperfed_services.store.format import Stored
+from hyperfed_services.store.lookup import find, find_kind
 from hyperfed_services.store.mirror import Mirror
 
 

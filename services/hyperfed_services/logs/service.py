@@ -12,11 +12,11 @@ from hyperfed.v1 import logs_pb2_grpc as pb_grpc
 from hyperfed.v1.inquiry_pb2 import LogsQuestion, Question
 from hyperfed_hub.model.reports import AttemptId
 from hyperfed_services.api.agent_proxy import Asker
-from hyperfed_services.gateway.wire import attempt_message
-from hyperfed_services.logs.kept import identity
+from hyperfed_services.gateway.failures import identity
 from hyperfed_services.logs.scope import Run, Scope
-from hyperfed_services.server.rpc import Context
+from hyperfed_services.rpc import Context
 from hyperfed_services.store.mirror import Mirror
+from hyperfed_services.wire.agent_messages import attempt_message
 
 MOST_FOLLOWED = 64
 _LOOK_SECONDS = 0.1

@@ -5,7 +5,7 @@ import time
 from hyperfed.v1 import backup_pb2 as pb
 from hyperfed.v1 import backup_pb2_grpc as pb_grpc
 from hyperfed_services.maintenance.archive import SECTIONS, Packer
-from hyperfed_services.server.rpc import Context
+from hyperfed_services.rpc import Context
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.cipher import Cipher
 from hyperfed_services.store.etcd import Etcd

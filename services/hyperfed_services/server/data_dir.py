@@ -10,7 +10,7 @@ import filelock
 
 from hyperfed.errors import ConfigError, HyperfedError
 from hyperfed_services.maintenance.compaction import tend_own
-from hyperfed_services.server.settings import HubSettings
+from hyperfed_services.settings import HubSettings
 from hyperfed_services.store.etcd import Etcd
 from hyperfed_services.store.own_etcd import OwnEtcd
 

@@ -9,8 +9,8 @@ import grpc
 from hyperfed.errors import ConfigError
 from hyperfed.transport import SERVER_NAME, host_of
 from hyperfed_services.access.credentials import Keys
-from hyperfed_services.access.pki import LOOPBACK
-from hyperfed_services.server.settings import HubSettings
+from hyperfed_services.runtime.pki import LOOPBACK
+from hyperfed_services.settings import HubSettings
 
 log = logging.getLogger(__name__)
 

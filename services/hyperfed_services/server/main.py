@@ -54,8 +54,8 @@ from hyperfed_services.dashboard.service import Dashboard
 from hyperfed_services.election.client import Directory
 from hyperfed_services.election.elector import Candidacy, Chore
 from hyperfed_services.election.leader_service import Office
+from hyperfed_services.gateway.failures import sweep
 from hyperfed_services.gateway.service import Gateway
-from hyperfed_services.logs.kept import sweep
 from hyperfed_services.logs.service import Logs
 from hyperfed_services.maintenance.backup import Backups
 from hyperfed_services.maintenance.compaction import compact_history
@@ -65,10 +65,10 @@ from hyperfed_services.maintenance.encryption import (
     rewrite_records,
 )
 from hyperfed_services.maintenance.retention import expire_workloads
+from hyperfed_services.runtime.gc import Tenure, blocks_for
 from hyperfed_services.server.data_dir import open_store
-from hyperfed_services.server.gc import Tenure, blocks_for
 from hyperfed_services.server.listener import Port
-from hyperfed_services.server.settings import PARTS, HubSettings
+from hyperfed_services.settings import PARTS, HubSettings
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.cipher import UnreadableError
 from hyperfed_services.store.etcd import StoreFullError

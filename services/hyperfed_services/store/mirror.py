@@ -15,7 +15,7 @@ from hyperfed.kinds.template import Template
 from hyperfed.registry import CLUSTER, KINDS, Kind
 from hyperfed_hub.model.records import Placement
 from hyperfed_hub.policy.catalog import Catalog, ref_of
-from hyperfed_services.server.gc import uncollected
+from hyperfed_services.runtime.gc import uncollected
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.batches import Batches
 from hyperfed_services.store.etcd import Entry, Etcd, Result, Txn, ahead

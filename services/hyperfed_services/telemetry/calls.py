@@ -10,7 +10,7 @@ import grpc
 
 from hyperfed.telemetry import metrics, tracing
 from hyperfed_services.access.rules import RULES, Gate
-from hyperfed_services.server.rpc import Context, shape_of
+from hyperfed_services.rpc import Context, shape_of
 
 _CALLS = metrics.Counter("hyperfed_calls", "gRPC calls that have ended")
 _DURATION = metrics.Histogram("hyperfed_call_duration_seconds", "Time to answer a unary call")

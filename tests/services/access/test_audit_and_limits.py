@@ -16,7 +16,7 @@ from hyperfed_services.access import limits
 from hyperfed_services.access.audit import AuditLog
 from hyperfed_services.access.limits import Limiter
 from hyperfed_services.server.main import run_hub
-from hyperfed_services.server.settings import RATE_LIMIT, HubSettings
+from hyperfed_services.settings import RATE_LIMIT, HubSettings
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import Result, Txn
 from hyperfed_services.store.mirror import Mirror

@@ -16,7 +16,7 @@ from hyperfed_services.api.views import Views
 from hyperfed_services.api.writer import Writer
 from hyperfed_services.election.client import Directory
 from hyperfed_services.election.leader_service import Office
-from hyperfed_services.server.settings import HubSettings
+from hyperfed_services.settings import HubSettings
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import Txn
 from hyperfed_services.store.mirror import Mirror

@@ -10,11 +10,11 @@ import orjson
 import pytest
 
 from hyperfed.errors import ConfigError
-from hyperfed_services.access.pki import Authority
 from hyperfed_services.dashboard.hosting import check_dashboard, host_dashboard
 from hyperfed_services.dashboard.web import Pass, serve
-from hyperfed_services.server.processes import free_port
-from hyperfed_services.server.settings import HubSettings
+from hyperfed_services.runtime.pki import Authority
+from hyperfed_services.runtime.processes import free_port
+from hyperfed_services.settings import HubSettings
 
 
 @pytest.fixture

@@ -16,11 +16,11 @@ from hyperfed_hub.flows.status import flow_status
 from hyperfed_hub.model.records import Placement
 from hyperfed_hub.model.text import listed
 from hyperfed_hub.policy.unaccepted import Unaccepted
-from hyperfed_services.api.changes import existing
 from hyperfed_services.api.writer import Writer
 from hyperfed_services.controllers.flows.storage import decode_step, flow_key, flow_record, step_key
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.format import Stored
+from hyperfed_services.store.lookup import existing
 from hyperfed_services.store.mirror import Delta, Mirror
 
 StepId = tuple[str, str]

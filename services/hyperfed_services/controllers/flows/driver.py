@@ -11,7 +11,6 @@ from itertools import islice
 
 from hyperfed_hub.flows.advancing import Move, advance
 from hyperfed_hub.flows.gates import Cause
-from hyperfed_services.api.patches import merge_patch
 from hyperfed_services.controllers.flows.cache import Book, StepId
 from hyperfed_services.controllers.flows.storage import encode_flow, encode_step, flow_key, step_key
 from hyperfed_services.store import format as fmt
@@ -19,6 +18,7 @@ from hyperfed_services.store.etcd import Txn
 from hyperfed_services.store.format import Stored
 from hyperfed_services.store.leadership import Leadership
 from hyperfed_services.store.mirror import Delta, Mirror
+from hyperfed_services.store.patches import merge_patch
 
 _OBJECTS = fmt.key(fmt.GUARDS, fmt.OBJECT_WRITES)
 _STEPS_PER_TURN = 32

@@ -15,7 +15,7 @@ from hyperfed import errors
 from hyperfed.errors import Problem
 from hyperfed.transport import PROBLEMS_TRAILER, RETRY_TRAILER
 from hyperfed.v1 import api_pb2
-from hyperfed_services.server.gc import release_after
+from hyperfed_services.runtime.gc import release_after
 from hyperfed_services.store.etcd import StoreFullError
 
 log = logging.getLogger(__name__)

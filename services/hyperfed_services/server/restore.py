@@ -17,7 +17,7 @@ from hyperfed_services.maintenance.restore_plan import (
     unconfirmed_clusters,
 )
 from hyperfed_services.server.data_dir import open_store
-from hyperfed_services.server.settings import HubSettings
+from hyperfed_services.settings import HubSettings
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.cipher import Cipher, is_encrypted
 from hyperfed_services.store.etcd import Etcd, StoreFullError, Txn

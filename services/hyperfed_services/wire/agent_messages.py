@@ -44,7 +44,7 @@ from hyperfed_hub.model.reports import (
     TaskReport,
 )
 from hyperfed_hub.policy.catalog import Catalog
-from hyperfed_services.gateway import nodes
+from hyperfed_services.wire import nodes
 
 _PRESENCES = {member_pb2.Presence.Value(f"PRESENCE_{p.name}"): p for p in Presence}
 # A member's words end up in records, which must stay within etcd's limits.
