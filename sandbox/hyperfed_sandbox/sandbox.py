@@ -5,8 +5,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
-from hyperfed_services.server.processes import free_port
-
 import hyperfed
 from hyperfed.errors import InvalidError, UnavailableError
 from hyperfed.files import write_private
@@ -14,6 +12,7 @@ from hyperfed.fleet import Fleet
 from hyperfed_sandbox import folders, members
 from hyperfed_sandbox.parts import Parts
 from hyperfed_sandbox.standin.crds import crd_files
+from hyperfed_services.runtime.processes import free_port
 from hyperfed_services.store.local_etcd import LocalEtcd
 
 _CLI = (sys.executable, "-m", "hyperfed_cli")

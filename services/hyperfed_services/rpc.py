@@ -52,7 +52,7 @@ class LagError(errors.HyperfedError):
     """A call that was served on `premises` has done nothing, and needs a mirror that is current."""
 
 
-premises: ContextVar[Mapping[str, int] | None] = ContextVar("premises", default=None)
+preconditions: ContextVar[Mapping[str, int] | None] = ContextVar("premises", default=None)
 """Set for a call whose mirror may lag: it may only write, and only if keys have these revisions."""
 
 _CODES: dict[type[Exception], grpc.StatusCode] = {

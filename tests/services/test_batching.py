@@ -12,12 +12,12 @@ from hyperfed.v1.member_pb2 import INTENT_CREATE, INTENT_KEEP
 from hyperfed_hub.assignments.manifests import orders
 from hyperfed_hub.model.records import Stage
 from hyperfed_hub.model.reports import ChildReport, MemberInfo, Node, Presence, Report
-from hyperfed_services.api.writer import Writer
+from hyperfed_services.api.writer import ObjectWriter
 from hyperfed_services.controllers import aggregator as aggregating
 from hyperfed_services.controllers import controller as controlling
 from hyperfed_services.controllers.aggregator import Aggregator
 from hyperfed_services.controllers.controller import Controller
-from hyperfed_services.gateway.assignments import OrderBook
+from hyperfed_services.gateway.assignments import AssignmentCache
 from hyperfed_services.runtime import pacing
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.mirror import Mirror
@@ -29,10 +29,10 @@ from tests.support import eventually
 
 class Leaders:
     def __init__(self, store, leadership):
-        self.store, self.writer, self.writes = store, Writer(store, None), Counter()
+        self.store, self.writer, self.writes = store, ObjectWriter(store, None), Counter()
         self.controller = Controller(store, leadership, 600)
         self.aggregator = Aggregator(store, leadership)
-        store.witness = self._count
+        store.audited = self._count
 
     def _count(self, txn, write):
         self.writes.update({key.split("/")[2] for key in txn.writes})
@@ -116,7 +116,7 @@ async def test_a_routine_report_rides_along_but_an_end_does_not_wait(leaders, mo
 
 
 async def test_an_agent_is_told_to_keep_a_job_once(leaders):
-    outbox = OrderBook(leaders.store).open("west")
+    outbox = AssignmentCache(leaders.store).open("west")
 
     def intents():
         outbox.wake.clear()

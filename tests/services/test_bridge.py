@@ -148,8 +148,8 @@ async def test_an_object_on_which_the_hub_fails_says_so_and_is_tried_again(stage
     informer = SimpleNamespace(items={name: served(hyperjob("j"))})
     term._control.served[kind] = Served(kind.api_version, kind.plural, True, {"": informer})
 
-    async def admit(key, obj, memo, vet):
-        memo.verdict = Verdict("refused")
+    async def admit(key, obj, state, vet):
+        state.verdict = Verdict("refused")
         if stage == "admit":
             raise KeyError("a password")
         return True

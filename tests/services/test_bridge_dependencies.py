@@ -11,11 +11,11 @@ from hyperfed.kube import KubeError
 from hyperfed.manifests import check
 from hyperfed_hub.policy.unaccepted import Unaccepted
 from hyperfed_services.api.ownership import bridged
-from hyperfed_services.bridge.admission import Memo
+from hyperfed_services.bridge.admission import ObjectState
 from hyperfed_services.bridge.control import Control, path_to
 from hyperfed_services.bridge.dependencies import Dependencies, NamesakeError, needs_of
+from hyperfed_services.bridge.refusal_tracker import RefusalTracker
 from hyperfed_services.bridge.scope import Scope
-from hyperfed_services.bridge.vetting import Vetting
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.format import Stored
 from tests.e2e.builders import hyperjob, job_spec, manifest, propagation
@@ -114,27 +114,29 @@ async def test_a_job_waits_while_what_it_names_is_refused():
 
 async def test_a_job_waits_for_a_policy_that_the_watch_has_yet_to_bring():
     kind, policy = registry.PROPAGATION_POLICY, propagation(hyperjob("j"), ["east"])
-    sides, memos, key = Sides(policy), {}, (kind, ("default", "j"))
+    sides, states, key = Sides(policy), {}, (kind, ("default", "j"))
     policy["metadata"] |= {"namespace": "default", "generation": 1}
     collection = path_to(kind.api_version, kind.plural, ("default", ""))
     sides.served[collection] = {"items": [policy]}
-    vetting = Vetting(sides, Control(sides, Scope((kind,)), print), memos, sides.due.append)
+    refusal_tracker = RefusalTracker(
+        sides, Control(sides, Scope((kind,)), print), states, sides.due.append
+    )
 
-    await vetting.look_for_rules("default", True)
+    await refusal_tracker.look_for_rules("default", True)
     assert sides.awaited == ["waits for PropagationPolicy j, which the hub hasn't accepted yet"]
-    memos[key] = Memo("j", judged=("j", 0))
+    states[key] = ObjectState("j", judged=("j", 0))
     with pytest.raises(UnavailableError):
-        await vetting.settle(key)
+        await refusal_tracker.settle(key)
     assert sides.awaited, "an earlier version's acceptance doesn't count"
     del sides.served[f"{collection}/j"]
-    await vetting.settle(key)
+    await refusal_tracker.settle(key)
     assert sides.awaited == []
 
     sides.served[collection] = KubeError.of({"code": 403})
-    vetting.new_turn()
-    await vetting.look_for_rules("default", False)
+    refusal_tracker.new_turn()
+    await refusal_tracker.look_for_rules("default", False)
     with pytest.raises(InvalidError, match="the hub can't read those"):
-        await vetting.look_for_rules("default", True)
+        await refusal_tracker.look_for_rules("default", True)
 
 
 async def test_the_hubs_own_object_stands_in_only_for_one_of_the_same_content():

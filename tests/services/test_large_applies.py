@@ -12,7 +12,7 @@ import pytest
 from hyperfed import AsyncClient, Client, errors, manifests
 from hyperfed.registry import CONFIG_MAP
 from hyperfed.v1 import api_pb2
-from hyperfed_services.api.writer import Writer
+from hyperfed_services.api.writer import ObjectWriter
 from hyperfed_services.maintenance.archive import unpack
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import StoreFullError, Txn
@@ -47,7 +47,7 @@ async def test_another_hub_is_shown_a_large_apply_in_one_step(mirror, quorum, co
     other.listen(lambda _: counts.add(len(other.objects[CONFIG_MAP])))
     following = asyncio.create_task(other.follow())
     objects = checked(config_map(f"c{n}", noise(size)) for n in range(count))
-    changes = await Writer(mirror, None).apply(objects)
+    changes = await ObjectWriter(mirror, None).apply(objects)
     await other.sync()
     following.cancel()
     assert counts == {0, count}
@@ -58,16 +58,16 @@ async def test_another_hub_is_shown_a_large_apply_in_one_step(mirror, quorum, co
 
 
 async def test_an_edit_of_many_jobs_is_judged_again_if_a_placement_has_changed(mirror, monkeypatch):
-    writer, rehearsals = Writer(mirror, None), []
+    writer, rehearsals = ObjectWriter(mirror, None), []
     await writer.apply(checked(job(f"j{n}") for n in range(130)))
-    shows, rehearse = mirror.shows, writer.rehearse
+    shows, dry_run = mirror.shows, writer.dry_run
     placement = fmt.key(fmt.PLACEMENTS, next(iter(mirror.workloads)))
 
     def counted(*arguments, **options):
-        rehearsals.append(rehearse(*arguments, **options))
+        rehearsals.append(dry_run(*arguments, **options))
         return rehearsals[-1]
 
-    monkeypatch.setattr(writer, "rehearse", counted)
+    monkeypatch.setattr(writer, "dry_run", counted)
     monkeypatch.setattr(
         mirror, "shows", lambda keys: shows(keys) and (placement not in keys or len(rehearsals) > 1)
     )
@@ -78,7 +78,7 @@ async def test_an_edit_of_many_jobs_is_judged_again_if_a_placement_has_changed(m
 
 async def test_an_object_at_the_limit_of_etcd_is_refused_and_holds_up_no_write(mirror, quorum):
     """Its staged value would fit into a request, and the move to its own key would not."""
-    writer, name, text = Writer(mirror, None), ("default", "c" * 253), noise(1 << 20)
+    writer, name, text = ObjectWriter(mirror, None), ("default", "c" * 253), noise(1 << 20)
     [(_, stored)] = await writer.apply(checked([config_map(name[1])]))
 
     def patch(length):

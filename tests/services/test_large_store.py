@@ -20,7 +20,7 @@ from hyperfed_hub.model.reports import AttemptId, MemberInfo, Node, Report
 from hyperfed_hub.scheduler.scheduler import Scheduler
 from hyperfed_services.api.changes import bare_cluster
 from hyperfed_services.controllers.controller import Controller
-from hyperfed_services.election.leader_service import Office
+from hyperfed_services.election.leader_service import LeaderService
 from hyperfed_services.runtime import gc as memory
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import Entry, Etcd, EtcdSettings
@@ -83,13 +83,15 @@ async def test_a_stored_template_shares_its_workloads():
 
 
 async def test_only_the_clusters_that_were_asked_about_are_described():
-    office = Office(mirror := Mirror(Store()))
+    leader_service = LeaderService(mirror := Mirror(Store()))
     controller = Controller(mirror, SimpleNamespace(lapses=0), 600)
     for name in "abc":
         controller.state.put_object(stored(bare_cluster(name)).object)
-    with office.seated(fmt.CONTROLLER, "term", controller):
-        few = await office.Describe(DescribeRequest(clusters=["b"], contacts_of=Workloads()), None)
-        of_an_older_hub = await office.Describe(DescribeRequest(), None)
+    with leader_service.leading(fmt.CONTROLLER, "term", controller):
+        few = await leader_service.Describe(
+            DescribeRequest(clusters=["b"], contacts_of=Workloads()), None
+        )
+        of_an_older_hub = await leader_service.Describe(DescribeRequest(), None)
     assert set(few.contacts) == {"b"}
     assert set(of_an_older_hub.contacts) == set("abc")
 
@@ -161,10 +163,10 @@ class Cycle:
 
 
 def test_growth_that_the_store_accounts_for_causes_no_walk(monkeypatch):
-    blocks, tenure = 100, memory.Tenure(large_blocks=99)
+    blocks, freezer = 100, memory.HeapFreezer(large_blocks=99)
     monkeypatch.setattr(memory.sys, "getallocatedblocks", lambda: blocks)
-    tenure.needed = lambda: 500
-    with tenure.in_force():
+    freezer.needed = lambda: 500
+    with freezer.in_force():
         cycle = Cycle()
         gc.collect()
         old, blocks = weakref.ref(cycle), 500
@@ -179,7 +181,7 @@ def test_growth_that_the_store_accounts_for_causes_no_walk(monkeypatch):
 def test_a_large_heap_is_walked_again_only_once_it_has_doubled(monkeypatch):
     blocks = 100
     monkeypatch.setattr(memory.sys, "getallocatedblocks", lambda: blocks)
-    with memory.Tenure(large_blocks=99).in_force():
+    with memory.HeapFreezer(large_blocks=99).in_force():
         cycle = Cycle()
         gc.collect()
         old, young = weakref.ref(cycle), weakref.ref(Cycle())
@@ -200,7 +202,7 @@ async def test_waiting_work_is_queued_before_any_agent_has_called(monkeypatch):
         store.add(job(name))
     await mirror.load()
     controller = Controller(mirror, SimpleNamespace(lapses=0), 600)
-    await controller.line_up()
+    await controller.queue_backlog()
     assert set(controller.scheduler.waiting) == {f"uid-{name}" for name in "abcd"}
     assert not controller.state.events.workloads
     assert not controller.state.placements

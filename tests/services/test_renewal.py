@@ -38,7 +38,7 @@ def refusal(hub, credential):
 
 def aged(hub, credential, days):
     keys = Keys(hub.folder)
-    cluster, serial, issued = keys.read_claim(credential)
+    cluster, serial, issued = keys.verify_credential(credential)
     return keys.credential(cluster, serial, issued - days * DAY_MS)
 
 
@@ -51,7 +51,9 @@ def credential(hub):
 def test_a_credential_is_renewed_until_it_has_expired(hub, credential, member):
     assert "has expired" in refusal(hub, aged(hub, credential, 91))
     renewed = offered(hub, aged(hub, credential, 89))
-    assert Keys(hub.folder).read_claim(renewed).issued / 1000 == pytest.approx(time.time(), abs=30)
+    assert Keys(hub.folder).verify_credential(renewed).issued / 1000 == pytest.approx(
+        time.time(), abs=30
+    )
     member("west", credential=renewed)
 
 

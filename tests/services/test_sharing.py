@@ -9,7 +9,7 @@ from hyperfed import InvalidError, UnavailableError, manifests
 from hyperfed_services.access.audit import AuditLog
 from hyperfed_services.access.roles import Caller, acting
 from hyperfed_services.api import group_commit
-from hyperfed_services.api.writer import Writer
+from hyperfed_services.api.writer import ObjectWriter
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import Txn
 from tests.sdk.manifests.builders import vcjob, with_metadata
@@ -33,7 +33,9 @@ def apply_together(writers, *objects):
 @pytest.mark.parametrize(("jobs", "writes"), [(16, 1), (150, 3)])
 async def test_new_jobs_share_transactions(store, jobs, writes):
     before = await store.etcd.revision()
-    results = await apply_together([Writer(store, None)], *(job(f"j{n}") for n in range(jobs)))
+    results = await apply_together(
+        [ObjectWriter(store, None)], *(job(f"j{n}") for n in range(jobs))
+    )
     assert await store.etcd.revision() == before + writes
     assert [change.new.name[1] for [change] in results] == [f"j{n}" for n in range(jobs)]
     for [change] in results:
@@ -43,7 +45,7 @@ async def test_new_jobs_share_transactions(store, jobs, writes):
 async def test_callers_that_come_again_and_again_fall_into_step(store, monkeypatch):
     for name in ("_GAP_SECONDS", "_LONGEST_GAP_SECONDS"):
         monkeypatch.setattr(group_commit, name, 600)
-    writer, before = Writer(store, None), await store.etcd.revision()
+    writer, before = ObjectWriter(store, None), await store.etcd.revision()
 
     async def caller(number):
         for turn in range(3):
@@ -58,7 +60,7 @@ async def test_callers_that_come_again_and_again_fall_into_step(store, monkeypat
 @pytest.mark.parametrize("hubs", [1, 2])
 async def test_calls_that_collide_are_answered_as_if_in_turn(store, hubs):
     namesake = with_metadata(vcjob(), name="llm-trainer-0")
-    writers = [Writer(store, None) for _ in range(hubs)]
+    writers = [ObjectWriter(store, None) for _ in range(hubs)]
     *rivals, [first], [second] = await apply_together(
         writers, job("llm"), namesake, job("twice"), job("twice")
     )
@@ -70,7 +72,7 @@ async def test_calls_that_collide_are_answered_as_if_in_turn(store, hubs):
 
 
 async def test_each_job_of_a_group_is_audited_under_its_own_caller(store, tmp_path):
-    audit, writer = AuditLog(tmp_path / "log", store), Writer(store, None)
+    audit, writer = AuditLog(tmp_path / "log", store), ObjectWriter(store, None)
 
     async def submit(name):
         acting.set(Caller(name))
@@ -85,7 +87,7 @@ async def test_each_job_of_a_group_is_audited_under_its_own_caller(store, tmp_pa
 
 
 async def test_a_caller_that_hangs_up_or_a_failed_write_stops_no_later_call(store, monkeypatch):
-    writer, commit = Writer(store, None), store.etcd.commit
+    writer, commit = ObjectWriter(store, None), store.etcd.commit
     leaving, staying = (
         asyncio.create_task(writer.apply([manifests.check(job(name))[0]])) for name in "ab"
     )

@@ -11,7 +11,7 @@ from hyperfed.errors import InvalidError
 from hyperfed.manifests import check
 from hyperfed.manifests.validation.checking import check_again
 from hyperfed_services.api.ownership import bridged
-from hyperfed_services.api.writer import Writer
+from hyperfed_services.api.writer import ObjectWriter
 from hyperfed_services.bridge.admission import Admission
 from tests.hub import builders as b
 from tests.sdk.manifests.test_policies import placed, policy, recycling
@@ -34,7 +34,7 @@ def as_stored():
 
 
 async def test_a_stored_job_is_suspended_and_resumed_but_its_spec_is_not_edited(mirror):
-    writer = Writer(mirror, None)
+    writer = ObjectWriter(mirror, None)
     await writer.apply([as_stored()])
     for word in ("true", "false"):
         patch = orjson.dumps({"metadata": {"annotations": {SUSPEND: word}}})
@@ -45,7 +45,7 @@ async def test_a_stored_job_is_suspended_and_resumed_but_its_spec_is_not_edited(
 
 
 async def test_a_bridged_job_stays_accepted_until_its_spec_is_edited(mirror):
-    writer, key = Writer(mirror, None), (registry.HYPERJOB, NAME)
+    writer, key = ObjectWriter(mirror, None), (registry.HYPERJOB, NAME)
     await writer.take(bridged(as_stored(), "u", "control"))
     dependencies = SimpleNamespace(bring=AsyncMock(return_value=[]))
     admission = Admission(mirror, writer, SimpleNamespace(origin="control"), dependencies)

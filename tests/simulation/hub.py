@@ -7,7 +7,7 @@ from hyperfed_hub.dryrun.plan import preview
 from hyperfed_hub.model.reports import AttemptId, Report
 from hyperfed_hub.scheduler.scheduler import Scheduler
 from hyperfed_hub.status.rollup import roll_up
-from hyperfed_services.gateway.assignments import OrderBook
+from hyperfed_services.gateway.assignments import AssignmentCache
 from hyperfed_services.wire import agent_messages
 from tests.simulation.timeline import Alarm, Violation
 
@@ -46,7 +46,7 @@ class Hub:
         self._cycle = Alarm(self._time, self._decide)
         self._rolling = Alarm(self._time, self._roll_up)
         self._sending = Alarm(self._time, self._send_orders)
-        self._book = OrderBook(self._store)
+        self._assignments = AssignmentCache(self._store)
         self._store.listen(self._on_delta)
         self.reload()
         for cluster in world.clusters.values():
@@ -150,13 +150,13 @@ class Hub:
             older.cut()
             self.closed(older)
         self.streams[stream.name], self._partial[stream.name] = stream, Report()
-        self._outboxes[stream.name] = self._book.open(stream.name)
+        self._outboxes[stream.name] = self._assignments.open(stream.name)
         self._sending.within(0.005)
 
     def closed(self, stream):
         if self.alive and self.streams.get(stream.name) is stream:
             del self.streams[stream.name], self._outboxes[stream.name]
-            self._book.clusters[stream.name].outbox = None
+            self._assignments.clusters[stream.name].outbox = None
             self._world.clusters[stream.name].silence.set(True)
             self.state.disconnect(stream.name)
             self._cycle.within(0.005)

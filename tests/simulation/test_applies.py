@@ -108,7 +108,7 @@ def a_refusal_for_space_is_believed(monkeypatch):
 
 
 def the_line_follows_the_write(monkeypatch):
-    async def silent(audit, deeds):
+    async def silent(audit, actions):
         pass
 
     monkeypatch.setattr(AuditLog, "announce", silent)

@@ -55,9 +55,9 @@ async def _serve(config: "ClientConfig", caller: str, port: int, route: str, bro
     import threading
     import webbrowser
 
-    from hyperfed_services.dashboard.web import Pass, serve
+    from hyperfed_services.dashboard.web import LocalSession, serve
 
-    own = Pass()
+    own = LocalSession()
     async with serve(config, "127.0.0.1", port, own=own) as bound:
         link = f"http://127.0.0.1:{bound}/#{route}{'&' if '?' in route else '?'}"
         say(f"{link}key={own.key}")

@@ -30,7 +30,7 @@ def check_admin(keys: Keys, mirror: Mirror, token: str) -> None:
 
 
 async def follow_admin_token(keys: Keys, mirror: Mirror, on_change: Callable[[], None]) -> None:
-    announced, told = keys.admin_token, ""
+    announced, logged = keys.admin_token, ""
     while True:
         try:
             keys.reload_admin_token()
@@ -40,16 +40,16 @@ async def follow_admin_token(keys: Keys, mirror: Mirror, on_change: Callable[[],
                 announced = keys.admin_token
                 log.info("the admin token was replaced")
             check_admin(keys, mirror, keys.admin_token)
-            told = ""
+            logged = ""
         except (AuthError, ConfigError, OSError) as error:
-            if str(error) != told:
+            if str(error) != logged:
                 log.error("trouble with admin.token: %s", error)
-            told = str(error)
+            logged = str(error)
         await asyncio.sleep(_LOOK_SECONDS)
 
 
 async def _retire(digests: list[str], mirror: Mirror) -> None:
-    news = [fmt.key(fmt.RETIRED, d) for d in digests if d not in mirror.plain[fmt.RETIRED]]
-    if news:
+    unrecorded = [fmt.key(fmt.RETIRED, d) for d in digests if d not in mirror.plain[fmt.RETIRED]]
+    if unrecorded:
         with suppress(UnavailableError, StoreFullError):
-            await mirror.commit(Txn(dict.fromkeys(news[:_RETIRED_AT_ONCE], fmt.encode({}))))
+            await mirror.commit(Txn(dict.fromkeys(unrecorded[:_RETIRED_AT_ONCE], fmt.encode({}))))

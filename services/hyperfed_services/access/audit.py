@@ -38,7 +38,7 @@ _OBJECTS, _TOKENS = fmt.key(fmt.OBJECTS, ""), fmt.key(fmt.TOKENS, "")
 _JOINS, _RETIRED = fmt.key(fmt.JOINS, ""), fmt.key(fmt.RETIRED, "")
 _REFUSALS_PER_SECOND = 50
 
-Deed = tuple[str, Json]
+Action = tuple[str, Json]
 """An action, and what it concerns."""
 
 
@@ -75,7 +75,7 @@ class AuditLog:
             raise ConfigError(f"can't write the audit log {path}: {error.strerror}") from None
         self._mirror = mirror
         self._refusals, self._skipped = Limiter(_REFUSALS_PER_SECOND), Counter[str]()
-        mirror.witness = self._witness
+        mirror.audited = self._audit_write
 
     def close(self) -> None:
         self._out.close()
@@ -83,10 +83,10 @@ class AuditLog:
     def record(self, action: str, outcome: str, details: Json) -> None:
         self._record_all([(action, details)], outcome)
 
-    def _record_all(self, deeds: Sequence[Deed], outcome: str) -> None:
+    def _record_all(self, actions: Sequence[Action], outcome: str) -> None:
         now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
         common, source = {"time": now, "caller": acting.get().name}, origin.get() or {}
-        entries = (common | {"action": a, "outcome": outcome} | on | source for a, on in deeds)
+        entries = (common | {"action": a, "outcome": outcome} | on | source for a, on in actions)
         if lines := b"\n".join(map(orjson.dumps, entries)).decode():
             self._write(lines)
 
@@ -96,10 +96,10 @@ class AuditLog:
         except OSError as error:
             log.error("can't write the audit log (%s): %s", error.strerror, lines)
 
-    async def announce(self, deeds: Sequence[Deed]) -> None:
+    async def announce(self, actions: Sequence[Action]) -> None:
         """Record what is about to be done, where it outlasts this process and its machine."""
-        self._record_all(deeds, "started")
-        if deeds:
+        self._record_all(actions, "started")
+        if actions:
             await self._persist()
 
     async def _persist(self) -> None:
@@ -126,19 +126,19 @@ class AuditLog:
         skipped = {"skipped": self._skipped.pop(name)} if name in self._skipped else {}
         self.record("call", "refused", details | {"reason": str(error)} | skipped)
 
-    async def _witness(self, txn: Txn, write: Awaitable[T]) -> T:
+    async def _audit_write(self, txn: Txn, write: Awaitable[T]) -> T:
         """`write` must not have begun."""
-        deeds = [
-            self._deed(key, value)
+        actions = [
+            self._action(key, value)
             for key, value in txn.writes.items()
             if key.startswith((_OBJECTS, _TOKENS, _RETIRED))
         ]
-        if deeds:
+        if actions:
             id_ = secrets.token_hex(6)
-            deeds = [(action, details | {"write": id_}) for action, details in deeds]
+            actions = [(action, details | {"write": id_}) for action, details in actions]
         outcome = "failed"
         try:
-            await self.announce([*deeds, *_joins(txn)])
+            await self.announce([*actions, *_joins(txn)])
             # Also if the caller hangs up now: etcd may carry the write out all the same.
             outcome = "unknown"
             result = await write
@@ -150,9 +150,9 @@ class AuditLog:
         finally:
             if isinstance(write, Coroutine):
                 write.close()
-            self._record_all(deeds, outcome)
+            self._record_all(actions, outcome)
 
-    def _deed(self, key: str, value: bytes | None) -> Deed:
+    def _action(self, key: str, value: bytes | None) -> Action:
         if key.startswith(_RETIRED):
             return "revoke", {"kind": "admin-token"}
         if key.startswith(_TOKENS):
@@ -171,7 +171,7 @@ class AuditLog:
         return action, {field: text for field, text in details.items() if text}
 
 
-def _joins(txn: Txn) -> list[Deed]:
+def _joins(txn: Txn) -> list[Action]:
     """Anyone can call `Join`, so that call is announced only once its token has been accepted."""
     joins = (fmt.decode(v) for key, v in txn.writes.items() if v and key.startswith(_JOINS))
     return [("call", {"cluster": join["cluster"]}) for join in joins if "nonce" in join]

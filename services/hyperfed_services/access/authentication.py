@@ -24,7 +24,7 @@ class Authenticator:
     ) -> None:
         self._check_admin, self._tokens = check_admin, tokens
         self._catch_up, self._reviews = catch_up, reviews
-        self._strangers = Limiter(_CATCH_UPS_PER_SECOND)
+        self._unknown_tokens = Limiter(_CATCH_UPS_PER_SECOND)
 
     async def authenticate(self, token: str) -> Caller:
         """Raises AuthError, or UnavailableError if that can't be told now."""
@@ -39,7 +39,7 @@ class Authenticator:
             caller = self._look_up(token, account)
         except AuthError:
             # Another replica may just have made it. But strangers mustn't keep etcd busy.
-            if self._strangers.delay():
+            if self._unknown_tokens.delay():
                 raise
             await self._catch_up()
             caller = self._look_up(token, account)

@@ -35,7 +35,7 @@ _LASTING = 2**62
 ADMIN_FILE, RETIRED_FILE = "admin.token", "admin.retired"
 
 
-class Claim(NamedTuple):
+class Credential(NamedTuple):
     cluster: str
     serial: int
     """It comes from the join. Renewals keep it, so that one write ends them all."""
@@ -121,21 +121,21 @@ class Keys:
         return Cipher(self._pki, self._signing_key, plain=plain)
 
     def credential(self, cluster: str, serial: int, issued: int = 0) -> str:
-        claim = f"hfa2.{cluster}.{serial}.{issued}" if issued else f"hfa1.{cluster}.{serial}"
-        return f"{claim}.{hmac.new(self._signing_key, claim.encode(), 'sha256').hexdigest()}"
+        parsed = f"hfa2.{cluster}.{serial}.{issued}" if issued else f"hfa1.{cluster}.{serial}"
+        return f"{parsed}.{hmac.new(self._signing_key, parsed.encode(), 'sha256').hexdigest()}"
 
-    def read_claim(self, credential: str) -> Claim:
+    def verify_credential(self, credential: str) -> Credential:
         if match := _CREDENTIAL.fullmatch(credential):
-            claim = Claim(match[1], int(match[2]), int(match[3] or 0))
-            if hmac.compare_digest(credential.encode(), self.credential(*claim).encode()):
-                return claim
+            parsed = Credential(match[1], int(match[2]), int(match[3] or 0))
+            if hmac.compare_digest(credential.encode(), self.credential(*parsed).encode()):
+                return parsed
         raise AuthError("this hub didn't issue the agent's credential")
 
     def read_credential(self, credential: str) -> tuple[str, int]:
-        return self.read_claim(credential)[:2]
+        return self.verify_credential(credential)[:2]
 
 
-class Enrolment:
+class AgentCredentials:
     def __init__(self, mirror: Mirror, keys: Keys, ttl: float = 0) -> None:
         """Without a `ttl`, credentials don't expire."""
         self._mirror, self._keys, self._ttl = mirror, keys, ttl
@@ -207,10 +207,10 @@ class Enrolment:
 
     def check_agent(self, credential: str) -> str:
         """Returns the one cluster that the credential speaks for."""
-        cluster, serial, issued = claim = self._keys.read_claim(credential)
+        cluster, serial, issued = parsed = self._keys.verify_credential(credential)
         if serial < self._serial(cluster):
             raise AuthError(f"cluster {cluster} was removed or has joined anew; join it again")
-        if claim.rank < self._lowest(cluster):
+        if parsed.rank < self._lowest(cluster):
             raise AuthError(
                 f"a later credential of {cluster} is in use. If none of its agents has that, "
                 "someone else had a copy of this one; join it again"
@@ -224,14 +224,14 @@ class Enrolment:
 
     def renewal_in(self, credential: str) -> float | None:
         """Seconds until it is to be replaced. None for never."""
-        issued = self._keys.read_claim(credential).issued
+        issued = self._keys.verify_credential(credential).issued
         if not self._ttl:
             return 0 if issued else None
         return max(issued / 1000 + min(self._ttl / 3, _RENEWAL_SECONDS) - time.time(), 0)
 
     def renewed(self, credential: str) -> str:
         """The old one stays good until the new one is used: the agent may fail to save it."""
-        cluster, serial, issued = self._keys.read_claim(credential)
+        cluster, serial, issued = self._keys.verify_credential(credential)
         if not self._ttl:
             return self._keys.credential(cluster, serial)
         # One that never expires gets a successor of a higher serial, whose first use ends it.
@@ -240,11 +240,11 @@ class Enrolment:
 
     async def end_earlier(self, credential: str) -> None:
         """An agent has shown that it holds this one."""
-        claim = self._keys.read_claim(credential)
-        key = fmt.key(fmt.CREDENTIALS, claim.cluster)
-        record = fmt.encode({"serial": claim.serial, "issued": claim.rank[1]})
+        parsed = self._keys.verify_credential(credential)
+        key = fmt.key(fmt.CREDENTIALS, parsed.cluster)
+        record = fmt.encode({"serial": parsed.serial, "issued": parsed.rank[1]})
         with suppress(StoreFullError):
-            while claim.rank > self._lowest(claim.cluster):
+            while parsed.rank > self._lowest(parsed.cluster):
                 txn = Txn({key: record}, {key: self._mirror.revision_of(key)})
                 if not (await self._mirror.commit(txn)).done:
                     await self._mirror.sync()

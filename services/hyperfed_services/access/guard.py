@@ -14,13 +14,13 @@ from hyperfed_services.access.limits import Limiter
 from hyperfed_services.access.roles import ADMIN, Caller, acting
 from hyperfed_services.access.rules import RULES, Gate, Rule
 from hyperfed_services.access.tokens import PREFIX, name_in
-from hyperfed_services.rpc import Context, Guard, LagError, Serve, premises
+from hyperfed_services.rpc import Context, Guard, LagError, Serve, preconditions
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.lookup import find_kind
 from hyperfed_services.store.mirror import Mirror
 
 _OTHERS = {Gate.AGENT: Caller("agent"), Gate.PEER: Caller("hub")}
-_STRANGER = "anonymous"
+_ANONYMOUS = "anonymous"
 
 
 def _subject(*messages: object) -> Json:
@@ -74,20 +74,20 @@ class AccessGuard(Guard):
                 return await serve(request, context)
 
         async def checked(request: Any, context: Context) -> Any:
-            if rule.hasty and (known := self._premises(token, caller)):
-                before = premises.set(known)
+            if rule.optimistic and (known := self._preconditions(token, caller)):
+                before = preconditions.set(known)
                 try:
                     # What a mirror that lags has refused is judged again.
                     with suppress(LagError, AuthError, InvalidError):
                         return await attend(request, context)
                 finally:
-                    premises.reset(before)
+                    preconditions.reset(before)
             await self._catch_up()
             return await attend(request, context)
 
         return partial(self._as, caller, method, rule, checked)
 
-    def _premises(self, token: str, caller: Caller) -> dict[str, int]:
+    def _preconditions(self, token: str, caller: Caller) -> dict[str, int]:
         """What the checks of a call rely on. Empty if no few keys stand for that."""
         keys = [fmt.key(fmt.GUARDS, fmt.RULE_WRITES)]
         if token.startswith(PREFIX):
@@ -110,7 +110,7 @@ class AccessGuard(Guard):
     def refused(self, method: str, token: str, error: Exception, context: Context) -> None:
         if self._audit:
             known = error.caller if isinstance(error, _ThrottledError) else None
-            acting.set(known or Caller(self._authenticator.name_of(token) or _STRANGER))
+            acting.set(known or Caller(self._authenticator.name_of(token) or _ANONYMOUS))
             _set_origin(method, context)
             self._audit.refusal(error, {})
 

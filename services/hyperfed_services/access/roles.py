@@ -44,20 +44,20 @@ class Caller:
             return self.allows(Role.VIEWER, name[0])
         return self.allows(Role.VIEWER, name[1]) if kind is NAMESPACE else bool(self.roles)
 
-    def require(self, role: Role, namespace: str, deed: str) -> None:
+    def require(self, role: Role, namespace: str, action: str) -> None:
         if not self.allows(role, namespace):
-            raise self._refusal(deed, f"{role} {_where(namespace)}")
+            raise self._refusal(action, f"{role} {_where(namespace)}")
 
-    def require_anywhere(self, role: Role, deed: str) -> None:
+    def require_anywhere(self, role: Role, action: str) -> None:
         if max(self.roles.values(), default=0) < role:
-            raise self._refusal(deed, str(role))
+            raise self._refusal(action, str(role))
 
     def require_writer(self, verb: str, kind: Kind, name: Name) -> None:
-        deed = f"{verb} {kind.key} {name[1][:253]}".rstrip()
+        action = f"{verb} {kind.key} {name[1][:253]}".rstrip()
         if kind.namespaced:
-            self.require(Role.SUBMITTER, name[0], deed)
+            self.require(Role.SUBMITTER, name[0], action)
         else:
-            self.require(Role.ADMIN, EVERYWHERE, deed)
+            self.require(Role.ADMIN, EVERYWHERE, action)
 
     def admit(self, obj: Json) -> None:
         """Refuses an object that the caller may not apply. It needn't have been checked."""
@@ -72,11 +72,11 @@ class Caller:
             # Every kind that a user defines is a workload.
             self.require(Role.SUBMITTER, name[0], f"apply {name[1][:253]}".rstrip())
 
-    def _refusal(self, deed: str, needed: str) -> ForbiddenError:
+    def _refusal(self, action: str, needed: str) -> ForbiddenError:
         held = [f"{role} {_where(namespace)}" for namespace, role in sorted(self.roles.items())]
-        has = ", ".join(held[:5]) + ", and more" * (len(held) > 5)
+        has = ", ".join(held[:5]) + ", and more" * (len(held) > 5) or "none"
         return ForbiddenError(
-            f"{self.name} may not {deed}: that takes the role {needed}, and it has {has or 'none'}"
+            f"{self.name} may not {action}: that takes the role {needed}, and it has {has}"
         )
 
 

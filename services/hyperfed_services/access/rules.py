@@ -56,13 +56,13 @@ def _deleter(caller: Caller, request: Any, find: FindKind) -> None:
         _writer("delete")(caller, each, find)
 
 
-def _anywhere(role: Role, deed: str) -> Check:
+def _anywhere(role: Role, action: str) -> Check:
     """The handler goes on to ask the caller about each object or token."""
-    return lambda caller, request, find: caller.require_anywhere(role, deed)
+    return lambda caller, request, find: caller.require_anywhere(role, action)
 
 
-def _hub_admin(deed: str) -> Check:
-    return lambda caller, request, find: caller.require(Role.ADMIN, EVERYWHERE, deed)
+def _hub_admin(action: str) -> Check:
+    return lambda caller, request, find: caller.require(Role.ADMIN, EVERYWHERE, action)
 
 
 def _granter(caller: Caller, request: Any, find: FindKind) -> None:
@@ -76,13 +76,13 @@ class Rule(NamedTuple):
     check: Check = _anyone
     audited: bool = False
     """For a call that matters although it changes no object or token, which are always audited."""
-    hasty: bool = False
+    optimistic: bool = False
     """Its handler knows `premises`, so it is first tried without a read of etcd's revision."""
 
 
 _CLIENT, _AGENT, _PEER = Gate.CLIENT, Gate.AGENT, Gate.PEER
 _RULES = {
-    "ApiService/Apply": Rule(_CLIENT, _anywhere(Role.SUBMITTER, "apply objects"), hasty=True),
+    "ApiService/Apply": Rule(_CLIENT, _anywhere(Role.SUBMITTER, "apply objects"), optimistic=True),
     "ApiService/Patch": Rule(_CLIENT, _writer("edit")),
     "ApiService/Get": Rule(_CLIENT, _reader),
     "ApiService/List": Rule(_CLIENT, _lister),

@@ -112,7 +112,7 @@ def held(record: bytes, now: float) -> bytes:
     return record if grant.end() else replace(grant, held_at=int(now)).encoded()
 
 
-def standing(mirror: Mirror, caller: Caller) -> dict[str, int]:
+def grant_revisions(mirror: Mirror, caller: Caller) -> dict[str, int]:
     """The records that give a caller its roles, with their revisions. Raises if one has lapsed."""
     for name in caller.grants:
         record = mirror.plain[fmt.TOKENS].get(name)
@@ -202,7 +202,7 @@ class Tokens:
         self, creator: Caller, name: str, roles: Mapping[str, str], ttl: int | None, account: str
     ) -> tuple[Grant, str]:
         """Returns the token too, which is empty for a service account."""
-        makers, now = standing(self._mirror, creator), int(time.time())
+        makers, now = grant_revisions(self._mirror, creator), int(time.time())
         secret = "" if account else f"{PREFIX}{name}.{secrets.token_urlsafe(32)}"
         expires, digest = _expiry(creator, now, ttl), secret and digest_of(secret)
         # Another replica's clock may be ahead, and `made` compares these times.
@@ -217,7 +217,7 @@ class Tokens:
             if (await self._mirror.commit(txn)).done:
                 return grant, secret
             await self._mirror.sync()
-            if standing(self._mirror, creator) != makers:
+            if grant_revisions(self._mirror, creator) != makers:
                 raise AuthError(NOT_VALID)
 
     def _long_expired(self, now: int) -> list[str]:
@@ -251,7 +251,7 @@ class Tokens:
         joins = [join for join in self._mirror.plain[fmt.JOINS].values() if "nonce" not in join]
         ended: set[str] = set()
         while True:
-            family = self._with_offspring(family)
+            family = self._with_descendants(family)
             left = [grant for grant in family if self._grants.get(grant.name) == grant]
             if not (left := [grant for grant in left if not grant.revoked_at][:_REVOKED_AT_ONCE]):
                 break
@@ -266,7 +266,7 @@ class Tokens:
         }
         return Ended(sorted(ended - {name}), sorted(clusters))
 
-    def _with_offspring(self, known: list[Grant]) -> list[Grant]:
+    def _with_descendants(self, known: list[Grant]) -> list[Grant]:
         """Each as it now is, or as it last was if its record is gone. Makers come first."""
         by_maker = defaultdict(list)
         for grant in self._grants.values():
@@ -292,5 +292,5 @@ class Tokens:
         except StoreFullError:
             # A full etcd still deletes, and this may be the token that filled it.
             for key in txn.writes:
-                await mirror.witness(Txn({key: None}), mirror.etcd.delete(key))
+                await mirror.audited(Txn({key: None}), mirror.etcd.delete(key))
             return True

@@ -10,7 +10,7 @@ from hyperfed.transport import bearer
 from hyperfed.v1 import inquiry_pb2 as pb
 from hyperfed.v1 import inquiry_pb2_grpc as pb_grpc
 from hyperfed.v1.leader_pb2 import LocateRequest, LocateResponse
-from hyperfed_services.election.client import Directory
+from hyperfed_services.election.client import LeaderClient
 from hyperfed_services.gateway.service import Gateway
 from hyperfed_services.rpc import Context
 from hyperfed_services.store import format as fmt
@@ -22,13 +22,13 @@ def _absent(cluster: str) -> UnavailableError:
     return UnavailableError(f"the agent of {cluster} isn't connected")
 
 
-class Asker:
+class AgentProxy:
     """A leader only says where to ask. No answer passes through it, so none delays a decision."""
 
     def __init__(
         self,
         gateway: Gateway | None,
-        leaders: Directory,
+        leaders: LeaderClient,
         dial: Callable[[str], grpc.aio.Channel],
         token: str,
     ) -> None:
@@ -37,8 +37,8 @@ class Asker:
 
     def ask(self, cluster: str, question: pb.Question) -> AsyncGenerator[pb.Answer]:
         """Raises UnavailableError unless the whole answer comes. Closing it stops the agent."""
-        if self._gateway and (inquiries := self._gateway.inquiries(cluster)):
-            return inquiries.ask(question)
+        if self._gateway and (queries := self._gateway.queries(cluster)):
+            return queries.ask(question)
         return self._ask_elsewhere(pb.AskRequest(cluster=cluster, question=question))
 
     async def _ask_elsewhere(self, request: pb.AskRequest) -> AsyncGenerator[pb.Answer]:
@@ -73,7 +73,7 @@ class Asker:
         raise UnavailableError(f"no leader can tell which gateway {cluster} is connected to")
 
 
-class Switchboard(pb_grpc.InquiryServiceServicer):
+class AgentProxyService(pb_grpc.InquiryServiceServicer):
     """The other end of `Asker`, beside a gateway."""
 
     def __init__(self, gateway: Gateway) -> None:
@@ -83,9 +83,9 @@ class Switchboard(pb_grpc.InquiryServiceServicer):
         self, request: pb.AskRequest, context: Context
     ) -> None:
         try:
-            if not (inquiries := self._gateway.inquiries(request.cluster)):
+            if not (queries := self._gateway.queries(request.cluster)):
                 raise _absent(request.cluster)
-            async with aclosing(inquiries.ask(request.question)) as answers:
+            async with aclosing(queries.ask(request.question)) as answers:
                 async for answer in answers:
                     await context.write(pb.AskResponse(answer=answer))
         except UnavailableError as error:

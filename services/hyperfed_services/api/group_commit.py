@@ -69,7 +69,7 @@ class GroupCommit:
         call = _Call(len(objects), prepare, expect or {})
         # Here, so that the audit log gives each object to its own caller.
         writes = Txn(dict.fromkeys(map(_key, objects), b""))
-        result = await self._mirror.witness(writes, self._await_turn(call))
+        result = await self._mirror.audited(writes, self._await_turn(call))
         if not result.done:
             return None
         await self._mirror.reach(result.revision)

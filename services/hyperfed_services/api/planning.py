@@ -6,8 +6,8 @@ from hyperfed.v1 import aggregator_pb2, aggregator_pb2_grpc, leader_pb2
 from hyperfed.v1 import controller_pb2 as pb
 from hyperfed.v1 import controller_pb2_grpc as pb_grpc
 from hyperfed_services.access.roles import Role, acting
-from hyperfed_services.api.writer import Writer, checked
-from hyperfed_services.election.client import Directory
+from hyperfed_services.api.writer import ObjectWriter, checked
+from hyperfed_services.election.client import LeaderClient
 from hyperfed_services.rpc import Context, problem_messages
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.lookup import definitions
@@ -17,12 +17,12 @@ _ANSWER_SECONDS = 60
 
 
 class Planning(pb_grpc.ControllerServiceServicer):
-    def __init__(self, mirror: Mirror, leaders: Directory, writer: Writer) -> None:
+    def __init__(self, mirror: Mirror, leaders: LeaderClient, writer: ObjectWriter) -> None:
         self._mirror, self._leaders, self._writer = mirror, leaders, writer
 
     async def Plan(self, request: pb.PlanRequest, context: Context) -> pb.PlanResponse:
         objects, warnings = await checked(request.objects, definitions(self._mirror))
-        changes = self._writer.rehearse(objects, restart=True)
+        changes = self._writer.dry_run(objects, restart=True)
         question = leader_pb2.PreviewRequest(
             objects=[orjson.dumps(change.new.object) for change in changes],
             revision=self._mirror.revision,
@@ -32,7 +32,7 @@ class Planning(pb_grpc.ControllerServiceServicer):
 
 
 class Strays(aggregator_pb2_grpc.AggregatorServiceServicer):
-    def __init__(self, leaders: Directory) -> None:
+    def __init__(self, leaders: LeaderClient) -> None:
         self._leaders = leaders
 
     async def ListStrays(

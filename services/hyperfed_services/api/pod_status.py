@@ -12,8 +12,8 @@ from hyperfed.v1.leader_pb2 import CountPodsRequest
 from hyperfed_hub.model.records import Child, Placement, Stage
 from hyperfed_hub.model.reports import AttemptId
 from hyperfed_hub.status.live_tree import ObservedPods
-from hyperfed_services.api.agent_proxy import Asker
-from hyperfed_services.election.client import Directory
+from hyperfed_services.api.agent_proxy import AgentProxy
+from hyperfed_services.election.client import LeaderClient
 from hyperfed_services.store import format as fmt
 from hyperfed_services.wire.agent_messages import attempt_message
 
@@ -23,66 +23,64 @@ _MOST_PODS = 50_000
 """Of one cluster's answer, which bounds what a faulty agent can make the hub hold."""
 
 
-async def sight(
-    placement: Placement, revision: int, leaders: Directory, asker: Asker | None
+async def observe_pods(
+    placement: Placement, revision: int, leaders: LeaderClient, proxy: AgentProxy | None
 ) -> dict[str, ObservedPods]:
-    """By child key, for each that a member may have. With `asker`, the pods too."""
+    """By child key, for each that a member may have. With `proxy`, the pods too."""
     by_cluster: dict[str, list[Child]] = defaultdict(list)
     for child in placement.children.values():
         if child.issued or (child.stage is Stage.ENDED and child.cluster and not child.expired):
             by_cluster[child.cluster].append(child)
-    sightings = {
-        child.key: ObservedPods() for children in by_cluster.values() for child in children
-    }
+    observed = {child.key: ObservedPods() for children in by_cluster.values() for child in children}
     async with asyncio.TaskGroup() as tasks:
-        if sightings:
-            tasks.create_task(_count(placement, revision, leaders, sightings), name="count")
-        if asker:
+        if observed:
+            tasks.create_task(_count(placement, revision, leaders, observed), name="count")
+        if proxy:
             for children in by_cluster.values():
-                tasks.create_task(_list(placement.uid, children, asker, sightings), name="pods")
-    return sightings
+                tasks.create_task(_list(placement.uid, children, proxy, observed), name="pods")
+    return observed
 
 
 async def _count(
-    placement: Placement, revision: int, leaders: Directory, sightings: dict[str, ObservedPods]
+    placement: Placement, revision: int, leaders: LeaderClient, observed: dict[str, ObservedPods]
 ) -> None:
     request = CountPodsRequest(workload_uid=placement.uid, revision=revision)
     try:
         response = await leaders.call(fmt.AGGREGATOR, "CountPods", request, _COUNT_SECONDS)
     except UnavailableError as error:
-        for sighting in sightings.values():
-            sighting.notes.append(f"no counts: {error}")
+        for each in observed.values():
+            each.notes.append(f"no counts: {error}")
         return
     for report in response.children:
         key = report.id.child
-        if key in sightings and placement.children[key].attempt == report.id.attempt:
+        if key in observed and placement.children[key].attempt == report.id.attempt:
             # A faulty pod may not have started, so it can't just be taken from those that run.
             ready = {t.name: max(0, min(t.running, t.bound - t.faulty)) for t in report.tasks}
-            sightings[key].ready = ready
+            observed[key].ready = ready
 
 
 async def _list(
-    uid: str, children: Sequence[Child], asker: Asker, sightings: dict[str, ObservedPods]
+    uid: str, children: Sequence[Child], proxy: AgentProxy, observed: dict[str, ObservedPods]
 ) -> None:
     cluster = children[0].cluster
     try:
-        found = await _ask(uid, children, asker)
+        found = await _ask(uid, children, proxy)
     except UnavailableError as error:
         for child in children:
-            sightings[child.key].notes.append(f"no pods: {error}")
+            observed[child.key].notes.append(f"no pods: {error}")
         return
     for child in children:
-        sightings[child.key].pods = found.get(child.key)
+        observed[child.key].pods = found.get(child.key)
         if child.key not in found and child.stage is Stage.CREATED:
-            sightings[child.key].notes.append(f"no pods: the agent of {cluster} doesn't know it")
+            observed[child.key].notes.append(f"no pods: the agent of {cluster} doesn't know it")
 
 
 async def _ask(
-    uid: str, children: Sequence[Child], asker: Asker
+    uid: str, children: Sequence[Child], proxy: AgentProxy
 ) -> dict[str, list[tuple[str, Pod]]]:
     cluster, count = children[0].cluster, 0
     attempts = [attempt_message(AttemptId(uid, child.key, child.attempt)) for child in children]
-    answers = asker.ask(cluster, pb.Question(pods=pb.PodsQuestion(attempts=attempts)))
+    answers = proxy.ask(cluster, pb.Question(pods=pb.PodsQuestion(attempts=attempts)))
     keys = {child.key for child in children}
     found: dict[str, list[tuple[str, Pod]]] = {}
     try:

@@ -10,7 +10,7 @@ UNFINISHED, FINISHED, LEAVING = "unfinished", "finished", "being removed"
 _MOST_NAMED = 20
 
 
-def leftovers(placements: Mapping[str, Placement], cluster: str) -> list[Leftover]:
+def remaining_jobs(placements: Mapping[str, Placement], cluster: str) -> list[Leftover]:
     found = set()
     for placement in placements.values():
         for child in placement.children.values():

@@ -19,22 +19,22 @@ from hyperfed.transport import PART_BYTES, JoinToken
 from hyperfed.v1 import api_pb2 as pb
 from hyperfed.v1 import api_pb2_grpc as pb_grpc
 from hyperfed.v1.leader_pb2 import DescribeResponse
-from hyperfed_services.access.credentials import Enrolment
+from hyperfed_services.access.credentials import AgentCredentials
 from hyperfed_services.access.roles import acting
-from hyperfed_services.access.tokens import standing
+from hyperfed_services.access.tokens import grant_revisions
 from hyperfed_services.api.changes import Change
 from hyperfed_services.api.deletion import Wanted
 from hyperfed_services.api.views import BATCH, Views
 from hyperfed_services.api.watches import Filter, Watches, bundled
-from hyperfed_services.api.writer import Writer, checked
-from hyperfed_services.rpc import Context, LagError, premises, problem_messages
+from hyperfed_services.api.writer import ObjectWriter, checked
+from hyperfed_services.rpc import Context, LagError, preconditions, problem_messages
 from hyperfed_services.store.format import Name
 from hyperfed_services.store.lookup import definitions, find, find_kind
 from hyperfed_services.store.mirror import Mirror
 
 _PAGE_SIZE = 500
 _PAGE_SECONDS = 0.25
-_HASTY_BYTES = 32 << 10
+_OPTIMISTIC_BYTES = 32 << 10
 _JOIN_SECONDS = 15 * 60
 _MOST_JOIN_SECONDS = 24 * 3600
 
@@ -51,7 +51,7 @@ def _target(
 def _is_small(objects: Sequence[bytes]) -> bool:
     """It stops at the limit, since taking a size copies the bytes."""
     sizes = accumulate(len(raw) + 1 for raw in objects)
-    return all(size <= _HASTY_BYTES for size in sizes)
+    return all(size <= _OPTIMISTIC_BYTES for size in sizes)
 
 
 def _filter(request: pb.ListRequest | pb.WatchRequest, mirror: Mirror, name: str = "") -> Filter:
@@ -62,26 +62,31 @@ def _filter(request: pb.ListRequest | pb.WatchRequest, mirror: Mirror, name: str
 
 class Api(pb_grpc.ApiServiceServicer):
     def __init__(
-        self, mirror: Mirror, writer: Writer, views: Views, enrolment: Enrolment, ca_pem: str
+        self,
+        mirror: Mirror,
+        writer: ObjectWriter,
+        views: Views,
+        agent_credentials: AgentCredentials,
+        ca_pem: str,
     ) -> None:
         self._mirror, self._writer, self._views = mirror, writer, views
-        self._enrolment, self._ca_pem = enrolment, ca_pem
+        self._agent_credentials, self._ca_pem = agent_credentials, ca_pem
         self._watches = Watches(mirror, views)
 
     async def _results(self, changes: Sequence[Change]) -> list[pb.Applied]:
         # The controller has nothing to add to a workload that was created this moment.
         known = (new for old, new in changes if old or not new.workload)
-        told = await self._views.describe(known, explained=False)
-        return [self._applied(change, told) for change in changes]
+        details = await self._views.describe(known, explained=False)
+        return [self._applied(change, details) for change in changes]
 
-    def _applied(self, change: Change, told: DescribeResponse) -> pb.Applied:
+    def _applied(self, change: Change, details: DescribeResponse) -> pb.Applied:
         effect = pb.EFFECT_CONFIGURED if change.old else pb.EFFECT_CREATED
         if change.old and change.old.object == change.new.object:
             effect = pb.EFFECT_UNCHANGED
-        return pb.Applied(object=self._views.encoded(change.new, told), effect=effect)
+        return pb.Applied(object=self._views.encoded(change.new, details), effect=effect)
 
     async def Apply(self, request: pb.ApplyRequest, context: Context) -> pb.ApplyResponse:
-        given = premises.get()
+        given = preconditions.get()
         # What is large or needs no write would only be checked twice.
         if given and (request.dry_run or not _is_small(request.objects)):
             raise LagError
@@ -90,7 +95,7 @@ class Api(pb_grpc.ApiServiceServicer):
             if not (changes := await self._writer.add(objects, given)):
                 raise LagError
         elif request.dry_run:
-            changes = self._writer.rehearse(objects, restart=request.restart)
+            changes = self._writer.dry_run(objects, restart=request.restart)
         else:
             changes = await self._writer.apply(objects, restart=request.restart)
         return pb.ApplyResponse(
@@ -120,12 +125,12 @@ class Api(pb_grpc.ApiServiceServicer):
 
     async def Get(self, request: pb.GetRequest, context: Context) -> pb.GetResponse:
         kind, name = _target(request, self._mirror)
-        told = await self._views.describe([self._mirror.objects[kind].get(name)])
+        details = await self._views.describe([self._mirror.objects[kind].get(name)])
         if name not in self._mirror.objects[kind] and (
             derived := (await self._unstored(kind, name[0])).get(name)
         ):
             return pb.GetResponse(object=orjson.dumps(derived))
-        return pb.GetResponse(object=self._views.encoded(find(self._mirror, kind, name), told))
+        return pb.GetResponse(object=self._views.encoded(find(self._mirror, kind, name), details))
 
     async def List(self, request: pb.ListRequest, context: Context) -> pb.ListResponse:
         wanted, mirror = _filter(request, self._mirror), self._mirror
@@ -135,20 +140,20 @@ class Api(pb_grpc.ApiServiceServicer):
         response = pb.ListResponse(resource_version=str(version))
         size, deadline = 0, time.monotonic() + _PAGE_SECONDS
         names = _next_names(mirror, wanted, derived, after, request.page_size or _PAGE_SIZE)
-        told, batch = DescribeResponse(), min(request.page_size or BATCH, BATCH)
+        details, batch = DescribeResponse(), min(request.page_size or BATCH, BATCH)
         for position, name in enumerate(names):
             full = len(response.objects) >= (request.page_size or _PAGE_SIZE) or size > PART_BYTES
             if full or (size and position % batch == 0 and time.monotonic() > deadline):
                 break
             if position % batch == 0:
-                told = await self._views.describe(
+                details = await self._views.describe(
                     map(table.get, names[position : position + batch])
                 )
             stored, after = table.get(name), name
             obj = stored.object if stored else derived.get(name)
             if obj and wanted.passes(name, obj["metadata"]):
                 response.objects.append(
-                    self._views.encoded(stored, told) if stored else orjson.dumps(obj)
+                    self._views.encoded(stored, details) if stored else orjson.dumps(obj)
                 )
                 size += len(response.objects[-1])
                 if len(response.objects) % 50 == 0:
@@ -201,10 +206,13 @@ class Api(pb_grpc.ApiServiceServicer):
     ) -> pb.CreateJoinTokenResponse:
         if request.ttl_seconds > _MOST_JOIN_SECONDS:
             raise InvalidError("a join token may last at most 24 hours")
-        makers, limit = standing(self._mirror, acting.get()), acting.get().expires or math.inf
+        makers, limit = (
+            grant_revisions(self._mirror, acting.get()),
+            acting.get().expires or math.inf,
+        )
         await self._writer.register(request.cluster)
         expires = min(time.time() + (request.ttl_seconds or _JOIN_SECONDS), limit)
-        secret = await self._enrolment.invite(request.cluster, expires, makers)
+        secret = await self._agent_credentials.invite(request.cluster, expires, makers)
         token = JoinToken(secret, self._ca_pem)
         return pb.CreateJoinTokenResponse(token=token.encode(), expires_at=int(expires))
 

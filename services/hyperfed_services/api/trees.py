@@ -14,10 +14,10 @@ from hyperfed.v1 import tree_pb2 as pb
 from hyperfed.v1 import tree_pb2_grpc as pb_grpc
 from hyperfed_hub.model.records import Placement
 from hyperfed_hub.status.live_tree import live_tree
-from hyperfed_services.api.agent_proxy import Asker
-from hyperfed_services.api.pod_status import sight
+from hyperfed_services.api.agent_proxy import AgentProxy
+from hyperfed_services.api.pod_status import observe_pods
 from hyperfed_services.api.views import Views
-from hyperfed_services.election.client import Directory
+from hyperfed_services.election.client import LeaderClient
 from hyperfed_services.rpc import Context
 from hyperfed_services.store.format import Stored
 from hyperfed_services.store.lookup import find, find_kind
@@ -27,8 +27,10 @@ _STEPS_AT_ONCE = 16
 
 
 class Trees(pb_grpc.TreeServiceServicer):
-    def __init__(self, mirror: Mirror, views: Views, leaders: Directory, asker: Asker) -> None:
-        self._mirror, self._views, self._leaders, self._asker = mirror, views, leaders, asker
+    def __init__(
+        self, mirror: Mirror, views: Views, leaders: LeaderClient, proxy: AgentProxy
+    ) -> None:
+        self._mirror, self._views, self._leaders, self._proxy = mirror, views, leaders, proxy
 
     async def Tree(self, request: pb.TreeRequest, context: Context) -> pb.TreeResponse:
         return pb.TreeResponse(tree=await self.as_json(request))
@@ -40,20 +42,20 @@ class Trees(pb_grpc.TreeServiceServicer):
             raise InvalidError(f"a {kind.key} is no workload, so it has no tree")
         if not request.name:
             raise InvalidError(f"the name of the {kind.key} is missing")
-        told = await self._views.describe([find(mirror, kind, name)])
+        details = await self._views.describe([find(mirror, kind, name)])
         # Found again, so that the object, its status and its placement are of one moment.
         stored = find(mirror, kind, name)
         build = self._of_flow if kind is JOBFLOW else self._of_workload
-        root = await build(stored, self._views.full(stored, told), request.pods)
+        root = await build(stored, self._views.full(stored, details), request.pods)
         return await asyncio.to_thread(lambda: orjson.dumps(root.to_json()))
 
     async def _of_workload(self, stored: Stored, obj: Json, pods: bool) -> Node:
         mirror, workload = self._mirror, stored.workload
         assert workload
         placement = mirror.placements.get(stored.uid) or Placement(stored.uid, workload.namespace)
-        asker = self._asker if pods else None
-        sightings = await sight(placement, mirror.revision, self._leaders, asker)
-        return await asyncio.to_thread(live_tree, obj, workload, placement, sightings)
+        proxy = self._proxy if pods else None
+        observed = await observe_pods(placement, mirror.revision, self._leaders, proxy)
+        return await asyncio.to_thread(live_tree, obj, workload, placement, observed)
 
     async def _of_flow(self, stored: Stored, obj: Json, pods: bool) -> Node:
         objects, (namespace, name) = self._mirror.objects, stored.name
@@ -68,12 +70,12 @@ class Trees(pb_grpc.TreeServiceServicer):
                 and job.workload.labels.get(marks.FLOW) == f"{namespace}.{name}"
             ):
                 jobs[step["name"]] = job
-        told = await self._views.describe(list(jobs.values()))
+        details = await self._views.describe(list(jobs.values()))
         live: dict[str, Node] = {}
         for start in range(0, len(jobs), _STEPS_AT_ONCE):
             batch = list(jobs)[start : start + _STEPS_AT_ONCE]
             trees = (
-                self._of_workload(jobs[s], self._views.full(jobs[s], told), pods) for s in batch
+                self._of_workload(jobs[s], self._views.full(jobs[s], details), pods) for s in batch
             )
             live.update(zip(batch, await asyncio.gather(*trees), strict=True))
         return await asyncio.to_thread(flow_tree, obj, templates, live)

@@ -18,9 +18,9 @@ from hyperfed_hub.model.text import timestamp
 from hyperfed_hub.policy.derived import derived_policies
 from hyperfed_hub.status.cluster_status import cluster_status
 from hyperfed_hub.status.rollup import roll_up
-from hyperfed_services.api.remaining_jobs import FINISHED, leftovers
-from hyperfed_services.controllers.flows.cache import Book
-from hyperfed_services.election.client import Directory
+from hyperfed_services.api.remaining_jobs import FINISHED, remaining_jobs
+from hyperfed_services.controllers.flows.cache import FlowCache
+from hyperfed_services.election.client import LeaderClient
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.format import Name, Stored
 from hyperfed_services.store.mirror import Mirror
@@ -32,19 +32,19 @@ BATCH = 50
 _DESCRIBE_SECONDS = 3
 
 
-def _age(cluster: str, told: DescribeResponse) -> Json:
-    contact = told.contacts.get(cluster)
+def _age(cluster: str, details: DescribeResponse) -> Json:
+    contact = details.contacts.get(cluster)
     heard = contact and contact.HasField("report_age_seconds")
     return {"reportAgeSeconds": contact.report_age_seconds} if contact and heard else {}
 
 
-def _why(told: DescribeResponse, uid: str) -> str:
-    message: str = orjson.loads(told.waiting.get(uid) or b"{}").get("message", "")
+def _why(details: DescribeResponse, uid: str) -> str:
+    message: str = orjson.loads(details.waiting.get(uid) or b"{}").get("message", "")
     return message
 
 
-def _queue_status(name: str, told: DescribeResponse) -> Json:
-    status: Json = orjson.loads(told.queues.get(name) or b'{"state": "Open"}')
+def _queue_status(name: str, details: DescribeResponse) -> Json:
+    status: Json = orjson.loads(details.queues.get(name) or b'{"state": "Open"}')
     return status
 
 
@@ -58,7 +58,9 @@ def event_json(event: Event) -> Json:
 
 
 class Views:
-    def __init__(self, mirror: Mirror, leaders: Directory, flows: Book | None = None) -> None:
+    def __init__(
+        self, mirror: Mirror, leaders: LeaderClient, flows: FlowCache | None = None
+    ) -> None:
         self._mirror, self._leaders, self.flows = mirror, leaders, flows
 
     async def describe(
@@ -102,34 +104,36 @@ class Views:
             obj["data"] = dict.fromkeys(obj.get("data", ()), HIDDEN)
         return obj
 
-    def encoded(self, stored: Stored, told: DescribeResponse) -> bytes:
+    def encoded(self, stored: Stored, details: DescribeResponse) -> bytes:
         """`full` as JSON. Why a workload waits is long in a large fleet, and goes in unread."""
         if not stored.workload:
-            return orjson.dumps(self.full(stored, told))
-        status = self._workload_status(stored.workload, told, orjson.Fragment)
+            return orjson.dumps(self.full(stored, details))
+        status = self._workload_status(stored.workload, details, orjson.Fragment)
         return orjson.dumps(self.bare(stored) | {"status": status})
 
-    def full(self, stored: Stored, told: DescribeResponse) -> Json:
+    def full(self, stored: Stored, details: DescribeResponse) -> Json:
         obj, name = self.bare(stored), stored.name[1]
         if stored.workload:
-            obj["status"] = self._workload_status(stored.workload, told, orjson.loads)
+            obj["status"] = self._workload_status(stored.workload, details, orjson.loads)
         elif stored.kind is CLUSTER:
-            status = told.clusters.get(name)
+            status = details.clusters.get(name)
             obj["status"] = orjson.loads(status) if status else self._stored_status(name)
-            obj["status"] |= _age(name, told)
+            obj["status"] |= _age(name, details)
         elif stored.kind is QUEUE:
-            obj["status"] = _queue_status(name, told)
+            obj["status"] = _queue_status(name, details)
         elif self.flows and stored.kind in FLOW_KINDS:
-            obj["status"] = self.flows.status(stored, partial(_why, told))
+            obj["status"] = self.flows.status(stored, partial(_why, details))
         return obj
 
     def _stored_status(self, cluster: str) -> Json:
         last = self._mirror.plain[fmt.SUMMARIES].get(cluster)
-        jobs = sum(job.state != FINISHED for job in leftovers(self._mirror.placements, cluster))
+        jobs = sum(
+            job.state != FINISHED for job in remaining_jobs(self._mirror.placements, cluster)
+        )
         return (last or cluster_status(None, {}, time.time())) | {"jobs": jobs}
 
     def _workload_status(
-        self, workload: Workload, told: DescribeResponse, read: Callable[[bytes], object]
+        self, workload: Workload, details: DescribeResponse, read: Callable[[bytes], object]
     ) -> Json:
         uid = workload.uid
         placement = self._mirror.placements.get(uid) or Placement(uid, workload.namespace)
@@ -138,24 +142,26 @@ class Views:
             status = roll_up(workload, placement, lambda _: None, status or {})
         placed = {(c.group, c.index) for c in placement.children.values() if c.placed}
         children = [
-            self._live(child, told) if (child.get("group", ""), child["index"]) in placed else child
+            self._live(child, details)
+            if (child.get("group", ""), child["index"]) in placed
+            else child
             for child in status["children"]
         ]
         events = list(map(event_json, placement.events))
-        waiting = told.waiting.get(uid)
+        waiting = details.waiting.get(uid)
         extra = {"children": children, "events": events, "waiting": waiting and read(waiting)}
         return status | {field: value for field, value in extra.items() if value}
 
-    def _live(self, child: Json, told: DescribeResponse) -> Json:
+    def _live(self, child: Json, details: DescribeResponse) -> Json:
         cluster = child.get("cluster", "")
-        if cluster in told.contacts:
-            ready = told.contacts[cluster].ready
+        if cluster in details.contacts:
+            ready = details.contacts[cluster].ready
         else:
             ready = self._mirror.plain[fmt.SUMMARIES].get(cluster, {}).get("phase") == "Ready"
         if not cluster or ready:
-            return child | _age(cluster, told)
+            return child | _age(cluster, details)
         message = f"{cluster} isn't reporting; this was last {child['phase']}"
-        return child | _age(cluster, told) | {"phase": "Unknown", "message": message}
+        return child | _age(cluster, details) | {"phase": "Unknown", "message": message}
 
     async def default_queue(self) -> dict[Name, Json]:
         """It exists, with no limits, until someone applies one of that name."""

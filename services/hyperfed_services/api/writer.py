@@ -26,7 +26,7 @@ from hyperfed.v1.api_pb2 import Leftover
 from hyperfed_hub.flows.records import retried
 from hyperfed_hub.lifecycle.restoring import restored_placement
 from hyperfed_hub.lifecycle.validation import ChildNames
-from hyperfed_services.access.credentials import Enrolment
+from hyperfed_services.access.credentials import AgentCredentials
 from hyperfed_services.access.roles import acting
 from hyperfed_services.api.changes import (
     Change,
@@ -37,14 +37,14 @@ from hyperfed_services.api.changes import (
 )
 from hyperfed_services.api.deletion import Wanted, check_deletion, review_many, step_conditions
 from hyperfed_services.api.group_commit import GroupCommit
-from hyperfed_services.api.remaining_jobs import leftovers, refuse_if_busy
+from hyperfed_services.api.remaining_jobs import refuse_if_busy, remaining_jobs
 from hyperfed_services.controllers.flows.storage import (
     encode_flow,
+    encode_restored_flow,
     end_unrecorded,
     flow_key,
     flow_record,
     has_records,
-    revived_flow,
 )
 from hyperfed_services.rpc import RefusedError
 from hyperfed_services.store import format as fmt
@@ -96,9 +96,9 @@ async def checked(
     return [objects[index] for index in range(len(raw))], warnings
 
 
-class Writer:
-    def __init__(self, mirror: Mirror, enrolment: Enrolment) -> None:
-        self._mirror, self._enrolment = mirror, enrolment
+class ObjectWriter:
+    def __init__(self, mirror: Mirror, agent_credentials: AgentCredentials) -> None:
+        self._mirror, self._agent_credentials = mirror, agent_credentials
         self._names = ChildNames()
         # The guard keys keep writes correct. The lock only spares them from retrying.
         self._lock = asyncio.Lock()
@@ -112,13 +112,13 @@ class Writer:
             if new and new.workload:
                 self._names.add(new.workload)
 
-    def rehearse(self, objects: Sequence[Json], *, restart: bool) -> list[Change]:
+    def dry_run(self, objects: Sequence[Json], *, restart: bool) -> list[Change]:
         named = [name_generated(obj, self._mirror) for obj in objects]
         return Review(self._mirror, self._names, restart).changes(named, time.time())
 
     async def apply(self, objects: Sequence[Json], *, restart: bool = False) -> list[Change]:
         named = [name_generated(obj, self._mirror) for obj in objects]
-        prepare = partial(self.rehearse, named, restart=restart)
+        prepare = partial(self.dry_run, named, restart=restart)
         with tracing.span("store"):
             changes = await self._together.store(named, prepare)
             return changes or await self._store_in_turn(prepare, None)
@@ -126,7 +126,7 @@ class Writer:
     async def add(self, objects: Sequence[Json], expect: Mapping[str, int]) -> list[Change] | None:
         """`apply` for new workloads, if the keys have these revisions. Else it writes nothing."""
         named = [name_generated(obj, self._mirror) for obj in objects]
-        prepare = partial(self.rehearse, named, restart=False)
+        prepare = partial(self.dry_run, named, restart=False)
         with tracing.span("store"):
             return await self._together.store(named, prepare, expect)
 
@@ -135,7 +135,7 @@ class Writer:
         hold: dict[str, bytes | None] = {}
 
         def prepare() -> list[Change]:
-            [change] = changes = self.rehearse([obj], restart=False)
+            [change] = changes = self.dry_run([obj], restart=False)
             new = change.new
             hold.clear()
             if new.kind.runs and not change.old:
@@ -146,7 +146,7 @@ class Writer:
                     placement = fmt.encode_placement(restored_placement(new.workload, None))
                     hold[fmt.key(fmt.PLACEMENTS, new.uid)] = placement
                 elif held:
-                    hold[flow_key(new.uid)] = revived_flow(new.uid, {})
+                    hold[flow_key(new.uid)] = encode_restored_flow(new.uid, {})
             return changes
 
         return (await self._store(prepare, hold))[0].new
@@ -185,7 +185,7 @@ class Writer:
 
         def prepare() -> list[Change]:
             known = ("", cluster) in self._mirror.objects[CLUSTER]
-            return [] if known else self.rehearse([obj], restart=False)
+            return [] if known else self.dry_run([obj], restart=False)
 
         if prepare():
             await self._store(prepare)
@@ -310,18 +310,18 @@ class Writer:
         await mirror.sync()
         if mirror.revision_of(key) != stored.revision:
             return False
-        await mirror.witness(Txn({key: None}), mirror.batches.erase(key))
+        await mirror.audited(Txn({key: None}), mirror.batches.erase(key))
         await mirror.sync()
         # If etcd has got room meanwhile, a batch may have moved the object out of the way.
         left = mirror.objects[stored.kind].get(stored.name)
         return not (left and left.uid == stored.uid)
 
     def _retire(self, cluster: str, txn: Txn, force: bool) -> list[Leftover]:
-        left = leftovers(self._mirror.placements, cluster)
+        left = remaining_jobs(self._mirror.placements, cluster)
         if not force:
             refuse_if_busy(cluster, left)
             txn.quiet[fmt.key(fmt.PLACEMENTS, "")] = self._mirror.revision
-        txn.writes |= self._enrolment.revocation(cluster)
+        txn.writes |= self._agent_credentials.revocation(cluster)
         txn.writes[fmt.key(fmt.SUMMARIES, cluster)] = None
         return left
 

@@ -17,7 +17,7 @@ from hyperfed.kube import KubeError
 from hyperfed.registry import JOBFLOW
 from hyperfed_hub.lifecycle.restoring import restored_object
 from hyperfed_services.api.ownership import bridged, is_from, origin_of
-from hyperfed_services.api.writer import Writer, checked
+from hyperfed_services.api.writer import ObjectWriter, checked
 from hyperfed_services.bridge.control import Control, Key, fetch
 from hyperfed_services.bridge.dependencies import Dependencies, NamesakeError, needs_of
 from hyperfed_services.bridge.objects import (
@@ -43,7 +43,7 @@ _HELD = (
 
 
 @dataclass(slots=True)
-class Memo:
+class ObjectState:
     """What is known of one object in this term."""
 
     uid: str
@@ -60,7 +60,7 @@ class Memo:
 
 class Admission:
     def __init__(
-        self, mirror: Mirror, writer: Writer, control: Control, dependencies: Dependencies
+        self, mirror: Mirror, writer: ObjectWriter, control: Control, dependencies: Dependencies
     ) -> None:
         self._mirror, self._writer = mirror, writer
         self._control, self._dependencies = control, dependencies
@@ -102,13 +102,13 @@ class Admission:
                     await self._writer.delete(kind, name, stored.uid, force=True)
 
     async def admit(
-        self, key: Key, obj: Json, memo: Memo, vet: Callable[[bool], Awaitable[None]]
+        self, key: Key, obj: Json, state: ObjectState, vet: Callable[[bool], Awaitable[None]]
     ) -> bool:
         """Returns whether the hub has something to say of the object.
 
         `vet` comes before a job is stored or edited, and is told whether the job is new.
         """
-        kind, stored, stage = key[0], self.record(key, memo.uid), Stage.NEW
+        kind, stored, stage = key[0], self.record(key, state.uid), Stage.NEW
         if kind.runs:
             stage = stage_of(obj, own_status=self._control.served[kind].own_status)
         ended, held = self._progress(stored) if stored else (False, stage is not Stage.NEW)
@@ -116,25 +116,25 @@ class Admission:
             # The hub has dropped its record, or has one from before the end.
             return False
         manifest = manifest_of(obj)
-        memo.may_resume = held and (memo.may_resume or not is_resumed(obj))
-        if held and not memo.may_resume:
+        state.may_resume = held and (state.may_resume or not is_resumed(obj))
+        if held and not state.may_resume:
             manifest |= restored_object({"metadata": manifest["metadata"]})
         content = digest_of([manifest, held])
-        if stored and ended and not memo.taken and marked_stage(obj) is Stage.FINISHED:
+        if stored and ended and not state.taken and marked_stage(obj) is Stage.FINISHED:
             # So a restart costs nothing for the many that have finished.
-            memo.taken = content, stored.revision
+            state.taken = content, stored.revision
             return False
-        if not stored or memo.taken != (content, stored.revision):
+        if not stored or state.taken != (content, stored.revision):
             try:
                 if kind.runs:
                     await vet(not (stored or held))
-                stored, warnings = await self._store(key, manifest, memo.uid, held)
-                memo.taken, memo.verdict = (content, stored.revision), Verdict("", warnings)
+                stored, warnings = await self._store(key, manifest, state.uid, held)
+                state.taken, state.verdict = (content, stored.revision), Verdict("", warnings)
             except InvalidError as error:
-                memo.taken, memo.verdict = None, Verdict("; ".join(map(str, error.problems)))
+                state.taken, state.verdict = None, Verdict("; ".join(map(str, error.problems)))
             finally:
                 self._dependencies.note(key)
-        memo.judged = version_of(obj)
+        state.judged = version_of(obj)
         return True
 
     async def _store(
@@ -145,7 +145,7 @@ class Admission:
             [raw], definitions(self._mirror), known.object if known else None
         )
         obj = bridged(obj, uid, self._control.origin)
-        [change] = self._writer.rehearse([obj], restart=False)
+        [change] = self._writer.dry_run([obj], restart=False)
         warnings = [str(problem) for _, problem in found] + [_HELD] * held
         needs, stored = needs_of(change.new), self.record(key, uid)
         try:

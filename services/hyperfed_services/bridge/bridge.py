@@ -19,14 +19,14 @@ from hyperfed.v1.leader_pb2 import DescribeResponse
 from hyperfed_services.access.roles import ADMIN, Caller, acting
 from hyperfed_services.api.ownership import origin_of
 from hyperfed_services.api.views import BATCH, Views
-from hyperfed_services.api.writer import Writer
-from hyperfed_services.bridge.admission import Admission, Memo
+from hyperfed_services.api.writer import ObjectWriter
+from hyperfed_services.bridge.admission import Admission, ObjectState
 from hyperfed_services.bridge.control import Control, Key
 from hyperfed_services.bridge.dependencies import Dependencies
 from hyperfed_services.bridge.objects import Stage, is_for_hub, marked_stage
 from hyperfed_services.bridge.publisher import Publisher
+from hyperfed_services.bridge.refusal_tracker import RefusalTracker
 from hyperfed_services.bridge.scope import FOLLOWING, Scope
-from hyperfed_services.bridge.vetting import Vetting
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.format import Stored
 from hyperfed_services.store.leadership import Leadership
@@ -50,7 +50,7 @@ _WRITERS = 8
 
 class Bridge:
     def __init__(
-        self, client: KubeClient, scope: Scope, mirror: Mirror, writer: Writer, views: Views
+        self, client: KubeClient, scope: Scope, mirror: Mirror, writer: ObjectWriter, views: Views
     ) -> None:
         self._parts = client, scope, mirror, writer, views
         self._term: _Term | None = None
@@ -76,7 +76,7 @@ class _Term:
         client: KubeClient,
         scope: Scope,
         mirror: Mirror,
-        writer: Writer,
+        writer: ObjectWriter,
         views: Views,
         leadership: Leadership,
     ) -> None:
@@ -88,11 +88,11 @@ class _Term:
         self._dependencies = Dependencies(mirror, writer, self._control, self._flows, self._touch)
         self._admission = Admission(mirror, writer, self._control, self._dependencies)
         self._publisher, self._slots = Publisher(self._control), asyncio.Semaphore(_WRITERS)
-        self._memos: dict[Key, Memo] = {}
-        self._vetting = Vetting(mirror, self._control, self._memos, self._touch)
+        self._states: dict[Key, ObjectState] = {}
+        self._refusal_tracker = RefusalTracker(mirror, self._control, self._states, self._touch)
         self._due: dict[Key, float] = {}
         """Each with the time from which it is due."""
-        self._restless: dict[Key, None] = {}
+        self._polled: dict[Key, None] = {}
         self._failed: dict[Key, float] = {}
         """Like `_due`, but an edit of one is looked at sooner."""
         self._wake = asyncio.Event()
@@ -122,7 +122,7 @@ class _Term:
         others += self._flows.changed(delta)
         for stored in filter(None, edited + placed + others):
             key = stored.kind, stored.name
-            if origin_of(stored.object) is not None or key in self._memos or key[0] in FOLLOWING:
+            if origin_of(stored.object) is not None or key in self._states or key[0] in FOLLOWING:
                 self._touch(key)
 
     async def run(self) -> None:
@@ -136,7 +136,7 @@ class _Term:
                 tasks.create_task(self._control.run(kinds, self._touch_kind), name="bridge")
                 tasks.create_task(self._dependencies.run(), name="bridge")
                 tasks.create_task(self._sweep(), name="bridge")
-                await self._vetting.resume([*kinds(), *FOLLOWING])
+                await self._refusal_tracker.resume([*kinds(), *FOLLOWING])
                 await self._gather()
                 while True:
                     await self._turn(await self._next())
@@ -147,19 +147,19 @@ class _Term:
         """Else a restart would show every running child as Unknown for a moment."""
         deadline, mirror = time.monotonic() + _GATHER_SECONDS, self._mirror
         while time.monotonic() < deadline:
-            told = await self._views.describe(mirror.objects[CLUSTER].values())
+            details = await self._views.describe(mirror.objects[CLUSTER].values())
             were = (
                 n for n, last in mirror.plain[fmt.SUMMARIES].items() if last["phase"] == "Ready"
             )
-            if all(told.contacts[name].ready for name in were):
+            if all(details.contacts[name].ready for name in were):
                 return
             await asyncio.sleep(_PAUSE_SECONDS)
 
     async def _sweep(self) -> None:
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
-            for key in list(islice(self._restless, _SWEPT)):
-                self._restless[key] = self._restless.pop(key)
+            for key in list(islice(self._polled, _SWEPT)):
+                self._polled[key] = self._polled.pop(key)
                 self._touch(key)
             for key in [key for key, at in self._failed.items() if at <= time.monotonic()]:
                 del self._failed[key]
@@ -186,10 +186,10 @@ class _Term:
 
     async def _turn(self, keys: Sequence[Key]) -> None:
         for key in keys:
-            self._memo(key)
+            self._state(key)
         # One time for the whole turn, or a later job could become due before an earlier one.
         now = time.monotonic()
-        self._vetting.new_turn()
+        self._refusal_tracker.new_turn()
         for start in range(0, len(keys), BATCH):
             showing = []
             for key in keys[start : start + BATCH]:
@@ -197,7 +197,7 @@ class _Term:
                 async with self._retrying(key):
                     showing += [key] if await self._align(key, now) else []
                     if key[0] not in FOLLOWING:
-                        await self._vetting.settle(key)
+                        await self._refusal_tracker.settle(key)
             await self._show(showing)
             await asyncio.sleep(0)
 
@@ -208,12 +208,12 @@ class _Term:
         except HyperfedError as error:
             forbidden = isinstance(error, KubeError) and error.status == 403
             if isinstance(error, KubeError) and error.status not in (404, 409):
-                self._control.complaints.say(f"keep a {key[0].key} in line", error)
+                self._control.faults.say(f"keep a {key[0].key} in line", error)
             self._touch(key, _FORBIDDEN_SECONDS if forbidden else _RETRY_SECONDS)
         except Exception as error:
             # One odd object must not end the controller's term.
             log.exception("the bridge failed on %s %s", key[0].key, "/".join(key[1]))
-            self._restless.pop(key, None)
+            self._polled.pop(key, None)
             self._failed[key] = time.monotonic() + _FAILED_SECONDS
             with suppress(Exception):
                 if obj := self._wanted(key):
@@ -223,14 +223,14 @@ class _Term:
         obj = self._control.cached(key)
         return obj if obj and is_for_hub(obj, key[0]) else None
 
-    def _memo(self, key: Key) -> Memo | None:
+    def _state(self, key: Key) -> ObjectState | None:
         if not (obj := self._wanted(key)):
-            self._memos.pop(key, None)
-            self._restless.pop(key, None)
+            self._states.pop(key, None)
+            self._polled.pop(key, None)
             return None
-        if key not in self._memos or self._memos[key].uid != obj["metadata"]["uid"]:
-            self._memos[key] = Memo(obj["metadata"]["uid"])
-        return self._memos[key]
+        if key not in self._states or self._states[key].uid != obj["metadata"]["uid"]:
+            self._states[key] = ObjectState(obj["metadata"]["uid"])
+        return self._states[key]
 
     async def _align(self, key: Key, now: float) -> bool:
         """Returns whether the object has a status to show."""
@@ -243,40 +243,40 @@ class _Term:
         if not self._control.informer(key):
             return False
         await self._admission.remove_if_deleted(key)
-        obj, memo = self._wanted(key), self._memo(key)
-        if not (obj and memo):
+        obj, state = self._wanted(key), self._state(key)
+        if not (obj and state):
             return False
-        early = memo.seen + _SETTLE_SECONDS - now
-        if kind.runs and early > 0 and not self._admission.record(key, memo.uid):
+        early = state.seen + _SETTLE_SECONDS - now
+        if kind.runs and early > 0 and not self._admission.record(key, state.uid):
             self._touch(key, early)
             return False
-        vet = partial(self._vetting.look_for_rules, key[1][0])
-        if not (news := await self._admission.admit(key, obj, memo, vet)):
-            self._restless.pop(key, None)
-        return news
+        vet = partial(self._refusal_tracker.look_for_rules, key[1][0])
+        if not (has_status := await self._admission.admit(key, obj, state, vet)):
+            self._polled.pop(key, None)
+        return has_status
 
     async def _show(self, keys: Iterable[Key]) -> None:
-        records = (self._admission.record(key, self._memos[key].uid) for key in keys)
-        told = await self._views.describe(records)
+        records = (self._admission.record(key, self._states[key].uid) for key in keys)
+        details = await self._views.describe(records)
         async with asyncio.TaskGroup() as tasks:
             for key in keys:
-                tasks.create_task(self._show_one(key, told), name="bridge")
+                tasks.create_task(self._show_one(key, details), name="bridge")
 
-    async def _show_one(self, key: Key, told: DescribeResponse) -> None:
+    async def _show_one(self, key: Key, details: DescribeResponse) -> None:
         async with self._slots:
-            obj, memo = self._wanted(key), self._memos[key]
-            stored = self._admission.record(key, memo.uid)
+            obj, state = self._wanted(key), self._states[key]
+            stored = self._admission.record(key, state.uid)
             if not (
-                obj and obj["metadata"]["uid"] == memo.uid and (stored or memo.verdict.refusal)
+                obj and obj["metadata"]["uid"] == state.uid and (stored or state.verdict.refusal)
             ):
                 return
             unfinished = stored and stored.kind.runs and not self._admission.ended(stored)
-            if unfinished or memo.verdict.refusal or key[0] is QUEUE:
-                self._restless.setdefault(key)
+            if unfinished or state.verdict.refusal or key[0] is QUEUE:
+                self._polled.setdefault(key)
             else:
-                self._restless.pop(key, None)
+                self._polled.pop(key, None)
             async with self._retrying(key):
                 if not self._leadership.certain:
                     raise UnavailableError("another hub may lead by now")
-                held = self._views.full(stored, told).get("status", {}) if stored else None
-                await self._publisher.show(key, obj, held, memo.verdict, memo.shown)
+                held = self._views.full(stored, details).get("status", {}) if stored else None
+                await self._publisher.show(key, obj, held, state.verdict, state.shown)

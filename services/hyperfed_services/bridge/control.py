@@ -42,7 +42,7 @@ async def fetch(client: KubeClient, path: str) -> Json | None:
         raise
 
 
-class Complaints:
+class FaultLog:
     """Logs a lasting fault once."""
 
     def __init__(self) -> None:
@@ -74,7 +74,7 @@ class Control:
         self.served: dict[Kind, Served] = {}
         self.origin = ""
         """The UID of its kube-system namespace, if we may read that."""
-        self.complaints = Complaints()
+        self.faults = FaultLog()
         self.discovered = asyncio.Event()
         self._missed: set[Kind] = set()
         self._unknown: set[str] = set()
@@ -108,7 +108,7 @@ class Control:
                         on_served(kind)
                     self.discovered.set()
                 except KubeError as error:
-                    self.complaints.say("read the control cluster", error)
+                    self.faults.say("read the control cluster", error)
                 await asyncio.sleep(_DISCOVERY_SECONDS if self.discovered.is_set() else 0.5)
 
     async def identify(self) -> None:
@@ -118,7 +118,7 @@ class Control:
         except KubeError as error:
             if error.status != 403:
                 raise
-            self.complaints.say("tell this control cluster from another", error)
+            self.faults.say("tell this control cluster from another", error)
 
     async def _discover(self, kinds: Sequence[Kind]) -> list[Kind]:
         """Returns those that are newly served, or in another way."""
@@ -131,19 +131,19 @@ class Control:
         for version in {v for k in kinds for v in (k.api_version, *k.other_versions)} & offered:
             with suppress(KubeError):
                 resources[version] = (await self.client.get(f"/apis/{version}"))["resources"]
-        news = []
+        changed = []
         for kind in kinds:
             found, known = _find(kind, resources), self.served.get(kind)
             if found and not (known and _alike(known, found)):
                 for task in known.tasks if known else ():
                     task.cancel()
                 self.served[kind] = found
-                news.append(kind)
+                changed.append(kind)
         if missing := [k for k in kinds if k not in self.served and k not in self._missed]:
             self._missed.update(missing)
             names = ", ".join(kind.key for kind in missing)
             log.warning("the control cluster has no CRD for %s; the bridge waits for that", names)
-        return news
+        return changed
 
     def _follow(self, kind: Kind, tasks: asyncio.TaskGroup) -> None:
         def changed(old: Json | None, new: Json | None) -> None:

@@ -15,12 +15,12 @@ from hyperfed.kube import Informer, KubeError
 from hyperfed.registry import JOB_TEMPLATE, SECRET, SERVICE_ACCOUNT
 from hyperfed_hub.model.records import Placement
 from hyperfed_services.api.ownership import bridged, is_from, origin_of
-from hyperfed_services.api.writer import Writer
+from hyperfed_services.api.writer import ObjectWriter
 from hyperfed_services.bridge.control import Control, Key, fetch, path_to
 from hyperfed_services.bridge.objects import is_for_hub, manifest_of, slim
-from hyperfed_services.bridge.refusals import Refusals, unaccepted
+from hyperfed_services.bridge.refusals import RefusalRecords, unaccepted
 from hyperfed_services.bridge.scope import FOLLOWING
-from hyperfed_services.controllers.flows.cache import Book
+from hyperfed_services.controllers.flows.cache import FlowCache
 from hyperfed_services.store.format import Stored
 from hyperfed_services.store.mirror import Mirror
 
@@ -69,13 +69,13 @@ class Dependencies:
     def __init__(
         self,
         mirror: Mirror,
-        writer: Writer,
+        writer: ObjectWriter,
         control: Control,
-        flows: Book,
+        flows: FlowCache,
         touch: Callable[[Key], None],
     ) -> None:
         self._mirror, self._writer, self._control, self._touch = mirror, writer, control, touch
-        self._flows, self._refusals = flows, Refusals(mirror)
+        self._flows, self._refusals = flows, RefusalRecords(mirror)
         self._needs: dict[Key, set[Key]] = {}
         self._users = Counter[Key]()
         self._watched = Counter[Key]()

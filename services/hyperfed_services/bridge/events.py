@@ -19,7 +19,7 @@ _LONGEST_MESSAGE = 1024
 _SOON_PLACED = "about to be placed"
 
 
-class _News(NamedTuple):
+class _Occurrence(NamedTuple):
     reason: str
     message: str
     warning: bool
@@ -31,8 +31,8 @@ class _News(NamedTuple):
 def events_for(obj: Json, held: Json, verdict: Verdict, now: float) -> list[Json]:
     """`held` is the hub's status. What an API server would have dropped by now is left out."""
     oldest = timestamp(now - _KEPT_SECONDS)
-    news = [*_standing(held, verdict, now), *_history(held)]
-    return [_event(obj, item) for item in news if item.time > oldest]
+    occurrences = [*_standing(held, verdict, now), *_history(held)]
+    return [_event(obj, item) for item in occurrences if item.time > oldest]
 
 
 def failure_event(obj: Json, error: Exception, now: float) -> Json:
@@ -41,58 +41,60 @@ def failure_event(obj: Json, error: Exception, now: float) -> Json:
         f"the hub failed on this object with {type(error).__name__}, so its status may be missing "
         "or out of date. The hub tries again each minute, and its log has the cause"
     )
-    return _event(obj, _News("HubFailed", text, True, timestamp(now), (text, _period(now))))
+    return _event(obj, _Occurrence("HubFailed", text, True, timestamp(now), (text, _period(now))))
 
 
 def _period(now: float) -> float:
     return now // (_KEPT_SECONDS / 2)
 
 
-def _standing(held: Json, verdict: Verdict, now: float) -> Iterator[_News]:
+def _standing(held: Json, verdict: Verdict, now: float) -> Iterator[_Occurrence]:
     """What is still so is said again before its Event expires."""
     time, period = timestamp(now), _period(now)
     if verdict.refusal:
-        yield _News("Refused", verdict.refusal, True, time, (verdict.refusal, period))
+        yield _Occurrence("Refused", verdict.refusal, True, time, (verdict.refusal, period))
     for warning in verdict.warnings:
-        yield _News("Doubtful", warning, True, time, warning)
+        yield _Occurrence("Doubtful", warning, True, time, warning)
     if (why := waiting_message(held)) and _SOON_PLACED not in why:
         waiting = held["waiting"]
         # Free GPUs come and go all the time. The status has the present numbers.
         gist = re.sub(r"\d+", "", waiting["message"])
-        yield _News("Waiting", why, bool(waiting.get("never")), time, (gist, period))
+        yield _Occurrence("Waiting", why, bool(waiting.get("never")), time, (gist, period))
 
 
-def _history(held: Json) -> Iterator[_News]:
+def _history(held: Json) -> Iterator[_Occurrence]:
     for event in held.get("events", ()):
         warning = event["type"] == "Warning"
-        yield _News(event["reason"], event["message"], warning, event["time"], event)
+        yield _Occurrence(event["reason"], event["message"], warning, event["time"], event)
     for step in held.get("steps", ()):
         name, phase = step["name"], step["phase"]
         if time := step.get("startTime"):
-            yield _News("StepStarted", f"{name} runs as {step['job']}", False, time, (name, time))
+            yield _Occurrence(
+                "StepStarted", f"{name} runs as {step['job']}", False, time, (name, time)
+            )
         if time := step.get("endTime"):
             text = ": ".join(filter(None, (name, step.get("message"))))
-            yield _News(f"Step{phase}", text, phase == "Failed", time, (name, time))
+            yield _Occurrence(f"Step{phase}", text, phase == "Failed", time, (name, time))
     if "steps" in held and held["phase"] in ENDS:
         time = held["completionTime"]
-        yield _News(held["phase"], held["message"], held["phase"] == "Failed", time, time)
+        yield _Occurrence(held["phase"], held["message"], held["phase"] == "Failed", time, time)
 
 
-def _event(obj: Json, news: _News) -> Json:
+def _event(obj: Json, occurrence: _Occurrence) -> Json:
     metadata = obj["metadata"]
     about = {key: metadata[key] for key in ("name", "namespace", "uid") if key in metadata}
-    digest = digest_of([metadata["uid"], news.reason, news.identity])[:16]
+    digest = digest_of([metadata["uid"], occurrence.reason, occurrence.identity])[:16]
     return {
         "metadata": {
             "name": f"{metadata['name'][:200].rstrip('.-')}.{digest}",
             "namespace": metadata.get("namespace", "default"),
         },
         "involvedObject": about | {"apiVersion": obj["apiVersion"], "kind": obj["kind"]},
-        "type": "Warning" if news.warning else "Normal",
-        "reason": news.reason,
-        "message": shortened(news.message, _LONGEST_MESSAGE),
+        "type": "Warning" if occurrence.warning else "Normal",
+        "reason": occurrence.reason,
+        "message": shortened(occurrence.message, _LONGEST_MESSAGE),
         "source": {"component": "hyperfed"},
-        "firstTimestamp": news.time,
-        "lastTimestamp": news.time,
+        "firstTimestamp": occurrence.time,
+        "lastTimestamp": occurrence.time,
         "count": 1,
     }

@@ -86,7 +86,7 @@ class Publisher:
                 if not _is_final(error):
                     raise
                 if status is choices[-1]:
-                    self._control.complaints.say(f"write the status of a {kind.key}", error)
+                    self._control.faults.say(f"write the status of a {kind.key}", error)
                     if error.status == 403:
                         return error
         shown.sent, shown.conditions = digest, choices[0]["conditions"]
@@ -109,7 +109,7 @@ class Publisher:
             await self._client.create(path, event)
         except KubeError as error:
             if _is_final(error):
-                self._control.complaints.say("write Events", error)
+                self._control.faults.say("write Events", error)
             elif error.status != 409:
                 raise
 

@@ -63,7 +63,7 @@ def _selectors(policy: Json) -> list[Json]:
     return list(checked["spec"]["resourceSelectors"]) if sound else []
 
 
-class Refusals:
+class RefusalRecords:
     def __init__(self, mirror: Mirror) -> None:
         self._mirror = mirror
 

@@ -122,7 +122,7 @@ class Controller:
             if position % _SLICE == 0:
                 await asyncio.sleep(0)
 
-    async def line_up(self) -> None:
+    async def queue_backlog(self) -> None:
         """Queue a long backlog. A hub that starts serves only afterwards, or its agents give up."""
         placements = self.state.placements
         unplaced = [w for uid, w in self.state.workloads.items() if uid not in placements]

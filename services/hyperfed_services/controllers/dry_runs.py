@@ -10,8 +10,8 @@ from hyperfed.errors import UnavailableError
 from hyperfed.v1 import inquiry_pb2 as pb
 from hyperfed_hub.cache.state import FleetState
 from hyperfed_hub.dryrun.admission_queries import Question, Questions
-from hyperfed_services.api.agent_proxy import Asker
-from hyperfed_services.election.leader_service import Office
+from hyperfed_services.api.agent_proxy import AgentProxy
+from hyperfed_services.election.leader_service import LeaderService
 from hyperfed_services.wire.agent_messages import sample_message
 
 log = logging.getLogger(__name__)
@@ -21,17 +21,17 @@ _PAUSE_SECONDS = 0.2
 _REPORT_POLL_SECONDS = 0.01
 
 
-async def ask(asker: Asker, state: FleetState, questions: Sequence[Question]) -> bool:
+async def ask(proxy: AgentProxy, state: FleetState, questions: Sequence[Question]) -> bool:
     """Whether `state` has learned anything. A member that doesn't answer is taken as it seems."""
-    return any(await asyncio.gather(*(_ask(asker, state, each) for each in questions)))
+    return any(await asyncio.gather(*(_ask(proxy, state, each) for each in questions)))
 
 
-async def _ask(asker: Asker, state: FleetState, question: Question) -> bool:
+async def _ask(proxy: AgentProxy, state: FleetState, question: Question) -> bool:
     cluster, sample = question
     message = pb.Question(admission=pb.AdmissionQuestion(pods=[sample_message(sample)]))
     try:
         async with asyncio.timeout(_ANSWER_SECONDS):
-            async with aclosing(asker.ask(cluster, message)) as answers:
+            async with aclosing(proxy.ask(cluster, message)) as answers:
                 reported = any([answer.admission.reported async for answer in answers])
             while reported and (member := state.members.get(cluster)):
                 if sample.shape in member.admissions:
@@ -42,9 +42,9 @@ async def _ask(asker: Asker, state: FleetState, question: Question) -> bool:
     return False
 
 
-async def ask_about_waiting(office: Office) -> None:
+async def ask_about_waiting(leader_service: LeaderService) -> None:
     """For as long as the office's controller leads."""
-    questions = Questions(scheduler := office.scheduler())
-    while office.ask:
+    questions = Questions(scheduler := leader_service.scheduler())
+    while leader_service.ask:
         await asyncio.sleep(_PAUSE_SECONDS)
-        await office.ask(scheduler.state, questions.due(time.time()))
+        await leader_service.ask(scheduler.state, questions.due(time.time()))

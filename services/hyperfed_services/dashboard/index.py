@@ -11,7 +11,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from hyperfed.registry import JOBFLOW
-from hyperfed_services.controllers.flows.cache import Book
+from hyperfed_services.controllers.flows.cache import FlowCache
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.format import Stored
 from hyperfed_services.store.mirror import Delta, Mirror
@@ -43,7 +43,7 @@ class Entry:
 class Index:
     """A change is only noted until somebody looks, and not even that before the first look."""
 
-    def __init__(self, mirror: Mirror, flows: Book) -> None:
+    def __init__(self, mirror: Mirror, flows: FlowCache) -> None:
         self._mirror, self._flows = mirror, flows
         self._entries: dict[str, Entry] = {}
         self._oldest_first: list[Entry] = []

@@ -18,7 +18,7 @@ from hyperfed_hub.model.history import all_runs
 from hyperfed_services.access.roles import Caller, Role
 from hyperfed_services.api.trees import Trees
 from hyperfed_services.api.views import Views, event_json
-from hyperfed_services.controllers.flows.cache import Book
+from hyperfed_services.controllers.flows.cache import FlowCache
 from hyperfed_services.dashboard import rows
 from hyperfed_services.dashboard.index import Facet, Index, window
 from hyperfed_services.logs.service import Logs
@@ -37,14 +37,16 @@ def _visible(tally: Counter[Facet], caller: Caller) -> dict[Facet, int]:
 
 
 class Pages:
-    def __init__(self, mirror: Mirror, views: Views, flows: Book, trees: Trees, logs: Logs) -> None:
+    def __init__(
+        self, mirror: Mirror, views: Views, flows: FlowCache, trees: Trees, logs: Logs
+    ) -> None:
         self._mirror, self._views, self._flows, self._trees = mirror, views, flows, trees
         self._logs, self._index = logs, Index(mirror, flows)
 
     async def _rows(self, chosen: Sequence[Stored]) -> list[Json]:
-        told, placements = await self._views.describe(chosen), self._mirror.placements
+        details, placements = await self._views.describe(chosen), self._mirror.placements
         return [
-            rows.workload_row(stored, self._views.full(stored, told), placements.get(stored.uid))
+            rows.workload_row(stored, self._views.full(stored, details), placements.get(stored.uid))
             for stored in chosen
         ]
 
@@ -78,8 +80,8 @@ class Pages:
     async def _all(self, kind: Kind, caller: Caller) -> dict[str, Json]:
         table = self._mirror.objects[kind]
         seen = [table[name] for name in sorted(table) if caller.sees(kind, name)]
-        told = await self._views.describe(seen)
-        return {stored.name[1]: self._views.full(stored, told) for stored in seen}
+        details = await self._views.describe(seen)
+        return {stored.name[1]: self._views.full(stored, details) for stored in seen}
 
     async def workloads(self, caller: Caller, request: pb.ShowWorkloadsRequest) -> Json:
         if len(words := request.search.lower().split()) > _MOST_WORDS:
@@ -122,9 +124,9 @@ class Pages:
         if request.tree:
             asked = TreeRequest(**target, pods=request.pods)
             view["tree"] = orjson.Fragment(await self._trees.as_json(asked))
-        told = await self._views.describe([find(mirror, kind, name)])
+        details = await self._views.describe([find(mirror, kind, name)])
         stored = find(mirror, kind, name)
-        obj, placement = self._views.full(stored, told), mirror.placements.get(stored.uid)
+        obj, placement = self._views.full(stored, details), mirror.placements.get(stored.uid)
         if request.manifest:
             view["manifest"] = _manifest(stored.object)
         if request.tree and (failures := self._logs.failures(FailuresRequest(**target))):

@@ -55,7 +55,7 @@ _HEADERS = {
 _LIVE = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
 
 
-class Pass:
+class LocalSession:
     """Stands in for a config's token, which so stays out of the browser and can only read."""
 
     def __init__(self) -> None:
@@ -91,7 +91,7 @@ def _line(message: Any) -> bytes:
 
 
 class _Site:
-    def __init__(self, hub: Connection, own: Pass | None) -> None:
+    def __init__(self, hub: Connection, own: LocalSession | None) -> None:
         self._hub, self._own = hub, own
         folder = files(__package__) / "static"
         self._files = {
@@ -159,7 +159,7 @@ async def serve(
     port: int,
     *,
     tls: ssl.SSLContext | None = None,
-    own: Pass | None = None,
+    own: LocalSession | None = None,
 ) -> AsyncIterator[int]:
     """Gives the port. The config's token is used only for whoever has `own`."""
     hub = Connection(config)

@@ -13,7 +13,7 @@ from hyperfed.errors import HyperfedError, InvalidError, UnavailableError
 from hyperfed.transport import bearer
 from hyperfed.v1 import leader_pb2 as pb
 from hyperfed.v1.leader_pb2_grpc import LeaderServiceStub
-from hyperfed_services.election.leader_service import Office
+from hyperfed_services.election.leader_service import LeaderService
 from hyperfed_services.rpc import DuplicateError, SupersededError
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.mirror import Delta, Mirror
@@ -34,13 +34,17 @@ class _Leader(NamedTuple):
     """Empty in this process."""
 
 
-class Directory:
+class LeaderClient:
     """A call raises UnavailableError if nobody leads, or once its leader has been replaced."""
 
     def __init__(
-        self, mirror: Mirror, office: Office, dial: Callable[[str], grpc.aio.Channel], token: str
+        self,
+        mirror: Mirror,
+        leader_service: LeaderService,
+        dial: Callable[[str], grpc.aio.Channel],
+        token: str,
     ) -> None:
-        self._mirror, self._office, self._dial = mirror, office, dial
+        self._mirror, self._leader_service, self._dial = mirror, leader_service, dial
         self._metadata = bearer(token)
         self._channels: dict[tuple[str, bool], tuple[grpc.aio.Channel, Any]] = {}
         self._calls: dict[asyncio.Timeout, tuple[str, _Leader]] = {}
@@ -49,9 +53,9 @@ class Directory:
 
     def _leader(self, role: str) -> _Leader | None:
         record = self._mirror.plain[fmt.GUARDS].get(f"{fmt.LEADER}/{role}")
-        seat = self._office.seats.get(role)
-        if seat and (not record or record["term"] == seat.term):
-            return _Leader(seat.term, "")
+        term = self._leader_service.terms.get(role)
+        if term and (not record or record["term"] == term.term):
+            return _Leader(term.term, "")
         return _Leader(record["term"], record["address"]) if record else None
 
     @property
@@ -112,7 +116,7 @@ class Directory:
     async def call(self, role: str, method: str, request: object, seconds: float) -> Any:
         async with self._reaching(role, seconds) as leader:
             if not leader.address:
-                return await getattr(self._office, method)(request, None)
+                return await getattr(self._leader_service, method)(request, None)
             stub = self._stub(leader, bulk=False)
             return await getattr(stub, method)(request, metadata=self._metadata)
 
@@ -122,7 +126,7 @@ class Directory:
         """`opened` is when the agent's stream began, by the monotonic clock."""
         async with self._reaching(opening.role, None) as leader:
             if not leader.address:
-                return await self._office.listen(opening, opened, messages)
+                return await self._leader_service.listen(opening, opened, messages)
             call = self._stub(leader, bulk=True).Forward(metadata=self._metadata)
             try:
                 await call.wait_for_connection()

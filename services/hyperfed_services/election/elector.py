@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from hyperfed.errors import UnavailableError
 from hyperfed_services.controllers.aggregator import Aggregator
 from hyperfed_services.controllers.controller import Controller
-from hyperfed_services.election.leader_service import Office
+from hyperfed_services.election.leader_service import LeaderService
 from hyperfed_services.store.etcd import StoreFullError
 from hyperfed_services.store.leadership import DeposedError, Leadership, leader_key
 from hyperfed_services.store.mirror import RETRY_SECONDS, Mirror
@@ -19,10 +19,10 @@ Chore = Callable[[], Coroutine[object, object, None]]
 
 
 @dataclass
-class Candidacy:
+class Elector:
     role: str
     mirror: Mirror
-    office: Office
+    leader_service: LeaderService
     identity: str
     address: str
     service: Callable[[Leadership], Controller | Aggregator]
@@ -61,16 +61,16 @@ class Candidacy:
 
     async def _serve(self, leadership: Leadership) -> None:
         service = self.service(leadership)
-        with ExitStack() as seat:
-            seat.callback(service.close)
+        with ExitStack() as term:
+            term.callback(service.close)
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(leadership.keep(), name=self.role)
                 if isinstance(service, Controller):
                     await service.prepare()
-                seat.pop_all()  # From here on the office closes it.
-                seat.enter_context(self.office.seated(self.role, leadership.term, service))
+                term.pop_all()  # From here on the office closes it.
+                term.enter_context(self.leader_service.leading(self.role, leadership.term, service))
                 if isinstance(service, Controller):
-                    await service.line_up()
+                    await service.queue_backlog()
                 self.decided.set()
                 for job in (service.run, *self.chores):
                     tasks.create_task(job(), name=self.role)

@@ -21,7 +21,7 @@ from hyperfed_hub.scheduler.scheduler import Scheduler
 from hyperfed_hub.status.pending_status import PendingStatus
 from hyperfed_services.controllers.aggregator import Aggregator
 from hyperfed_services.controllers.controller import Controller
-from hyperfed_services.election.streams import Feed, Intake
+from hyperfed_services.election.streams import ReportStream, ReportStreams
 from hyperfed_services.rpc import Context
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.mirror import Mirror
@@ -33,17 +33,17 @@ _PLAN_ROUNDS = 4
 """What a member says of a plan's pods may send them to another, which is then asked too."""
 
 
-class Seat(NamedTuple):
+class LeaderTerm(NamedTuple):
     term: str
     service: Controller | Aggregator
-    intake: Intake
-    insight: PendingStatus | None
+    streams: ReportStreams
+    pending: PendingStatus | None
 
 
-class Office(pb_grpc.LeaderServiceServicer):
+class LeaderService(pb_grpc.LeaderServiceServicer):
     def __init__(self, mirror: Mirror) -> None:
         self._mirror = mirror
-        self.seats: dict[str, Seat] = {}
+        self.terms: dict[str, LeaderTerm] = {}
         self.ask: Callable[[FleetState, Sequence[Question]], Awaitable[bool]] | None = None
         """Has members run pods dry, and says whether anything was learned."""
 
@@ -51,28 +51,28 @@ class Office(pb_grpc.LeaderServiceServicer):
         return self._controller()[0].scheduler
 
     @contextmanager
-    def seated(self, role: str, term: str, service: Controller | Aggregator) -> Iterator[None]:
-        insight = PendingStatus(service.scheduler) if isinstance(service, Controller) else None
-        self.seats[role] = Seat(term, service, Intake(service), insight)
+    def leading(self, role: str, term: str, service: Controller | Aggregator) -> Iterator[None]:
+        pending = PendingStatus(service.scheduler) if isinstance(service, Controller) else None
+        self.terms[role] = LeaderTerm(term, service, ReportStreams(service), pending)
         try:
             yield
         finally:
-            self.seats.pop(role).intake.close()
+            self.terms.pop(role).streams.close()
             service.close()
 
-    def _seat(self, role: str) -> Seat:
-        if role not in self.seats:
+    def _term(self, role: str) -> LeaderTerm:
+        if role not in self.terms:
             raise UnavailableError(f"this hub is not the leading {role[:20]}")
-        return self.seats[role]
+        return self.terms[role]
 
     def _controller(self) -> tuple[Controller, PendingStatus]:
-        _, service, _, insight = self._seat(fmt.CONTROLLER)
+        _, service, _, pending = self._term(fmt.CONTROLLER)
         assert isinstance(service, Controller)
-        assert insight
-        return service, insight
+        assert pending
+        return service, pending
 
     def _aggregator(self) -> Aggregator:
-        service = self._seat(fmt.AGGREGATOR).service
+        service = self._term(fmt.AGGREGATOR).service
         assert isinstance(service, Aggregator)
         return service
 
@@ -85,15 +85,15 @@ class Office(pb_grpc.LeaderServiceServicer):
     ) -> None:
         # The report of a cluster that this process hasn't heard of would be dropped.
         await self._mirror.reach(opening.revision)
-        intake = self._seat(opening.role).intake
-        feed = Feed(opening.cluster, opening.member_id, opened, gateway=opening.gateway)
-        intake.admit(feed)
+        streams = self._term(opening.role).streams
+        stream = ReportStream(opening.cluster, opening.member_id, opened, gateway=opening.gateway)
+        streams.admit(stream)
         try:
             if accept:
                 await accept()
-            await intake.take(feed, messages)
+            await streams.take(stream, messages)
         finally:
-            intake.end(feed, UnavailableError("the stream has ended"))
+            streams.end(stream, UnavailableError("the stream has ended"))
 
     async def Forward(  # type: ignore[override]  # grpc.aio also takes writes to the context
         self, request_iterator: AsyncIterator[pb.ForwardRequest], context: Context
@@ -115,15 +115,15 @@ class Office(pb_grpc.LeaderServiceServicer):
 
     async def Describe(self, request: pb.DescribeRequest, context: Context) -> pb.DescribeResponse:
         await self._mirror.reach(request.revision)
-        (controller, insight), response = self._controller(), pb.DescribeResponse()
+        (controller, pending), response = self._controller(), pb.DescribeResponse()
         for uid in request.workload_uids:
-            if waiting := insight.waiting(uid):
+            if waiting := pending.waiting(uid):
                 response.waiting[uid] = orjson.dumps(waiting)
         for name in request.clusters:
-            status = controller.cluster_status(name) | {"jobs": insight.jobs_on(name)}
+            status = controller.cluster_status(name) | {"jobs": pending.jobs_on(name)}
             response.clusters[name] = orjson.dumps(status)
         for name in request.queues:
-            response.queues[name] = orjson.dumps(insight.queue_status(name))
+            response.queues[name] = orjson.dumps(pending.queue_status(name))
         members = controller.state.members
         for name in filter(members.__contains__, self._clusters_for(request, controller)):
             contact = response.contacts[name]
@@ -162,8 +162,8 @@ class Office(pb_grpc.LeaderServiceServicer):
         return pb.FindStraysResponse(strays=self._aggregator().strays(request.cluster))
 
     async def Locate(self, request: pb.LocateRequest, context: Context) -> pb.LocateResponse:
-        feed = self._seat(request.role).intake.feed_of(request.cluster)
-        return pb.LocateResponse(connected=bool(feed), gateway=feed.gateway if feed else "")
+        stream = self._term(request.role).streams.stream_of(request.cluster)
+        return pb.LocateResponse(connected=bool(stream), gateway=stream.gateway if stream else "")
 
     async def CountPods(
         self, request: pb.CountPodsRequest, context: Context

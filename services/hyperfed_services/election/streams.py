@@ -12,13 +12,13 @@ from hyperfed_services.rpc import DuplicateError, SupersededError
 from hyperfed_services.wire import agent_messages
 
 
-class Listener(Protocol):
+class ReportSink(Protocol):
     def report(self, cluster: str, report: Report) -> None: ...
     def disconnect(self, cluster: str) -> None: ...
 
 
 @dataclass(eq=False)
-class Feed:
+class ReportStream:
     cluster: str
     member_id: str
     opened: float
@@ -27,71 +27,71 @@ class Feed:
     gateway: str = ""
 
 
-class Intake:
-    def __init__(self, listener: Listener) -> None:
-        self._listener = listener
-        self._feeds: dict[str, Feed] = {}
-        self._by_member: dict[str, Feed] = {}
+class ReportStreams:
+    def __init__(self, sink: ReportSink) -> None:
+        self._sink = sink
+        self._streams: dict[str, ReportStream] = {}
+        self._by_member: dict[str, ReportStream] = {}
         self._closed = False
 
-    def feed_of(self, cluster: str) -> Feed | None:
-        return self._feeds.get(cluster)
+    def stream_of(self, cluster: str) -> ReportStream | None:
+        return self._streams.get(cluster)
 
-    def admit(self, feed: Feed) -> None:
+    def admit(self, stream: ReportStream) -> None:
         """Ages decide, not arrival: a new leader hears from the gateways in any order."""
         if self._closed:
             raise UnavailableError("this hub no longer leads")
-        losers: list[tuple[Feed, HyperfedError]] = []
-        rivals = self._feeds.get(feed.cluster), self._by_member.get(feed.member_id)
+        losers: list[tuple[ReportStream, HyperfedError]] = []
+        rivals = self._streams.get(stream.cluster), self._by_member.get(stream.member_id)
         for other in dict.fromkeys(filter(None, rivals)):
-            older, newer = (other, feed) if other.opened <= feed.opened else (feed, other)
-            if other.cluster == feed.cluster:
-                text = f"another agent of {feed.cluster} has connected"
+            older, newer = (other, stream) if other.opened <= stream.opened else (stream, other)
+            if other.cluster == stream.cluster:
+                text = f"another agent of {stream.cluster} has connected"
                 losers.append((older, SupersededError(text)))
             else:
                 text = f"this member is already connected as {older.cluster}"
                 losers.append((newer, DuplicateError(text)))
         for loser, error in losers:
-            if loser is feed:
+            if loser is stream:
                 raise error
         for loser, error in losers:
             self.end(loser, error)
-        self._feeds[feed.cluster] = feed
-        if feed.member_id:
-            self._by_member[feed.member_id] = feed
+        self._streams[stream.cluster] = stream
+        if stream.member_id:
+            self._by_member[stream.member_id] = stream
 
-    def end(self, feed: Feed, error: HyperfedError) -> None:
-        if self._feeds.get(feed.cluster) is feed:
-            del self._feeds[feed.cluster]
-            self._by_member.pop(feed.member_id, None)
-            feed.ended.set_result(error)
-            self._listener.disconnect(feed.cluster)
+    def end(self, stream: ReportStream, error: HyperfedError) -> None:
+        if self._streams.get(stream.cluster) is stream:
+            del self._streams[stream.cluster]
+            self._by_member.pop(stream.member_id, None)
+            stream.ended.set_result(error)
+            self._sink.disconnect(stream.cluster)
 
     def close(self) -> None:
         self._closed = True
-        for feed in list(self._feeds.values()):
-            self.end(feed, UnavailableError("this hub no longer leads"))
+        for stream in list(self._streams.values()):
+            self.end(stream, UnavailableError("this hub no longer leads"))
 
-    async def take(self, feed: Feed, messages: AsyncIterator[ForwardRequest]) -> None:
+    async def take(self, stream: ReportStream, messages: AsyncIterator[ForwardRequest]) -> None:
         """Listen to an admitted feed. Raises whatever ends it."""
-        reader = asyncio.create_task(self._read(feed, messages), name="intake")
+        reader = asyncio.create_task(self._read(stream, messages), name="intake")
         try:
-            ends: list[asyncio.Future[Any]] = [reader, feed.ended]
+            ends: list[asyncio.Future[Any]] = [reader, stream.ended]
             await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
-            if feed.ended.done():
-                raise feed.ended.result()
+            if stream.ended.done():
+                raise stream.ended.result()
             reader.result()
         finally:
-            self.end(feed, UnavailableError("the stream has ended"))
+            self.end(stream, UnavailableError("the stream has ended"))
             reader.cancel()
             await asyncio.gather(reader, return_exceptions=True)
 
-    async def _read(self, feed: Feed, messages: AsyncIterator[ForwardRequest]) -> None:
+    async def _read(self, stream: ReportStream, messages: AsyncIterator[ForwardRequest]) -> None:
         report = Report()
         async for message in messages:
-            if message.HasField("report") and not feed.ended.done():
+            if message.HasField("report") and not stream.ended.done():
                 agent_messages.add_part(report, message.report)
                 if not message.report.more:
-                    self._listener.report(feed.cluster, report)
+                    self._sink.report(stream.cluster, report)
                     report = Report()
             del message  # A full report would stay in memory until the next one.

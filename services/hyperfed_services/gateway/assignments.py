@@ -17,12 +17,12 @@ from hyperfed_services.runtime.pacing import Wake
 from hyperfed_services.store.mirror import Delta, Mirror
 from hyperfed_services.wire import agent_messages
 
-_TERMS = attrgetter("name", "template", "revision", "fence", "end", "pod_limits")
+_ORDER_FIELDS = attrgetter("name", "template", "revision", "fence", "end", "pod_limits")
 """All of a child that an order to keep it is made from, but for its UID in the member."""
 _UNHURRIED_SECONDS = 0.25
 
 
-class ClusterOrders:
+class ClusterAssignments:
     def __init__(self) -> None:
         self.orders: dict[AttemptId, Order] = {}
         self.references: Counter[Ref] = Counter()
@@ -42,13 +42,13 @@ class ClusterOrders:
             self.references.update(order.references)
         if not self.outbox:
             return
-        if not (old and order and _same_terms(old, order)):
+        if not (old and order and _only_keeps(old, order)):
             self.outbox.mark(id_)
         elif old.intent is not order.intent or old.about.member_uid != order.about.member_uid:
             self.outbox.mark(id_, urgent=False)
 
 
-def _same_terms(old: Order, new: Order) -> bool:
+def _only_keeps(old: Order, new: Order) -> bool:
     """Whether `new` only has the member keep what it was told to create or keep."""
     before, after = old.about, new.about
     return (
@@ -56,7 +56,7 @@ def _same_terms(old: Order, new: Order) -> bool:
         and old.intent in (Intent.CREATE, Intent.KEEP)
         and isinstance(before, Child)
         and isinstance(after, Child)
-        and _TERMS(before) == _TERMS(after)
+        and _ORDER_FIELDS(before) == _ORDER_FIELDS(after)
         and (old.peers, old.wants_addresses) == (new.peers, new.wants_addresses)
     )
 
@@ -67,14 +67,14 @@ class Outbox:
     def __init__(
         self,
         cluster: str,
-        book: ClusterOrders,
+        assignments: ClusterAssignments,
         catalog: Catalog,
         trace_of: Callable[[str], str] = lambda _: "",
     ) -> None:
         self._trace_of = trace_of
-        self._cluster, self._book, self._catalog = cluster, book, catalog
+        self._cluster, self._assignments, self._catalog = cluster, assignments, catalog
         self._full = True
-        self._dirty: dict[AttemptId, None] = dict.fromkeys(book.orders)
+        self._dirty: dict[AttemptId, None] = dict.fromkeys(assignments.orders)
         self._sent: set[AttemptId] = set()
         self._sent_dependencies: dict[Ref, Json] = {}
         self._catalog_changed = False
@@ -82,7 +82,7 @@ class Outbox:
         self.wake.set()
 
     def mark(self, id_: AttemptId, *, urgent: bool = True) -> None:
-        if id_ in self._book.orders or id_ in self._sent:
+        if id_ in self._assignments.orders or id_ in self._sent:
             self._dirty[id_] = None
             if urgent:
                 self.wake.set()
@@ -97,11 +97,15 @@ class Outbox:
 
     def drain(self) -> Iterator[gateway_pb2.Orders]:
         """The parts of one update, as things stand now. Each is encoded when its turn comes."""
-        book, catalog, sent = self._book, self._catalog, self._sent_dependencies
-        wanted = {ref: catalog.dependencies[ref] for ref in catalog.travelling(book.references)}
+        assignments, catalog, sent = self._assignments, self._catalog, self._sent_dependencies
+        wanted = {
+            ref: catalog.dependencies[ref] for ref in catalog.travelling(assignments.references)
+        }
         if self._catalog_changed and wanted.keys() != sent.keys():
-            self._dirty |= {id_: None for id_, order in book.orders.items() if order.references}
-        changed = {id_: book.orders.get(id_) for id_ in self._dirty}
+            self._dirty |= {
+                id_: None for id_, order in assignments.orders.items() if order.references
+            }
+        changed = {id_: assignments.orders.get(id_) for id_ in self._dirty}
         fresh = {ref: obj for ref, obj in wanted.items() if sent.get(ref) is not obj}
         first = gateway_pb2.Orders(
             full=self._full,
@@ -143,12 +147,12 @@ class Outbox:
         yield part
 
 
-class OrderBook:
+class AssignmentCache:
     """Only what etcd holds is ever sent, so no member acts on a decision that could be lost."""
 
     def __init__(self, mirror: Mirror) -> None:
         self._mirror = mirror
-        self.clusters: defaultdict[str, ClusterOrders] = defaultdict(ClusterOrders)
+        self.clusters: defaultdict[str, ClusterAssignments] = defaultdict(ClusterAssignments)
         self._by_workload: dict[str, set[tuple[str, AttemptId]]] = {}
         mirror.listen(self._on_delta)
 
@@ -164,13 +168,15 @@ class OrderBook:
                 self._by_workload[uid] = set(current)
         changed = (stored for pair in delta.objects for stored in pair if stored)
         if any(not stored.workload and stored.kind is not CLUSTER for stored in changed):
-            for book in self.clusters.values():
-                if book.outbox:
-                    book.outbox.mark_catalog()
+            for assignments in self.clusters.values():
+                if assignments.outbox:
+                    assignments.outbox.mark_catalog()
 
     def open(self, cluster: str) -> Outbox:
-        book = self.clusters[cluster]
-        book.outbox = outbox = Outbox(cluster, book, self._mirror.catalog, self._trace_of)
+        assignments = self.clusters[cluster]
+        assignments.outbox = outbox = Outbox(
+            cluster, assignments, self._mirror.catalog, self._trace_of
+        )
         return outbox
 
     def _trace_of(self, uid: str) -> str:

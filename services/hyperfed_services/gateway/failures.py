@@ -10,7 +10,7 @@ from google.protobuf.json_format import MessageToDict, ParseDict
 from hyperfed.errors import UnavailableError
 from hyperfed.v1.inquiry_pb2 import FailureAnswer, FailuresQuestion, Question
 from hyperfed.v1.logs_pb2 import Failure, LogOrigin
-from hyperfed_services.gateway.queries import Inquiries
+from hyperfed_services.gateway.queries import AgentQueries
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import StoreFullError, Txn
 from hyperfed_services.store.mirror import Mirror
@@ -52,11 +52,11 @@ def worth_keeping(failures: Iterable[Failure]) -> list[Failure]:
     return sorted((failure for _, failure in ranked[:MOST_KEPT]), key=_time)
 
 
-async def collect(mirror: Mirror, cluster: str, inquiries: Inquiries) -> None:
+async def collect(mirror: Mirror, cluster: str, queries: AgentQueries) -> None:
     """Store what an agent tells, for as long as its stream lasts. Asked again, it tells all."""
     while True:
         try:
-            async with aclosing(inquiries.ask(Question(failures=FailuresQuestion()))) as answers:
+            async with aclosing(queries.ask(Question(failures=FailuresQuestion()))) as answers:
                 async for answer in answers:
                     await _store(mirror, cluster, answer.failure)
         except (UnavailableError, StoreFullError) as error:
@@ -64,13 +64,13 @@ async def collect(mirror: Mirror, cluster: str, inquiries: Inquiries) -> None:
         await asyncio.sleep(_RETRY_SECONDS)
 
 
-async def _store(mirror: Mirror, cluster: str, told: FailureAnswer) -> None:
-    uid, new = told.id.workload_uid, told.failure
+async def _store(mirror: Mirror, cluster: str, answer: FailureAnswer) -> None:
+    uid, new = answer.id.workload_uid, answer.failure
     key = fmt.key(fmt.FAILURES, uid)
     if new.ByteSize() > _LARGEST or not all(0 <= at < 2**35 for at in _time(new)):
         return
-    while uid in mirror.workloads and (name := _child_name(mirror, cluster, told)):
-        new.origin.CopyFrom(LogOrigin(child=name, attempt=told.id.attempt, cluster=cluster))
+    while uid in mirror.workloads and (name := _child_name(mirror, cluster, answer)):
+        new.origin.CopyFrom(LogOrigin(child=name, attempt=answer.id.attempt, cluster=cluster))
         before = failures_of(mirror, uid)
         if identity(new) in map(identity, before):
             return
@@ -81,9 +81,9 @@ async def _store(mirror: Mirror, cluster: str, told: FailureAnswer) -> None:
             return
 
 
-def _child_name(mirror: Mirror, cluster: str, told: FailureAnswer) -> str:
+def _child_name(mirror: Mirror, cluster: str, answer: FailureAnswer) -> str:
     """Empty if the attempt isn't this cluster's to tell of. Where earlier ones ran isn't stored."""
-    id_ = told.id
+    id_ = answer.id
     if not (placement := mirror.placements.get(id_.workload_uid)):
         return ""
     for stone in placement.tombstones:

@@ -24,7 +24,7 @@ _TROUBLE_LIMIT = 500
 
 
 @dataclass(eq=False)
-class _Inquiry:
+class _Query:
     opened: asyncio.Event = field(default_factory=asyncio.Event)
     parts: asyncio.Queue[AnswerRequest] = field(default_factory=lambda: asyncio.Queue(1))
     ended: asyncio.Future[str] = field(default_factory=asyncio.Future)
@@ -45,12 +45,12 @@ class _Inquiry:
             task.cancel()
 
 
-class Inquiries:
+class AgentQueries:
     """Those of one stream, so an agent can't even name a question that another was asked."""
 
     def __init__(self, cluster: str, kinds: Iterable[str]) -> None:
         self._agent, self._kinds = f"the agent of {cluster}", frozenset(kinds)
-        self._open: dict[str, _Inquiry] = {}
+        self._open: dict[str, _Query] = {}
         self._unsent: dict[str, Question] = {}
         self._asked = asyncio.Event()
 
@@ -58,8 +58,8 @@ class Inquiries:
         return kind in self._kinds
 
     def close(self) -> None:
-        for inquiry in self._open.values():
-            inquiry.end(f"{self._agent} has disconnected")
+        for query in self._open.values():
+            query.end(f"{self._agent} has disconnected")
 
     async def next_question(self) -> Question:
         while not self._unsent:
@@ -75,39 +75,39 @@ class Inquiries:
         if len(self._open) >= MOST_OPEN:
             raise UnavailableError(f"{self._agent} is busy with {MOST_OPEN} other questions")
         id_ = secrets.token_urlsafe(18)
-        self._open[id_] = inquiry = _Inquiry()
+        self._open[id_] = query = _Query()
         self._unsent[id_] = sent = Question()
         sent.CopyFrom(question)
         sent.id = id_
         self._asked.set()
         try:
-            await self._await_opening(inquiry)
-            while not (part := await inquiry.unless_ended(inquiry.parts.get())).HasField("end"):
+            await self._await_opening(query)
+            while not (part := await query.unless_ended(query.parts.get())).HasField("end"):
                 yield part.answer
             if trouble := shortened(part.end.trouble, _TROUBLE_LIMIT):
                 raise UnavailableError(f"{self._agent} can't answer: {trouble}")
         finally:
-            inquiry.end("nobody waits for this answer any more")
+            query.end("nobody waits for this answer any more")
             del self._open[id_]
             self._unsent.pop(id_, None)
 
-    async def _await_opening(self, inquiry: _Inquiry) -> None:
+    async def _await_opening(self, query: _Query) -> None:
         try:
             async with asyncio.timeout(OPENING_SECONDS):
-                await inquiry.unless_ended(inquiry.opened.wait())
+                await query.unless_ended(query.opened.wait())
         except TimeoutError:
             raise UnavailableError(f"{self._agent} was silent for {OPENING_SECONDS} s") from None
 
     async def take(self, id_: str, requests: AsyncIterator[AnswerRequest]) -> None:
         """Pass an answer on. Returns when it is whole, and raises once it is no longer wanted."""
-        inquiry = self._open.get(id_)
-        if not inquiry or inquiry.opened.is_set():
+        query = self._open.get(id_)
+        if not query or query.opened.is_set():
             raise NotFoundError("no such question awaits this cluster's answer")
-        inquiry.opened.set()
+        query.opened.set()
         try:
-            await inquiry.unless_ended(_pass_on(requests, inquiry.parts))
+            await query.unless_ended(_pass_on(requests, query.parts))
         except BaseException:
-            inquiry.end(f"{self._agent} broke off its answer")
+            query.end(f"{self._agent} broke off its answer")
             raise
 
 

@@ -9,8 +9,8 @@ from contextlib import aclosing, suppress
 from hyperfed.errors import UnavailableError
 from hyperfed.v1 import leader_pb2 as pb
 from hyperfed.v1.gateway_pb2 import Report
-from hyperfed_services.election.client import Directory
-from hyperfed_services.gateway.report_cache import Backlog, Ledger
+from hyperfed_services.election.client import LeaderClient
+from hyperfed_services.gateway.report_cache import Backlog, ReportCache
 from hyperfed_services.runtime.pacing import give_way
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.mirror import RETRY_SECONDS, Mirror
@@ -25,7 +25,7 @@ class Relay:
 
     def __init__(
         self,
-        leaders: Directory,
+        leaders: LeaderClient,
         mirror: Mirror,
         cluster: str,
         member_id: str,
@@ -37,17 +37,17 @@ class Relay:
         self._leaders, self._mirror = leaders, mirror
         self._cluster, self._member_id, self._gateway = cluster, member_id, gateway
         self._opened = time.monotonic()
-        self._ledger = Ledger()
+        self._cache = ReportCache()
         self._unfolded: list[list[Report]] = []
         """A full report that waits for its turn, and those after it."""
         self._wakes = {role: asyncio.Event() for role in fmt.ROLES}
-        self._vetted = asyncio.Event()
+        self._accepted = asyncio.Event()
 
     def add(self, parts: list[Report]) -> None:
         if parts[0].full or self._unfolded:
             self._unfolded.append(parts)
         else:
-            self._ledger.add(parts)
+            self._cache.add(parts)
         if len(self._unfolded) > _MOST_UNFOLDED or sum(p[0].full for p in self._unfolded) > 1:
             self._fold()
         for wake in self._wakes.values():
@@ -55,18 +55,18 @@ class Relay:
 
     def _fold(self) -> None:
         while self._unfolded:
-            self._ledger.add(self._unfolded.pop(0))
+            self._cache.add(self._unfolded.pop(0))
 
     async def take_turn(self) -> None:
         """For long work. Streams queue here, so that the controller needn't wait for them all."""
         async with self._replays:
             await give_way()
 
-    async def vetted(self) -> None:
+    async def accepted(self) -> None:
         """Gives a leader the chance to refuse the stream before the agent gets any orders."""
         with suppress(TimeoutError):
             async with asyncio.timeout(_ANSWER_SECONDS if self._leaders.led else 0):
-                await self._vetted.wait()
+                await self._accepted.wait()
 
     async def heartbeat(self) -> bool:
         """Whether it renews the agent's lease."""
@@ -95,18 +95,18 @@ class Relay:
 
     async def _messages(self, role: str) -> AsyncGenerator[pb.ForwardRequest]:
         """Read only once the leader has accepted the stream."""
-        self._vetted.set()
+        self._accepted.set()
         backlog, wake = Backlog(only_children=role == fmt.AGGREGATOR), self._wakes[role]
-        self._ledger.backlogs.append(backlog)
+        self._cache.backlogs.append(backlog)
         try:
             while True:
-                if self._unfolded or (backlog.full and self._ledger.begun):
+                if self._unfolded or (backlog.full and self._cache.begun):
                     await self.take_turn()
                     self._fold()
                 wake.clear()
-                for part in self._ledger.drain(backlog):
+                for part in self._cache.drain(backlog):
                     yield pb.ForwardRequest(report=part)
                     del part  # A full report would stay in memory until the next one.
                 await wake.wait()
         finally:
-            self._ledger.backlogs.remove(backlog)
+            self._cache.backlogs.remove(backlog)

@@ -74,7 +74,7 @@ class Backlog:
             self.changes[key] = item
 
 
-class Ledger:
+class ReportCache:
     def __init__(self) -> None:
         self._state: dict[Key, Item] = {}
         self.begun = False

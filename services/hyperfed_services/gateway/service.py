@@ -10,11 +10,11 @@ from typing import Any
 from hyperfed.errors import AuthError, HyperfedError, InvalidError, NotFoundError, UnavailableError
 from hyperfed.v1 import gateway_pb2 as pb
 from hyperfed.v1 import gateway_pb2_grpc as pb_grpc
-from hyperfed_services.access.credentials import Enrolment
-from hyperfed_services.election.client import Directory
-from hyperfed_services.gateway.assignments import OrderBook, Outbox
+from hyperfed_services.access.credentials import AgentCredentials
+from hyperfed_services.election.client import LeaderClient
+from hyperfed_services.gateway.assignments import AssignmentCache, Outbox
 from hyperfed_services.gateway.failures import collect
-from hyperfed_services.gateway.queries import OPENING_SECONDS, Inquiries
+from hyperfed_services.gateway.queries import OPENING_SECONDS, AgentQueries
 from hyperfed_services.gateway.relay import Relay
 from hyperfed_services.rpc import Context, DuplicateError, SupersededError, bearer_token
 from hyperfed_services.runtime.pacing import heartbeat_pause
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 _SILENCE_SECONDS = 15
 """An agent that sends nothing, or takes nothing, for this long is cut off."""
 _BEATS_OF_SILENCE = 3
-_ADRIFT_SECONDS = 5
+_WITHOUT_ETCD_SECONDS = 5
 _MOST_REPORT_BYTES = 256 << 20
 
 
@@ -36,7 +36,7 @@ class _Session:
     member_id: str
     outbox: Outbox
     relay: Relay
-    inquiries: Inquiries
+    queries: AgentQueries
     renews: bool = False
     shown: str = ""
     """The credential that the agent has last shown that it holds."""
@@ -50,21 +50,21 @@ class _Session:
     def end(self, error: HyperfedError | None) -> None:
         if not self.ended.done():
             self.ended.set_result(error)
-            self.inquiries.close()
+            self.queries.close()
 
 
 class Gateway(pb_grpc.GatewayServiceServicer):
     def __init__(
         self,
         mirror: Mirror,
-        enrolment: Enrolment,
+        agent_credentials: AgentCredentials,
         register: Callable[[str], Awaitable[None]],
-        leaders: Directory,
+        leaders: LeaderClient,
         address: str = "",
     ) -> None:
-        self._mirror, self._enrolment = mirror, enrolment
+        self._mirror, self._agent_credentials = mirror, agent_credentials
         self._register, self._leaders, self._address = register, leaders, address
-        self._book = OrderBook(mirror)
+        self._assignments = AssignmentCache(mirror)
         self._sessions: dict[str, _Session] = {}
         self._by_member: dict[str, _Session] = {}
         self._replays = asyncio.Lock()
@@ -80,7 +80,7 @@ class Gateway(pb_grpc.GatewayServiceServicer):
         for cluster in delta.plain.get(fmt.CREDENTIALS, ()):
             if session := self._sessions.get(cluster):
                 try:
-                    self._enrolment.check_agent(session.credential)
+                    self._agent_credentials.check_agent(session.credential)
                 except AuthError as error:
                     self._close(session, error)
         for cluster in (
@@ -88,16 +88,16 @@ class Gateway(pb_grpc.GatewayServiceServicer):
         ):
             self._close(self._sessions[cluster], UnavailableError("the cluster's record is gone"))
 
-    def inquiries(self, cluster: str) -> Inquiries | None:
+    def queries(self, cluster: str) -> AgentQueries | None:
         """None unless this gateway holds the cluster's stream."""
         session = self._sessions.get(cluster)
-        return session.inquiries if session else None
+        return session.queries if session else None
 
-    async def shed_when_adrift(self) -> None:
+    async def disconnect_without_etcd(self) -> None:
         """Without etcd this gateway has no new orders to give, but another may."""
         while True:
-            await asyncio.sleep(_ADRIFT_SECONDS / 10)
-            if self._mirror.etcd.silence > _ADRIFT_SECONDS:
+            await asyncio.sleep(_WITHOUT_ETCD_SECONDS / 10)
+            if self._mirror.etcd.silence > _WITHOUT_ETCD_SECONDS:
                 with suppress(UnavailableError):
                     await self._mirror.etcd.revision(1)  # Perhaps only this process stood still.
                     continue
@@ -105,7 +105,7 @@ class Gateway(pb_grpc.GatewayServiceServicer):
                     self._close(session, UnavailableError("this hub has lost etcd"))
 
     async def Join(self, request: pb.JoinRequest, context: Context) -> pb.JoinResponse:
-        cluster, credential = await self._enrolment.redeem(
+        cluster, credential = await self._agent_credentials.redeem(
             request.secret, request.nonce, request.renews
         )
         log.info("cluster %s has joined", cluster)
@@ -122,8 +122,8 @@ class Gateway(pb_grpc.GatewayServiceServicer):
             asyncio.create_task(self._ask(session, context), name="gateway-ask"),
             *(asyncio.create_task(session.relay.run(role), name=role) for role in fmt.ROLES),
         ]
-        if session.inquiries.knows("failures"):
-            failures = collect(self._mirror, session.cluster, session.inquiries)
+        if session.queries.knows("failures"):
+            failures = collect(self._mirror, session.cluster, session.queries)
             tasks.append(asyncio.create_task(failures, name="gateway-failures"))
         if session.renews:
             tasks.append(asyncio.create_task(self._renew(session, context), name="gateway-renew"))
@@ -146,21 +146,21 @@ class Gateway(pb_grpc.GatewayServiceServicer):
     async def Answer(
         self, request_iterator: AsyncIterator[pb.AnswerRequest], context: Context
     ) -> pb.AnswerResponse:
-        cluster, first = self._enrolment.check_agent(bearer_token(context)), None
+        cluster, first = self._agent_credentials.check_agent(bearer_token(context)), None
         with suppress(TimeoutError):
             async with asyncio.timeout(OPENING_SECONDS):
                 first = await anext(request_iterator, None)
         if not (first and first.question_id):
             raise InvalidError("an answer begins with the id of its question")
-        if not (inquiries := self.inquiries(cluster)):
+        if not (queries := self.queries(cluster)):
             raise NotFoundError(f"this gateway doesn't hold the stream of {cluster}")
         # An agent that doesn't report a renewal shows it here.
         self._note_shown(self._sessions[cluster], bearer_token(context))
-        await inquiries.take(first.question_id, request_iterator)
+        await queries.take(first.question_id, request_iterator)
         return pb.AnswerResponse()
 
     async def _open(self, credential: str, requests: AsyncIterator[pb.ConnectRequest]) -> _Session:
-        cluster = self._enrolment.check_agent(credential)
+        cluster = self._agent_credentials.check_agent(credential)
         first = await anext(requests, None)
         if not (first and first.HasField("hello")):
             raise InvalidError("a stream begins with Hello")
@@ -169,11 +169,11 @@ class Gateway(pb_grpc.GatewayServiceServicer):
             raise AuthError(f"this credential speaks for {cluster}, not for {hello.cluster[:63]}")
         # The agent may come from a gateway that was ahead of this one.
         await self._mirror.sync()
-        self._enrolment.check_agent(credential)
+        self._agent_credentials.check_agent(credential)
         # After the database was emptied, a credential is all that is left of a cluster.
         await self._register(cluster)
-        await self._enrolment.end_earlier(credential)
-        self._enrolment.check_agent(credential)
+        await self._agent_credentials.end_earlier(credential)
+        self._agent_credentials.check_agent(credential)
         if (other := self._by_member.get(hello.member_id)) and other.cluster != cluster:
             raise DuplicateError(f"this member is already connected as {other.cluster}")
         if older := self._sessions.get(cluster):
@@ -181,9 +181,9 @@ class Gateway(pb_grpc.GatewayServiceServicer):
         relay = Relay(
             self._leaders, self._mirror, cluster, hello.member_id, self._address, self._replays
         )
-        outbox, inquiries = self._book.open(cluster), Inquiries(cluster, hello.questions)
+        outbox, queries = self._assignments.open(cluster), AgentQueries(cluster, hello.questions)
         session = _Session(
-            cluster, credential, hello.member_id, outbox, relay, inquiries, hello.renews
+            cluster, credential, hello.member_id, outbox, relay, queries, hello.renews
         )
         self._sessions[cluster] = session
         if hello.member_id:
@@ -196,7 +196,7 @@ class Gateway(pb_grpc.GatewayServiceServicer):
         if self._sessions.get(session.cluster) is session:
             del self._sessions[session.cluster]
             self._by_member.pop(session.member_id, None)
-            self._book.clusters[session.cluster].outbox = None
+            self._assignments.clusters[session.cluster].outbox = None
             log.info("the agent of %s is gone", session.cluster)
 
     async def _read(self, session: _Session, requests: AsyncIterator[pb.ConnectRequest]) -> None:
@@ -223,7 +223,7 @@ class Gateway(pb_grpc.GatewayServiceServicer):
                     raise InvalidError(f"a report may have at most {_MOST_REPORT_BYTES >> 20} MiB")
 
     async def _write(self, session: _Session, context: Context) -> None:
-        await session.relay.vetted()
+        await session.relay.accepted()
         await session.relay.take_turn()
         while True:
             await session.outbox.wake.wait()
@@ -232,22 +232,22 @@ class Gateway(pb_grpc.GatewayServiceServicer):
                 await _send(session, context, pb.ConnectResponse(orders=part))
 
     async def _ask(self, session: _Session, context: Context) -> None:
-        await session.relay.vetted()
+        await session.relay.accepted()
         while True:
-            question = await session.inquiries.next_question()
+            question = await session.queries.next_question()
             await _send(session, context, pb.ConnectResponse(question=question))
 
     async def _renew(self, session: _Session, context: Context) -> None:
-        await session.relay.vetted()
-        while (pause := self._enrolment.renewal_in(session.credential)) is not None:
+        await session.relay.accepted()
+        while (pause := self._agent_credentials.renewal_in(session.credential)) is not None:
             await asyncio.sleep(pause)
-            self._enrolment.check_agent(session.credential)
-            session.credential = renewed = self._enrolment.renewed(session.credential)
+            self._agent_credentials.check_agent(session.credential)
+            session.credential = renewed = self._agent_credentials.renewed(session.credential)
             await _send(session, context, pb.ConnectResponse(credential=renewed))
         await asyncio.Future()  # The first task to return ends the stream.
 
     def _note_shown(self, session: _Session, credential: str) -> None:
-        if self._enrolment.check_agent(credential) != session.cluster:
+        if self._agent_credentials.check_agent(credential) != session.cluster:
             raise AuthError(f"that credential doesn't speak for {session.cluster}")
         if credential != session.shown:
             session.shown = credential
@@ -259,14 +259,14 @@ class Gateway(pb_grpc.GatewayServiceServicer):
             await session.showed.wait()
             session.showed.clear()
             try:
-                await self._enrolment.end_earlier(session.shown)
+                await self._agent_credentials.end_earlier(session.shown)
             except UnavailableError:
                 session.showed.set()
                 await asyncio.sleep(1)
 
     async def _echo(self, session: _Session, context: Context) -> None:
         """A task of its own, so that an echo waits for one part of a resync at most."""
-        await session.relay.vetted()
+        await session.relay.accepted()
         while True:
             await session.beaten.wait()
             session.beaten.clear()

@@ -11,7 +11,7 @@ from hyperfed.v1 import logs_pb2 as pb
 from hyperfed.v1 import logs_pb2_grpc as pb_grpc
 from hyperfed.v1.inquiry_pb2 import LogsQuestion, Question
 from hyperfed_hub.model.reports import AttemptId
-from hyperfed_services.api.agent_proxy import Asker
+from hyperfed_services.api.agent_proxy import AgentProxy
 from hyperfed_services.gateway.failures import identity
 from hyperfed_services.logs.scope import Run, Scope
 from hyperfed_services.rpc import Context
@@ -26,8 +26,8 @@ _RETRY_SECONDS = 1
 class Logs(pb_grpc.LogServiceServicer):
     """`read` and `failures` check no roles: that is for whoever serves them."""
 
-    def __init__(self, mirror: Mirror, asker: Asker) -> None:
-        self._mirror, self._asker = mirror, asker
+    def __init__(self, mirror: Mirror, proxy: AgentProxy) -> None:
+        self._mirror, self._proxy = mirror, proxy
 
     async def Logs(  # type: ignore[override]  # grpc.aio also takes writes to the context
         self, request: pb.LogsRequest, context: Context
@@ -54,21 +54,23 @@ class Logs(pb_grpc.LogServiceServicer):
             raise InvalidError(f"at most {MOST_POSITIONS:,} containers' logs can be resumed")
         scope = Scope(self._mirror, request)
         yield pb.LogsResponse(uid=scope.uid, several=scope.several)
-        reading = _Reading(self._mirror, self._asker, scope, request)
+        reading = _Reading(self._mirror, self._proxy, scope, request)
         async with aclosing(reading.follow() if choice.follow else reading.once()) as responses:
             async for response in responses:
                 yield response
 
 
 class _Reading:
-    def __init__(self, mirror: Mirror, asker: Asker, scope: Scope, request: pb.LogsRequest) -> None:
-        self._mirror, self._asker, self._scope = mirror, asker, scope
+    def __init__(
+        self, mirror: Mirror, proxy: AgentProxy, scope: Scope, request: pb.LogsRequest
+    ) -> None:
+        self._mirror, self._proxy, self._scope = mirror, proxy, scope
         self._request, self._choice = request, request.choice
         self._positions = dict(request.choice.positions)
         self._responses: asyncio.Queue[pb.LogsResponse] = asyncio.Queue(1)
         self._pumps: dict[AttemptId, asyncio.Task[None]] = {}
         self._fitted = False
-        self._misfits: dict[AttemptId, str] = {}
+        self._mismatches: dict[AttemptId, str] = {}
         self._told: set[tuple[str, int]] = set()
 
     async def once(self) -> AsyncGenerator[pb.LogsResponse]:
@@ -85,7 +87,7 @@ class _Reading:
         for response in self._kept(wanted):
             yield response
         if not (self._fitted or wanted):
-            self._refuse_misfit()
+            self._refuse_mismatch()
             yield pb.LogsResponse(note=self._why_nothing(bool(failures)))
 
     def _latest(self, failures: list[pb.Failure]) -> list[pb.Failure]:
@@ -101,13 +103,13 @@ class _Reading:
         hint = "; earlier attempts have left their last lines" if has_failures else ""
         return f"{title} has no pods {'left' if self._scope.over else 'yet'}{hint}"
 
-    def _misfit(self) -> str:
-        some = "; ".join(list(self._misfits.values())[:3])
+    def _mismatch(self) -> str:
+        some = "; ".join(list(self._mismatches.values())[:3])
         return f"no container of {self._scope.title} fits the choice: {some}"
 
-    def _refuse_misfit(self) -> None:
-        if self._misfits and not (self._fitted or self._told):
-            raise NotFoundError(self._misfit())
+    def _refuse_mismatch(self) -> None:
+        if self._mismatches and not (self._fitted or self._told):
+            raise NotFoundError(self._mismatch())
 
     async def follow(self) -> AsyncGenerator[pb.LogsResponse]:
         scope = self._scope
@@ -126,7 +128,7 @@ class _Reading:
             for task in self._pumps.values():
                 task.cancel()
             await asyncio.gather(*self._pumps.values(), return_exceptions=True)
-        self._refuse_misfit()
+        self._refuse_mismatch()
         if scope.deleted:
             yield pb.LogsResponse(note=f"{scope.title} was deleted")
 
@@ -142,9 +144,9 @@ class _Reading:
                 yield response
             if over and drained and not busy:
                 return
-            if runs and not (warned or self._fitted) and len(self._misfits) >= len(runs):
+            if runs and not (warned or self._fitted) and len(self._mismatches) >= len(runs):
                 warned = True
-                yield pb.LogsResponse(note=f"so far, {self._misfit()}")
+                yield pb.LogsResponse(note=f"so far, {self._mismatch()}")
             look_at = time.monotonic() + _LOOK_SECONDS + (len(runs) + len(failures)) / 1000
             while next_response := await self._next(look_at):
                 yield next_response
@@ -195,7 +197,7 @@ class _Reading:
         question = LogsQuestion(id=attempt_message(run.id), choice=choice)
         question.choice.positions.update(self._positions if choice.follow else {})
         async with aclosing(
-            self._asker.ask(run.origin.cluster, Question(logs=question))
+            self._proxy.ask(run.origin.cluster, Question(logs=question))
         ) as answers:
             async for answer in answers:
                 part, child = answer.logs, run.origin.child
@@ -208,7 +210,7 @@ class _Reading:
                     case "gap":
                         yield _gap(run, part.gap)
                     case "misfit":
-                        self._misfits[run.id] = f"{child} has {part.misfit[:1000]}"
+                        self._mismatches[run.id] = f"{child} has {part.misfit[:1000]}"
                     case "fitting":
                         self._fitted = True
 

@@ -41,7 +41,7 @@ async def compact_history(etcd: Etcd, seconds: float) -> None:
         await asyncio.sleep(max(seconds / 10, 0.1))
 
 
-async def tend_own(etcd: Etcd, quota: int) -> None:
+async def maintain_own_etcd(etcd: Etcd, quota: int) -> None:
     """Needs no leader, since a full etcd can't elect one."""
     tried = 0
     while True:

@@ -36,16 +36,16 @@ _OF_WORK = (
 
 async def follow_keys(cipher: Cipher) -> None:
     """A faulty edit of the keys file stops no hub that runs."""
-    told = ""
+    logged = ""
     while True:
         await asyncio.sleep(_LOOK_SECONDS)
         try:
             cipher.reload()
-            told = ""
+            logged = ""
         except ConfigError as error:
-            if str(error) != told:
+            if str(error) != logged:
                 log.error("%s; going on with the keys from before", error)
-            told = str(error)
+            logged = str(error)
 
 
 async def rewrite_records(etcd: Etcd, cipher: Cipher) -> None:
@@ -122,7 +122,7 @@ async def discard_unreadable(mirror: Mirror, cipher: Cipher) -> None:
     # What is lost goes last, so that no hub starts on the store if this is interrupted.
     lost.sort(key=lambda entry: not entry.key.startswith(_EXPENDABLE))
     for txn in _transactions([*work, *lost]):
-        if not (await mirror.witness(txn, mirror.etcd.commit(txn))).done:
+        if not (await mirror.audited(txn, mirror.etcd.commit(txn))).done:
             raise ConfigError("another hub is writing to this etcd; stop it before --replace-keys")
         for key in txn.writes:
             if section_of(key) == fmt.OBJECTS:

@@ -9,7 +9,11 @@ from hyperfed_hub.lifecycle.restoring import restored_object, restored_placement
 from hyperfed_hub.model.records import Placement
 from hyperfed_services.access.credentials import lowest_rank
 from hyperfed_services.access.tokens import held
-from hyperfed_services.controllers.flows.storage import flow_key, revived_flow, revived_step
+from hyperfed_services.controllers.flows.storage import (
+    encode_restored_flow,
+    encode_restored_step,
+    flow_key,
+)
 from hyperfed_services.maintenance.archive import section_of
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.cipher import is_encrypted
@@ -32,7 +36,7 @@ def _placements(backup: Mapping[str, bytes]) -> dict[str, Placement]:
     }
 
 
-def revived(backup: Mapping[str, bytes]) -> dict[str, bytes]:
+def restored_records(backup: Mapping[str, bytes]) -> dict[str, bytes]:
     """All but the credentials."""
     unchanged = fmt.SUMMARIES, fmt.FAILURES, fmt.RETIRED, fmt.REFUSALS
     records = {key: value for key, value in backup.items() if section_of(key) in unchanged}
@@ -45,14 +49,14 @@ def revived(backup: Mapping[str, bytes]) -> dict[str, bytes]:
         new = Stored(restored_object(old.object), old.created, restored_object(old.patched))
         records[fmt.object_key(new.kind, new.name)] = new.encoded()
         if new.kind is JOBFLOW:
-            records[flow_key(new.uid)] = revived_flow(new.uid, backup)
+            records[flow_key(new.uid)] = encode_restored_flow(new.uid, backup)
         if new.workload:
             placement = restored_placement(new.workload, placements.get(new.uid))
             placements[new.uid] = placement
             if placement.outcome and new.uid in statuses:
                 records[fmt.key(fmt.STATUSES, new.uid)] = statuses[new.uid]
     for path, value in _section(backup, fmt.STEPS).items():
-        records[fmt.key(fmt.STEPS, path)] = revived_step(value)
+        records[fmt.key(fmt.STEPS, path)] = encode_restored_step(value)
     for uid, placement in placements.items():
         records[fmt.key(fmt.PLACEMENTS, uid)] = fmt.encode_placement(placement)
         for template in set(placement.templates()):

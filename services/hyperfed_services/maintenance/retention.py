@@ -8,7 +8,7 @@ from itertools import filterfalse
 
 from hyperfed.errors import ConflictError, NotFoundError, UnavailableError
 from hyperfed.registry import JOBFLOW
-from hyperfed_services.api.writer import Writer
+from hyperfed_services.api.writer import ObjectWriter
 from hyperfed_services.controllers.flows.storage import flow_record
 from hyperfed_services.store.format import Stored
 from hyperfed_services.store.mirror import Mirror
@@ -17,7 +17,10 @@ _SWEEP_SECONDS = 60
 
 
 async def expire_workloads(
-    mirror: Mirror, writer: Writer, seconds: float, spared: Callable[[Stored], bool] | None = None
+    mirror: Mirror,
+    writer: ObjectWriter,
+    seconds: float,
+    spared: Callable[[Stored], bool] | None = None,
 ) -> None:
     while True:
         cutoff = time.time() - seconds

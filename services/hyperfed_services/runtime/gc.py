@@ -23,7 +23,7 @@ def release_after(request_bytes: int) -> None:
             asyncio.get_running_loop().call_later(delay, trim, 0)
 
 
-class Tenure:
+class HeapFreezer:
     """Spares a large heap the collector's walks, which would outlast a leader's lease.
 
     What survives a collection is frozen. It is still freed with its last reference, and only

@@ -9,7 +9,7 @@ from pathlib import Path
 import filelock
 
 from hyperfed.errors import ConfigError, HyperfedError
-from hyperfed_services.maintenance.compaction import tend_own
+from hyperfed_services.maintenance.compaction import maintain_own_etcd
 from hyperfed_services.settings import HubSettings
 from hyperfed_services.store.etcd import Etcd
 from hyperfed_services.store.own_etcd import OwnEtcd
@@ -49,7 +49,7 @@ async def open_store(settings: HubSettings) -> AsyncIterator[Etcd]:
                 else:
                     own = OwnEtcd(settings.data_dir / "etcd", settings.quota)
                     etcd = Etcd(own.settings)
-                    jobs = [etcd.probe(), own.run(), tend_own(etcd, settings.quota)]
+                    jobs = [etcd.probe(), own.run(), maintain_own_etcd(etcd, settings.quota)]
                 running = [tasks.create_task(job, name="etcd") for job in jobs]
                 try:
                     yield etcd

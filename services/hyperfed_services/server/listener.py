@@ -15,7 +15,7 @@ from hyperfed_services.settings import HubSettings
 log = logging.getLogger(__name__)
 
 
-class Port:
+class Listener:
     """It is checked at once, but opened only by `serve`, unless the system is to pick its number.
 
     Agents would queue at a port that isn't served yet, and give up just as their turn comes.

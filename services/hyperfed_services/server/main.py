@@ -33,27 +33,27 @@ from hyperfed.v1 import (
 )
 from hyperfed_services.access.admin_token import follow_admin_token
 from hyperfed_services.access.audit import AuditLog
-from hyperfed_services.access.credentials import Enrolment, Keys
+from hyperfed_services.access.credentials import AgentCredentials, Keys
 from hyperfed_services.access.setup import access_control
-from hyperfed_services.api.agent_proxy import Asker, Switchboard
+from hyperfed_services.api.agent_proxy import AgentProxy, AgentProxyService
 from hyperfed_services.api.planning import Planning, Strays
 from hyperfed_services.api.service import Api
 from hyperfed_services.api.trees import Trees
 from hyperfed_services.api.views import Views
-from hyperfed_services.api.writer import Writer
-from hyperfed_services.bridge.refusals import Refusals
+from hyperfed_services.api.writer import ObjectWriter
+from hyperfed_services.bridge.refusals import RefusalRecords
 from hyperfed_services.bridge.scope import Scope
 from hyperfed_services.controllers import dry_runs
 from hyperfed_services.controllers.aggregator import Aggregator
 from hyperfed_services.controllers.controller import Controller
-from hyperfed_services.controllers.flows.cache import Book
+from hyperfed_services.controllers.flows.cache import FlowCache
 from hyperfed_services.controllers.flows.driver import drive_flows
 from hyperfed_services.dashboard.hosting import check_dashboard, host_dashboard
 from hyperfed_services.dashboard.pages import Pages
 from hyperfed_services.dashboard.service import Dashboard
-from hyperfed_services.election.client import Directory
-from hyperfed_services.election.elector import Candidacy, Chore
-from hyperfed_services.election.leader_service import Office
+from hyperfed_services.election.client import LeaderClient
+from hyperfed_services.election.elector import Chore, Elector
+from hyperfed_services.election.leader_service import LeaderService
 from hyperfed_services.gateway.failures import sweep
 from hyperfed_services.gateway.service import Gateway
 from hyperfed_services.logs.service import Logs
@@ -65,15 +65,15 @@ from hyperfed_services.maintenance.encryption import (
     rewrite_records,
 )
 from hyperfed_services.maintenance.retention import expire_workloads
-from hyperfed_services.runtime.gc import Tenure, blocks_for
+from hyperfed_services.runtime.gc import HeapFreezer, blocks_for
 from hyperfed_services.server.data_dir import open_store
-from hyperfed_services.server.listener import Port
+from hyperfed_services.server.listener import Listener
 from hyperfed_services.settings import PARTS, HubSettings
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.cipher import UnreadableError
 from hyperfed_services.store.etcd import StoreFullError
 from hyperfed_services.store.mirror import RETRY_SECONDS, Mirror
-from hyperfed_services.store.seal import affix
+from hyperfed_services.store.seal import bind_keys
 from hyperfed_services.telemetry.calls import call_observers
 from hyperfed_services.telemetry.gauges import offer_gauges
 
@@ -112,9 +112,9 @@ async def run_hub(settings: HubSettings) -> None:
     _check(settings)
     readiness = Readiness()
     async with serve_health(settings.health_listen, readiness), open_store(settings) as etcd:
-        mirror, tenure = Mirror(etcd), Tenure()
-        tenure.needed = partial(_blocks_needed, mirror)
-        with tenure.in_force():
+        mirror, freezer = Mirror(etcd), HeapFreezer()
+        freezer.needed = partial(_blocks_needed, mirror)
+        with freezer.in_force():
             await _serve(settings, mirror, readiness)
 
 
@@ -150,18 +150,24 @@ async def _serve(settings: HubSettings, mirror: Mirror, readiness: Readiness) ->
     keys, etcd = Keys(settings.data_dir, settings.pki_dir), mirror.etcd
     cipher = etcd.cipher = keys.cipher(plain=settings.plain_secrets)
     await _load(mirror, keys, settings)
-    office, enrolment = Office(mirror), Enrolment(mirror, keys, settings.credential_ttl)
+    leader_service, agent_credentials = (
+        LeaderService(mirror),
+        AgentCredentials(mirror, keys, settings.credential_ttl),
+    )
     dial = partial(
         open_channel, ca_pem=keys.authority.cert_pem, plaintext=settings.plaintext, watchful=True
     )
-    leaders, writer = Directory(mirror, office, dial, keys.peer_token), Writer(mirror, enrolment)
-    flows = Book(mirror, writer)
-    offer_gauges(mirror, office, settings.services, partial(_obstacle, mirror))
+    leaders, writer = (
+        LeaderClient(mirror, leader_service, dial, keys.peer_token),
+        ObjectWriter(mirror, agent_credentials),
+    )
+    flows = FlowCache(mirror, writer)
+    offer_gauges(mirror, leader_service, settings.services, partial(_obstacle, mirror))
     async with AsyncExitStack() as stack:
         access = await stack.enter_async_context(access_control(settings, keys, mirror))
         interceptors = [*call_observers(), access.guard]
         server = grpc.aio.server(interceptors=interceptors, options=_SERVER_OPTIONS)
-        port = Port(server, settings, keys)
+        port = Listener(server, settings, keys)
         address = port.address
         await stack.enter_async_context(host_dashboard(settings, keys.authority.cert_pem, address))
         stack.push_async_callback(leaders.close)
@@ -172,22 +178,24 @@ async def _serve(settings: HubSettings, mirror: Mirror, readiness: Readiness) ->
         with suppress(UnavailableError):
             await mirror.sync()
         tasks.create_task(_keep_sealed(mirror, keys), name="seal")
-        tasks.create_task(mirror.batches.tend(), name="batches")
+        tasks.create_task(mirror.batches.finish_abandoned(), name="batches")
         tasks.create_task(follow_keys(cipher), name="keys")
         gateway = None
         if "gateway" in settings.services:
             register = partial(writer.register, unconfirmed=True)
-            gateway = Gateway(mirror, enrolment, register, leaders, address)
+            gateway = Gateway(mirror, agent_credentials, register, leaders, address)
             gateway_pb2_grpc.add_GatewayServiceServicer_to_server(gateway, server)
-            inquiry_pb2_grpc.add_InquiryServiceServicer_to_server(Switchboard(gateway), server)
+            inquiry_pb2_grpc.add_InquiryServiceServicer_to_server(
+                AgentProxyService(gateway), server
+            )
             # A lone hub's agents have nowhere better to go.
             if settings.etcd and (_has_peers(settings) or len(settings.etcd.endpoints) > 1):
-                tasks.create_task(gateway.shed_when_adrift(), name="gateway")
-        asker = Asker(gateway, leaders, dial, keys.peer_token)
-        office.ask = partial(dry_runs.ask, asker)
+                tasks.create_task(gateway.disconnect_without_etcd(), name="gateway")
+        proxy = AgentProxy(gateway, leaders, dial, keys.peer_token)
+        leader_service.ask = partial(dry_runs.ask, proxy)
         if "api" in settings.services:
-            api = Api(mirror, writer, views, enrolment, keys.authority.cert_pem)
-            trees, logs = Trees(mirror, views, leaders, asker), Logs(mirror, asker)
+            api = Api(mirror, writer, views, agent_credentials, keys.authority.cert_pem)
+            trees, logs = Trees(mirror, views, leaders, proxy), Logs(mirror, proxy)
             dashboard = Dashboard(mirror, Pages(mirror, views, flows, trees, logs))
             dashboard_pb2_grpc.add_DashboardServiceServicer_to_server(dashboard, server)
             planning = Planning(mirror, leaders, writer)
@@ -198,14 +206,14 @@ async def _serve(settings: HubSettings, mirror: Mirror, readiness: Readiness) ->
             access_pb2_grpc.add_AccessServiceServicer_to_server(access.service, server)
             logs_pb2_grpc.add_LogServiceServicer_to_server(logs, server)
             tree_pb2_grpc.add_TreeServiceServicer_to_server(trees, server)
-        candidacies = _candidacies(
-            settings, mirror, office, writer, flows, bridge, keys.identity, address
+        electors = _electors(
+            settings, mirror, leader_service, writer, flows, bridge, keys.identity, address
         )
-        if candidacies:
-            leader_pb2_grpc.add_LeaderServiceServicer_to_server(office, server)
-        for candidacy in candidacies:
-            tasks.create_task(candidacy.run(), name=candidacy.role)
-            await candidacy.decided.wait()
+        if electors:
+            leader_pb2_grpc.add_LeaderServiceServicer_to_server(leader_service, server)
+        for elector in electors:
+            tasks.create_task(elector.run(), name=elector.role)
+            await elector.decided.wait()
 
         checks = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(checks, server)
@@ -227,7 +235,7 @@ async def _serve(settings: HubSettings, mirror: Mirror, readiness: Readiness) ->
 
 @asynccontextmanager
 async def _bridge(
-    settings: HubSettings, mirror: Mirror, writer: Writer, views: Views
+    settings: HubSettings, mirror: Mirror, writer: ObjectWriter, views: Views
 ) -> AsyncIterator["Bridge | None"]:
     if not (scope := Scope.of(settings)) or fmt.CONTROLLER not in settings.services:
         yield None
@@ -241,19 +249,22 @@ async def _bridge(
         yield Bridge(client, scope, mirror, writer, views)
 
 
-def _candidacies(
+def _electors(
     settings: HubSettings,
     mirror: Mirror,
-    office: Office,
-    writer: Writer,
-    flows: Book,
+    leader_service: LeaderService,
+    writer: ObjectWriter,
+    flows: FlowCache,
     bridge: "Bridge | None",
     identity: str,
     address: str,
-) -> list[Candidacy]:
-    chores: list[Chore] = [partial(sweep, mirror), partial(dry_runs.ask_about_waiting, office)]
+) -> list[Elector]:
+    chores: list[Chore] = [
+        partial(sweep, mirror),
+        partial(dry_runs.ask_about_waiting, leader_service),
+    ]
     if not bridge:
-        chores.append(Refusals(mirror).drop_all)
+        chores.append(RefusalRecords(mirror).drop_all)
     if mirror.etcd.cipher:
         chores.append(partial(rewrite_records, mirror.etcd, mirror.etcd.cipher))
     if settings.history:
@@ -263,11 +274,13 @@ def _candidacies(
         chores.append(partial(expire_workloads, mirror, writer, settings.retention, spared))
     controller = partial(Controller, mirror, hold_after=settings.hold_after)
     both = [
-        Candidacy(fmt.CONTROLLER, mirror, office, identity, address, controller, chores),
-        Candidacy(fmt.AGGREGATOR, mirror, office, identity, address, partial(Aggregator, mirror)),
+        Elector(fmt.CONTROLLER, mirror, leader_service, identity, address, controller, chores),
+        Elector(
+            fmt.AGGREGATOR, mirror, leader_service, identity, address, partial(Aggregator, mirror)
+        ),
     ]
     both[0].duties = [partial(drive_flows, mirror, flows), *([bridge.run] if bridge else [])]
-    return [candidacy for candidacy in both if candidacy.role in settings.services]
+    return [elector for elector in both if elector.role in settings.services]
 
 
 async def _keep_sealed(mirror: Mirror, keys: Keys) -> None:
@@ -276,7 +289,7 @@ async def _keep_sealed(mirror: Mirror, keys: Keys) -> None:
         await asyncio.sleep(1)
         if mirror.plain[fmt.GUARDS].get(fmt.SEAL) != {"keys": keys.fingerprint}:
             with suppress(UnavailableError, StoreFullError):
-                await affix(mirror.etcd, keys.fingerprint)
+                await bind_keys(mirror.etcd, keys.fingerprint)
 
 
 async def _load(mirror: Mirror, keys: Keys, settings: HubSettings) -> None:
@@ -286,7 +299,7 @@ async def _load(mirror: Mirror, keys: Keys, settings: HubSettings) -> None:
             # Loading comes first: it refuses a newer format before anything is written.
             await _load_readable(mirror, settings)
             with suppress(StoreFullError):
-                await affix(mirror.etcd, keys.fingerprint, replace=settings.replace_keys)
+                await bind_keys(mirror.etcd, keys.fingerprint, replace=settings.replace_keys)
             return
         except UnavailableError as error:
             if time.monotonic() - complained > _COMPLAINT_SECONDS:

@@ -13,7 +13,7 @@ from hyperfed_services.maintenance.archive import SECTIONS, is_sealed, section_o
 from hyperfed_services.maintenance.restore_plan import (
     held_tokens,
     raised_serials,
-    revived,
+    restored_records,
     unconfirmed_clusters,
 )
 from hyperfed_services.server.data_dir import open_store
@@ -41,7 +41,7 @@ async def restore(file: Path, settings: HubSettings, *, force: bool = False) -> 
             cipher = Cipher.of_folder(settings.pki_dir or settings.data_dir / "pki")
         backup = unpack(chain([header], lines), cipher)
     try:
-        records = revived(backup)
+        records = restored_records(backup)
         raised_serials(backup, backup)
         tokens = held_tokens(backup, time.time())
     except (ValueError, TypeError, KeyError, zlib.error):

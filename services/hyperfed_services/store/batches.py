@@ -108,7 +108,7 @@ class Batches:
         last = Txn({key: v for key, v in txn.writes.items() if not key.startswith(_OBJECTS)})
         last.writes |= {marker_key(id_, OPEN): None, marker_key(id_, COMMITTED): fmt.encode({})}
         last.expect = held | {key: at for key, at in txn.expect.items() if key == _GUARD}
-        result: Result = await mirror.witness(txn, mirror.etcd.commit(last))
+        result: Result = await mirror.audited(txn, mirror.etcd.commit(last))
         await mirror.reach(result.revision)
         return result
 
@@ -118,7 +118,7 @@ class Batches:
             await self._mirror.reach(result.revision)
         return result
 
-    async def tend(self) -> None:
+    async def finish_abandoned(self) -> None:
         """Every hub does this, since a full etcd elects no leader."""
         while True:
             with suppress(UnavailableError, StoreFullError):

@@ -61,7 +61,7 @@ class Mirror:
         self.placements: dict[str, Placement] = {}
         self.plain: defaultdict[str, dict[str, Json]] = defaultdict(dict)
         """The other sections, as stored."""
-        self.witness: Callable[[Txn, Awaitable[Any]], Awaitable[Any]] = lambda _, write: write
+        self.audited: Callable[[Txn, Awaitable[Any]], Awaitable[Any]] = lambda _, write: write
         """Awaits each write, which begins only then. The audit log puts itself here."""
         self.staging = Staging()
         self.batches = Batches(self)
@@ -175,7 +175,7 @@ class Mirror:
     async def commit(self, txn: Txn) -> Result:
         """On return the mirror shows the writes or, as a rule, whatever made them fail."""
         with self.awaiting(txn):
-            result: Result = await self.witness(txn, self.batches.outside(txn))
+            result: Result = await self.audited(txn, self.batches.outside(txn))
             puts = any(value is not None for value in txn.writes.values())
             # Deleting what isn't there makes no revision to wait for.
             if not result.done or puts or any(map(self.revision_of, txn.writes)):

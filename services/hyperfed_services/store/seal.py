@@ -18,7 +18,7 @@ def refuse_unfinished(seal: Json | None) -> None:
         )
 
 
-async def affix(etcd: Etcd, fingerprint: str, *, replace: bool = False) -> None:
+async def bind_keys(etcd: Etcd, fingerprint: str, *, replace: bool = False) -> None:
     """The first hub on a store decides its keys. Raises ConfigError in a hub with others."""
     while True:
         entry = await etcd.get(SEAL)

@@ -9,7 +9,7 @@ from hyperfed.quantity import UNIT, is_accelerator, parse_quantity
 from hyperfed.telemetry import metrics
 from hyperfed.telemetry.metrics import Reading
 from hyperfed_services.controllers.controller import Controller
-from hyperfed_services.election.leader_service import Office
+from hyperfed_services.election.leader_service import LeaderService
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.mirror import Mirror
 
@@ -17,18 +17,21 @@ Readings = Iterator[Reading]
 
 
 def offer_gauges(
-    mirror: Mirror, office: Office, services: Iterable[str], obstacle: Callable[[], str]
+    mirror: Mirror,
+    leader_service: LeaderService,
+    services: Iterable[str],
+    obstacle: Callable[[], str],
 ) -> None:
     roles = [role for role in fmt.ROLES if role in services]
 
     def if_leading(read: Callable[[Controller], Readings]) -> Iterable[Reading]:
-        seat = office.seats.get(fmt.CONTROLLER)
-        return read(seat.service) if seat and isinstance(seat.service, Controller) else ()
+        term = leader_service.terms.get(fmt.CONTROLLER)
+        return read(term.service) if term and isinstance(term.service, Controller) else ()
 
     metrics.gauge(
         "hyperfed_leader",
         "1 if this process leads in the role",
-        lambda: [(int(role in office.seats), {"role": role}) for role in roles],
+        lambda: [(int(role in leader_service.terms), {"role": role}) for role in roles],
     )
     metrics.gauge(
         "hyperfed_store_up",

@@ -171,9 +171,9 @@ async def test_a_write_is_recorded_before_it_is_sent_and_with_what_came_of_it(tm
         sent.set()
         return await answer
 
-    await mirror.witness(txn, write(asyncio.sleep(0, Result(False, 1))))
+    await mirror.audited(txn, write(asyncio.sleep(0, Result(False, 1))))
     sent.clear()
-    hanging = asyncio.create_task(mirror.witness(txn, write(asyncio.Future())))
+    hanging = asyncio.create_task(mirror.audited(txn, write(asyncio.Future())))
     await sent.wait()
     hanging.cancel()
     await asyncio.wait([hanging])
@@ -187,7 +187,7 @@ async def test_a_write_is_recorded_before_it_is_sent_and_with_what_came_of_it(tm
 async def test_the_end_of_an_admin_token_is_recorded_without_its_digest(tmp_path):
     mirror, txn = Mirror(None), Txn({fmt.key(fmt.RETIRED, "d" * 64): fmt.encode({})})
     audit = AuditLog(tmp_path / "log", mirror)
-    await mirror.witness(txn, asyncio.sleep(0, Result(True, 1)))
+    await mirror.audited(txn, asyncio.sleep(0, Result(True, 1)))
     audit.close()
     assert lines(tmp_path / "log") == [f"hub revoke {o} admin-token" for o in ("started", "done")]
     assert "d" * 64 not in (tmp_path / "log").read_text()

@@ -148,7 +148,7 @@ def test_the_audit_log_has_the_bridges_changes(control, own_hub, tmp_path):
     log, queues = tmp_path / "audit.log", "/apis/scheduling.volcano.sh/v1beta1/queues"
     own_hub("--kubeconfig", control.kubeconfig, "--bridge-kind", "queue", "--audit-log", log)
 
-    def deeds():
+    def actions():
         entries = (
             e for e in map(json.loads, log.read_text().splitlines()) if e["outcome"] == "done"
         )
@@ -156,6 +156,6 @@ def test_the_audit_log_has_the_bridges_changes(control, own_hub, tmp_path):
 
     queue = {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "Queue", "spec": {"weight": 1}}
     control.call("create", queues, queue | {"metadata": {"name": "audited"}})
-    until(lambda: deeds() == [("bridge", "create")])
+    until(lambda: actions() == [("bridge", "create")])
     control.call("delete", f"{queues}/audited")
-    until(lambda: deeds() == [("bridge", "create"), ("bridge", "delete")])
+    until(lambda: actions() == [("bridge", "create"), ("bridge", "delete")])

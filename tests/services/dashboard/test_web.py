@@ -11,7 +11,7 @@ import pytest
 
 from hyperfed.errors import ConfigError
 from hyperfed_services.dashboard.hosting import check_dashboard, host_dashboard
-from hyperfed_services.dashboard.web import Pass, serve
+from hyperfed_services.dashboard.web import LocalSession, serve
 from hyperfed_services.runtime.pki import Authority
 from hyperfed_services.runtime.processes import free_port
 from hyperfed_services.settings import HubSettings
@@ -19,7 +19,7 @@ from hyperfed_services.settings import HubSettings
 
 @pytest.fixture
 async def site(hub):
-    own = Pass()
+    own = LocalSession()
     async with (
         serve(hub.config, "127.0.0.1", 0, own=own) as port,
         aiohttp.ClientSession(f"http://127.0.0.1:{port}") as session,

@@ -21,10 +21,10 @@ from hyperfed import errors, manifests
 from hyperfed.registry import CONFIG_MAP, kind_of
 from hyperfed_services.access.audit import AuditLog
 from hyperfed_services.api.deletion import Wanted
-from hyperfed_services.api.writer import Writer
+from hyperfed_services.api.writer import ObjectWriter
 from hyperfed_services.maintenance.archive import unpack
 from hyperfed_services.maintenance.backup import Backups
-from hyperfed_services.maintenance.compaction import tend_own
+from hyperfed_services.maintenance.compaction import maintain_own_etcd
 from hyperfed_services.store import etcd as client
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.cipher import Cipher
@@ -89,7 +89,7 @@ class Hub:
         self.link = Link(world.server, world.delay)
         self.mirror = Mirror(self.link.client())
         self.mirror.etcd.cipher = _CIPHER
-        self.writer = Writer(self.mirror, None)
+        self.writer = ObjectWriter(self.mirror, None)
         self._tasks = []
         _AuditLog(world, self)
 
@@ -98,7 +98,7 @@ class Hub:
         mirror.listen(lambda delta: delta.objects and oracle.check(self.name, shown(mirror)))
         await mirror.load()
         self.run(mirror.follow())
-        self.run(mirror.batches.tend())
+        self.run(mirror.batches.finish_abandoned())
         return self
 
     def run(self, work):
@@ -261,7 +261,7 @@ class World:
             hubs = (hub for hub in self.hubs.values() if not hub.link.dead)
             return min(hub.mirror.etcd.compactable(latest) for hub in hubs)
 
-        await tend_own(SimpleNamespace(call=etcd.call, compactable=compactable), _QUOTA)
+        await maintain_own_etcd(SimpleNamespace(call=etcd.call, compactable=compactable), _QUOTA)
 
     async def _back_up(self):
         chunks = []

@@ -16,7 +16,7 @@ from hyperfed_hub.flows.status import flow_status
 from hyperfed_hub.model.records import Placement
 from hyperfed_hub.model.text import listed
 from hyperfed_hub.policy.unaccepted import Unaccepted
-from hyperfed_services.api.writer import Writer
+from hyperfed_services.api.writer import ObjectWriter
 from hyperfed_services.controllers.flows.storage import decode_step, flow_key, flow_record, step_key
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.format import Stored
@@ -27,10 +27,10 @@ StepId = tuple[str, str]
 """A flow's UID, and the name of a step."""
 
 
-class Book:
+class FlowCache:
     """It listens to the mirror, so whoever begins to listen after it finds it up to date."""
 
-    def __init__(self, mirror: Mirror, writer: Writer) -> None:
+    def __init__(self, mirror: Mirror, writer: ObjectWriter) -> None:
         self._mirror, self._writer = mirror, writer
         self.flows: dict[str, Stored] = {}
         """By UID, like `records`."""
@@ -126,7 +126,7 @@ class Book:
         if other := existing(workload, self._mirror):
             return f"{other.kind.key} {other.name[1]} exists and isn't this flow's; delete it"
         try:
-            self._writer.rehearse([workload], restart=False)
+            self._writer.dry_run([workload], restart=False)
         except InvalidError as error:
             return f"its job is refused: {listed(p.message for p in error.problems)}"
         return ""

@@ -11,7 +11,7 @@ from itertools import islice
 
 from hyperfed_hub.flows.advancing import Move, advance
 from hyperfed_hub.flows.gates import Cause
-from hyperfed_services.controllers.flows.cache import Book, StepId
+from hyperfed_services.controllers.flows.cache import FlowCache, StepId
 from hyperfed_services.controllers.flows.storage import encode_flow, encode_step, flow_key, step_key
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import Txn
@@ -25,8 +25,8 @@ _STEPS_PER_TURN = 32
 """Making a step's workload takes a while, and other flows and the scheduler share the loop."""
 
 
-async def drive_flows(mirror: Mirror, book: Book, leadership: Leadership) -> None:
-    driver = _Driver(mirror, book, leadership)
+async def drive_flows(mirror: Mirror, flows: FlowCache, leadership: Leadership) -> None:
+    driver = _Driver(mirror, flows, leadership)
     mirror.listen(driver.on_delta)
     try:
         await driver.run()
@@ -35,8 +35,8 @@ async def drive_flows(mirror: Mirror, book: Book, leadership: Leadership) -> Non
 
 
 class _Driver:
-    def __init__(self, mirror: Mirror, book: Book, leadership: Leadership) -> None:
-        self._mirror, self._book, self._leadership = mirror, book, leadership
+    def __init__(self, mirror: Mirror, flows: FlowCache, leadership: Leadership) -> None:
+        self._mirror, self._flows, self._leadership = mirror, flows, leadership
         self._due: dict[str, dict[str, None]] = {}
         """The steps to look at, by flow."""
         self._waits: dict[Cause, set[StepId]] = {Cause.OBJECTS: set(), Cause.CLUSTERS: set()}
@@ -47,17 +47,19 @@ class _Driver:
         self._wake.set()
 
     def _touch_whole(self, uid: str) -> None:
-        book = self._book
-        self._touch(uid, book.progress(uid).flow.steps if uid in book.flows else ())
-        self._touch(uid, book.records.get(uid, ()))
+        flows = self._flows
+        self._touch(uid, flows.progress(uid).flow.steps if uid in flows.flows else ())
+        self._touch(uid, flows.records.get(uid, ()))
 
     def on_delta(self, delta: Delta) -> None:
-        book = self._book
-        for uid in dict.fromkeys(book.flows_in(delta)):
+        flows = self._flows
+        for uid in dict.fromkeys(flows.flows_in(delta)):
             self._touch_whole(uid)
-        for uid, step in book.steps_in(delta):
-            self._touch(uid, book.progress(uid).affected_by(step) if uid in book.flows else [step])
-        woken = list(book.jobs_in(delta))
+        for uid, step in flows.steps_in(delta):
+            self._touch(
+                uid, flows.progress(uid).affected_by(step) if uid in flows.flows else [step]
+            )
+        woken = list(flows.jobs_in(delta))
         # A workload that is new can't be what a step has waited for.
         edited = any(old or (new and not new.workload) for old, new in delta.objects)
         if edited or delta.plain[fmt.REFUSALS]:
@@ -83,7 +85,7 @@ class _Driver:
                 del due[step]
             if due:
                 self._due[uid] = due
-            turn = self._advance if uid in self._book.flows else self._clear_away
+            turn = self._advance if uid in self._flows.flows else self._clear_away
             # All conditions are noted before the first await, as the decisions saw them.
             for txn in turn(uid, steps):
                 if not await self._leadership.commit(txn):
@@ -92,8 +94,8 @@ class _Driver:
             await asyncio.sleep(0)
 
     def _advance(self, uid: str, steps: list[str]) -> list[Txn]:
-        flow, now = self._book.flows[uid], time.time()
-        result = advance(self._book.progress(uid), steps, self._book, now)
+        flow, now = self._flows.flows[uid], time.time()
+        result = advance(self._flows.progress(uid), steps, self._flows, now)
         for step, cause in result.waits.items():
             if cause in self._waits:
                 self._waits[cause].add((uid, step))
@@ -105,7 +107,7 @@ class _Driver:
 
     def _clear_away(self, uid: str, steps: list[str]) -> list[Txn]:
         """What a deleted flow has left. A record goes with its workload, and not before."""
-        records, parts = self._book.records.get(uid, {}), []
+        records, parts = self._flows.records.get(uid, {}), []
         for step in filter(records.__contains__, steps):
             launch = records[step].latest
             parts.append(self._part(uid, Move(step, remove=launch.uid if launch else ""), 0))
@@ -125,7 +127,7 @@ class _Driver:
         if move.record:
             txn.writes[step_key(uid, move.step)] = encode_step(move.record)
         if move.create:
-            new = Stored(move.create, now, trace=self._book.flows[uid].trace)
+            new = Stored(move.create, now, trace=self._flows.flows[uid].trace)
             write(new, new.encoded())
         if old := workloads.get(move.remove):
             write(old, None)

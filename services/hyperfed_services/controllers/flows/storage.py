@@ -46,12 +46,12 @@ def has_records(mirror: Mirror, uid: str) -> bool:
     return uid in mirror.plain[fmt.FLOWS] or any(path.startswith(f"{uid}/") for path in steps)
 
 
-def revived_flow(uid: str, backup: Mapping[str, bytes]) -> bytes:
+def encode_restored_flow(uid: str, backup: Mapping[str, bytes]) -> bytes:
     value = backup.get(flow_key(uid))
     return encode_flow(restored_flow(_FLOW.validate_python(fmt.decode(value) if value else {})))
 
 
-def revived_step(value: bytes) -> bytes:
+def encode_restored_step(value: bytes) -> bytes:
     return encode_step(restored_step(decode_step(fmt.decode(value))))
 
 

@@ -13,9 +13,9 @@ from hyperfed_services.access.setup import access_control
 from hyperfed_services.access.tokens import Tokens
 from hyperfed_services.api.service import Api
 from hyperfed_services.api.views import Views
-from hyperfed_services.api.writer import Writer
-from hyperfed_services.election.client import Directory
-from hyperfed_services.election.leader_service import Office
+from hyperfed_services.api.writer import ObjectWriter
+from hyperfed_services.election.client import LeaderClient
+from hyperfed_services.election.leader_service import LeaderService
 from hyperfed_services.settings import HubSettings
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import Txn
@@ -46,7 +46,7 @@ class Replicas:
 
     def __init__(self, store):
         self.store, self.lagging = store, Lagging(store.etcd)
-        self.tokens, self.writer = Tokens(store), Writer(store, None)
+        self.tokens, self.writer = Tokens(store), ObjectWriter(store, None)
 
     async def apply(self, obj):
         serve = await self.guard.admit(
@@ -61,8 +61,8 @@ async def both(mirror, tmp_path):  # noqa: F811
     both = Replicas(mirror)
     _, both.token = await both.tokens.create(ADMIN, "ml", {"default": "submitter"}, None, "")
     await (lagging := both.lagging).load()
-    views = Views(lagging, Directory(lagging, Office(lagging), None, ""))
-    both.api = Api(lagging, Writer(lagging, None), views, None, "")
+    views = Views(lagging, LeaderClient(lagging, LeaderService(lagging), None, ""))
+    both.api = Api(lagging, ObjectWriter(lagging, None), views, None, "")
     async with access_control(HubSettings(tmp_path), Keys(tmp_path), lagging) as access:
         both.guard = access.guard
         yield both

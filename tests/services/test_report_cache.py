@@ -9,7 +9,7 @@ from hyperfed.v1 import gateway_pb2 as pb
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.model.clusters import ClusterSpec
 from hyperfed_hub.model.reports import Node, Report
-from hyperfed_services.gateway.report_cache import Backlog, Ledger
+from hyperfed_services.gateway.report_cache import Backlog, ReportCache
 from hyperfed_services.wire import agent_messages
 from tests.services.agents import GPU, node
 
@@ -45,46 +45,46 @@ def some_report(chance, nodes):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_folded_reports_tell_the_same_story(seed):
-    chance, ledger = random.Random(seed), Ledger()
+    chance, cache = random.Random(seed), ReportCache()
     prompt, slow, backlog = ClusterInfo(ClusterSpec("a")), ClusterInfo(ClusterSpec("a")), Backlog()
-    ledger.backlogs.append(backlog)
+    cache.backlogs.append(backlog)
     for step in range(300):
         report = some_report(chance, prompt.nodes) if step else pb.Report(full=True)
-        ledger.add([report])
+        cache.add([report])
         hear(prompt, [report])
         if chance.random() < 0.2:
             fresh = ClusterInfo(ClusterSpec("a"))
-            hear(slow, ledger.drain(backlog))
-            hear(fresh, ledger.drain(Backlog()))
+            hear(slow, cache.drain(backlog))
+            hear(fresh, cache.drain(Backlog()))
             assert known(slow) == known(fresh) == known(prompt)
 
 
 def test_what_comes_and_goes_unheard_is_not_kept():
-    ledger, backlog = Ledger(), Backlog()
-    ledger.backlogs.append(backlog)
-    ledger.add([pb.Report(full=True)])
-    assert list(ledger.drain(backlog)) == [pb.Report(full=True)]
+    cache, backlog = ReportCache(), Backlog()
+    cache.backlogs.append(backlog)
+    cache.add([pb.Report(full=True)])
+    assert list(cache.drain(backlog)) == [pb.Report(full=True)]
     for number in range(100):
-        ledger.add([pb.Report(children=[{"id": {"attempt": number}}])])
-        ledger.add([pb.Report(removed_children=[{"attempt": number}])])
-    assert list(ledger.drain(backlog)) == []
+        cache.add([pb.Report(children=[{"id": {"attempt": number}}])])
+        cache.add([pb.Report(removed_children=[{"attempt": number}])])
+    assert list(cache.drain(backlog)) == []
 
 
 def test_a_leader_hears_what_dry_runs_have_shown_and_what_no_longer_holds():
-    ledger, backlog = Ledger(), Backlog()
-    ledger.backlogs.append(backlog)
+    cache, backlog = ReportCache(), Backlog()
+    cache.backlogs.append(backlog)
     refused, other = ({"shape": shape, "refusal": "no"} for shape in ("a/1", "a/2"))
-    ledger.add([pb.Report(full=True, admissions=[refused, other])])
-    assert list(ledger.drain(backlog)) == [pb.Report(full=True, admissions=[refused, other])]
-    ledger.add([pb.Report(removed_admissions=["a/2"])])
-    assert list(ledger.drain(backlog)) == [pb.Report(removed_admissions=["a/2"])]
-    assert list(ledger.drain(Backlog())) == [pb.Report(full=True, admissions=[refused])]
+    cache.add([pb.Report(full=True, admissions=[refused, other])])
+    assert list(cache.drain(backlog)) == [pb.Report(full=True, admissions=[refused, other])]
+    cache.add([pb.Report(removed_admissions=["a/2"])])
+    assert list(cache.drain(backlog)) == [pb.Report(removed_admissions=["a/2"])]
+    assert list(cache.drain(Backlog())) == [pb.Report(full=True, admissions=[refused])]
 
 
 def test_a_large_cluster_is_replayed_in_parts():
-    ledger = Ledger()
-    ledger.add([pb.Report(full=True, nodes=[node(f"{n:0>63}") for n in range(10_000)])])
-    *first, last = parts = list(ledger.drain(Backlog()))
+    cache = ReportCache()
+    cache.add([pb.Report(full=True, nodes=[node(f"{n:0>63}") for n in range(10_000)])])
+    *first, last = parts = list(cache.drain(Backlog()))
     assert first
     assert all(part.more and part.full for part in first)
     assert last.full
@@ -93,13 +93,13 @@ def test_a_large_cluster_is_replayed_in_parts():
 
 
 def test_a_leader_that_wants_only_children_is_spared_the_nodes():
-    ledger, backlog = Ledger(), Backlog(only_children=True)
-    ledger.backlogs.append(backlog)
+    cache, backlog = ReportCache(), Backlog(only_children=True)
+    cache.backlogs.append(backlog)
     child = {"id": {"attempt": 1}}
-    ledger.add([pb.Report(full=True, nodes=[node("a")], children=[child])])
-    assert list(ledger.drain(backlog)) == [pb.Report(full=True, children=[child])]
-    ledger.add([pb.Report(nodes=[node("b")], usage=[{"name": "a", "used": {GPU: 1}}])])
-    assert list(ledger.drain(backlog)) == []
+    cache.add([pb.Report(full=True, nodes=[node("a")], children=[child])])
+    assert list(cache.drain(backlog)) == [pb.Report(full=True, children=[child])]
+    cache.add([pb.Report(nodes=[node("b")], usage=[{"name": "a", "used": {GPU: 1}}])])
+    assert list(cache.drain(backlog)) == []
 
 
 def test_nodes_are_read_whole_and_share_what_is_equal():

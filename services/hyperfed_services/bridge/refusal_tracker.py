@@ -9,26 +9,26 @@ from hyperfed.jsontypes import Json
 from hyperfed.kube import KubeError
 from hyperfed.registry import Kind
 from hyperfed_hub.policy.unaccepted import Unaccepted
-from hyperfed_services.bridge.admission import Memo
+from hyperfed_services.bridge.admission import ObjectState
 from hyperfed_services.bridge.control import Control, Key, fetch, key_of, path_to
 from hyperfed_services.bridge.objects import is_for_hub, version_of
-from hyperfed_services.bridge.refusals import Refusals, unaccepted
+from hyperfed_services.bridge.refusals import RefusalRecords, unaccepted
 from hyperfed_services.store.mirror import Mirror
 
 _UNSERVED_SECONDS = 60
 """An API server that starts serves no CRD for a moment. After this long, the CRD is gone."""
 
 
-class Vetting:
+class RefusalTracker:
     def __init__(
         self,
         mirror: Mirror,
         control: Control,
-        memos: Mapping[Key, Memo],
+        states: Mapping[Key, ObjectState],
         touch: Callable[[Key], None],
     ) -> None:
-        self._mirror, self._control, self._memos, self._touch = mirror, control, memos, touch
-        self._refusals = Refusals(mirror)
+        self._mirror, self._control, self._states, self._touch = mirror, control, states, touch
+        self._refusals = RefusalRecords(mirror)
         self._listed: dict[Key, KubeError | None] = {}
         """The collections that this turn has read. Their keys have an empty name."""
         self._unserved: dict[Key, float] = {}
@@ -72,14 +72,14 @@ class Vetting:
         self._listed[collection] = None
 
     def _is_judged(self, key: Key, obj: Json) -> bool:
-        return key in self._memos and self._memos[key].judged == version_of(obj)
+        return key in self._states and self._states[key].judged == version_of(obj)
 
     def _record(self, key: Key, obj: Json | None) -> Unaccepted | None:
         (kind, name), fault = key, ""
         if not (obj and is_for_hub(obj, kind)):
             return None
         if self._is_judged(key, obj):
-            if not (fault := self._memos[key].verdict.refusal):
+            if not (fault := self._states[key].verdict.refusal):
                 return None
         elif kind.runs and not self._refusals.get(kind.key, name):
             return None
