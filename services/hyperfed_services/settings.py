@@ -64,3 +64,8 @@ class HubSettings:
     """What config.yaml names instead of this process, which `local.yaml` beside it then names."""
     tls_sans: tuple[str, ...] = ()
     """Names for its certificate, besides those in its addresses."""
+
+    @property
+    def has_peers(self) -> bool:
+        """Whether other hub processes are expected on the same etcd."""
+        return bool(self.replicas) or set(self.services) != set(PARTS)

@@ -19,20 +19,25 @@ from hyperfed_services.controllers.aggregator import Aggregator
 from hyperfed_services.controllers.controller import Controller
 from hyperfed_services.gateway.assignments import AssignmentCache
 from hyperfed_services.runtime import pacing
+from hyperfed_services.runtime.clock import SYSTEM_CLOCK
 from hyperfed_services.store import format as fmt
-from hyperfed_services.store.mirror import Mirror
+from hyperfed_services.store.watch_cache import WatchCache
 from tests.services.objects import job
 from tests.services.roaming import quorum  # noqa: F401
-from tests.services.test_leadership import elected, mirror  # noqa: F401
+from tests.services.test_leadership import elected, store  # noqa: F401
 from tests.support import eventually
 
 
 class Leaders:
-    def __init__(self, store, leadership):
-        self.store, self.writer, self.writes = store, ObjectWriter(store, None), Counter()
-        self.controller = Controller(store, leadership, 600)
-        self.aggregator = Aggregator(store, leadership)
-        store.audited = self._count
+    def __init__(self, store, leadership):  # noqa: F811
+        self.store, self.writer, self.writes = (
+            store,
+            ObjectWriter(store, None, SYSTEM_CLOCK),
+            Counter(),
+        )
+        self.controller = Controller(store.listers, leadership, 600, SYSTEM_CLOCK)
+        self.aggregator = Aggregator(store.listers, leadership, SYSTEM_CLOCK)
+        store.audit_hook = self._count
 
     def _count(self, txn, write):
         self.writes.update({key.split("/")[2] for key in txn.writes})
@@ -43,23 +48,23 @@ class Leaders:
         return [change.new.uid for change in changes]
 
     async def placed(self, *uids):
-        await eventually(lambda: self.store.placements.keys() >= set(uids))
+        await eventually(lambda: self.store.listers.placements.keys() >= set(uids))
 
     def report(self, uids, phase):
-        ids = [order.id for uid in uids for order in orders(self.store.placements[uid])]
+        ids = [order.id for uid in uids for order in orders(self.store.listers.placements[uid])]
         children = {id_: ChildReport(id_, Presence.PRESENT, phase=phase) for id_ in ids}
         for leader in (self.controller, self.aggregator):
             leader.report("west", Report(children=children))
 
     async def phase(self, uid):
-        status = await eventually(lambda: self.store.plain[fmt.STATUSES].get(uid))
+        status = await eventually(lambda: self.store.listers.statuses.get(uid))
         return status["children"][0]["phase"]
 
 
 @pytest.fixture
-async def leaders(mirror):  # noqa: F811
-    leadership = await elected(mirror, "a")
-    leaders = Leaders(mirror, leadership)
+async def leaders(store):  # noqa: F811
+    leadership = await elected(store, "a")
+    leaders = Leaders(store, leadership)
     await leaders.writer.register("west")
     west = Report(
         full=True,
@@ -99,7 +104,7 @@ async def test_only_a_burst_makes_the_controller_collect_changes(leaders, monkey
     await leaders.placed(*await leaders.submit(*"defg"))
     for name in "hij":
         await leaders.submit(name)
-    assert (len(leaders.store.placements), leaders.writes[fmt.PLACEMENTS]) == (7, 4)
+    assert (len(leaders.store.listers.placements), leaders.writes[fmt.PLACEMENTS]) == (7, 4)
 
 
 async def test_a_routine_report_rides_along_but_an_end_does_not_wait(leaders, monkeypatch):
@@ -109,14 +114,14 @@ async def test_a_routine_report_rides_along_but_an_end_does_not_wait(leaders, mo
     leaders.report([first], "Running")
     assert await leaders.phase(first) == "Running"
     await leaders.placed(*await leaders.submit("second"))
-    [child] = leaders.store.placements[first].children.values()
+    [child] = leaders.store.listers.placements[first].children.values()
     assert (child.stage, leaders.writes[fmt.PLACEMENTS]) == (Stage.CREATED, 2)
     leaders.report([first], "Completed")
-    await eventually(lambda: leaders.store.placements[first].outcome)
+    await eventually(lambda: leaders.store.listers.placements[first].outcome)
 
 
 async def test_an_agent_is_told_to_keep_a_job_once(leaders):
-    outbox = AssignmentCache(leaders.store).open("west")
+    outbox = AssignmentCache(leaders.store.listers, SYSTEM_CLOCK).open("west")
 
     def intents():
         outbox.wake.clear()
@@ -128,17 +133,17 @@ async def test_an_agent_is_told_to_keep_a_job_once(leaders):
     leaders.report([uid], "")
     await outbox.wake.wait()
     assert intents() == [INTENT_KEEP]
-    before = leaders.store.placements[uid]
+    before = leaders.store.listers.placements[uid]
     leaders.report([uid], "Completing")
-    await eventually(lambda: leaders.store.placements[uid] != before)
+    await eventually(lambda: leaders.store.listers.placements[uid] != before)
     assert not intents()
 
 
-async def test_what_the_mirror_keeps_of_its_own_writes_is_what_another_reads(leaders):
+async def test_what_the_cache_keeps_of_its_own_writes_is_what_another_reads(leaders):
     [uid] = await leaders.submit("llm")
     await leaders.placed(uid)
-    await (other := Mirror(leaders.store.etcd)).load()
-    assert leaders.store.placements[uid] is leaders.controller.state.placements[uid]
-    assert other.placements == leaders.store.placements
-    assert other.templates == leaders.store.templates
-    assert other.workloads[uid].object == leaders.store.workloads[uid].object
+    await (other := WatchCache(leaders.store.etcd, SYSTEM_CLOCK)).load()
+    assert leaders.store.listers.placements[uid] is leaders.controller.state.placements[uid]
+    assert other.listers.placements == leaders.store.listers.placements
+    assert other.listers.templates == leaders.store.listers.templates
+    assert other.listers.workloads[uid].object == leaders.store.listers.workloads[uid].object

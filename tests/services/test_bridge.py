@@ -1,7 +1,6 @@
 """The bridge's decisions, and ownership. tests/e2e has it against a real control cluster."""
 
 import asyncio
-from collections import defaultdict
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import AsyncMock
@@ -16,11 +15,16 @@ from hyperfed_services.bridge import bridge, objects
 from hyperfed_services.bridge.control import Served
 from hyperfed_services.bridge.events import events_for
 from hyperfed_services.bridge.objects import MARK, Stage
+from hyperfed_services.bridge.refusals import RefusalRecords
 from hyperfed_services.bridge.scope import Scope
 from hyperfed_services.bridge.statuses import Verdict, forms
+from hyperfed_services.runtime.clock import SYSTEM_CLOCK
 from hyperfed_services.settings import HubSettings
 from hyperfed_services.store.format import Stored
+from hyperfed_services.store.indexer import Indexer
+from hyperfed_services.store.listers import Listers
 from tests.e2e.builders import batch_job, hyperjob, pod_template, queue
+from tests.services.stores import open_writer
 
 EARLY, LATE = "2030-01-01T00:00:00Z", "2030-01-02T00:00:00Z"
 
@@ -143,8 +147,10 @@ async def test_an_object_on_which_the_hub_fails_says_so_and_is_tried_again(stage
     for pause in ("_SETTLE_SECONDS", "_SWEEP_SECONDS", "_FAILED_SECONDS"):
         monkeypatch.setattr(bridge, pause, 0)
     kind, name, client = registry.HYPERJOB, ("default", "j"), AsyncMock()
-    mirror = SimpleNamespace(objects=defaultdict(dict), plain=defaultdict(dict))
-    term = bridge._Term(client, scope(), mirror, None, AsyncMock(), AsyncMock())
+    listers, refusals = Listers(Indexer()), RefusalRecords(open_writer(None), SYSTEM_CLOCK)
+    term = bridge._Term(
+        client, scope(), listers, refusals, None, AsyncMock(), AsyncMock(), SYSTEM_CLOCK
+    )
     informer = SimpleNamespace(items={name: served(hyperjob("j"))})
     term._control.served[kind] = Served(kind.api_version, kind.plural, True, {"": informer})
 

@@ -15,7 +15,9 @@ from hyperfed_services.bridge.admission import ObjectState
 from hyperfed_services.bridge.control import Control, path_to
 from hyperfed_services.bridge.dependencies import Dependencies, NamesakeError, needs_of
 from hyperfed_services.bridge.refusal_tracker import RefusalTracker
+from hyperfed_services.bridge.refusals import RefusalRecords
 from hyperfed_services.bridge.scope import Scope
+from hyperfed_services.runtime.clock import SYSTEM_CLOCK
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.format import Stored
 from tests.e2e.builders import hyperjob, job_spec, manifest, propagation
@@ -26,11 +28,13 @@ def stored(obj):
 
 
 class Sides:
-    """The control cluster's client, and the hub's mirror and writer."""
+    """The control cluster's client, and the hub's listers and writers."""
 
     def __init__(self, *served):
         self.served, self.objects, self.placements, self.due = {}, defaultdict(dict), {}, []
-        self.plain = defaultdict(dict)
+        self.records = defaultdict(dict)
+        self.listers, self.refusals = self, self.records[fmt.REFUSALS]
+        self.refusal_records = RefusalRecords(self, SYSTEM_CLOCK)
         for obj in served:
             kind, metadata = registry.kind_of(obj), obj["metadata"]
             name = "default" * kind.namespaced, metadata["name"]
@@ -38,7 +42,9 @@ class Sides:
             self.served[path_to(kind.api_version, kind.plural, name)] = obj
         control = SimpleNamespace(client=self, origin="one", scope=Scope((), (), ("default",)))
         flows = SimpleNamespace(flow_of=lambda uid: None)
-        self.dependencies = Dependencies(self, self, control, flows, self.due.append)
+        self.dependencies = Dependencies(
+            self, self.refusal_records, self, control, flows, self.due.append
+        )
 
     async def get(self, path):
         if path not in self.served:
@@ -50,12 +56,12 @@ class Sides:
     async def commit(self, txn):
         for key, value in txn.writes.items():
             section, _, path = key.removeprefix(fmt.PREFIX).partition("/")
-            self.plain[section].pop(path, None)
-            self.plain[section] |= {path: fmt.decode(value)} if value else {}
+            self.records[section].pop(path, None)
+            self.records[section] |= {path: fmt.decode(value)} if value else {}
 
     @property
     def awaited(self):
-        return [str(Unaccepted(**record)) for record in self.plain[fmt.REFUSALS].values()]
+        return [str(Unaccepted(**record)) for record in self.records[fmt.REFUSALS].values()]
 
     async def take(self, obj):
         new = Stored(obj, 0)
@@ -118,8 +124,9 @@ async def test_a_job_waits_for_a_policy_that_the_watch_has_yet_to_bring():
     policy["metadata"] |= {"namespace": "default", "generation": 1}
     collection = path_to(kind.api_version, kind.plural, ("default", ""))
     sides.served[collection] = {"items": [policy]}
+    control = Control(sides, Scope((kind,)), print, SYSTEM_CLOCK)
     refusal_tracker = RefusalTracker(
-        sides, Control(sides, Scope((kind,)), print), states, sides.due.append
+        sides, sides.refusal_records, control, states, sides.due.append, SYSTEM_CLOCK
     )
 
     await refusal_tracker.look_for_rules("default", True)

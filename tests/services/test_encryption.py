@@ -19,6 +19,7 @@ from hyperfed.registry import OVERRIDE_POLICY
 from hyperfed_services.access.key_folder import add_store_key, complete
 from hyperfed_services.maintenance.archive import unpack
 from hyperfed_services.maintenance.encryption import discard_unreadable, rewrite_records
+from hyperfed_services.runtime.clock import SYSTEM_CLOCK
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.cipher import (
     KEYS_FILE,
@@ -29,10 +30,10 @@ from hyperfed_services.store.cipher import (
     new_key_line,
 )
 from hyperfed_services.store.etcd import Etcd, EtcdSettings, Txn
-from hyperfed_services.store.mirror import Mirror
 from tests.sdk.manifests.builders import manifest
 from tests.services.objects import config_map, job, names, secret
 from tests.services.roaming import hubs, hyperfed, quorum, roamer  # noqa: F401
+from tests.services.stores import open_writer
 from tests.services.test_large_store import stored
 from tests.support import eventually, until
 
@@ -244,7 +245,7 @@ async def test_no_job_is_kept_in_part_when_a_key_is_lost(quorum, tmp_path, lost,
     key = fmt.PREFIX + lost
     quorum.put(key, Cipher(tmp_path, b"lost").encrypt(key, fmt.encode({})))
     async with connected(quorum) as etcd:
-        await discard_unreadable(Mirror(etcd), Cipher(tmp_path, b"root"))
+        await discard_unreadable(open_writer(etcd), Cipher(tmp_path, b"root"))
     placements = ["placement"] * (fmt.key(fmt.PLACEMENTS, "UID") in quorum.contents())
     assert kinds_in(quorum) + placements == left
 
@@ -260,7 +261,7 @@ async def test_what_was_stored_plain_is_encrypted_and_then_left_alone(quorum, tm
         cipher = etcd.cipher = Cipher(tmp_path, b"root")
         before, _ = await etcd.read(fmt.PREFIX)
         for count in (200, 0):
-            rewriting = asyncio.create_task(rewrite_records(etcd, cipher))
+            rewriting = asyncio.create_task(rewrite_records(etcd, cipher, SYSTEM_CLOCK))
             await eventually(lambda: f"rewrote {count}" in caplog.text)  # noqa: B023
             rewriting.cancel()
         after, _ = await etcd.read(fmt.PREFIX)

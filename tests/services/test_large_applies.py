@@ -14,15 +14,16 @@ from hyperfed.registry import CONFIG_MAP
 from hyperfed.v1 import api_pb2
 from hyperfed_services.api.writer import ObjectWriter
 from hyperfed_services.maintenance.archive import unpack
+from hyperfed_services.runtime.clock import SYSTEM_CLOCK
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import StoreFullError, Txn
-from hyperfed_services.store.mirror import Mirror
 from hyperfed_services.store.staging import MARKERS, STAGED
+from hyperfed_services.store.watch_cache import WatchCache
 from tests.services.objects import config_map, job, names
 from tests.services.replicas import Quorum
 from tests.services.roaming import hubs, quorum  # noqa: F401
 from tests.services.test_encryption import connected
-from tests.services.test_leadership import mirror  # noqa: F401
+from tests.services.test_leadership import store  # noqa: F401
 from tests.support import until
 
 # ruff: noqa: F811
@@ -41,44 +42,50 @@ def leftovers(keys):
 
 
 @pytest.mark.parametrize(("count", "size"), [(250, 10), (3, 900_000)])
-async def test_another_hub_is_shown_a_large_apply_in_one_step(mirror, quorum, count, size):
-    other, counts = Mirror(mirror.etcd), set()
+async def test_another_hub_is_shown_a_large_apply_in_one_step(store, quorum, count, size):
+    other, counts = WatchCache(store.etcd, SYSTEM_CLOCK), set()
     await other.load()
-    other.listen(lambda _: counts.add(len(other.objects[CONFIG_MAP])))
+    other.listers.listen(lambda _: counts.add(len(other.listers.objects[CONFIG_MAP])))
     following = asyncio.create_task(other.follow())
     objects = checked(config_map(f"c{n}", noise(size)) for n in range(count))
-    changes = await ObjectWriter(mirror, None).apply(objects)
+    changes = await ObjectWriter(store, None, SYSTEM_CLOCK).apply(objects)
     await other.sync()
     following.cancel()
     assert counts == {0, count}
     assert leftovers(contents := quorum.contents()) == []
     for _, new in changes:
         assert new.revision == contents[fmt.object_key(new.kind, new.name)][1]
-        assert other.objects[CONFIG_MAP][new.name].object == new.object
+        assert other.listers.objects[CONFIG_MAP][new.name].object == new.object
 
 
-async def test_an_edit_of_many_jobs_is_judged_again_if_a_placement_has_changed(mirror, monkeypatch):
-    writer, rehearsals = ObjectWriter(mirror, None), []
+async def test_an_edit_of_many_jobs_is_judged_again_if_a_placement_has_changed(store, monkeypatch):
+    writer, dry_runs = ObjectWriter(store, None, SYSTEM_CLOCK), []
     await writer.apply(checked(job(f"j{n}") for n in range(130)))
-    shows, dry_run = mirror.shows, writer.dry_run
-    placement = fmt.key(fmt.PLACEMENTS, next(iter(mirror.workloads)))
+    shows, dry_run = store.listers.shows, writer.dry_run
+    placement = fmt.key(fmt.PLACEMENTS, next(iter(store.listers.workloads)))
 
     def counted(*arguments, **options):
-        rehearsals.append(dry_run(*arguments, **options))
-        return rehearsals[-1]
+        dry_runs.append(dry_run(*arguments, **options))
+        return dry_runs[-1]
 
     monkeypatch.setattr(writer, "dry_run", counted)
     monkeypatch.setattr(
-        mirror, "shows", lambda keys: shows(keys) and (placement not in keys or len(rehearsals) > 1)
+        store.listers,
+        "shows",
+        lambda keys: shows(keys) and (placement not in keys or len(dry_runs) > 1),
     )
     changes = await writer.apply(checked(job(f"j{n}", children=2) for n in range(130)))
-    assert [changes] == rehearsals[1:]
-    assert {s.object["metadata"]["generation"] for s in mirror.workloads.values()} == {2}
+    assert [changes] == dry_runs[1:]
+    assert {s.object["metadata"]["generation"] for s in store.listers.workloads.values()} == {2}
 
 
-async def test_an_object_at_the_limit_of_etcd_is_refused_and_holds_up_no_write(mirror, quorum):
+async def test_an_object_at_the_limit_of_etcd_is_refused_and_holds_up_no_write(store, quorum):
     """Its staged value would fit into a request, and the move to its own key would not."""
-    writer, name, text = ObjectWriter(mirror, None), ("default", "c" * 253), noise(1 << 20)
+    writer, name, text = (
+        ObjectWriter(store, None, SYSTEM_CLOCK),
+        ("default", "c" * 253),
+        noise(1 << 20),
+    )
     [(_, stored)] = await writer.apply(checked([config_map(name[1])]))
 
     def patch(length):
@@ -94,7 +101,7 @@ async def test_an_object_at_the_limit_of_etcd_is_refused_and_holds_up_no_write(m
         with pytest.raises(errors.InvalidError, match="is too large to store"):
             await writer.patch(CONFIG_MAP, name, orjson.dumps(patch(length)))
         change = await writer.patch(CONFIG_MAP, name, orjson.dumps(patch(length - 10_000)))
-    assert mirror.objects[CONFIG_MAP][name].object == change.new.object != stored.object
+    assert store.listers.objects[CONFIG_MAP][name].object == change.new.object != stored.object
     assert not leftovers(quorum.contents())
 
 

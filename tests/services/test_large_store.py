@@ -22,10 +22,13 @@ from hyperfed_services.api.changes import bare_cluster
 from hyperfed_services.controllers.controller import Controller
 from hyperfed_services.election.leader_service import LeaderService
 from hyperfed_services.runtime import gc as memory
+from hyperfed_services.runtime.clock import SYSTEM_CLOCK
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import Entry, Etcd, EtcdSettings
 from hyperfed_services.store.format import Stored
-from hyperfed_services.store.mirror import Mirror
+from hyperfed_services.store.indexer import Indexer
+from hyperfed_services.store.listers import Listers
+from hyperfed_services.store.watch_cache import WatchCache
 from tests.services.agents import GPU
 from tests.services.objects import config_map, job
 
@@ -39,7 +42,7 @@ def stored(obj):
 
 
 class Store:
-    """Stands in for etcd under a mirror."""
+    """Stands in for etcd under a watch cache."""
 
     def __init__(self):
         self.entries, self.revision = {}, 0
@@ -58,33 +61,33 @@ class Store:
 
 
 async def test_names_stay_in_order_without_being_sorted_again():
-    mirror = Mirror(store := Store())
+    cache = WatchCache(store := Store(), SYSTEM_CLOCK)
     for name in "db":
         store.add(config_map(name))
-    await mirror.load()
-    names = mirror.names(CONFIG_MAP)
+    await cache.load()
+    names = cache.listers.names(CONFIG_MAP)
     for name in "eacb":
         store.add(config_map(name, "2"))
     del store.entries[fmt.object_key(CONFIG_MAP, ("default", "d"))]
-    await mirror.load()
-    assert mirror.names(CONFIG_MAP) is names
+    await cache.load()
+    assert cache.listers.names(CONFIG_MAP) is names
     assert [name for _, name in names] == list("abce")
 
 
 async def test_a_stored_template_shares_its_workloads():
-    mirror = Mirror(store := Store())
+    cache = WatchCache(store := Store(), SYSTEM_CLOCK)
     new = store.add(job())
     [group] = new.workload.groups.values()
     digest = group.template.digest
     store.put(fmt.key(fmt.TEMPLATES, new.uid, digest), fmt.encode(group.template.manifest))
-    await mirror.load()
-    [group] = mirror.objects[HYPERJOB][new.name].workload.groups.values()
-    assert mirror.templates[new.uid][digest] is group.template
+    await cache.load()
+    [group] = cache.listers.objects[HYPERJOB][new.name].workload.groups.values()
+    assert cache.listers.templates[new.uid][digest] is group.template
 
 
 async def test_only_the_clusters_that_were_asked_about_are_described():
-    leader_service = LeaderService(mirror := Mirror(Store()))
-    controller = Controller(mirror, SimpleNamespace(lapses=0), 600)
+    leader_service = LeaderService(cache := WatchCache(Store(), SYSTEM_CLOCK), SYSTEM_CLOCK)
+    controller = Controller(cache.listers, SimpleNamespace(lapses=0), 600, SYSTEM_CLOCK)
     for name in "abc":
         controller.state.put_object(stored(bare_cluster(name)).object)
     with leader_service.leading(fmt.CONTROLLER, "term", controller):
@@ -97,7 +100,7 @@ async def test_only_the_clusters_that_were_asked_about_are_described():
 
 
 async def test_a_scrape_counts_only_the_clusters_that_changed():
-    controller = Controller(Mirror(Store()), SimpleNamespace(lapses=0), 600)
+    controller = Controller(Listers(Indexer()), SimpleNamespace(lapses=0), 600, SYSTEM_CLOCK)
     for name in "ab":
         controller.state.put_object(stored(bare_cluster(name)).object)
         controller.report(name, Report(full=True, nodes={"n": Node("n", {GPU: 8000})}))
@@ -126,7 +129,7 @@ def test_a_backlog_is_followed_in_slices_and_no_turn_comes_early():
 async def test_work_that_restarted_clocks_touch_is_followed_in_slices(monkeypatch):
     monkeypatch.setattr("hyperfed_services.controllers.controller._SLICE", 2)
     leadership = SimpleNamespace(lapses=0, until_certain=AsyncMock())
-    controller = Controller(Mirror(Store()), leadership, 600)
+    controller = Controller(Listers(Indexer()), leadership, 600, SYSTEM_CLOCK)
     state = controller.state
     state.put_object(stored(bare_cluster("a")).object)
     for name in "abcde":
@@ -197,11 +200,11 @@ def test_a_large_heap_is_walked_again_only_once_it_has_doubled(monkeypatch):
 
 async def test_waiting_work_is_queued_before_any_agent_has_called(monkeypatch):
     monkeypatch.setattr("hyperfed_services.controllers.controller._SLICE", 2)
-    mirror = Mirror(store := Store())
+    cache = WatchCache(store := Store(), SYSTEM_CLOCK)
     for name in "abcd":
         store.add(job(name))
-    await mirror.load()
-    controller = Controller(mirror, SimpleNamespace(lapses=0), 600)
+    await cache.load()
+    controller = Controller(cache.listers, SimpleNamespace(lapses=0), 600, SYSTEM_CLOCK)
     await controller.queue_backlog()
     assert set(controller.scheduler.waiting) == {f"uid-{name}" for name in "abcd"}
     assert not controller.state.events.workloads

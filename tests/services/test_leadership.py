@@ -9,63 +9,64 @@ from aetcd import rpc
 from hyperfed import manifests
 from hyperfed_services.api.changes import bare_cluster, change_for
 from hyperfed_services.controllers.controller import Controller
+from hyperfed_services.runtime.clock import SYSTEM_CLOCK
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import Etcd, EtcdSettings, Txn
 from hyperfed_services.store.leadership import DeposedError, Leadership, leader_key
-from hyperfed_services.store.mirror import Mirror
 from tests.services.roaming import quorum  # noqa: F401
+from tests.services.stores import open_writer
 from tests.support import eventually
 
 KEY = fmt.key(fmt.SUMMARIES, "west")
 
 
 @pytest.fixture
-async def mirror(quorum):  # noqa: F811
+async def store(quorum):  # noqa: F811
     quorum.empty()
     tls = quorum.client_tls
     endpoints = tuple(f"https://{member.address}" for member in quorum.members)
-    mirror = Mirror(Etcd(EtcdSettings(endpoints, tls.ca, tls.cert, tls.key)))
-    await mirror.load()
-    following = asyncio.create_task(mirror.follow())
-    yield mirror
+    store = open_writer(Etcd(EtcdSettings(endpoints, tls.ca, tls.cert, tls.key)))
+    await store.cache.load()
+    following = asyncio.create_task(store.cache.follow())
+    yield store
     following.cancel()
-    await mirror.etcd.close()
+    await store.etcd.close()
 
 
-async def elected(mirror, identity):
-    leadership = Leadership(mirror, fmt.CONTROLLER, identity, "127.0.0.1:1")
+async def elected(store, identity):
+    leadership = Leadership(store, fmt.CONTROLLER, identity, "127.0.0.1:1", SYSTEM_CLOCK)
     return await leadership.acquire(inherit=True) and leadership
 
 
-async def end_lease(mirror):
+async def end_lease(store):
     request = rpc.RangeRequest(key=leader_key(fmt.CONTROLLER).encode())
-    await mirror.etcd.revoke((await mirror.etcd.call("kv", "Range", request)).kvs[0].lease)
+    await store.etcd.revoke((await store.etcd.call("kv", "Range", request)).kvs[0].lease)
 
 
-async def test_a_deposed_leader_cannot_write_even_after_its_successor_has_gone(mirror):
-    first = await elected(mirror, "a")
-    assert not await elected(mirror, "b")
-    await end_lease(mirror)
-    await (await elected(mirror, "b")).resign()
+async def test_a_deposed_leader_cannot_write_even_after_its_successor_has_gone(store):
+    first = await elected(store, "a")
+    assert not await elected(store, "b")
+    await end_lease(store)
+    await (await elected(store, "b")).resign()
     with pytest.raises(DeposedError):
         await first.commit(Txn({KEY: fmt.encode({})}))
     assert not first.certain
-    assert (await mirror.etcd.get(KEY)).value is None
+    assert (await store.etcd.get(KEY)).value is None
 
 
-async def test_a_term_outlasts_a_lapse_that_nobody_used(mirror):
-    leadership, txn = await elected(mirror, "a"), Txn({KEY: fmt.encode({})})
-    await end_lease(mirror)
+async def test_a_term_outlasts_a_lapse_that_nobody_used(store):
+    leadership, txn = await elected(store, "a"), Txn({KEY: fmt.encode({})})
+    await end_lease(store)
     assert not await leadership.commit(txn)
     assert await leadership.commit(txn)
-    assert not await elected(mirror, "b")
+    assert not await elected(store, "b")
 
 
-async def test_time_out_of_touch_renews_no_lease_and_counts_against_no_cluster(mirror):
-    stored = change_for(manifests.check(bare_cluster("west"))[0], mirror, time.time()).new
-    await mirror.commit(Txn({fmt.object_key(stored.kind, stored.name): stored.encoded()}))
-    leadership = await elected(mirror, "a")
-    controller = Controller(mirror, leadership, 600)
+async def test_time_out_of_touch_renews_no_lease_and_counts_against_no_cluster(store):
+    stored = change_for(manifests.check(bare_cluster("west"))[0], store.listers, time.time()).new
+    await store.commit(Txn({fmt.object_key(stored.kind, stored.name): stored.encoded()}))
+    leadership = await elected(store, "a")
+    controller = Controller(store.listers, leadership, 600, SYSTEM_CLOCK)
     assert controller.heartbeat("west")
     assert not controller.heartbeat("unknown")
     await eventually(lambda: not controller.heartbeat("west"))

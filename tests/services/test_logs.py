@@ -15,6 +15,7 @@ from hyperfed.v1.logs_pb2 import Failure, LogsRequest
 from hyperfed.v1.logs_pb2_grpc import LogServiceStub
 from hyperfed_services.gateway.failures import MOST_KEPT, worth_keeping
 from hyperfed_services.logs.service import _Reading
+from hyperfed_services.runtime.clock import SYSTEM_CLOCK
 from hyperfed_services.store.cipher import is_encrypted
 from tests.hub import builders as b
 from tests.services.objects import config_map, job
@@ -80,7 +81,7 @@ def test_a_failure_is_stored_once_and_shown_when_its_pod_has_gone(hub, client, m
 
 
 def test_a_follower_that_looks_at_a_failure_again_does_not_repeat_it():
-    reading = _Reading(None, None, None, LogsRequest(choice={"tail": 1}))
+    reading = _Reading(None, None, None, LogsRequest(choice={"tail": 1}), SYSTEM_CLOCK)
     failures = [Failure(lines={"source": "pod", "text": b"- one\n- two\n"})]
     assert [response.lines.text for response in reading._kept(failures)] == [b"", b"- two\n"]
     assert not list(reading._kept(failures))

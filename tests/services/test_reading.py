@@ -7,9 +7,11 @@ from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
 from hyperfed import InvalidError, NotFoundError
 from hyperfed.v1 import api_pb2 as pb
-from hyperfed_services.server.main import SERVICES
+from hyperfed_services.access.rules import RULES
 from tests.services.objects import config_map, job, names
 from tests.support import until
+
+SERVICES = sorted({method.split("/")[1] for method in RULES})
 
 
 @pytest.mark.parametrize("page_size", [0, 1, 2])

@@ -10,17 +10,15 @@ from hyperfed_services.access.audit import AuditLog
 from hyperfed_services.access.roles import Caller, acting
 from hyperfed_services.api import group_commit
 from hyperfed_services.api.writer import ObjectWriter
+from hyperfed_services.runtime.clock import SYSTEM_CLOCK
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import Txn
 from tests.sdk.manifests.builders import vcjob, with_metadata
 from tests.services.objects import job
 from tests.services.roaming import quorum  # noqa: F401
-from tests.services.test_leadership import mirror  # noqa: F401
+from tests.services.test_leadership import store  # noqa: F401
 
-
-@pytest.fixture
-def store(mirror):  # noqa: F811
-    return mirror
+# ruff: noqa: F811
 
 
 def apply_together(writers, *objects):
@@ -34,18 +32,18 @@ def apply_together(writers, *objects):
 async def test_new_jobs_share_transactions(store, jobs, writes):
     before = await store.etcd.revision()
     results = await apply_together(
-        [ObjectWriter(store, None)], *(job(f"j{n}") for n in range(jobs))
+        [ObjectWriter(store, None, SYSTEM_CLOCK)], *(job(f"j{n}") for n in range(jobs))
     )
     assert await store.etcd.revision() == before + writes
     assert [change.new.name[1] for [change] in results] == [f"j{n}" for n in range(jobs)]
     for [change] in results:
-        assert store.workloads[change.new.uid].revision == change.new.revision
+        assert store.listers.workloads[change.new.uid].revision == change.new.revision
 
 
 async def test_callers_that_come_again_and_again_fall_into_step(store, monkeypatch):
     for name in ("_GAP_SECONDS", "_LONGEST_GAP_SECONDS"):
         monkeypatch.setattr(group_commit, name, 600)
-    writer, before = ObjectWriter(store, None), await store.etcd.revision()
+    writer, before = ObjectWriter(store, None, SYSTEM_CLOCK), await store.etcd.revision()
 
     async def caller(number):
         for turn in range(3):
@@ -60,7 +58,7 @@ async def test_callers_that_come_again_and_again_fall_into_step(store, monkeypat
 @pytest.mark.parametrize("hubs", [1, 2])
 async def test_calls_that_collide_are_answered_as_if_in_turn(store, hubs):
     namesake = with_metadata(vcjob(), name="llm-trainer-0")
-    writers = [ObjectWriter(store, None) for _ in range(hubs)]
+    writers = [ObjectWriter(store, None, SYSTEM_CLOCK) for _ in range(hubs)]
     *rivals, [first], [second] = await apply_together(
         writers, job("llm"), namesake, job("twice"), job("twice")
     )
@@ -68,11 +66,14 @@ async def test_calls_that_collide_are_answered_as_if_in_turn(store, hubs):
     assert "already belongs to" in str(refusal)
     assert first.new.uid == second.new.uid
     assert sorted([first.writes, second.writes]) == [False, True]
-    assert len(store.workloads) == 2
+    assert len(store.listers.workloads) == 2
 
 
 async def test_each_job_of_a_group_is_audited_under_its_own_caller(store, tmp_path):
-    audit, writer = AuditLog(tmp_path / "log", store), ObjectWriter(store, None)
+    audit, writer = (
+        AuditLog(tmp_path / "log", store, SYSTEM_CLOCK),
+        ObjectWriter(store, None, SYSTEM_CLOCK),
+    )
 
     async def submit(name):
         acting.set(Caller(name))
@@ -87,7 +88,7 @@ async def test_each_job_of_a_group_is_audited_under_its_own_caller(store, tmp_pa
 
 
 async def test_a_caller_that_hangs_up_or_a_failed_write_stops_no_later_call(store, monkeypatch):
-    writer, commit = ObjectWriter(store, None), store.etcd.commit
+    writer, commit = ObjectWriter(store, None, SYSTEM_CLOCK), store.etcd.commit
     leaving, staying = (
         asyncio.create_task(writer.apply([manifests.check(job(name))[0]])) for name in "ab"
     )
@@ -100,13 +101,13 @@ async def test_a_caller_that_hangs_up_or_a_failed_write_stops_no_later_call(stor
         raise UnavailableError("no quorum")
 
     monkeypatch.setattr(store.etcd, "commit", interrupted)
-    assert (await staying)[0].new.uid in store.workloads
+    assert (await staying)[0].new.uid in store.listers.workloads
     monkeypatch.setattr(store.etcd, "commit", failing)
     errors = await apply_together([writer], job("c"), job("d"))
     assert [str(error) for error in errors] == ["no quorum"] * 2
     monkeypatch.undo()
     await apply_together([writer], job("c"))
-    assert sorted(stored.name[1] for stored in store.workloads.values()) == ["a", "b", "c"]
+    assert sorted(stored.name[1] for stored in store.listers.workloads.values()) == ["a", "b", "c"]
 
 
 async def test_callers_share_a_read_but_none_that_began_before_them(store, monkeypatch):

@@ -13,10 +13,11 @@ from hyperfed.manifests.validation.checking import check_again
 from hyperfed_services.api.ownership import bridged
 from hyperfed_services.api.writer import ObjectWriter
 from hyperfed_services.bridge.admission import Admission
+from hyperfed_services.runtime.clock import SYSTEM_CLOCK
 from tests.hub import builders as b
 from tests.sdk.manifests.test_policies import placed, policy, recycling
 from tests.services.roaming import quorum  # noqa: F401
-from tests.services.test_leadership import mirror  # noqa: F401
+from tests.services.test_leadership import store  # noqa: F401
 
 # ruff: noqa: F811
 
@@ -33,8 +34,8 @@ def as_stored():
     return obj
 
 
-async def test_a_stored_job_is_suspended_and_resumed_but_its_spec_is_not_edited(mirror):
-    writer = ObjectWriter(mirror, None)
+async def test_a_stored_job_is_suspended_and_resumed_but_its_spec_is_not_edited(store):
+    writer = ObjectWriter(store, None, SYSTEM_CLOCK)
     await writer.apply([as_stored()])
     for word in ("true", "false"):
         patch = orjson.dumps({"metadata": {"annotations": {SUSPEND: word}}})
@@ -44,11 +45,11 @@ async def test_a_stored_job_is_suspended_and_resumed_but_its_spec_is_not_edited(
         await writer.patch(registry.HYPERJOB, NAME, b'{"spec": {"minAvailable": 1}}')
 
 
-async def test_a_bridged_job_stays_accepted_until_its_spec_is_edited(mirror):
-    writer, key = ObjectWriter(mirror, None), (registry.HYPERJOB, NAME)
+async def test_a_bridged_job_stays_accepted_until_its_spec_is_edited(store):
+    writer, key = ObjectWriter(store, None, SYSTEM_CLOCK), (registry.HYPERJOB, NAME)
     await writer.take(bridged(as_stored(), "u", "control"))
     dependencies = SimpleNamespace(bring=AsyncMock(return_value=[]))
-    admission = Admission(mirror, writer, SimpleNamespace(origin="control"), dependencies)
+    admission = Admission(store.listers, writer, SimpleNamespace(origin="control"), dependencies)
     stored, warnings = await admission._store(key, b.annotated(job(), suspend="true"), "u", False)
     assert stored.workload.options.suspend
     assert any("only the pods of one child" in warning for warning in warnings)

@@ -8,6 +8,7 @@ from hyperfed_hub.model.reports import AttemptId, Report
 from hyperfed_hub.scheduler.scheduler import Scheduler
 from hyperfed_hub.status.rollup import roll_up
 from hyperfed_services.gateway.assignments import AssignmentCache
+from hyperfed_services.runtime.clock import SYSTEM_CLOCK
 from hyperfed_services.wire import agent_messages
 from tests.simulation.timeline import Alarm, Violation
 
@@ -46,7 +47,7 @@ class Hub:
         self._cycle = Alarm(self._time, self._decide)
         self._rolling = Alarm(self._time, self._roll_up)
         self._sending = Alarm(self._time, self._send_orders)
-        self._assignments = AssignmentCache(self._store)
+        self._assignments = AssignmentCache(self._store, SYSTEM_CLOCK)
         self._store.listen(self._on_delta)
         self.reload()
         for cluster in world.clusters.values():

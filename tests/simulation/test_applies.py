@@ -93,7 +93,7 @@ def a_batch_that_was_given_up_can_commit(monkeypatch):
 
 
 def other_writes_do_not_wait(monkeypatch):
-    monkeypatch.setattr(Batches, "outside", lambda self, txn: self._mirror.etcd.commit(txn))
+    monkeypatch.setattr(Batches, "outside", lambda self, txn: self._etcd.commit(txn))
 
 
 def nobody_clears_what_is_left(monkeypatch):

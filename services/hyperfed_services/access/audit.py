@@ -23,10 +23,11 @@ from hyperfed.errors import ConfigError, UnavailableError
 from hyperfed.jsontypes import Json
 from hyperfed_services.access.limits import Limiter
 from hyperfed_services.access.roles import acting
+from hyperfed_services.runtime.clock import Clock
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import Result, StoreFullError, Txn
-from hyperfed_services.store.mirror import Mirror
 from hyperfed_services.store.seal import RESTORED
+from hyperfed_services.store.writer import StoreWriter
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -68,14 +69,15 @@ def _sync(descriptor: int) -> None:
 class AuditLog:
     """Hears of changes from the store, so it misses none, whoever makes them."""
 
-    def __init__(self, path: Path, mirror: Mirror) -> None:
+    def __init__(self, path: Path, store: StoreWriter, clock: Clock) -> None:
+        self._clock = clock
         try:
             self._out = _Output(sys.stdout) if str(path) == "-" else _File(path)
         except OSError as error:
             raise ConfigError(f"can't write the audit log {path}: {error.strerror}") from None
-        self._mirror = mirror
-        self._refusals, self._skipped = Limiter(_REFUSALS_PER_SECOND), Counter[str]()
-        mirror.audited = self._audit_write
+        self._store, self._listers = store, store.listers
+        self._refusals, self._skipped = Limiter(_REFUSALS_PER_SECOND, clock), Counter[str]()
+        store.audit_hook = self._audit_write
 
     def close(self) -> None:
         self._out.close()
@@ -84,7 +86,11 @@ class AuditLog:
         self._record_all([(action, details)], outcome)
 
     def _record_all(self, actions: Sequence[Action], outcome: str) -> None:
-        now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        now = (
+            datetime.fromtimestamp(self._clock.now(), UTC)
+            .isoformat(timespec="milliseconds")
+            .replace("+00:00", "Z")
+        )
         common, source = {"time": now, "caller": acting.get().name}, origin.get() or {}
         entries = (common | {"action": a, "outcome": outcome} | on | source for a, on in actions)
         if lines := b"\n".join(map(orjson.dumps, entries)).decode():
@@ -107,15 +113,15 @@ class AuditLog:
             with suppress(OSError):  # It may be a pipe.
                 # A copy, since the file may be moved away and closed meanwhile.
                 copy = os.dup(self._out.stream.fileno())
-                await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, _sync, copy))
+                await asyncio.shield(asyncio.to_thread(_sync, copy))
 
     async def note_restore(self) -> None:
         """A restore has no log of its own, so it leaves word in the store."""
-        if restore := self._mirror.plain[fmt.GUARDS].get(fmt.RESTORED):
+        if restore := self._listers.guards.get(fmt.RESTORED):
             self.record("restore", "done", restore)
             await self._persist()
             with suppress(UnavailableError):
-                await self._mirror.etcd.delete(RESTORED)
+                await self._store.etcd.delete(RESTORED)
 
     def refusal(self, error: Exception, details: Json) -> None:
         """A flood of them must not fill the disk, so the next line counts those left out."""
@@ -158,13 +164,13 @@ class AuditLog:
         if key.startswith(_TOKENS):
             grant = fmt.decode(value) if value else {}
             action = ("revoke" if grant["revoked_at"] else "create") if grant else "delete"
-            old = self._mirror.plain[fmt.TOKENS].get(key.removeprefix(_TOKENS), {})
+            old = self._listers.tokens.get(key.removeprefix(_TOKENS), {})
             if old.get("held_at") and old | {"held_at": 0} == grant | {"held_at": 0}:
                 action = "confirm"
             given = {"roles": grant.get("roles"), "serviceAccount": grant.get("service_account")}
             details = {"kind": "token", "name": key.removeprefix(_TOKENS)} | given
         else:
-            known = self._mirror.revision_of(key)
+            known = self._listers.revision_of(key)
             action = "delete" if value is None else "update" if known else "create"
             parts = key.removeprefix(_OBJECTS).split("/")
             details = dict(zip(("kind", "namespace", "name"), parts, strict=True))

@@ -1,7 +1,6 @@
 """Turns a bearer token into a Caller, for gRPC and for any other server of the hub."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 
@@ -10,6 +9,7 @@ from hyperfed_services.access.limits import Limiter
 from hyperfed_services.access.reviews import CACHE_SECONDS, Reviews, claimed_account
 from hyperfed_services.access.roles import ADMIN, Caller
 from hyperfed_services.access.tokens import PREFIX, Tokens
+from hyperfed_services.runtime.clock import Clock
 
 _CATCH_UPS_PER_SECOND = 100
 
@@ -20,11 +20,13 @@ class Authenticator:
         check_admin: Callable[[str], None],
         tokens: Tokens,
         catch_up: Callable[[], Awaitable[None]],
+        clock: Clock,
         reviews: Reviews | None = None,
     ) -> None:
+        self._clock = clock
         self._check_admin, self._tokens = check_admin, tokens
         self._catch_up, self._reviews = catch_up, reviews
-        self._unknown_tokens = Limiter(_CATCH_UPS_PER_SECOND)
+        self._unknown_tokens = Limiter(_CATCH_UPS_PER_SECOND, clock)
 
     async def authenticate(self, token: str) -> Caller:
         """Raises AuthError, or UnavailableError if that can't be told now."""
@@ -60,7 +62,7 @@ class Authenticator:
         """For streams: interrupts the block with an error once the token no longer is `caller`."""
         lapse = asyncio.create_task(self._lapse(token, caller), name="token-watch")
         try:
-            async with asyncio.timeout(None) as scope:
+            async with self._clock.timeout(None) as scope:
 
                 def interrupt(_: object) -> None:
                     with suppress(RuntimeError):  # The block has ended meanwhile.
@@ -85,7 +87,7 @@ class Authenticator:
                     return again
             except HyperfedError as error:
                 return again if claimed_account(token) else error
-            left = caller.expires - time.time() if caller.expires else CACHE_SECONDS
+            left = caller.expires - self._clock.now() if caller.expires else CACHE_SECONDS
             with suppress(TimeoutError):
-                async with asyncio.timeout(min(left, CACHE_SECONDS)):
+                async with self._clock.timeout(min(left, CACHE_SECONDS)):
                     await changed.wait()

@@ -9,7 +9,6 @@ import hmac
 import re
 import secrets
 import socket
-import time
 from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 from pathlib import Path
@@ -21,11 +20,12 @@ from hyperfed.errors import AuthError, ConfigError
 from hyperfed.files import write_private
 from hyperfed.jsontypes import Json
 from hyperfed.registry import CLUSTER
+from hyperfed_services.runtime.clock import SYSTEM_CLOCK, Clock
 from hyperfed_services.runtime.pki import Authority
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.cipher import Cipher
 from hyperfed_services.store.etcd import StoreFullError, Txn
-from hyperfed_services.store.mirror import Mirror
+from hyperfed_services.store.writer import StoreWriter
 
 _JOIN_REFUSED = "the join token is unknown, used or expired; make a new one with `cluster join`"
 _MAKER_ENDED = "the token that made this join token has ended; make a new one with `cluster join`"
@@ -117,8 +117,8 @@ class Keys:
         except FileNotFoundError:
             return []
 
-    def cipher(self, *, plain: bool = False) -> Cipher:
-        return Cipher(self._pki, self._signing_key, plain=plain)
+    def cipher(self, *, plain: bool = False, clock: Clock = SYSTEM_CLOCK) -> Cipher:
+        return Cipher(self._pki, self._signing_key, plain=plain, clock=clock)
 
     def credential(self, cluster: str, serial: int, issued: int = 0) -> str:
         parsed = f"hfa2.{cluster}.{serial}.{issued}" if issued else f"hfa1.{cluster}.{serial}"
@@ -136,30 +136,37 @@ class Keys:
 
 
 class AgentCredentials:
-    def __init__(self, mirror: Mirror, keys: Keys, ttl: float = 0) -> None:
+    def __init__(self, store: StoreWriter, keys: Keys, clock: Clock, ttl: float = 0) -> None:
         """Without a `ttl`, credentials don't expire."""
-        self._mirror, self._keys, self._ttl = mirror, keys, ttl
+        self._clock = clock
+        self._store, self._cache, self._listers, self._keys, self._ttl = (
+            store,
+            store.cache,
+            store.listers,
+            keys,
+            ttl,
+        )
 
     def _lowest(self, cluster: str) -> tuple[int, int]:
         """Credentials of a lower rank are dead."""
-        return lowest_rank(self._mirror.plain[fmt.CREDENTIALS].get(cluster, {}))
+        return lowest_rank(self._listers.credentials.get(cluster, {}))
 
     def _serial(self, cluster: str) -> int:
         return self._lowest(cluster)[0]
 
     def _uid(self, cluster: str) -> str:
         """A join token is for one record of a cluster, and so ends with it."""
-        stored = self._mirror.objects[CLUSTER].get(("", cluster))
+        stored = self._listers.objects[CLUSTER].get(("", cluster))
         return stored.uid if stored else ""
 
     def _next_serial(self, cluster: str) -> int:
         # The time keeps serials growing after the database has been emptied. One is left out
         # for `renewed`.
-        return max(self._serial(cluster) + 2, int(time.time() * 1000))
+        return max(self._serial(cluster) + 2, int(self._clock.now() * 1000))
 
     def _forget(self, *, cluster: str = "") -> dict[str, bytes | None]:
-        joins = self._mirror.plain[fmt.JOINS].items()
-        stale = [k for k, j in joins if j["cluster"] == cluster or j["expires"] < time.time()]
+        joins = self._listers.joins.items()
+        stale = [k for k, j in joins if j["cluster"] == cluster or j["expires"] < self._clock.now()]
         return dict.fromkeys(fmt.key(fmt.JOINS, name) for name in stale[:50])
 
     def revocation(self, cluster: str) -> dict[str, bytes | None]:
@@ -172,7 +179,7 @@ class AgentCredentials:
         secret = secrets.token_urlsafe(24)
         join = {"cluster": cluster, "uid": self._uid(cluster), "expires": expires}
         record = fmt.encode(join | {"makers": makers or {retired_key(self._keys.admin_token): 0}})
-        await self._mirror.commit(
+        await self._store.commit(
             Txn(self._forget() | {fmt.key(fmt.JOINS, _digest(secret)): record})
         )
         return secret
@@ -181,9 +188,9 @@ class AgentCredentials:
         """Returns the cluster and its credential, which replaces any earlier one."""
         key = fmt.key(fmt.JOINS, _digest(secret))
         while True:
-            entry = await self._mirror.etcd.get(key)
+            entry = await self._store.etcd.get(key)
             join: Json = fmt.decode(entry.value) if entry.value else {}
-            if not (join and nonce) or join["expires"] < time.time():
+            if not (join and nonce) or join["expires"] < self._clock.now():
                 raise AuthError(_JOIN_REFUSED)
             cluster = join["cluster"]
             if not join.get("uid") or join["uid"] != self._uid(cluster):
@@ -195,7 +202,7 @@ class AgentCredentials:
                 return cluster, self._keys.credential(cluster, join["serial"], issued)
             makers: dict[str, int] = join.get("makers", {})
             for maker, revision in makers.items():
-                found = await self._mirror.etcd.get(maker)
+                found = await self._store.etcd.get(maker)
                 if (found.revision if found.value else 0) != revision:
                     raise AuthError(_MAKER_ENDED)
             serial = self._next_serial(cluster)
@@ -203,7 +210,7 @@ class AgentCredentials:
                 key: fmt.encode(join | {"nonce": _digest(nonce), "serial": serial}),
                 fmt.key(fmt.CREDENTIALS, cluster): fmt.encode({"serial": serial}),
             }
-            await self._mirror.commit(Txn(writes, makers | {key: entry.revision}))
+            await self._store.commit(Txn(writes, makers | {key: entry.revision}))
 
     def check_agent(self, credential: str) -> str:
         """Returns the one cluster that the credential speaks for."""
@@ -215,7 +222,7 @@ class AgentCredentials:
                 f"a later credential of {cluster} is in use. If none of its agents has that, "
                 "someone else had a copy of this one; join it again"
             )
-        if issued and self._ttl and time.time() > issued / 1000 + self._ttl:
+        if issued and self._ttl and self._clock.now() > issued / 1000 + self._ttl:
             raise AuthError(
                 f"the credential of {cluster} has expired; "
                 "join it again, or raise the hub's --credential-ttl"
@@ -227,7 +234,7 @@ class AgentCredentials:
         issued = self._keys.verify_credential(credential).issued
         if not self._ttl:
             return 0 if issued else None
-        return max(issued / 1000 + min(self._ttl / 3, _RENEWAL_SECONDS) - time.time(), 0)
+        return max(issued / 1000 + min(self._ttl / 3, _RENEWAL_SECONDS) - self._clock.now(), 0)
 
     def renewed(self, credential: str) -> str:
         """The old one stays good until the new one is used: the agent may fail to save it."""
@@ -235,7 +242,7 @@ class AgentCredentials:
         if not self._ttl:
             return self._keys.credential(cluster, serial)
         # One that never expires gets a successor of a higher serial, whose first use ends it.
-        later = max(int(time.time() * 1000), issued + 1)  # Replicas' clocks differ.
+        later = max(int(self._clock.now() * 1000), issued + 1)  # Replicas' clocks differ.
         return self._keys.credential(cluster, serial + (not issued), later)
 
     async def end_earlier(self, credential: str) -> None:
@@ -245,6 +252,6 @@ class AgentCredentials:
         record = fmt.encode({"serial": parsed.serial, "issued": parsed.rank[1]})
         with suppress(StoreFullError):
             while parsed.rank > self._lowest(parsed.cluster):
-                txn = Txn({key: record}, {key: self._mirror.revision_of(key)})
-                if not (await self._mirror.commit(txn)).done:
-                    await self._mirror.sync()
+                txn = Txn({key: record}, {key: self._listers.revision_of(key)})
+                if not (await self._store.commit(txn)).done:
+                    await self._cache.sync()

@@ -15,9 +15,10 @@ from hyperfed_services.access.roles import ADMIN, Caller, acting
 from hyperfed_services.access.rules import RULES, Gate, Rule
 from hyperfed_services.access.tokens import PREFIX, name_in
 from hyperfed_services.rpc import Context, Guard, LagError, Serve, preconditions
+from hyperfed_services.runtime.clock import Clock
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.lookup import find_kind
-from hyperfed_services.store.mirror import Mirror
+from hyperfed_services.store.watch_cache import WatchCache
 
 _OTHERS = {Gate.AGENT: Caller("agent"), Gate.PEER: Caller("hub")}
 _ANONYMOUS = "anonymous"
@@ -37,15 +38,20 @@ class AccessGuard(Guard):
     def __init__(
         self,
         keys: Keys,
-        mirror: Mirror,
+        cache: WatchCache,
         authenticator: Authenticator,
         rate_limit: float,
         audit: AuditLog | None,
+        clock: Clock,
     ) -> None:
-        super().__init__(keys.check_client, keys.check_peer, mirror.sync)
-        self._authenticator, self._limiter, self._audit = authenticator, Limiter(rate_limit), audit
-        self._mirror = mirror
-        self._find = partial(find_kind, mirror=mirror)
+        super().__init__(keys.check_client, keys.check_peer, cache.sync)
+        self._authenticator, self._limiter, self._audit = (
+            authenticator,
+            Limiter(rate_limit, clock),
+            audit,
+        )
+        self._cache, self._listers = cache, cache.listers
+        self._find = partial(find_kind, listers=cache.listers)
 
     async def admit(self, method: str, token: str, serve: Serve, streams: bool) -> Serve:
         if not (rule := RULES.get(method)):
@@ -96,7 +102,7 @@ class AccessGuard(Guard):
             keys.append(retired_key(token))
         else:
             return {}
-        return {key: self._mirror.revision_of(key) for key in keys if self._mirror.healthy}
+        return {key: self._listers.revision_of(key) for key in keys if self._cache.healthy}
 
     def _as(
         self, caller: Caller, method: str, rule: Rule, serve: Serve, request: Any, context: Context

@@ -1,7 +1,6 @@
 """Makes the keys that replicas share ahead of their start, and adds to them later."""
 
 import secrets
-import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from hyperfed.errors import ConfigError
 from hyperfed.files import write_private
 from hyperfed_services.access.credentials import ADMIN_FILE, RETIRED_FILE, shared_keys
 from hyperfed_services.access.tokens import digest_of
+from hyperfed_services.runtime.clock import SYSTEM_CLOCK
 from hyperfed_services.runtime.pki import LOOPBACK, Authority
 from hyperfed_services.store.cipher import KEYS_FILE, new_key_line, read_keys
 
@@ -35,7 +35,7 @@ def add_store_key(folder: Path, delay: float) -> None:
     with filelock.FileLock(folder / "lock", mode=0o600):
         read_keys(path)  # Refuses a faulty file.
         old = path.read_text(errors="replace").rstrip() + "\n" if path.exists() else ""
-        write_private(path, old + new_key_line(time.time() + delay))
+        write_private(path, old + new_key_line(SYSTEM_CLOCK.now() + delay))
 
 
 def replace_admin_token(folder: Path) -> str:

@@ -1,6 +1,6 @@
 """A token bucket for each client."""
 
-import time
+from hyperfed_services.runtime.clock import Clock
 
 _BURST_SECONDS = 2
 _MOST_IDLE = 4096
@@ -9,7 +9,8 @@ _MOST_IDLE = 4096
 class Limiter:
     """Allows `rate` events a second for each key, and two seconds' worth at once. 0 allows all."""
 
-    def __init__(self, rate: float) -> None:
+    def __init__(self, rate: float, clock: Clock) -> None:
+        self._clock = clock
         self.rate = rate
         self._full_at: dict[str, float] = {}
         self._sweep_at = _MOST_IDLE
@@ -18,7 +19,7 @@ class Limiter:
         """0 if the event is allowed, and then it counts. Otherwise the seconds until one is."""
         if not self.rate:
             return 0
-        now, cost = time.monotonic(), 1 / self.rate
+        now, cost = self._clock.monotonic(), 1 / self.rate
         owed = max(self._full_at.get(key, now) - now, 0) + cost
         if (excess := owed - max(_BURST_SECONDS, cost)) > 0:
             return excess

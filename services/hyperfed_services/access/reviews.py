@@ -3,7 +3,6 @@
 import asyncio
 import base64
 import logging
-import time
 from typing import TYPE_CHECKING
 
 import orjson
@@ -11,6 +10,7 @@ import orjson
 from hyperfed.errors import AuthError, HyperfedError, UnavailableError
 from hyperfed_services.access.limits import Limiter
 from hyperfed_services.access.tokens import digest_of
+from hyperfed_services.runtime.clock import Clock
 
 if TYPE_CHECKING:
     from hyperfed.kube import KubeClient
@@ -34,15 +34,16 @@ def claimed_account(token: str) -> str:
 
 
 class Reviews:
-    def __init__(self, kube: "KubeClient", audience: str) -> None:
+    def __init__(self, kube: "KubeClient", audience: str, clock: Clock) -> None:
+        self._clock = clock
         self._kube, self._audience = kube, audience
         self._verdicts: dict[str, tuple[float, asyncio.Task[tuple[type[Exception], str] | None]]]
         self._verdicts = {}
         """By digest, oldest first. Calls that come together share one review."""
-        self._limiter = Limiter(_REVIEWS_PER_SECOND)
+        self._limiter = Limiter(_REVIEWS_PER_SECOND, clock)
 
     async def verify(self, token: str, account: str) -> None:
-        now, digest = time.monotonic(), digest_of(token)
+        now, digest = self._clock.monotonic(), digest_of(token)
         while self._verdicts and self._verdicts[oldest := next(iter(self._verdicts))][0] < now:
             del self._verdicts[oldest]
         if digest not in self._verdicts:
@@ -60,7 +61,7 @@ class Reviews:
         """The error to raise. One shared instance would gather a traceback from every call."""
         spec = {"token": token} | ({"audiences": [self._audience]} if self._audience else {})
         try:
-            async with asyncio.timeout(_REVIEW_SECONDS):
+            async with self._clock.timeout(_REVIEW_SECONDS):
                 status = (await self._kube.create(_PATH, {"spec": spec})).get("status", {})
         except (HyperfedError, TimeoutError) as error:
             log.warning("can't review a token of %s: %s", account, str(error) or "no answer came")

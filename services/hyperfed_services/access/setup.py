@@ -13,8 +13,9 @@ from hyperfed_services.access.guard import AccessGuard
 from hyperfed_services.access.reviews import Reviews
 from hyperfed_services.access.service import Access
 from hyperfed_services.access.tokens import Tokens
+from hyperfed_services.runtime.clock import Clock
 from hyperfed_services.settings import HubSettings
-from hyperfed_services.store.mirror import Mirror
+from hyperfed_services.store.writer import StoreWriter
 
 
 class AccessControl(NamedTuple):
@@ -26,12 +27,12 @@ class AccessControl(NamedTuple):
 
 @asynccontextmanager
 async def access_control(
-    settings: HubSettings, keys: Keys, mirror: Mirror
+    settings: HubSettings, keys: Keys, store: StoreWriter, clock: Clock
 ) -> AsyncIterator[AccessControl]:
     async with AsyncExitStack() as stack:
-        tokens, audit, reviews = Tokens(mirror), None, None
+        tokens, audit, reviews = Tokens(store, clock), None, None
         if settings.audit_log:
-            audit = AuditLog(settings.audit_log, mirror)
+            audit = AuditLog(settings.audit_log, store, clock)
             stack.callback(audit.close)
             await audit.note_restore()
         if "api" in settings.services and (settings.kubeconfig or settings.in_cluster):
@@ -39,9 +40,9 @@ async def access_control(
             from hyperfed.kube import KubeClient
 
             kube = await KubeClient.open(settings.kubeconfig, allow_plaintext=settings.plaintext)
-            reviews = Reviews(await stack.enter_async_context(kube), settings.token_audience)
+            reviews = Reviews(await stack.enter_async_context(kube), settings.token_audience, clock)
         authenticator = Authenticator(
-            partial(check_admin, keys, mirror), tokens, mirror.sync, reviews
+            partial(check_admin, keys, store.listers), tokens, store.cache.sync, clock, reviews
         )
-        guard = AccessGuard(keys, mirror, authenticator, settings.rate_limit, audit)
+        guard = AccessGuard(keys, store.cache, authenticator, settings.rate_limit, audit, clock)
         yield AccessControl(authenticator, guard, Access(tokens), audit)

@@ -4,7 +4,6 @@ import asyncio
 import hashlib
 import hmac
 import secrets
-import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
@@ -14,9 +13,12 @@ from typing import NamedTuple
 from hyperfed.errors import AuthError, ConflictError, ForbiddenError, NotFoundError
 from hyperfed_hub.model.text import timestamp
 from hyperfed_services.access.roles import Caller, Role
+from hyperfed_services.runtime.clock import Clock
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import StoreFullError, Txn
-from hyperfed_services.store.mirror import Delta, Mirror
+from hyperfed_services.store.indexer import Delta
+from hyperfed_services.store.listers import Listers
+from hyperfed_services.store.writer import StoreWriter
 
 PREFIX = "hft1."
 NOT_VALID = "the token is not valid for this hub"
@@ -62,20 +64,20 @@ class Grant:
         roles = {namespace: Role[role.upper()] for namespace, role in self.roles.items()}
         return Caller(f"token:{self.name}", roles, self.expires_at, (self.name,))
 
-    def lapse(self) -> str:
+    def lapse(self, now: float) -> str:
         """Why it doesn't hold, if so."""
-        if (end := self.end()) or not self.held_at:
+        if (end := self.end(now)) or not self.held_at:
             return end
         return (
             f"the token {self.name} was restored from a backup, and is held "
             f"until an admin runs `hyperfed token confirm {self.name}`"
         )
 
-    def end(self) -> str:
+    def end(self, now: float) -> str:
         """Why it will never hold again, if so."""
         if self.revoked_at:
             return f"the token {self.name} was revoked at {timestamp(self.revoked_at)}"
-        if 0 < self.expires_at <= time.time():
+        if 0 < self.expires_at <= now:
             return f"the token {self.name} expired at {timestamp(self.expires_at)}"
         return ""
 
@@ -109,16 +111,16 @@ def _key(name: str) -> str:
 def held(record: bytes, now: float) -> bytes:
     """A backup's record, which may have been revoked since, as a restore is to store it."""
     grant = Grant(**fmt.decode(record))
-    return record if grant.end() else replace(grant, held_at=int(now)).encoded()
+    return record if grant.end(now) else replace(grant, held_at=int(now)).encoded()
 
 
-def grant_revisions(mirror: Mirror, caller: Caller) -> dict[str, int]:
+def grant_revisions(listers: Listers, caller: Caller, now: float) -> dict[str, int]:
     """The records that give a caller its roles, with their revisions. Raises if one has lapsed."""
     for name in caller.grants:
-        record = mirror.plain[fmt.TOKENS].get(name)
-        if lapse := Grant(**record).lapse() if record else NOT_VALID:
+        record = listers.tokens.get(name)
+        if lapse := Grant(**record).lapse(now) if record else NOT_VALID:
             raise AuthError(lapse)
-    return {key: mirror.revision_of(key) for key in map(_key, caller.grants)}
+    return {key: listers.revision_of(key) for key in map(_key, caller.grants)}
 
 
 def account_name(service_account: str) -> str:
@@ -148,21 +150,22 @@ def _expiry(creator: Caller, now: int, ttl: int | None) -> int:
 
 
 class Tokens:
-    def __init__(self, mirror: Mirror) -> None:
-        self._mirror = mirror
+    def __init__(self, store: StoreWriter, clock: Clock) -> None:
+        self._clock = clock
+        self._store, self._cache, self._listers = store, store.cache, store.listers
         self._grants: dict[str, Grant] = {}
         self._by_account: dict[str, list[Grant]] = {}
         self.changed = asyncio.Event()
         """Set, and replaced, when any token changes."""
-        mirror.listen(self._on_delta)
+        store.listers.listen(self._on_delta)
 
     def _on_delta(self, delta: Delta) -> None:
-        names = delta.plain.get(fmt.TOKENS, [])
-        if not (names or delta.plain.get(fmt.RETIRED)):
+        names = delta.records.get(fmt.TOKENS, [])
+        if not (names or delta.records.get(fmt.RETIRED)):
             return
         for name in names:
             self._grants.pop(name, None)
-            if record := self._mirror.plain[fmt.TOKENS].get(name):
+            if record := self._listers.tokens.get(name):
                 self._grants[name] = Grant(**record)
         self._by_account = {}
         for grant in self._grants.values():
@@ -179,16 +182,16 @@ class Tokens:
     def bearer(self, token: str) -> Caller:
         if not (grant := self.grant_of(token)):
             raise AuthError(NOT_VALID)
-        if lapse := grant.lapse():
+        if lapse := grant.lapse(self._clock.now()):
             raise AuthError(lapse)
         return grant.caller
 
     def account(self, name: str) -> Caller:
         """The roles of all grants to a service account. It says nothing about who is calling."""
-        grants = self._by_account.get(name, ())
-        if not (valid := [grant.caller for grant in grants if not grant.lapse()]):
-            if unconfirmed := next((grant for grant in grants if not grant.end()), None):
-                raise AuthError(unconfirmed.lapse())
+        grants, now = self._by_account.get(name, ()), self._clock.now()
+        if not (valid := [grant.caller for grant in grants if not grant.lapse(now)]):
+            if unconfirmed := next((grant for grant in grants if not grant.end(now)), None):
+                raise AuthError(unconfirmed.lapse(now))
             raise AuthError(
                 f"{name[:340]} has no role on this hub; "
                 "an admin gives it one with `hyperfed token create --service-account`"
@@ -202,22 +205,27 @@ class Tokens:
         self, creator: Caller, name: str, roles: Mapping[str, str], ttl: int | None, account: str
     ) -> tuple[Grant, str]:
         """Returns the token too, which is empty for a service account."""
-        makers, now = grant_revisions(self._mirror, creator), int(time.time())
+        makers, now = (
+            grant_revisions(self._listers, creator, self._clock.now()),
+            int(self._clock.now()),
+        )
         secret = "" if account else f"{PREFIX}{name}.{secrets.token_urlsafe(32)}"
         expires, digest = _expiry(creator, now, ttl), secret and digest_of(secret)
         # Another replica's clock may be ahead, and `made` compares these times.
         created = max([now, *(self._grants[maker].created_at for maker in creator.grants)])
         grant = Grant(name, dict(roles), creator.name, created, expires, 0, account, digest)
         while True:
-            if (old := self._grants.get(name)) and not (old.end() and old.managed_by(creator)):
+            if (old := self._grants.get(name)) and not (
+                old.end(self._clock.now()) and old.managed_by(creator)
+            ):
                 raise ConflictError(f"the name {name} is taken; revoke that token, or use another")
             txn = Txn(dict.fromkeys(self._long_expired(now)))
             txn.writes[_key(name)] = grant.encoded()
-            txn.expect = {key: self._mirror.revision_of(key) for key in txn.writes} | makers
-            if (await self._mirror.commit(txn)).done:
+            txn.expect = {key: self._listers.revision_of(key) for key in txn.writes} | makers
+            if (await self._store.commit(txn)).done:
                 return grant, secret
-            await self._mirror.sync()
-            if grant_revisions(self._mirror, creator) != makers:
+            await self._cache.sync()
+            if grant_revisions(self._listers, creator, self._clock.now()) != makers:
                 raise AuthError(NOT_VALID)
 
     def _long_expired(self, now: int) -> list[str]:
@@ -237,18 +245,18 @@ class Tokens:
     async def confirm(self, caller: Caller, name: str) -> None:
         while True:
             grant, key = self._managed(caller, "confirm", name), _key(name)
-            if end := grant.end():
+            if end := grant.end(self._clock.now()):
                 raise ConflictError(end)
             record = replace(grant, held_at=0).encoded()
-            txn = Txn({key: record}, {key: self._mirror.revision_of(key)})
-            if not grant.held_at or (await self._mirror.commit(txn)).done:
+            txn = Txn({key: record}, {key: self._listers.revision_of(key)})
+            if not grant.held_at or (await self._store.commit(txn)).done:
                 return
-            await self._mirror.sync()
+            await self._cache.sync()
 
     async def revoke(self, caller: Caller, name: str) -> Ended:
         """Makers go first. Each creation is conditional on its maker, so none slips through."""
         family = [self._managed(caller, "revoke", name)]
-        joins = [join for join in self._mirror.plain[fmt.JOINS].values() if "nonce" not in join]
+        joins = [join for join in self._listers.joins.values() if "nonce" not in join]
         ended: set[str] = set()
         while True:
             family = self._with_descendants(family)
@@ -257,12 +265,12 @@ class Tokens:
                 break
             if await self._end(left):
                 ended.update(grant.name for grant in left)
-            await self._mirror.sync()
+            await self._cache.sync()
         keys = set(map(_key, ended))
         clusters = {
             join["cluster"]
             for join in joins
-            if join["expires"] > time.time() and keys & join.get("makers", {}).keys()
+            if join["expires"] > self._clock.now() and keys & join.get("makers", {}).keys()
         }
         return Ended(sorted(ended - {name}), sorted(clusters))
 
@@ -284,13 +292,13 @@ class Tokens:
         return family
 
     async def _end(self, grants: list[Grant]) -> bool:
-        mirror, now = self._mirror, int(time.time())
+        store, listers, now = self._store, self._listers, int(self._clock.now())
         txn = Txn({_key(grant.name): replace(grant, revoked_at=now).encoded() for grant in grants})
-        txn.expect = {key: mirror.revision_of(key) for key in txn.writes}
+        txn.expect = {key: listers.revision_of(key) for key in txn.writes}
         try:
-            return (await mirror.commit(txn)).done
+            return (await store.commit(txn)).done
         except StoreFullError:
             # A full etcd still deletes, and this may be the token that filled it.
             for key in txn.writes:
-                await mirror.audited(Txn({key: None}), mirror.etcd.delete(key))
+                await store.audited(Txn({key: None}), store.etcd.delete(key))
             return True

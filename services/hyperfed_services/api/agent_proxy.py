@@ -27,17 +27,18 @@ class AgentProxy:
 
     def __init__(
         self,
-        gateway: Gateway | None,
         leaders: LeaderClient,
         dial: Callable[[str], grpc.aio.Channel],
         token: str,
     ) -> None:
-        self._gateway, self._leaders, self._dial = gateway, leaders, dial
+        self._leaders, self._dial = leaders, dial
+        self.gateway: Gateway | None = None
+        """The gateway in this process, if there is one."""
         self._metadata = bearer(token)
 
     def ask(self, cluster: str, question: pb.Question) -> AsyncGenerator[pb.Answer]:
         """Raises UnavailableError unless the whole answer comes. Closing it stops the agent."""
-        if self._gateway and (queries := self._gateway.queries(cluster)):
+        if self.gateway and (queries := self.gateway.queries(cluster)):
             return queries.ask(question)
         return self._ask_elsewhere(pb.AskRequest(cluster=cluster, question=question))
 

@@ -25,8 +25,8 @@ from hyperfed_services.api.ownership import refuse_other_owner
 from hyperfed_services.controllers.flows.edits import flow_problems
 from hyperfed_services.rpc import RefusedError
 from hyperfed_services.store.format import Stored
+from hyperfed_services.store.listers import Listers
 from hyperfed_services.store.lookup import existing
-from hyperfed_services.store.mirror import Mirror
 from hyperfed_services.store.patches import merge_patch, unmentioned
 
 # As Kubernetes: no vowels, so that no word comes out.
@@ -44,9 +44,9 @@ class Change(NamedTuple):
         return self.new is not self.old
 
 
-def name_generated(obj: Json, mirror: Mirror) -> Json:
+def name_generated(obj: Json, listers: Listers) -> Json:
     metadata = obj["metadata"]
-    taken = mirror.objects[kind_of(obj)]
+    taken = listers.objects[kind_of(obj)]
     name = metadata.get("name")
     while not name:
         name = metadata["generateName"] + "".join(secrets.choice(_NAME_LETTERS) for _ in range(5))
@@ -67,9 +67,9 @@ def _still_patched(obj: Json, patched: Json) -> Json:
         raise InvalidError(replace(problem, hint=hint) for problem in error.problems) from None
 
 
-def change_for(obj: Json, mirror: Mirror, now: float, patched: Json | None = None) -> Change:
+def change_for(obj: Json, listers: Listers, now: float, patched: Json | None = None) -> Change:
     """`patched` is given for a patch. An apply keeps what patches set and it doesn't mention."""
-    old, metadata = existing(obj, mirror), dict(obj["metadata"])
+    old, metadata = existing(obj, listers), dict(obj["metadata"])
     version = metadata.pop("resourceVersion", "")
     obj = obj | {"metadata": metadata}
     if old is None:
@@ -89,7 +89,7 @@ def change_for(obj: Json, mirror: Mirror, now: float, patched: Json | None = Non
         return Change(old, old)
     # Only an edit conflicts. A status that moved on since the read doesn't.
     known = version.isascii() and version.isdigit() and len(version) < 20
-    if version and not (known and old.revision <= int(version) <= mirror.revision):
+    if version and not (known and old.revision <= int(version) <= listers.revision):
         raise ConflictError(
             f"{old.kind.key} {old.name[1]} was edited after resourceVersion {version[:20]}; "
             "get it again and redo the change, or leave resourceVersion out"
@@ -99,21 +99,21 @@ def change_for(obj: Json, mirror: Mirror, now: float, patched: Json | None = Non
 
 @dataclass
 class Review:
-    mirror: Mirror
+    listers: Listers
     names: ChildNames
     restart: bool = False
 
     def changes(self, objects: Sequence[Json], now: float) -> list[Change]:
-        changes = [change_for(o, self.mirror, now + n * _TICK) for n, o in enumerate(objects)]
+        changes = [change_for(o, self.listers, now + n * _TICK) for n, o in enumerate(objects)]
         self.check(changes)
         return changes
 
     def check(self, changes: Sequence[Change]) -> None:
         """Raises RefusedError with every problem."""
         rules = [c.new.object for c in changes if c.writes and not c.new.workload]
-        catalog = with_objects(self.mirror.catalog, rules) if rules else self.mirror.catalog
+        catalog = with_objects(self.listers.catalog, rules) if rules else self.listers.catalog
         problems = [*_repeats(changes), *self._override_problems(changes, catalog)]
-        problems += definition_problems([change.new for change in changes], self.mirror)
+        problems += definition_problems([change.new for change in changes], self.listers)
         batch = ChildNames()
         replaced = {(c.old.kind.key, *c.old.name) for c in changes if c.old and c.writes}
         for index, (old, new) in enumerate(changes):
@@ -121,14 +121,14 @@ class Review:
                 continue
             found = [*self.names.clashes(workload, replaced), *batch.clashes(workload)]
             batch.add(workload)
-            placement = self.mirror.placements.get(new.uid)
+            placement = self.listers.placements.get(new.uid)
             if old:
                 restart = self.restart
                 found += review_edit(old.object, new.object, workload, placement, restart=restart)
             if not (old and _content(old.object) == _content(new.object)):
                 found += override_problems(workload, catalog)
             problems += [(index, problem) for problem in found]
-        problems += flow_problems(self.mirror, changes, restart=self.restart)
+        problems += flow_problems(self.listers, changes, restart=self.restart)
         if problems:
             raise RefusedError(sorted(problems, key=lambda pair: pair[0]))
 
@@ -142,8 +142,8 @@ class Review:
             if not (change.writes and policy.kind.name in OVERRIDE_KINDS):
                 continue
             by = f"{policy.kind.name} {policy.name[1]}"
-            for uid, stored in self.mirror.workloads.items():
-                placement, workload = self.mirror.placements.get(uid), stored.workload
+            for uid, stored in self.listers.workloads.items():
+                placement, workload = self.listers.placements.get(uid), stored.workload
                 if not workload or uid in edited or (placement and placement.outcome):
                     continue
                 for fault, cluster in override_faults(workload, catalog).items():

@@ -10,8 +10,8 @@ from hyperfed_services.api.definitions import refuse_if_used
 from hyperfed_services.api.ownership import refuse_if_bridged
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.format import Name, Stored
+from hyperfed_services.store.listers import Listers
 from hyperfed_services.store.lookup import find
-from hyperfed_services.store.mirror import Mirror
 
 
 class Wanted(NamedTuple):
@@ -22,26 +22,26 @@ class Wanted(NamedTuple):
 
 
 def check_deletion(
-    mirror: Mirror, stored: Stored, wanted: Wanted, leaving: Container[Stored] = ()
+    listers: Listers, stored: Stored, wanted: Wanted, leaving: Container[Stored] = ()
 ) -> None:
     if wanted.uid and wanted.uid != stored.uid:
         raise ConflictError(f"{stored.kind.key} {stored.name[1]} has been replaced by a new one")
     if not wanted.force:
         refuse_if_bridged(stored, "delete it there or, if that is gone, with --force")
     if stored.kind in DEFINITIONS:
-        refuse_if_used(stored, mirror, leaving)
+        refuse_if_used(stored, listers, leaving)
 
 
-def step_conditions(mirror: Mirror, stored: Stored) -> dict[str, int]:
+def step_conditions(listers: Listers, stored: Stored) -> dict[str, int]:
     """A step's result must be in its flow's record before it goes, so it must not end meanwhile."""
     if not (stored.workload and marks.FLOW in stored.workload.labels):
         return {}
     placement = fmt.key(fmt.PLACEMENTS, stored.uid)
-    return {placement: mirror.revision_of(placement)}
+    return {placement: listers.revision_of(placement)}
 
 
 def review_many(
-    mirror: Mirror, wanted: Sequence[Wanted]
+    listers: Listers, wanted: Sequence[Wanted]
 ) -> tuple[dict[Stored, Wanted], list[tuple[int, Problem]]]:
     """Those that exist, and the positions of those that don't."""
     found, missing = dict[Stored, Wanted](), list[tuple[int, Problem]]()
@@ -49,9 +49,9 @@ def review_many(
         if each.kind is CLUSTER:
             raise InvalidError("a cluster can't be deleted together with other objects")
         try:
-            found[find(mirror, each.kind, each.name)] = each
+            found[find(listers, each.kind, each.name)] = each
         except NotFoundError as error:
             missing.append((index, Problem(str(error))))
     for stored, each in found.items():
-        check_deletion(mirror, stored, each, found)
+        check_deletion(listers, stored, each, found)
     return found, missing

@@ -11,10 +11,11 @@ from hyperfed.registry import kind_of
 from hyperfed.telemetry import tracing
 from hyperfed_hub.lifecycle.validation import ChildNames
 from hyperfed_services.api.changes import Change
+from hyperfed_services.runtime.clock import Clock
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import MAX_BYTES, MAX_OPERATIONS, Result, Txn
 from hyperfed_services.store.lookup import existing
-from hyperfed_services.store.mirror import Mirror
+from hyperfed_services.store.writer import StoreWriter
 
 _GUARD = fmt.key(fmt.GUARDS, fmt.OBJECT_WRITES)
 _MOST_OBJECTS = MAX_OPERATIONS // 2
@@ -46,8 +47,14 @@ class GroupCommit:
     refused, is left to go alone, so it gets the answer that it would without groups.
     """
 
-    def __init__(self, mirror: Mirror, lock: asyncio.Lock) -> None:
-        self._mirror, self._lock = mirror, lock
+    def __init__(self, store: StoreWriter, lock: asyncio.Lock, clock: Clock) -> None:
+        self._clock = clock
+        self._store, self._cache, self._listers, self._lock = (
+            store,
+            store.cache,
+            store.listers,
+            lock,
+        )
         self._calls = deque[_Call]()
         self._writing: asyncio.Task[None] | None = None
         self._callers = 0
@@ -63,16 +70,16 @@ class GroupCommit:
         expect: Mapping[str, int] | None = None,
     ) -> list[Change] | None:
         """None if nothing was written, and the call has to go alone."""
-        new = (kind_of(obj).workload and not existing(obj, self._mirror) for obj in objects)
+        new = (kind_of(obj).workload and not existing(obj, self._listers) for obj in objects)
         if not (0 < len(objects) <= _MOST_OBJECTS and all(new)):
             return None
         call = _Call(len(objects), prepare, expect or {})
         # Here, so that the audit log gives each object to its own caller.
         writes = Txn(dict.fromkeys(map(_key, objects), b""))
-        result = await self._mirror.audited(writes, self._await_turn(call))
+        result = await self._store.audited(writes, self._await_turn(call))
         if not result.done:
             return None
-        await self._mirror.reach(result.revision)
+        await self._cache.reach(result.revision)
         return call.changes
 
     async def _await_turn(self, call: _Call) -> Result:
@@ -106,29 +113,29 @@ class GroupCommit:
         # Up to the first gap in which nobody comes.
         while self._callers > 1 and come < (come := len(self._calls)) < self._callers:
             with suppress(TimeoutError):
-                async with asyncio.timeout(gap):
+                async with self._clock.timeout(gap):
                     await self._gathered.wait()
 
     async def _write(self, group: list[_Call]) -> None:
-        mirror = self._mirror
+        store, cache, listers = self._store, self._cache, self._listers
         for _ in range(_TRIES):
-            txn, names = Txn(expect={_GUARD: mirror.revision_of(_GUARD)}), ChildNames()
+            txn, names = Txn(expect={_GUARD: listers.revision_of(_GUARD)}), ChildNames()
             for call in group:
-                sound = mirror.shows(call.expect)
+                sound = listers.shows(call.expect)
                 if not (call.result.done() or (sound and _join(call, txn, names))):
                     call.end(_ALONE)
             if not txn.writes:
                 return
             txn.writes[_GUARD] = fmt.encode({})
-            with mirror.awaiting(txn):
-                done, revision = result = await mirror.batches.outside(txn)
+            with cache.awaiting(txn):
+                done, revision = result = await store.batches.outside(txn)
                 self._behind = len(self._calls)
                 for call in group if done else ():
                     for change in call.changes:
                         change.new.revision = revision
                     call.end(result)
                 # The next write is judged against this one, or against what made it fail.
-                await mirror.reach(revision)
+                await cache.reach(revision)
             if done:
                 return
         for call in group:

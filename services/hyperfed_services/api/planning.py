@@ -10,22 +10,22 @@ from hyperfed_services.api.writer import ObjectWriter, checked
 from hyperfed_services.election.client import LeaderClient
 from hyperfed_services.rpc import Context, problem_messages
 from hyperfed_services.store import format as fmt
+from hyperfed_services.store.listers import Listers
 from hyperfed_services.store.lookup import definitions
-from hyperfed_services.store.mirror import Mirror
 
 _ANSWER_SECONDS = 60
 
 
 class Planning(pb_grpc.ControllerServiceServicer):
-    def __init__(self, mirror: Mirror, leaders: LeaderClient, writer: ObjectWriter) -> None:
-        self._mirror, self._leaders, self._writer = mirror, leaders, writer
+    def __init__(self, listers: Listers, leaders: LeaderClient, writer: ObjectWriter) -> None:
+        self._listers, self._leaders, self._writer = listers, leaders, writer
 
     async def Plan(self, request: pb.PlanRequest, context: Context) -> pb.PlanResponse:
-        objects, warnings = await checked(request.objects, definitions(self._mirror))
+        objects, warnings = await checked(request.objects, definitions(self._listers))
         changes = self._writer.dry_run(objects, restart=True)
         question = leader_pb2.PreviewRequest(
             objects=[orjson.dumps(change.new.object) for change in changes],
-            revision=self._mirror.revision,
+            revision=self._listers.revision,
         )
         answer = await self._leaders.call(fmt.CONTROLLER, "Preview", question, _ANSWER_SECONDS)
         return pb.PlanResponse(workloads=answer.workloads, warnings=problem_messages(warnings))

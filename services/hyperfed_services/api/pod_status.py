@@ -14,6 +14,7 @@ from hyperfed_hub.model.reports import AttemptId
 from hyperfed_hub.status.live_tree import ObservedPods
 from hyperfed_services.api.agent_proxy import AgentProxy
 from hyperfed_services.election.client import LeaderClient
+from hyperfed_services.runtime.clock import Clock
 from hyperfed_services.store import format as fmt
 from hyperfed_services.wire.agent_messages import attempt_message
 
@@ -24,7 +25,11 @@ _MOST_PODS = 50_000
 
 
 async def observe_pods(
-    placement: Placement, revision: int, leaders: LeaderClient, proxy: AgentProxy | None
+    placement: Placement,
+    revision: int,
+    leaders: LeaderClient,
+    proxy: AgentProxy | None,
+    clock: Clock,
 ) -> dict[str, ObservedPods]:
     """By child key, for each that a member may have. With `proxy`, the pods too."""
     by_cluster: dict[str, list[Child]] = defaultdict(list)
@@ -37,7 +42,9 @@ async def observe_pods(
             tasks.create_task(_count(placement, revision, leaders, observed), name="count")
         if proxy:
             for children in by_cluster.values():
-                tasks.create_task(_list(placement.uid, children, proxy, observed), name="pods")
+                tasks.create_task(
+                    _list(placement.uid, children, proxy, observed, clock), name="pods"
+                )
     return observed
 
 
@@ -60,11 +67,15 @@ async def _count(
 
 
 async def _list(
-    uid: str, children: Sequence[Child], proxy: AgentProxy, observed: dict[str, ObservedPods]
+    uid: str,
+    children: Sequence[Child],
+    proxy: AgentProxy,
+    observed: dict[str, ObservedPods],
+    clock: Clock,
 ) -> None:
     cluster = children[0].cluster
     try:
-        found = await _ask(uid, children, proxy)
+        found = await _ask(uid, children, proxy, clock)
     except UnavailableError as error:
         for child in children:
             observed[child.key].notes.append(f"no pods: {error}")
@@ -76,7 +87,7 @@ async def _list(
 
 
 async def _ask(
-    uid: str, children: Sequence[Child], proxy: AgentProxy
+    uid: str, children: Sequence[Child], proxy: AgentProxy, clock: Clock
 ) -> dict[str, list[tuple[str, Pod]]]:
     cluster, count = children[0].cluster, 0
     attempts = [attempt_message(AttemptId(uid, child.key, child.attempt)) for child in children]
@@ -84,7 +95,7 @@ async def _ask(
     keys = {child.key for child in children}
     found: dict[str, list[tuple[str, Pod]]] = {}
     try:
-        async with asyncio.timeout(_ANSWER_SECONDS), aclosing(answers):
+        async with clock.timeout(_ANSWER_SECONDS), aclosing(answers):
             async for answer in answers:
                 part = answer.pods
                 if (count := count + len(part.pods)) > _MOST_PODS:

@@ -1,10 +1,8 @@
 """The gRPC methods that clients call."""
 
-import asyncio
 import base64
 import bisect
 import math
-import time
 from collections.abc import Sequence
 from contextlib import aclosing
 from itertools import accumulate, islice
@@ -28,9 +26,11 @@ from hyperfed_services.api.views import BATCH, Views
 from hyperfed_services.api.watches import Filter, Watches, bundled
 from hyperfed_services.api.writer import ObjectWriter, checked
 from hyperfed_services.rpc import Context, LagError, preconditions, problem_messages
+from hyperfed_services.runtime.clock import Clock, yield_to_loop
 from hyperfed_services.store.format import Name
+from hyperfed_services.store.listers import Listers
 from hyperfed_services.store.lookup import definitions, find, find_kind
-from hyperfed_services.store.mirror import Mirror
+from hyperfed_services.store.watch_cache import WatchCache
 
 _PAGE_SIZE = 500
 _PAGE_SECONDS = 0.25
@@ -40,9 +40,9 @@ _MOST_JOIN_SECONDS = 24 * 3600
 
 
 def _target(
-    request: pb.GetRequest | pb.PatchRequest | pb.DeleteRequest | pb.RetryRequest, mirror: Mirror
+    request: pb.GetRequest | pb.PatchRequest | pb.DeleteRequest | pb.RetryRequest, listers: Listers
 ) -> tuple[Kind, Name]:
-    kind = find_kind(request.kind, mirror)
+    kind = find_kind(request.kind, listers)
     if not request.name:
         raise InvalidError(f"the name of the {kind.key} is missing")
     return kind, ((request.namespace or "default") if kind.namespaced else "", request.name)
@@ -54,8 +54,8 @@ def _is_small(objects: Sequence[bytes]) -> bool:
     return all(size <= _OPTIMISTIC_BYTES for size in sizes)
 
 
-def _filter(request: pb.ListRequest | pb.WatchRequest, mirror: Mirror, name: str = "") -> Filter:
-    kind = find_kind(request.kind, mirror)
+def _filter(request: pb.ListRequest | pb.WatchRequest, listers: Listers, name: str = "") -> Filter:
+    kind = find_kind(request.kind, listers)
     namespace = request.namespace if kind.namespaced else ""
     return Filter(kind, namespace, selectors.parse(request.label_selector), name, acting.get())
 
@@ -63,15 +63,17 @@ def _filter(request: pb.ListRequest | pb.WatchRequest, mirror: Mirror, name: str
 class Api(pb_grpc.ApiServiceServicer):
     def __init__(
         self,
-        mirror: Mirror,
+        cache: WatchCache,
         writer: ObjectWriter,
         views: Views,
         agent_credentials: AgentCredentials,
         ca_pem: str,
+        clock: Clock,
     ) -> None:
-        self._mirror, self._writer, self._views = mirror, writer, views
+        self._clock = clock
+        self._cache, self._listers, self._writer, self._views = cache, cache.listers, writer, views
         self._agent_credentials, self._ca_pem = agent_credentials, ca_pem
-        self._watches = Watches(mirror, views)
+        self._watches = Watches(cache, views, clock)
 
     async def _results(self, changes: Sequence[Change]) -> list[pb.Applied]:
         # The controller has nothing to add to a workload that was created this moment.
@@ -90,7 +92,7 @@ class Api(pb_grpc.ApiServiceServicer):
         # What is large or needs no write would only be checked twice.
         if given and (request.dry_run or not _is_small(request.objects)):
             raise LagError
-        objects, warnings = await checked(request.objects, definitions(self._mirror))
+        objects, warnings = await checked(request.objects, definitions(self._listers))
         if given:
             if not (changes := await self._writer.add(objects, given)):
                 raise LagError
@@ -118,32 +120,32 @@ class Api(pb_grpc.ApiServiceServicer):
     def _writable(
         self, request: pb.PatchRequest | pb.DeleteRequest | pb.RetryRequest
     ) -> tuple[Kind, Name]:
-        kind, name = _target(request, self._mirror)
-        if name not in self._mirror.objects[kind] and name in self._derived(kind, name[0]):
+        kind, name = _target(request, self._listers)
+        if name not in self._listers.objects[kind] and name in self._derived(kind, name[0]):
             raise InvalidError(f"{name[1]} is derived from a HyperJob; edit or delete that instead")
         return kind, name
 
     async def Get(self, request: pb.GetRequest, context: Context) -> pb.GetResponse:
-        kind, name = _target(request, self._mirror)
-        details = await self._views.describe([self._mirror.objects[kind].get(name)])
-        if name not in self._mirror.objects[kind] and (
+        kind, name = _target(request, self._listers)
+        details = await self._views.describe([self._listers.objects[kind].get(name)])
+        if name not in self._listers.objects[kind] and (
             derived := (await self._unstored(kind, name[0])).get(name)
         ):
             return pb.GetResponse(object=orjson.dumps(derived))
-        return pb.GetResponse(object=self._views.encoded(find(self._mirror, kind, name), details))
+        return pb.GetResponse(object=self._views.encoded(find(self._listers, kind, name), details))
 
     async def List(self, request: pb.ListRequest, context: Context) -> pb.ListResponse:
-        wanted, mirror = _filter(request, self._mirror), self._mirror
-        version, after = _read_token(request.page_token) or (mirror.revision, ("", ""))
+        wanted, cache, listers = _filter(request, self._listers), self._cache, self._listers
+        version, after = _read_token(request.page_token) or (listers.revision, ("", ""))
         derived = await self._unstored(wanted.kind, wanted.namespace)
-        table = mirror.objects[wanted.kind]
+        table = listers.objects[wanted.kind]
         response = pb.ListResponse(resource_version=str(version))
-        size, deadline = 0, time.monotonic() + _PAGE_SECONDS
-        names = _next_names(mirror, wanted, derived, after, request.page_size or _PAGE_SIZE)
+        size, deadline = 0, self._clock.monotonic() + _PAGE_SECONDS
+        names = _next_names(listers, wanted, derived, after, request.page_size or _PAGE_SIZE)
         details, batch = DescribeResponse(), min(request.page_size or BATCH, BATCH)
         for position, name in enumerate(names):
             full = len(response.objects) >= (request.page_size or _PAGE_SIZE) or size > PART_BYTES
-            if full or (size and position % batch == 0 and time.monotonic() > deadline):
+            if full or (size and position % batch == 0 and self._clock.monotonic() > deadline):
                 break
             if position % batch == 0:
                 details = await self._views.describe(
@@ -157,9 +159,9 @@ class Api(pb_grpc.ApiServiceServicer):
                 )
                 size += len(response.objects[-1])
                 if len(response.objects) % 50 == 0:
-                    await asyncio.sleep(0)
+                    await yield_to_loop()
         # A commit beyond the revision was undone when etcd was rolled back.
-        response.overtaken = version < mirror.staging.last_commit <= mirror.revision
+        response.overtaken = version < cache.staging.last_commit <= listers.revision
         # Objects that went meanwhile may have left room for the one name beyond the page.
         if names and (after != names[-1] or len(names) > (request.page_size or _PAGE_SIZE)):
             token = orjson.dumps([version, *after])
@@ -173,7 +175,7 @@ class Api(pb_grpc.ApiServiceServicer):
         if version and not (version.isascii() and version.isdigit() and len(version) < 19):
             raise InvalidError(f"{version[:40]!r} is not a resource version")
         following = self._watches.follow(
-            _filter(request, self._mirror, request.name), int(version) if version else None
+            _filter(request, self._listers, request.name), int(version) if version else None
         )
         async with aclosing(following) as responses:
             async for response in bundled(responses) if request.bundled else responses:
@@ -207,22 +209,22 @@ class Api(pb_grpc.ApiServiceServicer):
         if request.ttl_seconds > _MOST_JOIN_SECONDS:
             raise InvalidError("a join token may last at most 24 hours")
         makers, limit = (
-            grant_revisions(self._mirror, acting.get()),
+            grant_revisions(self._listers, acting.get(), self._clock.now()),
             acting.get().expires or math.inf,
         )
         await self._writer.register(request.cluster)
-        expires = min(time.time() + (request.ttl_seconds or _JOIN_SECONDS), limit)
+        expires = min(self._clock.now() + (request.ttl_seconds or _JOIN_SECONDS), limit)
         secret = await self._agent_credentials.invite(request.cluster, expires, makers)
         token = JoinToken(secret, self._ca_pem)
         return pb.CreateJoinTokenResponse(token=token.encode(), expires_at=int(expires))
 
 
 def _next_names(
-    mirror: Mirror, wanted: Filter, derived: dict[Name, Json], after: Name, page: int
+    listers: Listers, wanted: Filter, derived: dict[Name, Json], after: Name, page: int
 ) -> list[Name]:
     """Those of one page, and one more if there is another."""
-    table = mirror.objects[wanted.kind]
-    names = sorted(table.keys() | derived.keys()) if derived else mirror.names(wanted.kind)
+    table = listers.objects[wanted.kind]
+    names = sorted(table.keys() | derived.keys()) if derived else listers.names(wanted.kind)
     start = bisect.bisect_right(names, max(after, (wanted.namespace, "")))
     end = (
         bisect.bisect_left(names, (wanted.namespace + "\0", "")) if wanted.namespace else len(names)

@@ -19,46 +19,53 @@ from hyperfed_services.api.pod_status import observe_pods
 from hyperfed_services.api.views import Views
 from hyperfed_services.election.client import LeaderClient
 from hyperfed_services.rpc import Context
+from hyperfed_services.runtime.clock import Clock
 from hyperfed_services.store.format import Stored
+from hyperfed_services.store.listers import Listers
 from hyperfed_services.store.lookup import find, find_kind
-from hyperfed_services.store.mirror import Mirror
 
 _STEPS_AT_ONCE = 16
 
 
 class Trees(pb_grpc.TreeServiceServicer):
     def __init__(
-        self, mirror: Mirror, views: Views, leaders: LeaderClient, proxy: AgentProxy
+        self, listers: Listers, views: Views, leaders: LeaderClient, proxy: AgentProxy, clock: Clock
     ) -> None:
-        self._mirror, self._views, self._leaders, self._proxy = mirror, views, leaders, proxy
+        self._clock = clock
+        self._listers, self._views, self._leaders, self._proxy = listers, views, leaders, proxy
 
     async def Tree(self, request: pb.TreeRequest, context: Context) -> pb.TreeResponse:
         return pb.TreeResponse(tree=await self.as_json(request))
 
     async def as_json(self, request: pb.TreeRequest) -> bytes:
-        mirror = self._mirror
-        kind, name = find_kind(request.kind, mirror), (request.namespace or "default", request.name)
+        listers = self._listers
+        kind, name = (
+            find_kind(request.kind, listers),
+            (request.namespace or "default", request.name),
+        )
         if not kind.runs:
             raise InvalidError(f"a {kind.key} is no workload, so it has no tree")
         if not request.name:
             raise InvalidError(f"the name of the {kind.key} is missing")
-        details = await self._views.describe([find(mirror, kind, name)])
+        details = await self._views.describe([find(listers, kind, name)])
         # Found again, so that the object, its status and its placement are of one moment.
-        stored = find(mirror, kind, name)
+        stored = find(listers, kind, name)
         build = self._of_flow if kind is JOBFLOW else self._of_workload
         root = await build(stored, self._views.full(stored, details), request.pods)
         return await asyncio.to_thread(lambda: orjson.dumps(root.to_json()))
 
     async def _of_workload(self, stored: Stored, obj: Json, pods: bool) -> Node:
-        mirror, workload = self._mirror, stored.workload
+        listers, workload = self._listers, stored.workload
         assert workload
-        placement = mirror.placements.get(stored.uid) or Placement(stored.uid, workload.namespace)
+        placement = listers.placements.get(stored.uid) or Placement(stored.uid, workload.namespace)
         proxy = self._proxy if pods else None
-        observed = await observe_pods(placement, mirror.revision, self._leaders, proxy)
+        observed = await observe_pods(
+            placement, listers.revision, self._leaders, proxy, self._clock
+        )
         return await asyncio.to_thread(live_tree, obj, workload, placement, observed)
 
     async def _of_flow(self, stored: Stored, obj: Json, pods: bool) -> Node:
-        objects, (namespace, name) = self._mirror.objects, stored.name
+        objects, (namespace, name) = self._listers.objects, stored.name
         templates = {key: template.object for key, template in objects[JOB_TEMPLATE].items()}
         jobs = {}
         for step in obj["status"]["steps"]:

@@ -1,6 +1,5 @@
 """Objects as clients see them: what is stored, with its status and resource version."""
 
-import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
@@ -21,9 +20,10 @@ from hyperfed_hub.status.rollup import roll_up
 from hyperfed_services.api.remaining_jobs import FINISHED, remaining_jobs
 from hyperfed_services.controllers.flows.cache import FlowCache
 from hyperfed_services.election.client import LeaderClient
+from hyperfed_services.runtime.clock import Clock
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.format import Name, Stored
-from hyperfed_services.store.mirror import Mirror
+from hyperfed_services.store.listers import Listers
 
 HIDDEN = "<hidden>"
 """Stands for a Secret's value. It isn't base64, so applying it back is refused."""
@@ -59,9 +59,10 @@ def event_json(event: Event) -> Json:
 
 class Views:
     def __init__(
-        self, mirror: Mirror, leaders: LeaderClient, flows: FlowCache | None = None
+        self, listers: Listers, leaders: LeaderClient, clock: Clock, flows: FlowCache | None = None
     ) -> None:
-        self._mirror, self._leaders, self.flows = mirror, leaders, flows
+        self._clock = clock
+        self._listers, self._leaders, self.flows = listers, leaders, flows
 
     async def describe(
         self, objects: Iterable[Stored | None], *, explained: bool = True
@@ -70,13 +71,13 @@ class Views:
         objects = list(objects)
         for flow in [s for s in objects if s and s.kind is JOBFLOW and explained]:
             steps = self.flows.unfinished_jobs(flow.uid) if self.flows else []
-            objects += map(self._mirror.workloads.get, steps[-BATCH:])
+            objects += map(self._listers.workloads.get, steps[-BATCH:])
         live = [s for s in objects if s and (s.workload or s.kind in (CLUSTER, QUEUE))]
         request = DescribeRequest(
             workload_uids=[s.uid for s in live if s.workload and explained],
             clusters=[s.name[1] for s in live if s.kind is CLUSTER],
             queues=[s.name[1] for s in live if s.kind is QUEUE],
-            revision=self._mirror.revision,
+            revision=self._listers.revision,
             contacts_of=Workloads(uids=[s.uid for s in live if s.workload]),
         )
         return await self._ask(request) if live else DescribeResponse()
@@ -94,7 +95,7 @@ class Views:
             keys = [fmt.key(section, stored.uid) for section in (fmt.PLACEMENTS, fmt.STATUSES)]
         elif self.flows and stored.kind in FLOW_KINDS:
             keys = self.flows.keys(stored)
-        return max(stored.revision, *map(self._mirror.revision_of, keys), 0)
+        return max(stored.revision, *map(self._listers.revision_of, keys), 0)
 
     def bare(self, stored: Stored) -> Json:
         """Without its status."""
@@ -126,18 +127,18 @@ class Views:
         return obj
 
     def _stored_status(self, cluster: str) -> Json:
-        last = self._mirror.plain[fmt.SUMMARIES].get(cluster)
+        last = self._listers.summaries.get(cluster)
         jobs = sum(
-            job.state != FINISHED for job in remaining_jobs(self._mirror.placements, cluster)
+            job.state != FINISHED for job in remaining_jobs(self._listers.placements, cluster)
         )
-        return (last or cluster_status(None, {}, time.time())) | {"jobs": jobs}
+        return (last or cluster_status(None, {}, self._clock.now())) | {"jobs": jobs}
 
     def _workload_status(
         self, workload: Workload, details: DescribeResponse, read: Callable[[bytes], object]
     ) -> Json:
         uid = workload.uid
-        placement = self._mirror.placements.get(uid) or Placement(uid, workload.namespace)
-        status = self._mirror.plain[fmt.STATUSES].get(uid)
+        placement = self._listers.placements.get(uid) or Placement(uid, workload.namespace)
+        status = self._listers.statuses.get(uid)
         if not status or status["observedGeneration"] != workload.generation:
             status = roll_up(workload, placement, lambda _: None, status or {})
         placed = {(c.group, c.index) for c in placement.children.values() if c.placed}
@@ -157,7 +158,7 @@ class Views:
         if cluster in details.contacts:
             ready = details.contacts[cluster].ready
         else:
-            ready = self._mirror.plain[fmt.SUMMARIES].get(cluster, {}).get("phase") == "Ready"
+            ready = self._listers.summaries.get(cluster, {}).get("phase") == "Ready"
         if not cluster or ready:
             return child | _age(cluster, details)
         message = f"{cluster} isn't reporting; this was last {child['phase']}"
@@ -165,10 +166,10 @@ class Views:
 
     async def default_queue(self) -> dict[Name, Json]:
         """It exists, with no limits, until someone applies one of that name."""
-        if ("", DEFAULT_QUEUE) in self._mirror.objects[QUEUE]:
+        if ("", DEFAULT_QUEUE) in self._listers.objects[QUEUE]:
             return {}
         request = DescribeRequest(
-            queues=[DEFAULT_QUEUE], revision=self._mirror.revision, contacts_of=Workloads()
+            queues=[DEFAULT_QUEUE], revision=self._listers.revision, contacts_of=Workloads()
         )
         status = _queue_status(DEFAULT_QUEUE, await self._ask(request))
         head = {"apiVersion": QUEUE.api_version, "kind": QUEUE.name}
@@ -178,7 +179,9 @@ class Views:
     def derived_policies(self, namespace: str) -> dict[Name, Json]:
         return {
             (stored.name[0], policy["metadata"]["name"]): policy
-            for stored in self._mirror.objects[HYPERJOB].values()
+            for stored in self._listers.objects[HYPERJOB].values()
             if stored.workload and namespace in ("", stored.name[0])
-            for policy in derived_policies(stored.workload, self._mirror.placements.get(stored.uid))
+            for policy in derived_policies(
+                stored.workload, self._listers.placements.get(stored.uid)
+            )
         }

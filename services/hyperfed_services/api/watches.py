@@ -17,10 +17,11 @@ from hyperfed.v1 import api_pb2 as pb
 from hyperfed.v1.leader_pb2 import DescribeResponse
 from hyperfed_services.access.roles import Caller
 from hyperfed_services.api.views import BATCH, Views
+from hyperfed_services.runtime.clock import Clock
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.format import Name, Stored
-from hyperfed_services.store.mirror import Delta, Mirror
-from hyperfed_services.store.staging import snapshot
+from hyperfed_services.store.indexer import Delta
+from hyperfed_services.store.watch_cache import WatchCache
 
 _MOST_PAUSE = 2
 _BUNDLE_BYTES = 64 << 10
@@ -68,16 +69,19 @@ class _Watcher:
 
 
 class Watches:
-    def __init__(self, mirror: Mirror, views: Views) -> None:
-        self._mirror, self._views = mirror, views
+    def __init__(self, cache: WatchCache, views: Views, clock: Clock) -> None:
+        self._clock = clock
+        self._cache, self._listers, self._views = cache, cache.listers, views
         self._watchers: set[_Watcher] = set()
-        mirror.listen(self._on_delta)
+        cache.listers.listen(self._on_delta)
 
     def _on_delta(self, delta: Delta) -> None:
-        mirror = self._mirror
+        listers = self._listers
         changed = [new or old for old, new in delta.objects]
-        changed += map(mirror.workloads.get, (*delta.placements, *delta.plain[fmt.STATUSES]))
-        changed += [mirror.objects[CLUSTER].get(("", name)) for name in delta.plain[fmt.SUMMARIES]]
+        changed += map(listers.workloads.get, (*delta.placements, *delta.records[fmt.STATUSES]))
+        changed += [
+            listers.objects[CLUSTER].get(("", name)) for name in delta.records[fmt.SUMMARIES]
+        ]
         if self._watchers and self._views.flows:
             changed += self._views.flows.changed(delta)
         for watcher in self._watchers:
@@ -85,17 +89,17 @@ class Watches:
                 name, wanted = stored.name, watcher.wanted
                 if stored.kind != wanted.kind or not wanted.covers(name):
                     continue
-                if name in mirror.objects[wanted.kind] or name in watcher.shown:
+                if name in listers.objects[wanted.kind] or name in watcher.shown:
                     watcher.dirty[name] = None
                     watcher.wake.set()
                 else:
                     watcher.dirty.pop(name, None)
 
     async def follow(self, wanted: Filter, since: int | None) -> AsyncGenerator[pb.WatchResponse]:
-        mirror, watcher = self._mirror, _Watcher(wanted)
+        listers, watcher = self._listers, _Watcher(wanted)
         if since is not None:
             watcher.shown = await self._as_of(wanted, since)
-        current = mirror.objects[wanted.kind]
+        current = listers.objects[wanted.kind]
         watcher.dirty = dict.fromkeys(sorted(watcher.shown.keys() - current.keys()))
         for name in sorted(filter(wanted.covers, current)):
             if since is None or self._views.version(current[name]) > since:
@@ -105,7 +109,7 @@ class Watches:
         try:
             while True:
                 watcher.wake.clear()
-                names, watcher.dirty, revision = list(watcher.dirty), {}, mirror.revision
+                names, watcher.dirty, revision = list(watcher.dirty), {}, listers.revision
                 last, began = None, time.process_time()
                 async for response in self._batch(watcher, names):
                     if last:
@@ -121,9 +125,9 @@ class Watches:
                 first = False
                 if wanted.kind is JOBFLOW:
                     # A long flow's status takes far longer to write out than a step to advance.
-                    await asyncio.sleep(min((time.process_time() - began) * 10, _MOST_PAUSE))
+                    await self._clock.sleep(min((time.process_time() - began) * 10, _MOST_PAUSE))
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(_BOOKMARK_SECONDS):
+                    async with self._clock.timeout(_BOOKMARK_SECONDS):
                         await watcher.wake.wait()
         finally:
             self._watchers.discard(watcher)
@@ -131,14 +135,14 @@ class Watches:
     async def _as_of(self, wanted: Filter, revision: int) -> dict[Name, Stored]:
         if revision < 1:
             raise ExpiredError("there is no such resource version; list again")
-        objects = list(self._mirror.objects[wanted.kind].values())
+        objects = list(self._listers.objects[wanted.kind].values())
         # Where others write to etcd, even the hub's latest revision may have been compacted.
-        if revision != self._mirror.revision:
+        if revision != self._listers.revision:
             scope = [wanted.namespace] if wanted.namespace else []
             prefix = fmt.key(fmt.OBJECTS, wanted.kind.key, *scope, "")
             objects = [
                 Stored(**fmt.decode(entry.value), revision=entry.revision)
-                async for entries in snapshot(self._mirror.etcd, prefix, revision)
+                async for entries in self._cache.read_at(prefix, revision)
                 for entry in entries
                 if entry.value
             ]
@@ -147,7 +151,7 @@ class Watches:
     async def _batch(
         self, watcher: _Watcher, names: list[Name]
     ) -> AsyncGenerator[pb.WatchResponse]:
-        current = self._mirror.objects[watcher.wanted.kind]
+        current = self._listers.objects[watcher.wanted.kind]
         for start in range(0, len(names), BATCH):
             some = names[start : start + BATCH]
             details = await self._views.describe(map(current.get, some))
@@ -159,7 +163,7 @@ class Watches:
         self, watcher: _Watcher, name: Name, details: DescribeResponse
     ) -> list[pb.WatchResponse]:
         old = watcher.shown.pop(name, None)
-        new = self._mirror.objects[watcher.wanted.kind].get(name)
+        new = self._listers.objects[watcher.wanted.kind].get(name)
         if new and not watcher.wanted.passes(name, new.object["metadata"]):
             new = None
         events = []

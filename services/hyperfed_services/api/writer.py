@@ -1,7 +1,6 @@
 """Stores and deletes objects. A call returns only once etcd has its write."""
 
 import asyncio
-import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -47,12 +46,14 @@ from hyperfed_services.controllers.flows.storage import (
     has_records,
 )
 from hyperfed_services.rpc import RefusedError
+from hyperfed_services.runtime.clock import Clock, yield_to_loop
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import MAX_VALUE_BYTES, StoreFullError, Txn, fits
 from hyperfed_services.store.format import Name, Stored
+from hyperfed_services.store.indexer import Delta
 from hyperfed_services.store.lookup import existing, find
-from hyperfed_services.store.mirror import Delta, Mirror
 from hyperfed_services.store.patches import mentioned, merge_patch
+from hyperfed_services.store.writer import StoreWriter
 
 _OBJECTS = fmt.key(fmt.GUARDS, fmt.OBJECT_WRITES)
 _RULES = fmt.key(fmt.GUARDS, fmt.RULE_WRITES)
@@ -90,20 +91,28 @@ async def checked(
         except InvalidError as error:
             faults += [(index, problem) for problem in error.problems]
         if pending:
-            await asyncio.sleep(0)
+            await yield_to_loop()
     if faults:
         raise RefusedError(sorted(faults, key=lambda pair: pair[0]))
     return [objects[index] for index in range(len(raw))], warnings
 
 
 class ObjectWriter:
-    def __init__(self, mirror: Mirror, agent_credentials: AgentCredentials) -> None:
-        self._mirror, self._agent_credentials = mirror, agent_credentials
+    def __init__(
+        self, store: StoreWriter, agent_credentials: AgentCredentials, clock: Clock
+    ) -> None:
+        self._clock = clock
+        self._store, self._cache, self._listers, self._agent_credentials = (
+            store,
+            store.cache,
+            store.listers,
+            agent_credentials,
+        )
         self._names = ChildNames()
         # The guard keys keep writes correct. The lock only spares them from retrying.
         self._lock = asyncio.Lock()
-        self._together = GroupCommit(mirror, self._lock)
-        mirror.listen(self._on_delta)
+        self._together = GroupCommit(store, self._lock, clock)
+        store.listers.listen(self._on_delta)
 
     def _on_delta(self, delta: Delta) -> None:
         for old, new in delta.objects:
@@ -113,19 +122,19 @@ class ObjectWriter:
                 self._names.add(new.workload)
 
     def dry_run(self, objects: Sequence[Json], *, restart: bool) -> list[Change]:
-        named = [name_generated(obj, self._mirror) for obj in objects]
-        return Review(self._mirror, self._names, restart).changes(named, time.time())
+        named = [name_generated(obj, self._listers) for obj in objects]
+        return Review(self._listers, self._names, restart).changes(named, self._clock.now())
 
     async def apply(self, objects: Sequence[Json], *, restart: bool = False) -> list[Change]:
-        named = [name_generated(obj, self._mirror) for obj in objects]
+        named = [name_generated(obj, self._listers) for obj in objects]
         prepare = partial(self.dry_run, named, restart=restart)
         with tracing.span("store"):
             changes = await self._together.store(named, prepare)
-            return changes or await self._store_in_turn(prepare, None)
+            return changes or await self._write_in_turn(prepare, None)
 
     async def add(self, objects: Sequence[Json], expect: Mapping[str, int]) -> list[Change] | None:
         """`apply` for new workloads, if the keys have these revisions. Else it writes nothing."""
-        named = [name_generated(obj, self._mirror) for obj in objects]
+        named = [name_generated(obj, self._listers) for obj in objects]
         prepare = partial(self.dry_run, named, restart=False)
         with tracing.span("store"):
             return await self._together.store(named, prepare, expect)
@@ -139,8 +148,8 @@ class ObjectWriter:
             new = change.new
             hold.clear()
             if new.kind.runs and not change.old:
-                mirror = self._mirror
-                if new.uid in mirror.placements if new.workload else has_records(mirror, new.uid):
+                listers = self._listers
+                if new.uid in listers.placements if new.workload else has_records(listers, new.uid):
                     raise UnavailableError("its earlier record is still being removed")
                 if held and new.workload:
                     placement = fmt.encode_placement(restored_placement(new.workload, None))
@@ -149,7 +158,7 @@ class ObjectWriter:
                     hold[flow_key(new.uid)] = encode_restored_flow(new.uid, {})
             return changes
 
-        return (await self._store(prepare, hold))[0].new
+        return (await self._write(prepare, hold))[0].new
 
     async def patch(self, kind: Kind, name: Name, raw: bytes) -> Change:
         patch = _read_patch(raw)
@@ -157,24 +166,24 @@ class ObjectWriter:
             raise InvalidError("a definition can't be patched; apply the whole object")
 
         def prepare() -> list[Change]:
-            old = find(self._mirror, kind, name)
+            old = find(self._listers, kind, name)
             obj = check_again(merge_patch(old.object, patch), old.object)
-            if "name" not in obj["metadata"] or existing(obj, self._mirror) is not old:
+            if "name" not in obj["metadata"] or existing(obj, self._listers) is not old:
                 raise InvalidError("a patch can't change an object's kind, namespace or name")
-            change = change_for(obj, self._mirror, time.time(), _lasting(old, patch, obj))
-            Review(self._mirror, self._names).check([change])
+            change = change_for(obj, self._listers, self._clock.now(), _lasting(old, patch, obj))
+            Review(self._listers, self._names).check([change])
             return [change]
 
-        return (await self._store(prepare))[0]
+        return (await self._write(prepare))[0]
 
     async def retry(self, name: Name) -> Stored:
         """Begin a new run of a flow that has failed."""
-        mirror = self._mirror
+        store, listers = self._store, self._listers
         for _ in range(_TRIES):
-            flow = find(mirror, JOBFLOW, name)
-            record, key = retried(flow_record(mirror, flow.uid), name[1]), flow_key(flow.uid)
-            expect = {key: mirror.revision_of(key), fmt.object_key(JOBFLOW, name): flow.revision}
-            if (await mirror.commit(Txn({key: encode_flow(record)}, expect))).done:
+            flow = find(listers, JOBFLOW, name)
+            record, key = retried(flow_record(listers, flow.uid), name[1]), flow_key(flow.uid)
+            expect = {key: listers.revision_of(key), fmt.object_key(JOBFLOW, name): flow.revision}
+            if (await store.commit(Txn({key: encode_flow(record)}, expect))).done:
                 return flow
         raise UnavailableError("the flow kept changing while it was retried; try again")
 
@@ -184,39 +193,39 @@ class ObjectWriter:
         obj, _ = manifests.check(bare_cluster(cluster) | spec)
 
         def prepare() -> list[Change]:
-            known = ("", cluster) in self._mirror.objects[CLUSTER]
+            known = ("", cluster) in self._listers.objects[CLUSTER]
             return [] if known else self.dry_run([obj], restart=False)
 
         if prepare():
-            await self._store(prepare)
+            await self._write(prepare)
 
-    async def _store(
+    async def _write(
         self, prepare: Callable[[], list[Change]], also: Mapping[str, bytes | None] | None = None
     ) -> list[Change]:
         with tracing.span("store"):
-            return await self._store_in_turn(prepare, also)
+            return await self._write_in_turn(prepare, also)
 
-    async def _store_in_turn(
+    async def _write_in_turn(
         self, prepare: Callable[[], list[Change]], also: Mapping[str, bytes | None] | None
     ) -> list[Change]:
-        mirror = self._mirror
+        store, listers = self._store, self._listers
         async with self._lock:
             for _ in range(_TRIES):
-                began = time.monotonic()
+                began = self._clock.monotonic()
                 txn = self._transaction(changes := prepare(), also)
                 # With nothing to write there is one all the same: it proves the mirror current.
                 if fits(txn.writes):
-                    done, revision = await mirror.commit(txn)
+                    done, revision = await store.commit(txn)
                     for change in changes:
                         if done and change.writes:
                             change.new.revision = revision
                 else:
-                    async with mirror.batches.open(3 * (time.monotonic() - began)) as batch:
-                        if not mirror.shows(txn.expect):
+                    async with store.batches.open(3 * (self._clock.monotonic() - began)) as batch:
+                        if not listers.shows(txn.expect):
                             txn = self._transaction(changes := prepare(), also)
                         # The mirror takes these very objects, and gives them their revisions.
                         txn.sources = {_key(c.new): c.new for c in changes if c.writes}
-                        done, _ = await mirror.batches.commit(batch, txn)
+                        done, _ = await store.batches.commit(batch, txn)
                 if done:
                     return changes
         raise UnavailableError("the objects kept changing while they were applied; try again")
@@ -224,14 +233,14 @@ class ObjectWriter:
     def _transaction(
         self, changes: Sequence[Change], also: Mapping[str, bytes | None] | None
     ) -> Txn:
-        txn = Txn(dict(also or {}), {_OBJECTS: self._mirror.revision_of(_OBJECTS)})
+        txn = Txn(dict(also or {}), {_OBJECTS: self._listers.revision_of(_OBJECTS)})
         for old, new in (change for change in changes if change.writes):
             new.trace = tracing.current_if_sampled() if new.kind.runs else ""
             txn.writes |= self._guards(new.kind) | {_key(new): _encoded(new)}
             if old and new.workload:
                 # The edit was judged against this placement.
                 key = fmt.key(fmt.PLACEMENTS, new.uid)
-                txn.expect[key] = self._mirror.revision_of(key)
+                txn.expect[key] = self._listers.revision_of(key)
         return txn
 
     @staticmethod
@@ -242,28 +251,28 @@ class ObjectWriter:
         self, kind: Kind, name: Name, uid: str = "", *, force: bool = False
     ) -> tuple[Stored, list[Leftover]]:
         """Returns the object and, if it is a cluster, the jobs that may remain there."""
-        mirror = self._mirror
+        store, listers = self._store, self._listers
         async with self._lock:
             for _ in range(_TRIES):
-                txn = Txn(expect={_OBJECTS: mirror.revision_of(_OBJECTS)})
-                if name in mirror.objects[kind]:
+                txn = Txn(expect={_OBJECTS: listers.revision_of(_OBJECTS)})
+                if name in listers.objects[kind]:
                     txn.writes = self._guards(kind) | {fmt.object_key(kind, name): None}
-                stored = find(mirror, kind, name)
-                check_deletion(mirror, stored, Wanted(kind, name, uid, force))
-                txn.expect |= (of_step := step_conditions(mirror, stored))
-                if of_step and end_unrecorded(mirror, stored):
-                    await asyncio.sleep(0.01)
+                stored = find(listers, kind, name)
+                check_deletion(listers, stored, Wanted(kind, name, uid, force))
+                txn.expect |= (of_step := step_conditions(listers, stored))
+                if of_step and end_unrecorded(listers, stored):
+                    await self._clock.sleep(0.01)
                     continue
                 left = self._retire(name[1], txn, force) if kind is CLUSTER else []
                 try:
-                    if (await mirror.commit(txn)).done:
+                    if (await store.commit(txn)).done:
                         return stored, left
                 except StoreFullError:
                     if kind is CLUSTER:
                         raise
                     if await self._delete_while_full(stored):
                         return stored, left
-                await asyncio.sleep(0.01)
+                await self._clock.sleep(0.01)
         raise UnavailableError("things kept changing while it was deleted; try again")
 
     async def delete_many(self, wanted: Sequence[Wanted]) -> list[tuple[int, Problem]]:
@@ -271,7 +280,7 @@ class ObjectWriter:
         try:
             return await self._delete_together(wanted)
         except StoreFullError:
-            found, missing = review_many(self._mirror, wanted)
+            found, missing = review_many(self._listers, wanted)
         # Jobs go first, or one might start in the moment after its policy or queue has gone.
         for stored in sorted(found, key=lambda stored: not stored.kind.runs):
             with suppress(NotFoundError):
@@ -279,48 +288,48 @@ class ObjectWriter:
         return missing
 
     async def _delete_together(self, wanted: Sequence[Wanted]) -> list[tuple[int, Problem]]:
-        mirror = self._mirror
+        store, listers = self._store, self._listers
 
         def prepare() -> tuple[Txn, bool, list[tuple[int, Problem]]]:
-            found, missing = review_many(mirror, wanted)
-            txn = Txn(expect={_OBJECTS: mirror.revision_of(_OBJECTS)})
+            found, missing = review_many(listers, wanted)
+            txn = Txn(expect={_OBJECTS: listers.revision_of(_OBJECTS)})
             for stored in found:
                 txn.writes |= self._guards(stored.kind) | {_key(stored): None}
-                txn.expect |= step_conditions(mirror, stored)
-            return txn, not any(end_unrecorded(mirror, stored) for stored in found), missing
+                txn.expect |= step_conditions(listers, stored)
+            return txn, not any(end_unrecorded(listers, stored) for stored in found), missing
 
         async with self._lock:
             for _ in range(_TRIES):
-                began = time.monotonic()
+                began = self._clock.monotonic()
                 txn, ready, missing = prepare()
                 if ready and fits(txn.writes):
-                    if (await mirror.commit(txn)).done:
+                    if (await store.commit(txn)).done:
                         return missing
                 elif ready:
-                    async with mirror.batches.open(3 * (time.monotonic() - began)) as batch:
+                    async with store.batches.open(3 * (self._clock.monotonic() - began)) as batch:
                         txn, ready, missing = prepare()
-                        if ready and (await mirror.batches.commit(batch, txn)).done:
+                        if ready and (await store.batches.commit(batch, txn)).done:
                             return missing
-                await asyncio.sleep(0.01)
+                await self._clock.sleep(0.01)
         raise UnavailableError("things kept changing while they were deleted; try again")
 
     async def _delete_while_full(self, stored: Stored) -> bool:
         """Without guards, which a full etcd refuses. It refuses the writes they keep out, too."""
-        key, mirror = _key(stored), self._mirror
-        await mirror.sync()
-        if mirror.revision_of(key) != stored.revision:
+        key, store, cache, listers = _key(stored), self._store, self._cache, self._listers
+        await cache.sync()
+        if listers.revision_of(key) != stored.revision:
             return False
-        await mirror.audited(Txn({key: None}), mirror.batches.erase(key))
-        await mirror.sync()
+        await store.audited(Txn({key: None}), store.batches.erase(key))
+        await cache.sync()
         # If etcd has got room meanwhile, a batch may have moved the object out of the way.
-        left = mirror.objects[stored.kind].get(stored.name)
+        left = listers.objects[stored.kind].get(stored.name)
         return not (left and left.uid == stored.uid)
 
     def _retire(self, cluster: str, txn: Txn, force: bool) -> list[Leftover]:
-        left = remaining_jobs(self._mirror.placements, cluster)
+        left = remaining_jobs(self._listers.placements, cluster)
         if not force:
             refuse_if_busy(cluster, left)
-            txn.quiet[fmt.key(fmt.PLACEMENTS, "")] = self._mirror.revision
+            txn.quiet[fmt.key(fmt.PLACEMENTS, "")] = self._listers.revision
         txn.writes |= self._agent_credentials.revocation(cluster)
         txn.writes[fmt.key(fmt.SUMMARIES, cluster)] = None
         return left

@@ -3,7 +3,6 @@
 No finalizer is needed: an object that the hub has and the control cluster lacks was deleted.
 """
 
-import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -33,8 +32,8 @@ from hyperfed_services.bridge.publisher import Shown
 from hyperfed_services.bridge.statuses import Verdict
 from hyperfed_services.controllers.flows.storage import flow_record
 from hyperfed_services.store.format import Stored
+from hyperfed_services.store.listers import Listers
 from hyperfed_services.store.lookup import definitions
-from hyperfed_services.store.mirror import Mirror
 
 _HELD = (
     "the hub's record of it was lost or restored. What still runs is adopted. To start the rest, "
@@ -47,7 +46,8 @@ class ObjectState:
     """What is known of one object in this term."""
 
     uid: str
-    seen: float = field(default_factory=time.monotonic)
+    seen: float = 0
+    """When the bridge first saw it, by the monotonic clock."""
     taken: object = None
     """The content that was last stored, and the revision that it got."""
     may_resume: bool = False
@@ -60,14 +60,14 @@ class ObjectState:
 
 class Admission:
     def __init__(
-        self, mirror: Mirror, writer: ObjectWriter, control: Control, dependencies: Dependencies
+        self, listers: Listers, writer: ObjectWriter, control: Control, dependencies: Dependencies
     ) -> None:
-        self._mirror, self._writer = mirror, writer
+        self._listers, self._writer = listers, writer
         self._control, self._dependencies = control, dependencies
 
     def record(self, key: Key, uid: str) -> Stored | None:
         """The hub's copy of this very object. A rule that is made anew keeps its old copy."""
-        stored = self._mirror.objects[key[0]].get(key[1])
+        stored = self._listers.objects[key[0]].get(key[1])
         own = stored and origin_of(stored.object) is not None
         return stored if stored and own and (stored.uid == uid or not key[0].runs) else None
 
@@ -77,14 +77,14 @@ class Admission:
     def _progress(self, stored: Stored) -> tuple[bool, bool]:
         """Whether it has ended, and whether it is held."""
         if stored.kind is JOBFLOW:
-            flow = flow_record(self._mirror, stored.uid)
+            flow = flow_record(self._listers, stored.uid)
             return bool(flow.outcome), flow.held
-        placement = self._mirror.placements.get(stored.uid)
+        placement = self._listers.placements.get(stored.uid)
         return (bool(placement.outcome), placement.held) if placement else (False, False)
 
     async def remove_if_deleted(self, key: Key) -> None:
         (kind, name), control = key, self._control
-        stored = self._mirror.objects[kind].get(name)
+        stored = self._listers.objects[kind].get(name)
         if not (stored and is_from(stored, control.origin)):
             return
 
@@ -142,7 +142,7 @@ class Admission:
     ) -> tuple[Stored, tuple[str, ...]]:
         raw, known = orjson.dumps(manifest), self.record(key, uid)
         [obj], found = await checked(
-            [raw], definitions(self._mirror), known.object if known else None
+            [raw], definitions(self._listers), known.object if known else None
         )
         obj = bridged(obj, uid, self._control.origin)
         [change] = self._writer.dry_run([obj], restart=False)

@@ -5,7 +5,6 @@ Only the leading controller runs it. It remembers nothing that it can't read aga
 
 import asyncio
 import logging
-import time
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -26,12 +25,15 @@ from hyperfed_services.bridge.dependencies import Dependencies
 from hyperfed_services.bridge.objects import Stage, is_for_hub, marked_stage
 from hyperfed_services.bridge.publisher import Publisher
 from hyperfed_services.bridge.refusal_tracker import RefusalTracker
+from hyperfed_services.bridge.refusals import RefusalRecords
 from hyperfed_services.bridge.scope import FOLLOWING, Scope
+from hyperfed_services.runtime.clock import Clock, yield_to_loop
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.format import Stored
+from hyperfed_services.store.indexer import Delta
 from hyperfed_services.store.leadership import Leadership
+from hyperfed_services.store.listers import Listers
 from hyperfed_services.store.lookup import definitions
-from hyperfed_services.store.mirror import Delta, Mirror
 
 log = logging.getLogger(__name__)
 
@@ -50,14 +52,23 @@ _WRITERS = 8
 
 class Bridge:
     def __init__(
-        self, client: KubeClient, scope: Scope, mirror: Mirror, writer: ObjectWriter, views: Views
+        self,
+        client: KubeClient,
+        scope: Scope,
+        listers: Listers,
+        refusals: RefusalRecords,
+        writer: ObjectWriter,
+        views: Views,
+        clock: Clock,
     ) -> None:
-        self._parts = client, scope, mirror, writer, views
+        self._new_term = partial(
+            _Term, client, scope, listers, refusals, writer, views, clock=clock
+        )
         self._term: _Term | None = None
 
     async def run(self, leadership: Leadership) -> None:
         acting.set(Caller("bridge", ADMIN.roles))
-        self._term = _Term(*self._parts, leadership)
+        self._term = self._new_term(leadership)
         try:
             await self._term.run()
         finally:
@@ -75,21 +86,28 @@ class _Term:
         self,
         client: KubeClient,
         scope: Scope,
-        mirror: Mirror,
+        listers: Listers,
+        refusals: RefusalRecords,
         writer: ObjectWriter,
         views: Views,
         leadership: Leadership,
+        clock: Clock,
     ) -> None:
-        self._scope, self._mirror, self._views = scope, mirror, views
+        self._clock = clock
+        self._scope, self._listers, self._views = scope, listers, views
         self._leadership = leadership
-        self._control = Control(client, scope, self._touch)
+        self._control = Control(client, scope, self._touch, clock)
         assert views.flows
         self._flows = views.flows
-        self._dependencies = Dependencies(mirror, writer, self._control, self._flows, self._touch)
-        self._admission = Admission(mirror, writer, self._control, self._dependencies)
-        self._publisher, self._slots = Publisher(self._control), asyncio.Semaphore(_WRITERS)
+        self._dependencies = Dependencies(
+            listers, refusals, writer, self._control, self._flows, self._touch
+        )
+        self._admission = Admission(listers, writer, self._control, self._dependencies)
+        self._publisher, self._slots = Publisher(self._control, clock), asyncio.Semaphore(_WRITERS)
         self._states: dict[Key, ObjectState] = {}
-        self._refusal_tracker = RefusalTracker(mirror, self._control, self._states, self._touch)
+        self._refusal_tracker = RefusalTracker(
+            listers, refusals, self._control, self._states, self._touch, clock
+        )
         self._due: dict[Key, float] = {}
         """Each with the time from which it is due."""
         self._polled: dict[Key, None] = {}
@@ -104,21 +122,21 @@ class _Term:
         return not self._control.listed
 
     def _touch(self, key: Key, delay: float = 0) -> None:
-        self._due.setdefault(key, time.monotonic() + delay)
+        self._due.setdefault(key, self._clock.monotonic() + delay)
         self._wake.set()
 
     def _touch_kind(self, kind: Kind) -> None:
-        for name, stored in self._mirror.objects[kind].items():
+        for name, stored in self._listers.objects[kind].items():
             if origin_of(stored.object) is not None:
                 self._touch((kind, name))
 
     def _on_delta(self, delta: Delta) -> None:
-        mirror = self._mirror
-        placed = list(map(mirror.workloads.get, delta.placements))
+        listers = self._listers
+        placed = list(map(listers.workloads.get, delta.placements))
         edited = [new or old for old, new in delta.objects]
         for stored in filter(None, edited + placed):
             self._dependencies.note((stored.kind, stored.name))
-        others = [*map(mirror.workloads.get, delta.plain[fmt.STATUSES])]
+        others = [*map(listers.workloads.get, delta.records[fmt.STATUSES])]
         others += self._flows.changed(delta)
         for stored in filter(None, edited + placed + others):
             key = stored.kind, stored.name
@@ -127,10 +145,10 @@ class _Term:
 
     async def run(self) -> None:
         def kinds() -> list[Kind]:
-            return self._scope.kinds(kinds_added_by(definitions(self._mirror)))
+            return self._scope.kinds(kinds_added_by(definitions(self._listers)))
 
         log.info("the bridge takes %s", self._scope)
-        self._mirror.listen(self._on_delta)
+        self._listers.listen(self._on_delta)
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._control.run(kinds, self._touch_kind), name="bridge")
@@ -141,27 +159,25 @@ class _Term:
                 while True:
                     await self._turn(await self._next())
         finally:
-            self._mirror.unlisten(self._on_delta)
+            self._listers.unlisten(self._on_delta)
 
     async def _gather(self) -> None:
         """Else a restart would show every running child as Unknown for a moment."""
-        deadline, mirror = time.monotonic() + _GATHER_SECONDS, self._mirror
-        while time.monotonic() < deadline:
-            details = await self._views.describe(mirror.objects[CLUSTER].values())
-            were = (
-                n for n, last in mirror.plain[fmt.SUMMARIES].items() if last["phase"] == "Ready"
-            )
+        deadline, listers = self._clock.monotonic() + _GATHER_SECONDS, self._listers
+        while self._clock.monotonic() < deadline:
+            details = await self._views.describe(listers.objects[CLUSTER].values())
+            were = (n for n, last in listers.summaries.items() if last["phase"] == "Ready")
             if all(details.contacts[name].ready for name in were):
                 return
-            await asyncio.sleep(_PAUSE_SECONDS)
+            await self._clock.sleep(_PAUSE_SECONDS)
 
     async def _sweep(self) -> None:
         while True:
-            await asyncio.sleep(_SWEEP_SECONDS)
+            await self._clock.sleep(_SWEEP_SECONDS)
             for key in list(islice(self._polled, _SWEPT)):
                 self._polled[key] = self._polled.pop(key)
                 self._touch(key)
-            for key in [key for key, at in self._failed.items() if at <= time.monotonic()]:
+            for key in [key for key, at in self._failed.items() if at <= self._clock.monotonic()]:
                 del self._failed[key]
                 self._touch(key)
 
@@ -170,8 +186,8 @@ class _Term:
             self._wake.clear()
             if not self._due:
                 await self._wake.wait()
-            await asyncio.sleep(_PAUSE_SECONDS)
-            now = time.monotonic()
+            await self._clock.sleep(_PAUSE_SECONDS)
+            now = self._clock.monotonic()
             if self._control.listed and (keys := [k for k, at in self._due.items() if at <= now]):
                 for key in keys:
                     del self._due[key]
@@ -188,7 +204,7 @@ class _Term:
         for key in keys:
             self._state(key)
         # One time for the whole turn, or a later job could become due before an earlier one.
-        now = time.monotonic()
+        now = self._clock.monotonic()
         self._refusal_tracker.new_turn()
         for start in range(0, len(keys), BATCH):
             showing = []
@@ -199,7 +215,7 @@ class _Term:
                     if key[0] not in FOLLOWING:
                         await self._refusal_tracker.settle(key)
             await self._show(showing)
-            await asyncio.sleep(0)
+            await yield_to_loop()
 
     @asynccontextmanager
     async def _retrying(self, key: Key) -> AsyncIterator[None]:
@@ -214,7 +230,7 @@ class _Term:
             # One odd object must not end the controller's term.
             log.exception("the bridge failed on %s %s", key[0].key, "/".join(key[1]))
             self._polled.pop(key, None)
-            self._failed[key] = time.monotonic() + _FAILED_SECONDS
+            self._failed[key] = self._clock.monotonic() + _FAILED_SECONDS
             with suppress(Exception):
                 if obj := self._wanted(key):
                     await self._publisher.show_failure(obj, error)
@@ -229,7 +245,7 @@ class _Term:
             self._polled.pop(key, None)
             return None
         if key not in self._states or self._states[key].uid != obj["metadata"]["uid"]:
-            self._states[key] = ObjectState(obj["metadata"]["uid"])
+            self._states[key] = ObjectState(obj["metadata"]["uid"], self._clock.monotonic())
         return self._states[key]
 
     async def _align(self, key: Key, now: float) -> bool:

@@ -13,6 +13,7 @@ from hyperfed.kube import Informer, KubeClient, KubeError
 from hyperfed.registry import Kind
 from hyperfed_services.bridge.objects import slim
 from hyperfed_services.bridge.scope import Scope
+from hyperfed_services.runtime.clock import Clock
 from hyperfed_services.store.format import Name
 
 log = logging.getLogger(__name__)
@@ -69,7 +70,10 @@ class Served:
 
 
 class Control:
-    def __init__(self, client: KubeClient, scope: Scope, touch: Callable[[Key], None]) -> None:
+    def __init__(
+        self, client: KubeClient, scope: Scope, touch: Callable[[Key], None], clock: Clock
+    ) -> None:
+        self._clock = clock
         self.client, self.scope, self._touch = client, scope, touch
         self.served: dict[Kind, Served] = {}
         self.origin = ""
@@ -109,7 +113,7 @@ class Control:
                     self.discovered.set()
                 except KubeError as error:
                     self.faults.say("read the control cluster", error)
-                await asyncio.sleep(_DISCOVERY_SECONDS if self.discovered.is_set() else 0.5)
+                await self._clock.sleep(_DISCOVERY_SECONDS if self.discovered.is_set() else 0.5)
 
     async def identify(self) -> None:
         try:

@@ -22,7 +22,7 @@ from hyperfed_services.bridge.refusals import RefusalRecords, unaccepted
 from hyperfed_services.bridge.scope import FOLLOWING
 from hyperfed_services.controllers.flows.cache import FlowCache
 from hyperfed_services.store.format import Stored
-from hyperfed_services.store.mirror import Mirror
+from hyperfed_services.store.listers import Listers
 
 _KINDS = {kind.name: kind for kind in FOLLOWING}
 _IN_EVERY_CLUSTER = {
@@ -68,14 +68,15 @@ def _version(obj: Json) -> tuple[str, str]:
 class Dependencies:
     def __init__(
         self,
-        mirror: Mirror,
+        listers: Listers,
+        refusals: RefusalRecords,
         writer: ObjectWriter,
         control: Control,
         flows: FlowCache,
         touch: Callable[[Key], None],
     ) -> None:
-        self._mirror, self._writer, self._control, self._touch = mirror, writer, control, touch
-        self._flows, self._refusals = flows, RefusalRecords(mirror)
+        self._listers, self._writer, self._control, self._touch = listers, writer, control, touch
+        self._flows, self._refusals = flows, refusals
         self._needs: dict[Key, set[Key]] = {}
         self._users = Counter[Key]()
         self._watched = Counter[Key]()
@@ -84,11 +85,13 @@ class Dependencies:
 
     def note(self, key: Key) -> None:
         """Call it when an object on the hub, or its placement, has changed."""
-        mirror, needs = self._mirror, set[Key]()
-        if (stored := mirror.objects[key[0]].get(key[1])) and self._control.scope.covers(key[1][0]):
+        listers, needs = self._listers, set[Key]()
+        if (stored := listers.objects[key[0]].get(key[1])) and self._control.scope.covers(
+            key[1][0]
+        ):
             owner = self._flows.flow_of(stored.uid) or stored
             if origin_of(owner.object) is not None:
-                needs = needs_of(stored, mirror.placements.get(stored.uid))
+                needs = needs_of(stored, listers.placements.get(stored.uid))
         self._want(key, needs)
 
     def _want(self, user: Key, needs: set[Key]) -> None:
@@ -142,7 +145,7 @@ class Dependencies:
                 raise
             # Even if the hub has one of that name, since it may not be what the author means.
             raise KubeError(403, error.reason, _unreadable(key)) from None
-        held = self._mirror.objects[kind].get(name)
+        held = self._listers.objects[kind].get(name)
         if held and origin_of(held.object) is None:
             await self._refusals.set(kind.key, name, None)
             if obj and any((obj.get(f) or None) != (held.object.get(f) or None) for f in _CONTENT):
@@ -172,7 +175,7 @@ class Dependencies:
         return "; ".join(notes)
 
     async def _drop(self, key: Key) -> None:
-        held = self._mirror.objects[key[0]].get(key[1])
+        held = self._listers.objects[key[0]].get(key[1])
         if held and is_from(held, self._control.origin):
             await self._writer.delete(*key, held.uid, force=True)
         await self._refusals.set(key[0].key, key[1], None)

@@ -1,6 +1,5 @@
 """Writes statuses, Events and marks to the control cluster, each only when it is news."""
 
-import time
 from dataclasses import dataclass, field
 
 from hyperfed.jsontypes import Json
@@ -11,6 +10,7 @@ from hyperfed_services.bridge.control import Control, Key
 from hyperfed_services.bridge.events import events_for, failure_event
 from hyperfed_services.bridge.objects import MARK, Stage, mark_for, marked_stage
 from hyperfed_services.bridge.statuses import ENDS, Verdict, forms
+from hyperfed_services.runtime.clock import Clock
 
 
 @dataclass(slots=True)
@@ -38,7 +38,8 @@ def _version(obj: Json) -> int:
 
 
 class Publisher:
-    def __init__(self, control: Control) -> None:
+    def __init__(self, control: Control, clock: Clock) -> None:
+        self._clock = clock
         self._control, self._client = control, control.client
 
     async def show(
@@ -67,7 +68,7 @@ class Publisher:
         """Returns a 403, which may pass: an API server that starts gives them to everyone."""
         kind, name = key
         served = self._control.served[kind]
-        choices = forms(kind, obj, held, verdict, timestamp(time.time()))
+        choices = forms(kind, obj, held, verdict, timestamp(self._clock.now()))
         for status in () if served.own_status else choices:
             # There each write makes a new generation, so this would never catch up.
             status.pop("observedGeneration", None)
@@ -93,7 +94,9 @@ class Publisher:
         return None
 
     async def _events(self, obj: Json, held: Json, verdict: Verdict, shown: Shown) -> None:
-        events = {e["metadata"]["name"]: e for e in events_for(obj, held, verdict, time.time())}
+        events = {
+            e["metadata"]["name"]: e for e in events_for(obj, held, verdict, self._clock.now())
+        }
         for name in [name for name in events if name not in shown.events]:
             await self._create(events[name])
             shown.events.add(name)
@@ -101,7 +104,7 @@ class Publisher:
 
     async def show_failure(self, obj: Json, error: Exception) -> None:
         """As an Event alone, since making the status may be what fails."""
-        await self._create(failure_event(obj, error, time.time()))
+        await self._create(failure_event(obj, error, self._clock.now()))
 
     async def _create(self, event: Json) -> None:
         path = f"/api/v1/namespaces/{event['metadata']['namespace']}/events"

@@ -1,7 +1,6 @@
 """Keeps the records of refused objects true, and has none missing when a job is taken."""
 
 import asyncio
-import time
 from collections.abc import Callable, Mapping
 
 from hyperfed.errors import InvalidError, UnavailableError
@@ -13,7 +12,8 @@ from hyperfed_services.bridge.admission import ObjectState
 from hyperfed_services.bridge.control import Control, Key, fetch, key_of, path_to
 from hyperfed_services.bridge.objects import is_for_hub, version_of
 from hyperfed_services.bridge.refusals import RefusalRecords, unaccepted
-from hyperfed_services.store.mirror import Mirror
+from hyperfed_services.runtime.clock import Clock
+from hyperfed_services.store.listers import Listers
 
 _UNSERVED_SECONDS = 60
 """An API server that starts serves no CRD for a moment. After this long, the CRD is gone."""
@@ -22,13 +22,16 @@ _UNSERVED_SECONDS = 60
 class RefusalTracker:
     def __init__(
         self,
-        mirror: Mirror,
+        listers: Listers,
+        refusals: RefusalRecords,
         control: Control,
         states: Mapping[Key, ObjectState],
         touch: Callable[[Key], None],
+        clock: Clock,
     ) -> None:
-        self._mirror, self._control, self._states, self._touch = mirror, control, states, touch
-        self._refusals = RefusalRecords(mirror)
+        self._clock = clock
+        self._listers, self._control, self._states, self._touch = listers, control, states, touch
+        self._refusals = refusals
         self._listed: dict[Key, KubeError | None] = {}
         """The collections that this turn has read. Their keys have an empty name."""
         self._unserved: dict[Key, float] = {}
@@ -83,7 +86,7 @@ class RefusalTracker:
                 return None
         elif kind.runs and not self._refusals.get(kind.key, name):
             return None
-        return unaccepted(kind, obj, fault, self._mirror.objects[kind].get(name))
+        return unaccepted(kind, obj, fault, self._listers.objects[kind].get(name))
 
     async def settle(self, key: Key) -> None:
         """After the hub has judged an object, or it has gone."""
@@ -103,7 +106,7 @@ class RefusalTracker:
             if error.status != 404:
                 raise
             if (
-                time.monotonic() - self._unserved.setdefault(key, time.monotonic())
+                self._clock.monotonic() - self._unserved.setdefault(key, self._clock.monotonic())
                 < _UNSERVED_SECONDS
             ):
                 raise

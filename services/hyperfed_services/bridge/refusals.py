@@ -3,7 +3,6 @@
 The records are in the store, since a new controller may place before its bridge has read anything.
 """
 
-import asyncio
 from collections.abc import Iterator
 from dataclasses import asdict
 
@@ -15,10 +14,11 @@ from hyperfed.registry import Kind
 from hyperfed_hub.policy.catalog import OVERRIDE_KINDS, POLICY_KINDS
 from hyperfed_hub.policy.unaccepted import Unaccepted
 from hyperfed_services.api.ownership import origin_of
+from hyperfed_services.runtime.clock import Clock
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import StoreFullError, Txn
 from hyperfed_services.store.format import Name, Stored
-from hyperfed_services.store.mirror import Mirror
+from hyperfed_services.store.writer import StoreWriter
 
 _RULES = fmt.key(fmt.GUARDS, fmt.RULE_WRITES)
 _LONGEST_FAULT = 500
@@ -64,17 +64,18 @@ def _selectors(policy: Json) -> list[Json]:
 
 
 class RefusalRecords:
-    def __init__(self, mirror: Mirror) -> None:
-        self._mirror = mirror
+    def __init__(self, store: StoreWriter, clock: Clock) -> None:
+        self._clock = clock
+        self._store, self._listers = store, store.listers
 
     def names(self) -> Iterator[tuple[str, Name]]:
         """Each with the key of its kind."""
-        for path in list(self._mirror.plain[fmt.REFUSALS]):
+        for path in list(self._listers.refusals):
             word, namespace, name = path.split("/")
             yield word, (namespace, name)
 
     def get(self, word: str, name: Name) -> Unaccepted | None:
-        record = self._mirror.plain[fmt.REFUSALS].get("/".join((word, *name)))
+        record = self._listers.refusals.get("/".join((word, *name)))
         return Unaccepted(**record) if record else None
 
     async def set(self, word: str, name: Name, new: Unaccepted | None) -> None:
@@ -82,7 +83,7 @@ class RefusalRecords:
             record = fmt.encode(asdict(new)) if new else None
             # The guard fails a decision that is on its way to the store.
             writes = {fmt.key(fmt.REFUSALS, word, *name): record, _RULES: fmt.encode({})}
-            await self._mirror.commit(Txn(writes))
+            await self._store.commit(Txn(writes))
 
     async def drop(self, word: str, name: Name) -> None:
         """Tries until it has gone."""
@@ -90,7 +91,7 @@ class RefusalRecords:
             try:
                 await self.set(word, name, None)
             except (UnavailableError, StoreFullError):
-                await asyncio.sleep(1)
+                await self._clock.sleep(1)
 
     async def drop_all(self) -> None:
         """For a hub without a bridge, on which nothing else would end them."""

@@ -1,8 +1,6 @@
 """Turns placements and the members' job states into stored statuses."""
 
-import asyncio
 import math
-import time
 from itertools import islice
 
 from hyperfed.v1 import aggregator_pb2 as pb
@@ -11,11 +9,13 @@ from hyperfed_hub.cache.cluster_info import merge
 from hyperfed_hub.model.records import Child
 from hyperfed_hub.model.reports import AttemptId, ChildReport, Presence, Report
 from hyperfed_hub.status.rollup import roll_up
+from hyperfed_services.runtime.clock import Clock, Timer
 from hyperfed_services.runtime.pacing import Wake, pause_after
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import Txn
+from hyperfed_services.store.indexer import Delta
 from hyperfed_services.store.leadership import Leadership
-from hyperfed_services.store.mirror import Delta, Mirror
+from hyperfed_services.store.listers import Listers
 from hyperfed_services.wire import agent_messages
 
 _BYTES_PER_SECOND = 1 << 20
@@ -26,22 +26,23 @@ _BACKLOG_PER_SECOND = 1000
 
 
 class Aggregator:
-    def __init__(self, mirror: Mirror, leadership: Leadership) -> None:
-        self._mirror, self._leadership = mirror, leadership
+    def __init__(self, listers: Listers, leadership: Leadership, clock: Clock) -> None:
+        self._clock = clock
+        self._listers, self._leadership = listers, leadership
         self._reports: dict[str, dict[AttemptId, ChildReport]] = {}
         self._dirty: dict[str, None] = {}
         self._fresh: dict[str, float] = {}
         """Workloads whose first status is put off, and until when."""
-        self._timer: asyncio.TimerHandle | None = None
-        self._wake = Wake()
-        self._backlog = dict.fromkeys(mirror.plain[fmt.STATUSES])
+        self._timer: Timer | None = None
+        self._wake = Wake(clock)
+        self._backlog = dict.fromkeys(listers.statuses)
         """Statuses that are most likely right, as after a restart. They are checked at leisure."""
         self._leisure_from = 0.0
-        mirror.listen(self._on_delta)
+        listers.listen(self._on_delta)
         self._backlog, self._dirty = self._backlog | self._dirty, {}
 
     def close(self) -> None:
-        self._mirror.unlisten(self._on_delta)
+        self._listers.unlisten(self._on_delta)
 
     def _touch(self, uid: str) -> None:
         self._fresh.pop(uid, None)
@@ -53,27 +54,26 @@ class Aggregator:
 
         So a job's first status waits a moment, and its steps on the way there cost one write.
         """
-        mirror = self._mirror
-        placement = mirror.placements.get(uid)
-        if not placement or placement.outcome or uid in mirror.plain[fmt.STATUSES]:
+        listers = self._listers
+        placement = listers.placements.get(uid)
+        if not placement or placement.outcome or uid in listers.statuses:
             self._touch(uid)
         else:
-            self._fresh.setdefault(uid, time.monotonic() + _FIRST_STATUS_SECONDS)
+            self._fresh.setdefault(uid, self._clock.monotonic() + _FIRST_STATUS_SECONDS)
             self._set_timer()
 
     def _set_timer(self) -> None:
         if self._fresh and not self._timer:
-            loop = asyncio.get_running_loop()
-            self._timer = loop.call_later(_FIRST_STATUS_SECONDS, self._touch_fresh)
+            self._timer = self._clock.call_later(_FIRST_STATUS_SECONDS, self._touch_fresh)
 
     def _touch_fresh(self) -> None:
-        self._timer, now = None, time.monotonic() + 0.01  # Timers may be early.
+        self._timer, now = None, self._clock.monotonic() + 0.01  # Timers may be early.
         for uid in [uid for uid, due in self._fresh.items() if due <= now]:
             self._touch(uid)
         self._set_timer()
 
     def _on_delta(self, delta: Delta) -> None:
-        placements, statuses = self._mirror.placements, self._mirror.plain[fmt.STATUSES]
+        placements, statuses = self._listers.placements, self._listers.statuses
         for uid in delta.placements:
             self._touch_placed(uid)
         for stored in (stored for pair in delta.objects for stored in pair):
@@ -81,7 +81,7 @@ class Aggregator:
             if stored and (stored.uid in placements or stored.uid in statuses):
                 self._touch(stored.uid)
         if delta.of_clusters:
-            for name in self._reports.keys() - self._mirror.catalog.clusters:
+            for name in self._reports.keys() - self._listers.catalog.clusters:
                 del self._reports[name]
 
     def report(self, cluster: str, report: Report) -> None:
@@ -89,10 +89,10 @@ class Aggregator:
             self._reports[cluster] = {}
         merge(self._reports.setdefault(cluster, {}), report.children)
         for id_, child in report.children.items():
-            if report.full and id_.uid in self._mirror.plain[fmt.STATUSES]:
+            if report.full and id_.uid in self._listers.statuses:
                 self._backlog[id_.uid] = None
                 self._wake.set()
-            elif id_.uid in self._mirror.placements:
+            elif id_.uid in self._listers.placements:
                 bare = child and child.presence is Presence.PRESENT and not child.phase
                 (self._touch_placed if bare else self._touch)(id_.uid)
 
@@ -102,7 +102,7 @@ class Aggregator:
     async def run(self) -> None:
         while True:
             self._wake.clear()
-            leisure = self._leisure_from - time.monotonic() if self._backlog else math.inf
+            leisure = self._leisure_from - self._clock.monotonic() if self._backlog else math.inf
             if not self._dirty and leisure > 0:
                 if self._backlog:
                     self._wake.set_within(leisure)
@@ -111,17 +111,19 @@ class Aggregator:
             if leisure <= 0:
                 self._take_from_backlog()
             txn, uids = self._next_batch()
-            started = time.monotonic()
+            started = self._clock.monotonic()
             if txn.writes and not await self._leadership.commit(txn):
                 self._dirty |= dict.fromkeys(uids)
             size = sum(len(value or b"") for value in txn.writes.values())
             pause = 0 if len(self._dirty) >= _BATCH else pause_after(len(txn.writes))
-            await asyncio.sleep(max(size / _BYTES_PER_SECOND - (time.monotonic() - started), pause))
+            await self._clock.sleep(
+                max(size / _BYTES_PER_SECOND - (self._clock.monotonic() - started), pause)
+            )
 
     def _take_from_backlog(self) -> None:
         uids = [self._backlog.popitem()[0] for _ in range(min(_BATCH, len(self._backlog)))]
         self._dirty |= dict.fromkeys(uids)
-        self._leisure_from = time.monotonic() + len(uids) / _BACKLOG_PER_SECOND
+        self._leisure_from = self._clock.monotonic() + len(uids) / _BACKLOG_PER_SECOND
 
     def _next_batch(self) -> tuple[Txn, list[str]]:
         txn, uids = Txn(), []
@@ -136,9 +138,9 @@ class Aggregator:
 
     def _writes(self, uid: str) -> dict[str, bytes | None]:
         """Work that was never placed has no record: its status follows from its spec."""
-        mirror, status = self._mirror, None
-        stored, placement = mirror.workloads.get(uid), mirror.placements.get(uid)
-        last = mirror.plain[fmt.STATUSES].get(uid)
+        listers, status = self._listers, None
+        stored, placement = listers.workloads.get(uid), listers.placements.get(uid)
+        last = listers.statuses.get(uid)
 
         def report_of(child: Child) -> ChildReport | None:
             return self._reports.get(child.cluster, {}).get(
@@ -153,7 +155,7 @@ class Aggregator:
 
     def reports(self, uid: str) -> list[ChildReport]:
         """On a workload's present attempts, each from the cluster that it was given to."""
-        placement = self._mirror.placements.get(uid)
+        placement = self._listers.placements.get(uid)
         found = (
             self._reports.get(child.cluster, {}).get(AttemptId(uid, child.key, child.attempt))
             for child in (placement.children.values() if placement else ())
@@ -163,7 +165,7 @@ class Aggregator:
     def strays(self, only_cluster: str) -> list[pb.Stray]:
         known = {
             (order.cluster, order.id)
-            for placement in self._mirror.placements.values()
+            for placement in self._listers.placements.values()
             for order in orders(placement)
         }
         return [

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Iterator
 from operator import attrgetter
 
@@ -15,11 +14,13 @@ from hyperfed_hub.policy.catalog import ref_of
 from hyperfed_hub.policy.unaccepted import Unaccepted
 from hyperfed_hub.scheduler.scheduler import Change, Scheduler
 from hyperfed_hub.status.cluster_status import cluster_status, lost_at
+from hyperfed_services.runtime.clock import Clock, yield_to_loop
 from hyperfed_services.runtime.pacing import Wake, give_way, pause_after
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import Txn
+from hyperfed_services.store.indexer import Delta
 from hyperfed_services.store.leadership import DeposedError, Leadership
-from hyperfed_services.store.mirror import Delta, Mirror
+from hyperfed_services.store.listers import Listers
 from hyperfed_services.telemetry.cycles import CycleObserver
 
 _GATHER_SECONDS = 4
@@ -36,37 +37,40 @@ _RULES = fmt.key(fmt.GUARDS, fmt.RULE_WRITES)
 
 
 class Controller:
-    def __init__(self, mirror: Mirror, leadership: Leadership, hold_after: float) -> None:
-        self._mirror, self._leadership = mirror, leadership
+    def __init__(
+        self, listers: Listers, leadership: Leadership, hold_after: float, clock: Clock
+    ) -> None:
+        self._clock = clock
+        self._listers, self._leadership = listers, leadership
         self.state = FleetState()
         self.scheduler = Scheduler(self.state, hold_after)
         self.scheduler.most_starts = _SLICE
         observed = metrics.enabled() or tracing.enabled()
-        self.observer = CycleObserver(mirror, self.scheduler) if observed else None
-        self._wake = Wake()
+        self.observer = CycleObserver(listers, self.scheduler, clock) if observed else None
+        self._wake = Wake(clock)
         self._unsummarised: set[str] = set()
         self._pressing = 0
         """How many edits and urgent reports have come since the last cycle began."""
         self._breathed = 0.0
         self._capacities: dict[str, tuple[tuple[FreeCapacity, bool], Json]] = {}
-        self._loads = mirror.loads
+        self._loads = listers.loads
         self._lapses = leadership.lapses
         self.last_heard: dict[str, float] = {}
-        mirror.listen(self._on_delta)
-        for name, status in mirror.plain[fmt.SUMMARIES].items():
+        listers.listen(self._on_delta)
+        for name, status in listers.summaries.items():
             if member := self.state.members.get(name):
                 member.lost_at = lost_at(status)
                 if status["phase"] != "Joining":
                     # The agent's last report is at least this old.
-                    self.last_heard[name] = member.lost_at or time.time()
+                    self.last_heard[name] = member.lost_at or clock.now()
 
     def close(self) -> None:
-        self._mirror.unlisten(self._on_delta)
+        self._listers.unlisten(self._on_delta)
 
     def heartbeat(self, cluster: str) -> bool:
         """Whether the agent's lease is renewed: only while no other controller can be leading."""
         self._excuse_downtime()
-        self.last_heard[cluster] = now = time.time()
+        self.last_heard[cluster] = now = self._clock.now()
         self.state.heartbeat(cluster, now)
         if self.state.events:
             self._wake.set_within(_ROUTINE_SECONDS)
@@ -88,12 +92,12 @@ class Controller:
             if new and new.workload:
                 self.state.put_workload(new.workload)
                 # The bridge stores a hold with a workload that may be running already.
-                if not old and (hold := self._mirror.placements.get(new.uid)) and hold.held:
+                if not old and (hold := self._listers.placements.get(new.uid)) and hold.held:
                     self.state.set_placement(new.uid, hold)
             elif new:
                 self.state.put_object(new.object)
-        for path in delta.plain[fmt.REFUSALS]:
-            record = self._mirror.plain[fmt.REFUSALS].get(path)
+        for path in delta.records[fmt.REFUSALS]:
+            record = self._listers.refusals.get(path)
             self.state.set_unaccepted(path, Unaccepted(**record) if record else None)
             self._wake.set()
         if delta.objects:
@@ -101,7 +105,7 @@ class Controller:
             self._wake.set()
 
     def report(self, cluster: str, report: Report) -> None:
-        self.last_heard[cluster] = time.time()
+        self.last_heard[cluster] = self._clock.now()
         self.state.report(cluster, report)
         self._unsummarised.add(cluster)
         if report.routine:
@@ -117,10 +121,10 @@ class Controller:
 
     async def prepare(self) -> None:
         """The long part of a start, in slices, so that the lease is kept meanwhile."""
-        for position, uid in enumerate(list(self._mirror.placements), 1):
+        for position, uid in enumerate(list(self._listers.placements), 1):
             self._take_stored(uid)
             if position % _SLICE == 0:
-                await asyncio.sleep(0)
+                await yield_to_loop()
 
     async def queue_backlog(self) -> None:
         """Queue a long backlog. A hub that starts serves only afterwards, or its agents give up."""
@@ -135,7 +139,7 @@ class Controller:
 
     async def run(self) -> None:
         self._reload()
-        await self._sweep(set(self._mirror.templates))
+        await self._sweep(set(self._listers.templates))
         await self._gather()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._summarise(), name="summaries")
@@ -145,25 +149,25 @@ class Controller:
                 self._wake.clear()
                 pressing, self._pressing = self._pressing, 0
                 # It may have gone back in time, and a new term waits for the agents' full reports.
-                if self._loads != self._mirror.loads:
+                if self._loads != self._listers.loads:
                     raise DeposedError("the store was read anew")
-                if not (await self._catch_up() and await self._cycle(time.time())):
+                if not (await self._catch_up() and await self._cycle(self._clock.now())):
                     self._reload()
                 elif self.scheduler.unfinished:
-                    await give_way()
+                    await give_way(self._clock)
                     self.scheduler.resume(_SLICE // 2)
                 elif pause := pause_after(pressing):
-                    await asyncio.sleep(pause)
+                    await self._clock.sleep(pause)
                 else:
                     timer = self.scheduler.next_timer
-                    await self._sleep(None if timer is None else timer - time.time())
+                    await self._sleep(None if timer is None else timer - self._clock.now())
 
     async def _catch_up(self) -> bool:
         """A long backlog, as after a restart, is followed in slices, so that streams are served."""
         state = self.state
         # Bounded, so that waiting work gets its turns however much news keeps coming.
         for _ in range(2 * (max(len(state.workloads), len(state.events.workloads)) // _SLICE)):
-            now = time.time()
+            now = self._clock.now()
             if state.events.rules:
                 state.read_clocks(now)  # After a lapse of the lease, this touches all that runs.
             if len(state.events.workloads) < _SLICE:
@@ -177,15 +181,15 @@ class Controller:
             await self._breathe()
             await self._leadership.until_certain()
             self._excuse_downtime()
-            if not stored or self._loads != self._mirror.loads:
+            if not stored or self._loads != self._listers.loads:
                 return False
         return True
 
     async def _breathe(self) -> None:
         """Nothing is placed until a backlog is through, so that gets most of the time."""
-        if time.monotonic() - self._breathed > _BREATH_SECONDS:
-            await give_way()
-            self._breathed = time.monotonic()
+        if self._clock.monotonic() - self._breathed > _BREATH_SECONDS:
+            await give_way(self._clock)
+            self._breathed = self._clock.monotonic()
 
     async def _cycle(self, now: float) -> bool:
         if not self.observer:
@@ -196,31 +200,31 @@ class Controller:
 
     async def _sleep(self, seconds: float | None) -> None:
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
+            async with self._clock.timeout(seconds):
                 await self._wake.wait()
 
     async def _gather(self) -> None:
-        summaries, members = self._mirror.plain[fmt.SUMMARIES], self.state.members
+        summaries, members = self._listers.summaries, self.state.members
         expected = [name for name, status in summaries.items() if status["phase"] == "Ready"]
-        began = time.monotonic()
+        began = self._clock.monotonic()
         deadline = began + _GATHER_SECONDS
         while missing := [n for n in expected if n in members and not members[n].connected]:
             if len(missing) < len(expected):
-                longer = max(deadline, time.monotonic() + _STRAGGLER_SECONDS)
+                longer = max(deadline, self._clock.monotonic() + _STRAGGLER_SECONDS)
                 expected, deadline = missing, min(longer, began + _MOST_GATHER_SECONDS)
-            if time.monotonic() >= deadline:
+            if self._clock.monotonic() >= deadline:
                 break
             self._wake.clear()
-            await self._sleep(deadline - time.monotonic())
+            await self._sleep(deadline - self._clock.monotonic())
         self._unsummarised.update(members)
 
     def _reload(self) -> None:
         """Forget every decision that the store doesn't show."""
-        for uid in self._mirror.placements.keys() | self.state.placements.keys():
+        for uid in self._listers.placements.keys() | self.state.placements.keys():
             self._take_stored(uid)
 
     def _take_stored(self, uid: str) -> None:
-        stored, known = self._mirror.placements.get(uid), self.state.placements.get(uid)
+        stored, known = self._listers.placements.get(uid), self.state.placements.get(uid)
         if stored is not known and stored != known:
             self.state.set_placement(uid, stored)
             self.state.touch(uid)
@@ -236,13 +240,13 @@ class Controller:
 
     def _transactions(self, changes: list[Change]) -> Iterator[Txn]:
         """In order, each only if the workload and the rules that it was decided on still stand."""
-        mirror = self._mirror
+        listers = self._listers
         txn = Txn()
         for uid, placement in changes:
-            expect = {_RULES: mirror.revision_of(_RULES)}
-            if stored := mirror.workloads.get(uid):
+            expect = {_RULES: listers.revision_of(_RULES)}
+            if stored := listers.workloads.get(uid):
                 expect[fmt.object_key(stored.kind, stored.name)] = stored.revision
-            known = mirror.templates.get(uid, {})
+            known = listers.templates.get(uid, {})
             writes: list[tuple[str, bytes | None, object]] = [
                 (fmt.key(fmt.TEMPLATES, uid, new.digest), fmt.encode(new.manifest), new)
                 for new in (set(placement.templates()) if placement else ())
@@ -263,17 +267,17 @@ class Controller:
         """Delete the templates that no placement names any more."""
         txns = [Txn()]
         for uid in uids:
-            placement = self._mirror.placements.get(uid)
+            placement = self._listers.placements.get(uid)
             used = {template.digest for template in placement.templates()} if placement else set()
-            for digest in self._mirror.templates.get(uid, {}).keys() - used:
+            for digest in self._listers.templates.get(uid, {}).keys() - used:
                 if not txns[-1].has_room_for({digest: None}):
                     txns.append(Txn())
                 txns[-1].writes[fmt.key(fmt.TEMPLATES, uid, digest)] = None
         return all([await self._leadership.commit(txn) for txn in txns if txn.writes])
 
     def cluster_status(self, name: str) -> Json:
-        member, last = self.state.members.get(name), self._mirror.plain[fmt.SUMMARIES].get(name)
-        return cluster_status(member, last or {}, time.time())
+        member, last = self.state.members.get(name), self._listers.summaries.get(name)
+        return cluster_status(member, last or {}, self._clock.now())
 
     def capacities(self) -> dict[str, Json]:
         """Each cluster's status, of which only the nodes and resources are sure to be current."""
@@ -295,16 +299,16 @@ class Controller:
                 if txn.writes and not await self._leadership.commit(txn):
                     self._unsummarised.update(taken)
                 if names:
-                    await give_way()
-            await asyncio.sleep(_SUMMARY_SECONDS)
+                    await give_way(self._clock)
+            await self._clock.sleep(_SUMMARY_SECONDS)
 
     def _next_summaries(self, names: list[str]) -> tuple[Txn, list[str]]:
         """Takes from `names` as many as one transaction holds."""
-        txn, taken = Txn(expect={_RULES: self._mirror.revision_of(_RULES)}), list[str]()
+        txn, taken = Txn(expect={_RULES: self._listers.revision_of(_RULES)}), list[str]()
         while names and len(taken) < _SUMMARIES_AT_ONCE:
             if (name := names[-1]) in self.state.members:
                 status = self.cluster_status(name)
-                if status != self._mirror.plain[fmt.SUMMARIES].get(name):
+                if status != self._listers.summaries.get(name):
                     writes = {fmt.key(fmt.SUMMARIES, name): fmt.encode(status)}
                     if not txn.has_room_for(writes):
                         break

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Sequence
 from contextlib import aclosing
 
@@ -12,6 +11,7 @@ from hyperfed_hub.cache.state import FleetState
 from hyperfed_hub.dryrun.admission_queries import Question, Questions
 from hyperfed_services.api.agent_proxy import AgentProxy
 from hyperfed_services.election.leader_service import LeaderService
+from hyperfed_services.runtime.clock import Clock
 from hyperfed_services.wire.agent_messages import sample_message
 
 log = logging.getLogger(__name__)
@@ -21,30 +21,32 @@ _PAUSE_SECONDS = 0.2
 _REPORT_POLL_SECONDS = 0.01
 
 
-async def ask(proxy: AgentProxy, state: FleetState, questions: Sequence[Question]) -> bool:
+async def ask(
+    proxy: AgentProxy, state: FleetState, questions: Sequence[Question], clock: Clock
+) -> bool:
     """Whether `state` has learned anything. A member that doesn't answer is taken as it seems."""
-    return any(await asyncio.gather(*(_ask(proxy, state, each) for each in questions)))
+    return any(await asyncio.gather(*(_ask(proxy, state, each, clock) for each in questions)))
 
 
-async def _ask(proxy: AgentProxy, state: FleetState, question: Question) -> bool:
+async def _ask(proxy: AgentProxy, state: FleetState, question: Question, clock: Clock) -> bool:
     cluster, sample = question
     message = pb.Question(admission=pb.AdmissionQuestion(pods=[sample_message(sample)]))
     try:
-        async with asyncio.timeout(_ANSWER_SECONDS):
+        async with clock.timeout(_ANSWER_SECONDS):
             async with aclosing(proxy.ask(cluster, message)) as answers:
                 reported = any([answer.admission.reported async for answer in answers])
             while reported and (member := state.members.get(cluster)):
                 if sample.shape in member.admissions:
                     return True
-                await asyncio.sleep(_REPORT_POLL_SECONDS)
+                await clock.sleep(_REPORT_POLL_SECONDS)
     except (UnavailableError, TimeoutError) as error:
         log.debug("no dry run in %s: %s", cluster, error or "it took too long")
     return False
 
 
-async def ask_about_waiting(leader_service: LeaderService) -> None:
+async def ask_about_waiting(leader_service: LeaderService, clock: Clock) -> None:
     """For as long as the office's controller leads."""
     questions = Questions(scheduler := leader_service.scheduler())
     while leader_service.ask:
-        await asyncio.sleep(_PAUSE_SECONDS)
-        await leader_service.ask(scheduler.state, questions.due(time.time()))
+        await clock.sleep(_PAUSE_SECONDS)
+        await leader_service.ask(scheduler.state, questions.due(clock.now()))

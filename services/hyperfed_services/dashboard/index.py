@@ -2,7 +2,6 @@
 
 import asyncio
 import bisect
-import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,9 +11,11 @@ from typing import NamedTuple
 
 from hyperfed.registry import JOBFLOW
 from hyperfed_services.controllers.flows.cache import FlowCache
+from hyperfed_services.runtime.clock import Clock, yield_to_loop
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.format import Stored
-from hyperfed_services.store.mirror import Delta, Mirror
+from hyperfed_services.store.indexer import Delta
+from hyperfed_services.store.listers import Listers
 
 _TURN_SECONDS = 0.01
 """The controller may share this event loop, so long work lets it in this often."""
@@ -43,8 +44,9 @@ class Entry:
 class Index:
     """A change is only noted until somebody looks, and not even that before the first look."""
 
-    def __init__(self, mirror: Mirror, flows: FlowCache) -> None:
-        self._mirror, self._flows = mirror, flows
+    def __init__(self, listers: Listers, flows: FlowCache, clock: Clock) -> None:
+        self._clock = clock
+        self._listers, self._flows = listers, flows
         self._entries: dict[str, Entry] = {}
         self._oldest_first: list[Entry] = []
         self._stale: set[str] = set()
@@ -54,7 +56,7 @@ class Index:
     def _on_delta(self, delta: Delta) -> None:
         objects = (s for pair in delta.objects for s in pair if s and s.kind.runs)
         flows = (s for s in self._flows.changed(delta) if s and s.kind is JOBFLOW)
-        for uid in (*(s.uid for s in (*objects, *flows)), *delta.plain[fmt.STATUSES]):
+        for uid in (*(s.uid for s in (*objects, *flows)), *delta.records[fmt.STATUSES]):
             if self._stored(uid):
                 self._stale.add(uid)
             else:
@@ -62,22 +64,22 @@ class Index:
                 self._remove(uid)
 
     def _stored(self, uid: str) -> Stored | None:
-        return self._mirror.workloads.get(uid) or self._flows.flows.get(uid)
+        return self._listers.workloads.get(uid) or self._flows.flows.get(uid)
 
     async def refresh(self) -> None:
         if not self._listening:
             self._listening = True
-            self._mirror.listen(self._on_delta)
+            self._listers.listen(self._on_delta)
         async with self._lock:
-            turn = time.monotonic()
+            turn = self._clock.monotonic()
             # In this order most are appended.
             for was in sorted(filter(None, map(self._stored, self._stale)), key=_created):
                 if stored := self._stored(was.uid):
                     self._put(stored)
                 self._stale.discard(was.uid)
-                if time.monotonic() - turn > _TURN_SECONDS:
-                    await asyncio.sleep(0)
-                    turn = time.monotonic()
+                if self._clock.monotonic() - turn > _TURN_SECONDS:
+                    await yield_to_loop()
+                    turn = self._clock.monotonic()
 
     def _put(self, stored: Stored) -> None:
         labels = stored.object["metadata"].get("labels", {})
@@ -98,7 +100,7 @@ class Index:
 
     def _facet(self, stored: Stored) -> Facet:
         if workload := stored.workload:
-            status = self._mirror.plain[fmt.STATUSES].get(stored.uid, {})
+            status = self._listers.statuses.get(stored.uid, {})
             clusters = {child.get("cluster", "") for child in status.get("children", ())}
             unseen = "Suspended" if workload.options.suspend else "Pending"
             queue, phase = workload.queue, status.get("phase", unseen)
@@ -122,7 +124,7 @@ class Index:
                 some = [entry for entry in some if word in entry.text]
             found += some
             tally.update(entry.facet for entry in some)
-            await asyncio.sleep(0)
+            await yield_to_loop()
         return found, tally
 
 

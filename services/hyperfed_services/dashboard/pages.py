@@ -22,9 +22,10 @@ from hyperfed_services.controllers.flows.cache import FlowCache
 from hyperfed_services.dashboard import rows
 from hyperfed_services.dashboard.index import Facet, Index, window
 from hyperfed_services.logs.service import Logs
+from hyperfed_services.runtime.clock import Clock
 from hyperfed_services.store.format import Stored
+from hyperfed_services.store.listers import Listers
 from hyperfed_services.store.lookup import find, find_kind
-from hyperfed_services.store.mirror import Mirror
 
 PAGE_SIZE = 50
 _LONGEST_WAITING = 5
@@ -38,13 +39,19 @@ def _visible(tally: Counter[Facet], caller: Caller) -> dict[Facet, int]:
 
 class Pages:
     def __init__(
-        self, mirror: Mirror, views: Views, flows: FlowCache, trees: Trees, logs: Logs
+        self,
+        listers: Listers,
+        views: Views,
+        flows: FlowCache,
+        trees: Trees,
+        logs: Logs,
+        clock: Clock,
     ) -> None:
-        self._mirror, self._views, self._flows, self._trees = mirror, views, flows, trees
-        self._logs, self._index = logs, Index(mirror, flows)
+        self._listers, self._views, self._flows, self._trees = listers, views, flows, trees
+        self._logs, self._index = logs, Index(listers, flows, clock)
 
     async def _rows(self, chosen: Sequence[Stored]) -> list[Json]:
-        details, placements = await self._views.describe(chosen), self._mirror.placements
+        details, placements = await self._views.describe(chosen), self._listers.placements
         return [
             rows.workload_row(stored, self._views.full(stored, details), placements.get(stored.uid))
             for stored in chosen
@@ -78,7 +85,7 @@ class Pages:
         }
 
     async def _all(self, kind: Kind, caller: Caller) -> dict[str, Json]:
-        table = self._mirror.objects[kind]
+        table = self._listers.objects[kind]
         seen = [table[name] for name in sorted(table) if caller.sees(kind, name)]
         details = await self._views.describe(seen)
         return {stored.name[1]: self._views.full(stored, details) for stored in seen}
@@ -115,8 +122,11 @@ class Pages:
         }
 
     async def workload(self, request: pb.ShowWorkloadRequest) -> Json:
-        mirror = self._mirror
-        kind, name = find_kind(request.kind, mirror), (request.namespace or "default", request.name)
+        listers = self._listers
+        kind, name = (
+            find_kind(request.kind, listers),
+            (request.namespace or "default", request.name),
+        )
         if not kind.runs:
             raise InvalidError(f"a {kind.key} is no workload, so it has no page")
         view: Json = {}
@@ -124,9 +134,9 @@ class Pages:
         if request.tree:
             asked = TreeRequest(**target, pods=request.pods)
             view["tree"] = orjson.Fragment(await self._trees.as_json(asked))
-        details = await self._views.describe([find(mirror, kind, name)])
-        stored = find(mirror, kind, name)
-        obj, placement = self._views.full(stored, details), mirror.placements.get(stored.uid)
+        details = await self._views.describe([find(listers, kind, name)])
+        stored = find(listers, kind, name)
+        obj, placement = self._views.full(stored, details), listers.placements.get(stored.uid)
         if request.manifest:
             view["manifest"] = _manifest(stored.object)
         if request.tree and (failures := self._logs.failures(FailuresRequest(**target))):
@@ -145,7 +155,7 @@ class Pages:
         events = [
             (event, step)
             for step, record in self._flows.records.get(flow.uid, {}).items()
-            if record.latest and (placement := self._mirror.placements.get(record.latest.uid))
+            if record.latest and (placement := self._listers.placements.get(record.latest.uid))
             for event in placement.events
         ]
         events.sort(key=lambda pair: pair[0].at)

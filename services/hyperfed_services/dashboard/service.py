@@ -1,6 +1,5 @@
 """The gRPC methods that keep a page of the dashboard current."""
 
-import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -15,7 +14,8 @@ from hyperfed.v1 import dashboard_pb2_grpc as pb_grpc
 from hyperfed_services.access.roles import acting
 from hyperfed_services.dashboard.pages import Pages
 from hyperfed_services.rpc import Context
-from hyperfed_services.store.mirror import Mirror
+from hyperfed_services.runtime.clock import Clock
+from hyperfed_services.store.watch_cache import WatchCache
 
 _LEAST_PAUSE = 0.25
 _MOST_PAUSE = 5
@@ -25,8 +25,9 @@ _QUIET_SECONDS = 3
 
 
 class Dashboard(pb_grpc.DashboardServiceServicer):
-    def __init__(self, mirror: Mirror, pages: Pages) -> None:
-        self._mirror, self._pages = mirror, pages
+    def __init__(self, cache: WatchCache, pages: Pages, clock: Clock) -> None:
+        self._clock = clock
+        self._cache, self._listers, self._pages = cache, cache.listers, pages
 
     async def ShowFleet(  # type: ignore[override]  # grpc.aio also takes writes to the context
         self, request: pb.ShowFleetRequest, context: Context
@@ -56,14 +57,16 @@ class Dashboard(pb_grpc.DashboardServiceServicer):
     ) -> None:
         shown = b""
         while True:
-            if not self._mirror.healthy:
+            if not self._cache.healthy:
                 raise UnavailableError("the hub is out of touch with etcd")
-            revision, began = self._mirror.revision, time.thread_time()
+            revision, began = self._listers.revision, time.thread_time()
             view = orjson.dumps(await look(), option=orjson.OPT_SORT_KEYS)
             cost = time.thread_time() - began
             await context.write(response(view=b"" if view == shown else view))
             shown = view
-            await asyncio.sleep(max(least_pause, min(cost * _PAUSE_PER_CPU_SECOND, _MOST_PAUSE)))
+            await self._clock.sleep(
+                max(least_pause, min(cost * _PAUSE_PER_CPU_SECOND, _MOST_PAUSE))
+            )
             with suppress(TimeoutError):
-                async with asyncio.timeout(_QUIET_SECONDS):
-                    await self._mirror.reach(revision + 1)
+                async with self._clock.timeout(_QUIET_SECONDS):
+                    await self._cache.reach(revision + 1)

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any, NamedTuple
@@ -15,8 +14,10 @@ from hyperfed.v1 import leader_pb2 as pb
 from hyperfed.v1.leader_pb2_grpc import LeaderServiceStub
 from hyperfed_services.election.leader_service import LeaderService
 from hyperfed_services.rpc import DuplicateError, SupersededError
+from hyperfed_services.runtime.clock import Clock
 from hyperfed_services.store import format as fmt
-from hyperfed_services.store.mirror import Delta, Mirror
+from hyperfed_services.store.indexer import Delta
+from hyperfed_services.store.listers import Listers
 
 log = logging.getLogger(__name__)
 _COMPLAINT_SECONDS = 10
@@ -39,20 +40,22 @@ class LeaderClient:
 
     def __init__(
         self,
-        mirror: Mirror,
+        listers: Listers,
         leader_service: LeaderService,
         dial: Callable[[str], grpc.aio.Channel],
         token: str,
+        clock: Clock,
     ) -> None:
-        self._mirror, self._leader_service, self._dial = mirror, leader_service, dial
+        self._clock = clock
+        self._listers, self._leader_service, self._dial = listers, leader_service, dial
         self._metadata = bearer(token)
         self._channels: dict[tuple[str, bool], tuple[grpc.aio.Channel, Any]] = {}
         self._calls: dict[asyncio.Timeout, tuple[str, _Leader]] = {}
         self._complained = 0.0
-        mirror.listen(self._on_delta)
+        listers.listen(self._on_delta)
 
     def _leader(self, role: str) -> _Leader | None:
-        record = self._mirror.plain[fmt.GUARDS].get(f"{fmt.LEADER}/{role}")
+        record = self._listers.guards.get(f"{fmt.LEADER}/{role}")
         term = self._leader_service.terms.get(role)
         if term and (not record or record["term"] == term.term):
             return _Leader(term.term, "")
@@ -63,7 +66,7 @@ class LeaderClient:
         return any(map(self._leader, fmt.ROLES))
 
     def _on_delta(self, delta: Delta) -> None:
-        if any(name.startswith(fmt.LEADER) for name in delta.plain.get(fmt.GUARDS, ())):
+        if any(name.startswith(fmt.LEADER) for name in delta.records.get(fmt.GUARDS, ())):
             for scope, (role, leader) in self._calls.items():
                 if self._leader(role) != leader and not scope.expired():
                     scope.reschedule(0)
@@ -96,7 +99,7 @@ class LeaderClient:
         if not (leader := self._leader(role)):
             raise UnavailableError(f"no {role} leads at the moment")
         try:
-            async with asyncio.timeout(seconds) as scope:
+            async with self._clock.timeout(seconds) as scope:
                 self._calls[scope] = role, leader
                 try:
                     yield leader
@@ -108,8 +111,8 @@ class LeaderClient:
             if verdict := _VERDICTS.get(error.code()):
                 raise verdict(error.details() or "") from None
             text = f"can't reach the {role} at {leader.address}: {error.details()}"
-            if time.monotonic() - self._complained > _COMPLAINT_SECONDS:
-                self._complained = time.monotonic()
+            if self._clock.monotonic() - self._complained > _COMPLAINT_SECONDS:
+                self._complained = self._clock.monotonic()
                 log.warning("%s", text)
             raise UnavailableError(text) from None
 
@@ -130,10 +133,10 @@ class LeaderClient:
             call = self._stub(leader, bulk=True).Forward(metadata=self._metadata)
             try:
                 await call.wait_for_connection()
-                opening.age_seconds = time.monotonic() - opened
+                opening.age_seconds = self._clock.monotonic() - opened
                 await _write(call, pb.ForwardRequest(opening=opening))
                 await call.read()
-                await _pump(call, messages)
+                await _pump(call, messages, self._clock)
             finally:
                 call.cancel()
 
@@ -144,7 +147,7 @@ async def _write(call: Any, message: pb.ForwardRequest) -> None:
         await call.write(message)
 
 
-async def _pump(call: Any, messages: AsyncIterator[pb.ForwardRequest]) -> None:
+async def _pump(call: Any, messages: AsyncIterator[pb.ForwardRequest], clock: Clock) -> None:
     writing = asyncio.Lock()
 
     async def send() -> None:
@@ -155,7 +158,7 @@ async def _pump(call: Any, messages: AsyncIterator[pb.ForwardRequest]) -> None:
 
     async def show_life() -> None:
         while True:
-            await asyncio.sleep(_ALIVE_SECONDS)
+            await clock.sleep(_ALIVE_SECONDS)
             async with writing:
                 await _write(call, pb.ForwardRequest())
 

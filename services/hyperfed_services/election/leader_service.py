@@ -1,7 +1,5 @@
 """Answers for the roles that this process leads, to other processes and to its own services."""
 
-import asyncio
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -23,8 +21,9 @@ from hyperfed_services.controllers.aggregator import Aggregator
 from hyperfed_services.controllers.controller import Controller
 from hyperfed_services.election.streams import ReportStream, ReportStreams
 from hyperfed_services.rpc import Context
+from hyperfed_services.runtime.clock import Clock, yield_to_loop
 from hyperfed_services.store import format as fmt
-from hyperfed_services.store.mirror import Mirror
+from hyperfed_services.store.watch_cache import WatchCache
 from hyperfed_services.wire.agent_messages import attempt_message
 from hyperfed_services.wire.plan_messages import check_size, plan_messages
 
@@ -41,8 +40,9 @@ class LeaderTerm(NamedTuple):
 
 
 class LeaderService(pb_grpc.LeaderServiceServicer):
-    def __init__(self, mirror: Mirror) -> None:
-        self._mirror = mirror
+    def __init__(self, cache: WatchCache, clock: Clock) -> None:
+        self._clock = clock
+        self._cache, self._listers = cache, cache.listers
         self.terms: dict[str, LeaderTerm] = {}
         self.ask: Callable[[FleetState, Sequence[Question]], Awaitable[bool]] | None = None
         """Has members run pods dry, and says whether anything was learned."""
@@ -58,7 +58,6 @@ class LeaderService(pb_grpc.LeaderServiceServicer):
             yield
         finally:
             self.terms.pop(role).streams.close()
-            service.close()
 
     def _term(self, role: str) -> LeaderTerm:
         if role not in self.terms:
@@ -84,7 +83,7 @@ class LeaderService(pb_grpc.LeaderServiceServicer):
         accept: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
         # The report of a cluster that this process hasn't heard of would be dropped.
-        await self._mirror.reach(opening.revision)
+        await self._cache.reach(opening.revision)
         streams = self._term(opening.role).streams
         stream = ReportStream(opening.cluster, opening.member_id, opened, gateway=opening.gateway)
         streams.admit(stream)
@@ -98,11 +97,11 @@ class LeaderService(pb_grpc.LeaderServiceServicer):
     async def Forward(  # type: ignore[override]  # grpc.aio also takes writes to the context
         self, request_iterator: AsyncIterator[pb.ForwardRequest], context: Context
     ) -> None:
-        messages = _while_alive(request_iterator)
+        messages = _while_alive(request_iterator, self._clock)
         first = await anext(messages, None)
         if not (first and first.HasField("opening")):
             raise InvalidError("a stream begins with Opening")
-        opened = time.monotonic() - first.opening.age_seconds
+        opened = self._clock.monotonic() - first.opening.age_seconds
         await self.listen(
             first.opening, opened, messages, lambda: context.write(pb.ForwardResponse())
         )
@@ -114,7 +113,7 @@ class LeaderService(pb_grpc.LeaderServiceServicer):
         return pb.NoteHeartbeatResponse(renews_lease=controller.heartbeat(request.cluster))
 
     async def Describe(self, request: pb.DescribeRequest, context: Context) -> pb.DescribeResponse:
-        await self._mirror.reach(request.revision)
+        await self._cache.reach(request.revision)
         (controller, pending), response = self._controller(), pb.DescribeResponse()
         for uid in request.workload_uids:
             if waiting := pending.waiting(uid):
@@ -129,7 +128,7 @@ class LeaderService(pb_grpc.LeaderServiceServicer):
             contact = response.contacts[name]
             contact.ready = members[name].ready
             if heard := controller.last_heard.get(name):
-                contact.report_age_seconds = max(round(time.time() - heard), 0)
+                contact.report_age_seconds = max(round(self._clock.now() - heard), 0)
         return response
 
     def _clusters_for(self, request: pb.DescribeRequest, controller: Controller) -> set[str]:
@@ -138,27 +137,27 @@ class LeaderService(pb_grpc.LeaderServiceServicer):
         # The asker's mirror may show either by the time that it reads the answer.
         return set(request.clusters) | {
             child.cluster
-            for placements in (self._mirror.placements, controller.state.placements)
+            for placements in (self._listers.placements, controller.state.placements)
             for placement in filter(None, map(placements.get, request.contacts_of.uids))
             for child in placement.children.values()
         }
 
     async def Preview(self, request: pb.PreviewRequest, context: Context) -> pb.PreviewResponse:
-        await self._mirror.reach(request.revision)
+        await self._cache.reach(request.revision)
         scheduler, objects = self.scheduler(), list(map(orjson.loads, request.objects))
-        state, previews = scheduler.state, await _preview(scheduler, objects)
+        state, previews = scheduler.state, await _preview(scheduler, objects, self._clock)
         for _ in range(_PLAN_ROUNDS):
             questions = about_plan(state, with_objects(state.catalog, objects), previews)
             if not (self.ask and await self.ask(state, questions)):
                 break
-            previews = await _preview(scheduler, objects)
+            previews = await _preview(scheduler, objects, self._clock)
         check_size(previews)
         return pb.PreviewResponse(workloads=plan_messages(previews))
 
     async def FindStrays(
         self, request: pb.FindStraysRequest, context: Context
     ) -> pb.FindStraysResponse:
-        await self._mirror.sync()
+        await self._cache.sync()
         return pb.FindStraysResponse(strays=self._aggregator().strays(request.cluster))
 
     async def Locate(self, request: pb.LocateRequest, context: Context) -> pb.LocateResponse:
@@ -168,7 +167,7 @@ class LeaderService(pb_grpc.LeaderServiceServicer):
     async def CountPods(
         self, request: pb.CountPodsRequest, context: Context
     ) -> pb.CountPodsResponse:
-        await self._mirror.reach(request.revision)
+        await self._cache.reach(request.revision)
         response = pb.CountPodsResponse()
         for report in self._aggregator().reports(request.workload_uid):
             tasks = [TaskReport(**task._asdict()) for task in report.tasks]
@@ -176,20 +175,21 @@ class LeaderService(pb_grpc.LeaderServiceServicer):
         return response
 
 
-async def _preview(scheduler: Scheduler, objects: list[Json]) -> list[Preview]:
+async def _preview(scheduler: Scheduler, objects: list[Json], clock: Clock) -> list[Preview]:
     previews = []
-    for one in preview_in_turns(scheduler.state, objects, time.time(), scheduler.reservations):
+    for one in preview_in_turns(scheduler.state, objects, clock.now(), scheduler.reservations):
         previews += [one] if one else []
-        await asyncio.sleep(0)  # A long flow takes seconds, and the lease must be renewed.
+        await yield_to_loop()  # A long flow takes seconds, and the lease must be renewed.
     return previews
 
 
 async def _while_alive(
     messages: AsyncIterator[pb.ForwardRequest],
+    clock: Clock,
 ) -> AsyncIterator[pb.ForwardRequest]:
     while True:
         try:
-            async with asyncio.timeout(_GATEWAY_SILENCE_SECONDS):
+            async with clock.timeout(_GATEWAY_SILENCE_SECONDS):
                 message = await anext(messages, None)
         except TimeoutError:
             raise UnavailableError("the gateway has gone silent") from None

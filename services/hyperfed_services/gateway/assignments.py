@@ -13,8 +13,10 @@ from hyperfed_hub.assignments.manifests import Intent, Order, orders
 from hyperfed_hub.model.records import Child
 from hyperfed_hub.model.reports import AttemptId
 from hyperfed_hub.policy.catalog import Catalog
+from hyperfed_services.runtime.clock import Clock
 from hyperfed_services.runtime.pacing import Wake
-from hyperfed_services.store.mirror import Delta, Mirror
+from hyperfed_services.store.indexer import Delta
+from hyperfed_services.store.listers import Listers
 from hyperfed_services.wire import agent_messages
 
 _ORDER_FIELDS = attrgetter("name", "template", "revision", "fence", "end", "pod_limits")
@@ -69,6 +71,7 @@ class Outbox:
         cluster: str,
         assignments: ClusterAssignments,
         catalog: Catalog,
+        clock: Clock,
         trace_of: Callable[[str], str] = lambda _: "",
     ) -> None:
         self._trace_of = trace_of
@@ -78,7 +81,7 @@ class Outbox:
         self._sent: set[AttemptId] = set()
         self._sent_dependencies: dict[Ref, Json] = {}
         self._catalog_changed = False
-        self.wake = Wake()
+        self.wake = Wake(clock)
         self.wake.set()
 
     def mark(self, id_: AttemptId, *, urgent: bool = True) -> None:
@@ -150,15 +153,16 @@ class Outbox:
 class AssignmentCache:
     """Only what etcd holds is ever sent, so no member acts on a decision that could be lost."""
 
-    def __init__(self, mirror: Mirror) -> None:
-        self._mirror = mirror
+    def __init__(self, listers: Listers, clock: Clock) -> None:
+        self._clock = clock
+        self._listers = listers
         self.clusters: defaultdict[str, ClusterAssignments] = defaultdict(ClusterAssignments)
         self._by_workload: dict[str, set[tuple[str, AttemptId]]] = {}
-        mirror.listen(self._on_delta)
+        listers.listen(self._on_delta)
 
     def _on_delta(self, delta: Delta) -> None:
         for uid in delta.placements:
-            placement = self._mirror.placements.get(uid)
+            placement = self._listers.placements.get(uid)
             current = {(o.cluster, o.id): o for o in (orders(placement) if placement else ())}
             for cluster, id_ in self._by_workload.pop(uid, set()) - current.keys():
                 self.clusters[cluster].set(id_, None)
@@ -175,10 +179,10 @@ class AssignmentCache:
     def open(self, cluster: str) -> Outbox:
         assignments = self.clusters[cluster]
         assignments.outbox = outbox = Outbox(
-            cluster, assignments, self._mirror.catalog, self._trace_of
+            cluster, assignments, self._listers.catalog, self._clock, self._trace_of
         )
         return outbox
 
     def _trace_of(self, uid: str) -> str:
-        stored = self._mirror.workloads.get(uid)
+        stored = self._listers.workloads.get(uid)
         return stored.trace if stored else ""

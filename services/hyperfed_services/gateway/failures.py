@@ -1,6 +1,5 @@
 """The failures that are stored for a workload: a few, each with its container's last lines."""
 
-import asyncio
 import logging
 from collections.abc import Iterable
 from contextlib import aclosing, suppress
@@ -11,9 +10,11 @@ from hyperfed.errors import UnavailableError
 from hyperfed.v1.inquiry_pb2 import FailureAnswer, FailuresQuestion, Question
 from hyperfed.v1.logs_pb2 import Failure, LogOrigin
 from hyperfed_services.gateway.queries import AgentQueries
+from hyperfed_services.runtime.clock import Clock
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import StoreFullError, Txn
-from hyperfed_services.store.mirror import Mirror
+from hyperfed_services.store.listers import Listers
+from hyperfed_services.store.writer import StoreWriter
 
 log = logging.getLogger(__name__)
 
@@ -23,9 +24,9 @@ _RETRY_SECONDS = 2
 _SWEEP_SECONDS = 2
 
 
-def failures_of(mirror: Mirror, uid: str) -> list[Failure]:
+def failures_of(listers: Listers, uid: str) -> list[Failure]:
     """The earliest first."""
-    stored = mirror.plain[fmt.FAILURES].get(uid, {}).get("failures", ())
+    stored = listers.failures.get(uid, {}).get("failures", ())
     return [ParseDict(entry, Failure(), ignore_unknown_fields=True) for entry in stored]
 
 
@@ -52,39 +53,39 @@ def worth_keeping(failures: Iterable[Failure]) -> list[Failure]:
     return sorted((failure for _, failure in ranked[:MOST_KEPT]), key=_time)
 
 
-async def collect(mirror: Mirror, cluster: str, queries: AgentQueries) -> None:
+async def collect(store: StoreWriter, cluster: str, queries: AgentQueries, clock: Clock) -> None:
     """Store what an agent tells, for as long as its stream lasts. Asked again, it tells all."""
     while True:
         try:
             async with aclosing(queries.ask(Question(failures=FailuresQuestion()))) as answers:
                 async for answer in answers:
-                    await _store(mirror, cluster, answer.failure)
+                    await _store(store, cluster, answer.failure)
         except (UnavailableError, StoreFullError) as error:
             log.debug("no failures from %s for now: %s", cluster, error)
-        await asyncio.sleep(_RETRY_SECONDS)
+        await clock.sleep(_RETRY_SECONDS)
 
 
-async def _store(mirror: Mirror, cluster: str, answer: FailureAnswer) -> None:
+async def _store(store: StoreWriter, cluster: str, answer: FailureAnswer) -> None:
     uid, new = answer.id.workload_uid, answer.failure
     key = fmt.key(fmt.FAILURES, uid)
     if new.ByteSize() > _LARGEST or not all(0 <= at < 2**35 for at in _time(new)):
         return
-    while uid in mirror.workloads and (name := _child_name(mirror, cluster, answer)):
+    while uid in store.listers.workloads and (name := _child_name(store.listers, cluster, answer)):
         new.origin.CopyFrom(LogOrigin(child=name, attempt=answer.id.attempt, cluster=cluster))
-        before = failures_of(mirror, uid)
+        before = failures_of(store.listers, uid)
         if identity(new) in map(identity, before):
             return
         if (after := worth_keeping([*before, new])) == before:
             return
         value = fmt.encode({"failures": [MessageToDict(failure) for failure in after]})
-        if (await mirror.commit(Txn({key: value}, {key: mirror.revision_of(key)}))).done:
+        if (await store.commit(Txn({key: value}, {key: store.listers.revision_of(key)}))).done:
             return
 
 
-def _child_name(mirror: Mirror, cluster: str, answer: FailureAnswer) -> str:
+def _child_name(listers: Listers, cluster: str, answer: FailureAnswer) -> str:
     """Empty if the attempt isn't this cluster's to tell of. Where earlier ones ran isn't stored."""
     id_ = answer.id
-    if not (placement := mirror.placements.get(id_.workload_uid)):
+    if not (placement := listers.placements.get(id_.workload_uid)):
         return ""
     for stone in placement.tombstones:
         if (stone.key, stone.attempt) == (id_.child, id_.attempt):
@@ -96,10 +97,12 @@ def _child_name(mirror: Mirror, cluster: str, answer: FailureAnswer) -> str:
     return id_.child[:253] if id_.attempt <= placement.spent_attempts else ""
 
 
-async def sweep(mirror: Mirror) -> None:
+async def sweep(store: StoreWriter, clock: Clock) -> None:
     """A workload's failures go after it."""
     while True:
         with suppress(UnavailableError):
-            for uid in [uid for uid in mirror.plain[fmt.FAILURES] if uid not in mirror.workloads]:
-                await mirror.etcd.delete(fmt.key(fmt.FAILURES, uid))
-        await asyncio.sleep(_SWEEP_SECONDS)
+            for uid in [
+                uid for uid in store.listers.failures if uid not in store.listers.workloads
+            ]:
+                await store.etcd.delete(fmt.key(fmt.FAILURES, uid))
+        await clock.sleep(_SWEEP_SECONDS)

@@ -14,6 +14,7 @@ from hyperfed.errors import InvalidError, NotFoundError, UnavailableError
 from hyperfed.shortening import shortened
 from hyperfed.v1.gateway_pb2 import AnswerRequest
 from hyperfed.v1.inquiry_pb2 import Answer, Question
+from hyperfed_services.runtime.clock import Clock
 
 T = TypeVar("T")
 
@@ -48,7 +49,8 @@ class _Query:
 class AgentQueries:
     """Those of one stream, so an agent can't even name a question that another was asked."""
 
-    def __init__(self, cluster: str, kinds: Iterable[str]) -> None:
+    def __init__(self, cluster: str, kinds: Iterable[str], clock: Clock) -> None:
+        self._clock = clock
         self._agent, self._kinds = f"the agent of {cluster}", frozenset(kinds)
         self._open: dict[str, _Query] = {}
         self._unsent: dict[str, Question] = {}
@@ -93,7 +95,7 @@ class AgentQueries:
 
     async def _await_opening(self, query: _Query) -> None:
         try:
-            async with asyncio.timeout(OPENING_SECONDS):
+            async with self._clock.timeout(OPENING_SECONDS):
                 await query.unless_ended(query.opened.wait())
         except TimeoutError:
             raise UnavailableError(f"{self._agent} was silent for {OPENING_SECONDS} s") from None

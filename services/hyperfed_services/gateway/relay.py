@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 
@@ -11,9 +10,11 @@ from hyperfed.v1 import leader_pb2 as pb
 from hyperfed.v1.gateway_pb2 import Report
 from hyperfed_services.election.client import LeaderClient
 from hyperfed_services.gateway.report_cache import Backlog, ReportCache
+from hyperfed_services.runtime.clock import Clock
 from hyperfed_services.runtime.pacing import give_way
 from hyperfed_services.store import format as fmt
-from hyperfed_services.store.mirror import RETRY_SECONDS, Mirror
+from hyperfed_services.store.etcd import RETRY_SECONDS
+from hyperfed_services.store.listers import Listers
 
 _ANSWER_SECONDS = 1
 _MOST_UNFOLDED = 32
@@ -26,18 +27,20 @@ class Relay:
     def __init__(
         self,
         leaders: LeaderClient,
-        mirror: Mirror,
+        listers: Listers,
         cluster: str,
         member_id: str,
+        clock: Clock,
         gateway: str = "",
         replays: asyncio.Lock | None = None,
     ) -> None:
         """The relays that share `replays` take turns with their full reports."""
+        self._clock = clock
         self._replays = replays or asyncio.Lock()
-        self._leaders, self._mirror = leaders, mirror
+        self._leaders, self._listers = leaders, listers
         self._cluster, self._member_id, self._gateway = cluster, member_id, gateway
-        self._opened = time.monotonic()
-        self._cache = ReportCache()
+        self._opened = clock.monotonic()
+        self._reports = ReportCache()
         self._unfolded: list[list[Report]] = []
         """A full report that waits for its turn, and those after it."""
         self._wakes = {role: asyncio.Event() for role in fmt.ROLES}
@@ -47,7 +50,7 @@ class Relay:
         if parts[0].full or self._unfolded:
             self._unfolded.append(parts)
         else:
-            self._cache.add(parts)
+            self._reports.add(parts)
         if len(self._unfolded) > _MOST_UNFOLDED or sum(p[0].full for p in self._unfolded) > 1:
             self._fold()
         for wake in self._wakes.values():
@@ -55,17 +58,17 @@ class Relay:
 
     def _fold(self) -> None:
         while self._unfolded:
-            self._cache.add(self._unfolded.pop(0))
+            self._reports.add(self._unfolded.pop(0))
 
     async def take_turn(self) -> None:
         """For long work. Streams queue here, so that the controller needn't wait for them all."""
         async with self._replays:
-            await give_way()
+            await give_way(self._clock)
 
     async def accepted(self) -> None:
         """Gives a leader the chance to refuse the stream before the agent gets any orders."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(_ANSWER_SECONDS if self._leaders.led else 0):
+            async with self._clock.timeout(_ANSWER_SECONDS if self._leaders.led else 0):
                 await self._accepted.wait()
 
     async def heartbeat(self) -> bool:
@@ -84,29 +87,29 @@ class Relay:
                 role=role,
                 cluster=self._cluster,
                 member_id=self._member_id,
-                revision=self._mirror.revision,
+                revision=self._listers.revision,
                 gateway=self._gateway,
             )
             with suppress(UnavailableError):
                 async with aclosing(self._messages(role)) as messages:
                     await self._leaders.forward(opening, self._opened, messages)
-            crowd = max(len(self._mirror.catalog.clusters) / _CLUSTERS_AT_FULL_PACE, 1)
-            await asyncio.sleep(RETRY_SECONDS / 2 * random.uniform(1, crowd))
+            crowd = max(len(self._listers.catalog.clusters) / _CLUSTERS_AT_FULL_PACE, 1)
+            await self._clock.sleep(RETRY_SECONDS / 2 * random.uniform(1, crowd))
 
     async def _messages(self, role: str) -> AsyncGenerator[pb.ForwardRequest]:
         """Read only once the leader has accepted the stream."""
         self._accepted.set()
         backlog, wake = Backlog(only_children=role == fmt.AGGREGATOR), self._wakes[role]
-        self._cache.backlogs.append(backlog)
+        self._reports.backlogs.append(backlog)
         try:
             while True:
-                if self._unfolded or (backlog.full and self._cache.begun):
+                if self._unfolded or (backlog.full and self._reports.begun):
                     await self.take_turn()
                     self._fold()
                 wake.clear()
-                for part in self._cache.drain(backlog):
+                for part in self._reports.drain(backlog):
                     yield pb.ForwardRequest(report=part)
                     del part  # A full report would stay in memory until the next one.
                 await wake.wait()
         finally:
-            self._cache.backlogs.remove(backlog)
+            self._reports.backlogs.remove(backlog)

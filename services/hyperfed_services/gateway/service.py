@@ -17,9 +17,11 @@ from hyperfed_services.gateway.failures import collect
 from hyperfed_services.gateway.queries import OPENING_SECONDS, AgentQueries
 from hyperfed_services.gateway.relay import Relay
 from hyperfed_services.rpc import Context, DuplicateError, SupersededError, bearer_token
+from hyperfed_services.runtime.clock import Clock
 from hyperfed_services.runtime.pacing import heartbeat_pause
 from hyperfed_services.store import format as fmt
-from hyperfed_services.store.mirror import Delta, Mirror
+from hyperfed_services.store.indexer import Delta
+from hyperfed_services.store.writer import StoreWriter
 
 log = logging.getLogger(__name__)
 _SILENCE_SECONDS = 15
@@ -56,35 +58,42 @@ class _Session:
 class Gateway(pb_grpc.GatewayServiceServicer):
     def __init__(
         self,
-        mirror: Mirror,
+        store: StoreWriter,
         agent_credentials: AgentCredentials,
         register: Callable[[str], Awaitable[None]],
         leaders: LeaderClient,
+        clock: Clock,
         address: str = "",
     ) -> None:
-        self._mirror, self._agent_credentials = mirror, agent_credentials
+        self._clock = clock
+        self._store, self._cache, self._listers, self._agent_credentials = (
+            store,
+            store.cache,
+            store.listers,
+            agent_credentials,
+        )
         self._register, self._leaders, self._address = register, leaders, address
-        self._assignments = AssignmentCache(mirror)
+        self._assignments = AssignmentCache(store.listers, clock)
         self._sessions: dict[str, _Session] = {}
         self._by_member: dict[str, _Session] = {}
         self._replays = asyncio.Lock()
-        self._loads = mirror.loads
-        mirror.listen(self._on_delta)
+        self._loads = store.listers.loads
+        store.listers.listen(self._on_delta)
 
     def _on_delta(self, delta: Delta) -> None:
-        if self._loads != self._mirror.loads:
+        if self._loads != self._listers.loads:
             # It may have gone back in time. Only a new stream tells of deleted jobs' successes.
-            self._loads = self._mirror.loads
+            self._loads = self._listers.loads
             for each in list(self._sessions.values()):
                 self._close(each, UnavailableError("the hub has read its store anew"))
-        for cluster in delta.plain.get(fmt.CREDENTIALS, ()):
+        for cluster in delta.records.get(fmt.CREDENTIALS, ()):
             if session := self._sessions.get(cluster):
                 try:
                     self._agent_credentials.check_agent(session.credential)
                 except AuthError as error:
                     self._close(session, error)
         for cluster in (
-            self._sessions.keys() - self._mirror.catalog.clusters if delta.of_clusters else ()
+            self._sessions.keys() - self._listers.catalog.clusters if delta.of_clusters else ()
         ):
             self._close(self._sessions[cluster], UnavailableError("the cluster's record is gone"))
 
@@ -96,10 +105,10 @@ class Gateway(pb_grpc.GatewayServiceServicer):
     async def disconnect_without_etcd(self) -> None:
         """Without etcd this gateway has no new orders to give, but another may."""
         while True:
-            await asyncio.sleep(_WITHOUT_ETCD_SECONDS / 10)
-            if self._mirror.etcd.silence > _WITHOUT_ETCD_SECONDS:
+            await self._clock.sleep(_WITHOUT_ETCD_SECONDS / 10)
+            if self._store.etcd.silence > _WITHOUT_ETCD_SECONDS:
                 with suppress(UnavailableError):
-                    await self._mirror.etcd.revision(1)  # Perhaps only this process stood still.
+                    await self._store.etcd.revision(1)  # Perhaps only this process stood still.
                     continue
                 for session in list(self._sessions.values()):
                     self._close(session, UnavailableError("this hub has lost etcd"))
@@ -123,7 +132,7 @@ class Gateway(pb_grpc.GatewayServiceServicer):
             *(asyncio.create_task(session.relay.run(role), name=role) for role in fmt.ROLES),
         ]
         if session.queries.knows("failures"):
-            failures = collect(self._mirror, session.cluster, session.queries)
+            failures = collect(self._store, session.cluster, session.queries, self._clock)
             tasks.append(asyncio.create_task(failures, name="gateway-failures"))
         if session.renews:
             tasks.append(asyncio.create_task(self._renew(session, context), name="gateway-renew"))
@@ -148,7 +157,7 @@ class Gateway(pb_grpc.GatewayServiceServicer):
     ) -> pb.AnswerResponse:
         cluster, first = self._agent_credentials.check_agent(bearer_token(context)), None
         with suppress(TimeoutError):
-            async with asyncio.timeout(OPENING_SECONDS):
+            async with self._clock.timeout(OPENING_SECONDS):
                 first = await anext(request_iterator, None)
         if not (first and first.question_id):
             raise InvalidError("an answer begins with the id of its question")
@@ -168,7 +177,7 @@ class Gateway(pb_grpc.GatewayServiceServicer):
         if hello.cluster != cluster:
             raise AuthError(f"this credential speaks for {cluster}, not for {hello.cluster[:63]}")
         # The agent may come from a gateway that was ahead of this one.
-        await self._mirror.sync()
+        await self._cache.sync()
         self._agent_credentials.check_agent(credential)
         # After the database was emptied, a credential is all that is left of a cluster.
         await self._register(cluster)
@@ -179,9 +188,18 @@ class Gateway(pb_grpc.GatewayServiceServicer):
         if older := self._sessions.get(cluster):
             self._close(older, SupersededError(f"another agent of {cluster} has connected"))
         relay = Relay(
-            self._leaders, self._mirror, cluster, hello.member_id, self._address, self._replays
+            self._leaders,
+            self._listers,
+            cluster,
+            hello.member_id,
+            self._clock,
+            self._address,
+            self._replays,
         )
-        outbox, queries = self._assignments.open(cluster), AgentQueries(cluster, hello.questions)
+        outbox, queries = (
+            self._assignments.open(cluster),
+            AgentQueries(cluster, hello.questions, self._clock),
+        )
         session = _Session(
             cluster, credential, hello.member_id, outbox, relay, queries, hello.renews
         )
@@ -202,7 +220,7 @@ class Gateway(pb_grpc.GatewayServiceServicer):
     async def _read(self, session: _Session, requests: AsyncIterator[pb.ConnectRequest]) -> None:
         parts, size = list[pb.Report](), 0
         while True:
-            async with asyncio.timeout(session.silence):
+            async with self._clock.timeout(session.silence):
                 request = await anext(requests, None)
             if request is None or session.ended.done():
                 return
@@ -210,7 +228,7 @@ class Gateway(pb_grpc.GatewayServiceServicer):
                 session.beat = request.heartbeat.sequence
                 session.beaten.set()
                 # Set before the next wait begins, and never lowered: the agent may not have heard.
-                pause = heartbeat_pause(len(self._mirror.catalog.clusters))
+                pause = heartbeat_pause(len(self._listers.catalog.clusters))
                 session.silence = max(session.silence, _BEATS_OF_SILENCE * pause)
             elif request.HasField("credential"):
                 self._note_shown(session, request.credential)
@@ -229,21 +247,21 @@ class Gateway(pb_grpc.GatewayServiceServicer):
             await session.outbox.wake.wait()
             session.outbox.wake.clear()
             for part in session.outbox.drain():
-                await _send(session, context, pb.ConnectResponse(orders=part))
+                await _send(session, context, pb.ConnectResponse(orders=part), self._clock)
 
     async def _ask(self, session: _Session, context: Context) -> None:
         await session.relay.accepted()
         while True:
             question = await session.queries.next_question()
-            await _send(session, context, pb.ConnectResponse(question=question))
+            await _send(session, context, pb.ConnectResponse(question=question), self._clock)
 
     async def _renew(self, session: _Session, context: Context) -> None:
         await session.relay.accepted()
         while (pause := self._agent_credentials.renewal_in(session.credential)) is not None:
-            await asyncio.sleep(pause)
+            await self._clock.sleep(pause)
             self._agent_credentials.check_agent(session.credential)
             session.credential = renewed = self._agent_credentials.renewed(session.credential)
-            await _send(session, context, pb.ConnectResponse(credential=renewed))
+            await _send(session, context, pb.ConnectResponse(credential=renewed), self._clock)
         await asyncio.Future()  # The first task to return ends the stream.
 
     def _note_shown(self, session: _Session, credential: str) -> None:
@@ -262,7 +280,7 @@ class Gateway(pb_grpc.GatewayServiceServicer):
                 await self._agent_credentials.end_earlier(session.shown)
             except UnavailableError:
                 session.showed.set()
-                await asyncio.sleep(1)
+                await self._clock.sleep(1)
 
     async def _echo(self, session: _Session, context: Context) -> None:
         """A task of its own, so that an echo waits for one part of a resync at most."""
@@ -274,9 +292,11 @@ class Gateway(pb_grpc.GatewayServiceServicer):
             if session.silence > _SILENCE_SECONDS:
                 echo.pause_seconds = session.silence / _BEATS_OF_SILENCE
             echo.renews_lease = await session.relay.heartbeat()
-            await _send(session, context, pb.ConnectResponse(heartbeat=echo))
+            await _send(session, context, pb.ConnectResponse(heartbeat=echo), self._clock)
 
 
-async def _send(session: _Session, context: Context, response: pb.ConnectResponse) -> None:
-    async with session.writing, asyncio.timeout(session.silence):
+async def _send(
+    session: _Session, context: Context, response: pb.ConnectResponse, clock: Clock
+) -> None:
+    async with session.writing, clock.timeout(session.silence):
         await context.write(response)

@@ -12,8 +12,8 @@ from hyperfed_hub.model.reports import AttemptId
 from hyperfed_services.controllers.flows.storage import flow_record, step_record
 from hyperfed_services.gateway.failures import failures_of
 from hyperfed_services.store.format import Stored
+from hyperfed_services.store.listers import Listers
 from hyperfed_services.store.lookup import find, find_kind
-from hyperfed_services.store.mirror import Mirror
 
 
 class Run(NamedTuple):
@@ -24,14 +24,14 @@ class Run(NamedTuple):
 
 
 class Scope:
-    def __init__(self, mirror: Mirror, request: LogsRequest) -> None:
-        self._mirror, self._request = mirror, request
-        kind = find_kind(request.kind, mirror)
+    def __init__(self, listers: Listers, request: LogsRequest) -> None:
+        self._listers, self._request = listers, request
+        kind = find_kind(request.kind, listers)
         if not kind.runs:
             raise InvalidError(f"a {kind.key} is no workload, so it has no logs")
         if not request.name:
             raise InvalidError(f"the name of the {kind.key} is missing")
-        self._root = find(mirror, kind, (request.namespace or "default", request.name))
+        self._root = find(listers, kind, (request.namespace or "default", request.name))
         self.uid, self.title = self._root.uid, f"{kind.key}/{request.name}"
         if request.uid not in ("", self.uid):
             raise NotFoundError(f"{self.title} was deleted")
@@ -44,7 +44,7 @@ class Scope:
             return
         if request.step:
             raise InvalidError(f"{self.title} is no flow, so it has no steps")
-        placement = self._mirror.placements.get(self.uid)
+        placement = self._listers.placements.get(self.uid)
         children = [child.name for child in placement.children.values()] if placement else []
         # Until it is placed, the hub may have yet to decide on the children.
         undecided = tuple(group.prefix for group in workload.groups.values() if group.open)
@@ -77,26 +77,26 @@ class Scope:
         if choice.all_containers or (self._request.previous and not choice.pod):
             return True
         lone = workload and workload.kind is not HYPERJOB and sum(self._tasks().values()) == 1
-        placement = self._mirror.placements.get(self.uid)
+        placement = self._listers.placements.get(self.uid)
         copied = placement is not None and len(placement.children) > 1
         return copied if lone else not choice.pod
 
     @property
     def deleted(self) -> bool:
-        now = self._mirror.objects[self._root.kind].get(self._root.name)
+        now = self._listers.objects[self._root.kind].get(self._root.name)
         return not (now and now.uid == self.uid)
 
     @property
     def over(self) -> bool:
         """Whether no further attempt can come."""
-        mirror, request = self._mirror, self._request
+        listers, request = self._listers, self._request
         if self.deleted:
             return True
         if self._root.kind is JOBFLOW:
-            flow = flow_record(mirror, self.uid)
-            step = step_record(mirror, self.uid, request.step).in_run(flow.run)
+            flow = flow_record(listers, self.uid)
+            step = step_record(listers, self.uid, request.step).in_run(flow.run)
             return bool(flow.outcome) or step.state.ended
-        if not (placement := mirror.placements.get(self.uid)):
+        if not (placement := listers.placements.get(self.uid)):
             return False
         chosen = [child for child in placement.children.values() if self._covers(child)]
         done = (child.end or child.attempt > request.attempt > 0 for child in chosen)
@@ -112,14 +112,14 @@ class Scope:
             return
         step = self._request.step
         for each in [step] if step else self._steps():
-            launch = step_record(self._mirror, self.uid, each).latest
-            if job := launch and self._mirror.workloads.get(launch.uid):
+            launch = step_record(self._listers, self.uid, each).latest
+            if job := launch and self._listers.workloads.get(launch.uid):
                 yield each, job
 
     def runs(self) -> list[Run]:
         found = []
         for step, job in self._workloads():
-            placement = self._mirror.placements.get(job.uid)
+            placement = self._listers.placements.get(job.uid)
             for child in placement.children.values() if placement else ():
                 remains = child.end and child.ran and child.cluster and not child.expired
                 wanted = self._covers(child) and self._request.attempt in (0, child.attempt)
@@ -134,7 +134,7 @@ class Scope:
         """The earliest first, of any attempt unless one was asked for."""
         request, choice, found = self._request, self._request.choice, []
         for step, job in self._workloads():
-            for failure in failures_of(self._mirror, job.uid):
+            for failure in failures_of(self._listers, job.uid):
                 origin, lines = failure.origin, failure.lines
                 origin.step = step
                 group = origin.child.removeprefix(f"{job.name[1]}-").rpartition("-")[0]

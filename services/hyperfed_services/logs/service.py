@@ -1,7 +1,6 @@
 """Merges the logs of a workload's attempts, each of which is a question to its cluster's agent."""
 
 import asyncio
-import time
 from collections.abc import AsyncGenerator, Iterable, Iterator
 from contextlib import aclosing, suppress
 
@@ -15,7 +14,8 @@ from hyperfed_services.api.agent_proxy import AgentProxy
 from hyperfed_services.gateway.failures import identity
 from hyperfed_services.logs.scope import Run, Scope
 from hyperfed_services.rpc import Context
-from hyperfed_services.store.mirror import Mirror
+from hyperfed_services.runtime.clock import Clock
+from hyperfed_services.store.listers import Listers
 from hyperfed_services.wire.agent_messages import attempt_message
 
 MOST_FOLLOWED = 64
@@ -26,8 +26,9 @@ _RETRY_SECONDS = 1
 class Logs(pb_grpc.LogServiceServicer):
     """`read` and `failures` check no roles: that is for whoever serves them."""
 
-    def __init__(self, mirror: Mirror, proxy: AgentProxy) -> None:
-        self._mirror, self._proxy = mirror, proxy
+    def __init__(self, listers: Listers, proxy: AgentProxy, clock: Clock) -> None:
+        self._clock = clock
+        self._listers, self._proxy = listers, proxy
 
     async def Logs(  # type: ignore[override]  # grpc.aio also takes writes to the context
         self, request: pb.LogsRequest, context: Context
@@ -41,7 +42,7 @@ class Logs(pb_grpc.LogServiceServicer):
 
     def failures(self, request: pb.FailuresRequest) -> list[pb.Failure]:
         whole = pb.LogsRequest(kind=request.kind, namespace=request.namespace, name=request.name)
-        return Scope(self._mirror, whole).failures()
+        return Scope(self._listers, whole).failures()
 
     async def read(self, request: pb.LogsRequest) -> AsyncGenerator[pb.LogsResponse]:
         """It reads from the agents only as fast as it is read itself."""
@@ -52,9 +53,9 @@ class Logs(pb_grpc.LogServiceServicer):
             raise InvalidError("choose one container or all of them, not both")
         if len(choice.positions) > MOST_POSITIONS:
             raise InvalidError(f"at most {MOST_POSITIONS:,} containers' logs can be resumed")
-        scope = Scope(self._mirror, request)
+        scope = Scope(self._listers, request)
         yield pb.LogsResponse(uid=scope.uid, several=scope.several)
-        reading = _Reading(self._mirror, self._proxy, scope, request)
+        reading = _Reading(self._listers, self._proxy, scope, request, self._clock)
         async with aclosing(reading.follow() if choice.follow else reading.once()) as responses:
             async for response in responses:
                 yield response
@@ -62,9 +63,15 @@ class Logs(pb_grpc.LogServiceServicer):
 
 class _Reading:
     def __init__(
-        self, mirror: Mirror, proxy: AgentProxy, scope: Scope, request: pb.LogsRequest
+        self,
+        listers: Listers,
+        proxy: AgentProxy,
+        scope: Scope,
+        request: pb.LogsRequest,
+        clock: Clock,
     ) -> None:
-        self._mirror, self._proxy, self._scope = mirror, proxy, scope
+        self._clock = clock
+        self._listers, self._proxy, self._scope = listers, proxy, scope
         self._request, self._choice = request, request.choice
         self._positions = dict(request.choice.positions)
         self._responses: asyncio.Queue[pb.LogsResponse] = asyncio.Queue(1)
@@ -135,8 +142,8 @@ class _Reading:
     async def _merge(self, tailed: set[AttemptId]) -> AsyncGenerator[pb.LogsResponse]:
         scope, revision, warned = self._scope, -1, False
         while True:
-            if revision != self._mirror.revision:
-                revision = self._mirror.revision
+            if revision != self._listers.revision:
+                revision = self._listers.revision
                 runs, failures, over = scope.runs(), scope.failures(), scope.over
             busy, drained = self._start_pumps(runs, tailed), self._responses.empty()
             # What is still being read may yet bring the same lines live.
@@ -147,7 +154,7 @@ class _Reading:
             if runs and not (warned or self._fitted) and len(self._mismatches) >= len(runs):
                 warned = True
                 yield pb.LogsResponse(note=f"so far, {self._mismatch()}")
-            look_at = time.monotonic() + _LOOK_SECONDS + (len(runs) + len(failures)) / 1000
+            look_at = self._clock.monotonic() + _LOOK_SECONDS + (len(runs) + len(failures)) / 1000
             while next_response := await self._next(look_at):
                 yield next_response
 
@@ -164,9 +171,9 @@ class _Reading:
         return busy | {_name(run.origin) for run in new}
 
     async def _next(self, deadline: float) -> pb.LogsResponse | None:
-        if (left := deadline - time.monotonic()) > 0:
+        if (left := deadline - self._clock.monotonic()) > 0:
             with suppress(TimeoutError):
-                async with asyncio.timeout(left):
+                async with self._clock.timeout(left):
                     return await self._responses.get()
         return None
 
@@ -191,7 +198,7 @@ class _Reading:
                     note = f"{run.origin.child}: {error}; trying again"
                     await self._responses.put(pb.LogsResponse(origin=run.origin, note=note))
                 complained = True
-            await asyncio.sleep(_RETRY_SECONDS)
+            await self._clock.sleep(_RETRY_SECONDS)
 
     async def _ask(self, run: Run, choice: pb.LogChoice) -> AsyncGenerator[pb.LogsResponse]:
         question = LogsQuestion(id=attempt_message(run.id), choice=choice)
@@ -223,7 +230,10 @@ class _Reading:
             if identity(failure) in self._told or {lines.source, mark} & self._positions.keys():
                 continue
             self._told.add(identity(failure))
-            if choice.since_seconds and failure.finished_at < time.time() - choice.since_seconds:
+            if (
+                choice.since_seconds
+                and failure.finished_at < self._clock.now() - choice.since_seconds
+            ):
                 continue
             note = (
                 f"container {lines.container} of pod {lines.pod} (attempt {origin.attempt}, in "

@@ -1,11 +1,10 @@
 """Streams a backup to a client."""
 
-import time
-
 from hyperfed.v1 import backup_pb2 as pb
 from hyperfed.v1 import backup_pb2_grpc as pb_grpc
 from hyperfed_services.maintenance.archive import SECTIONS, Packer
 from hyperfed_services.rpc import Context
+from hyperfed_services.runtime.clock import Clock
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.cipher import Cipher
 from hyperfed_services.store.etcd import Etcd
@@ -13,7 +12,8 @@ from hyperfed_services.store.staging import snapshot
 
 
 class Backups(pb_grpc.BackupServiceServicer):
-    def __init__(self, etcd: Etcd, cipher: Cipher) -> None:
+    def __init__(self, etcd: Etcd, cipher: Cipher, clock: Clock) -> None:
+        self._clock = clock
         self._etcd, self._cipher = etcd, cipher
 
     async def Backup(  # type: ignore[override]  # grpc.aio also takes writes to the context
@@ -27,7 +27,7 @@ class Backups(pb_grpc.BackupServiceServicer):
 
     async def _send(self, revision: int, context: Context) -> None:
         packer = Packer(self._cipher)
-        await context.write(pb.BackupResponse(chunk=packer.header(revision, time.time())))
+        await context.write(pb.BackupResponse(chunk=packer.header(revision, self._clock.now())))
         for section in SECTIONS:
             async for entries in snapshot(self._etcd, fmt.key(section, ""), revision):
                 for entry in entries:

@@ -1,14 +1,13 @@
 """Gives etcd's space back: compaction anywhere, defragmentation only in the hub's own."""
 
-import asyncio
 import logging
-import time
 from collections import deque
 from contextlib import suppress
 
 from aetcd import rpc
 
 from hyperfed.errors import ExpiredError, UnavailableError
+from hyperfed_services.runtime.clock import Clock
 from hyperfed_services.store.etcd import Etcd
 
 log = logging.getLogger(__name__)
@@ -25,23 +24,23 @@ async def _compact(etcd: Etcd, revision: int) -> None:
         await etcd.call("kv", "Compact", request, _SLOW_SECONDS)
 
 
-async def compact_history(etcd: Etcd, seconds: float) -> None:
+async def compact_history(etcd: Etcd, seconds: float, clock: Clock) -> None:
     """Drop what was overwritten more than `seconds` ago."""
     marks: deque[tuple[float, int]] = deque()
     compacted = 0
     while True:
         with suppress(UnavailableError):
             revision, due = await etcd.revision(), compacted
-            marks.append((time.monotonic(), revision))
-            while marks and marks[0][0] <= time.monotonic() - seconds:
+            marks.append((clock.monotonic(), revision))
+            while marks and marks[0][0] <= clock.monotonic() - seconds:
                 due = marks.popleft()[1]
             if due > compacted:
                 await _compact(etcd, due)
                 compacted = due
-        await asyncio.sleep(max(seconds / 10, 0.1))
+        await clock.sleep(max(seconds / 10, 0.1))
 
 
-async def maintain_own_etcd(etcd: Etcd, quota: int) -> None:
+async def maintain_own_etcd(etcd: Etcd, quota: int, clock: Clock) -> None:
     """Needs no leader, since a full etcd can't elect one."""
     tried = 0
     while True:
@@ -58,7 +57,7 @@ async def maintain_own_etcd(etcd: Etcd, quota: int) -> None:
                 tried = 0
                 if unused > max(status.dbSizeInUse, _WORTH_DEFRAGMENTING):
                     await _defragment(etcd)
-        await asyncio.sleep(_CHECK_SECONDS)
+        await clock.sleep(_CHECK_SECONDS)
 
 
 async def _defragment(etcd: Etcd) -> None:

@@ -1,12 +1,11 @@
 """Keeps every private record under the present key, and clears a store whose keys are lost."""
 
-import asyncio
 import logging
-import time
 from collections.abc import Iterable, Iterator
 
 from hyperfed.errors import ConfigError, ExpiredError, UnavailableError
 from hyperfed_services.maintenance.archive import section_of
+from hyperfed_services.runtime.clock import Clock
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.cipher import (
     SECRETS,
@@ -18,7 +17,7 @@ from hyperfed_services.store.cipher import (
 )
 from hyperfed_services.store.etcd import Entry, Etcd, StoreFullError, Txn
 from hyperfed_services.store.format import Stored
-from hyperfed_services.store.mirror import Mirror
+from hyperfed_services.store.writer import StoreWriter
 
 log = logging.getLogger(__name__)
 _LOOK_SECONDS = 1
@@ -34,11 +33,11 @@ _OF_WORK = (
 )
 
 
-async def follow_keys(cipher: Cipher) -> None:
+async def follow_keys(cipher: Cipher, clock: Clock) -> None:
     """A faulty edit of the keys file stops no hub that runs."""
     logged = ""
     while True:
-        await asyncio.sleep(_LOOK_SECONDS)
+        await clock.sleep(_LOOK_SECONDS)
         try:
             cipher.reload()
             logged = ""
@@ -48,23 +47,23 @@ async def follow_keys(cipher: Cipher) -> None:
             logged = str(error)
 
 
-async def rewrite_records(etcd: Etcd, cipher: Cipher) -> None:
+async def rewrite_records(etcd: Etcd, cipher: Cipher, clock: Clock) -> None:
     """The mirror reads every record, so the cipher knows whether any needs this."""
     done_with, due = None, 0.0
     while True:
         id_, met = cipher.key_id, cipher.met
-        if id_ != done_with or (met - {id_} and time.monotonic() > due):
+        if id_ != done_with or (met - {id_} and clock.monotonic() > due):
             cipher.met = {id_}
             try:
-                count = await _sweep(etcd, cipher) if met - {id_} else 0
+                count = await _sweep(etcd, cipher, clock) if met - {id_} else 0
             except (UnavailableError, ExpiredError, StoreFullError):
                 cipher.met |= met
             else:
                 if count or id_ != done_with:
                     how = f"encrypted with the key {id_.hex()}" if id_ else "stored unencrypted"
                     log.info("all Secrets are %s, like the other records; rewrote %d", how, count)
-                done_with, due = id_, time.monotonic() + _SWEEP_SECONDS
-        await asyncio.sleep(_LOOK_SECONDS)
+                done_with, due = id_, clock.monotonic() + _SWEEP_SECONDS
+        await clock.sleep(_LOOK_SECONDS)
 
 
 def _transactions(entries: Iterable[Entry]) -> Iterator[Txn]:
@@ -79,7 +78,7 @@ def _transactions(entries: Iterable[Entry]) -> Iterator[Txn]:
         yield txn
 
 
-async def _sweep(etcd: Etcd, cipher: Cipher) -> int:
+async def _sweep(etcd: Etcd, cipher: Cipher, clock: Clock) -> int:
     count = 0
     async for entries, _ in etcd.pages(fmt.PREFIX, raw=True):
         stale = (
@@ -95,18 +94,18 @@ async def _sweep(etcd: Etcd, cipher: Cipher) -> int:
                 for key, value in txn.writes.items():
                     count += (await etcd.commit(Txn({key: value}, {key: txn.expect[key]}))).done
             size = sum(len(value or b"") for value in txn.writes.values())
-            await asyncio.sleep(size / _BYTES_PER_SECOND)
+            await clock.sleep(size / _BYTES_PER_SECOND)
     return count
 
 
-async def discard_unreadable(mirror: Mirror, cipher: Cipher) -> None:
+async def discard_unreadable(store: StoreWriter, cipher: Cipher) -> None:
     """For a store whose keys are lost.
 
     A job whose records are only partly there would be stopped or run again. So if one that it may
     need is lost, all jobs are forgotten, and those in the members run on as strays.
     """
     lost, work = list[Entry](), list[Entry]()
-    async for entries, _ in mirror.etcd.pages(fmt.PREFIX, raw=True):
+    async for entries, _ in store.etcd.pages(fmt.PREFIX, raw=True):
         for key, value, revision in entries:
             try:
                 # Refuses a newer format, before anything is deleted.
@@ -122,7 +121,7 @@ async def discard_unreadable(mirror: Mirror, cipher: Cipher) -> None:
     # What is lost goes last, so that no hub starts on the store if this is interrupted.
     lost.sort(key=lambda entry: not entry.key.startswith(_EXPENDABLE))
     for txn in _transactions([*work, *lost]):
-        if not (await mirror.audited(txn, mirror.etcd.commit(txn))).done:
+        if not (await store.audited(txn, store.etcd.commit(txn))).done:
             raise ConfigError("another hub is writing to this etcd; stop it before --replace-keys")
         for key in txn.writes:
             if section_of(key) == fmt.OBJECTS:

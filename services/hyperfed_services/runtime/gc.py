@@ -1,11 +1,13 @@
 """Gives freed memory back to the system, and keeps the garbage collector's pauses short."""
 
-import asyncio
 import ctypes
 import gc
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
+
+from hyperfed_services.runtime.clock import SYSTEM_CLOCK
 
 _LARGE_BYTES = 8 << 20
 _LARGE_BLOCKS = 1_000_000
@@ -20,7 +22,7 @@ def release_after(request_bytes: int) -> None:
     if large and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         # By then the answer has gone out, and gRPC has let go of the request.
         for delay in (0.5, 5):
-            asyncio.get_running_loop().call_later(delay, trim, 0)
+            SYSTEM_CLOCK.call_later(delay, partial(trim, 0))
 
 
 class HeapFreezer:

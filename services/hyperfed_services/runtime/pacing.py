@@ -4,6 +4,8 @@ import asyncio
 import time
 from weakref import WeakKeyDictionary
 
+from hyperfed_services.runtime.clock import Clock, Timer, yield_to_loop
+
 _BURST_RECORDS = 2
 _PAUSE_SECONDS = 0.04
 _HEARTBEATS_PER_SECOND = 60
@@ -26,12 +28,15 @@ def heartbeat_pause(clusters: int) -> float:
 class Wake(asyncio.Event):
     """What can wait sets it late, and so rides along with whatever comes meanwhile."""
 
-    _timer: asyncio.TimerHandle | None = None
+    def __init__(self, clock: Clock) -> None:
+        super().__init__()
+        self._clock = clock
+        self._timer: Timer | None = None
 
     def set_within(self, seconds: float) -> None:
         try:
             if not (self._timer or self.is_set()):
-                self._timer = asyncio.get_running_loop().call_later(seconds, self.set)
+                self._timer = self._clock.call_later(seconds, self.set)
         except RuntimeError:  # Without an event loop there is no later.
             self.set()
 
@@ -50,20 +55,20 @@ class _Turns:
 _TURNS = WeakKeyDictionary[asyncio.AbstractEventLoop, _Turns]()
 
 
-async def give_way() -> None:
+async def give_way(clock: Clock) -> None:
     """Comes before each piece of a long task, and lets calls and streams go first.
 
     gRPC takes one new call in each round of the event loop, and a call needs dozens of rounds. With
     a piece of work in every round, a fleet's agents would give up faster than they are answered.
     """
-    turns = _TURNS.setdefault(asyncio.get_running_loop(), _Turns())
+    turns = _TURNS.setdefault(asyncio.get_running_loop(), _Turns())  # noqa: TID251
     async with turns.lock:
-        await asyncio.sleep(0)
-        if time.monotonic() - turns.rested < _WORK_SECONDS:
+        await yield_to_loop()
+        if clock.monotonic() - turns.rested < _WORK_SECONDS:
             return
         for _ in range(_MOST_GAPS):
             used = time.thread_time()
-            await asyncio.sleep(_GAP_SECONDS)
+            await clock.sleep(_GAP_SECONDS)
             if time.thread_time() - used < _GAP_SECONDS / 4:
                 break
-        turns.rested = time.monotonic()
+        turns.rested = clock.monotonic()

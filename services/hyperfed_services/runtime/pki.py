@@ -14,6 +14,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from hyperfed.errors import ConfigError
 from hyperfed.files import write_private
+from hyperfed_services.runtime.clock import SYSTEM_CLOCK
 
 _LIFETIME = timedelta(days=3650)
 _CLOCK_SKEW = timedelta(days=1)
@@ -105,7 +106,8 @@ def _host(host: str) -> x509.GeneralName:
 def _builder(
     subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePrivateKey
 ) -> x509.CertificateBuilder:
-    now = datetime.now(UTC)
+    # TLS checks certificates against the real time.
+    now = datetime.fromtimestamp(SYSTEM_CLOCK.now(), UTC)
     return x509.CertificateBuilder(
         issuer,
         subject,

@@ -10,6 +10,7 @@ import filelock
 
 from hyperfed.errors import ConfigError, HyperfedError
 from hyperfed_services.maintenance.compaction import maintain_own_etcd
+from hyperfed_services.runtime.clock import Clock
 from hyperfed_services.settings import HubSettings
 from hyperfed_services.store.etcd import Etcd
 from hyperfed_services.store.own_etcd import OwnEtcd
@@ -31,7 +32,7 @@ def _locked(folder: Path) -> Iterator[None]:
 
 
 @asynccontextmanager
-async def open_store(settings: HubSettings) -> AsyncIterator[Etcd]:
+async def open_store(settings: HubSettings, clock: Clock) -> AsyncIterator[Etcd]:
     """A HyperfedError of any task in the block comes out by itself, and not in a group."""
     endpoints = settings.etcd.endpoints if settings.etcd else ()
     if settings.etcd and not endpoints:
@@ -44,12 +45,12 @@ async def open_store(settings: HubSettings) -> AsyncIterator[Etcd]:
         try:
             async with asyncio.TaskGroup() as tasks:
                 if settings.etcd:
-                    etcd = Etcd(settings.etcd)
+                    etcd = Etcd(settings.etcd, clock)
                     jobs = [etcd.probe()]
                 else:
-                    own = OwnEtcd(settings.data_dir / "etcd", settings.quota)
-                    etcd = Etcd(own.settings)
-                    jobs = [etcd.probe(), own.run(), maintain_own_etcd(etcd, settings.quota)]
+                    own = OwnEtcd(settings.data_dir / "etcd", clock, settings.quota)
+                    etcd = Etcd(own.settings, clock)
+                    jobs = [etcd.probe(), own.run(), maintain_own_etcd(etcd, settings.quota, clock)]
                 running = [tasks.create_task(job, name="etcd") for job in jobs]
                 try:
                     yield etcd

@@ -1,28 +1,52 @@
-"""The port on which a hub serves gRPC."""
+"""The hub's gRPC server: its port, its certificate, and the health and reflection services."""
 
 import logging
 import socket
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import TypeVar
 
 import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
 
 from hyperfed.errors import ConfigError
-from hyperfed.transport import SERVER_NAME, host_of
+from hyperfed.transport import MAX_MESSAGE_BYTES, SERVER_NAME, host_of
 from hyperfed_services.access.credentials import Keys
 from hyperfed_services.runtime.pki import LOOPBACK
 from hyperfed_services.settings import HubSettings
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_SERVER_OPTIONS = (
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    ("grpc.http2.min_ping_interval_without_data_ms", 500),
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.keepalive_time_ms", 60_000),
+    # A fixed window bounds what a caller can make the hub buffer before its token is checked.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 4 << 20),
+    # Or a second hub could share the port, and get half of the calls.
+    ("grpc.so_reuseport", 0),
+)
 
 
 class Listener:
-    """It is checked at once, but opened only by `serve`, unless the system is to pick its number.
+    """The port is checked at once, but opened only by `serving`, unless the system picks it.
 
     Agents would queue at a port that isn't served yet, and give up just as their turn comes.
     """
 
-    def __init__(self, server: grpc.aio.Server, settings: HubSettings, keys: Keys) -> None:
-        self._server, self._listen = server, settings.listen
+    def __init__(
+        self, settings: HubSettings, keys: Keys, interceptors: Sequence[grpc.aio.ServerInterceptor]
+    ) -> None:
+        self._server = grpc.aio.server(interceptors=interceptors, options=_SERVER_OPTIONS)
+        self._listen, self._health, self._names = (
+            settings.listen,
+            health.aio.HealthServicer(),
+            list[str](),
+        )
         host, _, digits = settings.listen.rpartition(":")
         self._tls = _credentials(settings, keys, host.strip("[]"))
         self._fixed = int(digits)
@@ -33,10 +57,29 @@ class Listener:
         self.address = settings.advertise or f"{dialled}:{number}"
         """What others dial."""
 
-    async def serve(self) -> None:
+    def add(self, add_to_server: Callable[[T, grpc.aio.Server], None], servicer: T) -> None:
+        """Takes one of the generated `add_NAMEServicer_to_server` functions."""
+        add_to_server(servicer, self._server)
+        name = add_to_server.__name__.removeprefix("add_").removesuffix("Servicer_to_server")
+        self._names.append(f"hyperfed.v1.{name}")
+
+    @asynccontextmanager
+    async def serving(self) -> AsyncIterator[None]:
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        names = *self._names, health.SERVICE_NAME, reflection.SERVICE_NAME
+        reflection.enable_server_reflection(names, self._server)
         if self._fixed:
             self._open()
         await self._server.start()
+        try:
+            yield
+        finally:
+            await self._server.stop(None)
+
+    async def set_health(self, healthy: bool) -> None:
+        statuses = health_pb2.HealthCheckResponse
+        for name in ("", *self._names):
+            await self._health.set(name, statuses.SERVING if healthy else statuses.NOT_SERVING)
 
     def _open(self) -> int:
         try:

@@ -1,7 +1,5 @@
 """Puts a backup into a store on which no hub leads."""
 
-import asyncio
-import time
 import zlib
 from collections.abc import Mapping
 from itertools import chain, filterfalse
@@ -16,13 +14,13 @@ from hyperfed_services.maintenance.restore_plan import (
     restored_records,
     unconfirmed_clusters,
 )
+from hyperfed_services.runtime.clock import SYSTEM_CLOCK, Clock
 from hyperfed_services.server.data_dir import open_store
 from hyperfed_services.settings import HubSettings
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.cipher import Cipher, is_encrypted
-from hyperfed_services.store.etcd import Etcd, StoreFullError, Txn
+from hyperfed_services.store.etcd import RETRY_SECONDS, Etcd, StoreFullError, Txn
 from hyperfed_services.store.leadership import LEASE_SECONDS, leader_key
-from hyperfed_services.store.mirror import RETRY_SECONDS
 from hyperfed_services.store.seal import RESTORED, RESTORING, SEAL
 
 _START_SECONDS = 30
@@ -32,7 +30,9 @@ _LEADERS = [leader_key(role) for role in fmt.ROLES]
 _STOP_HUBS = "a hub is leading on this etcd; stop every hub first. Nothing was changed"
 
 
-async def restore(file: Path, settings: HubSettings, *, force: bool = False) -> int:
+async def restore(
+    file: Path, settings: HubSettings, *, force: bool = False, clock: Clock = SYSTEM_CLOCK
+) -> int:
     """Returns the number of objects restored."""
     with file.open("rb") as lines:
         header, cipher = next(lines, b""), None
@@ -43,16 +43,16 @@ async def restore(file: Path, settings: HubSettings, *, force: bool = False) -> 
     try:
         records = restored_records(backup)
         raised_serials(backup, backup)
-        tokens = held_tokens(backup, time.time())
+        tokens = held_tokens(backup, clock.now())
     except (ValueError, TypeError, KeyError, zlib.error):
         raise InvalidError(
             "the backup has a record that can't be read; nothing was changed"
         ) from None
-    async with open_store(settings) as etcd:
-        await _await_etcd(etcd)
+    async with open_store(settings, clock) as etcd:
+        await _await_etcd(etcd, clock)
         # The lock on the data folder already shows that no hub runs on its own etcd.
         if settings.etcd:
-            await _await_no_leader(etcd)
+            await _await_no_leader(etcd, clock)
         entries, _ = await etcd.read(fmt.PREFIX)
         current = {entry.key: entry.value for entry in entries if entry.value}
         for value in filterfalse(is_encrypted, current.values()):
@@ -65,31 +65,31 @@ async def restore(file: Path, settings: HubSettings, *, force: bool = False) -> 
         records |= raised_serials(backup, {e.key: e.value for e in serials if e.value})
         records |= {key: tokens[key] for key in tokens.keys() - current.keys()}
         records |= unconfirmed_clusters(records, current)
-        records[RESTORED] = fmt.encode({"restoredAt": timestamp(time.time())})
+        records[RESTORED] = fmt.encode({"restoredAt": timestamp(clock.now())})
         etcd.cipher = cipher
-        await _replace(etcd, records, fence, patience=0 if settings.etcd else _ROOM_SECONDS)
+        await _replace(etcd, records, fence, 0 if settings.etcd else _ROOM_SECONDS, clock)
     return sum(section_of(key) == fmt.OBJECTS for key in records)
 
 
-async def _await_etcd(etcd: Etcd) -> None:
-    deadline = time.monotonic() + _START_SECONDS
+async def _await_etcd(etcd: Etcd, clock: Clock) -> None:
+    deadline = clock.monotonic() + _START_SECONDS
     while True:
         try:
             await etcd.revision()
             return
         except UnavailableError:
-            if time.monotonic() > deadline:
+            if clock.monotonic() > deadline:
                 raise
-            await asyncio.sleep(RETRY_SECONDS)
+            await clock.sleep(RETRY_SECONDS)
 
 
-async def _await_no_leader(etcd: Etcd) -> None:
+async def _await_no_leader(etcd: Etcd, clock: Clock) -> None:
     """A hub that was killed leaves its key until the lease runs out."""
-    deadline = time.monotonic() + LEASE_SECONDS + 2
+    deadline = clock.monotonic() + LEASE_SECONDS + 2
     while any([(await etcd.get(key)).value for key in _LEADERS]):
-        if time.monotonic() > deadline:
+        if clock.monotonic() > deadline:
             raise ConflictError(_STOP_HUBS)
-        await asyncio.sleep(RETRY_SECONDS)
+        await clock.sleep(RETRY_SECONDS)
 
 
 async def _begin(etcd: Etcd, *, exclusive: bool) -> int:
@@ -105,7 +105,9 @@ async def _begin(etcd: Etcd, *, exclusive: bool) -> int:
     return revision
 
 
-async def _replace(etcd: Etcd, records: Mapping[str, bytes], fence: int, patience: float) -> None:
+async def _replace(
+    etcd: Etcd, records: Mapping[str, bytes], fence: int, patience: float, clock: Clock
+) -> None:
     for section in (fmt.STAGED, fmt.BATCHES):
         await etcd.delete(fmt.key(section, ""), prefix=True)
     # Credentials and tokens stay, so that not even an interrupted restore undoes a revocation.
@@ -118,18 +120,18 @@ async def _replace(etcd: Etcd, records: Mapping[str, bytes], fence: int, patienc
         txns[-1].writes[key] = value
     for txn in txns:
         txn.expect[SEAL] = fence
-        if not await _commit(etcd, txn, time.monotonic() + patience):
+        if not await _commit(etcd, txn, clock.monotonic() + patience, clock):
             raise ConflictError("another restore has begun on this store")
 
 
-async def _commit(etcd: Etcd, txn: Txn, deadline: float) -> bool:
+async def _commit(etcd: Etcd, txn: Txn, deadline: float, clock: Clock) -> bool:
     while True:
         try:
             return (await etcd.commit(txn)).done
         except StoreFullError:
-            if time.monotonic() > deadline:
+            if clock.monotonic() > deadline:
                 raise StoreFullError(
                     "etcd is full, so the restore has not finished, and hubs refuse this store. "
                     "Raise its quota, or compact and defragment it, and restore again"
                 ) from None
-            await asyncio.sleep(RETRY_SECONDS)
+            await clock.sleep(RETRY_SECONDS)

@@ -7,15 +7,16 @@ conditional on one goes through, since the object's own key may not say what the
 import asyncio
 import logging
 import secrets
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from itertools import chain
-from typing import TYPE_CHECKING
+from typing import Any
 
 from hyperfed.errors import UnavailableError
+from hyperfed_services.runtime.clock import Clock
 from hyperfed_services.store import format as fmt
-from hyperfed_services.store.etcd import Result, StoreFullError, Txn
+from hyperfed_services.store.etcd import Etcd, Result, StoreFullError, Txn
 from hyperfed_services.store.staging import (
     COMMITTED,
     DELETION,
@@ -25,9 +26,7 @@ from hyperfed_services.store.staging import (
     marker_key,
     staged_key,
 )
-
-if TYPE_CHECKING:
-    from hyperfed_services.store.mirror import Mirror
+from hyperfed_services.store.watch_cache import WatchCache
 
 log = logging.getLogger(__name__)
 
@@ -41,8 +40,15 @@ _LOST = Result(False, 0)
 
 
 class Batches:
-    def __init__(self, mirror: "Mirror") -> None:
-        self._mirror = mirror
+    def __init__(
+        self,
+        etcd: Etcd,
+        cache: WatchCache,
+        audited: Callable[[Txn, Awaitable[Any]], Awaitable[Any]],
+        clock: Clock,
+    ) -> None:
+        self._clock = clock
+        self._etcd, self._cache, self._audited = etcd, cache, audited
         self._process = secrets.token_hex(6)
         """What the ids of this process's batches begin with."""
         self._opened = 0
@@ -56,21 +62,21 @@ class Batches:
         keys = chain(txn.writes, txn.expect)
         if any(key == _GUARD or key.startswith(_OBJECTS) for key in keys):
             return await self._in_turn(txn)
-        return await self._mirror.etcd.commit(txn)
+        return await self._etcd.commit(txn)
 
     async def _in_turn(self, txn: Txn) -> Result:
-        mirror, txn = self._mirror, replace(txn, quiet=txn.quiet | {MARKERS: 0})
+        cache, txn = self._cache, replace(txn, quiet=txn.quiet | {MARKERS: 0})
         while True:
             await self.settle()
-            result = await mirror.etcd.commit(txn)
+            result = await self._etcd.commit(txn)
             if not result.done:
-                await mirror.reach(result.revision)
-            if result.done or not mirror.staging.batches:
+                await cache.reach(result.revision)
+            if result.done or not cache.staging.batches:
                 return result
 
     @asynccontextmanager
     async def open(self, thinking: float = 0) -> AsyncIterator[str]:
-        """The id of a new batch. In the block the mirror is current, and no object changes.
+        """The id of a new batch. In the block the cache is current, and no object changes.
 
         `thinking` is for how many seconds the block may compute without a pause.
         """
@@ -80,8 +86,8 @@ class Batches:
         self._writing.add(id_)
         try:
             while not (result := await self._in_turn(Txn({marker_key(id_, OPEN): marker}))).done:
-                await self._mirror.sync()
-            await self._mirror.reach(result.revision)
+                await self._cache.sync()
+            await self._cache.reach(result.revision)
             yield id_
         finally:
             self._writing.discard(id_)
@@ -91,14 +97,14 @@ class Batches:
                     await self._close(id_)
 
     async def commit(self, id_: str, txn: Txn) -> Result:
-        """Like `Mirror.commit`, for any number of objects.
+        """Like `StoreWriter.commit`, for any number of objects.
 
-        Conditions other than guards are checked in the mirror. So they must be on objects, or on
+        Conditions other than guards are checked in the cache. So they must be on objects, or on
         keys whose writers are conditional on an object, as those of placements are.
         """
-        mirror = self._mirror
-        batch = mirror.staging.batches.get(id_)
-        if not (batch and batch.opened and mirror.shows(txn.expect)):
+        cache = self._cache
+        batch = cache.staging.batches.get(id_)
+        if not (batch and batch.opened and cache.listers.shows(txn.expect)):
             return _LOST
         held = {marker_key(id_, OPEN): batch.opened}
         for part in _staged(id_, txn):
@@ -108,14 +114,14 @@ class Batches:
         last = Txn({key: v for key, v in txn.writes.items() if not key.startswith(_OBJECTS)})
         last.writes |= {marker_key(id_, OPEN): None, marker_key(id_, COMMITTED): fmt.encode({})}
         last.expect = held | {key: at for key, at in txn.expect.items() if key == _GUARD}
-        result: Result = await mirror.audited(txn, mirror.etcd.commit(last))
-        await mirror.reach(result.revision)
+        result: Result = await self._audited(txn, self._etcd.commit(last))
+        await cache.reach(result.revision)
         return result
 
     async def _write(self, txn: Txn) -> Result:
-        with self._mirror.awaiting(txn):
-            result = await self._mirror.etcd.commit(txn)
-            await self._mirror.reach(result.revision)
+        with self._cache.awaiting(txn):
+            result = await self._etcd.commit(txn)
+            await self._cache.reach(result.revision)
         return result
 
     async def finish_abandoned(self) -> None:
@@ -123,13 +129,13 @@ class Batches:
         while True:
             with suppress(UnavailableError, StoreFullError):
                 await self.settle()
-            await asyncio.sleep(_LOOK_SECONDS)
+            await self._clock.sleep(_LOOK_SECONDS)
 
     async def settle(self) -> None:
         """Wait until there is no batch. Raises StoreFullError if one has no room to finish."""
-        mirror = self._mirror
-        while batches := mirror.staging.batches:
-            now, before = asyncio.get_running_loop().time(), self._progress
+        cache = self._cache
+        while batches := cache.staging.batches:
+            now, before = self._clock.monotonic(), self._progress
             self._progress = {
                 id_: before[id_] if before.get(id_, (0,))[0] == b.changed else (b.changed, now)
                 for id_, b in batches.items()
@@ -138,7 +144,7 @@ class Batches:
             for id_ in left:
                 await self._close(id_)
             if not left:
-                await mirror.next_change(_LOOK_SECONDS)
+                await cache.next_change(_LOOK_SECONDS)
 
     def _is_left(self, id_: str, batch: Batch, now: float) -> bool:
         if id_.startswith(self._process):
@@ -148,11 +154,11 @@ class Batches:
 
     async def _close(self, id_: str) -> None:
         """Each step is safe at any time, and beside another hub that takes the same steps."""
-        mirror, etcd = self._mirror, self._mirror.etcd
+        cache, etcd = self._cache, self._etcd
         async with self._lock:
-            while batch := mirror.staging.batches.get(id_):
+            while batch := cache.staging.batches.get(id_):
                 if batch.opened:
-                    # If the commit has come first, the mirror shows that next.
+                    # If the commit has come first, the cache shows that next.
                     await etcd.delete(marker_key(id_, OPEN))
                 elif not batch.committed:
                     log.info("clearing %d objects of a write that was given up", len(batch.values))
@@ -161,7 +167,7 @@ class Batches:
                     await etcd.delete(marker_key(id_, COMMITTED))
                 elif await self._move_some(id_, batch):
                     continue
-                await mirror.sync()
+                await cache.sync()
 
     async def _move_some(self, id_: str, batch: Batch) -> bool:
         txn = Txn()
@@ -180,14 +186,14 @@ class Batches:
             key = next((key for key, value in batch.values.items() if not value.encoded), "")
             if not key:
                 raise
-            if (await self._mirror.etcd.get(staged_key(id_, key))).value:
+            if (await self._etcd.get(staged_key(id_, key))).value:
                 await self.erase(key)
             return False
 
     async def erase(self, key: str) -> None:
         """Delete an object without conditions, which is all that a full etcd takes."""
-        etcd = self._mirror.etcd
-        staged = [id_ for id_, b in self._mirror.staging.batches.items() if b.committed]
+        etcd = self._etcd
+        staged = [id_ for id_, b in self._cache.staging.batches.items() if b.committed]
         # In this order, or the value from before the batch would show again.
         await etcd.delete(key)
         for id_ in staged:

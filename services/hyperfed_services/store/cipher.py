@@ -9,7 +9,6 @@ import hashlib
 import hmac
 import math
 import os
-import time
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from hyperfed.errors import ConfigError
 from hyperfed.registry import CLUSTER, SECRET
+from hyperfed_services.runtime.clock import SYSTEM_CLOCK, Clock
 from hyperfed_services.store import format as fmt
 
 KEYS_FILE = "store.keys"
@@ -95,8 +95,10 @@ class Cipher:
     With `plain` it still decrypts, but stores records as they are.
     """
 
-    def __init__(self, folder: Path, root: bytes, *, plain: bool = False) -> None:
-        self._path, self._plain = folder / KEYS_FILE, plain
+    def __init__(
+        self, folder: Path, root: bytes, *, plain: bool = False, clock: Clock = SYSTEM_CLOCK
+    ) -> None:
+        self._path, self._plain, self._clock = folder / KEYS_FILE, plain, clock
         self._first = hmac.digest(root, b"secrets in the store", "sha256")
         # No key is forgotten while we run: a resumed watch reads old revisions.
         self._known: dict[bytes, AESGCM] = {}
@@ -131,7 +133,7 @@ class Cipher:
 
     def _due(self) -> bytes:
         """The id of the last key in the file whose time has come."""
-        now = time.time()
+        now = self._clock.now()
         return [id_ for start, id_ in self._schedule if start <= now][-1]
 
     def is_current(self, value: bytes) -> bool:

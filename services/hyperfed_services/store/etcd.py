@@ -3,7 +3,6 @@
 import asyncio
 import re
 import ssl
-import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -15,11 +14,14 @@ from aetcd import rpc
 
 from hyperfed.errors import ConfigError, ExpiredError, HyperfedError, UnavailableError
 from hyperfed.transport import CHANNEL_OPTIONS
+from hyperfed_services.runtime.clock import SYSTEM_CLOCK, Clock, yield_to_loop
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.cipher import Cipher
 
 T = TypeVar("T")
 
+RETRY_SECONDS = 0.2
+"""The pause before a call that etcd failed is tried again."""
 MAX_OPERATIONS = 128
 MAX_BYTES = 1400 << 10
 """What one transaction may hold under etcd's default limits, less a margin."""
@@ -109,7 +111,7 @@ async def ahead(items: AsyncIterator[T]) -> AsyncGenerator[T]:
         while (item := await coming) is not None:
             coming = asyncio.ensure_future(anext(items, None))
             for _ in range(_ROUNDS_TO_SEND):
-                await asyncio.sleep(0)
+                await yield_to_loop()
             yield item
     finally:
         coming.cancel()
@@ -164,9 +166,10 @@ class _Endpoint:
 class Etcd:
     """A call that fails raises UnavailableError, and the next one tries the next endpoint."""
 
-    def __init__(self, settings: EtcdSettings) -> None:
+    def __init__(self, settings: EtcdSettings, clock: Clock = SYSTEM_CLOCK) -> None:
+        self._clock = clock
         self._endpoints = [_Endpoint(address, settings) for address in settings.endpoints]
-        self.answered = time.monotonic()
+        self.answered = clock.monotonic()
         """When a read or write last went through, which takes a member that has a quorum."""
         self.cipher: Cipher | None = None
         """Values pass through it both ways. Without one, they go as they are."""
@@ -229,7 +232,7 @@ class Etcd:
         with self._running(endpoint, call):
             response = await call
         if service == "kv":
-            self.answered = time.monotonic()
+            self.answered = self._clock.monotonic()
         return response
 
     async def probe(self) -> None:
@@ -241,11 +244,11 @@ class Etcd:
             for abandoned in self._endpoints[1:]:
                 for call in list(abandoned.calls):
                     call.cancel()
-            await asyncio.sleep(max(_PROBE_PAUSE - self.silence, _PROBE_PAUSE / 5))
+            await self._clock.sleep(max(_PROBE_PAUSE - self.silence, _PROBE_PAUSE / 5))
 
     @property
     def silence(self) -> float:
-        return time.monotonic() - self.answered
+        return self._clock.monotonic() - self.answered
 
     async def revision(self, seconds: float = _CALL_SECONDS) -> int:
         """No write that was acknowledged before this call has a higher one."""
@@ -263,7 +266,9 @@ class Etcd:
 
     async def _read_next(self) -> int:
         if self._last_read and not self._last_read.done():
-            await asyncio.wait([self._last_read], timeout=_SHARE_SECONDS)
+            with suppress(TimeoutError):
+                async with self._clock.timeout(_SHARE_SECONDS):
+                    await asyncio.wait([self._last_read])
         self._last_read, self._next_read = self._next_read, None
         return await self.revision()
 

@@ -4,14 +4,14 @@ import asyncio
 import contextlib
 import logging
 import secrets
-import time
 from dataclasses import replace
 
 from hyperfed.errors import HyperfedError, UnavailableError
+from hyperfed_services.runtime.clock import Clock
 from hyperfed_services.store import format as fmt
-from hyperfed_services.store.etcd import StoreFullError, Txn
-from hyperfed_services.store.mirror import RETRY_SECONDS, Mirror
+from hyperfed_services.store.etcd import RETRY_SECONDS, StoreFullError, Txn
 from hyperfed_services.store.seal import SEAL
+from hyperfed_services.store.writer import StoreWriter
 
 log = logging.getLogger(__name__)
 LEASE_SECONDS = 4
@@ -32,8 +32,16 @@ class DeposedError(HyperfedError):
 class Leadership:
     """One term in one role. It outlasts a lapse of its lease if nobody else led meanwhile."""
 
-    def __init__(self, mirror: Mirror, role: str, identity: str, address: str) -> None:
-        self._mirror, self._etcd, self._identity = mirror, mirror.etcd, identity
+    def __init__(
+        self, store: StoreWriter, role: str, identity: str, address: str, clock: Clock
+    ) -> None:
+        self._clock = clock
+        self._store, self._listers, self._etcd, self._identity = (
+            store,
+            store.listers,
+            store.etcd,
+            identity,
+        )
         self._key, self._term_key = leader_key(role), fmt.key(fmt.GUARDS, fmt.TERM, role)
         self.term = secrets.token_hex(8)
         self._value = fmt.encode({"holder": identity, "address": address, "term": self.term})
@@ -49,11 +57,11 @@ class Leadership:
     def certain(self) -> bool:
         """Whether the lease can't have run out. The wall clock also counts a suspended machine."""
         monotonic, wall = self._confirmed
-        return max(time.monotonic() - monotonic, time.time() - wall) < _CERTAIN_SECONDS
+        return max(self._clock.monotonic() - monotonic, self._clock.now() - wall) < _CERTAIN_SECONDS
 
     async def until_certain(self) -> None:
         while not self.certain:
-            await asyncio.sleep(RETRY_SECONDS / 4)
+            await self._clock.sleep(RETRY_SECONDS / 4)
 
     def _confirm(self, asked: tuple[float, float]) -> None:
         self.lapses += not self.certain
@@ -69,15 +77,15 @@ class Leadership:
         return await self._claim({self._key: entry.revision})
 
     async def _claim(self, expect: dict[str, int]) -> bool:
-        asked = time.monotonic(), time.time()
+        asked = self._clock.monotonic(), self._clock.now()
         if not (self._lease and await self._etcd.keep_alive(self._lease)):
             self._lease = await self._etcd.grant(LEASE_SECONDS)
         txn = Txn(
             dict.fromkeys((self._key, self._term_key), self._value),
-            expect | {SEAL: self._mirror.revision_of(SEAL)},
+            expect | {SEAL: self._listers.revision_of(SEAL)},
             leases={self._key: self._lease},
         )
-        result = await self._mirror.commit(txn)
+        result = await self._store.commit(txn)
         if result.done:
             self._fence, self._held = result.revision, self._lease
             self._confirm(asked)
@@ -98,43 +106,43 @@ class Leadership:
                     if await self._claim({self._term_key: await self._own_term()}):
                         return
                 except UnavailableError:
-                    await asyncio.sleep(RETRY_SECONDS)
+                    await self._clock.sleep(RETRY_SECONDS)
                 except StoreFullError:
-                    await asyncio.sleep(_FULL_SECONDS)
+                    await self._clock.sleep(_FULL_SECONDS)
 
     async def keep(self) -> None:
         """Runs until another hub has taken over, and then raises DeposedError."""
         while True:
-            asked, lease = (time.monotonic(), time.time()), self._held
+            asked, lease = (self._clock.monotonic(), self._clock.now()), self._held
             try:
                 alive = await self._etcd.keep_alive(lease)
                 # An etcd member that has lost its quorum may still renew a lease, but not read.
                 named = (await self._etcd.get(self._key)).value == self._value
             except UnavailableError:
-                await asyncio.sleep(RETRY_SECONDS / 2)
+                await self._clock.sleep(RETRY_SECONDS / 2)
                 continue
             if alive and named:
                 self._confirm(asked)
             elif not self._lock.locked():
                 await self.renew()
-            await asyncio.sleep(_KEEP_SECONDS)
+            await self._clock.sleep(_KEEP_SECONDS)
 
     async def commit(self, txn: Txn) -> bool:
         """False if the writes didn't happen or may have. The mirror then shows which."""
         fenced = replace(txn, expect=txn.expect | {self._key: self._fence})
         try:
-            if (await self._mirror.commit(fenced)).done:
+            if (await self._store.commit(fenced)).done:
                 return True
         except (UnavailableError, StoreFullError) as error:
             log.warning("a write failed: %s", error)
-            await asyncio.sleep(RETRY_SECONDS)
+            await self._clock.sleep(RETRY_SECONDS)
         await self.renew()
         return False
 
     async def resign(self) -> None:
         self._confirmed = 0.0, 0.0
         with contextlib.suppress(UnavailableError, TimeoutError):
-            async with asyncio.timeout(1):
+            async with self._clock.timeout(1):
                 # Revoking a lease that has run out is an error, which would pass for a bad member.
                 if self._lease and await self._etcd.keep_alive(self._lease):
                     await self._etcd.revoke(self._lease)

@@ -1,7 +1,6 @@
 """Counts, times and traces gRPC calls."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from typing import Any
@@ -11,24 +10,28 @@ import grpc
 from hyperfed.telemetry import metrics, tracing
 from hyperfed_services.access.rules import RULES, Gate
 from hyperfed_services.rpc import Context, shape_of
+from hyperfed_services.runtime.clock import Clock
 
 _CALLS = metrics.Counter("hyperfed_calls", "gRPC calls that have ended")
 _DURATION = metrics.Histogram("hyperfed_call_duration_seconds", "Time to answer a unary call")
 _OUR_FAULTS = (grpc.StatusCode.INTERNAL, grpc.StatusCode.UNAVAILABLE)
 
 
-def call_observers() -> list[grpc.aio.ServerInterceptor]:
+def call_observers(clock: Clock) -> list[grpc.aio.ServerInterceptor]:
     """They go before the guard, so as to see its refusals."""
-    return [_Observer()] if metrics.enabled() or tracing.enabled() else []
+    return [_Observer(clock)] if metrics.enabled() or tracing.enabled() else []
 
 
 class _Observer(grpc.aio.ServerInterceptor):
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+
     async def intercept_service(
         self,
         continuation: Callable[[grpc.HandlerCallDetails], Awaitable[Any]],
         handler_call_details: grpc.HandlerCallDetails,
     ) -> Any:
-        started, path = time.monotonic(), handler_call_details.method
+        started, path = self._clock.monotonic(), handler_call_details.method
         handler, rule = await continuation(handler_call_details), RULES.get(path)
         if handler is None or rule is None:
             return handler
@@ -54,6 +57,6 @@ class _Observer(grpc.aio.ServerInterceptor):
                     tracing.annotate({"rpc.response.status_code": code.name}, failure)
                     _CALLS.add(method=method, code=code.name)
                     if unary:
-                        _DURATION.record(time.monotonic() - started, method=method)
+                        _DURATION.record(self._clock.monotonic() - started, method=method)
 
         return handler._replace(**{shape: call})

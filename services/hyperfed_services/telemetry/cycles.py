@@ -1,6 +1,5 @@
 """Measures and traces the controller's cycles, at a cost that follows what each one changed."""
 
-import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,8 +8,9 @@ from itertools import islice
 from hyperfed.telemetry import metrics, tracing
 from hyperfed_hub.model.records import Child, Placement, Stage
 from hyperfed_hub.scheduler.scheduler import Change, Scheduler
+from hyperfed_services.runtime.clock import Clock
 from hyperfed_services.store.format import Stored
-from hyperfed_services.store.mirror import Mirror
+from hyperfed_services.store.listers import Listers
 
 _CYCLE = metrics.Histogram("hyperfed_cycle_duration_seconds", "Time to decide in one cycle")
 _LATENCY = metrics.Histogram(
@@ -24,8 +24,9 @@ _FINISHED = metrics.Counter("hyperfed_workloads_finished", "Workloads that have 
 
 
 class CycleObserver:
-    def __init__(self, mirror: Mirror, scheduler: Scheduler) -> None:
-        self._mirror, self._scheduler = mirror, scheduler
+    def __init__(self, listers: Listers, scheduler: Scheduler, clock: Clock) -> None:
+        self._clock = clock
+        self._listers, self._scheduler = listers, scheduler
         self.waiting_since: dict[str, float] = {}
         """For each workload that the scheduler has in a queue."""
         self.recycles: Counter[str] = Counter()
@@ -35,9 +36,9 @@ class CycleObserver:
 
     def decide(self, now: float) -> tuple[list[Change], set[str]]:
         """The scheduler's changes, and every workload that it has looked at."""
-        seen, started = set(self._scheduler.state.events.workloads), time.monotonic()
+        seen, started = set(self._scheduler.state.events.workloads), self._clock.monotonic()
         changes = self._scheduler.decide(now)
-        _CYCLE.record(time.monotonic() - started)
+        _CYCLE.record(self._clock.monotonic() - started)
         return changes, seen | {change.uid for change in changes}
 
     def catch_up(self, now: float, most: int) -> tuple[list[Change], set[str]]:
@@ -52,12 +53,12 @@ class CycleObserver:
     @contextmanager
     def storing(self, uids: set[str], now: float) -> Iterator[None]:
         """It judges by the store, so a decision whose write failed doesn't count."""
-        mirror = self._mirror
-        before = {uid: mirror.placements.get(uid) for uid in uids}
+        listers = self._listers
+        before = {uid: listers.placements.get(uid) for uid in uids}
         yield
         for uid, old in before.items():
             since = self.waiting_since.pop(uid, None)
-            if stored := mirror.workloads.get(uid):
+            if stored := listers.workloads.get(uid):
                 self._follow(stored, old, since, now)
             else:
                 self._dormant.discard(uid)
@@ -66,12 +67,14 @@ class CycleObserver:
     def _follow(
         self, stored: Stored, old: Placement | None, queued: float | None, now: float
     ) -> None:
-        uid, new = stored.uid, self._mirror.placements.get(stored.uid)
+        uid, new = stored.uid, self._listers.placements.get(stored.uid)
         since = queued or self._arrival(stored, old, now)
         if new and new is not old:
             self._count(old, new)
             if placed := _newly_placed(old, new):
-                _note_placement(stored, placed, since, now if queued or self._first else None)
+                _note_placement(
+                    stored, placed, since, now if queued or self._first else None, self._clock
+                )
                 since = now
         self._dormant.discard(uid)
         # If the write failed, it is about to be queued again.
@@ -108,10 +111,12 @@ def _newly_placed(old: Placement | None, new: Placement) -> list[Child]:
     return [c for c in new.children.values() if c.placed and (c.key, c.attempt) not in held]
 
 
-def _note_placement(stored: Stored, placed: list[Child], since: float, turn: float | None) -> None:
+def _note_placement(
+    stored: Stored, placed: list[Child], since: float, turn: float | None, clock: Clock
+) -> None:
     """`turn` is the start of the cycle, or None for work that was placed at first sight."""
     assert stored.workload
-    queue, done, start = stored.workload.queue, time.time(), turn or since
+    queue, done, start = stored.workload.queue, clock.now(), turn or since
     _WAIT.record(start - since, queue=queue)
     _LATENCY.record(done - start)
     if stored.trace:

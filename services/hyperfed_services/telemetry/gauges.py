@@ -1,6 +1,5 @@
 """Figures that are worked out for each scrape. Only the leading controller gives the fleet's."""
 
-import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
@@ -10,17 +9,19 @@ from hyperfed.telemetry import metrics
 from hyperfed.telemetry.metrics import Reading
 from hyperfed_services.controllers.controller import Controller
 from hyperfed_services.election.leader_service import LeaderService
+from hyperfed_services.runtime.clock import Clock
 from hyperfed_services.store import format as fmt
-from hyperfed_services.store.mirror import Mirror
+from hyperfed_services.store.listers import Listers
 
 Readings = Iterator[Reading]
 
 
 def offer_gauges(
-    mirror: Mirror,
+    listers: Listers,
     leader_service: LeaderService,
     services: Iterable[str],
     obstacle: Callable[[], str],
+    clock: Clock,
 ) -> None:
     roles = [role for role in fmt.ROLES if role in services]
 
@@ -49,10 +50,14 @@ def offer_gauges(
         ("cluster_nodes", "Nodes of a cluster", partial(_nodes, "total")),
         ("cluster_ready_nodes", "Nodes that are ready and schedulable", partial(_nodes, "ready")),
         ("queue_depth", "Workloads that wait in a queue", _depths),
-        ("queue_oldest_wait_seconds", "The longest present wait in a queue", _oldest_waits),
+        (
+            "queue_oldest_wait_seconds",
+            "The longest present wait in a queue",
+            partial(_oldest_waits, clock),
+        ),
         ("queue_used_gpus", "Accelerators charged to a queue", _used),
         ("queue_quota_gpus", "Accelerators that a queue may use", _quotas),
-        ("workloads", "Stored workloads", partial(_phases, mirror)),
+        ("workloads", "Stored workloads", partial(_phases, listers)),
     ]
     for name, description, read in fleet:
         metrics.gauge(f"hyperfed_{name}", description, partial(if_leading, read))
@@ -105,9 +110,9 @@ def _depths(controller: Controller) -> Readings:
         yield depth, {"queue": queue}
 
 
-def _oldest_waits(controller: Controller) -> Readings:
+def _oldest_waits(clock: Clock, controller: Controller) -> Readings:
     assert controller.observer
-    waits, waiting, now = _queues(controller), controller.scheduler.waiting, time.time()
+    waits, waiting, now = _queues(controller), controller.scheduler.waiting, clock.now()
     for uid, since in controller.observer.waiting_since.items():
         if entries := waiting.get(uid):
             waits[entries[0].queue] = max(waits.get(entries[0].queue, 0), now - since)
@@ -128,10 +133,10 @@ def _quotas(controller: Controller) -> Readings:
         yield from _accelerators(queue.capability, queue=name)
 
 
-def _phases(mirror: Mirror, _: Controller) -> Readings:
-    statuses = mirror.plain[fmt.STATUSES]
+def _phases(listers: Listers, _: Controller) -> Readings:
+    statuses = listers.statuses
     phases = Counter(dict.fromkeys(("Pending", "Running", "Completed", "Failed"), 0))
-    for uid, stored in mirror.workloads.items():
+    for uid, stored in listers.workloads.items():
         assert stored.workload
         unplaced = "Suspended" if stored.workload.options.suspend else "Pending"
         phases[statuses[uid]["phase"] if uid in statuses else unplaced] += 1

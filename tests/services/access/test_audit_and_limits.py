@@ -3,7 +3,6 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from types import SimpleNamespace
 
 import grpc
 import orjson
@@ -12,18 +11,19 @@ import pytest
 from hyperfed import AuthError, ConfigError, RateLimitedError
 from hyperfed.transport import RETRY_TRAILER
 from hyperfed.v1 import api_pb2
-from hyperfed_services.access import limits
 from hyperfed_services.access.audit import AuditLog
 from hyperfed_services.access.limits import Limiter
+from hyperfed_services.runtime.clock import SYSTEM_CLOCK
 from hyperfed_services.server.main import run_hub
 from hyperfed_services.settings import RATE_LIMIT, HubSettings
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import Result, Txn
-from hyperfed_services.store.mirror import Mirror
 from tests.services.access.callers import new_token
 from tests.services.agents import join
 from tests.services.hubs import Hub
 from tests.services.objects import config_map, secret
+from tests.services.stores import open_writer
+from tests.virtual_clock import VirtualClock
 
 _SHOWN = ("caller", "action", "outcome", "method", "kind", "namespace", "name", "cluster")
 
@@ -39,10 +39,8 @@ def strict(tmp_path_factory):
 
 
 @pytest.fixture
-def clock(monkeypatch):
-    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
-    monkeypatch.setattr(limits, "time", clock)
-    return clock
+def clock():
+    return VirtualClock()
 
 
 def entries(path):
@@ -133,27 +131,27 @@ def test_the_sdk_gives_up_at_once_if_its_turn_comes_after_the_timeout(own_hub, l
     assert 900 < caught.value.retry_after <= 1000
 
 
-def test_the_limit_allows_a_burst_and_then_its_rate(clock):
-    limiter = Limiter(8)
+async def test_the_limit_allows_a_burst_and_then_its_rate(clock):
+    limiter = Limiter(8, clock)
     assert [limiter.delay("a") for _ in range(18)] == [0] * 16 + [0.125] * 2
-    clock.now += 1
+    await clock.advance(1)
     assert [limiter.delay("a") for _ in range(9)] == [0] * 8 + [0.125]
-    assert [Limiter(0).delay(), limiter.delay("b")] == [0, 0]
+    assert [Limiter(0, clock).delay(), limiter.delay("b")] == [0, 0]
 
 
-def test_the_default_limit_spares_a_bulk_submitter(clock):
-    limiter = Limiter(RATE_LIMIT)
+async def test_the_default_limit_spares_a_bulk_submitter(clock):
+    limiter = Limiter(RATE_LIMIT, clock)
     for _ in range(20):
-        clock.now += 1
+        await clock.advance(1)
         # An apply, a get and a watch for each of 500 jobs.
         assert not any(limiter.delay() for _ in range(1500))
 
 
-def test_a_flood_of_refusals_is_counted(clock, tmp_path):
-    audit = AuditLog(tmp_path / "log", Mirror(None))
+async def test_a_flood_of_refusals_is_counted(clock, tmp_path):
+    audit = AuditLog(tmp_path / "log", open_writer(None), clock)
     for _ in range(1000):
         audit.refusal(AuthError("no"), {})
-    clock.now += 1
+    await clock.advance(1)
     audit.refusal(AuthError("no"), {})
     audit.close()
     written = entries(tmp_path / "log")
@@ -162,8 +160,8 @@ def test_a_flood_of_refusals_is_counted(clock, tmp_path):
 
 
 async def test_a_write_is_recorded_before_it_is_sent_and_with_what_came_of_it(tmp_path):
-    mirror, txn = Mirror(None), Txn({fmt.key(fmt.OBJECTS, "queue", "", "q"): None})
-    audit = AuditLog(tmp_path / "log", mirror)
+    store, txn = open_writer(None), Txn({fmt.key(fmt.OBJECTS, "queue", "", "q"): None})
+    audit = AuditLog(tmp_path / "log", store, SYSTEM_CLOCK)
     sent = asyncio.Event()
 
     async def write(answer):
@@ -171,9 +169,9 @@ async def test_a_write_is_recorded_before_it_is_sent_and_with_what_came_of_it(tm
         sent.set()
         return await answer
 
-    await mirror.audited(txn, write(asyncio.sleep(0, Result(False, 1))))
+    await store.audited(txn, write(asyncio.sleep(0, Result(False, 1))))
     sent.clear()
-    hanging = asyncio.create_task(mirror.audited(txn, write(asyncio.Future())))
+    hanging = asyncio.create_task(store.audited(txn, write(asyncio.Future())))
     await sent.wait()
     hanging.cancel()
     await asyncio.wait([hanging])
@@ -185,9 +183,9 @@ async def test_a_write_is_recorded_before_it_is_sent_and_with_what_came_of_it(tm
 
 
 async def test_the_end_of_an_admin_token_is_recorded_without_its_digest(tmp_path):
-    mirror, txn = Mirror(None), Txn({fmt.key(fmt.RETIRED, "d" * 64): fmt.encode({})})
-    audit = AuditLog(tmp_path / "log", mirror)
-    await mirror.audited(txn, asyncio.sleep(0, Result(True, 1)))
+    store, txn = open_writer(None), Txn({fmt.key(fmt.RETIRED, "d" * 64): fmt.encode({})})
+    audit = AuditLog(tmp_path / "log", store, SYSTEM_CLOCK)
+    await store.audited(txn, asyncio.sleep(0, Result(True, 1)))
     audit.close()
     assert lines(tmp_path / "log") == [f"hub revoke {o} admin-token" for o in ("started", "done")]
     assert "d" * 64 not in (tmp_path / "log").read_text()
@@ -196,9 +194,9 @@ async def test_the_end_of_an_admin_token_is_recorded_without_its_digest(tmp_path
 def test_a_log_that_cant_be_written_goes_to_the_hubs_own(tmp_path, caplog):
     path = tmp_path / "folder" / "log"
     with pytest.raises(ConfigError, match="can't write the audit log"):
-        AuditLog(path, Mirror(None))
+        AuditLog(path, open_writer(None), SYSTEM_CLOCK)
     path.parent.mkdir()
-    audit = AuditLog(path, Mirror(None))
+    audit = AuditLog(path, open_writer(None), SYSTEM_CLOCK)
     path.unlink()
     path.parent.rmdir()
     audit.record("create", "done", {"name": "unlogged"})

@@ -14,13 +14,14 @@ from hyperfed_services.access.key_folder import replace_admin_token
 from hyperfed_services.access.roles import ADMIN
 from hyperfed_services.access.tokens import Grant, Tokens, account_name
 from hyperfed_services.maintenance.restore_plan import held_tokens
+from hyperfed_services.runtime.clock import SYSTEM_CLOCK
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import Txn
 from tests.services.access.callers import new_token
 from tests.services.agents import ScriptedAgent, join
 from tests.services.objects import config_map, job
 from tests.services.roaming import hyperfed, quorum  # noqa: F401
-from tests.services.test_leadership import mirror  # noqa: F401
+from tests.services.test_leadership import store  # noqa: F401
 from tests.support import until
 
 # ruff: noqa: F811
@@ -33,7 +34,7 @@ def joining(invitation):
 
 
 def active(tokens):
-    return [grant.name for grant in tokens.managed_by(ADMIN) if not grant.lapse()]
+    return [grant.name for grant in tokens.managed_by(ADMIN) if not grant.lapse(SYSTEM_CLOCK.now())]
 
 
 async def make(tokens, maker, name, roles=EVERYTHING, account=""):
@@ -68,8 +69,8 @@ def test_a_join_token_expires_with_its_maker(hub, login):
     assert invitation.expires_at == maker.expires_at
 
 
-async def test_a_family_of_any_size_ends_even_while_it_grows(mirror):
-    tokens = Tokens(mirror)
+async def test_a_family_of_any_size_ends_even_while_it_grows(store):
+    tokens = Tokens(store, SYSTEM_CLOCK)
     root = await make(tokens, ADMIN, "root")
     await make(tokens, ADMIN, "unrelated")
     children = await asyncio.gather(*(make(tokens, root, f"child-{n}") for n in range(130)))
@@ -84,8 +85,8 @@ async def test_a_family_of_any_size_ends_even_while_it_grows(mirror):
     assert len(ended.tokens) == len(tokens.managed_by(ADMIN)) - 2
 
 
-async def test_a_service_account_loses_what_it_made_with_the_revoked_grant(mirror):
-    tokens = Tokens(mirror)
+async def test_a_service_account_loses_what_it_made_with_the_revoked_grant(store):
+    tokens = Tokens(store, SYSTEM_CLOCK)
     for team in ("a", "b"):
         await make(tokens, ADMIN, f"grant-{team}", {team: "admin"}, "ci/runner")
     account = tokens.account(account_name("ci/runner"))
@@ -95,20 +96,23 @@ async def test_a_service_account_loses_what_it_made_with_the_revoked_grant(mirro
     assert active(tokens) == ["grant-b", "made-b"]
 
 
-async def test_a_token_is_not_the_child_of_its_makers_later_namesake(mirror):
-    tokens, old = Tokens(mirror), Grant("old", EVERYTHING, "token:lead", 1, 0)
-    await mirror.commit(Txn({fmt.key(fmt.TOKENS, "old"): old.encoded()}))
+async def test_a_token_is_not_the_child_of_its_makers_later_namesake(store):
+    tokens, old = Tokens(store, SYSTEM_CLOCK), Grant("old", EVERYTHING, "token:lead", 1, 0)
+    await store.commit(Txn({fmt.key(fmt.TOKENS, "old"): old.encoded()}))
     await make(tokens, ADMIN, "lead")
     assert (await tokens.revoke(ADMIN, "lead")).tokens == []
 
 
-async def test_a_restored_token_works_once_it_is_confirmed(mirror):
-    tokens, alive = Tokens(mirror), Grant("alive", EVERYTHING, "admin", 1, 0, 0, "ci/runner")
+async def test_a_restored_token_works_once_it_is_confirmed(store):
+    tokens, alive = (
+        Tokens(store, SYSTEM_CLOCK),
+        Grant("alive", EVERYTHING, "admin", 1, 0, 0, "ci/runner"),
+    )
     backup = {
         fmt.key(fmt.TOKENS, grant.name): grant.encoded()
         for grant in (alive, replace(alive, name="dead", revoked_at=2))
     }
-    await mirror.commit(Txn(held_tokens(backup, 3)))
+    await store.commit(Txn(held_tokens(backup, 3)))
     with pytest.raises(AuthError, match="token confirm alive"):
         tokens.account(account_name("ci/runner"))
     with pytest.raises(ConflictError, match="is taken"):

@@ -17,11 +17,12 @@ from hyperfed.v1 import gateway_pb2
 from hyperfed_services.access.credentials import Keys
 from hyperfed_services.access.guard import AccessGuard
 from hyperfed_services.access.rules import RULES
-from hyperfed_services.store.mirror import Mirror
+from hyperfed_services.runtime.clock import SYSTEM_CLOCK
 from tests.sdk.manifests.builders import manifest, with_metadata
 from tests.services.access.callers import new_token
 from tests.services.agents import join
 from tests.services.objects import config_map, job
+from tests.services.stores import open_writer
 from tests.support import until
 
 METHODS = {
@@ -203,7 +204,9 @@ async def test_an_rpc_without_a_rule_is_refused(tmp_path):
         return b""
 
     keys = Keys(tmp_path)
-    server = grpc.aio.server(interceptors=[AccessGuard(keys, Mirror(None), None, 0, None)])
+    server = grpc.aio.server(
+        interceptors=[AccessGuard(keys, open_writer(None).cache, None, 0, None, SYSTEM_CLOCK)]
+    )
     handlers = {"New": grpc.unary_unary_rpc_method_handler(serve)}
     server.add_generic_rpc_handlers(
         [grpc.method_handlers_generic_handler("hyperfed.v1.ApiService", handlers)]

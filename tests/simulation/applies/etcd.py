@@ -171,8 +171,8 @@ class Link:
         """While it is clear the process is frozen, and hears nothing."""
         self.awake.set()
 
-    def client(self):
-        etcd = Etcd(EtcdSettings(()))
+    def client(self, clock):
+        etcd = Etcd(EtcdSettings(()), clock)
         services = dict.fromkeys(("kv", "maintenance", "watch"), self)
         etcd._endpoints = [SimpleNamespace(address="the model", calls=set(), **services)]
         return etcd

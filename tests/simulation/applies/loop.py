@@ -3,6 +3,8 @@
 import asyncio
 import selectors
 
+from hyperfed_services.runtime.clock import SystemClock
+
 
 class _Selector(selectors.SelectSelector):
     now = 0.0
@@ -20,3 +22,11 @@ class VirtualLoop(asyncio.SelectorEventLoop):
 
     def time(self):
         return self._clock.now
+
+
+class _LoopClock(SystemClock):
+    def monotonic(self):
+        return asyncio.get_running_loop().time()
+
+
+CLOCK = _LoopClock()

@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 
+from hyperfed_services.runtime.clock import SYSTEM_CLOCK
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import Entry
-from hyperfed_services.store.mirror import Mirror
+from hyperfed_services.store.watch_cache import WatchCache
 from tests.simulation.timeline import Violation
 
 WHOLE, KEPT, CLEARED, LOGGED = "whole", "kept", "cleared", "logged"
@@ -17,8 +18,8 @@ def version_of(obj):
     return obj["metadata"]["labels"]["version"]
 
 
-def shown(mirror):
-    tables = mirror.objects.values()
+def shown(listers):
+    tables = listers.objects.values()
     return [s.object for table in tables for s in table.values()]
 
 
@@ -36,9 +37,10 @@ class Oracle:
         self.seen = defaultdict(list)
         """Each group's versions, in the order in which they showed."""
         self.violation = None
-        self.mirror = Mirror(None)
+        self._cache = WatchCache(None, SYSTEM_CLOCK)
+        self.listers = self._cache.listers
         """It is shown every revision, at once."""
-        self.mirror.listen(self._on_delta)
+        self.listers.listen(self._on_delta)
         server.on_write = self._on_write
 
     def fail(self, promise, text):
@@ -52,11 +54,11 @@ class Oracle:
             for raw, value in changes.items()
             if (key := raw.decode()).startswith(fmt.PREFIX)
         ]
-        self.mirror._apply(entries, revision)
+        self._cache._apply(entries, revision)
 
     def _on_delta(self, delta):
         if delta.objects:
-            versions = self.check("etcd", shown(self.mirror))
+            versions = self.check("etcd", shown(self.listers))
             for group in self.seen.keys() - versions.keys():
                 if group in self.emptied:
                     versions[group] = GONE
@@ -71,8 +73,8 @@ class Oracle:
             changed = (old and old.object) != (new and new.object)
             if changed and not self._is_logged(name := (new or old).name[1]):
                 self.fail(LOGGED, f"{name} has changed without a line in the audit log")
-        for uid in delta.plain[fmt.STATUSES]:
-            decided, stored = self.mirror.plain[fmt.STATUSES][uid], self.mirror.workloads.get(uid)
+        for uid in delta.records[fmt.STATUSES]:
+            decided, stored = self.listers.statuses[uid], self.listers.workloads.get(uid)
             if not stored or decided["version"] != version_of(stored.object):
                 self.fail(WHOLE, f"a decision on version {decided['version']} of a job came late")
 

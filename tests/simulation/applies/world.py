@@ -1,7 +1,7 @@
 """One large apply or deletion, and a fault at one of its writes, while two hubs are at work.
 
-The hubs' writer, mirror, etcd client, encryption, audit log and backups are the real ones, and so
-is the recovery of a full etcd.
+The hubs' writers, watch cache, etcd client, encryption, audit log and backups are the real ones,
+and so is the recovery of a full etcd.
 """
 
 import asyncio
@@ -29,10 +29,10 @@ from hyperfed_services.store import etcd as client
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.cipher import Cipher
 from hyperfed_services.store.etcd import StoreFullError, Txn
-from hyperfed_services.store.mirror import Mirror
 from tests.services.objects import config_map, job
+from tests.services.stores import open_writer
 from tests.simulation.applies.etcd import Link, Server, timed_out
-from tests.simulation.applies.loop import VirtualLoop
+from tests.simulation.applies.loop import CLOCK, VirtualLoop
 from tests.simulation.applies.oracle import CLEARED, GONE, KEPT, Oracle, shown, version_of
 from tests.simulation.timeline import Violation
 from tests.simulation.world import Result
@@ -70,7 +70,7 @@ def _object(name, version):
 
 class _AuditLog(AuditLog):
     def __init__(self, world, hub):
-        super().__init__(Path("-"), hub.mirror)
+        super().__init__(Path("-"), hub.store, CLOCK)
         self._logged, self._link = world.logged, hub.link
 
     def _write(self, lines):
@@ -87,18 +87,20 @@ class Hub:
     def __init__(self, world, name):
         self._world, self.name = world, name
         self.link = Link(world.server, world.delay)
-        self.mirror = Mirror(self.link.client())
-        self.mirror.etcd.cipher = _CIPHER
-        self.writer = ObjectWriter(self.mirror, None)
+        self.store = open_writer(self.link.client(CLOCK), CLOCK)
+        self.store.etcd.cipher = _CIPHER
+        self.writer = ObjectWriter(self.store, None, CLOCK)
         self._tasks = []
         _AuditLog(world, self)
 
     async def start(self):
-        mirror, oracle = self.mirror, self._world.oracle
-        mirror.listen(lambda delta: delta.objects and oracle.check(self.name, shown(mirror)))
-        await mirror.load()
-        self.run(mirror.follow())
-        self.run(mirror.batches.finish_abandoned())
+        store, oracle = self.store, self._world.oracle
+        store.listers.listen(
+            lambda delta: delta.objects and oracle.check(self.name, shown(store.listers))
+        )
+        await store.cache.load()
+        self.run(store.cache.follow())
+        self.run(store.batches.finish_abandoned())
         return self
 
     def run(self, work):
@@ -113,13 +115,13 @@ class Hub:
 
     async def schedule(self):
         """As the controller does, it writes only if the job is as it saw it."""
-        mirror = self.mirror
+        store = self.store
         while True:
-            for uid, stored in list(mirror.workloads.items()):
+            for uid, stored in list(store.listers.workloads.items()):
                 record = fmt.encode({"version": version_of(stored.object)})
                 expect = {fmt.object_key(stored.kind, stored.name): stored.revision}
                 with suppress(errors.HyperfedError):
-                    await mirror.commit(Txn({fmt.key(fmt.STATUSES, uid): record}, expect))
+                    await store.commit(Txn({fmt.key(fmt.STATUSES, uid): record}, expect))
             await self._world.pause(2)
 
 
@@ -171,7 +173,7 @@ class World:
 
     async def _answer(self, hub, group, version, call):
         try:
-            await hub.mirror.sync()
+            await hub.store.cache.sync()
             await call()
         except StoreFullError:
             self.refused.append((group, version))
@@ -255,13 +257,15 @@ class World:
         asyncio.get_running_loop().call_later(_LONG_SECONDS, server.write, {_BALLAST: None})
 
     async def _tend_etcd(self):
-        etcd = Link(self.server, self.delay).client()
+        etcd = Link(self.server, self.delay).client(CLOCK)
 
         def compactable(latest):
             hubs = (hub for hub in self.hubs.values() if not hub.link.dead)
-            return min(hub.mirror.etcd.compactable(latest) for hub in hubs)
+            return min(hub.store.etcd.compactable(latest) for hub in hubs)
 
-        await maintain_own_etcd(SimpleNamespace(call=etcd.call, compactable=compactable), _QUOTA)
+        await maintain_own_etcd(
+            SimpleNamespace(call=etcd.call, compactable=compactable), _QUOTA, CLOCK
+        )
 
     async def _back_up(self):
         chunks = []
@@ -270,7 +274,7 @@ class World:
             chunks.append(response.chunk)
 
         with suppress(errors.ExpiredError):
-            backups = Backups(self.hubs["second"].mirror.etcd, _CIPHER)
+            backups = Backups(self.hubs["second"].store.etcd, _CIPHER, CLOCK)
             await backups.Backup(None, SimpleNamespace(write=write))
             records = unpack(b"".join(chunks).splitlines(keepends=True), _CIPHER)
             values = (v for key, v in records.items() if key.startswith(fmt.key(fmt.OBJECTS)))
@@ -290,7 +294,7 @@ class World:
         name = f"ours-{self.random.randrange(2, 10)}"
         await self.pause()
         self.oracle.deleted.add(name)
-        await hub.mirror.sync()
+        await hub.store.cache.sync()
         try:
             stored, _ = await hub.writer.delete(CONFIG_MAP, ("default", name))
         except errors.NotFoundError:
@@ -298,7 +302,7 @@ class World:
                 return
             raise
         self.count(f"user: delete{' while full' * self.server.alarm}", "user")
-        left = self.oracle.mirror.objects[CONFIG_MAP].get(stored.name)
+        left = self.oracle.listers.objects[CONFIG_MAP].get(stored.name)
         if left and left.uid == stored.uid:
             self.oracle.fail(KEPT, f"{name} was deleted, and is still there")
 
@@ -314,13 +318,13 @@ class World:
         if await self.apply(self.hubs["second"], "last", "4", 1) != "done":
             oracle.fail(CLEARED, "the store takes no more writes")
         for hub in (hub for hub in self.hubs.values() if not hub.link.dead):
-            await hub.mirror.sync()
-            if _by_name(hub.mirror) != _by_name(oracle.mirror):
+            await hub.store.cache.sync()
+            if _by_name(hub.store.listers) != _by_name(oracle.listers):
                 oracle.fail(KEPT, f"{hub.name} shows other objects than the store has")
 
 
-def _by_name(mirror):
-    return {obj["metadata"]["name"]: obj for obj in shown(mirror)}
+def _by_name(listers):
+    return {obj["metadata"]["name"]: obj for obj in shown(listers)}
 
 
 def simulate(seed, size=SMALL):

@@ -1,6 +1,5 @@
 """Every flow with its records, kept current from the mirror, for the driver and for readers."""
 
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
@@ -16,13 +15,16 @@ from hyperfed_hub.flows.status import flow_status
 from hyperfed_hub.model.records import Placement
 from hyperfed_hub.model.text import listed
 from hyperfed_hub.policy.unaccepted import Unaccepted
-from hyperfed_services.api.writer import ObjectWriter
 from hyperfed_services.controllers.flows.storage import decode_step, flow_key, flow_record, step_key
+from hyperfed_services.runtime.clock import Clock
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.format import Stored
+from hyperfed_services.store.indexer import Delta
+from hyperfed_services.store.listers import Listers
 from hyperfed_services.store.lookup import existing
-from hyperfed_services.store.mirror import Delta, Mirror
 
+DryRun = Callable[[list[Json]], object]
+"""Raises InvalidError if an apply of these objects would be refused."""
 StepId = tuple[str, str]
 """A flow's UID, and the name of a step."""
 
@@ -30,8 +32,9 @@ StepId = tuple[str, str]
 class FlowCache:
     """It listens to the mirror, so whoever begins to listen after it finds it up to date."""
 
-    def __init__(self, mirror: Mirror, writer: ObjectWriter) -> None:
-        self._mirror, self._writer = mirror, writer
+    def __init__(self, listers: Listers, dry_run: DryRun, clock: Clock) -> None:
+        self._clock = clock
+        self._listers, self._dry_run = listers, dry_run
         self.flows: dict[str, Stored] = {}
         """By UID, like `records`."""
         self.records: dict[str, dict[str, StepRecord]] = {}
@@ -39,7 +42,7 @@ class FlowCache:
         self._progress: dict[str, Progress] = {}
         self._owners: dict[str, StepId] = {}
         self._made_from: defaultdict[str, set[StepId]] = defaultdict(set)
-        mirror.listen(self._on_delta)
+        listers.listen(self._on_delta)
 
     def _on_delta(self, delta: Delta) -> None:
         for old, new in delta.objects:
@@ -48,12 +51,12 @@ class FlowCache:
                 self._progress.pop(old.uid, None)
             if new and new.kind is JOBFLOW:
                 self.flows[new.uid] = new
-        for uid in delta.plain[fmt.FLOWS]:
+        for uid in delta.records[fmt.FLOWS]:
             self._progress.pop(uid, None)
-        for path in delta.plain[fmt.STEPS]:
+        for path in delta.records[fmt.STEPS]:
             uid, step = path.split("/")
             self._forget(uid, step)
-            if (data := self._mirror.plain[fmt.STEPS].get(path)) is None:
+            if (data := self._listers.steps.get(path)) is None:
                 self._progress.pop(uid, None)
             else:
                 self._note(uid, step, decode_step(data))
@@ -78,7 +81,7 @@ class FlowCache:
 
     def progress(self, uid: str) -> Progress:
         if uid not in self._progress:
-            flow, record = read_flow(self.flows[uid].object), flow_record(self._mirror, uid)
+            flow, record = read_flow(self.flows[uid].object), flow_record(self._listers, uid)
             self._progress[uid] = Progress(flow, record, self.records.get(uid, {}))
         return self._progress[uid]
 
@@ -89,31 +92,31 @@ class FlowCache:
     def flows_in(self, delta: Delta) -> list[str]:
         """Those that were edited or deleted, or whose own record has changed."""
         edited = (s.uid for pair in delta.objects for s in pair if s and s.kind is JOBFLOW)
-        return [*edited, *delta.plain[fmt.FLOWS]]
+        return [*edited, *delta.records[fmt.FLOWS]]
 
     def steps_in(self, delta: Delta) -> Iterator[StepId]:
         """Those whose record has changed."""
-        for path in delta.plain[fmt.STEPS]:
+        for path in delta.records[fmt.STEPS]:
             uid, step = path.split("/")
             yield uid, step
 
     def jobs_in(self, delta: Delta) -> Iterator[StepId]:
         """The steps to whose workload something has happened."""
         edited = (stored.uid for pair in delta.objects for stored in pair if stored)
-        uids = (*edited, *delta.placements, *delta.plain[fmt.STATUSES])
+        uids = (*edited, *delta.placements, *delta.records[fmt.STATUSES])
         return (self._owners[uid] for uid in uids if uid in self._owners)
 
     # The flows' surroundings
 
     def job(self, uid: str) -> Job | None:
-        mirror = self._mirror
-        if not (stored := mirror.workloads.get(uid)):
+        listers = self._listers
+        if not (stored := listers.workloads.get(uid)):
             return None
-        placement = mirror.placements.get(uid) or Placement(uid, stored.name[0])
-        return Job(stored.object, placement, mirror.plain[fmt.STATUSES].get(uid, {}))
+        placement = listers.placements.get(uid) or Placement(uid, stored.name[0])
+        return Job(stored.object, placement, listers.statuses.get(uid, {}))
 
     def template(self, namespace: str, name: str) -> Json | None:
-        stored = self._mirror.objects[JOB_TEMPLATE].get((namespace, name))
+        stored = self._listers.objects[JOB_TEMPLATE].get((namespace, name))
         return stored.object if stored else None
 
     def objection(self, workload: Json) -> str:
@@ -121,18 +124,18 @@ class FlowCache:
         for kind, label in ((JOBFLOW, marks.FLOW), (JOB_TEMPLATE, marks.FLOW_TEMPLATE)):
             # The label is NAMESPACE.NAME, and a namespace has no dot.
             path = f"{kind.key}/{labels[label].replace('.', '/', 1)}"
-            if record := self._mirror.plain[fmt.REFUSALS].get(path):
+            if record := self._listers.refusals.get(path):
                 return str(Unaccepted(**record))
-        if other := existing(workload, self._mirror):
+        if other := existing(workload, self._listers):
             return f"{other.kind.key} {other.name[1]} exists and isn't this flow's; delete it"
         try:
-            self._writer.dry_run([workload], restart=False)
+            self._dry_run([workload])
         except InvalidError as error:
             return f"its job is refused: {listed(p.message for p in error.problems)}"
         return ""
 
     def lingering(self, uid: str) -> list[str]:
-        placement, summaries = self._mirror.placements.get(uid), self._mirror.plain[fmt.SUMMARIES]
+        placement, summaries = self._listers.placements.get(uid), self._listers.summaries
         if placement is None:
             return []
         clusters = {child.cluster for child in placement.children.values() if not child.expired}
@@ -149,9 +152,9 @@ class FlowCache:
         if self.flows.get(stored.uid) is stored:
             progress = self.progress(stored.uid)
         else:  # As in a dry run.
-            record, steps = flow_record(self._mirror, stored.uid), self.records.get(stored.uid, {})
+            record, steps = flow_record(self._listers, stored.uid), self.records.get(stored.uid, {})
             progress = Progress(read_flow(stored.object), record, steps)
-        return flow_status(progress, self, time.time(), why)
+        return flow_status(progress, self, self._clock.now(), why)
 
     def _uses(self, template: Stored) -> Iterator[StepId]:
         for uid, step in self._made_from.get(template.name[1], ()):
@@ -181,4 +184,4 @@ class FlowCache:
             record, flow = self.records.get(uid, {}).get(step), self.flows.get(uid)
             if flow and record and record.latest and len(record.latest.history) == 1:
                 name = flow.name[0], record.latest.template
-                yield self._mirror.objects[JOB_TEMPLATE].get(name)
+                yield self._listers.objects[JOB_TEMPLATE].get(name)

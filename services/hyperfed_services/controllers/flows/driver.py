@@ -5,7 +5,6 @@ process leads and the flow is as it was read. So a hub can be killed anywhere.
 """
 
 import asyncio
-import time
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
@@ -13,11 +12,13 @@ from hyperfed_hub.flows.advancing import Move, advance
 from hyperfed_hub.flows.gates import Cause
 from hyperfed_services.controllers.flows.cache import FlowCache, StepId
 from hyperfed_services.controllers.flows.storage import encode_flow, encode_step, flow_key, step_key
+from hyperfed_services.runtime.clock import Clock, yield_to_loop
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import Txn
 from hyperfed_services.store.format import Stored
+from hyperfed_services.store.indexer import Delta
 from hyperfed_services.store.leadership import Leadership
-from hyperfed_services.store.mirror import Delta, Mirror
+from hyperfed_services.store.listers import Listers
 from hyperfed_services.store.patches import merge_patch
 
 _OBJECTS = fmt.key(fmt.GUARDS, fmt.OBJECT_WRITES)
@@ -25,18 +26,23 @@ _STEPS_PER_TURN = 32
 """Making a step's workload takes a while, and other flows and the scheduler share the loop."""
 
 
-async def drive_flows(mirror: Mirror, flows: FlowCache, leadership: Leadership) -> None:
-    driver = _Driver(mirror, flows, leadership)
-    mirror.listen(driver.on_delta)
+async def drive_flows(
+    listers: Listers, flows: FlowCache, leadership: Leadership, clock: Clock
+) -> None:
+    driver = _Driver(listers, flows, leadership, clock)
+    listers.listen(driver.on_delta)
     try:
         await driver.run()
     finally:
-        mirror.unlisten(driver.on_delta)
+        listers.unlisten(driver.on_delta)
 
 
 class _Driver:
-    def __init__(self, mirror: Mirror, flows: FlowCache, leadership: Leadership) -> None:
-        self._mirror, self._flows, self._leadership = mirror, flows, leadership
+    def __init__(
+        self, listers: Listers, flows: FlowCache, leadership: Leadership, clock: Clock
+    ) -> None:
+        self._clock = clock
+        self._listers, self._flows, self._leadership = listers, flows, leadership
         self._due: dict[str, dict[str, None]] = {}
         """The steps to look at, by flow."""
         self._waits: dict[Cause, set[StepId]] = {Cause.OBJECTS: set(), Cause.CLUSTERS: set()}
@@ -62,9 +68,9 @@ class _Driver:
         woken = list(flows.jobs_in(delta))
         # A workload that is new can't be what a step has waited for.
         edited = any(old or (new and not new.workload) for old, new in delta.objects)
-        if edited or delta.plain[fmt.REFUSALS]:
+        if edited or delta.records[fmt.REFUSALS]:
             woken += self._release(Cause.OBJECTS)
-        if delta.plain[fmt.SUMMARIES]:
+        if delta.records[fmt.SUMMARIES]:
             woken += self._release(Cause.CLUSTERS)
         for uid, step in woken:
             self._touch(uid, [step])
@@ -91,10 +97,10 @@ class _Driver:
                 if not await self._leadership.commit(txn):
                     self._touch_whole(uid)
                     break
-            await asyncio.sleep(0)
+            await yield_to_loop()
 
     def _advance(self, uid: str, steps: list[str]) -> list[Txn]:
-        flow, now = self._flows.flows[uid], time.time()
+        flow, now = self._flows.flows[uid], self._clock.now()
         result = advance(self._flows.progress(uid), steps, self._flows, now)
         for step, cause in result.waits.items():
             if cause in self._waits:
@@ -103,7 +109,7 @@ class _Driver:
         if result.record:
             parts.append(Txn({flow_key(uid): encode_flow(result.record)}))
         read = fmt.object_key(flow.kind, flow.name), flow_key(uid)
-        return list(_packed(parts, {key: self._mirror.revision_of(key) for key in read}))
+        return list(_packed(parts, {key: self._listers.revision_of(key) for key in read}))
 
     def _clear_away(self, uid: str, steps: list[str]) -> list[Txn]:
         """What a deleted flow has left. A record goes with its workload, and not before."""
@@ -112,12 +118,12 @@ class _Driver:
             launch = records[step].latest
             parts.append(self._part(uid, Move(step, remove=launch.uid if launch else ""), 0))
             parts[-1].writes[step_key(uid, step)] = None
-        if self._mirror.revision_of(flow_key(uid)):
+        if self._listers.revision_of(flow_key(uid)):
             parts.append(Txn({flow_key(uid): None}))
         return list(_packed(parts, {}))
 
     def _part(self, uid: str, move: Move, now: float) -> Txn:
-        txn, workloads = Txn(), self._mirror.workloads
+        txn, workloads = Txn(), self._listers.workloads
 
         def write(job: Stored, value: bytes | None) -> None:
             key = fmt.object_key(job.kind, job.name)

@@ -9,28 +9,28 @@ from hyperfed_hub.flows.records import State
 from hyperfed_hub.lifecycle.validation import first_difference
 from hyperfed_services.controllers.flows.storage import flow_record, step_record
 from hyperfed_services.store.format import Stored
-from hyperfed_services.store.mirror import Mirror
+from hyperfed_services.store.listers import Listers
 
 
 def flow_problems(
-    mirror: Mirror, changes: Sequence[tuple[Stored | None, Stored]], *, restart: bool
+    listers: Listers, changes: Sequence[tuple[Stored | None, Stored]], *, restart: bool
 ) -> Iterator[tuple[int, Problem]]:
     """Of each flow that is new or edited, with its position among the changes."""
     flows = [(n, old, new) for n, (old, new) in enumerate(changes) if new.kind is JOBFLOW]
-    held = [*mirror.objects[JOB_TEMPLATE].values(), *(new for _, new in changes)] if flows else []
+    held = [*listers.objects[JOB_TEMPLATE].values(), *(new for _, new in changes)] if flows else []
     templates = templates_among(stored.object for stored in held)
     for index, old, new in flows:
         if old and old.object["spec"] == new.object["spec"]:
             continue
         found = review_flow(new.object, templates)[0]
-        found += _edit_problems(mirror, old, new, restart) if old else ()
+        found += _edit_problems(listers, old, new, restart) if old else ()
         yield from ((index, problem) for problem in found)
 
 
-def _edit_problems(mirror: Mirror, old: Stored, new: Stored, restart: bool) -> Iterator[Problem]:
+def _edit_problems(listers: Listers, old: Stored, new: Stored, restart: bool) -> Iterator[Problem]:
     """Refuses what could have no effect any more, and what would stop a step unasked."""
     before, after = (stored.object["spec"]["flows"] for stored in (old, new))
-    outcome = flow_record(mirror, old.uid).outcome
+    outcome = flow_record(listers, old.uid).outcome
     again = "delete the flow and apply it again, or use a new name"
     if before != after and outcome and outcome.type == "Completed":
         path = "spec.flows" + first_difference(before, after)
@@ -41,7 +41,7 @@ def _edit_problems(mirror: Mirror, old: Stored, new: Stored, restart: bool) -> I
         name, position = item["name"], positions.get(item["name"])
         if position is not None and after[position] == item:
             continue
-        state = step_record(mirror, old.uid, name).state
+        state = step_record(listers, old.uid, name).state
         if position is None and state is State.STARTED and not restart:
             hint = "`apply --restart` stops it"
             yield Problem(f"the step {name} can't be removed while it runs", "spec.flows", hint)

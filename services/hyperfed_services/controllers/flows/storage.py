@@ -11,7 +11,7 @@ from hyperfed.registry import JOBFLOW
 from hyperfed_hub.flows.records import FlowRecord, State, StepRecord, restored_flow, restored_step
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.format import Stored
-from hyperfed_services.store.mirror import Mirror
+from hyperfed_services.store.listers import Listers
 
 _FLOW, _STEP = TypeAdapter(FlowRecord), TypeAdapter(StepRecord)
 
@@ -36,14 +36,14 @@ def decode_step(data: Json) -> StepRecord:
     return _STEP.validate_python(data)
 
 
-def flow_record(mirror: Mirror, uid: str) -> FlowRecord:
+def flow_record(listers: Listers, uid: str) -> FlowRecord:
     """A flow has none stored until it ends."""
-    return _FLOW.validate_python(mirror.plain[fmt.FLOWS].get(uid, {}))
+    return _FLOW.validate_python(listers.flows.get(uid, {}))
 
 
-def has_records(mirror: Mirror, uid: str) -> bool:
-    steps = mirror.plain[fmt.STEPS]
-    return uid in mirror.plain[fmt.FLOWS] or any(path.startswith(f"{uid}/") for path in steps)
+def has_records(listers: Listers, uid: str) -> bool:
+    steps = listers.steps
+    return uid in listers.flows or any(path.startswith(f"{uid}/") for path in steps)
 
 
 def encode_restored_flow(uid: str, backup: Mapping[str, bytes]) -> bytes:
@@ -55,16 +55,16 @@ def encode_restored_step(value: bytes) -> bytes:
     return encode_step(restored_step(decode_step(fmt.decode(value))))
 
 
-def step_record(mirror: Mirror, uid: str, step: str) -> StepRecord:
-    return decode_step(mirror.plain[fmt.STEPS].get(f"{uid}/{step}", {}))
+def step_record(listers: Listers, uid: str, step: str) -> StepRecord:
+    return decode_step(listers.steps.get(f"{uid}/{step}", {}))
 
 
-def end_unrecorded(mirror: Mirror, job: Stored) -> bool:
+def end_unrecorded(listers: Listers, job: Stored) -> bool:
     """Whether it is a step's workload that has ended, and its flow has yet to note how."""
-    placement, (namespace, name) = mirror.placements.get(job.uid), job.name
+    placement, (namespace, name) = listers.placements.get(job.uid), job.name
     owner = job.object["metadata"].get("labels", {}).get(marks.FLOW, "").partition(".")[2]
-    flow = mirror.objects[JOBFLOW].get((namespace, owner))
+    flow = listers.objects[JOBFLOW].get((namespace, owner))
     if not (flow and placement and placement.outcome):
         return False
-    record = step_record(mirror, flow.uid, name.removeprefix(f"{owner}-"))
+    record = step_record(listers, flow.uid, name.removeprefix(f"{owner}-"))
     return record.state is State.STARTED and bool(record.latest and record.latest.uid == job.uid)

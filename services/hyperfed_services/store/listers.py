@@ -1,0 +1,79 @@
+"""Typed, read-only views of the store's content in memory. Every service reads from here.
+
+They never wait and do no I/O, and they may lag behind etcd. A caller that must see the latest
+writes first awaits `WatchCache.sync`.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from hyperfed.jsontypes import Json
+from hyperfed.kinds.template import Template
+from hyperfed.registry import Kind
+from hyperfed_hub.model.records import Placement
+from hyperfed_services.store import format as fmt
+from hyperfed_services.store.format import Name, Stored
+from hyperfed_services.store.indexer import Delta, Indexer
+
+
+class Listers:
+    """The views are live: they change with the store, so don't iterate over one across an await."""
+
+    def __init__(self, indexer: Indexer) -> None:
+        self._indexer, records = indexer, indexer.records
+        self.objects: Mapping[Kind, Mapping[Name, Stored]] = indexer.objects
+        self.catalog = indexer.catalog
+        """Every object but the workloads, in the form that decisions use."""
+
+        # By the UID of a workload, or of a flow.
+        self.workloads: Mapping[str, Stored] = indexer.workloads
+        self.templates: Mapping[str, Mapping[str, Template]] = indexer.templates
+        self.placements: Mapping[str, Placement] = indexer.placements
+        self.statuses: Mapping[str, Json] = records[fmt.STATUSES]
+        self.failures: Mapping[str, Json] = records[fmt.FAILURES]
+        self.flows: Mapping[str, Json] = records[fmt.FLOWS]
+        self.steps: Mapping[str, Json] = records[fmt.STEPS]
+        """By UID/STEP."""
+
+        # By cluster.
+        self.summaries: Mapping[str, Json] = records[fmt.SUMMARIES]
+        self.credentials: Mapping[str, Json] = records[fmt.CREDENTIALS]
+
+        self.tokens: Mapping[str, Json] = records[fmt.TOKENS]
+        self.joins: Mapping[str, Json] = records[fmt.JOINS]
+        """Join tokens by digest, like the replaced admin tokens in `retired`."""
+        self.retired: Mapping[str, Json] = records[fmt.RETIRED]
+        self.refusals: Mapping[str, Json] = records[fmt.REFUSALS]
+        """The control cluster's objects that the bridge refused, by KIND/NAMESPACE/NAME."""
+        self.guards: Mapping[str, Json] = records[fmt.GUARDS]
+
+    @property
+    def revision(self) -> int:
+        return self._indexer.revision
+
+    @property
+    def loads(self) -> int:
+        """How often the store was read whole. Across a load it may have gone back in time."""
+        return self._indexer.loads
+
+    @property
+    def key_count(self) -> int:
+        return len(self._indexer.revisions)
+
+    def revision_of(self, key: str) -> int:
+        """The revision of the key's last write, or 0 if the key doesn't exist."""
+        indexer = self._indexer
+        return indexer.staging.visible.get(key) or indexer.revisions.get(key, 0)
+
+    def shows(self, revisions: Mapping[str, int]) -> bool:
+        return all(self.revision_of(key) == revision for key, revision in revisions.items())
+
+    def names(self, kind: Kind) -> Sequence[Name]:
+        """The names of the kind's objects, sorted."""
+        return self._indexer.names(kind)
+
+    def listen(self, listener: Callable[[Delta], None]) -> None:
+        """Calls `listener` with all that exists, and then after each change. It must not block."""
+        self._indexer.listen(listener)
+
+    def unlisten(self, listener: Callable[[Delta], None]) -> None:
+        self._indexer.unlisten(listener)
