@@ -113,5 +113,5 @@ def test_an_unused_successor_ends_with_the_cluster(hub):
 def test_without_a_lifetime_agents_get_back_what_an_older_hub_reads(own_hub):
     hub = own_hub("--credential-ttl", "0")
     lasting, keys = join(hub, "west"), Keys(hub.folder)
-    ancient = keys.credential(*keys.read_credential(lasting), 1)
+    ancient = keys.credential(*keys.verify_credential(lasting)[:2], 1)
     assert offered(hub, ancient) == lasting

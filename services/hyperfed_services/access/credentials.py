@@ -131,9 +131,6 @@ class Keys:
                 return parsed
         raise AuthError("this hub didn't issue the agent's credential")
 
-    def read_credential(self, credential: str) -> tuple[str, int]:
-        return self.verify_credential(credential)[:2]
-
 
 class AgentCredentials:
     def __init__(self, store: StoreWriter, keys: Keys, clock: Clock, ttl: float = 0) -> None:

@@ -68,8 +68,6 @@ class AgentProxy:
                 continue
             if not found.connected:
                 raise _absent(cluster)
-            if not found.gateway:
-                raise UnavailableError(f"the gateway of {cluster} is too old for this; upgrade it")
             return found.gateway
         raise UnavailableError(f"no leader can tell which gateway {cluster} is connected to")
 

@@ -31,12 +31,12 @@ class Relay:
         cluster: str,
         member_id: str,
         clock: Clock,
-        gateway: str = "",
-        replays: asyncio.Lock | None = None,
+        gateway: str,
+        replays: asyncio.Lock,
     ) -> None:
         """The relays that share `replays` take turns with their full reports."""
         self._clock = clock
-        self._replays = replays or asyncio.Lock()
+        self._replays = replays
         self._leaders, self._listers = leaders, listers
         self._cluster, self._member_id, self._gateway = cluster, member_id, gateway
         self._opened = clock.monotonic()

@@ -63,7 +63,7 @@ class Gateway(pb_grpc.GatewayServiceServicer):
         register: Callable[[str], Awaitable[None]],
         leaders: LeaderClient,
         clock: Clock,
-        address: str = "",
+        address: str,
     ) -> None:
         self._clock = clock
         self._store, self._cache, self._listers, self._agent_credentials = (
