@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 from hyperfed.errors import HyperfedError
-from hyperfed_services.runtime.processes import free_port, spawn
-from hyperfed_services.runtime.programs import find_programs
+from hyperfed_services.server.processes import free_port, spawn
+from hyperfed_services.server.programs import find_programs
 from hyperfed_services.store.local_etcd import LocalEtcd
 from tests.support import until
 
@@ -114,8 +114,6 @@ def test_a_local_etcd_wants_a_certificate_and_keeps_its_data_on_new_ports(tmp_pa
 
 def test_a_port_that_another_process_was_given_is_not_given_again():
     port = free_port()
-    code = (
-        "import sys; from hyperfed_services.runtime.processes import _claim; sys.exit(_claim(%d))"
-    )
+    code = "import sys; from hyperfed_services.server.processes import _claim; sys.exit(_claim(%d))"
     assert subprocess.run([sys.executable, "-c", code % port]).returncode == 0
     assert subprocess.run([sys.executable, "-c", code % 1]).returncode == 1
