@@ -1,4 +1,4 @@
-"""A local federation: real etcd and API servers, simulated nodes."""
+"""Runs a whole federation on one machine, with real etcd and API servers and simulated nodes."""
 
 from hyperfed_sandbox.folders import default_folder
 from hyperfed_sandbox.sandbox import Sandbox, default_fleet

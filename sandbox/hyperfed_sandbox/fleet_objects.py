@@ -1,4 +1,4 @@
-"""A fleet's cluster as Kubernetes objects: its nodes, and the pods of its other tenants."""
+"""Builds the Kubernetes objects for a cluster in a fleet file: nodes, and other tenants' pods."""
 
 from collections.abc import Iterator, Mapping
 
@@ -43,7 +43,7 @@ def node_object(node: FleetNode, kubelet_port: int = 0) -> Json:
 
 
 def _tenant_pods(node: FleetNode) -> Iterator[Json]:
-    """The first pod holds all that is used. Any more only fill pod slots."""
+    """The first pod requests all of the node's used resources. The others only fill pod slots."""
     held = _quantities({name: n for name, n in node.used.items() if name != "pods" and n})
     for index in range(max(node.used.get("pods", 0) // UNIT, bool(held))):
         resources = {} if index else {"limits": held}

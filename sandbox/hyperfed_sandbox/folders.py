@@ -1,4 +1,4 @@
-"""A sandbox's folder: where it is, and when it may be used."""
+"""Locates a sandbox's folder, and locks and clears it before a new sandbox starts."""
 
 import shutil
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Member clusters: real API servers and controller managers over simulated nodes."""
+"""Starts the member clusters: real API servers and controller managers with simulated nodes."""
 
 import base64
 import sys

@@ -1,4 +1,7 @@
-"""A sandbox's processes, recorded in its folder so that any later caller can kill or start them."""
+"""Starts and kills a sandbox's processes, called parts.
+
+Each is recorded in the sandbox's folder, so that a later command can kill or restart it.
+"""
 
 import os
 import time
@@ -141,7 +144,7 @@ def _birth(process: psutil.Process) -> float:
 
 
 def _find(record: _Record) -> psutil.Process | None:
-    """The live process of `record`, and never a stranger that was given its pid later."""
+    """The live process of `record`, but never another process that reuses its pid."""
     with suppress(psutil.Error):
         process = psutil.Process(record.pid)
         # A killed process reads as a zombie while its other threads still hold ports and locks.

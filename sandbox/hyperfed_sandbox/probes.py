@@ -1,4 +1,4 @@
-"""Checks of whether a server on loopback answers."""
+"""Checks whether a server on loopback answers."""
 
 import http.client
 import ssl

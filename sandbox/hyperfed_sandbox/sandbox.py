@@ -1,4 +1,4 @@
-"""A whole federation on this machine: members, their agents, and a hub with its etcd."""
+"""Starts and stops a sandbox: the members, their agents, and a hub with its etcd."""
 
 import sys
 from collections.abc import Callable

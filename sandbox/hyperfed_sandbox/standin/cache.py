@@ -1,4 +1,4 @@
-"""A member's objects as last seen, and the writes that change them."""
+"""Caches a member's objects through informers, and carries out the writes of a Plan."""
 
 import asyncio
 import logging
@@ -32,7 +32,7 @@ def next_time(plan: Plan, failures: Failures) -> float:
 
 
 class ObjectCache:
-    """`carry_out` returns only once its writes show here, so nothing is decided twice."""
+    """`carry_out` returns only once the cache shows its writes, so nothing is decided twice."""
 
     def __init__(self, client: KubeClient, kinds: Iterable[str], on_change: OnChange) -> None:
         self._client = client
@@ -87,7 +87,7 @@ class ObjectCache:
         async def record(uid: str, batch: list[Notice]) -> None:
             gist = [(notice.reason, notice.message) for notice in batch]
             if self._said.get(uid) != gist or not batch[0].warning:
-                with suppress(KubeError):  # Events are a courtesy in any cluster.
+                with suppress(KubeError):  # Events are best effort in any cluster.
                     for notice in batch:
                         await self._record(notice)
                     self._said[uid] = gist

@@ -1,4 +1,4 @@
-"""The CRDs that clusters get: small ones of our own, or a folder's."""
+"""Provides the CRDs to install in a cluster: small built-in ones, or those in a given folder."""
 
 from pathlib import Path
 
@@ -43,14 +43,14 @@ def read_crds(files: list[Path]) -> list[Json]:
 
 
 def ours_except(given: list[Json]) -> list[Json]:
-    """The control cluster's: `given`, and ours for the other kinds."""
+    """The control cluster's CRDs: those `given`, and ours for the other kinds."""
     from hyperfed.manifests.objects.crds import control_crds
 
     return list({crd["metadata"]["name"]: crd for crd in control_crds() + given}.values())
 
 
 def volcano_crds() -> list[Json]:
-    """They check names and counts, and have a status subresource where Volcano's have one."""
+    """Small CRDs that check names and counts, and have a status subresource where Volcano's do."""
     task = _object({"name": _TASK_NAME, "replicas": _count(), "minAvailable": _count()})
     job = {
         "queue": _NAME | {"default": "default"},
@@ -130,7 +130,7 @@ def _count(minimum: int = 0) -> Json:
 
 
 def _object(properties: Json) -> Json:
-    """It keeps the fields that aren't listed."""
+    """The schema of an object that also keeps fields that aren't listed."""
     anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
     return anything | ({"properties": properties} if properties else {})
 

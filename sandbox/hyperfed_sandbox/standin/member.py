@@ -1,4 +1,4 @@
-"""The simulation of one member: passes its changes to the decisions, and does what they say."""
+"""Simulates one member: passes its changes to the controllers' decisions, and runs their plans."""
 
 import time
 from collections import Counter, defaultdict
@@ -29,7 +29,7 @@ _CHILDREN = ("Pod", "PodGroup", *plugins.OBJECT_KINDS)
 _VOLCANOS = ("Namespace", "Job", "Queue", "Command", CLAIM, *_CHILDREN)
 _EVERYTHING = ("", "")
 _SCHEDULE_PERIOD = 1
-"""Volcano's. It is kept only where it matters: an operator that waits for its PodGroup."""
+"""Volcano's scheduling period. It is used only when an operator waits for its PodGroup."""
 
 
 class Member:
@@ -74,12 +74,12 @@ class Member:
         return self._cache["Namespace"].get(("", name))
 
     async def read_queues(self) -> dict[str, Json]:
-        """By name. The mirror might lack what a client has just been told."""
+        """Read the Queues from the API server, since the cache may lack a new one."""
         found = await self._client.get(path_of("Queue"))
         return {key_of(queue)[1]: queue for queue in found["items"]}
 
     async def check_template(self, template: Json) -> str:
-        """What is wrong with it. Volcano has Kubernetes' rules built in, and we have to ask."""
+        """Why a pod template is invalid, or "". A dry run stands in for Volcano's own checks."""
         obj = {"metadata": {"name": "task"}, "template": template}
         try:
             await self._client.create("/api/v1/namespaces/default/podtemplates", obj, dry_run=True)

@@ -1,4 +1,4 @@
-"""Reading Kubernetes objects, and where each kind lives in the API."""
+"""Reads common fields of Kubernetes objects, and gives each kind's API path."""
 
 import re
 from datetime import UTC, datetime

@@ -1,4 +1,4 @@
-"""What a decision asks to have done."""
+"""Defines a Plan, the writes and Events that a decision returns."""
 
 import math
 from dataclasses import dataclass, field

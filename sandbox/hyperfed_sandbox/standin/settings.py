@@ -1,4 +1,4 @@
-"""What the stand-in's process is told, through a file."""
+"""Defines the settings that the stand-in's process reads from a file."""
 
 from pathlib import Path
 
@@ -23,7 +23,7 @@ class ControlSettings(BaseModel):
     kubeconfig: Path
     provisioned: Path
     crds: list[Path]
-    """Each takes the place of ours with the same name."""
+    """CRD files. Each CRD replaces ours of the same name."""
 
 
 class Settings(BaseModel):

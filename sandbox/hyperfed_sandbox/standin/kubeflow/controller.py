@@ -1,4 +1,7 @@
-"""Kubeflow's training operator. Without its gang flag, it knows of no PodGroup."""
+"""Reconciles a Kubeflow job as the training operator does: its pods, Services and status.
+
+It uses a PodGroup only if the operator's gang scheduling is turned on.
+"""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -195,7 +198,7 @@ class _Decision:
         self._delete("Pod", set(self.pods))
 
     def _of(self, role: Role) -> list[Json]:
-        """A pod that is being deleted reads Failed for a moment, which is no failure of the job."""
+        """The role's pods, except those being deleted. They read Failed, but don't fail the job."""
         found = (self.pods.get(name) for name in self.job.pod_names(role))
         return [pod for pod in found if pod and not deleting(pod)]
 

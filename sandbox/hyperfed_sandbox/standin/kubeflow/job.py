@@ -1,4 +1,4 @@
-"""Reading a TFJob, PyTorchJob or MPIJob, with the training operator's defaults."""
+"""Reads a TFJob, PyTorchJob or MPIJob, and applies the training operator's defaults."""
 
 from dataclasses import dataclass
 from typing import NamedTuple

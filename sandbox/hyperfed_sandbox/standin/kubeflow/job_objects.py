@@ -1,4 +1,4 @@
-"""The pods, Services and host file that a Kubeflow job stands for."""
+"""Builds the pods, Services and MPI host file of a Kubeflow job."""
 
 import copy
 

@@ -1,4 +1,4 @@
-"""Passes the changes of Kubeflow's jobs to their decision, and does what it says."""
+"""Queues each Kubeflow job that changes, reconciles it, and carries out the resulting plan."""
 
 import time
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""The PodGroup that the training operator keeps under `--gang-scheduler-name=volcano`."""
+"""Maintains a job's PodGroup, as the operator does with `--gang-scheduler-name=volcano`."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from hyperfed_sandbox.standin.plan import Write
 
 @dataclass(frozen=True, slots=True)
 class GangScheduling:
-    """The operator's gang flag is set."""
+    """A job's gang scheduling state. It exists only if the operator has that flag."""
 
     group: Json | None
     """The PodGroup of the job's name. The operator doesn't ask whose it is."""

@@ -1,4 +1,4 @@
-"""Runs pods' commands as local processes. The kubelet's decisions say when, and report the end."""
+"""Runs pods' commands as local processes. The kubelet says when, and reports their end."""
 
 import asyncio
 import logging
@@ -31,13 +31,13 @@ def has_command(pod: Json) -> bool:
 
 
 def _working_folder(container: Json) -> str:
-    """An image's folder is seldom on this machine."""
+    """The container's workingDir if it exists on this machine, which it seldom does."""
     folder: str = container.get("workingDir", "")
     return folder if Path(folder).is_dir() else ""
 
 
 class Commands:
-    """Those of one member. `wake` is called for a pod whose run has ended."""
+    """The running commands of one member. `wake` is called for a pod whose run has ended."""
 
     def __init__(
         self, client: KubeClient, outputs: Outputs, names: PodNames, wake: Callable[[Key], None]

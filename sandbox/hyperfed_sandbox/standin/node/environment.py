@@ -1,4 +1,4 @@
-"""A container's variables and command line, as a kubelet works them out."""
+"""Works out a container's environment variables and command line, as a kubelet does."""
 
 import base64
 import re

@@ -1,4 +1,4 @@
-"""A kubelet's decisions. A pod's annotations, or its real command, say when and how it ends.
+"""Simulates a kubelet. A pod's annotations, or its real command, say when and how it ends.
 
 All of a pod's containers start and end together. Init containers take no time.
 """

@@ -1,4 +1,4 @@
-"""What the containers of one member have printed. It is kept in memory, until their pods go."""
+"""Keeps the output of a member's containers in memory, until their pods are deleted."""
 
 import asyncio
 import time
@@ -13,7 +13,7 @@ OUTPUT = "sandbox.hyperfed.io/output"
 OUTPUT_TIMES = "sandbox.hyperfed.io/output-times"
 
 _MOST_BYTES = 10 << 20
-"""Of one run, as with a kubelet's default rotation."""
+"""The most output kept for one run, as with a kubelet's default log rotation."""
 _LONGEST_LINE = 1 << 20
 _BATCH = 500
 
@@ -22,7 +22,7 @@ Line = tuple[int, bytes]
 
 
 class Output:
-    """One run of one container."""
+    """The output of one run of one container."""
 
     def __init__(self) -> None:
         self.closed = False
@@ -65,7 +65,7 @@ class Output:
 
 
 class Outputs:
-    """Whoever runs a real command writes to `of` its run, all before reporting its end."""
+    """The outputs of one member. A real command must finish writing before its end is reported."""
 
     def __init__(self, is_real: Callable[[Json], bool] = lambda _: False) -> None:
         self._is_real = is_real

@@ -1,4 +1,4 @@
-"""In place of DNS, which a local process can't be given: pods' names become their addresses."""
+"""Replaces pods' DNS names with their addresses, since a local process has no cluster DNS."""
 
 import re
 from collections.abc import Callable, Mapping

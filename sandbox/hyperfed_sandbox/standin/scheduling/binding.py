@@ -1,4 +1,4 @@
-"""What every scheduler does with a pod: find it a node, or say why there is none."""
+"""Binds a pod to a node or marks it unschedulable. Every simulated scheduler uses this."""
 
 from collections.abc import Iterable
 
@@ -12,7 +12,7 @@ Verdicts = list[tuple[PodInfo, str]]
 
 
 class Binder:
-    """One pass. The schedulers share it, so that two never hand out the same room."""
+    """One scheduling cycle. The schedulers share it, so that two never assign the same capacity."""
 
     def __init__(self, nodes: NodeSnapshot, now: float) -> None:
         self.nodes = nodes
@@ -27,7 +27,7 @@ class Binder:
             self.mark_unschedulable(info, why)
 
     def reserve(self, pods: Iterable[PodInfo]) -> tuple[Verdicts, Verdicts]:
-        """The pods that got a node, which they now hold, and the others with their reasons."""
+        """Reserve nodes. Returns the pods that got one, and the others with their reasons."""
         chosen, refused = [], []
         for info in pods:
             found = self.nodes.choose(info)

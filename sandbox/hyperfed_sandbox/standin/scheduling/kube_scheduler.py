@@ -1,4 +1,4 @@
-"""kube-scheduler, which binds pods one by one, and its build with the coscheduling plugin."""
+"""Simulates kube-scheduler, which binds pods one by one, and its coscheduling plugin."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping

@@ -1,4 +1,4 @@
-"""The nodes during one scheduling pass: which of them a pod may use, and which it gets."""
+"""Tracks the nodes' usage during one scheduling cycle, and filters and picks nodes for a pod."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -103,7 +103,7 @@ class NodeSnapshot:
         return self._best(info, fitting) if fitting else objections
 
     def _best(self, info: PodInfo, fitting: list[_Candidate]) -> Node:
-        """Among equals Volcano draws lots, so the worst must be expected: the emptiest."""
+        """Pick the best score. Volcano breaks ties at random, so assume the emptiest node."""
         keenest = max(candidate.preference for candidate in fitting)
         most_taints = max(candidate.taints for candidate in fitting)
 

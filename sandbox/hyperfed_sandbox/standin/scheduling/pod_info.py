@@ -1,4 +1,4 @@
-"""What the scheduler needs to know of a pod, read once for each change."""
+"""Extracts what the schedulers need from a pod, once for each change of the pod."""
 
 from dataclasses import dataclass, field
 

@@ -1,4 +1,4 @@
-"""How a scheduler with default settings ranks the nodes that a pod fits on."""
+"""Scores the nodes that a pod fits on, as a scheduler with default settings does."""
 
 import math
 from collections.abc import Mapping

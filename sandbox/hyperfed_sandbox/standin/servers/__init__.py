@@ -1,0 +1,1 @@
+"""Serves the endpoints that the members' API servers call: admission webhooks and pod logs."""

@@ -1,4 +1,4 @@
-"""The kubelets' log endpoint, to which a member's API server passes requests for a pod's log."""
+"""Serves the kubelet's log endpoint, to which an API server forwards requests for a pod's log."""
 
 import ssl
 import time

@@ -1,4 +1,4 @@
-"""Volcano's admission of jobs: defaults, the queue, sizes, policies and frozen fields."""
+"""Defaults and validates VCJobs as Volcano's webhooks do: queue, sizes, policies and updates."""
 
 import copy
 import graphlib

@@ -1,4 +1,4 @@
-"""Volcano's job controller: makes a VCJob's pods and PodGroup, and moves its phase.
+"""Simulates Volcano's job controller: creates a VCJob's pods and PodGroup, and sets its phase.
 
 An action is written to the status first, and the deletions then follow from the status. So one that
 is cut off halfway is finished by the next decision.
@@ -38,7 +38,7 @@ _ENDED = {"Aborting": "Aborted", "Terminating": "Terminated", "Completing": "Com
 
 @dataclass(frozen=True, slots=True)
 class JobContext:
-    """What belongs to any job of this name. Some of it may be left from an earlier one."""
+    """The objects and events of any job of this name. Some may be left from an earlier job."""
 
     children: dict[str, list[Json]] = field(default_factory=dict)
     """By kind."""
@@ -48,7 +48,7 @@ class JobContext:
     refusals: int = 0
     """How often in a row the API server has refused this job's writes."""
     volume_claims: Container[str] = ()
-    """The names of those in its namespace."""
+    """The names of the PersistentVolumeClaims in the job's namespace."""
 
 
 def reconcile_job(obj: Json | None, context: JobContext, now: float) -> Plan:

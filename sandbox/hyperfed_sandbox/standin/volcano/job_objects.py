@@ -1,4 +1,4 @@
-"""The pods and the PodGroup that a VCJob stands for."""
+"""Builds the pods and the PodGroup of a VCJob."""
 
 import copy
 from collections import Counter

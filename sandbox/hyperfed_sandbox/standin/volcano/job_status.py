@@ -1,4 +1,4 @@
-"""A VCJob's status: its pod counts, and the phase that they lead to."""
+"""Computes a VCJob's status: its pod counts, and the phase that follows from them."""
 
 from collections import Counter
 

@@ -1,4 +1,4 @@
-"""A VCJob's `volumes`: the claims that Volcano makes or waits for, and mounts in every pod."""
+"""Handles a VCJob's `volumes`: creates or waits for their claims, and mounts them in every pod."""
 
 import hashlib
 from collections.abc import Container
@@ -11,7 +11,7 @@ CLAIM = "PersistentVolumeClaim"
 
 
 def _suffix(job: Job, position: int) -> str:
-    """Volcano's are random. These differ as much, and a decision that is repeated finds its own."""
+    """A name suffix. Volcano's is random, but a repeated decision must get the same one."""
     return hashlib.sha256(f"{job.uid}/{position}".encode()).hexdigest()[:12]
 
 
@@ -36,7 +36,7 @@ def provide(job: Job, existing: Container[str]) -> Plan | None:
 
 
 def mount(job: Job, pod: Json) -> None:
-    """Each claim once, and not in init containers."""
+    """Mount each volume claim once, in every container except the init containers."""
     paths: dict[str, str] = {}
     for volume in job.spec.get("volumes") or ():
         paths.setdefault(volume["volumeClaimName"], volume["mountPath"])

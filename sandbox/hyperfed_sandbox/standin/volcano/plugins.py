@@ -1,4 +1,4 @@
-"""Volcano's `env`, `svc` and `ssh` plugins: what they add to pods, and the objects they make."""
+"""Simulates Volcano's `env`, `svc` and `ssh` plugins, which extend pods and create objects."""
 
 from hyperfed.jsontypes import Json
 from hyperfed_sandbox.standin.volcano.vcjob import Job
@@ -18,7 +18,7 @@ def controlled_resources(job: Job) -> dict[str, str]:
 
 
 def plugin_objects(job: Job) -> dict[str, Json]:
-    """By kind, since a job has at most one of each."""
+    """The objects that the job's plugins create, by kind. A job has at most one of each."""
     plugins = _enabled(job)
     objects: dict[str, Json] = {}
     if "svc" in plugins:

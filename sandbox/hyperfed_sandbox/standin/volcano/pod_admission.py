@@ -1,4 +1,4 @@
-"""Volcano's admission of PodGroups and pods."""
+"""Defaults and validates PodGroups and pods as Volcano's webhooks do."""
 
 import re
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Which of a VCJob's life-cycle policies apply, read from the state of its pods."""
+"""Works out from the state of a VCJob's pods which of its life-cycle policies apply."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

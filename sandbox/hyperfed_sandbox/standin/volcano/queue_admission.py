@@ -1,4 +1,4 @@
-"""Volcano's admission of Queues: defaults, amounts, the tree of queues, and what may be deleted."""
+"""Defaults and validates Queues as Volcano's webhooks do: amounts, the hierarchy and deletions."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,4 @@
-"""Volcano's queue controller: a queue's parent, its state and its counts of PodGroups."""
+"""Simulates Volcano's queue controller, which sets a queue's parent, state and PodGroup counts."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from hyperfed_sandbox.standin.plan import Plan, Write
 
 ROOT = "root"
 OPENING_SECONDS = 1.5
-"""From the whole second in which a queue was made, so it has no state for at least 0.5 s."""
+"""The delay from a queue's creationTimestamp to its opening. That leaves at least 0.5 s."""
 
 _BY_PARENT = "volcano.sh/closed-by-parent"
 _SHUT = ("Closing", "Closed")

@@ -1,4 +1,4 @@
-"""Volcano's scheduler: lets PodGroups into their queues, and binds each gang whole or not at all.
+"""Simulates Volcano's scheduler: enqueues PodGroups, and binds each gang whole or not at all.
 
 Its messages keep Volcano's wording where an agent might pass them on or tell them apart.
 """
@@ -81,7 +81,7 @@ def schedule(
     now: float,
     cogroups: Mapping[str, Iterable[Json]] | None = None,
 ) -> Plan:
-    """One pass of every scheduler. Volcano goes first, and `cogroups` are for the others."""
+    """Run one cycle of every scheduler. Volcano goes first, and `cogroups` are for the others."""
     gangs = {key_of(group): _Gang(group) for group in groups if not deleting(group)}
     ungrouped = []
     for info in pods:
@@ -117,7 +117,7 @@ class _Session(Binder):
         self.shares = Shares(nodes.capacity(), queues, asked)
 
     def priority_of(self, gang: _Gang) -> int:
-        """That of its queue."""
+        """The priority of the gang's queue."""
         return int((self.queues.get(queue_of(gang.group), {}).get("spec") or {}).get("priority", 0))
 
     def enqueue(self, waiting: list[_Gang], admitted: list[_Gang]) -> None:

@@ -1,4 +1,4 @@
-"""Volcano's `proportion` plugin: how much of the cluster each queue may take."""
+"""Computes each queue's share of the cluster, as Volcano's `proportion` plugin does."""
 
 from collections import Counter
 from collections.abc import Mapping

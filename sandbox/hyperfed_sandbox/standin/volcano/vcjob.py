@@ -1,4 +1,4 @@
-"""Reading a VCJob, which may lack every default if it got past admission."""
+"""Reads a VCJob. It may lack every default if it bypassed admission."""
 
 from dataclasses import dataclass
 
