@@ -10,6 +10,7 @@ from hyperfed import registry
 from hyperfed.errors import InvalidError
 from hyperfed.manifests import check
 from hyperfed.manifests.validation.checking import check_again
+from hyperfed_services.access.roles import ADMIN, acting
 from hyperfed_services.api.ownership import bridged
 from hyperfed_services.api.writer import ObjectWriter
 from hyperfed_services.bridge.admission import Admission
@@ -46,6 +47,7 @@ async def test_a_stored_job_is_suspended_and_resumed_but_its_spec_is_not_edited(
 
 
 async def test_a_bridged_job_stays_accepted_until_its_spec_is_edited(store):
+    acting.set(ADMIN)
     writer, key = ObjectWriter(store, None, SYSTEM_CLOCK), (registry.HYPERJOB, NAME)
     await writer.take(bridged(as_stored(), "u", "control"))
     dependencies = SimpleNamespace(bring=AsyncMock(return_value=[]))

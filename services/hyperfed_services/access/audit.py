@@ -22,7 +22,7 @@ import orjson
 from hyperfed.errors import ConfigError, UnavailableError
 from hyperfed.jsontypes import Json
 from hyperfed_services.access.limits import Limiter
-from hyperfed_services.access.roles import acting
+from hyperfed_services.access.roles import acting_as, current_caller, system_caller
 from hyperfed_services.runtime.clock import Clock
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import Result, StoreFullError, Txn
@@ -86,15 +86,14 @@ class AuditLog:
         self._record_all([(action, details)], outcome)
 
     def _record_all(self, actions: Sequence[Action], outcome: str) -> None:
-        now = (
-            datetime.fromtimestamp(self._clock.now(), UTC)
-            .isoformat(timespec="milliseconds")
-            .replace("+00:00", "Z")
-        )
-        common, source = {"time": now, "caller": acting.get().name}, origin.get() or {}
+        if not actions:
+            return
+        caller, source = current_caller(), origin.get() or {}
+        now = datetime.fromtimestamp(self._clock.now(), UTC).isoformat(timespec="milliseconds")
+        common = {"time": now.replace("+00:00", "Z"), "caller": caller.name}
+        common |= {"task": caller.task} if caller.task else {}
         entries = (common | {"action": a, "outcome": outcome} | on | source for a, on in actions)
-        if lines := b"\n".join(map(orjson.dumps, entries)).decode():
-            self._write(lines)
+        self._write(b"\n".join(map(orjson.dumps, entries)).decode())
 
     def _write(self, lines: str) -> None:
         try:
@@ -118,14 +117,15 @@ class AuditLog:
     async def note_restore(self) -> None:
         """A restore has no log of its own, so it leaves word in the store."""
         if restore := self._listers.guards.get(fmt.RESTORED):
-            self.record("restore", "done", restore)
+            with acting_as(system_caller("restore")):
+                self.record("restore", "done", restore)
             await self._persist()
             with suppress(UnavailableError):
                 await self._store.etcd.delete(RESTORED)
 
     def refusal(self, error: Exception, details: Json) -> None:
         """A flood of them must not fill the disk, so the next line counts those left out."""
-        name = acting.get().name
+        name = current_caller().name
         if self._refusals.delay(name):
             self._skipped[name] += 1
             return

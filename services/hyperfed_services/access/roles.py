@@ -1,11 +1,12 @@
 """What each role allows. It does no I/O."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from enum import IntEnum
 
-from hyperfed.errors import ForbiddenError
+from hyperfed.errors import AuthError, ForbiddenError
 from hyperfed.jsontypes import Json
 from hyperfed.registry import NAMESPACE, Kind, builtin_kind
 from hyperfed_services.store.format import Name
@@ -34,6 +35,8 @@ class Caller:
     """0 for never."""
     grants: tuple[str, ...] = ()
     """The names of the stored tokens that give it the roles."""
+    task: str = ""
+    """For the hub itself: which of its tasks this is."""
 
     def allows(self, role: Role, namespace: str = EVERYWHERE) -> bool:
         return self.roles.get(namespace, 0) >= role or self.roles.get(EVERYWHERE, 0) >= role
@@ -86,7 +89,27 @@ def _where(namespace: str) -> str:
 
 ADMIN = Caller("admin", {EVERYWHERE: Role.ADMIN})
 """Whoever has the token in the hub's keys."""
-_HUB = Caller("hub", ADMIN.roles)
 
-acting: ContextVar[Caller] = ContextVar("acting", default=_HUB)
-"""For whom the present task works. Each call sets it; the hub's own tasks leave it."""
+acting: ContextVar[Caller] = ContextVar("acting")
+"""For whom the present task works. The guard sets it for a call, and a spec for its service."""
+
+
+def current_caller() -> Caller:
+    """Raises AuthError without one, so that a forgotten identity grants nothing."""
+    if (caller := acting.get(None)) is None:
+        raise AuthError("this call has no identity, so it is refused")
+    return caller
+
+
+def system_caller(task: str) -> Caller:
+    """The identity of one of the hub's own tasks. It has no roles."""
+    return Caller("hub", task=task)
+
+
+@contextmanager
+def acting_as(caller: Caller) -> Iterator[None]:
+    before = acting.set(caller)
+    try:
+        yield
+    finally:
+        acting.reset(before)

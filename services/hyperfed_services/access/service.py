@@ -9,7 +9,7 @@ from hyperfed.manifests.validation.names import dns_label, dns_subdomain
 from hyperfed.manifests.validation.report import show
 from hyperfed.v1 import access_pb2 as pb
 from hyperfed.v1 import access_pb2_grpc as pb_grpc
-from hyperfed_services.access.roles import EVERYWHERE, Role, acting
+from hyperfed_services.access.roles import EVERYWHERE, Role, current_caller
 from hyperfed_services.access.tokens import Grant, Tokens
 from hyperfed_services.rpc import Context
 
@@ -47,29 +47,31 @@ class Access(pb_grpc.AccessServiceServicer):
             raise InvalidError(faults)
         ttl = request.ttl_seconds if request.HasField("ttl_seconds") else None
         grant, secret = await self._tokens.create(
-            acting.get(), request.name, request.roles, ttl, request.service_account
+            current_caller(), request.name, request.roles, ttl, request.service_account
         )
         return pb.CreateTokenResponse(token=_message(grant), secret=secret)
 
     async def ListTokens(
         self, request: pb.ListTokensRequest, context: Context
     ) -> pb.ListTokensResponse:
-        return pb.ListTokensResponse(tokens=map(_message, self._tokens.managed_by(acting.get())))
+        return pb.ListTokensResponse(
+            tokens=map(_message, self._tokens.managed_by(current_caller()))
+        )
 
     async def RevokeToken(
         self, request: pb.RevokeTokenRequest, context: Context
     ) -> pb.RevokeTokenResponse:
         # A caller that hangs up must not leave it half done.
-        ended = await asyncio.shield(self._tokens.revoke(acting.get(), request.name))
+        ended = await asyncio.shield(self._tokens.revoke(current_caller(), request.name))
         return pb.RevokeTokenResponse(tokens=ended.tokens, joins=ended.joins)
 
     async def ConfirmToken(
         self, request: pb.ConfirmTokenRequest, context: Context
     ) -> pb.ConfirmTokenResponse:
-        await self._tokens.confirm(acting.get(), request.name)
+        await self._tokens.confirm(current_caller(), request.name)
         return pb.ConfirmTokenResponse()
 
     async def WhoAmI(self, request: pb.WhoAmIRequest, context: Context) -> pb.WhoAmIResponse:
-        caller = acting.get()
+        caller = current_caller()
         roles = {namespace: str(role) for namespace, role in caller.roles.items()}
         return pb.WhoAmIResponse(name=caller.name, roles=roles, expires_at=int(caller.expires))

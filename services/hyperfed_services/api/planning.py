@@ -5,7 +5,7 @@ import orjson
 from hyperfed.v1 import aggregator_pb2, aggregator_pb2_grpc, leader_pb2
 from hyperfed.v1 import controller_pb2 as pb
 from hyperfed.v1 import controller_pb2_grpc as pb_grpc
-from hyperfed_services.access.roles import Role, acting
+from hyperfed_services.access.roles import Role, current_caller
 from hyperfed_services.api.writer import ObjectWriter, checked
 from hyperfed_services.election.client import LeaderClient
 from hyperfed_services.rpc import Context, problem_messages
@@ -40,5 +40,7 @@ class Strays(aggregator_pb2_grpc.AggregatorServiceServicer):
     ) -> aggregator_pb2.ListStraysResponse:
         question = leader_pb2.FindStraysRequest(cluster=request.cluster)
         answer = await self._leaders.call(fmt.AGGREGATOR, "FindStrays", question, _ANSWER_SECONDS)
-        shown = [s for s in answer.strays if acting.get().allows(Role.VIEWER, s.object.namespace)]
+        shown = [
+            s for s in answer.strays if current_caller().allows(Role.VIEWER, s.object.namespace)
+        ]
         return aggregator_pb2.ListStraysResponse(strays=shown)

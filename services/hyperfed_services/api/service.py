@@ -18,7 +18,7 @@ from hyperfed.v1 import api_pb2 as pb
 from hyperfed.v1 import api_pb2_grpc as pb_grpc
 from hyperfed.v1.leader_pb2 import DescribeResponse
 from hyperfed_services.access.credentials import AgentCredentials
-from hyperfed_services.access.roles import acting
+from hyperfed_services.access.roles import current_caller
 from hyperfed_services.access.tokens import grant_revisions
 from hyperfed_services.api.changes import Change
 from hyperfed_services.api.deletion import Wanted
@@ -42,6 +42,7 @@ _MOST_JOIN_SECONDS = 24 * 3600
 def _target(
     request: pb.GetRequest | pb.PatchRequest | pb.DeleteRequest | pb.RetryRequest, listers: Listers
 ) -> tuple[Kind, Name]:
+    current_caller()  # The guard has checked its roles, unless the call has bypassed the guard.
     kind = find_kind(request.kind, listers)
     if not request.name:
         raise InvalidError(f"the name of the {kind.key} is missing")
@@ -57,7 +58,7 @@ def _is_small(objects: Sequence[bytes]) -> bool:
 def _filter(request: pb.ListRequest | pb.WatchRequest, listers: Listers, name: str = "") -> Filter:
     kind = find_kind(request.kind, listers)
     namespace = request.namespace if kind.namespaced else ""
-    return Filter(kind, namespace, selectors.parse(request.label_selector), name, acting.get())
+    return Filter(kind, namespace, selectors.parse(request.label_selector), name, current_caller())
 
 
 class Api(pb_grpc.ApiServiceServicer):
@@ -209,8 +210,8 @@ class Api(pb_grpc.ApiServiceServicer):
         if request.ttl_seconds > _MOST_JOIN_SECONDS:
             raise InvalidError("a join token may last at most 24 hours")
         makers, limit = (
-            grant_revisions(self._listers, acting.get(), self._clock.now()),
-            acting.get().expires or math.inf,
+            grant_revisions(self._listers, current_caller(), self._clock.now()),
+            current_caller().expires or math.inf,
         )
         await self._writer.register(request.cluster)
         expires = min(self._clock.now() + (request.ttl_seconds or _JOIN_SECONDS), limit)

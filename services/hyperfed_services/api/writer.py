@@ -26,7 +26,7 @@ from hyperfed_hub.flows.records import retried
 from hyperfed_hub.lifecycle.restoring import restored_placement
 from hyperfed_hub.lifecycle.validation import ChildNames
 from hyperfed_services.access.credentials import AgentCredentials
-from hyperfed_services.access.roles import acting
+from hyperfed_services.access.roles import current_caller
 from hyperfed_services.api.changes import (
     Change,
     Review,
@@ -68,7 +68,7 @@ async def checked(
     """The objects, normalised, and warnings. Clients check too, but the hub trusts none of them."""
     if sum(map(len, raw)) > MAX_FILE_BYTES:
         raise InvalidError(f"the request is over the limit of {MAX_FILE_BYTES // MIB} MiB")
-    known, objects, caller = list(definitions), dict[int, Json](), acting.get()
+    known, objects, caller = list(definitions), dict[int, Json](), current_caller()
     warnings: list[tuple[int, Problem]] = []
     faults: list[tuple[int, Problem]] = []
     # A workload may come before its definition, so it goes to the back once.

@@ -11,7 +11,7 @@ from hyperfed.errors import UnavailableError
 from hyperfed.jsontypes import Json
 from hyperfed.v1 import dashboard_pb2 as pb
 from hyperfed.v1 import dashboard_pb2_grpc as pb_grpc
-from hyperfed_services.access.roles import acting
+from hyperfed_services.access.roles import current_caller
 from hyperfed_services.dashboard.pages import Pages
 from hyperfed_services.rpc import Context
 from hyperfed_services.runtime.clock import Clock
@@ -32,12 +32,14 @@ class Dashboard(pb_grpc.DashboardServiceServicer):
     async def ShowFleet(  # type: ignore[override]  # grpc.aio also takes writes to the context
         self, request: pb.ShowFleetRequest, context: Context
     ) -> None:
-        await self._show(partial(self._pages.fleet, acting.get()), pb.ShowFleetResponse, context)
+        await self._show(
+            partial(self._pages.fleet, current_caller()), pb.ShowFleetResponse, context
+        )
 
     async def ShowWorkloads(  # type: ignore[override]
         self, request: pb.ShowWorkloadsRequest, context: Context
     ) -> None:
-        look = partial(self._pages.workloads, acting.get(), request)
+        look = partial(self._pages.workloads, current_caller(), request)
         await self._show(look, pb.ShowWorkloadsResponse, context)
 
     async def ShowWorkload(  # type: ignore[override]

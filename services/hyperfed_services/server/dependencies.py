@@ -11,6 +11,7 @@ from hyperfed.errors import ConfigError, UnavailableError
 from hyperfed.transport import open_channel
 from hyperfed_services.access.audit import AuditLog
 from hyperfed_services.access.credentials import AgentCredentials, Keys
+from hyperfed_services.access.roles import acting_as, system_caller
 from hyperfed_services.access.setup import AccessControl, access_control
 from hyperfed_services.api.agent_proxy import AgentProxy
 from hyperfed_services.api.views import Views
@@ -156,7 +157,8 @@ async def _load(store: StoreWriter, keys: Keys, settings: HubSettings, clock: Cl
 async def _load_readable(store: StoreWriter, settings: HubSettings, clock: Clock) -> None:
     if settings.replace_keys and store.etcd.cipher:
         path = settings.audit_log
-        with closing(AuditLog(path, store, clock)) if path else nullcontext():
+        audit = closing(AuditLog(path, store, clock)) if path else nullcontext()
+        with audit, acting_as(system_caller("replace-keys")):
             await discard_unreadable(store, store.etcd.cipher)
     try:
         await store.cache.load()

@@ -13,6 +13,7 @@ from hyperfed.errors import ConfigError
 from hyperfed.health import Readiness, serve_health
 from hyperfed_services.access.admin_token import follow_admin_token
 from hyperfed_services.access.credentials import Keys
+from hyperfed_services.access.roles import acting_as, system_caller
 from hyperfed_services.bridge.scope import Scope
 from hyperfed_services.dashboard.hosting import check_dashboard
 from hyperfed_services.runtime.clock import SYSTEM_CLOCK, Clock
@@ -82,7 +83,8 @@ class _StopError(Exception):
 
 async def _follow_admin_token(deps: Dependencies) -> None:
     rewrite = partial(_write_configs, deps.settings, deps.keys, deps.listener.address)
-    await follow_admin_token(deps.keys, deps.store, rewrite, deps.clock)
+    with acting_as(system_caller("admin-token")):
+        await follow_admin_token(deps.keys, deps.store, rewrite, deps.clock)
 
 
 def _blocks_needed(listers: Listers) -> int:

@@ -16,6 +16,8 @@ from hyperfed_services.maintenance.restore_plan import (
 )
 from hyperfed_services.runtime.clock import SYSTEM_CLOCK, Clock
 from hyperfed_services.server.data_dir import open_store
+from hyperfed_services.server.services import SERVICES
+from hyperfed_services.server.spec import leader_roles
 from hyperfed_services.settings import HubSettings
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.cipher import Cipher, is_encrypted
@@ -26,7 +28,8 @@ from hyperfed_services.store.seal import RESTORED, RESTORING, SEAL
 _START_SECONDS = 30
 _ROOM_SECONDS = 20
 """For how long the hub's own etcd may be full of what the restore has deleted."""
-_LEADERS = [leader_key(role) for role in fmt.ROLES]
+_ROLES = leader_roles(SERVICES)
+_LEADERS = [leader_key(role) for role in _ROLES]
 _STOP_HUBS = "a hub is leading on this etcd; stop every hub first. Nothing was changed"
 
 
@@ -94,7 +97,7 @@ async def _await_no_leader(etcd: Etcd, clock: Clock) -> None:
 
 async def _begin(etcd: Etcd, *, exclusive: bool) -> int:
     """Mark the store as unfit for hubs, and fail whatever any of them is about to write."""
-    ended = [*_LEADERS, *(fmt.key(fmt.GUARDS, fmt.TERM, role) for role in fmt.ROLES)]
+    ended = [*_LEADERS, *(fmt.key(fmt.GUARDS, fmt.TERM, role) for role in _ROLES)]
     txn = Txn(dict.fromkeys(ended), {} if exclusive else dict.fromkeys(_LEADERS, 0))
     txn.writes[SEAL] = RESTORING
     for guard in (fmt.OBJECT_WRITES, fmt.RULE_WRITES):

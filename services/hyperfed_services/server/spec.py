@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from hyperfed_services.access.roles import acting_as, system_caller
 from hyperfed_services.election.elector import Elector
 from hyperfed_services.server.dependencies import Dependencies
 from hyperfed_services.settings import PARTS
@@ -18,6 +19,7 @@ Work = Coroutine[object, object, object]
 
 class ServiceSpec(NamedTuple):
     name: str
+    """It names the service's task, also in the audit log."""
     leader_role: str | None
     """With a role, it runs only while this process leads that role, and starts anew each term."""
     start: Start
@@ -71,6 +73,7 @@ async def _start_in_order(
 
 
 async def _run(spec: ServiceSpec, deps: Dependencies, started: asyncio.Event) -> None:
-    async with spec.start(deps):
-        started.set()
-        await asyncio.Future()
+    with acting_as(system_caller(spec.name)):
+        async with spec.start(deps):
+            started.set()
+            await asyncio.Future()

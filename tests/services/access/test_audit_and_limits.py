@@ -13,6 +13,7 @@ from hyperfed.transport import RETRY_TRAILER
 from hyperfed.v1 import api_pb2
 from hyperfed_services.access.audit import AuditLog
 from hyperfed_services.access.limits import Limiter
+from hyperfed_services.access.roles import acting, system_caller
 from hyperfed_services.runtime.clock import SYSTEM_CLOCK
 from hyperfed_services.server.main import run_hub
 from hyperfed_services.settings import RATE_LIMIT, HubSettings
@@ -148,6 +149,7 @@ async def test_the_default_limit_spares_a_bulk_submitter(clock):
 
 
 async def test_a_flood_of_refusals_is_counted(clock, tmp_path):
+    acting.set(system_caller("test"))
     audit = AuditLog(tmp_path / "log", open_writer(None), clock)
     for _ in range(1000):
         audit.refusal(AuthError("no"), {})
@@ -160,6 +162,7 @@ async def test_a_flood_of_refusals_is_counted(clock, tmp_path):
 
 
 async def test_a_write_is_recorded_before_it_is_sent_and_with_what_came_of_it(tmp_path):
+    acting.set(system_caller("test"))
     store, txn = open_writer(None), Txn({fmt.key(fmt.OBJECTS, "queue", "", "q"): None})
     audit = AuditLog(tmp_path / "log", store, SYSTEM_CLOCK)
     sent = asyncio.Event()
@@ -183,6 +186,7 @@ async def test_a_write_is_recorded_before_it_is_sent_and_with_what_came_of_it(tm
 
 
 async def test_the_end_of_an_admin_token_is_recorded_without_its_digest(tmp_path):
+    acting.set(system_caller("test"))
     store, txn = open_writer(None), Txn({fmt.key(fmt.RETIRED, "d" * 64): fmt.encode({})})
     audit = AuditLog(tmp_path / "log", store, SYSTEM_CLOCK)
     await store.audited(txn, asyncio.sleep(0, Result(True, 1)))
@@ -191,7 +195,8 @@ async def test_the_end_of_an_admin_token_is_recorded_without_its_digest(tmp_path
     assert "d" * 64 not in (tmp_path / "log").read_text()
 
 
-def test_a_log_that_cant_be_written_goes_to_the_hubs_own(tmp_path, caplog):
+async def test_a_log_that_cant_be_written_goes_to_the_hubs_own(tmp_path, caplog):
+    acting.set(system_caller("test"))
     path = tmp_path / "folder" / "log"
     with pytest.raises(ConfigError, match="can't write the audit log"):
         AuditLog(path, open_writer(None), SYSTEM_CLOCK)

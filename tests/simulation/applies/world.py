@@ -20,6 +20,7 @@ import orjson
 from hyperfed import errors, manifests
 from hyperfed.registry import CONFIG_MAP, kind_of
 from hyperfed_services.access.audit import AuditLog
+from hyperfed_services.access.roles import ADMIN, acting_as
 from hyperfed_services.api.deletion import Wanted
 from hyperfed_services.api.writer import ObjectWriter
 from hyperfed_services.maintenance.archive import unpack
@@ -335,6 +336,7 @@ def simulate(seed, size=SMALL):
     world, error = World(seed, size), None
     logging.disable(logging.ERROR)
     with (
+        acting_as(ADMIN),
         mock.patch.object(client, "MAX_OPERATIONS", size.operations),
         asyncio.Runner(loop_factory=VirtualLoop) as runner,
     ):
