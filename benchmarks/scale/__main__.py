@@ -12,9 +12,10 @@ from pathlib import Path
 import uvloop
 
 from benchmarks.figures import RESULTS, Figure, report, resident_mib
+from benchmarks.hub import say
 from benchmarks.scale import objects, trials
 from benchmarks.scale.large_agent import agent_memory
-from benchmarks.scale.rig import filled, say
+from benchmarks.scale.rig import filled
 
 _PARTS = ("tenth", "full", "agent")
 _COSTS = {

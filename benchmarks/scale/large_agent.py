@@ -6,8 +6,9 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.figures import resident_mib
+from benchmarks.hub import Hub, in_parallel, running_hub, say
+from benchmarks.members import running_pod
 from benchmarks.scale import objects
-from benchmarks.scale.rig import Hub, in_parallel, running_hub, say
 from hyperfed import AsyncClient
 from hyperfed.fleet import Fleet
 from hyperfed.kube import KubeClient
@@ -44,7 +45,7 @@ async def _fill(kubeconfig: Path, nodes: int, pods: int) -> None:
     async def add_pod(index: int) -> None:
         name = f"job-{index // _PODS_PER_JOB}"
         job = {"metadata": {"namespace": "default", "name": name, "uid": f"uid-of-{name}"}}
-        pod = objects.running_pod(job, f"{name}-worker-{index}", f"node-{index % nodes}", spec)
+        pod = running_pod(job, f"{name}-worker-{index}", f"node-{index % nodes}", spec)
         await kube.create("/api/v1/namespaces/default/pods", pod)
 
     async with await KubeClient.open(kubeconfig) as kube:

@@ -1,14 +1,13 @@
-"""The fleet's nodes, pods and jobs.
+"""Builds the nodes and jobs of the scale benchmark.
 
-Four fifths of each cluster form a pool that the running jobs fill and the waiting ones want. The
+Four fifths of each cluster form a pool that the running jobs fill and the waiting ones ask for. The
 rest is spare, for the jobs whose cost is measured.
 """
 
+from benchmarks.members import POOL
 from hyperfed.jsontypes import Json
-from hyperfed_agent.core.kinds import vcjob
 
 GPU = "nvidia.com/gpu"
-POOL = "example.com/pool"
 BUSY, SPARE = "busy", "spare"
 NODES, BUSY_NODES, PODS = 500, 400, 8
 JOBS = BUSY_NODES // PODS
@@ -41,23 +40,6 @@ def pod_spec(pool: str, cpus: int = 8, gpus: int = 8) -> Json:
         "resources": {"limits": {"cpu": str(cpus), "memory": "64Gi", GPU: str(gpus)}},
     }
     return {"restartPolicy": "Never", "nodeSelector": {POOL: pool}, "containers": [container]}
-
-
-def running_pod(job: Json, name: str, host: str, spec: Json) -> Json:
-    metadata = job["metadata"]
-    owner = {"apiVersion": vcjob.TYPE.api_version, "kind": "Job", "name": metadata["name"]}
-    state = {"running": {"startedAt": "2030-01-01T00:00:00Z"}}
-    container = {"name": "trainer", "ready": True, "restartCount": 0, "state": state}
-    return {
-        "metadata": {
-            "namespace": metadata["namespace"],
-            "name": name,
-            "labels": {vcjob.TASK_LABEL: "worker", vcjob.JOB_LABEL: metadata["name"]},
-            "ownerReferences": [owner | {"uid": metadata["uid"], "controller": True}],
-        },
-        "spec": spec | {"nodeName": host},
-        "status": {"phase": "Running", "containerStatuses": [container]},
-    }
 
 
 def _hyperjob(namespace: str, name: str, pods: int, spec: Json, **group: object) -> Json:

@@ -1,4 +1,4 @@
-"""What is measured on a filled fleet."""
+"""Measures a filled fleet: at rest, for each kind of change, over a restart and a turnover."""
 
 import asyncio
 import time
@@ -7,8 +7,9 @@ from contextlib import aclosing
 from dataclasses import dataclass
 
 from benchmarks.figures import cpu_seconds, resident_mib
+from benchmarks.hub import in_parallel, say
 from benchmarks.scale import objects
-from benchmarks.scale.rig import Rig, in_parallel, say
+from benchmarks.scale.rig import Rig
 from hyperfed.resources import WatchEvent
 from hyperfed_agent.core.kinds import vcjob
 from hyperfed_agent.core.model import Ref
@@ -70,7 +71,7 @@ async def _until_shown(events: AsyncIterator[WatchEvent], name: str, phase: str 
 
 
 async def costs(rig: Rig, rest: Idle, rounds: int) -> Costs:
-    """One after the other, each until it shows in a watch or a member, so none shares a pass."""
+    """One after the other, each until it shows in a watch or a member, so none shares a cycle."""
     hub, tally, client = rig.hub, rig.tally, rig.client
     busy = [(member, ref) for member in rig.members for ref in member.jobs]
 
