@@ -1,4 +1,4 @@
-"""What every call goes through: the check of its token, and errors turned into statuses."""
+"""Intercepts every gRPC call to check its token and to turn errors into statuses."""
 
 import logging
 import math
@@ -49,11 +49,14 @@ class DuplicateError(errors.HyperfedError):
 
 
 class LagError(errors.HyperfedError):
-    """A call that was served on `premises` has done nothing, and needs a mirror that is current."""
+    """An optimistic call has done nothing, and must be repeated once the cache is current."""
 
 
 preconditions: ContextVar[Mapping[str, int] | None] = ContextVar("premises", default=None)
-"""Set for a call whose mirror may lag: it may only write, and only if keys have these revisions."""
+"""Set for an optimistic call, whose cache may lag.
+
+Such a call may only write, and only on condition that these keys have these revisions.
+"""
 
 _CODES: dict[type[Exception], grpc.StatusCode] = {
     errors.InvalidError: grpc.StatusCode.INVALID_ARGUMENT,
@@ -119,7 +122,7 @@ async def _abort(context: Context, error: Exception) -> NoReturn:
 
 
 def _refusing(error: Exception, note: Callable[[Context], None]) -> Any:
-    """A handler that takes a stream, since for any other gRPC reads the whole request first."""
+    """Refuses a call as a stream, since otherwise gRPC would read the whole request first."""
 
     async def refuse(_: object, context: Context) -> NoReturn:
         note(context)
@@ -140,7 +143,7 @@ class Guard(grpc.aio.ServerInterceptor):
         self._check_client, self._check_peer, self._catch_up = check_client, check_peer, catch_up
 
     async def admit(self, method: str, token: str, serve: Serve, streams: bool) -> Serve:
-        """What is to serve the call. An error refuses it before its request is read."""
+        """Returns the handler for a call. An error refuses the call before its request is read."""
         if method.startswith(_BETWEEN_HUBS):
             self._check_peer(token)
         if method.startswith((_WITHOUT_CLIENT_TOKEN, *_BETWEEN_HUBS)):
@@ -154,7 +157,7 @@ class Guard(grpc.aio.ServerInterceptor):
         return caught_up
 
     def refused(self, method: str, token: str, error: Exception, context: Context) -> None:
-        """Hears of each call that `admit` refused."""
+        """Is called for each call that `admit` refused."""
 
     async def intercept_service(
         self,

@@ -1,4 +1,4 @@
-"""How a hub is to run."""
+"""Defines the settings of a hub process, which come from the flags of `hyperfed hub`."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,1 +1,1 @@
-"""Who calls the hub, what they may do, and the record of what they did."""
+"""Authenticates the hub's callers, checks their roles, and writes the audit log."""

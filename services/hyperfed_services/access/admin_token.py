@@ -1,6 +1,6 @@
-"""The token in the hub's keys, which can be replaced while the hub runs.
+"""Checks the admin token, and picks up a new one from the key folder while the hub runs.
 
-The store keeps the digests of earlier ones, so that an old copy of the keys brings none back.
+The store keeps the digests of replaced tokens, so an old copy of the keys brings none back.
 """
 
 import logging

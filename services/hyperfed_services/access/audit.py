@@ -1,6 +1,6 @@
-"""The audit log: a JSON line for each change and each refusal. It holds no object's content.
+"""Writes the audit log: a JSON line for each change and each refusal, without object content.
 
-A change has a first line before its write is sent, so none is stored without one.
+A change is logged before its write is sent, so nothing is stored without a line.
 """
 
 import asyncio
@@ -40,7 +40,7 @@ _JOINS, _RETIRED = fmt.key(fmt.JOINS, ""), fmt.key(fmt.RETIRED, "")
 _REFUSALS_PER_SECOND = 50
 
 Action = tuple[str, Json]
-"""An action, and what it concerns."""
+"""A verb such as `create`, and the fields that name its target."""
 
 
 class _Output(logging.StreamHandler):  # type: ignore[type-arg]
@@ -67,7 +67,7 @@ def _sync(descriptor: int) -> None:
 
 
 class AuditLog:
-    """Hears of changes from the store, so it misses none, whoever makes them."""
+    """Installs itself as the store's audit hook, so it sees every change, whoever makes it."""
 
     def __init__(self, path: Path, store: StoreWriter, clock: Clock) -> None:
         self._clock = clock
@@ -102,7 +102,7 @@ class AuditLog:
             log.error("can't write the audit log (%s): %s", error.strerror, lines)
 
     async def announce(self, actions: Sequence[Action]) -> None:
-        """Record what is about to be done, where it outlasts this process and its machine."""
+        """Logs actions as started, and syncs the file so that the lines survive a crash."""
         self._record_all(actions, "started")
         if actions:
             await self._persist()
@@ -115,7 +115,7 @@ class AuditLog:
                 await asyncio.shield(asyncio.to_thread(_sync, copy))
 
     async def note_restore(self) -> None:
-        """A restore has no log of its own, so it leaves word in the store."""
+        """Logs a restore, which has no audit log of its own and leaves a record in the store."""
         if restore := self._listers.guards.get(fmt.RESTORED):
             with acting_as(system_caller("restore")):
                 self.record("restore", "done", restore)
@@ -124,7 +124,7 @@ class AuditLog:
                 await self._store.etcd.delete(RESTORED)
 
     def refusal(self, error: Exception, details: Json) -> None:
-        """A flood of them must not fill the disk, so the next line counts those left out."""
+        """Logs a refused call. Lines are rate-limited, and the next one counts those skipped."""
         name = current_caller().name
         if self._refusals.delay(name):
             self._skipped[name] += 1
@@ -133,7 +133,7 @@ class AuditLog:
         self.record("call", "refused", details | {"reason": str(error)} | skipped)
 
     async def _audit_write(self, txn: Txn, write: Awaitable[T]) -> T:
-        """`write` must not have begun."""
+        """Logs `txn` before and after awaiting `write`, which must not have begun."""
         actions = [
             self._action(key, value)
             for key, value in txn.writes.items()
@@ -145,7 +145,7 @@ class AuditLog:
         outcome = "failed"
         try:
             await self.announce([*actions, *_joins(txn)])
-            # Also if the caller hangs up now: etcd may carry the write out all the same.
+            # This stays if the caller hangs up now, since etcd may still carry out the write.
             outcome = "unknown"
             result = await write
             outcome = "failed" if isinstance(result, Result) and not result.done else "done"

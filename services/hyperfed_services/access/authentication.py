@@ -29,7 +29,7 @@ class Authenticator:
         self._unknown_tokens = Limiter(_CATCH_UPS_PER_SECOND, clock)
 
     async def authenticate(self, token: str) -> Caller:
-        """Raises AuthError, or UnavailableError if that can't be told now."""
+        """Raises AuthError for a bad token, and UnavailableError if it can't be checked now."""
         own = token.startswith(PREFIX)
         account = "" if own else claimed_account(token)
         if not (account or own):
@@ -40,7 +40,7 @@ class Authenticator:
         try:
             caller = self._look_up(token, account)
         except AuthError:
-            # Another replica may just have made it. But strangers mustn't keep etcd busy.
+            # Another replica may just have made the token. The limit protects etcd from bad ones.
             if self._unknown_tokens.delay():
                 raise
             await self._catch_up()
@@ -53,13 +53,13 @@ class Authenticator:
         return self._tokens.account(account) if account else self._tokens.bearer(token)
 
     def name_of(self, token: str) -> str:
-        """For the record of a refusal: the name of a token that the hub made, even a dead one."""
+        """Returns the name of a stored token, even a revoked or expired one, for the audit log."""
         grant = self._tokens.grant_of(token)
         return grant.caller.name if grant else ""
 
     @asynccontextmanager
     async def while_valid(self, token: str, caller: Caller) -> AsyncIterator[None]:
-        """For streams: interrupts the block with an error once the token no longer is `caller`."""
+        """Interrupts the block with an error when the token ends or its roles change."""
         lapse = asyncio.create_task(self._lapse(token, caller), name="token-watch")
         try:
             async with self._clock.timeout(None) as scope:

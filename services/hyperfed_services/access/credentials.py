@@ -1,7 +1,7 @@
-"""Who may call the hub: its clients, and the agent of each cluster.
+"""Holds the hub's keys, and issues and checks join tokens and agents' credentials.
 
-The secrets are in the hub's data folder and not in etcd, so agents that joined still get in when
-the database is empty or old. etcd only says which of a cluster's credentials are outdated.
+The keys are in the data folder and not in etcd, so agents that have joined still get in when the
+store is empty or old. etcd only says which of a cluster's credentials are outdated.
 """
 
 import hashlib
@@ -38,18 +38,18 @@ ADMIN_FILE, RETIRED_FILE = "admin.token", "admin.retired"
 class Credential(NamedTuple):
     cluster: str
     serial: int
-    """It comes from the join. Renewals keep it, so that one write ends them all."""
+    """Set when the cluster joins. Renewals keep it, so one write revokes them all."""
     issued: int
     """In milliseconds. 0 for a credential that doesn't expire."""
 
     @property
     def rank(self) -> tuple[int, int]:
-        """Every renewal raises it, also one to a credential that doesn't expire."""
+        """Orders a cluster's credentials. Every renewal has a higher rank."""
         return self.serial, self.issued or _LASTING
 
 
 def lowest_rank(record: Json) -> tuple[int, int]:
-    """Of the credentials that a cluster's record leaves alive."""
+    """Returns the lowest rank that a cluster's credential record still accepts."""
     return record.get("serial", 0), record.get("issued", 0)
 
 
@@ -79,7 +79,7 @@ def retired_key(admin_token: str) -> str:
 
 
 def shared_keys(pki: Path) -> tuple[Authority, str, bytes]:
-    """The CA, the admin's token and the signing key, each made if it is missing."""
+    """Returns the CA, the admin token and the signing key, and makes any that is missing."""
     pki.mkdir(mode=0o700, parents=True, exist_ok=True)
     whole = all((pki / name).exists() for name in ("ca.crt", "admin.token", "agents.key"))
     # Replicas may start together on an empty folder, and a whole one may be read-only.
@@ -145,14 +145,14 @@ class AgentCredentials:
         )
 
     def _lowest(self, cluster: str) -> tuple[int, int]:
-        """Credentials of a lower rank are dead."""
+        """Credentials of a lower rank are refused."""
         return lowest_rank(self._listers.credentials.get(cluster, {}))
 
     def _serial(self, cluster: str) -> int:
         return self._lowest(cluster)[0]
 
     def _uid(self, cluster: str) -> str:
-        """A join token is for one record of a cluster, and so ends with it."""
+        """Returns the Cluster object's UID. A join token is valid only for that UID."""
         stored = self._listers.objects[CLUSTER].get(("", cluster))
         return stored.uid if stored else ""
 
@@ -167,12 +167,15 @@ class AgentCredentials:
         return dict.fromkeys(fmt.key(fmt.JOINS, name) for name in stale[:50])
 
     def revocation(self, cluster: str) -> dict[str, bytes | None]:
-        """The writes that end a cluster's credentials and join tokens."""
+        """Returns the writes that revoke a cluster's credentials and join tokens."""
         record = fmt.encode({"serial": self._next_serial(cluster)})
         return self._forget(cluster=cluster) | {fmt.key(fmt.CREDENTIALS, cluster): record}
 
     async def invite(self, cluster: str, expires: float, makers: Mapping[str, int]) -> str:
-        """The token holds while the keys in `makers` keep their revisions. The admin has none."""
+        """Stores a join token and returns its secret.
+
+        It is valid while the store keys in `makers`, its creator's tokens, keep their revisions.
+        """
         secret = secrets.token_urlsafe(24)
         join = {"cluster": cluster, "uid": self._uid(cluster), "expires": expires}
         record = fmt.encode(join | {"makers": makers or {retired_key(self._keys.admin_token): 0}})
@@ -210,7 +213,7 @@ class AgentCredentials:
             await self._store.commit(Txn(writes, makers | {key: entry.revision}))
 
     def check_agent(self, credential: str) -> str:
-        """Returns the one cluster that the credential speaks for."""
+        """Returns the cluster that the credential belongs to. Raises AuthError if it is invalid."""
         cluster, serial, issued = parsed = self._keys.verify_credential(credential)
         if serial < self._serial(cluster):
             raise AuthError(f"cluster {cluster} was removed or has joined anew; join it again")
@@ -227,14 +230,14 @@ class AgentCredentials:
         return cluster
 
     def renewal_in(self, credential: str) -> float | None:
-        """Seconds until it is to be replaced. None for never."""
+        """Returns the seconds until the credential is due for renewal, or None for never."""
         issued = self._keys.verify_credential(credential).issued
         if not self._ttl:
             return 0 if issued else None
         return max(issued / 1000 + min(self._ttl / 3, _RENEWAL_SECONDS) - self._clock.now(), 0)
 
     def renewed(self, credential: str) -> str:
-        """The old one stays good until the new one is used: the agent may fail to save it."""
+        """Returns a successor. The old one stays valid until that is used, in case it is lost."""
         cluster, serial, issued = self._keys.verify_credential(credential)
         if not self._ttl:
             return self._keys.credential(cluster, serial)
@@ -243,7 +246,7 @@ class AgentCredentials:
         return self._keys.credential(cluster, serial + (not issued), later)
 
     async def end_earlier(self, credential: str) -> None:
-        """An agent has shown that it holds this one."""
+        """Revokes the cluster's earlier credentials, once its agent has used this one."""
         parsed = self._keys.verify_credential(credential)
         key = fmt.key(fmt.CREDENTIALS, parsed.cluster)
         record = fmt.encode({"serial": parsed.serial, "issued": parsed.rank[1]})

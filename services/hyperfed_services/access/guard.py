@@ -1,4 +1,4 @@
-"""Holds each call to its rule and its caller to the rate limit."""
+"""Authenticates each call, and applies its access rule and the caller's rate limit."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -25,7 +25,7 @@ _ANONYMOUS = "anonymous"
 
 
 def _subject(*messages: object) -> Json:
-    """What a request or its answer names."""
+    """Returns the kind, namespace, name and cluster in these messages, for the audit log."""
     fields = ("kind", "namespace", "name", "cluster")
     return {f: text[:253] for m in messages for f in fields if (text := getattr(m, f, ""))}
 
@@ -83,7 +83,7 @@ class AccessGuard(Guard):
             if rule.optimistic and (known := self._preconditions(token, caller)):
                 before = preconditions.set(known)
                 try:
-                    # What a mirror that lags has refused is judged again.
+                    # The cache may have lagged, so a refused call is tried again after a sync.
                     with suppress(LagError, AuthError, InvalidError):
                         return await attend(request, context)
                 finally:
@@ -94,7 +94,7 @@ class AccessGuard(Guard):
         return partial(self._as, caller, method, rule, checked)
 
     def _preconditions(self, token: str, caller: Caller) -> dict[str, int]:
-        """What the checks of a call rely on. Empty if no few keys stand for that."""
+        """Returns the key revisions that the caller's access depends on, if a few keys suffice."""
         keys = [fmt.key(fmt.GUARDS, fmt.RULE_WRITES)]
         if token.startswith(PREFIX):
             keys.append(fmt.key(fmt.TOKENS, name_in(token)))

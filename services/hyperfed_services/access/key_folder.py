@@ -1,4 +1,4 @@
-"""Makes the keys that replicas share ahead of their start, and adds to them later."""
+"""Implements `hyperfed pki`: makes the keys that replicas share, and rotates them."""
 
 import secrets
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ def complete(folder: Path, etcd_hosts: Sequence[str] = ()) -> None:
     shared_keys(folder)
     if not etcd_hosts:
         return
-    # A CA of its own, or the certificate that a hub shows its clients would also open etcd.
+    # etcd has its own CA. Otherwise the hub's server certificate would also open etcd.
     authority = Authority(folder, "hyperfed-etcd", stem="etcd-ca")
     for name, hosts in (("etcd-server", (*etcd_hosts, *LOOPBACK)), ("etcd-client", LOOPBACK)):
         if not authority.has_issued(name, hosts):
@@ -39,7 +39,7 @@ def add_store_key(folder: Path, delay: float) -> None:
 
 
 def replace_admin_token(folder: Path) -> str:
-    """Returns the new one."""
+    """Writes a new admin token and returns it."""
     if not (folder / "agents.key").is_file():
         raise ConfigError("there are no hub's keys to change; see `hyperfed pki init`")
     token, path, retired = secrets.token_urlsafe(32), folder / ADMIN_FILE, folder / RETIRED_FILE

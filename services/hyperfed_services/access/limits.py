@@ -1,4 +1,4 @@
-"""A token bucket for each client."""
+"""Limits each client's rate of calls with a token bucket."""
 
 from hyperfed_services.runtime.clock import Clock
 
@@ -16,7 +16,7 @@ class Limiter:
         self._sweep_at = _MOST_IDLE
 
     def delay(self, key: str = "") -> float:
-        """0 if the event is allowed, and then it counts. Otherwise the seconds until one is."""
+        """Counts an event and returns 0, or returns the seconds until one is allowed."""
         if not self.rate:
             return 0
         now, cost = self._clock.monotonic(), 1 / self.rate

@@ -1,4 +1,4 @@
-"""Asks the control cluster whether a service account's token is good."""
+"""Checks a service account's token with a TokenReview in the control cluster."""
 
 import asyncio
 import base64
@@ -24,7 +24,7 @@ _PATH = "/apis/authentication.k8s.io/v1/tokenreviews"
 
 
 def claimed_account(token: str) -> str:
-    """Whose token it says it is; empty if it is no service account's. Nothing is verified."""
+    """Returns the service account that the token names, or "". Nothing is verified."""
     try:
         _, claims, _ = token.split(".")
         subject = orjson.loads(base64.urlsafe_b64decode(claims + "=="))["sub"]
@@ -58,7 +58,10 @@ class Reviews:
             raise kind(message)
 
     async def _review(self, token: str, account: str) -> tuple[type[Exception], str] | None:
-        """The error to raise. One shared instance would gather a traceback from every call."""
+        """Returns an error's type and text.
+
+        A shared instance would collect every call's traceback.
+        """
         spec = {"token": token} | ({"audiences": [self._audience]} if self._audience else {})
         try:
             async with self._clock.timeout(_REVIEW_SECONDS):

@@ -1,4 +1,4 @@
-"""What each role allows. It does no I/O."""
+"""Defines roles and callers, and tracks the caller for whom the present task works."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -63,7 +63,7 @@ class Caller:
             self.require(Role.ADMIN, EVERYWHERE, action)
 
     def admit(self, obj: Json) -> None:
-        """Refuses an object that the caller may not apply. It needn't have been checked."""
+        """Raises ForbiddenError if the caller may not apply `obj`, which may be malformed."""
         if self.allows(Role.ADMIN) or not isinstance(obj, dict):
             return
         given = obj.get("metadata")
@@ -88,7 +88,7 @@ def _where(namespace: str) -> str:
 
 
 ADMIN = Caller("admin", {EVERYWHERE: Role.ADMIN})
-"""Whoever has the token in the hub's keys."""
+"""The caller that has the admin token."""
 
 acting: ContextVar[Caller] = ContextVar("acting")
 """For whom the present task works. The guard sets it for a call, and a spec for its service."""

@@ -1,4 +1,4 @@
-"""The rule for every RPC. One that isn't here is refused."""
+"""Lists the access rule of every RPC. An RPC without a rule is refused."""
 
 from collections.abc import Callable
 from enum import Enum, auto
@@ -12,7 +12,7 @@ Check = Callable[[Caller, Any, FindKind], None]
 
 
 class Gate(Enum):
-    """What the caller shows."""
+    """The kind of credential that an RPC takes."""
 
     CLIENT = auto()
     AGENT = auto()
@@ -21,7 +21,7 @@ class Gate(Enum):
 
 
 def _anyone(caller: Caller, request: Any, find: FindKind) -> None:
-    """The answer holds only what the caller may see."""
+    """Allows any authenticated caller. The handler filters its answer."""
 
 
 def _reader(caller: Caller, request: Any, find: FindKind) -> None:
@@ -57,7 +57,7 @@ def _deleter(caller: Caller, request: Any, find: FindKind) -> None:
 
 
 def _anywhere(role: Role, action: str) -> Check:
-    """The handler goes on to ask the caller about each object or token."""
+    """Requires the role in some namespace. The handler then checks each object or token."""
     return lambda caller, request, find: caller.require_anywhere(role, action)
 
 
@@ -75,9 +75,9 @@ class Rule(NamedTuple):
     gate: Gate
     check: Check = _anyone
     audited: bool = False
-    """For a call that matters although it changes no object or token, which are always audited."""
+    """Whether the call itself is logged. Changes to objects and tokens always are."""
     optimistic: bool = False
-    """Its handler knows `premises`, so it is first tried without a read of etcd's revision."""
+    """Whether it is first tried without a sync with etcd. Its handler must use `preconditions`."""
 
 
 _CLIENT, _AGENT, _PEER = Gate.CLIENT, Gate.AGENT, Gate.PEER

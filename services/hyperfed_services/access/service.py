@@ -1,4 +1,4 @@
-"""The gRPC methods that manage tokens."""
+"""Serves the gRPC methods that create, list, revoke and confirm tokens."""
 
 import asyncio
 from collections.abc import Iterator

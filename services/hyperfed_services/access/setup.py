@@ -1,4 +1,4 @@
-"""Puts access control together for one hub process."""
+"""Builds the authenticator, the guard and the audit log of one hub process."""
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -36,7 +36,7 @@ async def access_control(
             stack.callback(audit.close)
             await audit.note_restore()
         if "api" in settings.services and (settings.kubeconfig or settings.in_cluster):
-            # Only now, since aiohttp adds to the start and the memory of every hub.
+            # Imported late, since aiohttp would slow the start of every hub.
             from hyperfed.kube import KubeClient
 
             kube = await KubeClient.open(settings.kubeconfig, allow_plaintext=settings.plaintext)

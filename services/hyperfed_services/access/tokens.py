@@ -1,4 +1,7 @@
-"""The stored tokens. etcd has only a digest of each, so neither it nor a backup lets anyone in."""
+"""Stores and checks clients' tokens.
+
+etcd has only a digest of each, so neither it nor a backup lets anyone in.
+"""
 
 import asyncio
 import hashlib
@@ -26,7 +29,7 @@ _DEFAULT_SECONDS = 90 * 24 * 3600
 _SHOWN_EXPIRED_SECONDS = 30 * 24 * 3600
 _MOST_SWEPT = 50
 _REVOKED_AT_ONCE = 80
-"""With 200 roles each, so many fill one transaction."""
+"""This many fill one transaction if each has 200 roles."""
 
 
 def name_in(token: str) -> str:
@@ -65,7 +68,7 @@ class Grant:
         return Caller(f"token:{self.name}", roles, self.expires_at, (self.name,))
 
     def lapse(self, now: float) -> str:
-        """Why it doesn't hold, if so."""
+        """Returns why the grant is not valid now, or ""."""
         if (end := self.end(now)) or not self.held_at:
             return end
         return (
@@ -74,7 +77,7 @@ class Grant:
         )
 
     def end(self, now: float) -> str:
-        """Why it will never hold again, if so."""
+        """Returns why the grant will never be valid again, or ""."""
         if self.revoked_at:
             return f"the token {self.name} was revoked at {timestamp(self.revoked_at)}"
         if 0 < self.expires_at <= now:
@@ -86,11 +89,15 @@ class Grant:
 
     @property
     def holder(self) -> str:
-        """The `created_by` of what is made with it."""
+        """The name that tokens made with this grant have as `created_by`."""
         return account_name(self.service_account) if self.service_account else self.caller.name
 
     def made(self, other: "Grant") -> bool:
-        """Times tell it from an earlier token of its name, and roles from its account's others."""
+        """Whether `other` was created with this grant.
+
+        The times rule out an earlier token of the same name, and the roles rule out the service
+        account's other grants.
+        """
         return (
             other.created_by == self.holder
             and other.created_at >= self.created_at
@@ -101,7 +108,7 @@ class Grant:
 class Ended(NamedTuple):
     tokens: list[str]
     joins: list[str]
-    """By cluster."""
+    """The clusters whose join tokens have ended."""
 
 
 def _key(name: str) -> str:
@@ -109,13 +116,13 @@ def _key(name: str) -> str:
 
 
 def held(record: bytes, now: float) -> bytes:
-    """A backup's record, which may have been revoked since, as a restore is to store it."""
+    """Marks a token from a backup as needing confirmation, since it may have been revoked."""
     grant = Grant(**fmt.decode(record))
     return record if grant.end(now) else replace(grant, held_at=int(now)).encoded()
 
 
 def grant_revisions(listers: Listers, caller: Caller, now: float) -> dict[str, int]:
-    """The records that give a caller its roles, with their revisions. Raises if one has lapsed."""
+    """Returns the revisions of the caller's token records. Raises AuthError if one has ended."""
     for name in caller.grants:
         record = listers.tokens.get(name)
         if lapse := Grant(**record).lapse(now) if record else NOT_VALID:
@@ -124,7 +131,7 @@ def grant_revisions(listers: Listers, caller: Caller, now: float) -> dict[str, i
 
 
 def account_name(service_account: str) -> str:
-    """As Kubernetes calls it."""
+    """Returns the user name that Kubernetes gives a service account."""
     return "system:serviceaccount:" + service_account.replace("/", ":")
 
 
@@ -175,7 +182,7 @@ class Tokens:
         self.changed = asyncio.Event()
 
     def grant_of(self, token: str) -> Grant | None:
-        """Also one that has lapsed."""
+        """Returns the token's grant, even if that is no longer valid."""
         grant = self._grants.get(name_in(token))
         return grant if grant and hmac.compare_digest(grant.digest, digest_of(token)) else None
 
@@ -187,7 +194,7 @@ class Tokens:
         return grant.caller
 
     def account(self, name: str) -> Caller:
-        """The roles of all grants to a service account. It says nothing about who is calling."""
+        """Merges the roles of all grants to a service account. It authenticates nobody."""
         grants, now = self._by_account.get(name, ()), self._clock.now()
         if not (valid := [grant.caller for grant in grants if not grant.lapse(now)]):
             if unconfirmed := next((grant for grant in grants if not grant.end(now)), None):
@@ -204,7 +211,7 @@ class Tokens:
     async def create(
         self, creator: Caller, name: str, roles: Mapping[str, str], ttl: int | None, account: str
     ) -> tuple[Grant, str]:
-        """Returns the token too, which is empty for a service account."""
+        """Returns the grant and its token, which is empty for a service account."""
         makers, now = (
             grant_revisions(self._listers, creator, self._clock.now()),
             int(self._clock.now()),
@@ -254,7 +261,10 @@ class Tokens:
             await self._cache.sync()
 
     async def revoke(self, caller: Caller, name: str) -> Ended:
-        """Makers go first. Each creation is conditional on its maker, so none slips through."""
+        """Revokes a token and all that were made with it, creators first.
+
+        A creation is conditional on its creator's record, so no new token escapes.
+        """
         family = [self._managed(caller, "revoke", name)]
         joins = [join for join in self._listers.joins.values() if "nonce" not in join]
         ended: set[str] = set()
@@ -275,7 +285,7 @@ class Tokens:
         return Ended(sorted(ended - {name}), sorted(clusters))
 
     def _with_descendants(self, known: list[Grant]) -> list[Grant]:
-        """Each as it now is, or as it last was if its record is gone. Makers come first."""
+        """Adds the grants that `known` have made, creators first. Deleted grants stay listed."""
         by_maker = defaultdict(list)
         for grant in self._grants.values():
             by_maker[grant.created_by].append(grant)

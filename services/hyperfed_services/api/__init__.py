@@ -1,1 +1,1 @@
-"""The service that clients call."""
+"""Serves the gRPC API that clients call, and validates and stores their objects."""

@@ -1,4 +1,4 @@
-"""Takes a question to a cluster's agent, through whichever gateway holds its stream."""
+"""Sends a query to a cluster's agent, through whichever gateway has the agent's stream."""
 
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
@@ -23,7 +23,7 @@ def _absent(cluster: str) -> UnavailableError:
 
 
 class AgentProxy:
-    """A leader only says where to ask. No answer passes through it, so none delays a decision."""
+    """A leader only says which gateway to ask, so answers never delay its decisions."""
 
     def __init__(
         self,
@@ -73,7 +73,7 @@ class AgentProxy:
 
 
 class AgentProxyService(pb_grpc.InquiryServiceServicer):
-    """The other end of `Asker`, beside a gateway."""
+    """Serves the `AgentProxy` of other hub processes with this process's gateway."""
 
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway

@@ -1,4 +1,4 @@
-"""Keeps definitions and the workloads that rely on them consistent. It only reads the mirror."""
+"""Checks that definitions of kinds stay consistent with the workloads that use them."""
 
 from collections.abc import Container, Iterator, Sequence
 
@@ -31,7 +31,7 @@ def refuse_if_used(definition: Stored, listers: Listers, leaving: Container[Stor
 def definition_problems(
     written: Sequence[Stored], listers: Listers
 ) -> Iterator[tuple[int, Problem]]:
-    """Afterwards each type has at most one definition, and each defined workload has one."""
+    """Yields problems unless each type keeps at most one definition, and each workload has one."""
     if not any(new.kind.defined or new.kind in DEFINITIONS for new in written):
         return
     replaced = {(new.kind, new.name) for new in written}

@@ -1,4 +1,4 @@
-"""Works out what a deletion would remove, or why it is refused. It only reads the mirror."""
+"""Works out what a deletion would remove, or why it is refused. It writes nothing."""
 
 from collections.abc import Container, Sequence
 from typing import NamedTuple
@@ -33,7 +33,10 @@ def check_deletion(
 
 
 def step_conditions(listers: Listers, stored: Stored) -> dict[str, int]:
-    """A step's result must be in its flow's record before it goes, so it must not end meanwhile."""
+    """Returns conditions that fail the deletion of a flow's step if it ends meanwhile.
+
+    The step's result must reach its flow's record before its workload goes.
+    """
     if not (stored.workload and marks.FLOW in stored.workload.labels):
         return {}
     placement = fmt.key(fmt.PLACEMENTS, stored.uid)
@@ -43,7 +46,7 @@ def step_conditions(listers: Listers, stored: Stored) -> dict[str, int]:
 def review_many(
     listers: Listers, wanted: Sequence[Wanted]
 ) -> tuple[dict[Stored, Wanted], list[tuple[int, Problem]]]:
-    """Those that exist, and the positions of those that don't."""
+    """Returns the objects that exist, and the positions of those that don't."""
     found, missing = dict[Stored, Wanted](), list[tuple[int, Problem]]()
     for index, each in enumerate(wanted):
         if each.kind is CLUSTER:

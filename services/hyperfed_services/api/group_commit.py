@@ -1,4 +1,4 @@
-"""Lets calls that only add workloads share a transaction, and so one wait for etcd's disk."""
+"""Lets concurrent calls that only add workloads share one transaction, and so one fsync."""
 
 import asyncio
 from collections import deque
@@ -41,10 +41,10 @@ class _Call:
 
 
 class GroupCommit:
-    """A lone call waits for nobody. After a write for several, the next waits briefly for as many.
+    """A single call never waits. After a shared write, the next waits briefly for as many calls.
 
-    New workloads can affect each other only through their names. A call that does, or that is
-    refused, is left to go alone, so it gets the answer that it would without groups.
+    New workloads affect each other only through their names. A call that clashes or is refused is
+    retried by itself, so it gets the same answer as without grouping.
     """
 
     def __init__(self, store: StoreWriter, lock: asyncio.Lock, clock: Clock) -> None:
@@ -58,7 +58,7 @@ class GroupCommit:
         self._calls = deque[_Call]()
         self._writing: asyncio.Task[None] | None = None
         self._callers = 0
-        """How many there were at once, at the last write."""
+        """How many concurrent callers there were at the last write."""
         self._behind = 0
         """How many waited when the last write was answered. Later ones may be its own callers."""
         self._gathered = asyncio.Event()
@@ -69,12 +69,12 @@ class GroupCommit:
         prepare: Callable[[], list[Change]],
         expect: Mapping[str, int] | None = None,
     ) -> list[Change] | None:
-        """None if nothing was written, and the call has to go alone."""
+        """Returns None if nothing was written, and the call must use its own transaction."""
         new = (kind_of(obj).workload and not existing(obj, self._listers) for obj in objects)
         if not (0 < len(objects) <= _MOST_OBJECTS and all(new)):
             return None
         call = _Call(len(objects), prepare, expect or {})
-        # Here, so that the audit log gives each object to its own caller.
+        # Audited in the caller's task, so that the log names the right caller.
         writes = Txn(dict.fromkeys(map(_key, objects), b""))
         result = await self._store.audited(writes, self._await_turn(call))
         if not result.done:
@@ -106,11 +106,11 @@ class GroupCommit:
             await self._gather(len(group))
 
     async def _gather(self, answered: int) -> None:
-        """Those who were just answered are likely to call again."""
+        """Waits briefly for more calls, since callers that were just answered often call again."""
         self._callers = min(answered + self._behind, _MOST_OBJECTS)
         self._gathered.clear()
         gap, come = min(self._callers * _GAP_SECONDS, _LONGEST_GAP_SECONDS), -1
-        # Up to the first gap in which nobody comes.
+        # Stop at the first gap in which no call arrives.
         while self._callers > 1 and come < (come := len(self._calls)) < self._callers:
             with suppress(TimeoutError):
                 async with self._clock.timeout(gap):
@@ -149,7 +149,7 @@ def _key(obj: Json) -> str:
 def _join(call: _Call, txn: Txn, names: ChildNames) -> bool:
     """Adds all of the call's writes, or none."""
     call.changes = []
-    # It is raised again, to this caller only, when the call goes alone.
+    # The error is raised again, to this caller only, when it retries by itself.
     with suppress(Exception):
         call.changes = call.prepare()
     workloads = [new.workload for old, new in call.changes if new.workload and not old]

@@ -1,4 +1,4 @@
-"""An object has one owner: the bridge, or the gRPC API.
+"""Keeps the bridge and the gRPC API from changing each other's objects.
 
 The bridge's mark is in `metadata.managedFields`, which checking drops, so no client can set it.
 """
@@ -12,13 +12,13 @@ _MANAGER = "hyperfed-bridge/"
 
 
 def bridged(obj: Json, uid: str, origin: str) -> Json:
-    """A checked object as the bridge stores it. `origin` names its control cluster, if known."""
+    """Marks a checked object as the bridge's. `origin` names its control cluster, if known."""
     own = {"uid": uid, "managedFields": [{"manager": _MANAGER + origin}]}
     return obj | {"metadata": obj["metadata"] | own}
 
 
 def origin_of(obj: Json) -> str | None:
-    """None if the gRPC API owns it."""
+    """Returns the control cluster of a bridged object, or None if the gRPC API owns it."""
     managers = obj["metadata"].get("managedFields")
     return managers[0]["manager"].removeprefix(_MANAGER) if managers else None
 

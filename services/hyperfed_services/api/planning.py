@@ -1,4 +1,4 @@
-"""Clients' questions that only a leader can answer: `plan`, and the list of strays."""
+"""Serves `plan` and the list of strays, by asking the leader that knows the answer."""
 
 import orjson
 

@@ -1,4 +1,4 @@
-"""Gathers what is known of a workload's pods: counts from the aggregator, pods from the agents."""
+"""Collects a workload's pod counts from the aggregator, and its pods from the agents."""
 
 import asyncio
 from collections import defaultdict
@@ -21,7 +21,7 @@ from hyperfed_services.wire.agent_messages import attempt_message
 _COUNT_SECONDS = 3
 _ANSWER_SECONDS = 15
 _MOST_PODS = 50_000
-"""Of one cluster's answer, which bounds what a faulty agent can make the hub hold."""
+"""The limit for one cluster's answer. It bounds the memory that a faulty agent can take."""
 
 
 async def observe_pods(
@@ -31,7 +31,7 @@ async def observe_pods(
     proxy: AgentProxy | None,
     clock: Clock,
 ) -> dict[str, ObservedPods]:
-    """By child key, for each that a member may have. With `proxy`, the pods too."""
+    """Returns pod counts by child key, and with `proxy` the pods too."""
     by_cluster: dict[str, list[Child]] = defaultdict(list)
     for child in placement.children.values():
         if child.issued or (child.stage is Stage.ENDED and child.cluster and not child.expired):

@@ -1,4 +1,4 @@
-"""The jobs that a cluster may hold, going by the placements."""
+"""Lists the jobs that a cluster may still have, for `cluster remove`."""
 
 from collections.abc import Iterable, Mapping
 

@@ -1,4 +1,4 @@
-"""The gRPC methods that clients call."""
+"""Serves ApiService: apply, get, list, watch, patch and delete."""
 
 import base64
 import bisect
@@ -42,7 +42,7 @@ _MOST_JOIN_SECONDS = 24 * 3600
 def _target(
     request: pb.GetRequest | pb.PatchRequest | pb.DeleteRequest | pb.RetryRequest, listers: Listers
 ) -> tuple[Kind, Name]:
-    current_caller()  # The guard has checked its roles, unless the call has bypassed the guard.
+    current_caller()  # Refuses a call that has bypassed the guard.
     kind = find_kind(request.kind, listers)
     if not request.name:
         raise InvalidError(f"the name of the {kind.key} is missing")
@@ -90,7 +90,7 @@ class Api(pb_grpc.ApiServiceServicer):
 
     async def Apply(self, request: pb.ApplyRequest, context: Context) -> pb.ApplyResponse:
         given = preconditions.get()
-        # What is large or needs no write would only be checked twice.
+        # A large apply or a dry run gains nothing from the optimistic path.
         if given and (request.dry_run or not _is_small(request.objects)):
             raise LagError
         objects, warnings = await checked(request.objects, definitions(self._listers))
@@ -113,7 +113,7 @@ class Api(pb_grpc.ApiServiceServicer):
         return self._views.derived_policies(namespace) if kind is PROPAGATION_POLICY else {}
 
     async def _unstored(self, kind: Kind, namespace: str) -> dict[Name, Json]:
-        """Objects that can be read although nobody applied them."""
+        """Returns the objects that can be read although nobody applied them."""
         if kind is QUEUE:
             return await self._views.default_queue()
         return self._derived(kind, namespace)
@@ -223,7 +223,7 @@ class Api(pb_grpc.ApiServiceServicer):
 def _next_names(
     listers: Listers, wanted: Filter, derived: dict[Name, Json], after: Name, page: int
 ) -> list[Name]:
-    """Those of one page, and one more if there is another."""
+    """Returns the names for one page, and one more if another page follows."""
     table = listers.objects[wanted.kind]
     names = sorted(table.keys() | derived.keys()) if derived else listers.names(wanted.kind)
     start = bisect.bisect_right(names, max(after, (wanted.namespace, "")))

@@ -1,4 +1,4 @@
-"""The gRPC method that gives a stored workload's tree."""
+"""Serves the tree of a stored workload or flow: its children, tasks and pods."""
 
 import asyncio
 
@@ -48,7 +48,7 @@ class Trees(pb_grpc.TreeServiceServicer):
         if not request.name:
             raise InvalidError(f"the name of the {kind.key} is missing")
         details = await self._views.describe([find(listers, kind, name)])
-        # Found again, so that the object, its status and its placement are of one moment.
+        # Read again, so that the object, its status and its placement have one revision.
         stored = find(listers, kind, name)
         build = self._of_flow if kind is JOBFLOW else self._of_workload
         root = await build(stored, self._views.full(stored, details), request.pods)

@@ -1,4 +1,4 @@
-"""Objects as clients see them: what is stored, with its status and resource version."""
+"""Builds objects as clients see them, by adding status and resource version to what is stored."""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -67,7 +67,7 @@ class Views:
     async def describe(
         self, objects: Iterable[Stored | None], *, explained: bool = True
     ) -> DescribeResponse:
-        """What only the controller knows about these objects. Empty if none leads."""
+        """Asks the controller for what isn't stored. The answer is empty if none leads."""
         objects = list(objects)
         for flow in [s for s in objects if s and s.kind is JOBFLOW and explained]:
             steps = self.flows.unfinished_jobs(flow.uid) if self.flows else []
@@ -98,7 +98,7 @@ class Views:
         return max(stored.revision, *map(self._listers.revision_of, keys), 0)
 
     def bare(self, stored: Stored) -> Json:
-        """Without its status."""
+        """Returns the object without its status."""
         metadata = stored.object["metadata"] | {"resourceVersion": str(self.version(stored))}
         obj = stored.object | {"metadata": metadata}
         if stored.kind is SECRET:
@@ -106,7 +106,7 @@ class Views:
         return obj
 
     def encoded(self, stored: Stored, details: DescribeResponse) -> bytes:
-        """`full` as JSON. Why a workload waits is long in a large fleet, and goes in unread."""
+        """Returns `full` as JSON. The reasons for waiting can be long, so they aren't parsed."""
         if not stored.workload:
             return orjson.dumps(self.full(stored, details))
         status = self._workload_status(stored.workload, details, orjson.Fragment)
@@ -165,7 +165,7 @@ class Views:
         return child | _age(cluster, details) | {"phase": "Unknown", "message": message}
 
     async def default_queue(self) -> dict[Name, Json]:
-        """It exists, with no limits, until someone applies one of that name."""
+        """Returns the built-in default queue, unless someone has applied one of that name."""
         if ("", DEFAULT_QUEUE) in self._listers.objects[QUEUE]:
             return {}
         request = DescribeRequest(

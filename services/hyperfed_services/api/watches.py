@@ -1,4 +1,7 @@
-"""Follows objects for a client. A slow client skips states, and costs nobody else anything."""
+"""Streams changes of objects to a client.
+
+A slow client skips intermediate states, so it delays nobody else.
+"""
 
 import asyncio
 import contextlib
@@ -26,7 +29,7 @@ from hyperfed_services.store.watch_cache import WatchCache
 _MOST_PAUSE = 2
 _BUNDLE_BYTES = 64 << 10
 _BOOKMARK_SECONDS = 5
-"""A quiet watch moves on too, or etcd would compact the version that it resumes from."""
+"""An idle watch gets bookmarks, or etcd would compact the version that it resumes from."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +39,7 @@ class Filter:
     selector: Selector = ()
     name: str = ""
     caller: Caller | None = None
-    """Only what it may see."""
+    """If set, only objects that this caller may see pass."""
 
     def covers(self, name: Name) -> bool:
         asked = self.namespace in ("", name[0]) and self.name in ("", name[1])
@@ -47,7 +50,7 @@ class Filter:
 
 
 async def bundled(responses: AsyncIterator[pb.WatchResponse]) -> AsyncGenerator[pb.WatchResponse]:
-    """Nothing is held back for long, since a bookmark follows every batch of changes."""
+    """Packs responses together. A bookmark ends every batch, so none is delayed for long."""
     held, size = list[pb.WatchResponse](), 0
     async for response in responses:
         size += len(response.object)

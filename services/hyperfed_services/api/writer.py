@@ -1,4 +1,4 @@
-"""Stores and deletes objects. A call returns only once etcd has its write."""
+"""Validates, stores and deletes objects. A call returns only once etcd has its write."""
 
 import asyncio
 from collections import deque
@@ -65,7 +65,7 @@ _MOST_PATCH_BYTES = 1 << 20
 async def checked(
     raw: Sequence[bytes], definitions: Sequence[Json] = (), stored: Json | None = None
 ) -> tuple[list[Json], list[tuple[int, Problem]]]:
-    """The objects, normalised, and warnings. Clients check too, but the hub trusts none of them."""
+    """Returns the normalised objects, and warnings. The hub relies on no client's checks."""
     if sum(map(len, raw)) > MAX_FILE_BYTES:
         raise InvalidError(f"the request is over the limit of {MAX_FILE_BYTES // MIB} MiB")
     known, objects, caller = list(definitions), dict[int, Json](), current_caller()
@@ -77,7 +77,7 @@ async def checked(
         index, put_off = pending.popleft()
         try:
             given = parse_json(raw[index])
-            # Before, so that no stranger's jq runs, and after, for the object as it is stored.
+            # Roles are checked first, so no unauthorised jq runs, and again once normalised.
             caller.admit(given)
             if is_foreign(given) and not put_off:
                 pending.append((index, True))
@@ -133,7 +133,7 @@ class ObjectWriter:
             return changes or await self._write_in_turn(prepare, None)
 
     async def add(self, objects: Sequence[Json], expect: Mapping[str, int]) -> list[Change] | None:
-        """`apply` for new workloads, if the keys have these revisions. Else it writes nothing."""
+        """Like `apply` for new workloads, but writes nothing unless `expect` holds."""
         named = [name_generated(obj, self._listers) for obj in objects]
         prepare = partial(self.dry_run, named, restart=False)
         with tracing.span("store"):
@@ -213,7 +213,7 @@ class ObjectWriter:
             for _ in range(_TRIES):
                 began = self._clock.monotonic()
                 txn = self._transaction(changes := prepare(), also)
-                # With nothing to write there is one all the same: it proves the mirror current.
+                # Even an empty transaction is sent, since it proves that the cache was current.
                 if fits(txn.writes):
                     done, revision = await store.commit(txn)
                     for change in changes:
@@ -223,7 +223,7 @@ class ObjectWriter:
                     async with store.batches.open(3 * (self._clock.monotonic() - began)) as batch:
                         if not listers.shows(txn.expect):
                             txn = self._transaction(changes := prepare(), also)
-                        # The mirror takes these very objects, and gives them their revisions.
+                        # The cache keeps these same objects, and sets their revisions.
                         txn.sources = {_key(c.new): c.new for c in changes if c.writes}
                         done, _ = await store.batches.commit(batch, txn)
                 if done:
@@ -314,7 +314,10 @@ class ObjectWriter:
         raise UnavailableError("things kept changing while they were deleted; try again")
 
     async def _delete_while_full(self, stored: Stored) -> bool:
-        """Without guards, which a full etcd refuses. It refuses the writes they keep out, too."""
+        """Deletes without guard keys.
+
+        A full etcd refuses those, and the writes they exclude too.
+        """
         key, store, cache, listers = _key(stored), self._store, self._cache, self._listers
         await cache.sync()
         if listers.revision_of(key) != stored.revision:
@@ -349,7 +352,7 @@ def _encoded(stored: Stored) -> bytes:
 
 
 def _lasting(old: Stored, patch: Json, obj: Json) -> Json:
-    """What patches have set, taken from the checked `obj`, so that nothing unchecked is kept."""
+    """Returns what patches have set, taken from `obj` so that nothing unchecked is kept."""
     places = merge_patch(old.patched, patch)
     # Checking has folded a Secret's `stringData` into its `data`.
     folded = {"data": places.get("stringData", {}), "metadata": {"resourceVersion": None}}

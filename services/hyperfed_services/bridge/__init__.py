@@ -1,1 +1,1 @@
-"""Takes objects from a control cluster, and shows their statuses and events there."""
+"""Copies objects from a control cluster to the hub, and writes statuses and Events back."""

@@ -43,7 +43,7 @@ _HELD = (
 
 @dataclass(slots=True)
 class ObjectState:
-    """What is known of one object in this term."""
+    """What the bridge knows of one object in this leader term."""
 
     uid: str
     seen: float = 0
@@ -51,7 +51,7 @@ class ObjectState:
     taken: object = None
     """The content that was last stored, and the revision that it got."""
     may_resume: bool = False
-    """Whether it was seen held and not resumed. An older word to resume it doesn't count."""
+    """Whether it was seen held and not resumed. An earlier resume annotation doesn't count."""
     verdict: Verdict = field(default_factory=Verdict)
     judged: tuple[str, int] | None = None
     """The `version_of` the object that the verdict is about."""
@@ -66,7 +66,7 @@ class Admission:
         self._control, self._dependencies = control, dependencies
 
     def record(self, key: Key, uid: str) -> Stored | None:
-        """The hub's copy of this very object. A rule that is made anew keeps its old copy."""
+        """Returns the hub's copy of this object. A recreated policy or queue keeps its old copy."""
         stored = self._listers.objects[key[0]].get(key[1])
         own = stored and origin_of(stored.object) is not None
         return stored if stored and own and (stored.uid == uid or not key[0].runs) else None
@@ -104,7 +104,7 @@ class Admission:
     async def admit(
         self, key: Key, obj: Json, state: ObjectState, vet: Callable[[bool], Awaitable[None]]
     ) -> bool:
-        """Returns whether the hub has something to say of the object.
+        """Stores the object if it has changed. Returns whether it has a status to show.
 
         `vet` comes before a job is stored or edited, and is told whether the job is new.
         """

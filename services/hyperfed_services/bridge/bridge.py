@@ -1,6 +1,6 @@
-"""Brings each object on the hub in line with the control cluster's, and shows its status there.
+"""Reconciles the hub's objects with the control cluster's, and shows their statuses there.
 
-Only the leading controller runs it. It remembers nothing that it can't read again from both sides.
+It runs with the leading controller. It keeps no state that it can't read again from both sides.
 """
 
 import asyncio
@@ -38,14 +38,14 @@ from hyperfed_services.store.lookup import definitions
 log = logging.getLogger(__name__)
 
 _SETTLE_SECONDS = 0.5
-"""A new job waits so long for policies that were applied with it: other watches bring those."""
+"""A new job waits this long for policies applied with it, which come by other watches."""
 _PAUSE_SECONDS = 0.1
-"""Between turns, so that a burst of pod changes makes one write."""
+"""The pause between rounds, so that a burst of pod changes makes one write."""
 _SWEEP_SECONDS, _SWEPT = 2, 20
-"""Why a job waits changes without a write to the store, so such objects are looked at in turn."""
+"""The reason why a job waits changes without a write to the store, so such jobs are polled."""
 _RETRY_SECONDS, _FORBIDDEN_SECONDS = 1, 10
 _FAILED_SECONDS = 60
-"""Until an object on which the bridge failed unexpectedly is tried again."""
+"""How long to wait before retrying an object after an unexpected error."""
 _GATHER_SECONDS = 5
 _WRITERS = 8
 
@@ -75,7 +75,7 @@ class Bridge:
             self._term = None
 
     def awaits(self, stored: Stored) -> bool:
-        """Whether its end has yet to reach the control cluster. Until then the hub must keep it."""
+        """Whether the hub must keep the object until its end is shown in the control cluster."""
         if origin_of(stored.object) is None:
             return False
         return self._term is None or self._term.awaits(stored)
@@ -109,10 +109,10 @@ class _Term:
             listers, refusals, self._control, self._states, self._touch, clock
         )
         self._due: dict[Key, float] = {}
-        """Each with the time from which it is due."""
+        """The work queue: each key with the time at which it is due."""
         self._polled: dict[Key, None] = {}
         self._failed: dict[Key, float] = {}
-        """Like `_due`, but an edit of one is looked at sooner."""
+        """Keys to retry after an error. An edit queues them sooner."""
         self._wake = asyncio.Event()
 
     def awaits(self, stored: Stored) -> bool:
@@ -162,7 +162,7 @@ class _Term:
             self._listers.unlisten(self._on_delta)
 
     async def _gather(self) -> None:
-        """Else a restart would show every running child as Unknown for a moment."""
+        """Waits for the agents, or a restart would briefly show every running child as Unknown."""
         deadline, listers = self._clock.monotonic() + _GATHER_SECONDS, self._listers
         while self._clock.monotonic() < deadline:
             details = await self._views.describe(listers.objects[CLUSTER].values())
@@ -194,7 +194,7 @@ class _Term:
                 return sorted(keys, key=self._rank)
 
     def _rank(self, key: Key) -> tuple[int, str]:
-        """Jobs go before their rules do, and come after them, in the order of their queue."""
+        """Sorts deleted jobs first, then policies and queues, then jobs by age."""
         if not key[0].runs:
             return 1, ""
         obj = self._wanted(key)

@@ -1,4 +1,4 @@
-"""The control cluster as the bridge sees it: the kinds that it serves, and their objects."""
+"""Discovers which kinds the control cluster serves, and runs an informer for each."""
 
 import asyncio
 import logging
@@ -34,7 +34,7 @@ def path_to(api_version: str, plural: str, name: Name) -> str:
 
 
 async def fetch(client: KubeClient, path: str) -> Json | None:
-    """None only if the object is gone. A server that doesn't serve its kind says 404 too."""
+    """Returns None only if the object is gone. A 404 for a kind that isn't served is raised."""
     try:
         return await client.get(path)
     except KubeError as error:
@@ -125,7 +125,7 @@ class Control:
             self.faults.say("tell this control cluster from another", error)
 
     async def _discover(self, kinds: Sequence[Kind]) -> list[Kind]:
-        """Returns those that are newly served, or in another way."""
+        """Returns the kinds that are newly served, or served in another way."""
         for word in self.scope.undefined(kinds) - self._unknown:
             self._unknown.add(word)
             log.warning("the hub has no definition of %s; the bridge waits for one", word)

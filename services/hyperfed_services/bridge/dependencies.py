@@ -1,4 +1,4 @@
-"""Keeps copies of what bridged workloads name, such as ConfigMaps and Secrets, and of no others."""
+"""Copies the ConfigMaps, Secrets and other objects that bridged workloads name, and no others."""
 
 import asyncio
 from collections import Counter
@@ -38,11 +38,14 @@ _ACCOUNT_TOKEN = "kubernetes.io/service-account-token"
 
 
 class NamesakeError(HyperfedError):
-    """A job would get other data than its author has given it."""
+    """The hub has an object of the same name with other content."""
 
 
 def needs_of(stored: Stored, placement: Placement | None = None) -> set[Key]:
-    """A placement shows what overrides and a flow's patches have added."""
+    """Returns the objects that `stored` names.
+
+    Its placement adds those from overrides and patches.
+    """
     refs: list[podsets.Ref] = []
     if stored.workload:
         templates = [group.template for group in stored.workload.groups.values()]
@@ -61,7 +64,7 @@ def needs_of(stored: Stored, placement: Placement | None = None) -> set[Key]:
 
 
 def _version(obj: Json) -> tuple[str, str]:
-    """All that is kept of a namespace's other Secrets."""
+    """Keeps only the name and version, so that unrelated Secrets aren't held in memory."""
     return obj["metadata"]["name"], obj["metadata"]["resourceVersion"]
 
 
@@ -126,7 +129,7 @@ class Dependencies:
             self._touch(key)
 
     async def bring(self, user: Key, keys: set[Key]) -> list[str]:
-        """Before their workload is stored, so that no pod starts without them. Gives warnings."""
+        """Copies dependencies before their workload is stored, and returns warnings."""
         self._want(user, keys)
         notes = [await self._copy(key) for key in sorted(keys, key=_path)]
         return list(filter(None, notes))
@@ -166,7 +169,7 @@ class Dependencies:
             notes = await self.bring(key, needs_of(Stored(copy, 0)))
             await self._writer.take(copy)
         except InvalidError as error:
-            # Or its jobs would start with an earlier copy, or with a member's namesake.
+            # Otherwise its jobs would start with an old copy, or with a member's own object.
             await self._refusals.set(kind.key, name, unaccepted(kind, obj, str(error), held))
             return f"{named} can't follow: {error}"
         finally:
@@ -194,7 +197,7 @@ def _path(key: Key) -> str:
 
 
 def _count(counts: Counter[Key], key: Key, step: int) -> bool:
-    """Whether the key has come or gone."""
+    """Adds `step` to a count. Returns whether the key was added or removed."""
     counts[key] += step
     if not counts[key]:
         del counts[key]

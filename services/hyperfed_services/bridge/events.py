@@ -1,4 +1,4 @@
-"""The Events that the control cluster shows for an object. It does no I/O.
+"""Builds the Events that the control cluster shows for an object. It does no I/O.
 
 An Event's name comes from its content, so one that is sent again is refused as a duplicate.
 """
@@ -25,7 +25,7 @@ class _Occurrence(NamedTuple):
     warning: bool
     time: str
     identity: object
-    """What makes it another event of this reason."""
+    """What distinguishes it from other events with this reason."""
 
 
 def events_for(obj: Json, held: Json, verdict: Verdict, now: float) -> list[Json]:
@@ -49,7 +49,7 @@ def _period(now: float) -> float:
 
 
 def _standing(held: Json, verdict: Verdict, now: float) -> Iterator[_Occurrence]:
-    """What is still so is said again before its Event expires."""
+    """Yields events for lasting conditions. They are repeated before the last Event expires."""
     time, period = timestamp(now), _period(now)
     if verdict.refusal:
         yield _Occurrence("Refused", verdict.refusal, True, time, (verdict.refusal, period))

@@ -1,4 +1,4 @@
-"""Reads the control cluster's objects. It does no I/O."""
+"""Reads and trims the control cluster's objects. It does no I/O."""
 
 from enum import StrEnum
 
@@ -30,7 +30,7 @@ class Stage(StrEnum):
 
 
 def slim(obj: Json, kind: Kind) -> Json:
-    """What is worth keeping in memory, with the `apiVersion` that it was written in."""
+    """Drops what the bridge doesn't need, and restores the author's `apiVersion`."""
     metadata = dict(obj["metadata"])
     writers = metadata.pop("managedFields", None) or ()
     # Without a webhook, a CRD gives any version's fields under whichever version is asked for.
@@ -57,7 +57,7 @@ def is_for_hub(obj: Json, kind: Kind) -> bool:
 
 
 def manifest_of(obj: Json) -> Json:
-    """What its author wrote, for the hub to check."""
+    """Returns the object as its author wrote it, for the hub to check."""
     metadata = obj["metadata"]
     kept = {key: metadata[key] for key in ("name", "namespace", "labels") if key in metadata}
     notes = metadata.get("annotations") or {}
@@ -90,8 +90,11 @@ def mark_for(obj: Json, stage: Stage) -> str:
 
 
 def stage_of(obj: Json, *, own_status: bool) -> Stage:
-    """By its mark or its status, since `kubectl replace` wipes the one and a CRD may prune the
-    other. Without a status subresource, a status may have been copied from another object."""
+    """Reads both the mark and the status, since `kubectl replace` wipes one and a CRD may prune the
+    other.
+
+    Without a status subresource the status is ignored: it may be a copy of another object's.
+    """
     status = obj.get("status") if own_status else None
     said = [value_at(status, ("phase",)), value_at(status, ("state", "phase"))]
     said += [c.get("type") for c in conditions_in(status) if c.get("status") == "True"]

@@ -1,4 +1,4 @@
-"""Writes statuses, Events and marks to the control cluster, each only when it is news."""
+"""Writes statuses, Events and marks to the control cluster, but only when they have changed."""
 
 from dataclasses import dataclass, field
 
@@ -45,7 +45,7 @@ class Publisher:
     async def show(
         self, key: Key, obj: Json, held: Json | None, verdict: Verdict, shown: Shown
     ) -> None:
-        """`held` is the hub's status. The mark comes last, so it vouches for the rest."""
+        """`held` is the hub's status. The mark is written last, so it proves the rest was."""
         # The watch may not have brought our own last write yet.
         if _version(obj) > shown.version:
             shown.stage = marked_stage(obj)
@@ -65,7 +65,7 @@ class Publisher:
     async def _status(
         self, key: Key, obj: Json, held: Json | None, verdict: Verdict, shown: Shown
     ) -> KubeError | None:
-        """Returns a 403, which may pass: an API server that starts gives them to everyone."""
+        """Returns a 403 instead of raising it, since a starting API server gives everyone those."""
         kind, name = key
         served = self._control.served[kind]
         choices = forms(kind, obj, held, verdict, timestamp(self._clock.now()))

@@ -1,4 +1,8 @@
-"""Keeps the records of refused objects true, and has none missing when a job is taken."""
+"""Keeps the records of refused objects up to date.
+
+Before a job is stored it checks for policies that the hub hasn't accepted, so that the job waits
+for them instead of starting without them.
+"""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -44,7 +48,7 @@ class RefusalTracker:
         return served.path(key[1]) if served else path_to(kind.api_version, kind.plural, key[1])
 
     async def look_for_rules(self, namespace: str, new: bool) -> None:
-        """Before a job or its edit is stored. A watch may lag, so this reads the rules afresh."""
+        """Lists policies and queues before a job or an edit is stored, since a watch may lag."""
         kinds = [kind for kind in self._control.scope.built_in if not kind.runs]
         keys = [(kind, (namespace if kind.namespaced else "", "")) for kind in kinds]
         unread = [key for key in keys if key not in self._listed]
@@ -89,7 +93,7 @@ class RefusalTracker:
         return unaccepted(kind, obj, fault, self._listers.objects[kind].get(name))
 
     async def settle(self, key: Key) -> None:
-        """After the hub has judged an object, or it has gone."""
+        """Updates an object's record after the hub has judged it, or after its deletion."""
         (kind, name), cached = key, self._control.cached(key)
         if self._record(key, cached) == self._refusals.get(kind.key, name):
             return

@@ -1,4 +1,4 @@
-"""Stores which objects the hub hasn't accepted, so that the work that they concern waits.
+"""Records the objects that the hub hasn't accepted, so that the work they affect waits.
 
 The records are in the store, since a new controller may place before its bridge has read anything.
 """
@@ -25,7 +25,10 @@ _LONGEST_FAULT = 500
 
 
 def unaccepted(kind: Kind, obj: Json, fault: str, earlier: Stored | None) -> Unaccepted | None:
-    """None if nothing need wait for `obj`. `earlier` is the hub's object of its name."""
+    """Returns the record for a refused object, or None if nothing need wait for it.
+
+    `earlier` is the hub's object of the same name.
+    """
     namespace, name = obj["metadata"].get("namespace", ""), obj["metadata"]["name"]
     head = kind.name, namespace, name, fault[:_LONGEST_FAULT]
     edited = earlier if earlier and origin_of(earlier.object) is not None else None
@@ -51,7 +54,7 @@ def unaccepted(kind: Kind, obj: Json, fault: str, earlier: Stored | None) -> Una
 
 
 def _selectors(policy: Json) -> list[Json]:
-    """Empty unless they are sound, as nobody can tell what faulty ones were meant to select."""
+    """Returns a policy's selectors, or none if they are invalid and their meaning is unknown."""
     kind = registry.CLUSTER_PROPAGATION_POLICY
     spec = {"resourceSelectors": value_at(policy, ("spec", "resourceSelectors")), "placement": {}}
     probe = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"name": "probe"}}
@@ -69,7 +72,7 @@ class RefusalRecords:
         self._store, self._listers = store, store.listers
 
     def names(self) -> Iterator[tuple[str, Name]]:
-        """Each with the key of its kind."""
+        """Yields the kind's key and the name of each refused object."""
         for path in list(self._listers.refusals):
             word, namespace, name = path.split("/")
             yield word, (namespace, name)
@@ -86,7 +89,7 @@ class RefusalRecords:
             await self._store.commit(Txn(writes))
 
     async def drop(self, word: str, name: Name) -> None:
-        """Tries until it has gone."""
+        """Deletes a record, and retries until that succeeds."""
         while self.get(word, name):
             try:
                 await self.set(word, name, None)
@@ -94,6 +97,6 @@ class RefusalRecords:
                 await self._clock.sleep(1)
 
     async def drop_all(self) -> None:
-        """For a hub without a bridge, on which nothing else would end them."""
+        """Clears the records on a hub without a bridge, where nothing else would."""
         for word, name in self.names():
             await self.drop(word, name)

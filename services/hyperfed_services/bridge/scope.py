@@ -1,4 +1,4 @@
-"""The kinds and namespaces that the bridge is told to take."""
+"""Parses the flags that say which kinds and namespaces the bridge takes."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The status that the control cluster shows for an object. It does no I/O.
+"""Builds the status that the control cluster shows for an object. It does no I/O.
 
 Nothing in it moves with the clock alone, so an object to which nothing happens is not written.
 """
@@ -19,14 +19,17 @@ _LONGEST_COLUMN = 200
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    """What the hub made of an object's present content."""
+    """Whether the hub accepted an object's present content, and with which warnings."""
 
     refusal: str = ""
     warnings: tuple[str, ...] = ()
 
 
 def forms(kind: Kind, obj: Json, held: Json | None, verdict: Verdict, now: str) -> list[Json]:
-    """The best first: a CRD may refuse one. `held` is the hub's status, if it has the object."""
+    """Returns statuses to try, the best first, since a CRD may refuse one.
+
+    `held` is the hub's status, if it has the object.
+    """
     status = _steady(held or {})
     if kind.runs:
         status["summary"] = _summary(kind, status) if held else {}
@@ -78,7 +81,7 @@ def _steady(held: Json) -> Json:
 
 
 def _summary(kind: Kind, held: Json) -> Json:
-    """For printer columns, each of which is one path."""
+    """Builds the fields for printer columns, each of which can read only one path."""
     status = Status.model_validate(held)
     if kind is JOBFLOW:
         current = summaries.listed(summaries.under_way(status)) or "-"
@@ -130,7 +133,7 @@ def _word(reason: str) -> str:
 
 
 def waiting_message(status: Json) -> str:
-    """With each cluster's reason and the hints, for which upstream's CRDs have no field."""
+    """Joins the message, reasons and hints, for which upstream's CRDs have no fields."""
     if not (waiting := status.get("waiting")):
         return ""
     reasons = [f"{r['cluster']}: {r['message']}" for r in waiting.get("reasons", ())]
@@ -138,7 +141,7 @@ def waiting_message(status: Json) -> str:
 
 
 def _batch_status(obj: Json, status: Json, conditions: list[Json]) -> Json:
-    """An API server holds a batch Job's status to the habits of its own controller."""
+    """Builds a status that passes the API server's validation of batch Jobs."""
     before = obj.get("status") or {}
     start = before.get("startTime") or obj["metadata"]["creationTimestamp"]
     shown = {

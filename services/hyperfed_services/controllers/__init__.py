@@ -1,1 +1,1 @@
-"""The loops that only a leader runs: the controller, the aggregator and the flow driver."""
+"""Holds the loops that only a leader runs: the controller, the aggregator and the flow driver."""

@@ -1,4 +1,4 @@
-"""Turns placements and the members' job states into stored statuses."""
+"""Computes each workload's status from its placement and the agents' reports, and stores it."""
 
 import math
 from itertools import islice
@@ -36,7 +36,10 @@ class Aggregator:
         self._timer: Timer | None = None
         self._wake = Wake(clock)
         self._backlog = dict.fromkeys(listers.statuses)
-        """Statuses that are most likely right, as after a restart. They are checked at leisure."""
+        """Statuses that are probably right, as after a restart.
+
+        They are checked at a limited rate.
+        """
         self._leisure_from = 0.0
         listers.listen(self._on_delta)
         self._backlog, self._dirty = self._backlog | self._dirty, {}
@@ -50,9 +53,9 @@ class Aggregator:
         self._wake.set()
 
     def _touch_placed(self, uid: str) -> None:
-        """Until a member has something to tell, readers get the same from the placement alone.
+        """Delays a job's first status briefly, so that its early steps cost one write.
 
-        So a job's first status waits a moment, and its steps on the way there cost one write.
+        Until a member reports, readers compute the same status from the placement.
         """
         listers = self._listers
         placement = listers.placements.get(uid)
@@ -97,7 +100,7 @@ class Aggregator:
                 (self._touch_placed if bare else self._touch)(id_.uid)
 
     def disconnect(self, cluster: str) -> None:
-        """The last reports stand."""
+        """Keeps the cluster's last reports."""
 
     async def run(self) -> None:
         while True:
@@ -154,7 +157,7 @@ class Aggregator:
         return {fmt.key(fmt.STATUSES, uid): None if status is None else fmt.encode(status)}
 
     def reports(self, uid: str) -> list[ChildReport]:
-        """On a workload's present attempts, each from the cluster that it was given to."""
+        """Returns the reports on a workload's present attempts, each from its assigned cluster."""
         placement = self._listers.placements.get(uid)
         found = (
             self._reports.get(child.cluster, {}).get(AttemptId(uid, child.key, child.attempt))

@@ -1,1 +1,1 @@
-"""The dashboard: `service.py` says what its pages show, and `web.py` brings that to a browser."""
+"""Serves the dashboard: `service.py` streams each page's data, and `web.py` talks to browsers."""

@@ -1,4 +1,4 @@
-"""Finds one page of workloads without building the status of any other."""
+"""Indexes workloads, so that one page of them is found without building every status."""
 
 import asyncio
 import bisect
@@ -42,7 +42,7 @@ class Entry:
 
 
 class Index:
-    """A change is only noted until somebody looks, and not even that before the first look."""
+    """It is built on first use, and later changes are applied only when somebody looks."""
 
     def __init__(self, listers: Listers, flows: FlowCache, clock: Clock) -> None:
         self._clock = clock

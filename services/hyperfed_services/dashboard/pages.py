@@ -1,4 +1,4 @@
-"""What each page shows to one caller at one moment."""
+"""Builds the data of each dashboard page, limited to what the caller may see."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Objects with their statuses, cut down to what the pages show. It does no I/O."""
+"""Reduces objects and their statuses to the rows that pages show. It does no I/O."""
 
 from collections import Counter
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""The gRPC methods that keep a page of the dashboard current."""
+"""Serves the gRPC streams that keep a dashboard page current."""
 
 import time
 from collections.abc import Awaitable, Callable

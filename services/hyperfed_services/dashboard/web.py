@@ -1,4 +1,4 @@
-"""The web server: the page's files, and a few of the hub's reading calls as lines of JSON.
+"""Serves the dashboard's files, and relays a few read-only calls as lines of JSON.
 
 It decides nothing about access. Each call goes to the hub's gRPC server with the browser's token.
 """
@@ -56,12 +56,12 @@ _LIVE = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
 
 
 class LocalSession:
-    """Stands in for a config's token, which so stays out of the browser and can only read."""
+    """Gives a local browser a read-only key, so that the config's token stays out of it."""
 
     def __init__(self) -> None:
         self.key = secrets.token_urlsafe(24)
         self.ticket = secrets.token_urlsafe(24)
-        """Buys the key once. It is for a browser's command line, which other users can read."""
+        """Is exchanged for the key once. It goes on a command line, which other users can read."""
 
     def redeem(self, ticket: str) -> str:
         if not secrets.compare_digest(ticket, self.ticket):
@@ -161,7 +161,7 @@ async def serve(
     tls: ssl.SSLContext | None = None,
     own: LocalSession | None = None,
 ) -> AsyncIterator[int]:
-    """Gives the port. The config's token is used only for whoever has `own`."""
+    """Yields the port. The config's token is used only for a browser that has `own`'s key."""
     hub = Connection(config)
     site, app = _Site(hub, own), web.Application()
     app.add_routes([web.post("/api/{method}", site.call), web.get("/{name:[^/]*}", site.file)])

@@ -1,1 +1,1 @@
-"""Elects the controller and the aggregator, and reaches them from any hub process."""
+"""Elects a leader for each role, and lets any hub process call the leaders."""

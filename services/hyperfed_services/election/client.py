@@ -1,4 +1,4 @@
-"""Reaches the leaders: directly in this process, or by gRPC at the address in their key."""
+"""Calls the leaders: directly if they are in this process, and otherwise by gRPC."""
 
 import asyncio
 import logging
@@ -80,7 +80,7 @@ class LeaderClient:
         return self._channels[key][1]
 
     async def _hang_up(self) -> None:
-        """Or a hub that leads again would be dialled with the backoff from its time away."""
+        """Closes channels to former leaders, so that one that leads again is dialled at once."""
         if not self._channels:
             return
         used = {leader.address for leader in map(self._leader, fmt.ROLES) if leader}

@@ -1,4 +1,4 @@
-"""A leader's end of the gateways' streams: it listens to one for each cluster, the newest."""
+"""Receives agents' reports from the gateways, and keeps only each cluster's newest stream."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -38,7 +38,7 @@ class ReportStreams:
         return self._streams.get(cluster)
 
     def admit(self, stream: ReportStream) -> None:
-        """Ages decide, not arrival: a new leader hears from the gateways in any order."""
+        """Resolves rival streams by age, since a new leader hears from gateways in any order."""
         if self._closed:
             raise UnavailableError("this hub no longer leads")
         losers: list[tuple[ReportStream, HyperfedError]] = []
@@ -73,7 +73,7 @@ class ReportStreams:
             self.end(stream, UnavailableError("this hub no longer leads"))
 
     async def take(self, stream: ReportStream, messages: AsyncIterator[ForwardRequest]) -> None:
-        """Listen to an admitted feed. Raises whatever ends it."""
+        """Reads an admitted stream, and raises the error that ends it."""
         reader = asyncio.create_task(self._read(stream, messages), name="intake")
         try:
             ends: list[asyncio.Future[Any]] = [reader, stream.ended]

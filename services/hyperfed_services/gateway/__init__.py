@@ -1,1 +1,1 @@
-"""Holds the agents' streams: sends them their orders and passes their reports on."""
+"""Serves the agents' streams: sends them assignments, and passes their reports to the leaders."""

@@ -1,4 +1,4 @@
-"""Each cluster's orders, as the stored placements give them, and what its agent still lacks."""
+"""Derives each cluster's assignments from stored placements, and tracks which are unsent."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
@@ -20,7 +20,7 @@ from hyperfed_services.store.listers import Listers
 from hyperfed_services.wire import agent_messages
 
 _ORDER_FIELDS = attrgetter("name", "template", "revision", "fence", "end", "pod_limits")
-"""All of a child that an order to keep it is made from, but for its UID in the member."""
+"""The fields of a child that a KEEP order carries, apart from its UID in the member."""
 _UNHURRIED_SECONDS = 0.25
 
 
@@ -51,7 +51,7 @@ class ClusterAssignments:
 
 
 def _only_keeps(old: Order, new: Order) -> bool:
-    """Whether `new` only has the member keep what it was told to create or keep."""
+    """Whether `new` only tells the member to keep what `old` told it to create or keep."""
     before, after = old.about, new.about
     return (
         new.intent is Intent.KEEP
@@ -99,7 +99,7 @@ class Outbox:
         self.wake.set()
 
     def drain(self) -> Iterator[gateway_pb2.Orders]:
-        """The parts of one update, as things stand now. Each is encoded when its turn comes."""
+        """Returns the parts of one update. Each is encoded only when it is read."""
         assignments, catalog, sent = self._assignments, self._catalog, self._sent_dependencies
         wanted = {
             ref: catalog.dependencies[ref] for ref in catalog.travelling(assignments.references)

@@ -1,4 +1,4 @@
-"""The failures that are stored for a workload: a few, each with its container's last lines."""
+"""Stores a few container failures for each workload, each with its last lines of output."""
 
 import logging
 from collections.abc import Iterable
@@ -39,7 +39,10 @@ def _time(failure: Failure) -> tuple[float, float]:
 
 
 def worth_keeping(failures: Iterable[Failure]) -> list[Failure]:
-    """The very first, then each attempt's first, then its second; the latest attempts' before."""
+    """Chooses which failures to keep.
+
+    The very first comes first, then each attempt's first, then its second. Later attempts win ties.
+    """
     ordered = sorted(failures, key=_time)
     attempts: dict[tuple[str, int], list[Failure]] = {}
     for failure in ordered:
@@ -54,7 +57,7 @@ def worth_keeping(failures: Iterable[Failure]) -> list[Failure]:
 
 
 async def collect(store: StoreWriter, cluster: str, queries: AgentQueries, clock: Clock) -> None:
-    """Store what an agent tells, for as long as its stream lasts. Asked again, it tells all."""
+    """Stores the failures that an agent reports. It repeats them all after a reconnect."""
     while True:
         try:
             async with aclosing(queries.ask(Question(failures=FailuresQuestion()))) as answers:
@@ -83,7 +86,7 @@ async def _store(store: StoreWriter, cluster: str, answer: FailureAnswer) -> Non
 
 
 def _child_name(listers: Listers, cluster: str, answer: FailureAnswer) -> str:
-    """Empty if the attempt isn't this cluster's to tell of. Where earlier ones ran isn't stored."""
+    """Returns "" if the attempt is another cluster's. For old attempts that isn't known."""
     id_ = answer.id
     if not (placement := listers.placements.get(id_.workload_uid)):
         return ""
@@ -98,7 +101,7 @@ def _child_name(listers: Listers, cluster: str, answer: FailureAnswer) -> str:
 
 
 async def sweep(store: StoreWriter, clock: Clock) -> None:
-    """A workload's failures go after it."""
+    """Deletes the failures of workloads that are gone."""
     while True:
         with suppress(UnavailableError):
             for uid in [

@@ -1,7 +1,7 @@
-"""Questions that go down one agent's stream, matched with the calls that bring their answers.
+"""Sends queries down one agent's stream, and matches them with the calls that answer them.
 
-An answer is read from the agent only as fast as the asker takes it, so gRPC's flow control
-reaches from the one to the other, and nothing piles up in between.
+An answer is read only as fast as its receiver takes it. So gRPC's flow control reaches the agent,
+and nothing piles up in the hub.
 """
 
 import asyncio
@@ -47,7 +47,7 @@ class _Query:
 
 
 class AgentQueries:
-    """Those of one stream, so an agent can't even name a question that another was asked."""
+    """The open queries of one stream. An agent can't answer a query that was sent to another."""
 
     def __init__(self, cluster: str, kinds: Iterable[str], clock: Clock) -> None:
         self._clock = clock

@@ -1,4 +1,4 @@
-"""Passes one stream's reports and heartbeats to whichever processes lead."""
+"""Forwards one agent's reports and heartbeats to whichever processes lead."""
 
 import asyncio
 import random
@@ -22,7 +22,7 @@ _CLUSTERS_AT_FULL_PACE = 50
 
 
 class Relay:
-    """A new leader gets a full report from the ledger, so the agent notices no change."""
+    """A new leader gets a full report from the cache, so the agent notices no change."""
 
     def __init__(
         self,
@@ -61,7 +61,7 @@ class Relay:
             self._reports.add(self._unfolded.pop(0))
 
     async def take_turn(self) -> None:
-        """For long work. Streams queue here, so that the controller needn't wait for them all."""
+        """Queues long work across streams, so that the controller runs between the pieces."""
         async with self._replays:
             await give_way(self._clock)
 

@@ -1,4 +1,7 @@
-"""An agent's reports folded into one, which is never larger than the cluster that it describes."""
+"""Merges an agent's reports into one, so that its size is bounded by the cluster's.
+
+A new or slow leader is brought up to date from it, without asking the agent.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
@@ -52,14 +55,14 @@ def _items(part: Report) -> Iterator[tuple[Key, Item]]:
 
 
 class Backlog:
-    """What one leader has yet to hear."""
+    """The changes that one leader has yet to receive."""
 
     def __init__(self, *, only_children: bool = False) -> None:
         self.only_children = only_children
         self.full = True
         self.changes: dict[Key, Item] = {}
         self.unheard: set[Key] = set()
-        """What it was never told of, so that what came and went meanwhile needn't be kept."""
+        """Keys that the leader never received. If one is removed again, nothing need be sent."""
 
     def wants(self, key: Key) -> bool:
         return not self.only_children or key[0] == "child"
@@ -107,7 +110,7 @@ class ReportCache:
                 backlog.note(key, item, existed=existed, removal=removal)
 
     def drain(self, backlog: Backlog) -> Iterator[Report]:
-        """The parts of one report that brings a leader up to now; none if it is."""
+        """Returns the parts of a report that brings a leader up to date, if it needs one."""
         if not (self.begun and (backlog.full or backlog.changes)):
             return iter(())
         full, changes = backlog.full, self._state if backlog.full else backlog.changes

@@ -1,4 +1,4 @@
-"""The gRPC service that agents call."""
+"""Serves the gRPC methods that agents call: Join, Connect and Answer."""
 
 import asyncio
 import logging
@@ -82,7 +82,7 @@ class Gateway(pb_grpc.GatewayServiceServicer):
 
     def _on_delta(self, delta: Delta) -> None:
         if self._loads != self._listers.loads:
-            # It may have gone back in time. Only a new stream tells of deleted jobs' successes.
+            # The store may have gone back in time, and only a new stream repeats old successes.
             self._loads = self._listers.loads
             for each in list(self._sessions.values()):
                 self._close(each, UnavailableError("the hub has read its store anew"))
@@ -103,7 +103,7 @@ class Gateway(pb_grpc.GatewayServiceServicer):
         return session.queries if session else None
 
     async def disconnect_without_etcd(self) -> None:
-        """Without etcd this gateway has no new orders to give, but another may."""
+        """Ends the streams while etcd is unreachable, so that agents try another gateway."""
         while True:
             await self._clock.sleep(_WITHOUT_ETCD_SECONDS / 10)
             if self._store.etcd.silence > _WITHOUT_ETCD_SECONDS:

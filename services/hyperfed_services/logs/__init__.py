@@ -1,1 +1,1 @@
-"""Pods' output: read live through the agents, and kept where a container has failed."""
+"""Streams pods' logs to clients, live from the agents or from stored failures."""

@@ -1,4 +1,4 @@
-"""What a request for logs covers at one moment, going by the mirror."""
+"""Resolves a request for logs to the attempts and stored failures that it covers."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

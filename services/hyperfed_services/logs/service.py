@@ -1,4 +1,4 @@
-"""Merges the logs of a workload's attempts, each of which is a question to its cluster's agent."""
+"""Merges the logs of a workload's attempts, which it reads from their clusters' agents."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Iterable, Iterator
@@ -24,7 +24,7 @@ _RETRY_SECONDS = 1
 
 
 class Logs(pb_grpc.LogServiceServicer):
-    """`read` and `failures` check no roles: that is for whoever serves them."""
+    """`read` and `failures` check no roles, so whoever serves them must."""
 
     def __init__(self, listers: Listers, proxy: AgentProxy, clock: Clock) -> None:
         self._clock = clock
@@ -98,7 +98,7 @@ class _Reading:
             yield pb.LogsResponse(note=self._why_nothing(bool(failures)))
 
     def _latest(self, failures: list[pb.Failure]) -> list[pb.Failure]:
-        """Not those of a child that has run again since."""
+        """Leaves out the failures of children that have run again since."""
         present = {run.origin.child: run.origin.attempt for run in self._scope.runs()}
         latest = {failure.origin.child: failure.origin.attempt for failure in failures} | present
         return [f for f in failures if f.origin.attempt == latest[f.origin.child]]
@@ -222,7 +222,7 @@ class _Reading:
                         self._fitted = True
 
     def _kept(self, failures: Iterable[pb.Failure]) -> Iterator[pb.LogsResponse]:
-        """Those of containers whose log wasn't read live."""
+        """Yields the stored failures of containers whose log wasn't read live."""
         choice = self._choice
         for failure in failures:
             lines, origin = failure.lines, failure.origin

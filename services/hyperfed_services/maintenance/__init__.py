@@ -1,1 +1,1 @@
-"""Keeps the store small and safe: compaction, retention and backups."""
+"""Keeps the store small and safe, with compaction, retention, encryption and backups."""

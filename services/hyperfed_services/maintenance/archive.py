@@ -1,7 +1,7 @@
-"""The backup file: a header, its content, and the SHA-256 of those lines. Each line is JSON.
+"""Writes and reads backup files: JSON lines for a header, the content, and their SHA-256.
 
-The content is a line for each key. From version 2 those lines come in compressed and encrypted
-parts, each of which opens only under its header, in its place, and as the last if it was.
+The content has a line for each key. From version 2 those lines come in compressed and encrypted
+parts. A part is bound to its header and its position, so none can be swapped or dropped.
 """
 
 import base64
@@ -22,7 +22,7 @@ SECTIONS = (
     *(fmt.STATUSES, fmt.SUMMARIES, fmt.CREDENTIALS, fmt.TOKENS),
     *(fmt.FLOWS, fmt.STEPS, fmt.FAILURES, fmt.RETIRED, fmt.REFUSALS),
 )
-"""Join tokens and guards mean nothing later."""
+"""Join tokens and guard keys are left out, since they mean nothing after a restore."""
 _PART_BYTES = 512 << 10
 _DAMAGED = "the backup is damaged or cut short; nothing was changed"
 
@@ -50,7 +50,7 @@ class Packer:
         return self._header
 
     def record(self, key: str, value: bytes) -> bytes:
-        """Empty until there are enough for a part."""
+        """Adds a record. Returns a finished part, or nothing while the part isn't full."""
         self._records += orjson.dumps([key, base64.b64encode(value).decode()]) + b"\n"
         return self._part(last=False) if len(self._records) >= _PART_BYTES else b""
 
@@ -101,7 +101,7 @@ def unpack(lines: Iterable[bytes], cipher: Cipher | None = None) -> dict[str, by
 
 
 def _checked(header: bytes, rest: Iterator[bytes]) -> Iterator[bytes]:
-    """The lines up to the checksum. At the end it raises unless that is right."""
+    """Yields the lines before the checksum, and then raises unless that matches."""
     digest, last = hashlib.sha256(header), next(rest, b"")
     for line in rest:
         digest.update(last)

@@ -1,4 +1,4 @@
-"""Streams a backup to a client."""
+"""Streams a backup of one revision of the store to a client."""
 
 from hyperfed.v1 import backup_pb2 as pb
 from hyperfed.v1 import backup_pb2_grpc as pb_grpc

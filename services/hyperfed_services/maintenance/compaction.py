@@ -1,4 +1,4 @@
-"""Gives etcd's space back: compaction anywhere, defragmentation only in the hub's own."""
+"""Compacts etcd's history, and defragments the hub's own etcd."""
 
 import logging
 from collections import deque
@@ -15,7 +15,7 @@ _SLOW_SECONDS = 300
 _CHECK_SECONDS = 2
 _WORTH_DEFRAGMENTING = 64 << 20
 _ROOMY = 0.9
-"""Of the quota. Above it, the next few writes would only raise the alarm again."""
+"""The share of the quota above which the next few writes would raise the alarm again."""
 
 
 async def _compact(etcd: Etcd, revision: int) -> None:
@@ -41,7 +41,7 @@ async def compact_history(etcd: Etcd, seconds: float, clock: Clock) -> None:
 
 
 async def maintain_own_etcd(etcd: Etcd, quota: int, clock: Clock) -> None:
-    """Needs no leader, since a full etcd can't elect one."""
+    """Defragments etcd and clears its alarm. It needs no leader: a full etcd can't elect one."""
     tried = 0
     while True:
         with suppress(UnavailableError):

@@ -1,4 +1,4 @@
-"""Keeps every private record under the present key, and clears a store whose keys are lost."""
+"""Re-encrypts records after a key rotation, and clears a store whose keys are lost."""
 
 import logging
 from collections.abc import Iterable, Iterator
@@ -26,7 +26,7 @@ _SWEEP_SECONDS = 60
 _BYTES_PER_SECOND = 1 << 20
 """etcd keeps each old value until it is compacted, so a faster sweep could fill it."""
 _EXPENDABLE = SECRETS, fmt.key(fmt.FAILURES, "")
-"""Without these, no job is placed or run in another way."""
+"""The loss of these affects neither where nor how a job runs."""
 _OF_WORK = (
     *(fmt.PLACEMENTS, fmt.TEMPLATES, fmt.STATUSES, fmt.FAILURES),
     *(fmt.FLOWS, fmt.STEPS, fmt.STAGED),
@@ -34,7 +34,7 @@ _OF_WORK = (
 
 
 async def follow_keys(cipher: Cipher, clock: Clock) -> None:
-    """A faulty edit of the keys file stops no hub that runs."""
+    """Reloads the keys file. After a faulty edit the hub goes on with the keys it has."""
     logged = ""
     while True:
         await clock.sleep(_LOOK_SECONDS)
@@ -48,7 +48,7 @@ async def follow_keys(cipher: Cipher, clock: Clock) -> None:
 
 
 async def rewrite_records(etcd: Etcd, cipher: Cipher, clock: Clock) -> None:
-    """The mirror reads every record, so the cipher knows whether any needs this."""
+    """Re-encrypts records that use an old key. The cipher has seen each, through the cache."""
     done_with, due = None, 0.0
     while True:
         id_, met = cipher.key_id, cipher.met
@@ -99,7 +99,7 @@ async def _sweep(etcd: Etcd, cipher: Cipher, clock: Clock) -> int:
 
 
 async def discard_unreadable(store: StoreWriter, cipher: Cipher) -> None:
-    """For a store whose keys are lost.
+    """Deletes the records that can't be decrypted because their keys are lost.
 
     A job whose records are only partly there would be stopped or run again. So if one that it may
     need is lost, all jobs are forgotten, and those in the members run on as strays.

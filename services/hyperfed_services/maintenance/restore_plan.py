@@ -37,7 +37,7 @@ def _placements(backup: Mapping[str, bytes]) -> dict[str, Placement]:
 
 
 def restored_records(backup: Mapping[str, bytes]) -> dict[str, bytes]:
-    """All but the credentials."""
+    """Returns the records to store, apart from credentials and tokens."""
     unchanged = fmt.SUMMARIES, fmt.FAILURES, fmt.RETIRED, fmt.REFUSALS
     records = {key: value for key, value in backup.items() if section_of(key) in unchanged}
     placements, statuses = _placements(backup), _section(backup, fmt.STATUSES)
@@ -65,7 +65,10 @@ def restored_records(backup: Mapping[str, bytes]) -> dict[str, bytes]:
 
 
 def raised_serials(backup: Mapping[str, bytes], current: Mapping[str, bytes]) -> dict[str, bytes]:
-    """The backup's credential records that are ahead of the store's. Others would undo a ban."""
+    """Returns the backup's credential records that are newer than the store's.
+
+    An older one would undo a revocation.
+    """
     known = _section(current, fmt.CREDENTIALS)
     return {
         fmt.key(fmt.CREDENTIALS, cluster): value
@@ -82,7 +85,7 @@ def held_tokens(backup: Mapping[str, bytes], now: float) -> dict[str, bytes]:
 def unconfirmed_clusters(
     records: Mapping[str, bytes], current: Mapping[str, bytes]
 ) -> dict[str, bytes]:
-    """Those that the store doesn't vouch for may have been removed since the backup."""
+    """Marks clusters that the store doesn't know, since they may have been removed."""
     prefix, marked = fmt.key(fmt.OBJECTS, CLUSTER.key, ""), {}
     for key in (key for key in records if key.startswith(prefix)):
         known = Stored(**fmt.decode(current[key])) if key in current else None

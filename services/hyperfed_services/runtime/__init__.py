@@ -1,1 +1,1 @@
-"""Process-level helpers that know nothing of jobs: time, memory, certificates and subprocesses."""
+"""Holds process-level helpers that know nothing of jobs: time, memory, certificates, programs."""

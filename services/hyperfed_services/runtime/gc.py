@@ -26,7 +26,7 @@ def release_after(request_bytes: int) -> None:
 
 
 class HeapFreezer:
-    """Spares a large heap the collector's walks, which would outlast a leader's lease.
+    """Keeps the garbage collector from walking a large heap, which could outlast a leader's lease.
 
     What survives a collection is frozen. It is still freed with its last reference, and only
     cycles stay behind. For those, all is thawed whenever the heap has doubled, unless it is
@@ -69,7 +69,7 @@ def blocks_for(records: int, nodes: int) -> int:
 
 @contextmanager
 def uncollected() -> Iterator[None]:
-    """For work that makes many lasting objects and no garbage. It must not await."""
+    """Pauses collection for work that makes many lasting objects. The block must not await."""
     enabled = gc.isenabled()
     gc.disable()
     try:

@@ -1,4 +1,4 @@
-"""Makes writes and messages fewer and fuller, since each costs far more than what it carries."""
+"""Batches writes and messages under load, since each costs far more than what it carries."""
 
 import asyncio
 import time
@@ -26,7 +26,7 @@ def heartbeat_pause(clusters: int) -> float:
 
 
 class Wake(asyncio.Event):
-    """What can wait sets it late, and so rides along with whatever comes meanwhile."""
+    """An event that can also be set after a delay, so that routine changes share a wake-up."""
 
     def __init__(self, clock: Clock) -> None:
         super().__init__()
@@ -37,7 +37,7 @@ class Wake(asyncio.Event):
         try:
             if not (self._timer or self.is_set()):
                 self._timer = self._clock.call_later(seconds, self.set)
-        except RuntimeError:  # Without an event loop there is no later.
+        except RuntimeError:  # Without an event loop there are no timers.
             self.set()
 
     def clear(self) -> None:
@@ -56,7 +56,7 @@ _TURNS = WeakKeyDictionary[asyncio.AbstractEventLoop, _Turns]()
 
 
 async def give_way(clock: Clock) -> None:
-    """Comes before each piece of a long task, and lets calls and streams go first.
+    """Lets calls and streams run first. Await it before each piece of a long task.
 
     gRPC takes one new call in each round of the event loop, and a call needs dozens of rounds. With
     a piece of work in every round, a fleet's agents would give up faster than they are answered.

@@ -1,4 +1,4 @@
-"""A small certificate authority, kept in a folder."""
+"""Runs a small certificate authority from a folder, for the hub and for its own etcd."""
 
 import ipaddress
 from collections.abc import Sequence

@@ -1,1 +1,1 @@
-"""Starts a hub process, and holds what all of its services share. Start at `main.py`."""
+"""Holds the entry points: `main.py` runs a hub, and `restore.py` restores a backup."""

@@ -1,4 +1,4 @@
-"""Takes a hub's data folder and opens its store, for the hub itself or for a restore."""
+"""Locks a hub's data folder and opens its store, for the hub itself or for a restore."""
 
 import asyncio
 import logging
@@ -33,7 +33,7 @@ def _locked(folder: Path) -> Iterator[None]:
 
 @asynccontextmanager
 async def open_store(settings: HubSettings, clock: Clock) -> AsyncIterator[Etcd]:
-    """A HyperfedError of any task in the block comes out by itself, and not in a group."""
+    """Yields the etcd client. A task's HyperfedError is raised by itself, not in a group."""
     endpoints = settings.etcd.endpoints if settings.etcd else ()
     if settings.etcd and not endpoints:
         raise ConfigError("--etcd names no address")

@@ -1,4 +1,4 @@
-"""The hub's gRPC server: its port, its certificate, and the health and reflection services."""
+"""Runs the hub's gRPC server, with its port, its certificate, health checks and reflection."""
 
 import logging
 import socket
@@ -55,7 +55,7 @@ class Listener:
         number = self._fixed or self._open()
         dialled = "127.0.0.1" if host in ("0.0.0.0", "[::]") else host
         self.address = settings.advertise or f"{dialled}:{number}"
-        """What others dial."""
+        """The address that others dial."""
 
     def add(self, add_to_server: Callable[[T, grpc.aio.Server], None], servicer: T) -> None:
         """Takes one of the generated `add_NAMEServicer_to_server` functions."""
@@ -105,7 +105,7 @@ def _credentials(settings: HubSettings, keys: Keys, host: str) -> grpc.ServerCre
 
 
 def _is_free(host: str, number: int) -> bool:
-    """On any of the host's addresses, which is enough for gRPC. Its wildcards mean both kinds."""
+    """Whether the port is free on any of the host's addresses, which is enough for gRPC."""
     name = None if host in ("0.0.0.0", "::") else host
     with suppress(OSError, UnicodeError):
         found = socket.getaddrinfo(name, number, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)

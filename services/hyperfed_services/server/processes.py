@@ -1,4 +1,4 @@
-"""Free loopback ports, and child processes that don't outlive their parent."""
+"""Finds free loopback ports, and starts child processes that don't outlive their parent."""
 
 import errno
 import os
@@ -70,7 +70,7 @@ def free_port() -> int:
 
 
 def _claim(port: int) -> bool:
-    """Keeps other hyperfed processes from a port until its server has had the time to bind it."""
+    """Reserves a port against other hyperfed processes until its server has bound it."""
     if sys.platform != "linux":
         return True
     claim = socket.socket(socket.AF_UNIX)

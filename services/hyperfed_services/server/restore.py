@@ -1,4 +1,4 @@
-"""Puts a backup into a store on which no hub leads."""
+"""Restores a backup into a store on which no hub leads."""
 
 import zlib
 from collections.abc import Mapping

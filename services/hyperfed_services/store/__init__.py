@@ -1,1 +1,5 @@
-"""The hub's durable state, in etcd."""
+"""Keeps the hub's durable state in etcd.
+
+Services read it through `listers.py`, wait for it with `watch_cache.py`, and write with
+`writer.py`.
+"""

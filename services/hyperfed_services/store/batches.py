@@ -76,7 +76,7 @@ class Batches:
 
     @asynccontextmanager
     async def open(self, thinking: float = 0) -> AsyncIterator[str]:
-        """The id of a new batch. In the block the cache is current, and no object changes.
+        """Yields the id of a new batch. In the block the cache is current, and no object changes.
 
         `thinking` is for how many seconds the block may compute without a pause.
         """
@@ -91,7 +91,7 @@ class Batches:
             yield id_
         finally:
             self._writing.discard(id_)
-            # The outcome stands either way, and `tend` takes up what is left.
+            # The outcome stands either way, and `finish_abandoned` does what is left.
             if not ((task := asyncio.current_task()) and task.cancelling()):
                 with suppress(UnavailableError, StoreFullError):
                     await self._close(id_)
@@ -125,7 +125,7 @@ class Batches:
         return result
 
     async def finish_abandoned(self) -> None:
-        """Every hub does this, since a full etcd elects no leader."""
+        """Finishes or clears batches whose writer has gone. A full etcd has no leader to do it."""
         while True:
             with suppress(UnavailableError, StoreFullError):
                 await self.settle()

@@ -27,7 +27,7 @@ _PLAIN = (
     *(fmt.key(section, "") for section in (fmt.JOINS, fmt.CREDENTIALS, fmt.TOKENS, fmt.RETIRED)),
     fmt.key(fmt.OBJECTS, CLUSTER.key, ""),
 )
-"""These hold nothing of a job, and a restore and a hub with new keys have to read them."""
+"""These stay unencrypted: they hold no job data, and a restore or new keys must read them."""
 
 # A whole zlib stream of {"v":2}. A hyperfed without encryption reads that and no further, and so
 # refuses the store as one of a newer format.
@@ -128,7 +128,7 @@ class Cipher:
 
     @property
     def key_id(self) -> bytes:
-        """That of the key for records. Empty if they aren't encrypted."""
+        """The id of the key that encrypts records now. Empty if they aren't encrypted."""
         return b"" if self._plain else self._due()
 
     def _due(self) -> bytes:
@@ -151,7 +151,7 @@ class Cipher:
         return self.unseal(key, value) if is_encrypted(value) else value
 
     def seal(self, context: str, value: bytes) -> bytes:
-        """It opens only with the same context."""
+        """Encrypts a value so that it decrypts only with the same context."""
         id_, nonce = self._due(), os.urandom(_NONCE_END - _ID_END)
         return _MARK + id_ + nonce + self._known[id_].encrypt(nonce, value, context.encode())
 

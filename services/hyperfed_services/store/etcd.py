@@ -1,4 +1,4 @@
-"""A thin etcd client over aetcd's stubs, with TLS, paging and several endpoints."""
+"""Talks to etcd through aetcd's stubs, with TLS, paging and several endpoints."""
 
 import asyncio
 import re
@@ -34,7 +34,7 @@ _PROBE_SECONDS = 1.5
 _PROBE_PAUSE = 0.5
 _SHARE_SECONDS = 0.05
 _ROUNDS_TO_SEND = 3
-"""Of the event loop, until gRPC has sent a call's request."""
+"""How many rounds of the event loop gRPC needs to send a call's request."""
 _PAGE_KEYS = 200
 _PAGE_BYTES = 8 << 20
 _FULL = (
@@ -70,7 +70,7 @@ class Txn:
     leases: dict[str, int] = field(default_factory=dict)
     """For keys that are to go when a lease runs out."""
     sources: dict[str, object] = field(default_factory=dict)
-    """What values were encoded from. The mirror then holds that, and doesn't decode a copy."""
+    """The objects that values were encoded from. The cache keeps these instead of decoding."""
 
     def has_room_for(self, writes: Mapping[str, bytes | None]) -> bool:
         return not self.writes or fits(self.writes | dict(writes))
@@ -105,7 +105,7 @@ def _next_page_keys(last: Any) -> int:
 
 
 async def ahead(items: AsyncIterator[T]) -> AsyncGenerator[T]:
-    """The same items, each asked for before the one before it is handed on."""
+    """Yields the same items, and fetches each while the one before it is being used."""
     coming = asyncio.ensure_future(anext(items, None))
     try:
         while (item := await coming) is not None:
@@ -119,7 +119,7 @@ async def ahead(items: AsyncIterator[T]) -> AsyncGenerator[T]:
 
 
 def _check_pems(settings: EtcdSettings) -> None:
-    """gRPC would only fail to connect, again and again."""
+    """Raises ConfigError for bad files, with which gRPC would only keep failing to connect."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
         if settings.ca:
@@ -181,7 +181,7 @@ class Etcd:
         self._next_read: asyncio.Task[int] | None = None
 
     def compactable(self, latest: int) -> int:
-        """How far this process can do without history.
+        """Returns the revision up to which this process needs no history.
 
         etcd 3.4 drops the deletions at a compacted revision from a watch that has yet to get them.
         """
@@ -251,13 +251,13 @@ class Etcd:
         return self._clock.monotonic() - self.answered
 
     async def revision(self, seconds: float = _CALL_SECONDS) -> int:
-        """No write that was acknowledged before this call has a higher one."""
+        """Returns etcd's revision. No write acknowledged before this call has a higher one."""
         request = rpc.RangeRequest(key=b"/", count_only=True)
         revision: int = (await self.call("kv", "Range", request, seconds)).header.revision
         return revision
 
     async def shared_revision(self) -> int:
-        """`revision`, with one read for all callers that came before it began."""
+        """Like `revision`, but concurrent callers share one read that begins after their calls."""
         if not self._next_read:
             self._next_read = asyncio.create_task(self._read_next(), name="etcd-revision")
             # Its callers may all have hung up.
@@ -369,7 +369,7 @@ class Etcd:
         return max(revisions, default=0)
 
     async def watch(self, prefix: str, after: int) -> AsyncIterator[Sequence[Entry]]:
-        """Yields whole transactions, and nothing at first. Raises ExpiredError if compacted."""
+        """Yields an empty list, and then whole transactions. Raises ExpiredError if compacted."""
         endpoint = self._endpoints[0]
         create = rpc.WatchCreateRequest(
             key=prefix.encode(), range_end=_end_of(prefix), start_revision=after + 1

@@ -1,4 +1,4 @@
-"""The keys and values that the hub keeps in etcd.
+"""Defines the keys and values that the hub keeps in etcd.
 
 A value is JSON, `{"v": FORMAT, "data": ...}`, and a long one is compressed with zlib.
 """
@@ -41,18 +41,21 @@ BATCHES = "batches"
 STAGED = "staged"
 
 LEADER = "leader"
-"""Guards, one for each role: a leader's writes hold only while its own is as it wrote it."""
+"""A guard key for each role. A leader's writes are conditional on it being unchanged."""
 TERM = "term"
-"""Guards, one for each role: the latest term. Unlike the leader key, it outlasts the lease."""
+"""A guard key for each role that names the latest term. It outlasts the lease."""
 SEAL = "seal"
-"""A guard: whose keys the store goes with, or that it is being restored."""
+"""A guard key with the fingerprint of the hub's keys, or the mark of an unfinished restore."""
 RESTORED = "restored"
-"""A guard: when the store was restored, until a hub has put that into its audit log."""
+"""A guard key with the time of a restore, until a hub has put that into its audit log."""
 CONTROLLER, AGGREGATOR = ROLES = "controller", "aggregator"
 OBJECT_WRITES = "objects"
-"""A guard: rewritten with every object, so that checks across objects can't race."""
+"""A guard key that is rewritten with every object, so checks across objects can't race."""
 RULE_WRITES = "rules"
-"""A guard: rewritten with every object but a workload, so that no decision uses a stale rule."""
+"""A guard key that is rewritten with every object but a workload.
+
+Placements are conditional on it, so none is based on a stale policy, queue or cluster.
+"""
 
 _COMPRESS_FROM = 8192
 _PLACEMENT = TypeAdapter(Placement)
@@ -94,7 +97,7 @@ class Stored:
     """What patches have set, as a merge patch. It outlasts an apply that doesn't mention it."""
     revision: int = 0
     trace: str = ""
-    """The `traceparent` of its last write, which what follows from that write continues."""
+    """The `traceparent` of its last write, so that later work continues that trace."""
 
     def __post_init__(self) -> None:
         metadata = self.object["metadata"]

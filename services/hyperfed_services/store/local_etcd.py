@@ -1,4 +1,4 @@
-"""A one-member etcd on loopback, for a hub that wasn't given one."""
+"""Configures a one-member etcd on loopback, for a hub that wasn't given one."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Looks an object up for a call."""
+"""Looks up stored objects and kinds by the names that callers give."""
 
 from hyperfed.errors import NotFoundError
 from hyperfed.jsontypes import Json

@@ -1,4 +1,4 @@
-"""JSON Merge Patch (RFC 7386)."""
+"""Implements JSON Merge Patch (RFC 7386), and tracks which fields patches have set."""
 
 from hyperfed.jsontypes import Json
 

@@ -1,4 +1,4 @@
-"""The store's record about itself: which keys go with it, and whether it is whole."""
+"""Binds the store to one set of hub keys, and detects an unfinished restore."""
 
 from hyperfed.errors import ConfigError
 from hyperfed.jsontypes import Json

@@ -1,4 +1,4 @@
-"""How a write of objects that is too large for one transaction lies in etcd, and what it means.
+"""Describes how a write that is too large for one transaction is stored, and reads it back.
 
 Such a *batch* has an id, and goes through these states:
 
@@ -126,7 +126,7 @@ class Staging:
 
 
 async def snapshot(etcd: Etcd, prefix: str, revision: int) -> AsyncIterator[list[Entry]]:
-    """Pages of what a mirror shows under a prefix at that revision."""
+    """Yields pages of what the listers would show under a prefix at that revision."""
     staged: dict[str, Entry] = {}
     markers, _ = await etcd.read(MARKERS, revision)
     for marker in markers:

@@ -25,7 +25,7 @@ _OBJECTS = fmt.key(fmt.OBJECTS, "")
 _CATCH_UP_SECONDS = 10
 _WATCH_LAG_SECONDS = 0.05
 _SCAN_SECONDS_PER_RECORD = 4e-6
-"""About what etcd takes to tell whether anything has changed. The watch gets as long first."""
+"""About how long etcd scans each record. The watch gets that long before a scan is asked for."""
 
 
 class WatchCache:
@@ -114,7 +114,7 @@ class WatchCache:
             raise UnavailableError("the hub has lost its watch on etcd") from None
 
     async def next_change(self, seconds: float) -> None:
-        """Wait for one, for at most that long."""
+        """Waits for a change, for at most that long."""
         with contextlib.suppress(TimeoutError):
             async with self._clock.timeout(seconds):
                 await self._moved.wait()
@@ -149,7 +149,7 @@ class WatchCache:
 
 
 def _loaded(key: str, value: bytes, own: dict[str, Template]) -> Any:
-    """Puts a workload's templates into `own`, under the keys of their records."""
+    """Decodes a record, and puts a workload's templates into `own` under their store keys."""
     data = fmt.decode(value)
     if key.startswith(STAGED) and value != DELETION:
         key = split_staged(key)[1]

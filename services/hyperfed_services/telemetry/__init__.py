@@ -1,1 +1,1 @@
-"""What the hub measures and traces. None of it runs unless something is exported."""
+"""Measures and traces the hub. None of it runs unless metrics or traces are exported."""

@@ -18,7 +18,7 @@ _OUR_FAULTS = (grpc.StatusCode.INTERNAL, grpc.StatusCode.UNAVAILABLE)
 
 
 def call_observers(clock: Clock) -> list[grpc.aio.ServerInterceptor]:
-    """They go before the guard, so as to see its refusals."""
+    """Returns interceptors to put before the guard, so that they count its refusals too."""
     return [_Observer(clock)] if metrics.enabled() or tracing.enabled() else []
 
 

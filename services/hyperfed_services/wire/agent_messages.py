@@ -1,4 +1,4 @@
-"""Translates between the agents' messages and the hub's own types."""
+"""Converts between the agents' protobuf messages and the hub's own types."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -47,7 +47,7 @@ from hyperfed_hub.policy.catalog import Catalog
 from hyperfed_services.wire import nodes
 
 _PRESENCES = {member_pb2.Presence.Value(f"PRESENCE_{p.name}"): p for p in Presence}
-# A member's words end up in records, which must stay within etcd's limits.
+# A member's strings end up in records, which must stay within etcd's limits.
 _WORD_LENGTH = 64
 _NAME_LENGTH = 253
 _MOST_SAMPLES = 64
@@ -170,7 +170,7 @@ def _child(message: member_pb2.ChildReport) -> ChildReport | None:
 
 
 def _addresses(message: member_pb2.ChildReport) -> tuple[str, ...]:
-    """One of each family for a pod. A faulty one would spoil the policies of other clusters."""
+    """Returns the valid addresses. A faulty one would spoil other clusters' NetworkPolicies."""
     found = []
     for text in message.addresses.ips[: 2 * MAX_PODS]:
         with suppress(ValueError):

@@ -1,4 +1,4 @@
-"""Reads reported nodes. Most are alike, so each distinct value is decoded and kept only once."""
+"""Decodes reported nodes. Most are alike, so each distinct value is decoded and kept once."""
 
 from collections.abc import Mapping
 from functools import lru_cache
@@ -36,7 +36,7 @@ def read_usage(report: HalfParsedReport | HalfParsedChild) -> dict[str, Amounts]
 
 
 def _labels(name: str, entries: list[bytes]) -> Mapping[str, str]:
-    """As a rule one of them repeats the node's name, and the rest are those of many nodes."""
+    """Shares labels between nodes, which usually differ only in their hostname label."""
     raw = name.encode()
     if len(raw) < 128 and (own := b"%b%c%b" % (_HOSTNAME, len(raw), raw)) in entries:
         rest = entries.copy()

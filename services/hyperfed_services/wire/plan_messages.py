@@ -1,4 +1,4 @@
-"""Plans as they travel to a client."""
+"""Converts the results of `plan` into protobuf messages."""
 
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
@@ -17,7 +17,7 @@ from hyperfed_hub.status.explain import Explanation
 
 
 def check_size(previews: Iterable[Preview]) -> None:
-    """Every child comes with its manifest, so a plan can be a thousand times its input."""
+    """Refuses a plan that is too large. With its manifests it can be 1,000 times its input."""
     sizes = (len(orjson.dumps(manifest)) for item in previews for _, manifest in item.children)
     if any(total > MAX_FILE_BYTES for total in accumulate(sizes)):
         raise InvalidError(

@@ -1,1 +1,1 @@
-"""Runs JobFlows on the store: `driver.py` writes, and `cache.py` keeps them ready to be read."""
+"""Runs JobFlows: `driver.py` advances them, and `cache.py` indexes them for readers."""

@@ -1,4 +1,4 @@
-"""Every flow with its records, kept current from the mirror, for the driver and for readers."""
+"""Indexes every flow with its step records, for the flow driver and for readers."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -30,7 +30,7 @@ StepId = tuple[str, str]
 
 
 class FlowCache:
-    """It listens to the mirror, so whoever begins to listen after it finds it up to date."""
+    """Listeners run in order, so one that is added after this cache finds it up to date."""
 
     def __init__(self, listers: Listers, dry_run: DryRun, clock: Clock) -> None:
         self._clock = clock
@@ -90,23 +90,23 @@ class FlowCache:
         return self.flows.get(self._owners[uid][0]) if uid in self._owners else None
 
     def flows_in(self, delta: Delta) -> list[str]:
-        """Those that were edited or deleted, or whose own record has changed."""
+        """Returns the flows that were edited or deleted, or whose own record has changed."""
         edited = (s.uid for pair in delta.objects for s in pair if s and s.kind is JOBFLOW)
         return [*edited, *delta.records[fmt.FLOWS]]
 
     def steps_in(self, delta: Delta) -> Iterator[StepId]:
-        """Those whose record has changed."""
+        """Yields the steps whose record has changed."""
         for path in delta.records[fmt.STEPS]:
             uid, step = path.split("/")
             yield uid, step
 
     def jobs_in(self, delta: Delta) -> Iterator[StepId]:
-        """The steps to whose workload something has happened."""
+        """Yields the steps whose workload has changed."""
         edited = (stored.uid for pair in delta.objects for stored in pair if stored)
         uids = (*edited, *delta.placements, *delta.records[fmt.STATUSES])
         return (self._owners[uid] for uid in uids if uid in self._owners)
 
-    # The flows' surroundings
+    # The FlowContext protocol
 
     def job(self, uid: str) -> Job | None:
         listers = self._listers
@@ -166,7 +166,7 @@ class FlowCache:
         return [r.latest.uid for r in records if r.latest and r.state is State.STARTED]
 
     def keys(self, stored: Stored) -> list[str]:
-        """Those that the status of a flow or a template is read from."""
+        """Returns the store keys that the status of a flow or a template is read from."""
         if stored.kind is JOB_TEMPLATE:
             return [step_key(*use) for use in self._uses(stored)]
         return [

@@ -1,4 +1,4 @@
-"""Advances the flows that something has happened to, and stores the moves. Only a leader runs it.
+"""Advances the flows that have changed, and stores their moves. Only the leader runs it.
 
 A step's record and its workload are written in one transaction, which holds only while this
 process leads and the flow is as it was read. So a hub can be killed anywhere.
@@ -112,7 +112,7 @@ class _Driver:
         return list(_packed(parts, {key: self._listers.revision_of(key) for key in read}))
 
     def _clear_away(self, uid: str, steps: list[str]) -> list[Txn]:
-        """What a deleted flow has left. A record goes with its workload, and not before."""
+        """Deletes what a deleted flow has left. Each record goes together with its workload."""
         records, parts = self._flows.records.get(uid, {}), []
         for step in filter(records.__contains__, steps):
             launch = records[step].latest
@@ -145,7 +145,7 @@ class _Driver:
 
 
 def _packed(parts: Iterable[Txn], expect: dict[str, int]) -> Iterator[Txn]:
-    """In as few transactions as etcd's limits allow, without dividing a part."""
+    """Packs the parts into as few transactions as etcd allows, without dividing one."""
     txn = Txn(expect=dict(expect))
     for part in parts:
         if not txn.has_room_for(part.writes):

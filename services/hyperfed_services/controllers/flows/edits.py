@@ -1,4 +1,4 @@
-"""What users may do to a stored flow."""
+"""Validates new flows, and users' edits of stored ones."""
 
 from collections.abc import Iterator, Sequence
 
@@ -15,7 +15,7 @@ from hyperfed_services.store.listers import Listers
 def flow_problems(
     listers: Listers, changes: Sequence[tuple[Stored | None, Stored]], *, restart: bool
 ) -> Iterator[tuple[int, Problem]]:
-    """Of each flow that is new or edited, with its position among the changes."""
+    """Yields the problems of each new or edited flow, with its position among the changes."""
     flows = [(n, old, new) for n, (old, new) in enumerate(changes) if new.kind is JOBFLOW]
     held = [*listers.objects[JOB_TEMPLATE].values(), *(new for _, new in changes)] if flows else []
     templates = templates_among(stored.object for stored in held)

@@ -1,4 +1,4 @@
-"""A flow's records as the store holds them."""
+"""Encodes and reads the stored records of flows and their steps."""
 
 from collections.abc import Mapping
 
