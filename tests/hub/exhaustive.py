@@ -8,6 +8,7 @@ from typing import NamedTuple
 from hyperfed.fleet import Fleet
 from hyperfed.manifests import check
 from hyperfed_hub.dryrun.plan import preview, state_of
+from hyperfed_hub.scheduler.scheduler import Scheduler
 from tests.hub import builders as b
 
 SHAPES = [(gpus, cpus) for gpus in (1, 2, 4, 8) for cpus in (2, 4, 8)]
@@ -131,7 +132,7 @@ def planned(problem):
         for name, nodes in problem.fleet.items()
     ]
     state = state_of(Fleet.model_validate({"clusters": clusters}))
-    [result] = preview(state, [_manifest(problem)], 0)
+    [result] = preview(Scheduler(state), [_manifest(problem)], 0)
     children, whole, used = [], 0, Counter()
     for index, part in enumerate(problem.parts):
         own = [child for child, _ in result.children if child.group == f"g{index}"]

@@ -91,7 +91,7 @@ def test_a_fleet_file_says_whether_gpu_pods_get_their_toleration(admission, tain
     nodes = {"resources": {"cpu": 64, b.GPU: 8}, "taints": [GPU_TAINT._asdict() | taint]}
     clusters = [{"name": "cloud", "admission": admission, "nodes": [nodes]}]
     state = state_of(Fleet.model_validate({"clusters": clusters}))
-    [plan] = preview(state, [World().checked(b.job(gpus=gpus))], 0)
+    [plan] = preview(Scheduler(state), [World().checked(b.job(gpus=gpus))], 0)
     assert plan.placed == placed
 
 
@@ -246,7 +246,7 @@ def test_a_job_that_was_created_on_stale_knowledge_is_fitted_again():
 def test_a_job_that_only_a_taint_keeps_out_is_asked_about():
     world = fleet(walled=[SANDBOXED], small=[b.node(4)], bare=[replace(SANDBOXED, allocatable={})])
     questions, job = Questions(world.scheduler), b.job()
-    plans = preview(world.state, [world.checked(job)], world.now)
+    plans = preview(world.scheduler, [world.checked(job)], world.now)
     assert [q.cluster for q in about_plan(world.state, world.state.catalog, plans)] == ["walled"]
     world.apply(job)
     [question] = questions.due(world.now)
@@ -305,9 +305,10 @@ def test_the_schedulers_indexes_follow_what_is_learned(seed):
     for quick, thorough in zip(worlds(seed, Scheduler), worlds(seed, Forgetful), strict=True):
         assert places(quick) == places(thorough)
         state, insight = quick.state, insight or PendingStatus(quick.scheduler)
-        explainer = Explainer(state.catalog, dict(state.members), state.capacities, state.quota)
+        snapshot = quick.scheduler.unreserved_snapshot(quick.now)
+        explainer = Explainer(replace(snapshot, reported=dict(state.members), rankings=None))
         for uid in list(quick.scheduler.waiting)[:2]:
-            why = explainer.explain(state.workloads[uid], state.placement(state.workloads[uid]))
+            why = explainer.explain(state.workloads[uid])
             assert insight.waiting(uid)["reasons"] == [reason._asdict() for reason in why.reasons]
         refits += sum("Refitted" in event for name in quick.uids for event in quick.events(name))
     assert refits

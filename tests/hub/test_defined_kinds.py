@@ -123,5 +123,5 @@ def test_parts_that_share_a_template_get_no_name_in_it():
 
 def test_a_plan_names_resources_that_can_not_be_read():
     world = TrainerWorld({"podTemplateSpecPath": ".spec.elsewhere"}, a=1)
-    [planned] = preview(world.state, [world.checked(trainer())], world.now)
+    [planned] = preview(world.scheduler, [world.checked(trainer())], world.now)
     assert planned.unmodelled == ["the resources of trainer, which can't be read"]

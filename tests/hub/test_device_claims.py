@@ -5,6 +5,7 @@ import pytest
 from hyperfed.fleet import Fleet
 from hyperfed.kinds.podsets import Ref
 from hyperfed_hub.dryrun.plan import preview, state_of
+from hyperfed_hub.scheduler.scheduler import Scheduler
 from hyperfed_hub.status.pending_status import PendingStatus
 from tests.hub import builders as b
 from tests.hub import kinds
@@ -67,5 +68,5 @@ def test_a_plan_on_a_fleet_file_keeps_it_off_clusters_without_accelerators():
         {"name": "gpu", "nodes": [{"resources": {"cpu": 64, b.GPU: 8}}]},
     ]
     state = state_of(Fleet.model_validate({"clusters": clusters}))
-    [planned] = preview(state, [World().checked(claiming())], 0)
+    [planned] = preview(Scheduler(state), [World().checked(claiming())], 0)
     assert [child.cluster for child, _ in planned.children] == ["gpu"]

@@ -8,7 +8,7 @@ from hyperfed.kinds.podsets import Ref
 from hyperfed.manifests import check
 from hyperfed_hub.dryrun.plan import preview, state_of
 from hyperfed_hub.model.reports import MemberInfo
-from hyperfed_hub.scheduler.scheduler import HOLD_AFTER
+from hyperfed_hub.scheduler.scheduler import HOLD_AFTER, Scheduler
 from hyperfed_hub.status.cluster_status import cluster_status
 from tests.hub import builders as b
 from tests.hub.builders import GPU, asking, gang, job, node
@@ -180,7 +180,7 @@ def places(result):
 def test_a_preview_takes_workloads_in_order_and_changes_nothing():
     world = World(a=2, b=1)
     objects = [world.checked(obj) for obj in (b.auto(3), job("late"))]
-    first, second = preview(world.state, objects, world.now)
+    first, second = preview(world.scheduler, objects, world.now)
     assert (first.placed, places(first), first.explanation) == (True, [("a", 2), ("b", 1)], None)
     assert (second.placed, second.explanation.never) == (False, False)
     world.apply(b.auto(3))
@@ -190,7 +190,7 @@ def test_a_preview_takes_workloads_in_order_and_changes_nothing():
 @pytest.mark.parametrize("build", [job, b.auto])
 def test_a_previewed_replacement_may_use_the_room_and_quota_of_what_it_replaces(build):
     world = World(b.queue(gpus=16), build(pods=2), a=2)
-    [result] = preview(world.state, [world.checked(build(pods=2, gpus=7))], world.now)
+    [result] = preview(world.scheduler, [world.checked(build(pods=2, gpus=7))], world.now)
     assert (places(result), result.explanation) == ([("a", 2)], None)
 
 
@@ -206,7 +206,7 @@ def test_a_preview_ends_although_a_lost_cluster_still_has_the_old_copy(back):
         world.members["a"].removes = False
         world.reconnect("a")
     assert world.running() == {"a": 1, "b": 1}
-    [result] = preview(world.state, [world.checked(moving)], world.now)
+    [result] = preview(world.scheduler, [world.checked(moving)], world.now)
     assert (places(result), result.explanation) == ([("b", 1)], None)
 
 
@@ -217,7 +217,7 @@ def test_a_previewed_failover_takes_its_room_from_the_jobs_after_it():
     world.disconnect("a")
     world.settle()
     world.now += 301
-    results = preview(world.state, [*map(world.checked, (*moving, job("new")))], world.now)
+    results = preview(world.scheduler, [*map(world.checked, (*moving, job("new")))], world.now)
     assert [places(result) for result in results] == [[("b", 1)], [("a", 1)], []]
     assert not world.state.members["b"].assumed
     world.apply(job("new"))
@@ -228,20 +228,19 @@ def test_a_previewed_replacement_waits_for_a_silent_cluster_as_the_real_one_does
     world = World(job(), a=1)
     world.join("b", 1)
     world.disconnect("a")
-    [result] = preview(world.state, [world.checked(job(gpus=7))], world.now)
+    [result] = preview(world.scheduler, [world.checked(job(gpus=7))], world.now)
     assert (result.placed, places(result)) == (False, [])
     world.apply(job(gpus=7))
     assert world.running() == {"a": 1}
     assert result.explanation.message == world.why()["message"]
 
 
-def test_a_preview_respects_the_holds_of_others_only():
+def test_a_preview_respects_the_reservations_of_others_only():
     world = World(job("first"), job(pods=2), a=2)
     world.now += HOLD_AFTER
     world.apply(job("small"))
-    holds = world.scheduler.reservations
     for name, placed in (("new", False), ("job", True)):
-        [result] = preview(world.state, [world.checked(job(name))], world.now, holds)
+        [result] = preview(world.scheduler, [world.checked(job(name))], world.now)
         assert result.placed == placed
 
 
@@ -249,7 +248,7 @@ def test_a_preview_on_a_fleet_file_names_what_is_not_modelled():
     nodes = [{"resources": {GPU: 8}}]
     fleet = Fleet.model_validate({"clusters": [{"name": n, "nodes": nodes} for n in "ab"]})
     objects = b.policy(clusterAffinity=b.only("b")), job(pod={"runtimeClassName": "kata"})
-    [result] = preview(state_of(fleet), [check(obj)[0] for obj in objects], 0)
+    [result] = preview(Scheduler(state_of(fleet)), [check(obj)[0] for obj in objects], 0)
     assert (places(result), result.unmodelled) == ([("b", 1)], ["runtimeClassName"])
 
 

@@ -262,7 +262,7 @@ def test_a_plan_pauses_often_and_survives_changes_meanwhile(targets):
     steps = step("s0"), *(step(f"s{n}", *targets) for n in range(1, 5))
     flow = check(jobflow(*(item | {"template": "t"} for item in steps), name="f"))[0]
     world, turns = World(a=1), []
-    for turn in preview_in_turns(world.state, [TEMPLATE, flow], 0):
+    for turn in preview_in_turns(world.scheduler, [TEMPLATE, flow], 0):
         turns.append(turn)
         world.join(f"new{len(turns)}", 0)
         world.configure("a", labels={"turn": str(len(turns))})

@@ -15,7 +15,7 @@ from hyperfed_hub.model.changelog import EVERY
 from hyperfed_hub.model.interning import shared, shared_labels
 from hyperfed_hub.model.reports import Node, Report
 from hyperfed_hub.placement.ranking import FEW
-from hyperfed_hub.scheduler import cycle
+from hyperfed_hub.scheduler import scheduler as scheduling
 from hyperfed_hub.scheduler.scheduler import HOLD_AFTER, Scheduler
 from hyperfed_hub.status.explain import Explainer
 from hyperfed_hub.status.pending_status import PendingStatus
@@ -107,9 +107,9 @@ def test_explanations_are_those_of_a_look_at_every_cluster(seed):
     insight, compared = None, 0
     for world in worlds(seed, Scheduler):
         state, insight = world.state, insight or PendingStatus(world.scheduler)
-        thorough = Explainer(state.catalog, state.members, state.capacities, state.quota)
+        thorough = Explainer(replace(world.scheduler.snapshot(world.now), rankings=None))
         for uid in world.scheduler.waiting.keys() - world.scheduler.preempting:
-            why = thorough.explain(state.workloads[uid], state.placement(state.workloads[uid]))
+            why = thorough.explain(state.workloads[uid])
             told = insight.waiting(uid)
             assert told["reasons"] == [reason._asdict() for reason in why.reasons]
             assert (told["never"], told["hints"]) == (why.never, list(why.hints))
@@ -144,7 +144,7 @@ def work(monkeypatch):
 
         monkeypatch.setattr(owner, name, counting)
 
-    count(cycle.Cycle, "plan")
+    count(scheduling, "schedule")
     count(FreeCapacity, "slots")
     count(reconcile, "advance")
     return counts
@@ -176,7 +176,7 @@ def test_a_freed_node_wakes_only_work_that_could_use_it(work, waited):
     work.clear()
     world.finish("on-c7")
     assert world.running("for-c7-0") == {"c7": 1}
-    assert work["plan"] == 2
+    assert work["schedule"] == 2
 
 
 def test_agents_that_connect_cause_no_look_at_work_that_waits_for_others(work):
@@ -185,7 +185,7 @@ def test_agents_that_connect_cause_no_look_at_work_that_waits_for_others(work):
     world.disconnect("b")
     world.reconnect("b")
     world.apply(b.manifest(b.registry.CONFIG_MAP, "settings"))
-    assert not work["plan"] + work["advance"]
+    assert not work["schedule"] + work["advance"]
 
 
 def test_a_large_fleet_gives_up_the_least_important_work_and_no_more():

@@ -35,13 +35,15 @@ def filled(nodes, jobs, *objects, bound=True):
     for obj, _ in list(world.objects.values()):
         if obj["metadata"]["uid"] in world.state.workloads:
             world.state.put_workload(read_workload(obj, rng.random()))
+    world.decide()
     return world
 
 
 def victims(world, obj, budget):
     state, workload = world.state, read_workload(world.checked(obj), world.now)
     [request] = find_requests(workload, state.placement(workload), state.catalog, state.members)
-    found = preemption.find_eviction(state, request, preemption.candidates(state, 2), budget)
+    snapshot = world.scheduler.snapshot(world.now)
+    found = preemption.find_eviction(snapshot, request, snapshot.running.below(2), budget)
     return found.victims
 
 

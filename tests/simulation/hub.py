@@ -79,9 +79,7 @@ class Hub:
     def _plan(self, uids):
         """A user may ask for a job's plan in any state, and must get an answer."""
         for stored in filter(None, map(self._store.workloads.get, uids)):
-            preview(
-                self.state, [stored.object], self._world.hub_clock(), self.scheduler.reservations
-            )
+            preview(self.scheduler, [stored.object], self._world.hub_clock())
 
     def reload(self):
         stored, state = self._store.placements, self.state
@@ -123,7 +121,7 @@ class Hub:
             self.reload()
 
     def _rest(self):
-        if self.state.events:
+        if self.state.events or self.scheduler.unfinished:
             self._cycle.within(0)
         elif (timer := self.scheduler.next_timer) is not None:
             self._cycle.set(self._world.hub_clock.when(timer))

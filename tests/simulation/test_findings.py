@@ -198,7 +198,7 @@ def test_a_failover_grants_no_growth_beyond_the_quota():
     world.wait(301)
     assert world.running() == {"a": 1}
     assert "queue default lacks the quota for a move" in world.why()["message"]
-    [planned] = preview(world.state, [world.checked(job(2))], world.now)
+    [planned] = preview(world.scheduler, [world.checked(job(2))], world.now)
     assert [child.cluster for child, _ in planned.children] == ["a"]
     world.apply(b.queue(gpus=16))
     world.wait(10)

@@ -101,10 +101,11 @@ def _plan_on_file(loaded: "Loaded", fleet: Path) -> list["WorkloadPlan"]:
     from hyperfed.resources import WorkloadPlan
     from hyperfed_hub.dryrun.flow_plan import preview_with_flows
     from hyperfed_hub.dryrun.plan import state_of
+    from hyperfed_hub.scheduler.scheduler import Scheduler
     from hyperfed_services.wire.plan_messages import plan_messages
 
     state = state_of(load_fleet(fleet))
-    previews = preview_with_flows(state, _reviewed(loaded, state.catalog), now=0)
+    previews = preview_with_flows(Scheduler(state), _reviewed(loaded, state.catalog), now=0)
     return [WorkloadPlan.from_message(message) for message in plan_messages(previews)]
 
 

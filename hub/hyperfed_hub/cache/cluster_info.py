@@ -129,13 +129,25 @@ class ClusterInfo:
         twin.configure(spec)
         return twin
 
-    def assuming(self, id_: AttemptId, assumed: AssumedPods) -> "ClusterInfo":
-        """As it would be with one more claim. The result is only to be read."""
-        twin = copy.copy(self)
-        twin._changelog, twin._repelling = Changelog(), set(self._repelling)
-        twin.assumed, twin._unbound = dict(self.assumed), dict(self._unbound)
-        twin.assume(id_, assumed)
-        return twin
+    def copy(self) -> "ClusterInfo":
+        """Return a copy for a snapshot, on which `assume`, `forget` and `release` may be called."""
+        table, other = self.table, copy.copy(self)
+        other._table, other._changelog = table, Changelog()
+        other.usage, other.children = dict(self.usage), dict(self.children)
+        other.assumed, other._unbound = dict(self.assumed), dict(self._unbound)
+        other.leaving, other._repelling = set(self.leaving), set(self._repelling)
+        other._free, other._buckets = list(self._free), dict(self._buckets)
+        return other
+
+    def release(self, attempts: Collection[AttemptId]) -> None:
+        """Take the pods of these attempts to be gone, though no report has said so."""
+        for id_ in attempts:
+            report = self.children.pop(id_, None)
+            for node, own in report.usage.items() if report else ():
+                used = self.usage.get(node, {})
+                self._use(node, {name: n - own.get(name, 0) for name, n in used.items()})
+        self.leaving.difference_update(attempts)
+        self._capacity_changed()
 
     def apply(self, report: Report) -> None:
         if report.full:

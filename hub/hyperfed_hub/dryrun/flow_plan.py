@@ -1,4 +1,4 @@
-"""Where each step of a flow would go."""
+"""Extends `plan` to flows: it says where each step would go, stage by stage."""
 
 from collections.abc import Generator, Iterator, Sequence
 
@@ -9,23 +9,21 @@ from hyperfed.kinds.podsets import Ref
 from hyperfed.kinds.workload import Workload
 from hyperfed.manifests.validation.annotations import Options
 from hyperfed.registry import FLOW_KINDS, HYPERJOB, JOB_TEMPLATE, JOBFLOW, VCJOB, kind_of
-from hyperfed_hub.cache.state import FleetState
 from hyperfed_hub.dryrun.plan import Preview, previewing, with_objects
 from hyperfed_hub.flows.gates import lacking, unsound
 from hyperfed_hub.policy.catalog import Catalog
-from hyperfed_hub.scheduler.reservations import Reservation
+from hyperfed_hub.scheduler.budgets import UNHURRIED, Pacer
+from hyperfed_hub.scheduler.scheduler import Scheduler
 from hyperfed_hub.status.explain import Explanation
 
 
-def preview_with_flows(
-    state: FleetState, objects: Sequence[Json], now: float, reservations: Sequence[Reservation] = ()
-) -> list[Preview]:
+def preview_with_flows(scheduler: Scheduler, objects: Sequence[Json], now: float) -> list[Preview]:
     """Like `preview`, with a flow's steps in its place."""
-    return [one for one in preview_in_turns(state, objects, now, reservations) if one]
+    return [one for one in preview_in_turns(scheduler, objects, now) if one]
 
 
 def preview_in_turns(
-    state: FleetState, objects: Sequence[Json], now: float, reservations: Sequence[Reservation] = ()
+    scheduler: Scheduler, objects: Sequence[Json], now: float, pacer: Pacer = UNHURRIED
 ) -> Iterator[Preview | None]:
     """Yields the previews, and often None, so that a leader can do its other work in between.
 
@@ -33,16 +31,16 @@ def preview_in_turns(
     less what the steps of their own stage take, since the earlier stages will have ended.
     """
     if not any(kind_of(obj) is JOBFLOW for obj in objects):
-        yield from previewing(state, objects, now, reservations)
+        yield from previewing(scheduler, objects, now, pacer)
         return
     rules = [obj for obj in objects if not kind_of(obj).workload]
-    catalog = with_objects(state.catalog, rules)
+    catalog = with_objects(scheduler.state.catalog, rules)
     rules = [obj for obj in rules if kind_of(obj) not in FLOW_KINDS]
 
     def place(items: Sequence[Json | Preview]) -> Generator[None, None, list[Preview]]:
         jobs = [item for item in items if not isinstance(item, Preview)]
         previews = []
-        for one in previewing(state, [*rules, *jobs], now, reservations):
+        for one in previewing(scheduler, [*rules, *jobs], now, pacer):
             previews.append(one)
             yield None
         placed = filter(None, previews)

@@ -1,6 +1,5 @@
-"""What the hub would do with some objects, worked out on the side."""
+"""Says what the hub would do with some objects, for `hyperfed plan`. It stores nothing."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -12,19 +11,30 @@ from hyperfed.kinds.workload import Workload, read_workload
 from hyperfed.registry import kind_of
 from hyperfed_hub.assignments.manifests import child_manifest
 from hyperfed_hub.assignments.network_policy import Peers, peers_of
-from hyperfed_hub.assignments.transaction import Transaction
-from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.cache.quota import Quota
-from hyperfed_hub.cache.state import FleetState, assumed_pods, charged
+from hyperfed_hub.cache.state import FleetState, assumed_pods
+from hyperfed_hub.dryrun.dry_cycle import DryCycles
 from hyperfed_hub.lifecycle import reconcile
+from hyperfed_hub.lifecycle.context import Relocate
 from hyperfed_hub.model.records import Child, Placement, Stage
-from hyperfed_hub.model.reports import MemberInfo, Node, Report
-from hyperfed_hub.placement.planner import plan
-from hyperfed_hub.placement.proposal import added_usage
-from hyperfed_hub.placement.request import find_requests, minimum_children, settled_children
+from hyperfed_hub.model.reports import AttemptId, MemberInfo, Node, Report
+from hyperfed_hub.placement.budget import DEFAULT_LIMIT
+from hyperfed_hub.placement.request import minimum_children, settled_children
 from hyperfed_hub.policy.catalog import Catalog
-from hyperfed_hub.scheduler.reservations import Reservation, apply_reservations
+from hyperfed_hub.scheduler.budgets import UNHURRIED, Pacer
+from hyperfed_hub.scheduler.failover import Failovers
+from hyperfed_hub.scheduler.scheduler import Scheduler
+from hyperfed_hub.scheduler.snapshot import Snapshot
 from hyperfed_hub.status.explain import Explainer, Explanation
+
+_TICK = 1e-6
+_INDEXED_AT_ONCE = 500
+
+
+class PlannedVictim(NamedTuple):
+    workload: Workload
+    priority: int
+    clusters: list[str]
 
 
 class Preview(NamedTuple):
@@ -35,6 +45,8 @@ class Preview(NamedTuple):
     explanation: Explanation | None
     unmodelled: list[str]
     peers: Mapping[str, Peers] = {}
+    victims: Sequence[PlannedVictim] = ()
+    """The running workloads that it would preempt."""
 
 
 def state_of(fleet: Fleet) -> FleetState:
@@ -66,87 +78,108 @@ def with_objects(catalog: Catalog, objects: Iterable[Json]) -> Catalog:
     return changed
 
 
-def preview(
-    state: FleetState, objects: Sequence[Json], now: float, reservations: Sequence[Reservation] = ()
-) -> list[Preview]:
-    """Workloads go in order, each seeing what earlier ones took. `state` is left as it is.
-
-    An object with the UID of a stored workload is an edit of that one.
-    """
-    return [one for one in previewing(state, objects, now, reservations) if one]
+def preview(scheduler: Scheduler, objects: Sequence[Json], now: float) -> list[Preview]:
+    """Say what applying the objects would do. An object with a stored UID is an edit."""
+    return [one for one in previewing(scheduler, objects, now) if one]
 
 
 def previewing(
-    state: FleetState, objects: Sequence[Json], now: float, reservations: Sequence[Reservation] = ()
+    scheduler: Scheduler, objects: Sequence[Json], now: float, pacer: Pacer = UNHURRIED
 ) -> Iterator[Preview | None]:
-    """`preview`, a little at a time. Meanwhile `state` may change, but the room seen doesn't."""
-    workloads = []
-    for obj in objects:
+    """Do the work of `preview` in steps, yielding None between them. The state may change then."""
+    state, given, planned = scheduler.state, [], dict[str, Workload]()
+    for position, obj in enumerate(objects):
         if kind_of(obj).workload:
-            workloads.append(read_workload(obj, now))
+            # As in an apply, the order of the file is the order of arrival.
+            given.append(workload := read_workload(obj, now + position * _TICK))
+            if stored := state.workloads.get(workload.uid):
+                workload = replace(workload, created=stored.created)
+            if workload.uid in planned:  # The objects of an offline plan have no UIDs.
+                workload = replace(workload, uid=f"planned-{position}")
+            planned[workload.uid] = workload
             yield None
-    catalog = with_objects(state.catalog, objects)
-    members = {name: m.configured(catalog.clusters[name]) for name, m in state.members.items()}
-    quota = Quota(catalog.queues, state.quota.used)
-    edited: list[tuple[Workload, Placement]] = []
-    leaving = defaultdict(set)
-    for workload in workloads:
-        before = state.placement(workload)
-        after = _once_removed(workload, before, catalog, members, now, quota)
-        edited.append((workload, after))
-        # What an edit replaces makes room for its successor.
-        quota.refund(charged(before))
-        quota.charge(charged(after))
-        old, new = dict(assumed_pods(before)), dict(assumed_pods(after))
-        for cluster, id_ in old.keys() - new.keys():
-            leaving[cluster].add(id_)
-        # A failover is placed as it is decided.
-        for (cluster, id_), assumed in new.items():
-            if (cluster, id_) not in old and cluster in members:
-                members[cluster] = members[cluster].assuming(id_, assumed)
-    capacities = {
-        name: member.capacity_without(leaving[name]) if name in leaving else member.free_capacity()
-        for name, member in members.items()
-    }
-    explainer = Explainer(catalog, members, lambda: capacities, quota)
-    own = {str(workload) for workload, _ in edited}
-    apply_reservations(
-        capacities, [reservation for reservation in reservations if reservation.owner not in own]
+    cycles = DryCycles(scheduler, _detached(scheduler, objects, planned, now), planned, pacer)
+    snapshot = cycles.snapshot
+    if snapshot.catalog.priorities != state.catalog.priorities:
+        for position, (uid, placement) in enumerate(snapshot.stored.items(), 1):
+            snapshot.running.update(uid, snapshot.workloads.get(uid), placement)
+            if position % _INDEXED_AT_ONCE == 0:
+                yield None
+    for workload in planned.values():
+        cycles.snapshot = _edited(cycles, workload, pacer)
+        yield None
+    yield from cycles.run()
+    explainer = Explainer(snapshot := cycles.snapshot)
+    for original, workload in zip(given, planned.values(), strict=True):
+        budget = scheduler.asked.budget(workload, DEFAULT_LIMIT, now, pacer)
+        explanation = explainer.explain(workload, budget, cycles.verdicts.get(workload.uid))
+        scheduler.asked.charge(workload, budget, now)
+        one = _preview(original, snapshot.placement(workload), snapshot.catalog, explanation)
+        evicted = cycles.victims.get(workload.uid, ())
+        yield one._replace(victims=[_victim(*each, snapshot.catalog) for each in evicted])
+
+
+def _detached(
+    scheduler: Scheduler, objects: Sequence[Json], planned: Mapping[str, Workload], now: float
+) -> Snapshot:
+    """Return a snapshot with the objects in it, whose rules and records stay as they are now."""
+    live = scheduler.unreserved_snapshot(now)
+    catalog = with_objects(live.catalog, objects)
+    return replace(
+        live,
+        catalog=catalog,
+        reported={name: m.configured(catalog.clusters[name]) for name, m in live.members.items()},
+        quota=Quota(catalog.queues, live.quota.used),
+        workloads={**live.workloads, **planned},
+        stored=dict(live.stored),
+        running=live.running.copy(catalog),
+        rankings=None,
     )
-    for workload, placement in edited:
-        for request in find_requests(workload, placement, catalog, members):
-            if planned := plan(request, capacities, catalog.clusters, quota):
-                capacities.update(planned.capacities)
-                quota.charge(added_usage(planned.moves))
-                txn = Transaction(placement, now)
-                txn.carry_out(planned.moves, workload, catalog, members)
-                placement = txn.result()
-        explanation = explainer.explain(workload, placement)
-        yield _preview(workload, placement, catalog, explanation)
+
+
+def _edited(cycles: DryCycles, workload: Workload, pacer: Pacer) -> Snapshot:
+    """Reconcile a workload with its record. What an edit replaces makes room for its successor."""
+    snapshot = cycles.snapshot
+    before = snapshot.placement(workload)
+    relocate = Failovers(cycles.reserved).finder(snapshot.now, pacer)
+    after = _once_removed(workload, before, snapshot, relocate)
+    snapshot.running.update(workload.uid, workload, after)
+    if after == before:
+        return snapshot
+    return snapshot.assume(after).without(_attempts(before) - _attempts(after))
+
+
+def _attempts(placement: Placement) -> set[tuple[str, AttemptId]]:
+    removed = {
+        (s.cluster, AttemptId(placement.uid, s.key, s.attempt)) for s in placement.tombstones
+    }
+    return removed | dict(assumed_pods(placement)).keys()
+
+
+def _victim(workload: Workload, placement: Placement, catalog: Catalog) -> PlannedVictim:
+    clusters = {child.cluster for child in placement.children.values() if child.uses_capacity}
+    return PlannedVictim(workload, catalog.priority(workload).value, sorted(clusters))
 
 
 def _once_removed(
-    workload: Workload,
-    placement: Placement,
-    catalog: Catalog,
-    members: Mapping[str, ClusterInfo],
-    now: float,
-    quota: Quota,
+    workload: Workload, placement: Placement, snapshot: Snapshot, relocate: Relocate
 ) -> Placement:
-    """The record when the members that answer have removed all that the edit takes away."""
-    removed = set[tuple[str, int, str]]()
+    """Return the record once the members that answer have removed all that an edit takes away."""
+    removed, members = set[tuple[str, int, str]](), snapshot.reported
     while True:
-        after = reconcile.advance(workload, placement, catalog, members, now, quota).placement
+        after = reconcile.advance(
+            workload, placement, snapshot.catalog, members, snapshot.now, snapshot.quota, relocate
+        ).placement
         assert after is not None
         known = (stone for stone in after.tombstones if stone.cluster in members)
         placement = replace(
             after, tombstones=tuple(stone for stone in known if not members[stone.cluster].ready)
         )
-        # The members still report what only this preview has removed, so that may be buried anew.
-        buried = {(stone.key, stone.attempt, stone.cluster) for stone in after.tombstones}
-        if buried <= removed:
+        # The members still report what only this plan has removed, so its tombstone may return.
+        stones = {(stone.key, stone.attempt, stone.cluster) for stone in after.tombstones}
+        if stones <= removed:
             return placement
-        removed |= buried
+        removed |= stones
 
 
 def _preview(

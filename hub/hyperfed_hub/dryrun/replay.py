@@ -80,9 +80,9 @@ class Replay:
     def run(self) -> Iterator[int]:
         """Yields how many jobs have started, now and then."""
         jobs, ends, submitted = self._jobs, self._ends, 0
-        while submitted < len(jobs) or ends:
+        while (retry := self._scheduler.retries.next_timer) or submitted < len(jobs) or ends:
             arrival = jobs[submitted].submit if submitted < len(jobs) else math.inf
-            now = min(arrival, ends[0][0] if ends else math.inf)
+            now = min(arrival, ends[0][0] if ends else math.inf, retry or math.inf)
             while ends and ends[0][0] <= now:
                 self._finish(heapq.heappop(ends)[1])
             while submitted < len(jobs) and jobs[submitted].submit <= now:

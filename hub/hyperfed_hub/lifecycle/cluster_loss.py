@@ -111,7 +111,7 @@ class ClusterLoss(WorkloadContext):
         elif self._can_regroup(lost, timeout):
             self._give_up(lost, "FailedOver", failed_over)
         else:
-            why = self.unaffordable or "there is nowhere to go"
+            why = self.obstacle or "there is nowhere to go"
             self._strand(lost, f"{silence}, and {why}; it stays")
 
     def _can_regroup(self, lost: list[Child], patience: float) -> bool:

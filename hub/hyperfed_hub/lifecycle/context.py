@@ -1,6 +1,6 @@
-"""What every step of `lifecycle` works with."""
+"""The inputs and helpers that every step of reconciling a workload shares."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from hyperfed.kinds.template import Template
@@ -9,15 +9,15 @@ from hyperfed.manifests.validation.annotations import Options
 from hyperfed_hub.assignments.transaction import Transaction
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.cache.pod_admission import admitted_group
-from hyperfed_hub.cache.quota import Quota, Shortfall
+from hyperfed_hub.cache.quota import Quota
 from hyperfed_hub.cache.state import charged
 from hyperfed_hub.model.job_progress import finished_by, group_for_the_rest
 from hyperfed_hub.model.records import Child, Stage, Tombstone
 from hyperfed_hub.model.reports import AttemptId, ChildReport
-from hyperfed_hub.model.usage import usage_of, usage_of_children
-from hyperfed_hub.placement.planner import plan
+from hyperfed_hub.model.usage import Usage, usage_of_children
 from hyperfed_hub.placement.proposal import Move
-from hyperfed_hub.placement.request import request_for
+from hyperfed_hub.placement.request import GangRequest, request_for
+from hyperfed_hub.placement.verdict import Placed, Unschedulable, Verdict
 from hyperfed_hub.plugins.gang_scheduler import ganged
 from hyperfed_hub.policy.catalog import Catalog
 from hyperfed_hub.policy.overrides import OverrideError
@@ -26,6 +26,9 @@ from hyperfed_hub.policy.propagation import Policy
 _LOOK_AGAIN_SECONDS = 10.0
 _PROCESS_GROUP_DELAY_SECONDS = 30.0
 """A process group does no work without one of its pods."""
+
+Relocate = Callable[[GangRequest, Usage], Verdict]
+"""Schedules children that move, given the quota that they have. The scheduler provides it."""
 
 
 @dataclass
@@ -53,8 +56,9 @@ class WorkloadContext(Context):
     workload: Workload
     catalog: Catalog
     quota: Quota | None = None
-    unaffordable: str = ""
-    """Set if `elsewhere` last failed for want of quota, and not of room."""
+    relocate: Relocate | None = None
+    obstacle: str = ""
+    """Why `elsewhere` last failed, unless that was for lack of room."""
 
     def policy(self, child: Child) -> Policy | None:
         group = self.workload.groups[child.group]
@@ -85,7 +89,7 @@ class WorkloadContext(Context):
     def elsewhere(
         self, children: Sequence[Child], patience: float, along: Sequence[Child] = ()
     ) -> list[Move] | None:
-        """Where their next attempts could go now, in other clusters. Else it looks again soon.
+        """Find other clusters for their next attempts, or else set a timer to look again.
 
         Those of `along` are placed anew too, and may stay in their clusters.
         """
@@ -94,23 +98,25 @@ class WorkloadContext(Context):
             trial.avoid(child.cluster, 1, "")
         waiting = [trial.requeue(child) for child in (*children, *along)]
         request = request_for(self.workload, trial.result(), waiting, self.catalog, self.members)
-        capacities = {name: member.free_capacity() for name, member in self.members.items()}
-        awaited = self.catalog.awaited(self.workload, self.txn.base)
-        planned = None if awaited else plan(request, capacities, self.catalog.clusters)
-        short = self._shortfall(planned.moves, (*children, *along)) if planned else None
-        self.unaffordable = f"queue {short.queue} lacks the quota for a move" if short else ""
-        if planned and not short:
-            return planned.moves
+        verdict: Verdict = Unschedulable()
+        if self.relocate and not self.catalog.awaited(self.workload, self.txn.base):
+            verdict = self.relocate(request, self._paid_for((*children, *along)))
+        self.obstacle = _obstacle(verdict) if isinstance(verdict, Unschedulable) else ""
+        if isinstance(verdict, Placed):
+            return verdict.proposal.moves
         self.txn.due(self.txn.now + min(max(patience, 1), _LOOK_AGAIN_SECONDS))
         return None
 
-    def _shortfall(self, moves: Sequence[Move], instead_of: Sequence[Child]) -> Shortfall | None:
-        """An edit or an override can make the next attempts cost more than these."""
-        txn, leaving = self.txn, {child.key for child in instead_of}
-        more = usage_of_children(c for c in txn.children.values() if c.key not in leaving)
-        starting = (move for move in moves if not move.parked)
-        for queue, amounts in usage_of(move.template for move in starting).items():
-            more[queue].update(amounts)
-        for queue, amounts in charged(txn.base).items():
-            more[queue] -= amounts
-        return self.quota.shortfall(more) if self.quota else None
+    def _paid_for(self, moving: Sequence[Child]) -> Usage:
+        """Return what the workload is charged now, less what its other children will cost."""
+        paid, keys = charged(self.txn.base), {child.key for child in moving}
+        staying = usage_of_children(c for c in self.txn.children.values() if c.key not in keys)
+        for queue, amounts in staying.items():
+            paid[queue].subtract(amounts)
+        return paid
+
+
+def _obstacle(verdict: Unschedulable) -> str:
+    if queue := verdict.shortfall.queue if verdict.shortfall else verdict.closed_queue:
+        return f"queue {queue} lacks the quota for a move"
+    return "the search for another place ran out of its budget" if verdict.ran_out else ""

@@ -263,7 +263,7 @@ class GangTermination(WorkloadContext):
             self._withdraw_start(children, "PodsRefused", f"withdrawn, since {cause}")
             return
         # Its controller keeps trying, so it starts as soon as the member lets it.
-        why = self.unaffordable or "no other cluster has room"
+        why = self.obstacle or "no other cluster has room"
         for child in (child for child in children if not child.lapsed):
             txn.put(replace(child, lapsed=True))
             txn.note("PodsRefused", f"{cause}; it stays, since {why}", child.name, warning=True)
@@ -280,7 +280,7 @@ class GangTermination(WorkloadContext):
             self._time_out_absent(with_nodes)
             return
         if not with_nodes and not self.elsewhere(late, timeout):
-            why = self.unaffordable or "no other cluster has room"
+            why = self.obstacle or "no other cluster has room"
             for child in (child for child in late if not child.lapsed):
                 txn.put(replace(child, lapsed=True))
                 text = f"not started in {child.cluster}, and {why}; it stays"

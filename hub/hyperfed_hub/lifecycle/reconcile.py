@@ -19,6 +19,7 @@ from hyperfed_hub.cache.quota import Quota
 from hyperfed_hub.lifecycle.adoption import Adoption
 from hyperfed_hub.lifecycle.charging import Charging
 from hyperfed_hub.lifecycle.cluster_loss import ClusterLoss
+from hyperfed_hub.lifecycle.context import Relocate
 from hyperfed_hub.lifecycle.edits import Edits
 from hyperfed_hub.lifecycle.gang_termination import GangTermination
 from hyperfed_hub.lifecycle.group_restart import GroupRestart
@@ -50,7 +51,8 @@ def advance(
     catalog: Catalog,
     members: Mapping[str, ClusterInfo],
     now: float,
-    quota: Quota | None = None,
+    quota: Quota,
+    relocate: Relocate,
 ) -> Advanced:
     """Bring the record up to date. `workload` is None once it is deleted."""
     if workload and is_untouched(workload, placement, members):
@@ -68,7 +70,7 @@ def advance(
         remove_claims(reports, list(txn.volume_claims))
         return Advanced(txn.result() if txn.tombstones else None)
     if not txn.outcome:
-        _follow(txn, workload, catalog, members, quota)
+        _follow(txn, workload, catalog, members, quota, relocate)
     Adoption(txn, members, workload, catalog).remove_superseded()
     for child in list(txn.children.values()):
         if (expiry := _expiry(workload, child)) is not None and txn.due(expiry):
@@ -111,9 +113,10 @@ def _follow(
     workload: Workload,
     catalog: Catalog,
     members: Mapping[str, ClusterInfo],
-    quota: Quota | None,
+    quota: Quota,
+    relocate: Relocate,
 ) -> None:
-    context = txn, members, workload, catalog, quota
+    context = txn, members, workload, catalog, quota, relocate
     reports, adoption = Observation(txn, members), Adoption(*context)
     adoption.adopt()
     Volumes(*context).note_use()

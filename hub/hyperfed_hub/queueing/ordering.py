@@ -1,8 +1,7 @@
 """The order in which waiting work is considered."""
 
 import heapq
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from hyperfed_hub.cache.quota import Quota
@@ -32,27 +31,9 @@ class Entry:
         return cls(request, priority, queue, order, equivalence_key)
 
 
-def by_queue(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
-    """Within a queue: priority, then age."""
-    queues = defaultdict(list)
-    for entry in sorted(entries, key=lambda entry: entry.order):
-        queues[entry.queue].append(entry)
-    return queues
-
-
-def turns(
-    entries: Iterable[Entry],
-    quota: Quota,
-    total_capacity: Callable[[], Mapping[str, int]],
-    starved: Callable[[Entry], bool],
-) -> Iterator[Entry]:
-    queues = {name: iter(own) for name, own in by_queue(entries).items()}
-    return merged(queues, quota, total_capacity, starved)
-
-
 def merged(
     queues: Mapping[str, Iterator[Entry]],
-    quota: Quota,
+    quota: Callable[[], Quota],
     total_capacity: Callable[[], Mapping[str, int]],
     starved: Callable[[Entry], bool],
 ) -> Iterator[Entry]:
@@ -65,7 +46,7 @@ def merged(
 
     def line_up(name: str) -> None:
         if head := next(queues[name], None):
-            rank, share = -quota.queues.get(name, Queue()).priority, quota.share(name, fleet)
+            rank, share = -quota().queues.get(name, Queue()).priority, quota().share(name, fleet)
             heapq.heappush(heap, (rank, not starved(head), share, head.order, head))
 
     for name in queues:

@@ -21,7 +21,7 @@ T = TypeVar("T")
 _ORDER = attrgetter("order")
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class EquivalenceClass:
     key: Hashable
     queue: str

@@ -1,132 +1,148 @@
-"""One pass over the waiting work that is awake, and over the starved work that it must not pass."""
+"""One scheduling cycle: gives the active workloads their turns, in queue order.
+
+A starved workload that doesn't start gets nodes or quota reserved at its place in that order, so
+only the workloads ahead of it can pass it. The scheduler and `plan` run the same cycle. They differ
+in `commit`, which stores a placement or merely assumes it.
+"""
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from hyperfed.kinds.podsets import total_charge
-from hyperfed_hub.cache.node_fit import FreeCapacity
-from hyperfed_hub.cache.state import FleetState
-from hyperfed_hub.placement.planner import plan
-from hyperfed_hub.placement.proposal import Proposal
-from hyperfed_hub.placement.ranking import Rankings
-from hyperfed_hub.placement.request import GangRequest
+from hyperfed_hub.assignments.transaction import Transaction
+from hyperfed_hub.model.records import Placement
+from hyperfed_hub.model.text import seen_from
+from hyperfed_hub.placement.verdict import Placed, Preempts
 from hyperfed_hub.policy.catalog import Queue
 from hyperfed_hub.queueing.ordering import Entry, Order, merged
-from hyperfed_hub.queueing.pending import EquivalenceClass, PendingQueue, class_of
-from hyperfed_hub.scheduler.reservations import (
-    Reservation,
-    apply_reservations,
-    reservations_for_starved,
-)
+from hyperfed_hub.queueing.pending import EquivalenceClass, class_of
+from hyperfed_hub.scheduler.reservations import StarvedSearches, reservations_for
+from hyperfed_hub.scheduler.snapshot import Reservation, Snapshot
+
+
+class Queued(NamedTuple):
+    """The waiting work that a cycle looks at. The mappings go by queue."""
+
+    active: Mapping[str, Collection[EquivalenceClass]]
+    starved: Mapping[str, Sequence[EquivalenceClass]]
+    """Each in queue order."""
+    crossing: Mapping[str, int]
+    """How many of a queue's classes are charged to another queue."""
+    is_starved: Callable[[float], bool]
+    """Whether a workload that was created at that time has waited long enough."""
+
+
+class Preemption(NamedTuple):
+    """What is reserved for a workload while its victims leave."""
+
+    reservations: list[Reservation]
+    closed_queues: dict[str, str]
 
 
 class Cycle:
     def __init__(
         self,
-        state: FleetState,
-        pending: PendingQueue,
-        rankings: Rankings,
-        starved: Callable[[float], bool],
+        snapshot: Snapshot,
+        queued: Queued,
+        searches: StarvedSearches,
+        commit: Callable[[Snapshot, Placement], Snapshot] = Snapshot.assume,
     ) -> None:
-        self._state, self._pending, self._shortlists = state, pending, rankings
-        self._is_old = starved
-        self.reservations: list[Reservation] = []
-        self.closed_queues: dict[str, str] = {}
-        self._reserved: dict[str, FreeCapacity] = {}
-        """What the holds leave of their clusters."""
+        self.snapshot = snapshot
+        """It follows each decision of the cycle."""
+        self.preemptions: dict[str, Preemption] = {}
+        self.hopeless: list[EquivalenceClass] = []
+        """The starved classes that wouldn't fit even if all of the hub's other work ended."""
+        self._queued, self._searches, self._commit = queued, searches, commit
         self._starving = False
+        """Whether nodes are reserved for a starved job. Only one gets them."""
         self._done: set[str] = set()
+        """The workloads that the cycle has placed, evicted or made room for."""
         self._over: set[EquivalenceClass] = set()
-        self._failed: list[EquivalenceClass] = []
-        self._hopeless: list[EquivalenceClass] = []
         self._due: dict[str, int] = {}
-        """How many awake lines of each queue are still to have their turns."""
+        """How many active classes of each queue are still to have their turns."""
 
-    def _capacities(self, names: Iterable[str]) -> dict[str, FreeCapacity]:
-        members, reserved = self._state.members, self._reserved
-        return {
-            name: reserved.get(name) or members[name].free_capacity()
-            for name in names
-            if name in members
-        }
+    def turns(self, first: Iterable[Entry]) -> Iterator[Entry]:
+        """Yield each entry to try. The caller passes it to `carry_out` if it can go on.
 
-    def plan(self, request: GangRequest) -> Proposal | None:
-        """The caller must carry it out."""
-        state = self._state
-        if state.quota.shortfall(request.least):
-            return None
-        for names in self._shortlists.for_placing(request, self._reserved):
-            if planned := plan(
-                request, self._capacities(names), state.catalog.clusters, state.quota
-            ):
-                self._reserved |= {
-                    c: planned.capacities[c] for c in self._reserved if c in planned.capacities
-                }
-                return planned
-        return None
-
-    def reserve(self, reservations: list[Reservation]) -> None:
-        self.reservations += reservations
-        self._reserved |= self._capacities(reservation.cluster for reservation in reservations)
-        apply_reservations(self._reserved, reservations)
-
-    def admit(
-        self,
-        first: Iterable[Entry],
-        start: Callable[[Entry], bool],
-        enough: Callable[[], bool] = bool,
-    ) -> None:
-        """It ends with the last line that is awake, so it may not have found all holds.
-
-        If it ends sooner for having started `enough`, the lines that are still due stay awake.
+        It ends with the last active class, so it may not have made all the reservations.
         """
         for entry in first:
-            self._take_turn(entry, start)
-        active = self._pending.active
-        self._due = {queue: len(pending) for queue, pending in active.items()}
-        for entry in self._turns({*active, *self._pending.starved}, placing=True):
-            self._take_turn(entry, start if self._pending.is_active(class_of(entry)) else None)
-            if not self._due or enough():
+            if self._has_turn(entry):
+                yield entry
+                self._end_turn(entry)
+        active = self._queued.active
+        self._due = {queue: len(classes) for queue, classes in active.items()}
+        for entry in self._in_order({*active, *self._queued.starved}, placing=True):
+            if self._has_turn(entry):
+                if class_of(entry) in active.get(entry.queue, ()):
+                    yield entry
+                self._end_turn(entry)
+            if not self._due:
                 break
-        self._finish()
 
-    def find_reservations(self) -> None:
-        for entry in self._turns(self._pending.starved, placing=False):
-            self._take_turn(entry, None)
-        self._finish()
+    def reserve_for_starved(self) -> None:
+        """Make all the reservations that a cycle could, and place nothing."""
+        for entry in self._in_order(self._queued.starved, placing=False):
+            if self._has_turn(entry):
+                self._end_turn(entry)
 
-    def _finish(self) -> None:
-        for eq_class in self._failed:
-            self._pending.mark_inadmissible(eq_class)
-        for eq_class in self._hopeless:
-            self._pending.give_up_on(eq_class)
+    def carry_out(self, entry: Entry, verdict: Placed | Preempts) -> None:
+        snapshot, workload = self.snapshot, entry.request.workload
+        if isinstance(verdict, Placed):
+            txn = Transaction(snapshot.placement(workload), snapshot.now)
+            txn.carry_out(verdict.proposal.moves, workload, snapshot.catalog, snapshot.reported)
+            self.snapshot = self._commit(snapshot.after(verdict.proposal), txn.result())
+            self._done.add(workload.uid)
+            return
+        for uid in verdict.victims:
+            txn = Transaction(snapshot.placements[uid], snapshot.now)
+            winner = seen_from(snapshot.workloads[uid].namespace, str(workload))
+            text = f"gave way to {winner}, of priority {entry.priority.value}"
+            txn.withdraw(txn.children.values(), "Preempted", text)
+            self.snapshot = self._commit(self.snapshot, txn.result())
+            self._done.add(uid)
+        capped = snapshot.quota.queues.get(entry.queue, Queue()).capability
+        reservations = reservations_for(workload, verdict.proposal, verdict.capacities)
+        closed = {entry.queue: str(workload)} if capped else {}
+        self.reserve_for_preemptor(workload.uid, Preemption(reservations, closed))
 
-    def _starved(self, entry: Entry) -> bool:
-        return entry.request.essential and self._is_old(entry.request.workload.created)
+    def reserve_for_preemptor(self, uid: str, preemption: Preemption) -> None:
+        self.preemptions[uid] = preemption
+        self.snapshot = self.snapshot.reserve(preemption.reservations)
+        self.snapshot = self.snapshot.close(preemption.closed_queues)
+        self._done.add(uid)
 
-    def _turns(self, queues: Iterable[str], *, placing: bool) -> Iterator[Entry]:
-        state = self._state
-        streams = {queue: self._turns_in(queue, placing) for queue in queues}
-        return merged(streams, state.quota, state.total_capacity, self._starved)
+    def is_blocked(self, eq_class: EquivalenceClass) -> bool:
+        """Whether the class could use a cluster in which something is reserved."""
+        members, hint = self.snapshot.members, eq_class.hint
+        return any(hint.could_use(c, members[c].free_capacity()) for c in self.snapshot.reserved)
 
-    def _turns_in(self, queue: str, placing: bool) -> Iterator[Entry]:
-        """The entries of each line until one fails."""
-        active = self._pending.active.get(queue, {}) if placing else {}
-        starved = (
-            eq_class for eq_class in self._pending.starved.get(queue, ()) if eq_class not in active
+    def _is_starved(self, entry: Entry) -> bool:
+        return entry.request.essential and self._queued.is_starved(entry.request.workload.created)
+
+    def _in_order(self, queues: Iterable[str], *, placing: bool) -> Iterator[Entry]:
+        streams = {queue: self._in_queue(queue, placing) for queue in queues}
+        return merged(
+            streams, lambda: self.snapshot.quota, self.snapshot.total_capacity, self._is_starved
         )
+
+    def _in_queue(self, queue: str, placing: bool) -> Iterator[Entry]:
+        """Yield the entries of each class until one of them fails."""
+        active = self._queued.active.get(queue, ()) if placing else ()
+        starved = (each for each in self._queued.starved.get(queue, ()) if each not in active)
         heap: list[tuple[Order, int, EquivalenceClass]] = [
             (eq_class.entries[0].order, 0, eq_class) for eq_class in active
         ]
         heapq.heapify(heap)
 
-        def call_starved() -> None:
-            if self._may_keep(queue, placing) and (eq_class := next(starved, None)):
+        def add_next_starved() -> None:
+            if self._may_reserve(queue, placing) and (eq_class := next(starved, None)):
                 heapq.heappush(heap, (eq_class.entries[0].order, 0, eq_class))
 
-        call_starved()
-        while heap and queue not in self.closed_queues:
+        add_next_starved()
+        while heap and queue not in self.snapshot.closed_queues:
             _, position, eq_class = heapq.heappop(heap)
             yield eq_class.entries[position]
             if eq_class not in self._over and position + 1 < len(eq_class.entries):
@@ -136,65 +152,49 @@ class Cycle:
                 if not self._due[queue]:
                     del self._due[queue]
             if eq_class not in active and not position:
-                call_starved()
+                add_next_starved()
             if placing and not self._due:
                 return
         self._due.pop(queue, None)
 
-    def _may_keep(self, queue: str, placing: bool) -> bool:
-        """Whether another starved line of the queue could get nodes, or quota that matters."""
-        if not self._starving or self._pending.crossing[queue]:
+    def _may_reserve(self, queue: str, placing: bool) -> bool:
+        """Whether another starved class of the queue could get nodes, or quota that matters."""
+        if not self._starving or self._queued.crossing.get(queue):
             return True
-        capped = self._state.quota.queues.get(queue, Queue()).capability
+        capped = self.snapshot.quota.queues.get(queue, Queue()).capability
         return bool(capped) and (queue in self._due or not placing)
 
-    def _take_turn(self, entry: Entry, start: Callable[[Entry], bool] | None) -> None:
-        uid, eq_class = entry.request.workload.uid, class_of(entry)
-        # An entry is out of date once its workload has changed in this pass.
-        if uid in self._done or uid in self._state.events.workloads:
-            return
-        if eq_class in self._over or entry.queue in self.closed_queues:
-            return
-        if start and start(entry):
-            self._done.add(uid)
-            return
-        self._over.add(eq_class)
-        # What fails because of a hold may fit in the next pass, so it stays awake.
-        members = self._state.members
-        if start and not any(
-            eq_class.hint.could_use(c, members[c].free_capacity()) for c in self._reserved
-        ):
-            self._failed.append(eq_class)
-        if self._starved(entry) and not eq_class.hopeless:
-            self._keep_for(entry.request, eq_class)
+    def _has_turn(self, entry: Entry) -> bool:
+        uid, snapshot = entry.request.workload.uid, self.snapshot
+        return (
+            uid not in self._done
+            and uid in snapshot.workloads
+            and class_of(entry) not in self._over
+            and entry.queue not in snapshot.closed_queues
+        )
 
-    def _keep_for(self, request: GangRequest, eq_class: EquivalenceClass) -> None:
-        """Keep quota for a starved job, or nodes if no other has got any."""
-        state = self._state
-        shortfall = state.quota.shortfall(request.least)
+    def _end_turn(self, entry: Entry) -> None:
+        if entry.request.workload.uid not in self._done:
+            self._over.add(eq_class := class_of(entry))
+            if self._is_starved(entry) and not eq_class.hopeless:
+                self._reserve(entry)
+
+    def _reserve(self, entry: Entry) -> None:
+        """Reserve quota for a starved job, or nodes if no other has got any."""
+        snapshot, request = self.snapshot, entry.request
+        shortfall = snapshot.quota.shortfall(request.least)
         if not shortfall and self._starving:
             return
-        reservations = (
-            [] if shortfall and shortfall.never else self._reservations_for_starved(request)
-        )
+        reservations = [] if shortfall and shortfall.never else self._searches.find(snapshot, entry)
         if not reservations:
-            self._hopeless.append(eq_class)
+            self.hopeless += [] if reservations is None else [class_of(entry)]
             return
-        if state.quota.queues and len(request.least) == 1:
+        if snapshot.quota.queues and len(request.least) == 1:
             # Copies and overrides can cost more than `least`.
             cost = total_charge([reservation.pod_set for reservation in reservations])
             queue = next(iter(request.least))
-            shortfall = state.quota.shortfall(defaultdict(Counter, {queue: cost}))
+            shortfall = snapshot.quota.shortfall(defaultdict(Counter, {queue: cost}))
         if not shortfall:
-            self.reserve(reservations)
-            self._starving = True
+            self.snapshot, self._starving = snapshot.reserve(reservations), True
         elif not shortfall.never:
-            self.closed_queues[shortfall.queue] = str(request.workload)
-
-    def _reservations_for_starved(self, request: GangRequest) -> list[Reservation]:
-        for names in self._shortlists.for_reserving(request, self._reserved):
-            if reservations := reservations_for_starved(
-                self._state, request, self._capacities(names)
-            ):
-                return reservations
-        return []
+            self.snapshot = snapshot.close({shortfall.queue: str(request.workload)})

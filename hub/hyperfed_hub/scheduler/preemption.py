@@ -9,10 +9,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 
-from hyperfed.quantity import accelerators_among
 from hyperfed_hub.cache.node_fit import FreeCapacity
 from hyperfed_hub.cache.quota import Quota
-from hyperfed_hub.cache.state import FleetState, assumed_pods, freed_without
+from hyperfed_hub.cache.state import assumed_pods, freed_without
 from hyperfed_hub.model.reports import AttemptId
 from hyperfed_hub.model.usage import Usage
 from hyperfed_hub.placement.budget import Budget
@@ -22,20 +21,13 @@ from hyperfed_hub.placement.ranking import depends_on_capacity_alone
 from hyperfed_hub.placement.request import GangRequest
 from hyperfed_hub.queueing.hints import QueueingHint
 from hyperfed_hub.scheduler.reprieve import Reprieve
+from hyperfed_hub.scheduler.running import Victim
+from hyperfed_hub.scheduler.snapshot import Snapshot
 
 _CLUSTERS_COMPARED = 16
 _FREE_TRIALS = 16
 _VICTIM_COST = 10
 """The units of budget for taking one victim out of its cluster's usage."""
-
-
-class Victim(NamedTuple):
-    """Sorts from the one that costs least to lose."""
-
-    priority: int
-    accelerators: int
-    youth: float
-    uid: str
 
 
 class Eviction(NamedTuple):
@@ -46,64 +38,8 @@ class Eviction(NamedTuple):
     """As they will be once the victims are gone."""
 
 
-def _victim(state: FleetState, uid: str) -> tuple[Victim, Usage] | None:
-    workload, placement = state.workloads.get(uid), state.placements.get(uid)
-    if not (workload and placement) or placement.outcome or placement.held:
-        return None
-    if not (queues := freed_without(placement)):
-        return None
-    size = sum(used[name] for used in queues.values() for name in accelerators_among(used))
-    return Victim(state.catalog.priority(workload).value, size, -workload.created, uid), queues
-
-
-def candidates(state: FleetState, priority: int) -> list[Victim]:
-    found = filter(None, (_victim(state, uid) for uid in state.placements))
-    return sorted(victim for victim, _ in found if victim.priority < priority)
-
-
-class Running:
-    """The work that could be preempted, by priority. It is empty while there are no classes."""
-
-    def __init__(self, state: FleetState) -> None:
-        self._state = state
-        self._known: dict[str, tuple[Victim, Usage]] = {}
-        self._levels: dict[int, tuple[dict[str, Victim], Quota]] = {}
-
-    def update(self, uid: str) -> None:
-        if known := self._known.pop(uid, None):
-            victims, quota = self._levels[known[0].priority]
-            del victims[uid]
-            quota.refund(known[1])
-            if not victims:
-                del self._levels[known[0].priority]
-        if self._state.catalog.priorities and (known := _victim(self._state, uid)):
-            self._known[uid] = victim, queues = known
-            victims, quota = self._levels.setdefault(victim.priority, ({}, Quota({})))
-            victims[uid] = victim
-            quota.charge(queues)
-
-    @property
-    def priorities(self) -> Iterable[int]:
-        return self._levels
-
-    def below(self, priority: int) -> list[Victim]:
-        levels = (victims for value, (victims, _) in self._levels.items() if value < priority)
-        return sorted(victim for victims in levels for victim in victims.values())
-
-    def would_pay(self, request: GangRequest, priority: int) -> bool:
-        """Whether its quota would do without all the work of lower priority."""
-        own = self._state.quota
-        if not own.shortfall(request.least):
-            return True
-        quota = Quota(own.queues, own.used)
-        for value, (_, level) in self._levels.items():
-            if value < priority:
-                quota.refund(level.used)
-        return not quota.shortfall(request.least)
-
-
 def find_eviction(
-    state: FleetState,
+    snapshot: Snapshot,
     request: GangRequest,
     victims: Sequence[Victim],
     budget: Budget | None = None,
@@ -113,35 +49,35 @@ def find_eviction(
     `victims` are sorted. After None, `budget.ran_out` tells whether more work might have helped.
     """
     budget = budget or Budget()
-    trials = _Trials(state, request, budget)
+    trials = _Trials(snapshot, request, budget)
     if result := trials.without([]):
         return result
-    selections = budget.ration(_selections(state, request, victims), free=_FREE_TRIALS)
+    selections = budget.ration(_selections(snapshot, request, victims), free=_FREE_TRIALS)
     for some in chain(selections, [victims] if victims else ()):
         if whole := trials.without(some):
-            groups = islice(_by_cluster(state, some).values(), _CLUSTERS_COMPARED)
+            groups = islice(_by_cluster(snapshot, some).values(), _CLUSTERS_COMPARED)
             local = (trials.without(group) for group in groups if len(group) < len(some))
             return min(map(trials.fewest, chain(filter(None, local), [whole])), key=_cost)
     return None
 
 
-def _by_cluster(state: FleetState, victims: Iterable[Victim]) -> dict[str, list[Victim]]:
+def _by_cluster(snapshot: Snapshot, victims: Iterable[Victim]) -> dict[str, list[Victim]]:
     by_cluster = defaultdict(list)
     for victim in victims:
-        children = state.placements[victim.uid].children.values()
+        children = snapshot.placements[victim.uid].children.values()
         for cluster in {child.cluster: None for child in children if child.uses_capacity}:
             by_cluster[cluster].append(victim)
     return by_cluster
 
 
 def _selections(
-    state: FleetState, request: GangRequest, victims: Sequence[Victim]
+    snapshot: Snapshot, request: GangRequest, victims: Sequence[Victim]
 ) -> Iterator[Sequence[Victim]]:
     """In a large fleet, yield the victims of more and more clusters, the cheapest first."""
-    large = len(state.members) > _CLUSTERS_COMPARED
+    large = len(snapshot.members) > _CLUSTERS_COMPARED
     for priority in sorted({victim.priority for victim in victims}) if large else ():
         cheap = (victim for victim in victims if victim.priority <= priority)
-        by_cluster = _by_cluster(state, cheap)
+        by_cluster = _by_cluster(snapshot, cheap)
         usable = {name for child_request in request.all_children for name in child_request.options}
         groups = [group for name, group in by_cluster.items() if name in usable]
         count = _CLUSTERS_COMPARED
@@ -166,15 +102,15 @@ class _Footprint(NamedTuple):
 class _Trials:
     """Plans one gang as if some victims were gone."""
 
-    def __init__(self, state: FleetState, request: GangRequest, budget: Budget) -> None:
-        self.state, self.request, self.budget = state, request, budget
+    def __init__(self, snapshot: Snapshot, request: GangRequest, budget: Budget) -> None:
+        self.snapshot, self.request, self.budget = snapshot, request, budget
         self._footprints: dict[str, _Footprint] = {}
-        self._capped = any(queue.capability for queue in state.quota.queues.values())
+        self._capped = any(queue.capability for queue in snapshot.quota.queues.values())
         capacities = {
             name: member.capacity_without(member.leaving)
             if member.leaving
             else member.free_capacity()
-            for name, member in state.members.items()
+            for name, member in snapshot.members.items()
         }
         if depends_on_capacity_alone(request):
             hint = QueueingHint.of(request)
@@ -187,14 +123,14 @@ class _Trials:
 
     def _footprint(self, victim: Victim) -> _Footprint:
         if not (known := self._footprints.get(victim.uid)):
-            placement, attempts = self.state.placements[victim.uid], defaultdict(list)
+            placement, attempts = self.snapshot.placements[victim.uid], defaultdict(list)
             for (cluster, id_), _ in assumed_pods(placement):
                 attempts[cluster].append(id_)
             known = self._footprints[victim.uid] = _Footprint(attempts, freed_without(placement))
         return known
 
     def _quota_without(self, victims: Iterable[Victim]) -> Quota:
-        quota = Quota(self.state.quota.queues, self.state.quota.used)
+        quota = Quota(self.snapshot.quota.queues, self.snapshot.quota.used)
         freed: Usage = defaultdict(Counter)
         for victim in victims if self._capped else ():
             for queue, amounts in self._footprint(victim).usage.items():
@@ -203,7 +139,7 @@ class _Trials:
         return quota
 
     def without(self, victims: Iterable[Victim]) -> Eviction | None:
-        state, victims = self.state, list(victims)
+        snapshot, victims = self.snapshot, list(victims)
         self.budget.spend(_VICTIM_COST * len(victims) + len(self._capacities))
         leaving: defaultdict[str, set[AttemptId]] = defaultdict(set)
         for victim in victims:
@@ -212,9 +148,9 @@ class _Trials:
         capacities = self._capacities | {
             name: member.capacity_without(ids | member.leaving)
             for name, ids in leaving.items()
-            if (member := state.members.get(name))
+            if (member := snapshot.members.get(name))
         }
-        clusters, quota = state.catalog.clusters, self._quota_without(victims)
+        clusters, quota = snapshot.catalog.clusters, self._quota_without(victims)
         result = plan(
             self.request, capacities, clusters, quota, only_needed=True, budget=self.budget
         )
@@ -248,7 +184,7 @@ class _Trials:
 
     def _likely_spared(self, eviction: Eviction, victims: list[Victim]) -> list[Victim]:
         self.budget.spend(10 * _VICTIM_COST * len(victims))
-        nodes = Reprieve(self.state.members, eviction.capacities, eviction.plan.moves)
+        nodes = Reprieve(self.snapshot.members, eviction.capacities, eviction.plan.moves)
         quota, wanted = self._quota_without(eviction.victims), added_usage(eviction.plan.moves)
         spared = []
         for victim in reversed(victims):

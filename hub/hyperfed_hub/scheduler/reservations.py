@@ -1,58 +1,78 @@
-"""Keeps freed capacity for a job that would otherwise be passed for ever."""
+"""Reserves nodes for a waiting job as they come free, so that smaller jobs can't pass it for ever.
+
+A job gets reservations once it has waited long (it is then called starved), and while the victims
+of its preemption leave.
+"""
 
 from collections.abc import Mapping
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
-from hyperfed.kinds.podsets import PodSet
+from hyperfed.kinds.workload import Workload
 from hyperfed_hub.cache.node_fit import FreeCapacity
-from hyperfed_hub.cache.state import FleetState
-from hyperfed_hub.placement.planner import plan
+from hyperfed_hub.placement.budget import DEFAULT_LIMIT
 from hyperfed_hub.placement.proposal import Proposal
-from hyperfed_hub.placement.ranking import nearness
-from hyperfed_hub.placement.request import GangRequest
+from hyperfed_hub.placement.verdict import Placed, Unschedulable
+from hyperfed_hub.queueing.ordering import Entry
+from hyperfed_hub.queueing.pending import EquivalenceClass, class_of
+from hyperfed_hub.scheduler.budgets import UNHURRIED, NamespaceShares, Pacer
+from hyperfed_hub.scheduler.schedule import schedule
+from hyperfed_hub.scheduler.snapshot import Reservation, Snapshot, View
 
-
-class Reservation(NamedTuple):
-    owner: str
-    cluster: str
-    pod_set: PodSet
-    later: FreeCapacity
-    """The cluster's room once the work that the owner waits for has gone."""
+_REUSE_SECONDS = 30.0
 
 
 def reservations_for(
-    owner: str, planned: Proposal, later: Mapping[str, FreeCapacity]
+    workload: Workload, proposal: Proposal, later: Mapping[str, FreeCapacity]
 ) -> list[Reservation]:
     return [
-        Reservation(owner, move.cluster, pod_set, later[move.cluster])
-        for move in planned.moves
+        Reservation(str(workload), move.cluster, pod_set, later[move.cluster])
+        for move in proposal.moves
         for pod_set in move.template.pod_sets(move.group.object_name(move.position))
         if pod_set.pods and not move.parked
     ]
 
 
-def reservations_for_starved(
-    state: FleetState, request: GangRequest, capacities: Mapping[str, FreeCapacity]
-) -> list[Reservation]:
-    """Where it would go if the hub's other work ended, in the clusters now closest to that.
-
-    Nothing is held for a job that other tenants' pods keep out, since they may never end.
-    """
-    later = {name: state.members[name].vacated_capacity() for name in capacities}
-    options = request.all_children[0].options
-    bias = {
-        c: 1 / (2 + nearness(options[c], capacity))
-        for c, capacity in capacities.items()
-        if c in options
-    }
-    planned = plan(request, later, state.catalog.clusters, bias=bias, only_needed=True)
-    return reservations_for(str(request.workload), planned, later) if planned else []
+class _Found(NamedTuple):
+    uid: str
+    at: float
+    reservations: list[Reservation] | None
 
 
-def apply_reservations(
-    capacities: dict[str, FreeCapacity], reservations: list[Reservation]
-) -> None:
-    for _, cluster, (_, pods, shape), later in reservations:
-        # A hold from an earlier pass says nothing about a cluster whose nodes changed since.
-        if cluster in capacities and capacities[cluster].table is later.table:
-            capacities[cluster] = capacities[cluster].reserve(shape, pods, later)
+class StarvedSearches:
+    """Finds the nodes to reserve for starved jobs. Every cycle asks, so costly answers are kept."""
+
+    def __init__(self) -> None:
+        self._shares, self._pacer = NamespaceShares(), UNHURRIED
+        self._costly = WeakKeyDictionary[EquivalenceClass, _Found]()
+
+    def begin_cycle(self, pacer: Pacer) -> None:
+        self._shares.begin_cycle()
+        self._pacer = pacer
+
+    def find(self, snapshot: Snapshot, entry: Entry) -> list[Reservation] | None:
+        """Return where the job would go if the hub's other work ended, or None if that is unknown.
+
+        The list is empty if it wouldn't fit even then. Other tenants' pods may never end, so
+        nothing is reserved for a job that they keep out.
+        """
+        workload, eq_class, now = entry.request.workload, class_of(entry), snapshot.now
+        last = self._costly.get(eq_class)
+        if last and last.uid != workload.uid:
+            last = None
+        if last and now < last.at + _REUSE_SECONDS:
+            return last.reservations
+        if not (budget := self._shares.grant(workload, DEFAULT_LIMIT, now, self._pacer)):
+            return last.reservations if last else None
+        vacated = snapshot.viewing(View.VACATED)
+        verdict = schedule(vacated, entry.request, budget)
+        self._shares.charge(workload, budget, now)
+        found = last.reservations if last else None
+        if isinstance(verdict, Placed):
+            later = vacated.capacities(move.cluster for move in verdict.proposal.moves)
+            found = reservations_for(workload, verdict.proposal, later)
+        elif isinstance(verdict, Unschedulable) and not verdict.ran_out:
+            found = []
+        if budget.costly and not budget.trial and found != []:
+            self._costly[eq_class] = _Found(workload.uid, now, found)
+        return found

@@ -1,27 +1,47 @@
-"""The controller's cycle: follow reports and edits, then give waiting work its turns."""
+"""The controller's decisions: it reconciles the workloads that changed, then runs a cycle.
+
+`Scheduler.decide` is the only place where placements change. It works in slices if its caller
+sets a time limit, and continues with the next call.
+"""
 
 import heapq
-import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from itertools import islice
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
-from hyperfed_hub.assignments.transaction import Transaction
 from hyperfed_hub.cache.pod_admission import ShapeUsers
 from hyperfed_hub.cache.state import FleetState, PendingEvents
 from hyperfed_hub.lifecycle import reconcile
 from hyperfed_hub.model.records import Placement
-from hyperfed_hub.model.text import seen_from
 from hyperfed_hub.placement.ranking import Rankings
 from hyperfed_hub.placement.request import find_requests
-from hyperfed_hub.policy.catalog import Priority, Queue
+from hyperfed_hub.placement.verdict import Placed, Preempts, Unschedulable, Verdict
+from hyperfed_hub.policy.catalog import Priority
 from hyperfed_hub.queueing.ordering import Entry
-from hyperfed_hub.queueing.pending import PendingQueue, class_of
-from hyperfed_hub.scheduler.cycle import Cycle
-from hyperfed_hub.scheduler.preemption import Running, find_eviction
-from hyperfed_hub.scheduler.reservations import Reservation, reservations_for
+from hyperfed_hub.queueing.pending import EquivalenceClass, PendingQueue, class_of
+from hyperfed_hub.scheduler.budgets import (
+    UNHURRIED,
+    LongSearches,
+    NamespaceShares,
+    Pacer,
+    Retries,
+    StoppableBudget,
+)
+from hyperfed_hub.scheduler.cycle import Cycle, Preemption, Queued
+from hyperfed_hub.scheduler.failover import Failovers
+from hyperfed_hub.scheduler.reservations import StarvedSearches
+from hyperfed_hub.scheduler.running import Running
+from hyperfed_hub.scheduler.schedule import schedule
+from hyperfed_hub.scheduler.snapshot import Snapshot
 
 HOLD_AFTER = 600.0
+"""The seconds after which a waiting job is starved. The flag is `--hold-after`."""
+_FEWEST_TURNS = 32
+"""A cycle takes this many new turns even if its time is up, so that the queue always advances."""
+_RETRY_PATIENCE = 5.0
+"""A search with a larger budget waits this long for a moment with nothing else to store."""
 
 
 class Change(NamedTuple):
@@ -37,75 +57,129 @@ class Scheduler:
         self.state, self.hold_after = state, hold_after
         self.pending = PendingQueue(state)
         self.waiting = self.pending.waiting
-        self.preempting: set[str] = set()
-        """Workloads whose victims are still leaving. They go first, or others would step in."""
+        self.rankings = Rankings(state.members)
+        self.retries = Retries()
+        self.asked = LongSearches()
+        """Accounts for the searches that readers ask for: those of `plan` and of explanations."""
+        self.preempting: dict[str, int] = {}
+        """The priorities of workloads whose victims are still leaving. They get the first turns."""
+        self.arrivals: dict[str, None] = {}
+        """The waiting workloads that `admission_queries.Questions` has yet to look at."""
+        self.now = 0.0
+        """The time of the last decision."""
         self.cycles = 0
         self.most_starts: float = math.inf
-        """In one cycle. The next goes on from there."""
-        self._starts = 0
-        self._deferred: dict[str, None] = {}
+        """How many workloads one call of `decide` may start."""
+        self._pacer = UNHURRIED
         self._changes: list[Change] = []
         self._timers: list[tuple[float, str]] = []
         self._wakes: dict[str, float] = {}
-        self.rankings = Rankings(state.members)
-        self._running = Running(state)
+        self._running = Running(state.catalog)
         self._shape_users = ShapeUsers()
-        self.arrivals: dict[str, None] = {}
-        """Waiting workloads that `questions.Questions` has yet to look at."""
-        self._now = 0.0
+        self._shares, self._starved_searches = NamespaceShares(), StarvedSearches()
+        self._failovers = Failovers(lambda: self.snapshot(self.now))
+        self._verdicts = WeakKeyDictionary[EquivalenceClass, Unschedulable]()
+        self._preemptions: dict[str, Preemption] = {}
+        self._reserved: tuple[object, Snapshot] | None = None
+        self._deferred: dict[str, None] = {}
+        """Running workloads that a restart has yet to reconcile."""
+        self._outdated: dict[str, None] = {}
+        """Workloads whose requests or priority may not reflect the latest policies."""
+        self._backlog = 0
+        """How many touched workloads to reconcile before the next cycle."""
+        self._tried: set[EquivalenceClass] = set()
+        """The classes that have failed since a cycle last ran to its end."""
+        self._starts = 0
         self._relief = False
-        self._evictions: list[tuple[list[Reservation], dict[str, str]]] = []
-        """What the last pass kept for each workload that preempts: nodes, and its queue."""
-        self._reserved: Cycle | None = None
-
-    @property
-    def reservations(self) -> list[Reservation]:
-        return self._reserving().reservations
-
-    @property
-    def closed_queues(self) -> dict[str, str]:
-        """Queues whose returning quota is kept for one job, and that job."""
-        return self._reserving().closed_queues
-
-    def _reserving(self) -> Cycle:
-        """Worked out on reading, since a pass looks only for holds that are in someone's way."""
-        if self._reserved is None:
-            self._reserved = kept = Cycle(self.state, self.pending, self.rankings, self._starved)
-            for reservations, closed in self._evictions:
-                kept.reserve(reservations)
-                kept.closed_queues |= closed
-            kept.find_reservations()
-        return self._reserved
-
-    def _starved(self, created: float) -> bool:
-        return self._now - created >= self.hold_after
+        """Whether capacity or quota may have grown since the last cycle."""
+        self._cycle_due = False
 
     @property
     def next_timer(self) -> float | None:
-        return self._timers[0][0] if self._timers else None
+        timers = self._timers[0][0] if self._timers else None, self.retries.next_timer
+        return min((at for at in timers if at is not None), default=None)
+
+    @property
+    def unfinished(self) -> bool:
+        """Whether the last call of `decide` has left work for the next."""
+        return self._cycle_due or bool(self._deferred or self._outdated)
+
+    def is_outdated(self, uid: str) -> bool:
+        """Whether something has changed that the workload's entries may not reflect."""
+        return uid in self._outdated or uid in self.state.events.workloads
+
+    def verdict(self, uid: str) -> Unschedulable | None:
+        """Why a cycle last left the workload waiting. It only reads, and is safe in any thread."""
+        entries = self.waiting.get(uid)
+        return self._verdicts.get(class_of(entries[0])) if entries else None
+
+    def queued(self, now: float) -> Queued:
+        """Wake the classes that recent changes could help, and return the waiting work."""
+
+        def is_starved(created: float) -> bool:
+            return now - created >= self.hold_after
+
+        pending = self.pending
+        pending.requeue()
+        pending.age(is_starved)
+        return Queued(pending.active, pending.starved, pending.crossing, is_starved)
+
+    def unreserved_snapshot(self, now: float) -> Snapshot:
+        state = self.state
+        return Snapshot(
+            now,
+            state.catalog,
+            state.members,
+            state.quota,
+            state.workloads,
+            state.placements,
+            self._running,
+            self.preempting,
+            state.total_capacity,
+            self.rankings,
+        )
+
+    def snapshot(self, now: float) -> Snapshot:
+        """Return the fleet with all reservations, as a job at the end of the queue sees it.
+
+        They are computed on demand, since a cycle makes only those that could block a workload
+        that it tries.
+        """
+        key = self.state.version, int(now)
+        if not self._reserved or self._reserved[0] != key:
+            self._starved_searches.begin_cycle(self._pacer)
+            cycle = Cycle(self.unreserved_snapshot(now), self.queued(now), self._starved_searches)
+            for uid, preemption in self._preemptions.items():
+                if uid in self.preempting:
+                    cycle.reserve_for_preemptor(uid, preemption)
+            cycle.reserve_for_starved()
+            for eq_class in cycle.hopeless:
+                self.pending.give_up_on(eq_class)
+            self._reserved = key, cycle.snapshot
+        return self._reserved[1]
 
     def catch_up(self, now: float, most: int) -> list[Change]:
-        """Follow the oldest of the touched workloads, and leave all turns to `decide`.
+        """Reconcile the oldest of the touched workloads, and leave all turns to `decide`.
 
-        Those that just run are deferred until `resume`: no turn depends on a look at them.
+        Those that just run are deferred until `resume`, since no turn depends on them.
         """
-        state = self.state
+        state, self.now = self.state, now
         if state.events.rules:
             state.read_clocks(now)
         state.events.selectors.clear()
-        for uid in list(itertools.islice(state.events.workloads, most)):
-            del state.events.workloads[uid]
+        for uid in list(islice(state.events.workloads, most)):
             workload, placement = state.workloads.get(uid), state.placements.get(uid)
             if uid not in self.waiting and reconcile.just_runs(workload, placement, state.members):
+                del state.events.workloads[uid]
                 self._deferred[uid] = None
-                self._running.update(uid)
+                self._index(uid)
             else:
-                self._follow(uid, now)
+                self._reconcile(uid)
         changes, self._changes = self._changes, []
         return changes
 
     def resume(self, most: int) -> None:
-        """Hand some deferred workloads to the next cycle."""
+        """Hand some deferred workloads to the next decision."""
         for _ in range(min(most, len(self._deferred))):
             self.state.touch(self._deferred.popitem()[0])
 
@@ -122,61 +196,113 @@ class Scheduler:
         state.events.relief |= bool(done)
         return done
 
-    @property
-    def unfinished(self) -> bool:
-        """Whether the last cycle has left work for the next."""
-        return bool(self._deferred) or self._starts >= self.most_starts
-
-    def decide(self, now: float) -> list[Change]:
-        state = self.state
-        state.events.relief |= self._starts >= self.most_starts
-        self._starts = 0
+    def decide(self, now: float, pacer: Pacer = UNHURRIED) -> list[Change]:
+        self.now, self._pacer, self._starts = now, pacer, 0
         while self._timers and self._timers[0][0] <= now:
             due, uid = heapq.heappop(self._timers)
             if self._wakes.get(uid) == due:
                 del self._wakes[uid]
-                state.touch(uid)
-        while state.events:
-            if state.events.rules:
-                state.read_clocks(now)
-            events, state.events = state.events, PendingEvents()
-            for uid in events.workloads:
-                self._follow(uid, now)
-            for uid in self._concerned(events) if events.rules else ():
-                self._enqueue(uid)
-            self._relief = events.rules or events.relief or state.events.relief
-            state.events.relief = False
-            if self._starts < self.most_starts:
-                self._admit(now)
-        changes, self._changes = self._changes, []
+                self.state.touch(uid)
+        self._work()
+        # These searches are long, and would hold up the changes that are waiting to be stored.
+        retry, busy = self.retries.next_timer, self._changes or self._cycle_due
+        if retry is not None and retry + (_RETRY_PATIENCE if busy else 0) <= now:
+            for eq_class in self.retries.pop_due(now):
+                self.pending.activate(eq_class)
+            self._cycle_due = True
+            if not pacer.time_is_up():
+                self._work()
+        changes, self._changes, self._pacer = self._changes, [], UNHURRIED
         return changes
 
+    def _work(self) -> None:
+        state = self.state
+        while state.events or self._outdated or self._cycle_due:
+            self._cycle_due = True
+            self._take_events()
+            if not self._reconcile_touched():
+                return
+            self._refresh_outdated()
+            if self._starts >= self.most_starts:
+                return
+            self._admit(self.now)
+            if self._pacer.time_is_up():
+                self._cycle_due |= bool(state.events)
+                return
+
+    def _take_events(self) -> None:
+        state = self.state
+        if state.events.rules:
+            state.read_clocks(self.now)
+        events, state.events = state.events, PendingEvents(state.events.workloads)
+        self._relief |= events.rules or events.relief
+        if events.rules and (uids := self._concerned(events)):
+            workloads, priority = state.workloads, state.catalog.priority
+            queued = [workloads[uid] for uid in uids if uid in self.waiting and uid in workloads]
+            queued.sort(key=lambda workload: (-priority(workload).value, workload.created))
+            self._outdated |= dict.fromkeys([*(workload.uid for workload in queued), *uids])
+
     def _concerned(self, events: PendingEvents) -> list[str]:
-        """Those whose demands or priority the new rules may change, and that weren't followed."""
+        """List the workloads whose requests or priority the new rules may change."""
         uids = [*self.pending.outdated(), *self._shape_users.of(events.shapes)]
         workloads = self.state.workloads
         if events.queues:
-            uids += (uid for uid in self.waiting if workloads[uid].queue in events.queues)
+            waiting = filter(None, map(workloads.get, self.waiting))
+            uids += (workload.uid for workload in waiting if workload.queue in events.queues)
         uids += (uid for uid in events.requeued if uid in workloads)
-        # A deferred one may have an edit that hasn't been followed, and is queued after that.
-        for uid in filter(self._deferred.__contains__, uids):
-            self._running.update(uid)
-        done = events.workloads, self._deferred
-        return [uid for uid in dict.fromkeys(uids) if not any(uid in each for each in done)]
+        return [uid for uid in dict.fromkeys(uids) if not self.is_outdated(uid)]
+
+    def _reconcile_touched(self) -> bool:
+        """Return whether a cycle may run, which it may once it can see all the earlier arrivals."""
+        touched = self.state.events.workloads
+        self._backlog = self._backlog or len(touched)
+        for uid in list(touched):
+            self._reconcile(uid)
+            self._backlog = max(self._backlog - 1, 0)
+            if self._pacer.time_is_up():
+                break
+        self._backlog = min(self._backlog, len(touched))
+        return not self._backlog
+
+    def _refresh_outdated(self) -> None:
+        for uid in list(self._outdated):
+            self._refresh(uid)
+            if self._pacer.time_is_up():
+                break
+
+    def _refresh(self, uid: str) -> None:
+        if uid in self.state.events.workloads:
+            self._reconcile(uid)
+        elif uid in self._deferred:
+            # It may have an edit that isn't reconciled yet, and is queued after that.
+            self._outdated.pop(uid, None)
+            self._index(uid)
+        else:
+            self._enqueue(uid)
+
+    def _index(self, uid: str) -> None:
+        self._running.update(uid, self.state.workloads.get(uid), self.state.placements.get(uid))
 
     def _store(self, uid: str, placement: Placement | None) -> None:
         self.state.set_placement(uid, placement)
-        self._running.update(uid)
+        self._index(uid)
         self._changes.append(Change(uid, placement))
 
-    def _follow(self, uid: str, now: float) -> None:
+    def _commit(self, snapshot: Snapshot, placement: Placement) -> Snapshot:
+        self._store(placement.uid, placement)
+        self.state.touch(placement.uid)
+        return snapshot
+
+    def _reconcile(self, uid: str) -> None:
         state = self.state
+        del state.events.workloads[uid]
         self._deferred.pop(uid, None)
         workload = state.workloads.get(uid)
         before = state.placement(workload) if workload else state.placements.get(uid)
         if before:
+            relocate = self._failovers.finder(self.now, self._pacer)
             after, wake = reconcile.advance(
-                workload, before, state.catalog, state.members, now, state.quota
+                workload, before, state.catalog, state.members, self.now, state.quota, relocate
             )
             if after is not before:
                 self._store(uid, after)
@@ -188,111 +314,159 @@ class Scheduler:
 
     def _enqueue(self, uid: str) -> None:
         state = self.state
+        self._outdated.pop(uid, None)
         requests, priority = [], Priority()
         if workload := state.workloads.get(uid):
             placement = state.placement(workload)
             if requests := find_requests(workload, placement, state.catalog, state.members):
                 priority = state.catalog.priority(workload)
         else:
+            self._failovers.forget(uid)
             self._wakes.pop(uid, None)
             if len(self._timers) > 2 * len(self._wakes) + 64:
                 self._timers = sorted((due, uid) for uid, due in self._wakes.items())
+        if requests or uid in self.waiting:
+            self._reserved = None
         self.pending.put(uid, requests, priority)
-        child_requests = (
-            child_request for request in requests for child_request in request.all_children
-        )
-        self._shape_users.put(
-            uid,
-            {
-                shape
-                for child_request in child_requests
-                for shape in child_request.candidates.shapes
-            },
-        )
-        self._running.update(uid)
-        if uid in self.waiting:
-            self.arrivals[uid] = None
-        else:
+        children = (child for request in requests for child in request.all_children)
+        self._shape_users.put(uid, {s for child in children for s in child.candidates.shapes})
+        self._index(uid)
+        if not requests:
             self.arrivals.pop(uid, None)
-            self.preempting.discard(uid)
-
-    def entries(self) -> Iterator[Entry]:
-        return (entry for entries in self.waiting.values() for entry in entries)
+            self.preempting.pop(uid, None)
+            return
+        self.arrivals[uid] = None
+        if uid in self.preempting:
+            self.preempting[uid] = priority.value
 
     def _admit(self, now: float) -> None:
+        """Run one cycle."""
+        state, pending = self.state, self.pending
         self.cycles += 1
-        self._now, self._reserved, self._evictions = now, None, []
-        pending = self.pending
-        pending.requeue()
-        pending.age(self._starved)
+        self._reserved, self._cycle_due = None, False
+        snapshot = self.unreserved_snapshot(now)
+        cycle = Cycle(snapshot, self.queued(now), self._starved_searches, self._commit)
         first = [entry for uid in self.preempting for entry in self.waiting[uid]]
         for entry in first:
             pending.activate(class_of(entry))
-        if self._relief and (lowest := self._lowest_priority()) is not None:
-            for eq_class in pending.inadmissible_above(lowest):
-                if self._running.would_pay(eq_class.request, eq_class.priority.value):
-                    pending.activate(eq_class)
+        if self._relief or state.events.relief:
+            self._wake_preemptors(snapshot)
+        self._relief = state.events.relief = False
         if pending.active:
-            cycle = Cycle(self.state, pending, self.rankings, self._starved)
-            first.sort(key=lambda entry: entry.order)
-            cycle.admit(
-                first,
-                lambda e: self._place(e, cycle, now) or self._preempt(e, cycle, now),
-                lambda: self._starts >= self.most_starts,
-            )
+            self._shares.begin_cycle()
+            self._starved_searches.begin_cycle(self._pacer)
+            self._take_turns(cycle, sorted(first, key=lambda entry: entry.order))
+        # A cycle that ends early may not have come to every preemptor.
+        earlier = self._preemptions if self._cycle_due else {}
+        self._preemptions = {
+            uid: kept
+            for uid, kept in (earlier | cycle.preemptions).items()
+            if uid in self.preempting
+        }
+        if not self._cycle_due:
+            self._tried.clear()
 
-    def _lowest_priority(self) -> int | None:
-        """Of the work that runs. Room that is being cleared for some is also there to take."""
-        clearing = (self.waiting[uid][0].priority.value for uid in self.preempting)
-        return min((*self._running.priorities, *clearing), default=None)
+    def _wake_preemptors(self, snapshot: Snapshot) -> None:
+        if (lowest := snapshot.lowest_priority()) is not None:
+            for eq_class in self.pending.inadmissible_above(lowest):
+                wanted, priority = eq_class.request.least, eq_class.priority.value
+                if self._running.would_pay(snapshot.quota, wanted, priority):
+                    self.pending.activate(eq_class)
 
-    def _place(self, entry: Entry, cycle: Cycle, now: float) -> bool:
-        state, workload = self.state, entry.request.workload
-        if (planned := cycle.plan(entry.request)) is None:
-            return False
-        txn = Transaction(state.placement(workload), now)
-        txn.carry_out(planned.moves, workload, state.catalog, state.members)
-        self._store(workload.uid, txn.result())
-        # Only a start is sure to leave less room than the sleepers have seen.
-        if not (self._evictions or entry.request.growth):
-            for cluster in {move.cluster for move in planned.moves}:
+    def _take_turns(self, cycle: Cycle, first: list[Entry]) -> None:
+        failed: list[EquivalenceClass] = []
+        started: list[str] = []
+        outdated: list[str] = []
+        new_turns = 0
+        for entry in cycle.turns(first):
+            uid, eq_class, request = entry.request.workload.uid, class_of(entry), entry.request
+            # Such a request names clusters, which may be gone.
+            if self.is_outdated(uid) and (request.growth or request.placed):
+                outdated = [uid]
+                break
+            if not (tried := self._try(cycle.snapshot, entry)):
+                self._cycle_due = True
+                continue
+            verdict, budget = tried
+            # Failing under the old rules only delays the new ones. Starting would break them.
+            if outdated := list(filter(self.is_outdated, _affected(uid, verdict))):
+                break
+            if isinstance(verdict, Unschedulable):
+                new_turns += not (budget.costly or eq_class in self._tried)
+                if self._wait(cycle, entry, verdict, budget):
+                    failed.append(eq_class)
+            else:
+                new_turns += uid not in self.preempting
+                self._go_on(cycle, entry, verdict)
+                started += [uid] if isinstance(verdict, Placed) else []
+            out_of_time = new_turns >= _FEWEST_TURNS and self._pacer.time_is_up()
+            if out_of_time or self._starts >= self.most_starts:
+                self._cycle_due = True
+                break
+        for eq_class in failed:
+            self.pending.mark_inadmissible(eq_class)
+        for eq_class in cycle.hopeless:
+            self.pending.give_up_on(eq_class)
+        self._cycle_due |= bool(outdated)
+        # If this call ends here, the entries of what has started must not outlive it.
+        for uid in dict.fromkeys((*outdated, *(started if self._pacer.time_is_up() else ()))):
+            self._refresh(uid)
+
+    def _try(self, snapshot: Snapshot, entry: Entry) -> tuple[Verdict, StoppableBudget] | None:
+        """Schedule an entry, unless its namespace has used its share of this cycle."""
+        workload, shares = entry.request.workload, self._shares
+        preempting = workload.uid in self.preempting
+        limit = self.retries.limit(class_of(entry), preempting=preempting)
+        grant = shares.grant_anyway if preempting else shares.grant
+        if not (budget := grant(workload, limit, self.now, self._pacer)):
+            return None
+        verdict = schedule(snapshot, entry.request, budget, priority=entry.priority)
+        shares.charge(workload, budget, self.now)
+        return None if budget.trial and budget.stopped else (verdict, budget)
+
+    def _go_on(self, cycle: Cycle, entry: Entry, verdict: Placed | Preempts) -> None:
+        uid, eq_class = entry.request.workload.uid, class_of(entry)
+        self._verdicts.pop(eq_class, None)
+        self.retries.concluded(eq_class)
+        cycle.carry_out(entry, verdict)
+        if isinstance(verdict, Preempts):
+            self.preempting[uid] = entry.priority.value
+            return
+        # Only a start is sure to leave less room than the inadmissible classes have seen.
+        if not (cycle.preemptions or entry.request.growth):
+            for cluster in {move.cluster for move in verdict.proposal.moves}:
                 self.pending.taken_from(cluster)
-        self.preempting.discard(workload.uid)
-        state.touch(workload.uid)
+        self.preempting.pop(uid, None)
         self._starts += 1
+
+    def _wait(
+        self, cycle: Cycle, entry: Entry, verdict: Unschedulable, budget: StoppableBudget
+    ) -> bool:
+        """Remember why an entry waits. Return whether its class is now inadmissible."""
+        workload, eq_class, retries = entry.request.workload, class_of(entry), self.retries
+        self._verdicts[eq_class] = verdict
+        self._tried.add(eq_class)
+        if budget.stopped and (preemption := self._preemptions.get(workload.uid)):
+            # Its victims are evicted already, so it doesn't lose their nodes by giving way.
+            cycle.reserve_for_preemptor(workload.uid, preemption)
+        elif not entry.request.growth:
+            self.preempting.pop(workload.uid, None)
+        if budget.stopped:
+            retries.gave_way(eq_class, self.now, self._shares.rests_until(workload.namespace))
+        elif verdict.ran_out:
+            retries.ran_out(eq_class, budget.limit, self.now)
+        else:
+            retries.concluded(eq_class)
+            if cycle.is_blocked(eq_class):
+                # The reservation may be gone by the next cycle, and no event would tell.
+                if not budget.costly:
+                    return False
+                retries.blocked(eq_class, self.now)
         return True
 
-    def _preempt(self, entry: Entry, cycle: Cycle, now: float) -> bool:
-        state, workload, priority = self.state, entry.request.workload, entry.priority.value
-        if not (state.catalog.priorities and entry.priority.preempts and entry.request.essential):
-            return False
-        eviction, lowest = None, self._lowest_priority()
-        outranks = workload.uid in self.preempting or (lowest is not None and lowest < priority)
-        if outranks and self._running.would_pay(entry.request, priority):
-            if workload.uid in self.preempting:
-                # Mostly its victims are just still leaving, and others needn't be listed.
-                eviction = find_eviction(state, entry.request, ())
-            eviction = eviction or find_eviction(
-                state, entry.request, self._running.below(priority)
-            )
-        # With nobody to remove or wait for, only another job's hold is in its way.
-        if eviction is None or not (
-            eviction.victims or any(member.leaving for member in state.members.values())
-        ):
-            self.preempting.discard(workload.uid)
-            return False
-        reservations = reservations_for(str(workload), eviction.plan, eviction.capacities)
-        for victim in eviction.victims:
-            txn = Transaction(state.placements[victim.uid], now)
-            winner = seen_from(state.workloads[victim.uid].namespace, str(workload))
-            text = f"gave way to {winner}, of priority {priority}"
-            txn.withdraw(txn.children.values(), "Preempted", text)
-            self._store(victim.uid, txn.result())
-            state.touch(victim.uid)
-        self.preempting.add(workload.uid)
-        capped = state.quota.queues.get(entry.queue, Queue()).capability
-        closed = {entry.queue: str(workload)} if capped else {}
-        self._evictions.append((reservations, closed))
-        cycle.reserve(reservations)
-        cycle.closed_queues |= closed
-        return True
+
+def _affected(uid: str, verdict: Verdict) -> tuple[str, ...]:
+    """The workloads whose placements a verdict changes."""
+    if isinstance(verdict, Preempts):
+        return uid, *verdict.victims
+    return (uid,) if isinstance(verdict, Placed) else ()

@@ -177,7 +177,7 @@ class LeaderService(pb_grpc.LeaderServiceServicer):
 
 async def _preview(scheduler: Scheduler, objects: list[Json], clock: Clock) -> list[Preview]:
     previews = []
-    for one in preview_in_turns(scheduler.state, objects, clock.now(), scheduler.reservations):
+    for one in preview_in_turns(scheduler, objects, clock.now()):
         previews += [one] if one else []
         await yield_to_loop()  # A long flow takes seconds, and the lease must be renewed.
     return previews

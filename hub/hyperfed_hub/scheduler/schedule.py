@@ -1,0 +1,158 @@
+"""Decides where one gang goes, or why it waits.
+
+The cycle, failover, `plan` and explanations all ask `schedule`, and differ only in the snapshot
+that they pass. It changes nothing; only the scheduler's cycle stores a verdict.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import islice
+
+from hyperfed_hub.cache.node_fit import FreeCapacity
+from hyperfed_hub.model.records import Child
+from hyperfed_hub.model.usage import Usage
+from hyperfed_hub.placement.budget import Budget
+from hyperfed_hub.placement.planner import plan
+from hyperfed_hub.placement.proposal import Proposal, added_usage
+from hyperfed_hub.placement.ranking import FEW, depends_on_capacity_alone, nearness
+from hyperfed_hub.placement.request import GangRequest
+from hyperfed_hub.placement.verdict import Placed, Preempts, Unschedulable, Verdict
+from hyperfed_hub.policy.catalog import Priority, Queue
+from hyperfed_hub.queueing.hints import QueueingHint
+from hyperfed_hub.scheduler.budgets import SearchStoppedError
+from hyperfed_hub.scheduler.preemption import find_eviction
+from hyperfed_hub.scheduler.snapshot import Snapshot, View
+
+
+def schedule(
+    snapshot: Snapshot,
+    request: GangRequest,
+    budget: Budget | None = None,
+    *,
+    priority: Priority | None = None,
+    paid: Usage | None = None,
+) -> Verdict:
+    """Place `request` in what is free, or else choose victims, or else say why it waits.
+
+    Only a request with a `priority` preempts. `paid` is the quota that it has already, for
+    children that move.
+    """
+    budget = budget or Budget()
+    try:
+        verdict = _place(snapshot, request, budget, paid)
+        if isinstance(verdict, Placed):
+            return verdict
+        preempts = priority and _preempt(snapshot, request, priority, budget)
+        return preempts or (replace(verdict, ran_out=True) if budget.ran_out else verdict)
+    except SearchStoppedError:
+        return Unschedulable(ran_out=True)
+
+
+def _place(
+    snapshot: Snapshot, request: GangRequest, budget: Budget, paid: Usage | None
+) -> Placed | Unschedulable:
+    quota = snapshot.quota if snapshot.view is View.AVAILABLE and paid is None else None
+    if quota and (shortfall := quota.shortfall(request.least)):
+        return Unschedulable(shortfall)
+    reserving = snapshot.view is View.VACATED
+    for names in _clusters_to_try(snapshot, request):
+        capacities = capacities_for(snapshot, request, names)
+        bias = _nearest_first(snapshot, request, capacities) if reserving else None
+        proposal = plan(
+            request,
+            capacities,
+            snapshot.catalog.clusters,
+            quota,
+            bias=bias,
+            only_needed=reserving,
+            budget=budget,
+        )
+        if proposal:
+            return Placed(proposal) if paid is None else _moved(snapshot, proposal, paid)
+    return Unschedulable()
+
+
+def _clusters_to_try(snapshot: Snapshot, request: GangRequest) -> Iterator[Iterable[str]]:
+    """Yield sets of clusters. If the request fits in none, it doesn't fit in the whole fleet."""
+    members, rankings = snapshot.members, snapshot.rankings
+    if snapshot.view is View.IDEAL:
+        if len(snapshot.reported) > FEW and depends_on_capacity_alone(request):
+            hint = QueueingHint.of(request)
+            useful = (c for c in members if hint.could_use(c, members[c].ideal_capacity()))
+            yield list(islice(useful, FEW))
+        yield members
+    elif not rankings:
+        yield members
+    elif snapshot.view is View.VACATED:
+        yield from rankings.for_reserving(request, snapshot.altered)
+    else:
+        available = snapshot.view is View.AVAILABLE
+        altered = snapshot.altered if available else snapshot.assumed_clusters
+        yield from rankings.for_placing(request, altered)
+
+
+def capacities_for(
+    snapshot: Snapshot, request: GangRequest, names: Iterable[str]
+) -> dict[str, FreeCapacity]:
+    """Return what is free for a request. Even in an empty cluster, what grows keeps its pods."""
+    capacities = snapshot.capacities(names)
+    for child in growing(request) if snapshot.view is View.IDEAL else ():
+        capacity = capacities.get(child.cluster)
+        if capacity and (taken := capacity.take(child.template.pod_sets(child.name))):
+            capacities[child.cluster] = taken[0]
+    return capacities
+
+
+def growing(request: GangRequest) -> list[Child]:
+    """The running children to which the request adds pods."""
+    wanted = request.all_children if request.growth else []
+    groups = {each.group.name for each in wanted if not each.child}
+    keys = {each.child.key for each in wanted if each.child}
+    return [child for child, _ in request.placed if child.key in keys or child.group in groups]
+
+
+def _nearest_first(
+    snapshot: Snapshot, request: GangRequest, names: Iterable[str]
+) -> dict[str, float]:
+    """Prefer the clusters in which the most of a child has room already."""
+    options = request.all_children[0].options
+    available = snapshot.viewing(View.AVAILABLE).capacities(c for c in names if c in options)
+    return {c: 1 / (2 + nearness(options[c], capacity)) for c, capacity in available.items()}
+
+
+def _moved(snapshot: Snapshot, proposal: Proposal, paid: Usage) -> Placed | Unschedulable:
+    """A move needs quota only for what an edit or an override has added to its cost."""
+    quota, extra = snapshot.quota, added_usage(proposal.moves)
+    for queue, amounts in paid.items():
+        extra[queue].subtract(amounts)
+    extra = defaultdict(Counter, {queue: +amounts for queue, amounts in extra.items()})
+    if shortfall := quota.shortfall(extra):
+        return Unschedulable(shortfall)
+    for queue in snapshot.closed_queues:
+        amounts = quota.part_of(extra, queue)
+        if any(amounts[resource] for resource in quota.queues.get(queue, Queue()).capability):
+            return Unschedulable(closed_queue=queue)
+    return Placed(proposal)
+
+
+def _preempt(
+    snapshot: Snapshot, request: GangRequest, priority: Priority, budget: Budget
+) -> Preempts | None:
+    if not (snapshot.catalog.priorities and priority.preempts and request.essential):
+        return None
+    under_way, lowest = request.workload.uid in snapshot.preempting, snapshot.lowest_priority()
+    if not (under_way or (lowest is not None and lowest < priority.value)):
+        return None
+    if not snapshot.running.would_pay(snapshot.quota, request.least, priority.value):
+        return None
+    # Usually its victims are just still leaving, and then no others need to be listed.
+    eviction = find_eviction(snapshot, request, (), budget) if under_way else None
+    eviction = eviction or find_eviction(
+        snapshot, request, snapshot.running.below(priority.value), budget
+    )
+    # With nobody to remove or to wait for, only another job's reservation is in its way.
+    if not eviction or not (eviction.victims or any(m.leaving for m in snapshot.members.values())):
+        return None
+    victims = tuple(victim.uid for victim in eviction.victims)
+    return Preempts(victims, eviction.plan, eviction.capacities)

@@ -1,0 +1,191 @@
+"""The fleet as one scheduling decision sees it: capacity net of reservations, quota and policies.
+
+A snapshot reads the controller's state in place, and never changes it. Each method that stands for
+a change returns a new snapshot, which keeps its own copy of only the clusters that differ.
+"""
+
+from collections import ChainMap, defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from functools import cached_property
+from typing import NamedTuple, TypeVar, cast
+
+from hyperfed.kinds.podsets import PodSet
+from hyperfed.kinds.workload import Workload
+from hyperfed_hub.cache.cluster_info import ClusterInfo
+from hyperfed_hub.cache.node_fit import FreeCapacity
+from hyperfed_hub.cache.quota import Quota
+from hyperfed_hub.cache.state import assumed_pods, charged
+from hyperfed_hub.model.records import Placement
+from hyperfed_hub.model.reports import AttemptId
+from hyperfed_hub.placement.proposal import Proposal
+from hyperfed_hub.placement.ranking import Rankings
+from hyperfed_hub.policy.catalog import Catalog
+from hyperfed_hub.scheduler.running import Running
+
+T = TypeVar("T")
+
+
+class View(Enum):
+    """Which capacity counts as free. Only the first view enforces quota."""
+
+    AVAILABLE = auto()
+    """What is neither used nor reserved."""
+    UNRESERVED = auto()
+    """What is unused, even if it is reserved for a waiting job."""
+    VACATED = auto()
+    """What would be free if all of the hub's work ended."""
+    IDEAL = auto()
+    """Every node, empty and healthy."""
+
+
+class Reservation(NamedTuple):
+    """Room that is kept for some pods of a waiting workload, as it comes free."""
+
+    owner: str
+    """The workload's `str`."""
+    cluster: str
+    pod_set: PodSet
+    later: FreeCapacity
+    """What the cluster will have free once the work that the owner waits for has gone."""
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    now: float
+    catalog: Catalog
+    reported: Mapping[str, ClusterInfo]
+    """The clusters without what this snapshot assumes. Requests are built from these."""
+    quota: Quota
+    workloads: Mapping[str, Workload]
+    stored: Mapping[str, Placement]
+    """The placements without what this snapshot assumes."""
+    running: Running
+    preempting: Mapping[str, int]
+    """The priority of each workload that waits for its victims to leave, by UID."""
+    total_capacity: Callable[[], Mapping[str, int]]
+    rankings: Rankings | None = None
+    """They must rank `reported`. Without them, every decision looks at every cluster."""
+    view: View = View.AVAILABLE
+    reservations: tuple[Reservation, ...] = ()
+    closed_queues: Mapping[str, str] = field(default_factory=dict)
+    """Queues whose free quota is reserved, each with the `str` of the workload that gets it."""
+    reserved: Mapping[str, FreeCapacity] = field(default_factory=dict)
+    """What the reservations leave free in their clusters."""
+    assumed_clusters: dict[str, ClusterInfo] = field(default_factory=dict)
+    assumed_placements: dict[str, Placement] = field(default_factory=dict)
+
+    @cached_property
+    def members(self) -> Mapping[str, ClusterInfo]:
+        return _overlaid(self.reported, self.assumed_clusters)
+
+    @cached_property
+    def placements(self) -> Mapping[str, Placement]:
+        return _overlaid(self.stored, self.assumed_placements)
+
+    def placement(self, workload: Workload) -> Placement:
+        return self.placements.get(workload.uid) or Placement(workload.uid, workload.namespace)
+
+    @property
+    def altered(self) -> set[str]:
+        """The clusters whose capacity here differs from what the rankings know."""
+        return {*self.reserved, *self.assumed_clusters}
+
+    def capacities(self, names: Iterable[str]) -> dict[str, FreeCapacity]:
+        members, of = self.members, _CAPACITY[self.view]
+        reserved = self.reserved if self.view is View.AVAILABLE else {}
+        return {name: reserved.get(name) or of(members[name]) for name in names if name in members}
+
+    def lowest_priority(self) -> int | None:
+        """Of the work that runs, or for which room is being cleared. Both can be preempted."""
+        return min((*self.running.priorities, *self.preempting.values()), default=None)
+
+    def viewing(self, view: View) -> "Snapshot":
+        return replace(self, view=view)
+
+    def reserve(self, reservations: Iterable[Reservation]) -> "Snapshot":
+        reservations = tuple(reservations)
+        reserved = {**self.reserved, **self.capacities(r.cluster for r in reservations)}
+        for _, cluster, (_, pods, shape), later in reservations:
+            # An earlier cycle's reservation says nothing about a cluster whose nodes have changed.
+            if cluster in reserved and reserved[cluster].table is later.table:
+                reserved[cluster] = reserved[cluster].reserve(shape, pods, later)
+        return replace(self, reservations=self.reservations + reservations, reserved=reserved)
+
+    def close(self, queues: Mapping[str, str]) -> "Snapshot":
+        """Reserve the free quota of these queues, each for one workload."""
+        return replace(self, closed_queues={**self.closed_queues, **queues}) if queues else self
+
+    def unreserved(self) -> "Snapshot":
+        return replace(self, reservations=(), closed_queues={}, reserved={})
+
+    def for_owner(self, workload: Workload) -> "Snapshot":
+        """Give back what is reserved for this workload itself."""
+        owner = str(workload)
+        others = (r for r in self.reservations if r.owner != owner)
+        queues = {queue: other for queue, other in self.closed_queues.items() if other != owner}
+        return self.unreserved().reserve(others).close(queues)
+
+    def after(self, proposal: Proposal) -> "Snapshot":
+        """Take what a proposal uses out of the reserved clusters. The others follow its record."""
+        left = {c: proposal.capacities[c] for c in self.reserved if c in proposal.capacities}
+        return replace(self, reserved={**self.reserved, **left}) if left else self
+
+    def assume(self, placement: Placement) -> "Snapshot":
+        """Return the snapshot as it would be if this record were stored."""
+        before, changed = self.placements.get(placement.uid), _Copies(self.members)
+        old, new = dict(assumed_pods(before)), dict(assumed_pods(placement))
+        for cluster, id_ in old.keys() - new.keys():
+            if (member := changed.of(cluster)) and id_ in member.assumed:
+                member.forget(id_)
+        for (cluster, id_), pods in new.items():
+            if old.get((cluster, id_)) != pods and (member := changed.of(cluster)):
+                member.assume(id_, pods)
+        for stone in placement.tombstones:
+            if member := changed.of(stone.cluster):
+                member.leaving.add(AttemptId(placement.uid, stone.key, stone.attempt))
+        quota = Quota(self.quota.queues, self.quota.used)
+        quota.refund(charged(before))
+        quota.charge(charged(placement))
+        return replace(
+            self,
+            quota=quota,
+            assumed_clusters=self.assumed_clusters | changed.clusters,
+            assumed_placements=self.assumed_placements | {placement.uid: placement},
+        )
+
+    def without(self, attempts: Iterable[tuple[str, AttemptId]]) -> "Snapshot":
+        """Return it as it will be once the pods of these attempts have left their clusters."""
+        by_cluster, changed = defaultdict(list), _Copies(self.members)
+        for cluster, id_ in attempts:
+            by_cluster[cluster].append(id_)
+        for cluster, ids in by_cluster.items():
+            if member := changed.of(cluster):
+                member.release(ids)
+        return replace(self, assumed_clusters=self.assumed_clusters | changed.clusters)
+
+
+_CAPACITY: Mapping[View, Callable[[ClusterInfo], FreeCapacity]] = {
+    View.AVAILABLE: ClusterInfo.free_capacity,
+    View.UNRESERVED: ClusterInfo.free_capacity,
+    View.VACATED: ClusterInfo.vacated_capacity,
+    View.IDEAL: ClusterInfo.ideal_capacity,
+}
+
+
+def _overlaid(base: Mapping[str, T], changed: dict[str, T]) -> Mapping[str, T]:
+    return ChainMap(changed, cast("dict[str, T]", base)) if changed else base
+
+
+class _Copies:
+    """Copies each cluster when it is first changed."""
+
+    def __init__(self, members: Mapping[str, ClusterInfo]) -> None:
+        self._members = members
+        self.clusters: dict[str, ClusterInfo] = {}
+
+    def of(self, name: str) -> ClusterInfo | None:
+        if name not in self.clusters and name in self._members:
+            self.clusters[name] = self._members[name].copy()
+        return self.clusters.get(name)
