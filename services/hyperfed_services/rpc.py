@@ -52,7 +52,7 @@ class LagError(errors.HyperfedError):
     """An optimistic call has done nothing, and must be repeated once the cache is current."""
 
 
-preconditions: ContextVar[Mapping[str, int] | None] = ContextVar("premises", default=None)
+preconditions: ContextVar[Mapping[str, int] | None] = ContextVar("preconditions", default=None)
 """Set for an optimistic call, whose cache may lag.
 
 Such a call may only write, and only on condition that these keys have these revisions.

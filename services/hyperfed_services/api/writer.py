@@ -141,24 +141,24 @@ class ObjectWriter:
 
     async def take(self, obj: Json, *, held: bool = False) -> Stored:
         """Store a bridged object. One that is `held` may be running, as after a restore."""
-        hold: dict[str, bytes | None] = {}
+        held_records: dict[str, bytes | None] = {}
 
         def prepare() -> list[Change]:
             [change] = changes = self.dry_run([obj], restart=False)
             new = change.new
-            hold.clear()
+            held_records.clear()
             if new.kind.runs and not change.old:
                 listers = self._listers
                 if new.uid in listers.placements if new.workload else has_records(listers, new.uid):
                     raise UnavailableError("its earlier record is still being removed")
                 if held and new.workload:
                     placement = fmt.encode_placement(restored_placement(new.workload, None))
-                    hold[fmt.key(fmt.PLACEMENTS, new.uid)] = placement
+                    held_records[fmt.key(fmt.PLACEMENTS, new.uid)] = placement
                 elif held:
-                    hold[flow_key(new.uid)] = encode_restored_flow(new.uid, {})
+                    held_records[flow_key(new.uid)] = encode_restored_flow(new.uid, {})
             return changes
 
-        return (await self._write(prepare, hold))[0].new
+        return (await self._write(prepare, held_records))[0].new
 
     async def patch(self, kind: Kind, name: Name, raw: bytes) -> Change:
         patch = _read_patch(raw)

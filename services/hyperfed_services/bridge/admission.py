@@ -102,11 +102,15 @@ class Admission:
                     await self._writer.delete(kind, name, stored.uid, force=True)
 
     async def admit(
-        self, key: Key, obj: Json, state: ObjectState, vet: Callable[[bool], Awaitable[None]]
+        self,
+        key: Key,
+        obj: Json,
+        state: ObjectState,
+        check_rules: Callable[[bool], Awaitable[None]],
     ) -> bool:
         """Stores the object if it has changed. Returns whether it has a status to show.
 
-        `vet` comes before a job is stored or edited, and is told whether the job is new.
+        `check_rules` comes before a job is stored or edited, and is told whether the job is new.
         """
         kind, stored, stage = key[0], self.record(key, state.uid), Stage.NEW
         if kind.runs:
@@ -127,7 +131,7 @@ class Admission:
         if not stored or state.taken != (content, stored.revision):
             try:
                 if kind.runs:
-                    await vet(not (stored or held))
+                    await check_rules(not (stored or held))
                 stored, warnings = await self._store(key, manifest, state.uid, held)
                 state.taken, state.verdict = (content, stored.revision), Verdict("", warnings)
             except InvalidError as error:

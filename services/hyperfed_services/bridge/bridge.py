@@ -266,8 +266,8 @@ class _Term:
         if kind.runs and early > 0 and not self._admission.record(key, state.uid):
             self._touch(key, early)
             return False
-        vet = partial(self._refusal_tracker.look_for_rules, key[1][0])
-        if not (has_status := await self._admission.admit(key, obj, state, vet)):
+        check_rules = partial(self._refusal_tracker.look_for_rules, key[1][0])
+        if not (has_status := await self._admission.admit(key, obj, state, check_rules)):
             self._polled.pop(key, None)
         return has_status
 

@@ -95,9 +95,9 @@ class Dependencies:
             owner = self._flows.flow_of(stored.uid) or stored
             if origin_of(owner.object) is not None:
                 needs = needs_of(stored, listers.placements.get(stored.uid))
-        self._want(key, needs)
+        self._set_needs(key, needs)
 
-    def _want(self, user: Key, needs: set[Key]) -> None:
+    def _set_needs(self, user: Key, needs: set[Key]) -> None:
         before = self._needs.pop(user, set())
         self._needs.update({user: needs} if needs else {})
         for keys, step in ((needs - before, 1), (before - needs, -1)):
@@ -130,7 +130,7 @@ class Dependencies:
 
     async def bring(self, user: Key, keys: set[Key]) -> list[str]:
         """Copies dependencies before their workload is stored, and returns warnings."""
-        self._want(user, keys)
+        self._set_needs(user, keys)
         notes = [await self._copy(key) for key in sorted(keys, key=_path)]
         return list(filter(None, notes))
 

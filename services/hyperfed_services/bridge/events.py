@@ -31,7 +31,7 @@ class _Occurrence(NamedTuple):
 def events_for(obj: Json, held: Json, verdict: Verdict, now: float) -> list[Json]:
     """`held` is the hub's status. What an API server would have dropped by now is left out."""
     oldest = timestamp(now - _KEPT_SECONDS)
-    occurrences = [*_standing(held, verdict, now), *_history(held)]
+    occurrences = [*_ongoing(held, verdict, now), *_history(held)]
     return [_event(obj, item) for item in occurrences if item.time > oldest]
 
 
@@ -48,7 +48,7 @@ def _period(now: float) -> float:
     return now // (_KEPT_SECONDS / 2)
 
 
-def _standing(held: Json, verdict: Verdict, now: float) -> Iterator[_Occurrence]:
+def _ongoing(held: Json, verdict: Verdict, now: float) -> Iterator[_Occurrence]:
     """Yields events for lasting conditions. They are repeated before the last Event expires."""
     time, period = timestamp(now), _period(now)
     if verdict.refusal:

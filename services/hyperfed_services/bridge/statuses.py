@@ -151,8 +151,8 @@ def _batch_status(obj: Json, status: Json, conditions: list[Json]) -> Json:
     if status["phase"] not in ENDS:
         return shown | {"active": status.get("active", 0), "conditions": conditions}
     *earlier, end = conditions
-    herald = {"type": "FailureTarget"}
+    interim = {"type": "FailureTarget"}
     if status["phase"] == "Completed":
-        herald = {"type": "SuccessCriteriaMet"}
+        interim = {"type": "SuccessCriteriaMet"}
         shown["completionTime"] = max(status["completionTime"], start)
-    return shown | {"conditions": [*earlier, end | herald, end]}
+    return shown | {"conditions": [*earlier, end | interim, end]}

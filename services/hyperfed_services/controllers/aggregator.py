@@ -40,7 +40,7 @@ class Aggregator:
 
         They are checked at a limited rate.
         """
-        self._leisure_from = 0.0
+        self._backlog_due = 0.0
         listers.listen(self._on_delta)
         self._backlog, self._dirty = self._backlog | self._dirty, {}
 
@@ -105,13 +105,15 @@ class Aggregator:
     async def run(self) -> None:
         while True:
             self._wake.clear()
-            leisure = self._leisure_from - self._clock.monotonic() if self._backlog else math.inf
-            if not self._dirty and leisure > 0:
+            backlog_wait = (
+                self._backlog_due - self._clock.monotonic() if self._backlog else math.inf
+            )
+            if not self._dirty and backlog_wait > 0:
                 if self._backlog:
-                    self._wake.set_within(leisure)
+                    self._wake.set_within(backlog_wait)
                 await self._wake.wait()
                 continue
-            if leisure <= 0:
+            if backlog_wait <= 0:
                 self._take_from_backlog()
             txn, uids = self._next_batch()
             started = self._clock.monotonic()
@@ -126,7 +128,7 @@ class Aggregator:
     def _take_from_backlog(self) -> None:
         uids = [self._backlog.popitem()[0] for _ in range(min(_BATCH, len(self._backlog)))]
         self._dirty |= dict.fromkeys(uids)
-        self._leisure_from = self._clock.monotonic() + len(uids) / _BACKLOG_PER_SECOND
+        self._backlog_due = self._clock.monotonic() + len(uids) / _BACKLOG_PER_SECOND
 
     def _next_batch(self) -> tuple[Txn, list[str]]:
         txn, uids = Txn(), []

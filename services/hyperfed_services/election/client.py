@@ -20,7 +20,7 @@ from hyperfed_services.store.indexer import Delta
 from hyperfed_services.store.listers import Listers
 
 log = logging.getLogger(__name__)
-_COMPLAINT_SECONDS = 10
+_WARNING_SECONDS = 10
 _ALIVE_SECONDS = 2
 _VERDICTS: dict[grpc.StatusCode, Callable[[str], HyperfedError]] = {
     grpc.StatusCode.INVALID_ARGUMENT: InvalidError,
@@ -51,7 +51,7 @@ class LeaderClient:
         self._metadata = bearer(token)
         self._channels: dict[tuple[str, bool], tuple[grpc.aio.Channel, Any]] = {}
         self._calls: dict[asyncio.Timeout, tuple[str, _Leader]] = {}
-        self._complained = 0.0
+        self._warned = 0.0
         listers.listen(self._on_delta)
 
     def _leader(self, role: str) -> _Leader | None:
@@ -79,7 +79,7 @@ class LeaderClient:
             self._channels[key] = channel, LeaderServiceStub(channel)
         return self._channels[key][1]
 
-    async def _hang_up(self) -> None:
+    async def _close_unused_channels(self) -> None:
         """Closes channels to former leaders, so that one that leads again is dialled at once."""
         if not self._channels:
             return
@@ -95,7 +95,7 @@ class LeaderClient:
 
     @asynccontextmanager
     async def _reaching(self, role: str, seconds: float | None) -> AsyncIterator[_Leader]:
-        await self._hang_up()
+        await self._close_unused_channels()
         if not (leader := self._leader(role)):
             raise UnavailableError(f"no {role} leads at the moment")
         try:
@@ -111,8 +111,8 @@ class LeaderClient:
             if verdict := _VERDICTS.get(error.code()):
                 raise verdict(error.details() or "") from None
             text = f"can't reach the {role} at {leader.address}: {error.details()}"
-            if self._clock.monotonic() - self._complained > _COMPLAINT_SECONDS:
-                self._complained = self._clock.monotonic()
+            if self._clock.monotonic() - self._warned > _WARNING_SECONDS:
+                self._warned = self._clock.monotonic()
                 log.warning("%s", text)
             raise UnavailableError(text) from None
 
@@ -156,13 +156,13 @@ async def _pump(call: Any, messages: AsyncIterator[pb.ForwardRequest], clock: Cl
                 await _write(call, message)
             del message  # A full report would stay in memory until the next one.
 
-    async def show_life() -> None:
+    async def keep_alive() -> None:
         while True:
             await clock.sleep(_ALIVE_SECONDS)
             async with writing:
                 await _write(call, pb.ForwardRequest())
 
-    senders = [asyncio.create_task(job(), name="forward") for job in (send, show_life)]
+    senders = [asyncio.create_task(job(), name="forward") for job in (send, keep_alive)]
     try:
         await call.read()
     finally:

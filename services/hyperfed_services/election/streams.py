@@ -74,7 +74,7 @@ class ReportStreams:
 
     async def take(self, stream: ReportStream, messages: AsyncIterator[ForwardRequest]) -> None:
         """Reads an admitted stream, and raises the error that ends it."""
-        reader = asyncio.create_task(self._read(stream, messages), name="intake")
+        reader = asyncio.create_task(self._read(stream, messages), name="report-stream")
         try:
             ends: list[asyncio.Future[Any]] = [reader, stream.ended]
             await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)

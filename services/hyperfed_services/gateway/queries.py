@@ -35,7 +35,7 @@ class _Query:
             self.ended.set_result(why)
 
     async def unless_ended(self, work: Coroutine[object, object, T]) -> T:
-        task = asyncio.create_task(work, name="inquiry")
+        task = asyncio.create_task(work, name="query")
         try:
             ends: list[asyncio.Future[Any]] = [task, self.ended]
             await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)

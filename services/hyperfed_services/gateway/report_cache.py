@@ -64,7 +64,7 @@ class Backlog:
         self.unheard: set[Key] = set()
         """Keys that the leader never received. If one is removed again, nothing need be sent."""
 
-    def wants(self, key: Key) -> bool:
+    def includes(self, key: Key) -> bool:
         return not self.only_children or key[0] == "child"
 
     def note(self, key: Key, item: Item, *, existed: bool, removal: bool) -> None:
@@ -106,7 +106,7 @@ class ReportCache:
         else:
             self._state[key] = item
         for backlog in self.backlogs:
-            if not backlog.full and backlog.wants(key):
+            if not backlog.full and backlog.includes(key):
                 backlog.note(key, item, existed=existed, removal=removal)
 
     def drain(self, backlog: Backlog) -> Iterator[Report]:
@@ -115,7 +115,7 @@ class ReportCache:
             return iter(())
         full, changes = backlog.full, self._state if backlog.full else backlog.changes
         backlog.full, backlog.changes, backlog.unheard = False, {}, set()
-        return _parts([item for key, item in changes.items() if backlog.wants(key)], full)
+        return _parts([item for key, item in changes.items() if backlog.includes(key)], full)
 
 
 def _parts(items: list[Item], full: bool) -> Iterator[Report]:

@@ -78,7 +78,7 @@ class _Reading:
         self._pumps: dict[AttemptId, asyncio.Task[None]] = {}
         self._fitted = False
         self._mismatches: dict[AttemptId, str] = {}
-        self._told: set[tuple[str, int]] = set()
+        self._sent: set[tuple[str, int]] = set()
 
     async def once(self) -> AsyncGenerator[pb.LogsResponse]:
         scope, request = self._scope, self._request
@@ -115,14 +115,14 @@ class _Reading:
         return f"no container of {self._scope.title} fits the choice: {some}"
 
     def _refuse_mismatch(self) -> None:
-        if self._mismatches and not (self._fitted or self._told):
+        if self._mismatches and not (self._fitted or self._sent):
             raise NotFoundError(self._mismatch())
 
     async def follow(self) -> AsyncGenerator[pb.LogsResponse]:
         scope = self._scope
         runs, failures = scope.runs(), scope.failures()
         wanted = failures if self._request.attempt else self._latest(failures)
-        self._told = set(map(identity, failures)) - set(map(identity, wanted))
+        self._sent = set(map(identity, failures)) - set(map(identity, wanted))
         if not (runs or scope.over):
             yield pb.LogsResponse(note=f"waiting for {scope.title} to start")
         elif len(runs) > MOST_FOLLOWED:
@@ -179,7 +179,7 @@ class _Reading:
 
     async def _pump(self, run: Run, tailed: bool) -> None:
         """Asks again after each loss of the agent, for as long as the attempt matters."""
-        choice, complained = pb.LogChoice(), False
+        choice, warned = pb.LogChoice(), False
         choice.CopyFrom(self._choice)
         while True:
             if not tailed:
@@ -187,17 +187,17 @@ class _Reading:
             try:
                 async with aclosing(self._ask(run, choice)) as responses:
                     async for response in responses:
-                        tailed = complained = False
+                        tailed = warned = False
                         await self._responses.put(response)
                 return
             except UnavailableError as error:
                 if self._scope.over or run not in self._scope.runs():
                     await self._responses.put(_gap(run, error))
                     return
-                if not complained:
+                if not warned:
                     note = f"{run.origin.child}: {error}; trying again"
                     await self._responses.put(pb.LogsResponse(origin=run.origin, note=note))
-                complained = True
+                warned = True
             await self._clock.sleep(_RETRY_SECONDS)
 
     async def _ask(self, run: Run, choice: pb.LogChoice) -> AsyncGenerator[pb.LogsResponse]:
@@ -227,9 +227,9 @@ class _Reading:
         for failure in failures:
             lines, origin = failure.lines, failure.origin
             mark = f"{lines.source}#{failure.restarts}"
-            if identity(failure) in self._told or {lines.source, mark} & self._positions.keys():
+            if identity(failure) in self._sent or {lines.source, mark} & self._positions.keys():
                 continue
-            self._told.add(identity(failure))
+            self._sent.add(identity(failure))
             if (
                 choice.since_seconds
                 and failure.finished_at < self._clock.now() - choice.since_seconds
