@@ -4,7 +4,7 @@ import pytest
 from jsonpointer import resolve_pointer
 
 from hyperfed import registry
-from hyperfed_hub.lifecycle.validation import override_problems
+from hyperfed_hub.lifecycle.validation import override_problems, override_trials
 from tests.hub import builders as b
 from tests.hub.builders import job, only, override
 from tests.hub.world import World
@@ -116,7 +116,9 @@ def test_a_bad_override_is_named_and_changes_nothing_that_runs(overriders, messa
     assert text.startswith("OverridePolicy patch")
     assert message in text
     assert never
-    [problem] = override_problems(world.state.workloads[world.uids["next"]], world.state.catalog)
+    [problem] = override_problems(
+        override_trials(world.state.workloads[world.uids["next"]], world.state.catalog)
+    )
     assert problem.message == f"in a, {text}"
 
 

@@ -12,6 +12,7 @@ import pytest
 from hyperfed import AsyncClient, Client, errors, manifests
 from hyperfed.registry import CONFIG_MAP
 from hyperfed.v1 import api_pb2
+from hyperfed_services.api.changes import Review
 from hyperfed_services.api.writer import ObjectWriter
 from hyperfed_services.maintenance.archive import unpack
 from hyperfed_services.runtime.clock import SYSTEM_CLOCK
@@ -61,14 +62,14 @@ async def test_another_hub_is_shown_a_large_apply_in_one_step(store, quorum, cou
 async def test_an_edit_of_many_jobs_is_judged_again_if_a_placement_has_changed(store, monkeypatch):
     writer, dry_runs = ObjectWriter(store, None, SYSTEM_CLOCK), []
     await writer.apply(checked(job(f"j{n}") for n in range(130)))
-    shows, dry_run = store.listers.shows, writer.dry_run
+    shows, dry_run = store.listers.shows, Review.changes
     placement = fmt.key(fmt.PLACEMENTS, next(iter(store.listers.workloads)))
 
     def counted(*arguments, **options):
-        dry_runs.append(dry_run(*arguments, **options))
+        dry_runs.append((yield from dry_run(*arguments, **options)))
         return dry_runs[-1]
 
-    monkeypatch.setattr(writer, "dry_run", counted)
+    monkeypatch.setattr(Review, "changes", counted)
     monkeypatch.setattr(
         store.listers,
         "shows",

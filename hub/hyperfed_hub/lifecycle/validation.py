@@ -1,6 +1,6 @@
 """Checks that need stored state: clashing child names, edits of running jobs, and overrides."""
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 
 from hyperfed.errors import Problem
 from hyperfed.jsontypes import Json
@@ -114,9 +114,11 @@ def first_difference(old: object, new: object) -> str:
     return ""
 
 
-def override_faults(workload: Workload, catalog: Catalog) -> dict[str, str]:
-    """What overrides can't do to a workload, each with the first cluster where that shows."""
-    faults: dict[str, str] = {}
+def override_trials(workload: Workload, catalog: Catalog) -> Iterator[tuple[str, str]]:
+    """Apply each set of override rules that a child could get, which takes a while.
+
+    Yields for each set its fault, which is empty if it works, and the first cluster that has it.
+    """
     for group in workload.groups.values() if catalog.overrides else ():
         by_rules = {catalog.rules_for(workload, group, i): None for i in range(group.replicas)}
         for rules in filter(None, by_rules):
@@ -128,13 +130,17 @@ def override_faults(workload: Workload, catalog: Catalog) -> dict[str, str]:
                 try:
                     with_rules(workload, group, own)
                 except OverrideError as error:
-                    faults.setdefault(str(error), name)
-    return faults
+                    yield str(error), name
+                else:
+                    yield "", name
 
 
-def override_problems(workload: Workload, catalog: Catalog) -> list[Problem]:
-    faults = override_faults(workload, catalog)
-    return [Problem(f"in {cluster}, {fault}") for fault, cluster in faults.items()]
+def override_problems(faults: Iterable[tuple[str, str]]) -> list[Problem]:
+    """One for each distinct fault among results of `override_trials`."""
+    first: dict[str, str] = {}
+    for fault, cluster in faults:
+        first.setdefault(fault, cluster)
+    return [Problem(f"in {cluster}, {fault}") for fault, cluster in first.items() if fault]
 
 
 def review_together(objects: Sequence[Json], catalog: Catalog) -> Iterator[tuple[int, Problem]]:
@@ -143,6 +149,7 @@ def review_together(objects: Sequence[Json], catalog: Catalog) -> Iterator[tuple
     for index, obj in enumerate(objects):
         if kind_of(obj).workload:
             workload = read_workload(obj)
-            for problem in (*names.clashes(workload), *override_problems(workload, catalog)):
+            faulty = override_problems(override_trials(workload, catalog))
+            for problem in (*names.clashes(workload), *faulty):
                 yield index, problem
             names.add(workload)

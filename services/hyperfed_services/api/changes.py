@@ -1,9 +1,9 @@
-"""Works out what an apply would store, or why it is refused. It only reads the mirror."""
+"""Works out what an apply would store, or why it is refused. It writes nothing."""
 
 import secrets
 import uuid
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from hyperfed import marks
@@ -11,24 +11,30 @@ from hyperfed.errors import ConflictError, InvalidError, Problem
 from hyperfed.jsontypes import Json
 from hyperfed.manifests.validation.checking import check_again
 from hyperfed.registry import CLUSTER, kind_of
-from hyperfed_hub.dryrun.plan import with_objects
 from hyperfed_hub.lifecycle.validation import (
     ChildNames,
-    override_faults,
     override_problems,
     review_edit,
 )
 from hyperfed_hub.model.text import timestamp
-from hyperfed_hub.policy.catalog import OVERRIDE_KINDS, Catalog
+from hyperfed_hub.policy.catalog import OVERRIDE_KINDS, ref_of
+from hyperfed_hub.policy.index import WorkloadIndex
+from hyperfed_hub.policy.selection import ResourceSelector
 from hyperfed_services.api.definitions import definition_problems
+from hyperfed_services.api.override_checks import OverrideChecks
 from hyperfed_services.api.ownership import refuse_other_owner
 from hyperfed_services.controllers.flows.edits import flow_problems
 from hyperfed_services.rpc import RefusedError
+from hyperfed_services.runtime.steps import Steps
+from hyperfed_services.store import format as fmt
 from hyperfed_services.store.format import Stored
+from hyperfed_services.store.indexer import Delta
 from hyperfed_services.store.listers import Listers
 from hyperfed_services.store.lookup import existing
 from hyperfed_services.store.patches import merge_patch, unmentioned
 
+OBJECTS_GUARD = fmt.key(fmt.GUARDS, fmt.OBJECT_WRITES)
+OBJECT_COST, _MATCH_COST = 100, 10
 # As Kubernetes: no vowels, so that no word comes out.
 _NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 _TICK = 1e-6
@@ -97,59 +103,96 @@ def change_for(obj: Json, listers: Listers, now: float, patched: Json | None = N
     return Change(old, Stored(obj, old.created, patched))
 
 
-@dataclass
-class Review:
-    listers: Listers
-    names: ChildNames
-    restart: bool = False
+class WorkloadLookups:
+    """Finds stored workloads by the names of their children, and by a policy's selectors."""
 
-    def changes(self, objects: Sequence[Json], now: float) -> list[Change]:
-        changes = [change_for(o, self.listers, now + n * _TICK) for n, o in enumerate(objects)]
-        self.check(changes)
+    def __init__(self, listers: Listers) -> None:
+        self.names, self.index = ChildNames(), WorkloadIndex()
+        listers.listen(self._on_delta)
+
+    def _on_delta(self, delta: Delta) -> None:
+        for old, new in delta.objects:
+            if old and old.workload:
+                self.names.remove(old.workload)
+                self.index.remove(old.uid)
+            if new and new.workload:
+                self.names.add(new.workload)
+                self.index.put(new.workload)
+
+
+class Review:
+    """One pass over a write. The store may change between its steps, which `expect` guards."""
+
+    def __init__(
+        self, listers: Listers, lookups: WorkloadLookups, overrides: OverrideChecks
+    ) -> None:
+        self._listers, self._lookups, self._overrides = listers, lookups, overrides
+        self.expect = {OBJECTS_GUARD: listers.revision_of(OBJECTS_GUARD)}
+        """The revisions of what it has read. The write must be conditional on them."""
+
+    def changes(self, objects: Sequence[Json], now: float, *, restart: bool) -> Steps[list[Change]]:
+        changes = []
+        for position, obj in enumerate(objects):
+            changes.append(change_for(obj, self._listers, now + position * _TICK))
+            yield OBJECT_COST
+        yield from self.check(changes, restart=restart)
         return changes
 
-    def check(self, changes: Sequence[Change]) -> None:
+    def check(self, changes: Sequence[Change], *, restart: bool = False) -> Steps[None]:
         """Raises RefusedError with every problem."""
-        rules = [c.new.object for c in changes if c.writes and not c.new.workload]
-        catalog = with_objects(self.listers.catalog, rules) if rules else self.listers.catalog
-        problems = [*_repeats(changes), *self._override_problems(changes, catalog)]
-        problems += definition_problems([change.new for change in changes], self.listers)
+        listers = self._listers
+        yield from self._overrides.prepare(listers.catalog, [c.new for c in changes if c.writes])
+        problems = [*_repeats(changes), *(yield from self._policy_problems(changes))]
+        problems += definition_problems([change.new for change in changes], listers)
         batch = ChildNames()
         replaced = {(c.old.kind.key, *c.old.name) for c in changes if c.old and c.writes}
         for index, (old, new) in enumerate(changes):
             if not (workload := new.workload) or new is old:
                 continue
-            found = [*self.names.clashes(workload, replaced), *batch.clashes(workload)]
+            found = [*self._lookups.names.clashes(workload, replaced), *batch.clashes(workload)]
             batch.add(workload)
-            placement = self.listers.placements.get(new.uid)
             if old:
-                restart = self.restart
+                key, placement = fmt.key(fmt.PLACEMENTS, new.uid), listers.placements.get(new.uid)
+                self.expect[key] = listers.revision_of(key)
                 found += review_edit(old.object, new.object, workload, placement, restart=restart)
             if not (old and _content(old.object) == _content(new.object)):
-                found += override_problems(workload, catalog)
+                found += override_problems((yield from self._overrides.faults(new)).items())
             problems += [(index, problem) for problem in found]
-        problems += flow_problems(self.listers, changes, restart=self.restart)
+            yield OBJECT_COST
+        problems += flow_problems(listers, changes, restart=restart)
         if problems:
             raise RefusedError(sorted(problems, key=lambda pair: pair[0]))
 
-    def _override_problems(
-        self, changes: Sequence[Change], catalog: Catalog
-    ) -> Iterator[tuple[int, Problem]]:
+    def _policy_problems(self, changes: Sequence[Change]) -> Steps[list[tuple[int, Problem]]]:
         """An override policy must work on every unfinished job that it selects."""
-        edited = {change.new.uid for change in changes if change.writes}
+        positions: dict[tuple[str, str], int] = {}
+        selectors: dict[ResourceSelector, None] = {}
         for index, change in enumerate(changes):
-            policy = change.new
-            if not (change.writes and policy.kind.name in OVERRIDE_KINDS):
-                continue
-            by = f"{policy.kind.name} {policy.name[1]}"
-            for uid, stored in self.listers.workloads.items():
-                placement, workload = self.listers.placements.get(uid), stored.workload
-                if not workload or uid in edited or (placement and placement.outcome):
+            if change.writes and (policy := change.new).kind.name in OVERRIDE_KINDS:
+                positions[policy.name[0], f"{policy.kind.name} {policy.name[1]}"] = index
+                own = self._overrides.catalog.overrides[ref_of(policy.object)].selectors
+                selectors |= dict.fromkeys(own)
+        problems, done = [], {change.new.uid for change in changes if change.writes}
+        for selector in selectors:
+            for uid in self._lookups.index.candidates(selector):
+                yield _MATCH_COST
+                stored = None if uid in done else self._unfinished(uid)
+                if not (stored and stored.workload and selector.selects(stored.workload)):
                     continue
-                for fault, cluster in override_faults(workload, catalog).items():
-                    if fault.startswith((f"{by}:", f"{by} ")):
-                        message = f"for {workload} in {cluster}, {fault}"
-                        yield index, Problem(message, "spec.overrideRules")
+                done.add(uid)
+                for fault, cluster in (yield from self._overrides.faults(stored)).items():
+                    # A fault begins with the kind and the name of its policy.
+                    by = " ".join(fault.split(" ", 2)[:2]).removesuffix(":")
+                    at = positions.get((stored.name[0], by), positions.get(("", by)))
+                    if at is not None:
+                        message = f"for {stored.workload} in {cluster}, {fault}"
+                        problems.append((at, Problem(message, "spec.overrideRules")))
+            yield _MATCH_COST
+        return problems
+
+    def _unfinished(self, uid: str) -> Stored | None:
+        placement = self._listers.placements.get(uid)
+        return None if placement and placement.outcome else self._listers.workloads.get(uid)
 
 
 def _repeats(changes: Sequence[Change]) -> Iterator[tuple[int, Problem]]:

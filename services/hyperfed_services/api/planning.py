@@ -22,7 +22,7 @@ class Planning(pb_grpc.ControllerServiceServicer):
 
     async def Plan(self, request: pb.PlanRequest, context: Context) -> pb.PlanResponse:
         objects, warnings = await checked(request.objects, definitions(self._listers))
-        changes = self._writer.dry_run(objects, restart=True)
+        changes = await self._writer.dry_run(objects, restart=True)
         question = leader_pb2.PreviewRequest(
             objects=[orjson.dumps(change.new.object) for change in changes],
             revision=self._listers.revision,

@@ -20,13 +20,14 @@ from hyperfed.v1.leader_pb2 import DescribeResponse
 from hyperfed_services.access.credentials import AgentCredentials
 from hyperfed_services.access.roles import current_caller
 from hyperfed_services.access.tokens import grant_revisions
-from hyperfed_services.api.changes import Change
+from hyperfed_services.api.changes import OBJECT_COST, Change
 from hyperfed_services.api.deletion import Wanted
 from hyperfed_services.api.views import BATCH, Views
 from hyperfed_services.api.watches import Filter, Watches, bundled
 from hyperfed_services.api.writer import ObjectWriter, checked
 from hyperfed_services.rpc import Context, LagError, preconditions, problem_messages
 from hyperfed_services.runtime.clock import Clock, yield_to_loop
+from hyperfed_services.runtime.steps import Steps, in_slices
 from hyperfed_services.store.format import Name
 from hyperfed_services.store.listers import Listers
 from hyperfed_services.store.lookup import definitions, find, find_kind
@@ -80,7 +81,16 @@ class Api(pb_grpc.ApiServiceServicer):
         # The controller has nothing to add to a workload that was created this moment.
         known = (new for old, new in changes if old or not new.workload)
         details = await self._views.describe(known, explained=False)
-        return [self._applied(change, details) for change in changes]
+        return await in_slices(self._all_applied(changes, details))
+
+    def _all_applied(
+        self, changes: Sequence[Change], details: DescribeResponse
+    ) -> Steps[list[pb.Applied]]:
+        results = []
+        for change in changes:
+            results.append(self._applied(change, details))
+            yield OBJECT_COST
+        return results
 
     def _applied(self, change: Change, details: DescribeResponse) -> pb.Applied:
         effect = pb.EFFECT_CONFIGURED if change.old else pb.EFFECT_CREATED
@@ -98,7 +108,7 @@ class Api(pb_grpc.ApiServiceServicer):
             if not (changes := await self._writer.add(objects, given)):
                 raise LagError
         elif request.dry_run:
-            changes = self._writer.dry_run(objects, restart=request.restart)
+            changes = await self._writer.dry_run(objects, restart=request.restart)
         else:
             changes = await self._writer.apply(objects, restart=request.restart)
         return pb.ApplyResponse(

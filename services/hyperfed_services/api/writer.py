@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -10,6 +10,7 @@ import orjson
 
 from hyperfed import manifests
 from hyperfed.errors import (
+    HyperfedError,
     InvalidError,
     NotFoundError,
     Problem,
@@ -19,23 +20,27 @@ from hyperfed.jsontypes import Json
 from hyperfed.manifests.objects.defined import is_definition, needs_jq
 from hyperfed.manifests.parsing.limits import MAX_FILE_BYTES, MAX_PROBLEMS, MIB
 from hyperfed.manifests.validation.checking import check_again, parse_json
-from hyperfed.registry import CLUSTER, DEFINITIONS, JOBFLOW, Kind, is_foreign
+from hyperfed.registry import CLUSTER, DEFINITIONS, JOBFLOW, Kind, is_foreign, kind_of
 from hyperfed.telemetry import tracing
 from hyperfed.v1.api_pb2 import Leftover
 from hyperfed_hub.flows.records import retried
 from hyperfed_hub.lifecycle.restoring import restored_placement
-from hyperfed_hub.lifecycle.validation import ChildNames
+from hyperfed_hub.policy.catalog import OVERRIDE_KINDS
 from hyperfed_services.access.credentials import AgentCredentials
 from hyperfed_services.access.roles import current_caller
 from hyperfed_services.api.changes import (
+    OBJECT_COST,
+    OBJECTS_GUARD,
     Change,
     Review,
+    WorkloadLookups,
     bare_cluster,
     change_for,
     name_generated,
 )
 from hyperfed_services.api.deletion import Wanted, check_deletion, review_many, step_conditions
 from hyperfed_services.api.group_commit import GroupCommit
+from hyperfed_services.api.override_checks import OverrideChecks
 from hyperfed_services.api.remaining_jobs import refuse_if_busy, remaining_jobs
 from hyperfed_services.controllers.flows.storage import (
     encode_flow,
@@ -47,19 +52,19 @@ from hyperfed_services.controllers.flows.storage import (
 )
 from hyperfed_services.rpc import RefusedError
 from hyperfed_services.runtime.clock import Clock, yield_to_loop
+from hyperfed_services.runtime.steps import Steps, at_once, in_slices
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import MAX_VALUE_BYTES, StoreFullError, Txn, fits
 from hyperfed_services.store.format import Name, Stored
-from hyperfed_services.store.indexer import Delta
 from hyperfed_services.store.lookup import existing, find
 from hyperfed_services.store.patches import mentioned, merge_patch
 from hyperfed_services.store.writer import StoreWriter
 
-_OBJECTS = fmt.key(fmt.GUARDS, fmt.OBJECT_WRITES)
 _RULES = fmt.key(fmt.GUARDS, fmt.RULE_WRITES)
 _MARK = fmt.encode({})
 _TRIES = 20
 _MOST_PATCH_BYTES = 1 << 20
+_Prepare = Callable[[Review], Steps[list[Change]]]
 
 
 async def checked(
@@ -108,73 +113,89 @@ class ObjectWriter:
             store.listers,
             agent_credentials,
         )
-        self._names = ChildNames()
+        self._lookups = WorkloadLookups(store.listers)
         # The guard keys keep writes correct. The lock only spares them from retrying.
         self._lock = asyncio.Lock()
         self._together = GroupCommit(store, self._lock, clock)
-        store.listers.listen(self._on_delta)
 
-    def _on_delta(self, delta: Delta) -> None:
-        for old, new in delta.objects:
-            if old and old.workload:
-                self._names.remove(old.workload)
-            if new and new.workload:
-                self._names.add(new.workload)
+    def _review(self, overrides: OverrideChecks) -> Review:
+        return Review(self._listers, self._lookups, overrides)
 
-    def dry_run(self, objects: Sequence[Json], *, restart: bool) -> list[Change]:
+    def _applying(self, objects: Sequence[Json], restart: bool) -> _Prepare:
         named = [name_generated(obj, self._listers) for obj in objects]
-        return Review(self._listers, self._names, restart).changes(named, self._clock.now())
+        return lambda review: review.changes(named, self._clock.now(), restart=restart)
+
+    async def dry_run(self, objects: Sequence[Json], *, restart: bool) -> list[Change]:
+        return await in_slices(self._applying(objects, restart)(self._review(OverrideChecks())))
+
+    def dry_run_at_once(self, objects: Sequence[Json]) -> list[Change]:
+        return at_once(self._applying(objects, False)(self._review(OverrideChecks())))
 
     async def apply(self, objects: Sequence[Json], *, restart: bool = False) -> list[Change]:
         named = [name_generated(obj, self._listers) for obj in objects]
-        prepare = partial(self.dry_run, named, restart=restart)
+        prepare = self._applying(named, restart)
+        overrides = await self._check_ahead(prepare, map(kind_of, named))
         with tracing.span("store"):
-            changes = await self._together.store(named, prepare)
-            return changes or await self._write_in_turn(prepare, None)
+            changes = await self._together.store(
+                named, lambda: at_once(prepare(self._review(overrides)))
+            )
+            return changes or await self._write_in_turn(prepare, overrides, None)
 
     async def add(self, objects: Sequence[Json], expect: Mapping[str, int]) -> list[Change] | None:
-        """Like `apply` for new workloads, but writes nothing unless `expect` holds."""
+        """`apply` for new workloads, if the keys have these revisions. Else it writes nothing."""
         named = [name_generated(obj, self._listers) for obj in objects]
-        prepare = partial(self.dry_run, named, restart=False)
+        prepare = self._applying(named, False)
+        overrides = await self._check_ahead(prepare, ())
         with tracing.span("store"):
-            return await self._together.store(named, prepare, expect)
+            return await self._together.store(
+                named, lambda: at_once(prepare(self._review(overrides))), expect
+            )
+
+    async def _check_ahead(self, prepare: _Prepare, kinds: Iterable[Kind]) -> OverrideChecks:
+        """Make the slow checks of overrides while other writers can still have the lock."""
+        overrides = OverrideChecks()
+        if self._listers.catalog.overrides or any(kind.name in OVERRIDE_KINDS for kind in kinds):
+            # Only the pass under the lock may refuse, since it sees the writes before this one.
+            with suppress(HyperfedError):
+                await in_slices(prepare(self._review(overrides)))
+        return overrides
 
     async def take(self, obj: Json, *, held: bool = False) -> Stored:
         """Store a bridged object. One that is `held` may be running, as after a restore."""
-        held_records: dict[str, bytes | None] = {}
+        hold: dict[str, bytes | None] = {}
 
-        def prepare() -> list[Change]:
-            [change] = changes = self.dry_run([obj], restart=False)
+        def prepare(review: Review) -> Steps[list[Change]]:
+            [change] = changes = yield from self._applying([obj], False)(review)
             new = change.new
-            held_records.clear()
+            hold.clear()
             if new.kind.runs and not change.old:
                 listers = self._listers
                 if new.uid in listers.placements if new.workload else has_records(listers, new.uid):
                     raise UnavailableError("its earlier record is still being removed")
                 if held and new.workload:
                     placement = fmt.encode_placement(restored_placement(new.workload, None))
-                    held_records[fmt.key(fmt.PLACEMENTS, new.uid)] = placement
+                    hold[fmt.key(fmt.PLACEMENTS, new.uid)] = placement
                 elif held:
-                    held_records[flow_key(new.uid)] = encode_restored_flow(new.uid, {})
+                    hold[flow_key(new.uid)] = encode_restored_flow(new.uid, {})
             return changes
 
-        return (await self._write(prepare, held_records))[0].new
+        return (await self._write(kind_of(obj), prepare, hold))[0].new
 
     async def patch(self, kind: Kind, name: Name, raw: bytes) -> Change:
         patch = _read_patch(raw)
         if kind in DEFINITIONS:
             raise InvalidError("a definition can't be patched; apply the whole object")
 
-        def prepare() -> list[Change]:
+        def prepare(review: Review) -> Steps[list[Change]]:
             old = find(self._listers, kind, name)
             obj = check_again(merge_patch(old.object, patch), old.object)
             if "name" not in obj["metadata"] or existing(obj, self._listers) is not old:
                 raise InvalidError("a patch can't change an object's kind, namespace or name")
             change = change_for(obj, self._listers, self._clock.now(), _lasting(old, patch, obj))
-            Review(self._listers, self._names).check([change])
+            yield from review.check([change])
             return [change]
 
-        return (await self._write(prepare))[0]
+        return (await self._write(kind, prepare))[0]
 
     async def retry(self, name: Name) -> Stored:
         """Begin a new run of a flow that has failed."""
@@ -192,28 +213,29 @@ class ObjectWriter:
         spec = {"spec": {"unconfirmed": True}} if unconfirmed else {}
         obj, _ = manifests.check(bare_cluster(cluster) | spec)
 
-        def prepare() -> list[Change]:
+        def prepare(review: Review) -> Steps[list[Change]]:
             known = ("", cluster) in self._listers.objects[CLUSTER]
-            return [] if known else self.dry_run([obj], restart=False)
+            return [] if known else (yield from self._applying([obj], False)(review))
 
-        if prepare():
-            await self._write(prepare)
+        if ("", cluster) not in self._listers.objects[CLUSTER]:
+            await self._write(CLUSTER, prepare)
 
     async def _write(
-        self, prepare: Callable[[], list[Change]], also: Mapping[str, bytes | None] | None = None
+        self, kind: Kind, prepare: _Prepare, also: Mapping[str, bytes | None] | None = None
     ) -> list[Change]:
+        overrides = await self._check_ahead(prepare, [kind])
         with tracing.span("store"):
-            return await self._write_in_turn(prepare, also)
+            return await self._write_in_turn(prepare, overrides, also)
 
     async def _write_in_turn(
-        self, prepare: Callable[[], list[Change]], also: Mapping[str, bytes | None] | None
+        self, prepare: _Prepare, overrides: OverrideChecks, also: Mapping[str, bytes | None] | None
     ) -> list[Change]:
         store, listers = self._store, self._listers
         async with self._lock:
             for _ in range(_TRIES):
                 began = self._clock.monotonic()
-                txn = self._transaction(changes := prepare(), also)
-                # Even an empty transaction is sent, since it proves that the cache was current.
+                changes, txn = await in_slices(self._transaction(prepare, overrides, also))
+                # With nothing to write there is one all the same: it proves the cache current.
                 if fits(txn.writes):
                     done, revision = await store.commit(txn)
                     for change in changes:
@@ -222,8 +244,10 @@ class ObjectWriter:
                 else:
                     async with store.batches.open(3 * (self._clock.monotonic() - began)) as batch:
                         if not listers.shows(txn.expect):
-                            txn = self._transaction(changes := prepare(), also)
-                        # The cache keeps these same objects, and sets their revisions.
+                            changes, txn = await in_slices(
+                                self._transaction(prepare, overrides, also)
+                            )
+                        # The cache takes these very objects, and gives them their revisions.
                         txn.sources = {_key(c.new): c.new for c in changes if c.writes}
                         done, _ = await store.batches.commit(batch, txn)
                 if done:
@@ -231,21 +255,20 @@ class ObjectWriter:
         raise UnavailableError("the objects kept changing while they were applied; try again")
 
     def _transaction(
-        self, changes: Sequence[Change], also: Mapping[str, bytes | None] | None
-    ) -> Txn:
-        txn = Txn(dict(also or {}), {_OBJECTS: self._listers.revision_of(_OBJECTS)})
-        for old, new in (change for change in changes if change.writes):
+        self, prepare: _Prepare, overrides: OverrideChecks, also: Mapping[str, bytes | None] | None
+    ) -> Steps[tuple[list[Change], Txn]]:
+        review = self._review(overrides)
+        changes = yield from prepare(review)
+        txn = Txn(dict(also or {}), review.expect)
+        for new in (change.new for change in changes if change.writes):
             new.trace = tracing.current_if_sampled() if new.kind.runs else ""
             txn.writes |= self._guards(new.kind) | {_key(new): _encoded(new)}
-            if old and new.workload:
-                # The edit was judged against this placement.
-                key = fmt.key(fmt.PLACEMENTS, new.uid)
-                txn.expect[key] = self._listers.revision_of(key)
-        return txn
+            yield OBJECT_COST // 5
+        return changes, txn
 
     @staticmethod
     def _guards(kind: Kind) -> dict[str, bytes | None]:
-        return {_OBJECTS: _MARK} if kind.workload else {_OBJECTS: _MARK, _RULES: _MARK}
+        return {OBJECTS_GUARD: _MARK} if kind.workload else {OBJECTS_GUARD: _MARK, _RULES: _MARK}
 
     async def delete(
         self, kind: Kind, name: Name, uid: str = "", *, force: bool = False
@@ -254,7 +277,7 @@ class ObjectWriter:
         store, listers = self._store, self._listers
         async with self._lock:
             for _ in range(_TRIES):
-                txn = Txn(expect={_OBJECTS: listers.revision_of(_OBJECTS)})
+                txn = Txn(expect={OBJECTS_GUARD: listers.revision_of(OBJECTS_GUARD)})
                 if name in listers.objects[kind]:
                     txn.writes = self._guards(kind) | {fmt.object_key(kind, name): None}
                 stored = find(listers, kind, name)
@@ -292,7 +315,7 @@ class ObjectWriter:
 
         def prepare() -> tuple[Txn, bool, list[tuple[int, Problem]]]:
             found, missing = review_many(listers, wanted)
-            txn = Txn(expect={_OBJECTS: listers.revision_of(_OBJECTS)})
+            txn = Txn(expect={OBJECTS_GUARD: listers.revision_of(OBJECTS_GUARD)})
             for stored in found:
                 txn.writes |= self._guards(stored.kind) | {_key(stored): None}
                 txn.expect |= step_conditions(listers, stored)

@@ -149,7 +149,7 @@ class Admission:
             [raw], definitions(self._listers), known.object if known else None
         )
         obj = bridged(obj, uid, self._control.origin)
-        [change] = self._writer.dry_run([obj], restart=False)
+        [change] = await self._writer.dry_run([obj], restart=False)
         warnings = [str(problem) for _, problem in found] + [_HELD] * held
         needs, stored = needs_of(change.new), self.record(key, uid)
         try:

@@ -92,7 +92,7 @@ async def open_dependencies(
     leader_service.ask = partial(dry_runs.ask, proxy, clock=clock)
     agent_credentials = AgentCredentials(store, keys, clock, settings.credential_ttl)
     objects = ObjectWriter(store, agent_credentials, clock)
-    flows = FlowCache(listers, partial(objects.dry_run, restart=False), clock)
+    flows = FlowCache(listers, objects.dry_run_at_once, clock)
     views = Views(listers, leaders, clock, flows)
     async with AsyncExitStack() as stack:
         access = await stack.enter_async_context(access_control(settings, keys, store, clock))
