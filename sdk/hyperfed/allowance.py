@@ -51,7 +51,7 @@ class Allowance:
         """All that are allowed. Empty if they can't be listed."""
         return () if any("*" in pattern for pattern in self.namespaces) else self.namespaces
 
-    def namespace_bar(self, namespace: str) -> str:
+    def namespace_refusal(self, namespace: str) -> str:
         """Why nothing may be written in it, if that is so."""
         if namespace in self.reserved and namespace not in self.namespaces:
             return (
@@ -62,9 +62,9 @@ class Allowance:
             namespace and any(fnmatchcase(namespace, pattern) for pattern in self.namespaces)
         ):
             return ""
-        return _bar(f"the namespace {namespace}", self.namespaces)
+        return _refusal(f"the namespace {namespace}", self.namespaces)
 
-    def secret_bar(self, namespace: str) -> str:
+    def secret_refusal(self, namespace: str) -> str:
         """Why no Secret may be read or written in it, if that is so."""
         if self.secret_namespaces is None or namespace in self.secret_namespaces:
             return ""
@@ -74,18 +74,18 @@ class Allowance:
             "or create the Secret in that cluster and not on the hub"
         )
 
-    def kind_bar(self, api_version: str, name: str) -> str:
+    def kind_refusal(self, api_version: str, name: str) -> str:
         if not self.kinds:
             return ""
         builtin = registry.builtin_kind(api_version, name)
         key = builtin.key if builtin else f"{name.lower()}.{api_version.rpartition('/')[0]}"
-        return "" if key in self.kinds else _bar(f"the kind {key}", self.kinds)
+        return "" if key in self.kinds else _refusal(f"the kind {key}", self.kinds)
 
-    def job_bar(self, api_version: str, kind: str, namespace: str) -> str:
-        return self.namespace_bar(namespace) or self.kind_bar(api_version, kind)
+    def job_refusal(self, api_version: str, kind: str, namespace: str) -> str:
+        return self.namespace_refusal(namespace) or self.kind_refusal(api_version, kind)
 
 
-def _bar(what: str, allowed: tuple[str, ...]) -> str:
+def _refusal(what: str, allowed: tuple[str, ...]) -> str:
     more = f" and {len(allowed) - _MOST_NAMED} more" if len(allowed) > _MOST_NAMED else ""
     return f"its owner doesn't allow {what}, only {', '.join(allowed[:_MOST_NAMED])}{more}"
 

@@ -25,9 +25,9 @@ def test_kinds_go_by_any_of_their_words():
     assert parsed == Allowance(
         ("a", "team-*"), ("vcjob", "tfjob", "batchjob", "trainer.example.com")
     )
-    assert not parsed.job_bar("example.com/v2", "Trainer", "team-b")
-    assert parsed.job_bar("example.org/v1", "Trainer", "team-b")
-    assert Allowance(("*",)).namespace_bar("")
+    assert not parsed.job_refusal("example.com/v2", "Trainer", "team-b")
+    assert parsed.job_refusal("example.org/v1", "Trainer", "team-b")
+    assert Allowance(("*",)).namespace_refusal("")
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,7 @@ def test_secret_namespaces_are_plain_names(text):
 def test_no_job_runs_beside_credentials_unless_the_owner_names_that_namespace(allowed, forbidden):
     given = Allowance.parse(allowed, ())
     allowance = guarded(AgentSettings((), Path(), lease_namespace="own", allowance=given)).allowance
-    assert set(filter(allowance.namespace_bar, ("own", "kube-system", "default"))) == forbidden
+    assert set(filter(allowance.namespace_refusal, ("own", "kube-system", "default"))) == forbidden
 
 
 def test_what_predates_a_limit_runs_on_unedited_and_can_be_removed(bench):

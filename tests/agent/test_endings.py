@@ -4,7 +4,7 @@ import orjson
 import pytest
 
 from hyperfed import marks
-from hyperfed.kinds.progress import Progress, resuming
+from hyperfed.kinds.batch.progress import Progress, resuming
 from hyperfed.v1 import member_pb2 as pb
 from hyperfed_agent.core.core import REMEMBER_SECONDS
 from hyperfed_agent.core.model import Attempt

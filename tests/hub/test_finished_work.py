@@ -3,7 +3,7 @@
 import pytest
 
 from hyperfed import features, marks
-from hyperfed.kinds.progress import NO_PROGRESS, Progress, carried_by
+from hyperfed.kinds.batch.progress import NO_PROGRESS, Progress, carried_by
 from tests.hub import builders as b
 from tests.hub import kinds as k
 from tests.hub.kinds import KindWorld, used_gpus

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 
 from hyperfed import registry
+from hyperfed.kinds.batch.progress import NO_PROGRESS, Progress
 from hyperfed.kinds.podsets import Ref
-from hyperfed.kinds.progress import NO_PROGRESS, Progress
 from hyperfed.kinds.template import Template
 from hyperfed.kinds.workload import read_workload
 from hyperfed.manifests import check

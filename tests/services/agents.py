@@ -8,7 +8,7 @@ import threading
 import grpc
 import orjson
 
-from hyperfed.kinds.outline import parts_of
+from hyperfed.kinds.reading import parts_of
 from hyperfed.transport import JoinToken, bearer
 from hyperfed.v1 import gateway_pb2 as pb
 from hyperfed.v1 import member_pb2 as member

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from hyperfed import marks
 from hyperfed.jsontypes import Json
-from hyperfed.kinds.generic import WholeJob
+from hyperfed.kinds.batch.progress import resuming
+from hyperfed.kinds.generic import GenericJob
 from hyperfed.kinds.kubeflow.child import KubeflowJob
 from hyperfed.kinds.podsets import Ref
-from hyperfed.kinds.progress import resuming
 from hyperfed.kinds.template import digest_of
 from hyperfed.kinds.volumes import CLAIM_KIND, naming_claims, own_claims
 from hyperfed.manifests.objects.queue import HUB_ONLY
@@ -112,7 +112,7 @@ def _attempt_marks(uid: str, child: Child) -> dict[str, str]:
 
 def child_companions(uid: str, child: Child) -> list[Json]:
     """The objects that belong to this attempt alone."""
-    job = child.template.anatomy
+    job = child.template.job
     if not (isinstance(job, KubeflowJob) and (group := job.pod_group())):
         return []
     ref = Ref(group["kind"], child.template.namespace, child.name)
@@ -170,12 +170,12 @@ def child_manifest(uid: str, child: Child, catalog: Catalog) -> Json:
     variables = {"HYPERFED_ATTEMPT": str(child.attempt)}
     hints = [list(hosts) if len(hosts) <= _MOST_HINTED_NODES else [] for hosts in child.hosts]
     owner = marks.owner_label(uid, child.key, child.attempt)
-    anatomy = keeping_off(template, child.avoided_nodes).anatomy
-    launched = anatomy.launched(child.name, owner, hints, variables)
+    job = keeping_off(template, child.avoided_nodes).job
+    launched = job.launched(child.name, owner, hints, variables)
     if child.keeps_claims:
         launched = naming_claims(uid, child.name, launched)
-    if child.gated and isinstance(template.anatomy, WholeJob):
-        launched = template.anatomy.gated(launched)
+    if child.gated and isinstance(template.job, GenericJob):
+        launched = template.job.gated(launched)
     if child.seat:
         launched = launched | {"spec": with_ranks(launched["spec"], uid, child, child.seat)}
     marked = launched | {
@@ -188,7 +188,7 @@ def child_patch(child: Child) -> list[Json]:
     """A JSON Patch from any earlier revision. A member refuses an update that sends more."""
     metadata = child.template.manifest["metadata"]
     annotations = metadata.get("annotations", {}) | {marks.REVISION: str(child.revision)}
-    values = list(child.template.anatomy.mutable_values())
+    values = list(child.template.job.mutable_values())
     values += [(pointer, None) for field, pointer in child.unset if field == "spec"]
     for field, entries in (("labels", child.template.labels), ("annotations", annotations)):
         unset = {key: None for own, key in child.unset if own == field}

@@ -196,7 +196,7 @@ class Transaction:
     def revise(self, child: Child, wanted: Template, source: Template, share: int | None) -> None:
         """Edit a running child in place. `wanted` is `source` after overrides."""
         template = child.template.updated_to(wanted)
-        sizes = zip(child.template.quorum.duties, template.quorum.duties, strict=True)
+        sizes = zip(child.template.quorum.pod_sets, template.quorum.pod_sets, strict=True)
         paid = self.children[child.key].charged_pods
         charged_pods = {
             new.name: min(pods, new.pods) if new.pods < old.pods else pods + new.pods - old.pods
@@ -250,7 +250,7 @@ class Transaction:
         able, template = members[child.cluster].info.features, child.template
         queue = catalog.queues.get(Quota(catalog.queues).payer(template.queue))
         if queue and queue.capability and features.GATES in able:
-            child = changed(child, gated=any(duty.grows for duty in template.quorum.duties))
+            child = changed(child, gated=any(pod_set.grows for pod_set in template.quorum.pod_sets))
         if self.finished and features.PROGRESS in able:
             done = finished_by(self.result(), workload.groups[child.group], child.cluster)
             child = changed(child, carried=done)
@@ -352,7 +352,7 @@ def _unset(child: Child, edited: Template) -> tuple[tuple[str, str], ...]:
 def _editable(template: Template) -> list[tuple[str, str]]:
     metadata = template.manifest["metadata"]
     keys = [(field, key) for field in ("labels", "annotations") for key in metadata.get(field, ())]
-    keys += [("spec", pointer) for pointer, _ in template.anatomy.mutable_values()]
+    keys += [("spec", pointer) for pointer, _ in template.job.mutable_values()]
     return [(field, key) for field, key in keys if key not in marks.ALL]
 
 

@@ -190,7 +190,7 @@ def _preview(
     unmodelled: Mapping[str, None] = {
         constraint: None
         for group in workload.groups.values()
-        for constraint in group.template.anatomy.unmodelled()
+        for constraint in group.template.job.unmodelled()
     }
     return Preview(
         workload,

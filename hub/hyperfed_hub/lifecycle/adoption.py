@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from hyperfed.kinds import phases
 from hyperfed.kinds.template import Template
-from hyperfed.kinds.vcjob import child as vcjob
 from hyperfed.kinds.workload import Group
 from hyperfed.registry import VCJOB
 from hyperfed_hub.cache.cluster_index import reporting
@@ -47,7 +47,7 @@ class Adoption(WorkloadContext):
 
     def _is_unrecorded(self, cluster: str, report: ChildReport) -> bool:
         txn, (_, key, attempt) = self.txn, report.id
-        ended = report.presence is Presence.DELETED and report.phase in vcjob.ENDINGS
+        ended = report.presence is Presence.DELETED and report.phase in phases.ENDINGS
         ended |= report.presence is Presence.GONE and report.phase == "Completed"
         if not (report.presence is Presence.PRESENT or ended):
             return False
@@ -97,7 +97,7 @@ class Adoption(WorkloadContext):
             member_uid=report.member_uid,
             ran=True,
             # It may have been made with the gate, and limits do nothing to one that wasn't.
-            gated=any(duty.grows for duty in local.quorum.duties),
+            gated=any(pod_set.grows for pod_set in local.quorum.pod_sets),
             since=txn.now,
             fence=report.fence_seconds,
         )

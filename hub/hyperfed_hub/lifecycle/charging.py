@@ -26,7 +26,7 @@ def _live(task: TaskReport) -> int:
 
 
 def _with_counts(child: Child, counts: dict[str, int]) -> Child:
-    usual = {duty.name: duty.pods for duty in child.template.quorum.duties}
+    usual = {pod_set.name: pod_set.pods for pod_set in child.template.quorum.pod_sets}
     return changed(child, charged_pods={name: n for name, n in counts.items() if n != usual[name]})
 
 
@@ -48,7 +48,7 @@ class Charging(WorkloadContext):
             if child.template.kind is VCJOB or not (report or given_up or self.heard_from(child)):
                 continue
             tasks = report.tasks if report and not child.expired else ()
-            known = {duty.name for duty in child.template.quorum.duties}
+            known = {pod_set.name for pod_set in child.template.quorum.pod_sets}
             counts = {task.name: _live(task) for task in tasks if task.name in known}
             present = report and report.presence is Presence.PRESENT
             alive = {name: count for name, count in counts.items() if count and present}
@@ -59,20 +59,22 @@ class Charging(WorkloadContext):
         resumed = stored.suspended_since is not None and child.suspended_since is None
         tasks = {task.name: task for task in report.tasks}
         counts, held_back = {}, {}
-        for position, duty in enumerate(child.template.quorum.duties):
-            task, paid = tasks.get(duty.name) or TaskReport(duty.name), child.pods_of(duty)
+        for position, pod_set in enumerate(child.template.quorum.pod_sets):
+            task, paid = tasks.get(pod_set.name) or TaskReport(pod_set.name), child.pods_of(pod_set)
             planned = _planned(child, position, task, report)
             granted = min(paid, _live(task) + task.gated)
             # A count of ended pods can fall just because they were cleared away.
-            counts[duty.name] = max(
+            counts[pod_set.name] = max(
                 _live(task), granted, planned if resumed else min(planned, paid)
             )
-            if (more := _live(task) + task.gated - counts[duty.name]) > 0:
-                held_back[duty.name] = more
+            if (more := _live(task) + task.gated - counts[pod_set.name]) > 0:
+                held_back[pod_set.name] = more
         if not (any(counts.values()) or held_back or child.suspended_since):
             return  # Its end follows at once, and one write will do for both.
         child = _with_counts(child, counts)
-        before = {duty.name: stored.pods_of(duty) for duty in stored.template.quorum.duties}
+        before = {
+            pod_set.name: stored.pods_of(pod_set) for pod_set in stored.template.quorum.pod_sets
+        }
         grown = any(count > before.get(name, count) for name, count in counts.items())
         grown &= child.held_to_quota or resumed
         if (grown or child.over_quota_since is not None) and (short := self._unpaid(child)):
@@ -123,13 +125,13 @@ class Charging(WorkloadContext):
 def _planned(child: Child, position: int, task: TaskReport, report: ChildReport) -> int:
     """How many pods the member's controller means to have at once from now on."""
     template = child.template
-    duty = template.quorum.duties[position]
+    pod_set = template.quorum.pod_sets[position]
     if child.suspended_since is not None:
         return 0
-    if duty.grows and report.revision >= child.revision:
-        size = min(duty.pods, max(task.replicas, duty.minimum))
+    if pod_set.grows and report.revision >= child.revision:
+        size = min(pod_set.pods, max(task.replicas, pod_set.minimum))
     else:
-        size = duty.pods
-    ended = sum(getattr(task, state) for state in duty.final) + child.carried.finished
+        size = pod_set.pods
+    ended = sum(getattr(task, state) for state in pod_set.final) + child.carried.finished
     later = template.successors[position] if template.successors else 0
-    return min(size, max(duty.pods + later - max(ended, report.progress.finished), 0))
+    return min(size, max(pod_set.pods + later - max(ended, report.progress.finished), 0))

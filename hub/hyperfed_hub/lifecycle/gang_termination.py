@@ -12,7 +12,7 @@ cluster is silent its children keep their last state, and cause no action here.
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from hyperfed.kinds.vcjob import child as vcjob
+from hyperfed.kinds import phases
 from hyperfed_hub.cache.refusals import AVOID_SECONDS, refit, refuses_pods
 from hyperfed_hub.lifecycle.context import WorkloadContext
 from hyperfed_hub.model.health import Availability, assess, availability, is_working
@@ -47,7 +47,7 @@ class GangTermination(WorkloadContext):
         if self.txn.gang.restarts >= self.workload.options.max_restarts:
             return False
         reports = filter(None, map(self.report, self.placed()))
-        final = any(vcjob.ENDINGS.get(report.phase, "Failed") != "Failed" for report in reports)
+        final = any(phases.ENDINGS.get(report.phase, "Failed") != "Failed" for report in reports)
         return not (final or self.in_stage(Stage.ENDED))
 
     def _examine(self, child: Child) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from hyperfed.admission import CONTENT_DIFFERS, QUOTA_EXCEEDED
-from hyperfed.kinds.vcjob import child as vcjob
+from hyperfed.kinds import phases
 from hyperfed_hub.cache.refusals import refit
 from hyperfed_hub.lifecycle import task_counts
 from hyperfed_hub.lifecycle.context import Context
@@ -32,7 +32,7 @@ class Observation(Context):
                 txn.tombstones.remove(tombstone)
             if report is None:
                 continue
-            if vcjob.ENDINGS.get(report.phase) == "Completed":
+            if phases.ENDINGS.get(report.phase) == "Completed":
                 self._succeeded_late(tombstone, report)
             if report.presence is Presence.GONE:
                 txn.tombstones.remove(tombstone)
@@ -88,13 +88,13 @@ class Observation(Context):
                 child = replace(child, stage=Stage.CREATED, member_uid=uid, ran=True, since=now)
                 self.txn.put(child)
                 self.txn.note("Created", f"attempt {child.attempt} in {child.cluster}", child.name)
-            phase = vcjob.ENDS.get(report.phase)
+            phase = phases.ENDS.get(report.phase)
             if phase and not (self.retries and phase == "Failed"):
                 self._end(child, report, phase, report.reason, report.message)
 
     def _stopped(self, child: Child, report: ChildReport) -> None:
         """Handle an attempt that its agent fenced, or that was removed after the last backup."""
-        if phase := vcjob.ENDS.get(report.phase):
+        if phase := phases.ENDS.get(report.phase):
             self._end(replace(child, expired=report.presence is Presence.GONE), report, phase)
             return
         self.txn.requeue(replace(child, member_uid=report.member_uid or child.member_uid))
@@ -130,7 +130,7 @@ class Observation(Context):
         self.txn.requeue(child, tombstone=False)
 
     def _deleted(self, child: Child, report: ChildReport) -> None:
-        if phase := vcjob.ENDINGS.get(report.phase):
+        if phase := phases.ENDINGS.get(report.phase):
             self._end(child, report, phase)
             return
         waiting = self.txn.requeue(child)

@@ -1,6 +1,6 @@
 """Saves a batch Job's finished completions in its record, so that a new attempt can skip them."""
 
-from hyperfed.kinds.progress import Progress
+from hyperfed.kinds.batch.progress import Progress
 from hyperfed.registry import BATCH_JOB
 from hyperfed_hub.lifecycle.context import WorkloadContext
 from hyperfed_hub.model.records import Child, Finished, Tombstone

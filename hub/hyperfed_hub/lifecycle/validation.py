@@ -92,10 +92,10 @@ def review_edit(
         template = group.variant(child.index, *wanted)
         if template.fixed_digest != child.fixed_source and group.name not in seen:
             seen.add(group.name)
-            where = first_difference(*(t.anatomy.fixed_part() for t in (child.template, template)))
+            where = first_difference(*(t.job.fixed_part() for t in (child.template, template)))
             within = _group_path(workload, group, "templateSpec") if template.kind is VCJOB else ""
             yield Problem(
-                f"can't change while {child.name} runs; only {template.anatomy.editable} can",
+                f"can't change while {child.name} runs; only {template.job.editable} can",
                 (within + where).removeprefix("."),
                 "`apply --restart` replaces the running children",
             )

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from hyperfed.kinds.vcjob import child as vcjob
+from hyperfed.kinds import phases
 from hyperfed.kinds.workload import Workload
 from hyperfed_hub.model.job_progress import for_the_rest
 from hyperfed_hub.model.records import Child
@@ -26,30 +26,30 @@ class Health(NamedTuple):
 
 
 def assess(child: Child, report: ChildReport, *, elastic: bool) -> Health:
-    if report.phase in vcjob.ENDINGS:
+    if report.phase in phases.ENDINGS:
         return Health(started=True)
     # A copy of a Job isn't made smaller for the work that it has left.
     quorum = for_the_rest(child.template, child.carried).quorum
     reported = {task.name: task for task in report.tasks}
-    by_task, wanted, total = quorum.by_duty, quorum.minimum, Counter[str]()
+    by_task, wanted, total = quorum.per_pod_set, quorum.minimum, Counter[str]()
     short, unscheduled, whole = [], False, True
-    for duty in quorum.duties:
-        pods, minimum = reported.get(duty.name) or TaskReport(duty.name), duty.minimum
-        if duty.deferred and not (pods.pending or pods.bound or pods.succeeded or pods.failed):
+    for pod_set in quorum.pod_sets:
+        pods, minimum = reported.get(pod_set.name) or TaskReport(pod_set.name), pod_set.minimum
+        if pod_set.deferred and not (pods.pending or pods.bound or pods.succeeded or pods.failed):
             wanted -= minimum
             continue
-        if duty.dwindles and child.started:
+        if pod_set.winds_down and child.started:
             # The member may have deleted the pods that have done their part.
             minimum = min(minimum, pods.pending + pods.running + pods.unknown + pods.succeeded)
-            wanted -= duty.minimum - minimum
+            wanted -= pod_set.minimum - minimum
         scheduled = pods.bound + pods.succeeded + pods.failed
         available = pods.bound - pods.faulty + pods.succeeded
-        total.update(scheduled=scheduled, available=available, pods=duty.pods)
-        whole &= scheduled >= (minimum if duty.autoscaled else duty.pods)
+        total.update(scheduled=scheduled, available=available, pods=pod_set.pods)
+        whole &= scheduled >= (minimum if pod_set.autoscaled else pod_set.pods)
         if by_task and available < minimum:
-            short.append(duty.name)
+            short.append(pod_set.name)
             unscheduled |= scheduled < minimum
-    visible = not all(duty.unmarked for duty in quorum.duties)
+    visible = not all(pod_set.unmarked for pod_set in quorum.pod_sets)
     if visible and not total and not child.started and report.phase != "Running":
         # No pod has shown yet, and any of them may be one that comes later.
         return Health(False, _UNSCHEDULED)

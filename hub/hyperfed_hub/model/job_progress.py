@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from hyperfed.kinds.progress import NO_PROGRESS, Progress
+from hyperfed.kinds.batch.progress import NO_PROGRESS, Progress
 from hyperfed.kinds.template import Template
 from hyperfed.kinds.workload import Group
 from hyperfed.registry import BATCH_JOB

@@ -16,10 +16,10 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import PlainSerializer, PlainValidator, ValidationInfo
 
-from hyperfed.kinds.child import Duty
+from hyperfed.kinds.batch.progress import NO_PROGRESS, Progress
+from hyperfed.kinds.child import PodSetMinimum
 from hyperfed.kinds.hyperjob.plugins import Torch
 from hyperfed.kinds.podsets import PodSet, total_charge
-from hyperfed.kinds.progress import NO_PROGRESS, Progress
 from hyperfed.kinds.template import Template
 
 R = TypeVar("R", "Child", "Gang")
@@ -197,7 +197,7 @@ class Child:
         """Whether a member may be running it."""
         return self.stage in (Stage.CREATING, Stage.CREATED)
 
-    def pods_of(self, part: Duty | PodSet) -> int:
+    def pods_of(self, part: PodSetMinimum | PodSet) -> int:
         """How many pods of that pod set count against its queue."""
         return self.charged_pods.get(part.name, 0 if self.end else part.pods)
 
@@ -218,15 +218,15 @@ class Child:
     @property
     def pod_limits(self) -> dict[str, int]:
         """For each pod set, how many pods may be past the hub's scheduling gate."""
-        duties = self.template.quorum.duties if self.gated else ()
-        return {duty.name: self.pods_of(duty) for duty in duties}
+        pod_sets = self.template.quorum.pod_sets if self.gated else ()
+        return {pod_set.name: self.pods_of(pod_set) for pod_set in pod_sets}
 
     @property
     def fence_wait(self) -> float:
         """How long after its last heartbeat the cluster has certainly stopped it; 0 for never."""
         if not self.fence or self.fence_pending:
             return 0.0
-        pods = self.template.anatomy.pod_specs()
+        pods = self.template.job.pod_specs()
         grace: int = max((pod.get("terminationGracePeriodSeconds", 30) for pod in pods), default=30)
         # Clocks drift, a standby agent may first have to take over, and the member's garbage
         # collector takes its time over many pods.

@@ -6,10 +6,10 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from hyperfed.allowance import Allowance
+from hyperfed.kinds import phases
+from hyperfed.kinds.batch.progress import NO_PROGRESS, Progress
 from hyperfed.kinds.podgroups import GangScheduler
 from hyperfed.kinds.podsets import Ref
-from hyperfed.kinds.progress import NO_PROGRESS, Progress
-from hyperfed.kinds.vcjob import child as vcjob
 from hyperfed.pods import HOSTNAME, Taint
 from hyperfed_hub.model.interning import HostLabels
 
@@ -98,7 +98,7 @@ class ChildReport:
 
     @property
     def goes_on(self) -> bool:
-        return self.presence is Presence.PRESENT and self.phase not in vcjob.ENDINGS
+        return self.presence is Presence.PRESENT and self.phase not in phases.ENDINGS
 
     def total(self, state: str) -> int:
         return sum(getattr(task, state) for task in self.tasks)

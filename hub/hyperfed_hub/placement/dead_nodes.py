@@ -42,7 +42,7 @@ def keeping_off(template: Template, nodes: Sequence[str]) -> Template:
         return template
     copies: dict[int, Json] = {}
     manifest = copy.deepcopy(template.manifest, copies)
-    for pod in template.anatomy.pod_specs():
+    for pod in template.job.pod_specs():
         # A user's kind may have pods whose spec isn't in the manifest.
         if id(pod) in copies:
             copies[id(pod)]["affinity"] = _without(pod.get("affinity") or {}, nodes)

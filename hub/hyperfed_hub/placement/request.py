@@ -5,8 +5,8 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from hyperfed.kinds.batch.progress import NO_PROGRESS, Progress
 from hyperfed.kinds.podsets import PodSet
-from hyperfed.kinds.progress import NO_PROGRESS, Progress
 from hyperfed.kinds.template import Template
 from hyperfed.kinds.traits import serves
 from hyperfed.kinds.workload import Group, Workload
@@ -168,7 +168,7 @@ def _equivalence_key(child_request: ChildRequest) -> tuple[Hashable, ...]:
 
 
 def divisible(group: Group) -> bool:
-    return group.template.anatomy.divisible
+    return group.template.job.divisible
 
 
 def minimum_children(workload: Workload) -> int:
@@ -457,5 +457,5 @@ class _Builder:
 
 
 def _gang_only(template: Template, name: str) -> tuple[PodSet, ...]:
-    sizes = zip(template.pod_sets(name), template.anatomy.gang_sizes(), strict=True)
+    sizes = zip(template.pod_sets(name), template.job.gang_sizes(), strict=True)
     return tuple(pod_set._replace(pods=size) for pod_set, size in sizes)

@@ -122,7 +122,7 @@ def _lacks(needs: Needs, namespace: str, member: ClusterInfo, catalog: Catalog) 
     if not member.ready:
         return
     api_version, _, kind = needs.api_kind.rpartition("/")
-    if bar := member.info.allowance.job_bar(api_version, kind, namespace):
+    if bar := member.info.allowance.job_refusal(api_version, kind, namespace):
         yield bar
         return
     if member.fixtures is not None and needs.api_kind not in member.info.kinds:
@@ -159,7 +159,7 @@ def _missing_fixtures(
 
 def _unwritable(word: str, member: ClusterInfo) -> str:
     kind = find_kind(word)
-    return member.info.allowance.kind_bar(kind.api_version, kind.name)
+    return member.info.allowance.kind_refusal(kind.api_version, kind.name)
 
 
 def _delays(terms: Constraints, member: ClusterInfo, catalog: Catalog) -> Iterator[str]:

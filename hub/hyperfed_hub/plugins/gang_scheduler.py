@@ -11,7 +11,7 @@ from hyperfed_hub.model.reports import MemberInfo
 
 
 def ganged(group: Group, info: MemberInfo) -> Group:
-    job = group.template.anatomy
+    job = group.template.job
     if isinstance(job, KubeflowJob) and (scheduler := job.choose(info.gang_schedulers)):
         return _under(group, job, scheduler)
     return group
@@ -24,11 +24,11 @@ def _under(group: Group, job: KubeflowJob, scheduler: GangScheduler) -> Group:
 
 def lacks_scheduler(template: Template) -> bool:
     """Pods that start one by one can deadlock with another job's."""
-    job = template.anatomy
+    job = template.job
     return isinstance(job, KubeflowJob) and not job.scheduler and sum(job.gang_sizes()) > 1
 
 
 def departures(template: Template) -> list[str]:
     """Where the member's gang scheduler overrules the manifest."""
-    job = template.anatomy
+    job = template.job
     return list(job.departures()) if isinstance(job, KubeflowJob) else []

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 from hyperfed.jsontypes import Json
-from hyperfed.kinds.statuses import word_for
+from hyperfed.kinds.defined.statuses import word_for
 from hyperfed.kinds.template import Template
 from hyperfed.kinds.workload import Group, Workload
 from hyperfed.registry import HYPERJOB

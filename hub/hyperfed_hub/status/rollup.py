@@ -118,8 +118,8 @@ def _placed(child: Child, report: ChildReport | None, earlier: Json) -> Json:
     entry["replicas"] = child.template.pods
     if child.charged_pods and not child.end:
         # With the pods that were added in the member.
-        duties = child.template.quorum.duties
-        entry["replicas"] = sum(max(duty.pods, child.pods_of(duty)) for duty in duties)
+        pod_sets = child.template.quorum.pod_sets
+        entry["replicas"] = sum(max(pod_set.pods, child.pods_of(pod_set)) for pod_set in pod_sets)
     if end := child.end:
         # Volcano wipes a finished job's counts, and its last pods may be reported after it.
         counts = {

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
-from hyperfed.kinds.progress import NO_PROGRESS, Progress
+from hyperfed.kinds.batch.progress import NO_PROGRESS, Progress
 from hyperfed.shortening import shortened
 from hyperfed.v1 import member_pb2 as pb
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import orjson
 
 from hyperfed.errors import ConfigError
-from hyperfed.kinds.progress import Progress
+from hyperfed.kinds.batch.progress import Progress
 from hyperfed_agent.core.model import Attempt, FinishedPods, Record, Ref, Verdict
 
 _FORMAT = 2

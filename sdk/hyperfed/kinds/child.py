@@ -7,7 +7,7 @@ from hyperfed.jsontypes import Json
 from hyperfed.kinds.podsets import PodSet, Ref
 
 
-class Duty(NamedTuple):
+class PodSetMinimum(NamedTuple):
     """The pods that one pod set owes its gang."""
 
     name: str
@@ -15,7 +15,7 @@ class Duty(NamedTuple):
     minimum: int
     deferred: bool = False
     """Its pods are created only after others have started or ended."""
-    dwindles: bool = False
+    winds_down: bool = False
     """Once it has started, fewer pods may just mean that less work is left."""
     autoscaled: bool = False
     """The member may shrink it to its minimum."""
@@ -28,17 +28,17 @@ class Duty(NamedTuple):
 
 
 class Quorum(NamedTuple):
-    duties: tuple[Duty, ...]
+    pod_sets: tuple[PodSetMinimum, ...]
     minimum: int
     """Of all pods together."""
 
     @property
-    def by_duty(self) -> bool:
+    def per_pod_set(self) -> bool:
         """Below the sum of its parts' minimums only the job's own counts, as in Volcano."""
-        return self.minimum >= sum(duty.minimum for duty in self.duties)
+        return self.minimum >= sum(pod_set.minimum for pod_set in self.pod_sets)
 
 
-class Anatomy(Protocol):
+class ChildJob(Protocol):
     @property
     def queue(self) -> str: ...
 

@@ -7,11 +7,11 @@ from functools import cached_property, partial
 from hyperfed import marks
 from hyperfed.jsontypes import Json
 from hyperfed.kinds import podsets
-from hyperfed.kinds.child import Duty, Quorum
-from hyperfed.kinds.outline import parts_of
+from hyperfed.kinds.child import PodSetMinimum, Quorum
 from hyperfed.kinds.parts import Part, Path, value_at
 from hyperfed.kinds.paths import edited, pointer, with_entries, with_value, without
 from hyperfed.kinds.podsets import PodSet, Ref
+from hyperfed.kinds.reading import parts_of
 from hyperfed.kinds.traits import traits_of
 from hyperfed.registry import BATCH_JOB, JOBSET, RAYJOB, kind_of
 
@@ -63,7 +63,7 @@ def for_member(obj: Json) -> Json:
     return obj
 
 
-class WholeJob:
+class GenericJob:
     divisible = False
 
     def __init__(self, manifest: Json) -> None:
@@ -139,13 +139,13 @@ class WholeJob:
         return [min(part.minimum, part.pods) for part in self.parts]
 
     def quorum(self) -> Quorum:
-        duties = tuple(
-            Duty(
+        pod_sets = tuple(
+            PodSetMinimum(
                 part.name,
                 part.pods,
                 min(self.traits.floor(self.spec, part), part.pods),
                 deferred=self.traits.deferred(self.spec, part),
-                dwindles=self.traits.dwindles,
+                winds_down=self.traits.winds_down,
                 autoscaled=part.minimum < part.pods,
                 unmarked=not self._has_own_metadata(part),
                 grows=self._grows(part),
@@ -153,7 +153,7 @@ class WholeJob:
             )
             for part in self.parts
         )
-        return Quorum(duties, sum(duty.minimum for duty in duties))
+        return Quorum(pod_sets, sum(pod_set.minimum for pod_set in pod_sets))
 
     def _grows(self, part: Part) -> bool:
         """Only pods that are known by their part can be counted, and held back."""

@@ -6,6 +6,9 @@ from typing import NamedTuple
 from hyperfed import registry
 from hyperfed.jsontypes import Json
 
+ENDS = {"Completed": "Completed", "Failed": "Failed", "Terminated": "Terminated"}
+ENDINGS = ENDS | {"Completing": "Completed", "Terminating": "Terminated"}
+"""The end that a phase leads to, for a job that is deleted on the way."""
 SUSPENDED = ("Aborting", "Aborted", "Suspended")
 """A job can be resumed from these. Volcano has the first two, and other kinds the last."""
 

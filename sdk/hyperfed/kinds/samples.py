@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hyperfed.jsontypes import Json
-from hyperfed.kinds.child import Anatomy
-from hyperfed.kinds.generic import WholeJob
+from hyperfed.kinds.child import ChildJob
+from hyperfed.kinds.generic import GenericJob
 from hyperfed.kinds.parts import pod_template, value_at
 from hyperfed.kinds.vcjob.child import VolcanoJob
 
@@ -27,8 +27,8 @@ def namespace_of(shape: str) -> str:
     return shape.partition("/")[0]
 
 
-def sample_pods(anatomy: Anatomy, namespace: str) -> Iterator[tuple[str, Json]]:
-    for task, metadata, spec in _templates(anatomy):
+def sample_pods(job: ChildJob, namespace: str) -> Iterator[tuple[str, Json]]:
+    for task, metadata, spec in _templates(job):
         own = pod_template(metadata, spec)["metadata"] | {"name": NAME, "namespace": namespace}
         volumes = {volume.get("name") for volume in _objects(spec.get("volumes"))}
         lists = {
@@ -48,14 +48,14 @@ def essence(pod: Json) -> object:
     return pod["metadata"], pod["spec"] | {"volumes": volumes}
 
 
-def _templates(anatomy: Anatomy) -> Iterator[tuple[str, object, Json]]:
-    if isinstance(anatomy, VolcanoJob):
-        for task in anatomy.spec["tasks"]:
+def _templates(job: ChildJob) -> Iterator[tuple[str, object, Json]]:
+    if isinstance(job, VolcanoJob):
+        for task in job.spec["tasks"]:
             yield task["name"], task["template"].get("metadata"), task["template"]["spec"]
-    elif isinstance(anatomy, WholeJob):
-        manifest = anatomy.manifest
+    elif isinstance(job, GenericJob):
+        manifest = job.manifest
         # A part without a spec in the manifest is all the operator's own.
-        for part in anatomy.parts:
+        for part in job.parts:
             if isinstance(spec := part.spec_at and value_at(manifest, part.spec_at), dict):
                 yield part.name, part.metadata_at and value_at(manifest, part.metadata_at), spec
 

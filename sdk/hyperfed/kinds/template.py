@@ -11,8 +11,8 @@ import orjson
 from hyperfed import marks
 from hyperfed.admission import mark_of, read_change, read_mark
 from hyperfed.jsontypes import Json
-from hyperfed.kinds.child import Anatomy, Quorum
-from hyperfed.kinds.generic import WholeJob
+from hyperfed.kinds.child import ChildJob, Quorum
+from hyperfed.kinds.generic import GenericJob
 from hyperfed.kinds.kubeflow.child import KubeflowJob
 from hyperfed.kinds.podsets import PodSet, Ref, host_anti_affinity, total_charge
 from hyperfed.kinds.samples import Sample, essence, sample_pods
@@ -39,11 +39,11 @@ def digest_of(value: object) -> str:
     return hashlib.blake2b(encoded, digest_size=10).hexdigest()
 
 
-def anatomy_of(manifest: Json) -> Anatomy:
+def child_job(manifest: Json) -> ChildJob:
     kind = kind_of(manifest)
     if kind is VCJOB:
         return VolcanoJob(manifest)
-    return KubeflowJob(manifest) if kind in KUBEFLOW else WholeJob(manifest)
+    return KubeflowJob(manifest) if kind in KUBEFLOW else GenericJob(manifest)
 
 
 class Template:
@@ -55,9 +55,9 @@ class Template:
         self.namespace: str = manifest["metadata"]["namespace"]
         self.labels: dict[str, str] = manifest["metadata"].get("labels", {})
         self.kind = kind_of(manifest)
-        self.anatomy = anatomy_of(manifest)
-        self.queue = self.anatomy.queue
-        self.priority_class = self.anatomy.priority_class
+        self.job = child_job(manifest)
+        self.queue = self.job.queue
+        self.priority_class = self.job.priority_class
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Template) and self.digest == other.digest)
@@ -75,7 +75,7 @@ class Template:
     @cached_property
     def fixed_digest(self) -> str:
         """Equal for two templates if a running child can go from one to the other."""
-        fixed = self.anatomy.fixed_part()
+        fixed = self.job.fixed_part()
         # Its pods were told the sizes of all children, and can't be told new ones.
         world = self.manifest["metadata"].get("annotations", {}).get(marks.WORLD)
         return digest_of([fixed, world] if world else fixed)
@@ -87,7 +87,7 @@ class Template:
     @cached_property
     def name_matters(self) -> bool:
         """Whether its pod sets depend on the child's name, which anti-affinity can select."""
-        return any(host_anti_affinity(pod) for pod in self.anatomy.pod_specs())
+        return any(host_anti_affinity(pod) for pod in self.job.pod_specs())
 
     @cached_property
     def _nameless_pod_sets(self) -> tuple[PodSet, ...]:
@@ -99,7 +99,7 @@ class Template:
         return self._nameless_pod_sets
 
     def _admitted_pod_sets(self, name: str) -> tuple[PodSet, ...]:
-        pod_sets, changes = self.anatomy.pod_sets(name), self.admission
+        pod_sets, changes = self.job.pod_sets(name), self.admission
         return tuple(
             s._replace(shape=read_change(changes[s.name]).applied_to(s.shape))
             if s.name in changes
@@ -124,7 +124,7 @@ class Template:
     def samples(self) -> tuple[Sample, ...]:
         return tuple(
             Sample(task, f"{self.namespace}/{digest_of(essence(pod))}", pod)
-            for task, pod in sample_pods(self.anatomy, self.namespace)
+            for task, pod in sample_pods(self.job, self.namespace)
         )
 
     @cached_property
@@ -140,19 +140,21 @@ class Template:
 
     @cached_property
     def references(self) -> tuple[Ref, ...]:
-        return _shared(tuple(dict.fromkeys(self.anatomy.references())))
+        return _shared(tuple(dict.fromkeys(self.job.references())))
 
     @cached_property
     def quorum(self) -> Quorum:
-        return _shared(self.anatomy.quorum())
+        return _shared(self.job.quorum())
 
     @cached_property
     def successors(self) -> tuple[int, ...]:
-        return self.anatomy.successors()
+        return self.job.successors()
 
     @cached_property
     def unmarked(self) -> frozenset[str]:
-        return _shared(frozenset(duty.name for duty in self.quorum.duties if duty.unmarked))
+        return _shared(
+            frozenset(pod_set.name for pod_set in self.quorum.pod_sets if pod_set.unmarked)
+        )
 
     def prepare(self) -> None:
         """Work out now what placing it will need."""
@@ -163,4 +165,4 @@ class Template:
 
     def updated_to(self, wanted: "Template") -> "Template":
         """What a running child made from this template becomes by an in-place edit."""
-        return Template(self.anatomy.updated(wanted.manifest)).with_admission(self.admission)
+        return Template(self.job.updated(wanted.manifest)).with_admission(self.admission)

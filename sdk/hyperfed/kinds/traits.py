@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from hyperfed import registry
 from hyperfed.jsontypes import Json
-from hyperfed.kinds import stored_outline
+from hyperfed.kinds.defined import stored_outline
 from hyperfed.kinds.parts import Part, Path, value_at
 
 
@@ -19,7 +19,7 @@ class Traits(NamedTuple):
     sizes: Callable[[Json], Iterable[Path]] = lambda _: ()
     """From its spec: the counts that can change while it runs."""
     deferred: Callable[[Json, Part], bool] = lambda _spec, _part: False
-    dwindles: bool = False
+    winds_down: bool = False
     successors: Callable[[Json, Part], int] = lambda _spec, _part: 0
     """How many of a part's pods start only as others succeed."""
     floor: Callable[[Json, Part], int] = lambda _spec, part: part.minimum
@@ -128,7 +128,7 @@ _TRAITS = {
         ("spec",),
         ttl=True,
         sizes=lambda _: [("parallelism",)],
-        dwindles=True,
+        winds_down=True,
         successors=_later_completions,
         succeeded="Complete",
     ),
@@ -137,7 +137,7 @@ _TRAITS = {
         ("spec",),
         ttl=True,
         deferred=_later_job,
-        dwindles=True,
+        winds_down=True,
         successors=_later_completions_in_set,
         final=_unless_it_restarts,
     ),
@@ -171,7 +171,7 @@ _TRAITS = {
     ),
 }
 # A definition doesn't say in which order pods come and go, so only those that exist are judged.
-_DEFINED = Traits(deferred=lambda _spec, _part: True, dwindles=True, grows=_has_range)
+_DEFINED = Traits(deferred=lambda _spec, _part: True, winds_down=True, grows=_has_range)
 
 
 def traits_of(kind: registry.Kind) -> Traits:

@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING
 
 from hyperfed.errors import InvalidError
 from hyperfed.jsontypes import Json
-from hyperfed.kinds import outline, statuses
+from hyperfed.kinds import reading
+from hyperfed.kinds.defined import statuses
 from hyperfed.kinds.parts import Component, Part, Scale
 from hyperfed.pods import pod_requests
 from hyperfed.registry import kind_of
@@ -22,7 +23,7 @@ def build_tree(obj: Json, definition: "Definition | None" = None) -> Node:
     if definition and not definition.describes(obj):
         kind = f"{definition.kind.name} of {definition.api_version}"
         raise InvalidError(f"the definition describes {kind}, which this object is not")
-    node = _node(Extraction(obj, definition).root if definition else outline.root_of(obj))
+    node = _node(Extraction(obj, definition).root if definition else reading.root_of(obj))
     metadata = obj.get("metadata") or {}
     node.name = metadata.get("name") or metadata.get("generateName", "")
     node.namespace = metadata.get("namespace", "")
@@ -34,7 +35,7 @@ def _status(obj: Json, definition: "Definition | None") -> tuple[str, ...]:
     if definition:
         return statuses.statuses_by(definition.root["statusDefinition"], obj)
     try:
-        return () if kind_of(obj).defined else (statuses.word_for(outline.phase_of(obj)),)
+        return () if kind_of(obj).defined else (statuses.word_for(reading.phase_of(obj)),)
     except _MALFORMED:
         return (statuses.UNDEFINED,)
 

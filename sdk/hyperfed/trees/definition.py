@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from hyperfed import queries, registry
 from hyperfed.errors import InvalidError, Problem
 from hyperfed.jsontypes import Json
-from hyperfed.kinds import statuses
+from hyperfed.kinds.defined import statuses
 from hyperfed.kinds.parts import value_at
 from hyperfed.manifests.parsing.plain import plain_copy
 from hyperfed.manifests.validation.report import Report, show

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 from hyperfed import queries
 from hyperfed.errors import InvalidError, Problem
 from hyperfed.jsontypes import Json
-from hyperfed.kinds import statuses
+from hyperfed.kinds.defined import statuses
 from hyperfed.kinds.parts import Component, Part, Path, Scale, pod_template, value_at
 from hyperfed.manifests.validation.fields import INT32_MAX
 from hyperfed.manifests.validation.report import show

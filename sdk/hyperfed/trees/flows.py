@@ -7,7 +7,7 @@ from hyperfed.errors import InvalidError
 from hyperfed.flows import Flow, Step, read_flow, render_step
 from hyperfed.flows.review import Templates
 from hyperfed.jsontypes import Json
-from hyperfed.kinds.statuses import word_for
+from hyperfed.kinds.defined.statuses import word_for
 from hyperfed.trees.building import build_tree
 from hyperfed.trees.node import Node, Totals
 

@@ -7,7 +7,7 @@ from functools import reduce
 from hyperfed import marks
 from hyperfed.errors import InvalidError, Problem
 from hyperfed.jsontypes import Json
-from hyperfed.kinds import stored_outline
+from hyperfed.kinds.defined import stored_outline
 from hyperfed.kinds.parts import Component, Part, Path, value_at
 from hyperfed.kinds.paths import with_entries, without
 from hyperfed.manifests.parsing.plain import mappings_at, plain_copy

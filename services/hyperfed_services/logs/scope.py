@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hyperfed.errors import InvalidError, NotFoundError
-from hyperfed.kinds.outline import parts_of
+from hyperfed.kinds.reading import parts_of
 from hyperfed.registry import HYPERJOB, JOBFLOW
 from hyperfed.v1.logs_pb2 import Failure, LogOrigin, LogsRequest
 from hyperfed_hub.model.records import Child, Stage

@@ -12,9 +12,9 @@ from hyperfed.admission import EXTENDED_RESOURCE_TOLERATION, Change, read_change
 from hyperfed.allowance import Allowance
 from hyperfed.flows import Probe
 from hyperfed.jsontypes import Json
+from hyperfed.kinds.batch.progress import Progress
 from hyperfed.kinds.podgroups import GangScheduler
 from hyperfed.kinds.podsets import Ref
-from hyperfed.kinds.progress import Progress
 from hyperfed.kinds.samples import Sample
 from hyperfed.kinds.template import Template
 from hyperfed.manifests.parsing.limits import MAX_PODS
@@ -96,8 +96,10 @@ def sample_message(sample: Sample) -> member_pb2.PodSample:
 
 
 def _samples(template: Template) -> Iterator[member_pb2.PodSample]:
-    duties = zip(template.quorum.duties, template.anatomy.gang_sizes(), strict=True)
-    sizes = {duty.name: 0 if duty.deferred else size for duty, size in duties if duty.pods}
+    pod_sets = zip(template.quorum.pod_sets, template.job.gang_sizes(), strict=True)
+    sizes = {
+        pod_set.name: 0 if pod_set.deferred else size for pod_set, size in pod_sets if pod_set.pods
+    }
     for sample in islice((s for s in template.samples if s.task in sizes), _MOST_SAMPLES):
         message = sample_message(sample)
         message.gang_size = sizes[sample.task]

@@ -2,8 +2,8 @@
 
 import pytest
 
-from hyperfed.kinds.outline import state_of
-from hyperfed.kinds.statuses import state_by
+from hyperfed.kinds.defined.statuses import state_by
+from hyperfed.kinds.reading import state_of
 from tests.hub import kinds as k
 
 MPI_OPERATOR = k.mpijob() | {"apiVersion": "kubeflow.org/v2beta1"}

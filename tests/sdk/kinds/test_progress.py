@@ -1,6 +1,6 @@
 import random
 
-from hyperfed.kinds.progress import Progress, carried_by, resuming
+from hyperfed.kinds.batch.progress import Progress, carried_by, resuming
 
 
 def indexes(text):

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from hyperfed import registry
-from hyperfed.kinds.outline import state_of
+from hyperfed.kinds.reading import state_of
 from hyperfed.trees import Node, build_tree, read_definition
 from tests.sdk.manifests.builders import GPU, group, hyperjob, manifest, task, vcjob
 from tests.sdk.trees.builders import (

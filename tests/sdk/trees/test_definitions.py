@@ -4,7 +4,7 @@ import pytest
 
 from hyperfed import registry
 from hyperfed.errors import InvalidError
-from hyperfed.kinds.outline import part_of, parts_of, state_of
+from hyperfed.kinds.reading import part_of, parts_of, state_of
 from hyperfed.trees import build_tree, read_definition, with_outline
 from tests.sdk.manifests.builders import GPU
 from tests.sdk.trees.builders import component, karta, pod, totals, trainer, tree_of

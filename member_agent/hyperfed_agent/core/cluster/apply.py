@@ -31,11 +31,11 @@ _QUOTES_NO_CONTENT = re.compile(
 def provide(ref: Ref, manifest: Json, cluster: str, allowance: Allowance = _ALL) -> Action[Verdict]:
     """Put the object in place. If the hub may not write its kind, the member's own may still do."""
     namespace = ref.name if ref.type == NAMESPACE else ref.namespace
-    if (namespace or ref.type in PRIVATE) and (denial := allowance.namespace_bar(namespace)):
+    if (namespace or ref.type in PRIVATE) and (denial := allowance.namespace_refusal(namespace)):
         return rejected("NotAllowed", denial)
-    if ref.type == SECRET and (denial := allowance.secret_bar(namespace)):
+    if ref.type == SECRET and (denial := allowance.secret_refusal(namespace)):
         return rejected("NotAllowed", f"{ref}: {denial}")
-    denial = allowance.kind_bar(ref.api_version, ref.kind)
+    denial = allowance.kind_refusal(ref.api_version, ref.kind)
     reply = yield Request("get", ref)
     if denial and reply.missing:
         return rejected("NotAllowed", f"it has no {ref}, and {denial}")

@@ -68,7 +68,7 @@ class DryRuns:
         self.plugins: list[str] = []
 
     def _allowed(self, namespace: str) -> bool:
-        return not self._index.allowance.namespace_bar(namespace)
+        return not self._index.allowance.namespace_refusal(namespace)
 
     def _use(self, samples: Iterable[Sample]) -> list[tuple[Sample, _Entry]]:
         used = []

@@ -7,9 +7,9 @@ import orjson
 from hyperfed import marks
 from hyperfed.errors import HyperfedError
 from hyperfed.jsontypes import Json
-from hyperfed.kinds.outline import State, part_of, parts_of, state_of
+from hyperfed.kinds.batch.progress import NO_PROGRESS, Progress, carried_by
 from hyperfed.kinds.parts import value_at
-from hyperfed.kinds.progress import NO_PROGRESS, Progress, carried_by
+from hyperfed.kinds.reading import State, part_of, parts_of, state_of
 from hyperfed_agent.core import ownership
 from hyperfed_agent.core.model import ENDED, ENDING, FinishedPods, Job, Pod, Ref, Task, cause, size
 

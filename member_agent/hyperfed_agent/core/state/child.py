@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from hyperfed import marks
-from hyperfed.kinds.progress import Progress
+from hyperfed.kinds.batch.progress import Progress
 from hyperfed.v1 import member_pb2 as pb
 from hyperfed_agent.core.kinds import vcjob
 from hyperfed_agent.core.model import (

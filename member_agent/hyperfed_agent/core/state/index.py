@@ -8,7 +8,7 @@ Phases come from the watch, which keeps them in order, and from a last read befo
 from collections.abc import Mapping
 
 from hyperfed.allowance import Allowance
-from hyperfed.kinds.progress import Progress
+from hyperfed.kinds.batch.progress import Progress
 from hyperfed.v1 import member_pb2 as pb
 from hyperfed_agent.core.kinds import vcjob
 from hyperfed_agent.core.model import (
@@ -87,7 +87,7 @@ class AttemptIndex:
 
     def denial(self, job: Ref) -> str:
         """Why the hub may neither create nor edit this job, if that is so."""
-        return self.allowance.job_bar(job.api_version, job.kind, job.namespace)
+        return self.allowance.job_refusal(job.api_version, job.kind, job.namespace)
 
     def pods_of(self, child: Child) -> JobPods:
         return self.pod_index.of(*child.owner)

@@ -1,6 +1,6 @@
 """Merges two agents' journal records of one attempt."""
 
-from hyperfed.kinds.progress import Progress
+from hyperfed.kinds.batch.progress import Progress
 from hyperfed_agent.core.model import Record
 
 

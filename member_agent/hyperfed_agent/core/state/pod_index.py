@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from hyperfed.kinds.progress import NO_PROGRESS, Progress
+from hyperfed.kinds.batch.progress import NO_PROGRESS, Progress
 from hyperfed_agent.core.kinds.generic import BATCH_JOB
 from hyperfed_agent.core.model import Cause, Job, Owner, Pod, Ref
 from hyperfed_agent.core.state.usage import Usage

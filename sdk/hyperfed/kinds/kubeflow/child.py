@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from hyperfed import marks
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.child import Quorum
-from hyperfed.kinds.generic import WholeJob
+from hyperfed.kinds.generic import GenericJob
 from hyperfed.kinds.parts import Part, value_at
 from hyperfed.kinds.paths import with_entries
 from hyperfed.kinds.podgroups import KNOWN, GangScheduler
@@ -15,7 +15,7 @@ _POLICY = ("spec", "runPolicy", "schedulingPolicy")
 _MARK = ("metadata", "annotations", marks.GANG_SCHEDULER)
 
 
-class KubeflowJob(WholeJob):
+class KubeflowJob(GenericJob):
     @property
     def _policy(self) -> Json:
         return value_at(self.manifest, _POLICY) or {}
@@ -71,9 +71,9 @@ class KubeflowJob(WholeJob):
         return sizes
 
     def quorum(self) -> Quorum:
-        duties, minimum = super().quorum()
+        pod_sets, minimum = super().quorum()
         given = self._policy.get("minAvailable")
-        return Quorum(duties, min(given or minimum, sum(duty.pods for duty in duties)))
+        return Quorum(pod_sets, min(given or minimum, sum(pod_set.pods for pod_set in pod_sets)))
 
     def references(self) -> Iterator[Ref]:
         yield from super().references()

@@ -4,13 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from hyperfed.jsontypes import Json
 from hyperfed.kinds import podsets
-from hyperfed.kinds.child import Duty, Quorum
+from hyperfed.kinds.child import PodSetMinimum, Quorum
 from hyperfed.kinds.paths import with_value
 from hyperfed.kinds.podsets import PodSet, Ref
-
-ENDS = {"Completed": "Completed", "Failed": "Failed", "Terminated": "Terminated"}
-ENDINGS = ENDS | {"Completing": "Completed", "Terminating": "Terminated"}
-"""The end that a phase leads to, for a job that is deleted on the way."""
 
 _MUTABLE = ("minAvailable", "priorityClassName")
 _MUTABLE_IN_TASK = ("replicas", "minAvailable")
@@ -184,7 +180,7 @@ def with_variables(spec: Json, variables: Mapping[str, str]) -> Json:
 
 
 class VolcanoJob:
-    """The functions above as an `Anatomy`."""
+    """The functions above as an `ChildJob`."""
 
     editable = "replica counts and priority"
 
@@ -212,8 +208,8 @@ class VolcanoJob:
 
     def quorum(self) -> Quorum:
         final = final_states(self.spec)
-        duties = tuple(
-            Duty(
+        pod_sets = tuple(
+            PodSetMinimum(
                 task["name"],
                 task["replicas"],
                 task["minAvailable"],
@@ -222,7 +218,7 @@ class VolcanoJob:
             )
             for task in self.spec["tasks"]
         )
-        return Quorum(duties, self.spec["minAvailable"])
+        return Quorum(pod_sets, self.spec["minAvailable"])
 
     def successors(self) -> tuple[int, ...]:
         return ()

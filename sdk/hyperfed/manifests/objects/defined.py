@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from hyperfed import registry
 from hyperfed.errors import InvalidError, Problem
 from hyperfed.jsontypes import Json
-from hyperfed.kinds.outline import parts_of
 from hyperfed.kinds.parts import value_at
+from hyperfed.kinds.reading import parts_of
 from hyperfed.manifests.validation import workloads
 from hyperfed.manifests.validation.fields import Manifest
 from hyperfed.manifests.validation.report import Report, show

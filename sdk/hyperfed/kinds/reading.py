@@ -5,7 +5,8 @@ from collections import deque
 from hyperfed import marks
 from hyperfed.errors import UnavailableError
 from hyperfed.jsontypes import Json
-from hyperfed.kinds import anatomy, phases, statuses, stored_outline
+from hyperfed.kinds import anatomy, phases
+from hyperfed.kinds.defined import statuses, stored_outline
 from hyperfed.kinds.parts import Component, Part, Path, value_at
 from hyperfed.kinds.phases import State
 from hyperfed.queries import RunawayError, evaluate

@@ -1,0 +1,1 @@
+"""The kinds that users add with a Karta definition."""
