@@ -110,7 +110,7 @@ def _key_meant(word: str) -> str:
         kind = _kind_meant(word)
     except InvalidError as error:
         raise ConfigError(f"--allow-kind: {error}") from None
-    if kind is registry.HYPERJOB or not (kind.workload or kind in _SUPPORTING):
+    if not (kind.runs_on_members or kind in _SUPPORTING):
         hint = "; its children are of the kind vcjob" if kind is registry.HYPERJOB else ""
         raise ConfigError(f"--allow-kind: the hub writes no {kind.name} to a member{hint}")
     return kind.key

@@ -1,14 +1,24 @@
-"""The kinds of object that a hub holds, and the words for them."""
+"""Lists the kinds of object that a hub stores, and finds a kind by its type or by a user's word.
+
+A kind of workload is one `add_workload` line here, and one folder under `hyperfed.kinds`. The line
+names the kind's adapter in a string, so that a program imports only the adapters that it uses.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import cache
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 from hyperfed import marks
 from hyperfed.errors import InvalidError, Problem
 from hyperfed.jsontypes import Json
+
+if TYPE_CHECKING:
+    from hyperfed.kinds.adapter import KindAdapter
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -18,11 +28,21 @@ class Kind:
     plural: str
     short_names: tuple[str, ...]
     namespaced: bool
-    workload: bool
     key: str
     """The unique lower-case word under which it is stored and shown."""
     other_versions: tuple[str, ...] = ()
     """Further values of `apiVersion`. An object keeps the one that it came with."""
+    adapter_path: str = ""
+    """The `KindAdapter` of a workload kind, as "module:Class". Other kinds have none."""
+
+    @property
+    def workload(self) -> bool:
+        return bool(self.adapter_path)
+
+    @property
+    def adapter(self) -> "KindAdapter":
+        """The code that reads objects of this workload kind. It is imported on first use."""
+        return _load_adapter(self.adapter_path)
 
     @property
     def group(self) -> str:
@@ -30,13 +50,18 @@ class Kind:
 
     @property
     def defined(self) -> bool:
-        """Whether a user's definition added it."""
+        """Whether a user added the kind with a Karta definition."""
         return "." in self.key
 
     @property
     def runs(self) -> bool:
-        """Whether it has phases and an end: a workload, or a flow of them."""
+        """Whether its objects have phases and an end, as workloads and flows do."""
         return self.workload or self == JOBFLOW
+
+    @property
+    def runs_on_members(self) -> bool:
+        """Whether agents create jobs of this kind. A HyperJob reaches them only as VCJobs."""
+        return self.workload and self != HYPERJOB
 
     # By key, so that a defined kind stays itself when its definition moves to another version.
     def __eq__(self, other: object) -> bool:
@@ -46,43 +71,112 @@ class Kind:
         return hash(self.key)
 
 
+@cache
+def _load_adapter(path: str) -> "KindAdapter":
+    module, name = path.split(":")
+    adapter: KindAdapter = getattr(import_module(module), name)()
+    return adapter
+
+
+KINDS: list[Kind] = []
+"""Every built-in kind, in the order of the lines below."""
+_BY_WORD: dict[str, Kind] = {}
+_BY_TYPE: dict[tuple[str, str], Kind] = {}
+
+
+def _plural(word: str) -> str:
+    if re.search("[^aeiou]y$", word):
+        return word[:-1] + "ies"
+    return word + ("es" if word.endswith(("s", "x", "z", "ch", "sh")) else "s")
+
+
+def _words(kind: Kind) -> list[str]:
+    words = [kind.name.lower(), kind.plural, *kind.short_names]
+    if kind.key != kind.name.lower() and not kind.defined:
+        words += [kind.key, f"{kind.key}s"]
+    versions = (text.rpartition("/")[2] for text in (kind.api_version, *kind.other_versions))
+    suffixes = [f".{kind.group}", *(f".{version}.{kind.group}" for version in versions)]
+    return [
+        word + suffix for word in words for suffix in ("", *suffixes) if kind.group or not suffix
+    ]
+
+
+def _add(kind: Kind) -> Kind:
+    if kind.key in _BY_WORD:
+        raise ValueError(f"{kind.key} already means another kind; give this one its own key")
+    KINDS.append(kind)
+    for api_version in (kind.api_version, *kind.other_versions):
+        _BY_TYPE[api_version, kind.name] = kind
+    # The earlier kind keeps a word that two share, so `job` means Volcano's Job.
+    for word in _words(kind):
+        _BY_WORD.setdefault(word, kind)
+    return kind
+
+
+def add_workload(
+    name: str, api_version: str, adapter: str, *short: str, key: str = "", also: Iterable[str] = ()
+) -> Kind:
+    """Register a kind of workload, with its short names and any further versions in `also`."""
+    word = name.lower()
+    return _add(
+        Kind(name, api_version, _plural(word), short, True, key or word, tuple(also), adapter)
+    )
+
+
 def _kind(name: str, api_version: str, plural: str, *short: str, namespaced: bool = True) -> Kind:
-    return Kind(name, api_version, plural, short, namespaced, workload=False, key=name.lower())
+    return _add(Kind(name, api_version, plural, short, namespaced, name.lower()))
 
 
-def _workload(name: str, api_version: str, *short: str, also: tuple[str, ...] = ()) -> Kind:
-    return Kind(name, api_version, f"{name.lower()}s", short, True, True, name.lower(), also)
-
+HYPERJOB = add_workload(
+    "HyperJob",
+    "training.volcano.sh/v1alpha1",
+    "hyperfed.kinds.hyperjob.adapter:HyperJobAdapter",
+    "hj",
+)
+VCJOB = add_workload(
+    "Job",
+    "batch.volcano.sh/v1alpha1",
+    "hyperfed.kinds.vcjob.adapter:VCJobAdapter",
+    "vcjob",
+    "vj",
+    key="vcjob",
+)
+TFJOB = add_workload("TFJob", "kubeflow.org/v1", "hyperfed.kinds.kubeflow.adapter:TFJobAdapter")
+PYTORCHJOB = add_workload(
+    "PyTorchJob", "kubeflow.org/v1", "hyperfed.kinds.kubeflow.adapter:PyTorchJobAdapter"
+)
+MPIJOB = add_workload(
+    "MPIJob",
+    "kubeflow.org/v1",
+    "hyperfed.kinds.kubeflow.adapter:MPIJobAdapter",
+    also=["kubeflow.org/v2beta1"],
+)
+BATCH_JOB = add_workload(
+    "Job", "batch/v1", "hyperfed.kinds.batch.adapter:BatchJobAdapter", key="batchjob"
+)
+JOBSET = add_workload(
+    "JobSet", "jobset.x-k8s.io/v1alpha2", "hyperfed.kinds.jobset.adapter:JobSetAdapter"
+)
+RAYCLUSTER = add_workload("RayCluster", "ray.io/v1", "hyperfed.kinds.ray.adapter:RayClusterAdapter")
+RAYJOB = add_workload("RayJob", "ray.io/v1", "hyperfed.kinds.ray.adapter:RayJobAdapter")
+LEADER_WORKER_SET = add_workload(
+    "LeaderWorkerSet",
+    "leaderworkerset.x-k8s.io/v1",
+    "hyperfed.kinds.leader_worker_set.adapter:LeaderWorkerSetAdapter",
+    "lws",
+)
+POD_CLIQUE_SET = add_workload(
+    "PodCliqueSet",
+    "grove.io/v1alpha1",
+    "hyperfed.kinds.pod_clique_set.adapter:PodCliqueSetAdapter",
+    "pcs",
+)
 
 _KARMADA = "policy.karmada.io/v1alpha1"
 
-HYPERJOB = Kind(
-    "HyperJob", "training.volcano.sh/v1alpha1", "hyperjobs", ("hj",), True, True, "hyperjob"
-)
-VCJOB = Kind("Job", "batch.volcano.sh/v1alpha1", "jobs", ("vcjob", "vj"), True, True, "vcjob")
-TFJOB = _workload("TFJob", "kubeflow.org/v1")
-PYTORCHJOB = _workload("PyTorchJob", "kubeflow.org/v1")
-MPIJOB = _workload("MPIJob", "kubeflow.org/v1", also=("kubeflow.org/v2beta1",))
-KUBEFLOW = (TFJOB, PYTORCHJOB, MPIJOB)
-BATCH_JOB = Kind("Job", "batch/v1", "jobs", (), True, True, "batchjob")
-JOBSET = _workload("JobSet", "jobset.x-k8s.io/v1alpha2")
-RAYCLUSTER = _workload("RayCluster", "ray.io/v1")
-RAYJOB = _workload("RayJob", "ray.io/v1")
-LEADER_WORKER_SET = _workload("LeaderWorkerSet", "leaderworkerset.x-k8s.io/v1", "lws")
-POD_CLIQUE_SET = _workload("PodCliqueSet", "grove.io/v1alpha1", "pcs")
 JOBFLOW = _kind("JobFlow", "flow.volcano.sh/v1alpha1", "jobflows", "jf")
 JOB_TEMPLATE = _kind("JobTemplate", "flow.volcano.sh/v1alpha1", "jobtemplates", "jt")
 FLOW_KINDS = (JOBFLOW, JOB_TEMPLATE)
-KARTA = _kind("Karta", "run.ai/v1alpha1", "kartas", namespaced=False)
-RESOURCE_INTERFACE = _kind(
-    "ResourceInterface",
-    "optimization.nvidia.com/v1alpha1",
-    "resourceinterfaces",
-    "ri",
-    namespaced=False,
-)
-DEFINITIONS = (KARTA, RESOURCE_INTERFACE)
-DESCRIBED_AT = "spec.structureDefinition.rootComponent.kind"
 CLUSTER = _kind("Cluster", "hyperfed.io/v1alpha1", "clusters", namespaced=False)
 CONFIG_MAP = _kind("ConfigMap", "v1", "configmaps", "cm")
 SECRET = _kind("Secret", "v1", "secrets")
@@ -100,51 +194,19 @@ OVERRIDE_POLICY = _kind("OverridePolicy", _KARMADA, "overridepolicies", "op")
 CLUSTER_OVERRIDE_POLICY = _kind(
     "ClusterOverridePolicy", _KARMADA, "clusteroverridepolicies", "cop", namespaced=False
 )
-
-KINDS = (
-    HYPERJOB,
-    VCJOB,
-    *KUBEFLOW,
-    BATCH_JOB,
-    JOBSET,
-    RAYCLUSTER,
-    RAYJOB,
-    LEADER_WORKER_SET,
-    POD_CLIQUE_SET,
-    *FLOW_KINDS,
-    CLUSTER,
-    CONFIG_MAP,
-    SECRET,
-    SERVICE_ACCOUNT,
-    NAMESPACE,
-    QUEUE,
-    PRIORITY_CLASS,
-    PROPAGATION_POLICY,
-    CLUSTER_PROPAGATION_POLICY,
-    OVERRIDE_POLICY,
-    CLUSTER_OVERRIDE_POLICY,
-    *DEFINITIONS,
+KARTA = _kind("Karta", "run.ai/v1alpha1", "kartas", namespaced=False)
+RESOURCE_INTERFACE = _kind(
+    "ResourceInterface",
+    "optimization.nvidia.com/v1alpha1",
+    "resourceinterfaces",
+    "ri",
+    namespaced=False,
 )
+DEFINITIONS = (KARTA, RESOURCE_INTERFACE)
+DESCRIBED_AT = "spec.structureDefinition.rootComponent.kind"
 
-
-def _words(kind: Kind) -> list[str]:
-    words = [kind.name.lower(), kind.plural, *kind.short_names]
-    if kind in (VCJOB, BATCH_JOB):
-        words += [kind.key, f"{kind.key}s"]
-    versions = (text.rpartition("/")[2] for text in (kind.api_version, *kind.other_versions))
-    suffixes = [f".{kind.group}", *(f".{version}.{kind.group}" for version in versions)]
-    found = [
-        word + suffix for word in words for suffix in ("", *suffixes) if kind.group or not suffix
-    ]
-    return [word for word in found if kind is not BATCH_JOB or word not in ("job", "jobs")]
-
-
-_BY_WORD = {word: kind for kind in KINDS for word in _words(kind)}
-_BY_TYPE = {
-    (v, kind.name): kind for kind in KINDS for v in (kind.api_version, *kind.other_versions)
-}
 _TITLES = {VCJOB: "Volcano's Job", BATCH_JOB: "batch Job"}
-_HELD = "hyperfed holds " + ", ".join(_TITLES.get(kind, kind.name) for kind in KINDS)
+_DEFINED_ADAPTER = "hyperfed.kinds.defined.adapter:DefinedAdapter"
 _SHOWN = 80
 _LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 _API_VERSION = re.compile(rf"(?P<group>{_LABEL}(\.{_LABEL}){{0,8}})/{_LABEL}")
@@ -158,10 +220,8 @@ def _nearest(word: str, cutoff: float) -> Kind | None:
     return _BY_WORD[matches[0]] if matches else None
 
 
-def _plural(word: str) -> str:
-    if re.search("[^aeiou]y$", word):
-        return word[:-1] + "ies"
-    return word + ("es" if word.endswith(("s", "x", "z", "ch", "sh")) else "s")
+def _supported() -> str:
+    return "hyperfed holds " + ", ".join(_TITLES.get(kind, kind.name) for kind in KINDS)
 
 
 def builtin_kind(api_version: str, name: str) -> Kind | None:
@@ -182,7 +242,7 @@ def defined_kind(api_version: str, name: str) -> Kind:
     if held := _BY_WORD.get(key):
         message = f"{shown} can't be defined: {held.name} of {held.api_version} is built in"
         raise InvalidError([Problem(message)])
-    return Kind(name, api_version, _plural(name.lower()), (), True, True, key)
+    return Kind(name, api_version, _plural(name.lower()), (), True, key, (), _DEFINED_ADAPTER)
 
 
 def kind_for(api_version: str, name: str) -> Kind:
@@ -245,7 +305,7 @@ def kind_of(obj: Json) -> Kind:
     api_version, name = obj.get("apiVersion"), obj.get("kind")
     if not isinstance(name, str) or not name:
         message = "is required" if name in (None, "") else "must be a string"
-        raise InvalidError([Problem(message, "kind", _HELD)])
+        raise InvalidError([Problem(message, "kind", _supported())])
     if isinstance(api_version, str) and (kind := _BY_TYPE.get((api_version, name))):
         return kind
     if isinstance(api_version, str) and _outlined(obj):
@@ -257,7 +317,7 @@ def kind_of(obj: Json) -> Kind:
     if not isinstance(api_version, str):
         message = "is required" if api_version is None else "must be a string"
         raise InvalidError([Problem(message, "apiVersion", hint)])
-    message = f"{name[:_SHOWN]!r} of {api_version[:_SHOWN]!r} is not supported; {_HELD}"
+    message = f"{name[:_SHOWN]!r} of {api_version[:_SHOWN]!r} is not supported; {_supported()}"
     raise InvalidError(
         [Problem(message, "apiVersion" if near and near.name == name else "kind", hint)]
     )

@@ -10,8 +10,7 @@ from typing import NamedTuple
 from hyperfed import marks
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.batch.progress import resuming
-from hyperfed.kinds.generic import GenericJob
-from hyperfed.kinds.kubeflow.child import KubeflowJob
+from hyperfed.kinds.podgroup_job import PodGroupJob
 from hyperfed.kinds.podsets import Ref
 from hyperfed.kinds.template import digest_of
 from hyperfed.kinds.volumes import CLAIM_KIND, naming_claims, own_claims
@@ -113,7 +112,7 @@ def _attempt_marks(uid: str, child: Child) -> dict[str, str]:
 def child_companions(uid: str, child: Child) -> list[Json]:
     """The objects that belong to this attempt alone."""
     job = child.template.job
-    if not (isinstance(job, KubeflowJob) and (group := job.pod_group())):
+    if not (isinstance(job, PodGroupJob) and (group := job.pod_group())):
         return []
     ref = Ref(group["kind"], child.template.namespace, child.name)
     return [group | {"metadata": _marked({}, ref, child.cluster, _attempt_marks(uid, child))}]
@@ -174,7 +173,7 @@ def child_manifest(uid: str, child: Child, catalog: Catalog) -> Json:
     launched = job.launched(child.name, owner, hints, variables)
     if child.keeps_claims:
         launched = naming_claims(uid, child.name, launched)
-    if child.gated and isinstance(template.job, GenericJob):
+    if child.gated:
         launched = template.job.gated(launched)
     if child.seat:
         launched = launched | {"spec": with_ranks(launched["spec"], uid, child, child.seat)}

@@ -13,7 +13,6 @@ from hyperfed.kinds.template import Template
 from hyperfed.kinds.volumes import claim_names
 from hyperfed.kinds.workload import Workload
 from hyperfed.manifests.validation.annotations import Options
-from hyperfed.registry import BATCH_JOB
 from hyperfed.shortening import limit_among, shortened
 from hyperfed_hub.assignments.ranks import ranked
 from hyperfed_hub.cache.cluster_info import ClusterInfo
@@ -123,7 +122,9 @@ class Transaction:
                 member_uid=child.member_uid,
                 at=self.now,
                 fence_wait=child.fence_wait,
-                fixed_source=child.fixed_source if child.template.kind is BATCH_JOB else "",
+                fixed_source=child.fixed_source
+                if child.template.kind.adapter.keeps_progress
+                else "",
             )
             self.tombstones.append(tombstone)
 

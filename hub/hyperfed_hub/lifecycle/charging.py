@@ -7,7 +7,6 @@ past its queue's quota in any other way is withdrawn.
 
 from bisect import bisect_left
 
-from hyperfed.registry import VCJOB
 from hyperfed_hub.cache.quota import Quota, Shortfall
 from hyperfed_hub.cache.state import charged
 from hyperfed_hub.lifecycle.context import WorkloadContext
@@ -45,7 +44,8 @@ class Charging(WorkloadContext):
             given_up = member is None or (member.spec.evicted and not member.ready)
             report = None if given_up else self.report(child)
             # A cluster that is only silent may still have them.
-            if child.template.kind is VCJOB or not (report or given_up or self.heard_from(child)):
+            informed = report or given_up or self.heard_from(child)
+            if not (child.template.kind.adapter.leaves_pods and informed):
                 continue
             tasks = report.tasks if report and not child.expired else ()
             known = {pod_set.name for pod_set in child.template.quorum.pod_sets}

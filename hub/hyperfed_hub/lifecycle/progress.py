@@ -1,7 +1,6 @@
 """Saves a batch Job's finished completions in its record, so that a new attempt can skip them."""
 
 from hyperfed.kinds.batch.progress import Progress
-from hyperfed.registry import BATCH_JOB
 from hyperfed_hub.lifecycle.context import WorkloadContext
 from hyperfed_hub.model.records import Child, Finished, Tombstone
 
@@ -13,7 +12,7 @@ class JobProgress(WorkloadContext):
     def collect(self) -> None:
         """Call this before tombstones are confirmed, since their last reports have final counts."""
         txn, workload = self.txn, self.workload
-        if workload.kind is not BATCH_JOB or txn.outcome:
+        if not workload.kind.adapter.keeps_progress or txn.outcome:
             return
         template = workload.groups[""].template
         if "completions" not in template.spec:

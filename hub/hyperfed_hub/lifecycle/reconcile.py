@@ -11,7 +11,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from hyperfed.kinds.workload import Workload
-from hyperfed.registry import HYPERJOB, VCJOB
 from hyperfed_hub.assignments.transaction import Transaction
 from hyperfed_hub.cache.cluster_index import reporting
 from hyperfed_hub.cache.cluster_info import ClusterInfo
@@ -166,7 +165,7 @@ def _conclude(txn: Transaction, workload: Workload) -> None:
         return
     ends = {child.key: child.end for child in children if child.end}
     failed = {key: end for key, end in ends.items() if end.phase != "Completed"}
-    volcano = workload.kind in (HYPERJOB, VCJOB)
+    volcano = workload.kind.adapter.runs_as_vcjobs
     if enough and (failed or unplaced):
         noun = "VCJob" if volcano else workload.kind.name
         done, needed = len(ends) - len(failed), workload.options.min_success

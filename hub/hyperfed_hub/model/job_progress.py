@@ -5,7 +5,6 @@ from dataclasses import replace
 from hyperfed.kinds.batch.progress import NO_PROGRESS, Progress
 from hyperfed.kinds.template import Template
 from hyperfed.kinds.workload import Group
-from hyperfed.registry import BATCH_JOB
 from hyperfed_hub.model.records import Placement
 
 
@@ -24,7 +23,9 @@ def finished_by(placement: Placement, group: Group, cluster: str = "") -> Progre
 def for_the_rest(template: Template, progress: Progress) -> Template:
     """The template with `parallelism` cut to the work that is left, to reserve no more."""
     spec = template.spec
-    left = progress.left_of(spec) if template.kind is BATCH_JOB and any(progress) else None
+    left = (
+        progress.left_of(spec) if any(progress) and template.kind.adapter.keeps_progress else None
+    )
     if left is None or max(left, 1) >= spec.get("parallelism", 1):
         return template
     return template.with_spec(spec | {"parallelism": max(left, 1)})

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from hyperfed.kinds.batch.progress import NO_PROGRESS, Progress
-from hyperfed.kinds.kubeflow.child import KubeflowJob
+from hyperfed.kinds.podgroup_job import PodGroupJob
 from hyperfed.kinds.workload import Group, Workload
 from hyperfed_hub.cache.cluster_index import any_admissions, learned_about
 from hyperfed_hub.cache.cluster_info import ClusterInfo
@@ -161,7 +161,7 @@ def find_candidates(
         feasible_sets_of(catalog, members),
         group_for_the_rest(scope.group, scope.finished),
     )
-    variation = Variation(scope.rules, isinstance(group.template.job, KubeflowJob))
+    variation = Variation(scope.rules, isinstance(group.template.job, PodGroupJob))
     variants = feasible_sets.variants(variation)
     found = [_local(workload, group, variant, ()) for variant in variants]
     shapes: tuple[str, ...] = ()

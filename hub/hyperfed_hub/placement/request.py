@@ -8,7 +8,6 @@ from functools import cached_property
 from hyperfed.kinds.batch.progress import NO_PROGRESS, Progress
 from hyperfed.kinds.podsets import PodSet
 from hyperfed.kinds.template import Template
-from hyperfed.kinds.traits import serves
 from hyperfed.kinds.workload import Group, Workload
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.model.job_progress import finished_by, for_the_rest
@@ -58,7 +57,7 @@ class ChildRequest:
         if not (group.plain and policy):
             return group.plain
         divided = policy.strategy is not Strategy.DUPLICATED and divisible(group)
-        return not (divided or policy.duplicates or serves(group.template.manifest))
+        return not (divided or policy.duplicates or group.template.is_service)
 
     def forms(self, *, least: bool = False) -> Sequence[tuple[PodSet, ...]]:
         """The pods that it has in one cluster or another. With `least`, as few as will do."""

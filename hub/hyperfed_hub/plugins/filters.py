@@ -6,7 +6,6 @@ from typing import NamedTuple
 from hyperfed import features
 from hyperfed.kinds.podsets import Ref
 from hyperfed.kinds.template import Template
-from hyperfed.kinds.traits import traits_of
 from hyperfed.pods import untolerated
 from hyperfed.quantity import accelerators_among
 from hyperfed.registry import VCJOB, Kind, find_kind
@@ -113,7 +112,7 @@ def _unserved(needs: Needs, member: ClusterInfo) -> str:
     )
     if versions:
         return f"doesn't serve {needs.api_kind}, only {' and '.join(versions)}"
-    advice = f"is {traits_of(kind).operator} installed there"
+    advice = f"is {kind.adapter.operator} installed there"
     rights = "" if kind is VCJOB else ", and may the agent use it"
     return f"doesn't serve {needs.api_kind}; {advice}{rights}?"
 

@@ -15,9 +15,9 @@ import yaml
 from hyperfed import manifests, marks
 from hyperfed.errors import InvalidError, Problem
 from hyperfed.jsontypes import Json
-from hyperfed.kinds.generic import GenericJob
 from hyperfed.kinds.parts import value_at
 from hyperfed.kinds.paths import with_value
+from hyperfed.kinds.reading import parts_of
 from hyperfed.kinds.vcjob import child
 from hyperfed.manifests.validation.checking import check_again
 from hyperfed.registry import VCJOB, kind_of
@@ -92,7 +92,7 @@ def _keep_counts(result: Json, original: Json, policy: str) -> None:
 
 def _counts(manifest: Json, outlined: Json) -> list[tuple[object, ...]]:
     """Its numbers and the lengths of its lists, but for those in pod specs."""
-    for part in GenericJob(outlined).parts:
+    for part in parts_of(outlined):
         if part.spec_at and isinstance(value_at(manifest, part.spec_at), dict):
             manifest = with_value(manifest, part.spec_at, "a pod spec")
 
@@ -152,7 +152,7 @@ def _checked(result: Json, original: Json, policy: str) -> Json:
     try:
         if kind_of(original).defined:
             checked = check_again(result, original | _body(result))
-            check_parts(checked, GenericJob(checked).parts)
+            check_parts(checked, parts_of(checked))
         else:
             checked, _ = manifests.check(result)
         if _identity(checked) != _identity(original):
@@ -180,9 +180,9 @@ def _for_group(step: Json, group_position: int | None) -> Json | None:
 
 def _containers(manifest: Json) -> Iterator[Json]:
     kind = kind_of(manifest)
-    if kind.defined and not all(part.spec_at for part in GenericJob(manifest).parts):
+    if kind.defined and not all(part.spec_at for part in parts_of(manifest)):
         raise OverrideError(f"the definition of {kind.name} doesn't say where its pod specs are")
-    pods = child.pod_specs(manifest["spec"]) if kind is VCJOB else GenericJob(manifest).pod_specs()
+    pods = kind.adapter.child(manifest).pod_specs()
     for pod in pods:
         yield from (*pod.get("initContainers", ()), *pod.get("containers", ()))
 

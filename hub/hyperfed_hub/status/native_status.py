@@ -1,14 +1,14 @@
 """Builds the counts that a kind's own controller puts in a status, for scripts that read them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from hyperfed.jsontypes import Json
-from hyperfed.kinds.anatomy import REPLICA_MAPS
+from hyperfed.kinds.parts import value_at
+from hyperfed.kinds.paths import with_entries
 from hyperfed.kinds.workload import Workload
-from hyperfed.registry import BATCH_JOB
 from hyperfed_hub.model.job_progress import finished_by
 from hyperfed_hub.model.records import Child, Placement, Stage
-from hyperfed_hub.model.reports import ChildReport, Presence, TaskReport
+from hyperfed_hub.model.reports import ChildReport, Presence
 
 
 def own_counts(
@@ -18,7 +18,8 @@ def own_counts(
     previous: Json,
 ) -> Json:
     """While a child has no report, what `previous` said stands."""
-    if workload.kind is not BATCH_JOB and workload.kind not in REPLICA_MAPS:
+    adapter, group = workload.kind.adapter, workload.groups[""]
+    if not (places := adapter.status_counts(group.template.spec)):
         return {}
     # A report may come before the record says that the child was created.
     children = [child for child in placement.children.values() if child.issued or child.end]
@@ -27,31 +28,20 @@ def own_counts(
     known = len(reports) >= sum(child.stage is not Stage.CREATING for child in children)
     ended = all(child.end for child in children)
 
-    def counts(own: Sequence[TaskReport], before: Json) -> Json:
-        now = {
-            "active": sum(task.running for task in own),
-            "succeeded": sum(task.succeeded for task in own),
-            "failed": sum(task.failed for task in own),
+    status: Json = {}
+    for at, part, fields in places:
+        own = [task for task in tasks if part in (None, task.name)]
+        counts = {
+            field: sum(getattr(task, state) for task in own for state in states)
+            if known
+            else value_at(previous, (*at, field))
+            for field, states in fields.items()
+            if not (ended and field == "active")
         }
-        if workload.kind is BATCH_JOB:
-            now = {"active": now["active"] + sum(task.pending for task in own)}
-        return {
-            state: count
-            for state in now
-            if (count := now[state] if known else before.get(state))
-            and not (ended and state == "active")
-        }
-
-    if workload.kind is BATCH_JOB:
-        status = counts(tasks, previous)
+        status = with_entries(status, at, {field: n for field, n in counts.items() if n})
+    if adapter.keeps_progress:
         # Pods of earlier attempts are gone, and so may be those that the member has cleared away.
         now = sum(report.progress.succeeded for report in reports)
-        earlier_attempts = finished_by(placement, workload.groups[""]).succeeded
-        succeeded = max(status.get("succeeded", 0), now, earlier_attempts)
-        return status | ({"succeeded": succeeded} if succeeded else {})
-    earlier = previous.get("replicaStatuses", {})
-    roles = {
-        role: counts([task for task in tasks if task.name == role.lower()], earlier.get(role, {}))
-        for role in workload.groups[""].template.spec[REPLICA_MAPS[workload.kind]]
-    }
-    return {"replicaStatuses": roles}
+        if succeeded := max(now, finished_by(placement, group).succeeded):
+            status["succeeded"] = succeeded
+    return status

@@ -4,9 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from hyperfed.jsontypes import Json
-from hyperfed.kinds.traits import traits_of
 from hyperfed.kinds.workload import Group, Workload
-from hyperfed.registry import HYPERJOB, VCJOB
+from hyperfed.registry import HYPERJOB
 from hyperfed.shortening import limit_among, shortened
 from hyperfed_hub.lifecycle import probing, task_counts
 from hyperfed_hub.model.records import GANG, Child, Placement, Stage
@@ -64,10 +63,10 @@ def roll_up(
         status["conditions"] = [
             condition | {"message": outcome.message, "lastTransitionTime": time}
         ]
-        if workload.kind not in (HYPERJOB, VCJOB):
+        if not workload.kind.adapter.runs_as_vcjobs:
             status["completionTime"] = time
             # Scripts that were written for the kind wait for its own word.
-            if outcome.type == "Completed" and (own := traits_of(workload.kind).succeeded):
+            if outcome.type == "Completed" and (own := workload.kind.adapter.success_condition):
                 status["conditions"].append(status["conditions"][0] | {"type": own})
     if workload.kind is HYPERJOB:
         rolled = [_group_status(name, entries) for name, entries in groups.items()]

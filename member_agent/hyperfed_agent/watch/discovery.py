@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterable
 
 from hyperfed.kube import KubeClient, KubeError
+from hyperfed.registry import KINDS
 from hyperfed_agent.core.kinds.kinds import runnable
 from hyperfed_agent.core.model import Ref
 from hyperfed_agent.core.resources import POD_GROUPS
@@ -14,7 +15,11 @@ log = logging.getLogger(__name__)
 _ANSWER_SECONDS = 5
 _ROUNDS = 6
 _VERBS = {"get", "list", "watch", "create", "delete"}
-_BUSY_GROUPS = ("volcano.sh", "kubeflow.org", "ray.io", "x-k8s.io", "sigs.k8s.io", "grove.io")
+_WORKLOAD_GROUPS = frozenset(
+    [kind.group for kind in KINDS if kind.runs_on_members and "." in kind.group]
+    + [kind.api_version.partition("/")[0] for kind in POD_GROUPS]
+)
+"""The API groups that an operator may bring at any time. They are read in every round."""
 
 
 class Discovery:
@@ -42,7 +47,7 @@ class Discovery:
             for index, version in enumerate(filter(_may_hold_work, listed))
             if version not in self._versions
             or version in pressing
-            or version.partition("/")[0].endswith(_BUSY_GROUPS)
+            or version.partition("/")[0] in _WORKLOAD_GROUPS
             or (index + self._round) % _ROUNDS == 0
         ]
         await asyncio.gather(*map(self._read, due))

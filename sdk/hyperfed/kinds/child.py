@@ -1,14 +1,15 @@
-"""What the hub asks of a child's manifest, whatever its kind."""
+"""Defines what the hub needs to know about a child: the job that one member gets for a workload."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.podsets import PodSet, Ref
 
 
 class PodSetMinimum(NamedTuple):
-    """The pods that one pod set owes its gang."""
+    """How many pods of one pod set must be up for its gang to count as healthy."""
 
     name: str
     pods: int
@@ -20,69 +21,102 @@ class PodSetMinimum(NamedTuple):
     autoscaled: bool = False
     """The member may shrink it to its minimum."""
     unmarked: bool = False
-    """Its pods have no metadata of their own in the manifest, so reports may miss them."""
+    """The manifest has no place to label its pods, so the agent's reports may miss them."""
     grows: bool = False
     """An autoscaler in the member may add pods to it."""
     final: tuple[str, ...] = ()
-    """The states, as reports name them, in which one of its pods has ended for good."""
+    """The pod states, as agents report them, after which a pod isn't replaced."""
 
 
 class Quorum(NamedTuple):
+    """The pods that a child needs in order to run: of each pod set, and in total."""
+
     pod_sets: tuple[PodSetMinimum, ...]
     minimum: int
-    """Of all pods together."""
 
     @property
     def per_pod_set(self) -> bool:
-        """Below the sum of its parts' minimums only the job's own counts, as in Volcano."""
+        """Whether each pod set's minimum applies. As in Volcano, a lower total overrides them."""
         return self.minimum >= sum(pod_set.minimum for pod_set in self.pod_sets)
 
 
-class ChildJob(Protocol):
+class ChildJob(ABC):
+    """Reads and edits the manifest of a child. `KindAdapter.child` picks the subclass."""
+
     @property
+    @abstractmethod
     def queue(self) -> str: ...
 
     @property
+    @abstractmethod
     def priority_class(self) -> str: ...
 
     @property
+    @abstractmethod
     def divisible(self) -> bool:
         """Whether a policy may divide its pods among clusters."""
 
     @property
+    @abstractmethod
     def editable(self) -> str:
-        """What can change while it runs, in words."""
+        """The fields that can change while it runs, worded for an error message."""
 
+    @abstractmethod
     def pod_specs(self) -> list[Json]:
-        """Parts of the manifest itself, each once."""
+        """Return each pod spec once. They are parts of the manifest, not copies."""
 
-    def pod_sets(self, name: str) -> tuple[PodSet, ...]: ...
+    @abstractmethod
+    def pod_templates(self) -> Iterator[tuple[str, object, Json]]:
+        """Yield the name, metadata and spec of each pod set whose spec is in the manifest."""
 
+    @abstractmethod
+    def pod_count(self) -> int:
+        """Return the number of pods, without the cost of `pod_sets`."""
+
+    @abstractmethod
+    def pod_sets(self, name: str) -> tuple[PodSet, ...]:
+        """Return the pods that placement must fit, for a job of this name."""
+
+    @abstractmethod
     def gang_sizes(self) -> list[int]:
-        """For each pod set, the pods that must start together."""
+        """Return, for each pod set, how many pods must start together."""
 
+    @abstractmethod
     def quorum(self) -> Quorum: ...
 
+    @abstractmethod
     def successors(self) -> tuple[int, ...]:
-        """For each pod set, the pods that start only as others succeed.
+        """Return, for each pod set, how many pods start only as others succeed.
 
-        Empty if a pod that has ended, even by failing, needs no room kept for another.
+        It is empty if no capacity has to be kept for a pod that has ended, even by failing.
         """
 
-    def references(self) -> Iterator[Ref]: ...
+    @abstractmethod
+    def references(self) -> Iterator[Ref]:
+        """Yield the objects that the job needs in its cluster."""
 
-    def unmodelled(self) -> Iterator[str]: ...
+    @abstractmethod
+    def unmodelled(self) -> Iterator[str]:
+        """Yield the constraints that the hub ignores and leaves to the member's scheduler."""
 
+    @abstractmethod
     def fixed_part(self) -> Json:
-        """What can't change while it runs."""
+        """Return the part of the manifest that can't change while the job runs."""
 
+    @abstractmethod
     def updated(self, wanted: Json) -> Json:
-        """The manifest that it becomes by an in-place edit towards the manifest `wanted`."""
+        """Return the manifest with as much of `wanted` as an in-place edit can apply."""
 
+    @abstractmethod
     def mutable_values(self) -> Iterator[tuple[str, object]]:
-        """What such an edit may change besides metadata, as JSON pointers and values."""
+        """Yield what such an edit may change besides metadata, as JSON pointers and values."""
 
+    @abstractmethod
     def launched(
         self, name: str, owner: str, hosts: Sequence[Sequence[str]], variables: Mapping[str, str]
     ) -> Json:
-        """The manifest of one attempt. `hosts` has the reserved nodes of each pod set."""
+        """Return the manifest of one attempt. `hosts` has the reserved nodes of each pod set."""
+
+    def gated(self, manifest: Json) -> Json:
+        """Add the hub's scheduling gate to the pod sets that can grow, in a `launched` manifest."""
+        return manifest

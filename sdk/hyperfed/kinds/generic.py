@@ -7,13 +7,11 @@ from functools import cached_property, partial
 from hyperfed import marks
 from hyperfed.jsontypes import Json
 from hyperfed.kinds import podsets
-from hyperfed.kinds.child import PodSetMinimum, Quorum
+from hyperfed.kinds.child import ChildJob, PodSetMinimum, Quorum
 from hyperfed.kinds.parts import Part, Path, value_at
 from hyperfed.kinds.paths import edited, pointer, with_entries, with_value, without
 from hyperfed.kinds.podsets import PodSet, Ref
-from hyperfed.kinds.reading import parts_of
-from hyperfed.kinds.traits import traits_of
-from hyperfed.registry import BATCH_JOB, JOBSET, RAYJOB, kind_of
+from hyperfed.registry import kind_of
 
 KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
 _QUEUE_AT = (
@@ -22,59 +20,21 @@ _QUEUE_AT = (
     ("labels", KUEUE_QUEUE),
 )
 _PRIORITY_LABELS = ("kueue.x-k8s.io/priority-class", "ray.io/priority-class-name")
-_TTL = "ttlSecondsAfterFinished"
-_NAME_LABELS = {
-    BATCH_JOB: ("job-name", "batch.kubernetes.io/job-name"),
-    JOBSET: ("jobset.sigs.k8s.io/jobset-name",),
-}
 _TOPOLOGY = ("exclusive-topology", "podset-required-topology")
 
 
-def _run_policy(obj: Json, field: str) -> object:
-    path = traits_of(kind_of(obj)).run_policy
-    return path and value_at(obj, (*path, field))
-
-
-def ttl_of(obj: Json) -> int | None:
-    seconds = _run_policy(obj, _TTL)
-    return seconds if isinstance(seconds, int) and traits_of(kind_of(obj)).ttl else None
-
-
-def suspended(obj: Json) -> bool:
-    """A job for Kueue is written suspended so that its queue starts it, which the hub now does."""
-    queued = value_at(obj, ("metadata", "labels", KUEUE_QUEUE))
-    return _run_policy(obj, "suspend") is True and not queued
-
-
-def for_member(obj: Json) -> Json:
-    """Without what the hub does itself."""
-    kind = kind_of(obj)
-    traits = traits_of(kind)
-    obj = {key: value for key, value in obj.items() if key != "status"}
-    if (path := traits.run_policy) is None:
-        return obj
-    for field in ("suspend", _TTL) if traits.ttl else ("suspend",):
-        obj = without(obj, (*path, field))
-    if value_at(obj, path) == {}:
-        obj = without(obj, path)
-    if kind is RAYJOB and not obj["spec"].keys() & {"clusterSelector", "deletionStrategy"}:
-        # KubeRay would keep the cluster, and so its GPUs, after the job has ended.
-        obj["spec"] = {"shutdownAfterJobFinishes": True} | obj["spec"]
-    return obj
-
-
-class GenericJob:
+class GenericJob(ChildJob):
     divisible = False
 
     def __init__(self, manifest: Json) -> None:
         self.manifest, self.kind = manifest, kind_of(manifest)
         self.spec: Json = manifest.get("spec") or {}
         self.metadata: Json = manifest["metadata"]
-        self.traits = traits_of(self.kind)
+        self.adapter = self.kind.adapter
 
     @cached_property
     def parts(self) -> tuple[Part, ...]:
-        return parts_of(self.manifest)
+        return tuple(self.adapter.components(self.manifest).parts())
 
     def _own(self, part: Part, field: str, path: Path | None) -> Json:
         """From the manifest where possible: a stored outline knows nothing of overrides."""
@@ -116,14 +76,21 @@ class GenericJob:
     def pod_specs(self) -> list[Json]:
         return list({id(pod): pod for pod in map(self._pod_spec, self.parts)}.values())
 
-    def given_labels(self, name: str, part: Part) -> dict[str, str]:
-        """Those that its operator gives a pod, and that anti-affinity may select."""
-        return dict.fromkeys(_NAME_LABELS.get(self.kind, ()), name)
+    def pod_templates(self) -> Iterator[tuple[str, object, Json]]:
+        # A part without a spec in the manifest is made up by the operator.
+        for part in self.parts:
+            if isinstance(spec := part.spec_at and value_at(self.manifest, part.spec_at), dict):
+                metadata = part.metadata_at and value_at(self.manifest, part.metadata_at)
+                yield part.name, metadata, spec
+
+    def pod_count(self) -> int:
+        return sum(part.pods for part in self.parts)
 
     def pod_sets(self, name: str) -> tuple[PodSet, ...]:
         pods = [
             (
-                (self._pod_metadata(part).get("labels") or {}) | self.given_labels(name, part),
+                (self._pod_metadata(part).get("labels") or {})
+                | self.adapter.pod_labels(name, part),
                 # A built-in kind's template also has the containers that its operator adds.
                 self._pod_spec(part) if self.kind.defined else part.template["spec"],
             )
@@ -143,13 +110,13 @@ class GenericJob:
             PodSetMinimum(
                 part.name,
                 part.pods,
-                min(self.traits.floor(self.spec, part), part.pods),
-                deferred=self.traits.deferred(self.spec, part),
-                winds_down=self.traits.winds_down,
+                min(self.adapter.minimum(self.spec, part), part.pods),
+                deferred=self.adapter.deferred(self.spec, part),
+                winds_down=self.adapter.winds_down,
                 autoscaled=part.minimum < part.pods,
                 unmarked=not self._has_own_metadata(part),
                 grows=self._grows(part),
-                final=self.traits.final(self.spec),
+                final=self.adapter.final_states(self.spec),
             )
             for part in self.parts
         )
@@ -158,10 +125,9 @@ class GenericJob:
     def _grows(self, part: Part) -> bool:
         """Only pods that are known by their part can be counted, and held back."""
         countable = part.spec_at is not None and self._has_own_metadata(part)
-        return countable and self.traits.grows(self.spec, part)
+        return countable and self.adapter.autoscalable and self.adapter.grows(self.spec, part)
 
     def gated(self, manifest: Json) -> Json:
-        """One that `launched` gave, with the hub's scheduling gate on the parts that can grow."""
         for part in filter(self._grows, self.parts):
             path = (*(part.spec_at or ()), "schedulingGates")
             gates = [*(value_at(manifest, path) or ()), {"name": marks.QUOTA_GATE}]
@@ -169,7 +135,7 @@ class GenericJob:
         return manifest
 
     def successors(self) -> tuple[int, ...]:
-        return tuple(self.traits.successors(self.spec, part) for part in self.parts)
+        return tuple(self.adapter.successors(self.spec, part) for part in self.parts)
 
     def references(self) -> Iterator[Ref]:
         namespace = self.metadata["namespace"]
@@ -190,7 +156,7 @@ class GenericJob:
 
     @cached_property
     def _sizes(self) -> list[Path]:
-        paths = [("spec", *path) for path in self.traits.sizes(self.spec)]
+        paths = [("spec", *path) for path in self.adapter.resizable_fields(self.spec)]
         return [path for path in paths if value_at(self.manifest, path) is not None]
 
     def fixed_part(self) -> Json:

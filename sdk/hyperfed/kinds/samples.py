@@ -5,9 +5,7 @@ from typing import NamedTuple
 
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.child import ChildJob
-from hyperfed.kinds.generic import GenericJob
-from hyperfed.kinds.parts import pod_template, value_at
-from hyperfed.kinds.vcjob.child import VolcanoJob
+from hyperfed.kinds.parts import pod_template
 
 NAME = "hyperfed-dry-run"
 _CONTAINERS = ("initContainers", "containers")
@@ -28,7 +26,7 @@ def namespace_of(shape: str) -> str:
 
 
 def sample_pods(job: ChildJob, namespace: str) -> Iterator[tuple[str, Json]]:
-    for task, metadata, spec in _templates(job):
+    for task, metadata, spec in job.pod_templates():
         own = pod_template(metadata, spec)["metadata"] | {"name": NAME, "namespace": namespace}
         volumes = {volume.get("name") for volume in _objects(spec.get("volumes"))}
         lists = {
@@ -46,18 +44,6 @@ def essence(pod: Json) -> object:
         for volume in _objects(pod["spec"].get("volumes"))
     ]
     return pod["metadata"], pod["spec"] | {"volumes": volumes}
-
-
-def _templates(job: ChildJob) -> Iterator[tuple[str, object, Json]]:
-    if isinstance(job, VolcanoJob):
-        for task in job.spec["tasks"]:
-            yield task["name"], task["template"].get("metadata"), task["template"]["spec"]
-    elif isinstance(job, GenericJob):
-        manifest = job.manifest
-        # A part without a spec in the manifest is all the operator's own.
-        for part in job.parts:
-            if isinstance(spec := part.spec_at and value_at(manifest, part.spec_at), dict):
-                yield part.name, part.metadata_at and value_at(manifest, part.metadata_at), spec
 
 
 def _objects(items: object) -> list[Json]:

@@ -11,13 +11,10 @@ import orjson
 from hyperfed import marks
 from hyperfed.admission import mark_of, read_change, read_mark
 from hyperfed.jsontypes import Json
-from hyperfed.kinds.child import ChildJob, Quorum
-from hyperfed.kinds.generic import GenericJob
-from hyperfed.kinds.kubeflow.child import KubeflowJob
+from hyperfed.kinds.child import Quorum
 from hyperfed.kinds.podsets import PodSet, Ref, host_anti_affinity, total_charge
 from hyperfed.kinds.samples import Sample, essence, sample_pods
-from hyperfed.kinds.vcjob.child import VolcanoJob
-from hyperfed.registry import KUBEFLOW, VCJOB, kind_of
+from hyperfed.registry import kind_of
 
 T = TypeVar("T", bound=Hashable)
 
@@ -39,13 +36,6 @@ def digest_of(value: object) -> str:
     return hashlib.blake2b(encoded, digest_size=10).hexdigest()
 
 
-def child_job(manifest: Json) -> ChildJob:
-    kind = kind_of(manifest)
-    if kind is VCJOB:
-        return VolcanoJob(manifest)
-    return KubeflowJob(manifest) if kind in KUBEFLOW else GenericJob(manifest)
-
-
 class Template:
     """Nobody may change `manifest`: templates share their parts."""
 
@@ -55,7 +45,7 @@ class Template:
         self.namespace: str = manifest["metadata"]["namespace"]
         self.labels: dict[str, str] = manifest["metadata"].get("labels", {})
         self.kind = kind_of(manifest)
-        self.job = child_job(manifest)
+        self.job = self.kind.adapter.child(manifest)
         self.queue = self.job.queue
         self.priority_class = self.job.priority_class
 
@@ -83,6 +73,10 @@ class Template:
     @cached_property
     def api_kind(self) -> str:
         return f"{self.manifest['apiVersion']}/{self.manifest['kind']}"
+
+    @property
+    def is_service(self) -> bool:
+        return self.kind.adapter.is_service(self.manifest)
 
     @cached_property
     def name_matters(self) -> bool:
@@ -129,10 +123,7 @@ class Template:
 
     @cached_property
     def pods(self) -> int:
-        # A status needs only this, and pod sets take far longer to work out.
-        if self.kind is VCJOB:
-            return sum(task["replicas"] for task in self.spec["tasks"])
-        return sum(pod_set.pods for pod_set in self.pod_sets())
+        return self.job.pod_count()
 
     @cached_property
     def requests(self) -> Counter[str]:

@@ -6,7 +6,6 @@ from functools import cached_property
 
 from hyperfed import marks
 from hyperfed.jsontypes import Json
-from hyperfed.kinds import generic
 from hyperfed.kinds.hyperjob.plugins import Torch, read_torch
 from hyperfed.kinds.hyperjob.splitting import Split, split_of, static_shares
 from hyperfed.kinds.template import Template, digest_of
@@ -69,7 +68,7 @@ class Group:
         """The same group with another manifest for its children, as overrides give it."""
         metadata = {key: value for key, value in manifest["metadata"].items() if key != "name"}
         if self.template.kind is not VCJOB:
-            return replace(self, template=_whole_template(manifest), _variants={})
+            return replace(self, template=_generic_template(manifest), _variants={})
         template = _template(metadata, _member_spec(manifest["spec"]))
         split = self.split
         if split:
@@ -125,9 +124,9 @@ def read_workload(obj: Json, created: float = 0.0) -> Workload:
     elif kind is VCJOB:
         groups = [_plain_job(metadata, spec)]
     else:
-        template = _whole_template(obj)
-        groups = [Group("", template, metadata["name"], plain=True, ttl=generic.ttl_of(obj))]
-        if "suspend" not in options.given and generic.suspended(obj):
+        template = _generic_template(obj)
+        groups = [Group("", template, metadata["name"], plain=True, ttl=kind.adapter.ttl(obj))]
+        if "suspend" not in options.given and kind.adapter.suspended(obj):
             options = replace(options, suspend=True)
     if options.cluster_names:
         groups = [replace(group, cluster_names=options.cluster_names) for group in groups]
@@ -214,6 +213,6 @@ def _plain_job(metadata: Json, spec: Json) -> Group:
     return Group("", template, metadata["name"], plain=True, ttl=spec.get(_TTL))
 
 
-def _whole_template(obj: Json) -> Template:
+def _generic_template(obj: Json) -> Template:
     metadata = _passed_on(obj["metadata"], marks.OUTLINE)
-    return Template(generic.for_member(obj) | {"metadata": metadata})
+    return Template(kind_of(obj).adapter.for_member(obj) | {"metadata": metadata})

@@ -1,5 +1,6 @@
 """Reads a workload of any kind other than Volcano's Job, using the SDK's description of it."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 
 import orjson
@@ -9,11 +10,12 @@ from hyperfed.errors import HyperfedError
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.batch.progress import NO_PROGRESS, Progress, carried_by
 from hyperfed.kinds.parts import value_at
-from hyperfed.kinds.reading import State, part_of, parts_of, state_of
+from hyperfed.kinds.phases import State
+from hyperfed.kinds.reading import part_of, parts_of, state_of
+from hyperfed.registry import kind_of
 from hyperfed_agent.core import ownership
 from hyperfed_agent.core.model import ENDED, ENDING, FinishedPods, Job, Pod, Ref, Task, cause, size
 
-BATCH_JOB = Ref("batch/v1", "Job")
 # A member stores whatever its CRD lets through, and anyone may have edited the outline.
 _MISSHAPEN = (HyperfedError, AttributeError, LookupError, TypeError, ValueError)
 _STATE = "hyperfed.io/state"
@@ -49,8 +51,9 @@ def read(cluster: str, kind: Ref, obj: Json) -> Job:
         tasks = tuple(Task(p.name, size(p.pods), size(p.minimum)) for p in parts)
         if any(part.metadata_at is None for part in parts):
             source = orjson.dumps(obj)
-        ends = _ends(kind, status or {}, tasks)
-        if kind == BATCH_JOB:
+        adapter = kind_of(obj).adapter
+        ends = _ends(adapter.ended_pods(obj), tasks)
+        if adapter.keeps_progress:
             progress, carried = Progress.of_status(status or {}), carried_by(obj)
             if parallelism := ownership.annotations(obj).get(marks.PARALLELISM):
                 withheld = int(parallelism)
@@ -111,13 +114,8 @@ def _since(status: Json) -> str:
     return max((stamp for stamp in stamps if isinstance(stamp, str)), default="")
 
 
-def _ends(kind: Ref, status: Json, tasks: tuple[Task, ...]) -> tuple[FinishedPods, ...]:
+def _ends(counts: Mapping[str, Json], tasks: tuple[Task, ...]) -> tuple[FinishedPods, ...]:
     """The controller's own counts, which outlast pods that it has cleared away."""
-    counts: Json = {}
-    if kind.api_version.startswith("kubeflow.org/"):
-        counts = {name.lower(): n for name, n in (status.get("replicaStatuses") or {}).items()}
-    elif kind.api_version == "batch/v1" and len(tasks) == 1:
-        counts = {tasks[0].name.lower(): status}
     return tuple(
         FinishedPods(task.name, size(pods.get("succeeded")), size(pods.get("failed")))
         for task in tasks

@@ -14,7 +14,7 @@ from hyperfed_agent.core.resources import POD_GROUPS
 def runnable(kind: Ref) -> bool:
     """Whether it is a built-in workload, or one that a user could define."""
     if builtin := registry.builtin_kind(kind.api_version, kind.kind):
-        return builtin.workload and builtin != registry.HYPERJOB
+        return builtin.runs_on_members
     try:
         registry.defined_kind(kind.api_version, kind.kind)
     except InvalidError:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from hyperfed.kinds.batch.progress import NO_PROGRESS, Progress
-from hyperfed_agent.core.kinds.generic import BATCH_JOB
+from hyperfed.registry import builtin_kind
 from hyperfed_agent.core.model import Cause, Job, Owner, Pod, Ref
 from hyperfed_agent.core.state.usage import Usage
 
@@ -72,7 +72,8 @@ class JobPods:
 
     def progress_of(self, job: Job) -> Progress:
         """A batch Job's progress, with the pods that succeeded since its status was written."""
-        if job.ref.type != BATCH_JOB:
+        kind = builtin_kind(job.ref.api_version, job.ref.kind)
+        if not (kind and kind.adapter.keeps_progress):
             return NO_PROGRESS
         done = [pod.completed_index for pod in self.pods.values() if pod.state == "succeeded"]
         seen = Progress(job.carried.succeeded + len(done), ",".join(done))

@@ -12,6 +12,7 @@ from hyperfed.manifests.validation.derived_names import check_derived
 from hyperfed.manifests.validation.fields import Count, Manifest, Model
 from hyperfed.manifests.validation.pod_template import check_template_at
 from hyperfed.manifests.validation.report import Report
+from hyperfed.manifests.validation.schema import Schema
 from hyperfed.registry import BATCH_JOB, VCJOB
 
 _GENERATED_LABELS = tuple(
@@ -52,7 +53,7 @@ def pods_at_once(spec: Json) -> int:
     return min(parallelism, spec.get("completions", parallelism))
 
 
-def refuse_volcanos(obj: Json) -> None:
+def _refuse_volcano_job(obj: Json, _: Report) -> None:
     spec = mapping_at(obj, "spec")
     if "tasks" in spec and "template" not in spec:
         hint = f"did you mean apiVersion: {VCJOB.api_version}?"
@@ -116,3 +117,6 @@ def _check_selector(obj: Json, report: Report) -> None:
             holder.pop(key, None)
     if any(selector.values()):
         report.error("spec.selector", "needs manualSelector: true", "or leave it out")
+
+
+SCHEMA = Schema(BatchJob, check_batch_job, prepare=_refuse_volcano_job, evolving=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from hyperfed.errors import InvalidError
 from hyperfed.jsontypes import Json
+from hyperfed.kinds.hyperjob.model import HyperJob
 from hyperfed.kinds.hyperjob.plugins import check_meeting, check_plugins
 from hyperfed.kinds.hyperjob.splitting import Split, split_of, static_shares
 from hyperfed.kinds.vcjob.validation import check_job_spec, warn_of_partial_gang
@@ -14,6 +15,7 @@ from hyperfed.manifests.validation import workloads
 from hyperfed.manifests.validation.annotations import Options, path_of
 from hyperfed.manifests.validation.derived_names import Child, check_names
 from hyperfed.manifests.validation.report import Report, did_you_mean, show
+from hyperfed.manifests.validation.schema import Schema
 
 _RENDEZVOUS_PLUGINS = ("pytorch", "tensorflow", "ray", "hcclrank")
 
@@ -183,3 +185,6 @@ def _check_minimums(spec: Json, options: Options, groups: list[_Group], report: 
     if options.spread_distinct and "maxDomains" in spec and needed > spec["maxDomains"]:
         message = f"is too few for {needed} children that must each have a cluster of their own"
         report.error("spec.maxDomains", message, "hyperfed.io/spread is Distinct")
+
+
+SCHEMA = Schema(HyperJob, check_hyperjob)

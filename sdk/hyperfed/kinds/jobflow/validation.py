@@ -4,6 +4,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from hyperfed.flows.flow import Step, read_step
 from hyperfed.jsontypes import Json
+from hyperfed.kinds.jobflow.model import JobFlow, JobTemplate
 from hyperfed.kinds.vcjob.validation import check_job_spec, warn_of_partial_gang
 from hyperfed.manifests.parsing.limits import MAX_STEPS
 from hyperfed.manifests.parsing.plain import mapping_at, mappings_at
@@ -13,6 +14,7 @@ from hyperfed.manifests.validation.metadata import given_name
 from hyperfed.manifests.validation.names import MAX_LABEL
 from hyperfed.manifests.validation.patch_rules import check_patch
 from hyperfed.manifests.validation.report import Report, show
+from hyperfed.manifests.validation.schema import Schema
 
 _SHORTEST_POD = "-t-0"
 _CYCLE_SHOWN = 20
@@ -123,3 +125,7 @@ def _check_graph(steps: dict[str, Step], report: Report, *, whole: bool) -> None
         if not before[step.name] & bit[step.same_cluster_as]:
             message = f"{show(step.same_cluster_as)} doesn't run before {show(step.name)}"
             report.error(f"{path}.sameClusterAs", message, "add it to dependsOn.targets")
+
+
+JOBFLOW_SCHEMA = Schema(JobFlow, check_jobflow)
+JOB_TEMPLATE_SCHEMA = Schema(JobTemplate, check_job_template)

@@ -11,6 +11,7 @@ from hyperfed.manifests.validation import workloads
 from hyperfed.manifests.validation.derived_names import check_derived
 from hyperfed.manifests.validation.fields import Count, DnsLabel, Manifest, Model
 from hyperfed.manifests.validation.report import Report
+from hyperfed.manifests.validation.schema import Schema
 from hyperfed.registry import JOBSET
 
 
@@ -126,3 +127,6 @@ def _check_references(spec: Json, jobs: list[tuple[str, Json]], report: Report) 
             for field, count in counts.items():
                 if coordinator.get(field, 0) >= count:
                     report.error(f"spec.coordinator.{field}", f"must be below {count}")
+
+
+SCHEMA = Schema(JobSet, check_jobset, evolving=True)

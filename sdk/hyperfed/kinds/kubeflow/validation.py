@@ -3,13 +3,14 @@
 from typing import NamedTuple
 
 from hyperfed.jsontypes import Json
-from hyperfed.kinds.kubeflow.model import ReplicaSpec
+from hyperfed.kinds.kubeflow.model import MPIJob, PyTorchJob, ReplicaSpec, TFJob
 from hyperfed.manifests.parsing.plain import mapping_at
 from hyperfed.manifests.validation import workloads
 from hyperfed.manifests.validation.derived_names import check_derived
 from hyperfed.manifests.validation.pod_fields import tidy_quantity
 from hyperfed.manifests.validation.pod_template import check_template_at
 from hyperfed.manifests.validation.report import Report, at, did_you_mean, not_among, show
+from hyperfed.manifests.validation.schema import Schema
 from hyperfed.registry import MPIJOB, PYTORCHJOB, TFJOB
 
 
@@ -148,3 +149,8 @@ def _check_run_policy(policy: Json, pods: int, report: Report) -> None:
         report.error(f"{path}.queue", "the root queue takes no jobs")
     if amounts := gang.get("minResources"):
         gang["minResources"] = {name: tidy_quantity(value) for name, value in amounts.items()}
+
+
+TFJOB_SCHEMA = Schema(TFJob, check_kubeflow)
+PYTORCHJOB_SCHEMA = Schema(PyTorchJob, check_kubeflow)
+MPIJOB_SCHEMA = Schema(MPIJob, check_kubeflow)

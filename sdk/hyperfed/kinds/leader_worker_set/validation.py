@@ -9,6 +9,7 @@ from hyperfed.manifests.validation.derived_names import check_derived
 from hyperfed.manifests.validation.fields import Count, Manifest, Model, Positive
 from hyperfed.manifests.validation.pod_template import check_template_at
 from hyperfed.manifests.validation.report import Report
+from hyperfed.manifests.validation.schema import Schema
 from hyperfed.registry import LEADER_WORKER_SET
 
 _PATH = "spec.leaderWorkerTemplate"
@@ -66,3 +67,6 @@ def check_leader_worker_set(obj: Json, report: Report) -> None:
     if workloads.check_pod_count(size * replicas, "spec.replicas", report):
         index = f"-{max(replicas - 1, 0)}" if size > 1 else ""
         check_derived(obj, [index + _REVISION], report, service=True)
+
+
+SCHEMA = Schema(LeaderWorkerSet, check_leader_worker_set, evolving=True)

@@ -22,6 +22,7 @@ from hyperfed.manifests.validation.fields import (
 )
 from hyperfed.manifests.validation.pod_template import check_pod_spec
 from hyperfed.manifests.validation.report import Report, show
+from hyperfed.manifests.validation.schema import Schema
 from hyperfed.registry import POD_CLIQUE_SET
 
 _PATH = "spec.template"
@@ -149,3 +150,6 @@ def _groups(template: Json, cliques: list[str], report: Report) -> dict[str, Jso
     for where, group in groups:
         _check_scale(group, "scaleConfig", where, report)
     return {name: group for _, name, group in members}
+
+
+SCHEMA = Schema(PodCliqueSet, check_pod_clique_set, evolving=True)

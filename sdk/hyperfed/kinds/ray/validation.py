@@ -12,6 +12,7 @@ from hyperfed.manifests.validation.fields import INT32_MAX, Count, Manifest, Mod
 from hyperfed.manifests.validation.pod_fields import check_fields
 from hyperfed.manifests.validation.pod_template import check_template_at
 from hyperfed.manifests.validation.report import Report, wrong_type
+from hyperfed.manifests.validation.schema import Schema
 from hyperfed.registry import RAYCLUSTER, RAYJOB
 
 _LONGEST_CLUSTER_NAME = 53
@@ -144,3 +145,7 @@ def _check_cluster(spec: Json, path: str, report: Report) -> None:
             report.warn(f"{where}.replicas", message)
         pods += wanted * group.get("numOfHosts", 1)
     workloads.check_pod_count(pods, f"{path}.workerGroupSpecs", report)
+
+
+RAYCLUSTER_SCHEMA = Schema(RayCluster, check_ray_cluster, evolving=True)
+RAYJOB_SCHEMA = Schema(RayJob, check_ray_job, evolving=True)

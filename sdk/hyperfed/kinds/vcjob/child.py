@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from hyperfed.jsontypes import Json
 from hyperfed.kinds import podsets
-from hyperfed.kinds.child import PodSetMinimum, Quorum
+from hyperfed.kinds.child import ChildJob, PodSetMinimum, Quorum
 from hyperfed.kinds.paths import with_value
 from hyperfed.kinds.podsets import PodSet, Ref
 
@@ -179,7 +179,7 @@ def with_variables(spec: Json, variables: Mapping[str, str]) -> Json:
     return _with_pods(spec, [podsets.with_variables(pod, variables) for pod in pod_specs(spec)])
 
 
-class VolcanoJob:
+class VolcanoJob(ChildJob):
     """The functions above as an `ChildJob`."""
 
     editable = "replica counts and priority"
@@ -187,8 +187,14 @@ class VolcanoJob:
     def __init__(self, manifest: Json) -> None:
         self.manifest, self.spec = manifest, manifest["spec"]
         self.namespace: str = manifest["metadata"]["namespace"]
-        self.queue: str = self.spec["queue"]
-        self.priority_class: str = self.spec.get("priorityClassName", "")
+
+    @property
+    def queue(self) -> str:
+        return str(self.spec["queue"])
+
+    @property
+    def priority_class(self) -> str:
+        return str(self.spec.get("priorityClassName", ""))
 
     @property
     def divisible(self) -> bool:
@@ -199,6 +205,13 @@ class VolcanoJob:
 
     def pod_specs(self) -> list[Json]:
         return pod_specs(self.spec)
+
+    def pod_templates(self) -> Iterator[tuple[str, object, Json]]:
+        for task in self.spec["tasks"]:
+            yield task["name"], task["template"].get("metadata"), task["template"]["spec"]
+
+    def pod_count(self) -> int:
+        return sum(task["replicas"] for task in self.spec["tasks"])
 
     def pod_sets(self, name: str) -> tuple[PodSet, ...]:
         return pod_sets(self.namespace, name, self.spec)

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
 
 from hyperfed.jsontypes import Json
-from hyperfed.kinds.vcjob.model import Task, VCJobSpec
+from hyperfed.kinds.vcjob.model import Task, VCJob, VCJobSpec
 from hyperfed.manifests.parsing.plain import mapping_at, mappings_at
 from hyperfed.manifests.validation import derived_names, workloads
 from hyperfed.manifests.validation.pod_fields import check_fields
 from hyperfed.manifests.validation.pod_template import check_template
 from hyperfed.manifests.validation.report import Report, at, did_you_mean, not_among, show
+from hyperfed.manifests.validation.schema import Schema
 from hyperfed.manifests.validation.workloads import task_name
 from hyperfed.pods import amounts
 from hyperfed.quantity import UNIT
@@ -206,3 +207,6 @@ def _warn_of_endless_pods(spec: Json, tasks: list[tuple[str, Json]], report: Rep
             "is Always or unset, so these pods restart when they exit and the job never finishes",
             "use OnFailure or Never, or a policy with the action CompleteJob",
         )
+
+
+SCHEMA = Schema(VCJob, check_vcjob)

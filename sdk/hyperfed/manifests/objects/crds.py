@@ -12,7 +12,7 @@ from pydantic import BaseModel, BeforeValidator
 
 from hyperfed import registry
 from hyperfed.jsontypes import Json
-from hyperfed.manifests.validation.checking import model_of
+from hyperfed.manifests.validation.checking import schema_of
 from hyperfed.registry import Kind
 
 CUSTOM_KINDS = tuple(
@@ -58,7 +58,7 @@ def control_crds() -> list[Json]:
 
 
 def crd_of(kind: Kind) -> Json:
-    spec = _schema(model_of(kind).model_fields["spec"].annotation)
+    spec = _schema(schema_of(kind).model.model_fields["spec"].annotation)
     schema = {
         "type": "object",
         "description": f"A {kind.name}, which hyperfed's hub takes from this cluster.",

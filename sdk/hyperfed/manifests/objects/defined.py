@@ -43,7 +43,7 @@ def refuse_near_miss(obj: Json, definitions: Iterable[Json]) -> None:
             raise InvalidError([Problem(message, "kind", hint)])
 
 
-def name_if_nameless(definition: Json) -> None:
+def name_if_nameless(definition: Json, _: Report) -> None:
     """Karta publishes some without a name. They get one in the style of its others."""
     named = value_at(definition, tuple(registry.DESCRIBED_AT.split(".")))
     metadata = definition["metadata"]

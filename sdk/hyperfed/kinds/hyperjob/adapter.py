@@ -1,0 +1,46 @@
+"""Reads Volcano's HyperJob. `hyperfed.kinds.workload` turns its groups into VCJobs."""
+
+from typing import TYPE_CHECKING
+
+from hyperfed.jsontypes import Json
+from hyperfed.kinds.adapter import KindAdapter
+from hyperfed.kinds.components import items_at, root
+from hyperfed.kinds.hyperjob.splitting import split_of
+from hyperfed.kinds.parts import Component, Path, Scale
+from hyperfed.kinds.phases import State, status_of
+from hyperfed.kinds.vcjob.adapter import tasks, volcano_state
+
+if TYPE_CHECKING:
+    from hyperfed.manifests.validation.schema import Schema
+
+
+def _replicated_vcjob(obj: Json, at: Path, group: Json) -> Component:
+    split, copies = split_of(group), Scale.of(group.get("replicas"))
+
+    def count(position: int, replicas: int) -> int:
+        if not split:
+            return replicas * copies.now
+        if split.mode != "auto" and not copies.now:
+            return 0
+        return split.pods if position == split.task else replicas
+
+    children = tuple(tasks(obj, (*at, "templateSpec"), count))
+    shown = None if split and split.mode == "auto" else copies
+    return Component(group["name"], "Job", None, children, shown)
+
+
+class HyperJobAdapter(KindAdapter):
+    operator = "Volcano"
+    runs_as_vcjobs = True
+
+    def schema(self) -> "Schema":
+        from hyperfed.kinds.hyperjob.validation import SCHEMA
+
+        return SCHEMA
+
+    def components(self, obj: Json) -> Component:
+        groups = items_at(obj, "spec", "replicatedJobs")
+        return root(obj, (_replicated_vcjob(obj, *group) for group in groups))
+
+    def state(self, obj: Json) -> State:
+        return volcano_state(status_of(obj))
