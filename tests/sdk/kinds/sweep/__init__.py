@@ -1,0 +1,1 @@
+"""A made-up kind of workload, which shows what the folder of a new kind needs."""
