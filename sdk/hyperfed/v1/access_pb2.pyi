@@ -217,7 +217,7 @@ Global___RevokeTokenRequest: _TypeAlias = RevokeTokenRequest  # noqa: Y015
 
 @_typing.final
 class RevokeTokenResponse(_message.Message):
-    """What this call ended besides the token itself."""
+    """What this call revoked besides the token itself."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -227,7 +227,7 @@ class RevokeTokenResponse(_message.Message):
     def tokens(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def joins(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The clusters of unused join tokens."""
+        """The clusters whose unused join tokens were revoked."""
 
     def __init__(
         self,

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class AccessServiceStub:
-    """Takes a client's token. An admin manages the tokens whose roles all lie in its own namespaces.
+    """Manages client tokens. An admin may manage those whose roles all lie in its own namespaces.
     """
 
     def __init__(self, channel):
@@ -63,7 +63,7 @@ class AccessServiceStub:
 
 
 class AccessServiceServicer:
-    """Takes a client's token. An admin manages the tokens whose roles all lie in its own namespaces.
+    """Manages client tokens. An admin may manage those whose roles all lie in its own namespaces.
     """
 
     def CreateToken(self, request, context):
@@ -135,7 +135,7 @@ def add_AccessServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class AccessService:
-    """Takes a client's token. An admin manages the tokens whose roles all lie in its own namespaces.
+    """Manages client tokens. An admin may manage those whose roles all lie in its own namespaces.
     """
 
     @staticmethod

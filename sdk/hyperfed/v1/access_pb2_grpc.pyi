@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class AccessServiceStub:
-    """Takes a client's token. An admin manages the tokens whose roles all lie in its own namespaces."""
+    """Manages client tokens. An admin may manage those whose roles all lie in its own namespaces."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -43,7 +43,7 @@ class AccessServiceStub:
 
 @_typing.type_check_only
 class AccessServiceAsyncStub(AccessServiceStub):
-    """Takes a client's token. An admin manages the tokens whose roles all lie in its own namespaces."""
+    """Manages client tokens. An admin may manage those whose roles all lie in its own namespaces."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     CreateToken: _aio.UnaryUnaryMultiCallable[_access_pb2.CreateTokenRequest, _access_pb2.CreateTokenResponse]  # type: ignore[assignment]
@@ -55,7 +55,7 @@ class AccessServiceAsyncStub(AccessServiceStub):
     WhoAmI: _aio.UnaryUnaryMultiCallable[_access_pb2.WhoAmIRequest, _access_pb2.WhoAmIResponse]  # type: ignore[assignment]
 
 class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Takes a client's token. An admin manages the tokens whose roles all lie in its own namespaces."""
+    """Manages client tokens. An admin may manage those whose roles all lie in its own namespaces."""
 
     @_abc_1.abstractmethod
     def CreateToken(

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class AggregatorServiceStub:
-    """The aggregator holds the members' latest reports.
+    """Answers from the members' latest reports, which the aggregator keeps in memory.
     """
 
     def __init__(self, channel):
@@ -43,11 +43,11 @@ class AggregatorServiceStub:
 
 
 class AggregatorServiceServicer:
-    """The aggregator holds the members' latest reports.
+    """Answers from the members' latest reports, which the aggregator keeps in memory.
     """
 
     def ListStrays(self, request, context):
-        """Jobs that a hub once created and that this hub has no record of. They are left running.
+        """Lists the jobs that a hub once created and this hub has no record of. They are left running.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -70,7 +70,7 @@ def add_AggregatorServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class AggregatorService:
-    """The aggregator holds the members' latest reports.
+    """Answers from the members' latest reports, which the aggregator keeps in memory.
     """
 
     @staticmethod

@@ -27,25 +27,25 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class AggregatorServiceStub:
-    """The aggregator holds the members' latest reports."""
+    """Answers from the members' latest reports, which the aggregator keeps in memory."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> AggregatorServiceAsyncStub: ...
     ListStrays: _grpc.UnaryUnaryMultiCallable[_aggregator_pb2.ListStraysRequest, _aggregator_pb2.ListStraysResponse]
-    """Jobs that a hub once created and that this hub has no record of. They are left running."""
+    """Lists the jobs that a hub once created and this hub has no record of. They are left running."""
 
 @_typing.type_check_only
 class AggregatorServiceAsyncStub(AggregatorServiceStub):
-    """The aggregator holds the members' latest reports."""
+    """Answers from the members' latest reports, which the aggregator keeps in memory."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     ListStrays: _aio.UnaryUnaryMultiCallable[_aggregator_pb2.ListStraysRequest, _aggregator_pb2.ListStraysResponse]  # type: ignore[assignment]
-    """Jobs that a hub once created and that this hub has no record of. They are left running."""
+    """Lists the jobs that a hub once created and this hub has no record of. They are left running."""
 
 class AggregatorServiceServicer(metaclass=_abc_1.ABCMeta):
-    """The aggregator holds the members' latest reports."""
+    """Answers from the members' latest reports, which the aggregator keeps in memory."""
 
     @_abc_1.abstractmethod
     def ListStrays(
@@ -53,6 +53,6 @@ class AggregatorServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _aggregator_pb2.ListStraysRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_aggregator_pb2.ListStraysResponse, _abc.Awaitable[_aggregator_pb2.ListStraysResponse]]:
-        """Jobs that a hub once created and that this hub has no record of. They are left running."""
+        """Lists the jobs that a hub once created and this hub has no record of. They are left running."""
 
 def add_AggregatorServiceServicer_to_server(servicer: AggregatorServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

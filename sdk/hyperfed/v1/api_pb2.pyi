@@ -293,7 +293,7 @@ class ListRequest(_message.Message):
     namespace: _builtins.str
     """Empty for all namespaces."""
     label_selector: _builtins.str
-    """As kubectl's `-l`."""
+    """In the notation of kubectl's `-l`."""
     page_size: _builtins.int
     """At most this many objects; 500 if unset. A page of large objects holds fewer."""
     page_token: _builtins.str
@@ -368,7 +368,7 @@ class WatchRequest(_message.Message):
     has that version, the call ends with OUT_OF_RANGE.
     """
     bundled: _builtins.bool
-    """Lets the hub fill `earlier`, which saves both sides most messages."""
+    """Lets the hub send several events in one response, by filling `earlier`."""
     def __init__(
         self,
         *,
@@ -529,7 +529,7 @@ class DeleteManyResponse(_message.Message):
     MISSING_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def missing(self) -> _containers.RepeatedCompositeFieldContainer[Global___Problem]:
-        """The objects that weren't there, which is no refusal."""
+        """The objects that didn't exist. They don't make the call fail."""
 
     def __init__(
         self,

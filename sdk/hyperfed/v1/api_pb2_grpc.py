@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class ApiServiceStub:
-    """What clients call, with a bearer token. Objects travel as Kubernetes-style JSON.
+    """The API for clients, which send a bearer token. Objects travel as Kubernetes-style JSON.
     A refusal carries a Problems message in the trailer `hyperfed-problems-bin`.
     """
 
@@ -84,7 +84,7 @@ class ApiServiceStub:
 
 
 class ApiServiceServicer:
-    """What clients call, with a bearer token. Objects travel as Kubernetes-style JSON.
+    """The API for clients, which send a bearer token. Objects travel as Kubernetes-style JSON.
     A refusal carries a Problems message in the trailer `hyperfed-problems-bin`.
     """
 
@@ -205,7 +205,7 @@ def add_ApiServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class ApiService:
-    """What clients call, with a bearer token. Objects travel as Kubernetes-style JSON.
+    """The API for clients, which send a bearer token. Objects travel as Kubernetes-style JSON.
     A refusal carries a Problems message in the trailer `hyperfed-problems-bin`.
     """
 

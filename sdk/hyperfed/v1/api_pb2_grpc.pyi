@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class ApiServiceStub:
-    """What clients call, with a bearer token. Objects travel as Kubernetes-style JSON.
+    """The API for clients, which send a bearer token. Objects travel as Kubernetes-style JSON.
     A refusal carries a Problems message in the trailer `hyperfed-problems-bin`.
     """
 
@@ -53,7 +53,7 @@ class ApiServiceStub:
 
 @_typing.type_check_only
 class ApiServiceAsyncStub(ApiServiceStub):
-    """What clients call, with a bearer token. Objects travel as Kubernetes-style JSON.
+    """The API for clients, which send a bearer token. Objects travel as Kubernetes-style JSON.
     A refusal carries a Problems message in the trailer `hyperfed-problems-bin`.
     """
 
@@ -75,7 +75,7 @@ class ApiServiceAsyncStub(ApiServiceStub):
     """Registers a cluster if it is new, and makes a single-use token for its agent."""
 
 class ApiServiceServicer(metaclass=_abc_1.ABCMeta):
-    """What clients call, with a bearer token. Objects travel as Kubernetes-style JSON.
+    """The API for clients, which send a bearer token. Objects travel as Kubernetes-style JSON.
     A refusal carries a Problems message in the trailer `hyperfed-problems-bin`.
     """
 

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class BackupServiceStub:
-    """Takes a client's token.
+    """Saves the hub's store. It takes a client's token.
     """
 
     def __init__(self, channel):
@@ -43,11 +43,11 @@ class BackupServiceStub:
 
 
 class BackupServiceServicer:
-    """Takes a client's token.
+    """Saves the hub's store. It takes a client's token.
     """
 
     def Backup(self, request, context):
-        """The store at one revision, Secrets included. The chunks, in order, are the backup file.
+        """Sends the store at one revision, Secrets included. The chunks, in order, are the backup file.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -70,7 +70,7 @@ def add_BackupServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class BackupService:
-    """Takes a client's token.
+    """Saves the hub's store. It takes a client's token.
     """
 
     @staticmethod

@@ -27,25 +27,25 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class BackupServiceStub:
-    """Takes a client's token."""
+    """Saves the hub's store. It takes a client's token."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> BackupServiceAsyncStub: ...
     Backup: _grpc.UnaryStreamMultiCallable[_backup_pb2.BackupRequest, _backup_pb2.BackupResponse]
-    """The store at one revision, Secrets included. The chunks, in order, are the backup file."""
+    """Sends the store at one revision, Secrets included. The chunks, in order, are the backup file."""
 
 @_typing.type_check_only
 class BackupServiceAsyncStub(BackupServiceStub):
-    """Takes a client's token."""
+    """Saves the hub's store. It takes a client's token."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Backup: _aio.UnaryStreamMultiCallable[_backup_pb2.BackupRequest, _backup_pb2.BackupResponse]  # type: ignore[assignment]
-    """The store at one revision, Secrets included. The chunks, in order, are the backup file."""
+    """Sends the store at one revision, Secrets included. The chunks, in order, are the backup file."""
 
 class BackupServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Takes a client's token."""
+    """Saves the hub's store. It takes a client's token."""
 
     @_abc_1.abstractmethod
     def Backup(
@@ -53,6 +53,6 @@ class BackupServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _backup_pb2.BackupRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_backup_pb2.BackupResponse], _abc.AsyncIterator[_backup_pb2.BackupResponse]]:
-        """The store at one revision, Secrets included. The chunks, in order, are the backup file."""
+        """Sends the store at one revision, Secrets included. The chunks, in order, are the backup file."""
 
 def add_BackupServiceServicer_to_server(servicer: BackupServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

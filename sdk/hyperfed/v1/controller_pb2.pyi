@@ -65,7 +65,9 @@ class PlannedChild(_message.Message):
 
     @_builtins.property
     def other_companions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
-        """Likewise, objects of other kinds. The first release's client takes `companions` for PodGroups."""
+        """Further objects that the member would get. They are apart from `companions`, since the first
+        release's client assumes that those are all PodGroups.
+        """
 
     def __init__(
         self,
@@ -96,7 +98,7 @@ class ClusterReason(_message.Message):
     cluster: _builtins.str
     message: _builtins.str
     never: _builtins.bool
-    """Waiting for other work to end won't help."""
+    """Set if waiting for other work to end won't help."""
     def __init__(
         self,
         *,
@@ -139,7 +141,7 @@ class WorkloadPlan(_message.Message):
     def reasons(self) -> _containers.RepeatedCompositeFieldContainer[Global___ClusterReason]: ...
     @_builtins.property
     def hints(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """What would help."""
+        """Changes that would let it start."""
 
     @_builtins.property
     def unmodelled(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class ControllerServiceStub:
-    """The controller holds the fleet's free capacity, so it answers what would happen.
+    """Answers dry runs of placement. The controller does that, since it knows the free capacity.
     """
 
     def __init__(self, channel):
@@ -43,7 +43,7 @@ class ControllerServiceStub:
 
 
 class ControllerServiceServicer:
-    """The controller holds the fleet's free capacity, so it answers what would happen.
+    """Answers dry runs of placement. The controller does that, since it knows the free capacity.
     """
 
     def Plan(self, request, context):
@@ -70,7 +70,7 @@ def add_ControllerServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class ControllerService:
-    """The controller holds the fleet's free capacity, so it answers what would happen.
+    """Answers dry runs of placement. The controller does that, since it knows the free capacity.
     """
 
     @staticmethod

@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class ControllerServiceStub:
-    """The controller holds the fleet's free capacity, so it answers what would happen."""
+    """Answers dry runs of placement. The controller does that, since it knows the free capacity."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -38,14 +38,14 @@ class ControllerServiceStub:
 
 @_typing.type_check_only
 class ControllerServiceAsyncStub(ControllerServiceStub):
-    """The controller holds the fleet's free capacity, so it answers what would happen."""
+    """Answers dry runs of placement. The controller does that, since it knows the free capacity."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Plan: _aio.UnaryUnaryMultiCallable[_controller_pb2.PlanRequest, _controller_pb2.PlanResponse]  # type: ignore[assignment]
     """Places workloads in order on a copy of the live fleet, and stores nothing."""
 
 class ControllerServiceServicer(metaclass=_abc_1.ABCMeta):
-    """The controller holds the fleet's free capacity, so it answers what would happen."""
+    """Answers dry runs of placement. The controller does that, since it knows the free capacity."""
 
     @_abc_1.abstractmethod
     def Plan(

@@ -52,7 +52,7 @@ Global___ShowFleetResponse: _TypeAlias = ShowFleetResponse  # noqa: Y015
 
 @_typing.final
 class ShowWorkloadsRequest(_message.Message):
-    """Workloads and flows, the newest first. An empty field stands for any."""
+    """Asks for workloads and flows, the newest first. An empty field matches everything."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -71,7 +71,7 @@ class ShowWorkloadsRequest(_message.Message):
     cluster: _builtins.str
     phase: _builtins.str
     page: _builtins.int
-    """From 1. One beyond the end gives the last."""
+    """Counted from 1. A page beyond the end gives the last page."""
     def __init__(
         self,
         *,

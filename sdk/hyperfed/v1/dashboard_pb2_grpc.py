@@ -26,8 +26,8 @@ if _version_not_supported:
 
 
 class DashboardServiceStub:
-    """Takes a client's token. Each call sends what one page of the dashboard shows, as JSON, and again
-    whenever that changes. An empty `view` says that it still holds.
+    """Feeds the dashboard, and takes a client's token. Each call sends one page's content as JSON, and
+    again whenever that changes. An empty `view` means that nothing has changed.
     """
 
     def __init__(self, channel):
@@ -54,8 +54,8 @@ class DashboardServiceStub:
 
 
 class DashboardServiceServicer:
-    """Takes a client's token. Each call sends what one page of the dashboard shows, as JSON, and again
-    whenever that changes. An empty `view` says that it still holds.
+    """Feeds the dashboard, and takes a client's token. Each call sends one page's content as JSON, and
+    again whenever that changes. An empty `view` means that nothing has changed.
     """
 
     def ShowFleet(self, request, context):
@@ -103,8 +103,8 @@ def add_DashboardServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class DashboardService:
-    """Takes a client's token. Each call sends what one page of the dashboard shows, as JSON, and again
-    whenever that changes. An empty `view` says that it still holds.
+    """Feeds the dashboard, and takes a client's token. Each call sends one page's content as JSON, and
+    again whenever that changes. An empty `view` means that nothing has changed.
     """
 
     @staticmethod

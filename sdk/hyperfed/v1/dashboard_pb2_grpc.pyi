@@ -27,8 +27,8 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class DashboardServiceStub:
-    """Takes a client's token. Each call sends what one page of the dashboard shows, as JSON, and again
-    whenever that changes. An empty `view` says that it still holds.
+    """Feeds the dashboard, and takes a client's token. Each call sends one page's content as JSON, and
+    again whenever that changes. An empty `view` means that nothing has changed.
     """
 
     @_typing.overload
@@ -41,8 +41,8 @@ class DashboardServiceStub:
 
 @_typing.type_check_only
 class DashboardServiceAsyncStub(DashboardServiceStub):
-    """Takes a client's token. Each call sends what one page of the dashboard shows, as JSON, and again
-    whenever that changes. An empty `view` says that it still holds.
+    """Feeds the dashboard, and takes a client's token. Each call sends one page's content as JSON, and
+    again whenever that changes. An empty `view` means that nothing has changed.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -51,8 +51,8 @@ class DashboardServiceAsyncStub(DashboardServiceStub):
     ShowWorkload: _aio.UnaryStreamMultiCallable[_dashboard_pb2.ShowWorkloadRequest, _dashboard_pb2.ShowWorkloadResponse]  # type: ignore[assignment]
 
 class DashboardServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Takes a client's token. Each call sends what one page of the dashboard shows, as JSON, and again
-    whenever that changes. An empty `view` says that it still holds.
+    """Feeds the dashboard, and takes a client's token. Each call sends one page's content as JSON, and
+    again whenever that changes. An empty `view` means that nothing has changed.
     """
 
     @_abc_1.abstractmethod

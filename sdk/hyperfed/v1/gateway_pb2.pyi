@@ -33,7 +33,7 @@ class JoinRequest(_message.Message):
     that this agent, and no other, can repeat a call whose answer was lost.
     """
     renews: _builtins.bool
-    """As in Hello. Only then does the credential expire."""
+    """The agent can renew its credential. Only then does the credential expire."""
     def __init__(
         self,
         *,
@@ -80,7 +80,7 @@ class ConnectRequest(_message.Message):
     HEARTBEAT_FIELD_NUMBER: _builtins.int
     CREDENTIAL_FIELD_NUMBER: _builtins.int
     credential: _builtins.str
-    """One that the hub sent, once it is saved. The hub then ends those from before it."""
+    """Confirms that a new credential has been saved. The hub then revokes the earlier ones."""
     @_builtins.property
     def hello(self) -> Global___Hello:
         """Always the first message."""
@@ -116,7 +116,7 @@ class ConnectResponse(_message.Message):
     QUESTION_FIELD_NUMBER: _builtins.int
     CREDENTIAL_FIELD_NUMBER: _builtins.int
     credential: _builtins.str
-    """To be saved, and used in place of the present one. Only if Hello has asked for that."""
+    """A new credential to save and use from now on. Sent only if `Hello.renews` is set."""
     @_builtins.property
     def orders(self) -> Global___Orders: ...
     @_builtins.property
@@ -125,7 +125,7 @@ class ConnectResponse(_message.Message):
 
     @_builtins.property
     def question(self) -> _inquiry_pb2.Question:
-        """Only of a kind that Hello has named."""
+        """Sent only for the kinds of question that Hello has named."""
 
     def __init__(
         self,
@@ -183,7 +183,7 @@ class AnswerEnd(_message.Message):
 
     TROUBLE_FIELD_NUMBER: _builtins.int
     trouble: _builtins.str
-    """Why the answer isn't whole. Empty if it is."""
+    """Why the answer is incomplete. Empty if it is complete."""
     def __init__(
         self,
         *,
@@ -226,10 +226,10 @@ class Hello(_message.Message):
     member_id: _builtins.str
     """The UID of the member's kube-system namespace, so that no member joins under two names."""
     renews: _builtins.bool
-    """It takes new credentials."""
+    """The agent accepts new credentials on this stream."""
     @_builtins.property
     def questions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The kinds of Question that it answers, such as "pods"."""
+        """The kinds of Question that the agent answers, such as "pods"."""
 
     def __init__(
         self,
@@ -309,11 +309,11 @@ class Report(_message.Message):
     def removed_nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def children(self) -> _containers.RepeatedCompositeFieldContainer[_member_pb2.ChildReport]:
-        """Every attempt that the agent has news of, assigned or not."""
+        """Every attempt that the agent knows something about, assigned or not."""
 
     @_builtins.property
     def removed_children(self) -> _containers.RepeatedCompositeFieldContainer[_member_pb2.AttemptId]:
-        """Attempts that there is nothing more to say about. This is no statement about their fate."""
+        """Attempts that the agent no longer reports. That doesn't mean that they have ended."""
 
     @_builtins.property
     def fixtures(self) -> _containers.RepeatedCompositeFieldContainer[_member_pb2.Fixture]: ...
@@ -351,7 +351,7 @@ Global___Report: _TypeAlias = Report  # noqa: Y015
 
 @_typing.final
 class Orders(_message.Message):
-    """The first orders of a stream are full, and later ones are changes."""
+    """The assignments for one cluster. The first on a stream lists all, and later ones only changes."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -363,11 +363,11 @@ class Orders(_message.Message):
     WITHDRAWN_DEPENDENCIES_FIELD_NUMBER: _builtins.int
     ENDS_ON_RESTORE_FIELD_NUMBER: _builtins.int
     full: _builtins.bool
-    """Set on every part of full orders."""
+    """Set on every part of a full list."""
     more: _builtins.bool
     """More parts follow. The agent applies the parts together, or not at all."""
     ends_on_restore: _builtins.bool
-    """In the first part of full orders: should its store go back in time, the hub ends this stream.
+    """In the first part of a full list: the hub ends this stream if its store goes back in time.
     So the agent may stop reporting an attempt once its tombstone has been withdrawn.
     """
     @_builtins.property

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class GatewayServiceStub:
-    """What agents call. They dial out; the hub never connects to a member.
+    """The API for agents. They dial out; the hub never connects to a member.
     """
 
     def __init__(self, channel):
@@ -53,11 +53,11 @@ class GatewayServiceStub:
 
 
 class GatewayServiceServicer:
-    """What agents call. They dial out; the hub never connects to a member.
+    """The API for agents. They dial out; the hub never connects to a member.
     """
 
     def Join(self, request, context):
-        """Trades a join token for the cluster's credential.
+        """Exchanges a join token for the cluster's credential.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -106,7 +106,7 @@ def add_GatewayServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class GatewayService:
-    """What agents call. They dial out; the hub never connects to a member.
+    """The API for agents. They dial out; the hub never connects to a member.
     """
 
     @staticmethod

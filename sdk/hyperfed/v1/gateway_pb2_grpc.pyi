@@ -27,14 +27,14 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class GatewayServiceStub:
-    """What agents call. They dial out; the hub never connects to a member."""
+    """The API for agents. They dial out; the hub never connects to a member."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> GatewayServiceAsyncStub: ...
     Join: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.JoinRequest, _gateway_pb2.JoinResponse]
-    """Trades a join token for the cluster's credential."""
+    """Exchanges a join token for the cluster's credential."""
     Connect: _grpc.StreamStreamMultiCallable[_gateway_pb2.ConnectRequest, _gateway_pb2.ConnectResponse]
     """One stream for each cluster, with the credential as bearer token. A newer stream ends the
     older one with ABORTED.
@@ -46,11 +46,11 @@ class GatewayServiceStub:
 
 @_typing.type_check_only
 class GatewayServiceAsyncStub(GatewayServiceStub):
-    """What agents call. They dial out; the hub never connects to a member."""
+    """The API for agents. They dial out; the hub never connects to a member."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Join: _aio.UnaryUnaryMultiCallable[_gateway_pb2.JoinRequest, _gateway_pb2.JoinResponse]  # type: ignore[assignment]
-    """Trades a join token for the cluster's credential."""
+    """Exchanges a join token for the cluster's credential."""
     Connect: _aio.StreamStreamMultiCallable[_gateway_pb2.ConnectRequest, _gateway_pb2.ConnectResponse]  # type: ignore[assignment]
     """One stream for each cluster, with the credential as bearer token. A newer stream ends the
     older one with ABORTED.
@@ -61,7 +61,7 @@ class GatewayServiceAsyncStub(GatewayServiceStub):
     """
 
 class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
-    """What agents call. They dial out; the hub never connects to a member."""
+    """The API for agents. They dial out; the hub never connects to a member."""
 
     @_abc_1.abstractmethod
     def Join(
@@ -69,7 +69,7 @@ class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _gateway_pb2.JoinRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_gateway_pb2.JoinResponse, _abc.Awaitable[_gateway_pb2.JoinResponse]]:
-        """Trades a join token for the cluster's credential."""
+        """Exchanges a join token for the cluster's credential."""
 
     @_abc_1.abstractmethod
     def Connect(

@@ -26,8 +26,8 @@ if _version_not_supported:
 
 
 class InquiryServiceStub:
-    """What hub processes ask of the gateway that holds a cluster's stream. It takes the hubs' own
-    credential.
+    """Lets a hub process query an agent through the gateway that has the agent's stream. It takes the
+    hubs' own credential.
     """
 
     def __init__(self, channel):
@@ -44,8 +44,8 @@ class InquiryServiceStub:
 
 
 class InquiryServiceServicer:
-    """What hub processes ask of the gateway that holds a cluster's stream. It takes the hubs' own
-    credential.
+    """Lets a hub process query an agent through the gateway that has the agent's stream. It takes the
+    hubs' own credential.
     """
 
     def Ask(self, request, context):
@@ -72,8 +72,8 @@ def add_InquiryServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class InquiryService:
-    """What hub processes ask of the gateway that holds a cluster's stream. It takes the hubs' own
-    credential.
+    """Lets a hub process query an agent through the gateway that has the agent's stream. It takes the
+    hubs' own credential.
     """
 
     @staticmethod

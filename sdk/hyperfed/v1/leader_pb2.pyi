@@ -153,7 +153,7 @@ class DescribeRequest(_message.Message):
     REVISION_FIELD_NUMBER: _builtins.int
     CONTACTS_OF_FIELD_NUMBER: _builtins.int
     revision: _builtins.int
-    """The answer takes in at least this revision of the store."""
+    """The answer reflects at least this revision of the store."""
     @_builtins.property
     def workload_uids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -319,7 +319,7 @@ class DescribeResponse(_message.Message):
     CONTACTS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def waiting(self) -> _containers.ScalarMap[_builtins.str, _builtins.bytes]:
-        """By UID, for those that wait."""
+        """Why each waiting workload waits, by its UID."""
 
     @_builtins.property
     def clusters(self) -> _containers.ScalarMap[_builtins.str, _builtins.bytes]: ...
@@ -354,7 +354,7 @@ class PreviewRequest(_message.Message):
     revision: _builtins.int
     @_builtins.property
     def objects(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
-        """Checked, and as they would be stored."""
+        """The objects, validated and as they would be stored."""
 
     def __init__(
         self,
@@ -484,7 +484,7 @@ class CountPodsRequest(_message.Message):
     REVISION_FIELD_NUMBER: _builtins.int
     workload_uid: _builtins.str
     revision: _builtins.int
-    """The answer takes in at least this revision of the store."""
+    """The answer reflects at least this revision of the store."""
     def __init__(
         self,
         *,

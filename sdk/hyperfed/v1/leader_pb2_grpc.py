@@ -26,8 +26,8 @@ if _version_not_supported:
 
 
 class LeaderServiceStub:
-    """What hub processes ask of the leading controller and aggregator. It takes the hubs' own
-    credential, and answers UNAVAILABLE in a process that doesn't lead.
+    """Lets hub processes reach the leading controller and aggregator. It takes the hubs' own
+    credential, and answers UNAVAILABLE in a process that isn't the leader.
     """
 
     def __init__(self, channel):
@@ -74,8 +74,8 @@ class LeaderServiceStub:
 
 
 class LeaderServiceServicer:
-    """What hub processes ask of the leading controller and aggregator. It takes the hubs' own
-    credential, and answers UNAVAILABLE in a process that doesn't lead.
+    """Lets hub processes reach the leading controller and aggregator. It takes the hubs' own
+    credential, and answers UNAVAILABLE in a process that isn't the leader.
     """
 
     def Forward(self, request_iterator, context):
@@ -94,7 +94,7 @@ class LeaderServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Describe(self, request, context):
-        """The parts of statuses that are worked out on reading.
+        """Returns the parts of statuses that aren't stored, such as why a job waits.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -113,14 +113,14 @@ class LeaderServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Locate(self, request, context):
-        """Which gateway holds a cluster's stream.
+        """Returns the gateway that has a cluster's stream.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def CountPods(self, request, context):
-        """The aggregator's latest counts of one workload's pods.
+        """Returns the aggregator's latest counts of one workload's pods.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -173,8 +173,8 @@ def add_LeaderServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class LeaderService:
-    """What hub processes ask of the leading controller and aggregator. It takes the hubs' own
-    credential, and answers UNAVAILABLE in a process that doesn't lead.
+    """Lets hub processes reach the leading controller and aggregator. It takes the hubs' own
+    credential, and answers UNAVAILABLE in a process that isn't the leader.
     """
 
     @staticmethod

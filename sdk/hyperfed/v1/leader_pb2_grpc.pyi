@@ -27,8 +27,8 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class LeaderServiceStub:
-    """What hub processes ask of the leading controller and aggregator. It takes the hubs' own
-    credential, and answers UNAVAILABLE in a process that doesn't lead.
+    """Lets hub processes reach the leading controller and aggregator. It takes the hubs' own
+    credential, and answers UNAVAILABLE in a process that isn't the leader.
     """
 
     @_typing.overload
@@ -42,18 +42,18 @@ class LeaderServiceStub:
     """
     NoteHeartbeat: _grpc.UnaryUnaryMultiCallable[_leader_pb2.NoteHeartbeatRequest, _leader_pb2.NoteHeartbeatResponse]
     Describe: _grpc.UnaryUnaryMultiCallable[_leader_pb2.DescribeRequest, _leader_pb2.DescribeResponse]
-    """The parts of statuses that are worked out on reading."""
+    """Returns the parts of statuses that aren't stored, such as why a job waits."""
     Preview: _grpc.UnaryUnaryMultiCallable[_leader_pb2.PreviewRequest, _leader_pb2.PreviewResponse]
     FindStrays: _grpc.UnaryUnaryMultiCallable[_leader_pb2.FindStraysRequest, _leader_pb2.FindStraysResponse]
     Locate: _grpc.UnaryUnaryMultiCallable[_leader_pb2.LocateRequest, _leader_pb2.LocateResponse]
-    """Which gateway holds a cluster's stream."""
+    """Returns the gateway that has a cluster's stream."""
     CountPods: _grpc.UnaryUnaryMultiCallable[_leader_pb2.CountPodsRequest, _leader_pb2.CountPodsResponse]
-    """The aggregator's latest counts of one workload's pods."""
+    """Returns the aggregator's latest counts of one workload's pods."""
 
 @_typing.type_check_only
 class LeaderServiceAsyncStub(LeaderServiceStub):
-    """What hub processes ask of the leading controller and aggregator. It takes the hubs' own
-    credential, and answers UNAVAILABLE in a process that doesn't lead.
+    """Lets hub processes reach the leading controller and aggregator. It takes the hubs' own
+    credential, and answers UNAVAILABLE in a process that isn't the leader.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -64,17 +64,17 @@ class LeaderServiceAsyncStub(LeaderServiceStub):
     """
     NoteHeartbeat: _aio.UnaryUnaryMultiCallable[_leader_pb2.NoteHeartbeatRequest, _leader_pb2.NoteHeartbeatResponse]  # type: ignore[assignment]
     Describe: _aio.UnaryUnaryMultiCallable[_leader_pb2.DescribeRequest, _leader_pb2.DescribeResponse]  # type: ignore[assignment]
-    """The parts of statuses that are worked out on reading."""
+    """Returns the parts of statuses that aren't stored, such as why a job waits."""
     Preview: _aio.UnaryUnaryMultiCallable[_leader_pb2.PreviewRequest, _leader_pb2.PreviewResponse]  # type: ignore[assignment]
     FindStrays: _aio.UnaryUnaryMultiCallable[_leader_pb2.FindStraysRequest, _leader_pb2.FindStraysResponse]  # type: ignore[assignment]
     Locate: _aio.UnaryUnaryMultiCallable[_leader_pb2.LocateRequest, _leader_pb2.LocateResponse]  # type: ignore[assignment]
-    """Which gateway holds a cluster's stream."""
+    """Returns the gateway that has a cluster's stream."""
     CountPods: _aio.UnaryUnaryMultiCallable[_leader_pb2.CountPodsRequest, _leader_pb2.CountPodsResponse]  # type: ignore[assignment]
-    """The aggregator's latest counts of one workload's pods."""
+    """Returns the aggregator's latest counts of one workload's pods."""
 
 class LeaderServiceServicer(metaclass=_abc_1.ABCMeta):
-    """What hub processes ask of the leading controller and aggregator. It takes the hubs' own
-    credential, and answers UNAVAILABLE in a process that doesn't lead.
+    """Lets hub processes reach the leading controller and aggregator. It takes the hubs' own
+    credential, and answers UNAVAILABLE in a process that isn't the leader.
     """
 
     @_abc_1.abstractmethod
@@ -101,7 +101,7 @@ class LeaderServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _leader_pb2.DescribeRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_leader_pb2.DescribeResponse, _abc.Awaitable[_leader_pb2.DescribeResponse]]:
-        """The parts of statuses that are worked out on reading."""
+        """Returns the parts of statuses that aren't stored, such as why a job waits."""
 
     @_abc_1.abstractmethod
     def Preview(
@@ -123,7 +123,7 @@ class LeaderServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _leader_pb2.LocateRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_leader_pb2.LocateResponse, _abc.Awaitable[_leader_pb2.LocateResponse]]:
-        """Which gateway holds a cluster's stream."""
+        """Returns the gateway that has a cluster's stream."""
 
     @_abc_1.abstractmethod
     def CountPods(
@@ -131,6 +131,6 @@ class LeaderServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _leader_pb2.CountPodsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_leader_pb2.CountPodsResponse, _abc.Awaitable[_leader_pb2.CountPodsResponse]]:
-        """The aggregator's latest counts of one workload's pods."""
+        """Returns the aggregator's latest counts of one workload's pods."""
 
 def add_LeaderServiceServicer_to_server(servicer: LeaderServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

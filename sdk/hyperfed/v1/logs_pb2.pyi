@@ -20,7 +20,7 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class LogChoice(_message.Message):
-    """Which lines of which pods. An empty field stands for any."""
+    """Selects pods, and lines of their logs. An empty field matches everything."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -106,11 +106,11 @@ class LogsRequest(_message.Message):
     namespace: _builtins.str
     name: _builtins.str
     step: _builtins.str
-    """Of a flow."""
+    """The name of a step, if the object is a flow."""
     child: _builtins.str
     """A child's name, or a group's."""
     attempt: _builtins.int
-    """0 for the present one. Of an earlier one, only the lines of its failures are kept."""
+    """0 for the current attempt. Of an earlier one, only the lines of its failures are kept."""
     previous: _builtins.bool
     """Only the kept lines of failures, of any attempt."""
     uid: _builtins.str
@@ -220,7 +220,7 @@ class LogsResponse(_message.Message):
     gap: _builtins.str
     """Why some lines won't come. The others still do."""
     kept: _builtins.bool
-    """The lines are a failure's, from the hub's store."""
+    """The lines come from a failure that the hub has stored, and not from the pod."""
     uid: _builtins.str
     """Only in the first message, which has nothing else: the workload's UID, and whether the request
     may come to cover several containers.

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class LogServiceStub:
-    """Takes a client's token.
+    """Reads the logs of pods. It takes a client's token.
     """
 
     def __init__(self, channel):
@@ -48,18 +48,18 @@ class LogServiceStub:
 
 
 class LogServiceServicer:
-    """Takes a client's token.
+    """Reads the logs of pods. It takes a client's token.
     """
 
     def Logs(self, request, context):
-        """What the pods of a workload or a flow have printed, read from their clusters.
+        """Streams what the pods of a workload or a flow have printed, from their clusters.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Failures(self, request, context):
-        """The failures of containers that the hub has kept, the earliest first.
+        """Returns the failures of containers that the hub has kept, the earliest first.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -87,7 +87,7 @@ def add_LogServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class LogService:
-    """Takes a client's token.
+    """Reads the logs of pods. It takes a client's token.
     """
 
     @staticmethod

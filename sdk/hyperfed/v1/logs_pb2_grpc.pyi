@@ -27,29 +27,29 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class LogServiceStub:
-    """Takes a client's token."""
+    """Reads the logs of pods. It takes a client's token."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> LogServiceAsyncStub: ...
     Logs: _grpc.UnaryStreamMultiCallable[_logs_pb2.LogsRequest, _logs_pb2.LogsResponse]
-    """What the pods of a workload or a flow have printed, read from their clusters."""
+    """Streams what the pods of a workload or a flow have printed, from their clusters."""
     Failures: _grpc.UnaryUnaryMultiCallable[_logs_pb2.FailuresRequest, _logs_pb2.FailuresResponse]
-    """The failures of containers that the hub has kept, the earliest first."""
+    """Returns the failures of containers that the hub has kept, the earliest first."""
 
 @_typing.type_check_only
 class LogServiceAsyncStub(LogServiceStub):
-    """Takes a client's token."""
+    """Reads the logs of pods. It takes a client's token."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Logs: _aio.UnaryStreamMultiCallable[_logs_pb2.LogsRequest, _logs_pb2.LogsResponse]  # type: ignore[assignment]
-    """What the pods of a workload or a flow have printed, read from their clusters."""
+    """Streams what the pods of a workload or a flow have printed, from their clusters."""
     Failures: _aio.UnaryUnaryMultiCallable[_logs_pb2.FailuresRequest, _logs_pb2.FailuresResponse]  # type: ignore[assignment]
-    """The failures of containers that the hub has kept, the earliest first."""
+    """Returns the failures of containers that the hub has kept, the earliest first."""
 
 class LogServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Takes a client's token."""
+    """Reads the logs of pods. It takes a client's token."""
 
     @_abc_1.abstractmethod
     def Logs(
@@ -57,7 +57,7 @@ class LogServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _logs_pb2.LogsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_logs_pb2.LogsResponse], _abc.AsyncIterator[_logs_pb2.LogsResponse]]:
-        """What the pods of a workload or a flow have printed, read from their clusters."""
+        """Streams what the pods of a workload or a flow have printed, from their clusters."""
 
     @_abc_1.abstractmethod
     def Failures(
@@ -65,6 +65,6 @@ class LogServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _logs_pb2.FailuresRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_logs_pb2.FailuresResponse, _abc.Awaitable[_logs_pb2.FailuresResponse]]:
-        """The failures of containers that the hub has kept, the earliest first."""
+        """Returns the failures of containers that the hub has kept, the earliest first."""
 
 def add_LogServiceServicer_to_server(servicer: LogServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class TreeServiceStub:
-    """Takes a client's token.
+    """Shows the live tree of a workload. It takes a client's token.
     """
 
     def __init__(self, channel):
@@ -43,11 +43,11 @@ class TreeServiceStub:
 
 
 class TreeServiceServicer:
-    """Takes a client's token.
+    """Shows the live tree of a workload. It takes a client's token.
     """
 
     def Tree(self, request, context):
-        """What a stored workload is made of, where its parts run, and how many of their pods are ready.
+        """Returns a stored workload's parts, where they run, and how many of their pods are ready.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -70,7 +70,7 @@ def add_TreeServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class TreeService:
-    """Takes a client's token.
+    """Shows the live tree of a workload. It takes a client's token.
     """
 
     @staticmethod

@@ -27,25 +27,25 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class TreeServiceStub:
-    """Takes a client's token."""
+    """Shows the live tree of a workload. It takes a client's token."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> TreeServiceAsyncStub: ...
     Tree: _grpc.UnaryUnaryMultiCallable[_tree_pb2.TreeRequest, _tree_pb2.TreeResponse]
-    """What a stored workload is made of, where its parts run, and how many of their pods are ready."""
+    """Returns a stored workload's parts, where they run, and how many of their pods are ready."""
 
 @_typing.type_check_only
 class TreeServiceAsyncStub(TreeServiceStub):
-    """Takes a client's token."""
+    """Shows the live tree of a workload. It takes a client's token."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Tree: _aio.UnaryUnaryMultiCallable[_tree_pb2.TreeRequest, _tree_pb2.TreeResponse]  # type: ignore[assignment]
-    """What a stored workload is made of, where its parts run, and how many of their pods are ready."""
+    """Returns a stored workload's parts, where they run, and how many of their pods are ready."""
 
 class TreeServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Takes a client's token."""
+    """Shows the live tree of a workload. It takes a client's token."""
 
     @_abc_1.abstractmethod
     def Tree(
@@ -53,6 +53,6 @@ class TreeServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _tree_pb2.TreeRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_tree_pb2.TreeResponse, _abc.Awaitable[_tree_pb2.TreeResponse]]:
-        """What a stored workload is made of, where its parts run, and how many of their pods are ready."""
+        """Returns a stored workload's parts, where they run, and how many of their pods are ready."""
 
 def add_TreeServiceServicer_to_server(servicer: TreeServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -20,8 +20,9 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class UnparsedReport(_message.Message):
-    """Other readings of a Report's bytes, in which the numerous parts stay encoded. Python takes far
-    longer to walk a message than to look its bytes up. The numbers are those of the originals.
+    """These messages parse the bytes of a Report, but leave its long lists encoded. The hub uses the
+    encoded items as cache keys, which in Python is far quicker than walking each message. The field
+    numbers must match those of the original messages.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
