@@ -23,7 +23,7 @@ from hyperfed.v1.api_pb2 import ApplyRequest
 from hyperfed.v1.api_pb2_grpc import ApiServiceStub
 from hyperfed.v1.gateway_pb2 import JoinRequest
 from hyperfed.v1.gateway_pb2_grpc import GatewayServiceStub
-from hyperfed_services.server.processes import Process, free_port, spawn
+from hyperfed_services.runtime.processes import Process, free_port, spawn
 from hyperfed_services.store.etcd import Etcd, EtcdSettings
 
 T = TypeVar("T")

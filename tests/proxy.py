@@ -5,7 +5,7 @@ import ssl
 import threading
 from contextlib import suppress
 
-from hyperfed_services.server.processes import free_port
+from hyperfed_services.runtime.processes import free_port
 
 
 class Proxy:

@@ -4,7 +4,7 @@ import os
 import sys
 
 from hyperfed.errors import HyperfedError
-from hyperfed_services.server.programs import find_programs
+from hyperfed_services.runtime.programs import find_programs
 
 
 def main() -> None:

@@ -14,7 +14,7 @@ from hyperfed.fleet import Fleet
 from hyperfed.kube import KubeClient
 from hyperfed_sandbox.members import STANDIN, local_members
 from hyperfed_sandbox.sandbox import Sandbox
-from hyperfed_services.server.processes import spawn
+from hyperfed_services.runtime.processes import spawn
 
 _CLUSTER = "large"
 _PODS_PER_JOB = 8

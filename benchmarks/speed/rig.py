@@ -6,7 +6,7 @@ from hyperfed.fleet import Fleet
 from hyperfed_sandbox import folders, members
 from hyperfed_sandbox.sandbox import Sandbox
 from hyperfed_sandbox.standin.crds import crd_files
-from hyperfed_services.server.processes import free_port
+from hyperfed_services.runtime.processes import free_port
 from hyperfed_services.store.local_etcd import LocalEtcd
 
 CLUSTERS = ("north", "west", "east")

@@ -18,8 +18,8 @@ from hyperfed_sandbox.probes import Probe
 from hyperfed_sandbox.standin.crds import crd_files
 from hyperfed_sandbox.standin.settings import ControlSettings, MemberSettings, Settings
 from hyperfed_services.runtime.pki import Authority, TlsFiles
-from hyperfed_services.server.processes import free_port
-from hyperfed_services.server.programs import find_programs
+from hyperfed_services.runtime.processes import free_port
+from hyperfed_services.runtime.programs import find_programs
 from hyperfed_services.store.local_etcd import LocalEtcd
 
 ETCD = "members-etcd"

@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from hyperfed.errors import HyperfedError, NotFoundError
 from hyperfed.files import write_private
 from hyperfed_sandbox.probes import Probe
-from hyperfed_services.server.processes import Process, spawn
+from hyperfed_services.runtime.processes import Process, spawn
 
 START_SECONDS = 120
 _STOP_SECONDS = 30

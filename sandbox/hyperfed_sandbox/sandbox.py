@@ -12,7 +12,7 @@ from hyperfed.fleet import Fleet
 from hyperfed_sandbox import folders, members
 from hyperfed_sandbox.parts import Parts
 from hyperfed_sandbox.standin.crds import crd_files
-from hyperfed_services.server.processes import free_port
+from hyperfed_services.runtime.processes import free_port
 from hyperfed_services.store.local_etcd import LocalEtcd
 
 _CLI = (sys.executable, "-m", "hyperfed_cli")

@@ -12,7 +12,7 @@ from hyperfed.transport import SERVER_NAME, JoinToken
 from hyperfed_agent.connection import stream as connection
 from hyperfed_agent.core.resources import NAMESPACE, QUEUE
 from hyperfed_services.runtime.pki import Authority
-from hyperfed_services.server.processes import free_port
+from hyperfed_services.runtime.processes import free_port
 from tests.agent.objects import CLUSTER, GPU
 from tests.agent.rig import Relay
 from tests.proxy import Ingress

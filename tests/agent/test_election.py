@@ -15,7 +15,7 @@ from hyperfed_agent.core.resources import SECRET
 from hyperfed_agent.core.state import lease
 from hyperfed_agent.election import election, handover
 from hyperfed_agent.paths import path_of
-from hyperfed_services.server.processes import free_port
+from hyperfed_services.runtime.processes import free_port
 from tests.agent.objects import CREATE, KEEP, Work
 from tests.agent.rig import Relay
 from tests.agent.test_member import LONG, find, until_gone

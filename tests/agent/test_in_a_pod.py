@@ -17,7 +17,7 @@ from hyperfed.v1.gateway_pb2 import ConnectResponse
 from hyperfed_agent.connection import identity
 from hyperfed_cli.key_secret import edit_secret
 from hyperfed_services.access.key_folder import add_store_key, complete
-from hyperfed_services.server.processes import free_port
+from hyperfed_services.runtime.processes import free_port
 from tests.support import eventually
 
 

@@ -15,7 +15,7 @@ import yaml
 
 from hyperfed import NotFoundError
 from hyperfed.telemetry import tracing
-from hyperfed_services.server.processes import free_port, spawn
+from hyperfed_services.runtime.processes import free_port, spawn
 from tests.agent.objects import CLUSTER
 from tests.collector import Collector, Scrape
 from tests.e2e.builders import GPU, hyperjob, job_spec, manifest, queue, tuned

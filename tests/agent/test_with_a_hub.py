@@ -7,7 +7,7 @@ import pytest
 from hyperfed.allowance import Allowance
 from hyperfed_agent import AgentSettings, run
 from hyperfed_agent.connection import identity
-from hyperfed_services.server.processes import free_port
+from hyperfed_services.runtime.processes import free_port
 from tests.agent.objects import CLUSTER
 from tests.agent.test_in_a_pod import probe
 from tests.services.agents import ScriptedAgent

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import pytest
 
-from hyperfed_services.server.processes import free_port
+from hyperfed_services.runtime.processes import free_port
 from tests.services.hubs import COMMAND
 from tests.services.objects import config_map, job
 from tests.support import until

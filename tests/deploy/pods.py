@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 
 import yaml
 
-from hyperfed_services.server.programs import find_programs
+from hyperfed_services.runtime.programs import find_programs
 from tests.deploy.releases import workloads
 
 _ENTRYPOINT = Path(__file__).with_name("entrypoint.py")

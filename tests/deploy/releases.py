@@ -7,7 +7,7 @@ from pathlib import Path
 
 import yaml
 
-from hyperfed_services.server.programs import find_programs
+from hyperfed_services.runtime.programs import find_programs
 from tests.support import ROOT
 
 CHARTS = ROOT / "deploy"

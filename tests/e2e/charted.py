@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from hyperfed_sandbox import Sandbox
 from hyperfed_sandbox.members import CONTROL, STANDIN
-from hyperfed_services.server.processes import free_port
+from hyperfed_services.runtime.processes import free_port
 from tests.deploy.pods import Pod
 from tests.deploy.releases import Namespace
 

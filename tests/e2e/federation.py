@@ -9,8 +9,8 @@ import psutil
 
 from hyperfed import Client, marks
 from hyperfed.fleet import Fleet
-from hyperfed_services.server.processes import spawn
-from hyperfed_services.server.programs import find_programs
+from hyperfed_services.runtime.processes import spawn
+from hyperfed_services.runtime.programs import find_programs
 from tests.e2e import command
 from tests.e2e.builders import GPU, gang, group
 from tests.e2e.charted import ChartedSandbox

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 import psutil
 
 from hyperfed_services.bridge.objects import MARK
-from hyperfed_services.server.processes import spawn
-from hyperfed_services.server.programs import find_programs
+from hyperfed_services.runtime.processes import spawn
+from hyperfed_services.runtime.programs import find_programs
 from tests.support import until
 
 _USED = ("hj", "vcjob", "tfjob", "jobs.batch", "jf", "jt", "queue", "pp", "configmap", "secret")

@@ -15,7 +15,7 @@ import yaml
 
 from hyperfed import marks
 from hyperfed_sandbox.standin.node.kubelet import EXIT_CODE, RUN_SECONDS
-from hyperfed_services.server.programs import find_programs
+from hyperfed_services.runtime.programs import find_programs
 from tests.support import until
 
 _ADMISSION = "admissionregistration.k8s.io/v1"

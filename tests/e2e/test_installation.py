@@ -11,7 +11,7 @@ import pytest
 from hyperfed import Client
 from hyperfed.fleet import Fleet
 from hyperfed_sandbox.members import local_members
-from hyperfed_services.server.processes import spawn
+from hyperfed_services.runtime.processes import spawn
 from tests.deploy.pods import Pod, pod_address
 from tests.deploy.releases import Namespace, run, workloads
 from tests.e2e import command

@@ -10,7 +10,7 @@ import os
 import subprocess
 from contextlib import suppress
 
-from hyperfed_services.server.programs import find_programs
+from hyperfed_services.runtime.programs import find_programs
 from tests.deploy.pods import Pod
 
 _ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"

@@ -4,7 +4,7 @@ import sys
 
 from hyperfed.errors import HyperfedError
 from hyperfed_sandbox import members
-from hyperfed_services.server.programs import find_programs
+from hyperfed_services.runtime.programs import find_programs
 from tests.peers import programs
 
 try:

@@ -8,8 +8,8 @@ import yaml
 
 from hyperfed_sandbox.probes import Probe
 from hyperfed_services.runtime.pki import Authority
-from hyperfed_services.server.processes import free_port
-from hyperfed_services.server.programs import find_programs
+from hyperfed_services.runtime.processes import free_port
+from hyperfed_services.runtime.programs import find_programs
 from tests.e2e.builders import vcjob
 from tests.e2e.charted import ChartedSandbox
 from tests.e2e.member import Member

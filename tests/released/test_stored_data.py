@@ -18,7 +18,7 @@ from hyperfed.resources import Resource
 from hyperfed.transport import JoinToken
 from hyperfed_agent.connection import identity
 from hyperfed_agent.journal.local import Journal
-from hyperfed_services.server.processes import spawn
+from hyperfed_services.runtime.processes import spawn
 from hyperfed_services.store.cipher import is_encrypted, is_private
 from hyperfed_services.store.local_etcd import LocalEtcd
 from tests.e2e import command

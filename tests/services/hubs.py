@@ -12,7 +12,7 @@ from hyperfed import Client
 from hyperfed.config import ClientConfig
 from hyperfed.transport import bearer, open_blocking_channel
 from hyperfed.v1 import aggregator_pb2_grpc, api_pb2_grpc, controller_pb2_grpc, gateway_pb2_grpc
-from hyperfed_services.server.processes import free_port, spawn
+from hyperfed_services.runtime.processes import free_port, spawn
 from hyperfed_services.store.cipher import Cipher
 from tests.support import until
 

@@ -16,8 +16,8 @@ from hyperfed.config import ClientConfig
 from hyperfed.transport import open_blocking_channel
 from hyperfed_services.access.credentials import Keys
 from hyperfed_services.runtime.pki import Authority
-from hyperfed_services.server.processes import free_port, spawn
-from hyperfed_services.server.programs import find_programs
+from hyperfed_services.runtime.processes import free_port, spawn
+from hyperfed_services.runtime.programs import find_programs
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.leadership import leader_key
 from tests.services.hubs import COMMAND, Hub

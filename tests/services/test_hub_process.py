@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from hyperfed_services.server.processes import free_port
+from hyperfed_services.runtime.processes import free_port
 from tests.services.hubs import COMMAND, alive
 from tests.services.objects import config_map, job, names
 from tests.support import until

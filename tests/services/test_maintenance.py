@@ -17,7 +17,7 @@ from hyperfed import errors
 from hyperfed.v1 import api_pb2
 from hyperfed_services.maintenance import archive
 from hyperfed_services.maintenance.archive import Packer, unpack
-from hyperfed_services.server.programs import find_programs
+from hyperfed_services.runtime.programs import find_programs
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.cipher import Cipher
 from hyperfed_services.store.seal import RESTORING, SEAL

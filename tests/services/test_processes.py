@@ -10,14 +10,14 @@ import psutil
 import pytest
 
 from hyperfed.errors import HyperfedError
-from hyperfed_services.server.processes import free_port, spawn
-from hyperfed_services.server.programs import find_programs
+from hyperfed_services.runtime.processes import free_port, spawn
+from hyperfed_services.runtime.programs import find_programs
 from hyperfed_services.store.local_etcd import LocalEtcd
 from tests.support import until
 
 PARENT = """
 import sys
-from hyperfed_services.server import processes
+from hyperfed_services.runtime import processes
 processes._TETHER = f"import sys; sys.platform = {sys.argv[1]!r}" + processes._TETHER
 print(processes.spawn(["sleep", "300"], detach=sys.argv[2] == "True").pid, flush=True)
 input()
@@ -114,6 +114,8 @@ def test_a_local_etcd_wants_a_certificate_and_keeps_its_data_on_new_ports(tmp_pa
 
 def test_a_port_that_another_process_was_given_is_not_given_again():
     port = free_port()
-    code = "import sys; from hyperfed_services.server.processes import _claim; sys.exit(_claim(%d))"
+    code = (
+        "import sys; from hyperfed_services.runtime.processes import _claim; sys.exit(_claim(%d))"
+    )
     assert subprocess.run([sys.executable, "-c", code % port]).returncode == 0
     assert subprocess.run([sys.executable, "-c", code % 1]).returncode == 1

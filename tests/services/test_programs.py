@@ -10,7 +10,7 @@ import pytest
 import rattler
 
 from hyperfed.errors import HyperfedError
-from hyperfed_services.server.programs import find_programs
+from hyperfed_services.runtime.programs import find_programs
 
 
 def publish(channel, programs):

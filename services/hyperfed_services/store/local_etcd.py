@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from hyperfed_services.runtime.pki import Authority
-from hyperfed_services.server.processes import free_port
-from hyperfed_services.server.programs import find_programs
+from hyperfed_services.runtime.processes import free_port
+from hyperfed_services.runtime.programs import find_programs
 
 QUOTA_BYTES = 4 * 1024**3
 

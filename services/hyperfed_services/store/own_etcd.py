@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hyperfed.errors import HyperfedError
 from hyperfed_services.runtime.clock import Clock
-from hyperfed_services.server.processes import spawn
+from hyperfed_services.runtime.processes import spawn
 from hyperfed_services.store.etcd import EtcdSettings
 from hyperfed_services.store.local_etcd import QUOTA_BYTES, LocalEtcd
 

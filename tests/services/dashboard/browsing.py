@@ -11,7 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from hyperfed import registry
 from hyperfed.v1 import gateway_pb2
-from hyperfed_services.server.processes import free_port
+from hyperfed_services.runtime.processes import free_port
 from tests.sdk.manifests.builders import (
     GPU,
     group,

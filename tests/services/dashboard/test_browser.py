@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from playwright.sync_api import expect
 
-from hyperfed_services.server.processes import spawn
+from hyperfed_services.runtime.processes import spawn
 from tests.services.access.callers import new_token
 from tests.services.dashboard.browsing import (
     PHONE,

@@ -13,7 +13,7 @@ from hyperfed.errors import ConfigError
 from hyperfed_services.dashboard.hosting import check_dashboard, host_dashboard
 from hyperfed_services.dashboard.web import LocalSession, serve
 from hyperfed_services.runtime.pki import Authority
-from hyperfed_services.server.processes import free_port
+from hyperfed_services.runtime.processes import free_port
 from hyperfed_services.settings import HubSettings
 
 
