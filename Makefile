@@ -80,11 +80,13 @@ check: install
 	$(BIN)/python tools/generate_stubs.py --check
 	$(BIN)/python tools/generate_pod_fields.py --check
 	$(BIN)/python tools/generate_crds.py --check
+	$(BIN)/python tools/generate_agent_kinds.py --check
 
 generate: install
 	$(BIN)/python tools/generate_stubs.py
 	$(BIN)/python tools/generate_pod_fields.py
 	$(BIN)/python tools/generate_crds.py
+	$(BIN)/python tools/generate_agent_kinds.py
 
 format: install
 	$(BIN)/ruff check --fix

@@ -51,7 +51,7 @@ def test_the_agents_chart_knows_every_kind_that_the_agent_writes():
     assert Allowance.parse((), listed).kinds == tuple(listed)
     for key, named in listed.items():
         kind = registry.find_kind(key)
-        assert named == {"group": kind.group, "resource": kind.plural}
+        assert (named["group"], named["resource"]) == (kind.group, kind.plural)
     created = {kind.key for kind in registry.KINDS if kind.workload} - {"hyperjob"}
     assert sections["workloads"].keys() == created
 

@@ -91,23 +91,23 @@ rules:
     resources: [networkpolicies]
     verbs: [get, create, update, delete]
   {{- end }}
-  {{- if or (not $allowed) (has "vcjob" $allowed) (has "jobset" $allowed) }}
+  {{- $needs := ternary list (list "gates") (empty .Values.definedKinds) }}
+  {{- range $key, $kind := (.Files.Get "kinds.yaml" | fromYaml).workloads }}
+  {{- if or (not $allowed) (has $key $allowed) }}{{ $needs = concat $needs $kind.needs }}{{ end }}
+  {{- end }}
+  {{- if has "claims" $needs }}
   # The claims that a job describes, which outlast its attempts.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [get, create, delete]
   {{- end }}
-  {{- if or (not $allowed) (has "batchjob" $allowed) }}
+  {{- if has "progress" $needs }}
   # To tell a Job what its earlier attempts have finished.
   - apiGroups: [batch]
     resources: [jobs/status]
     verbs: [patch]
   {{- end }}
-  {{- $grows := or (not $allowed) .Values.definedKinds }}
-  {{- range list "pytorchjob" "raycluster" "rayjob" "leaderworkerset" "podcliqueset" }}
-  {{- $grows = or $grows (has . $allowed) }}
-  {{- end }}
-  {{- if $grows }}
+  {{- if has "gates" $needs }}
   # To lift the scheduling gate from the pods that an autoscaler adds.
   - apiGroups: [""]
     resources: [pods]
