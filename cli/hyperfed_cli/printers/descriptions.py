@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from hyperfed import marks, summaries
-from hyperfed.registry import CLUSTER, JOBFLOW, find_kind, kind_for
+from hyperfed.registry import CLUSTER, JOBFLOW, kind_for
 from hyperfed.resources import ChildStatus, GangStatus, Reason, Resource, Status, WorkloadPlan
 from hyperfed_cli.output import age, duration, one_line, table
 from hyperfed_cli.printers import flows, tables
@@ -143,8 +143,7 @@ def plan_text(plan: WorkloadPlan, after: str = "") -> str:
     verdict = "would wait"
     if plan.placed:
         verdict = "would start in part" if plan.message else "would start"
-    # An older hub sends no apiVersion.
-    kind = kind_for(plan.api_version, plan.kind) if plan.api_version else find_kind(plan.kind)
+    kind = kind_for(plan.api_version, plan.kind)
     lines = [f"{kind.key}/{plan.name} {verdict}" + (f" after {after}" if after else "")]
     if plan.children:
         rows = [(child.name, child.cluster, child.pods) for child in plan.children]
