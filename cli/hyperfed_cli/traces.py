@@ -1,11 +1,13 @@
 """Reads a job trace: CSV as programs and spreadsheets write it."""
 
-import codecs
 import csv
 import io
+import math
 import re
 from collections.abc import Callable
 from pathlib import Path
+
+from charset_normalizer import from_path
 
 from hyperfed.errors import InvalidError, Problem
 from hyperfed.manifests.parsing.limits import MAX_PROBLEMS
@@ -13,6 +15,9 @@ from hyperfed_hub.dryrun.replay import MOST_GPUS, TraceJob
 from hyperfed_hub.model.text import listed
 
 _COLUMNS = ("submit_s", "duration_s", "gpus")
+# Only the header and numbers are read, so Latin-1 can stand for every encoding that extends ASCII,
+# however garbled other columns look. A wrong guess at Big5 would swallow a delimiter.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "latin_1"]
 _NUMBER = re.compile(r"\+?(\d{1,15}(\.\d*)?|\.\d+)([eE][-+]?0*\d)?", re.ASCII)
 _SPREADSHEET_ERROR = re.compile(r"#[^\sa-z]*[!?]|#N/?[ADV]")
 _TOTALS = ("total", "totals", "grand total", "sum")
@@ -22,10 +27,7 @@ _HEADER_LENGTH = 100_000
 
 def read_trace(path: Path, warn: Callable[[str], None]) -> list[TraceJob]:
     """Each row becomes a job or a fault, or `warn` hears that it was left out."""
-    raw = path.read_bytes()
-    utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    # Only numbers are read, so what other columns hold in other encodings does no harm.
-    text = raw.decode("utf-16" if utf16 else "utf-8-sig", errors="replace")
+    text = str(from_path(path, cp_isolation=_ENCODINGS, threshold=math.inf).best())
     lines = io.StringIO(text, newline=None).readlines()
     start, delimiter, header = _find_header(lines, path)
     faults = [
