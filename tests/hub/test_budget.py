@@ -8,8 +8,8 @@ from hyperfed.manifests import check
 from hyperfed_hub.dryrun.plan import state_of
 from hyperfed_hub.placement import layouts
 from hyperfed_hub.placement.budget import DEFAULT_LIMIT, Budget
+from hyperfed_hub.placement.missing import find_requests
 from hyperfed_hub.placement.planner import plan
-from hyperfed_hub.placement.request import find_requests
 from tests.hub import builders as b
 
 

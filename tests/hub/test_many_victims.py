@@ -6,7 +6,7 @@ import pytest
 
 from hyperfed.kinds.workload import read_workload
 from hyperfed_hub.placement.budget import Budget
-from hyperfed_hub.placement.request import find_requests
+from hyperfed_hub.placement.missing import find_requests
 from hyperfed_hub.scheduler import preemption
 from tests.hub import builders as b
 from tests.hub.world import World

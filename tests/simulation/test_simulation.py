@@ -17,7 +17,7 @@ from hyperfed_hub.lifecycle import reconcile
 from hyperfed_hub.lifecycle.observation import Observation
 from hyperfed_hub.model.records import Tombstone
 from hyperfed_hub.model.skipping import Skip
-from hyperfed_hub.placement.request import minimum_children, settled_children
+from hyperfed_hub.placement.children import minimum_children, settled_children
 from hyperfed_hub.status import rollup
 from tests.simulation.timeline import Violation
 from tests.simulation.world import simulate

@@ -16,7 +16,7 @@ from hyperfed.manifests.validation.annotations import Options
 from hyperfed.shortening import limit_among, shortened
 from hyperfed_hub.assignments.ranks import ranked
 from hyperfed_hub.cache.cluster_info import ClusterInfo
-from hyperfed_hub.cache.quota import Quota
+from hyperfed_hub.cache.quota import QuotaTree
 from hyperfed_hub.model.health import availability
 from hyperfed_hub.model.history import updated_runs
 from hyperfed_hub.model.job_progress import finished_by
@@ -33,9 +33,9 @@ from hyperfed_hub.model.records import (
     changed,
 )
 from hyperfed_hub.model.text import counted, listed
+from hyperfed_hub.placement.children import minimum_children
 from hyperfed_hub.placement.dead_nodes import avoided_nodes
 from hyperfed_hub.placement.proposal import Move
-from hyperfed_hub.placement.request import minimum_children
 from hyperfed_hub.plugins.gang_scheduler import departures
 from hyperfed_hub.policy.catalog import Catalog
 from hyperfed_hub.policy.propagation import fence_under
@@ -249,7 +249,7 @@ class Transaction:
     ) -> None:
         """Turn on what a new attempt needs of its agent, if the agent supports it."""
         able, template = members[child.cluster].info.features, child.template
-        queue = catalog.queues.get(Quota(catalog.queues).payer(template.queue))
+        queue = catalog.queues.get(QuotaTree(catalog.queues).payer(template.queue))
         if queue and queue.capability and features.GATES in able:
             child = changed(child, gated=any(pod_set.grows for pod_set in template.quorum.pod_sets))
         if self.finished and features.PROGRESS in able:

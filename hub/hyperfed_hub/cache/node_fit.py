@@ -309,33 +309,6 @@ class FreeCapacity:
         """With such pods on `nodes`, whose requests are counted already."""
         return FreeCapacity(self.table, self.buckets, self._marked(shape, [(nodes, 1)]))
 
-    def take(
-        self, pod_sets: Sequence[PodSet]
-    ) -> tuple["FreeCapacity", tuple[NodeAssignment, ...]] | None:
-        """Seat every pod of a child, or none."""
-        if not self.copies(pod_sets):
-            return None
-        for order in self._orders(pod_sets):
-            capacity, assignment = self, dict.fromkeys(range(len(pod_sets)), NodeAssignment())
-            for position in order:
-                _, pods, shape = pod_sets[position]
-                capacity, assignment[position], left = capacity.fill(shape, pods)
-                if left:
-                    break
-            else:
-                return capacity, tuple(assignment.values())
-        return None
-
-    def _orders(self, pod_sets: Sequence[PodSet]) -> Iterator[list[int]]:
-        """The pods with the fewest places go first. Packing is hard, so others get a turn too."""
-        order = sorted(
-            (position for position, pod_set in enumerate(pod_sets) if pod_set.pods),
-            key=lambda position: self.slots(pod_sets[position].shape),
-        )
-        yield order
-        for position in order[1:4]:
-            yield [position, *(other for other in order if other != position)]
-
     def reserve(self, shape: PodShape, pods: int, later: "FreeCapacity") -> "FreeCapacity":
         """Keep room for pods that fit only `later`: what is free, then the nodes nearest to it."""
         capacity, _, left = self.fill(shape, pods)

@@ -14,9 +14,9 @@ from hyperfed.registry import CLUSTER, PRIORITY_CLASS, QUEUE
 from hyperfed_hub.cache.cluster_index import ClusterIndex
 from hyperfed_hub.cache.cluster_info import AssumedPods, ClusterInfo, merge
 from hyperfed_hub.cache.node_fit import FreeCapacity
-from hyperfed_hub.cache.quota import Quota
+from hyperfed_hub.cache.quota import QuotaTree
 from hyperfed_hub.cache.refusals import refuses_pods
-from hyperfed_hub.model.changelog import EVERY
+from hyperfed_hub.model.changelog import EVERY, EventKind
 from hyperfed_hub.model.records import Placement, Stage
 from hyperfed_hub.model.reports import FIXTURES, AttemptId, ChildReport, Presence, Report
 from hyperfed_hub.model.usage import Usage, usage_of_children
@@ -99,7 +99,7 @@ class FleetState:
         self._index = WorkloadIndex()
         self.workloads = self._index.by_uid
         self.placements: dict[str, Placement] = {}
-        self.quota = Quota(self.catalog.queues)
+        self.quota = QuotaTree(self.catalog.queues)
         self.events = PendingEvents()
         self.version = 0
         """Grows with every change, for caches of what is derived from all this."""
@@ -164,11 +164,11 @@ class FleetState:
             if default != catalog.priorities.get(""):
                 self._requeue(ref._replace(name=""))
         if ref.kind == CLUSTER.name:
-            self.changelog.rules.note(ref.name)
-        elif ref.kind in FIXTURES or (
-            ref.kind in OVERRIDE_KINDS and catalog.has_dependents(ref.name)
-        ):
-            self.changelog.rules.note(EVERY)
+            self.changelog.rules.note(ref.name, EventKind.CLUSTER)
+        elif ref.kind in FIXTURES:
+            self.changelog.rules.note(EVERY, EventKind.HUB_OBJECTS)
+        elif ref.kind in OVERRIDE_KINDS and catalog.has_dependents(ref.name):
+            self.changelog.rules.note(EVERY, EventKind.OVERRIDES)
         self._rules_changed()
 
     def _requeue(self, key: Hashable) -> None:
@@ -302,8 +302,17 @@ class FleetState:
         self.events.relief |= bool(report.nodes or report.usage or report.children)
         for id_ in sorted(member.leaving) if report.nodes else ():
             self.touch(id_.uid)
-        if report.full or report.fixtures or info != member.info:
-            self.changelog.rules.note(cluster)
+        self._note_events(cluster, report, info_changed=info != member.info)
+
+    def _note_events(self, cluster: str, report: Report, *, info_changed: bool) -> None:
+        note = self.changelog.rules.note
+        if report.full or info_changed:
+            note(cluster, EventKind.AGENT)
+        if report.full or report.nodes:
+            note(cluster, EventKind.NODES)
+        if report.full or report.fixtures:
+            note(cluster, EventKind.MEMBER_OBJECTS)
+        if report.full or report.fixtures or info_changed:
             self._rules_changed()
 
     def _note_admissions(self, member: ClusterInfo, report: Report) -> None:
@@ -353,7 +362,7 @@ class FleetState:
     def disconnect(self, cluster: str) -> None:
         if member := self.members.get(cluster):
             member.connected = False
-            self.changelog.rules.note(cluster)
+            self.changelog.rules.note(cluster, EventKind.AGENT)
             self._rules_changed()
 
 

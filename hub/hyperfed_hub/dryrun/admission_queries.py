@@ -16,7 +16,8 @@ from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.cache.node_fit import FreeCapacity
 from hyperfed_hub.cache.state import FleetState
 from hyperfed_hub.dryrun.plan import Preview
-from hyperfed_hub.placement.request import ChildRequest, GangRequest, find_requests
+from hyperfed_hub.placement.missing import find_requests
+from hyperfed_hub.placement.request import ChildRequest, GangRequest
 from hyperfed_hub.policy.catalog import Catalog
 from hyperfed_hub.scheduler.scheduler import Scheduler
 

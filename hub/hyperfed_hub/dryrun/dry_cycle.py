@@ -12,7 +12,8 @@ from operator import attrgetter
 from hyperfed.kinds.workload import Workload
 from hyperfed_hub.model.records import Placement
 from hyperfed_hub.placement.budget import DEFAULT_LIMIT
-from hyperfed_hub.placement.request import find_requests, lacks_nothing
+from hyperfed_hub.placement.children import lacks_nothing
+from hyperfed_hub.placement.missing import find_requests
 from hyperfed_hub.placement.verdict import Placed, Preempts, Unschedulable, Verdict
 from hyperfed_hub.queueing.hints import QueueingHint
 from hyperfed_hub.queueing.ordering import Entry

@@ -11,7 +11,7 @@ from hyperfed.kinds.workload import Workload, read_workload
 from hyperfed.registry import kind_of
 from hyperfed_hub.assignments.manifests import child_manifest
 from hyperfed_hub.assignments.network_policy import Peers, peers_of
-from hyperfed_hub.cache.quota import Quota
+from hyperfed_hub.cache.quota import QuotaTree
 from hyperfed_hub.cache.state import FleetState, assumed_pods
 from hyperfed_hub.dryrun.dry_cycle import DryCycles
 from hyperfed_hub.lifecycle import reconcile
@@ -19,7 +19,7 @@ from hyperfed_hub.lifecycle.context import Relocate
 from hyperfed_hub.model.records import Child, Placement, Stage
 from hyperfed_hub.model.reports import AttemptId, MemberInfo, Node, Report
 from hyperfed_hub.placement.budget import DEFAULT_LIMIT
-from hyperfed_hub.placement.request import minimum_children, settled_children
+from hyperfed_hub.placement.children import minimum_children, settled_children
 from hyperfed_hub.policy.catalog import Catalog
 from hyperfed_hub.scheduler.budgets import UNHURRIED, Pacer
 from hyperfed_hub.scheduler.failover import Failovers
@@ -129,7 +129,7 @@ def _detached(
         live,
         catalog=catalog,
         reported={name: m.configured(catalog.clusters[name]) for name, m in live.members.items()},
-        quota=Quota(catalog.queues, live.quota.used),
+        quota=QuotaTree(catalog.queues, live.quota.used),
         workloads={**live.workloads, **planned},
         stored=dict(live.stored),
         running=live.running.copy(catalog),

@@ -11,7 +11,7 @@ from hyperfed_hub.cache.cluster_index import reporting
 from hyperfed_hub.lifecycle.context import WorkloadContext
 from hyperfed_hub.model.records import Child, Stage
 from hyperfed_hub.model.reports import ChildReport, Presence
-from hyperfed_hub.placement.request import divisible, settled_children
+from hyperfed_hub.placement.children import divisible, settled_children
 
 
 class Adoption(WorkloadContext):

@@ -7,7 +7,7 @@ past its queue's quota in any other way is withdrawn.
 
 from bisect import bisect_left
 
-from hyperfed_hub.cache.quota import Quota, Shortfall
+from hyperfed_hub.cache.quota import QuotaTree, Shortfall
 from hyperfed_hub.cache.state import charged
 from hyperfed_hub.lifecycle.context import WorkloadContext
 from hyperfed_hub.model.records import Child, Stage, changed
@@ -113,7 +113,7 @@ class Charging(WorkloadContext):
         """What its queue lacks for it, or for what it has more than `paid`."""
         if self.quota is None:
             return None
-        wanted, quota = usage_of_children([child]), Quota(self.quota.queues, self.quota.used)
+        wanted, quota = usage_of_children([child]), QuotaTree(self.quota.queues, self.quota.used)
         quota.refund(charged(self.txn.base))
         quota.charge(usage_of_children(c for c in self.txn.children.values() if c.key != child.key))
         quota.charge(own := usage_of_children([paid] if paid else []))

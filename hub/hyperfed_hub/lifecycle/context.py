@@ -9,14 +9,15 @@ from hyperfed.manifests.validation.annotations import Options
 from hyperfed_hub.assignments.transaction import Transaction
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.cache.pod_admission import admitted_group
-from hyperfed_hub.cache.quota import Quota
+from hyperfed_hub.cache.quota import QuotaTree
 from hyperfed_hub.cache.state import charged
 from hyperfed_hub.model.job_progress import finished_by, group_for_the_rest
 from hyperfed_hub.model.records import Child, Stage, Tombstone
 from hyperfed_hub.model.reports import AttemptId, ChildReport
 from hyperfed_hub.model.usage import Usage, usage_of_children
+from hyperfed_hub.placement.missing import request_for
 from hyperfed_hub.placement.proposal import Move
-from hyperfed_hub.placement.request import GangRequest, request_for
+from hyperfed_hub.placement.request import GangRequest
 from hyperfed_hub.placement.verdict import Placed, Unschedulable, Verdict
 from hyperfed_hub.plugins.gang_scheduler import ganged
 from hyperfed_hub.policy.catalog import Catalog
@@ -55,7 +56,7 @@ class Context:
 class WorkloadContext(Context):
     workload: Workload
     catalog: Catalog
-    quota: Quota | None = None
+    quota: QuotaTree | None = None
     relocate: Relocate | None = None
     obstacle: str = ""
     """Why `elsewhere` last failed, unless that was for lack of room."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 from hyperfed_hub.lifecycle.context import WorkloadContext
 from hyperfed_hub.model.records import Child, Refusal, Stage
 from hyperfed_hub.model.reports import Presence
-from hyperfed_hub.placement.request import added_pods, wanted_share
+from hyperfed_hub.placement.children import added_pods, wanted_share
 
 
 class Edits(WorkloadContext):

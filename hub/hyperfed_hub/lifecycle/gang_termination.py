@@ -19,8 +19,8 @@ from hyperfed_hub.model.health import Availability, assess, availability, is_wor
 from hyperfed_hub.model.records import GANG, Breach, Child, End, Stage, changed
 from hyperfed_hub.model.reports import Presence
 from hyperfed_hub.model.text import counted, listed, period
-from hyperfed_hub.placement.candidates import Scope, find_candidates
-from hyperfed_hub.placement.request import minimum_children
+from hyperfed_hub.placement.candidates import child_info, find_candidates
+from hyperfed_hub.placement.children import minimum_children
 
 HEALTH_FORGIVES_SECONDS = 3600
 _FAILED = "Failed"
@@ -219,8 +219,8 @@ class GangTermination(WorkloadContext):
     def _has_alternative(self, child: Child) -> bool:
         workload = self.workload
         group = workload.groups[child.group]
-        scope = Scope.of(self.catalog, workload, group, child.index, self.txn.base)
-        candidates = find_candidates(scope, workload, self.catalog, self.members)
+        info = child_info(self.catalog, workload, self.txn.base, group, child.index)
+        candidates = find_candidates(info, self.catalog, self.members)
         return bool(candidates.groups.keys() - {child.cluster})
 
     def _late(self, child: Child) -> bool:

@@ -14,7 +14,7 @@ from hyperfed.kinds.workload import Workload
 from hyperfed_hub.assignments.transaction import Transaction
 from hyperfed_hub.cache.cluster_index import reporting
 from hyperfed_hub.cache.cluster_info import ClusterInfo
-from hyperfed_hub.cache.quota import Quota
+from hyperfed_hub.cache.quota import QuotaTree
 from hyperfed_hub.lifecycle.adoption import Adoption
 from hyperfed_hub.lifecycle.charging import Charging
 from hyperfed_hub.lifecycle.cluster_loss import ClusterLoss
@@ -30,7 +30,7 @@ from hyperfed_hub.model.records import Child, End, Outcome, Placement, Stage
 from hyperfed_hub.model.reports import AttemptId
 from hyperfed_hub.model.skipping import MIN_SUCCESS_REACHED, has_enough, why_skipped
 from hyperfed_hub.model.text import counted, listed
-from hyperfed_hub.placement.request import lacks_nothing, minimum_children, settled_children
+from hyperfed_hub.placement.children import lacks_nothing, minimum_children, settled_children
 from hyperfed_hub.policy.catalog import Catalog
 
 _COUNTED_PHASES = ("Completed", "Failed", "Aborted", "Terminated")
@@ -50,7 +50,7 @@ def advance(
     catalog: Catalog,
     members: Mapping[str, ClusterInfo],
     now: float,
-    quota: Quota,
+    quota: QuotaTree,
     relocate: Relocate,
 ) -> Advanced:
     """Bring the record up to date. `workload` is None once it is deleted."""
@@ -112,7 +112,7 @@ def _follow(
     workload: Workload,
     catalog: Catalog,
     members: Mapping[str, ClusterInfo],
-    quota: Quota,
+    quota: QuotaTree,
     relocate: Relocate,
 ) -> None:
     context = txn, members, workload, catalog, quota, relocate

@@ -7,8 +7,8 @@ from hyperfed.jsontypes import Json
 from hyperfed.kinds.workload import Group, Workload, read_workload
 from hyperfed.registry import VCJOB, kind_of
 from hyperfed_hub.model.records import Placement
+from hyperfed_hub.placement.children import wanted_share
 from hyperfed_hub.placement.layouts import MOST_CHILDREN
-from hyperfed_hub.placement.request import wanted_share
 from hyperfed_hub.policy.catalog import Catalog, targeting, with_rules
 from hyperfed_hub.policy.overrides import OverrideError, Rule
 

@@ -17,7 +17,7 @@ class Reach(NamedTuple):
 
 def reaches(request: GangRequest, clusters: Mapping[str, ClusterSpec]) -> list[Reach]:
     """Any one cluster, and then each network, the smallest first."""
-    if not request.workload.torch or request.growth:
+    if not request.gang.one_network or request.growth:
         return [Reach()]
     networks = defaultdict(set)
     for name, cluster in clusters.items():

@@ -1,7 +1,11 @@
-"""The clusters that one kind of child may use, shared by all workloads that ask the same."""
+"""Caches which clusters pass the filters, in one set for all children with the same keys.
+
+A set runs the filters again only on the clusters that have had an event in the filters'
+`retry_on`, so the cost of a new job doesn't grow with the fleet.
+"""
 
 from collections import deque
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
@@ -9,22 +13,25 @@ from hyperfed.kinds.podgroups import GangScheduler
 from hyperfed_hub.cache.cluster_index import ClusterIndex
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.cache.pod_admission import NOTHING_LEARNED, Learned, Outcomes
-from hyperfed_hub.model.changelog import EVERY, Changelog, Changes
-from hyperfed_hub.plugins.filters import Constraints, Needs, Reason, bar
+from hyperfed_hub.model.changelog import EVERY, EventKind, Events
+from hyperfed_hub.plugins.framework import FilterChain, FilterKeys
+from hyperfed_hub.plugins.interface import Reason
 from hyperfed_hub.policy.catalog import Catalog, targeting
 from hyperfed_hub.policy.overrides import Rule
-from hyperfed_hub.policy.propagation import affinity_miss
+from hyperfed_hub.policy.propagation import Policy, affinity_miss
 
 _KEPT_UNUSED = 256
 _VARIATIONS_KEPT = 4096
+_VARIES_ON = frozenset({EventKind.CLUSTER, EventKind.AGENT})
+"""The events that add or remove a cluster, or move it to another variant or tier."""
 
 Variant = tuple[tuple[Rule, ...], tuple[GangScheduler, ...], Outcomes]
-"""Clusters with the same one get the same object for a child."""
+"""What one cluster does to a child's template: overrides, gang schedulers and admission."""
 _PLAIN: tuple[Variant, ...] = (((), (), ()),)
 
 
 class Variation(NamedTuple):
-    """What makes a child's object differ from cluster to cluster."""
+    """Everything that can make a child's template differ from cluster to cluster."""
 
     rules: tuple[Rule, ...]
     ganged: bool
@@ -36,42 +43,53 @@ class Variation(NamedTuple):
         return rules, schedulers, self.learned.by_cluster.get(member.spec.name, ())
 
 
-class FeasibleSet:
-    """Read its tables through `current`, which judges anew only the clusters that changed."""
+class FeasibilityKey(NamedTuple):
+    """All that a feasible set knows of its children. It names no workload, so many share it."""
 
-    def __init__(
-        self,
-        feasible_sets: "FeasibleSets",
-        terms: Constraints,
-        variation: Variation,
-        variants: tuple[Variant, ...],
-        needs: tuple[Needs | str, ...],
-    ) -> None:
-        self.terms, self.variation, self._variants = terms, variation, variants
-        self._feasible_sets, self._needs, self._rules = feasible_sets, needs, feasible_sets.rules
+    policy: Policy | None
+    patient: bool
+    variation: Variation
+    variants: tuple[Variant, ...]
+    filters: tuple[FilterKeys, ...]
+    """For each variant."""
+
+
+class FeasibleSet:
+    """The clusters that pass some filters. Call `current` before reading its tables."""
+
+    def __init__(self, cache: "FeasibleSets", key: FeasibilityKey) -> None:
+        self.policy, self._patient, self.variation, self._variants, filters = key
+        self.members, self._cache, self._events = cache.members, cache, cache.events
+        self._chains = chains = [FilterChain(keys) for keys in filters]
         self._seen = -1
+        self.retry_on = _VARIES_ON.union(*(chain.retry_on for chain in chains))
+        """The events that can change the set."""
+        self.only: dict[str, None] | None = None
+        """The only clusters that can ever be in the set, if the filters name them."""
+        if chains and all(chain.only is not None for chain in chains):
+            self.only = {name: None for chain in chains for name in chain.only or ()}
         self.usable: dict[str, int] = {}
-        """Each with the position of its variant."""
-        self.open = {} if terms.policy else self.usable
-        """Those that aren't paused."""
+        """The clusters that pass, each with the position of its variant."""
+        self.open = {} if self.policy else self.usable
+        """Those of `usable` that aren't paused."""
         self.paused: set[str] = set()
-        self.tiers: list[dict[str, int]] = (
-            [{} for _ in terms.policy.terms] if terms.policy else [{}]
-        )
+        """Those of `usable` to which the policy suspends dispatching."""
+        self.tiers: list[dict[str, int]] = [{} for _ in self.policy.terms] if self.policy else [{}]
+        """For each of the policy's `clusterAffinities`, its usable clusters and their ranks."""
 
     @property
     def outdated(self) -> bool:
-        """Whether the fleet has other variants now, so that its users must ask for a new one."""
-        return self._feasible_sets.variants(self.variation) != self._variants
+        """Whether the fleet has other variants now, so that its users must ask for a new set."""
+        return self._cache.variants(self.variation) != self._variants
 
     def current(self) -> "FeasibleSet":
-        if self._seen != self._rules.count:
-            changed = [EVERY] if self._seen < 0 else self._rules.since(self._seen)
-            self._seen, named = self._rules.count, self.terms.cluster_names
+        if self._seen != self._events.count:
+            changed = [EVERY] if self._seen < 0 else self._events.since(self._seen, self.retry_on)
+            self._seen, only = self._events.count, self.only
             if EVERY in changed:
-                changed = [*(named or self._feasible_sets.members), *changed]
+                changed = [*(self.members if only is None else only), *changed]
             for name in changed:
-                if not named or name in named:
+                if only is None or name in only:
                     self._judge(name)
         return self
 
@@ -79,26 +97,28 @@ class FeasibleSet:
         variant = self.variation.at(member)
         return self._variants.index(variant) if variant in self._variants else None
 
-    def bar(self, member: ClusterInfo) -> Reason | None:
+    def rejection(self, member: ClusterInfo) -> Reason | None:
         if (variant := self._variant(member)) is None:
             return Reason(member.spec.name, "has just changed")
-        return bar(self.terms, self._needs[variant], member, self._feasible_sets.catalog)
+        return self._chains[variant].rejection(member, self._cache.catalog)
 
-    def bars(self) -> Mapping[str, Reason]:
-        return _Bars(self, self._feasible_sets.members)
+    def rejections(self) -> Mapping[str, Reason]:
+        return _Rejections(self)
 
     def _judge(self, name: str) -> None:
         for table in (self.usable, self.open, *self.tiers):
             table.pop(name, None)
         self.paused.discard(name)
-        member, policy = self._feasible_sets.members.get(name), self.terms.policy
-        if not member or self.bar(member):
+        member, policy = self.members.get(name), self.policy
+        if not member or (variant := self._variant(member)) is None:
             return
-        self.usable[name] = variant = self._variant(member) or 0
+        if self._chains[variant].rejection(member, self._cache.catalog):
+            return
+        self.usable[name] = variant
         if not policy:
             self.tiers[0][name] = 0
             return
-        if policy.suspends(name) and not self.terms.patient:
+        if policy.suspends(name) and not self._patient:
             self.paused.add(name)
         else:
             self.open[name] = variant
@@ -108,14 +128,15 @@ class FeasibleSet:
                     tier.setdefault(name, rank)
 
 
-class _Bars(Mapping[str, Reason]):
-    """Worded on reading, since only explanations need them."""
+class _Rejections(Mapping[str, Reason]):
+    """Runs the filters again when it is read, since only explanations need their messages."""
 
-    def __init__(self, feasible: FeasibleSet, members: Mapping[str, ClusterInfo]) -> None:
-        self._feasible, self._members, self._usable = feasible, members, feasible.current().usable
+    def __init__(self, feasible: FeasibleSet) -> None:
+        self._feasible, self._members = feasible, feasible.members
+        self._usable = feasible.current().usable
 
     def __getitem__(self, name: str) -> Reason:
-        if name in self._usable or not (reason := self._feasible.bar(self._members[name])):
+        if name in self._usable or not (reason := self._feasible.rejection(self._members[name])):
             raise KeyError(name)
         return reason
 
@@ -127,43 +148,43 @@ class _Bars(Mapping[str, Reason]):
 
 
 class FeasibleSets:
+    """Keeps each set while a request uses it, and the newest ones for a while longer."""
+
     def __init__(
-        self, catalog: Catalog, members: Mapping[str, ClusterInfo], rules: Changes
+        self, catalog: Catalog, members: Mapping[str, ClusterInfo], events: Events
     ) -> None:
-        self.catalog, self.members, self.rules = catalog, members, rules
-        self._known: WeakValueDictionary[Hashable, FeasibleSet] = WeakValueDictionary()
+        self.catalog, self.members, self.events = catalog, members, events
+        self._known: WeakValueDictionary[FeasibilityKey, FeasibleSet] = WeakValueDictionary()
         self._recent: deque[FeasibleSet] = deque(maxlen=_KEPT_UNUSED)
         self._variants: dict[Variation, tuple[Variant, ...]] = {}
         self._seen = 0
 
     def variants(self, variation: Variation) -> tuple[Variant, ...]:
+        """The distinct variants that the fleet's clusters have."""
         if not any(variation):
             return _PLAIN
-        if self._seen != self.rules.count or len(self._variants) > _VARIATIONS_KEPT:
-            self._seen, self._variants = self.rules.count, {}
+        if self._seen != self.events.count:
+            if self.events.since(self._seen, _VARIES_ON):
+                self._variants = {}
+            self._seen = self.events.count
         if variation not in self._variants:
+            if len(self._variants) > _VARIATIONS_KEPT:
+                self._variants = {}
             found = dict.fromkeys(map(variation.at, self.members.values()))
             self._variants[variation] = tuple(found)
         return self._variants[variation]
 
-    def feasible(
-        self,
-        terms: Constraints,
-        variation: Variation,
-        variants: tuple[Variant, ...],
-        needs: tuple[Needs | str, ...],
-    ) -> FeasibleSet:
-        key = terms, variation, variants, needs
+    def get(self, key: FeasibilityKey) -> FeasibleSet:
         if (feasible := self._known.get(key)) is None:
-            feasible = self._known[key] = FeasibleSet(self, *key)
+            feasible = self._known[key] = FeasibleSet(self, key)
             self._recent.append(feasible)
         return feasible
 
 
 def feasible_sets_of(catalog: Catalog, members: Mapping[str, ClusterInfo]) -> FeasibleSets:
-    """The fleet's own cache, or a throwaway one for a dry run's catalog or clusters."""
+    """Returns the fleet's own cache, or a throwaway one for a dry run's catalog or clusters."""
     if not (isinstance(members, ClusterIndex) and members.catalog is catalog):
-        return FeasibleSets(catalog, members, Changelog().rules)
+        return FeasibleSets(catalog, members, Events())
     if FeasibleSets not in members.caches:
         members.caches[FeasibleSets] = FeasibleSets(catalog, members, members.changelog.rules)
     known: FeasibleSets = members.caches[FeasibleSets]

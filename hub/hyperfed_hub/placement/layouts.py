@@ -10,15 +10,18 @@ from functools import cached_property
 from itertools import accumulate, count
 
 from hyperfed.kinds.podsets import PodSet
-from hyperfed_hub.cache.node_fit import FreeCapacity, NodeAssignment
+from hyperfed_hub.cache.node_fit import FreeCapacity
 from hyperfed_hub.model.clusters import ClusterSpec
 from hyperfed_hub.model.limits import UNLIMITED
 from hyperfed_hub.model.records import Child
 from hyperfed_hub.placement.budget import CLUSTER_COST, STEP_COST, Budget
+from hyperfed_hub.placement.children import added_pods
 from hyperfed_hub.placement.proposal import Move
-from hyperfed_hub.placement.request import OpenGroup, added_pods
+from hyperfed_hub.placement.request import OpenGroup
 from hyperfed_hub.placement.search import Limit, cost_of_taking
 from hyperfed_hub.placement.spread import Selection, select, selections
+from hyperfed_hub.plugins import registry
+from hyperfed_hub.plugins.interface import Assignment, NoFit
 from hyperfed_hub.policy.division import Counts, Strategy, divide
 
 MOST_CHILDREN = 1000
@@ -94,11 +97,9 @@ class Layout:
     def _selections(self, capacity: Mapping[str, int], head: str = "") -> Iterator[Selection]:
         return selections(self._ordered(capacity, head), capacity, self.limits, self.budget)
 
-    def _take(
-        self, cluster: str, pod_sets: Sequence[PodSet]
-    ) -> tuple[FreeCapacity, tuple[NodeAssignment, ...]] | None:
+    def _take(self, cluster: str, pod_sets: Sequence[PodSet]) -> Assignment | NoFit:
         self.budget.spend(cost_of_taking(self.capacities[cluster], pod_sets))
-        return self.capacities[cluster].take(pod_sets)
+        return registry.NODE_FIT.fit(self.capacities[cluster], pod_sets)
 
     def _duplicated(self) -> list[str] | None:
         copies = {c: self.capacities[c].copies(self._pod_sets(c)) for c in self.usable}
@@ -170,7 +171,7 @@ class Layout:
     def _beside_others(self, cluster: str) -> int:
         divided = self._divided_set(cluster)
         taken = self._take(cluster, [s for s in self._pod_sets(cluster) if s != divided])
-        return taken[0].slots(divided.shape) if taken else 0
+        return taken.free.slots(divided.shape) if taken else 0
 
     def _cover(self, capacity: Counts, head: str = "") -> Counts | None:
         """The fewest clusters that hold the total. The head, if any, is the first."""
@@ -225,7 +226,7 @@ class Layout:
                 continue
             wanted = template.pod_sets(group.object_name(index))
             taken = self._take(name, added_pods(child, template) if child else wanted)
-            if taken is None:
+            if not taken:
                 return None
             self.capacities[name], assignment = taken
             hosts = tuple(map(self.capacities[name].hosts, assignment))

@@ -12,7 +12,7 @@ from itertools import combinations, count, islice, product
 
 from hyperfed.kinds.podsets import PodShape
 from hyperfed_hub.cache.node_fit import FreeCapacity
-from hyperfed_hub.cache.quota import Quota
+from hyperfed_hub.cache.quota import QuotaTree
 from hyperfed_hub.model.clusters import ClusterSpec
 from hyperfed_hub.model.limits import UNLIMITED
 from hyperfed_hub.model.usage import usage_of
@@ -21,15 +21,11 @@ from hyperfed_hub.placement.budget import CLUSTER_COST, STEP_COST, Budget
 from hyperfed_hub.placement.domains import Reach, reaches
 from hyperfed_hub.placement.layouts import Layout
 from hyperfed_hub.placement.proposal import Move, Proposal, added_usage
-from hyperfed_hub.placement.request import (
-    ChildRequest,
-    GangRequest,
-    OpenGroup,
-    Options,
-    minimum_children,
-)
+from hyperfed_hub.placement.request import ChildRequest, GangRequest, OpenGroup, Options
 from hyperfed_hub.placement.search import Found, Item, Limit, search
 from hyperfed_hub.placement.spread import copies_of, selections
+from hyperfed_hub.plugins.framework import ScorerKeys, score
+from hyperfed_hub.plugins.interface import Candidate, Score
 from hyperfed_hub.policy.division import BY_WEIGHT, Strategy, turn_order, webster_priority
 from hyperfed_hub.policy.propagation import Policy
 
@@ -42,7 +38,7 @@ def plan(
     request: GangRequest,
     capacities: Mapping[str, FreeCapacity],
     clusters: Mapping[str, ClusterSpec],
-    quota: Quota | None = None,
+    quota: QuotaTree | None = None,
     *,
     bias: Mapping[str, float] | None = None,
     only_needed: bool = False,
@@ -87,7 +83,7 @@ def _restored(result: Proposal, capacities: Mapping[str, FreeCapacity]) -> Propo
     return Proposal(result.moves, left)
 
 
-def _affordable(request: GangRequest, quota: Quota) -> list[ChildRequest]:
+def _affordable(request: GangRequest, quota: QuotaTree) -> list[ChildRequest]:
     """Where some children are optional, as many as the quota pays for."""
     if request.need >= len(request.child_requests) + len(request.open_groups):
         return request.child_requests
@@ -116,21 +112,18 @@ class _Attempt:
 
 
 def _has_required(request: GangRequest, attempt: _Attempt) -> bool:
-    if not (minimums := request.workload.options.group_min_available):
-        return True
+    """Whether the attempt keeps all that `group-min-available` asks for."""
     kept = [*attempt.child_requests, *(group.whole for group in attempt.open_groups)]
-    groups = {group.whole.group.name for group in request.open_groups}
-    return sum(w.required for w in kept) == sum(
-        w.required for w in request.child_requests
-    ) and not any(
-        minimums.get(name) for name in groups - {child_request.group.name for child_request in kept}
-    )
+    if sum(each.required for each in kept) != sum(each.required for each in request.child_requests):
+        return False
+    required = {group.whole.group.name for group in request.open_groups if group.required}
+    return not required or required <= {each.group.name for each in kept}
 
 
 def _attempts(request: GangRequest, child_requests: Sequence[ChildRequest]) -> Iterator[_Attempt]:
     """Yield the ways to place a gang, from the most to the least preferred."""
-    workload, groups = request.workload, request.open_groups
-    caps = [1 if workload.options.spread_distinct else UNLIMITED]
+    gang, groups = request.gang, request.open_groups
+    caps = [1 if gang.distinct else UNLIMITED]
     if request.growth:
         yield _Attempt(child_requests, groups, len(child_requests), tier=-1, per_cluster=caps[0])
         return
@@ -139,13 +132,12 @@ def _attempts(request: GangRequest, child_requests: Sequence[ChildRequest]) -> I
     )
     if request.need < len(child_requests) + len(groups):
         subsets = max(_MOST_SUBSETS // (len(groups) or 1), 1)
-        for kept in [len(groups)] if workload.ranked else range(len(groups), -1, -1):
+        for kept in [len(groups)] if gang.ranked else range(len(groups), -1, -1):
             if (need := max(request.need - kept, 0)) <= len(child_requests):
                 sizes += [([*some], need) for some in islice(combinations(groups, kept), subsets)]
-    spare = sum(g.replicas for g in workload.groups.values()) - minimum_children(workload)
-    if 0 < spare < caps[0]:
+    if 0 < gang.spare < caps[0]:
         # Then losing one cluster leaves the minimum.
-        caps.insert(0, spare)
+        caps.insert(0, gang.spare)
     all_candidates = {
         child_request.candidates
         for child_request in (*child_requests, *(group.whole for group in groups))
@@ -153,7 +145,7 @@ def _attempts(request: GangRequest, child_requests: Sequence[ChildRequest]) -> I
     tiers = list(range(max((len(candidates.tiers) for candidates in all_candidates), default=1)))
     if len(tiers) > 1 and len({candidates.policy for candidates in all_candidates}) > 1:
         tiers.append(-1)
-    modes = [False, True] if workload.options.elastic else [False]
+    modes = [False, True] if gang.elastic else [False]
     for (kept_groups, need), elastic, tier, cap in product(sizes, modes, tiers, caps):
         if need < len(child_requests) and cap != caps[-1]:
             continue
@@ -167,6 +159,13 @@ def _attempts(request: GangRequest, child_requests: Sequence[ChildRequest]) -> I
         if len(kept_groups) > 1:
             for order in (kept_groups, kept_groups[::-1]):
                 yield replace(attempt, open_groups=order, considerate=True)
+
+
+def _refined(ranks: Mapping[str, int], scores: Mapping[str, Score]) -> dict[str, int]:
+    """New ranks, in which the scores order the clusters that shared a rank."""
+    levels = sorted({(rank, scores[name]) for name, rank in ranks.items()})
+    position = {level: number for number, level in enumerate(levels)}
+    return {name: position[rank, scores[name]] for name, rank in ranks.items()}
 
 
 class _Try:
@@ -185,7 +184,7 @@ class _Try:
         budget.spend(STEP_COST + len(attempt.child_requests) + len(request.placed))
         self._dead_ends: set[Hashable] = set()
         """The `_outlook` of each leaf of the search at which the open groups didn't fit."""
-        most = min(request.workload.max_domains or UNLIMITED, reach.most)
+        most = min(request.gang.max_domains or UNLIMITED, reach.most)
         self.overall = Limit(0, most, attempt.per_cluster)
         self.spreads: dict[Policy | None, tuple[Limit, ...]] = {None: ()}
         self.apart: defaultdict[str, Limit] = defaultdict(lambda: Limit(per_domain=1))
@@ -199,7 +198,7 @@ class _Try:
     def _spreads(self, policy: Policy | None) -> tuple[Limit, ...]:
         if policy and policy not in self.spreads:
             limits = []
-            for spread in policy.spreads_over(self.request.workload.kind):
+            for spread in policy.spreads_over(self.request.gang.kind):
                 names = (*self.capacities, *(child.cluster for child, _ in self.placed))
                 specs = (self.clusters[name] for name in names if name in self.clusters)
                 found = {spec.name: spread.domain(spec) or "" for spec in specs}
@@ -254,31 +253,38 @@ class _Try:
         tiers = reversed(list(enumerate(child_request.candidates.tiers)))
         return {name: position for position, tier in tiers for name in tier}
 
+    def _scores(
+        self, child: ChildRequest, scorers: ScorerKeys, ranks: Mapping[str, int]
+    ) -> dict[str, Score]:
+        if not scorers:
+            return {}
+        self.budget.spend(CLUSTER_COST * len(ranks))
+        members = child.candidates.feasible.members
+        return {
+            name: score(scorers, Candidate(members[name], self.capacities[name], rank))
+            for name, rank in ranks.items()
+        }
+
     def _items(self) -> list[Item]:
         if self.request.growth:
             return [Item(child_request.options) for child_request in self.attempt.child_requests]
-        narrowed: dict[int, tuple[Options, Mapping[str, float]]] = {}
+        narrowed: dict[int, tuple[Options, Mapping[str, int]]] = {}
+        scores: dict[tuple[int, ScorerKeys], dict[str, Score]] = {}
         items = []
-        for child_request in self.attempt.child_requests:
-            options = (
-                child_request.elastic_options if self.attempt.elastic else child_request.options
-            )
+        for child in self.attempt.child_requests:
+            options = child.elastic_options if self.attempt.elastic else child.options
             if id(options) not in narrowed:
-                ranks = self._ranks(child_request)
-                narrowed[id(options)] = (
-                    {name: options[name] for name in ranks if name in options},
-                    {name: rank + self.bias.get(name, 0) for name, rank in ranks.items()},
+                own = self._ranks(child)
+                narrowed[id(options)] = {c: options[c] for c in own if c in options}, own
+            allowed, ranks = narrowed[id(options)]
+            if (key := (id(options), child.scorers)) not in scores:
+                found = self._scores(child, child.scorers, ranks)
+                scores[key] = (
+                    {c: (*found.get(c, ()), self.bias.get(c, 0)) for c in ranks}
+                    if self.bias
+                    else found
                 )
-            allowed, order = narrowed[id(options)]
-            items.append(
-                Item(
-                    allowed,
-                    self._limits(child_request),
-                    order,
-                    child_request.home,
-                    child_request.required,
-                )
-            )
+            items.append(Item(allowed, self._limits(child), scores[key], child.required))
         self._pin_by_weight(items)
         return items
 
@@ -326,7 +332,10 @@ class _Try:
             return None
         # Identical children are packed tightly from the start. Others may fit in fewer clusters.
         mixed = len({id(item.options) for item in items}) > 1 and not self.request.growth
-        if mixed and not any(item.home or any(item.ranks.values()) for item in items):
+        # That must not undo a preference for some cluster.
+        scores = (own for item in items for own in item.scores.values())
+        homes = (child.home for child in self.attempt.child_requests)
+        if mixed and not (any(homes) or any(map(any, scores))):
             found = self._in_fewer_clusters(items, found)
         moves = []
         for position, (cluster, assignment) in sorted(found.choices.items()):
@@ -387,10 +396,27 @@ class _Try:
         """Complete a leaf of the search, unless one with the same outlook has failed."""
         if self._dead_ends and self._outlook(capacities) in self._dead_ends:
             return None
-        proposal = self._lay_out(capacities)
+        proposal = self._lay_out(capacities, self._open_scores)
+        if proposal is None and self._open_scores:
+            # A layout doesn't backtrack, and a mere preference must not keep a gang from starting.
+            proposal = self._lay_out(capacities, {})
         if proposal is None and self._open_shapes:
             self._dead_ends.add(self._outlook(capacities))
         return proposal
+
+    @cached_property
+    def _open_scores(self) -> dict[str, dict[str, Score]]:
+        """The scores of each open group that prefers some cluster, unless weights divide it."""
+        found = {}
+        for group in self.attempt.open_groups:
+            whole = group.whole
+            if whole.candidates.scorers and group.strategy not in BY_WEIGHT:
+                # A layout applies the policy's ranks itself.
+                unranked = dict.fromkeys(self._ranks(whole), 0)
+                scores = self._scores(whole, whole.candidates.scorers, unranked)
+                if len(set(scores.values())) > 1:
+                    found[whole.group.name] = scores
+        return found
 
     @cached_property
     def _open_shapes(self) -> Counter[PodShape]:
@@ -421,7 +447,9 @@ class _Try:
             *(frozenset(x.taken.items()) for x in limits if x.binding),
         )
 
-    def _lay_out(self, capacities: dict[str, FreeCapacity]) -> Proposal | None:
+    def _lay_out(
+        self, capacities: dict[str, FreeCapacity], scores: Mapping[str, Mapping[str, Score]]
+    ) -> Proposal | None:
         """Lay out the open groups in what the other children left, and check the minimums."""
         self.budget.spend(len(capacities) // 10)
         capacities, moves = dict(capacities), []
@@ -438,6 +466,8 @@ class _Try:
             if considered and group.strategy is None:
                 rivals.subtract(group.whole.options.keys())
                 ranks = {c: rank * len(considered) + rivals[c] for c, rank in ranks.items()}
+            if group.whole.group.name in scores:
+                ranks = _refined(ranks, scores[group.whole.group.name])
             laid_out = Layout(
                 group, ranks, capacities, limits, self.clusters, uid, self.budget
             ).moves()

@@ -1,8 +1,9 @@
 """Chooses a cluster for each child of a known size, by depth-first search.
 
-The first descent is the greedy choice: clusters that the workload already uses, then the tightest
-one that fits all the rest, then the largest. Backtracking finds what that misses, as far as the
-budget allows. If all pods are alike, a search that doesn't run out finds any placement that exists.
+The first descent is the greedy choice: the scorers' favourite, then clusters that the workload
+already uses, then the tightest one that fits all the rest, then the largest. Backtracking finds
+what that misses, as far as the budget allows. If all pods are alike, a search that doesn't run out
+finds any placement that exists.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,6 +15,8 @@ from hyperfed_hub.cache.node_fit import FreeCapacity, NodeAssignment
 from hyperfed_hub.model.limits import UNLIMITED
 from hyperfed_hub.placement import exact_packing
 from hyperfed_hub.placement.budget import CLUSTER_COST, STEP_COST, Budget
+from hyperfed_hub.plugins import registry
+from hyperfed_hub.plugins.interface import Score
 
 T = TypeVar("T")
 
@@ -62,9 +65,8 @@ class Item(NamedTuple):
 
     options: Mapping[str, tuple[PodSet, ...]]
     limits: tuple[Limit, ...] = ()
-    ranks: Mapping[str, float] = {}
-    """Clusters with a lower rank are tried first."""
-    home: str = ""
+    scores: Mapping[str, Score] = {}
+    """What the scorers make of each cluster. The lowest is tried first. Empty if none applies."""
     required: bool = False
     """It is never among those that are left out."""
 
@@ -191,8 +193,9 @@ class _Search:
         for cluster in candidates:
             before = self.capacities[cluster]
             self.budget.spend(cost_of_taking(before, item.options[cluster]))
-            if taken := before.take(item.options[cluster]):
-                self.capacities[cluster], self.choices[position] = taken[0], (cluster, taken[1])
+            if taken := registry.NODE_FIT.fit(before, item.options[cluster]):
+                self.capacities[cluster] = taken.free
+                self.choices[position] = cluster, taken.nodes
                 for limit in item.limits:
                     limit.add(cluster)
                 yield banned if identical > 1 else frozenset()
@@ -236,8 +239,7 @@ class _Search:
         filled = capacity.copies(pod_sets) >= self.overall.per_domain
         return (
             sum(1 for limit in item.limits if limit.missing and limit.domain(name) in limit.taken),
-            name != item.home,
-            item.ranks.get(name, 0),
+            item.scores.get(name, ()),
             name not in self.overall.taken,
             tightness(
                 capacity, pod_sets, self.pods_ahead, holds_identical=holds_identical, filled=filled

@@ -1,4 +1,4 @@
-"""Says, with numbers, why a child's pods don't fit one cluster's nodes."""
+"""Says, with numbers, why a child's pods don't fit the nodes of one cluster."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -12,11 +12,11 @@ from hyperfed_hub.model.text import counted
 
 _RULES_KEPT = 64
 _UNUSABLE: WeakKeyDictionary[NodeTable, dict[NodeRules, str]] = WeakKeyDictionary()
-"""Or explaining one job would walk every node of the fleet."""
+"""Without this cache, explaining one job would walk every node of the fleet."""
 
 
 def fit_error(capacity: FreeCapacity, pod_sets: Sequence[PodSet]) -> str:
-    """For pod sets that `room.take` refuses."""
+    """Words the reason of a `NoFit` from `ResourceFit`."""
     if not capacity.table.nodes:
         return "has no nodes"
     rest, beside = capacity, ""

@@ -1,40 +1,48 @@
-"""Which waiting work could use a cluster's room, found without asking all of it."""
+"""Indexes pending workloads by pod shape, to find those worth retrying when a cluster changes."""
 
 from collections.abc import Callable, Iterator
+from collections.abc import Set as AbstractSet
 from typing import Generic, NamedTuple, TypeVar
 
 from hyperfed.kinds.podsets import PodSet, PodShape
 from hyperfed.quantity import is_extended
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.cache.node_fit import FreeCapacity
-from hyperfed_hub.model.changelog import EVERY
+from hyperfed_hub.model.changelog import EVERY, EventKind
 from hyperfed_hub.placement.feasibility import FeasibleSet
 from hyperfed_hub.placement.request import GangRequest
+from hyperfed_hub.plugins import registry
 
 T = TypeVar("T")
+_QUEUE_EVENTS = frozenset({EventKind.HUB_OBJECTS})
+"""Whatever the filters say, an edited Queue or PriorityClass may let a workload start."""
 
 
 class MinimumRequest(NamedTuple):
-    """The least that a demand could put in a cluster."""
+    """The fewest pods that a request could put in one cluster, and where they may go."""
 
     feasible: FeasibleSet
     pod_sets: tuple[PodSet, ...]
 
 
 class QueueingHint(NamedTuple):
+    """Says which changes could let a request that has failed succeed."""
+
     minimums: frozenset[MinimumRequest]
     queues: frozenset[str]
-    alike: bool
-    """All its pods are, so a room is of more use only if it holds more of them."""
+    """Those that may be charged for it."""
+    retry_on: frozenset[EventKind]
+    by_count: bool
+    """A cluster's capacity helps only if it holds more of the request's pods than before."""
     fixed_cost: bool
-    """Wherever it goes, it is charged the demand's `least`."""
+    """Wherever it goes, it is charged the request's `least`."""
 
     @classmethod
     def of(cls, request: GangRequest) -> "QueueingHint":
         minimums = {
-            MinimumRequest(child_request.candidates.feasible, tuple(s for s in form if s.pods))
-            for child_request in request.child_requests
-            for form in child_request.forms(least=True)
+            MinimumRequest(each.candidates.feasible, tuple(s for s in form if s.pods))
+            for each in request.child_requests
+            for form in each.forms(least=True)
         }
         minimums.update(
             MinimumRequest(group.whole.candidates.feasible, (pod_set._replace(pods=1),))
@@ -42,25 +50,22 @@ class QueueingHint(NamedTuple):
             for form in group.whole.forms()
             for pod_set in form
         )
-        child_requests = request.all_children
-        queues = {child_request.template.queue for child_request in child_requests}
-        queues.update(
-            local.template.queue
-            for child_request in child_requests
-            for local in child_request.candidates.locals
+        children = request.all_children
+        queues = {each.template.queue for each in children}
+        queues.update(local.template.queue for each in children for local in each.candidates.locals)
+        feasible_sets = {each.candidates.feasible for each in children}
+        by_count = (
+            len({s.shape for minimum in minimums for s in minimum.pod_sets}) == 1
+            and all(registry.NODE_FIT.counts_exactly(minimum.pod_sets) for minimum in minimums)
+            # A policy's layout may gain from any change, even from less capacity.
+            and not any(feasible.policy for feasible in feasible_sets)
         )
-        # A policy's layout may gain from any change, even from less room.
-        laid_out = any(child_request.candidates.policy for child_request in child_requests)
-        alike = (
-            len({s.shape for minimum in minimums for s in minimum.pod_sets}) == 1 and not laid_out
-        )
-        varies = any(
-            any(child_request.candidates.feasible.variation) for child_request in child_requests
-        )
-        fixed = request.need == len(child_requests) and not (
+        varies = any(any(feasible.variation) for feasible in feasible_sets)
+        fixed = request.need == len(children) and not (
             request.open_groups or request.growth or varies
         )
-        return cls(frozenset(minimums), frozenset(queues), alike, fixed)
+        retry_on = _QUEUE_EVENTS.union(*(feasible.retry_on for feasible in feasible_sets))
+        return cls(frozenset(minimums), frozenset(queues), retry_on, by_count, fixed)
 
     @property
     def feasible_sets(self) -> set[FeasibleSet]:
@@ -73,77 +78,86 @@ class QueueingHint(NamedTuple):
         )
 
 
-class _Cue(NamedTuple):
-    """Without room for these pods, a cluster is of no use to a bite."""
+class _Threshold(NamedTuple):
+    """A cluster with no room for these pods is of no use to a minimum request."""
 
     shape: PodShape | None
     pods: int
-    alike: bool
+    by_count: bool
 
-    def given_by(self, capacity: FreeCapacity, before: FreeCapacity | None) -> bool:
-        if self.shape is None:
+    def met_by(self, capacity: FreeCapacity) -> bool:
+        return self.shape is None or capacity.slots(self.shape) >= self.pods
+
+    def gains(self, before: FreeCapacity, after: FreeCapacity) -> bool:
+        if self.shape is None or not self.by_count:
             return True
-        slots = capacity.slots(self.shape)
-        return slots >= self.pods and not (
-            self.alike and before and before.slots(self.shape) >= slots
-        )
+        return after.slots(self.shape) > before.slots(self.shape)
 
 
-def _cues(hint: QueueingHint) -> Iterator[tuple[str, _Cue]]:
+def _thresholds(hint: QueueingHint) -> Iterator[tuple[str, _Threshold]]:
     for feasible, pod_sets in hint.minimums:
-        rarest = max(pod_sets, key=_rarity, default=None)
-        cue = _Cue(rarest.shape, rarest.pods, hint.alike) if rarest else _Cue(None, 0, False)
-        for cluster in feasible.terms.cluster_names or (EVERY,):
-            yield cluster, cue
+        threshold = _Threshold(None, 0, False)
+        if rarest := max(pod_sets, key=_rarity, default=None):
+            threshold = _Threshold(rarest.shape, rarest.pods, hint.by_count)
+        for cluster in feasible.only or (EVERY,):
+            yield cluster, threshold
 
 
 def _rarity(pod_set: PodSet) -> tuple[bool, int]:
     return any(is_extended(resource) for resource, _ in pod_set.shape.requests), pod_set.pods
 
 
-class Watch(Generic[T]):
+class HintIndex(Generic[T]):
+    """Holds waiters by their hints, and finds those that a changed cluster could help."""
+
     def __init__(self, capacity_of: Callable[[ClusterInfo], FreeCapacity]) -> None:
         self._capacity_of = capacity_of
         self._hints: dict[T, QueueingHint] = {}
-        self._cued: dict[str, dict[_Cue, dict[T, None]]] = {}
+        self._waiters: dict[str, dict[_Threshold, dict[T, None]]] = {}
+        """By cluster, or under EVERY, and then by threshold."""
         self._seen: dict[str, FreeCapacity] = {}
-        """No watcher has failed on less room than this."""
+        """Each waiter has failed with at least this much capacity in the cluster."""
 
-    def add(self, watcher: T, hint: QueueingHint) -> None:
-        self._hints[watcher] = hint
-        for cluster, cue in _cues(hint):
-            self._cued.setdefault(cluster, {}).setdefault(cue, {})[watcher] = None
+    def add(self, waiter: T, hint: QueueingHint) -> None:
+        self._hints[waiter] = hint
+        for cluster, threshold in _thresholds(hint):
+            self._waiters.setdefault(cluster, {}).setdefault(threshold, {})[waiter] = None
 
-    def discard(self, watcher: T) -> None:
-        hint = self._hints.pop(watcher, None)
-        for cluster, cue in set(_cues(hint)) if hint else ():
-            cued = self._cued[cluster]
-            del cued[cue][watcher]
-            if not cued[cue]:
-                del cued[cue]
-            if not cued:
-                del self._cued[cluster]
+    def discard(self, waiter: T) -> None:
+        hint = self._hints.pop(waiter, None)
+        for cluster, threshold in set(_thresholds(hint)) if hint else ():
+            waiters = self._waiters[cluster]
+            del waiters[threshold][waiter]
+            if not waiters[threshold]:
+                del waiters[threshold]
+            if not waiters:
+                del self._waiters[cluster]
 
     def forget(self, cluster: str) -> None:
+        """Treats all of the cluster's capacity as new at the next `helped_by`."""
         self._seen.pop(cluster, None)
 
-    def look(self, member: ClusterInfo) -> None:
+    def remember(self, member: ClusterInfo) -> None:
+        """Treats none of the cluster's present capacity as new."""
         self._seen[member.spec.name] = self._capacity_of(member)
 
-    def served_by(self, member: ClusterInfo) -> list[T]:
-        """The watchers to which the cluster may offer more than when this was last asked."""
+    def helped_by(self, member: ClusterInfo, events: AbstractSet[EventKind]) -> list[T]:
+        """The waiters that could use the cluster, if it has gained capacity or had their events."""
         name = member.spec.name
         before = self._seen.pop(name, None)
-        if name not in self._cued and EVERY not in self._cued:
+        if name not in self._waiters and EVERY not in self._waiters:
             return []
         capacity = self._seen[name] = self._capacity_of(member)
-        if before and capacity.equals(before):
+        unchanged = before and capacity.equals(before)
+        if unchanged and not events:
             return []
-        cued = {
-            watcher: None
-            for cluster in (name, EVERY)
-            for cue, watchers in self._cued.get(cluster, {}).items()
-            if cue.given_by(capacity, before)
-            for watcher in watchers
-        }
-        return [watcher for watcher in cued if self._hints[watcher].could_use(name, capacity)]
+        found: dict[T, None] = {}
+        for cluster in (name, EVERY):
+            for threshold, waiters in self._waiters.get(cluster, {}).items():
+                if not threshold.met_by(capacity):
+                    continue
+                if not before or (not unchanged and threshold.gains(before, capacity)):
+                    found |= waiters
+                elif events:
+                    found |= {w: None for w in waiters if self._hints[w].retry_on & events}
+        return [waiter for waiter in found if self._hints[waiter].could_use(name, capacity)]

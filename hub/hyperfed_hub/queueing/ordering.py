@@ -1,10 +1,10 @@
-"""The order in which waiting work is considered."""
+"""Orders pending requests: by priority and age within a queue, and by fair share between queues."""
 
 import heapq
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-from hyperfed_hub.cache.quota import Quota
+from hyperfed_hub.cache.quota import QuotaTree
 from hyperfed_hub.placement.request import GangRequest
 from hyperfed_hub.policy.catalog import Priority, Queue
 
@@ -13,12 +13,14 @@ Order = tuple[int, bool, float, str, bool]
 
 @dataclass(eq=False, slots=True)
 class Entry:
+    """One request in the pending queue. Within a queue, the lowest `order` goes first."""
+
     request: GangRequest
     priority: Priority
     queue: str
     order: Order
     equivalence_key: object
-    """Entries with the same one fail together. Quick to hash, unlike the demand's."""
+    """Its equivalence class, which is quicker to hash than the request's own key."""
 
     @classmethod
     def of(
@@ -33,24 +35,24 @@ class Entry:
 
 def merged(
     queues: Mapping[str, Iterator[Entry]],
-    quota: Callable[[], Quota],
+    quota: Callable[[], QuotaTree],
     total_capacity: Callable[[], Mapping[str, int]],
     starved: Callable[[Entry], bool],
 ) -> Iterator[Entry]:
-    """Queues go by priority, then by share. Shares are read anew after each entry's turn."""
+    """Merges the queues by priority and then by share. Shares are read anew after each entry."""
     if len(queues) == 1:
         yield from next(iter(queues.values()))
         return
     fleet = total_capacity()
     heap: list[tuple[int, bool, float, Order, Entry]] = []
 
-    def line_up(name: str) -> None:
+    def push_next(name: str) -> None:
         if head := next(queues[name], None):
             rank, share = -quota().queues.get(name, Queue()).priority, quota().share(name, fleet)
             heapq.heappush(heap, (rank, not starved(head), share, head.order, head))
 
     for name in queues:
-        line_up(name)
+        push_next(name)
     while heap:
         yield (entry := heapq.heappop(heap)[-1])
-        line_up(entry.queue)
+        push_next(entry.queue)

@@ -1,5 +1,9 @@
-"""Waiting work, in lines of demands that fail together. A line that has failed sleeps until
-something happens that could help it, so a turn is spent only on work that may go on."""
+"""Holds the requests that wait for a cluster, in classes of requests that fail together.
+
+A class is active until one of its requests fails. It is then inadmissible, and cycles skip it until
+capacity, quota or an event that its filters name could help it. A long queue thus costs nothing
+while nothing changes.
+"""
 
 import heapq
 from bisect import bisect_left, insort
@@ -11,10 +15,10 @@ from typing import Any, TypeVar
 
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.cache.state import FleetState
-from hyperfed_hub.model.changelog import EVERY
+from hyperfed_hub.model.changelog import EVERY, EventKind
 from hyperfed_hub.placement.request import GangRequest
 from hyperfed_hub.policy.catalog import Priority, Queue
-from hyperfed_hub.queueing.hints import QueueingHint, Watch
+from hyperfed_hub.queueing.hints import HintIndex, QueueingHint
 from hyperfed_hub.queueing.ordering import Entry, Order
 
 T = TypeVar("T")
@@ -23,6 +27,8 @@ _ORDER = attrgetter("order")
 
 @dataclass(eq=False, slots=True, weakref_slot=True)
 class EquivalenceClass:
+    """The pending requests of one queue and priority that have the same equivalence key."""
+
     key: Hashable
     queue: str
     priority: Priority
@@ -30,9 +36,9 @@ class EquivalenceClass:
     entries: list[Entry] = field(default_factory=list)
     """In order, and never empty."""
     order: Order | None = None
-    """Its place among the starved lines, if it has one."""
+    """Its position among the starved classes, if it is one."""
     hopeless: bool = False
-    """No end of the hub's other work would make room for it."""
+    """It wouldn't fit even if the hub's other work ended, so nothing is reserved for it."""
 
     @property
     def request(self) -> GangRequest:
@@ -46,24 +52,24 @@ class PendingQueue:
         self.active: dict[str, dict[EquivalenceClass, None]] = {}
         """By queue."""
         self.starved: dict[str, list[EquivalenceClass]] = {}
-        """By queue and in order: those for whose first entry room or quota may be kept."""
+        """By queue and in order: classes whose first entry may get nodes or quota reserved."""
         self.crossing: Counter[str] = Counter()
-        """How many lines of each queue are charged to another."""
+        """How many classes of each queue are charged to another queue."""
         self._classes: dict[Hashable, EquivalenceClass] = {}
-        self._places: dict[str, list[Order]] = {}
+        self._positions: dict[str, list[Order]] = {}
         self._ageing: list[tuple[float, int, EquivalenceClass]] = []
         self._young: dict[EquivalenceClass, float] = {}
         self._pushes = 0
-        self._for_capacity = Watch[EquivalenceClass](ClusterInfo.free_capacity)
-        self._for_hope = Watch[EquivalenceClass](ClusterInfo.vacated_capacity)
+        self._for_capacity = HintIndex[EquivalenceClass](ClusterInfo.free_capacity)
+        self._hopeless = HintIndex[EquivalenceClass](ClusterInfo.vacated_capacity)
         self._for_quota: defaultdict[str, dict[EquivalenceClass, None]] = defaultdict(dict)
         self._for_victims: defaultdict[int, dict[EquivalenceClass, None]] = defaultdict(dict)
-        self._ruled: dict[EquivalenceClass, None] = {}
-        """Those that any change of a cluster may concern."""
+        self._sensitive: dict[EquivalenceClass, None] = {}
+        """Classes that an event in any cluster may help, as under a policy."""
         self._capacities_seen = self._rules_seen = self._refunds_seen = 0
 
     def put(self, uid: str, requests: Iterable[GangRequest], priority: Priority) -> None:
-        """Replace a workload's entries."""
+        """Replaces a workload's entries."""
         old = self.waiting.pop(uid, [])
         classed = ((request, self._class_for(request, priority)) for request in requests)
         new = [
@@ -79,12 +85,12 @@ class PendingQueue:
         for entry in new:
             insort(class_of(entry).entries, entry, key=_ORDER)
         if old:
-            _remove(self._places[old[0].queue], min(map(_ORDER, old)))
-            if not self._places[old[0].queue]:
-                del self._places[old[0].queue]
+            _remove(self._positions[old[0].queue], min(map(_ORDER, old)))
+            if not self._positions[old[0].queue]:
+                del self._positions[old[0].queue]
         if new:
             self.waiting[uid] = new
-            insort(self._places.setdefault(new[0].queue, []), min(map(_ORDER, new)))
+            insort(self._positions.setdefault(new[0].queue, []), min(map(_ORDER, new)))
         for eq_class in touched:
             if eq_class.entries:
                 self._let_age(eq_class)
@@ -92,13 +98,13 @@ class PendingQueue:
                 self._close(eq_class)
 
     def place_of(self, uid: str) -> int:
-        """In its queue, from 1. 0 if it isn't waiting."""
+        """The workload's position in its queue, from 1, or 0 if it isn't waiting."""
         if not (entries := self.waiting.get(uid)):
             return 0
-        return bisect_left(self._places[entries[0].queue], min(map(_ORDER, entries))) + 1
+        return bisect_left(self._positions[entries[0].queue], min(map(_ORDER, entries))) + 1
 
     def depth(self, queue: str) -> int:
-        return len(self._places.get(queue, ()))
+        return len(self._positions.get(queue, ()))
 
     def _class_for(self, request: GangRequest, priority: Priority) -> EquivalenceClass:
         queue = self._state.quota.payer(request.workload.queue)
@@ -110,16 +116,16 @@ class PendingQueue:
             self.active.setdefault(queue, {})[eq_class] = None
             self.crossing.update([queue] if eq_class.hint.queues != {queue} else ())
             feasible_sets = eq_class.hint.feasible_sets
-            if request.growth or any(g.terms.policy or any(g.variation) for g in feasible_sets):
-                self._ruled[eq_class] = None
+            if request.growth or any(f.policy or any(f.variation) for f in feasible_sets):
+                self._sensitive[eq_class] = None
         return eq_class
 
     def _close(self, eq_class: EquivalenceClass) -> None:
         del self._classes[eq_class.key]
         self._stop_watching(eq_class)
-        self._for_hope.discard(eq_class)
+        self._hopeless.discard(eq_class)
         _discard(self.active, eq_class.queue, eq_class)
-        self._ruled.pop(eq_class, None)
+        self._sensitive.pop(eq_class, None)
         self._young.pop(eq_class, None)
         if eq_class.hint.queues != {eq_class.queue}:
             self.crossing -= Counter([eq_class.queue])
@@ -146,7 +152,7 @@ class PendingQueue:
             heapq.heapify(self._ageing)
 
     def age(self, starved: Callable[[float], bool]) -> None:
-        """`starved` says that of work that was created at a time."""
+        """Adds to the starved classes. `starved` judges a workload by its creation time."""
         while self._ageing and starved(self._ageing[0][0]):
             created, _, eq_class = heapq.heappop(self._ageing)
             if self._young.get(eq_class) == created:
@@ -180,51 +186,53 @@ class PendingQueue:
             self._for_victims[eq_class.priority.value][eq_class] = None
 
     def give_up_on(self, eq_class: EquivalenceClass) -> None:
-        """Keep nothing for it until the fleet or other tenants' use of it changes."""
+        """Reserves nothing for the class until the fleet or other tenants' usage changes."""
         self._unrank(eq_class)
         self._young.pop(eq_class, None)
         eq_class.hopeless = True
         # It has failed on these as they are now, which may be less than was last seen of them.
         for name in self._state.changelog.capacities.since(self._capacities_seen):
-            self._for_hope.forget(name)
-        self._for_hope.add(eq_class, eq_class.hint)
+            self._hopeless.forget(name)
+        self._hopeless.add(eq_class, eq_class.hint)
 
-    def _give_hope(self, eq_class: EquivalenceClass) -> None:
+    def _reconsider(self, eq_class: EquivalenceClass) -> None:
         if eq_class.hopeless:
             eq_class.hopeless = False
-            self._for_hope.discard(eq_class)
+            self._hopeless.discard(eq_class)
             self._let_age(eq_class)
 
     def outdated(self) -> list[str]:
-        """The workloads whose demands a change of the clusters may have altered."""
+        """The workloads whose requests must be built again after a change of clusters."""
         return [
             entry.request.workload.uid
-            for eq_class in self._ruled
+            for eq_class in self._sensitive
             if eq_class.request.growth
             or any(feasible.outdated for feasible in eq_class.hint.feasible_sets)
             for entry in eq_class.entries
         ]
 
     def taken_from(self, cluster: str) -> None:
-        """Work was placed there, so whatever that room gains next is new to the sleepers."""
-        self._for_capacity.look(self._state.members[cluster])
+        """Notes that work was placed in the cluster, so whatever it frees next counts as new."""
+        self._for_capacity.remember(self._state.members[cluster])
 
     def requeue(self) -> None:
-        """Wake the lines that could use what has changed."""
+        """Activates the classes that could use what has changed since the last call."""
         state, changelog = self._state, self._state.changelog
-        ruled = changelog.rules.since(self._rules_seen)
-        for eq_class in self._classes.values() if EVERY in ruled else self._ruled if ruled else ():
-            self.activate(eq_class)
-            self._give_hope(eq_class)
-        for name in ruled:
-            self._for_capacity.forget(name)
-            self._for_hope.forget(name)
-        for name in dict.fromkeys((*ruled, *changelog.capacities.since(self._capacities_seen))):
-            if member := state.members.get(name):
-                for eq_class in self._for_capacity.served_by(member):
-                    self.activate(eq_class)
-                for eq_class in self._for_hope.served_by(member):
-                    self._give_hope(eq_class)
+        events = changelog.rules.by_cluster(self._rules_seen)
+        if EVERY in events:
+            self._retry(self._classes.values(), events.pop(EVERY))
+        if events:
+            self._retry(self._sensitive, set[EventKind]().union(*events.values()))
+        for name in dict.fromkeys((*events, *changelog.capacities.since(self._capacities_seen))):
+            if not (member := state.members.get(name)):
+                self._for_capacity.forget(name)
+                self._hopeless.forget(name)
+                continue
+            kinds = events.get(name, frozenset[EventKind]())
+            for eq_class in self._for_capacity.helped_by(member, kinds):
+                self.activate(eq_class)
+            for eq_class in self._hopeless.helped_by(member, kinds):
+                self._reconsider(eq_class)
         refunded = set(map(state.quota.payer, changelog.refunds.since(self._refunds_seen)))
         for name in list(self._for_quota) if refunded else ():
             queue = state.quota.payer(name)
@@ -235,8 +243,14 @@ class PendingQueue:
         self._rules_seen, self._capacities_seen = changelog.rules.count, changelog.capacities.count
         self._refunds_seen = changelog.refunds.count
 
+    def _retry(self, classes: Iterable[EquivalenceClass], events: set[EventKind]) -> None:
+        for eq_class in classes:
+            if not events.isdisjoint(eq_class.hint.retry_on):
+                self.activate(eq_class)
+                self._reconsider(eq_class)
+
     def inadmissible_above(self, priority: int) -> Iterator[EquivalenceClass]:
-        """Those that may preempt work of that priority."""
+        """The inadmissible classes that may preempt work of that priority."""
         for value in [value for value in self._for_victims if value > priority]:
             yield from list(self._for_victims[value])
 

@@ -10,7 +10,7 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from hyperfed_hub.cache.node_fit import FreeCapacity
-from hyperfed_hub.cache.quota import Quota
+from hyperfed_hub.cache.quota import QuotaTree
 from hyperfed_hub.cache.state import assumed_pods, freed_without
 from hyperfed_hub.model.reports import AttemptId
 from hyperfed_hub.model.usage import Usage
@@ -129,8 +129,8 @@ class _Trials:
             known = self._footprints[victim.uid] = _Footprint(attempts, freed_without(placement))
         return known
 
-    def _quota_without(self, victims: Iterable[Victim]) -> Quota:
-        quota = Quota(self.snapshot.quota.queues, self.snapshot.quota.used)
+    def _quota_without(self, victims: Iterable[Victim]) -> QuotaTree:
+        quota = QuotaTree(self.snapshot.quota.queues, self.snapshot.quota.used)
         freed: Usage = defaultdict(Counter)
         for victim in victims if self._capped else ():
             for queue, amounts in self._footprint(victim).usage.items():

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from hyperfed.kinds.workload import Workload
 from hyperfed.quantity import accelerators_among
-from hyperfed_hub.cache.quota import Quota
+from hyperfed_hub.cache.quota import QuotaTree
 from hyperfed_hub.cache.state import freed_without
 from hyperfed_hub.model.records import Placement
 from hyperfed_hub.model.usage import Usage
@@ -27,14 +27,14 @@ class Running:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._known: dict[str, tuple[Victim, Usage]] = {}
-        self._levels: dict[int, tuple[dict[str, Victim], Quota]] = {}
+        self._levels: dict[int, tuple[dict[str, Victim], QuotaTree]] = {}
 
     def copy(self, catalog: Catalog) -> "Running":
         """Return an independent index. `catalog` must have the same PriorityClasses."""
         other = Running(catalog)
         other._known = dict(self._known)
         other._levels = {
-            value: (dict(victims), Quota({}, quota.used))
+            value: (dict(victims), QuotaTree({}, quota.used))
             for value, (victims, quota) in self._levels.items()
         }
         return other
@@ -53,7 +53,7 @@ class Running:
         size = sum(used[name] for used in usage.values() for name in accelerators_among(used))
         victim = Victim(self._catalog.priority(workload).value, size, -workload.created, uid)
         self._known[uid] = victim, usage
-        victims, quota = self._levels.setdefault(victim.priority, ({}, Quota({})))
+        victims, quota = self._levels.setdefault(victim.priority, ({}, QuotaTree({})))
         victims[uid] = victim
         quota.charge(usage)
 
@@ -65,11 +65,11 @@ class Running:
         levels = (victims for value, (victims, _) in self._levels.items() if value < priority)
         return sorted(victim for victims in levels for victim in victims.values())
 
-    def would_pay(self, quota: Quota, wanted: Usage, priority: int) -> bool:
+    def would_pay(self, quota: QuotaTree, wanted: Usage, priority: int) -> bool:
         """Whether `quota` would cover `wanted` without all the work of lower priority."""
         if not quota.shortfall(wanted):
             return True
-        quota = Quota(quota.queues, quota.used)
+        quota = QuotaTree(quota.queues, quota.used)
         for value, (_, level) in self._levels.items():
             if value < priority:
                 quota.refund(level.used)

@@ -18,6 +18,7 @@ from hyperfed_hub.placement.proposal import Proposal, added_usage
 from hyperfed_hub.placement.ranking import FEW, depends_on_capacity_alone, nearness
 from hyperfed_hub.placement.request import GangRequest
 from hyperfed_hub.placement.verdict import Placed, Preempts, Unschedulable, Verdict
+from hyperfed_hub.plugins import registry
 from hyperfed_hub.policy.catalog import Priority, Queue
 from hyperfed_hub.queueing.hints import QueueingHint
 from hyperfed_hub.scheduler.budgets import SearchStoppedError
@@ -99,8 +100,9 @@ def capacities_for(
     capacities = snapshot.capacities(names)
     for child in growing(request) if snapshot.view is View.IDEAL else ():
         capacity = capacities.get(child.cluster)
-        if capacity and (taken := capacity.take(child.template.pod_sets(child.name))):
-            capacities[child.cluster] = taken[0]
+        pod_sets = child.template.pod_sets(child.name)
+        if capacity and (taken := registry.NODE_FIT.fit(capacity, pod_sets)):
+            capacities[child.cluster] = taken.free
     return capacities
 
 

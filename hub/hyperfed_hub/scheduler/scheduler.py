@@ -15,8 +15,8 @@ from hyperfed_hub.cache.pod_admission import ShapeUsers
 from hyperfed_hub.cache.state import FleetState, PendingEvents
 from hyperfed_hub.lifecycle import reconcile
 from hyperfed_hub.model.records import Placement
+from hyperfed_hub.placement.missing import find_requests
 from hyperfed_hub.placement.ranking import Rankings
-from hyperfed_hub.placement.request import find_requests
 from hyperfed_hub.placement.verdict import Placed, Preempts, Unschedulable, Verdict
 from hyperfed_hub.policy.catalog import Priority
 from hyperfed_hub.queueing.ordering import Entry

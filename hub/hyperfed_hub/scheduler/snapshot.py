@@ -15,7 +15,7 @@ from hyperfed.kinds.podsets import PodSet
 from hyperfed.kinds.workload import Workload
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.cache.node_fit import FreeCapacity
-from hyperfed_hub.cache.quota import Quota
+from hyperfed_hub.cache.quota import QuotaTree
 from hyperfed_hub.cache.state import assumed_pods, charged
 from hyperfed_hub.model.records import Placement
 from hyperfed_hub.model.reports import AttemptId
@@ -57,7 +57,7 @@ class Snapshot:
     catalog: Catalog
     reported: Mapping[str, ClusterInfo]
     """The clusters without what this snapshot assumes. Requests are built from these."""
-    quota: Quota
+    quota: QuotaTree
     workloads: Mapping[str, Workload]
     stored: Mapping[str, Placement]
     """The placements without what this snapshot assumes."""
@@ -145,7 +145,7 @@ class Snapshot:
         for stone in placement.tombstones:
             if member := changed.of(stone.cluster):
                 member.leaving.add(AttemptId(placement.uid, stone.key, stone.attempt))
-        quota = Quota(self.quota.queues, self.quota.used)
+        quota = QuotaTree(self.quota.queues, self.quota.used)
         quota.refund(charged(before))
         quota.charge(charged(placement))
         return replace(

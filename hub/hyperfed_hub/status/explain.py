@@ -14,15 +14,11 @@ from hyperfed_hub.model.records import Placement, Stage
 from hyperfed_hub.model.text import counted, listed, seen_from, timestamp
 from hyperfed_hub.model.usage import usage_of
 from hyperfed_hub.placement.budget import Budget
-from hyperfed_hub.placement.candidates import Reason
-from hyperfed_hub.placement.request import (
-    ChildRequest,
-    GangRequest,
-    find_requests,
-    lacks_nothing,
-    settled_children,
-)
+from hyperfed_hub.placement.children import lacks_nothing, settled_children
+from hyperfed_hub.placement.missing import find_requests
+from hyperfed_hub.placement.request import ChildRequest, GangRequest
 from hyperfed_hub.placement.verdict import Unschedulable
+from hyperfed_hub.plugins.interface import Reason
 from hyperfed_hub.policy.catalog import Catalog
 from hyperfed_hub.policy.division import Strategy
 from hyperfed_hub.scheduler.schedule import capacities_for, growing

@@ -13,8 +13,9 @@ from hyperfed.registry import HYPERJOB, VCJOB
 from hyperfed_hub.model.text import listed
 from hyperfed_hub.model.usage import Usage
 from hyperfed_hub.placement.budget import Budget
+from hyperfed_hub.placement.missing import find_requests
 from hyperfed_hub.placement.proposal import Proposal, added_usage
-from hyperfed_hub.placement.request import GangRequest, find_requests
+from hyperfed_hub.placement.request import GangRequest
 from hyperfed_hub.placement.verdict import Placed, Unschedulable
 from hyperfed_hub.scheduler.schedule import schedule
 from hyperfed_hub.scheduler.snapshot import Snapshot, View
@@ -77,7 +78,7 @@ class _Searches:
             name for name, member in members.items() if not (member.connected or member.nodes)
         ]
         return all(
-            child.candidates.bars[name].never
+            child.candidates.rejections[name].never
             for child in self._request.all_children
             for name in unknown
         )

@@ -14,7 +14,7 @@ from hyperfed.quantity import format_quantity
 from hyperfed_hub.placement.budget import DEFAULT_LIMIT
 from hyperfed_hub.placement.request import GangRequest
 from hyperfed_hub.placement.verdict import Unschedulable
-from hyperfed_hub.plugins.filters import Reason
+from hyperfed_hub.plugins.interface import Reason
 from hyperfed_hub.scheduler.budgets import (
     UNHURRIED,
     UNITS_PER_SECOND,

@@ -12,7 +12,7 @@ from hyperfed_hub.model.records import GANG, Child, Placement, Stage
 from hyperfed_hub.model.reports import ChildReport, Presence
 from hyperfed_hub.model.skipping import why_skipped
 from hyperfed_hub.model.text import counted, timestamp
-from hyperfed_hub.placement.request import minimum_children, settled_children
+from hyperfed_hub.placement.children import minimum_children, settled_children
 from hyperfed_hub.status.native_status import own_counts
 
 POD_STATES = ("pending", "running", "succeeded", "failed", "terminating", "unknown")

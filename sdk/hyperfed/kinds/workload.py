@@ -103,6 +103,8 @@ class Workload:
     """A plugin tells its pods their place among all children."""
     torch: Torch | None = None
     """Its children form one process group."""
+    annotations: Mapping[str, str] = field(default_factory=dict)
+    """All of them, for scheduler plugins. `options` has the hub's own, parsed."""
 
     def __str__(self) -> str:
         return f"{self.kind.key} {self.namespace}/{self.name}"
@@ -138,6 +140,7 @@ def read_workload(obj: Json, created: float = 0.0) -> Workload:
         generation=metadata.get("generation", 1),
         created=created,
         labels=metadata.get("labels", {}),
+        annotations=metadata.get("annotations", {}),
         options=options,
         groups={group.name: group for group in groups},
         min_available=(spec.get("minAvailable") or None) if kind is HYPERJOB else None,

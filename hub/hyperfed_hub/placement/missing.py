@@ -1,0 +1,274 @@
+"""Works out what a workload still lacks, and turns that into requests for the planner."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from hyperfed.kinds.podsets import PodSet
+from hyperfed.kinds.template import Template
+from hyperfed.kinds.workload import Group, Workload
+from hyperfed_hub.cache.cluster_info import ClusterInfo
+from hyperfed_hub.model.records import Child, Placement, Stage
+from hyperfed_hub.model.skipping import has_enough, reached_min_success
+from hyperfed_hub.placement.candidates import Candidates, child_info, find_candidates
+from hyperfed_hub.placement.children import (
+    added_pods,
+    divisible,
+    lacks_nothing,
+    minimum_children,
+    settled_children,
+)
+from hyperfed_hub.placement.request import (
+    ChildRequest,
+    GangConstraints,
+    GangRequest,
+    OpenGroup,
+    Options,
+)
+from hyperfed_hub.plugins.framework import scorer_keys
+from hyperfed_hub.plugins.interface import ChildInfo
+from hyperfed_hub.policy.catalog import Catalog
+from hyperfed_hub.policy.propagation import Policy
+
+_NO_OPTIONS: Options = {}
+
+
+def find_requests(
+    workload: Workload,
+    placement: Placement,
+    catalog: Catalog,
+    members: Mapping[str, ClusterInfo],
+    *,
+    patient: bool = False,
+) -> list[GangRequest]:
+    """Returns up to two requests, to start children and to grow them. Either can be met alone.
+
+    With `patient`, a cluster that is ruled out only for now counts as usable.
+    """
+    if placement.outcome or workload.options.suspend or placement.held:
+        return []
+    if placement.gang.doomed_since is not None or catalog.namesake(workload, placement):
+        return []
+    if placement.gang.suspended or lacks_nothing(workload, placement):
+        return []
+    if catalog.unaccepted and catalog.awaited(workload, placement):
+        return []
+    return _Builder(workload, placement, catalog, members, patient).build()
+
+
+def request_for(
+    workload: Workload,
+    placement: Placement,
+    waiting: Iterable[Child],
+    catalog: Catalog,
+    members: Mapping[str, ClusterInfo],
+) -> GangRequest:
+    """Asks for just these children, all together. An automatic split may be split anew."""
+    builder = _Builder(workload, placement, catalog, members, patient=False)
+    gang = GangConstraints.of(workload)
+    request = GangRequest(workload, gang, placed=builder.placed(), begun=True)
+    for name, children in _by_group(waiting).items():
+        group = workload.groups[name]
+        movable = group.auto and not any(placement.volume_home(child.key) for child in children)
+        if movable and len(children) == len(placement.of_group(name)):
+            whole = builder.child_request(group, 0, group.divided_pods)
+            request.open_groups.append(builder.open_group(whole))
+        else:
+            request.child_requests += [
+                builder.child_request(group, c.index, c.share, c) for c in children
+            ]
+    request.need = len(request.child_requests) + len(request.open_groups)
+    return request
+
+
+def _by_group(children: Iterable[Child]) -> defaultdict[str, list[Child]]:
+    by_group = defaultdict(list)
+    for child in children:
+        by_group[child.group].append(child)
+    return by_group
+
+
+@dataclass
+class _Builder:
+    workload: Workload
+    placement: Placement
+    catalog: Catalog
+    members: Mapping[str, ClusterInfo]
+    patient: bool
+    _candidates: dict[Hashable, Candidates] = field(default_factory=dict)
+    _options: dict[Hashable, tuple[Options, Options]] = field(default_factory=dict)
+
+    def build(self) -> list[GangRequest]:
+        workload, children = self.workload, self.placement.children.values()
+        gang, by_group = GangConstraints.of(workload), _by_group(children)
+        start, growth = GangRequest(workload, gang), GangRequest(workload, gang, growth=True)
+        for group in workload.groups.values():
+            if group.open:
+                self._add_open(group, by_group[group.name], start, growth)
+                continue
+            for index, share in enumerate(group.shares):
+                self._add_child(group, index, share, start, growth)
+        requests = [start] if self._can_start(start, by_group) else []
+        growth.need = len(growth.child_requests) + len(growth.open_groups)
+        requests += [growth] if growth.need else []
+        if requests:
+            start.begun = growth.begun = any(c.stage is not Stage.WAITING for c in children)
+            start.placed = growth.placed = self.placed()
+        return requests
+
+    def _can_start(self, start: GangRequest, by_group: Mapping[str, list[Child]]) -> bool:
+        """Settles which children may start and how many must. Returns whether enough may."""
+        workload, children = self.workload, self.placement.children.values()
+        wanted = self._with_required(start.child_requests, by_group)
+        short = minimum_children(workload) - settled_children(workload, children)
+        if reached_min_success(workload, children):
+            # Only those that were interrupted start, unless they are too few for a gang.
+            again = [each for each in wanted if each.required or (each.child and each.child.ran)]
+            if len(again) >= short:
+                wanted = again
+                # Pods that are told the number of children need every split.
+                start.open_groups = start.open_groups if workload.ranked else []
+        # A child has one live attempt, so the next waits until the last is gone.
+        leaving = {stone.key for stone in self.placement.tombstones if stone.blocks}
+        leaving |= {child.key for child in children if child.keeps_room}
+        start.child_requests = ready = [c for c in wanted if c.group.key(c.index) not in leaving]
+        # While others can make up for a failed or suspended child they must, or gang termination
+        # would withdraw at once what has just been placed.
+        failed = sum(
+            bool(c.end and c.end.phase != "Completed") or c.suspended_since is not None
+            for name, group in workload.groups.items()
+            for c in (() if group.open else by_group[name])
+        )
+        short += failed if short + failed <= len(wanted) + len(start.open_groups) else 0
+        # All the waiting parts of an open group count as one child.
+        parts = [each.group.name for each in ready if each.group.open and each.child]
+        # Pods are told the number of children, which is known once every split is.
+        groups = workload.groups.values() if workload.ranked else ()
+        splits = sum(group.auto and not by_group[group.name] for group in groups)
+        required = sum(each.required for each in wanted)
+        start.need = max(len(parts) + max(short - len(set(parts)), 0), required, splits, 1)
+        below_minimum = short > 0 or required > 0
+        # If nothing runs it is essential too, or the rest of a sweep could be passed for ever.
+        start.essential = below_minimum or not any(child.uses_capacity for child in children)
+        return not (
+            len(ready) + len(start.open_groups) < start.need
+            or (below_minimum and len(ready) < len(wanted))
+            or len(start.open_groups) < splits
+            or has_enough(workload, children)
+        )
+
+    def _with_required(
+        self, wanted: list[ChildRequest], by_group: Mapping[str, list[Child]]
+    ) -> list[ChildRequest]:
+        """Marks as many children of each group as it lacks for its `group-min-available`."""
+        if not (minimums := self.workload.options.group_min_available):
+            return wanted
+        lacking = Counter(minimums)
+        for name in lacking:
+            lacking[name] -= sum(c.stage is not Stage.WAITING for c in by_group.get(name, ()))
+        marked = []
+        for each in wanted:
+            marked.append(replace(each, required=True) if lacking[each.group.name] > 0 else each)
+            lacking[each.group.name] -= 1
+        return marked
+
+    def placed(self) -> list[tuple[Child, Policy | None]]:
+        workload = self.workload
+        return [
+            (c, self.catalog.policy_for(workload, workload.groups[c.group], c.index))
+            for c in self.placement.children.values()
+            if c.placed
+        ]
+
+    def _add_open(
+        self, group: Group, children: list[Child], start: GangRequest, growth: GangRequest
+    ) -> None:
+        if not group.replicas:
+            return
+        # A new layout could reuse the key of a dropped child that is still running.
+        clear = not any(
+            stone.blocks
+            and stone.key not in self.placement.children
+            and (group.plain or stone.key.rpartition("-")[0] == group.prefix)
+            for stone in self.placement.tombstones
+        )
+        if clear and not children:
+            whole = self.child_request(group, 0, group.divided_pods if group.auto else None)
+            if whole.single:
+                start.child_requests.append(whole)
+            else:
+                start.open_groups.append(self.open_group(whole))
+            return
+        for child in children:
+            self._add_child(group, child.index, child.share, start, growth)
+        shares = [child.share for child in children if child.share is not None]
+        steady = all(child.stage in (Stage.CREATED, Stage.ENDED) for child in children)
+        if shares and sum(shares) != group.divided_pods and steady and clear:
+            whole = self.child_request(group, 0, group.divided_pods)
+            running = {child.cluster for child in children if child.placed}
+            if running and running <= self.members.keys() and (group.auto or divisible(group)):
+                growth.open_groups.append(self.open_group(whole, tuple(children)))
+
+    def open_group(self, whole: ChildRequest, children: tuple[Child, ...] = ()) -> OpenGroup:
+        minimum = self.workload.options.group_min_available.get(whole.group.name)
+        return OpenGroup(whole, children, required=bool(minimum))
+
+    def _add_child(
+        self, group: Group, index: int, share: int | None, start: GangRequest, growth: GangRequest
+    ) -> None:
+        child = self.placement.children.get(group.key(index))
+        if child is None or child.stage is Stage.WAITING:
+            start.child_requests.append(self.child_request(group, index, share, child))
+        elif child.issued and child.source != group.variant(index, share).digest:
+            info, candidates = self._look_up(group, index)
+            local, options = candidates.groups.get(child.cluster), {}
+            if local and child.cluster not in candidates.paused:
+                options[child.cluster] = added_pods(child, local.variant(index, share))
+            growth.child_requests.append(
+                ChildRequest(
+                    group, index, share, candidates, options, {}, child, finished=info.finished
+                )
+            )
+
+    def _look_up(self, group: Group, index: int) -> tuple[ChildInfo, Candidates]:
+        info = child_info(self.catalog, self.workload, self.placement, group, index)
+        # The first field is the placement, which can't be hashed and is the same for all.
+        if (candidates := self._candidates.get(key := info[1:])) is None:
+            candidates = find_candidates(info, self.catalog, self.members, patient=self.patient)
+            self._candidates[key] = candidates
+        return info, candidates
+
+    def child_request(
+        self, group: Group, index: int, share: int | None, child: Child | None = None
+    ) -> ChildRequest:
+        info, candidates = self._look_up(group, index)
+        name, template = group.object_name(index), group.variant(index, share)
+        variants = (local.variant(index, share) for local in candidates.named)
+        key = candidates, template, *(variant.pod_sets(name) for variant in variants)
+        if key not in self._options:
+            self._options[key] = (
+                candidates.each(lambda local: local.variant(index, share).pod_sets(name)),
+                candidates.each(lambda local: _gang_only(local.variant(index, share), name))
+                if self.workload.options.elastic
+                else _NO_OPTIONS,
+            )
+        home = child.cluster if child else self.placement.homes.get(group.name, "")
+        scorers = scorer_keys(info._replace(previous_cluster=home)) if home else candidates.scorers
+        options, elastic = self._options[key]
+        return ChildRequest(
+            group,
+            index,
+            share,
+            candidates,
+            options,
+            elastic,
+            child,
+            home,
+            scorers,
+            finished=info.finished,
+        )
+
+
+def _gang_only(template: Template, name: str) -> tuple[PodSet, ...]:
+    sizes = zip(template.pod_sets(name), template.job.gang_sizes(), strict=True)
+    return tuple(pod_set._replace(pods=size) for pod_set, size in sizes)

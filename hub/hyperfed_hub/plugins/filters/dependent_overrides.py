@@ -1,0 +1,23 @@
+"""Holds a child back until the override policies in its policy's `dependentOverrides` exist."""
+
+from hyperfed_hub.cache.cluster_info import ClusterInfo
+from hyperfed_hub.model.changelog import EventKind
+from hyperfed_hub.plugins.interface import ChildInfo, Filter, Severity
+from hyperfed_hub.policy.catalog import Catalog
+from hyperfed_hub.policy.propagation import Policy
+
+
+class DependentOverrides(Filter[tuple[Policy, str]]):
+    severity = Severity.TEMPORARY
+    retry_on = frozenset({EventKind.OVERRIDES})
+
+    def key(self, child: ChildInfo) -> tuple[Policy, str] | None:
+        policy = child.policy
+        return (policy, child.workload.namespace) if policy and policy.dependent_overrides else None
+
+    def check(self, key: tuple[Policy, str], cluster: ClusterInfo, catalog: Catalog) -> str | None:
+        policy, namespace = key
+        for name in policy.dependent_overrides:
+            if not catalog.has_override(namespace, name):
+                return f"{policy} waits for the override policy {name}"
+        return None

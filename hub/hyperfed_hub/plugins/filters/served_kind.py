@@ -1,0 +1,48 @@
+"""Rules out clusters that don't serve the child's kind, or whose agent may not create it."""
+
+from typing import NamedTuple
+
+from hyperfed.registry import VCJOB, Kind
+from hyperfed_hub.cache.cluster_info import ClusterInfo
+from hyperfed_hub.model.changelog import EventKind
+from hyperfed_hub.plugins.interface import ChildInfo, Filter, Severity
+from hyperfed_hub.policy.catalog import Catalog
+
+
+class _Key(NamedTuple):
+    kind: Kind
+    api_kind: str
+    namespace: str
+
+
+class ServedKind(Filter[_Key]):
+    severity = Severity.LACKING
+    retry_on = frozenset({EventKind.AGENT})
+
+    def key(self, child: ChildInfo) -> _Key:
+        return _Key(child.template.kind, child.template.api_kind, child.workload.namespace)
+
+    def check(self, key: _Key, cluster: ClusterInfo, catalog: Catalog) -> str | None:
+        if not cluster.ready:
+            return None
+        api_version, _, name = key.api_kind.rpartition("/")
+        if refusal := cluster.info.allowance.job_refusal(api_version, name, key.namespace):
+            return refusal
+        # A cluster from a fleet file lists nothing, and is taken to serve every kind.
+        if cluster.fixtures is None or key.api_kind in cluster.info.kinds:
+            return None
+        return _unserved(key, cluster)
+
+
+def _unserved(key: _Key, cluster: ClusterInfo) -> str:
+    kind = key.kind
+    versions = sorted(
+        served
+        for served in cluster.info.kinds
+        if served.startswith(f"{kind.group}/") and served.endswith(f"/{kind.name}")
+    )
+    if versions:
+        return f"doesn't serve {key.api_kind}, only {' and '.join(versions)}"
+    advice = f"is {kind.adapter.operator} installed there"
+    rights = "" if kind is VCJOB else ", and may the agent use it"
+    return f"doesn't serve {key.api_kind}; {advice}{rights}?"

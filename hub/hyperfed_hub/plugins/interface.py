@@ -1,0 +1,163 @@
+"""Defines the three kinds of scheduler plugin: `Filter`, `Scorer` and `NodeFit`.
+
+Filters and scorers work in two steps. `key` picks out of a child what the plugin needs to know,
+and the plugin then judges each cluster by that key alone. The scheduler's caches are keyed by the
+same keys, so two children share a cached answer only if no plugin can tell them apart.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Hashable, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
+
+from hyperfed.kinds.batch.progress import Progress
+from hyperfed.kinds.podsets import PodSet
+from hyperfed.kinds.template import Template
+from hyperfed.kinds.workload import Group, Workload
+from hyperfed_hub.cache.cluster_info import ClusterInfo
+from hyperfed_hub.cache.node_fit import FreeCapacity, NodeAssignment
+from hyperfed_hub.model.changelog import ALL_EVENTS, EventKind
+from hyperfed_hub.model.records import Placement
+from hyperfed_hub.policy.catalog import Catalog
+from hyperfed_hub.policy.overrides import Rule
+from hyperfed_hub.policy.propagation import Policy
+
+K = TypeVar("K", bound=Hashable)
+
+
+class ChildInfo(NamedTuple):
+    """All that a plugin's `key` may read about a child.
+
+    It has no index or name, so that a thousand like children of a workload are judged once.
+    """
+
+    placement: Placement
+    workload: Workload
+    group: Group
+    """Filters get it as a cluster would, after overrides. Scorers get it as it was applied."""
+    policy: Policy | None
+    overrides: tuple[Rule, ...]
+    refusals: tuple[tuple[str, str, bool], ...]
+    """For each member that refused the child: its name, its words, and whether it is temporary."""
+    stuck_pods: tuple[tuple[str, str], ...]
+    """Clusters where pods of an earlier attempt are left on a dead node, each with a message."""
+    volume_home: str
+    """The cluster with the volume claim that the child has used, if any."""
+    finished: Progress
+    """What earlier attempts of a batch Job have completed."""
+    template_error: str = ""
+    """For filters: why the overrides can't be applied, or why admission refuses the pods."""
+    previous_cluster: str = ""
+    """For scorers: where the child last ran."""
+
+    @property
+    def template(self) -> Template:
+        return self.group.template
+
+
+class Reason(NamedTuple):
+    """Why a cluster doesn't take a child, as `status.waiting.reasons` shows it."""
+
+    cluster: str
+    message: str
+    never: bool = False
+    """Waiting for other work to end, or for the cluster to come back, won't help."""
+
+
+class Severity(IntEnum):
+    """What a filter's rejection means. A cluster's reason comes from the first that applies."""
+
+    EXCLUDED = 1
+    """The cluster is ruled out for good. Only the first such message is shown."""
+    LACKING = 2
+    """Someone must add something to the cluster. All such messages are shown together."""
+    TEMPORARY = 3
+    """It may pass by itself, so it doesn't count when asking whether a job could ever fit."""
+
+
+class Plugin(ABC, Generic[K]):
+    @abstractmethod
+    def key(self, child: ChildInfo) -> K | None:
+        """Returns what the plugin needs to know of the child, or None if it doesn't apply.
+
+        Put in no more than is needed: workloads with equal keys share their cached results.
+        """
+
+    def only(self, key: K) -> Collection[str] | None:
+        """Names the only clusters that a filter can pass, or that a scorer tells from the rest.
+
+        This is optional. It saves looking at the whole fleet.
+        """
+        return None
+
+
+class Filter(Plugin[K]):
+    """Rules clusters out for a child, whatever their free capacity."""
+
+    severity = Severity.EXCLUDED
+    retry_on: frozenset[EventKind] = ALL_EVENTS
+    """The events that can change what `check` returns. Until one comes, its result is cached."""
+    skip_after: "type[Filter[Any]] | None" = None
+    """A LACKING filter whose rejection makes this one's message pointless."""
+
+    @abstractmethod
+    def check(self, key: K, cluster: ClusterInfo, catalog: Catalog) -> str | None:
+        """Returns why the cluster can't take the child, worded to follow the cluster's name."""
+
+
+class Candidate(NamedTuple):
+    """A cluster that has passed the filters, as a scorer sees it."""
+
+    cluster: ClusterInfo
+    free: FreeCapacity
+    """What the workload may use there. It can differ from the cluster's own figure."""
+    policy_rank: int = 0
+    """The position of the policy's affinity that selects the cluster, among those being tried."""
+
+
+Score = tuple[float, ...]
+
+
+class Scorer(Plugin[K]):
+    """Orders the clusters that have room for a child."""
+
+    @abstractmethod
+    def score(self, key: K, candidate: Candidate) -> Score:
+        """The lowest score wins. For one key, all scores must have the same length."""
+
+
+class Assignment(NamedTuple):
+    """Where a child's pods go in one cluster."""
+
+    free: FreeCapacity
+    """What is left afterwards."""
+    nodes: tuple[NodeAssignment, ...]
+    """One for each pod set."""
+
+
+@dataclass(slots=True)
+class NoFit:
+    """The pods don't fit. It is false, so `if fitted := node_fit.fit(...)` reads as expected."""
+
+    explain: Callable[[], str]
+    """Words the reason. That is put off, since a search rejects many and shows none."""
+
+    def __bool__(self) -> Literal[False]:
+        return False
+
+
+class NodeFit(ABC):
+    """Decides which nodes of a cluster a child's pods get.
+
+    The planner and the explanations both call `fit`, so a verdict and its reason can't disagree.
+    It may be stricter than `FreeCapacity.copies`, which the planner prunes by, but never looser.
+    """
+
+    @abstractmethod
+    def fit(self, free: FreeCapacity, pod_sets: Sequence[PodSet]) -> Assignment | NoFit:
+        """Assigns nodes to all of the pods, or to none."""
+
+    @abstractmethod
+    def counts_exactly(self, pod_sets: Sequence[PodSet]) -> bool:
+        """Whether these pods fit wherever `FreeCapacity.copies` says so. Caches then just count."""

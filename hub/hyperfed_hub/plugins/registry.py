@@ -1,0 +1,58 @@
+"""Lists the scheduler's plugins. To add one, write its file and add it to a list here."""
+
+from typing import Any
+
+from hyperfed_hub.plugins.filters.agent_health import AgentHealth
+from hyperfed_hub.plugins.filters.avoided import Avoided
+from hyperfed_hub.plugins.filters.cluster_affinity import ClusterAffinity
+from hyperfed_hub.plugins.filters.cluster_names import ClusterNames
+from hyperfed_hub.plugins.filters.cordon import Cordon
+from hyperfed_hub.plugins.filters.dependent_overrides import DependentOverrides
+from hyperfed_hub.plugins.filters.device_claims import DeviceClaims
+from hyperfed_hub.plugins.filters.ended_part import EndedPart
+from hyperfed_hub.plugins.filters.gang_scheduler import GangScheduler
+from hyperfed_hub.plugins.filters.job_progress import JobProgress
+from hyperfed_hub.plugins.filters.referenced_objects import ReferencedObjects
+from hyperfed_hub.plugins.filters.refused import Refused, RefusedForNow
+from hyperfed_hub.plugins.filters.served_kind import ServedKind
+from hyperfed_hub.plugins.filters.spread_domain import SpreadDomain
+from hyperfed_hub.plugins.filters.stuck_pods import StuckPods
+from hyperfed_hub.plugins.filters.taints import Taints
+from hyperfed_hub.plugins.filters.template_error import TemplateError
+from hyperfed_hub.plugins.filters.volume_home import VolumeHome
+from hyperfed_hub.plugins.interface import Filter, NodeFit, Scorer
+from hyperfed_hub.plugins.resource_fit import ResourceFit
+from hyperfed_hub.plugins.scorers.policy_order import PolicyOrder
+from hyperfed_hub.plugins.scorers.previous_cluster import PreviousCluster
+
+FILTERS: list[Filter[Any]] = [
+    VolumeHome(),
+    ClusterNames(),
+    ClusterAffinity(),
+    SpreadDomain(),
+    Taints(),
+    TemplateError(),
+    ServedKind(),
+    GangScheduler(),
+    ReferencedObjects(),
+    DeviceClaims(),
+    Refused(),
+    JobProgress(),
+    Cordon(),
+    AgentHealth(),
+    Avoided(),
+    RefusedForNow(),
+    StuckPods(),
+    EndedPart(),
+    DependentOverrides(),
+]
+"""Among filters of one severity, the order decides only which message a user sees first."""
+
+SCORERS: list[Scorer[Any]] = [
+    PreviousCluster(),
+    PolicyOrder(),
+]
+"""The first has the most say. Ties go to clusters that the workload uses already, and then to the
+tightest fit. Those two change with each child that is placed, so `placement/search.py` has them."""
+
+NODE_FIT: NodeFit = ResourceFit()

@@ -1,0 +1,39 @@
+"""Packs a child's pods on a cluster's nodes by their resource requests and node rules."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from hyperfed.kinds.podsets import PodSet
+from hyperfed_hub.cache.node_fit import FreeCapacity, NodeAssignment
+from hyperfed_hub.plugins.fit_errors import fit_error
+from hyperfed_hub.plugins.interface import Assignment, NodeFit, NoFit
+
+_OTHER_ORDERS = 3
+
+
+class ResourceFit(NodeFit):
+    def fit(self, free: FreeCapacity, pod_sets: Sequence[PodSet]) -> Assignment | NoFit:
+        for order in _orders(free, pod_sets) if free.copies(pod_sets) else ():
+            rest, nodes = free, [NodeAssignment()] * len(pod_sets)
+            for position in order:
+                _, pods, shape = pod_sets[position]
+                rest, nodes[position], left = rest.fill(shape, pods)
+                if left:
+                    break
+            else:
+                return Assignment(rest, tuple(nodes))
+        return NoFit(partial(fit_error, free, pod_sets))
+
+    def counts_exactly(self, pod_sets: Sequence[PodSet]) -> bool:
+        return len(pod_sets) < 2 or all(s.shape == pod_sets[0].shape for s in pod_sets)
+
+
+def _orders(free: FreeCapacity, pod_sets: Sequence[PodSet]) -> Iterator[list[int]]:
+    """The pods with the fewest places go first. Packing is hard, so a few others get to lead."""
+    order = sorted(
+        (position for position, pod_set in enumerate(pod_sets) if pod_set.pods),
+        key=lambda position: free.slots(pod_sets[position].shape),
+    )
+    yield order
+    for position in order[1 : 1 + _OTHER_ORDERS]:
+        yield [position, *(other for other in order if other != position)]

@@ -1,0 +1,1 @@
+"""The scorers, one preference to a file. `plugins/registry.py` lists them."""
