@@ -1,4 +1,4 @@
-"""The controller's members, with the indexes that spare it a walk over all of them."""
+"""Holds the member clusters by name, with indexes that save looking at every one of them."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -10,7 +10,7 @@ from hyperfed_hub.policy.catalog import Catalog
 
 
 class ClusterIndex(dict[str, ClusterInfo]):
-    """A plain mapping does wherever this is taken, as in a preview, but nothing is kept for it."""
+    """Functions that take this also accept a plain mapping, but then they cache nothing."""
 
     def __init__(self, catalog: Catalog) -> None:
         super().__init__()
@@ -18,7 +18,7 @@ class ClusterIndex(dict[str, ClusterInfo]):
         self.catalog = catalog
         self.admissions = AdmissionIndex()
         self.caches: dict[type, Any] = {}
-        """What higher layers derive from these clusters, by its class. It lives as long as they."""
+        """Caches that higher layers build from these clusters, by the cache's class."""
 
 
 def any_admissions(members: Mapping[str, ClusterInfo], namespace: str) -> bool:
@@ -29,6 +29,7 @@ def any_admissions(members: Mapping[str, ClusterInfo], namespace: str) -> bool:
 
 
 def learned_about(members: Mapping[str, ClusterInfo], shapes: tuple[str, ...]) -> Learned:
+    """What each cluster's admission is known to do to pods of these shapes."""
     if not isinstance(members, ClusterIndex):
         return learned_from({name: m.admissions for name, m in members.items()}, shapes)
     index = members.admissions
@@ -41,7 +42,7 @@ def learned_about(members: Mapping[str, ClusterInfo], shapes: tuple[str, ...]) -
 
 
 def reporting(members: Mapping[str, ClusterInfo], uid: str) -> Collection[str]:
-    """At least the clusters that report a child of the workload."""
+    """The clusters that report a child of the workload, and perhaps others."""
     return (
         members.changelog.reporters.get(uid, ()) if isinstance(members, ClusterIndex) else members
     )

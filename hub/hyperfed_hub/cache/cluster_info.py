@@ -1,4 +1,8 @@
-"""One cluster as the controller sees it: the agent's reports, less what is already promised."""
+"""Tracks one member cluster: what its agent has reported, and what the hub has placed there.
+
+As in kube-scheduler, pods that are placed but not yet bound are "assumed": their resources count as
+used at once, so that the next decision can't hand them out again.
+"""
 
 import copy
 from collections import defaultdict
@@ -26,7 +30,7 @@ V = TypeVar("V")
 
 
 class AssumedPods(NamedTuple):
-    """The pods that an attempt was promised, and the nodes that were reserved for them."""
+    """The pods of one placed attempt, and the nodes that the hub chose for them."""
 
     pod_sets: tuple[PodSet, ...]
     hosts: tuple[Mapping[str, int], ...] = ()
@@ -37,7 +41,7 @@ class AssumedPods(NamedTuple):
     """Pod sets whose counts leave out the pods that have ended."""
 
     def unbound(self, report: ChildReport | None) -> tuple[PodSet, ...]:
-        """The pods that hold no node now, and will."""
+        """The pods that aren't bound to a node yet, and still will be."""
         tasks = {task.name: task for task in report.tasks} if report else {}
         running, rest = report and report.phase == "Running", []
         for position, pod_set in enumerate(self.pod_sets):
@@ -84,13 +88,13 @@ class ClusterInfo:
         self.fixtures: dict[Ref, str] | None = None
         """None if nobody has said what the cluster has."""
         self.admissions: dict[str, PodAdmission] = {}
-        """By shape. Federation keeps it, since it has an index of all clusters'."""
+        """By pod shape. `FleetState` updates it, together with the index of all clusters."""
         self.assumed: dict[AttemptId, AssumedPods] = {}
         self.leaving: set[AttemptId] = set()
         """Attempts with a tombstone."""
         self._unbound: dict[AttemptId, AssumedPods] = {}
         self._repelling: set[AttemptId] = set()
-        """Claims with anti-affinity or host ports, which matter also once their pods are bound."""
+        """Attempts with anti-affinity or host ports, which still matter once they are bound."""
         self._table: NodeTable | None = None
         self._free: list[Free] = []
         self._buckets: dict[Free, int] = {}
@@ -116,18 +120,18 @@ class ClusterInfo:
         self._changelog.capacities.note(self.spec.name)
 
     def leave(self) -> None:
-        """The cluster is removed."""
+        """Notes that the cluster has been removed from the hub."""
         self._forget_children()
         self._nodes_changed()
 
     def configured(self, spec: ClusterSpec) -> "ClusterInfo":
-        """As it would be under another spec. The result is only to be read."""
+        """Returns a read-only view of the cluster under another spec."""
         if spec is self.spec:
             return self
-        twin = copy.copy(self)
-        twin._changelog = Changelog()
-        twin.configure(spec)
-        return twin
+        view = copy.copy(self)
+        view._changelog = Changelog()
+        view.configure(spec)
+        return view
 
     def copy(self) -> "ClusterInfo":
         """Return a copy for a snapshot, on which `assume`, `forget` and `release` may be called."""
@@ -193,7 +197,7 @@ class ClusterInfo:
                 self._changelog.reports(self.spec.name, id_.uid, any_child=not had)
 
     def read_clock(self, now: float) -> bool:
-        """Note a change between ready and silent. Returns whether there was one."""
+        """Notes a change between ready and silent. Returns whether there was one."""
         before = self.ready_since, self.silent_since
         if self.ready:
             self.ready_since, self.silent_since = before[0] or now, None
@@ -228,7 +232,7 @@ class ClusterInfo:
         self._repelling.discard(id_)
 
     def _recount(self, id_: AttemptId) -> bool:
-        """Reserve only what is wanted and holds no node. Returns whether that changed."""
+        """Recomputes the attempt's unbound pods. Returns whether they changed."""
         before, after = self._unbound.get(id_), None
         if assumed := self.assumed.get(id_):
             rest = assumed.unbound(self.children.get(id_))
@@ -255,7 +259,7 @@ class ClusterInfo:
         return self._capacity
 
     def capacity_without(self, leaving: Collection[AttemptId]) -> FreeCapacity:
-        """The room there will be once these attempts and their pods are gone."""
+        """The capacity there will be once these attempts and their pods are gone."""
         table = self.table
         buckets = dict(self._buckets)
         for (before, after), nodes in self._freed_by(leaving).items():
@@ -284,7 +288,11 @@ class ClusterInfo:
         return moves
 
     def _with_marks(self, capacity: FreeCapacity, id_: AttemptId) -> FreeCapacity:
-        """A report names a child's nodes, but not the tasks on each. Its hosts may tell."""
+        """Marks the nodes of an attempt's bound pods, for anti-affinity and host ports.
+
+        A report doesn't say which task is on which node, so the nodes that the hub chose stand in
+        if the pods went there.
+        """
         table, assumed, report = capacity.table, self.assumed[id_], self.children.get(id_)
         used = [table.position[n] for n in (report.usage if report else ()) if n in table.position]
         bound = {task.name: task.bound for task in report.tasks} if report else {}
@@ -297,7 +305,7 @@ class ClusterInfo:
         return capacity
 
     def vacated_capacity(self) -> FreeCapacity:
-        """The room there would be without any of the hub's work."""
+        """The capacity there would be without any of the hub's work."""
         if self._vacated is None or self._vacated[0] is not self.free_capacity():
             self._vacated = (
                 self.free_capacity(),
@@ -306,14 +314,14 @@ class ClusterInfo:
         return self._vacated[1]
 
     def ideal_capacity(self) -> FreeCapacity:
-        """All nodes, empty and well. What doesn't fit here never will."""
+        """The capacity with every node empty and healthy. What doesn't fit it never will."""
         if self._ideal is None:
             self._ideal = FreeCapacity.empty(self.table.mended())
         return self._ideal
 
 
 def _reserve(capacity: FreeCapacity, assumed_pods: Collection[AssumedPods]) -> FreeCapacity:
-    """Every claim gets its own nodes back before any is moved to others."""
+    """Takes assumed pods from `capacity`. All get their own nodes before any is moved to others."""
     displaced = []
     for assumed in assumed_pods:
         for position, (_, pods, shape) in enumerate(assumed.pod_sets):
@@ -328,6 +336,6 @@ def _reserve(capacity: FreeCapacity, assumed_pods: Collection[AssumedPods]) -> F
     for shape, pods, own_nodes in displaced:
         capacity, _, left = capacity.fill(shape, pods)
         if left:
-            # Others took its room. New work must not also take what frees up there.
+            # Other pods took its nodes. New work must not also take what frees up there.
             capacity = capacity.without(own_nodes)
     return capacity

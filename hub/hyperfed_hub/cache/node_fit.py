@@ -1,4 +1,4 @@
-"""Fits pods on the nodes of one cluster.
+"""Holds the free capacity of one cluster's nodes, and counts or takes room for pods in it.
 
 A set of nodes is an int with one bit for each node. Nodes with the same free amounts form one
 bucket, so the work grows with the variety of a cluster rather than with its size.
@@ -23,11 +23,11 @@ ALL = -1
 _MANY = 1 << 62
 _CACHE_LIMIT = 1024
 _NOTHING: Amounts = {}
-_PASSING_TAINTS = "node.kubernetes.io/"
+_TEMPORARY_TAINTS = "node.kubernetes.io/"
 
 
 class _Ask(NamedTuple):
-    """A pod shape in terms of one node table."""
+    """What a pod asks for, in the columns and node sets of one node table."""
 
     amounts: tuple[tuple[int, int], ...]
     nodes: int
@@ -81,7 +81,7 @@ def _by_name(rules: NodeRules) -> bool:
 
 
 class NodeTable:
-    """What doesn't change as pods come and go. `promised` nodes are an autoscaler's to add."""
+    """A cluster's nodes, without their pods. `promised` nodes are those an autoscaler could add."""
 
     def __init__(
         self, nodes: Sequence[Node], promised: Sequence[Node] = (), tolerates_extended: bool = False
@@ -95,7 +95,7 @@ class NodeTable:
         named = all(node.host == node.name for node in nodes)
         self.by_host = self.position if named else {n.host: p for p, n in enumerate(nodes)}
         self._sizes = _grouped(id(node.allocatable) for node in self.nodes)
-        self._sorts = _grouped(node.sort for node in self.nodes)
+        self._classes = _grouped(node.sort for node in self.nodes)
         self.resources = sorted({r for n, _ in self._samples(self._sizes) for r in n.allocatable})
         self.column = {name: column for column, name in enumerate(self.resources)}
         self._eligible: dict[NodeRules, int] = {}
@@ -130,7 +130,7 @@ class NodeTable:
         return totals
 
     def mended(self) -> "NodeTable":
-        """The same nodes once every cordon and passing fault is over."""
+        """The same nodes once every cordon and temporary fault is over."""
         if all(n.ready and not (n.unschedulable or n.taints) for n in self.nodes):
             return self
         nodes = [
@@ -138,7 +138,7 @@ class NodeTable:
                 node.name,
                 node.allocatable,
                 node.labels,
-                tuple(t for t in node.taints if not t.key.startswith(_PASSING_TAINTS)),
+                tuple(t for t in node.taints if not t.key.startswith(_TEMPORARY_TAINTS)),
             )
             if node.taints or node.unschedulable or not node.ready
             else node
@@ -153,12 +153,12 @@ class NodeTable:
     @cached_property
     def tainted(self) -> bool:
         """Whether some nodes are set aside for pods with a toleration."""
-        taints = (taint for node, _ in self._samples(self._sorts) for taint in node.taints)
-        return any(not taint.key.startswith(_PASSING_TAINTS) for taint in taints)
+        taints = (taint for node, _ in self._samples(self._classes) for taint in node.taints)
+        return any(not taint.key.startswith(_TEMPORARY_TAINTS) for taint in taints)
 
     def eligible(self, rules: NodeRules) -> int:
         if rules not in self._eligible:
-            groups = (1 << p for p in range(len(self.nodes))) if _by_name(rules) else self._sorts
+            groups = (1 << p for p in range(len(self.nodes))) if _by_name(rules) else self._classes
             samples = self._samples(groups)
             self._eligible[rules] = sum(bits for node, bits in samples if not obstacle(node, rules))
         return self._eligible[rules]
@@ -183,7 +183,7 @@ class NodeTable:
 
 
 def obstacle(node: Node, rules: NodeRules) -> str:
-    """Why no pod with these rules can use the node, or nothing."""
+    """Why no pod with these rules can use the node. Empty if they can."""
     if not rules.selects(node.name, node.labels):
         return "outside its node selector or affinity"
     if not node.ready:
@@ -226,7 +226,7 @@ class FreeCapacity:
         return FreeCapacity(self.table, left, self._marks)
 
     def plus(self, other: "FreeCapacity", nodes: int) -> "FreeCapacity":
-        """With `nodes`, which this room lacks, as `other` has them."""
+        """Adds `nodes`, which this lacks, with what is free on them in `other`."""
         buckets = dict(self.buckets)
         for free, bucket in other.buckets.items():
             if bucket & nodes:
@@ -273,7 +273,7 @@ class FreeCapacity:
     def fill(
         self, shape: PodShape, pods: int, within: int = ALL, most_per_node: int = _MANY
     ) -> tuple["FreeCapacity", NodeAssignment, int]:
-        """Seat as many of `pods` as fit, on the fullest nodes first. Also returns the rest."""
+        """Assigns as many of `pods` as fit, fullest nodes first. Also returns how many didn't."""
         ask, assignment, buckets = self.table.ask(shape), [], dict(self.buckets)
         for part in (self.table.real & within, self.table.promised & within):
             openings = self._openings(shape, part) if pods and part else ()
@@ -306,11 +306,11 @@ class FreeCapacity:
         return marks
 
     def marking(self, shape: PodShape, nodes: int) -> "FreeCapacity":
-        """With such pods on `nodes`, whose requests are counted already."""
+        """Notes such pods on `nodes` for anti-affinity. Their requests are counted already."""
         return FreeCapacity(self.table, self.buckets, self._marked(shape, [(nodes, 1)]))
 
     def reserve(self, shape: PodShape, pods: int, later: "FreeCapacity") -> "FreeCapacity":
-        """Keep room for pods that fit only `later`: what is free, then the nodes nearest to it."""
+        """Reserves for pods that fit only `later`: what is free, then the emptiest other nodes."""
         capacity, _, left = self.fill(shape, pods)
         ask, closed = self.table.ask(shape), 0
         gains = [

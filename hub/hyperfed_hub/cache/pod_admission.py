@@ -1,7 +1,7 @@
-"""What agents have learned by dry runs about their members' admission, by the shape of a pod.
+"""Remembers how each member's admission changes or refuses pods, as agents learn by dry runs.
 
-A child is fitted as its cluster will make it. That is part of the template that it gets there, as
-overrides are, so reservations and quota follow from the record.
+A child is fitted with the pods that its cluster will really create. The changes go into the child's
+template for that cluster, as overrides do, so capacity and quota follow from the stored record.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,7 +15,7 @@ from hyperfed.kinds.workload import Group
 from hyperfed_hub.model.reports import PodAdmission
 
 Admissions = Mapping[str, PodAdmission]
-"""By shape."""
+"""By pod shape, which here is the namespace and digest of a sample pod."""
 
 Outcomes = tuple[PodAdmission, ...]
 """One for each of some shapes, or none at all if the cluster leaves them all as they are."""
@@ -24,7 +24,7 @@ _UNCHANGED = PodAdmission()
 
 
 class Learned:
-    """Outcomes by cluster. It names no shape, so jobs that are treated alike share their ground."""
+    """Outcomes by cluster. It names no shape, so jobs treated alike share a feasible set."""
 
     __slots__ = ("_hash", "by_cluster")
 
@@ -56,7 +56,7 @@ def learned_from(known: Mapping[str, Admissions], shapes: tuple[str, ...]) -> Le
 
 
 class AdmissionIndex:
-    """Spares a walk over the fleet, and in most namespaces the digest of each job's pods."""
+    """Finds the clusters that report a shape. In most namespaces none do, so no pod is hashed."""
 
     def __init__(self) -> None:
         self._clusters: dict[str, dict[str, set[str]]] = {}
@@ -123,7 +123,7 @@ def _with(group: Group, changes: tuple[tuple[str, str], ...]) -> Group:
 
 
 def refusal_of(template: Template, known: Admissions) -> str:
-    """Why the cluster can't take it, or nothing."""
+    """Why the cluster's admission refuses the template's pods. Empty if it doesn't."""
     wanted = {pod_set.name for pod_set in template.pod_sets() if pod_set.pods} if known else ()
     for sample in template.samples if wanted else ():
         if sample.task in wanted and (words := known.get(sample.shape, _UNCHANGED).refusal):

@@ -1,4 +1,4 @@
-"""Reads from a report that a member won't make a child's pods, or not as they were fitted."""
+"""Detects that a member refuses a child's pods, or changes them after they were fitted."""
 
 import re
 
@@ -9,13 +9,13 @@ from hyperfed_hub.model.records import Child
 from hyperfed_hub.model.reports import ChildReport
 
 AVOID_SECONDS = 10
-"""The first time. A member whose agent may run pods dry isn't tried again until it says yes."""
+"""How long a member is avoided at first. If its agent can do dry runs, one must pass too."""
 
 _FAILED_CREATE = re.compile("Failed(To)?Create|CreateFailed")
 
 
 def refuses_pods(report: ChildReport) -> bool:
-    """An agent that can't run a pod dry passes on what the job's controller has said."""
+    """An agent that can't do dry runs passes on the message of the job's controller instead."""
     if not (report.reason and report.goes_on):
         return False
     said = _FAILED_CREATE.search(report.reason) and is_refusal(report.message)

@@ -1,4 +1,4 @@
-"""All that the controller knows, kept up to date from the store and from agents' reports."""
+"""Holds all that the scheduler knows, and updates it from the store and from agents' reports."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterator
@@ -80,7 +80,7 @@ def charged(placement: Placement | None) -> Usage:
 
 
 def freed_without(placement: Placement) -> Usage:
-    """What withdrawing it gives back, which the survivors of an ended child are not."""
+    """The quota that withdrawing it gives back. Pods that outlive an ended child stay charged."""
     return usage_of_children(child for child in placement.children.values() if child.uses_capacity)
 
 
@@ -90,7 +90,7 @@ def _charged_pods(placement: Placement | None) -> dict[str, tuple[object, ...]]:
 
 
 class FleetState:
-    """Reservations and quota derive from placement records, so a restart rebuilds them."""
+    """Assumed pods and quota are derived from placement records, so a restart rebuilds them."""
 
     def __init__(self) -> None:
         self.catalog = Catalog()
@@ -261,10 +261,10 @@ class FleetState:
             return
         self.placements[uid] = placement
         stages = {child.stage for child in placement.children.values()}
-        held_to_claim = placement.volume_claims and Stage.WAITING in stages
-        # They have no claim by which a change of their cluster would find them.
+        tied_to_volume = placement.volume_claims and Stage.WAITING in stages
+        # They have no assumed pods by which a change of their cluster would find them.
         survivors = any(child.end and child.charge for child in placement.children.values())
-        if placement.refusals or Stage.CHECKING in stages or held_to_claim or survivors:
+        if placement.refusals or Stage.CHECKING in stages or tied_to_volume or survivors:
             self._unsettled.add(uid)
 
     def _account(self, before: Placement | None, after: Placement | None) -> None:
@@ -292,7 +292,7 @@ class FleetState:
             return
         for id_, child in report.children.items():
             known = id_.uid in self.placements or id_.uid in self.workloads
-            if known and _gist(child) != _gist(member.children.get(id_)):
+            if known and _relevant_parts(child) != _relevant_parts(member.children.get(id_)):
                 self.touch(id_.uid)
         self._note_strays(member, report)
         self._note_admissions(member, report)
@@ -366,8 +366,8 @@ class FleetState:
             self._rules_changed()
 
 
-def _gist(report: ChildReport | None) -> object:
-    """What the scheduler decides by."""
+def _relevant_parts(report: ChildReport | None) -> object:
+    """The parts of a report that can change a decision."""
     if report is None:
         return None
     admission = report.reason == PODS_CHANGED, refuses_pods(report)

@@ -1,1 +1,1 @@
-"""Filters, which rule clusters out, and scorers, which order the rest."""
+"""Filters rule clusters out, and scorers order the rest. Start at `interface.py`."""
