@@ -6,7 +6,7 @@ from pathlib import Path
 from hyperfed.errors import HyperfedError, InvalidError, Problem
 from hyperfed.flows.review import templates_among
 from hyperfed.jsontypes import Json
-from hyperfed.manifests.objects.defined import definition_for
+from hyperfed.manifests.defined import definition_for
 from hyperfed.registry import DEFINITIONS, JOBFLOW, kind_of
 from hyperfed.trees import Node, build_tree, read_definition
 from hyperfed.trees.flows import flow_tree

@@ -86,7 +86,7 @@ def load(
     for_tree: bool = False,
 ) -> "Loaded":
     """`hub` gives the stored definitions, and is called only if the files need them."""
-    from hyperfed.manifests.parsing import loading
+    from hyperfed.manifests import loading
 
     inputs = loading.read(files)
     loaded = loading.load(

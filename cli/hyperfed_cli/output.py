@@ -11,17 +11,19 @@ if TYPE_CHECKING:
     from rich.console import Console
 
 # Text from manifests and members must not be able to steer the terminal, or to reorder a line.
-STEERING = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
+CONTROL_CHARACTERS = re.compile(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]"
+)
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60))
 
 
-def harmless(text: str) -> str:
-    return STEERING.sub("\ufffd", text)
+def sanitised(text: str) -> str:
+    return CONTROL_CHARACTERS.sub("\ufffd", text)
 
 
 def one_line(text: object) -> str:
     """So that a value can't pass for a further row or message."""
-    return harmless(" ".join(str(text).split()))
+    return sanitised(" ".join(str(text).split()))
 
 
 class _Guarded:
@@ -31,7 +33,7 @@ class _Guarded:
         self.unguarded = stream
 
     def write(self, text: str) -> int:
-        return self.unguarded.write(harmless(text))
+        return self.unguarded.write(sanitised(text))
 
     def writelines(self, lines: Iterable[str]) -> None:
         self.write("".join(lines))
@@ -59,7 +61,7 @@ def live_console() -> "Console":
 def _print(text: str, stream: TextIO) -> None:
     # One character that the terminal lacks must not cost the reader all the rest.
     encoding = getattr(stream, "encoding", None) or "utf-8"
-    shown = harmless(text).encode(encoding, "backslashreplace").decode(encoding)
+    shown = sanitised(text).encode(encoding, "backslashreplace").decode(encoding)
     print(shown, file=stream, flush=True)
 
 
@@ -87,7 +89,7 @@ def _width(text: str) -> int:
 
 def aligned(cells: Sequence[Sequence[str]], indent: str = "") -> str:
     """Columns by the room that text takes on a terminal. Spaces within cells are kept."""
-    rows = [[harmless(re.sub(r"[\t\n]", " ", cell)) for cell in row] for row in cells]
+    rows = [[sanitised(re.sub(r"[\t\n]", " ", cell)) for cell in row] for row in cells]
     widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
 
     def padded(cell: str, width: int) -> str:

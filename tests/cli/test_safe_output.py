@@ -12,12 +12,12 @@ from hyperfed_cli import output
 from hyperfed_cli.printers.progress import WaitProgress
 from tests.services.objects import config_map, job
 
-STEERING = "\x1b\x07\r\x08\x7f\x9b\u202e\u2066\u200f\u2028"
-ODD = f"[red]:smile:[/red] \x1b[2J{STEERING} end"
+CONTROL_CHARACTERS = "\x1b\x07\r\x08\x7f\x9b\u202e\u2066\u200f\u2028"
+ODD = f"[red]:smile:[/red] \x1b[2J{CONTROL_CHARACTERS} end"
 
 
 def is_text(shown):
-    return not set(shown) & set(STEERING)
+    return not set(shown) & set(CONTROL_CHARACTERS)
 
 
 @pytest.mark.parametrize(("form", "parse"), [("yaml", yaml.safe_load), ("json", json.loads)])

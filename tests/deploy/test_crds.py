@@ -9,7 +9,7 @@ import yaml
 from hyperfed.errors import InvalidError
 from hyperfed.fleet import Fleet
 from hyperfed.manifests import check
-from hyperfed.manifests.objects.crds import CUSTOM_KINDS
+from hyperfed.manifests.crds import CUSTOM_KINDS
 from hyperfed.registry import builtin_kind
 from hyperfed_sandbox.members import local_members
 from tests.deploy.releases import CHARTS, Namespace

@@ -9,7 +9,7 @@ import pytest
 from hyperfed import registry
 from hyperfed.errors import InvalidError
 from hyperfed.manifests import check
-from hyperfed.manifests.validation.checking import check_again
+from hyperfed.manifests.checking import check_again
 from hyperfed_services.access.roles import ADMIN, acting
 from hyperfed_services.api.ownership import bridged
 from hyperfed_services.api.writer import ObjectWriter

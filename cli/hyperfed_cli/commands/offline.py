@@ -124,7 +124,7 @@ def replay(
 ) -> None:
     """Run a job trace through the hub's decisions, in virtual time."""
     from hyperfed_cli.options import seconds
-    from hyperfed_cli.replaying import run_replay
+    from hyperfed_cli.replay import run_replay
 
     patience = seconds(hold_after, "--hold-after") if hold_after else None
     dump(run_replay(trace, fleet, split=split, plot=plot, hold_after=patience), output)

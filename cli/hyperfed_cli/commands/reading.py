@@ -124,12 +124,12 @@ def _strays(hub: "Client", output: Form | None) -> None:
 def _watch(
     hub: "Client", wanted: Sequence[Target], selector: str, everywhere: bool, output: Form | None
 ) -> None:
-    from hyperfed_cli.printers.tables import Ticker
+    from hyperfed_cli.printers.tables import WatchPrinter
 
     if len(wanted) > 1:
         raise typer.BadParameter("-w follows one kind or one object")
     kind, name, namespace = wanted[0]
-    ticker = Ticker(_fetch(hub, wanted, selector, everywhere), bool(output), everywhere)
+    ticker = WatchPrinter(_fetch(hub, wanted, selector, everywhere), bool(output), everywhere)
     while True:
         events = hub.watch(
             kind.key, name, namespace=namespace, all_namespaces=everywhere, selector=selector
@@ -223,11 +223,11 @@ def wait(
 
 
 def _check_condition(wanted: Sequence[Target], condition: str) -> None:
-    from hyperfed.client.goals import Goal
+    from hyperfed.client.wait_conditions import WaitCondition
 
     try:
         for target in wanted if condition else ():
-            Goal.of(target.kind, target.name, condition)
+            WaitCondition.of(target.kind, target.name, condition)
     except InvalidError as error:
         raise typer.BadParameter(str(error), param_hint="--for") from None
 

@@ -35,8 +35,8 @@ def completion(shell: Annotated[Shell, typer.Argument(help="The shell to print i
 @app.command("__complete", hidden=True)
 def complete(context: typer.Context, line: str) -> None:
     """Print what may end the line: a word, a tab and its help on each line, or `:files`."""
-    from hyperfed_cli.completion.offers import offers
+    from hyperfed_cli.completion.candidates import candidates
     from hyperfed_cli.completion.position import position
 
-    if found := offers(position(context, line)):
+    if found := candidates(position(context, line)):
         say("\n".join(f"{word}\t{text}".rstrip() for word, text in found.items()))

@@ -35,7 +35,7 @@ class WaitProgress:
 
     def show(self, item: Resource) -> None:
         status = item.status
-        line, news = f"{self._name}: {status.phase}", summaries.headline(status)
+        line, headline = f"{self._name}: {status.phase}", summaries.headline(status)
         if status.children:
             line += f", {summaries.pod_summary(status)} pods"
         if any(child.cluster for child in status.children):
@@ -43,16 +43,16 @@ class WaitProgress:
         if status.steps:
             now = summaries.listed(summaries.under_way(status))
             line += f", {summaries.step_count(status)} steps" + (f", now {now}" if now else "")
-        line += f"; {news}" if news else ""
+        line += f"; {headline}" if headline else ""
         if self._live:
             self._live.update(Group(Text(one_line(line)), _bars(item)), refresh=True)
             return
-        gist, said, when = self._said
-        if (status.phase, news) != gist or (
+        printed, said, when = self._said
+        if (status.phase, headline) != printed or (
             line != said and time.monotonic() > when + _QUIET_SECONDS
         ):
             complain(one_line(line))
-            self._said = (status.phase, news), line, time.monotonic()
+            self._said = (status.phase, headline), line, time.monotonic()
 
 
 def _bars(item: Resource) -> Table:

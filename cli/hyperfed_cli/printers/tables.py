@@ -173,7 +173,7 @@ def tables(
     return list(by_headings.values())
 
 
-class Ticker:
+class WatchPrinter:
     """Lines for `get -w`: columns only widen, and a row that says nothing new is left out."""
 
     def __init__(self, items: Sequence[Resource], wide: bool, namespaces: bool) -> None:

@@ -4,7 +4,7 @@ import re
 
 import yaml
 
-from hyperfed_cli.output import STEERING
+from hyperfed_cli.output import CONTROL_CHARACTERS
 
 # PyYAML leaves words such as `y` and `1e3` bare, which kubectl reads as a boolean and a number.
 _AMBIGUOUS = re.compile(r"[yYnN]|[-+.]?[0-9][0-9_.]*([eE][-+]?[0-9]+)?|[-+]?0[oOxXbB].*")
@@ -18,7 +18,7 @@ class _Dumper(yaml.SafeDumper):
 def _text(dumper: yaml.SafeDumper, text: str) -> yaml.ScalarNode:
     style = "|" if "\n" in text else '"' if _AMBIGUOUS.fullmatch(text) else None
     # Only double quotes allow escapes. Without one, a reader would also fold the odd line breaks.
-    if STEERING.search(text):
+    if CONTROL_CHARACTERS.search(text):
         style = '"'
     return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
 
@@ -29,4 +29,4 @@ _Dumper.add_representer(str, _text)
 def to_yaml(data: object) -> str:
     text = yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1000)
     # PyYAML escapes control characters, but not those that change the direction of writing.
-    return STEERING.sub(lambda found: f"\\u{ord(found[0]):04X}", text)
+    return CONTROL_CHARACTERS.sub(lambda found: f"\\u{ord(found[0]):04X}", text)

@@ -19,7 +19,7 @@ from hyperfed.kinds.parts import value_at
 from hyperfed.kinds.paths import with_value
 from hyperfed.kinds.reading import parts_of
 from hyperfed.kinds.vcjob import child
-from hyperfed.manifests.validation.checking import check_again
+from hyperfed.manifests.checking import check_again
 from hyperfed.registry import VCJOB, kind_of
 from hyperfed.trees.outlining import check_parts
 from hyperfed_hub.policy.selection import ResourceSelector, read_selectors

@@ -44,7 +44,7 @@ def read_crds(files: list[Path]) -> list[Json]:
 
 def ours_except(given: list[Json]) -> list[Json]:
     """The control cluster's CRDs: those `given`, and ours for the other kinds."""
-    from hyperfed.manifests.objects.crds import control_crds
+    from hyperfed.manifests.crds import control_crds
 
     return list({crd["metadata"]["name"]: crd for crd in control_crds() + given}.values())
 

@@ -10,15 +10,15 @@ import orjson
 
 from hyperfed import errors, manifests
 from hyperfed.client import messages
-from hyperfed.client.calling import ConfigSource
+from hyperfed.client.admin import OperatorCalls
 from hyperfed.client.connection import HubRefusalError
 from hyperfed.client.logs import LogCalls
-from hyperfed.client.operating import OperatorCalls
+from hyperfed.client.retries import ConfigSource
 from hyperfed.client.tokens import TokenCalls
 from hyperfed.client.watching import WatchCalls
 from hyperfed.manifests import Loaded, Source
-from hyperfed.manifests.objects.defined import needs_jq
-from hyperfed.manifests.parsing.loading import lacks_definitions, read
+from hyperfed.manifests.defined import needs_jq
+from hyperfed.manifests.loading import lacks_definitions, read
 from hyperfed.resources import (
     Applied,
     Resource,

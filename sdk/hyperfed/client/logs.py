@@ -5,8 +5,8 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Unpack
 
-from hyperfed.client.calling import RECONNECT_SECONDS, Caller, whole_number
-from hyperfed.client.following import LogReader
+from hyperfed.client.log_reader import LogReader
+from hyperfed.client.retries import RECONNECT_SECONDS, Caller, whole_number
 from hyperfed.logs import Failure, LogBatch, LogLine, LogOptions
 from hyperfed.resources import (
     Resource,

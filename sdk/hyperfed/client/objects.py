@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import orjson
 
 from hyperfed import errors
-from hyperfed.client.calling import Caller, whole_number
+from hyperfed.client.retries import Caller, whole_number
 from hyperfed.jsontypes import Json
 from hyperfed.registry import DEFINITIONS, Kind, find_kind, kinds_added_by
 from hyperfed.resources import (

@@ -4,7 +4,7 @@ import builtins
 from collections.abc import Mapping
 
 from hyperfed.client import messages
-from hyperfed.client.calling import Caller, whole_number
+from hyperfed.client.retries import Caller, whole_number
 from hyperfed.resources import (
     Identity,
     Revocation,

@@ -7,10 +7,10 @@ from contextlib import aclosing
 
 from hyperfed import errors
 from hyperfed.client import messages
-from hyperfed.client.calling import RECONNECT_SECONDS
-from hyperfed.client.goals import Goal
 from hyperfed.client.objects import ObjectCalls
-from hyperfed.client.resuming import OpenBatch
+from hyperfed.client.retries import RECONNECT_SECONDS
+from hyperfed.client.wait_conditions import WaitCondition
+from hyperfed.client.watch_resume import OpenBatch
 from hyperfed.resources import (
     Resource,
     WatchEvent,
@@ -79,7 +79,7 @@ class WatchCalls(ObjectCalls):
         Raises WaitFailedError as soon as the condition can't come, and WaitTimeoutError.
         """
         where = self._target(target, name, namespace)
-        goal = Goal.of(await self._kind(target), where["name"], condition)
+        goal = WaitCondition.of(await self._kind(target), where["name"], condition)
         deadline = math.inf if timeout is None else time.monotonic() + timeout
         # Of a Resource the UID is known, so the hub needn't be there when the wait begins.
         last = await self._latest(target) if isinstance(target, Resource) else None

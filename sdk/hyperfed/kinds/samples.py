@@ -17,7 +17,7 @@ _LEFT_OUT = ("command", "args", "env", "envFrom", "workingDir")
 class Sample(NamedTuple):
     task: str
     shape: str
-    """The namespace, a slash, and a digest of `essence`."""
+    """The namespace, a slash, and a digest of `admission_key`."""
     pod: Json
 
 
@@ -37,7 +37,7 @@ def sample_pods(job: ChildJob, namespace: str) -> Iterator[tuple[str, Json]]:
         yield task, {"apiVersion": "v1", "kind": "Pod", "metadata": own, "spec": spec | lists}
 
 
-def essence(pod: Json) -> object:
+def admission_key(pod: Json) -> object:
     """Admission goes by a volume's type, and each job may name a ConfigMap of its own."""
     volumes = [
         volume if "hostPath" in volume else sorted(volume)

@@ -13,7 +13,7 @@ from hyperfed.admission import mark_of, read_change, read_mark
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.child import Quorum
 from hyperfed.kinds.podsets import PodSet, Ref, host_anti_affinity, total_charge
-from hyperfed.kinds.samples import Sample, essence, sample_pods
+from hyperfed.kinds.samples import Sample, admission_key, sample_pods
 from hyperfed.registry import kind_of
 
 T = TypeVar("T", bound=Hashable)
@@ -117,7 +117,7 @@ class Template:
     @cached_property
     def samples(self) -> tuple[Sample, ...]:
         return tuple(
-            Sample(task, f"{self.namespace}/{digest_of(essence(pod))}", pod)
+            Sample(task, f"{self.namespace}/{digest_of(admission_key(pod))}", pod)
             for task, pod in sample_pods(self.job, self.namespace)
         )
 

@@ -28,6 +28,8 @@ from hyperfed.kinds.vcjob.model import (
     VCJobSpec,
     Volume,
 )
+from hyperfed.manifests.checking import check, check_json
+from hyperfed.manifests.loading import Document, Loaded, Source, load
 from hyperfed.manifests.objects.cluster import Cluster, ClusterSpec, NodePool, Taint
 from hyperfed.manifests.objects.dependencies import (
     ConfigMap,
@@ -94,8 +96,6 @@ from hyperfed.manifests.objects.selection import (
     LabelSelector,
     ResourceSelector,
 )
-from hyperfed.manifests.parsing.loading import Document, Loaded, Source, load
-from hyperfed.manifests.validation.checking import check, check_json
 from hyperfed.manifests.validation.fields import Manifest, Metadata
 
 __all__ = [

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from hyperfed import marks
 from hyperfed.errors import ConflictError, InvalidError, Problem
 from hyperfed.jsontypes import Json
-from hyperfed.manifests.validation.checking import check_again
+from hyperfed.manifests.checking import check_again
 from hyperfed.registry import CLUSTER, kind_of
 from hyperfed_hub.lifecycle.validation import (
     ChildNames,

@@ -17,9 +17,9 @@ from hyperfed.errors import (
     UnavailableError,
 )
 from hyperfed.jsontypes import Json
-from hyperfed.manifests.objects.defined import is_definition, needs_jq
+from hyperfed.manifests.checking import check_again, parse_json
+from hyperfed.manifests.defined import is_definition, needs_jq
 from hyperfed.manifests.parsing.limits import MAX_FILE_BYTES, MAX_PROBLEMS, MIB
-from hyperfed.manifests.validation.checking import check_again, parse_json
 from hyperfed.registry import CLUSTER, DEFINITIONS, JOBFLOW, Kind, is_foreign, kind_of
 from hyperfed.telemetry import tracing
 from hyperfed.v1.api_pb2 import Leftover

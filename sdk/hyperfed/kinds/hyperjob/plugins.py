@@ -86,7 +86,7 @@ def check_plugins(plugins: Json, report: Report) -> Torch | None:
     return read_torch(plugins["pytorch"] or (), report) if "pytorch" in plugins else None
 
 
-def check_meeting(spec: Json, torch: Torch, options: Options, report: Report) -> None:
+def check_rendezvous(spec: Json, torch: Torch, options: Options, report: Report) -> None:
     """What would keep a sound HyperJob's pods from forming one process group."""
     why = "the pytorch plugin's process group needs every pod"
     children = sum(group.get("replicas", 1) for group in spec["replicatedJobs"])

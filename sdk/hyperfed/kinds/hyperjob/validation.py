@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from hyperfed.errors import InvalidError
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.hyperjob.model import HyperJob
-from hyperfed.kinds.hyperjob.plugins import check_meeting, check_plugins
+from hyperfed.kinds.hyperjob.plugins import check_plugins, check_rendezvous
 from hyperfed.kinds.hyperjob.splitting import Split, split_of, static_shares
 from hyperfed.kinds.vcjob.validation import check_job_spec, warn_of_partial_gang
 from hyperfed.manifests.parsing.limits import MAX_CHILDREN
@@ -46,7 +46,7 @@ class _Group:
             pods[split.task] = static_shares(split, self.most)[index] if static else split.pods
         return Child(f"-{self.name}-{index}", self.spec, pods)
 
-    def telling_children(self) -> Iterator[Child]:
+    def longest_named(self) -> Iterator[Child]:
         """Those among which the longest name is: the first, the last, and where digits grow."""
         indexes = (0, 10, 100, self.most - 1)
         return (self.child(index) for index in dict.fromkeys(indexes) if 0 <= index < self.most)
@@ -71,16 +71,16 @@ def check_hyperjob(obj: Json, report: Report) -> None:
         message = f"{children:,} children are over the limit of {MAX_CHILDREN:,} for a workload"
         report.error(f"{max(groups, key=lambda group: group.fewest).path}.replicas", message)
     elif workloads.check_pod_count(sum(g.pods() for g in groups), "spec.replicatedJobs", report):
-        telling = (child for group in groups for child in group.telling_children())
-        check_names(obj, telling, report, service=bool(torch))
+        longest = (child for group in groups for child in group.longest_named())
+        check_names(obj, longest, report, service=bool(torch))
         _check_pod_name_clashes(groups, report)
     _check_minimums(spec, options, groups, report)
     if torch:
-        check_meeting(spec, torch, options, report)
+        check_rendezvous(spec, torch, options, report)
 
 
 def _check_group(
-    group: Json, path: str, domains: int | None, report: Report, meets: bool
+    group: Json, path: str, domains: int | None, report: Report, has_torch: bool
 ) -> _Group | None:
     sound = report.sound(path)
     spec = mapping_at(group, "templateSpec")
@@ -106,7 +106,7 @@ def _check_group(
     most = min(split.pods, domains or MAX_CHILDREN, MAX_CHILDREN) if auto else replicas
     _check_split(spec, split, f"{path}.templateSpec", report)
     if most > 1:
-        _check_divided(spec, split, f"{path}.templateSpec", report, meets)
+        _check_divided(spec, split, f"{path}.templateSpec", report, has_torch)
     return _Group(path, group["name"], spec, split, replicas, most)
 
 
@@ -124,7 +124,7 @@ def _check_split(spec: Json, split: Split, path: str, report: Report) -> None:
             report.warn(f"{where}.minAvailable", "has no effect: a split child needs all its pods")
 
 
-def _check_divided(spec: Json, split: Split, path: str, report: Report, meets: bool) -> None:
+def _check_divided(spec: Json, split: Split, path: str, report: Report, has_torch: bool) -> None:
     """Every child but the first has the divided task alone."""
     divided = workloads.task_name(spec["tasks"][split.task], split.task)
     for index, (where, task) in enumerate(mappings_at(spec, "tasks", path)):
@@ -138,7 +138,7 @@ def _check_divided(spec: Json, split: Split, path: str, report: Report, meets: b
         if plugin == "mpi":
             message = "can't be honoured with splitPolicy: every child would need its own master"
             report.error(f"{path}.plugins.mpi", message)
-        elif plugin in _RENDEZVOUS_PLUGINS and not (meets and plugin == "pytorch"):
+        elif plugin in _RENDEZVOUS_PLUGINS and not (has_torch and plugin == "pytorch"):
             message = "would connect only the pods of one child, not those of the whole split"
             hint = (
                 "the HyperJob's own pytorch plugin connects all; auto with maxDomains: 1 is whole"

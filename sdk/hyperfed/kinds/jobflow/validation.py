@@ -5,6 +5,7 @@ from graphlib import CycleError, TopologicalSorter
 from hyperfed.flows.flow import Step, read_step
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.jobflow.model import JobFlow, JobTemplate
+from hyperfed.kinds.jobflow.patch_rules import check_patch
 from hyperfed.kinds.vcjob.validation import check_job_spec, warn_of_partial_gang
 from hyperfed.manifests.parsing.limits import MAX_STEPS
 from hyperfed.manifests.parsing.plain import mapping_at, mappings_at
@@ -12,7 +13,6 @@ from hyperfed.manifests.validation import workloads
 from hyperfed.manifests.validation.annotations import path_of
 from hyperfed.manifests.validation.metadata import given_name
 from hyperfed.manifests.validation.names import MAX_LABEL
-from hyperfed.manifests.validation.patch_rules import check_patch
 from hyperfed.manifests.validation.report import Report, show
 from hyperfed.manifests.validation.schema import Schema
 

@@ -14,19 +14,21 @@ from hyperfed.manifests.validation.schema import Schema
 from hyperfed.registry import MPIJOB, PYTORCHJOB, TFJOB
 
 
-class _Flavour(NamedTuple):
+class _Conventions(NamedTuple):
     field: str
     types: tuple[str, ...]
     container: str
     restart_policy: str
 
 
-_FLAVOURS = {
-    TFJOB.name: _Flavour(
+_CONVENTIONS = {
+    TFJOB.name: _Conventions(
         "tfReplicaSpecs", ("Chief", "Master", "PS", "Worker", "Evaluator"), "tensorflow", "Never"
     ),
-    PYTORCHJOB.name: _Flavour("pytorchReplicaSpecs", ("Master", "Worker"), "pytorch", "OnFailure"),
-    MPIJOB.name: _Flavour("mpiReplicaSpecs", ("Launcher", "Worker"), "", "Never"),
+    PYTORCHJOB.name: _Conventions(
+        "pytorchReplicaSpecs", ("Master", "Worker"), "pytorch", "OnFailure"
+    ),
+    MPIJOB.name: _Conventions("mpiReplicaSpecs", ("Launcher", "Worker"), "", "Never"),
 }
 _ONLY_V1 = ("mainContainer", "cleanPodPolicy")
 _ONLY_V2 = (
@@ -46,17 +48,17 @@ class _Replica(NamedTuple):
 
 def check_kubeflow(obj: Json, report: Report) -> None:
     workloads.check_annotations(obj, report)
-    spec, flavour = mapping_at(obj, "spec"), _FLAVOURS[obj["kind"]]
-    path, sound = f"spec.{flavour.field}", report.sound("spec")
-    for name, replica in mapping_at(spec, flavour.field).items():
+    spec, conventions = mapping_at(obj, "spec"), _CONVENTIONS[obj["kind"]]
+    path, sound = f"spec.{conventions.field}", report.sound("spec")
+    for name, replica in mapping_at(spec, conventions.field).items():
         if isinstance(replica, dict):
             check_template_at(replica, "template", at(path, name), report, ReplicaSpec)
     if not sound:
         return
-    replicas = _replicas(spec[flavour.field], flavour, path, report)
+    replicas = _replicas(spec[conventions.field], conventions, path, report)
     for replica in replicas.values():
         if report.sound(replica.path):
-            _check_replica(replica, flavour, obj["apiVersion"], report)
+            _check_replica(replica, conventions, obj["apiVersion"], report)
     if obj["kind"] == MPIJOB.name:
         _check_mpi(obj, replicas, path, report)
     elif obj["kind"] == PYTORCHJOB.name:
@@ -64,7 +66,7 @@ def check_kubeflow(obj: Json, report: Report) -> None:
     elif "Chief" in replicas and "Master" in replicas:
         report.error(replicas["Master"].path, "can't stand beside Chief")
     total = sum(replica.pods for replica in replicas.values())
-    if not spec[flavour.field]:
+    if not spec[conventions.field]:
         report.error(path, "must not be empty")
     _check_run_policy(spec.get("runPolicy", {}), total, report)
     if workloads.check_pod_count(total, path, report):
@@ -75,40 +77,44 @@ def check_kubeflow(obj: Json, report: Report) -> None:
         check_derived(obj, suffixes, report, service=True)
 
 
-def _replicas(specs: Json, flavour: _Flavour, path: str, report: Report) -> dict[str, _Replica]:
+def _replicas(
+    specs: Json, conventions: _Conventions, path: str, report: Report
+) -> dict[str, _Replica]:
     """By their proper type: the operators take `worker` for `Worker`."""
-    proper = {name.lower(): name for name in flavour.types}
+    proper = {name.lower(): name for name in conventions.types}
     found: dict[str, _Replica] = {}
     for written, spec in specs.items():
         where, name = at(path, written), proper.get(written.lower())
         if name in found:
             report.error(where, f"{name} is given twice")
         elif name:
-            default = int(name != "Worker" or "Launcher" not in flavour.types)
+            default = int(name != "Worker" or "Launcher" not in conventions.types)
             found[name] = _Replica(where, spec, spec.get("replicas", default))
-        elif "PS" in flavour.types:
+        elif "PS" in conventions.types:
             # TensorFlow takes any task type, and the operator makes pods for it.
-            message = f"{not_among(written, flavour.types)}; it is passed on as it is"
-            report.warn(where, message, did_you_mean(written, flavour.types))
+            message = f"{not_among(written, conventions.types)}; it is passed on as it is"
+            report.warn(where, message, did_you_mean(written, conventions.types))
             report.expect(where, "" if written.isalnum() else "may have only letters and digits")
             found[written] = _Replica(where, spec, spec.get("replicas", 1))
         else:
-            hint = did_you_mean(written, flavour.types)
-            report.error(where, not_among(written, flavour.types), hint)
+            hint = did_you_mean(written, conventions.types)
+            report.error(where, not_among(written, conventions.types), hint)
     return found
 
 
-def _check_replica(replica: _Replica, flavour: _Flavour, version: str, report: Report) -> None:
+def _check_replica(
+    replica: _Replica, conventions: _Conventions, version: str, report: Report
+) -> None:
     pod, path = replica.spec["template"]["spec"], f"{replica.path}.template.spec"
     names = [container["name"] for container in pod["containers"]]
-    if flavour.container and names and flavour.container not in names:
-        message = f"needs a container named {flavour.container}"
+    if conventions.container and names and conventions.container not in names:
+        message = f"needs a container named {conventions.container}"
         report.error(f"{path}.containers", message, f"rename {show(names[0])}")
     policy = replica.spec.get("restartPolicy")
     if version != MPIJOB.api_version:
         if policy in ("Always", "ExitCode"):
             report.error(f"{replica.path}.restartPolicy", not_among(policy, ("Never", "OnFailure")))
-    elif pod.get("restartPolicy") not in (None, "", policy := policy or flavour.restart_policy):
+    elif pod.get("restartPolicy") not in (None, "", policy := policy or conventions.restart_policy):
         message = f"has no effect: the operator replaces it with {policy}"
         report.warn(f"{path}.restartPolicy", message, "set restartPolicy beside replicas")
 

@@ -14,13 +14,13 @@ _SYNONYMS = dict.fromkeys(("complete", "succeeded", "succeed"), "completed")
 
 
 @dataclass(frozen=True, slots=True)
-class Goal:
+class WaitCondition:
     kind: Kind
     name: str
     condition: str
 
     @classmethod
-    def of(cls, kind: Kind, name: str, condition: str) -> "Goal":
+    def of(cls, kind: Kind, name: str, condition: str) -> "WaitCondition":
         known = _WORKLOAD_GOALS if kind.runs else _CLUSTER_GOALS if kind is CLUSTER else ()
         wanted = _SYNONYMS.get(condition.lower(), condition.lower())
         for candidate in known:

@@ -9,7 +9,8 @@ from hyperfed import marks, registry
 from hyperfed.errors import InvalidError, Problem
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.jobflow.validation import JOB_TEMPLATE_SCHEMA, JOBFLOW_SCHEMA
-from hyperfed.manifests.objects import defined, dependencies, overrides, propagation
+from hyperfed.manifests import defined
+from hyperfed.manifests.objects import dependencies, overrides, propagation
 from hyperfed.manifests.objects.cluster import Cluster, check_cluster
 from hyperfed.manifests.objects.queue import Queue, check_queue
 from hyperfed.manifests.parsing import limits

@@ -10,13 +10,13 @@ from typing import Any
 from hyperfed.errors import InvalidError, Problem
 from hyperfed.flows.review import review_flow, templates_among
 from hyperfed.jsontypes import Json
-from hyperfed.manifests.objects.defined import definition_for, is_definition
+from hyperfed.manifests.checking import check
+from hyperfed.manifests.defined import definition_for, is_definition
 from hyperfed.manifests.parsing import tree
 from hyperfed.manifests.parsing.limits import MAX_PROBLEMS
 from hyperfed.manifests.parsing.plain import mapping_at
 from hyperfed.manifests.parsing.sources import Contents, read_path
 from hyperfed.manifests.parsing.tree import Entry, LinedList
-from hyperfed.manifests.validation.checking import check
 from hyperfed.manifests.validation.fields import Manifest
 from hyperfed.manifests.validation.report import TOO_MANY, show
 from hyperfed.registry import JOBFLOW, is_foreign, kind_of

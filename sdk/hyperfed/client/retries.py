@@ -48,7 +48,7 @@ class Caller:
             try:
                 return await self._connection.call(method, request, self._timeout)
             except errors.RateLimitedError as error:
-                await self._hold_back(error, started)
+                await self._wait_for_rate_limit(error, started)
             except errors.UnavailableError as error:
                 untried -= 1
                 # A frozen hub may use up the time for reconnecting, and the others get their turn.
@@ -58,7 +58,7 @@ class Caller:
                     raise
                 await self._connection.pause()
 
-    async def _hold_back(self, error: errors.RateLimitedError, started: float) -> None:
+    async def _wait_for_rate_limit(self, error: errors.RateLimitedError, started: float) -> None:
         """Waits for the client's turn, unless that comes after the timeout."""
         waited = time.monotonic() - started
         if (spare := self._timeout - waited - error.retry_after) < 0:

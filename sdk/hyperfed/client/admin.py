@@ -8,9 +8,9 @@ from pathlib import Path
 
 from hyperfed import errors
 from hyperfed.client import messages
-from hyperfed.client.calling import whole_number
 from hyperfed.client.maintenance import Leftover, replacing
 from hyperfed.client.objects import ObjectCalls
+from hyperfed.client.retries import whole_number
 from hyperfed.resources import (
     Invitation,
     Resource,
@@ -57,7 +57,7 @@ class OperatorCalls(ObjectCalls):
             try:
                 return await self._save_backup(Path(path))
             except errors.RateLimitedError as error:
-                await self._hold_back(error, started)
+                await self._wait_for_rate_limit(error, started)
 
     async def _save_backup(self, path: Path) -> None:
         with replacing(path) as file:

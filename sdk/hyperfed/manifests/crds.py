@@ -12,7 +12,7 @@ from pydantic import BaseModel, BeforeValidator
 
 from hyperfed import registry
 from hyperfed.jsontypes import Json
-from hyperfed.manifests.validation.checking import schema_of
+from hyperfed.manifests.checking import schema_of
 from hyperfed.registry import Kind
 
 CUSTOM_KINDS = tuple(

@@ -18,7 +18,7 @@ _FOR_WHAT_RUNS = ("logs", "resume", "suspend", "tree")
 _PLAIN = re.compile(r"[\w.,=/@+-]+", re.ASCII)
 
 
-def offers(at: Position | None) -> dict[str, str]:
+def candidates(at: Position | None) -> dict[str, str]:
     """Each word with its help."""
     if at is None:
         return {}
@@ -87,7 +87,7 @@ def _kinds(at: Position) -> list[str]:
     short = [name for kind in kinds for name in kind.short_names]
     typed = at.typed.rpartition(",")[2]
     # The hub is asked only when no built-in word fits, which keeps the usual case quick.
-    for candidates in (words, short):
-        if any(word.startswith(typed) for word in candidates):
-            return candidates
+    for group in (words, short):
+        if any(word.startswith(typed) for word in group):
+            return group
     return lookups.ask(at, lookups.defined_kinds)
