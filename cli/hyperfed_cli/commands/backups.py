@@ -22,8 +22,8 @@ def backup(file: File, config: ConfigOption = None) -> None:
     say(f"saved {file}")
 
 
-@app.command()
-def restore(
+@app.command("restore")
+def restore_backup(
     file: File,
     data_dir: servers.DataDir = None,
     pki_dir: Annotated[
@@ -41,11 +41,11 @@ def restore(
     import asyncio
     from dataclasses import replace
 
-    from hyperfed_services.server import restore as restoring
+    from hyperfed_services.server import restore
 
     tls = etcd_ca, etcd_cert, etcd_key
     settings = servers.store_settings(data_dir, etcd, tls, etcd_quota, plaintext)
-    count = asyncio.run(restoring.restore(file, replace(settings, pki_dir=pki_dir), force=force))
+    count = asyncio.run(restore.restore(file, replace(settings, pki_dir=pki_dir), force=force))
     say(f"restored {count} {'object' if count == 1 else 'objects'} from {file}")
     complain(
         "Tokens and clusters that the store didn't have wait for "
