@@ -259,6 +259,17 @@ class PlannedChild(_Model):
     """Where the member's gang scheduler overrules the manifest."""
 
 
+class Victim(_Model):
+    """A running workload that a planned one would preempt."""
+
+    api_version: str
+    kind: str
+    namespace: str
+    name: str
+    priority: int
+    clusters: list[str]
+
+
 class WorkloadPlan(_Model):
     api_version: str = ""
     kind: str
@@ -270,6 +281,9 @@ class WorkloadPlan(_Model):
     message: str
     hints: list[str]
     unmodelled: list[str]
+    victims: list[Victim] = Field(default_factory=list)
+    hidden_victims: int = 0
+    """How many more it would preempt, in namespaces that the caller may not see."""
 
     @classmethod
     def from_message(cls, message: controller_pb2.WorkloadPlan) -> "WorkloadPlan":

@@ -138,6 +138,27 @@ def _why(reasons: Sequence[Reason], hints: Sequence[str]) -> str:
     return "".join(f"\n{line}" for line in lines)
 
 
+def _victim_lines(plan: WorkloadPlan) -> list[str]:
+    if not (count := len(plan.victims) + plan.hidden_victims):
+        return []
+    heading = f"{_INDENT}It would first preempt {count} job{'s' * (count > 1)}"
+    if plan.hidden_victims:
+        heading += f", {plan.hidden_victims} of them" if plan.victims else ""
+        heading += " in namespaces that you can't see"
+    if not plan.victims:
+        return [heading]
+    rows = [
+        (
+            f"{kind_for(victim.api_version, victim.kind).key}/{victim.name}",
+            victim.namespace,
+            victim.priority,
+            ",".join(victim.clusters),
+        )
+        for victim in plan.victims
+    ]
+    return [f"{heading}:", table([("VICTIM", "NAMESPACE", "PRIORITY", "CLUSTERS"), *rows], _INDENT)]
+
+
 def plan_text(plan: WorkloadPlan, after: str = "") -> str:
     """`after` is what it waits for as a step of a flow."""
     verdict = "would wait"
@@ -155,6 +176,7 @@ def plan_text(plan: WorkloadPlan, after: str = "") -> str:
             for item in child.companions
         ]
         lines += [f"{_INDENT}In {child.cluster}, {text}" for text in child.departures]
+    lines += _victim_lines(plan)
     if plan.message:
         lines.append(_INDENT + one_line(plan.message) + _why(plan.reasons, plan.hints))
     if plan.unmodelled:

@@ -115,6 +115,45 @@ class ClusterReason(_message.Message):
 Global___ClusterReason: _TypeAlias = ClusterReason  # noqa: Y015
 
 @_typing.final
+class Victim(_message.Message):
+    """A running workload that would be preempted."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    API_VERSION_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    NAMESPACE_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    PRIORITY_FIELD_NUMBER: _builtins.int
+    CLUSTERS_FIELD_NUMBER: _builtins.int
+    api_version: _builtins.str
+    kind: _builtins.str
+    namespace: _builtins.str
+    name: _builtins.str
+    priority: _builtins.int
+    @_builtins.property
+    def clusters(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Where it runs now."""
+
+    def __init__(
+        self,
+        *,
+        api_version: _builtins.str = ...,
+        kind: _builtins.str = ...,
+        namespace: _builtins.str = ...,
+        name: _builtins.str = ...,
+        priority: _builtins.int = ...,
+        clusters: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["api_version", b"api_version", "clusters", b"clusters", "kind", b"kind", "name", b"name", "namespace", b"namespace", "priority", b"priority"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Victim: _TypeAlias = Victim  # noqa: Y015
+
+@_typing.final
 class WorkloadPlan(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -128,6 +167,8 @@ class WorkloadPlan(_message.Message):
     HINTS_FIELD_NUMBER: _builtins.int
     UNMODELLED_FIELD_NUMBER: _builtins.int
     API_VERSION_FIELD_NUMBER: _builtins.int
+    VICTIMS_FIELD_NUMBER: _builtins.int
+    HIDDEN_VICTIMS_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
     namespace: _builtins.str
     name: _builtins.str
@@ -135,6 +176,8 @@ class WorkloadPlan(_message.Message):
     message: _builtins.str
     """Why it, or a part of it, would wait."""
     api_version: _builtins.str
+    hidden_victims: _builtins.int
+    """How many more would be, in namespaces that the caller may not see."""
     @_builtins.property
     def children(self) -> _containers.RepeatedCompositeFieldContainer[Global___PlannedChild]: ...
     @_builtins.property
@@ -146,6 +189,10 @@ class WorkloadPlan(_message.Message):
     @_builtins.property
     def unmodelled(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Constraints that only the member's scheduler checks."""
+
+    @_builtins.property
+    def victims(self) -> _containers.RepeatedCompositeFieldContainer[Global___Victim]:
+        """It would start once these have been evicted."""
 
     def __init__(
         self,
@@ -160,10 +207,12 @@ class WorkloadPlan(_message.Message):
         hints: _abc.Iterable[_builtins.str] | None = ...,
         unmodelled: _abc.Iterable[_builtins.str] | None = ...,
         api_version: _builtins.str = ...,
+        victims: _abc.Iterable[Global___Victim] | None = ...,
+        hidden_victims: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["api_version", b"api_version", "children", b"children", "hints", b"hints", "kind", b"kind", "message", b"message", "name", b"name", "namespace", b"namespace", "placed", b"placed", "reasons", b"reasons", "unmodelled", b"unmodelled"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["api_version", b"api_version", "children", b"children", "hidden_victims", b"hidden_victims", "hints", b"hints", "kind", b"kind", "message", b"message", "name", b"name", "namespace", b"namespace", "placed", b"placed", "reasons", b"reasons", "unmodelled", b"unmodelled", "victims", b"victims"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

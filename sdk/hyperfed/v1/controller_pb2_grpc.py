@@ -47,7 +47,7 @@ class ControllerServiceServicer:
     """
 
     def Plan(self, request, context):
-        """Places workloads in order on a copy of the live fleet, and stores nothing.
+        """Says what applying the objects to the live fleet would do, and stores nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

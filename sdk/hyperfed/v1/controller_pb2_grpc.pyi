@@ -34,7 +34,7 @@ class ControllerServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> ControllerServiceAsyncStub: ...
     Plan: _grpc.UnaryUnaryMultiCallable[_controller_pb2.PlanRequest, _controller_pb2.PlanResponse]
-    """Places workloads in order on a copy of the live fleet, and stores nothing."""
+    """Says what applying the objects to the live fleet would do, and stores nothing."""
 
 @_typing.type_check_only
 class ControllerServiceAsyncStub(ControllerServiceStub):
@@ -42,7 +42,7 @@ class ControllerServiceAsyncStub(ControllerServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Plan: _aio.UnaryUnaryMultiCallable[_controller_pb2.PlanRequest, _controller_pb2.PlanResponse]  # type: ignore[assignment]
-    """Places workloads in order on a copy of the live fleet, and stores nothing."""
+    """Says what applying the objects to the live fleet would do, and stores nothing."""
 
 class ControllerServiceServicer(metaclass=_abc_1.ABCMeta):
     """Answers dry runs of placement. The controller does that, since it knows the free capacity."""
@@ -53,6 +53,6 @@ class ControllerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _controller_pb2.PlanRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_controller_pb2.PlanResponse, _abc.Awaitable[_controller_pb2.PlanResponse]]:
-        """Places workloads in order on a copy of the live fleet, and stores nothing."""
+        """Says what applying the objects to the live fleet would do, and stores nothing."""
 
 def add_ControllerServiceServicer_to_server(servicer: ControllerServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -351,20 +351,26 @@ class PreviewRequest(_message.Message):
 
     OBJECTS_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
+    VISIBLE_NAMESPACES_FIELD_NUMBER: _builtins.int
     revision: _builtins.int
     @_builtins.property
     def objects(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """The objects, validated and as they would be stored."""
+
+    @_builtins.property
+    def visible_namespaces(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Where victims may be named, besides a workload's own namespace. "*" stands for all."""
 
     def __init__(
         self,
         *,
         objects: _abc.Iterable[_builtins.bytes] | None = ...,
         revision: _builtins.int = ...,
+        visible_namespaces: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["objects", b"objects", "revision", b"revision"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["objects", b"objects", "revision", b"revision", "visible_namespaces", b"visible_namespaces"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
