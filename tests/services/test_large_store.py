@@ -3,7 +3,6 @@
 import gc
 import weakref
 from types import SimpleNamespace
-from unittest.mock import AsyncMock
 
 import orjson
 import pytest
@@ -128,7 +127,7 @@ def test_a_backlog_is_followed_in_slices_and_no_turn_comes_early():
 
 async def test_work_that_restarted_clocks_touch_is_followed_in_slices(monkeypatch):
     monkeypatch.setattr("hyperfed_services.controllers.controller._SLICE", 2)
-    leadership = SimpleNamespace(lapses=0, until_certain=AsyncMock())
+    leadership = SimpleNamespace(lapses=0, certain=True)
     controller = Controller(Listers(Indexer()), leadership, 600, SYSTEM_CLOCK)
     state = controller.state
     state.put_object(stored(bare_cluster("a")).object)

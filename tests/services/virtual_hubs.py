@@ -2,10 +2,12 @@
 
 import itertools
 from contextlib import asynccontextmanager
+from unittest.mock import patch
 
 from aetcd import rpc
 
 from hyperfed import manifests
+from hyperfed_services.controllers import decision_thread
 from hyperfed_services.server.main import start_hub
 from hyperfed_services.server.services import SERVICES
 from hyperfed_services.settings import HubSettings
@@ -84,8 +86,10 @@ class VirtualHubs:
         link = self.links[name] = _LeasingLink(self._server, lambda: 0)
         (folder := self._folder / name).mkdir(exist_ok=True)
         settings = HubSettings(folder, "127.0.0.1:0", pki_dir=self._folder / "pki", **options)
-        async with start_hub(settings, link.client(self.clock), self.clock, specs) as hub:
-            yield hub
+        # The loop waits for each decision in place, so that no virtual time passes during one.
+        with patch.object(decision_thread, "BLOCK_SECONDS", 60):
+            async with start_hub(settings, link.client(self.clock), self.clock, specs) as hub:
+                yield hub
 
 
 async def apply(hub, *objects):

@@ -158,12 +158,12 @@ class Scheduler:
             self._reserved = key, cycle.snapshot
         return self._reserved[1]
 
-    def catch_up(self, now: float, most: int) -> list[Change]:
+    def catch_up(self, now: float, most: int, pacer: Pacer = UNHURRIED) -> list[Change]:
         """Reconcile the oldest of the touched workloads, and leave all turns to `decide`.
 
         Those that just run are deferred until `resume`, since no turn depends on them.
         """
-        state, self.now = self.state, now
+        state, self.now, self._pacer = self.state, now, pacer
         if state.events.rules:
             state.read_clocks(now)
         state.events.selectors.clear()
@@ -175,7 +175,9 @@ class Scheduler:
                 self._index(uid)
             else:
                 self._reconcile(uid)
-        changes, self._changes = self._changes, []
+            if pacer.time_is_up():
+                break
+        changes, self._changes, self._pacer = self._changes, [], UNHURRIED
         return changes
 
     def resume(self, most: int) -> None:

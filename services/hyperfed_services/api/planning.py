@@ -26,6 +26,7 @@ class Planning(pb_grpc.ControllerServiceServicer):
         question = leader_pb2.PreviewRequest(
             objects=[orjson.dumps(change.new.object) for change in changes],
             revision=self._listers.revision,
+            visible_namespaces=current_caller().roles,
         )
         answer = await self._leaders.call(fmt.CONTROLLER, "Preview", question, _ANSWER_SECONDS)
         return pb.PlanResponse(workloads=answer.workloads, warnings=problem_messages(warnings))

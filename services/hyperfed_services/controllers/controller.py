@@ -1,8 +1,13 @@
-"""Runs the scheduler on the store's content and the agents' reports, and stores its decisions."""
+"""Feeds the scheduler with the store's objects and the agents' reports, and stores its decisions.
+
+Decisions run in a `DecisionThread`. So every change of the state goes through `thread.apply`, and
+the event loop uses the state only while that thread is idle.
+"""
 
 import asyncio
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import partial
 from operator import attrgetter
 
 from hyperfed.jsontypes import Json
@@ -14,6 +19,8 @@ from hyperfed_hub.policy.catalog import ref_of
 from hyperfed_hub.policy.unaccepted import Unaccepted
 from hyperfed_hub.scheduler.scheduler import Change, Scheduler
 from hyperfed_hub.status.cluster_status import cluster_status, lost_at
+from hyperfed_services.controllers.decision_thread import DecisionThread
+from hyperfed_services.controllers.placement_writer import RULES, PlacementWriter
 from hyperfed_services.runtime.clock import Clock, yield_to_loop
 from hyperfed_services.runtime.pacing import Wake, give_way, pause_after
 from hyperfed_services.store import format as fmt
@@ -33,7 +40,6 @@ _SLICE = 200
 _BREATH_SECONDS = 0.15
 _SUMMARY_SECONDS = 1
 _SUMMARIES_AT_ONCE = 50
-_RULES = fmt.key(fmt.GUARDS, fmt.RULE_WRITES)
 
 
 class Controller:
@@ -47,9 +53,12 @@ class Controller:
         self.scheduler.most_starts = _SLICE
         observed = metrics.enabled() or tracing.enabled()
         self.observer = CycleObserver(listers, self.scheduler, clock) if observed else None
+        self.thread = DecisionThread(clock)
+        self._writer = PlacementWriter(listers, leadership)
+        self._pacer = self.thread.pacer_with(self._writer.superseded)
         self._wake = Wake(clock)
         self._unsummarised: set[str] = set()
-        self._pressing = 0
+        self._urgent = 0
         """How many edits and urgent reports have come since the last cycle began."""
         self._breathed = 0.0
         self._capacities: dict[str, tuple[tuple[FreeCapacity, bool], Json]] = {}
@@ -66,12 +75,17 @@ class Controller:
 
     def close(self) -> None:
         self._listers.unlisten(self._on_delta)
+        self.thread.close()
 
     def heartbeat(self, cluster: str) -> bool:
-        """Whether the agent's lease is renewed: only while no other controller can be leading."""
+        """Whether the agent's lease is renewed: only while no other controller can be leading.
+
+        A decision that is running goes by a time from before this heartbeat, and every later one
+        sees it. So none takes a lease for expired that this has renewed in time.
+        """
         self._excuse_downtime()
         self.last_heard[cluster] = now = self._clock.now()
-        self.state.heartbeat(cluster, now)
+        self.thread.apply(partial(self.state.heartbeat, cluster, now))
         if self.state.events:
             self._wake.set_within(_ROUTINE_SECONDS)
         return self._leadership.certain and cluster in self.state.members
@@ -80,10 +94,17 @@ class Controller:
         """Time in which this hub couldn't listen must not count against any cluster."""
         if self._lapses != self._leadership.lapses:
             self._lapses = self._leadership.lapses
-            self.state.restart_clocks()
+            self.thread.apply(self.state.restart_clocks)
             self._wake.set()
 
     def _on_delta(self, delta: Delta) -> None:
+        if delta.objects or delta.records[fmt.REFUSALS]:
+            self._writer.note(delta)
+            self.thread.apply(partial(self._take_delta, delta), urgent=True)
+            self._urgent += len(delta.objects)
+            self._wake.set()
+
+    def _take_delta(self, delta: Delta) -> None:
         for old, new in delta.objects:
             if old and old.workload and not (new and new.uid == old.uid):
                 self.state.remove_workload(old.uid)
@@ -91,36 +112,32 @@ class Controller:
                 self.state.remove_object(ref_of(old.object))
             if new and new.workload:
                 self.state.put_workload(new.workload)
-                # The bridge stores a hold with a workload that may be running already.
-                if not old and (hold := self._listers.placements.get(new.uid)) and hold.held:
-                    self.state.set_placement(new.uid, hold)
+                # The bridge stores a held record with a workload that may be running already.
+                if not old and (record := self._listers.placements.get(new.uid)) and record.held:
+                    self.state.set_placement(new.uid, record)
             elif new:
                 self.state.put_object(new.object)
         for path in delta.records[fmt.REFUSALS]:
-            record = self._listers.refusals.get(path)
-            self.state.set_unaccepted(path, Unaccepted(**record) if record else None)
-            self._wake.set()
-        if delta.objects:
-            self._pressing += len(delta.objects)
-            self._wake.set()
+            refusal = self._listers.refusals.get(path)
+            self.state.set_unaccepted(path, Unaccepted(**refusal) if refusal else None)
 
     def report(self, cluster: str, report: Report) -> None:
         self.last_heard[cluster] = self._clock.now()
-        self.state.report(cluster, report)
+        self.thread.apply(partial(self.state.report, cluster, report), urgent=not report.routine)
         self._unsummarised.add(cluster)
         if report.routine:
             self._wake.set_within(_ROUTINE_SECONDS)
         else:
-            self._pressing += 1
+            self._urgent += 1
             self._wake.set()
 
     def disconnect(self, cluster: str) -> None:
-        self.state.disconnect(cluster)
+        self.thread.apply(partial(self.state.disconnect, cluster))
         self._unsummarised.add(cluster)
         self._wake.set()
 
     async def prepare(self) -> None:
-        """The long part of a start, in slices, so that the lease is kept meanwhile."""
+        """Load the stored placements, in slices so that the lease is kept meanwhile."""
         for position, uid in enumerate(list(self._listers.placements), 1):
             self._take_stored(uid)
             if position % _SLICE == 0:
@@ -132,71 +149,81 @@ class Controller:
         unplaced = [w for uid, w in self.state.workloads.items() if uid not in placements]
         unplaced.sort(key=attrgetter("created"), reverse=True)
         while len(unplaced) >= _SLICE:
+            await self.thread.until_readable()
             done = self.scheduler.enqueue_new([unplaced.pop().uid for _ in range(_SLICE)])
             if self.observer:
                 self.observer.queued(done)
             await self._breathe()
 
     async def run(self) -> None:
-        self._reload()
-        await self._sweep(set(self._listers.templates))
-        await self._gather()
         async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.thread.watch(), name="progress")
+            await self._reload()
+            await self._writer.delete_unused_templates(set(self._listers.templates))
+            await self._gather()
             tasks.create_task(self._summarise(), name="summaries")
             while True:
-                await self._leadership.until_certain()
-                self._excuse_downtime()
                 self._wake.clear()
-                pressing, self._pressing = self._pressing, 0
-                # It may have gone back in time, and a new term waits for the agents' full reports.
-                if self._loads != self._listers.loads:
-                    raise DeposedError("the store was read anew")
-                if not (await self._catch_up() and await self._cycle(self._clock.now())):
-                    self._reload()
+                urgent, self._urgent = self._urgent, 0
+                if not (await self._catch_up() and await self._cycle()):
+                    await self._reload()
                 elif self.scheduler.unfinished:
                     await give_way(self._clock)
-                    self.scheduler.resume(_SLICE // 2)
-                elif pause := pause_after(pressing):
+                    self.thread.apply(partial(self.scheduler.resume, _SLICE // 2))
+                elif pause := pause_after(urgent):
                     await self._clock.sleep(pause)
                 else:
                     timer = self.scheduler.next_timer
                     await self._sleep(None if timer is None else timer - self._clock.now())
 
+    async def _begin_decision(self) -> float:
+        """Wait until this hub may decide, and return the time. Decide before the next `await`."""
+        while not (self._leadership.certain and self.thread.is_idle):
+            await self._leadership.until_certain()
+            await self.thread.until_free()
+        # It may have gone back in time, and a new term waits for the agents' full reports.
+        if self._loads != self._listers.loads:
+            raise DeposedError("the store was read anew")
+        self._excuse_downtime()
+        self._writer.begin_decision()
+        return self._clock.now()
+
     async def _catch_up(self) -> bool:
-        """A long backlog, as after a restart, is followed in slices, so that streams are served."""
+        """Reconcile a long backlog, as after a restart, leaving what just runs for later."""
         state = self.state
-        # Bounded, so that waiting work gets its turns however much news keeps coming.
+        # Bounded, so that waiting work gets its turns however many events keep coming.
         for _ in range(2 * (max(len(state.workloads), len(state.events.workloads)) // _SLICE)):
-            now = self._clock.now()
+            now = await self._begin_decision()
             if state.events.rules:
                 state.read_clocks(now)  # After a lapse of the lease, this touches all that runs.
             if len(state.events.workloads) < _SLICE:
                 break
-            if self.observer:
-                changes, seen = self.observer.catch_up(now, _SLICE)
-                with self.observer.storing(seen, now):
-                    stored = await self._store(changes)
-            else:
-                stored = await self._store(self.scheduler.catch_up(now, _SLICE))
-            await self._breathe()
-            await self._leadership.until_certain()
-            self._excuse_downtime()
-            if not stored or self._loads != self._listers.loads:
+            work = partial(self.scheduler.catch_up, now, _SLICE, self._pacer)
+            if not await self._decide(work, now, is_cycle=False):
                 return False
+            await self._breathe()
         return True
+
+    async def _cycle(self) -> bool:
+        now = await self._begin_decision()
+        work = partial(self.scheduler.decide, now, self._pacer)
+        return await self._decide(work, now, is_cycle=True)
+
+    async def _decide(
+        self, work: Callable[[], list[Change]], now: float, *, is_cycle: bool
+    ) -> bool:
+        """Return whether all of the decision was stored."""
+        if not self.observer:
+            return await self._writer.store(await self.thread.run(work))
+        changes, seen = await self.thread.run(partial(self.observer.observe, work, timed=is_cycle))
+        with self.observer.storing(seen, now):
+            return await self._writer.store(changes)
 
     async def _breathe(self) -> None:
         """Nothing is placed until a backlog is through, so that gets most of the time."""
         if self._clock.monotonic() - self._breathed > _BREATH_SECONDS:
             await give_way(self._clock)
             self._breathed = self._clock.monotonic()
-
-    async def _cycle(self, now: float) -> bool:
-        if not self.observer:
-            return await self._store(self.scheduler.decide(now))
-        changes, seen = self.observer.decide(now)
-        with self.observer.storing(seen, now):
-            return await self._store(changes)
 
     async def _sleep(self, seconds: float | None) -> None:
         with contextlib.suppress(TimeoutError):
@@ -208,18 +235,21 @@ class Controller:
         expected = [name for name, status in summaries.items() if status["phase"] == "Ready"]
         began = self._clock.monotonic()
         deadline = began + _GATHER_SECONDS
-        while missing := [n for n in expected if n in members and not members[n].connected]:
+        while True:
+            self._wake.clear()
+            await self.thread.until_readable()
+            missing = [n for n in expected if n in members and not members[n].connected]
             if len(missing) < len(expected):
                 longer = max(deadline, self._clock.monotonic() + _STRAGGLER_SECONDS)
                 expected, deadline = missing, min(longer, began + _MOST_GATHER_SECONDS)
-            if self._clock.monotonic() >= deadline:
+            if not missing or self._clock.monotonic() >= deadline:
                 break
-            self._wake.clear()
             await self._sleep(deadline - self._clock.monotonic())
         self._unsummarised.update(members)
 
-    def _reload(self) -> None:
+    async def _reload(self) -> None:
         """Forget every decision that the store doesn't show."""
+        await self.thread.until_readable(urgent=True)
         for uid in self._listers.placements.keys() | self.state.placements.keys():
             self._take_stored(uid)
 
@@ -228,52 +258,6 @@ class Controller:
         if stored is not known and stored != known:
             self.state.set_placement(uid, stored)
             self.state.touch(uid)
-
-    async def _store(self, changes: list[Change]) -> bool:
-        # All conditions are noted before the first await, as the decisions saw them.
-        for txn in list(self._transactions(changes)):
-            # A long cycle may have outlasted the lease. Failing now would only repeat that cycle.
-            await self._leadership.until_certain()
-            if not await self._leadership.commit(txn):
-                return False
-        return await self._sweep({change.uid for change in changes})
-
-    def _transactions(self, changes: list[Change]) -> Iterator[Txn]:
-        """In order, each only if the workload and the rules that it was decided on still stand."""
-        listers = self._listers
-        txn = Txn()
-        for uid, placement in changes:
-            expect = {_RULES: listers.revision_of(_RULES)}
-            if stored := listers.workloads.get(uid):
-                expect[fmt.object_key(stored.kind, stored.name)] = stored.revision
-            known = listers.templates.get(uid, {})
-            writes: list[tuple[str, bytes | None, object]] = [
-                (fmt.key(fmt.TEMPLATES, uid, new.digest), fmt.encode(new.manifest), new)
-                for new in (set(placement.templates()) if placement else ())
-                if new.digest not in known
-            ]
-            record = fmt.encode_placement(placement) if placement else None
-            writes.append((fmt.key(fmt.PLACEMENTS, uid), record, placement))
-            for key, value, source in writes:
-                if not txn.has_room_for({key: value}):
-                    yield txn
-                    txn = Txn()
-                txn.writes[key], txn.sources[key] = value, source
-                txn.expect |= expect
-        if txn.writes:
-            yield txn
-
-    async def _sweep(self, uids: set[str]) -> bool:
-        """Delete the templates that no placement names any more."""
-        txns = [Txn()]
-        for uid in uids:
-            placement = self._listers.placements.get(uid)
-            used = {template.digest for template in placement.templates()} if placement else set()
-            for digest in self._listers.templates.get(uid, {}).keys() - used:
-                if not txns[-1].has_room_for({digest: None}):
-                    txns.append(Txn())
-                txns[-1].writes[fmt.key(fmt.TEMPLATES, uid, digest)] = None
-        return all([await self._leadership.commit(txn) for txn in txns if txn.writes])
 
     def cluster_status(self, name: str) -> Json:
         member, last = self.state.members.get(name), self._listers.summaries.get(name)
@@ -295,6 +279,7 @@ class Controller:
             self._excuse_downtime()
             names, self._unsummarised = list(self._unsummarised), set()
             while names:
+                await self.thread.until_readable()
                 txn, taken = self._next_summaries(names)
                 if txn.writes and not await self._leadership.commit(txn):
                     self._unsummarised.update(taken)
@@ -304,7 +289,7 @@ class Controller:
 
     def _next_summaries(self, names: list[str]) -> tuple[Txn, list[str]]:
         """Takes from `names` as many as one transaction holds."""
-        txn, taken = Txn(expect={_RULES: self._listers.revision_of(_RULES)}), list[str]()
+        txn, taken = Txn(expect={RULES: self._listers.revision_of(RULES)}), list[str]()
         while names and len(taken) < _SUMMARIES_AT_ONCE:
             if (name := names[-1]) in self.state.members:
                 status = self.cluster_status(name)

@@ -45,8 +45,10 @@ async def _ask(proxy: AgentProxy, state: FleetState, question: Question, clock: 
 
 
 async def ask_about_waiting(leader_service: LeaderService, clock: Clock) -> None:
-    """For as long as the office's controller leads."""
-    questions = Questions(scheduler := leader_service.scheduler())
+    """Runs for as long as this process is the leading controller."""
+    controller = leader_service.controller()
+    questions = Questions(controller.scheduler)
     while leader_service.ask:
         await clock.sleep(_PAUSE_SECONDS)
-        await leader_service.ask(scheduler.state, questions.due(clock.now()))
+        await controller.thread.until_readable()
+        await leader_service.ask(controller.state, questions.due(clock.now()))

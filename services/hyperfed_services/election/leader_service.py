@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 import orjson
@@ -10,22 +11,22 @@ from hyperfed.errors import InvalidError, UnavailableError
 from hyperfed.jsontypes import Json
 from hyperfed.v1 import leader_pb2 as pb
 from hyperfed.v1 import leader_pb2_grpc as pb_grpc
+from hyperfed.v1.controller_pb2 import WorkloadPlan
 from hyperfed.v1.member_pb2 import TaskReport
 from hyperfed_hub.cache.state import FleetState
 from hyperfed_hub.dryrun.admission_queries import Question, about_plan
 from hyperfed_hub.dryrun.flow_plan import preview_in_turns
 from hyperfed_hub.dryrun.plan import Preview, with_objects
-from hyperfed_hub.scheduler.scheduler import Scheduler
-from hyperfed_hub.status.pending_status import PendingStatus
 from hyperfed_services.controllers.aggregator import Aggregator
 from hyperfed_services.controllers.controller import Controller
+from hyperfed_services.controllers.descriptions import Descriptions
 from hyperfed_services.election.streams import ReportStream, ReportStreams
 from hyperfed_services.rpc import Context
-from hyperfed_services.runtime.clock import Clock, yield_to_loop
+from hyperfed_services.runtime.clock import Clock
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.watch_cache import WatchCache
 from hyperfed_services.wire.agent_messages import attempt_message
-from hyperfed_services.wire.plan_messages import check_size, plan_messages
+from hyperfed_services.wire.plan_messages import limited_plan_messages
 
 _GATEWAY_SILENCE_SECONDS = 8
 _PLAN_ROUNDS = 4
@@ -36,7 +37,7 @@ class LeaderTerm(NamedTuple):
     term: str
     service: Controller | Aggregator
     streams: ReportStreams
-    pending: PendingStatus | None
+    descriptions: Descriptions | None
 
 
 class LeaderService(pb_grpc.LeaderServiceServicer):
@@ -47,13 +48,15 @@ class LeaderService(pb_grpc.LeaderServiceServicer):
         self.ask: Callable[[FleetState, Sequence[Question]], Awaitable[bool]] | None = None
         """Has members run pods dry, and says whether anything was learned."""
 
-    def scheduler(self) -> Scheduler:
-        return self._controller()[0].scheduler
+    def controller(self) -> Controller:
+        return self._controller()[0]
 
     @contextmanager
     def leading(self, role: str, term: str, service: Controller | Aggregator) -> Iterator[None]:
-        pending = PendingStatus(service.scheduler) if isinstance(service, Controller) else None
-        self.terms[role] = LeaderTerm(term, service, ReportStreams(service), pending)
+        descriptions = (
+            Descriptions(service, self._clock) if isinstance(service, Controller) else None
+        )
+        self.terms[role] = LeaderTerm(term, service, ReportStreams(service), descriptions)
         try:
             yield
         finally:
@@ -64,11 +67,11 @@ class LeaderService(pb_grpc.LeaderServiceServicer):
             raise UnavailableError(f"this hub is not the leading {role[:20]}")
         return self.terms[role]
 
-    def _controller(self) -> tuple[Controller, PendingStatus]:
-        _, service, _, pending = self._term(fmt.CONTROLLER)
+    def _controller(self) -> tuple[Controller, Descriptions]:
+        _, service, _, descriptions = self._term(fmt.CONTROLLER)
         assert isinstance(service, Controller)
-        assert pending
-        return service, pending
+        assert descriptions
+        return service, descriptions
 
     def _aggregator(self) -> Aggregator:
         service = self._term(fmt.AGGREGATOR).service
@@ -114,15 +117,8 @@ class LeaderService(pb_grpc.LeaderServiceServicer):
 
     async def Describe(self, request: pb.DescribeRequest, context: Context) -> pb.DescribeResponse:
         await self._cache.reach(request.revision)
-        (controller, pending), response = self._controller(), pb.DescribeResponse()
-        for uid in request.workload_uids:
-            if waiting := pending.waiting(uid):
-                response.waiting[uid] = orjson.dumps(waiting)
-        for name in request.clusters:
-            status = controller.cluster_status(name) | {"jobs": pending.jobs_on(name)}
-            response.clusters[name] = orjson.dumps(status)
-        for name in request.queues:
-            response.queues[name] = orjson.dumps(pending.queue_status(name))
+        controller, descriptions = self._controller()
+        response = await descriptions.describe(request)
         members = controller.state.members
         for name in filter(members.__contains__, self._clusters_for(request, controller)):
             contact = response.contacts[name]
@@ -144,15 +140,18 @@ class LeaderService(pb_grpc.LeaderServiceServicer):
 
     async def Preview(self, request: pb.PreviewRequest, context: Context) -> pb.PreviewResponse:
         await self._cache.reach(request.revision)
-        scheduler, objects = self.scheduler(), list(map(orjson.loads, request.objects))
-        state, previews = scheduler.state, await _preview(scheduler, objects, self._clock)
+        controller, objects = self.controller(), list(map(orjson.loads, request.objects))
+        state, thread = controller.state, controller.thread
+        previews = await _preview(controller, objects, self._clock.now())
         for _ in range(_PLAN_ROUNDS):
-            questions = about_plan(state, with_objects(state.catalog, objects), previews)
+            await thread.until_free()
+            questions = await thread.run(partial(_questions, state, objects, previews))
             if not (self.ask and await self.ask(state, questions)):
                 break
-            previews = await _preview(scheduler, objects, self._clock)
-        check_size(previews)
-        return pb.PreviewResponse(workloads=plan_messages(previews))
+            previews = await _preview(controller, objects, self._clock.now())
+        plans: list[WorkloadPlan] = []
+        await thread.run_steps(limited_plan_messages(previews, request.visible_namespaces), plans)
+        return pb.PreviewResponse(workloads=plans)
 
     async def FindStrays(
         self, request: pb.FindStraysRequest, context: Context
@@ -175,12 +174,15 @@ class LeaderService(pb_grpc.LeaderServiceServicer):
         return response
 
 
-async def _preview(scheduler: Scheduler, objects: list[Json], clock: Clock) -> list[Preview]:
-    previews = []
-    for one in preview_in_turns(scheduler, objects, clock.now()):
-        previews += [one] if one else []
-        await yield_to_loop()  # A long flow takes seconds, and the lease must be renewed.
-    return previews
+async def _preview(controller: Controller, objects: list[Json], now: float) -> list[Preview]:
+    results: list[Preview | None] = []
+    steps = preview_in_turns(controller.scheduler, objects, now, controller.thread.pacer)
+    await controller.thread.run_steps(steps, results)
+    return [one for one in results if one]
+
+
+def _questions(state: FleetState, objects: list[Json], previews: list[Preview]) -> list[Question]:
+    return about_plan(state, with_objects(state.catalog, objects), previews)
 
 
 async def _while_alive(

@@ -1,9 +1,8 @@
 """Measures and traces the controller's cycles, at a cost that follows what each one changed."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import islice
 
 from hyperfed.telemetry import metrics, tracing
 from hyperfed_hub.model.records import Child, Placement, Stage
@@ -34,16 +33,16 @@ class CycleObserver:
         self._dormant: set[str] = set()
         """Never placed and in no queue, as when suspended from the start."""
 
-    def decide(self, now: float) -> tuple[list[Change], set[str]]:
-        """The scheduler's changes, and every workload that it has looked at."""
-        seen, started = set(self._scheduler.state.events.workloads), self._clock.monotonic()
-        changes = self._scheduler.decide(now)
-        _CYCLE.record(self._clock.monotonic() - started)
-        return changes, seen | {change.uid for change in changes}
-
-    def catch_up(self, now: float, most: int) -> tuple[list[Change], set[str]]:
-        seen = set(islice(self._scheduler.state.events.workloads, most))
-        return self._scheduler.catch_up(now, most), seen
+    def observe(
+        self, work: Callable[[], list[Change]], *, timed: bool
+    ) -> tuple[list[Change], set[str]]:
+        """Run a decision. Return its changes, and every workload that it has looked at."""
+        state = self._scheduler.state
+        touched, started = set(state.events.workloads), self._clock.monotonic()
+        changes = work()
+        if timed:
+            _CYCLE.record(self._clock.monotonic() - started)
+        return changes, touched.difference(state.events.workloads) | {c.uid for c in changes}
 
     def queued(self, uids: list[str]) -> None:
         """These were put in their queues outside a cycle, and have never been placed."""

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
+from weakref import WeakKeyDictionary
 
 from hyperfed.quantity import UNIT, is_accelerator, parse_quantity
 from hyperfed.telemetry import metrics
@@ -24,10 +25,16 @@ def offer_gauges(
     clock: Clock,
 ) -> None:
     roles = [role for role in fmt.ROLES if role in services]
+    last = WeakKeyDictionary[Controller, dict[object, list[Reading]]]()
 
     def if_leading(read: Callable[[Controller], Readings]) -> Iterable[Reading]:
         term = leader_service.terms.get(fmt.CONTROLLER)
-        return read(term.service) if term and isinstance(term.service, Controller) else ()
+        if not (term and isinstance(controller := term.service, Controller)):
+            return ()
+        # During a decision, a scrape gets the last readings, and the next one gets newer ones.
+        known = last.setdefault(controller, {})
+        controller.thread.apply(lambda: known.update({read: list(read(controller))}))
+        return known.get(read, ())
 
     metrics.gauge(
         "hyperfed_leader",

@@ -1,7 +1,6 @@
 """Converts the results of `plan` into protobuf messages."""
 
-from collections.abc import Iterable, Iterator
-from itertools import accumulate
+from collections.abc import Container, Iterable, Iterator
 
 import orjson
 
@@ -16,18 +15,41 @@ from hyperfed_hub.plugins.gang_scheduler import departures
 from hyperfed_hub.status.explain import Explanation
 
 
-def check_size(previews: Iterable[Preview]) -> None:
-    """Refuses a plan that is too large. With its manifests it can be 1,000 times its input."""
-    sizes = (len(orjson.dumps(manifest)) for item in previews for _, manifest in item.children)
-    if any(total > MAX_FILE_BYTES for total in accumulate(sizes)):
-        raise InvalidError(
-            f"the children's manifests make this plan larger than {MAX_FILE_BYTES // MIB} MiB; "
-            "plan fewer children, or use a dry run of apply"
-        )
-
-
 def plan_messages(previews: Iterable[Preview]) -> list[pb.WorkloadPlan]:
-    return [_plan_message(item) for item in previews]
+    return [_plan_message(item, ()) for item in previews]
+
+
+def limited_plan_messages(
+    previews: Iterable[Preview], visible_namespaces: Container[str]
+) -> Iterator[pb.WorkloadPlan]:
+    """Yield a live plan's messages, which name only the victims that the caller may see.
+
+    Every child comes with its manifest, so a plan can be a thousand times its input. One that is
+    too large is refused.
+    """
+    size = 0
+    for item in previews:
+        for _, manifest in item.children:
+            if (size := size + len(orjson.dumps(manifest))) > MAX_FILE_BYTES:
+                raise InvalidError(
+                    f"the children's manifests make this plan larger than {MAX_FILE_BYTES // MIB} "
+                    "MiB; plan fewer children, or use a dry run of apply"
+                )
+        yield _plan_message(item, visible_namespaces)
+
+
+def _victims(item: Preview, visible_namespaces: Container[str]) -> Iterator[pb.Victim]:
+    for workload, priority, clusters in item.victims:
+        own = workload.namespace == item.workload.namespace
+        if own or workload.namespace in visible_namespaces or "*" in visible_namespaces:
+            yield pb.Victim(
+                api_version=workload.kind.api_version,
+                kind=workload.kind.name,
+                namespace=workload.namespace,
+                name=workload.name,
+                priority=priority,
+                clusters=clusters,
+            )
 
 
 def _others(item: Preview, child: Child) -> Iterator[Json]:
@@ -36,8 +58,9 @@ def _others(item: Preview, child: Child) -> Iterator[Json]:
         yield network_policy(item.workload.uid, child, peers)
 
 
-def _plan_message(item: Preview) -> pb.WorkloadPlan:
+def _plan_message(item: Preview, visible_namespaces: Container[str]) -> pb.WorkloadPlan:
     workload, why = item.workload, item.explanation or Explanation("")
+    victims = list(_victims(item, visible_namespaces))
     return pb.WorkloadPlan(
         api_version=workload.kind.api_version,
         kind=workload.kind.name,
@@ -60,4 +83,6 @@ def _plan_message(item: Preview) -> pb.WorkloadPlan:
         message=why.message,
         hints=why.hints,
         unmodelled=item.unmodelled,
+        victims=victims,
+        hidden_victims=len(item.victims) - len(victims),
     )
