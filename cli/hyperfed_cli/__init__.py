@@ -1,1 +1,1 @@
-"""The `hyperfed` command."""
+"""Implements the `hyperfed` command."""

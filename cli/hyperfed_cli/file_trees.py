@@ -1,4 +1,4 @@
-"""The trees of the workloads in files."""
+"""Builds the trees of the workloads in manifest files, for `tree -f`."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,7 +17,7 @@ _HUB_SECONDS = 3
 
 
 def trees_in(files: Sequence[str], namespace: str | None, config: Path | None = None) -> list[Node]:
-    """A definition among the files is used even for a built-in kind; of several, the last."""
+    """Return the trees. The last matching definition in the files wins, even over a built-in."""
     stored: list[Json] = []
 
     def ask_hub() -> list[Json]:

@@ -1,4 +1,4 @@
-"""Edits a Kubernetes Secret as if it were a folder."""
+"""Lets the `keys` commands edit a Kubernetes Secret as if it were a folder."""
 
 import base64
 import re
@@ -12,7 +12,7 @@ from hyperfed.kube import KubeClient, KubeError
 
 
 async def edit_secret(place: str, kubeconfig: Path | None, change: Callable[[Path], None]) -> None:
-    """The write is conditional, so that of two runs at once, neither replaces the other's keys."""
+    """Apply `change`. The write is conditional, so that two runs can't lose each other's keys."""
     if not (match := re.fullmatch(r"([a-z0-9-]+)/([a-z0-9][a-z0-9.-]*)", place)):
         raise ConfigError(f"--secret {place!r} is not NAMESPACE/NAME")
     secrets, name = f"/api/v1/namespaces/{match[1]}/secrets", match[2]

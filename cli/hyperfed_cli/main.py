@@ -83,7 +83,7 @@ def main() -> None:
 
 
 def run(arguments: list[str]) -> None:
-    """Always ends in SystemExit."""
+    """Run one command and print its errors. It always raises SystemExit."""
     try:
         with guarded_streams():
             app(arguments, prog_name="hyperfed")

@@ -1,4 +1,4 @@
-"""Options and arguments that several commands share, after kubectl's."""
+"""Defines the options and arguments that several commands share. They follow kubectl's."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -51,7 +51,7 @@ Words = Annotated[
 
 @dataclass
 class _Defaults:
-    """What was given before the command's name."""
+    """The options that were given before the command's name."""
 
     config: Path | None = None
     namespace: str | None = None
@@ -67,7 +67,7 @@ def connect(config: Path | None, namespace: str | None = None, **options: float)
 
 
 def hub_definitions(config: Path | None, **options: float) -> list[Json]:
-    """None if no hub is set up, so that a mistyped kind is reported as such."""
+    """Return the hub's definitions, or none without a config, so that a typo is reported."""
     try:
         hub = connect(config, None, **options)
     except ConfigError:
@@ -85,7 +85,7 @@ def load(
     skip_unheld: bool = False,
     for_tree: bool = False,
 ) -> "Loaded":
-    """`hub` gives the stored definitions, and is called only if the files need them."""
+    """Load manifests. `hub` returns the stored definitions, and is called only if needed."""
     from hyperfed.manifests import loading
 
     inputs = loading.read(files)
@@ -170,7 +170,7 @@ def targets(
 def each_named(
     hub: "Client", wanted: Sequence[Target], selector: str, *, every: bool, everywhere: bool = False
 ) -> list[Target]:
-    """For commands that must not take a bare kind to mean all of it."""
+    """Resolve the targets to named objects. A bare kind needs a selector or --all."""
     named = []
     for target in wanted:
         if target.name:

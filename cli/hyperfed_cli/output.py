@@ -1,4 +1,4 @@
-"""Results go to standard output, and all else to standard error."""
+"""Prints safely to a terminal. Results go to standard output, and all else to standard error."""
 
 import re
 import sys
@@ -22,12 +22,12 @@ def sanitised(text: str) -> str:
 
 
 def one_line(text: object) -> str:
-    """So that a value can't pass for a further row or message."""
+    """Collapse whitespace, so that a value can't pass for a further row or message."""
     return sanitised(" ".join(str(text).split()))
 
 
 class _Guarded:
-    """A stream that lets only harmless text through."""
+    """A stream that replaces control characters."""
 
     def __init__(self, stream: TextIO) -> None:
         self.unguarded = stream
@@ -44,14 +44,14 @@ class _Guarded:
 
 @contextmanager
 def guarded_streams() -> Iterator[None]:
-    """Covers what libraries print too: usage errors, warnings and the servers' logs."""
+    """Sanitise both streams, also for what libraries print: usage errors, warnings and logs."""
     out, err = (cast(TextIO, stream and _Guarded(stream)) for stream in (sys.stdout, sys.stderr))
     with redirect_stdout(out), redirect_stderr(err):
         yield
 
 
 def live_console() -> "Console":
-    """For displays that redraw themselves. It is past the guard, so give it `one_line` text."""
+    """Return a console for live displays. It isn't sanitised, so give it `one_line` text."""
     from rich.console import Console
 
     stream = getattr(sys.stderr, "unguarded", sys.stderr)
@@ -70,7 +70,7 @@ def say(text: str) -> None:
 
 
 def complain(text: str) -> None:
-    """Further lines are indented, so that none passes for a message of its own."""
+    """Print to standard error. Later lines are indented, so none passes for its own message."""
     _print(re.sub(r"(?<=.)\n+", "\n  ", text), sys.stderr)
 
 
@@ -88,7 +88,7 @@ def _width(text: str) -> int:
 
 
 def aligned(cells: Sequence[Sequence[str]], indent: str = "") -> str:
-    """Columns by the room that text takes on a terminal. Spaces within cells are kept."""
+    """Align cells by their width on a terminal. Spaces within cells are kept."""
     rows = [[sanitised(re.sub(r"[\t\n]", " ", cell)) for cell in row] for row in cells]
     widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
 

@@ -1,4 +1,4 @@
-"""The I/O around a replay: the trace file, the progress bar and the plot."""
+"""Runs a replay for the command line: reads the trace, shows progress and draws the plot."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Reads a job trace: CSV as programs and spreadsheets write it."""
+"""Reads a job trace from CSV, as programs and spreadsheets write it."""
 
 import csv
 import io
@@ -26,7 +26,7 @@ _HEADER_LENGTH = 100_000
 
 
 def read_trace(path: Path, warn: Callable[[str], None]) -> list[TraceJob]:
-    """Each row becomes a job or a fault, or `warn` hears that it was left out."""
+    """Return the jobs. Any other row is a fault, or is reported to `warn` as left out."""
     text = str(from_path(path, cp_isolation=_ENCODINGS, threshold=math.inf).best())
     lines = io.StringIO(text, newline=None).readlines()
     start, delimiter, header = _find_header(lines, path)
@@ -71,7 +71,7 @@ def read_trace(path: Path, warn: Callable[[str], None]) -> list[TraceJob]:
 
 
 def _numbers(row: list[str], header: list[str]) -> int:
-    """How many of the cells that make a job hold one."""
+    """Count the required cells that hold a number."""
     cells = (cell for name, cell in zip(header, row, strict=False) if name in _COLUMNS)
     return sum(bool(_NUMBER.fullmatch(cell.strip(' \t\n"'))) for cell in cells)
 
@@ -81,7 +81,7 @@ def _has_numbers(line: str, delimiter: str, header: list[str], least: int) -> bo
 
 
 def _are_rows(lines: list[str], delimiter: str, header: list[str]) -> bool:
-    """Whether what reads as one row with a cell of several lines is several jobs."""
+    """Whether a row with a multi-line cell is really several jobs, joined by a stray quote."""
     if len(lines) == 1:
         return False
     rows = sum(_has_numbers(line, delimiter, header, least=len(_COLUMNS)) for line in lines)
@@ -89,7 +89,7 @@ def _are_rows(lines: list[str], delimiter: str, header: list[str]) -> bool:
 
 
 def _is_comment(row: list[str], header: list[str]) -> bool:
-    """A spreadsheet's errors, such as #DIV/0! and #N/A, and a job's name may start with # too."""
+    """Whether it is a comment. A job's name, or an error such as #N/A, may start with # too."""
     first = row[0].strip()
     if not first.startswith("#") or _SPREADSHEET_ERROR.fullmatch(first):
         return False
@@ -108,7 +108,7 @@ def _find_header(lines: list[str], path: Path) -> tuple[int, str, list[str]]:
 
 
 def _is_total(row: list[str], job: TraceJob, earlier: list[TraceJob]) -> bool:
-    """A spreadsheet's row of sums. A job that is merely named so doesn't add up."""
+    """Whether it is a spreadsheet's row of sums. A job that is merely named so doesn't add up."""
     labelled = any(cell.strip(" :").lower() in _TOTALS for cell in row)
     return labelled and len(earlier) > 1 and job.gpus == sum(other.gpus for other in earlier)
 

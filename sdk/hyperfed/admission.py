@@ -1,4 +1,4 @@
-"""What a member's admission changes about a pod, as far as that decides where the pod fits.
+"""Describes how a member's admission plugins change a pod, as far as that affects where it fits.
 
 A change is kept as canonical JSON, so that equal ones are equal strings. No change is "".
 """
@@ -34,13 +34,13 @@ _STARTING_UP = re.compile(r'serviceaccount "default" not found|status unknown fo
 
 
 def is_refusal(message: str) -> bool:
-    """Whether the API server's words say that trying again wouldn't get a pod created."""
+    """Whether the API server's message means that a retry wouldn't get the pod created."""
     return bool(_REFUSAL.search(message)) and not _STARTING_UP.search(message)
 
 
 class Change(NamedTuple):
     requests: tuple[tuple[str, int], ...] = ()
-    """What is added, which may be less than nothing."""
+    """The amounts that admission adds. They may be negative."""
     rules: NodeRules = NodeRules()
     """Its selector and tolerations are added. Its terms, if any, replace the pod's."""
 
@@ -84,7 +84,7 @@ def encode(change: Json) -> str:
 
 @lru_cache(maxsize=4096)
 def read_change(text: str) -> Change:
-    """Text that isn't a change, or is too long for one, reads as no change."""
+    """Parse a change. Text that is malformed or too long counts as no change."""
     try:
         given = orjson.loads(text) if 0 < len(text) <= LONGEST_CHANGE else {}
         terms = {REQUIRED: {"nodeSelectorTerms": given.get("nodeSelectorTerms")}}
@@ -106,7 +106,7 @@ def _terms(spec: Json) -> list[Json]:
 
 
 def extended_toleration(resource: str) -> Toleration:
-    """The one that ExtendedResourceToleration gives a pod that asks for the resource."""
+    """Return the toleration that ExtendedResourceToleration gives a pod with this resource."""
     return Toleration(resource, "Exists", effect="NoSchedule")
 
 
@@ -120,7 +120,11 @@ def tolerating_extended(shape: PodShape) -> NodeRules:
 
 
 def change_between(sent: Json, admitted: Json, *, extended_tolerated: bool = False) -> Json:
-    """For two pod specs. With `extended_tolerated`, the hub adds those tolerations itself."""
+    """Compare a pod spec as it was sent with the same spec as it was admitted.
+
+    With `extended_tolerated`, tolerations for extended resources are left out, since the hub adds
+    those itself.
+    """
     before, after = pod_requests(sent), pod_requests(admitted)
     added = {name: after.get(name, 0) - before.get(name, 0) for name in before | after}
     known = set(read_tolerations(sent.get("tolerations")))
@@ -144,7 +148,7 @@ def change_between(sent: Json, admitted: Json, *, extended_tolerated: bool = Fal
 
 
 def mark_of(changes: Mapping[str, str]) -> str:
-    """The annotation for these changes by task."""
+    """Return the value of the annotation `marks.ADMISSION`, given the change for each task."""
     return encode({task: orjson.loads(text) for task, text in changes.items() if text})
 
 

@@ -1,4 +1,7 @@
-"""What a member's owner lets the hub write there. The agent enforces it; the hub plans by it."""
+"""Holds the limits that a member's owner sets on the namespaces and kinds the hub may write.
+
+The agent enforces them. The hub reads them too, so that it places no job where it would be refused.
+"""
 
 import re
 from collections.abc import Iterable
@@ -20,22 +23,22 @@ _MOST_NAMED = 10
 
 @dataclass(frozen=True, slots=True)
 class Allowance:
-    """An empty list sets no limit."""
+    """The namespaces and kinds that an agent accepts. An empty list sets no limit."""
 
     namespaces: tuple[str, ...] = ()
     """Names, in which `*` stands for any text."""
     kinds: tuple[str, ...] = ()
-    """Each a `Kind.key`."""
+    """The `Kind.key` of each allowed kind."""
     secret_namespaces: tuple[str, ...] | None = None
-    """The only ones in which the agent touches Secrets. Here it is None that sets no limit."""
+    """The only namespaces in which the agent touches Secrets. Here None sets no limit."""
     reserved: tuple[str, ...] = ()
-    """Namespaces that hold credentials, and are allowed only by their very name."""
+    """Namespaces that hold credentials. A pattern never allows them, only their exact name."""
 
     @classmethod
     def parse(
         cls, namespaces: Iterable[str], kinds: Iterable[str], secret_namespaces: str | None = None
     ) -> Self:
-        """From the agent's flags, whose values may be lists with commas."""
+        """Read the agent's flags, whose values may be lists with commas."""
         patterns = _items(namespaces)
         for pattern in patterns:
             if not _PATTERN.fullmatch(pattern):
@@ -48,11 +51,11 @@ class Allowance:
 
     @property
     def named_namespaces(self) -> tuple[str, ...]:
-        """All that are allowed. Empty if they can't be listed."""
+        """Every allowed namespace, or nothing if a pattern is among them."""
         return () if any("*" in pattern for pattern in self.namespaces) else self.namespaces
 
     def namespace_refusal(self, namespace: str) -> str:
-        """Why nothing may be written in it, if that is so."""
+        """Return why nothing may be written in the namespace, or "" if it is allowed."""
         if namespace in self.reserved and namespace not in self.namespaces:
             return (
                 f"its owner doesn't allow the namespace {namespace}, "
@@ -65,7 +68,7 @@ class Allowance:
         return _refusal(f"the namespace {namespace}", self.namespaces)
 
     def secret_refusal(self, namespace: str) -> str:
-        """Why no Secret may be read or written in it, if that is so."""
+        """Return why no Secret may be read or written in the namespace, or "" if one may."""
         if self.secret_namespaces is None or namespace in self.secret_namespaces:
             return ""
         return (

@@ -1,4 +1,4 @@
-"""Where a client finds its hub."""
+"""Finds and reads the file that tells a client how to reach its hub."""
 
 import os
 import re
@@ -29,9 +29,9 @@ class ClientConfig:
     ca_pem: str = field(default="", repr=False)
     plaintext: bool = False
     gateways: tuple[str, ...] = ()
-    """What agents dial, if it isn't `hubs`."""
+    """The addresses that agents dial, if they differ from `hubs`."""
     token_file: Path | None = None
-    """In place of `token`, for one that is renewed, as a pod's is."""
+    """A file that replaces `token`, for a token that is renewed, as a pod's is."""
 
     def current_token(self) -> str:
         if not self.token_file:
@@ -87,7 +87,7 @@ def _checked_token(text: str, source: Path) -> str:
 
 
 def find_config(given: str | os.PathLike[str] | None = None) -> ClientConfig:
-    """The given file, HYPERFED_CONFIG, the user's config folder, or a local federation's."""
+    """Read the first of: `given`, HYPERFED_CONFIG, the user's config, a local federation's."""
     if path := given or os.environ.get("HYPERFED_CONFIG"):
         return ClientConfig.load(Path(path))
     own = platformdirs.user_config_path("hyperfed") / "config.yaml"

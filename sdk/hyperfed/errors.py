@@ -1,4 +1,4 @@
-"""Everything that the SDK raises on purpose."""
+"""Defines the errors and warnings that the SDK raises."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -66,7 +66,7 @@ class RateLimitedError(UnavailableError):
     def __init__(self, message: str, retry_after: float = 0) -> None:
         super().__init__(message)
         self.retry_after = retry_after
-        """In seconds."""
+        """How many seconds the hub asks the client to wait."""
 
 
 class WaitTimeoutError(HyperfedError):

@@ -1,15 +1,18 @@
-"""What an agent says it can do. The hub asks nothing of an older one that it would ignore."""
+"""Names the optional features that an agent announces.
+
+The hub doesn't ask an agent for a feature that it lacks, since the agent would ignore the request.
+"""
 
 CLAIMS = "claims"
-"""It creates an order's volume claims, and deletes one on a tombstone."""
+"""The agent creates an assignment's volume claims, and deletes one on a tombstone."""
 
 GATES = "gates"
-"""It lifts the hub's scheduling gate from pods, up to an order's limits."""
+"""The agent lifts the hub's scheduling gate from pods, up to an assignment's limits."""
 
 PROGRESS = "progress"
-"""It tells a new batch Job what earlier attempts have finished."""
+"""The agent tells a new batch Job what earlier attempts have finished."""
 
 NETWORK_POLICIES = "network-policies"
-"""It keeps an order's NetworkPolicy, and reports the addresses of pods."""
+"""The agent maintains an assignment's NetworkPolicy, and reports the addresses of pods."""
 
 ALL = frozenset({NETWORK_POLICIES, CLAIMS, GATES, PROGRESS})

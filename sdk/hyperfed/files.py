@@ -1,4 +1,4 @@
-"""Files that hold secrets."""
+"""Writes files that hold secrets."""
 
 import os
 import tempfile
@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def write_private(path: Path, text: str) -> None:
-    """Replace `path` whole or not at all, readable only by its owner."""
+    """Replace `path` atomically with a file that only its owner can read."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:
         file.write(text)

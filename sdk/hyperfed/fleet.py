@@ -1,4 +1,4 @@
-"""The fleet file: clusters and their nodes, for the sandbox and for planning without a hub."""
+"""Reads a fleet file, which describes clusters for the sandbox and for planning without a hub."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,7 +57,7 @@ class FleetNode:
 
 
 class NodeGroup(Model):
-    """Nodes that are alike. `used` is what other tenants hold on each of them."""
+    """A group of identical nodes. `used` is what other tenants use on each of them."""
 
     count: Annotated[Count, Field(le=MAX_FLEET_NODES)] = 1
     resources: NodeResources
@@ -86,7 +86,7 @@ class FleetCluster(Model):
     nodes: list[NodeGroup] = Field(default_factory=list)
 
     def manifest(self) -> Json:
-        """Its Cluster object."""
+        """Return the Cluster object that stands for it."""
         own = {"name", "labels", "gang_scheduler", "operator_gang_scheduler", "admission", "nodes"}
         spec = self.model_dump(exclude_defaults=True, exclude=own)
         labels = {"labels": dict(self.labels)} if self.labels else {}

@@ -1,4 +1,4 @@
-"""The HTTP endpoints that a kubelet probes, for the hub and the agent."""
+"""Serves the HTTP endpoints on which a kubelet probes the hub and the agent."""
 
 import re
 from collections.abc import AsyncIterator, Callable
@@ -24,7 +24,7 @@ def split_address(address: str, flag: str) -> tuple[str, int]:
 
 @asynccontextmanager
 async def serve_health(address: str, readiness: Readiness) -> AsyncIterator[None]:
-    """`/healthz` passes while the event loop runs. An empty address serves nothing."""
+    """Serve the probes, unless the address is empty. `/healthz` passes while the loop runs."""
     if not address:
         yield
         return

@@ -1,4 +1,4 @@
-"""The type of a Kubernetes object, or any part of one, as plain data."""
+"""Defines the type of a Kubernetes object, or any part of one, as plain data."""
 
 from typing import Any
 

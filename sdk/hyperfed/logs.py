@@ -1,4 +1,4 @@
-"""Pods' output, as the client gives it."""
+"""Defines the types in which the client returns the logs of pods."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ MOST_POSITIONS = 20_000
 
 
 class LogOptions(TypedDict, total=False):
-    """As the flags of `hyperfed logs`. `since` is in seconds."""
+    """The same choices as the flags of `hyperfed logs`. `since` is in seconds."""
 
     namespace: str | None
     follow: bool
@@ -29,7 +29,7 @@ class LogOptions(TypedDict, total=False):
 
 @dataclass(frozen=True, slots=True)
 class LogSource:
-    """A container. `step` is empty outside a flow."""
+    """The container that printed a line. `step` is empty outside a flow."""
 
     cluster: str
     step: str
@@ -52,7 +52,7 @@ class LogLine(NamedTuple):
     text: str
     """Without its newline. It may hold anything, a terminal's escape sequences too."""
     kept: bool = False
-    """It is from the hub's record of a failure, and not from the pod."""
+    """Whether it comes from the hub's record of a failure, and not from the pod."""
 
 
 class LogBatch(NamedTuple):
@@ -61,11 +61,11 @@ class LogBatch(NamedTuple):
     lines: list[LogLine]
     note: str = ""
     several: bool = True
-    """Whether the choice may come to cover more than one container."""
+    """Whether the request may come to cover more than one container."""
 
 
 def note_position(positions: dict[str, str], lines: pb.LogLines) -> None:
-    """When they are full, the source that has been silent for longest goes."""
+    """Record where to resume. If the table is full, drop the longest silent source."""
     source = lines.source[:200]
     if positions.pop(source, None) is None and len(positions) >= MOST_POSITIONS:
         del positions[next(iter(positions))]

@@ -1,4 +1,8 @@
-"""The labels and annotations by which an agent knows the objects that it created."""
+"""Names hyperfed's marks: the labels and annotations that it puts on objects.
+
+An agent recognises the objects that it created by them. They are stored in members, so they must
+never change.
+"""
 
 import hashlib
 
@@ -38,7 +42,7 @@ ADMISSION = "hyperfed.io/admission"
 """Annotation on a child: what its cluster's admission adds to each task's pods, as JSON."""
 
 USE_EXISTING = "hyperfed.io/use-existing"
-"""Annotation by a user on a dependency: a member's own of that name serves, whatever it holds."""
+"""Annotation by a user on a dependency: if a member has one of that name, use it as it is."""
 
 POD_OWNER = "hyperfed.io/owner"
 """Label on the pods of a child that is no VCJob: `owner_label` of its attempt."""
@@ -59,7 +63,7 @@ PARALLELISM = "hyperfed.io/parallelism"
 """Annotation on such a Job: the `parallelism` that it gets once its status has that progress."""
 
 QUOTA_GATE = "hyperfed.io/quota"
-"""Scheduling gate on the pods of a part that can grow. The agent lifts it from those paid for."""
+"""Scheduling gate on the pods of a part that can grow. The agent lifts it as quota allows."""
 
 FLOW = "volcano.sh/createdByJobFlow"
 FLOW_TEMPLATE = "volcano.sh/createdByJobTemplate"
@@ -91,6 +95,6 @@ ALL = (
 
 
 def owner_label(workload_uid: str, child: str, attempt: int) -> str:
-    """Finds an attempt's pods although other objects, such as a JobSet's Jobs, own them."""
+    """Return a label value that finds an attempt's pods, even if other objects own them."""
     text = f"{workload_uid}/{child}/{attempt}"
     return hashlib.blake2b(text.encode(), digest_size=12).hexdigest()

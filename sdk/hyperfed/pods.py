@@ -1,4 +1,4 @@
-"""What a pod asks of a node: resources and constraints."""
+"""Reads what a pod asks of a node: its resource requests, selectors and tolerations."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -25,7 +25,7 @@ def _container_requests(container: Json) -> Counter[str]:
 
 
 def pod_requests(spec: Json) -> dict[str, int]:
-    """What the scheduler charges a node for this pod spec, in thousandths, with its pod slot."""
+    """Return a pod's requests as the scheduler counts them, in thousandths, with `pods`."""
     containers: Sequence[Json] = spec.get("containers") or ()
     if len(containers) == 1 and spec.keys().isdisjoint(("initContainers", "resources", "overhead")):
         own = _container_requests(containers[0])
@@ -76,7 +76,7 @@ def read_tolerations(items: Iterable[Json] | None) -> tuple[Toleration, ...]:
 
 
 def untolerated(taints: Iterable[Taint], tolerations: tuple[Toleration, ...]) -> Taint | None:
-    """The first taint that keeps new work away."""
+    """Return the first taint that keeps new pods away, if there is one."""
     for taint in taints:
         if taint.effect != "PreferNoSchedule" and not any(t.tolerates(taint) for t in tolerations):
             return taint

@@ -1,4 +1,4 @@
-"""Kubernetes quantities, as exact whole numbers of thousandths."""
+"""Parses and formats Kubernetes quantities, as exact integers in thousandths of a unit."""
 
 import math
 import re
@@ -72,7 +72,7 @@ def is_accelerator(resource: str) -> bool:
 
 
 def accelerators_among(resources: Iterable[str]) -> list[str]:
-    """Those that count a job's accelerators.
+    """Return the resources that count a job's accelerators.
 
     A cluster's owner may call a network device anything, so a name that we don't know counts
     only where there is none that we do. Shares of a device's memory or cores count no devices.

@@ -211,7 +211,7 @@ _SHOWN = 80
 _LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 _API_VERSION = re.compile(rf"(?P<group>{_LABEL}(\.{_LABEL}){{0,8}})/{_LABEL}")
 _KIND_NAME = re.compile(r"[A-Za-z][A-Za-z0-9]{0,62}")
-# Their objects are no workloads, and an agent would create them with its own rights.
+# These groups hold no workloads, and an agent would create their objects with its own rights.
 _RESERVED_GROUPS = ("k8s.io", "kubernetes.io", "hyperfed.io", "karmada.io", "policy", "autoscaling")
 
 
@@ -229,7 +229,7 @@ def builtin_kind(api_version: str, name: str) -> Kind | None:
 
 
 def defined_kind(api_version: str, name: str) -> Kind:
-    """A kind that a user's definition adds. Its plural is a guess: only a cluster knows it."""
+    """Return the kind that a definition adds. Its plural is a guess: only a cluster knows it."""
     shown = f"{name[:_SHOWN]!r} of {api_version[:_SHOWN]!r}"
     match = _API_VERSION.fullmatch(api_version)
     group = match["group"] if match else ""
@@ -246,12 +246,12 @@ def defined_kind(api_version: str, name: str) -> Kind:
 
 
 def kind_for(api_version: str, name: str) -> Kind:
-    """The kind of an object that a hub holds."""
+    """Return the kind of a stored object, built in or defined."""
     return builtin_kind(api_version, name) or defined_kind(api_version, name)
 
 
 def described_type(definition: Json) -> tuple[str, str]:
-    """The `apiVersion` and `kind` that a checked definition is about."""
+    """Return the `apiVersion` and `kind` that a checked definition describes."""
     named = definition["spec"]["structureDefinition"]["rootComponent"]["kind"]
     return "/".join(filter(None, (named.get("group"), named["version"]))), named["kind"]
 
@@ -264,7 +264,7 @@ def kinds_added_by(definitions: Iterable[Json]) -> Iterator[Kind]:
 
 
 def is_foreign(obj: object) -> bool:
-    """Whether it names a type, and one that isn't built in."""
+    """Whether the object has an `apiVersion` and a `kind` that aren't built in."""
     api_version, name = map((obj if isinstance(obj, dict) else {}).get, ("apiVersion", "kind"))
     if not (api_version and name and isinstance(api_version, str) and isinstance(name, str)):
         return False
@@ -272,7 +272,7 @@ def is_foreign(obj: object) -> bool:
 
 
 def find_kind(word: str, defined: Iterable[Kind] = ()) -> Kind:
-    """The kind that a user means by `hj`, `HyperJob`, `hyperjobs.training.volcano.sh` and so on.
+    """Return the kind meant by `hj`, `HyperJob`, `hyperjobs.training.volcano.sh` and so on.
 
     A built-in kind's word goes before that of a `defined` one.
     """
@@ -298,7 +298,7 @@ def _outlined(obj: Json) -> bool:
 
 
 def kind_of(obj: Json) -> Kind:
-    """The kind that an object declares by its `apiVersion` and `kind`.
+    """Return the kind that an object declares by its `apiVersion` and `kind`.
 
     One that isn't built in counts only with the outline that its definition gave the object.
     """

@@ -1,4 +1,4 @@
-"""Label selectors, in kubectl's notation and as Kubernetes objects write them."""
+"""Parses and matches label selectors, both in kubectl's notation and as objects write them."""
 
 import re
 from collections.abc import Iterable, Mapping

@@ -1,4 +1,4 @@
-"""Bounds on the messages that members write, which end up in values that etcd limits."""
+"""Shortens the messages that members write, since they end up in etcd values of limited size."""
 
 LONGEST_MESSAGE = 4096
 """As long as Kubernetes lets a container's termination message be."""
@@ -8,7 +8,7 @@ _FOR_ALL_CHILDREN = 64 * 1024
 
 
 def shortened(text: str, limit: int = LONGEST_MESSAGE) -> str:
-    """It loses its middle, and says so: the subject comes first, and the cause mostly last."""
+    """Cut out the middle, and say so: the subject comes first, and the cause usually last."""
     if len(text) <= limit:
         return text
     gap = f" [shortened from {len(text)} characters] "
@@ -17,5 +17,5 @@ def shortened(text: str, limit: int = LONGEST_MESSAGE) -> str:
 
 
 def limit_among(children: int) -> int:
-    """For the message of each of that many children, which share one value."""
+    """Return the length that each child's message may have, when all share one value."""
     return max(_FOR_ALL_CHILDREN // max(children, 1), _LEAST)

@@ -1,4 +1,4 @@
-"""A status in a few words, as the columns of `hyperfed get` and `kubectl get` show it."""
+"""Summarises a status in a few words, for the columns of `hyperfed get` and `kubectl get`."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,18 +10,18 @@ _UNDER_WAY = ("Pending", "Starting", "Running", "Suspended")
 
 
 def child_summary(status: Status) -> str:
-    """Children that are placed, of all."""
+    """Return placed children out of all children, such as "2/3"."""
     return f"{sum(bool(child.cluster) for child in status.children)}/{len(status.children)}"
 
 
 def pod_summary(status: Status) -> str:
-    """Pods that work or have succeeded, of those wanted."""
+    """Return working or succeeded pods out of the wanted ones, such as "7/8"."""
     up = sum(child.running - child.not_ready + child.succeeded for child in status.children)
     return f"{up}/{sum(map(wanted_pods, status.children))}"
 
 
 def wanted_pods(child: ChildStatus) -> int:
-    """A batch Job's pods take turns, so it may have had more than it runs at once."""
+    """A batch Job runs pods one after another, so it may have had more than `replicas`."""
     return max(child.replicas, child.succeeded + child.running)
 
 
@@ -42,7 +42,7 @@ def cluster_restriction(cluster: Resource) -> str:
 
 
 def headline(status: Status) -> str:
-    """The one thing most worth knowing about a workload, if any."""
+    """Return the most important message about a workload, if there is one."""
     if waiting := status.waiting:
         place = f"#{waiting.position} in queue {waiting.queue}; " if waiting.position else ""
         return place + waiting.message
@@ -52,7 +52,7 @@ def headline(status: Status) -> str:
 
 
 def child_trouble(status: Status) -> str:
-    """What a member says of one child. One whose pods fail comes before one that only waits."""
+    """Return one child's message. A child whose pods fail goes before one that only waits."""
     troubled = (child for child in status.children if child.message)
     worst = max(troubled, key=lambda c: (c.not_ready > 0, c.min_available_breached), default=None)
     return f"{worst.name}: {worst.message}" if worst else ""
@@ -68,5 +68,5 @@ def under_way(status: Status) -> list[str]:
 
 
 def step_count(status: Status) -> str:
-    """Steps that have succeeded, of all."""
+    """Return succeeded steps out of all steps, such as "1/4"."""
     return f"{sum(step.phase == 'Completed' for step in status.steps)}/{len(status.steps)}"

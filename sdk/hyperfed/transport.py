@@ -1,4 +1,4 @@
-"""gRPC channels to a hub, and the join token that tells an agent which hub to trust."""
+"""Opens gRPC channels to a hub, and encodes the join token that tells an agent whom to trust."""
 
 import base64
 import ipaddress
@@ -16,7 +16,7 @@ SERVER_NAME = "hub.hyperfed.internal"
 """Every hub's certificate has this name, and no server passes for the hub without it."""
 MAX_MESSAGE_BYTES = 80 << 20
 PART_BYTES = 1 << 20
-"""Reports, orders and list pages are cut into parts of about this size."""
+"""Reports, assignments and list pages are cut into parts of about this size."""
 
 PROBLEMS_TRAILER = "hyperfed-problems-bin"
 RETRY_TRAILER = "hyperfed-retry-after-ms"
@@ -55,7 +55,7 @@ def host_of(address: str) -> str:
 
 
 def _own_name(address: str) -> str:
-    """TLS has no way to ask for an IP address."""
+    """Return the TLS server name for an address. SNI can't carry an IP address."""
     try:
         ipaddress.ip_address(host_of(address))
     except ValueError:
@@ -64,7 +64,7 @@ def _own_name(address: str) -> str:
 
 
 class ServerNames:
-    """The names to ask an address for in a handshake, the likelier first.
+    """The TLS server names to try for each address, the likelier first.
 
     An ingress routes by the host's own name. But the hub's certificate may lack that one.
     """
@@ -78,7 +78,7 @@ class ServerNames:
         return [SERVER_NAME, own] if address in self._fixed_first else [own, SERVER_NAME]
 
     def failed(self, address: str, name: str, details: str) -> bool:
-        """Whether the call wasn't sent, and the other name may do better. That then comes first."""
+        """Note a failure. Return whether the call was never sent and the other name may work."""
         reached = details.startswith(UNSENT) and not _UNREACHED.search(details)
         if not reached or len(self.of(address)) == 1:
             return False
@@ -87,7 +87,7 @@ class ServerNames:
 
 
 def distrust(address: str, failures: Mapping[str, str]) -> str:
-    """What is wrong with a certificate of the right CA, given gRPC's details for each name."""
+    """Explain why a certificate of the right CA was refused, given gRPC's error by name."""
     own, fixed = failures.get(_own_name(address), ""), failures.get(SERVER_NAME, "")
     if _NOT_THE_HUB in own or any(sign in fixed for sign in _MISNAMED):
         return f"the certificate of {address} is from the hub's CA, but isn't a hub's"

@@ -1,1 +1,1 @@
-"""The commands. Each module has one group of them."""
+"""Holds the commands, one group of them in each module."""

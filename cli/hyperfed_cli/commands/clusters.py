@@ -65,7 +65,7 @@ def _helm_command(
     values += [f"extraArgs={{{','.join(flags)}}}"] if flags else []
     return [
         *("helm", "upgrade", "--install", "hyperfed-agent", chart),
-        # Joining anew must not lift the limits that the cluster's owner has set.
+        # Joining again must not lift the limits that the cluster's owner has set.
         *("--namespace", "hyperfed-agent", "--create-namespace", "--reset-then-reuse-values"),
         *(word for value in (*values, f"joinToken={token}") for word in ("--set", value)),
     ]

@@ -1,4 +1,4 @@
-"""The `dashboard` command."""
+"""The `dashboard` command, which serves the web dashboard on this machine."""
 
 import os
 import sys
@@ -39,7 +39,7 @@ def dashboard(
     filters = {"namespace": namespace} if namespace else {}
     filters |= {"kind": wanted[0].kind.key} if wanted else {}
     route = f"/workloads?{urlencode(filters)}" if filters else "/"
-    # Whatever is wrong is better said here than in the browser.
+    # Report a bad config, token or name here, and not in the browser.
     with connect(config, namespace) as hub:
         caller = hub.whoami()
         if wanted and wanted[0].name:
@@ -71,6 +71,6 @@ async def _serve(config: "ClientConfig", caller: str, port: int, route: str, bro
 
 
 def _has_browser() -> bool:
-    """Without a screen, Python would start a text browser, which can't show the page."""
+    """Without a display, Python would start a text browser, which can't show the page."""
     signs = ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")
     return sys.platform != "linux" or any(map(os.environ.get, signs))

@@ -26,7 +26,7 @@ Kubeconfig = Annotated[
 def _edit(
     folder: Path | None, secret: str, kubeconfig: Path | None, change: Callable[[Path], None]
 ) -> str:
-    """Returns where the keys are."""
+    """Apply a change to the keys, and return where they are."""
     if bool(folder) == bool(secret):
         raise typer.BadParameter("give either a folder or --secret")
     if folder:

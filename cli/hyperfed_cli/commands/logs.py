@@ -1,4 +1,4 @@
-"""The `logs` command, and what `describe` says of failures."""
+"""The `logs` command, and the section on failed containers that `describe` prints."""
 
 import math
 import re
@@ -89,7 +89,7 @@ def _label(line: "LogLine", with_container: bool) -> str:
 
 
 def _shown(text: str) -> str:
-    """Without colours, and of a progress bar that redraws itself, the last state."""
+    """Strip colours, and keep only the last state of a progress bar that redraws itself."""
     return _STYLE.sub("", text).rstrip("\r").rpartition("\r")[2]
 
 

@@ -1,4 +1,4 @@
-"""Commands that need no hub."""
+"""Commands that can run without a hub: `validate`, `plan` and `replay`."""
 
 from enum import StrEnum
 from functools import partial
@@ -34,7 +34,7 @@ class Form(StrEnum):
 
 
 def _reviewed(loaded: "Loaded", catalog: "Catalog") -> list[Json]:
-    """The objects, named as a hub would name them, if they also go together."""
+    """Validate the objects against each other, and return them named as a hub would name them."""
     from hyperfed_hub.dryrun.plan import with_objects
     from hyperfed_hub.lifecycle.validation import review_together
 
@@ -58,7 +58,7 @@ def validate(files: Files, namespace: NamespaceOption = None) -> None:
         from hyperfed_hub.policy.catalog import Catalog
 
         catalog = Catalog()
-        # So that overrides which target no cluster in particular are tried.
+        # This tries the overrides that apply to every cluster.
         catalog.clusters["any cluster"] = ClusterSpec("any cluster")
         _reviewed(loaded, catalog)
     for obj in loaded.objects:

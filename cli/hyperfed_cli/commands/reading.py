@@ -1,4 +1,4 @@
-"""Commands that look at objects on the hub."""
+"""Commands that read objects on the hub: `get`, `describe` and `wait`."""
 
 import time
 from collections.abc import Sequence
@@ -171,7 +171,7 @@ def _description(hub: "Client", item: "Resource") -> str:
     from hyperfed_cli.printers.descriptions import description
 
     failures = []
-    # It may have been deleted since, and an older hub keeps none.
+    # It may have been deleted since.
     with suppress(HyperfedError):
         failures = hub.failures(item) if item.type.runs else []
     return description(item) + (f"\n\n{failure_text(failures)}" if failures else "")

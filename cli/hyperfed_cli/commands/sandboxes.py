@@ -1,4 +1,4 @@
-"""Commands for a federation on this machine."""
+"""Commands that run a simulated federation on this machine."""
 
 import tempfile
 import time

@@ -72,7 +72,7 @@ def _serve(
         if not task.cancelled():
             task.result()
 
-    # At Python's default of 700, most of what a burst has in flight is walked several times.
+    # At Python's default of 700, the collector scans the objects of a burst several times.
     gc.set_threshold(20_000, 5, 5)
     logs.start(service, as_json=log_format is LogFormat.JSON)
     try:
@@ -93,7 +93,7 @@ def _state_folder(name: str) -> Path:
 
 
 def default_kubeconfig() -> Path | None:
-    """kubectl's, or None in a pod."""
+    """Return the kubeconfig that kubectl would use, or None in a pod."""
     if "KUBERNETES_SERVICE_HOST" in os.environ:
         return None
     first = os.environ.get("KUBECONFIG", "").split(os.pathsep)[0]

@@ -1,4 +1,4 @@
-"""Commands that give and take access to a hub."""
+"""Commands that create, list and revoke the tokens of a hub."""
 
 import math
 from dataclasses import replace

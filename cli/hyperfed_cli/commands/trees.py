@@ -1,4 +1,4 @@
-"""The `tree` command, and how it draws."""
+"""The `tree` command, and the code that draws a tree."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -68,7 +68,7 @@ def tree(
 
 
 def show_trees(roots: Sequence["Node"], form: str | None = None) -> None:
-    """`form` is json, yaml, or None for the terminal."""
+    """Print the trees. `form` is json, yaml, or None for a drawing."""
     if form:
         dump({"workloads": [root.to_json() for root in roots]}, form)
     elif roots:
@@ -76,7 +76,7 @@ def show_trees(roots: Sequence["Node"], form: str | None = None) -> None:
 
 
 def tree_text(root: "Node", *, plain: bool = False) -> str:
-    """A table with the tree as its first column. Columns that would be empty are left out."""
+    """Return a table with the tree as its first column. Empty columns are left out."""
     names = {name for node in root.walk() for name in (*node.totals.min, *(node.totals.max or ()))}
     resources = sorted(names, key=lambda name: (not is_extended(name), name))
     if root.totals.unknown and not resources:

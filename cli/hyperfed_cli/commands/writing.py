@@ -96,7 +96,7 @@ def delete(
 
 
 def _deletions(hub: "Client", named: list[Target], force: bool) -> Iterator[tuple[Target, str]]:
-    """Each target as it goes, with a message if it wasn't there. Clusters go singly, and last."""
+    """Delete and yield each target, with a message if it was missing. Clusters go last, singly."""
     alone = sorted(named, key=lambda target: not target.kind.runs)
     if len(together := [target for target in alone if target.kind is not CLUSTER]) > 1:
         triples = [(target.kind.key, target.namespace, target.name) for target in together]

@@ -1,6 +1,7 @@
-"""Shell completion. Each script hands the line to `hyperfed __complete`, and evaluates no reply.
+"""Implements shell completion. Each script passes the command line to `hyperfed __complete`.
 
-Typer's own scripts would `eval` names from the hub in zsh, and complete no files in fish.
+The scripts never evaluate the reply. Typer's own would `eval` names from the hub in zsh, and
+complete no files in fish.
 """
 
 from enum import StrEnum

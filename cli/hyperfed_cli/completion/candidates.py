@@ -1,4 +1,4 @@
-"""The words that fit a position."""
+"""Lists the words that can complete a command line at the cursor."""
 
 import re
 from collections.abc import Iterable
@@ -19,7 +19,7 @@ _PLAIN = re.compile(r"[\w.,=/@+-]+", re.ASCII)
 
 
 def candidates(at: Position | None) -> dict[str, str]:
-    """Each word with its help."""
+    """Return each word with its help text."""
     if at is None:
         return {}
     if not at.option and at.typed.startswith("-"):

@@ -1,4 +1,7 @@
-"""Names from the hub. Somebody is waiting at a prompt, so these are brief and never complain."""
+"""Fetches names from the hub for completion.
+
+A user is waiting, so it gives up early and silently.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -18,7 +21,7 @@ _PATIENCE_SECONDS = 2
 
 
 def ask(at: Position, question: Callable[["Client"], Iterable[str]]) -> list[str]:
-    """The names that came in time."""
+    """Run `question` against the hub, and return the names that arrived in time."""
     config = at.values.get("config")
     try:
         path = Path(config).expanduser() if config else None

@@ -1,4 +1,4 @@
-"""Works out what an unfinished command line expects next."""
+"""Parses an unfinished command line, to find out what is expected at the cursor."""
 
 import shlex
 from contextlib import suppress
@@ -23,9 +23,9 @@ class Position:
     path: list[str] = field(default_factory=list)
     arguments: list[str] = field(default_factory=list)
     values: dict[str, str] = field(default_factory=dict)
-    """Of the options so far, by their parameter's name."""
+    """The values of the options so far, by their parameter's name."""
     option: TyperOption | None = None
-    """The one whose value is being typed."""
+    """The option whose value is being typed."""
 
     @property
     def options(self) -> dict[str, TyperOption]:
@@ -41,7 +41,7 @@ class Position:
 
 
 def _words(line: str) -> list[str]:
-    """Those after the program's name. The last is the one at the cursor, and may be empty."""
+    """Return the words after the program's name. The last is at the cursor, and may be empty."""
     for closing in ("", '"', "'"):
         with suppress(ValueError):
             *done, last = shlex.split(line + _CURSOR + closing)
@@ -58,7 +58,7 @@ def _flag_and_value(word: str) -> tuple[str, str | None]:
 
 
 def position(context: typer.Context, line: str) -> Position | None:
-    """None after a command that doesn't exist."""
+    """Return the position at the end of the line, or None after an unknown command."""
     *words, typed = _words(line)
     at = Position(context, context.find_root().command, typed)
     for word in words:

@@ -1,4 +1,4 @@
-"""What `get`, `describe`, `plan` and `wait` show of a flow."""
+"""Formats a flow for `get`, `describe`, `plan` and `wait`."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ from hyperfed_cli.printers.graph import draw_graph
 
 
 def waits_by_job(objects: Sequence[Json]) -> dict[tuple[str, str], str]:
-    """What each step of the flows among `objects` waits for, by its job's namespace and name."""
+    """Return what each step of the given flows waits for, by its job's namespace and name."""
     return {
         (flow.namespace, flow.job_name(name)): step.after
         for flow in (read_flow(obj) for obj in objects if kind_of(obj) is JOBFLOW)

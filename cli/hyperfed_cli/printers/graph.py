@@ -9,7 +9,7 @@ _ASCII = str.maketrans("●│─╭╮┬├┤┼", "*|-...+++")
 def draw_graph(
     order: Sequence[str], dependents: Mapping[str, Sequence[str]], *, plain: bool = False
 ) -> list[str]:
-    """Equally wide margins for the nodes in `order`; empty ones if the graph is too wide.
+    """Return a margin for each node in `order`, or empty ones if the graph is too wide.
 
     Each lane leads down to one node, and every node that it depends on joins that lane.
     """

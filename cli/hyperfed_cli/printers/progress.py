@@ -1,4 +1,4 @@
-"""Shows on standard error how a wait is going: live on a terminal, else a line for each change."""
+"""Shows the progress of a wait on standard error: live on a terminal, or else line by line."""
 
 import time
 from typing import Self

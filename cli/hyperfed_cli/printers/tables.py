@@ -1,4 +1,4 @@
-"""The columns that `get` shows for each kind."""
+"""Defines the columns that `get` shows for each kind."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -164,7 +164,7 @@ def _row(item: Resource, *, wide: bool, namespaces: bool, with_kind: bool = Fals
 def tables(
     items: Sequence[Resource], *, wide: bool, namespaces: bool
 ) -> list[list[Sequence[object]]]:
-    """Kinds with the same columns share a table."""
+    """Return the rows of each table. Kinds with the same columns share a table."""
     mixed = len({item.type for item in items}) > 1
     by_headings: dict[tuple[str, ...], list[Sequence[object]]] = {}
     for item in items:
@@ -174,7 +174,7 @@ def tables(
 
 
 class WatchPrinter:
-    """Lines for `get -w`: columns only widen, and a row that says nothing new is left out."""
+    """Formats rows for `get -w`. Columns only widen, and an unchanged row is left out."""
 
     def __init__(self, items: Sequence[Resource], wide: bool, namespaces: bool) -> None:
         self._options = {"wide": wide, "namespaces": namespaces}

@@ -1,4 +1,4 @@
-"""YAML that reads back the same, in hyperfed and in kubectl."""
+"""Writes YAML that both hyperfed and kubectl read back as the same values."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Clients of a hub: `AsyncClient`, and `Client` with the same methods for code without asyncio."""
+"""The hub's clients: `AsyncClient`, and `Client` with the same methods for code without asyncio."""
 
 from hyperfed.client.asynchronous import AsyncClient
 from hyperfed.client.blocking import Client

@@ -1,4 +1,4 @@
-"""What a hub's operator does: joining and removing clusters, and backups."""
+"""The client's methods for a hub's operator: they join and remove clusters, and save backups."""
 
 import builtins
 import os
@@ -38,14 +38,17 @@ class OperatorCalls(ObjectCalls):
         return await self.patch("cluster", name, patch={"spec": spec})
 
     async def remove_cluster(self, name: str, *, force: bool = False) -> builtins.list[Leftover]:
-        """Returns the jobs that may remain there. Without `force`, unfinished ones prevent it."""
+        """Remove a cluster, and return the jobs that may remain there.
+
+        Unfinished jobs prevent it, unless `force` is set.
+        """
         uid = (await self.get("cluster", name)).metadata.uid
         request = api_pb2.DeleteRequest(kind="cluster", name=name, uid=uid, force=force)
         response = await self._call("Delete", request, repeatable=False)
         return [Leftover(job.namespace, job.name, job.state) for job in response.leftovers]
 
     async def strays(self, cluster: str = "") -> builtins.list[Stray]:
-        """Jobs in members that a hub once created and this one doesn't know. They run on."""
+        """Return the members' jobs that a hub once created and this one doesn't know."""
         response = await self._call("ListStrays", aggregator_pb2.ListStraysRequest(cluster=cluster))
         return [messages.stray(stray) for stray in response.strays]
 

@@ -1,4 +1,8 @@
-"""The client, and how it submits manifests. `Client` runs the same code without an event loop."""
+"""Defines `AsyncClient`, and its methods that submit manifests.
+
+Its other methods come from the base classes in this folder. `Client` runs the same code without an
+event loop.
+"""
 
 import builtins
 import sys
@@ -36,7 +40,7 @@ Input = Source | Resource | Loaded | Sequence[Source | Resource]
 
 
 class AsyncClient(WatchCalls, LogCalls, OperatorCalls, TokenCalls):
-    """Methods that act on one object take a Resource, or a kind and a name.
+    """A client of a hub. Methods that act on one object take a Resource, or a kind and a name.
 
     `timeout` bounds each call. Every failure is a `hyperfed.HyperfedError`.
     """
@@ -52,7 +56,7 @@ class AsyncClient(WatchCalls, LogCalls, OperatorCalls, TokenCalls):
             return given[0]
 
         plain = [o for s in given for o in (s.objects if isinstance(s, Loaded) else [s])]
-        # Files take long to read, and a definition's jq to run.
+        # Reading files and running a definition's jq would block the event loop.
         quick = all(isinstance(s, dict) and not needs_jq(s) for s in plain)
 
         async def run(work: Callable[[], T]) -> T:
@@ -115,14 +119,14 @@ class AsyncClient(WatchCalls, LogCalls, OperatorCalls, TokenCalls):
     async def plan(
         self, *sources: Input, namespace: str | None = None
     ) -> builtins.list[WorkloadPlan]:
-        """Where each workload would go now, or why it would wait. Nothing is stored."""
+        """Return where each workload would go now, or why it would wait. Nothing is stored."""
         loaded = await self._load(sources, namespace, skip_unheld=True)
         response = await self._submit("Plan", controller_pb2.PlanRequest(), loaded)
         return [WorkloadPlan.from_message(message) for message in response.workloads]
 
 
 def _callers_level() -> int:
-    """The `stacklevel` of the first frame outside this package."""
+    """Return the `stacklevel` of the first frame outside this package."""
     level, frame = 1, sys._getframe(1)
     while frame.f_back and frame.f_globals.get("__package__") == __package__:
         level, frame = level + 1, frame.f_back

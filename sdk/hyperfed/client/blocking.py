@@ -1,4 +1,4 @@
-"""The client for code without asyncio."""
+"""Defines `Client`, which offers the methods of `AsyncClient` to code without asyncio."""
 
 import functools
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator

@@ -1,4 +1,4 @@
-"""Calls to a hub, with gRPC's errors turned into the SDK's."""
+"""Makes gRPC calls to a hub, and turns gRPC's errors into the SDK's."""
 
 import asyncio
 import threading
@@ -69,7 +69,7 @@ class HubRefusalError(errors.InvalidError):
 
 
 class UnsentError(errors.UnavailableError):
-    """No connection came about, so the call can be repeated whatever it does."""
+    """No connection was made, so even a call that isn't idempotent can be repeated."""
 
 
 class _Channel:
@@ -79,7 +79,7 @@ class _Channel:
 
 
 class Connection:
-    """Over grpc.aio. After a failure, the next call goes to the next address."""
+    """A connection over grpc.aio. After a failure, the next call goes to the next address."""
 
     def __init__(self, config: ClientConfig) -> None:
         tracing.join()
@@ -107,7 +107,7 @@ class Connection:
     async def _trying(
         self, address: str, name: str, failures: dict[str, Any]
     ) -> AsyncIterator[dict[str, Any]]:
-        """Gives the hub's methods. It ends quietly if the other name is yet to be tried."""
+        """Yield the hub's stubs. A failure is swallowed if another TLS name is yet to be tried."""
         key = address, name
         with self._lock:
             if key not in self._channels:
@@ -142,13 +142,13 @@ class Connection:
         details = {name: error.details() or "" for name, error in failures.items()}
         *_, last = failures
         if not details[last].startswith(UNSENT):
-            details = {last: details[last]}  # Under that name, it got further.
+            details = {last: details[last]}  # That name got further.
         if fault := distrust(address, details):
             return errors.ConfigError(fault)
         return self._translated(address, failures[min(details, key=SERVER_NAME.__eq__)])
 
     def _move_on(self, failed: str) -> None:
-        """Calls that fail together move on only once."""
+        """Switch to the next address. Calls that fail together switch only once."""
         hubs = list(dict.fromkeys(self._config.hubs))
         if self._address == failed:
             self._address = hubs[(hubs.index(failed) + 1) % len(hubs)]
@@ -216,7 +216,7 @@ class Connection:
 
 
 class BlockingConnection(Connection):
-    """Its coroutines block instead of suspending, so they need no event loop."""
+    """A connection whose coroutines block instead of suspending, so they need no event loop."""
 
     def _open(self, address: str, name: str) -> Any:
         return open_blocking_channel(address, self._config.ca_pem, name=name, **self._options)

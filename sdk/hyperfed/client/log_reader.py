@@ -1,4 +1,4 @@
-"""Reads logs from the hub, and goes on where it was when the hub has been away."""
+"""Reads a stream of logs from the hub, and resumes at the same place after an interruption."""
 
 import time
 from collections.abc import AsyncGenerator
@@ -20,7 +20,7 @@ class LogReader:
         self._several, self._away = True, False
 
     async def read(self, patience: float) -> AsyncGenerator[LogBatch]:
-        """`patience` is for reaching the hub at first."""
+        """Yield the batches. `patience` is how many seconds to try for the first connection."""
         request, deadline = self._request, time.monotonic() + patience
         while True:
             try:

@@ -1,4 +1,4 @@
-"""Pods' output, and the last lines of failures."""
+"""The client's methods that read the logs of pods, and the last lines of failed containers."""
 
 import builtins
 from collections.abc import AsyncGenerator
@@ -20,7 +20,7 @@ class LogCalls(Caller):
     async def logs(
         self, target: Resource | str, name: str = "", **options: Unpack[LogOptions]
     ) -> AsyncGenerator[LogLine]:
-        """What the pods of a workload or a flow print, in every cluster.
+        """Yield what the pods of a workload or a flow print, in every cluster.
 
         With `follow` it ends with the job, and outlasts restarts of hub, agent and gang. If a
         cluster's lines are missing, it raises UnavailableError after giving the others.
@@ -62,6 +62,6 @@ class LogCalls(Caller):
     async def failures(
         self, target: Resource | str, name: str = "", *, namespace: str | None = None
     ) -> builtins.list[Failure]:
-        """The failed containers that the hub has kept, with their last lines; earliest first."""
+        """Return the failed containers that the hub has kept, earliest first."""
         request = logs_pb2.FailuresRequest(**self._target(target, name, namespace))
         return [Failure.of(told) for told in (await self._call("Failures", request)).failures]

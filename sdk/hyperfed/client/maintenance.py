@@ -1,4 +1,4 @@
-"""What the calls that remove a cluster and save a backup need."""
+"""Helpers for the client's methods that remove a cluster and save a backup."""
 
 import os
 import tempfile
@@ -21,7 +21,7 @@ class Leftover(NamedTuple):
 
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A private file that takes the place of `path` if the block ends well, and else goes."""
+    """Yield a private file that replaces `path` if the block succeeds, and is deleted if not."""
     try:
         descriptor, name = tempfile.mkstemp(prefix=f".{path.name}.", dir=path.parent)
         try:

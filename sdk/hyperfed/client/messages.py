@@ -1,4 +1,4 @@
-"""The hub's answers as the SDK's own types."""
+"""Converts the hub's protobuf messages into the SDK's own types."""
 
 from hyperfed.resources import Applied, Resource, Stray, Token, WatchEvent
 from hyperfed.v1 import access_pb2, aggregator_pb2, api_pb2

@@ -1,4 +1,4 @@
-"""Reading, editing and deleting stored objects."""
+"""The client's methods that read, edit and delete stored objects."""
 
 import builtins
 import contextlib
@@ -26,7 +26,7 @@ _LIST_RESTARTS = 5
 
 class ObjectCalls(Caller):
     async def definitions(self) -> builtins.list[Json]:
-        """The Karta definitions that the hub holds, of both generations."""
+        """Return the hub's definitions: both Kartas and the older ResourceInterfaces."""
         return [item.to_dict() for kind in DEFINITIONS for item in await self.list(kind.key)]
 
     async def _kind(self, target: Resource | str) -> Kind:
@@ -51,7 +51,7 @@ class ObjectCalls(Caller):
         namespace: str | None = None,
         pods: bool = False,
     ) -> Node:
-        """A workload's parts, with their clusters and ready counts.
+        """Return a workload's parts, with their clusters and ready counts.
 
         `pods` asks the clusters for each pod. Where one doesn't answer, a node's `note` says so.
         """
@@ -130,7 +130,7 @@ class ObjectCalls(Caller):
         namespace: str | None = None,
         force: bool = False,
     ) -> None:
-        """The name is free at once. Children and their pods go as each cluster gets to it.
+        """Delete an object. Its name is free at once, and each cluster removes its pods later.
 
         `force` deletes the hub's copy of an object that a control cluster owns.
         """

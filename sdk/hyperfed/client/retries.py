@@ -1,4 +1,4 @@
-"""What all of a client's methods share: the connection, and trying a call again."""
+"""Holds what all of a client's methods share: the connection, and the rules for retrying a call."""
 
 import os
 import random
@@ -15,7 +15,7 @@ from hyperfed.telemetry import tracing
 
 ConfigSource = ClientConfig | str | os.PathLike[str] | None
 RECONNECT_SECONDS = 5
-"""How long a call tries again while no hub answers, unless its timeout is shorter."""
+"""How long a call is retried while no hub answers, unless its timeout is shorter."""
 
 
 class Caller:
@@ -51,7 +51,7 @@ class Caller:
                 await self._wait_for_rate_limit(error, started)
             except errors.UnavailableError as error:
                 untried -= 1
-                # A frozen hub may use up the time for reconnecting, and the others get their turn.
+                # A frozen hub may use up all the time for reconnecting. The others are still tried.
                 patience = self._timeout if untried > 0 else min(self._timeout, RECONNECT_SECONDS)
                 safe = repeatable or isinstance(error, UnsentError)
                 if not safe or time.monotonic() - started > patience:
@@ -59,11 +59,11 @@ class Caller:
                 await self._connection.pause()
 
     async def _wait_for_rate_limit(self, error: errors.RateLimitedError, started: float) -> None:
-        """Waits for the client's turn, unless that comes after the timeout."""
+        """Wait as long as the rate limit asks, unless that would pass the timeout."""
         waited = time.monotonic() - started
         if (spare := self._timeout - waited - error.retry_after) < 0:
             raise error
-        # Calls that were refused together spread out, the more the longer they have waited.
+        # Calls that were refused together spread out, more widely the longer they have waited.
         await self._connection.pause(error.retry_after + random.uniform(0, min(waited, spare, 2)))
 
     def _target(self, target: Resource | str, name: str, namespace: str | None) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Tokens and their roles."""
+"""The client's methods that create, list and revoke tokens."""
 
 import builtins
 from collections.abc import Mapping
@@ -24,7 +24,7 @@ class TokenCalls(Caller):
         ttl: int | None = None,
         service_account: str = "",
     ) -> Token:
-        """`roles` has viewer, submitter or admin by namespace, and "*" is the whole hub.
+        """Create a token. `roles` maps a namespace, or "*", to viewer, submitter or admin.
 
         `ttl` is in seconds: 90 days unless given, and 0 for ever. With `service_account`, as
         NAMESPACE/NAME, that account of the control cluster gets the roles, and there is no secret.
@@ -39,12 +39,12 @@ class TokenCalls(Caller):
         return messages.token(response.token, response.secret)
 
     async def tokens(self) -> builtins.list[Token]:
-        """Those that the caller may revoke, without their secrets."""
+        """Return the tokens that the caller may revoke, without their secrets."""
         response = await self._call("ListTokens", access_pb2.ListTokensRequest())
         return [messages.token(token) for token in response.tokens]
 
     async def revoke_token(self, name: str) -> Revocation:
-        """Also revokes what was made with it, and with those in turn."""
+        """Revoke a token, the tokens that were made with it, and theirs in turn."""
         ended = await self._call("RevokeToken", access_pb2.RevokeTokenRequest(name=name))
         return Revocation(tokens=list(ended.tokens), joins=list(ended.joins))
 

@@ -1,4 +1,4 @@
-"""What `wait` waits for, and when to give up."""
+"""Decides whether an object meets the condition of a `wait`, or can no longer meet it."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ _ENDS = ("Completed", "Failed")
 _WORKLOAD_GOALS = (*_ENDS, "Finished", "Pending", "Starting", "Running", "Suspended")
 _CLUSTER_GOALS = ("Ready", "Joining", "Disconnected", "Degraded")
 _SYNONYMS = dict.fromkeys(("complete", "succeeded", "succeed"), "completed")
-"""What `kubectl wait` is given for a batch Job, a Kubeflow job and a JobFlow."""
+"""The conditions that `kubectl wait` takes for a batch Job, a Kubeflow job and a JobFlow."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +33,7 @@ class WaitCondition:
         return f"{self.kind.key}/{self.name}"
 
     def reached(self, resource: Resource) -> bool:
-        """Raises WaitFailedError once it can't be."""
+        """Whether the condition is met. Raises WaitFailedError once it never can be."""
         status = resource.status
         if status.phase == self.condition or (
             self.condition == "Finished" and status.phase in _ENDS

@@ -1,4 +1,4 @@
-"""Makes up for what the hub can't know when a watch resumes in the middle of a batch."""
+"""Finds the deletions that a watch would miss when it resumes in the middle of a batch."""
 
 from collections.abc import Iterator
 
@@ -6,7 +6,7 @@ from hyperfed.resources import Resource, WatchEvent
 
 
 class OpenBatch:
-    """The objects added since the version to resume from last moved.
+    """Remembers the objects that were added since the watch's resource version last advanced.
 
     A resumed watch repeats those that still exist, and is silent about the others: at the
     version that it resumes from, they weren't there yet.

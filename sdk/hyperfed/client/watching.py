@@ -1,4 +1,4 @@
-"""Watching objects, and waiting for one."""
+"""The client's methods that watch objects, and wait for one to meet a condition."""
 
 import math
 import time
@@ -37,7 +37,7 @@ class WatchCalls(ObjectCalls):
         selector: str = "",
         resource_version: str = "",
     ) -> AsyncGenerator[WatchEvent]:
-        """Every object as ADDED, then changes; or only the changes after `resource_version`.
+        """Yield every object as ADDED and then changes, or only those after `resource_version`.
 
         It resumes by itself when the hub has been away. It raises ExpiredError if that was for
         longer than etcd keeps its history.
@@ -81,7 +81,7 @@ class WatchCalls(ObjectCalls):
         where = self._target(target, name, namespace)
         goal = WaitCondition.of(await self._kind(target), where["name"], condition)
         deadline = math.inf if timeout is None else time.monotonic() + timeout
-        # Of a Resource the UID is known, so the hub needn't be there when the wait begins.
+        # A Resource has its UID, so the hub needn't be reachable when the wait begins.
         last = await self._latest(target) if isinstance(target, Resource) else None
         if not isinstance(target, Resource):
             target = last = await self.get(target, name, namespace=namespace)
@@ -97,7 +97,8 @@ class WatchCalls(ObjectCalls):
         if last and see(last):
             return last
         while (left := deadline - time.monotonic()) > 0:
-            # Why a job waits changes without any event, so the watch is begun anew now and then.
+            # The reason why a job waits changes without any event, so the watch is restarted now
+            # and then.
             request = api_pb2.WatchRequest(bundled=False, **where)
             stream = self._connection.stream("Watch", request, min(left, 5))
             current = None
@@ -115,7 +116,7 @@ class WatchCalls(ObjectCalls):
         raise errors.WaitTimeoutError(goal.missed(last))
 
     async def _latest(self, target: Resource) -> Resource | None:
-        """None if the hub is away."""
+        """Read the object again. Return None if the hub can't be reached."""
         request = api_pb2.GetRequest(**self._target(target, "", None))
         try:
             response = await self._connection.call("Get", request, RECONNECT_SECONDS)

@@ -1,4 +1,4 @@
-"""Read a JobFlow as a graph of steps, and make each step's workload."""
+"""Reads a JobFlow as a graph of steps, and builds the workload of each step."""
 
 from hyperfed.flows.flow import Flow, Repeat, Step, When, read_flow
 from hyperfed.flows.probe import Probe, read_probes, write_probes

@@ -1,4 +1,4 @@
-"""A JobFlow as a graph of steps."""
+"""Reads a JobFlow into a graph of steps."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ _TARGETS_SHOWN = 6
 @dataclass(frozen=True, slots=True)
 class Repeat:
     count: int = 1
-    """How many rounds; with `until_success`, the most."""
+    """The number of rounds or, with `until_success`, the most that are run."""
     until_success: bool = False
 
 
@@ -29,7 +29,7 @@ class Step:
     template: str
     targets: tuple[str, ...] = ()
     probes: tuple[Probe, ...] = ()
-    """All must pass. For a target that has a probe's task, that replaces the wait for its end."""
+    """All must pass. A target that has a probe's task needn't end before the step starts."""
     when: When = "Succeeded"
     retries: int = 0
     repeat: Repeat = field(default_factory=Repeat)
@@ -42,7 +42,7 @@ class Step:
 
     @property
     def after(self) -> str:
-        """What it waits for, in a few words."""
+        """What the step waits for, in a few words."""
         more = len(self.targets) - _TARGETS_SHOWN
         targets = ",".join(self.targets[:_TARGETS_SHOWN]) + (f",+{more}" if more > 0 else "")
         if self.probes:
@@ -60,7 +60,7 @@ class Flow:
     namespace: str
     name: str
     steps: Mapping[str, Step]
-    """By name, in the order written."""
+    """The steps by name, in the order in which they were written."""
     uid: str = ""
     generation: int = 1
     retain: bool = True
@@ -76,7 +76,7 @@ class Flow:
 
     @cached_property
     def dependents(self) -> Mapping[str, tuple[str, ...]]:
-        """For each step, those that have it as a target."""
+        """For each step, the steps that wait for it."""
         found: dict[str, list[str]] = {name: [] for name in self.steps}
         for step in self.steps.values():
             for target in step.targets:
@@ -85,7 +85,7 @@ class Flow:
 
     @cached_property
     def stages(self) -> list[list[Step]]:
-        """A step is one stage after its latest target. Within a stage they are as written."""
+        """The steps in stages, each one stage after its latest target, and otherwise as written."""
         depth: dict[str, int] = {}
         graph = {name: step.targets for name, step in self.steps.items()}
         for name in TopologicalSorter(graph).static_order():
@@ -97,7 +97,7 @@ class Flow:
 
     @cached_property
     def order(self) -> tuple[str, ...]:
-        """Every step after its targets."""
+        """The names of the steps in topological order."""
         return tuple(step.name for stage in self.stages for step in stage)
 
 

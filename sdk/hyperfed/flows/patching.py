@@ -1,4 +1,4 @@
-"""Merge a step's patch into its template's spec.
+"""Merges a step's patch into the spec of its template.
 
 Whatever the tables below don't name is replaced whole.
 """
@@ -19,17 +19,17 @@ Rules: TypeAlias = "dict[str, Rules | Keyed]"
 
 @dataclass(frozen=True, slots=True)
 class Keyed:
-    """A list whose entries are paired with the template's. The others are added."""
+    """The rule for a list that is merged by key. Entries that match none are appended."""
 
     what: str
     keys: tuple[tuple[str, ...], ...]
-    """Sets of fields that make a pair when they are equal, the strongest first."""
+    """Sets of fields by which two entries match, in order of precedence."""
     inner: "Rules | None" = None
     """How a pair is merged. Without it the patch's entry replaces the other, except its keys."""
 
     @property
     def fields(self) -> list[str]:
-        """Those that identify an entry on their own."""
+        """The fields that identify an entry on their own."""
         return [key[0] for key in self.keys if len(key) == 1]
 
 
@@ -56,11 +56,11 @@ JOB: Rules = {"tasks": TASKS, "plugins": {}, "volumes": Keyed("volume", (("mount
 
 @dataclass
 class Merger:
-    """Changes neither input, though the result shares their parts."""
+    """Merges a patch. It changes neither input, though the result shares their parts."""
 
     report: Report
     origins: dict[str, str] = field(default_factory=dict)
-    """From a path in the result to the path in the patch that wrote it."""
+    """Maps each path in the result to the path in the patch that wrote it."""
 
     def merge(self, base: Json, patch: Json, rules: Rules, into: str, path: str) -> Json:
         result = dict(base)
@@ -113,7 +113,7 @@ class Merger:
         return {0: 0}
 
     def _check_new(self, new: Json, base: list[Json], rule: Keyed, path: str) -> None:
-        """An entry that can't stand alone was meant for one of the template's."""
+        """Refuse an incomplete new entry: it was probably meant to match one in the template."""
         if rule is TASKS:
             whole = "containers" in new.get("template", {}).get("spec", {})
         else:
@@ -127,7 +127,7 @@ class Merger:
 
 
 def _pair(base: list[Json], patch: list[Json], rule: Keyed) -> dict[int, int]:
-    """From positions in the patch to positions in the template. No entry is paired twice."""
+    """Map positions in the patch to positions in the template. No entry is matched twice."""
     pairs: dict[int, int] = {}
     for key in rule.keys:
         taken = set(pairs.values())

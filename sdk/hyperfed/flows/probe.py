@@ -1,4 +1,4 @@
-"""What a step may wait for in the pods of its targets."""
+"""Describes the probes by which a step waits for the pods of its targets."""
 
 import hashlib
 from collections.abc import Iterable, Mapping
@@ -25,7 +25,7 @@ class Probe:
 
     @property
     def id(self) -> str:
-        """Names it in reports and statuses."""
+        """The name of the probe in reports and statuses."""
         return hashlib.blake2b(orjson.dumps(astuple(self)), digest_size=6).hexdigest()
 
     def __str__(self) -> str:
@@ -54,7 +54,7 @@ def probes_in(probe: Json) -> tuple[Probe, ...]:
 
 
 def _pod_phase(phase: str) -> str:
-    """Volcano's word for a job, and kubectl's for a pod, is Completed."""
+    """Accept Completed for Succeeded, as kubectl shows a pod and Volcano a job."""
     return "Succeeded" if phase.lower() == "completed" else phase.capitalize()
 
 
@@ -71,7 +71,7 @@ def _http(item: Json) -> Probe:
 
 
 def write_probes(probes: Iterable[Probe]) -> str:
-    """The value of the annotation `marks.PROBES`."""
+    """Return the value of the annotation `marks.PROBES`."""
     items = [{k: v for k, v in asdict(probe).items() if v} for probe in sorted(set(probes))]
     return orjson.dumps(items).decode()
 

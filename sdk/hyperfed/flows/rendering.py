@@ -1,4 +1,4 @@
-"""Make the workload that runs a step."""
+"""Builds the workload that runs one step of a flow."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -15,13 +15,13 @@ from hyperfed.manifests.validation.workloads import task_name
 from hyperfed.registry import HYPERJOB, VCJOB
 
 GROUP = "part"
-"""The replicatedJob of a step that splits."""
+"""The name of the replicatedJob in a step that runs as a HyperJob."""
 
 _GROUP_PATH = "spec.replicatedJobs[0]"
 
 
 def render_step(flow: Flow, step: Step, template: Json, *, clusters: Sequence[str] = ()) -> Json:
-    """A checked VCJob or HyperJob, without a UID. `template` is a checked JobTemplate.
+    """Return a checked VCJob or HyperJob, without a UID. `template` is a checked JobTemplate.
 
     `clusters` are those of the step that `sameClusterAs` names. Raises InvalidError, with paths
     inside the step, if the patch and the template make no valid job together.
@@ -49,7 +49,7 @@ def render_with_warnings(
 
 
 def probes_of(workload: Json, probes: Iterable[Probe]) -> list[Probe]:
-    """Those of the probes that are about a step's workload: it has their task."""
+    """Return the probes that apply to a step's workload, because it has their task."""
     names = task_names(workload)
     return [probe for probe in probes if not probe.task or probe.task in names]
 

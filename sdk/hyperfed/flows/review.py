@@ -1,4 +1,4 @@
-"""Check a flow together with those of its templates that are at hand."""
+"""Validates a flow together with those of its templates that are available."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -27,7 +27,7 @@ def templates_among(objects: Iterable[Json]) -> Templates:
 
 
 def review_flow(obj: Json, templates: Templates) -> tuple[list[Problem], list[Problem]]:
-    """The faults and warnings of a checked JobFlow's steps, as patched."""
+    """Return the faults and warnings of a checked JobFlow's steps, with their patches applied."""
     flow, report = read_flow(obj), Report()
     written = list(mappings_at(obj["spec"], "flows", "spec"))
     elsewhere = {name: namespace for namespace, name in templates}
@@ -54,13 +54,13 @@ def review_flow(obj: Json, templates: Templates) -> tuple[list[Problem], list[Pr
 
 
 def _form(step: Step) -> bytes:
-    """Steps of one form pass or fail alike."""
+    """Return a key that is equal for steps that pass or fail in the same way."""
     name = len(step.name), "." in step.name
     return orjson.dumps([name, step.template, step.patch, step.replicas, step.split_policy])
 
 
 def _check_step(flow: Flow, item: Json, template: Json, path: str, report: Report) -> list[str]:
-    """Returns the names of its tasks, if it is sound."""
+    """Check one step, and return the names of its tasks if it is valid."""
     step = flow.steps[item["name"]]
     if not step.patch and not step.splits and _name_fits(flow.job_name(step.name), template):
         return task_names(template)
@@ -78,7 +78,7 @@ def _check_step(flow: Flow, item: Json, template: Json, path: str, report: Repor
             report.error(*placed(problem))
         return []
     if warnings and (step.patch or step.splits):
-        # The template's own warnings stand at the template.
+        # The template's own warnings are reported for the template.
         bare = replace(step, patch={}, replicas=1, split_policy=None)
         known = [p.message for p in render_with_warnings(flow, bare, template)[1]]
         for warning in warnings:
@@ -88,7 +88,7 @@ def _check_step(flow: Flow, item: Json, template: Json, path: str, report: Repor
 
 
 def _name_fits(name: str, template: Json) -> bool:
-    """All that can be wrong with a checked template that a step takes as it is."""
+    """Check the name, which is all that can be wrong with a step that has no patch."""
     spec, report = template["spec"], Report()
     pods = [task.get("replicas", 0) for task in spec["tasks"]]
     check_names({"metadata": {"name": name}}, [Child("", spec, pods)], report)

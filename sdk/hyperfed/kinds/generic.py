@@ -1,4 +1,7 @@
-"""A child of any kind but VCJob, read through its outline. It goes whole to one cluster."""
+"""Implements `ChildJob` for every kind but Volcano's Job, by asking the kind's adapter.
+
+Such a job is never split: it goes to one cluster in one piece.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -37,7 +40,7 @@ class GenericJob(ChildJob):
         return tuple(self.adapter.components(self.manifest).parts())
 
     def _own(self, part: Part, field: str, path: Path | None) -> Json:
-        """From the manifest where possible: a stored outline knows nothing of overrides."""
+        """Read from the manifest if possible, since a stored outline knows nothing of overrides."""
         found = value_at(self.manifest, path) if path else None
         return found if isinstance(found, dict) else part.template.get(field) or {}
 
@@ -46,7 +49,10 @@ class GenericJob(ChildJob):
         return Counter(part.metadata_at for part in self.parts)
 
     def _has_own_metadata(self, part: Part) -> bool:
-        """A name in a template that parts share would count all their pods as one's."""
+        """Whether its pods can carry its name.
+
+        In a shared template, other parts would get it too.
+        """
         return part.metadata_at is not None and self._metadata_users[part.metadata_at] == 1
 
     def _pod_spec(self, part: Part) -> Json:
@@ -123,7 +129,7 @@ class GenericJob(ChildJob):
         return Quorum(pod_sets, sum(pod_set.minimum for pod_set in pod_sets))
 
     def _grows(self, part: Part) -> bool:
-        """Only pods that are known by their part can be counted, and held back."""
+        """Pods can be counted and gated only if they carry the name of their part."""
         countable = part.spec_at is not None and self._has_own_metadata(part)
         return countable and self.adapter.autoscalable and self.adapter.grows(self.spec, part)
 

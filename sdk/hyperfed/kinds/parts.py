@@ -1,4 +1,4 @@
-"""What a workload is made of, in the same terms for every kind."""
+"""Defines parts and components, which describe the pods of a workload of any kind."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ Path = tuple[str | int, ...]
 
 
 def value_at(value: Any, path: Path) -> Any:
-    """None where the path leads nowhere."""
+    """Return the value at `path`, or None if there is none."""
     for step in path:
         if isinstance(value, dict):
             value = value.get(step)
@@ -31,7 +31,7 @@ class Scale(NamedTuple):
     def of(
         cls, replicas: int | None, minimum: int | None = None, maximum: int | None = None
     ) -> "Scale":
-        """From a manifest's fields, of which any may be unset."""
+        """Build a scale from a manifest's fields, any of which may be unset."""
         now = replicas if replicas is not None else 1 if minimum is None else minimum
         if maximum is None and (replicas is not None or minimum is None):
             maximum = max(now, minimum or 0)
@@ -47,23 +47,23 @@ class Scale(NamedTuple):
 
 
 class Part(NamedTuple):
-    """A set of alike pods. Its name is unique in a job."""
+    """A set of identical pods, such as a job's workers. Its name is unique in the job."""
 
     name: str
     pods: int
     minimum: int
     template: Json
-    """Has `metadata` and `spec`. It is for reading: it may hold what a controller will add."""
+    """The pods' `metadata` and `spec`. Only read it: it may include what an operator adds."""
     spec_at: Path | None
     metadata_at: Path | None
     """Where the object has, or would take, the pods' `labels` and `annotations`."""
     maximum: int | None = None
     readable: bool = True
-    """If not, nobody knows what the pods ask for, and `template` has no containers."""
+    """If false, the pods' requests are unknown, and `template` has no containers."""
 
 
 class Component(NamedTuple):
-    """A level of a workload. A part's counts are totals, so `scale` multiplies nothing."""
+    """A node in a workload's tree. A part's counts are totals already, so `scale` is only shown."""
 
     name: str
     kind: str = ""

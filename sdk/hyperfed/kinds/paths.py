@@ -1,4 +1,4 @@
-"""Changes a place in a manifest, without touching the original."""
+"""Edits a value deep in a manifest by copying, so that the original stays as it is."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +8,7 @@ from hyperfed.kinds.parts import Path, value_at
 
 
 def edited(document: Any, path: Path, change: Callable[[Any], Any]) -> Any:
-    """A copy that shares all but the way to `path`. Missing mappings are made on the way."""
+    """Return a copy that shares everything off `path`. Missing mappings are created."""
     if not path:
         return change(document)
     step, inner = path[0], edited(value_at(document, path[:1]), path[1:], change)

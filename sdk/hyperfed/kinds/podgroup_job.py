@@ -32,7 +32,7 @@ class PodGroupJob(GenericJob):
 
     @property
     def _member_queue(self) -> str:
-        """A label may name a queue of the hub alone, which Volcano would wait for in vain."""
+        """The queue for Volcano. A label isn't used: it may name a queue that only the hub has."""
         named = value_at(self.metadata, ("annotations", "scheduling.volcano.sh/queue-name"))
         return self.scheduling_policy.get("queue") or named or "default"
 
@@ -46,7 +46,7 @@ class PodGroupJob(GenericJob):
         return GangScheduler(*mark.split(" ", 1)) if mark else None
 
     def choose(self, offered: Sequence[GangScheduler]) -> GangScheduler | None:
-        """The one that its pods name, or else the cluster's first."""
+        """Return the gang scheduler that its pods name, or else the cluster's first."""
         usable, named = [s for s in offered if s.api_version in KNOWN], self._named_schedulers
         return min(usable, key=lambda s: s.scheduler_name not in named, default=None)
 

@@ -1,4 +1,4 @@
-"""Makes the pods of a Kubeflow job a gang, whether or not its operator would."""
+"""Knows the gang schedulers that members run, and writes a PodGroup for each of them."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -19,7 +19,7 @@ _LABELS = {
 
 class GangScheduler(NamedTuple):
     api_version: str
-    """That of its PodGroup."""
+    """The `apiVersion` of its PodGroup."""
     scheduler_name: str
 
     @property
@@ -27,14 +27,14 @@ class GangScheduler(NamedTuple):
         return self.api_version == VOLCANO
 
     def membership(self, group: str, part: str) -> tuple[str, Json]:
-        """The field of a pod's metadata by which it joins a group, and the entries there."""
+        """Return the field of a pod's metadata by which it joins a group, and the entries."""
         if not self.volcano:
             return "labels", {_LABELS[self.api_version]: group}
         entries = {"scheduling.k8s.io/group-name": group, "volcano.sh/task-spec": part}
         return "annotations", entries
 
     def pod_group(self, policy: Json, members: int, requests: Mapping[str, int]) -> Json:
-        """Without metadata. `policy` is a `schedulingPolicy`, with the job's queue."""
+        """Return a PodGroup without metadata. `policy` is a `schedulingPolicy` with a queue."""
         needed = {name: format_quantity(n, name) for name, n in requests.items() if name != "pods"}
         spec = {"minMember": members, "minResources": policy.get("minResources") or needed}
         if self.volcano:
@@ -45,7 +45,7 @@ class GangScheduler(NamedTuple):
         return {"apiVersion": self.api_version, "kind": "PodGroup", "spec": given}
 
     def departures(self, policy: Json, named: list[str]) -> Iterator[str]:
-        """What a job asks for and doesn't get. `named` has its pods' schedulers."""
+        """Yield what the job asks for and doesn't get. `named` has its pods' scheduler names."""
         for name in named:
             if name != self.scheduler_name:
                 yield f"schedulerName {name} gives way to the gang scheduler {self.scheduler_name}"

@@ -1,4 +1,4 @@
-"""The pods of a child, as placement sees them."""
+"""Describes a child's pods as placement sees them: counts, requests and node constraints."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
@@ -11,7 +11,7 @@ from hyperfed.quantity import UNIT, accelerators_among
 from hyperfed.selectors import Selector
 
 DEVICE_CLAIMS = "deviceClaims"
-"""Stands in a charge for the accelerators that DRA supplies, whose kind the hub doesn't know."""
+"""Stands in quota usage for accelerators that DRA supplies, whose type the hub doesn't know."""
 
 
 class Ref(NamedTuple):
@@ -47,7 +47,7 @@ def total_requests(pod_sets: Iterable[PodSet]) -> Counter[str]:
 
 
 def total_charge(pod_sets: Sequence[PodSet]) -> Counter[str]:
-    """What they cost their queue."""
+    """Return what the pod sets count against their queue's quota."""
     total = total_requests(pod_sets)
     for _, pods, shape in pod_sets:
         # Beside a request for accelerators, a claim is for something else, such as NVLink.
@@ -57,7 +57,7 @@ def total_charge(pod_sets: Sequence[PodSet]) -> Counter[str]:
 
 
 def shapes(namespace: str, pods: Sequence[tuple[Mapping[str, str], Json]]) -> list[PodShape]:
-    """The shapes of one child's pods, each given as its labels and its spec."""
+    """Return the shapes of one child's pods, given the labels and the spec of each."""
     own_terms = {term for _, spec in pods for term in host_anti_affinity(spec)}
     result = []
     for labels, spec in pods:
@@ -93,7 +93,7 @@ def _host_ports(spec: Json) -> Iterator[Hashable]:
 
 
 def unmodelled(spec: Json) -> Iterator[str]:
-    """The constraints of a pod spec that only the member's scheduler checks."""
+    """Yield the constraints of a pod spec that only the member's scheduler checks."""
     if _required(spec, "podAffinity"):
         yield "required pod affinity"
     for term in _required(spec, "podAntiAffinity"):
@@ -112,7 +112,7 @@ def unmodelled(spec: Json) -> Iterator[str]:
 
 
 def preferring(spec: Json, hosts: Sequence[str]) -> Json:
-    """The pod spec, drawn to the nodes that the hub reserved for it."""
+    """Return the pod spec with a preferred affinity to the nodes that the hub reserved."""
     if not hosts:
         return spec
     affinity = spec.get("affinity", {})
@@ -124,11 +124,11 @@ def preferring(spec: Json, hosts: Sequence[str]) -> Json:
 
 
 Variables = Mapping[str, str | Json]
-"""Each is a value, or a `valueFrom`."""
+"""Environment variables by name. Each is a value, or a `valueFrom`."""
 
 
 def container_with(container: Json, variables: Variables) -> Json:
-    """They come first, so the user's own can refer to them, or replace them."""
+    """Add the variables before the user's own, which can thus refer to them or replace them."""
     own = container.get("env", [])
     names = {variable.get("name") for variable in own}
     added = [
@@ -145,7 +145,7 @@ def with_variables(spec: Json, variables: Variables) -> Json:
 
 
 def references(namespace: str, spec: Json) -> Iterator[Ref]:
-    """The objects that a pod spec names."""
+    """Yield the objects that a pod spec refers to."""
     if name := spec.get("priorityClassName"):
         yield Ref("PriorityClass", "", name)
     account = spec.get("serviceAccountName") or spec.get("serviceAccount")

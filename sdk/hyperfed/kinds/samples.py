@@ -1,4 +1,4 @@
-"""For each task of a child, a pod that a member can be asked about by a dry run."""
+"""Builds a sample pod for each task of a child, which a member can try with a dry run."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -38,7 +38,7 @@ def sample_pods(job: ChildJob, namespace: str) -> Iterator[tuple[str, Json]]:
 
 
 def admission_key(pod: Json) -> object:
-    """Admission goes by a volume's type, and each job may name a ConfigMap of its own."""
+    """Return what admission depends on. Only a volume's type matters, not the object it names."""
     volumes = [
         volume if "hostPath" in volume else sorted(volume)
         for volume in _objects(pod["spec"].get("volumes"))

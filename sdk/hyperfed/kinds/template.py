@@ -1,4 +1,7 @@
-"""A child's object without its name: immutable, and known by its digest."""
+"""Defines `Template`: the manifest of a child without its name, identified by its digest.
+
+The digests are stored, so what goes into them must never change.
+"""
 
 import hashlib
 from collections import Counter
@@ -37,7 +40,7 @@ def digest_of(value: object) -> str:
 
 
 class Template:
-    """Nobody may change `manifest`: templates share their parts."""
+    """Caches what is derived from `manifest`. Never change that: templates share their parts."""
 
     def __init__(self, manifest: Json) -> None:
         self.manifest = manifest
@@ -103,7 +106,7 @@ class Template:
 
     @property
     def admission(self) -> Mapping[str, str]:
-        """By task, what its cluster's admission changes about the pods. `pod_sets` has it."""
+        """For each task, how its cluster's admission changes the pods. `pod_sets` includes that."""
         return read_mark(self.manifest["metadata"].get("annotations", {}).get(marks.ADMISSION, ""))
 
     def with_admission(self, changes: Mapping[str, str]) -> "Template":
@@ -148,12 +151,12 @@ class Template:
         )
 
     def prepare(self) -> None:
-        """Work out now what placing it will need."""
+        """Compute and cache what placement will need."""
         _ = self.digest, self.references, self.requests
 
     def with_spec(self, spec: Json) -> "Template":
         return Template(self.manifest | {"spec": spec})
 
     def updated_to(self, wanted: "Template") -> "Template":
-        """What a running child made from this template becomes by an in-place edit."""
+        """Return the template that a running child has after an in-place edit."""
         return Template(self.job.updated(wanted.manifest)).with_admission(self.admission)

@@ -1,4 +1,7 @@
-"""Reads an object of any workload kind as a workload: groups of children."""
+"""Reads an object of any workload kind into a `Workload`, which has groups of children.
+
+The model is that of the HyperJob. Any other kind is a plain job: one group, usually of one child.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -21,7 +24,10 @@ _TTL = "ttlSecondsAfterFinished"
 
 @dataclass(frozen=True, eq=False)
 class Group:
-    """A replicatedJob, or all of a plain job. A child's `share` is its pods of the divided task."""
+    """Children made from one template: a HyperJob's replicatedJob, or all of a plain job.
+
+    When a group is split, a child's `share` is its number of pods of the divided task.
+    """
 
     name: str
     template: Template
@@ -39,7 +45,7 @@ class Group:
 
     @property
     def open(self) -> bool:
-        """Whether placement, and not the manifest, says how many children there are."""
+        """Whether placement, and not the manifest, decides how many children there are."""
         return self.plain or self.auto
 
     @property
@@ -61,11 +67,11 @@ class Group:
         return self.prefix if self.plain else f"{self.prefix}-{index}"
 
     def key(self, index: int) -> str:
-        """Unique in the workload, although a plain job has the same name in every cluster."""
+        """Return a key that is unique in the workload, where copies of a plain job share a name."""
         return f"{self.prefix}/{index}" if self.plain and index else self.object_name(index)
 
     def made_from(self, manifest: Json) -> "Group":
-        """The same group with another manifest for its children, as overrides give it."""
+        """Return the same group with another manifest for its children, as overrides make it."""
         metadata = {key: value for key, value in manifest["metadata"].items() if key != "name"}
         if self.template.kind is not VCJOB:
             return replace(self, template=_generic_template(manifest), _variants={})
@@ -111,7 +117,7 @@ class Workload:
 
     @property
     def queue(self) -> str:
-        """Where it takes its turn. Each group's own queue is charged for its pods."""
+        """The queue in which it waits. Each group's pods are charged to that group's own queue."""
         return next(iter(self.groups.values())).template.queue
 
 
@@ -122,7 +128,7 @@ def read_workload(obj: Json, created: float = 0.0) -> Workload:
     plugins = spec.get("plugins", {}) if kind is HYPERJOB else {}
     if kind is HYPERJOB:
         groups = [_replicated_job(metadata, item) for item in spec["replicatedJobs"]]
-        groups = _in_one_world(groups, plugins) if plugins else groups
+        groups = _with_world_mark(groups, plugins) if plugins else groups
     elif kind is VCJOB:
         groups = [_plain_job(metadata, spec)]
     else:
@@ -150,7 +156,7 @@ def read_workload(obj: Json, created: float = 0.0) -> Workload:
     )
 
 
-def _in_one_world(groups: list[Group], plugins: Json) -> list[Group]:
+def _with_world_mark(groups: list[Group], plugins: Json) -> list[Group]:
     sizes = [
         (g.name, g.auto, g.shares, [task["replicas"] for task in g.template.spec["tasks"]])
         for g in groups

@@ -1,4 +1,4 @@
-"""A small Kubernetes client that deals in plain JSON."""
+"""A small asynchronous Kubernetes client that works on plain JSON. Agent and bridge share it."""
 
 from hyperfed.kube.client import KubeClient, KubeError
 from hyperfed.kube.informer import Informer

@@ -1,4 +1,4 @@
-"""Requests to one API server."""
+"""Sends requests to one Kubernetes API server."""
 
 import asyncio
 import time
@@ -41,7 +41,7 @@ class KubeError(HyperfedError):
 
     @classmethod
     def of(cls, status: Json, code: int = 500) -> Self:
-        """From a Kubernetes Status object."""
+        """Build the error from a Kubernetes Status object."""
         code = status.get("code") or code
         message = status.get("message") or f"HTTP {code}"
         return cls(code, status.get("reason") or "", message, status.get("details"))
@@ -55,7 +55,7 @@ class ClockOffset(NamedTuple):
 
 
 class KubeClient:
-    """Paths are as in the API, such as "/api/v1/nodes". Every failure is a KubeError."""
+    """A client of one API server. Paths are like "/api/v1/nodes". Every failure is a KubeError."""
 
     def __init__(self, kubeconfig: Path | None, context: str | None, first: Credentials) -> None:
         self._login = Login(kubeconfig, context, first)
@@ -89,7 +89,7 @@ class KubeClient:
 
     @property
     def clock_offset(self) -> ClockOffset:
-        """From the Date of the latest answer or, failing that, from our own clock."""
+        """Estimate the offset from the latest Date header or, failing that, from our own clock."""
         header, sent, received = self._dated
         try:
             date = parsedate_to_datetime(header).timestamp()
@@ -140,7 +140,7 @@ class KubeClient:
     async def watch(
         self, path: str, params: Params, seconds: int
     ) -> AsyncIterator[AsyncIterator[Json]]:
-        """Events until the server ends the watch after `seconds`. If it doesn't, it is dead."""
+        """Yield events until the server ends the watch. One that outlasts `seconds` is dead."""
         query = {**params, "watch": "true", "timeoutSeconds": str(seconds)}
         limit = seconds + OVERDUE_SECONDS
         async with self._request("GET", path, query, None, _JSON, limit) as response:
@@ -152,7 +152,7 @@ class KubeClient:
 
     @asynccontextmanager
     async def stream(self, path: str, params: Params) -> AsyncIterator[AsyncIterator[bytes]]:
-        """A body that isn't JSON and may be endless. Only its start has a deadline."""
+        """Stream a body that isn't JSON and may be endless. Only its start has a deadline."""
         try:
             async with (
                 asyncio.timeout(REQUEST_SECONDS) as deadline,
@@ -164,7 +164,7 @@ class KubeClient:
             raise KubeError(0, "Unreachable", f"no answer came in {REQUEST_SECONDS} s") from None
 
     async def tail(self, path: str, params: Params) -> bytes:
-        """A body that isn't JSON or, of a long one, its end."""
+        """Return a body that isn't JSON, or only the end of a long one."""
         body = b""
         async with self.stream(path, params) as chunks:
             async for chunk in chunks:
@@ -217,7 +217,7 @@ class KubeClient:
                 timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=10),
             )
 
-        # It doesn't wait: by the end of the pause, the caller may have lost the right to write.
+        # Fail instead of waiting: after the pause, the caller may have lost the right to write.
         if left := self._pauses.left(method, path):
             await asyncio.sleep(0)
             refusal = KubeError(429, "TooManyRequests", "the API server has asked for a pause")

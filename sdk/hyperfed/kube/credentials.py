@@ -1,4 +1,4 @@
-"""Where an API server is and how to be known to it, as the official loaders read that."""
+"""Reads an API server's address and credentials, with the official Python client's loaders."""
 
 import asyncio
 import atexit
@@ -65,7 +65,7 @@ async def load(
 async def _read(
     kubeconfig: Path, context: str | None, loaded: Any, known: plugins.Answer | None
 ) -> plugins.Answer | None:
-    """The loader would run a plugin each time, so it is given the plugin's answer instead."""
+    """Hand the loader a plugin's cached answer, or it would run the plugin every time."""
     from kubernetes.aio.config.kube_config import KubeConfigLoader, KubeConfigMerger
 
     document, answer = KubeConfigMerger(str(kubeconfig)).config, None
@@ -83,7 +83,7 @@ async def _read(
 
 
 def _remove_key_files(loader: Any) -> None:
-    """The loader copies keys to temporary files until exit, so each SIGKILL would leave a set."""
+    """Delete the loader's temporary copies of keys, which a SIGKILL would leave behind."""
     if remove := getattr(loader, "_cleanup_temp_files", None):
         remove()
         atexit.unregister(remove)

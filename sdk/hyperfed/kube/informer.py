@@ -1,4 +1,4 @@
-"""A cache of one resource, kept current by a list and then a watch."""
+"""Keeps a cache of one resource up to date with a list and then a watch."""
 
 import asyncio
 import logging
@@ -17,7 +17,7 @@ T = TypeVar("T")
 Key = tuple[str, str]
 
 PAGE_SIZE = 250
-_WATCH_SECONDS = (60, 90)  # Short, since only its end shows that a quiet connection is alive.
+_WATCH_SECONDS = (60, 90)  # Short, since only a watch's end shows a quiet connection is alive.
 _UNSERVED_SECONDS = 3
 _RETRY_SECONDS = 3
 _FORBIDDEN_RETRY_SECONDS = 30  # Rights may never come, and each refusal is in the audit log.
@@ -55,7 +55,7 @@ class Informer(Generic[T]):
         self.served = True
         self.trouble = ""
         self.forbidden = False
-        """Whether the trouble is a lack of rights."""
+        """Whether `trouble` is a lack of RBAC rights."""
         self._client = client
         self._params = dict(params or {})
         self._slim: Callable[[Json], T] = slim or _whole

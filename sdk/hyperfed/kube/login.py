@@ -1,4 +1,4 @@
-"""Keeps a client's credentials current. Only a request that was refused waits for that."""
+"""Refreshes a client's credentials. Only a request that was refused waits for the refresh."""
 
 import asyncio
 import logging
@@ -36,7 +36,7 @@ class Login:
         return self._current
 
     async def replacing(self, refused: Credentials) -> Credentials:
-        """After a 401. Requests that were refused together share one run of a plugin."""
+        """Get new credentials after a 401. Requests refused together share one run of a plugin."""
         since = time.monotonic() - _AFTER_REFUSAL_SECONDS
         while (self._current.authorization, self._current.tls) == (
             refused.authorization,

@@ -1,4 +1,4 @@
-"""The pauses that an API server has asked for with Retry-After."""
+"""Remembers the pauses that an API server has asked for with Retry-After."""
 
 import time
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ _LONGEST_SECONDS = 600
 
 
 def retry_after(status: int, headers: Mapping[str, str]) -> float:
-    """The header holds seconds or, from a proxy, perhaps a date. 0 if there is none."""
+    """Return the seconds to wait, or 0. A proxy may give a date in place of seconds."""
     text = headers.get("Retry-After", "").strip()
     if status != 429 and status < 500:
         return 0
@@ -23,7 +23,7 @@ def retry_after(status: int, headers: Mapping[str, str]) -> float:
 
 
 class Pauses:
-    """For each method and path, as an API server throttles Leases apart from other requests."""
+    """Keeps a pause for each method and path, since an API server throttles Leases separately."""
 
     def __init__(self) -> None:
         self._ends: dict[tuple[str, str], float] = {}

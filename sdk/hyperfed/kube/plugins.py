@@ -1,4 +1,4 @@
-"""A kubeconfig's exec plugin, whose answer is kept until it expires."""
+"""Runs a kubeconfig's exec plugin, and caches its answer until that expires."""
 
 import base64
 import math
@@ -23,13 +23,13 @@ _PEM_FIELDS = {
 class Answer:
     plugin: Json = field(repr=False)
     user: Json = field(repr=False)
-    """The fields of a kubeconfig's user that say the same."""
+    """The credential, as the fields of a user in a kubeconfig."""
     due: float
-    """By `time.time()`: when to ask again, so as to have the next answer as this one expires."""
+    """When to run the plugin again, by `time.time()`: just before this answer expires."""
 
 
 async def ask(plugin: Any, folder: Path) -> Answer:
-    """`plugin` is the loader's node for `exec`, and `folder` the kubeconfig's."""
+    """Run a plugin, given the loader's node for `exec` and the kubeconfig's folder."""
     from kubernetes.aio.config.exec_provider import ExecProvider
 
     provider, began = ExecProvider(plugin), time.monotonic()

@@ -1,6 +1,6 @@
-"""Which proxy leads to an API server, by the rules that kubectl has from Go.
+"""Picks the proxy for an API server, by the same rules as kubectl.
 
-Those of Python and aiohttp differ: they know no CIDR ranges, and don't spare loopback.
+The rules of Python and aiohttp differ: they know no CIDR ranges, and don't exempt loopback.
 """
 
 import ipaddress
@@ -13,7 +13,7 @@ _Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 
 def proxy_for(server: str, given: str | None, environment: Mapping[str, str]) -> URL | None:
-    """`given` is the kubeconfig's `proxy-url`, which comes first. Raises ValueError."""
+    """Return the proxy, if any. `given` is the kubeconfig's `proxy-url`. Raises ValueError."""
 
     def variable(name: str) -> str:
         return (environment.get(name.upper()) or environment.get(name) or "").strip()
@@ -32,7 +32,7 @@ def proxy_for(server: str, given: str | None, environment: Mapping[str, str]) ->
 
 
 def _checked(text: str, source: str) -> URL:
-    """The text may hold a password, so no error quotes it."""
+    """Parse a proxy's URL. It may hold a password, so no error quotes it."""
     with suppress(ValueError):
         url = URL(text if "://" in text else f"http://{text}")
         if url.scheme in ("http", "https") and url.host:

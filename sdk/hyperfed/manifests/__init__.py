@@ -1,6 +1,6 @@
-"""Read, check and normalise manifests, and build them from typed models.
+"""Reads, validates and normalises manifests, and builds them from typed models.
 
-Names are imported on first use, so that `splitting` and `annotations` come without pydantic.
+The public names are imported on first use, so that importing a submodule doesn't load pydantic.
 """
 
 from importlib import import_module

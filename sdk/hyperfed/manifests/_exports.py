@@ -1,4 +1,4 @@
-"""The public names of `hyperfed.manifests`."""
+"""Lists the public names of `hyperfed.manifests`."""
 
 from hyperfed.kinds.hyperjob.model import HyperJob, HyperJobSpec, ReplicatedJob, SplitPolicy
 from hyperfed.kinds.jobflow.model import (

@@ -1,4 +1,4 @@
-"""Check and normalise one object. Nothing here changes its input."""
+"""Validates and normalises one object of any kind. Nothing here changes its input."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""The CRDs under which a control cluster serves our kinds, derived from the typed models.
+"""Derives, from the typed models, the CRDs with which a control cluster serves hyperfed's kinds.
 
 They state each field's type and nothing more, and prune nothing. So `kubectl explain` works, and a
 typo or a missing field reaches the hub, which says what was meant.
@@ -20,7 +20,7 @@ CUSTOM_KINDS = tuple(
     for kind in registry.KINDS
     if "." in kind.group and not kind.group.endswith(".k8s.io") and kind is not registry.CLUSTER
 )
-"""Those that Kubernetes lacks. A cluster is left out, since it joins by a command."""
+"""The kinds that Kubernetes lacks. Cluster is left out, since a cluster joins by a command."""
 
 _OPEN = {"x-kubernetes-preserve-unknown-fields": True}
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean"}

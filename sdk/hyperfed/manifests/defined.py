@@ -1,4 +1,4 @@
-"""Karta definitions, and the workloads of the kinds that they add."""
+"""Validates Karta definitions, and applies one to a workload of the kind that it adds."""
 
 import re
 from collections.abc import Iterable
@@ -28,14 +28,14 @@ def needs_jq(obj: object) -> bool:
 
 
 def definition_for(obj: Json, definitions: Iterable[Json]) -> Json | None:
-    """The last of the definitions that describes the object's `apiVersion` and `kind`."""
+    """Return the last definition that describes the object's `apiVersion` and `kind`."""
     wanted = obj.get("apiVersion"), obj.get("kind")
     matching = [item for item in definitions if registry.described_type(item) == wanted]
     return matching[-1] if matching else None
 
 
 def refuse_near_miss(obj: Json, definitions: Iterable[Json]) -> None:
-    """For a type that no definition describes."""
+    """Refuse an object that has no definition, with a hint, if its type is nearly that of one."""
     for api_version, name in map(registry.described_type, definitions):
         if name.lower() == obj["kind"].lower():
             message = f"{show(obj['kind'])} of {show(obj['apiVersion'])} has no definition"
@@ -44,7 +44,7 @@ def refuse_near_miss(obj: Json, definitions: Iterable[Json]) -> None:
 
 
 def name_if_nameless(definition: Json, _: Report) -> None:
-    """Karta publishes some without a name. They get one in the style of its others."""
+    """Name a definition that has no name, as some that Karta publishes don't."""
     named = value_at(definition, tuple(registry.DESCRIBED_AT.split(".")))
     metadata = definition["metadata"]
     if isinstance(metadata, dict) and not metadata.keys() & {"name", "generateName"}:

@@ -1,4 +1,4 @@
-"""Load manifests from files, mappings and typed models."""
+"""Loads manifests from files, mappings and typed models, and gives each fault its file and line."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -34,7 +34,7 @@ class Document:
 
     @property
     def status(self) -> Json:
-        """As it was written, and unchecked. `object` has none."""
+        """The status as it was written, unchecked. It is removed from `object`."""
         return mapping_at(self._entry.value, "status") if self._entry.value else {}
 
     def locate(self, problem: Problem) -> Problem:
@@ -86,7 +86,7 @@ def load(
                 )
             except InvalidError as error:
                 problems = [tree.locate(p, contents.file, entry) for p in error.problems]
-                # A hint means that it looks like a slip in the name of a built-in kind.
+                # With a hint, the kind is probably a misspelt built-in one.
                 if not (skip_unheld and _unheld(entry.value, known) and not problems[0].hint):
                     found += problems
                 elif len(unheld) < MAX_PROBLEMS:
@@ -102,7 +102,7 @@ def load(
             others = [fault for fault in faults if fault.message != TOO_MANY.message]
             raise InvalidError([*others[:MAX_PROBLEMS], TOO_MANY])
     faults += _review_flows(loaded)
-    # Beside a faulty definition, that its kind is unknown would only hide the cause.
+    # If its definition is faulty, reporting an unknown kind would only hide the cause.
     if not loaded.documents and not faults:
         faults += unheld
     if not faults and not loaded.documents:
@@ -124,7 +124,10 @@ def _review_flows(loaded: Loaded) -> list[Problem]:
 
 
 def read(sources: Iterable[Source | Contents]) -> list[Contents]:
-    """The sources, unchecked. `load` takes these too, and standard input can be read only once."""
+    """Read the sources without checking them.
+
+    `load` takes the result, which matters because standard input can be read only once.
+    """
     return list(_read(sources))
 
 
@@ -139,7 +142,7 @@ def _entries(inputs: Sequence[Contents]) -> Iterator[Entry]:
 
 
 def _definitions_in(inputs: Sequence[Contents]) -> list[Json]:
-    """The sound ones, if any document needs them. The others' faults are found in their turn."""
+    """Return the valid definitions, if a document needs any. `load` reports the faulty ones."""
     values = [entry.value for entry in _entries(inputs)]
     found = []
     for value in values if any(map(is_foreign, values)) else ():
@@ -177,7 +180,7 @@ def _read(sources: Iterable[Source | Contents]) -> Iterator[Contents]:
 
 
 def _objects(document: Entry) -> Iterator[Entry]:
-    """The items of a List, or the document itself."""
+    """Yield the items of a List, or else the document itself."""
     value = document.value
     if not isinstance(value, dict) or "items" not in value:
         yield document

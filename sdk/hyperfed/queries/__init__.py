@@ -1,4 +1,4 @@
-"""Runs users' jq expressions where they can do no harm."""
+"""Runs users' jq expressions in a separate process, with limits on time and memory."""
 
 from hyperfed.queries.evaluation import Answer, NeedsJqError, RunawayError, evaluate, syntax_faults
 

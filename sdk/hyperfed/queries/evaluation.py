@@ -1,4 +1,4 @@
-"""Evaluates expressions: a plain path such as `.status.phase` here, and all else in the worker."""
+"""Evaluates jq expressions. A plain path such as `.status.phase` doesn't need the worker."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -19,7 +19,7 @@ _runner = Runner()
 
 
 class NeedsJqError(Exception):
-    """For a caller that can't wait: it is to ask again from a thread."""
+    """The expression needs the worker, and the caller can't wait. Call again from a thread."""
 
 
 class Answer(NamedTuple):
@@ -39,7 +39,7 @@ def _steps(expression: str) -> tuple[str, ...]:
 
 
 def _followed(expression: str, value: Any) -> Answer | None:
-    """None if it takes jq, be it only to word the error."""
+    """Follow a plain path. Return None if jq is needed, even if only to word the error."""
     steps = _steps(expression)
     for step in steps:
         if not isinstance(value, dict | None):
@@ -49,7 +49,7 @@ def _followed(expression: str, value: Any) -> Answer | None:
 
 
 def evaluate(expressions: Iterable[str], obj: Json, *, wait: bool = True) -> dict[str, Answer]:
-    """Each expression's results. Raises RunawayError or, if it may not `wait`, NeedsJqError."""
+    """Return each expression's results. Raises RunawayError, or NeedsJqError without `wait`."""
     known = {expression: _followed(expression, obj) for expression in expressions}
     answers = {expression: answer for expression, answer in known.items() if answer}
     if rest := [expression for expression in known if expression not in answers]:
@@ -61,7 +61,7 @@ def evaluate(expressions: Iterable[str], obj: Json, *, wait: bool = True) -> dic
 
 
 def syntax_faults(expressions: Iterable[str]) -> dict[str, str]:
-    """Raises RunawayError, since jq works out constants as it compiles."""
+    """Return the compile errors. It may raise RunawayError, as jq folds constants to compile."""
     rest = [expression for expression in dict.fromkeys(expressions) if not _steps(expression)]
     replies = zip(rest, _runner.ask(rest, None) if rest else (), strict=True)
     return {

@@ -1,4 +1,4 @@
-"""Keeps one worker process, and replaces it when an expression has ended it."""
+"""Manages the one worker process, and replaces it when an expression has killed it."""
 
 import atexit
 import json
@@ -16,7 +16,7 @@ from hyperfed.jsontypes import Json
 from hyperfed.queries import worker
 
 _SILENCE = 30
-"""Seconds. The worker limits its own CPU time, so this only catches one that gets none."""
+"""Seconds to wait for an answer. The worker limits its own CPU time, so this is a last resort."""
 
 
 class RunawayError(HyperfedError):
@@ -73,7 +73,7 @@ class _Worker:
 
 
 class Runner:
-    """Threads take turns. The process starts on first use."""
+    """Sends requests to the worker, one thread at a time. The process starts on first use."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -81,7 +81,7 @@ class Runner:
         atexit.register(self._drop)
 
     def ask(self, expressions: Sequence[str], text: str | None) -> list[Json]:
-        """Without `text`, the expressions are only compiled."""
+        """Run the expressions on `text`. Without it, they are only compiled."""
         with self._lock:
             if self._worker and self._worker.process.poll() is not None:
                 self._drop()

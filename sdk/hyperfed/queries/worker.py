@@ -1,4 +1,4 @@
-"""The program in which jq runs. It imports nothing of hyperfed.
+"""The worker process in which jq runs. It imports nothing of hyperfed.
 
 A request is a line of JSON, and each of its expressions is answered by one. jq can't be
 interrupted, so a limit ends this process, and the missing answer tells who was at fault.
@@ -18,7 +18,7 @@ CPU_SECONDS = 2
 MEMORY_MIB = 256
 MAX_RESULTS = 1000
 MAX_ANSWER_MIB = 4
-"""For all expressions of a request together, as is the time."""
+"""This limit, like that on time, is for all expressions of a request together."""
 
 _MIB = 1024 * 1024
 

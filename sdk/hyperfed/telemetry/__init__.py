@@ -1,1 +1,1 @@
-"""Traces, metrics and logs. OpenTelemetry is imported only once something is to be exported."""
+"""Provides traces, metrics and logs. OpenTelemetry is imported only if something is exported."""

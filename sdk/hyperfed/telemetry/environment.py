@@ -1,4 +1,4 @@
-"""What OpenTelemetry's standard variables ask for. A faulty one is reported and ignored."""
+"""Reads OpenTelemetry's standard environment variables. A faulty one is logged and ignored."""
 
 import logging
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ def disabled(environ: Mapping[str, str]) -> bool:
 
 
 def exporters(signal: Signal, environ: Mapping[str, str]) -> list[str]:
-    """OTLP is given as its protocol. Unlike in OpenTelemetry's SDK, the default is none."""
+    """Return the exporters, OTLP by its protocol. Unlike OpenTelemetry's, the default is none."""
     if disabled(environ):
         return []
     variable = f"OTEL_{signal}_EXPORTER"

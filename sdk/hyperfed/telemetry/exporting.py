@@ -1,4 +1,4 @@
-"""Sets up OpenTelemetry's SDK, which reads most of its variables itself."""
+"""Sets up OpenTelemetry's exporters. Its SDK reads most environment variables itself."""
 
 import atexit
 import logging

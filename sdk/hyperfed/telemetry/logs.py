@@ -1,4 +1,4 @@
-"""The log of a hub or an agent."""
+"""Sets up logging for a hub or an agent."""
 
 import json
 import logging
@@ -9,7 +9,7 @@ from hyperfed.telemetry import tracing
 
 
 class JsonFormatter(logging.Formatter):
-    """One line for each record."""
+    """Formats each record as one line of JSON."""
 
     def __init__(self, service: str) -> None:
         super().__init__()

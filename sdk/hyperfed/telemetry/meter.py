@@ -1,4 +1,4 @@
-"""`metrics`' calls, made on OpenTelemetry's API."""
+"""Implements the instruments of `metrics` on OpenTelemetry's API."""
 
 import asyncio
 from concurrent.futures import Future
@@ -38,7 +38,10 @@ class Meter:
                 future.set_exception(error)
 
         def collect(_: metrics.CallbackOptions) -> list[metrics.Observation]:
-            """Exporters have threads of their own, and what `read` reads belongs to the loop."""
+            """Run `read` on the event loop, which owns its data.
+
+            Exporters call from other threads.
+            """
             if not loop.is_running():
                 return []
             future: Future[list[metrics.Observation]] = Future()

@@ -1,4 +1,4 @@
-"""Instruments that do nothing until `start` finds someone to export to."""
+"""Defines metric instruments that do nothing until `start` has set up an exporter."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -22,7 +22,7 @@ _meter: "Meter | None" = None
 
 
 def start(service: str, listen: str) -> None:
-    """`listen` is where Prometheus may scrape; empty for nowhere."""
+    """Start exporting. `listen` is the address for Prometheus to scrape, or empty for none."""
     global _meter
     if listen and environment.disabled(os.environ):
         raise ConfigError("--metrics-listen can't work while OTEL_SDK_DISABLED is true")

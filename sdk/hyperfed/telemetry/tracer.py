@@ -1,4 +1,4 @@
-"""`tracing`'s calls, made on OpenTelemetry's API."""
+"""Implements the calls of `tracing` on OpenTelemetry's API."""
 
 import os
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ class Tracer:
         self, name: str, parent: str, kind: "SpanKind", attributes: "Attributes | None"
     ) -> Iterator[None]:
         if kind == "CLIENT" and not (parent or self.current()):
-            parent = os.environ.get("TRACEPARENT", "")  # How a pipeline hands its trace on.
+            parent = os.environ.get("TRACEPARENT", "")  # A CI pipeline passes its trace on here.
         # An error's message may quote a Secret, so only its type is recorded.
         with self._tracer.start_as_current_span(
             name,

@@ -1,4 +1,4 @@
-"""Spans. Between processes and in the store, a span goes as a W3C `traceparent`."""
+"""Records spans. Between processes and in the store, a span travels as a W3C `traceparent`."""
 
 import os
 import sys
@@ -36,7 +36,7 @@ def start(service: str) -> None:
 
 
 def join() -> None:
-    """For a client: a program that has set up OpenTelemetry itself gets our spans too."""
+    """Add the client's spans to the traces of a program that has set up OpenTelemetry itself."""
     global _tracer
     if not _tracer and "opentelemetry.trace" in sys.modules:
         from hyperfed.telemetry.tracer import applications_tracer
@@ -52,14 +52,14 @@ def enabled() -> bool:
 def span(
     name: str, parent: str = "", kind: SpanKind = "INTERNAL", attributes: Attributes | None = None
 ) -> AbstractContextManager[object]:
-    """Without a `parent` it belongs to the current span, or else begins a trace."""
+    """Open a span. Without a `parent` it belongs to the current span, or begins a trace."""
     return _tracer.span(name, parent, kind, attributes) if _tracer else _NO_SPAN
 
 
 def continued(
     name: str, parent: str, kind: SpanKind = "INTERNAL", attributes: Attributes | None = None
 ) -> AbstractContextManager[object]:
-    """A span only if there is a `parent`."""
+    """Open a span only if there is a `parent`."""
     return span(name, parent, kind, attributes) if parent else _NO_SPAN
 
 
@@ -75,7 +75,7 @@ def annotate(attributes: Attributes, failure: str = "") -> None:
 
 
 def current() -> str:
-    """Empty outside a span."""
+    """Return the `traceparent` of the current span, or "" outside one."""
     return _tracer.current() if _tracer else ""
 
 

@@ -1,4 +1,4 @@
-"""What a workload is made of: its components, with their pods and resources."""
+"""Builds the tree of a workload: its components, with their pods and resources."""
 
 from hyperfed.trees.building import build_tree
 from hyperfed.trees.definition import Definition, read_definition

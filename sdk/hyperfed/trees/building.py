@@ -1,4 +1,4 @@
-"""From a workload to its tree."""
+"""Builds the tree of one workload, by its kind's adapter or by a Karta definition."""
 
 from typing import TYPE_CHECKING
 
@@ -19,7 +19,7 @@ _MALFORMED = (ValueError, TypeError, AttributeError)
 
 
 def build_tree(obj: Json, definition: "Definition | None" = None) -> Node:
-    """By the definition, if one is given. Otherwise `obj` must be checked, and no jq runs."""
+    """Return the tree, by `definition` if given. Otherwise `obj` must be checked; no jq runs."""
     if definition and not definition.describes(obj):
         kind = f"{definition.kind.name} of {definition.api_version}"
         raise InvalidError(f"the definition describes {kind}, which this object is not")

@@ -1,4 +1,4 @@
-"""Reads and checks a Karta definition."""
+"""Reads and validates a Karta definition, which says where a kind keeps its pods and status."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -21,10 +21,10 @@ _FORMS = ("podTemplateSpecPath", "podSpecPath", "fragmentedPodSpecDefinition")
 @dataclass(frozen=True, slots=True)
 class Definition:
     kind: registry.Kind
-    """What it describes, which may be a built-in kind."""
+    """The kind that it describes, which may be a built-in one."""
     api_version: str
     name: str
-    """The definition's own, if it has one."""
+    """The name of the definition itself, if it has one."""
     root: Json
     children: tuple[Json, ...]
     warnings: tuple[Problem, ...] = ()
@@ -34,7 +34,7 @@ class Definition:
 
 
 def read_definition(obj: Json) -> Definition:
-    """From a Karta or a ResourceInterface. Raises InvalidError with every fault and its path."""
+    """Read a Karta or a ResourceInterface. Raises InvalidError with every fault and its path."""
     body, report = plain_copy({"spec": obj.get("spec")}), Report()
     if not validate(Body, body, report):
         raise InvalidError(report.errors)
@@ -135,7 +135,7 @@ def _check_gangs(spec: Json, names: list[str], report: Report) -> None:
 
 
 def paths_in(value: Json, path: str = "") -> Iterator[tuple[str, str]]:
-    """The expressions in the fields whose names end in Path, each with the way to it."""
+    """Yield the expression in each field whose name ends in Path, with the field's path."""
     for key, item in value.items():
         if isinstance(item, dict):
             yield from paths_in(item, f"{path}{key}.")

@@ -1,4 +1,4 @@
-"""Runs a definition on an object, which gives its components."""
+"""Runs a definition's expressions on an object, to find the object's components."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
@@ -22,7 +22,7 @@ def _locating(expression: str) -> str:
 
 
 def _iterated(expression: str) -> str:
-    """The list that it goes through first, such as `.a` in `.a[].b`."""
+    """Return the first list that the expression iterates over, such as `.a` in `.a[].b`."""
     return expression.partition("[]")[0]
 
 
@@ -31,7 +31,10 @@ def _present(**fields: object) -> Json:
 
 
 class Extraction:
-    """Raises InvalidError. `selectors` tell each part's pods: pairs of expression and value."""
+    """The components of one object. Building it raises InvalidError if they can't be read.
+
+    `selectors` identify the pods of each part, as pairs of an expression and its value.
+    """
 
     def __init__(self, obj: Json, definition: Definition) -> None:
         self.obj, self.definition = obj, definition
@@ -65,7 +68,7 @@ class Extraction:
         return answer.values
 
     def _value(self, component: Json, field: str, index: int, count: int) -> Any:
-        """Results are paired with instances by position."""
+        """Return the value for one instance. Results are paired with instances by position."""
         values = self._results(component, field)
         if values and len(values) != count:
             self._refuse(
@@ -76,7 +79,7 @@ class Extraction:
         return values[index] if values else None
 
     def _place(self, component: Json, field: str, index: int, count: int) -> Path | None:
-        """Where in the object a result is, unless the expression made it up."""
+        """Return the path of a result in the object, unless the expression computed it."""
         if not (expression := value_at(component, tuple(field.split(".")))):
             return None
         places = self.answers[_locating(expression)].values
@@ -149,7 +152,7 @@ class Extraction:
     def _template(
         self, component: Json, index: int, count: int
     ) -> tuple[Any, Any, Path | None, Path | None]:
-        """The pods' metadata and spec, and the places of both."""
+        """Return the pods' metadata and spec, and the paths of both."""
 
         def read(field: str) -> tuple[Any, Path | None]:
             where = (component, f"specDefinition.{field}", index, count)

@@ -1,4 +1,4 @@
-"""From a flow to its tree: one node for each step, in the order in which they can run."""
+"""Builds the tree of a flow: one node for each step, in an order in which they can run."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -13,7 +13,7 @@ from hyperfed.trees.node import Node, Totals
 
 
 def flow_tree(obj: Json, templates: Templates, live: Mapping[str, Node] | None = None) -> Node:
-    """`live` has the trees of the steps that have a workload. The others come from templates."""
+    """Return the tree. Steps come from `live` if they have a workload, or else from templates."""
     flow, status = read_flow(obj), obj.get("status", {})
     told = {step["name"]: step for step in status.get("steps", ())}
     children = []

@@ -1,4 +1,4 @@
-"""The fields of a Karta definition. Both generations of the format have this layout."""
+"""Models the fields of a Karta definition. The older ResourceInterface has the same ones."""
 
 from typing import Annotated, Any
 

@@ -1,4 +1,4 @@
-"""A node of a workload's tree, and its JSON form."""
+"""Defines the node of a workload's tree, and its JSON form."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -66,7 +66,7 @@ class Pod:
 
 @dataclass(slots=True)
 class Node:
-    """`totals` covers the node's own pods and those of all below it."""
+    """One component of a workload. `totals` covers its own pods and all those below it."""
 
     name: str
     kind: str = ""

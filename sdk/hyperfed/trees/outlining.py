@@ -1,4 +1,8 @@
-"""Gives an object of a user's kind its outline, by which it is placed and followed."""
+"""Runs a definition on an object, and stores the result on the object as its outline.
+
+The outline is an annotation with the object's components and status rules. Hub and agent read it in
+place of the definition.
+"""
 
 from collections import Counter
 from collections.abc import Container, Sequence
@@ -24,7 +28,7 @@ _MAX_BYTES = 128 * 1024
 
 
 def with_outline(obj: Json, definition: Definition, *, for_tree: bool = False) -> Json:
-    """A copy with the annotation; a built-in kind needs none. Raises InvalidError.
+    """Return a copy with the annotation. A built-in kind needs none. Raises InvalidError.
 
     It may wait for jq for seconds, so a server calls it in a thread.
     """
@@ -47,7 +51,7 @@ def with_outline(obj: Json, definition: Definition, *, for_tree: bool = False) -
 
 
 def check_parts(obj: Json, parts: Sequence[Part], *, for_tree: bool = False) -> None:
-    """Raises InvalidError. It runs no jq."""
+    """Validate the pods of each part, without running jq. Raises InvalidError."""
     report = Report(for_tree=for_tree)
     check_pod_count(sum(part.pods for part in parts), "spec", report)
     for part in parts:
@@ -69,7 +73,7 @@ def _written(path: Path | None, part: Part) -> str:
 
 
 def _check_pods(obj: Json, part: Part, report: Report) -> None:
-    """Placement reads these fields. What an operator fills in or adds to them is no fault."""
+    """Check the fields that placement reads. What an operator would fill in may be missing."""
     where = _written(part.metadata_at, part)
     metadata = plain_copy(part.template["metadata"])
     if part.metadata_at and not isinstance(value_at(obj, part.metadata_at), dict | None):

@@ -1,1 +1,1 @@
-"""Messages and stubs generated from `protos/` by `make generate`."""
+"""Holds the gRPC stubs that `make generate` writes from protos/."""

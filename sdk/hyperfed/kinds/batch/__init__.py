@@ -1,1 +1,1 @@
-"""Kubernetes' own Job."""
+"""Supports Kubernetes' own Job."""

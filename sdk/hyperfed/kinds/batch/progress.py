@@ -1,4 +1,4 @@
-"""The work that a batch Job has finished, which a later attempt doesn't repeat."""
+"""Tracks the completions that a batch Job has finished, so that a later attempt skips them."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -12,14 +12,14 @@ from hyperfed.kinds.parts import value_at
 from hyperfed.kinds.paths import with_entries, with_value
 
 _MOST_RANGES = 5000
-"""Two such lists fit into an object's annotations."""
+"""Two lists of this many ranges fit into an object's annotations."""
 _RANGE = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10}))?")
 
 Ranges = list[tuple[int, int]]
 
 
 def _ranges(*texts: str) -> Ranges:
-    """Sorted and disjoint, each with its last index. What isn't a range is left out."""
+    """Parse lists of indexes into sorted, disjoint, inclusive ranges. Bad items are skipped."""
     matches = (_RANGE.fullmatch(part) for text in texts for part in text.split(","))
     merged: Ranges = []
     for first, last in sorted((int(m[1]), int(m[2] or m[1])) for m in matches if m):
@@ -62,7 +62,7 @@ class Progress(NamedTuple):
 
     @classmethod
     def union(cls, sources: Iterable["Progress"]) -> "Progress":
-        """Of views of one Job, each of which counts what was finished before it."""
+        """Merge several views of one Job. Each view includes what was finished before it."""
         if not (views := [view for view in sources if any(view)]):
             return NO_PROGRESS
         completed = _ranges(*(view.completed for view in views))[:_MOST_RANGES]
@@ -84,7 +84,7 @@ class Progress(NamedTuple):
         return self.succeeded + _count(_ranges(self.failed))
 
     def left_of(self, spec: Json) -> int | None:
-        """None for a Job without `completions`, whose pods share out the work themselves."""
+        """Return the completions still to do, or None if the Job doesn't set `completions`."""
         completions: int | None = spec.get("completions")
         return None if completions is None else max(completions - self.finished, 0)
 
@@ -93,7 +93,7 @@ NO_PROGRESS = Progress()
 
 
 def resuming(job: Json, progress: Progress) -> Json:
-    """The Job without pods, until its agent has written `progress` into its status."""
+    """Return the Job with no parallelism, until its agent has put `progress` in its status."""
     notes = {
         marks.PROGRESS: orjson.dumps(progress.as_status()).decode(),
         marks.PARALLELISM: str(job["spec"].get("parallelism", 1)),
@@ -103,6 +103,6 @@ def resuming(job: Json, progress: Progress) -> Json:
 
 
 def carried_by(job: Json) -> Progress:
-    """What `resuming` wrote on it."""
+    """Return the progress that `resuming` wrote on the Job."""
     text = value_at(job, ("metadata", "annotations", marks.PROGRESS))
     return Progress.of_status(orjson.loads(text)) if text else NO_PROGRESS

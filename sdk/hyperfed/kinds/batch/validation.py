@@ -1,4 +1,4 @@
-"""Kubernetes' own Job, and what the API server requires of it."""
+"""Models Kubernetes' own Job, and validates it as the API server does."""
 
 from collections.abc import Collection
 from typing import Literal
@@ -77,7 +77,7 @@ def check_batch_job(obj: Json, report: Report) -> None:
 def check_batch_spec(
     spec: Json, path: str, report: Report, *, in_set: bool = False, claims: Collection[str] = ()
 ) -> bool:
-    """Return whether its types are sound. A JobSet gives its Jobs other defaults."""
+    """Check a Job's spec, and return whether its types are right. A JobSet has other defaults."""
     check_template_at(spec, "template", path, report, BatchJobSpec, claims)
     if not report.sound(path):
         return False

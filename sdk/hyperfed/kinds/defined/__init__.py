@@ -1,1 +1,1 @@
-"""The kinds that users add with a Karta definition."""
+"""Supports the kinds that users add with a Karta definition."""

@@ -1,4 +1,4 @@
-"""A status in Karta's words: from a phase, or by the `statusDefinition` of a user's kind."""
+"""Maps a status to Karta's status names, from a phase or by a definition's `statusDefinition`."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -36,7 +36,7 @@ def word_for(phase: str) -> str:
 
 
 def expressions_of(rules: Json) -> Iterator[tuple[str, str]]:
-    """Each with its path in the `statusDefinition`."""
+    """Yield each jq expression, with its path in the `statusDefinition`."""
     for field in ("phaseDefinition", "conditionsDefinition"):
         if field in rules:
             yield f"{field}.path", rules[field]["path"]
@@ -67,7 +67,7 @@ def _conditions(rules: Json, answers: Mapping[str, Answer]) -> dict[str, dict[st
 
 
 def _matches(rules: Json, obj: Json, wait: bool = True) -> dict[str, Mapping[str, str]]:
-    """The statuses that hold, each with the first condition that its matcher names."""
+    """Return the statuses that match, each with the first condition that its matcher names."""
     answers = evaluate((expression for _, expression in expressions_of(rules)), obj, wait=wait)
     conditions = _conditions(rules, answers)
     phase = answers[rules["phaseDefinition"]["path"]].first if "phaseDefinition" in rules else None

@@ -1,6 +1,8 @@
-"""The annotation in which an object of a user's kind carries what its definition found.
+"""Writes and reads the outline: an annotation with what a definition found in an object.
 
-It names the places of pod templates instead of copying them, so overrides show through.
+It holds the object's components, the status rules and the pod selectors. It gives the paths of pod
+templates instead of copying them, so that overrides take effect. The format is stored, and must not
+change.
 """
 
 from functools import lru_cache
@@ -42,7 +44,7 @@ def _parsed(text: str) -> Json:
 
 
 def outline_of(obj: Json) -> Json:
-    """Shared between callers, so only for reading."""
+    """Return the parsed outline. It is cached, so callers must not change it."""
     return _parsed(obj["metadata"]["annotations"][marks.OUTLINE])
 
 

@@ -1,1 +1,1 @@
-"""Volcano's HyperJob."""
+"""Supports Volcano's HyperJob."""

@@ -1,4 +1,4 @@
-"""Volcano's HyperJob, as typed models."""
+"""Models Volcano's HyperJob."""
 
 from typing import Annotated, Literal
 

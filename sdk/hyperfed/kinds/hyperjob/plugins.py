@@ -1,4 +1,4 @@
-"""A HyperJob's own plugins, which tell its pods of each other across children."""
+"""Reads and validates a HyperJob's own plugins, which connect its pods across children."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -54,7 +54,7 @@ _FLAGS = {
 
 
 def read_torch(flags: Sequence[str], report: Report | None = None) -> Torch:
-    """Takes both `--port=1` and `--port`, `1`, as Volcano does."""
+    """Read the plugin's flags. Like Volcano, it takes both `--port=1` and `--port`, `1`."""
     report = report or Report()
     values: dict[str, Any] = {}
     words = enumerate(flags)
@@ -87,7 +87,7 @@ def check_plugins(plugins: Json, report: Report) -> Torch | None:
 
 
 def check_rendezvous(spec: Json, torch: Torch, options: Options, report: Report) -> None:
-    """What would keep a sound HyperJob's pods from forming one process group."""
+    """Refuse what would keep the pods of a well-formed HyperJob from forming a process group."""
     why = "the pytorch plugin's process group needs every pod"
     children = sum(group.get("replicas", 1) for group in spec["replicatedJobs"])
     if 0 < spec.get("minAvailable", 0) < children:

@@ -1,4 +1,4 @@
-"""The arithmetic of a replicatedJob's `splitPolicy`."""
+"""Computes how a replicatedJob's `splitPolicy` divides its pods among children."""
 
 from dataclasses import dataclass
 
@@ -20,7 +20,7 @@ class Split:
 
 
 def split_of(group: Json) -> Split | None:
-    """How a replicatedJob is divided, if it is.
+    """Return how a replicatedJob is divided, or None if it isn't.
 
     Raises InvalidError with a path inside the group, though never for a checked HyperJob.
     """
@@ -72,6 +72,6 @@ def _resource(named: str | None, requests: list[dict[str, int]]) -> str:
 
 
 def static_shares(split: Split, replicas: int) -> list[int]:
-    """The divided task's pods in each child: as even as can be, larger shares first."""
+    """Return each child's pods of the divided task: as even as possible, larger shares first."""
     share, larger = divmod(split.pods, replicas or 1)
     return [share + (index < larger) for index in range(replicas)]

@@ -1,4 +1,4 @@
-"""What a HyperJob needs so that every child is admitted and every field can be honoured."""
+"""Validates a HyperJob, so that members admit every child and every field can take effect."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -38,7 +38,7 @@ class _Group:
         return sum(counts) * self.most
 
     def child(self, index: int) -> Child:
-        """The child of that index, as large as it can get."""
+        """Return the child of that index, as large as it can get."""
         pods: list[int | None] = [task.get("replicas", 0) for task in self.spec["tasks"]]
         if split := self.split:
             pods = [None] * len(pods) if index else pods
@@ -47,7 +47,7 @@ class _Group:
         return Child(f"-{self.name}-{index}", self.spec, pods)
 
     def longest_named(self) -> Iterator[Child]:
-        """Those among which the longest name is: the first, the last, and where digits grow."""
+        """Yield the children that may have the longest name: first, last, and where digits grow."""
         indexes = (0, 10, 100, self.most - 1)
         return (self.child(index) for index in dict.fromkeys(indexes) if 0 <= index < self.most)
 

@@ -1,1 +1,1 @@
-"""Volcano's JobFlow and JobTemplate."""
+"""Supports Volcano's JobFlow and JobTemplate. They aren't workloads, so they have no adapter."""

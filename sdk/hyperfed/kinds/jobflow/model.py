@@ -1,4 +1,4 @@
-"""Volcano's JobTemplate and JobFlow, as typed models."""
+"""Models Volcano's JobTemplate and JobFlow."""
 
 import re
 from typing import Annotated, Literal

@@ -1,4 +1,4 @@
-"""What a step's patch needs so that it can be merged into any template."""
+"""Validates a step's patch, so that it can be merged into any template."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ def check_patch(patch: Json, path: str, report: Report) -> None:
 
 
 class _Partial(Report):
-    """Passes on all but missing fields, which the template may have, and the directive."""
+    """Passes faults on, except for `$patch` and for missing fields, which the template may have."""
 
     def __init__(self, report: Report) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""What a JobFlow and a JobTemplate need, each taken alone."""
+"""Validates a JobFlow or a JobTemplate on its own. `hyperfed.flows.review` checks them together."""
 
 from graphlib import CycleError, TopologicalSorter
 

@@ -1,1 +1,1 @@
-"""The JobSet."""
+"""Supports the JobSet."""

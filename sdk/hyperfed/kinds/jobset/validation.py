@@ -1,4 +1,4 @@
-"""The JobSet, and what its admission requires."""
+"""Models the JobSet, and validates it as its webhook does."""
 
 from typing import Annotated, Literal
 

@@ -1,1 +1,1 @@
-"""Kubeflow's TFJob, PyTorchJob and MPIJob."""
+"""Supports Kubeflow's TFJob, PyTorchJob and MPIJob."""

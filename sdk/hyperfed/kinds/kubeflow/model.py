@@ -1,4 +1,4 @@
-"""Kubeflow's TFJob, PyTorchJob and MPIJob, as typed models."""
+"""Models Kubeflow's TFJob, PyTorchJob and MPIJob."""
 
 from typing import Literal
 

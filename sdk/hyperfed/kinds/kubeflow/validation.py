@@ -1,4 +1,4 @@
-"""What Kubeflow's operators require of a job, and what deserves a warning."""
+"""Validates a TFJob, PyTorchJob or MPIJob as Kubeflow's operators do, and warns of likely slips."""
 
 from typing import NamedTuple
 
@@ -80,7 +80,7 @@ def check_kubeflow(obj: Json, report: Report) -> None:
 def _replicas(
     specs: Json, conventions: _Conventions, path: str, report: Report
 ) -> dict[str, _Replica]:
-    """By their proper type: the operators take `worker` for `Worker`."""
+    """Return the replicas by their canonical type. The operators take `worker` for `Worker`."""
     proper = {name.lower(): name for name in conventions.types}
     found: dict[str, _Replica] = {}
     for written, spec in specs.items():

@@ -1,1 +1,1 @@
-"""The LeaderWorkerSet."""
+"""Supports the LeaderWorkerSet."""

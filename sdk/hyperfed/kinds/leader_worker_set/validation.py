@@ -1,4 +1,4 @@
-"""The LeaderWorkerSet, and what its admission requires."""
+"""Models the LeaderWorkerSet, and validates it as its webhook does."""
 
 from typing import Literal
 

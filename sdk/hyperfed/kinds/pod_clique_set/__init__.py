@@ -1,1 +1,1 @@
-"""Grove's PodCliqueSet."""
+"""Supports Grove's PodCliqueSet."""

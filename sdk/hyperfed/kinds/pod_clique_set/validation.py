@@ -1,4 +1,4 @@
-"""Grove's PodCliqueSet, and what its admission requires."""
+"""Models Grove's PodCliqueSet, and validates it as its webhook does."""
 
 from graphlib import CycleError, TopologicalSorter
 from typing import Annotated, Literal

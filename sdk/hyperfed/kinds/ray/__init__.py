@@ -1,1 +1,1 @@
-"""KubeRay's RayCluster and RayJob."""
+"""Supports KubeRay's RayCluster and RayJob."""

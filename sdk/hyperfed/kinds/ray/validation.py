@@ -1,4 +1,4 @@
-"""KubeRay's RayCluster and RayJob, and what its operator requires of them."""
+"""Models KubeRay's RayCluster and RayJob, and validates them as its operator does."""
 
 from typing import Annotated, Literal
 

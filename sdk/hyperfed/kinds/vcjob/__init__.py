@@ -1,1 +1,1 @@
-"""Volcano's Job."""
+"""Supports Volcano's Job, called VCJob here to tell it from the batch Job."""

@@ -1,4 +1,7 @@
-"""What is particular to a Volcano Job as a child. All but `with_defaults` take a defaulted spec."""
+"""Reads and edits a Volcano Job as a child.
+
+The functions take a spec that `with_defaults` has filled in.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -72,7 +75,7 @@ def pod_sets(namespace: str, name: str, spec: Json) -> tuple[PodSet, ...]:
 
 
 def gang_sizes(spec: Json) -> list[int]:
-    """How many pods of each task make up the job's `minAvailable`, as Volcano counts them."""
+    """Return how many pods of each task make up `minAvailable`, as Volcano counts them."""
     tasks = spec["tasks"]
     sizes = [task["minAvailable"] for task in tasks]
     if spec["minAvailable"] < sum(sizes):
@@ -116,7 +119,7 @@ def unmodelled(spec: Json) -> Iterator[str]:
 
 
 def share(spec: Json, divided: int, pods: int, *, with_others: bool) -> Json:
-    """One part of a split job: `pods` of task `divided`, all of which must start together."""
+    """Return one part of a split job: `pods` of task `divided`, which all start together."""
     tasks = [
         task | {"replicas": pods} if position == divided else dict(task)
         for position, task in enumerate(spec["tasks"])
@@ -137,13 +140,13 @@ def _without(part: Json, fields: Sequence[str]) -> Json:
 
 
 def fixed_part(spec: Json) -> Json:
-    """The spec less what Volcano lets an update change."""
+    """Return the spec without the fields that Volcano lets an update change."""
     tasks = [_without(task, _MUTABLE_IN_TASK) for task in spec["tasks"]]
     return _without(spec, _MUTABLE) | {"tasks": tasks}
 
 
 def updated(spec: Json, wanted: Json) -> Json:
-    """`spec`, with the values of `wanted` wherever an update may change them."""
+    """Return `spec` with the values of `wanted`, wherever an update may change them."""
     by_name = {task["name"]: task for task in wanted["tasks"]}
     tasks = [
         task | {field: by_name.get(task["name"], task)[field] for field in _MUTABLE_IN_TASK}
@@ -154,7 +157,7 @@ def updated(spec: Json, wanted: Json) -> Json:
 
 
 def mutable_values(spec: Json) -> Iterator[tuple[str, object]]:
-    """What an update may change, as JSON pointers and values."""
+    """Yield what an update may change, as JSON pointers and values."""
     yield "/spec/minAvailable", spec["minAvailable"]
     # Volcano's CRD takes no empty name, and the member's admission may have chosen a class.
     if name := spec.get("priorityClassName"):
@@ -171,7 +174,7 @@ def _with_pods(spec: Json, pods: Sequence[Json]) -> Json:
 
 
 def preferring(spec: Json, hosts: Sequence[Sequence[str]]) -> Json:
-    """The spec with each task's pods drawn to the nodes that the hub reserved for them."""
+    """Return the spec with each task's pods preferring the nodes that the hub reserved."""
     return _with_pods(spec, list(map(podsets.preferring, pod_specs(spec), hosts)))
 
 
@@ -180,7 +183,7 @@ def with_variables(spec: Json, variables: Mapping[str, str]) -> Json:
 
 
 class VolcanoJob(ChildJob):
-    """The functions above as an `ChildJob`."""
+    """Offers the functions above as a `ChildJob`."""
 
     editable = "replica counts and priority"
 
@@ -198,7 +201,7 @@ class VolcanoJob(ChildJob):
 
     @property
     def divisible(self) -> bool:
-        """Karmada divides only one pod template. Counts of the whole wouldn't fit a part."""
+        """As in Karmada, only a job with one task can be, and only if no field counts its pods."""
         tasks = self.spec["tasks"]
         counted = "minSuccess" in self.spec or "partitionPolicy" in tasks[0]
         return len(tasks) == 1 and tasks[0]["replicas"] > 0 and not counted

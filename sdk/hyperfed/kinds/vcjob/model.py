@@ -1,4 +1,4 @@
-"""Volcano's Job, as typed models."""
+"""Models Volcano's Job."""
 
 from typing import Annotated, Literal
 

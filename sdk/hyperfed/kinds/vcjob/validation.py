@@ -1,4 +1,4 @@
-"""What Volcano's admission requires of a job's spec, and what deserves a warning."""
+"""Validates a Volcano Job as Volcano's webhook does, and warns of likely slips."""
 
 from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
@@ -34,7 +34,7 @@ def check_vcjob(obj: Json, report: Report) -> None:
 
 
 def check_job_spec(spec: Json, path: str, report: Report) -> bool:
-    """Return whether the fields outside the pod templates have sound types."""
+    """Check a job's spec. Return whether the fields outside pod templates have the right types."""
     sound = report.sound(path)
     tasks = list(mappings_at(spec, "tasks", path))
     for where, task in tasks:

@@ -1,1 +1,1 @@
-"""The models and checks of objects that are not workloads."""
+"""Models and validates the kinds that are not workloads."""

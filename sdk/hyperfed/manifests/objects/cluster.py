@@ -1,4 +1,4 @@
-"""A member cluster, as its operator describes it."""
+"""Models and validates the Cluster, in which an operator describes a member."""
 
 from typing import Annotated, Literal
 

@@ -1,4 +1,4 @@
-"""Kubernetes' own objects that travel with a job."""
+"""Models and validates the Kubernetes objects that are copied to a member along with a job."""
 
 import base64
 from typing import Annotated, Literal
@@ -115,7 +115,7 @@ def screen_secret(obj: Json, report: Report) -> None:
 
 
 def check_secret(obj: Json, report: Report) -> None:
-    """Also fold `stringData` into `data`."""
+    """Check a Secret, and fold its `stringData` into `data`."""
     if not all(map(report.sound, ("data", "stringData", "type"))):
         return
     data = obj.get("data", {})

@@ -1,4 +1,4 @@
-"""Karmada's OverridePolicy and ClusterOverridePolicy."""
+"""Models and validates Karmada's OverridePolicy and ClusterOverridePolicy."""
 
 import re
 from typing import Annotated, Any, Literal

@@ -1,4 +1,4 @@
-"""The DNS names by which other clusters of a network find a cluster's pods."""
+"""Validates the pattern of DNS names by which other clusters find a cluster's pods."""
 
 import re
 

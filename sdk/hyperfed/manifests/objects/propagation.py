@@ -1,4 +1,4 @@
-"""Karmada's PropagationPolicy and ClusterPropagationPolicy."""
+"""Models and validates Karmada's PropagationPolicy and ClusterPropagationPolicy."""
 
 from collections.abc import Iterator
 from typing import Annotated, Literal
@@ -27,7 +27,7 @@ from hyperfed.manifests.validation.fields import (
 from hyperfed.manifests.validation.report import Report
 from hyperfed.registry import CLUSTER_PROPAGATION_POLICY, PROPAGATION_POLICY
 
-# Fields that are accepted without effect: the values that ask for nothing else, and what happens.
+# These fields have no effect. Each has the values that need no warning, and what happens instead.
 _IDLE: dict[str, tuple[tuple[object, ...], str]] = {
     "association": ((), "dependencies always travel with a job"),
     "propagateDeps": ((True,), "dependencies always travel with a job"),

@@ -1,4 +1,4 @@
-"""Volcano's Queue."""
+"""Models and validates Volcano's Queue."""
 
 from itertools import combinations
 from typing import Annotated, Literal

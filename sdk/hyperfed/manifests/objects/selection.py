@@ -1,4 +1,4 @@
-"""How Karmada's policies select objects and clusters."""
+"""Models and validates the selectors with which Karmada's policies pick objects and clusters."""
 
 from typing import Literal
 
@@ -56,7 +56,7 @@ def check_affinity(affinity: Json, path: str, report: Report) -> None:
 
 
 def check_label_selector(owner: Json, pod_labels: Json, path: str, report: Report) -> None:
-    """The `selector` by which a controller finds its pods."""
+    """Check the `selector` by which a controller finds its pods."""
     selector = owner.get("selector", {})
     labels.check_selector(selector, f"{path}.selector", report)
     if not any(selector.values()):

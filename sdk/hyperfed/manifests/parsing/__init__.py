@@ -1,1 +1,1 @@
-"""Reads files into plain values that remember their lines."""
+"""Parses YAML and JSON files into plain values that remember their line numbers."""

@@ -1,4 +1,4 @@
-"""Parse a stream of JSON values into events.
+"""Parses a stream of JSON values into events.
 
 A YAML parser refuses some JSON (surrogate escapes, values in a row), and JSON libraries give
 neither lines nor a way to stop at a limit.
@@ -26,7 +26,7 @@ class JsonSyntaxError(InvalidError):
 
 
 def _tokens(stream: TextStream) -> Iterator[tuple[str, str, int]]:
-    """Each token with the comma or colon before it, and its line."""
+    """Yield each token with the comma or colon before it, and its line."""
     text, line = "", 1
     while True:
         more = stream.read(len(text))

@@ -1,18 +1,18 @@
-"""How large input may be."""
+"""Sets the limits on the size of input."""
 
 MIB = 1024 * 1024
 
 MAX_OBJECT_BYTES = MIB
-"""An object as compact JSON, with aliases expanded."""
+"""The size of an object as compact JSON, with aliases expanded."""
 
 MAX_OBJECT_TEXT = 8 * MIB
-"""An object as written, with its comments and indentation."""
+"""The size of an object as written, with its comments and indentation."""
 
 MAX_OBJECT_NODES = 250_000
 """Keys and values written in an object, a list or mapping counting twice. It bounds parsing."""
 
 MAX_FILE_BYTES = 64 * MIB
-"""A file as written, and also with aliases expanded."""
+"""The size of a file, both as written and with aliases expanded."""
 
 MAX_DEPTH = 100
 MAX_CHILDREN = 1_000

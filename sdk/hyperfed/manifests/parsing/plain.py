@@ -1,4 +1,4 @@
-"""Copy untrusted data into plain JSON values, within the limits."""
+"""Copies untrusted data into plain JSON values, within the size limits."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -20,7 +20,7 @@ _INT64 = 2**63
 
 
 class _NotJsonError(Exception):
-    """Gathers its path on the way out, so that sound input pays nothing for paths."""
+    """Collects its path as it propagates, so that valid input pays nothing for paths."""
 
     def __init__(self, message: str) -> None:
         self.message = message
@@ -28,7 +28,7 @@ class _NotJsonError(Exception):
 
 
 def number(value: int | float) -> int | float:
-    """The number after a trip through Go's JSON: 2.0 is whole, and 10**30 is not."""
+    """Return the number as Go's JSON would: 2.0 is an integer, and 10**30 is not."""
     if -_INT64 <= value < _INT64:
         return int(value) if value == int(value) else float(value)
     if not abs(value) < 1e308 or math.isnan(value):
@@ -39,7 +39,8 @@ def number(value: int | float) -> int | float:
 class _Copier:
     def __init__(self, verbatim: str | None) -> None:
         self._verbatim = verbatim
-        # Never more than the true size. It ends the walk of data that shares or repeats its parts.
+        # A lower bound on the size. It stops the walk through data that shares or repeats its
+        # parts.
         self._size = 0
 
     def copy(self, value: object, depth: int, keep_nulls: bool) -> Any:
@@ -118,13 +119,13 @@ def check_size(obj: Json) -> None:
 
 
 def mapping_at(parent: Json, key: str) -> Json:
-    """The mapping under `key`, or an empty one. For data whose types may have been refused."""
+    """Return the mapping under `key`, or an empty one if something else is there."""
     value = parent.get(key)
     return value if isinstance(value, dict) else {}
 
 
 def mappings_at(parent: Json, key: str, path: str) -> Iterator[tuple[str, Json]]:
-    """The path and value of each mapping in the list under `key`, whatever else is there."""
+    """Yield the path and value of each mapping in the list under `key`, and skip the rest."""
     items = parent.get(key)
     if isinstance(items, list):
         for index, item in enumerate(items):

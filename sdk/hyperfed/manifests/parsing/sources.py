@@ -1,4 +1,4 @@
-"""Read files, folders and standard input into documents."""
+"""Reads files, folders and standard input into documents."""
 
 import os
 import re
@@ -19,7 +19,7 @@ from hyperfed.manifests.parsing.yaml_events import yaml_events
 
 _STDIN = "-"
 _SUFFIXES = (".yaml", ".yml", ".json")
-# What comes along when a manifest is copied from a page or a chat, and the eye misses.
+# Characters that are hard to see, and come along when a manifest is pasted from a page or a chat.
 _PASTED = {
     r"^\s*```": "remove the ``` lines around the manifest",
     r"^[ -]*\xa0|:\xa0": "replace the no-break spaces with ordinary ones",
@@ -77,7 +77,7 @@ def _unreadable(name: str, error: OSError) -> Contents:
 
 @contextmanager
 def _open(name: str) -> Iterator[IO[bytes]]:
-    """A seekable file that is known to be within the limit before any of it is parsed."""
+    """Open a seekable file, and check its size before any of it is parsed."""
     with nullcontext(sys.stdin.buffer) if name == _STDIN else Path(name).open("rb") as file:
         if name != _STDIN and Path(name).is_file():
             if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
@@ -122,7 +122,7 @@ def _build(
 
 
 def _explain(problem: Problem, file: IO[bytes]) -> Problem:
-    """A parser trips on the line of such a slip, or just after it."""
+    """Add a hint if the line of a syntax error, or one just before it, has a common slip."""
     if problem.message.startswith("invalid "):
         with suppress(InvalidError):
             lines = TextStream(file).read().split("\n")[max(problem.line - 3, 0) : problem.line]

@@ -1,4 +1,4 @@
-"""Decode a file piece by piece, whichever editor saved it."""
+"""Decodes a manifest file piece by piece. It refuses bad bytes instead of guessing at them."""
 
 import codecs
 import io

@@ -1,4 +1,4 @@
-"""Build values that remember their lines from a parser's events, within the limits.
+"""Builds values that remember their lines from a parser's events, within the size limits.
 
 An alias shares its anchor's value and is only charged for its size, so that a bomb is refused
 without ever being expanded. No message quotes a value, since any file may hold a Secret.
@@ -55,7 +55,7 @@ def fault_at(line: int, message: str, hint: str = "") -> InvalidError:
 
 
 class LimitError(InvalidError):
-    """Past a limit, nothing more is spent on the file."""
+    """A size limit was passed, so the rest of the file isn't read."""
 
     def __init__(self, line: int, message: str, hint: str = "") -> None:
         super().__init__([Problem(message, hint=hint, line=line)])
@@ -76,7 +76,7 @@ def locate(problem: Problem, file: str, entry: Entry) -> Problem:
 
 
 class Builder:
-    """Faults that leave the rest readable go to `faults`. The others raise InvalidError."""
+    """Builds documents. Faults that leave the rest readable go to `faults`; others raise."""
 
     def __init__(self, events: Iterator[Event], object_done: Callable[[], None]) -> None:
         self.faults: list[Problem] = []
@@ -141,7 +141,7 @@ class Builder:
         return result
 
     def _object(self, event: Event) -> Any:
-        """An item of a List has limits of its own, unless it turns out to be no object."""
+        """Build an item of a List. It has its own limits, unless it turns out to be no object."""
         before, ceiling = self._size, self._ceiling
         self._ceiling = before + _OBJECT_SIZE
         value = self._value(event, 2)

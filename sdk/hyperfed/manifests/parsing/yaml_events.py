@@ -1,4 +1,4 @@
-"""Parse YAML into events, with scalars typed as kubectl types them."""
+"""Parses YAML into events, and gives scalars the types that kubectl gives them."""
 
 import base64
 import re
@@ -80,7 +80,7 @@ def _numeric(text: str) -> int | float | str:
 
 
 def resolve(text: str) -> object:
-    """The value of an unquoted scalar. Dates and times such as 1:30 stay strings."""
+    """Return the value of an unquoted scalar. Dates and times such as 1:30 stay strings."""
     if text in _WORDS:
         return _WORDS[text]
     return _numeric(text) if text[0] in "0123456789+-." and len(text) < _LONGEST_NUMBER else text
@@ -101,7 +101,7 @@ def _tagged(tag: str, text: str, line: int) -> object:
 
 
 def yaml_events(stream: TextStream) -> Iterator[Event]:
-    """Only events are taken from the parser: its own tree builder recurses without a bound."""
+    """Yield the parser's events. Its own tree builder isn't used, as it recurses without limit."""
     try:
         for event in iter(_Parser(stream).get_event, None):
             kind, line = type(event), event.start_mark.line + 1

@@ -1,1 +1,1 @@
-"""The checks that all kinds share."""
+"""Provides the checks and field types that all kinds share."""

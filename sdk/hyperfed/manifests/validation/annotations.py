@@ -1,4 +1,4 @@
-"""The `hyperfed.io/` annotations, by which a workload tunes how the hub treats it."""
+"""Reads the `hyperfed.io/` annotations, by which a workload tunes how the hub treats it."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -22,7 +22,7 @@ _LONGEST_SECONDS = 2**63 / 1e9
 
 @dataclass(frozen=True, slots=True)
 class Options:
-    """Times are in seconds."""
+    """The values of a workload's annotations. Times are in seconds."""
 
     spread_distinct: bool = False
     elastic: bool = False
@@ -143,7 +143,7 @@ def check_options(annotations: Mapping[str, object], report: Report) -> Options:
 
 
 def read_options(annotations: Mapping[str, str] | None) -> Options:
-    """Raises InvalidError, though never for the annotations of a checked workload."""
+    """Read the options. Raises InvalidError, though never for a checked workload."""
     if not annotations:
         return _DEFAULTS
     report = Report()

@@ -1,4 +1,4 @@
-"""What Kubernetes requires of a container whose fields have the right types."""
+"""Checks a container by Kubernetes' rules, once its fields are known to have the right types."""
 
 import re
 from collections.abc import Collection
@@ -54,7 +54,7 @@ def check_security(context: Json, path: str, report: Report) -> None:
 
 
 def check_resources(resources: Json, path: str, report: Report) -> None:
-    """Also give each accelerator both a request and a limit."""
+    """Check the resources, and give each accelerator both a request and a limit."""
     requests, limits = resources.get("requests", {}), resources.get("limits", {})
     for name, value in (limits | requests).items():
         where = at(f"{path}.{'requests' if name in requests else 'limits'}", name)

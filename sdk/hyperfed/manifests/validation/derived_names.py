@@ -1,4 +1,4 @@
-"""Check the names that the hub and the members' operators derive from a workload's name."""
+"""Checks the names that the hub and the members' operators derive from a workload's name."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -72,7 +72,7 @@ def check_derived(
     dots: bool = True,
     most: int = MAX_LABEL,
 ) -> None:
-    """For a kind whose operator appends `suffixes` to the name, or allows `most` characters."""
+    """Check a name to which an operator appends `suffixes`, within `most` characters in all."""
     path, name = given_name(obj)
     if not name or not report.sound(path):
         return

@@ -1,4 +1,4 @@
-"""The base of the typed models, and the field types that they share."""
+"""Defines the base class of the typed models, and the field types that they share."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any
@@ -54,7 +54,7 @@ def obeys(check: Callable[[str], str]) -> AfterValidator:
 
 
 def blank_or(check: Callable[[str], str]) -> AfterValidator:
-    """For fields in which Go takes an empty string as unset."""
+    """Like `obeys`, for a field in which Go takes an empty string as unset."""
     return obeys(lambda text: text and check(text))
 
 

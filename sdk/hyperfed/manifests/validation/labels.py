@@ -1,4 +1,4 @@
-"""Rules for labels, selectors and tolerations, which pods and policies share."""
+"""Checks labels, selectors and tolerations, for both pods and policies."""
 
 from collections.abc import Callable, Collection, Mapping
 

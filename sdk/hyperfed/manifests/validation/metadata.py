@@ -1,4 +1,4 @@
-"""Clean and check an object's metadata."""
+"""Cleans and checks an object's metadata."""
 
 from hyperfed import marks
 from hyperfed.jsontypes import Json
@@ -59,7 +59,7 @@ def clean(obj: Json, kind: Kind, namespace: str | None, report: Report) -> None:
 
 
 def given_name(obj: Json) -> tuple[str, str]:
-    """The field that names the object, and a name as long as the one that it will have."""
+    """Return the field that names the object, and a name as long as the final one."""
     metadata = mapping_at(obj, "metadata")
     name, prefix = metadata.get("name"), metadata.get("generateName")
     if name is None and isinstance(prefix, str):

@@ -1,4 +1,4 @@
-"""Kubernetes' rules for names and amounts. Each check returns its complaint, or nothing."""
+"""Checks names and amounts by Kubernetes' rules. Each check returns what is wrong, or ""."""
 
 import re
 
@@ -55,7 +55,7 @@ def port_name(text: str) -> str:
 
 
 def data_key(text: str) -> str:
-    """The complaint leaves the key out: a mistyped Secret can have a value in its place."""
+    """The message leaves the key out, since a mistyped Secret can have a value in its place."""
     if _DATA_KEY.fullmatch(text):
         return ""
     return "a key has up to 253 letters, digits, '-', '_' and '.', and doesn't start with '..'"

@@ -1,4 +1,4 @@
-"""Walk a pod template against the table of Kubernetes' field names and types."""
+"""Checks a pod template against a table of Kubernetes' field names and types."""
 
 from functools import cache
 from pathlib import Path
@@ -87,7 +87,7 @@ def _checked_mapping(
 
 
 def tidy_quantity(value: str | int | float) -> str | int:
-    """The schema of a custom resource takes `cpu: "0.5"`, but not `cpu: 0.5`."""
+    """Write a fraction as a string: a CRD's schema takes `cpu: "0.5"`, but not `cpu: 0.5`."""
     return value if isinstance(value, int) else str(value).strip()
 
 

@@ -1,4 +1,4 @@
-"""What Kubernetes requires of a pod template.
+"""Checks a pod template by Kubernetes' rules.
 
 Each part is checked on its own once its types are sound, so that one fault hides no other.
 """
@@ -55,7 +55,7 @@ def check_template_at(
 def check_template(
     template: Json, path: str, report: Report, outer: tuple[Json, ...], claims: Collection[str] = ()
 ) -> None:
-    """`outer` has the fields of the levels above, for hints about indentation.
+    """Check a template. `outer` has the fields of the levels above, for indentation hints.
 
     `claims` names the volumes that an operator adds.
     """
@@ -74,7 +74,7 @@ def check_template(
 
 
 def _check_outdented(template: Json, path: str, report: Report, claims: Collection[str]) -> None:
-    """Check a pod's fields where they stand, so that this slip hides no other."""
+    """Check pod fields that were indented too little, so that this slip hides no other."""
     strays = {key: value for key, value in template.items() if key in known_fields("PodSpec")}
     message = f"{' and '.join(strays)} belong{'s' * (len(strays) == 1)} under spec"
     report.error(f"{path}.{next(iter(strays))}", message, "is this indented too little?")

@@ -1,4 +1,4 @@
-"""Collect an object's faults and warnings, and word them."""
+"""Collects the faults and warnings of one object, and words their messages."""
 
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from difflib import get_close_matches
@@ -23,6 +23,12 @@ TOO_MANY = Problem(f"stopped after {MAX_PROBLEMS} faults")
 
 
 class Report:
+    """Collects every fault of one object, so that the user sees them all at once.
+
+    A path is `sound` if no value at, above or below it is missing or has the wrong type. A rule
+    asks that before it reads a value.
+    """
+
     def __init__(self, *, for_tree: bool = False) -> None:
         self.for_tree = for_tree
         self.errors: list[Problem] = []
@@ -55,7 +61,7 @@ class Report:
         self.error(path, message, hint)
 
     def distrust(self, path: str) -> None:
-        """Keep rules from a value whose fault is recorded under another path."""
+        """Mark a value as malformed, when its fault is recorded under another path."""
         self._malformed.append(path)
 
     def sound(self, path: str) -> bool:
@@ -75,12 +81,12 @@ class Report:
         return len(self.warnings) >= MAX_PROBLEMS
 
     def expect(self, path: str, fault: str) -> None:
-        """Record the outcome of a check that returns its complaint, or nothing."""
+        """Record the result of a check that returns what is wrong, or ""."""
         if fault:
             self.error(path, fault)
 
     def one_of(self, path: str, value: str | None, choices: Collection[str]) -> None:
-        """As in Kubernetes, an empty string stands for the default."""
+        """Refuse a value that isn't among the choices. An empty string means the default."""
         if value and value not in choices:
             self.error(path, not_among(value, choices), did_you_mean(value, choices))
 
@@ -142,7 +148,7 @@ def unknown_key_hint(
 
 
 def wrong_type(expected: str, value: object) -> tuple[str, str]:
-    """A message and a hint. Neither shows the value, which may be a secret."""
+    """Return a message and a hint. Neither shows the value, which may be a secret."""
     found = next((word for kind, word in _TYPE_WORDS if isinstance(value, kind)), "this")
     hint = ""
     if expected == "a string" and isinstance(value, bool):

@@ -1,4 +1,4 @@
-"""Validate plain data against a model, and reword what pydantic finds."""
+"""Validates plain data against a pydantic model, and rewords pydantic's errors for users."""
 
 from collections.abc import Sequence
 from typing import TypeVar, get_args

@@ -1,4 +1,4 @@
-"""Rules that every kind of workload shares."""
+"""Provides the checks that every kind of workload shares."""
 
 from collections.abc import Collection
 
@@ -16,7 +16,7 @@ _ONLY_KUEUE = {
 
 
 def task_name(task: Json, position: int) -> str:
-    """A task's name, or the one that Volcano gives it."""
+    """Return a task's name, or the one that Volcano would give it."""
     return task.get("name") or f"default{position}"
 
 
@@ -40,7 +40,7 @@ def check_order(owner: Json, low: str, high: str, path: str, report: Report) -> 
 
 
 def check_manager(owner: Json, path: str, operators: Collection[str], report: Report) -> None:
-    """A member's operator leaves a job alone if `managedBy` names anyone else."""
+    """Check `managedBy`: a member's operator ignores a job that names another manager."""
     manager = owner.get("managedBy")
     if manager == _MULTIKUEUE:
         del owner["managedBy"]
@@ -51,7 +51,7 @@ def check_manager(owner: Json, path: str, operators: Collection[str], report: Re
 
 
 def claim_names(owner: Json, field: str) -> list[str]:
-    """Volumes that an operator adds to pods, one for each claim template."""
+    """Return the volumes that an operator adds to pods, one for each claim template."""
     names = (
         mapping_at(claim, "metadata").get("name") for _, claim in mappings_at(owner, field, "")
     )
