@@ -89,6 +89,35 @@ def test_a_copy_ends_although_the_stream_stays_open(hub, credential, way):
     requests.put(None)
 
 
+def test_showing_a_copy_again_does_not_keep_it_valid(hub, credential):
+    first, copy, latest = (aged(hub, credential, days) for days in (4, 3, 2))
+    requests = queue.Queue()
+
+    def echo(sequence):
+        requests.put(pb.ConnectRequest(heartbeat={"sequence": sequence}))
+        assert next(response for response in call if response.heartbeat.sequence == sequence)
+
+    def answer():
+        request = iter([pb.AnswerRequest(question_id="none")])
+        return hub.refusal("Answer", request, copy).details()
+
+    requests.put(pb.ConnectRequest(hello={"cluster": "west", "renews": True}))
+    stub = GatewayServiceStub(hub.channel)
+    call = stub.Connect(iter(requests.get, None), metadata=bearer(first), timeout=30)
+    echo(1)
+    # While etcd is stopped the hub can revoke nothing, so it sees all three before it acts.
+    (etcd := hub.etcd).suspend()
+    try:
+        for shown in (copy, latest, copy):
+            requests.put(pb.ConnectRequest(credential=shown))
+        echo(2)
+    finally:
+        etcd.resume()
+    until(lambda: "later credential" in answer(), timeout=10)
+    call.cancel()
+    requests.put(None)
+
+
 def test_removing_the_cluster_ends_every_renewal(hub, credential):
     renewed = offered(hub, aged(hub, credential, 2))
     hub.client.delete("cluster/west")

@@ -245,6 +245,10 @@ class AgentCredentials:
         later = max(int(self._clock.now() * 1000), issued + 1)  # Replicas' clocks differ.
         return self._keys.credential(cluster, serial + (not issued), later)
 
+    def is_later(self, credential: str, other: str) -> bool:
+        verify = self._keys.verify_credential
+        return verify(credential).rank > verify(other).rank
+
     async def end_earlier(self, credential: str) -> None:
         """Revokes the cluster's earlier credentials, once its agent has used this one."""
         parsed = self._keys.verify_credential(credential)

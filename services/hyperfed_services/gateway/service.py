@@ -41,7 +41,7 @@ class _Session:
     queries: AgentQueries
     renews: bool = False
     shown: str = ""
-    """The credential that the agent has last shown that it holds."""
+    """The latest credential that the agent has shown that it holds."""
     showed: asyncio.Event = field(default_factory=asyncio.Event)
     ended: asyncio.Future[HyperfedError | None] = field(default_factory=asyncio.Future)
     silence: float = _SILENCE_SECONDS
@@ -267,7 +267,7 @@ class Gateway(pb_grpc.GatewayServiceServicer):
     def _note_shown(self, session: _Session, credential: str) -> None:
         if self._agent_credentials.check_agent(credential) != session.cluster:
             raise AuthError(f"that credential doesn't speak for {session.cluster}")
-        if credential != session.shown:
+        if not session.shown or self._agent_credentials.is_later(credential, session.shown):
             session.shown = credential
             session.showed.set()
 
