@@ -37,8 +37,9 @@ class LocalEtcd:
             "auto-compaction-retention": history,
             "quota-backend-bytes": quota,
             # A lone member can't lose an election, so short timeouts only speed up its start.
-            "heartbeat-interval": 20,
-            "election-timeout": 100,
+            # Each heartbeat wakes it, though, so still shorter ones would double its idle CPU use.
+            "heartbeat-interval": 50,
+            "election-timeout": 250,
             # A start replays the log since the last snapshot, and an entry may have a megabyte.
             "snapshot-count": 1000,
             "max-wals": 2,
