@@ -4,6 +4,7 @@ import pytest
 
 from hyperfed import Client
 from hyperfed.registry import CLUSTER, KINDS, kinds_added_by
+from hyperfed_services.store import format as fmt
 from tests.services.agents import ScriptedAgent
 from tests.services.hubs import Hub
 from tests.support import until
@@ -18,9 +19,20 @@ def shared_hub(tmp_path_factory):
     hub.close()
 
 
+def _stored_kinds(hub):
+    """One look at etcd costs far less than listing some thirty kinds."""
+    kinds, keys = [*kinds_added_by(hub.client.definitions()), *KINDS], hub.stored_keys()
+
+    def stored(*path):
+        prefix = fmt.key(*path, "")
+        return any(key.startswith(prefix) for key in keys)
+
+    # The objects of a large apply may not be under their own keys yet.
+    return [kind for kind in kinds if stored(fmt.OBJECTS, kind.key) or stored(fmt.STAGED)]
+
+
 def _empty(hub):
-    client = hub.client
-    kinds = [*kinds_added_by(client.definitions()), *KINDS]
+    client, kinds = hub.client, _stored_kinds(hub)
     for kind in sorted(kinds, key=lambda kind: (not kind.workload, kind is CLUSTER)):
         for item in client.list(kind.key, all_namespaces=True):
             if kind is CLUSTER:

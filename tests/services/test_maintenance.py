@@ -21,6 +21,7 @@ from hyperfed_services.runtime.programs import find_programs
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.cipher import Cipher
 from hyperfed_services.store.seal import RESTORING, SEAL
+from tests.e2e.command import call
 from tests.services.agents import join
 from tests.services.objects import config_map, job, names, secret
 from tests.services.replicas import Quorum, Replicas
@@ -223,8 +224,8 @@ def test_finished_work_and_old_history_go(hubs, roamer):
 
 
 def test_a_dead_cluster_is_evicted_or_removed_by_force(hub, member):
-    def cluster(*words):
-        return hyperfed("cluster", *words, "--config", hub.config_path)
+    def cluster(*words, status=0):
+        return call("cluster", *words, "--config", hub.config_path, status=status)
 
     north = member("north")
     hub.client.apply(job("done"))
@@ -235,8 +236,7 @@ def test_a_dead_cluster_is_evicted_or_removed_by_force(hub, member):
     north.close()
     west = member("west")
 
-    refused = cluster("remove", "north")
-    assert refused.returncode == 1
+    refused = cluster("remove", "north", status=1)
     assert "moves-trainer-0" in refused.stderr
     assert "done-trainer-0" not in refused.stderr
     assert cluster("remove", "north", "--force").stdout.splitlines()[2:] == [
