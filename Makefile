@@ -18,11 +18,15 @@ $(INSTALLED): pyproject.toml uv.lock
 demo: install
 	@$(BIN)/hyperfed demo
 
+# Tests often wait for servers, so four workers suit two cores. tests/conftest.py groups the tests.
+WORKERS ?= 4
+PYTEST = $(BIN)/pytest -q -n $(WORKERS) --dist loadgroup --no-loadscope-reorder $(ARGS)
+
 test: install
-	$(BIN)/pytest -q -n 4 --dist loadgroup --no-loadscope-reorder -m "not long"
+	$(PYTEST) -m "not long"
 
 test-long: install
-	$(BIN)/pytest -m long
+	$(PYTEST) -m long
 
 # As root, with buildah and runc. BASE=IMAGE builds on that image, instead of one from debootstrap.
 test-image: install

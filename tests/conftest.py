@@ -1,4 +1,4 @@
-"""Tests run in groups, side by side. Those of a group share servers that are slow to start."""
+"""Decides which tests share a worker and in what order they start, and tunes their processes."""
 
 import gc
 import os
@@ -14,30 +14,51 @@ pytest.register_assert_rewrite(
 )
 
 # The Go servers share a few cores with many other processes. With one thread each and fewer
-# garbage collections they use a quarter less CPU time, for half as much memory again.
+# garbage collections they use a quarter less CPU time, for about half as much memory again.
 os.environ.setdefault("GOMAXPROCS", "1")
 os.environ.setdefault("GOGC", "300")
 gc.set_threshold(20_000)
 
-# These start federations of their own.
-_BESIDE_THE_FEDERATION = ("test_cluster_loss", "test_demo", "test_lost_database")
-# The longest come first, so that the short ones even out the end.
-_FIRST = ("e2e", "services", "own federations", "agent", "cli")
+# These fixtures start API servers, so the files that use one run on the same worker.
+_SHARED_SERVERS = ("shared_federation", "kubeconfig")
+# These wait for real timers for minutes, which is worth a federation of their own.
+_SECOND_FEDERATION = ("test_cluster_loss", "test_crashes")
+# Tests that wait for servers start first. Those that only compute then fill the gaps at the end.
+_FOLDER_ORDER = ("e2e", "agent", "released", "benchmarks", "services", "sandbox", "cli", "sdk")
 
 
-def _group(path):
-    folder = path.parent.name
-    return "own federations" if path.stem in _BESIDE_THE_FEDERATION and folder == "e2e" else folder
+def _shared_server(item):
+    """The name of the shared fixture that a test uses, unless its file has its own version."""
+    used = (name for name in _SHARED_SERVERS if name in item.fixturenames)
+    return next((name for name in used if not hasattr(item.module, name)), None)
 
 
-def _rank(item):
-    group = _group(item.path)
-    return _FIRST.index(group) if group in _FIRST else len(_FIRST)
+def _folder(item):
+    return item.nodeid.split("/")[1]
+
+
+def _groups(items):
+    """Each file's group. A file that shares no server is a group by itself."""
+    groups = {item.path: item.nodeid.partition("::")[0] for item in items}
+    for item in items:
+        if server := _shared_server(item):
+            second = "_2" if item.path.stem in _SECOND_FEDERATION else ""
+            groups[item.path] = server + second
+    return groups
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    if hasattr(config, "workerinput"):
-        items.sort(key=_rank)
+    if not hasattr(config, "workerinput"):
+        return
+    groups = _groups(items)
+
+    def rank(item):
+        folder = _folder(item)
+        place = _FOLDER_ORDER.index(folder) if folder in _FOLDER_ORDER else len(_FOLDER_ORDER)
+        # The groups that share a server are the longest by far.
+        return not groups[item.path].startswith(_SHARED_SERVERS), place
+
+    items.sort(key=rank)
     for item in items:
-        item.add_marker(pytest.mark.xdist_group(_group(item.path)))
+        item.add_marker(pytest.mark.xdist_group(groups[item.path]))
