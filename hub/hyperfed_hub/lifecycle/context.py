@@ -19,7 +19,7 @@ from hyperfed_hub.placement.missing import request_for
 from hyperfed_hub.placement.proposal import Move
 from hyperfed_hub.placement.request import GangRequest
 from hyperfed_hub.placement.verdict import Placed, Unschedulable, Verdict
-from hyperfed_hub.plugins.gang_scheduler import ganged
+from hyperfed_hub.plugins.gang_scheduler import with_gang_scheduler
 from hyperfed_hub.policy.catalog import Catalog
 from hyperfed_hub.policy.overrides import OverrideError
 from hyperfed_hub.policy.propagation import Policy
@@ -73,7 +73,7 @@ class WorkloadContext(Context):
         except OverrideError:
             return None
         if member := self.members.get(cluster):
-            local = admitted_group(ganged(local, member.info), member.admissions)
+            local = admitted_group(with_gang_scheduler(local, member.info), member.admissions)
         return local.variant(index, share)
 
     def options(self, child: Child) -> Options:

@@ -25,7 +25,7 @@ from hyperfed_hub.placement.feasibility import (
     feasible_sets_of,
 )
 from hyperfed_hub.plugins.framework import ScorerKeys, filter_keys, scorer_keys
-from hyperfed_hub.plugins.gang_scheduler import ganged
+from hyperfed_hub.plugins.gang_scheduler import with_gang_scheduler
 from hyperfed_hub.plugins.interface import ChildInfo, Reason
 from hyperfed_hub.policy.catalog import Catalog, with_rules
 from hyperfed_hub.policy.overrides import OverrideError
@@ -173,7 +173,7 @@ def _in_variant(
     except OverrideError as error:
         return child._replace(group=group, template_error=str(error))
     if schedulers:
-        local = ganged(local, MemberInfo(gang_schedulers=schedulers))
+        local = with_gang_scheduler(local, MemberInfo(gang_schedulers=schedulers))
     known = dict(zip(shapes, outcomes, strict=False))
     local = admitted_group(local, known)
     refusal = refusal_of(local.template, known)

@@ -34,12 +34,13 @@ class Variation(NamedTuple):
     """Everything that can make a child's template differ from cluster to cluster."""
 
     rules: tuple[Rule, ...]
-    ganged: bool
+    needs_pod_group: bool
+    """Its template names the cluster's gang scheduler."""
     learned: Learned = NOTHING_LEARNED
 
     def at(self, member: ClusterInfo) -> Variant:
         rules = self.rules and targeting(self.rules, member.spec)
-        schedulers = member.info.gang_schedulers if self.ganged else ()
+        schedulers = member.info.gang_schedulers if self.needs_pod_group else ()
         return rules, schedulers, self.learned.by_cluster.get(member.spec.name, ())
 
 

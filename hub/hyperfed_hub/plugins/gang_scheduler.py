@@ -1,4 +1,4 @@
-"""Gives a Kubeflow job the gang scheduler of the cluster that it may go to."""
+"""Writes a cluster's gang scheduler into a job whose operator makes no PodGroup of its own."""
 
 from dataclasses import replace
 from functools import lru_cache
@@ -10,7 +10,7 @@ from hyperfed.kinds.workload import Group
 from hyperfed_hub.model.reports import MemberInfo
 
 
-def ganged(group: Group, info: MemberInfo) -> Group:
+def with_gang_scheduler(group: Group, info: MemberInfo) -> Group:
     job = group.template.job
     if isinstance(job, PodGroupJob) and (scheduler := job.choose(info.gang_schedulers)):
         return _under(group, job, scheduler)
@@ -23,12 +23,12 @@ def _under(group: Group, job: PodGroupJob, scheduler: GangScheduler) -> Group:
 
 
 def lacks_scheduler(template: Template) -> bool:
-    """Pods that start one by one can deadlock with another job's."""
+    """Whether it needs a gang scheduler and has none. Its pods could deadlock with others'."""
     job = template.job
     return isinstance(job, PodGroupJob) and not job.scheduler and sum(job.gang_sizes()) > 1
 
 
 def departures(template: Template) -> list[str]:
-    """Where the member's gang scheduler overrules the manifest."""
+    """Lists the settings of the manifest that the cluster's gang scheduler overrules."""
     job = template.job
     return list(job.departures()) if isinstance(job, PodGroupJob) else []
