@@ -8,20 +8,25 @@ from pathlib import Path
 
 import pytest
 
+from hyperfed.kinds.batch.progress import Progress
+from hyperfed.kinds.podsets import Ref
 from hyperfed.quantity import UNIT
 from hyperfed_hub import placement
 from hyperfed_hub.cache.quota import Fits, QuotaTree
 from hyperfed_hub.dryrun.plan import preview
 from hyperfed_hub.model.changelog import EventKind
-from hyperfed_hub.model.reports import Report
+from hyperfed_hub.model.reports import MemberInfo, Report
 from hyperfed_hub.model.usage import usage_of
+from hyperfed_hub.placement.candidates import child_info
 from hyperfed_hub.placement.ranking import FEW
 from hyperfed_hub.plugins import registry
+from hyperfed_hub.plugins.framework import filter_keys
 from hyperfed_hub.plugins.interface import Filter, NoFit, Scorer
 from hyperfed_hub.plugins.resource_fit import ResourceFit
 from hyperfed_hub.policy.catalog import Queue
 from hyperfed_hub.scheduler.scheduler import HOLD_AFTER, Scheduler
 from tests.hub import builders as b
+from tests.hub import kinds
 from tests.hub import test_large_fleets as large
 from tests.hub.world import World
 
@@ -147,6 +152,54 @@ def test_only_the_events_that_its_filters_name_activate_a_class(add, retry_on):
     world.state.changelog.rules.note("a", EventKind.NODES)
     world.scheduler.pending.requeue()
     assert bool(world.scheduler.pending.active) == bool(retry_on)
+
+
+def test_every_filter_names_the_events_that_change_its_answer():
+    """Within a set, one filter's events would hide those that another had left out."""
+    taint = {"key": "spot", "effect": "NoSchedule"}
+    claim = {"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}
+    policy = b.policy(
+        spec={"dependentOverrides": ["patch"]},
+        clusterAffinity={"labelSelector": {"matchLabels": {"tier": "1"}}},
+        spreadConstraints=[{"spreadByLabel": "tier"}],
+    )
+    world = World(policy, b.job(pod=claim, queue="team"), kinds.tfjob("tf"), a=1)
+    state, rules = world.state, world.state.changelog.rules
+    children = [
+        child_info(state.catalog, w, state.placement(w), w.groups[""], 0)._replace(
+            finished=Progress(1)
+        )
+        for w in state.workloads.values()
+    ]
+    checks = [pair for child in children for pair in filter_keys(child, patient=False)]
+
+    def answers():
+        return [plugin.check(key, state.members["a"], state.catalog) for plugin, key in checks]
+
+    def as_in_a_fleet_file():
+        state.report("a", Report(full=True))
+        state.members["a"].fixtures = None
+
+    changes = [
+        lambda: world.configure("a", {"tier": "1"}),
+        lambda: world.configure("a", unschedulable=True, taints=[taint]),
+        lambda: world.apply(b.override(labelsOverrider=[{"operator": "add", "value": {"x": "y"}}])),
+        lambda: world.apply(b.queue("team")),
+        lambda: state.report("a", Report(fixtures={Ref("ResourceClaim", "default", "gpu"): ""})),
+        lambda: state.report("a", Report(info=MemberInfo())),
+        lambda: state.disconnect("a"),
+        as_in_a_fleet_file,
+        lambda: state.report("a", Report(nodes={"n": replace(b.node(), name="n")})),
+    ]
+    changed = set()
+    for change in changes:
+        before, seen = answers(), rules.count
+        change()
+        for (plugin, _), old, new in zip(checks, before, answers(), strict=True):
+            if old != new:
+                assert rules.since(seen, plugin.retry_on), plugin
+                changed.add(plugin)
+    assert changed == {plugin for plugin in registry.FILTERS if plugin.retry_on}
 
 
 @SIZES
