@@ -8,7 +8,7 @@ import pytest
 from hyperfed import errors, marks, registry
 from hyperfed.v1 import api_pb2
 from hyperfed_services.maintenance.archive import unpack
-from hyperfed_services.maintenance.restore_plan import revived
+from hyperfed_services.maintenance.restore_plan import restored_records
 from hyperfed_services.store import format as fmt
 from tests.sdk.manifests.builders import vcjob, with_metadata
 from tests.sdk.manifests.kinds import batch_job, definition, pod, tfjob, trainer
@@ -150,7 +150,7 @@ def test_a_backup_holds_definitions_and_their_workloads(hub, client, tmp_path):
     job, karta = client.apply(trainer(), definition())
     client.backup(tmp_path / "backup")
     with (tmp_path / "backup").open("rb") as file:
-        records = revived(unpack(file, hub.cipher))
+        records = restored_records(unpack(file, hub.cipher))
     for item in (job, karta):
         key = fmt.object_key(item.type, (item.namespace, item.name))
         stored = fmt.Stored(**fmt.decode(records[key]))
