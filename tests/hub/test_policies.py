@@ -4,7 +4,7 @@ import pytest
 
 from hyperfed import registry
 from hyperfed.manifests import load
-from hyperfed_hub.policy.derived import derived_policies
+from hyperfed_hub.policy.derived import policy_named, policy_names
 from tests.hub import builders as b
 from tests.hub import kinds
 from tests.hub.builders import AGGREGATED, DYNAMIC, gang, job, only, policy, selecting, weighted
@@ -185,7 +185,9 @@ def test_each_child_shows_a_derived_policy():
     world = World(
         b.hyperjob(b.part(pods=3, split="auto", clusterNames=["a", "b"]), name="job"), a=2, b=2
     )
-    derived = list(derived_policies(world.state.workloads[world.uids["job"]], world.placement()))
+    job = world.state.workloads[world.uids["job"]], world.placement()
+    derived = [policy_named(name, *job) for name in policy_names(*job)]
+    assert not any(policy_named(name, *job) for name in ("job-g-2", "job-g-01", "g-0", "job-h-0"))
     assert [p["metadata"]["name"] for p in derived] == ["job-g-0", "job-g-1"]
     assert derived[1]["spec"]["resourceSelectors"] == [selecting(name="job-g-1")]
     assert derived[1]["spec"]["placement"]["clusterAffinity"] == only("a", "b")

@@ -1,39 +1,50 @@
-"""The PropagationPolicy that volcano-global would make for each child of a HyperJob.
+"""Builds the PropagationPolicy that volcano-global would make for each child of a HyperJob.
 
-These only show what applies. They are never stored, and placement doesn't read them.
+They let `get` show what applies. They are never stored, and placement ignores them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.template import digest_of
-from hyperfed.kinds.workload import HYPERJOB_LABEL, Workload
+from hyperfed.kinds.workload import HYPERJOB_LABEL, Group, Workload
 from hyperfed.registry import PROPAGATION_POLICY, VCJOB
 from hyperfed_hub.model.records import Placement
 from hyperfed_hub.model.text import timestamp
 
 
-def derived_policies(workload: Workload, placement: Placement | None) -> Iterator[Json]:
-    kind = workload.kind
-    owner = {"apiVersion": kind.api_version, "kind": kind.name, "name": workload.name}
+def policy_names(workload: Workload, placement: Placement | None) -> Iterator[str]:
+    """Each has the name of its child."""
     for group in (group for group in workload.groups.values() if not group.plain):
-        split = [child.index for child in placement.of_group(group.name)] if placement else []
-        for index in split if group.auto and split else range(group.replicas):
-            name = group.object_name(index)
-            spec = _spec(name, group.cluster_names)
-            labels = {HYPERJOB_LABEL: workload.name, "volcano.sh/pp-spec-hash": digest_of(spec)}
-            yield {
-                "apiVersion": PROPAGATION_POLICY.api_version,
-                "kind": PROPAGATION_POLICY.name,
-                "metadata": {
-                    "name": name,
-                    "namespace": workload.namespace,
-                    "labels": labels,
-                    "creationTimestamp": timestamp(workload.created),
-                    "ownerReferences": [owner | {"uid": workload.uid, "controller": True}],
-                },
-                "spec": spec,
-            }
+        yield from map(group.object_name, _indexes(group, placement))
+
+
+def policy_named(name: str, workload: Workload, placement: Placement | None) -> Json | None:
+    stem, _, index = name.rpartition("-")
+    group = workload.groups.get(stem.removeprefix(f"{workload.name}-"))
+    if not group or group.plain or stem != group.prefix:
+        return None
+    if index not in map(str, _indexes(group, placement)):
+        return None
+    kind, spec = workload.kind, _spec(name, group.cluster_names)
+    owner = {"apiVersion": kind.api_version, "kind": kind.name, "name": workload.name}
+    return {
+        "apiVersion": PROPAGATION_POLICY.api_version,
+        "kind": PROPAGATION_POLICY.name,
+        "metadata": {
+            "name": name,
+            "namespace": workload.namespace,
+            "labels": {HYPERJOB_LABEL: workload.name, "volcano.sh/pp-spec-hash": digest_of(spec)},
+            "creationTimestamp": timestamp(workload.created),
+            "ownerReferences": [owner | {"uid": workload.uid, "controller": True}],
+        },
+        "spec": spec,
+    }
+
+
+def _indexes(group: Group, placement: Placement | None) -> Iterable[int]:
+    split = placement.of_group(group.name) if placement and group.auto else ()
+    return [child.index for child in split] or range(group.replicas)
 
 
 def _spec(child: str, cluster_names: tuple[str, ...]) -> Json:

@@ -2,6 +2,7 @@
 
 import secrets
 import uuid
+from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -107,17 +108,29 @@ class WorkloadLookups:
     """Finds stored workloads by the names of their children, and by a policy's selectors."""
 
     def __init__(self, listers: Listers) -> None:
-        self.names, self.index = ChildNames(), WorkloadIndex()
+        self.names, self._index = ChildNames(), WorkloadIndex()
+        self._listers = listers
+        self._unindexed: OrderedDict[str, None] = OrderedDict()
         listers.listen(self._on_delta)
 
     def _on_delta(self, delta: Delta) -> None:
         for old, new in delta.objects:
             if old and old.workload:
                 self.names.remove(old.workload)
-                self.index.remove(old.uid)
+                self._index.remove(old.uid)
+                self._unindexed.pop(old.uid, None)
             if new and new.workload:
                 self.names.add(new.workload)
-                self.index.put(new.workload)
+                self._unindexed[new.uid] = None
+
+    def candidates(self, selector: ResourceSelector) -> Steps[list[str]]:
+        """It indexes new workloads only now, since a large apply arrives in a single step."""
+        while self._unindexed:
+            stored = self._listers.workloads.get(self._unindexed.popitem(last=False)[0])
+            if stored and stored.workload:
+                self._index.put(stored.workload)
+            yield 2 * _MATCH_COST
+        return self._index.candidates(selector)
 
 
 class Review:
@@ -174,7 +187,7 @@ class Review:
                 selectors |= dict.fromkeys(own)
         problems, done = [], {change.new.uid for change in changes if change.writes}
         for selector in selectors:
-            for uid in self._lookups.index.candidates(selector):
+            for uid in (yield from self._lookups.candidates(selector)):
                 yield _MATCH_COST
                 stored = None if uid in done else self._unfinished(uid)
                 if not (stored and stored.workload and selector.selects(stored.workload)):

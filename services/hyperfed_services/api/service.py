@@ -3,7 +3,7 @@
 import base64
 import bisect
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import aclosing
 from itertools import accumulate, islice
 
@@ -22,6 +22,7 @@ from hyperfed_services.access.roles import current_caller
 from hyperfed_services.access.tokens import grant_revisions
 from hyperfed_services.api.changes import OBJECT_COST, Change
 from hyperfed_services.api.deletion import Wanted
+from hyperfed_services.api.derived_policies import DerivedPolicies
 from hyperfed_services.api.views import BATCH, Views
 from hyperfed_services.api.watches import Filter, Watches, bundled
 from hyperfed_services.api.writer import ObjectWriter, checked
@@ -119,10 +120,10 @@ class Api(pb_grpc.ApiServiceServicer):
         change = await self._writer.patch(*self._writable(request), request.patch)
         return pb.PatchResponse(result=(await self._results([change]))[0])
 
-    def _derived(self, kind: Kind, namespace: str) -> dict[Name, Json]:
-        return self._views.derived_policies(namespace) if kind is PROPAGATION_POLICY else {}
+    def _derived(self, kind: Kind, namespace: str) -> Mapping[Name, Json]:
+        return DerivedPolicies(self._listers, namespace) if kind is PROPAGATION_POLICY else {}
 
-    async def _unstored(self, kind: Kind, namespace: str) -> dict[Name, Json]:
+    async def _unstored(self, kind: Kind, namespace: str) -> Mapping[Name, Json]:
         """Returns the objects that can be read although nobody applied them."""
         if kind is QUEUE:
             return await self._views.default_queue()
@@ -231,11 +232,12 @@ class Api(pb_grpc.ApiServiceServicer):
 
 
 def _next_names(
-    listers: Listers, wanted: Filter, derived: dict[Name, Json], after: Name, page: int
+    listers: Listers, wanted: Filter, derived: Mapping[Name, Json], after: Name, page: int
 ) -> list[Name]:
     """Returns the names for one page, and one more if another page follows."""
     table = listers.objects[wanted.kind]
-    names = sorted(table.keys() | derived.keys()) if derived else listers.names(wanted.kind)
+    unstored = set(iter(derived))
+    names = sorted(table.keys() | unstored) if unstored else listers.names(wanted.kind)
     start = bisect.bisect_right(names, max(after, (wanted.namespace, "")))
     end = (
         bisect.bisect_left(names, (wanted.namespace + "\0", "")) if wanted.namespace else len(names)

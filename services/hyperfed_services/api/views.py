@@ -9,12 +9,11 @@ import orjson
 from hyperfed.errors import UnavailableError
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.workload import Workload
-from hyperfed.registry import CLUSTER, FLOW_KINDS, HYPERJOB, JOBFLOW, QUEUE, SECRET
+from hyperfed.registry import CLUSTER, FLOW_KINDS, JOBFLOW, QUEUE, SECRET
 from hyperfed.v1.leader_pb2 import DescribeRequest, DescribeResponse, Workloads
 from hyperfed_hub.cache.quota import DEFAULT_QUEUE
 from hyperfed_hub.model.records import Event, Placement
 from hyperfed_hub.model.text import timestamp
-from hyperfed_hub.policy.derived import derived_policies
 from hyperfed_hub.status.cluster_status import cluster_status
 from hyperfed_hub.status.rollup import roll_up
 from hyperfed_services.api.remaining_jobs import FINISHED, remaining_jobs
@@ -175,13 +174,3 @@ class Views:
         head = {"apiVersion": QUEUE.api_version, "kind": QUEUE.name}
         body = {"metadata": {"name": DEFAULT_QUEUE}, "spec": {"weight": 1}, "status": status}
         return {("", DEFAULT_QUEUE): head | body}
-
-    def derived_policies(self, namespace: str) -> dict[Name, Json]:
-        return {
-            (stored.name[0], policy["metadata"]["name"]): policy
-            for stored in self._listers.objects[HYPERJOB].values()
-            if stored.workload and namespace in ("", stored.name[0])
-            for policy in derived_policies(
-                stored.workload, self._listers.placements.get(stored.uid)
-            )
-        }

@@ -13,7 +13,7 @@ from hyperfed.jsontypes import Json
 from hyperfed.kinds.template import Template
 from hyperfed.registry import CLUSTER, KINDS, Kind
 from hyperfed_hub.model.records import Placement
-from hyperfed_hub.policy.catalog import Catalog, ref_of
+from hyperfed_hub.policy.catalog import POLICY_KINDS, Catalog, ref_of
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import Entry
 from hyperfed_services.store.format import Name, Stored
@@ -114,7 +114,7 @@ class Indexer:
             table[new.name] = new
             if new.workload:
                 self.workloads[new.uid] = new
-            else:
+            elif new.kind.name not in POLICY_KINDS:
                 self.catalog.put(new.object)
         if either := old or new:
             delta.objects.append((old, new))

@@ -22,7 +22,7 @@ class Listers:
         self._indexer, records = indexer, indexer.records
         self.objects: Mapping[Kind, Mapping[Name, Stored]] = indexer.objects
         self.catalog = indexer.catalog
-        """Every object but the workloads, in the form that decisions use."""
+        """Every object but workloads and propagation policies, which only the scheduler reads."""
 
         # By the UID of a workload, or of a flow.
         self.workloads: Mapping[str, Stored] = indexer.workloads
