@@ -45,11 +45,11 @@ class PendingEvents:
     """Queues that came or went. Work that names one leaves or joins the default queue."""
     shapes: dict[str, None] = field(default_factory=dict)
     """Those of pods that some cluster's admission treats differently than was known."""
-    relief: bool = False
+    freed: bool = False
     """Capacity or quota may have grown."""
 
     def __bool__(self) -> bool:
-        return bool(self.workloads) or self.rules or self.relief
+        return bool(self.workloads) or self.rules or self.freed
 
 
 def assumed_pods(
@@ -132,7 +132,7 @@ class FleetState:
     def put_workload(self, workload: Workload) -> None:
         self._index.put(workload)
         # An edit may lower the priority of running work, which others can then preempt.
-        self.events.relief |= workload.uid in self.placements
+        self.events.freed |= workload.uid in self.placements
         self.touch(workload.uid)
 
     def remove_workload(self, uid: str) -> None:
@@ -281,7 +281,7 @@ class FleetState:
             for queue in refunded:
                 self.changelog.refunds.note(queue)
             self.quota.charge(charged(after))
-            self.events.relief |= bool(old or refunded)
+            self.events.freed |= bool(old or refunded)
         for placement, edit in ((before, set.discard), (after, set.add)):
             for cluster, id_ in _tombstones(placement):
                 if cluster in members:
@@ -299,7 +299,7 @@ class FleetState:
         info = member.info
         member.apply(report)
         self.version += 1
-        self.events.relief |= bool(report.nodes or report.usage or report.children)
+        self.events.freed |= bool(report.nodes or report.usage or report.children)
         for id_ in sorted(member.leaving) if report.nodes else ():
             self.touch(id_.uid)
         self._note_events(cluster, report, info_changed=info != member.info)

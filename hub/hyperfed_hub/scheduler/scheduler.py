@@ -90,7 +90,7 @@ class Scheduler:
         self._tried: set[EquivalenceClass] = set()
         """The classes that have failed since a cycle last ran to its end."""
         self._starts = 0
-        self._relief = False
+        self._freed = False
         """Whether capacity or quota may have grown since the last cycle."""
         self._cycle_due = False
 
@@ -195,7 +195,7 @@ class Scheduler:
                 del state.events.workloads[uid]
                 self._enqueue(uid)
                 done.append(uid)
-        state.events.relief |= bool(done)
+        state.events.freed |= bool(done)
         return done
 
     def decide(self, now: float, pacer: Pacer = UNHURRIED) -> list[Change]:
@@ -237,7 +237,7 @@ class Scheduler:
         if state.events.rules:
             state.read_clocks(self.now)
         events, state.events = state.events, PendingEvents(state.events.workloads)
-        self._relief |= events.rules or events.relief
+        self._freed |= events.rules or events.freed
         if events.rules and (uids := self._concerned(events)):
             workloads, priority = state.workloads, state.catalog.priority
             queued = [workloads[uid] for uid in uids if uid in self.waiting and uid in workloads]
@@ -351,9 +351,9 @@ class Scheduler:
         first = [entry for uid in self.preempting for entry in self.waiting[uid]]
         for entry in first:
             pending.activate(class_of(entry))
-        if self._relief or state.events.relief:
+        if self._freed or state.events.freed:
             self._wake_preemptors(snapshot)
-        self._relief = state.events.relief = False
+        self._freed = state.events.freed = False
         if pending.active:
             self._shares.begin_cycle()
             self._starved_searches.begin_cycle(self._pacer)
