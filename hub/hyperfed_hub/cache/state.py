@@ -13,7 +13,6 @@ from hyperfed.kinds.workload import Workload
 from hyperfed.registry import CLUSTER, PRIORITY_CLASS, QUEUE
 from hyperfed_hub.cache.cluster_index import ClusterIndex
 from hyperfed_hub.cache.cluster_info import AssumedPods, ClusterInfo, merge
-from hyperfed_hub.cache.node_fit import FreeCapacity
 from hyperfed_hub.cache.quota import QuotaTree
 from hyperfed_hub.cache.refusals import refuses_pods
 from hyperfed_hub.model.changelog import EVERY, EventKind
@@ -112,9 +111,6 @@ class FleetState:
 
     def placement(self, workload: Workload) -> Placement:
         return self.placements.get(workload.uid) or Placement(workload.uid, workload.namespace)
-
-    def capacities(self) -> dict[str, FreeCapacity]:
-        return {name: member.free_capacity() for name, member in self.members.items()}
 
     def total_capacity(self) -> Counter[str]:
         for name in self.changelog.nodes.since(self._counted):
