@@ -1,4 +1,4 @@
-"""What the hub answers with. Attributes are the JSON's fields in snake_case."""
+"""Defines the typed objects that the client returns. Attributes are JSON fields in snake_case."""
 
 from datetime import datetime
 from typing import Any, Literal
@@ -75,9 +75,9 @@ class ChildStatus(JobState, PodCounts, Breached):
     breached_tasks: list[str] = Field(default_factory=list)
     report_age_seconds: int | None = None
     probes: list[ProbeResult] = Field(default_factory=list)
-    """Those that later steps of its flow wait for."""
+    """The probes that later steps of its flow wait for."""
     tasks: dict[str, PodCounts] = Field(default_factory=dict)
-    """Of a flow's step that has several."""
+    """The counts by task, for a flow's step that has several tasks."""
 
 
 class ReplicatedJobStatus(PodCounts):
@@ -122,7 +122,7 @@ class StepStatus(_Model):
     template: str = ""
     targets: list[str] = Field(default_factory=list)
     phase: str = ""
-    """Waiting, Skipped, or its workload's."""
+    """Waiting, Skipped, or the phase of the step's workload."""
     message: str = ""
     job: str = ""
     kind: str = ""
@@ -176,7 +176,7 @@ class Status(PodCounts):
     @model_validator(mode="before")
     @classmethod
     def _end_as_condition(cls, data: Any) -> Any:
-        """A flow's `conditions` is Volcano's map of its jobs. Here it is the end, as for a job."""
+        """Replace a flow's `conditions`, which is Volcano's map of jobs, with its outcome."""
         if not isinstance(data, dict) or "steps" not in data:
             return data
         end = {key: data.get(key, "") for key in ("reason", "message")}
@@ -219,7 +219,8 @@ class Resource(_Model):
 
     @property
     def type(self) -> Kind:
-        """`kind` alone doesn't tell Volcano's Job from the batch Job."""
+        """The registry's entry, since `kind` alone doesn't tell Volcano's Job from the batch Job.
+        """
         return kind_for(self.api_version, self.kind)
 
     @property
@@ -327,7 +328,7 @@ class Token(Identity):
 
 
 class Revocation(_Model):
-    """What ended with a token, because it was made with that one."""
+    """The tokens that were revoked along with another, because they were made with it."""
 
     tokens: list[str] = Field(default_factory=list)
     joins: list[str] = Field(default_factory=list)

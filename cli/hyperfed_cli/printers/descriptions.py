@@ -1,4 +1,4 @@
-"""What `describe` and `plan` print."""
+"""Formats what `describe` and `plan` print."""
 
 from collections.abc import Iterator, Sequence
 
@@ -160,7 +160,7 @@ def _victim_lines(plan: WorkloadPlan) -> list[str]:
 
 
 def plan_text(plan: WorkloadPlan, after: str = "") -> str:
-    """`after` is what it waits for as a step of a flow."""
+    """Format one plan. `after` is what the workload waits for as a step of a flow."""
     verdict = "would wait"
     if plan.placed:
         verdict = "would start in part" if plan.message else "would start"
