@@ -219,8 +219,7 @@ class Resource(_Model):
 
     @property
     def type(self) -> Kind:
-        """The registry's entry, since `kind` alone doesn't tell Volcano's Job from the batch Job.
-        """
+        """The registered kind. `kind` alone is "Job" for both a VCJob and a batch Job."""
         return kind_for(self.api_version, self.kind)
 
     @property

@@ -113,6 +113,7 @@ class Transaction:
     def add_tombstone(self, child: Child) -> None:
         """Have its attempt removed, if a member may have it."""
         if child.issued or (child.stage is Stage.ENDED and not child.expired):
+            keeps_progress = child.template.kind.adapter.keeps_progress
             tombstone = Tombstone(
                 key=child.key,
                 name=child.name,
@@ -122,9 +123,7 @@ class Transaction:
                 member_uid=child.member_uid,
                 at=self.now,
                 fence_wait=child.fence_wait,
-                fixed_source=child.fixed_source
-                if child.template.kind.adapter.keeps_progress
-                else "",
+                fixed_source=child.fixed_source if keeps_progress else "",
             )
             self.tombstones.append(tombstone)
 

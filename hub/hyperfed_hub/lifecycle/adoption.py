@@ -127,7 +127,7 @@ class Adoption(WorkloadContext):
 def _share(group: Group, index: int, report: ChildReport) -> int | None:
     if not group.open:
         return group.shares[index]
-    if group.template.kind is not VCJOB:
+    if not group.splittable:
         return None
     name = group.template.pod_sets()[group.divided_task].name
     pods = next((task.replicas for task in report.tasks if task.name == name), 0)

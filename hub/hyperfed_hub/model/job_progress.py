@@ -23,9 +23,8 @@ def finished_by(placement: Placement, group: Group, cluster: str = "") -> Progre
 def for_the_rest(template: Template, progress: Progress) -> Template:
     """The template with `parallelism` cut to the work that is left, to reserve no more."""
     spec = template.spec
-    left = (
-        progress.left_of(spec) if any(progress) and template.kind.adapter.keeps_progress else None
-    )
+    resumes = any(progress) and template.kind.adapter.keeps_progress
+    left = progress.left_of(spec) if resumes else None
     if left is None or max(left, 1) >= spec.get("parallelism", 1):
         return template
     return template.with_spec(spec | {"parallelism": max(left, 1)})

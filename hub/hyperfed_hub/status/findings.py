@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from hyperfed.kinds.hyperjob.splitting import Split
 from hyperfed.kinds.workload import Workload
 from hyperfed.quantity import is_extended
-from hyperfed.registry import HYPERJOB, VCJOB
+from hyperfed.registry import HYPERJOB
 from hyperfed_hub.model.text import listed
 from hyperfed_hub.model.usage import Usage
 from hyperfed_hub.placement.budget import Budget
@@ -122,7 +122,7 @@ def _relaxations(workload: Workload) -> Iterator[tuple[str, Workload]]:
             for resource, _ in pod_set.shape.requests
             if is_extended(resource)
         ]
-        if tasks and group.replicas and not group.auto and group.template.kind is VCJOB:
+        if tasks and group.replicas and not group.auto and group.splittable:
             pods, position, resource = max(tasks)
             total = group.split.pods if group.split else pods * group.replicas
             auto = Split("auto", resource, position, total)

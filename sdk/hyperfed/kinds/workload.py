@@ -49,6 +49,10 @@ class Group:
         return self.plain or self.auto
 
     @property
+    def splittable(self) -> bool:
+        return self.template.kind.adapter.runs_as_vcjobs
+
+    @property
     def divided_task(self) -> int:
         return self.split.task if self.split else 0
 

@@ -8,7 +8,9 @@ import pytest
 import yaml
 
 from hyperfed import marks, registry
+from hyperfed.allowance import Allowance
 from hyperfed.kinds.adapter import KindAdapter
+from hyperfed.manifests.crds import crd_of
 from hyperfed_agent.core.kinds.kinds import read_job, runnable
 from hyperfed_agent.core.model import Ref
 from hyperfed_cli.main import run
@@ -103,6 +105,13 @@ def test_the_hub_places_it_and_the_agent_reads_its_state(sweep):
 
     world.finish(phase=job.phase)
     assert [c["type"] for c in world.status()["conditions"]] == ["Completed", "Done"]
+
+
+def test_an_agent_can_allow_it_and_a_control_cluster_gets_its_crd(sweep):
+    assert Allowance.parse((), ["sweeps"]).kinds == ("sweep",)
+    [version] = crd_of(sweep)["spec"]["versions"]
+    spec = version["schema"]["openAPIV3Schema"]["properties"]["spec"]
+    assert spec["properties"]["trials"] == {"type": "integer"}
 
 
 def test_a_second_kind_of_one_name_needs_a_key():
