@@ -1,4 +1,4 @@
-"""What every benchmark shares: figures with their targets, the report, and a process's cost."""
+"""Compares a benchmark's figures with their targets, reports them, and measures processes."""
 
 import math
 import os
@@ -17,7 +17,7 @@ RESULTS = Path("benchmarks/results")
 
 @dataclass(frozen=True, slots=True)
 class Figure:
-    """One without `at_most` or `at_least` only informs."""
+    """A measurement. Without `at_most` or `at_least` it has no target."""
 
     name: str
     value: float

@@ -79,7 +79,7 @@ class Hub:
         return next(p for p in psutil.Process(self.pid).children() if p.name() == "etcd")
 
     def cpu(self) -> float:
-        """With its etcd's."""
+        """The CPU seconds of the hub and its etcd."""
         return cpu_seconds(self.pid, self.etcd.pid)
 
     @asynccontextmanager

@@ -1,1 +1,1 @@
-"""One hub under a large fleet."""
+"""Measures one hub under a large fleet."""

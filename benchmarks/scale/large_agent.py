@@ -1,4 +1,4 @@
-"""One agent process on a real API server that holds a large cluster."""
+"""Measures the memory of one agent process, on a real API server with a large cluster."""
 
 import asyncio
 import sys

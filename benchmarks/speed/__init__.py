@@ -1,1 +1,1 @@
-"""What federation adds to writing straight to the members: python -m benchmarks.speed"""
+"""Measures how much slower the hub is than writing jobs straight to the members."""

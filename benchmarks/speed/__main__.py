@@ -1,4 +1,4 @@
-"""Measures the floor and then the hub, on the same members, and compares them."""
+"""Measures direct writes (the floor) and then the hub on the same members, and compares them."""
 
 import argparse
 import asyncio

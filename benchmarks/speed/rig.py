@@ -1,4 +1,4 @@
-"""The processes: members that only store jobs and, once the floor is measured, hub and agents."""
+"""Runs members that only store jobs and, once the floor is measured, a hub and its agents."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""The two ways of a job to its member, and of its status back: direct, and through the hub."""
+"""Sends a job to its member and watches its status, either directly or through the hub."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Mapping

@@ -283,14 +283,14 @@ class Transaction:
                 child = replace(self.children[child.key], hosts=_merged(child.hosts, move.hosts))
             else:
                 fence = fence_under(move.policy, options)
-                child = self._start(move, source, Stage.WAITING if move.parked else stage, fence)
+                child = self._start(move, source, Stage.WAITING if move.paused else stage, fence)
             spare_hosts -= _host_count(child)
             self.put(child if spare_hosts >= 0 else replace(child, hosts=()))
 
     def _start(self, move: Move, source: Template, stage: Stage, fence: float) -> Child:
         group, earlier = move.group, move.child
         name = group.object_name(move.position)
-        if not move.parked:
+        if not move.paused:
             self.note("Placed", f"{counted(move.template.pods, 'pod')} on {move.cluster}", name)
             for text in departures(move.template):
                 self.note("Adapted", f"in {move.cluster}, {text}", name, warning=True)

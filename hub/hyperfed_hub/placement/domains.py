@@ -1,4 +1,4 @@
-"""Which clusters may share a workload whose children must reach each other."""
+"""Groups clusters by network, since the children of one process group must reach each other."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -9,16 +9,18 @@ from hyperfed_hub.model.limits import UNLIMITED
 from hyperfed_hub.placement.request import GangRequest
 
 
-class Reach(NamedTuple):
+class NetworkDomain(NamedTuple):
     clusters: frozenset[str] | None = None
-    """None for all."""
-    most: int = UNLIMITED
+    """None allows every cluster."""
+    max_clusters: int = UNLIMITED
 
 
-def reaches(request: GangRequest, clusters: Mapping[str, ClusterSpec]) -> list[Reach]:
-    """Any one cluster, and then each network, the smallest first."""
+def network_domains(
+    request: GangRequest, clusters: Mapping[str, ClusterSpec]
+) -> list[NetworkDomain]:
+    """The domains to try in order: any single cluster, and then each network, smallest first."""
     if not request.gang.one_network or request.growth:
-        return [Reach()]
+        return [NetworkDomain()]
     networks = defaultdict(set)
     for name, cluster in clusters.items():
         if cluster.network:
@@ -26,4 +28,4 @@ def reaches(request: GangRequest, clusters: Mapping[str, ClusterSpec]) -> list[R
     used = {child.cluster for child, _ in request.placed}
     shared = [sorted(names) for names in networks.values() if len(names) > 1 and used <= names]
     shared.sort(key=lambda names: (len(names), names))
-    return [Reach(most=1), *(Reach(frozenset(names)) for names in shared)]
+    return [NetworkDomain(max_clusters=1), *(NetworkDomain(frozenset(names)) for names in shared)]

@@ -1,4 +1,7 @@
-"""Packs children of two sizes exactly. A large static split is too much for a search."""
+"""Packs children of two sizes into clusters exactly, by dynamic programming.
+
+A static split has at most two sizes, and a large one that only just fits defeats the search.
+"""
 
 from collections.abc import Mapping
 
@@ -6,7 +9,7 @@ from collections.abc import Mapping
 def pack(
     slots: Mapping[str, int], sizes: tuple[int, int], counts: tuple[int, int]
 ) -> tuple[list[str], list[str]] | None:
-    """The cluster of each child of either size, if all fit. A child takes `size` slots."""
+    """Return the clusters of the children of each size, or None if they don't all fit."""
     # For each number of the first size placed: the most of the second beside them, and how.
     best: dict[int, tuple[int, tuple[int, ...]]] = {0: (0, ())}
     for free in slots.values():

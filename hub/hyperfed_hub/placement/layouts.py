@@ -46,13 +46,13 @@ class Layout:
         placed = sorted((c for c in self.open.children if c.placed), key=lambda c: c.index)
         self.running: dict[str, Child] = {}
         extras = [c for c in placed if self.running.setdefault(c.cluster, c) is not c]
-        self.held = {name: child.share or 0 for name, child in self.running.items()}
+        self.current = {name: child.share or 0 for name, child in self.running.items()}
         ended = [child for child in self.open.children if not child.placed]
         self.total = self.group.divided_pods - sum(child.share or 0 for child in ended)
         # A group that became auto may have several children in a cluster. Only the first grows.
         self.trimmed: list[Move] = []
         for child in extras:
-            share = max(min(child.share or 0, self.total - sum(self.held.values())), 0)
+            share = max(min(child.share or 0, self.total - sum(self.current.values())), 0)
             self.total -= share
             if share != child.share:
                 local = self.candidates.groups.get(child.cluster, self.group)
@@ -60,19 +60,19 @@ class Layout:
                 move = Move(self.group, child.index, child.cluster, share, template, child=child)
                 self.trimmed.append(move)
         closed = {child.cluster for child in ended}
-        closed |= self.candidates.paused if self.open.strategy is None or self.held else set()
+        closed |= self.candidates.paused if self.open.strategy is None or self.current else set()
         self.usable = [name for name in self.ranks if name not in closed]
 
     def moves(self) -> list[Move] | None:
-        """The children to create, resize or drop. Takes their pods from `capacities`."""
+        """Return the children to create, resize or drop, and take their pods from `capacities`."""
         strategy = self.open.strategy
         if strategy is Strategy.DUPLICATED:
             chosen = self._duplicated()
-            return None if chosen is None else self._seat(dict.fromkeys(chosen))
-        if self.held and self.total <= 0:
-            return self._seat({})
+            return None if chosen is None else self._moves_to(dict.fromkeys(chosen))
+        if self.current and self.total <= 0:
+            return self._moves_to({})
         counts = self._divided(strategy) if strategy else self._split()
-        return None if counts is None else self._seat(counts)
+        return None if counts is None else self._moves_to(counts)
 
     def _pod_sets(self, cluster: str) -> tuple[PodSet, ...]:
         return self.candidates.groups[cluster].template.pod_sets(self.open.whole.name)
@@ -84,14 +84,14 @@ class Layout:
     def free(self) -> Counts:
         """How many more pods of the divided task fit in each cluster."""
         free = {c: self.capacities[c].slots(self._divided_set(c).shape) for c in self.usable}
-        return dict.fromkeys(self.held, 0) | free
+        return dict.fromkeys(self.current, 0) | free
 
     def _ordered(self, capacity: Mapping[str, int], head: str = "") -> list[str]:
         # An automatic split has tried its home already, as one child.
-        head = head or (self.open.whole.home if self.open.strategy and not self.held else "")
+        head = head or (self.open.whole.home if self.open.strategy and not self.current else "")
         return sorted(
             capacity,
-            key=lambda c: (c != head, c not in self.held, self.ranks.get(c, 0), -capacity[c], c),
+            key=lambda c: (c != head, c not in self.current, self.ranks.get(c, 0), -capacity[c], c),
         )
 
     def _selections(self, capacity: Mapping[str, int], head: str = "") -> Iterator[Selection]:
@@ -127,25 +127,27 @@ class Layout:
         return None
 
     def _overflowing(self, strategy: Strategy, weights: Counts) -> Counts | None:
-        """Clusters of a higher rank get only what those before them can't hold."""
+        """Divide the pods rank by rank. A later rank gets only what the earlier ones can't fit."""
         counts: Counts = {}
-        ranks = {name: 0 if name in self.held else self.ranks[name] for name in weights}
+        ranks = {name: 0 if name in self.current else self.ranks[name] for name in weights}
         for rank in sorted(set(ranks.values())):
             level = {name: weight for name, weight in weights.items() if ranks[name] == rank}
             rest = self.total - sum(counts.values())
-            if division := divide(strategy, rest, level, self.held, self.uid):
+            if division := divide(strategy, rest, level, self.current, self.uid):
                 return counts | division
-            counts |= {c: n for c, w in level.items() if (n := w + self.held.get(c, 0))}
+            counts |= {c: n for c, w in level.items() if (n := w + self.current.get(c, 0))}
         return None
 
     def _split(self) -> Counts | None:
-        if self.total <= sum(self.held.values()):
+        if self.total <= sum(self.current.values()):
             counts, rest = {}, self.total
             for child in sorted(self.running.values(), key=lambda child: child.index):
-                counts[child.cluster] = min(self.held[child.cluster], rest)
+                counts[child.cluster] = min(self.current[child.cluster], rest)
                 rest -= counts[child.cluster]
             return {name: pods for name, pods in counts.items() if pods}
-        capacity = {c: n + self.held.get(c, 0) for c, n in self.free.items() if n or c in self.held}
+        capacity = {
+            c: n + self.current.get(c, 0) for c, n in self.free.items() if n or c in self.current
+        }
         if sum(capacity.values()) < self.total:
             return None
         if self.open.children or len(self.group.template.pod_sets()) == 1:
@@ -174,7 +176,7 @@ class Layout:
         return taken.free.slots(divided.shape) if taken else 0
 
     def _cover(self, capacity: Counts, head: str = "") -> Counts | None:
-        """The fewest clusters that hold the total. The head, if any, is the first."""
+        """Share out the pods among as few clusters as possible. `head` must get child 0."""
         covers = [
             counts
             for selection in self._selections(capacity, head)
@@ -184,7 +186,7 @@ class Layout:
             return None
         counts = min(covers, key=len)
         *kept, last = counts
-        if last == head or last in self.held:
+        if last == head or last in self.current:
             return counts
         # The remainder goes where it fits most tightly, which leaves large clusters free.
         for name in sorted(capacity, key=lambda name: (capacity[name], name)):
@@ -198,7 +200,7 @@ class Layout:
 
     def _fill(self, selection: Selection, capacity: Counts) -> Counts | None:
         clusters = selection.clusters[:MOST_CHILDREN]
-        counts = dict.fromkeys(clusters[: selection.required], 1) | self.held
+        counts = dict.fromkeys(clusters[: selection.required], 1) | self.current
         rest = self.total - sum(counts.values())
         for name in clusters:
             if rest > 0:
@@ -207,7 +209,7 @@ class Layout:
                 rest -= extra
         return None if rest else counts
 
-    def _seat(self, shares: Mapping[str, int | None]) -> list[Move] | None:
+    def _moves_to(self, shares: Mapping[str, int | None]) -> list[Move] | None:
         group = self.group
         moves = self.trimmed + [
             Move(group, child.index, name, 0, child.template, child=child)
@@ -222,7 +224,7 @@ class Layout:
             index = child.index if child else next(indexes)
             template = self.candidates.groups.get(name, group).variant(index, share)
             if name in self.candidates.paused and not child:
-                moves.append(Move(group, index, name, share, template, parked=True))
+                moves.append(Move(group, index, name, share, template, paused=True))
                 continue
             wanted = template.pod_sets(group.object_name(index))
             taken = self._take(name, added_pods(child, template) if child else wanted)
@@ -231,4 +233,4 @@ class Layout:
             self.capacities[name], assignment = taken
             hosts = tuple(map(self.capacities[name].hosts, assignment))
             moves.append(Move(group, index, name, share, template, hosts, child))
-        return None if all(move.parked for move in moves) else moves
+        return None if all(move.paused for move in moves) else moves

@@ -5,10 +5,10 @@ children of a known size, and lays out the open groups in the capacity that thos
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
 from functools import cached_property
-from itertools import combinations, count, islice, product
+from itertools import count, product
 
 from hyperfed.kinds.podsets import PodShape
 from hyperfed_hub.cache.node_fit import FreeCapacity
@@ -16,12 +16,13 @@ from hyperfed_hub.cache.quota import QuotaTree
 from hyperfed_hub.model.clusters import ClusterSpec
 from hyperfed_hub.model.limits import UNLIMITED
 from hyperfed_hub.model.usage import usage_of
+from hyperfed_hub.placement.alternatives import Alternative, alternatives, has_required
 from hyperfed_hub.placement.bounds import Children, may_fit
 from hyperfed_hub.placement.budget import CLUSTER_COST, STEP_COST, Budget
-from hyperfed_hub.placement.domains import Reach, reaches
+from hyperfed_hub.placement.domains import NetworkDomain, network_domains
 from hyperfed_hub.placement.layouts import Layout
 from hyperfed_hub.placement.proposal import Move, Proposal, added_usage
-from hyperfed_hub.placement.request import ChildRequest, GangRequest, OpenGroup, Options
+from hyperfed_hub.placement.request import ChildRequest, GangRequest, Options
 from hyperfed_hub.placement.search import Found, Item, Limit, search
 from hyperfed_hub.placement.spread import copies_of, selections
 from hyperfed_hub.plugins.framework import ScorerKeys, score
@@ -29,7 +30,6 @@ from hyperfed_hub.plugins.interface import Candidate, Score
 from hyperfed_hub.policy.division import BY_WEIGHT, Strategy, turn_order, webster_priority
 from hyperfed_hub.policy.propagation import Policy
 
-_MOST_SUBSETS = 24
 _FREE_TRIES = 16
 """This many tries get their greedy descent even if the budget is spent."""
 
@@ -62,11 +62,16 @@ def plan(
                 for name, capacity in capacities.items()
             },
         )
-    within = reaches(request, clusters)
-    attempts = (a for a in _attempts(request, child_requests) if _has_required(request, a))
-    tries = ((attempt, view, reach) for attempt in attempts for view in views for reach in within)
-    for attempt, view, reach in budget.ration(tries, free=_FREE_TRIES):
-        result = _Try(request, attempt, view, clusters, bias or {}, reach, budget).run()
+    within = network_domains(request, clusters)
+    ordered = (a for a in alternatives(request, child_requests) if has_required(request, a))
+    tries = (
+        (alternative, view, network)
+        for alternative in ordered
+        for view in views
+        for network in within
+    )
+    for alternative, view, network in budget.ration(tries, free=_FREE_TRIES):
+        result = _Try(request, alternative, view, clusters, bias or {}, network, budget).run()
         if result and not (quota and quota.shortfall(added_usage(result.moves))):
             if only_needed and not (request.open_groups or any(c.required for c in child_requests)):
                 result = result._replace(moves=result.moves[: request.need])
@@ -84,7 +89,7 @@ def _restored(result: Proposal, capacities: Mapping[str, FreeCapacity]) -> Propo
 
 
 def _affordable(request: GangRequest, quota: QuotaTree) -> list[ChildRequest]:
-    """Where some children are optional, as many as the quota pays for."""
+    """If some children are optional, keep only as many as the quota allows."""
     if request.need >= len(request.child_requests) + len(request.open_groups):
         return request.child_requests
     kept: list[ChildRequest] = []
@@ -98,69 +103,6 @@ def _affordable(request: GangRequest, quota: QuotaTree) -> list[ChildRequest]:
     return kept
 
 
-@dataclass(frozen=True)
-class _Attempt:
-    child_requests: Sequence[ChildRequest]
-    open_groups: Sequence[OpenGroup]
-    need: int
-    """How many of `child_requests` must be placed. Every open group must."""
-    tier: int = 0
-    elastic: bool = False
-    per_cluster: int = UNLIMITED
-    considerate: bool = False
-    """Each open group prefers the clusters that later groups can't use."""
-
-
-def _has_required(request: GangRequest, attempt: _Attempt) -> bool:
-    """Whether the attempt keeps all that `group-min-available` asks for."""
-    kept = [*attempt.child_requests, *(group.whole for group in attempt.open_groups)]
-    if sum(each.required for each in kept) != sum(each.required for each in request.child_requests):
-        return False
-    required = {group.whole.group.name for group in request.open_groups if group.required}
-    return not required or required <= {each.group.name for each in kept}
-
-
-def _attempts(request: GangRequest, child_requests: Sequence[ChildRequest]) -> Iterator[_Attempt]:
-    """Yield the ways to place a gang, from the most to the least preferred."""
-    gang, groups = request.gang, request.open_groups
-    caps = [1 if gang.distinct else UNLIMITED]
-    if request.growth:
-        yield _Attempt(child_requests, groups, len(child_requests), tier=-1, per_cluster=caps[0])
-        return
-    sizes = (
-        [(groups, len(child_requests))] if len(child_requests) + len(groups) >= request.need else []
-    )
-    if request.need < len(child_requests) + len(groups):
-        subsets = max(_MOST_SUBSETS // (len(groups) or 1), 1)
-        for kept in [len(groups)] if gang.ranked else range(len(groups), -1, -1):
-            if (need := max(request.need - kept, 0)) <= len(child_requests):
-                sizes += [([*some], need) for some in islice(combinations(groups, kept), subsets)]
-    if 0 < gang.spare < caps[0]:
-        # Then losing one cluster leaves the minimum.
-        caps.insert(0, gang.spare)
-    all_candidates = {
-        child_request.candidates
-        for child_request in (*child_requests, *(group.whole for group in groups))
-    }
-    tiers = list(range(max((len(candidates.tiers) for candidates in all_candidates), default=1)))
-    if len(tiers) > 1 and len({candidates.policy for candidates in all_candidates}) > 1:
-        tiers.append(-1)
-    modes = [False, True] if gang.elastic else [False]
-    for (kept_groups, need), elastic, tier, cap in product(sizes, modes, tiers, caps):
-        if need < len(child_requests) and cap != caps[-1]:
-            continue
-        attempt = _Attempt(child_requests, kept_groups, need, tier, elastic, cap)
-        if kept_groups and all(group.strategy is None for group in kept_groups):
-            all_children = [*child_requests, *(group.whole for group in kept_groups)]
-            yield replace(
-                attempt, child_requests=all_children, open_groups=(), need=len(all_children)
-            )
-        yield attempt
-        if len(kept_groups) > 1:
-            for order in (kept_groups, kept_groups[::-1]):
-                yield replace(attempt, open_groups=order, considerate=True)
-
-
 def _refined(ranks: Mapping[str, int], scores: Mapping[str, Score]) -> dict[str, int]:
     """New ranks, in which the scores order the clusters that shared a rank."""
     levels = sorted({(rank, scores[name]) for name, rank in ranks.items()})
@@ -169,27 +111,29 @@ def _refined(ranks: Mapping[str, int], scores: Mapping[str, Score]) -> dict[str,
 
 
 class _Try:
+    """Searches for one alternative, in one network domain."""
+
     def __init__(
         self,
         request: GangRequest,
-        attempt: _Attempt,
+        alternative: Alternative,
         capacities: Mapping[str, FreeCapacity],
         clusters: Mapping[str, ClusterSpec],
         bias: Mapping[str, float],
-        reach: Reach,
+        network: NetworkDomain,
         budget: Budget,
     ) -> None:
-        self.request, self.attempt, self.capacities = request, attempt, capacities
-        self.clusters, self.bias, self.reach, self.budget = clusters, bias, reach, budget
-        budget.spend(STEP_COST + len(attempt.child_requests) + len(request.placed))
-        self._dead_ends: set[Hashable] = set()
-        """The `_outlook` of each leaf of the search at which the open groups didn't fit."""
-        most = min(request.gang.max_domains or UNLIMITED, reach.most)
-        self.overall = Limit(0, most, attempt.per_cluster)
+        self.request, self.alternative, self.capacities = request, alternative, capacities
+        self.clusters, self.bias, self.network, self.budget = clusters, bias, network, budget
+        budget.spend(STEP_COST + len(alternative.child_requests) + len(request.placed))
+        self._failed_layouts: set[Hashable] = set()
+        """The `_layout_key` of each leaf of the search at which the open groups didn't fit."""
+        most = min(request.gang.max_domains or UNLIMITED, network.max_clusters)
+        self.overall = Limit(0, most, alternative.per_cluster)
         self.spreads: dict[Policy | None, tuple[Limit, ...]] = {None: ()}
         self.apart: defaultdict[str, Limit] = defaultdict(lambda: Limit(per_domain=1))
         # An open group that is laid out anew counts its own children again.
-        again = {group.whole.group.name for group in attempt.open_groups}
+        again = {group.whole.group.name for group in alternative.open_groups}
         self.placed = [(c, policy) for c, policy in request.placed if c.group not in again]
         for child, _ in self.placed:
             self.overall.add(child.cluster)
@@ -205,7 +149,7 @@ class _Try:
                 # A gang that has started is not held up because some of it has ended, and a
                 # job that runs once isn't copied to make up a number.
                 waived = self.request.begun or any(
-                    child_request.single for child_request in self.attempt.child_requests
+                    child_request.single for child_request in self.alternative.child_requests
                 )
                 minimum = 0 if waived else spread.minimum
                 limit = Limit(minimum, spread.maximum)
@@ -228,7 +172,7 @@ class _Try:
     def _ranks(self, child_request: ChildRequest) -> Mapping[str, int]:
         ranks, within, policy = (
             self._tier(child_request),
-            self.reach.clusters,
+            self.network.clusters,
             child_request.candidates.policy,
         )
         if (
@@ -248,8 +192,8 @@ class _Try:
         }
 
     def _tier(self, child_request: ChildRequest) -> Mapping[str, int]:
-        if self.attempt.tier >= 0:
-            return child_request.candidates.tier(self.attempt.tier)
+        if self.alternative.tier >= 0:
+            return child_request.candidates.tier(self.alternative.tier)
         tiers = reversed(list(enumerate(child_request.candidates.tiers)))
         return {name: position for position, tier in tiers for name in tier}
 
@@ -267,12 +211,14 @@ class _Try:
 
     def _items(self) -> list[Item]:
         if self.request.growth:
-            return [Item(child_request.options) for child_request in self.attempt.child_requests]
+            return [
+                Item(child_request.options) for child_request in self.alternative.child_requests
+            ]
         narrowed: dict[int, tuple[Options, Mapping[str, int]]] = {}
         scores: dict[tuple[int, ScorerKeys], dict[str, Score]] = {}
         items = []
-        for child in self.attempt.child_requests:
-            options = child.elastic_options if self.attempt.elastic else child.options
+        for child in self.alternative.child_requests:
+            options = child.elastic_options if self.alternative.elastic else child.options
             if id(options) not in narrowed:
                 own = self._ranks(child)
                 narrowed[id(options)] = {c: options[c] for c in own if c in options}, own
@@ -289,9 +235,9 @@ class _Try:
         return items
 
     def _pin_by_weight(self, items: list[Item]) -> None:
-        """A policy's weights hand out whole children, one at a time, as Karmada does replicas."""
+        """Assign children to clusters by their policy's weights, as Karmada assigns replicas."""
         weighted: defaultdict[Policy, list[int]] = defaultdict(list)
-        for position, child_request in enumerate(self.attempt.child_requests):
+        for position, child_request in enumerate(self.alternative.child_requests):
             policy = child_request.candidates.policy
             by_weight = policy and policy.strategy in BY_WEIGHT
             if policy and by_weight and not child_request.group.open:
@@ -327,19 +273,19 @@ class _Try:
 
     def run(self) -> Proposal | None:
         items = self._items()
-        found = self._search(items, self.attempt.need)
+        found = self._search(items, self.alternative.need)
         if found is None:
             return None
         # Identical children are packed tightly from the start. Others may fit in fewer clusters.
         mixed = len({id(item.options) for item in items}) > 1 and not self.request.growth
         # That must not undo a preference for some cluster.
         scores = (own for item in items for own in item.scores.values())
-        homes = (child.home for child in self.attempt.child_requests)
+        homes = (child.home for child in self.alternative.child_requests)
         if mixed and not (any(homes) or any(map(any, scores))):
             found = self._in_fewer_clusters(items, found)
         moves = []
         for position, (cluster, assignment) in sorted(found.choices.items()):
-            child_request = self.attempt.child_requests[position]
+            child_request = self.alternative.child_requests[position]
             template = child_request.candidates.groups[cluster].variant(
                 child_request.index, child_request.share
             )
@@ -362,7 +308,7 @@ class _Try:
         return search(items, need, self.capacities, self.overall, self._finish, self.budget)
 
     def _may_fit(self, items: list[Item], need: int) -> bool:
-        if len(items) + len(self.attempt.open_groups) == 1:
+        if len(items) + len(self.alternative.open_groups) == 1:
             return True
         numbers = Counter(id(item.options) for item in items)
         options = {id(item.options): item.options for item in items}
@@ -376,7 +322,7 @@ class _Try:
     @cached_property
     def _new_splits(self) -> list[Options]:
         """All the pods of each automatic split that has no children yet, by usable cluster."""
-        groups = [g.whole for g in self.attempt.open_groups if not (g.strategy or g.children)]
+        groups = [g.whole for g in self.alternative.open_groups if not (g.strategy or g.children)]
         return [{c: g.options[c] for c in self._ranks(g) if c in g.options} for g in groups]
 
     def _in_fewer_clusters(self, items: list[Item], found: Found[Proposal]) -> Found[Proposal]:
@@ -393,22 +339,22 @@ class _Try:
         return found
 
     def _finish(self, capacities: dict[str, FreeCapacity]) -> Proposal | None:
-        """Complete a leaf of the search, unless one with the same outlook has failed."""
-        if self._dead_ends and self._outlook(capacities) in self._dead_ends:
+        """Complete a leaf of the search, unless one with the same layout key has failed."""
+        if self._failed_layouts and self._layout_key(capacities) in self._failed_layouts:
             return None
         proposal = self._lay_out(capacities, self._open_scores)
         if proposal is None and self._open_scores:
             # A layout doesn't backtrack, and a mere preference must not keep a gang from starting.
             proposal = self._lay_out(capacities, {})
         if proposal is None and self._open_shapes:
-            self._dead_ends.add(self._outlook(capacities))
+            self._failed_layouts.add(self._layout_key(capacities))
         return proposal
 
     @cached_property
     def _open_scores(self) -> dict[str, dict[str, Score]]:
         """The scores of each open group that prefers some cluster, unless weights divide it."""
         found = {}
-        for group in self.attempt.open_groups:
+        for group in self.alternative.open_groups:
             whole = group.whole
             if whole.candidates.scorers and group.strategy not in BY_WEIGHT:
                 # A layout applies the policy's ranks itself.
@@ -422,16 +368,16 @@ class _Try:
     def _open_shapes(self) -> Counter[PodShape]:
         """The kinds of pods in the new automatic splits, if no other group is open."""
         shapes: Counter[PodShape] = Counter()
-        if len(self._new_splits) == len(self.attempt.open_groups):
+        if len(self._new_splits) == len(self.alternative.open_groups):
             for pod_sets in (sets for options in self._new_splits for sets in {*options.values()}):
                 for _, pods, shape in pod_sets:
                     shapes[shape] += pods
         return shapes
 
-    def _outlook(self, capacities: Mapping[str, FreeCapacity]) -> Hashable:
-        """What a layout goes by: how many of its pods fit in each cluster, and the limits.
+    def _layout_key(self, capacities: Mapping[str, FreeCapacity]) -> Hashable:
+        """Sum up what decides a layout: how many of its pods fit where, and the limits.
 
-        Most leaves differ only in which child took which nodes, and so share an outlook.
+        Most leaves differ only in which child took which nodes, and so share a key.
         """
         shapes, total = self._open_shapes, self._open_shapes.total()
         slots = frozenset(
@@ -455,17 +401,17 @@ class _Try:
         capacities, moves = dict(capacities), []
         spreads = {limit for limits in self.spreads.values() for limit in limits}
         own: dict[Limit, Limit] = {}
-        considered = self.attempt.open_groups if self.attempt.considerate else ()
-        rivals = Counter(name for group in considered for name in group.whole.options)
-        for group in self.attempt.open_groups:
+        sparing = self.alternative.open_groups if self.alternative.sparing else ()
+        later_users = Counter(name for group in sparing for name in group.whole.options)
+        for group in self.alternative.open_groups:
             shared = self._limits(group.whole)
             spreads -= set(shared)
             own = dict(zip(shared, copies_of(shared), strict=True)) | own
             limits = [own[limit] for limit in shared]
             ranks, uid = self._ranks(group.whole), self.request.workload.uid
-            if considered and group.strategy is None:
-                rivals.subtract(group.whole.options.keys())
-                ranks = {c: rank * len(considered) + rivals[c] for c, rank in ranks.items()}
+            if sparing and group.strategy is None:
+                later_users.subtract(group.whole.options.keys())
+                ranks = {c: rank * len(sparing) + later_users[c] for c, rank in ranks.items()}
             if group.whole.group.name in scores:
                 ranks = _refined(ranks, scores[group.whole.group.name])
             laid_out = Layout(

@@ -1,4 +1,7 @@
-"""What the planner proposes."""
+"""Defines the planner's result: a move for each child, and the capacity that is then left.
+
+A proposal changes nothing until a transaction carries it out.
+"""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -21,23 +24,23 @@ class Move(NamedTuple):
     template: Template
     hosts: tuple[dict[str, int], ...] = ()
     child: Child | None = None
-    parked: bool = False
+    paused: bool = False
     """Its policy suspends dispatching to the cluster, so it is recorded and waits."""
     policy: Policy | None = None
 
     @property
     def starts(self) -> bool:
-        return not (self.parked or (self.child and self.child.placed))
+        return not (self.paused or (self.child and self.child.placed))
 
 
 class Proposal(NamedTuple):
     moves: list[Move]
     capacities: dict[str, FreeCapacity]
-    """What is left afterwards."""
+    """The free capacity once the moves are made."""
 
 
 def added_usage(moves: Iterable[Move]) -> Usage:
-    active = [move for move in moves if not move.parked]
+    active = [move for move in moves if not move.paused]
     total = usage_of(move.template for move in active if move.share != 0)
     before = usage_of(move.child.template for move in active if move.child and move.child.placed)
     for queue, amounts in before.items():

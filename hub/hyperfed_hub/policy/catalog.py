@@ -125,7 +125,7 @@ class Catalog:
         return max(self.priorities.get(name, Priority()) for name in classes)
 
     def travelling(self, refs: Iterable[Ref]) -> list[Ref]:
-        """Those of `refs` that the hub holds, with what they in turn name."""
+        """The objects to copy to a member: those of `refs` that the hub has, and what they name."""
         found: dict[Ref, None] = {}
         pending = list(refs)
         while pending:

@@ -1,4 +1,4 @@
-"""Karmada's ways of dividing replicas among clusters, with the same rounding."""
+"""Divides replicas among clusters as Karmada does, with its rounding, so policies carry over."""
 
 import heapq
 from collections.abc import Mapping

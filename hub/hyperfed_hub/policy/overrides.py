@@ -82,7 +82,7 @@ def apply_rules(manifest: Json, rules: Iterable[Rule], group_position: int | Non
 
 
 def _keep_counts(result: Json, original: Json, policy: str) -> None:
-    """No definition runs here, so a rule may not change what one might have counted."""
+    """Refuse changed counts. The kind's definition isn't run again, so it couldn't see them."""
     if _counts(result, original) != _counts(original, original):
         raise OverrideError(
             f"{policy} changes a number or a list outside of the pod templates, "
@@ -91,7 +91,7 @@ def _keep_counts(result: Json, original: Json, policy: str) -> None:
 
 
 def _counts(manifest: Json, outlined: Json) -> list[tuple[object, ...]]:
-    """Its numbers and the lengths of its lists, but for those in pod specs."""
+    """List the manifest's numbers and the lengths of its lists, outside of pod specs."""
     for part in parts_of(outlined):
         if part.spec_at and isinstance(value_at(manifest, part.spec_at), dict):
             manifest = with_value(manifest, part.spec_at, "a pod spec")

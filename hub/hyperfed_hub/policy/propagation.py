@@ -56,7 +56,7 @@ class Policy:
     """Alternatives in order. Each is an affinity, followed by those that take its overflow."""
     tolerations: tuple[Toleration, ...]
     brief_tolerations: tuple[tuple[Toleration, int], ...]
-    """With their seconds. They let a child stay for that long, and admit no new one."""
+    """Those with `tolerationSeconds`. They let a child stay that long, and admit no new one."""
     fails_over: bool
     fences: bool
     """It fails over only once the old copy has stopped for certain."""
@@ -133,7 +133,7 @@ class Policy:
 
 
 def fence_under(policy: Policy | None, options: Options) -> float:
-    """A workload's own `on-cluster-loss` comes first."""
+    """The seconds after which an agent without a hub stops the job. Annotations beat policies."""
     if policy and policy.fences and "on-cluster-loss" not in options.given:
         return options.cluster_loss_timeout
     return options.fence

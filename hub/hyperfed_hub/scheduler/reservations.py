@@ -29,7 +29,7 @@ def reservations_for(
         Reservation(str(workload), move.cluster, pod_set, later[move.cluster])
         for move in proposal.moves
         for pod_set in move.template.pod_sets(move.group.object_name(move.position))
-        if pod_set.pods and not move.parked
+        if pod_set.pods and not move.paused
     ]
 
 
