@@ -19,6 +19,7 @@ from hyperfed_hub.policy.catalog import ref_of
 from hyperfed_hub.policy.unaccepted import Unaccepted
 from hyperfed_hub.scheduler.scheduler import Change, Scheduler
 from hyperfed_hub.status.cluster_status import cluster_status, lost_at
+from hyperfed_services.controllers.cycle_observer import CycleObserver
 from hyperfed_services.controllers.decision_thread import DecisionThread
 from hyperfed_services.controllers.placement_writer import RULES, PlacementWriter
 from hyperfed_services.runtime.clock import Clock, yield_to_loop
@@ -28,7 +29,6 @@ from hyperfed_services.store.etcd import Txn
 from hyperfed_services.store.indexer import Delta
 from hyperfed_services.store.leadership import DeposedError, Leadership
 from hyperfed_services.store.listers import Listers
-from hyperfed_services.telemetry.cycles import CycleObserver
 
 _GATHER_SECONDS = 4
 """How long a hub that starts waits for its agents, so as not to place on the first to call."""

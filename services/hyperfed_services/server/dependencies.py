@@ -13,12 +13,12 @@ from hyperfed_services.access.audit import AuditLog
 from hyperfed_services.access.credentials import AgentCredentials, Keys
 from hyperfed_services.access.roles import acting_as, system_caller
 from hyperfed_services.access.setup import AccessControl, access_control
+from hyperfed_services.api import dry_runs
 from hyperfed_services.api.agent_proxy import AgentProxy
 from hyperfed_services.api.views import Views
 from hyperfed_services.api.writer import ObjectWriter
 from hyperfed_services.bridge.refusals import RefusalRecords
 from hyperfed_services.bridge.scope import Scope
-from hyperfed_services.controllers import dry_runs
 from hyperfed_services.controllers.flows.cache import FlowCache
 from hyperfed_services.election.client import LeaderClient
 from hyperfed_services.election.leader_service import LeaderService

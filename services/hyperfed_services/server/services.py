@@ -24,12 +24,12 @@ from hyperfed.v1 import (
     logs_pb2_grpc,
     tree_pb2_grpc,
 )
+from hyperfed_services.api import dry_runs
 from hyperfed_services.api.agent_proxy import AgentProxyService
 from hyperfed_services.api.planning import Planning, Strays
 from hyperfed_services.api.service import Api
 from hyperfed_services.api.trees import Trees
 from hyperfed_services.bridge.refusals import RefusalRecords
-from hyperfed_services.controllers import dry_runs
 from hyperfed_services.controllers.aggregator import Aggregator
 from hyperfed_services.controllers.controller import Controller
 from hyperfed_services.controllers.flows.driver import drive_flows

@@ -99,7 +99,7 @@ class Leadership:
         return entry.revision
 
     async def renew(self) -> None:
-        """Rewrite the leader key. Then the mirror is current, and no earlier write can land."""
+        """Rewrite the leader key. Then the cache is current, and no earlier write can land."""
         async with self._lock:
             while True:
                 try:
@@ -128,7 +128,7 @@ class Leadership:
             await self._clock.sleep(_KEEP_SECONDS)
 
     async def commit(self, txn: Txn) -> bool:
-        """False if the writes didn't happen or may have. The mirror then shows which."""
+        """False if the writes didn't happen or may have. The listers then show which."""
         fenced = replace(txn, expect=txn.expect | {self._key: self._fence})
         try:
             if (await self._store.commit(fenced)).done:
