@@ -1,12 +1,15 @@
-"""One life of a hub process: the real decisions, wired as the services wire them."""
+"""One life of a hub process: the real decisions, fed by the services' own code.
+
+The timing of cycles and commits is modelled here, since that is where the faults go.
+"""
 
 from hyperfed.v1.gateway_pb2 import Heartbeat
-from hyperfed_hub.cache.cluster_info import merge
 from hyperfed_hub.cache.state import FleetState
 from hyperfed_hub.dryrun.plan import preview
-from hyperfed_hub.model.reports import AttemptId, Report
+from hyperfed_hub.model.reports import Report
 from hyperfed_hub.scheduler.scheduler import Scheduler
-from hyperfed_hub.status.rollup import roll_up
+from hyperfed_services.controllers import state_sync
+from hyperfed_services.controllers.child_reports import ChildReports
 from hyperfed_services.gateway.assignments import AssignmentCache
 from hyperfed_services.runtime.clock import SYSTEM_CLOCK
 from hyperfed_services.wire import agent_messages
@@ -39,7 +42,8 @@ class Hub:
         self.state = FleetState()
         self.scheduler = _BoundedScheduler(self.state, hold_after=60)
         self.streams, self._outboxes, self._partial = {}, {}, {}
-        self._reports, self._unrolled = {}, dict.fromkeys(self._store.statuses)
+        self._reports = ChildReports(self._store)
+        self._unrolled = dict.fromkeys(self._store.statuses)
         self.told = {}
         """For the oracle: when this hub was told that an attempt had completed."""
         self._committing = False
@@ -62,13 +66,8 @@ class Hub:
             cluster.silence.set(False)
 
     def _on_delta(self, delta):
+        state_sync.apply_delta(self.state, self._store, delta)
         for old, new in delta.objects:
-            if new is None:
-                self.state.remove_workload(old.uid)
-            elif new.workload:
-                self.state.put_workload(new.workload)
-            else:
-                self.state.put_object(new.object)
             self._unrolled[(new or old).uid] = None
             self._cycle.within(0.005)
         self._plan([*(new.uid for _, new in delta.objects if new), *delta.placements])
@@ -82,11 +81,7 @@ class Hub:
             preview(self.scheduler, [stored.object], self._world.hub_clock())
 
     def reload(self):
-        stored, state = self._store.placements, self.state
-        for uid in {**stored, **state.placements}:
-            if stored.get(uid) != state.placements.get(uid):
-                state.set_placement(uid, stored.get(uid))
-                state.touch(uid)
+        state_sync.reload_placements(self.state, self._store)
         self._cycle.within(0.2)
         self._rolling.within(1)
 
@@ -132,16 +127,7 @@ class Hub:
             return
         uids, self._unrolled = self._unrolled, {}
         for uid in uids:
-            status, last = None, store.statuses.get(uid)
-            if uid in store.workloads and uid in store.placements:
-
-                def report_of(child, uid=uid):
-                    id_ = AttemptId(uid, child.key, child.attempt)
-                    return self._reports.get(child.cluster, {}).get(id_)
-
-                workload = store.workloads[uid].workload
-                status = roll_up(workload, store.placements[uid], report_of, last or {})
-            if status != last:
+            if (status := self._reports.status(uid)) != store.statuses.get(uid):
                 store.put_status(uid, status)
 
     def opened(self, stream):
@@ -191,9 +177,7 @@ class Hub:
         self._note_successes(name, report)
         self.state.report(name, report)
         self._cycle.within(self._world.pace)
-        if report.full:
-            self._reports[name] = {}
-        merge(self._reports.setdefault(name, {}), report.children)
+        self._reports.add(name, report)
         if report.children:
             self._unrolled |= {id_.uid: None for id_ in report.children}
             self._rolling.within(1)

@@ -1,11 +1,10 @@
-"""The store, and what a mirror of it shows. Every record goes through the real encoding."""
-
-from types import SimpleNamespace
+"""The store, and what the listers show of it. Every record goes through the real encoding."""
 
 from hyperfed.kinds.template import Template
 from hyperfed_hub.lifecycle.restoring import restored_object, restored_placement
 from hyperfed_hub.policy.catalog import Catalog
 from hyperfed_services.store import format as fmt
+from hyperfed_services.store.indexer import Delta
 from tests.simulation.timeline import Violation
 
 
@@ -24,11 +23,11 @@ class Store:
     def listen(self, listener):
         self.listeners.append(listener)
         objects = [(None, stored) for stored in self.objects.values()]
-        listener(SimpleNamespace(objects=objects, placements=list(self.placements)))
+        listener(Delta(objects, list(self.placements)))
 
     def _tell(self, objects=(), placements=()):
         for listener in self.listeners:
-            listener(SimpleNamespace(objects=objects, placements=placements))
+            listener(Delta(objects, placements))
 
     def put(self, obj, spec=None):
         key = obj["kind"], obj["metadata"]["name"]

@@ -5,10 +5,8 @@ from itertools import islice
 
 from hyperfed.v1 import aggregator_pb2 as pb
 from hyperfed_hub.assignments.manifests import orders
-from hyperfed_hub.cache.cluster_info import merge
-from hyperfed_hub.model.records import Child
-from hyperfed_hub.model.reports import AttemptId, ChildReport, Presence, Report
-from hyperfed_hub.status.rollup import roll_up
+from hyperfed_hub.model.reports import ChildReport, Presence, Report
+from hyperfed_services.controllers.child_reports import ChildReports
 from hyperfed_services.runtime.clock import Clock, Timer
 from hyperfed_services.runtime.pacing import Wake, pause_after
 from hyperfed_services.store import format as fmt
@@ -29,7 +27,7 @@ class Aggregator:
     def __init__(self, listers: Listers, leadership: Leadership, clock: Clock) -> None:
         self._clock = clock
         self._listers, self._leadership = listers, leadership
-        self._reports: dict[str, dict[AttemptId, ChildReport]] = {}
+        self._reports = ChildReports(listers)
         self._dirty: dict[str, None] = {}
         self._fresh: dict[str, float] = {}
         """Workloads whose first status is put off, and until when."""
@@ -84,13 +82,11 @@ class Aggregator:
             if stored and (stored.uid in placements or stored.uid in statuses):
                 self._touch(stored.uid)
         if delta.of_clusters:
-            for name in self._reports.keys() - self._listers.catalog.clusters:
-                del self._reports[name]
+            for name in self._reports.by_cluster.keys() - self._listers.catalog.clusters:
+                del self._reports.by_cluster[name]
 
     def report(self, cluster: str, report: Report) -> None:
-        if report.full:
-            self._reports[cluster] = {}
-        merge(self._reports.setdefault(cluster, {}), report.children)
+        self._reports.add(cluster, report)
         for id_, child in report.children.items():
             if report.full and id_.uid in self._listers.statuses:
                 self._backlog[id_.uid] = None
@@ -142,19 +138,7 @@ class Aggregator:
         return txn, uids
 
     def _writes(self, uid: str) -> dict[str, bytes | None]:
-        """Work that was never placed has no record: its status follows from its spec."""
-        listers, status = self._listers, None
-        stored, placement = listers.workloads.get(uid), listers.placements.get(uid)
-        last = listers.statuses.get(uid)
-
-        def report_of(child: Child) -> ChildReport | None:
-            return self._reports.get(child.cluster, {}).get(
-                AttemptId(uid, child.key, child.attempt)
-            )
-
-        if stored and stored.workload and placement:
-            status = roll_up(stored.workload, placement, report_of, last or {})
-        if status == last:
+        if (status := self._reports.status(uid)) == self._listers.statuses.get(uid):
             return {}
         return {fmt.key(fmt.STATUSES, uid): None if status is None else fmt.encode(status)}
 
@@ -162,7 +146,7 @@ class Aggregator:
         """Returns the reports on a workload's present attempts, each from its assigned cluster."""
         placement = self._listers.placements.get(uid)
         found = (
-            self._reports.get(child.cluster, {}).get(AttemptId(uid, child.key, child.attempt))
+            self._reports.of_child(uid, child)
             for child in (placement.children.values() if placement else ())
         )
         return [report for report in found if report]
@@ -180,7 +164,7 @@ class Aggregator:
                 object=agent_messages.ref_message(report.object),
                 phase=report.phase,
             )
-            for cluster, reports in sorted(self._reports.items())
+            for cluster, reports in sorted(self._reports.by_cluster.items())
             if only_cluster in ("", cluster)
             for id_, report in sorted(reports.items())
             if report.presence is Presence.PRESENT and (cluster, id_) not in known

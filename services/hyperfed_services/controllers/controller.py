@@ -15,10 +15,9 @@ from hyperfed.telemetry import metrics, tracing
 from hyperfed_hub.cache.node_fit import FreeCapacity
 from hyperfed_hub.cache.state import FleetState
 from hyperfed_hub.model.reports import Report
-from hyperfed_hub.policy.catalog import ref_of
-from hyperfed_hub.policy.unaccepted import Unaccepted
 from hyperfed_hub.scheduler.scheduler import Change, Scheduler
 from hyperfed_hub.status.cluster_status import cluster_status, lost_at
+from hyperfed_services.controllers import state_sync
 from hyperfed_services.controllers.cycle_observer import CycleObserver
 from hyperfed_services.controllers.decision_thread import DecisionThread
 from hyperfed_services.controllers.placement_writer import RULES, PlacementWriter
@@ -100,26 +99,11 @@ class Controller:
     def _on_delta(self, delta: Delta) -> None:
         if delta.objects or delta.records[fmt.REFUSALS]:
             self._writer.note(delta)
-            self.thread.apply(partial(self._take_delta, delta), urgent=True)
+            self.thread.apply(
+                partial(state_sync.apply_delta, self.state, self._listers, delta), urgent=True
+            )
             self._urgent += len(delta.objects)
             self._wake.set()
-
-    def _take_delta(self, delta: Delta) -> None:
-        for old, new in delta.objects:
-            if old and old.workload and not (new and new.uid == old.uid):
-                self.state.remove_workload(old.uid)
-            elif old and not new:
-                self.state.remove_object(ref_of(old.object))
-            if new and new.workload:
-                self.state.put_workload(new.workload)
-                # The bridge stores a held record with a workload that may be running already.
-                if not old and (record := self._listers.placements.get(new.uid)) and record.held:
-                    self.state.set_placement(new.uid, record)
-            elif new:
-                self.state.put_object(new.object)
-        for path in delta.records[fmt.REFUSALS]:
-            refusal = self._listers.refusals.get(path)
-            self.state.set_unaccepted(path, Unaccepted(**refusal) if refusal else None)
 
     def report(self, cluster: str, report: Report) -> None:
         self.last_heard[cluster] = self._clock.now()
@@ -139,7 +123,7 @@ class Controller:
     async def prepare(self) -> None:
         """Load the stored placements, in slices so that the lease is kept meanwhile."""
         for position, uid in enumerate(list(self._listers.placements), 1):
-            self._take_stored(uid)
+            state_sync.reload_placement(self.state, self._listers, uid)
             if position % _SLICE == 0:
                 await yield_to_loop()
 
@@ -248,16 +232,8 @@ class Controller:
         self._unsummarised.update(members)
 
     async def _reload(self) -> None:
-        """Forget every decision that the store doesn't show."""
         await self.thread.until_readable(urgent=True)
-        for uid in self._listers.placements.keys() | self.state.placements.keys():
-            self._take_stored(uid)
-
-    def _take_stored(self, uid: str) -> None:
-        stored, known = self._listers.placements.get(uid), self.state.placements.get(uid)
-        if stored is not known and stored != known:
-            self.state.set_placement(uid, stored)
-            self.state.touch(uid)
+        state_sync.reload_placements(self.state, self._listers)
 
     def cluster_status(self, name: str) -> Json:
         member, last = self.state.members.get(name), self._listers.summaries.get(name)
