@@ -130,7 +130,7 @@ class LeaderService(pb_grpc.LeaderServiceServicer):
     def _clusters_for(self, request: pb.DescribeRequest, controller: Controller) -> set[str]:
         if not request.HasField("contacts_of"):
             return set(controller.state.members)
-        # The asker's mirror may show either by the time that it reads the answer.
+        # The caller's cache may show either by the time that it reads the answer.
         return set(request.clusters) | {
             child.cluster
             for placements in (self._listers.placements, controller.state.placements)
