@@ -15,8 +15,15 @@ from hyperfed_services.store.seal import RESTORED
 from tests.e2e.builders import job_spec, manifest
 from tests.services.objects import config_map, job
 from tests.services.virtual_hubs import VirtualHubs, apply
+from tests.support import eventually
 
 _NAMED = {"kind": "configmap", "name": "settings"}
+
+
+def completed(log):
+    entries = map(orjson.loads, log.read_bytes().splitlines())
+    done = (entry for entry in entries if entry["outcome"] == "done")
+    return {(e["caller"], e.get("task"), e["action"], e.get("name")) for e in done}
 
 
 async def test_a_handler_that_is_reached_without_an_identity_refuses(tmp_path):
@@ -71,12 +78,9 @@ async def test_the_audit_log_names_each_of_the_hubs_own_tasks(tmp_path):
             )
         replace_admin_token(tmp_path / "pki")
         await virtual.clock.advance(2)
-    entries = map(orjson.loads, log.read_bytes().splitlines())
-    assert {
-        (e["caller"], e.get("task"), e["action"], e.get("name"))
-        for e in entries
-        if e["outcome"] == "done"
-    } == {
+        # The log is synced in a thread, for which the virtual clock doesn't wait.
+        await eventually(lambda: len(completed(log)) >= 6)
+    assert completed(log) == {
         ("hub", "restore", "restore", None),
         ("hub", "retention", "delete", "done"),
         ("hub", "flows", "create", "f-a"),
