@@ -1,31 +1,35 @@
-"""Runs the scheduler's own cycle for some workloads, on a snapshot that only assumes the result.
+"""Runs the scheduler's own cycle for a plan, on a snapshot that only assumes each decision.
 
-Of the work that is waiting already, the preempting, starved and active workloads take part, since
-those are the ones that the next real cycle would look at.
+It takes the members to remove evicted pods at once, and goes on until the planned workloads are
+placed or nothing more changes. The work that waits already takes its turns as it really would.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Generator, Iterable, Iterator
+import math
+from collections import defaultdict
+from collections.abc import Generator, Iterator
 from dataclasses import replace
-from operator import attrgetter
 
 from hyperfed.kinds.workload import Workload
+from hyperfed_hub.cache.state import assumed_pods
+from hyperfed_hub.dryrun.dry_queue import DryQueue
+from hyperfed_hub.lifecycle import reconcile
+from hyperfed_hub.lifecycle.context import Relocate
 from hyperfed_hub.model.records import Placement
+from hyperfed_hub.model.reports import AttemptId
 from hyperfed_hub.placement.budget import DEFAULT_LIMIT
-from hyperfed_hub.placement.children import lacks_nothing
-from hyperfed_hub.placement.missing import find_requests
-from hyperfed_hub.placement.verdict import Placed, Preempts, Unschedulable, Verdict
-from hyperfed_hub.queueing.hints import QueueingHint
+from hyperfed_hub.placement.verdict import Preempts, Unschedulable, Verdict
 from hyperfed_hub.queueing.ordering import Entry
-from hyperfed_hub.queueing.pending import EquivalenceClass, class_of
+from hyperfed_hub.queueing.pending import class_of
 from hyperfed_hub.scheduler.budgets import LARGEST_LIMIT, Pacer, larger
-from hyperfed_hub.scheduler.cycle import Cycle, Queued
+from hyperfed_hub.scheduler.cycle import Cycle, Preemption
+from hyperfed_hub.scheduler.failover import Failovers
 from hyperfed_hub.scheduler.reservations import StarvedSearches
 from hyperfed_hub.scheduler.schedule import schedule
 from hyperfed_hub.scheduler.scheduler import Scheduler
 from hyperfed_hub.scheduler.snapshot import Snapshot
 
-_ORDER = attrgetter("order")
+_EXACT_ROUNDS = 16
+"""Rounds of evictions. Each costs a try for every preemptor, so later ones end at the first."""
 
 
 class DryCycles:
@@ -33,121 +37,118 @@ class DryCycles:
         self, scheduler: Scheduler, snapshot: Snapshot, planned: dict[str, Workload], pacer: Pacer
     ) -> None:
         """`snapshot.running` must be a copy, since it is kept up to date."""
-        self._scheduler, self._pacer = scheduler, pacer
+        self._scheduler, self._planned, self._pacer = scheduler, planned, pacer
         self._preempting = dict(snapshot.preempting)
         self.snapshot = replace(snapshot, preempting=self._preempting)
         self.victims: defaultdict[str, list[tuple[Workload, Placement]]] = defaultdict(list)
         """Those of each workload, with their records from before the eviction."""
         self.verdicts: dict[str, Unschedulable] = {}
-        self._planned = planned
-        self._entries: dict[str, list[Entry]] = {}
-        self._changed: set[str] = set()
-        self._searches = StarvedSearches()
-        self._live = live = scheduler.queued(snapshot.now)
-        classes = (c for table in (live.active, live.starved) for of in table.values() for c in of)
-        first = [entry for uid in self._preempting for entry in scheduler.waiting[uid]]
-        self._rivals = [
-            _alone(entry)
-            for entry in dict.fromkeys([*first, *filter(None, map(self._head, classes))])
-            if entry.request.workload.uid not in self._planned
-            and not (entry.request.growth and scheduler.is_outdated(entry.request.workload.uid))
-        ]
-        woken = {c.key for classes in live.active.values() for c in classes}
-        self._dormant = {e for e in self._rivals if class_of(e).key not in woken}
-        """The entries that get no further try, but may get reservations."""
-
-    def _head(self, eq_class: EquivalenceClass) -> Entry | None:
-        others = (e for e in eq_class.entries if e.request.workload.uid not in self._planned)
-        return next(others, None)
-
-    def reserved(self) -> Snapshot:
-        """Return the snapshot with the live reservations, as a failover sees it."""
-        live = self._scheduler.snapshot(self.snapshot.now)
-        return self.snapshot.reserve(live.reservations).close(live.closed_queues)
+        self._queue, self._searches = DryQueue(scheduler, snapshot.now), StarvedSearches()
+        self._changed = dict.fromkeys(planned)
+        """The workloads whose entries are out of date."""
+        self._evicted: dict[str, None] = {}
+        """The victims whose pods are still there."""
+        self._highest_victim = -math.inf
+        self._preemptions: dict[str, Preemption] = {}
+        self._rounds = 0
 
     def run(self) -> Iterator[None]:
         """Yield after each step, so that the caller can do other work in between."""
-        again, settled = True, False
-        while again:
-            for uid, workload in self._planned.items():
-                if uid not in self._entries:
-                    self._entries[uid] = self._entries_of(workload)
-                    yield
-            if settled:
-                members = self.snapshot.members
-                leaving = [(c, id_) for c in members for id_ in members[c].leaving]
-                self.snapshot = self.snapshot.without(leaving)
-            again = yield from self._cycle(settled)
-            settled = True
+        for workload in self._planned.values():
+            self._reconcile(workload)
+            yield
+        freed, settled = bool(self.snapshot.assumed_placements), False
+        while True:
+            while self._changed:
+                self._queue.put(self.snapshot.workloads[self._changed.popitem()[0]], self.snapshot)
+                yield
+            if self._is_decided():
+                return
+            if freed and self._rounds < _EXACT_ROUNDS:
+                yield from self._queue.requeue(self.snapshot)
+            freed = yield from self._cycle()
+            settled &= not self._changed
+            if self._changed and not (freed and self._rounds >= _EXACT_ROUNDS):
+                continue
+            if settled or not (self._evicted or self._planned.keys() & self._preempting):
+                self._reserve_all()
+                return
+            yield from self._let_victims_leave()
+            freed = settled = True
 
-    def _entries_of(self, workload: Workload) -> list[Entry]:
-        snapshot, entries = self.snapshot, []
-        priority, queue = snapshot.catalog.priority(workload), snapshot.quota.payer(workload.queue)
-        placement = snapshot.placement(workload)
-        for request in find_requests(workload, placement, snapshot.catalog, snapshot.reported):
-            eq_class = EquivalenceClass(request, queue, priority, QueueingHint.of(request))
-            eq_class.entries.append(Entry.of(request, priority, queue, eq_class))
-            entries += eq_class.entries
-        return entries
+    def _reserve_all(self) -> None:
+        """Leave the snapshot as a status would see it, to say for whom room is reserved."""
+        queued, _ = self._queue.queued(self._preempting)
+        cycle = Cycle(self.snapshot.unreserved(), queued, self._searches)
+        cycle.reserve_all(self._preemptions)
+        self.snapshot = cycle.snapshot
 
-    def _cycle(self, settled: bool) -> Generator[None, None, bool]:
-        """Return whether another cycle could place more.
-
-        The first cycle is the one that an apply would cause. Later ones are `settled`: they take
-        the evicted pods to be gone.
-        """
-        own = [entry for entries in self._entries.values() for entry in entries]
-        rivals = (e for e in self._rivals if e.request.workload.uid not in self._changed)
-        entries = sorted([*own, *rivals], key=_ORDER)
-        self._searches.begin_cycle(self._pacer)
-        cycle = Cycle(
-            self.snapshot.unreserved(), self._queued(entries), self._searches, self._commit
+    def _is_decided(self) -> bool:
+        """Whether all is placed, and no victim could come back to preempt it in turn."""
+        priority = self.snapshot.catalog.priority
+        return not self._queue.waits(self._planned) and all(
+            priority(workload).value >= self._highest_victim for workload in self._planned.values()
         )
-        again = False
-        for entry in cycle.turns(
-            [e for e in entries if e.request.workload.uid in self._preempting]
-        ):
+
+    def _reconcile(self, workload: Workload) -> None:
+        """Follow an edit or an eviction to its end, so that the old pods have made room."""
+        snapshot, before = self.snapshot, self.snapshot.placement(workload)
+        relocate = Failovers(self._reserved).finder(snapshot.now, self._pacer)
+        after = _once_removed(workload, before, snapshot, relocate)
+        snapshot.running.update(workload.uid, workload, after)
+        self._changed[workload.uid] = None
+        if after != before:
+            self.snapshot = snapshot.assume(after).without(_attempts(before) - _attempts(after))
+
+    def _reserved(self) -> Snapshot:
+        """Return the snapshot with the live reservations, as a failover sees it."""
+        live = self._scheduler.snapshot(self.snapshot.now)
+        return self.snapshot.unreserved().reserve(live.reservations).close(live.closed_queues)
+
+    def _let_victims_leave(self) -> Iterator[None]:
+        self._rounds += 1
+        while self._evicted:
+            self._reconcile(self.snapshot.workloads[self._evicted.popitem()[0]])
+            yield
+        members = self.snapshot.members
+        leaving = [(name, id_) for name, member in members.items() for id_ in member.leaving]
+        self.snapshot = self.snapshot.without(leaving)
+
+    def _cycle(self) -> Generator[None, None, bool]:
+        """Return whether it has evicted anything."""
+        queued, first = self._queue.queued(self._preempting)
+        self._searches.begin_cycle(self._pacer)
+        cycle, evicted = (
+            Cycle(self.snapshot.unreserved(), queued, self._searches, self._commit),
+            False,
+        )
+        for entry in cycle.turns(first):
             uid = entry.request.workload.uid
             verdict = yield from self._schedule(cycle.snapshot, entry)
+            self.verdicts.pop(uid, None)
+            if not entry.request.growth:
+                self._preempting.pop(uid, None)
             if isinstance(verdict, Unschedulable):
                 self.verdicts[uid] = verdict
-                self._preempting.pop(uid, None)
-                self._dormant.update([entry] if settled else ())
+                if verdict.ran_out or not cycle.is_blocked(class_of(entry)):
+                    self._queue.mark_inadmissible(entry)
                 continue
-            self.verdicts.pop(uid, None)
             if isinstance(verdict, Preempts):
-                before = cycle.snapshot
-                evicted = ((before.workloads[v], before.placements[v]) for v in verdict.victims)
-                self.victims[uid] += evicted
                 self._preempting[uid] = entry.priority.value
-            else:
-                self._preempting.pop(uid, None)
+                self._note_victims(uid, verdict, cycle.snapshot)
+                evicted |= bool(verdict.victims)
             cycle.carry_out(entry, verdict)
-            if isinstance(verdict, Placed):
-                again |= uid in self._planned and self._wants_more(cycle.snapshot, uid)
-            elif settled and verdict.victims:
-                # Going on would only have the next preemptors wait for the same victims.
-                again = True
+            if evicted and self._rounds >= _EXACT_ROUNDS:
                 break
-            else:
-                again |= uid in self._planned and not settled
-        self.snapshot = cycle.snapshot
-        return again
+        self.snapshot, self._preemptions = cycle.snapshot, cycle.preemptions
+        return evicted
 
-    def _wants_more(self, snapshot: Snapshot, uid: str) -> bool:
-        return not lacks_nothing(self._planned[uid], snapshot.placements[uid])
-
-    def _queued(self, entries: Iterable[Entry]) -> Queued:
-        active: defaultdict[str, dict[EquivalenceClass, None]] = defaultdict(dict)
-        starved, crossing = defaultdict[str, list[EquivalenceClass]](list), Counter[str]()
-        for entry in entries:
-            eq_class, request = class_of(entry), entry.request
-            if entry not in self._dormant or request.workload.uid in self._preempting:
-                active[entry.queue][eq_class] = None
-            if request.essential and self._live.is_starved(request.workload.created):
-                starved[entry.queue] += [] if eq_class.hopeless else [eq_class]
-            crossing[entry.queue] += eq_class.hint.queues != {entry.queue}
-        return Queued(active, starved, crossing, self._live.is_starved)
+    def _note_victims(self, uid: str, verdict: Preempts, snapshot: Snapshot) -> None:
+        for victim in map(snapshot.workloads.__getitem__, verdict.victims):
+            self.victims[uid].append((victim, snapshot.placements[victim.uid]))
+            self._evicted[victim.uid] = None
+            priority = snapshot.catalog.priority(victim).value
+            self._highest_victim = max(self._highest_victim, priority)
 
     def _schedule(self, snapshot: Snapshot, entry: Entry) -> Generator[None, None, Verdict]:
         """A planned workload gets the larger budgets at once that the hub would give it later."""
@@ -166,15 +167,34 @@ class DryCycles:
             limit = larger(limit)
 
     def _commit(self, snapshot: Snapshot, placement: Placement) -> Snapshot:
-        uid = placement.uid
-        snapshot.running.update(uid, snapshot.workloads.get(uid), placement)
-        self._entries.pop(uid, None)
-        self._changed.add(uid)
+        snapshot.running.update(placement.uid, snapshot.workloads[placement.uid], placement)
+        self._changed[placement.uid] = None
         return snapshot.assume(placement)
 
 
-def _alone(entry: Entry) -> Entry:
-    """Copy an entry into a class of its own, which the live queue can't change."""
-    eq_class = replace(class_of(entry), entries=[])
-    eq_class.entries.append(replace(entry, equivalence_key=eq_class))
-    return eq_class.entries[0]
+def _attempts(placement: Placement) -> set[tuple[str, AttemptId]]:
+    removed = {
+        (s.cluster, AttemptId(placement.uid, s.key, s.attempt)) for s in placement.tombstones
+    }
+    return removed | dict(assumed_pods(placement)).keys()
+
+
+def _once_removed(
+    workload: Workload, placement: Placement, snapshot: Snapshot, relocate: Relocate
+) -> Placement:
+    """Return the record once the members that answer have removed all that an edit takes away."""
+    removed, members = set[tuple[str, int, str]](), snapshot.reported
+    while True:
+        after = reconcile.advance(
+            workload, placement, snapshot.catalog, members, snapshot.now, snapshot.quota, relocate
+        ).placement
+        assert after is not None
+        known = (stone for stone in after.tombstones if stone.cluster in members)
+        placement = replace(
+            after, tombstones=tuple(stone for stone in known if not members[stone.cluster].ready)
+        )
+        # The members still report what only this plan has removed, so its tombstone may return.
+        stones = {(stone.key, stone.attempt, stone.cluster) for stone in after.tombstones}
+        if stones <= removed:
+            return placement
+        removed |= stones

@@ -12,17 +12,14 @@ from hyperfed.registry import kind_of
 from hyperfed_hub.assignments.manifests import child_manifest
 from hyperfed_hub.assignments.network_policy import Peers, peers_of
 from hyperfed_hub.cache.quota import QuotaTree
-from hyperfed_hub.cache.state import FleetState, assumed_pods
+from hyperfed_hub.cache.state import FleetState
 from hyperfed_hub.dryrun.dry_cycle import DryCycles
-from hyperfed_hub.lifecycle import reconcile
-from hyperfed_hub.lifecycle.context import Relocate
 from hyperfed_hub.model.records import Child, Placement, Stage
-from hyperfed_hub.model.reports import AttemptId, MemberInfo, Node, Report
+from hyperfed_hub.model.reports import MemberInfo, Node, Report
 from hyperfed_hub.placement.budget import DEFAULT_LIMIT
 from hyperfed_hub.placement.children import minimum_children, settled_children
 from hyperfed_hub.policy.catalog import Catalog
 from hyperfed_hub.scheduler.budgets import UNHURRIED, Pacer
-from hyperfed_hub.scheduler.failover import Failovers
 from hyperfed_hub.scheduler.scheduler import Scheduler
 from hyperfed_hub.scheduler.snapshot import Snapshot
 from hyperfed_hub.status.explain import Explainer, Explanation
@@ -105,9 +102,6 @@ def previewing(
             snapshot.running.update(uid, snapshot.workloads.get(uid), placement)
             if position % _INDEXED_AT_ONCE == 0:
                 yield None
-    for workload in planned.values():
-        cycles.snapshot = _edited(cycles, workload, pacer)
-        yield None
     yield from cycles.run()
     explainer = Explainer(snapshot := cycles.snapshot)
     for original, workload in zip(given, planned.values(), strict=True):
@@ -137,49 +131,9 @@ def _detached(
     )
 
 
-def _edited(cycles: DryCycles, workload: Workload, pacer: Pacer) -> Snapshot:
-    """Reconcile a workload with its record. What an edit replaces makes room for its successor."""
-    snapshot = cycles.snapshot
-    before = snapshot.placement(workload)
-    relocate = Failovers(cycles.reserved).finder(snapshot.now, pacer)
-    after = _once_removed(workload, before, snapshot, relocate)
-    snapshot.running.update(workload.uid, workload, after)
-    if after == before:
-        return snapshot
-    return snapshot.assume(after).without(_attempts(before) - _attempts(after))
-
-
-def _attempts(placement: Placement) -> set[tuple[str, AttemptId]]:
-    removed = {
-        (s.cluster, AttemptId(placement.uid, s.key, s.attempt)) for s in placement.tombstones
-    }
-    return removed | dict(assumed_pods(placement)).keys()
-
-
 def _victim(workload: Workload, placement: Placement, catalog: Catalog) -> PlannedVictim:
     clusters = {child.cluster for child in placement.children.values() if child.uses_capacity}
     return PlannedVictim(workload, catalog.priority(workload).value, sorted(clusters))
-
-
-def _once_removed(
-    workload: Workload, placement: Placement, snapshot: Snapshot, relocate: Relocate
-) -> Placement:
-    """Return the record once the members that answer have removed all that an edit takes away."""
-    removed, members = set[tuple[str, int, str]](), snapshot.reported
-    while True:
-        after = reconcile.advance(
-            workload, placement, snapshot.catalog, members, snapshot.now, snapshot.quota, relocate
-        ).placement
-        assert after is not None
-        known = (stone for stone in after.tombstones if stone.cluster in members)
-        placement = replace(
-            after, tombstones=tuple(stone for stone in known if not members[stone.cluster].ready)
-        )
-        # The members still report what only this plan has removed, so its tombstone may return.
-        stones = {(stone.key, stone.attempt, stone.cluster) for stone in after.tombstones}
-        if stones <= removed:
-            return placement
-        removed |= stones
 
 
 def _preview(

@@ -68,6 +68,10 @@ class PendingQueue:
         """Classes that an event in any cluster may help, as under a policy."""
         self._capacities_seen = self._rules_seen = self._refunds_seen = 0
 
+    @property
+    def classes(self) -> Iterable[EquivalenceClass]:
+        return self._classes.values()
+
     def put(self, uid: str, requests: Iterable[GangRequest], priority: Priority) -> None:
         """Replaces a workload's entries."""
         old = self.waiting.pop(uid, [])

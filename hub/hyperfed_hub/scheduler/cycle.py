@@ -82,8 +82,11 @@ class Cycle:
             if not self._due:
                 break
 
-    def reserve_for_starved(self) -> None:
+    def reserve_all(self, preemptions: Mapping[str, Preemption]) -> None:
         """Make all the reservations that a cycle could, and place nothing."""
+        for uid, preemption in preemptions.items():
+            if uid in self.snapshot.preempting:
+                self.reserve_for_preemptor(uid, preemption)
         for entry in self._in_order(self._queued.starved, placing=False):
             if self._has_turn(entry):
                 self._end_turn(entry)

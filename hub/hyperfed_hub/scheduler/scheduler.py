@@ -149,10 +149,7 @@ class Scheduler:
         if not self._reserved or self._reserved[0] != key:
             self._starved_searches.begin_cycle(self._pacer)
             cycle = Cycle(self.unreserved_snapshot(now), self.queued(now), self._starved_searches)
-            for uid, preemption in self._preemptions.items():
-                if uid in self.preempting:
-                    cycle.reserve_for_preemptor(uid, preemption)
-            cycle.reserve_for_starved()
+            cycle.reserve_all(self._preemptions)
             for eq_class in cycle.hopeless:
                 self.pending.give_up_on(eq_class)
             self._reserved = key, cycle.snapshot

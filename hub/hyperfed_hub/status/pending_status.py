@@ -91,6 +91,8 @@ class PendingStatus:
             why = Explanation(_message(scheduler.verdict(uid)), hints=(_UNFINISHED,))
         else:
             why = not_queued(workload, state.placement(workload), state.catalog)
+            if not (why or uid in state.placements) and scheduler.is_outdated(uid):
+                why = Explanation(_message(None))
         return _json(why) if why else None
 
     def _waiting(self, uid: str, now: float, pacer: Pacer | None) -> tuple[Json | None, bool]:
