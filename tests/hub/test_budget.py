@@ -38,6 +38,10 @@ def planner(obj, nodes, gpus=8):
         {"name": f"c{c}", "nodes": [{"resources": has, "used": {"cpu": f"{n}m"}} for n in range(k)]}
         for c, k in enumerate(nodes)
     ]
+    return planner_in(clusters, obj)
+
+
+def planner_in(clusters, obj):
     state = state_of(Fleet.model_validate({"clusters": clusters}))
     obj = check(obj)[0]
     obj["metadata"] |= {"uid": "1", "generation": 1}
@@ -110,3 +114,17 @@ def test_leaves_that_leave_the_same_room_lay_out_open_groups_once(monkeypatch):
     assert planner(obj, [8] * 6)(budget) is None
     assert not budget.ran_out
     assert len(laid_out) == 20
+
+
+def test_each_network_costs_only_its_own_clusters():
+    spent = []
+    for networks in (20, 80):
+        nodes = [{"resources": {b.GPU: 8, "cpu": 96}}]
+        clusters = [
+            {"name": f"c{n}", "network": f"n{n // 2}", "nodes": nodes} for n in range(2 * networks)
+        ]
+        budget = Budget()
+        assert planner_in(clusters, b.gang(children=3, plugins={"pytorch": []}))(budget) is None
+        assert not budget.ran_out
+        spent.append(budget.spent)
+    assert spent[1] < 5 * spent[0]

@@ -182,14 +182,12 @@ class _Try:
             and child_request.single
         ):
             ranks = {c: ranks[c] for c in policy.weights(self.clusters[c] for c in ranks)}
+        if within:
+            ranks = {c: ranks[c] for c in sorted(within) if c in ranks}
         self.budget.spend(CLUSTER_COST + min(len(self.capacities), len(ranks)))
         if len(self.capacities) < len(ranks):
             ranks = {c: ranks[c] for c in self.capacities if c in ranks}
-        return {
-            c: rank
-            for c, rank in ranks.items()
-            if c in self.capacities and (not within or c in within)
-        }
+        return {c: rank for c, rank in ranks.items() if c in self.capacities}
 
     def _tier(self, child_request: ChildRequest) -> Mapping[str, int]:
         if self.alternative.tier >= 0:
