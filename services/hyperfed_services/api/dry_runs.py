@@ -50,5 +50,8 @@ async def ask_about_waiting(leader_service: LeaderService, clock: Clock) -> None
     questions = Questions(controller.scheduler)
     while leader_service.ask:
         await clock.sleep(_PAUSE_SECONDS)
-        await controller.thread.until_readable()
+        try:
+            await controller.thread.until_readable()
+        except UnavailableError:  # The term has ended during a decision.
+            return
         await leader_service.ask(controller.state, questions.due(clock.now()))
