@@ -88,3 +88,12 @@ async def test_the_audit_log_names_each_of_the_hubs_own_tasks(tmp_path):
         ("admin", None, "create", "a"),
         ("admin", None, "create", "f"),
     }
+
+
+async def test_the_audit_log_names_what_replacing_the_keys_deletes(tmp_path):
+    virtual, log = VirtualHubs(tmp_path), tmp_path / "audit"
+    async with virtual.start() as hub:
+        await apply(hub, config_map("settings"))
+    (tmp_path / "pki").rename(tmp_path / "lost")
+    async with virtual.start(audit_log=log, replace_keys=True):
+        assert completed(log) == {("hub", "replace-keys", "delete", "settings")}
