@@ -11,6 +11,7 @@ from hyperfed_agent.core.resources import POD, POD_GROUP
 from hyperfed_agent.paths import path_of
 from hyperfed_agent.watch import kind_watches
 from hyperfed_agent.watch.gangs import GangChoice
+from tests.agent.core.test_defined_kinds import trainer
 from tests.agent.objects import (
     BATCH_JOB,
     CHECK,
@@ -24,7 +25,6 @@ from tests.agent.objects import (
     pod_spec,
     tfjob,
 )
-from tests.agent.test_defined_kinds import trainer
 from tests.agent.test_member import find, until_gone
 from tests.support import eventually
 

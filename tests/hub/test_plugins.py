@@ -27,7 +27,7 @@ from hyperfed_hub.policy.catalog import Queue
 from hyperfed_hub.scheduler.scheduler import HOLD_AFTER, Scheduler
 from tests.hub import builders as b
 from tests.hub import kinds
-from tests.hub import test_large_fleets as large
+from tests.hub.scheduler import test_large_fleets as large
 from tests.hub.world import World
 
 DATASET = "example.com/dataset"

@@ -19,7 +19,7 @@ from hyperfed_services.runtime.clock import SYSTEM_CLOCK
 from hyperfed_services.store.cipher import is_encrypted
 from tests.hub import builders as b
 from tests.services.objects import config_map, job
-from tests.services.test_encryption import readable
+from tests.services.store.test_encryption import readable
 from tests.support import until
 
 

@@ -6,7 +6,7 @@ reads only what they tell the members to do.
 
 from collections import Counter
 
-from tests.simulation.ledger import identity
+from tests.simulation.history import identity
 from tests.simulation.specs import GPU, QUOTA_GPUS
 from tests.simulation.timeline import Violation
 

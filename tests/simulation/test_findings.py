@@ -7,7 +7,7 @@ from hyperfed_hub.model.reports import AttemptId, ChildReport, Presence, Report
 from tests.agent.bench import UNREACHABLE, Bench
 from tests.agent.objects import CREATE, REMOVE, Work
 from tests.hub import builders as b
-from tests.hub.test_cluster_loss import backup, restore
+from tests.hub.lifecycle.test_cluster_loss import backup, restore
 from tests.hub.world import World
 
 

@@ -13,8 +13,8 @@ from tests.simulation import rest
 from tests.simulation.agent import Agent
 from tests.simulation.cluster import NODE_GPUS, Cluster
 from tests.simulation.faults import LONGEST_SECONDS, Faults
+from tests.simulation.history import Ledger
 from tests.simulation.hub import Hub
-from tests.simulation.ledger import Ledger
 from tests.simulation.oracle import Oracle
 from tests.simulation.specs import NAMESPACE
 from tests.simulation.store import Store

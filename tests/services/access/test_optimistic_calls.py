@@ -24,7 +24,7 @@ from hyperfed_services.store.watch_cache import WatchCache
 from hyperfed_services.store.writer import StoreWriter
 from tests.services.objects import job
 from tests.services.roaming import quorum  # noqa: F401
-from tests.services.test_leadership import store  # noqa: F401
+from tests.services.store.test_leadership import store  # noqa: F401
 
 
 class Lagging(WatchCache):

@@ -21,7 +21,7 @@ from tests.services.access.callers import new_token
 from tests.services.agents import ScriptedAgent, join
 from tests.services.objects import config_map, job
 from tests.services.roaming import hyperfed, quorum  # noqa: F401
-from tests.services.test_leadership import store  # noqa: F401
+from tests.services.store.test_leadership import store  # noqa: F401
 from tests.support import until
 
 # ruff: noqa: F811

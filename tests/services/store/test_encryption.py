@@ -33,8 +33,8 @@ from hyperfed_services.store.etcd import Etcd, EtcdSettings, Txn
 from tests.sdk.manifests.builders import manifest
 from tests.services.objects import config_map, job, names, secret
 from tests.services.roaming import hubs, hyperfed, quorum, roamer  # noqa: F401
+from tests.services.store.test_large_store import stored
 from tests.services.stores import open_writer
-from tests.services.test_large_store import stored
 from tests.support import eventually, until
 
 # ruff: noqa: F811

@@ -21,7 +21,7 @@ from hyperfed_hub.scheduler.scheduler import Scheduler
 from hyperfed_hub.status.explain import Explainer
 from hyperfed_hub.status.pending_status import PendingStatus
 from tests.hub import builders as b
-from tests.hub.test_large_fleets import Thorough, random_job
+from tests.hub.scheduler.test_large_fleets import Thorough, random_job
 from tests.hub.world import FakeMember, World
 
 GPU_TAINT = Taint(b.GPU, "present")

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from tests.hub.exhaustive import planned, random_problem, solvable
-from tests.hub.miss_rate import KINDS, misses
+from tests.hub.placement.exhaustive import planned, random_problem, solvable
+from tests.hub.placement.miss_rate import KINDS, misses
 
 
 def test_with_alike_pods_it_finds_every_placement():

@@ -12,7 +12,7 @@ from hyperfed.v1 import gateway_pb2 as pb
 from hyperfed.v1.gateway_pb2_grpc import GatewayServiceStub
 from hyperfed_services.api.changes import bare_cluster
 from tests.services.agents import ScriptedAgent
-from tests.services.test_gateway import bulky
+from tests.services.gateway.test_streams import bulky
 
 
 def test_an_echo_overtakes_long_orders_and_silence_ends_the_stream(hub, client):

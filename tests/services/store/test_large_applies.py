@@ -23,8 +23,8 @@ from hyperfed_services.store.watch_cache import WatchCache
 from tests.services.objects import config_map, job, names
 from tests.services.replicas import Quorum
 from tests.services.roaming import hubs, quorum  # noqa: F401
-from tests.services.test_encryption import connected
-from tests.services.test_leadership import store  # noqa: F401
+from tests.services.store.test_encryption import connected
+from tests.services.store.test_leadership import store  # noqa: F401
 from tests.support import until
 
 # ruff: noqa: F811

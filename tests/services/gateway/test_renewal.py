@@ -10,8 +10,8 @@ from hyperfed.transport import bearer
 from hyperfed.v1 import gateway_pb2 as pb
 from hyperfed.v1.gateway_pb2_grpc import GatewayServiceStub
 from hyperfed_services.access.credentials import Keys
+from tests.services.access.test_security import hello, secret_of
 from tests.services.agents import join
-from tests.services.test_security import hello, secret_of
 from tests.support import until
 
 DAY_MS = 24 * 3600 * 1000

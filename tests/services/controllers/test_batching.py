@@ -24,7 +24,7 @@ from hyperfed_services.store import format as fmt
 from hyperfed_services.store.watch_cache import WatchCache
 from tests.services.objects import job
 from tests.services.roaming import quorum  # noqa: F401
-from tests.services.test_leadership import elected, store  # noqa: F401
+from tests.services.store.test_leadership import elected, store  # noqa: F401
 from tests.support import eventually
 
 

@@ -12,6 +12,7 @@ from hyperfed_agent.core.requests import Reply
 from hyperfed_agent.core.resources import CLAIM, POD
 from hyperfed_agent.core.state.index import WATCHED
 from tests.agent import bench as benches
+from tests.agent.core.test_kinds import put_pod, set_condition
 from tests.agent.objects import (
     BATCH_JOB,
     CHECK,
@@ -24,7 +25,6 @@ from tests.agent.objects import (
     marked,
     tfjob,
 )
-from tests.agent.test_kinds import put_pod, set_condition
 
 DATA = CLAIM.at("default", "j-pvc-1")
 

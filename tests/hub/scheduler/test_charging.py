@@ -8,7 +8,7 @@ from hyperfed import features, marks
 from tests.hub import builders as b
 from tests.hub import kinds as k
 from tests.hub.kinds import KindWorld, used_gpus
-from tests.hub.test_member_suspension import resume, suspend
+from tests.hub.lifecycle.test_member_suspension import resume, suspend
 
 RESTART = {"policies": [{"event": "PodFailed", "action": "RestartJob"}]}
 

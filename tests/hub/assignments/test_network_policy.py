@@ -8,8 +8,8 @@ import pytest
 from hyperfed import features, selectors
 from hyperfed_hub.assignments.manifests import network_policy
 from hyperfed_hub.model.reports import Report
+from tests.hub.assignments.test_rendezvous import TORCH, specs
 from tests.hub.builders import gang
-from tests.hub.test_rendezvous import TORCH, specs
 from tests.hub.world import World
 
 OFF = "--disable-network-policy=true"

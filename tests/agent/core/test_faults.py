@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 import pytest
 
 from hyperfed_agent.core.resources import NODE
+from tests.agent.core.test_reports import node
 from tests.agent.objects import CREATE, Work
-from tests.agent.test_reports import node
 
 work = Work()
 

@@ -18,7 +18,7 @@ from hyperfed_services.runtime.clock import SYSTEM_CLOCK
 from tests.hub import builders as b
 from tests.sdk.manifests.test_policies import placed, policy, recycling
 from tests.services.roaming import quorum  # noqa: F401
-from tests.services.test_leadership import store  # noqa: F401
+from tests.services.store.test_leadership import store  # noqa: F401
 
 # ruff: noqa: F811
 

@@ -16,7 +16,7 @@ from hyperfed_services.store.etcd import Txn
 from tests.sdk.manifests.builders import vcjob, with_metadata
 from tests.services.objects import job
 from tests.services.roaming import quorum  # noqa: F401
-from tests.services.test_leadership import store  # noqa: F401
+from tests.services.store.test_leadership import store  # noqa: F401
 
 # ruff: noqa: F811
 

@@ -5,7 +5,7 @@ import pytest
 from hyperfed_hub.model.records import Placement
 from tests.hub import builders as b
 from tests.hub.kinds import KindWorld
-from tests.hub.test_charging import GROWING, limit
+from tests.hub.scheduler.test_charging import GROWING, limit
 
 
 @pytest.mark.parametrize(("job", "task", "pods"), GROWING)

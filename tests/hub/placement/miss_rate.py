@@ -1,9 +1,9 @@
-"""How often the planner misses a placement that exists: `python -m tests.hub.miss_rate`."""
+"""How often the planner misses a placement that exists: `python -m tests.hub.placement.miss_rate`."""
 
 import random
 import sys
 
-from tests.hub.exhaustive import planned, random_problem, solvable
+from tests.hub.placement.exhaustive import planned, random_problem, solvable
 
 KINDS = {
     "alike pods": {},

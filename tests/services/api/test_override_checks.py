@@ -11,7 +11,7 @@ from hyperfed_services.rpc import RefusedError
 from hyperfed_services.runtime.clock import SYSTEM_CLOCK
 from tests.hub import builders as b
 from tests.services.roaming import quorum  # noqa: F401
-from tests.services.test_leadership import store  # noqa: F401
+from tests.services.store.test_leadership import store  # noqa: F401
 
 # ruff: noqa: F811
 
