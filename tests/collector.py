@@ -1,4 +1,4 @@
-"""An OTLP collector on loopback, for both protocols, and a scraper."""
+"""Runs an OTLP collector on loopback, for gRPC and HTTP, and scrapes Prometheus metrics."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor

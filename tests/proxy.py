@@ -1,4 +1,4 @@
-"""A TCP proxy on loopback, for cutting one link and leaving all else alone."""
+"""Runs a TCP proxy on loopback, so that a test can cut one connection and no other."""
 
 import socket
 import ssl

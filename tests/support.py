@@ -1,4 +1,4 @@
-"""Helpers for tests of every package."""
+"""Helps tests of every package to wait for conditions and to find upstream's files."""
 
 import asyncio
 import inspect

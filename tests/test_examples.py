@@ -1,3 +1,5 @@
+"""Each example is placed where its comment says."""
+
 import orjson
 import pytest
 

@@ -1,4 +1,4 @@
-"""The real core between a scripted hub and an API server in memory, in virtual time."""
+"""Runs the agent's real core in virtual time, with a scripted hub and an in-memory API server."""
 
 import copy
 import itertools

@@ -1,3 +1,5 @@
+"""Provides the agent's core on its own, and one real member cluster that these tests share."""
+
 import asyncio
 import base64
 import itertools

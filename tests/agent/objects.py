@@ -1,4 +1,4 @@
-"""Builders of the manifests and orders that a hub would send."""
+"""Builds the manifests and assignments that a hub would send."""
 
 import orjson
 

@@ -1,4 +1,4 @@
-"""A real agent between a scripted gateway and a real API server."""
+"""Runs a real agent between a scripted gateway and a real API server."""
 
 import asyncio
 from contextlib import suppress

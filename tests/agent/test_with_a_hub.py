@@ -30,7 +30,7 @@ def start_agent(tmp_path, kubeconfig, namespace, spawn):
     return start
 
 
-async def test_work_that_an_owner_bars_says_why_or_goes_elsewhere(own_hub, start_agent, kube):
+async def test_work_that_an_owner_forbids_says_why_or_goes_elsewhere(own_hub, start_agent, kube):
     hub = own_hub()
     await start_agent(hub, allowance=Allowance.parse(["default"], ["vcjob"]))
     pulling = job("pulls", pod={"imagePullSecrets": [{"name": "login"}]})

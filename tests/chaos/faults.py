@@ -1,4 +1,4 @@
-"""Each fault is a context: it begins on entry, and is mended on exit."""
+"""Defines the faults. Each is a context manager that starts it on entry and repairs it on exit."""
 
 from contextlib import contextmanager
 

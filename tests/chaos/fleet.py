@@ -1,4 +1,4 @@
-"""The real processes that a chaos run works on: two hubs, three etcd members, three clusters."""
+"""Starts the processes of a chaos run: two hubs, three etcd members and three clusters."""
 
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass

@@ -1,3 +1,5 @@
+"""Provides fixtures that run the `hyperfed` command in the test's process."""
+
 import io
 import sys
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Real helm and kubectl against a real API server."""
+"""Runs real helm and kubectl against a real API server."""
 
 import json
 import subprocess

@@ -1,4 +1,4 @@
-"""A sandbox whose agents and bridge have the accounts, rights and arguments of their charts."""
+"""Runs a sandbox whose agents and bridge have their charts' accounts, rights and arguments."""
 
 from concurrent.futures import ThreadPoolExecutor
 

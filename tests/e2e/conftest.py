@@ -1,4 +1,4 @@
-"""The federation that most tests share. Each gets it idle, and may leave it in any state."""
+"""Starts the federation that most tests share, and resets it after each test."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""A running sandbox, with the hub's client, the command, and each member's own view."""
+"""Wraps a running sandbox with a client of the hub, the command, and a client of each member."""
 
 import json
 import shutil

@@ -1,4 +1,4 @@
-"""What a Kubeflow gang must do under any gang scheduler. Its pods are confined to one node."""
+"""Tests what a Kubeflow gang must do under any gang scheduler. Its pods stay on one node."""
 
 from hyperfed_sandbox.standin.node.kubelet import RUN_SECONDS
 from tests.e2e.builders import GPU, tenant_pod, tfjob

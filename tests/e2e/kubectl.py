@@ -1,4 +1,4 @@
-"""The control cluster, as its users reach it: with real kubectl."""
+"""Reaches the control cluster with real kubectl, as its users do."""
 
 import json
 import subprocess

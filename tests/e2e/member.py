@@ -1,4 +1,4 @@
-"""A member cluster as its own admin sees it, with a record of all that ever ran there."""
+"""Talks to a member cluster as its admin, and records every job and pod that it has ever had."""
 
 import http.client
 import json

@@ -1,4 +1,4 @@
-"""What a job refers to travels with it."""
+"""The objects that a job refers to are copied to its cluster."""
 
 from base64 import b64decode, b64encode
 from functools import partial

@@ -1,4 +1,4 @@
-"""While nothing changes, nothing is written."""
+"""The hub and the members write nothing while nothing changes."""
 
 import time
 

@@ -1,4 +1,4 @@
-"""An old backup knows of less than the members do."""
+"""Restoring an old backup stops no job, and runs none again."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Small manifests and nodes for the hub's tests."""
+"""Builds small manifests and nodes for the hub's tests."""
 
 from hyperfed import registry
 from hyperfed.pods import HOSTNAME, REQUIRED, amounts

@@ -1,4 +1,4 @@
-"""Small manifests of the kinds that go whole to one cluster, and a world that serves them."""
+"""Builds small manifests of the kinds that run in a single cluster, and a fleet for them."""
 
 from hyperfed import registry
 from hyperfed.features import ALL as ALL_FEATURES

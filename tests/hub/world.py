@@ -1,4 +1,4 @@
-"""A hub and its members in memory and in virtual time. Every record passes through the codec."""
+"""Runs a hub and its members in memory, in virtual time. Every record passes through the codec."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
@@ -296,7 +296,7 @@ class World:
         ]
 
     def exchange(self, name):
-        """One member follows its orders, and reports. Returns whether it had news."""
+        """One member follows its orders, and reports. Returns whether anything changed."""
         member = self.members[name]
         if not member.online:
             return False

@@ -1,4 +1,4 @@
-"""A namespace in a real member, as the tests use it."""
+"""Creates a namespace in a real member, and reads and writes the objects in it."""
 
 from hyperfed.kube import KubeError
 from hyperfed_sandbox.standin.node.kubelet import EXIT_CODE, RUN_SECONDS

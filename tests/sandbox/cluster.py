@@ -1,4 +1,4 @@
-"""The stand-in's decisions against an API server that is a dict, in virtual time."""
+"""Runs the stand-in's decisions in virtual time, against a dict in place of an API server."""
 
 import copy
 import itertools
@@ -96,7 +96,7 @@ class Cluster:
 
     def _round(self):
         for name, job in list(self.objects["Job"].items()):
-            plan = reconcile_job(copy.deepcopy(job), self.surroundings(name), self.now)
+            plan = reconcile_job(copy.deepcopy(job), self.job_context(name), self.now)
             self._evictions = [
                 e
                 for e in self._evictions
@@ -131,7 +131,7 @@ class Cluster:
             commands = [c for c in self.objects["Command"].values() if c.get("target") == name]
             yield self.carry_out(reconcile_queue(name, queues, groups, commands, self.now))
 
-    def surroundings(self, name="j"):
+    def job_context(self, name="j"):
         children = {
             kind: [obj for obj in found.values() if owning_job(obj).get("name") == name]
             for kind, found in self.objects.items()

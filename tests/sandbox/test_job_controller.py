@@ -83,7 +83,7 @@ def test_a_restart_that_is_cut_off_after_its_first_write_is_finished(action):
     cluster = Cluster().submit(vcjob(policies=on("PodFailed", action)))
     before = cluster.uids()
     cluster.pods[W0]["status"]["phase"] = "Failed"
-    [[first], *_] = reconcile_job(cluster.job, cluster.surroundings(), cluster.now).steps
+    [[first], *_] = reconcile_job(cluster.job, cluster.job_context(), cluster.now).steps
     cluster.write(first)
     cluster.run()
     assert W0 in replaced(before, cluster.uids())

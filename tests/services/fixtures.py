@@ -60,11 +60,11 @@ def hub(shared_hub):
         shared_hub.start()
     logged = len(shared_hub.log)
     yield shared_hub
-    news = shared_hub.log[logged:]
+    written = shared_hub.log[logged:]
     if shared_hub.process.poll() is not None:
         shared_hub.start()
     _empty(shared_hub)
-    assert "Traceback" not in news, news
+    assert "Traceback" not in written, written
 
 
 @pytest.fixture

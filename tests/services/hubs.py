@@ -1,4 +1,4 @@
-"""A real `hyperfed hub` process, with its own etcd."""
+"""Starts and stops a real `hyperfed hub` process, which runs its own etcd."""
 
 import signal
 import sys

@@ -1,4 +1,4 @@
-"""Small objects for tests against a hub."""
+"""Builds small objects for tests against a hub."""
 
 from hyperfed import registry
 from tests.sdk.manifests.builders import group, hyperjob, manifest, task, with_metadata

@@ -133,16 +133,16 @@ class Quorum:
         return [*flags, f"--etcd-ca={tls.ca}", f"--etcd-cert={tls.cert}", f"--etcd-key={tls.key}"]
 
     @property
-    def awake(self):
+    def responsive(self):
         return [member for member in self.members if member.running and not member.frozen]
 
     def leader(self):
-        return until(lambda: next((member for member in self.awake if member.leads), None))
+        return until(lambda: next((member for member in self.responsive if member.leads), None))
 
     def call(self, method, request, member=None):
         def answer():
             try:
-                return (member or self.awake[0]).call(rpc.KVStub, method, request)
+                return (member or self.responsive[0]).call(rpc.KVStub, method, request)
             except grpc.RpcError as error:
                 raise AssertionError(error.details()) from None
 

@@ -1,4 +1,4 @@
-"""Fixtures for tests with several hubs, and a scripted agent that can move between them."""
+"""Provides fixtures for tests with several hubs, and a scripted agent that moves between them."""
 
 import secrets
 import subprocess

@@ -1,4 +1,4 @@
-"""One life of an agent process: the real core, driven as its driver and its connection drive it."""
+"""Simulates one agent process from start to crash. It drives the real core as the agent does."""
 
 from functools import partial
 
@@ -100,7 +100,7 @@ class Agent:
             else:
                 journal.pop(key, None)
         while self._shown:
-            self._world.ledger.shown(self._shown.pop())
+            self._world.history.shown(self._shown.pop())
         for call in step.calls:
             self._send(call)
         if step.wake_at is not None:

@@ -1,4 +1,4 @@
-"""A member's API server: objects, the answers to an agent's requests, and events for watches."""
+"""Simulates a member's API server: it stores objects, answers requests and feeds watches."""
 
 import jsonpatch
 

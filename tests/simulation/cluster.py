@@ -1,4 +1,4 @@
-"""A member's ground truth: its nodes, a small Volcano and the kubelets."""
+"""Simulates what really runs in a member: its nodes, a small Volcano and the kubelets."""
 
 import time as calendar
 from dataclasses import dataclass, field
@@ -214,12 +214,12 @@ class Cluster:
         free = {node: self.free(node) for node in self.nodes}
         hint = str(pod_spec.get("affinity"))
         liked = hint if self.heeds_hints else ""
-        seats = []
+        bindings = []
         for pod in unbound:
             if fitting := [node for node in free if free[node] >= pod.gpus]:
-                seats.append((pod, node := max(fitting, key=lambda n: (n in liked, free[n]))))
+                bindings.append((pod, node := max(fitting, key=lambda n: (n in liked, free[n]))))
                 free[node] -= pod.gpus
-        for pod, node in seats if len(pods) - len(unbound) + len(seats) >= minimum else ():
+        for pod, node in bindings if len(pods) - len(unbound) + len(bindings) >= minimum else ():
             pod.node, pod.astray = node, node not in hint
             self._publish_pod(pod)
         if any(pod.node for pod in unbound):

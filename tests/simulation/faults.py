@@ -1,4 +1,4 @@
-"""The faults that are planned ahead. Each one mends itself within `LONGEST_SECONDS`."""
+"""Plans the faults of a run. Each one ends by itself within `LONGEST_SECONDS`."""
 
 from hyperfed_agent.core.kinds.vcjob import TYPE as JOB
 from tests.simulation.specs import NAMESPACE, Shape, job_spec
@@ -92,7 +92,7 @@ class Faults:
             self._begin("restore", "hub", world.start_hub)
             world.hub.crash()
             world.store.restore(self._backup)
-            world.ledger.restored_at = self._time.now
+            world.history.restored_at = self._time.now
 
     def agent_crash(self, cluster):
         if cluster.agent.alive:

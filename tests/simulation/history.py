@@ -1,9 +1,9 @@
-"""What has really happened, as far as the oracle needs it. No crash or restore erases it."""
+"""Records what has really happened, for the oracle. No simulated crash or restore erases it."""
 
 from collections import defaultdict
 
 
-class Ledger:
+class History:
     def __init__(self, time):
         self._time = time
         self.specs = defaultdict(list)

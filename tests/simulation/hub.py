@@ -1,7 +1,4 @@
-"""One life of a hub process: the real decisions, fed by the services' own code.
-
-The timing of cycles and commits is modelled here, since that is where the faults go.
-"""
+"""Simulates one hub process from start to crash. It wires the real decisions as the services do."""
 
 from hyperfed.v1.gateway_pb2 import Heartbeat
 from hyperfed_hub.cache.state import FleetState

@@ -33,7 +33,7 @@ def _placed(placement):
 
 class Oracle:
     def __init__(self, world):
-        self._world, self._time, self._ledger = world, world.time, world.ledger
+        self._world, self._time, self._history = world, world.time, world.history
 
     def _excuse(self, why, job):
         self._time.count(f"exception: {why}", "oracle", f"({job})")
@@ -41,31 +41,31 @@ class Oracle:
     # What members do.
 
     def agent_writes(self, cluster, verb, ref, uid):
-        self._ledger.written_at = self._time.now
+        self._history.written_at = self._time.now
         self._time.log(cluster.name, f"the agent does {verb} {ref}")
         if uid not in cluster.api.made_by_agent:
             raise Violation(6, f"the agent of {cluster.name} did {verb} someone else's {ref}")
         job = cluster.jobs.get(uid)
-        if verb != "delete" or not job or identity(job) in self._ledger.condemned_at:
+        if verb != "delete" or not job or identity(job) in self._history.condemned_at:
             return
-        fence = self._ledger.timeout(job.workload, "Fence")
+        fence = self._history.timeout(job.workload, "Fence")
         if cluster.unleased.longest(self._issued(job)) < fence * _DRIFT:
             raise Violation(5, f"{job} was deleted without a tombstone, and no lease had run out")
         self._time.count("action: stopped by its agent", cluster.name, str(job))
 
     def job_created(self, job):
-        ledger = self._ledger
-        if identity(job) not in ledger.issued_at:
+        history = self._history
+        if identity(job) not in history.issued_at:
             raise Violation(1, f"{job} was created on an order that the store never held")
-        for other in ledger.siblings(job):
+        for other in history.siblings(job):
             if identity(other) == identity(job):
                 if other.seen:
                     raise Violation(3 if other.ended else 4, f"{job} was created twice")
                 self._excuse("deleted before its agent knew of it", job)
-        ledger.created(job)
+        history.created(job)
 
     def pod_started(self, job):
-        for other in self._ledger.siblings(job):
+        for other in self._history.siblings(job):
             if other.ended and not (why := self._may_repeat(other, job)):
                 raise Violation(3, f"{job} runs although {other} has ended as {other.phase}")
             if other.live and not (
@@ -76,7 +76,7 @@ class Oracle:
                 self._excuse(why, job)
 
     def _issued(self, job):
-        return self._ledger.issued_at[identity(job)]
+        return self._history.issued_at[identity(job)]
 
     def _given_up(self, job):
         """Why the hub might have given up on the job without hearing from its cluster."""
@@ -84,9 +84,9 @@ class Oracle:
         silence = cluster.silence.longest(since)
         if cluster.evicted.held(since) and silence >= 0:
             return "evicted"
-        if silence >= self._ledger.timeout(job.workload, "Failover") * _DRIFT:
+        if silence >= self._history.timeout(job.workload, "Failover") * _DRIFT:
             return "Failover"
-        fence = self._ledger.timeout(job.workload, "Fence")
+        fence = self._history.timeout(job.workload, "Fence")
         return "Fence" if silence >= 0 and cluster.unleased.longest(since) >= fence else None
 
     def _may_overlap(self, old, new):
@@ -98,16 +98,16 @@ class Oracle:
         return None
 
     def _may_repeat(self, old, new):
-        ledger = self._ledger
-        if (old.workload, old.key) in ledger.unlisted:
+        history = self._history
+        if (old.workload, old.key) in history.unlisted:
             return "the child was taken out of the job and added again"
         if identity(old) == identity(new):
             return "deleted before its agent knew of it"
-        if old.workload in ledger.resumed_blind and self._issued(old) < ledger.restored_at:
+        if old.workload in history.resumed_blind and self._issued(old) < history.restored_at:
             return "resumed after a restore, with the finished job gone" if not old.exists else None
         if new.attempt < old.attempt and (why := self._may_overlap(new, old)):
             return f"late {why}"
-        if identity(old) in ledger.recorded_ends:
+        if identity(old) in history.recorded_ends:
             return None
         if why := self._given_up(old):
             return f"ended unseen in a lost cluster, {why}"
@@ -115,14 +115,14 @@ class Oracle:
             return "ended and deleted by someone, both unseen"
         if old.deleted and old.outlived_end < _ROUND_TRIP_SECONDS and not old.end_seen:
             return "ended between the agent's last read and its delete"
-        if old.phase == "Failed" and identity(old) in ledger.condemned_at:
+        if old.phase == "Failed" and identity(old) in history.condemned_at:
             return "failed while it was being withdrawn"
         return None
 
     # What the hub stores.
 
     def committed(self, earlier):
-        self._ledger.written_at = self._time.now
+        self._history.written_at = self._time.now
         for uid, before in earlier.items():
             after = self._world.store.placements.get(uid)
             if before and before.outcome and after and after.outcome != before.outcome:
@@ -135,7 +135,7 @@ class Oracle:
                 self._check_all_ran(uid, after.outcome)
 
     def _check_all_ran(self, uid, outcome):
-        spec, jobs = self._world.store.specs.get(uid), self._ledger.jobs[uid]
+        spec, jobs = self._world.store.specs.get(uid), self._history.jobs[uid]
         if not spec or outcome.type != "Completed":
             return
         done = {job.key for job in jobs if job.phase == "Completed"}
@@ -153,49 +153,49 @@ class Oracle:
                 self._time.count(f"action: {event.reason}", f"hub, {uid}", event.message)
         for child in after.children.values():
             attempt = uid, child.key, child.attempt, child.cluster
-            if child.stage == "Creating" and attempt not in self._ledger.issued_at:
+            if child.stage == "Creating" and attempt not in self._history.issued_at:
                 self._check_issue(attempt)
-                self._ledger.issued_at[attempt] = self._time.now
+                self._history.issued_at[attempt] = self._time.now
             elif child.end:
-                self._ledger.recorded_ends.add(attempt)
+                self._history.recorded_ends.add(attempt)
         children = [f"{c.key}#{c.attempt} {c.stage} {c.cluster}" for c in after.children.values()]
         stones = [f"remove {s.key}#{s.attempt} {s.cluster}" for s in after.tombstones]
         self._time.log(f"hub, {uid}", f"stores{' (held)' * after.held} {[*children, *stones]}")
 
     def _check_issue(self, attempt):
         """A success that the hub has heard of wins, until the next attempt is issued."""
-        earlier = [other for other in self._ledger.issued_at if other[:2] == attempt[:2]]
-        if earlier and attempt[:2] not in self._ledger.unlisted:
+        earlier = [other for other in self._history.issued_at if other[:2] == attempt[:2]]
+        if earlier and attempt[:2] not in self._history.unlisted:
             told_at = self._world.hub.told.get(earlier[-1], self._time.now)
             if told_at >= self._time.now - _COMMIT_SECONDS:
                 return
             # One that is issued and withdrawn in the same commit shows only as its tombstone.
             between = (
                 at
-                for other, at in self._ledger.condemned_at.items()
+                for other, at in self._history.condemned_at.items()
                 if other[:2] == attempt[:2] and earlier[-1][2] < other[2] < attempt[2]
             )
             if not any(at < told_at + _COMMIT_SECONDS for at in between):
                 raise Violation(3, f"{attempt} is issued although {earlier[-1]} has completed")
-            self._excuse("the next attempt was issued and withdrawn before the news came", attempt)
+            self._excuse("the next attempt was issued and withdrawn before the report came", attempt)
 
     def _check_stops(self, uid, before, after):
         for stone in after.tombstones:
             attempt = uid, stone.key, stone.attempt, stone.cluster
-            if attempt in self._ledger.condemned_at:
+            if attempt in self._history.condemned_at:
                 continue
-            self._ledger.condemned_at[attempt] = self._time.now
-            job = self._ledger.job_of(uid, stone)
+            self._history.condemned_at[attempt] = self._time.now
+            job = self._history.job_of(uid, stone)
             if job and job.active and not self._may_stop(job, before):
                 raise Violation(5, f"the hub stops {job}, and nothing gave it cause")
 
     def _may_stop(self, job, before):
-        world, ledger, uid = self._world, self._ledger, job.workload
+        world, history, uid = self._world, self._history, job.workload
         specs, placed = world.store.specs, _placed(before)
-        if uid not in specs or ledger.edited_at.get(uid, -1) >= self._issued(job):
+        if uid not in specs or history.edited_at.get(uid, -1) >= self._issued(job):
             return True
         if self._given_up(job) or any(
-            other.attempt >= job.attempt for other in ledger.siblings(job)
+            other.attempt >= job.attempt for other in history.siblings(job)
         ):
             return True
         if not specs[uid].shape.urgent and any(spec.shape.urgent for spec in specs.values()):
@@ -203,15 +203,15 @@ class Oracle:
         if any(world.users.emptying(child.cluster) for child in placed):
             return True
         return not self._was_well(uid, before) or any(
-            self._given_up(other) for child in placed if (other := ledger.job_of(uid, child))
+            self._given_up(other) for child in placed if (other := history.job_of(uid, child))
         )
 
     def _was_well(self, uid, placement):
-        """Whether the gang was whole and all its pods worked, for as long as news can take."""
+        """Whether the gang was whole and all its pods worked, for as long as a report can take."""
         children = [child for child in placement.children.values() if child.stage != "Waiting"]
         if not self._is_whole(uid, children):
             return False
-        jobs = [self._ledger.job_of(uid, child) for child in children]
+        jobs = [self._history.job_of(uid, child) for child in children]
         long_ago = self._time.now - _STALE_SECONDS
         return all(
             job
@@ -262,15 +262,15 @@ class Oracle:
             self._excuse("the member bound pods to other nodes than the reserved ones", text)
 
     def _was_adopted(self, uid, child):
-        job = self._ledger.job_of(uid, child)
-        restored = self._ledger.restored_at
+        job = self._history.job_of(uid, child)
+        restored = self._history.restored_at
         return bool(job and restored and self._issued(job) <= restored)
 
     def _promised(self):
         promised, charged = Counter(), 0
         for uid, placement in self._world.store.placements.items():
             for child in _placed(placement):
-                job = self._ledger.job_of(uid, child)
+                job = self._history.job_of(uid, child)
                 # A lapsed child is told to wait in the member's own queue, with no promise.
                 if not (child.lapsed or (job and job.ended)):
                     promised[child.cluster] += gpus_of(child)
@@ -280,7 +280,7 @@ class Oracle:
         return promised, charged
 
     def status_written(self, uid, before, after):
-        self._ledger.written_at = self._time.now
+        self._history.written_at = self._time.now
         old, new = ((status or {}).get("conditions", []) for status in (before, after))
         if after is None or old == new:
             return
@@ -291,7 +291,7 @@ class Oracle:
         for child in after["children"]:
             if child["phase"] == "Skipped" and not (child.get("reason") and child.get("message")):
                 raise Violation(10, f"{child['name']} of {uid} was skipped without a word")
-        done = {job.key for job in self._ledger.jobs[uid] if job.phase == "Completed"}
-        needed = min(spec.shape.needed for spec in self._ledger.specs[uid])
+        done = {job.key for job in self._history.jobs[uid] if job.phase == "Completed"}
+        needed = min(spec.shape.needed for spec in self._history.specs[uid])
         if new[0]["type"] == "Completed" and len(done) < needed:
             raise Violation(7, f"{uid} reads Completed, but only {sorted(done)} have completed")

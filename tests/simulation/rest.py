@@ -1,4 +1,4 @@
-"""What must hold once the faults have stopped and everything has come to rest."""
+"""Checks what must be true once the faults have stopped and nothing changes any more."""
 
 from hyperfed import marks
 from hyperfed_hub.status.pending_status import PendingStatus
@@ -19,12 +19,12 @@ def check_rest(world):
 
 def _is_stray(world, job):
     """A restore made the hub forget it, and what the hub doesn't know is left running."""
-    ledger = world.ledger
-    if ledger.restored_at is None:
+    history = world.history
+    if history.restored_at is None:
         return False
-    issued_at = ledger.issued_at[job.workload, job.key, job.attempt, job.cluster.name]
-    forgotten = job.workload not in world.store.specs or (job.workload, job.key) in ledger.unlisted
-    return issued_at <= ledger.restored_at and (forgotten or job.ended)
+    issued_at = history.issued_at[job.workload, job.key, job.attempt, job.cluster.name]
+    forgotten = job.workload not in world.store.specs or (job.workload, job.key) in history.unlisted
+    return issued_at <= history.restored_at and (forgotten or job.ended)
 
 
 def _check_owned(world, job):
@@ -39,7 +39,7 @@ def _check_owned(world, job):
 
 def _check_workload(world, uid, spec):
     shape, status = spec.shape, world.store.statuses.get(uid, {})
-    jobs = [job for job in world.ledger.jobs[uid] if not _is_stray(world, job) or job.ended]
+    jobs = [job for job in world.history.jobs[uid] if not _is_stray(world, job) or job.ended]
     active = [job for job in jobs if job.active]
     running = [job for job in active if job.live]
     if status.get("conditions") or spec.suspend:
@@ -63,7 +63,7 @@ def _check_workload(world, uid, spec):
 def _check_running(world, uid, shape, running, jobs, waiting):
     have = {job.key for job in jobs if job in running or job.ended}
     pods = sum(len(job.pods) for job in running)
-    shapes = [spec.shape for spec in world.ledger.specs[uid]]
+    shapes = [spec.shape for spec in world.history.specs[uid]]
     if shape.kind == "auto":
         whole = pods >= min(each.pods for each in shapes) or any(job.ended for job in jobs)
     else:
@@ -73,7 +73,7 @@ def _check_running(world, uid, shape, running, jobs, waiting):
     if world.store.statuses[uid]["phase"] != "Running" and not waiting:
         raise Violation(9, f"{uid} runs, but reads {world.store.statuses[uid]['phase']}")
     # An adopted job is left as it is, though the backup's spec may be older.
-    if world.ledger.restored_at is None and shape.kind in ("plain", "fixed") and not waiting:
+    if world.history.restored_at is None and shape.kind in ("plain", "fixed") and not waiting:
         for job in running:
             if job.cluster.size(job) != shape.pods:
                 raise Violation(1, f"{job} never got the size {shape.pods}")

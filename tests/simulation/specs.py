@@ -1,4 +1,4 @@
-"""What users ask for, in a form that the oracle can read without the hub's help."""
+"""Describes users' workloads in a form that the oracle can read without the hub's code."""
 
 from functools import cache
 from typing import NamedTuple

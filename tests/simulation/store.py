@@ -1,4 +1,4 @@
-"""The store, and what the listers show of it. Every record goes through the real encoding."""
+"""Simulates the store and a watch cache of it. Every record goes through the real encoding."""
 
 from hyperfed.kinds.template import Template
 from hyperfed_hub.lifecycle.restoring import restored_object, restored_placement
@@ -44,7 +44,7 @@ class Store:
         old, self.objects[key] = self.objects.get(key), new
         if new.workload:
             self.workloads[new.uid], self.specs[new.uid] = new, spec
-            self._world.ledger.specified(new.uid, spec)
+            self._world.history.specified(new.uid, spec)
         else:
             self.catalog.put(new.object)
             self.rules_revision = self.revision

@@ -1,4 +1,4 @@
-"""One stream between an agent and a hub. It keeps order, and may lose all from any point on."""
+"""Simulates a stream between an agent and a hub. It keeps order, and may break at any message."""
 
 _AGENT_PATIENCE, _HUB_PATIENCE = 20, 30
 

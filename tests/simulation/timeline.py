@@ -1,4 +1,4 @@
-"""Virtual time, the one source of chance, and the trace."""
+"""Provides virtual time, the only source of randomness, and the trace of a run."""
 
 import heapq
 import itertools

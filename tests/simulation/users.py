@@ -1,4 +1,4 @@
-"""What users and operators do, through the store."""
+"""Simulates users and operators, who act by writing to the store."""
 
 from hyperfed.registry import CLUSTER
 from tests.simulation.specs import as_sweep, random_spec, shared_objects
@@ -119,5 +119,5 @@ class Users:
         for name in self._world.clusters:
             self._uncordon(name)
         for uid, spec in self._unfinished(held=True):
-            self._world.ledger.resumed_blind.add(uid)
+            self._world.history.resumed_blind.add(uid)
             self._put(spec._replace(suspend=False), "resume after a restore")

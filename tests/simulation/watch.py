@@ -1,4 +1,4 @@
-"""An agent's watch of one kind: in order, but late, and at times replaced by a fresh list."""
+"""Simulates an agent's watch of one kind. Events come in order but late, or as a fresh list."""
 
 from collections import deque
 

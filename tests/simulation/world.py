@@ -1,4 +1,4 @@
-"""One seed's run: a storm of faults and users' actions, then calm, then the end."""
+"""Runs one seed: first faults and users' actions, then a quiet period, then the final checks."""
 
 import signal
 import traceback
@@ -13,7 +13,7 @@ from tests.simulation import rest
 from tests.simulation.agent import Agent
 from tests.simulation.cluster import NODE_GPUS, Cluster
 from tests.simulation.faults import LONGEST_SECONDS, Faults
-from tests.simulation.history import Ledger
+from tests.simulation.history import History
 from tests.simulation.hub import Hub
 from tests.simulation.oracle import Oracle
 from tests.simulation.specs import NAMESPACE
@@ -33,10 +33,10 @@ class World:
         self.time = time = Timeline(seed)
         self.hub_clock = Clock(time)
         self.pace = time.random.choice((0.02, 0.5, 1, 1.5))
-        """For how long the hub lets news pile up before it looks."""
+        """For how long the hub lets events pile up before it looks."""
         self.loses_clusters = time.chance(0.2)
         """A long partition under lasting jobs, which pure chance would seldom bring together."""
-        self.ledger = Ledger(time)
+        self.history = History(time)
         self.oracle = Oracle(self)
         self.store = Store(self)
         names = ("east", "west", "north")[: time.random.choice((2, 2, 3))]
@@ -103,13 +103,15 @@ class World:
         time.run(1)
 
     def _settle(self):
-        time, ledger = self.time, self.ledger
+        time, history = self.time, self.history
         # An agent's backoff may have begun just before the last fault ended.
         troubles = (
             at for at, _, text in reversed(time.trace) if text.startswith(("fault", "over"))
         )
-        ledger.written_at = max(ledger.written_at, next(troubles, 0), time.now - _QUIET_SECONDS + 5)
-        while (left := ledger.written_at + _QUIET_SECONDS - time.now) > 0 or self._avoids():
+        history.written_at = max(
+            history.written_at, next(troubles, 0), time.now - _QUIET_SECONDS + 5
+        )
+        while (left := history.written_at + _QUIET_SECONDS - time.now) > 0 or self._avoids():
             if time.now > _SETTLE_SECONDS:
                 raise Violation(8, "the writes never stop")
             time.run(max(left, 5))
@@ -120,12 +122,12 @@ class World:
 
     def _restart_quietly(self):
         """A new hub looks at everything afresh, so it would do whatever the old one overlooked."""
-        before = self.ledger.written_at
+        before = self.history.written_at
         self.time.log("world", "all is quiet, and the hub restarts")
         self.hub.crash()
         self.start_hub()
         self.time.run(10)
-        if self.ledger.written_at != before:
+        if self.history.written_at != before:
             raise Violation(8, "something was written although nothing had changed")
 
 

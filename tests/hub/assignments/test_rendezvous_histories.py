@@ -63,9 +63,9 @@ class NumberedHistory(History):
     def after_write(self, uid, before, after):
         self.oracle.after_write(uid, before, after)
         children = after.children.values() if after else ()
-        seats = [child.seat for child in children if child.placed and child.seat]
-        assert len({seat.index for seat in seats}) == len(seats)
-        assert len({(seat.count, seat.world) for seat in seats}) <= 1
+        ranks = [child.seat for child in children if child.placed and child.seat]
+        assert len({rank.index for rank in ranks}) == len(ranks)
+        assert len({(rank.count, rank.world) for rank in ranks}) <= 1
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("HYPERFED_SEEDS", "5"))))

@@ -1,4 +1,4 @@
-"""Small random placement problems, and a search through every answer that shares no hub code."""
+"""Makes small random placement problems, and solves them by brute force without the hub's code."""
 
 from collections import Counter
 from functools import cache

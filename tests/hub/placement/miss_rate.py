@@ -1,4 +1,7 @@
-"""How often the planner misses a placement that exists: `python -m tests.hub.placement.miss_rate`."""
+"""Measures how often the planner misses a placement that exists.
+
+Run it with `python -m tests.hub.placement.miss_rate`.
+"""
 
 import random
 import sys

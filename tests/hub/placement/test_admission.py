@@ -291,24 +291,24 @@ def worlds(seed, scheduler):
 )
 def test_the_schedulers_indexes_follow_what_is_learned(seed):
     class Forgetful(Thorough):
-        """It also works out every waiting workload's demands anew in each cycle."""
+        """It also works out every waiting workload's requests anew in each cycle."""
 
-        def _concerned(self, news):
+        def _concerned(self, events):
             self.state.members.admissions.learned.clear()
-            return [uid for uid in self.waiting if uid not in news.workloads]
+            return [uid for uid in self.waiting if uid not in events.workloads]
 
     def places(world):
         records = map(world.placement, world.uids)
         return [[(c.cluster, c.stage, c.template) for c in r.children.values()] for r in records]
 
-    insight, refits = None, 0
+    pending, refits = None, 0
     for quick, thorough in zip(worlds(seed, Scheduler), worlds(seed, Forgetful), strict=True):
         assert places(quick) == places(thorough)
-        state, insight = quick.state, insight or PendingStatus(quick.scheduler)
+        state, pending = quick.state, pending or PendingStatus(quick.scheduler)
         snapshot = quick.scheduler.unreserved_snapshot(quick.now)
         explainer = Explainer(replace(snapshot, reported=dict(state.members), rankings=None))
         for uid in list(quick.scheduler.waiting)[:2]:
             why = explainer.explain(state.workloads[uid])
-            assert insight.waiting(uid)["reasons"] == [reason._asdict() for reason in why.reasons]
+            assert pending.waiting(uid)["reasons"] == [reason._asdict() for reason in why.reasons]
         refits += sum("Refitted" in event for name in quick.uids for event in quick.events(name))
     assert refits

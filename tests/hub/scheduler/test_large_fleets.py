@@ -24,7 +24,7 @@ from tests.hub.world import World
 
 
 class Thorough(Scheduler):
-    """Judges every cluster anew, and tries every line on the whole fleet, in every pass."""
+    """Judges every cluster anew, and tries all waiting work on the whole fleet, in every cycle."""
 
     def __init__(self, state):
         super().__init__(state)
@@ -104,13 +104,13 @@ def test_decisions_are_those_of_a_scheduler_that_looks_at_everything(seed):
     "seed", [0, *(pytest.param(n, marks=pytest.mark.long) for n in range(1, 12))]
 )
 def test_explanations_are_those_of_a_look_at_every_cluster(seed):
-    insight, compared = None, 0
+    pending, compared = None, 0
     for world in worlds(seed, Scheduler):
-        state, insight = world.state, insight or PendingStatus(world.scheduler)
+        state, pending = world.state, pending or PendingStatus(world.scheduler)
         thorough = Explainer(replace(world.scheduler.snapshot(world.now), rankings=None))
         for uid in world.scheduler.waiting.keys() - world.scheduler.preempting:
             why = thorough.explain(state.workloads[uid])
-            told = insight.waiting(uid)
+            told = pending.waiting(uid)
             assert told["reasons"] == [reason._asdict() for reason in why.reasons]
             assert (told["never"], told["hints"]) == (why.never, list(why.hints))
             compared += bool(why.reasons)
@@ -121,11 +121,11 @@ def test_explaining_a_job_costs_the_same_on_a_larger_fleet(work):
     def cost(clusters):
         names = [f"c{n:02}" for n in range(clusters)]
         world = World(*(pinned(f"on-{name}", name) for name in names), **dict.fromkeys(names, 1))
-        insight = PendingStatus(world.scheduler)
+        pending = PendingStatus(world.scheduler)
         world.apply(b.job("first"), b.job("second"))
-        insight.waiting(world.uids["first"])
+        pending.waiting(world.uids["first"])
         work.clear()
-        assert len(insight.waiting(world.uids["second"])["reasons"]) == clusters
+        assert len(pending.waiting(world.uids["second"])["reasons"]) == clusters
         return dict(work)
 
     assert cost(60) == cost(20)

@@ -1,4 +1,4 @@
-"""Clients with tokens of their own."""
+"""Makes clients that have tokens of their own."""
 
 import itertools
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""A real Chromium, and a hub with something to look at."""
+"""Starts a real Chromium, and a hub with data for the dashboard to show."""
 
 import os
 import shutil

@@ -167,9 +167,9 @@ class Link:
         self.dead = False
         self.carry = self.deliver
         """Takes each write to etcd. A fault goes here."""
-        self.awake = asyncio.Event()
+        self.responsive = asyncio.Event()
         """While it is clear the process is frozen, and hears nothing."""
-        self.awake.set()
+        self.responsive.set()
 
     def client(self, clock):
         etcd = Etcd(EtcdSettings(()), clock)
@@ -194,7 +194,7 @@ class Link:
         sent.add_done_callback(lambda task: task.cancelled() or task.exception())
         await asyncio.wait([sent])
         await asyncio.sleep(self.delay())
-        await self.awake.wait()
+        await self.responsive.wait()
         return sent.result()
 
     def Watch(self, requests, metadata):
@@ -204,7 +204,7 @@ class Link:
         server, revision = self.server, request.start_revision
         while True:
             await asyncio.sleep(self.delay())
-            await self.awake.wait()
+            await self.responsive.wait()
             response = rpc.WatchResponse(header={"revision": server.revision})
             if revision < server.compacted:
                 response.compact_revision = server.compacted

@@ -235,8 +235,8 @@ class World:
         if fault == "caller hangs up":
             self.call.cancel()
         if fault == "freeze":
-            link.awake.clear()
-            asyncio.get_running_loop().call_later(_LONG_SECONDS, link.awake.set)
+            link.responsive.clear()
+            asyncio.get_running_loop().call_later(_LONG_SECONDS, link.responsive.set)
         if fault == "crash, and the write comes late":
             self._struck.set()
             await asyncio.sleep(self.random.uniform(0, _LONG_SECONDS))
