@@ -177,7 +177,9 @@ class Oracle:
             )
             if not any(at < told_at + _COMMIT_SECONDS for at in between):
                 raise Violation(3, f"{attempt} is issued although {earlier[-1]} has completed")
-            self._excuse("the next attempt was issued and withdrawn before the report came", attempt)
+            self._excuse(
+                "the next attempt was issued and withdrawn before the report came", attempt
+            )
 
     def _check_stops(self, uid, before, after):
         for stone in after.tombstones:
