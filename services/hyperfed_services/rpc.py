@@ -15,7 +15,7 @@ from hyperfed import errors
 from hyperfed.errors import Problem
 from hyperfed.transport import PROBLEMS_TRAILER, RETRY_TRAILER
 from hyperfed.v1 import api_pb2
-from hyperfed_services.runtime.gc import release_after
+from hyperfed_services.runtime.gc import serving
 from hyperfed_services.store.etcd import StoreFullError
 
 log = logging.getLogger(__name__)
@@ -181,23 +181,21 @@ class Guard(grpc.aio.ServerInterceptor):
             )
 
         async def call(request: Any, context: Context) -> Any:
-            size = len(request) if parse else 0
-            try:
-                request = parse(request) if parse else request
-                if handler.response_streaming:
-                    # Else they go with the first write, and if that is cancelled, gRPC tries to
-                    # send them again with the status, and fails.
-                    await context.send_initial_metadata(())
-                return await serve(request, context)
-            except (grpc.aio.BaseError, grpc.RpcError):
-                raise  # The peer has gone.
-            except Exception as error:
-                # The error ends in a cycle, which would keep a large request until the next
-                # full collection.
-                del request
-                traceback.clear_frames(error.__traceback__)
-                await _abort(context, error)
-            finally:
-                release_after(size)
+            with serving(len(request) if parse else 0):
+                try:
+                    request = parse(request) if parse else request
+                    if handler.response_streaming:
+                        # Else they go with the first write, and if that is cancelled, gRPC tries
+                        # to send them again with the status, and fails.
+                        await context.send_initial_metadata(())
+                    return await serve(request, context)
+                except (grpc.aio.BaseError, grpc.RpcError):
+                    raise  # The peer has gone.
+                except Exception as error:
+                    # The error ends in a cycle, which would keep a large request until the next
+                    # full collection.
+                    del request
+                    traceback.clear_frames(error.__traceback__)
+                    await _abort(context, error)
 
         return handler._replace(**{field: call})

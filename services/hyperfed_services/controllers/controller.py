@@ -36,6 +36,7 @@ _MOST_GATHER_SECONDS = 10
 """It waits on for as long as they keep coming, as those of a large fleet do."""
 _ROUTINE_SECONDS = 0.1
 _SLICE = 200
+_OBJECTS_AT_ONCE = 50
 _BREATH_SECONDS = 0.15
 _SUMMARY_SECONDS = 1
 _SUMMARIES_AT_ONCE = 50
@@ -64,7 +65,10 @@ class Controller:
         self._loads = listers.loads
         self._lapses = leadership.lapses
         self.last_heard: dict[str, float] = {}
+        self._listening = False
+        """The first delta has all that exists, and the state must have it at once."""
         listers.listen(self._on_delta)
+        self._listening = True
         for name, status in listers.summaries.items():
             if member := self.state.members.get(name):
                 member.lost_at = lost_at(status)
@@ -99,9 +103,12 @@ class Controller:
     def _on_delta(self, delta: Delta) -> None:
         if delta.objects or delta.records[fmt.REFUSALS]:
             self._writer.note(delta)
-            self.thread.apply(
-                partial(state_sync.apply_delta, self.state, self._listers, delta), urgent=True
-            )
+            apply = partial(state_sync.apply_delta, self.state, self._listers)
+            if self._listening and len(delta.objects) > _SLICE:
+                parts = state_sync.in_parts(delta, _OBJECTS_AT_ONCE)
+                self.thread.apply_in_slices(partial(apply, part) for part in parts)
+            else:
+                self.thread.apply(partial(apply, delta), urgent=True)
             self._urgent += len(delta.objects)
             self._wake.set()
 

@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
 from queue import SimpleQueue
@@ -30,7 +30,8 @@ HUNG_SECONDS = 20
 """Work that shows no progress for this long ends the controller's term."""
 BLOCK_SECONDS = 0.005
 """The loop waits this long in place. Most decisions end sooner, and then cost it no wake-up."""
-_DRAIN_SECONDS = 0.02
+_DRAIN_SECONDS = 0.002
+"""A call takes dozens of rounds of the loop, and may wait this long in each."""
 _USUAL_SWITCH_SECONDS = sys.getswitchinterval()
 _QUICK_SWITCH_SECONDS = 0.0002
 """The loop gives up the GIL at every system call, and a call takes hundreds of those. With
@@ -70,6 +71,14 @@ class DecisionThread:
         self._urgent_change |= urgent
         if not self._working:
             self._drain()
+
+    def apply_in_slices(self, changes: Iterable[Callable[[], object]]) -> None:
+        """Like `apply`, for the parts of an urgent change that is too long to make at once."""
+        self._inbox.extend(changes)
+        self._urgent_change = True
+        self._for_readers.clear()
+        self._for_jobs.clear()
+        self._drain()
 
     async def until_readable(self, *, urgent: bool = False) -> None:
         """Wait until the loop may use the state. It may do so until its next `await`."""

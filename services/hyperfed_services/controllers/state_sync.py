@@ -3,6 +3,8 @@
 It does no I/O, so the simulation runs the same code as the controller.
 """
 
+from collections.abc import Iterator
+
 from hyperfed_hub.cache.state import FleetState
 from hyperfed_hub.policy.catalog import ref_of
 from hyperfed_hub.policy.unaccepted import Unaccepted
@@ -28,6 +30,13 @@ def apply_delta(state: FleetState, listers: Listers, delta: Delta) -> None:
     for path in delta.records[fmt.REFUSALS]:
         refusal = listers.refusals.get(path)
         state.set_unaccepted(path, Unaccepted(**refusal) if refusal else None)
+
+
+def in_parts(delta: Delta, size: int) -> Iterator[Delta]:
+    """Splits a delta for `apply_delta`. No decision may run between the parts."""
+    for start in range(0, len(delta.objects), size):
+        yield Delta(delta.objects[start : start + size])
+    yield Delta(records=delta.records)
 
 
 def reload_placements(state: FleetState, listers: Listers) -> None:

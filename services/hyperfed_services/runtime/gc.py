@@ -14,9 +14,22 @@ _LARGE_BLOCKS = 1_000_000
 _GROWTH = 2
 _BLOCKS_PER_RECORD = 200
 _BLOCKS_PER_NODE = 30
+_in_flight: dict[object, int] = {}
+"""The bytes of each request that is being served. Once parsed, one takes under a block a byte."""
 
 
-def release_after(request_bytes: int) -> None:
+@contextmanager
+def serving(request_bytes: int) -> Iterator[None]:
+    """Marks the life of a request, whose objects aren't garbage although no record has them yet."""
+    _in_flight[token := object()] = request_bytes
+    try:
+        yield
+    finally:
+        del _in_flight[token]
+        _release_after(request_bytes)
+
+
+def _release_after(request_bytes: int) -> None:
     """gRPC reads a large request in many small blocks, which glibc would keep for good."""
     large = request_bytes >= _LARGE_BYTES and sys.platform == "linux"
     if large and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
@@ -45,7 +58,8 @@ class HeapFreezer:
             return
         blocks = sys.getallocatedblocks()
         if phase == "start":
-            if self._checked and blocks > self._checked * _GROWTH and blocks > self.needed():
+            doubled = self._checked and blocks > self._checked * _GROWTH
+            if doubled and blocks > self.needed() + sum(list(_in_flight.values())):
                 gc.unfreeze()
                 self._checked = 0
         elif self._checked or blocks > self._large_blocks:

@@ -124,3 +124,13 @@ async def test_work_whose_caller_has_left_keeps_the_state_until_it_ends():
     await thread.until_readable()
     assert order == ["work", "first", "second"]
     thread.close()
+
+
+async def test_a_long_change_lets_the_loop_run_and_is_whole_before_any_reader(monkeypatch):
+    monkeypatch.setattr(decision_thread, "_DRAIN_SECONDS", -1)
+    thread, made = DecisionThread(SYSTEM_CLOCK), []
+    thread.apply_in_slices(lambda n=n: made.append(n) for n in range(5))
+    assert made == [0]
+    thread.apply(lambda: made.append("later"))
+    await thread.until_readable()
+    assert made == [0, 1, 2, 3, 4, "later"]

@@ -164,7 +164,7 @@ class Cycle:
         self.itself = self
 
 
-def test_growth_that_the_store_accounts_for_causes_no_walk(monkeypatch):
+def test_growth_that_the_store_or_a_request_accounts_for_causes_no_walk(monkeypatch):
     blocks, freezer = 100, memory.HeapFreezer(large_blocks=99)
     monkeypatch.setattr(memory.sys, "getallocatedblocks", lambda: blocks)
     freezer.needed = lambda: 500
@@ -176,6 +176,9 @@ def test_growth_that_the_store_accounts_for_causes_no_walk(monkeypatch):
         gc.collect()
         assert old()
         blocks = 501
+        with memory.serving(1):
+            gc.collect()
+        assert old()
         gc.collect()
         assert not old()
 
