@@ -25,6 +25,7 @@ class Delays(NamedTuple):
     """The longest, in seconds."""
 
     get: float
+    apply: float
     placement: float
     """From the start of an apply until a `get` shows the job's cluster."""
 
@@ -64,20 +65,22 @@ async def _read(client: AsyncClient, seconds: list[float]) -> None:
         await asyncio.sleep(_GET_PAUSE)
 
 
-async def _place(client: AsyncClient, name: str) -> float:
+async def _place(client: AsyncClient, name: str) -> tuple[float, float]:
+    """Returns the seconds until the job is stored, and until it is placed."""
     began = time.monotonic()
     [job] = await client.apply(inputs.small_job(name))
+    stored = time.monotonic() - began
     while not any(child.cluster for child in (await client.get(job)).status.children):
         await asyncio.sleep(_GET_PAUSE)
     took = time.monotonic() - began
     await client.delete(job)
-    return took
+    return stored, took
 
 
 async def _main(config: Path) -> None:
     """Answers each line of its input with its `Delays`, and ends with the input."""
     client = AsyncClient(ClientConfig.load(config), namespace=inputs.OTHER, timeout=_PATIENCE)
-    gets, placements, numbers = list[float](), list[float](), itertools.count()
+    gets, placements, numbers = list[float](), list[tuple[float, float]](), itertools.count()
     async with asyncio.TaskGroup() as tasks:
         reading = tasks.create_task(_read(client, gets))
         while True:
@@ -88,7 +91,8 @@ async def _main(config: Path) -> None:
             if not line.result():
                 break
             placements.append(await _place(client, f"small-{next(numbers)}"))
-            print(orjson.dumps([max(gets, default=0), max(placements)]).decode(), flush=True)
+            longest = [max(gets, default=0), *map(max, zip(*placements, strict=True))]
+            print(orjson.dumps(longest).decode(), flush=True)
             gets.clear()
             placements.clear()
         reading.cancel()

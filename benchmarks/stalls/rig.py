@@ -45,28 +45,29 @@ class Rig:
         await self.until_quiet()
         delays = await self._other.delays()
         note = f"{cpu_seconds(self.federation.hub.pid) - before:.1f} s of the hub's CPU in all"
+        of_it = f"the slowest apply alone: {delays.apply:.2f} s"
         self.figures += [
             Figure(f"{name}: slowest get", delays.get, "s", at_most=0.5, note=note),
-            Figure(f"{name}: slowest placement", delays.placement, "s"),
+            Figure(f"{name}: slowest placement", delays.placement, "s", note=of_it),
         ]
 
 
-async def _leader_keys(federation: Federation) -> set[tuple[str, int]]:
-    """A leader writes its key again only if its lease ran out, or a write of its own failed."""
+async def _note_lost_leases(federation: Federation, lost: list[str]) -> None:
+    """etcd deletes a leader's key when its lease runs out."""
     async with federation.hub.store() as etcd:
-        entries, _ = await etcd.read(leader_key(""))
-    if not entries:
-        raise RuntimeError("the hub leads in no role")
-    return {(entry.key, entry.revision) for entry in entries}
+        entries, revision = await etcd.read(leader_key(""))
+        if not entries:
+            raise RuntimeError("the hub leads in no role")
+        async for changes in etcd.watch(leader_key(""), revision):
+            lost += (entry.key for entry in changes if entry.value is None)
 
 
-async def _losses(federation: Federation, name: str, keys: set[tuple[str, int]]) -> list[Figure]:
+async def _losses(federation: Federation, name: str, leases: int) -> list[Figure]:
     fenced = vcjob.TYPE.at(inputs.OTHER, "fenced")
     job = await federation.client.get("vcjob", fenced.name, namespace=fenced.namespace)
     runs = job.status.phase == "Running" and fenced in federation.tally.homes
     stops = federation.tally.created[fenced] - runs
     streams = federation.hub.logged("is gone")
-    leases = len(keys - await _leader_keys(federation))
     note = f"{streams} streams, {leases} leases, {stops} stops of the Fence job"
     return [Figure(f"{name}: lost", streams + leases + stops, at_most=0, note=note)]
 
@@ -85,9 +86,11 @@ async def running_rig(name: str, nodes: int) -> AsyncIterator[Rig]:
                 token = await federation.client.create_token("other", {inputs.OTHER: "submitter"})
                 config = Path(folder, "other.yaml")
                 replace(federation.config, token=token.secret).save(config)
-                keys = await _leader_keys(federation)
+                leases: list[str] = []
+                watch = tasks.create_task(_note_lost_leases(federation, leases))
                 async with other_user(config) as other:
                     yield (rig := Rig(federation, other))
-                rig.figures += await _losses(federation, name, keys)
+                rig.figures += await _losses(federation, name, len(leases))
+                watch.cancel()
             finally:
                 await federation.close()
