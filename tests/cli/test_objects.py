@@ -1,13 +1,16 @@
 """The commands that read and change objects on a hub."""
 
 import json
+from dataclasses import replace
 
 import pytest
 import yaml
 
-from hyperfed import registry
+from hyperfed import Client, registry
+from hyperfed_cli.printers.descriptions import plan_text
 from tests.sdk.manifests.builders import group, hyperjob, manifest, task, vcjob, with_metadata
 from tests.sdk.manifests.kinds import definition, one_of_each
+from tests.services.access.callers import new_token
 from tests.services.objects import config_map, job, names, secret
 from tests.support import REFERENCE, needs_reference, until
 
@@ -178,6 +181,35 @@ def test_a_live_plan_is_the_plan_on_the_same_fleet_file(cli, member, write):
     live = cli("plan -f a.yaml").out
     assert "hyperjob/llm would start" in live
     assert live == cli("plan -f a.yaml --fleet fleet.yaml").out
+
+
+def test_a_live_plan_names_the_victims_that_the_caller_may_see(cli, hub, client, member, write):
+    west = member("west")
+    urgent = manifest(registry.PRIORITY_CLASS, "urgent", value=9)
+    other = with_metadata(vcjob(task(replicas=1, gpus=8), name="foreign"), namespace="other")
+    client.apply(
+        urgent,
+        manifest(registry.NAMESPACE, "other"),
+        other,
+        vcjob(task(replicas=1, gpus=8), name="own"),
+    )
+    until(lambda: len(west.running) == 2)
+    big = vcjob(task(replicas=2, gpus=8), name="big", priorityClassName="urgent")
+    write("a.yaml", big)
+    shown = cli("plan -f a.yaml")
+    assert shown.out.startswith("vcjob/big would start\n")
+    assert ["vcjob/foreign", "other", "0", "west"] in shown.rows
+    [plan] = json.loads(cli("plan -f a.yaml -o json").out)["workloads"]
+    assert ({v["name"] for v in plan["victims"]}, plan["hiddenVictims"]) == ({"own", "foreign"}, 0)
+
+    token = new_token(hub, {"default": "submitter"})
+    with Client(replace(hub.config, token=token.secret)) as submitter:
+        [plan] = submitter.plan(big)
+    assert ([victim.name for victim in plan.victims], plan.hidden_victims) == (["own"], 1)
+    assert "preempt 2 jobs, 1 of them in namespaces that you can't see:" in plan_text(plan)
+
+    client.apply(big)
+    until(lambda: len(west.running) == 1 and len(west.created) == 3)
 
 
 def test_text_that_is_not_unicode_is_no_crash(cli):
