@@ -38,7 +38,8 @@ class PlacementWriter:
         for txn in self._transactions(changes):
             # The lease may have lapsed meanwhile. Failing now would only repeat the decision.
             await self._leadership.until_certain()
-            if not await self._leadership.commit(txn):
+            # Sending a write that etcd is sure to refuse would cost a renewal of the leader key.
+            if not (self._listers.shows(txn.expect) and await self._leadership.commit(txn)):
                 return False
         return await self.delete_unused_templates({change.uid for change in changes})
 
