@@ -1,4 +1,4 @@
-"""Which members to ask, by a dry run, about pods that the hub has not sent them.
+"""Chooses the members to ask what their admission would do to a pod that they haven't been sent.
 
 An agent tries every pod before it creates a job. That leaves two cases: a job that only a taint
 keeps from a cluster, whose admission may add the toleration, and a plan, which sends nothing.
@@ -23,7 +23,7 @@ from hyperfed_hub.scheduler.scheduler import Scheduler
 
 ASK_AGAIN_SECONDS = 300
 CLUSTERS_PER_SHAPE = 16
-"""In that time. The next round goes to those that were asked longest ago."""
+"""How many are asked within `ASK_AGAIN_SECONDS`. Those asked longest ago go first."""
 _CLUSTERS_AT_ONCE = 4
 _QUESTIONS_AT_ONCE = 8
 _WORKLOADS_AT_ONCE = 100
@@ -47,7 +47,7 @@ def _gains(capacity: FreeCapacity, shape: PodShape) -> bool:
 def _behind_taints(
     child_request: ChildRequest, members: Mapping[str, ClusterInfo]
 ) -> list[tuple[bool, str, str]]:
-    """Where a toleration would give a task more nodes: whether they are full, cluster and task."""
+    """List where a toleration would give a task more nodes, as (those are full, cluster, task)."""
     return [
         (not _gains(member.free_capacity(), pod_set.shape), name, pod_set.name)
         for name, pod_sets in child_request.options.items()
@@ -76,7 +76,7 @@ def _question(
 
 
 class Questions:
-    """Goes round the waiting work, newcomers first. One call of `due` does a bounded amount."""
+    """Visits the waiting workloads in rounds, new ones first. Each `due` does bounded work."""
 
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler, self._members = scheduler, scheduler.state.members
@@ -84,9 +84,9 @@ class Questions:
         self._round_began = float("-inf")
         self._searches: dict[Hashable, list[tuple[bool, str, str]]] = {}
         self._covered: set[Hashable] = set()
-        """The shapes, each on a ground, that this round has dealt with."""
+        """The pod shapes, each with its feasible set, that this round has dealt with."""
         self._asked: dict[str, dict[str, float]] = {}
-        """When, by shape and cluster."""
+        """When each cluster was last asked about each shape."""
         self._tainted: set[str] = set()
         self._nodes_seen = 0
 
@@ -155,7 +155,7 @@ class Questions:
 
 
 def about_plan(state: FleetState, catalog: Catalog, previews: Sequence[Preview]) -> list[Question]:
-    """What could change the plan. `catalog` has the plan's own objects too."""
+    """List the questions whose answers could change a plan. `catalog` has its objects too."""
     members = state.members
     found = [
         Question(child.cluster, sample)

@@ -18,7 +18,7 @@ from hyperfed_hub.status.explain import Explanation
 
 
 def preview_with_flows(scheduler: Scheduler, objects: Sequence[Json], now: float) -> list[Preview]:
-    """Like `preview`, with a flow's steps in its place."""
+    """Like `preview`, but each flow is replaced by its steps."""
     return [one for one in preview_in_turns(scheduler, objects, now) if one]
 
 
@@ -78,7 +78,7 @@ def _jobs(
 
 
 def _job(flow: Flow, step: Step, catalog: Catalog, done: dict[str, Preview]) -> Json | Preview:
-    """The step's workload, or why it can have none."""
+    """Return the step's workload, or a preview that says why it can have none."""
     beside = done.get(step.same_cluster_as)
     clusters = sorted({child.cluster for child, _ in beside.children}) if beside else []
     if beside and not clusters:

@@ -127,7 +127,7 @@ class Replay:
         self._send(child.cluster, report, usage, 1)
 
     def _any_hosts(self, id_: AttemptId, child: Child) -> dict[str, int]:
-        """For a job so large that its record names no nodes."""
+        """Choose nodes for a job that is so large that its record names none."""
         capacity = self._state.members[child.cluster].capacity_without([id_])
         [(_, pods, shape)] = child.template.pod_sets()
         return capacity.hosts(capacity.fill(shape, pods)[1])

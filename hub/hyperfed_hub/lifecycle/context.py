@@ -77,7 +77,7 @@ class WorkloadContext(Context):
         return local.variant(index, share)
 
     def options(self, child: Child) -> Options:
-        """The workload's annotations, over what its policy's `failover` implies."""
+        """Return the workload's options. Its policy's `failover` fills in those that it omits."""
         options, policy = self.workload.options, self.policy(child)
         if self.workload.torch and "termination-delay" not in options.given:
             options = replace(options, termination_delay=_PROCESS_GROUP_DELAY_SECONDS)

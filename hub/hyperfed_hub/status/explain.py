@@ -1,4 +1,4 @@
-"""Words why a workload waits: in one message, for each cluster, and with hints.
+"""Says why a workload waits: in one message, for each cluster, and with hints.
 
 This module runs no search. What takes one comes from `findings`.
 """

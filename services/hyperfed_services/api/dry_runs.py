@@ -24,7 +24,7 @@ _REPORT_POLL_SECONDS = 0.01
 async def ask(
     proxy: AgentProxy, state: FleetState, questions: Sequence[Question], clock: Clock
 ) -> bool:
-    """Whether `state` has learned anything. A member that doesn't answer is taken as it seems."""
+    """Return whether `state` has learned anything. A member that doesn't answer is skipped."""
     return any(await asyncio.gather(*(_ask(proxy, state, each, clock) for each in questions)))
 
 

@@ -33,11 +33,11 @@ _GATHER_SECONDS = 4
 """How long a hub that starts waits for its agents, so as not to place on the first to call."""
 _STRAGGLER_SECONDS = 1
 _MOST_GATHER_SECONDS = 10
-"""It waits on for as long as they keep coming, as those of a large fleet do."""
+"""It waits up to this long while further agents keep connecting, as in a large fleet."""
 _ROUTINE_SECONDS = 0.1
 _SLICE = 200
 _OBJECTS_AT_ONCE = 50
-_BREATH_SECONDS = 0.15
+_YIELD_SECONDS = 0.15
 _SUMMARY_SECONDS = 1
 _SUMMARIES_AT_ONCE = 50
 
@@ -60,7 +60,7 @@ class Controller:
         self._unsummarised: set[str] = set()
         self._urgent = 0
         """How many edits and urgent reports have come since the last cycle began."""
-        self._breathed = 0.0
+        self._last_yield = 0.0
         self._capacities: dict[str, tuple[tuple[FreeCapacity, bool], Json]] = {}
         self._loads = listers.loads
         self._lapses = leadership.lapses
@@ -144,14 +144,14 @@ class Controller:
             done = self.scheduler.enqueue_new([unplaced.pop().uid for _ in range(_SLICE)])
             if self.observer:
                 self.observer.queued(done)
-            await self._breathe()
+            await self._yield_sometimes()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.thread.watch(), name="progress")
             await self._reload()
             await self._writer.delete_unused_templates(set(self._listers.templates))
-            await self._gather()
+            await self._wait_for_agents()
             tasks.create_task(self._summarise(), name="summaries")
             while True:
                 self._wake.clear()
@@ -192,7 +192,7 @@ class Controller:
             work = partial(self.scheduler.catch_up, now, _SLICE, self._pacer)
             if not await self._decide(work, now, is_cycle=False):
                 return False
-            await self._breathe()
+            await self._yield_sometimes()
         return True
 
     async def _cycle(self) -> bool:
@@ -210,18 +210,18 @@ class Controller:
         with self.observer.storing(seen, now):
             return await self._writer.store(changes)
 
-    async def _breathe(self) -> None:
-        """Nothing is placed until a backlog is through, so that gets most of the time."""
-        if self._clock.monotonic() - self._breathed > _BREATH_SECONDS:
+    async def _yield_sometimes(self) -> None:
+        """Let calls go first, but only now and then, since nothing is placed during a backlog."""
+        if self._clock.monotonic() - self._last_yield > _YIELD_SECONDS:
             await give_way(self._clock)
-            self._breathed = self._clock.monotonic()
+            self._last_yield = self._clock.monotonic()
 
     async def _sleep(self, seconds: float | None) -> None:
         with contextlib.suppress(TimeoutError):
             async with self._clock.timeout(seconds):
                 await self._wake.wait()
 
-    async def _gather(self) -> None:
+    async def _wait_for_agents(self) -> None:
         summaries, members = self._listers.summaries, self.state.members
         expected = [name for name, status in summaries.items() if status["phase"] == "Ready"]
         began = self._clock.monotonic()
@@ -271,7 +271,7 @@ class Controller:
             await self._clock.sleep(_SUMMARY_SECONDS)
 
     def _next_summaries(self, names: list[str]) -> tuple[Txn, list[str]]:
-        """Takes from `names` as many as one transaction holds."""
+        """Remove from `names` as many as fit in one transaction, and return it with them."""
         txn, taken = Txn(expect={RULES: self._listers.revision_of(RULES)}), list[str]()
         while names and len(taken) < _SUMMARIES_AT_ONCE:
             if (name := names[-1]) in self.state.members:
