@@ -18,6 +18,7 @@ from hyperfed_hub.lifecycle.observation import Observation
 from hyperfed_hub.model.records import Tombstone
 from hyperfed_hub.model.skipping import Skip
 from hyperfed_hub.placement.children import minimum_children, settled_children
+from hyperfed_hub.scheduler.budgets import Pacer
 from hyperfed_hub.status import rollup
 from tests.simulation.timeline import Violation
 from tests.simulation.world import simulate
@@ -50,6 +51,14 @@ def test_the_promises_hold_through_every_fault_and_recovery():
         f"{kind}: {name.strip()}" for kind, names in MUST_OCCUR.items() for name in names.split(",")
     ]
     assert [name for name in wanted if not tally[name]] == []
+
+
+def test_the_promises_hold_when_every_decision_is_cut_as_short_as_can_be(monkeypatch):
+    monkeypatch.setattr(Pacer, "time_is_up", lambda _: True)
+    monkeypatch.setattr("hyperfed_hub.scheduler.scheduler._FEWEST_TURNS", 1)
+    for seed in SEEDS[:15]:
+        result = simulate(seed)
+        assert not result.error, result.story()
 
 
 def digest(seeds):
