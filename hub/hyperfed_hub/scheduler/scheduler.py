@@ -343,6 +343,11 @@ class Scheduler:
         state, pending = self.state, self.pending
         self.cycles += 1
         self._reserved, self._cycle_due = None, False
+        if not self.waiting:
+            self._freed = state.events.freed = False
+            self._preemptions.clear()
+            self._tried.clear()
+            return
         snapshot = self.unreserved_snapshot(now)
         cycle = Cycle(snapshot, self.queued(now), self._starved_searches, self._commit)
         first = [entry for uid in self.preempting for entry in self.waiting[uid]]
