@@ -218,8 +218,8 @@ def test_nothing_is_kept_of_work_that_is_gone():
     world.wait(HOLD_AFTER)
     for name in world.uids:
         world.delete(name)
-    lines = vars(world.scheduler.pending)
-    assert not [name for name, table in lines.items() if isinstance(table, dict) and table]
+    tables = vars(world.scheduler.pending)
+    assert not [name for name, table in tables.items() if isinstance(table, dict) and table]
     assert not world.state.changelog.reporters
 
 
