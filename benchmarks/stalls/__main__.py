@@ -19,6 +19,8 @@ _LIVE = {
 }
 _CASES = (*_LIVE, "decision")
 _SMALLER_FLEETS = (8, 16, 32)
+_ONLY_ON_REQUEST = (("broad-override", 10), ("decision", 10))
+"""Each would add most of a minute."""
 
 
 def _measure(case: str, size: int) -> list[Figure]:
@@ -41,7 +43,7 @@ def main() -> None:
     gc.set_threshold(50_000, 10, 1 << 30)
     runs = [(case, size) for size in options.size or (1, 10) for case in options.only or _CASES]
     if not (options.size or options.only):
-        runs.remove(("broad-override", 10))
+        runs = [run for run in runs if run not in _ONLY_ON_REQUEST]
     figures = [figure for run in runs for figure in _measure(*run)]
     sys.exit(not report(figures, options.output, {"runs": runs}))
 

@@ -121,18 +121,22 @@ class ObjectWriter:
     def _review(self, overrides: OverrideChecks) -> Review:
         return Review(self._listers, self._lookups, overrides)
 
-    def _applying(self, objects: Sequence[Json], restart: bool) -> _Prepare:
-        named = [name_generated(obj, self._listers) for obj in objects]
+    def _named(self, objects: Sequence[Json]) -> list[Json]:
+        return [name_generated(obj, self._listers) for obj in objects]
+
+    def _applying(self, named: Sequence[Json], restart: bool) -> _Prepare:
         return lambda review: review.changes(named, self._clock.now(), restart=restart)
 
     async def dry_run(self, objects: Sequence[Json], *, restart: bool) -> list[Change]:
-        return await in_slices(self._applying(objects, restart)(self._review(OverrideChecks())))
+        prepare = self._applying(self._named(objects), restart)
+        return await in_slices(prepare(self._review(OverrideChecks())))
 
     def dry_run_at_once(self, objects: Sequence[Json]) -> list[Change]:
-        return at_once(self._applying(objects, False)(self._review(OverrideChecks())))
+        prepare = self._applying(self._named(objects), False)
+        return at_once(prepare(self._review(OverrideChecks())))
 
     async def apply(self, objects: Sequence[Json], *, restart: bool = False) -> list[Change]:
-        named = [name_generated(obj, self._listers) for obj in objects]
+        named = self._named(objects)
         prepare = self._applying(named, restart)
         overrides = await self._check_ahead(prepare, map(kind_of, named))
         with tracing.span("store"):
@@ -143,7 +147,7 @@ class ObjectWriter:
 
     async def add(self, objects: Sequence[Json], expect: Mapping[str, int]) -> list[Change] | None:
         """`apply` for new workloads, if the keys have these revisions. Else it writes nothing."""
-        named = [name_generated(obj, self._listers) for obj in objects]
+        named = self._named(objects)
         prepare = self._applying(named, False)
         overrides = await self._check_ahead(prepare, ())
         with tracing.span("store"):
@@ -165,7 +169,7 @@ class ObjectWriter:
         hold: dict[str, bytes | None] = {}
 
         def prepare(review: Review) -> Steps[list[Change]]:
-            [change] = changes = yield from self._applying([obj], False)(review)
+            [change] = changes = yield from self._applying(self._named([obj]), False)(review)
             new = change.new
             hold.clear()
             if new.kind.runs and not change.old:
