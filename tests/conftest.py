@@ -13,6 +13,9 @@ pytest.register_assert_rewrite(
     "tests.e2e.member",
 )
 
+# As a plugin they are defined once. Each import of them would start a shared hub of its own.
+pytest_plugins = ["tests.services.fixtures"]
+
 # The Go servers share a few cores with many other processes. With one thread each and fewer
 # garbage collections they use a quarter less CPU time, for about half as much memory again.
 os.environ.setdefault("GOMAXPROCS", "1")

@@ -11,11 +11,9 @@ from hyperfed_services.runtime.processes import free_port
 from tests.agent.objects import CLUSTER
 from tests.agent.test_in_a_pod import probe
 from tests.services.agents import ScriptedAgent
-from tests.services.fixtures import own_hub  # noqa: F401
 from tests.services.objects import job, secret
 from tests.support import eventually
 
-# ruff: noqa: F811
 pytestmark = pytest.mark.long
 
 

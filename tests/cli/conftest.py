@@ -2,13 +2,14 @@
 
 import io
 import sys
+from functools import cache
 from typing import NamedTuple
 
 import pytest
+import typer
 import yaml
 
 from hyperfed_cli.main import run
-from tests.services.fixtures import *  # noqa: F403
 
 FLEET = """
 clusters:
@@ -17,6 +18,9 @@ clusters:
   - name: east
     nodes: [{count: 1, resources: {cpu: "96", memory: 1Ti, nvidia.com/gpu: 8}}]
 """
+
+# Typer builds the whole tree of commands for each call, which takes longer than most commands.
+_get_command = cache(typer.main.get_command)
 
 
 class Result(NamedTuple):
@@ -35,6 +39,7 @@ def offline(capsys, monkeypatch, tmp_path):
 
     It asserts the exit status, 0 unless given. `fleet.yaml` has west (2x8) and east (1x8).
     """
+    monkeypatch.setattr(typer.main, "get_command", _get_command)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HYPERFED_CONFIG", "no-such-config.yaml")
     (tmp_path / "fleet.yaml").write_text(FLEET)

@@ -12,7 +12,6 @@ import pytest
 import hyperfed
 from hyperfed import AsyncClient, Client, manifests
 from hyperfed_services.runtime.processes import free_port
-from tests.services.fixtures import *  # noqa: F403
 from tests.services.objects import config_map, job, names
 from tests.support import until
 

@@ -6,7 +6,6 @@ from pathlib import Path
 from threading import Event
 
 from hyperfed.v1.gateway_pb2 import AnswerRequest
-from tests.services.fixtures import *  # noqa: F403
 
 GUIDE = Path(__file__).parents[2] / "docs" / "tutorials" / "python.md"
 EXAMPLE = re.compile(r"```python\n(.*?)```\n(?:\n```text\n(.*?)```)?", re.DOTALL)

@@ -1,4 +1,4 @@
-"""Fixtures for tests against a real hub. A `conftest.py` imports them all."""
+"""Provides a real hub, its client and scripted agents, to the tests of every folder."""
 
 import pytest
 
@@ -8,8 +8,6 @@ from hyperfed_services.store import format as fmt
 from tests.services.agents import ScriptedAgent
 from tests.services.hubs import Hub
 from tests.support import until
-
-__all__ = ["client", "hub", "member", "own_hub", "shared_hub"]
 
 
 @pytest.fixture(scope="session")

@@ -1,1 +1,0 @@
-from tests.services.fixtures import *  # noqa: F403
