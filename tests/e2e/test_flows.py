@@ -103,6 +103,7 @@ def test_volcanos_example_runs_in_order_and_leaves_nothing(fed, attended):
 PARTS = ("pipeline-train-part-0", "pipeline-train-part-1")
 
 
+@pytest.mark.long
 def test_the_example_runs_on_three_clusters(fed):
     job = fed.apply(HOLD, PIPELINE)
     assert finish(fed, "pipeline-prepare").name == "north"
@@ -183,6 +184,7 @@ def test_kills_at_random_moments_of_a_quick_flow(fed):
         assert earlier.completed < later.created
 
 
+@pytest.mark.long
 def test_a_finished_step_that_expires_or_is_deleted_doesnt_run_again(fed):
     expiring = {"jobSpec": {"ttlSecondsAfterFinished": 0}}
     job = fed.apply(template("t"), flow(step("a", patch=expiring), step("b"), step("c", "a", "b")))

@@ -50,7 +50,7 @@ def test_a_late_failure_of_a_deleted_job_leaves_its_successor_alone(fed):
     assert fed.created("x-g-0") == ["north", "north"]
 
 
-@pytest.mark.parametrize("agent_down", [False, True])
+@pytest.mark.parametrize("agent_down", [pytest.param(False, marks=pytest.mark.long), True])
 def test_a_child_with_no_time_to_live_runs_once(fed, agent_down):
     job = fed.start(hyperjob("brief", on="north", ttlSecondsAfterFinished=0))
     if agent_down:
@@ -80,7 +80,9 @@ def test_a_completed_child_that_someone_deletes_does_not_run_again(fed):
     assert fed.created() == ["north"] * 3
 
 
-@pytest.mark.parametrize("cascade", ["background", "foreground"])
+@pytest.mark.parametrize(
+    "cascade", ["background", pytest.param("foreground", marks=pytest.mark.long)]
+)
 def test_a_running_child_that_someone_deletes_comes_back(fed, cascade):
     job = fed.start(hyperjob("pair", 2, children=2, on="north"))
     sibling = fed.pods_running("pair-g-1")

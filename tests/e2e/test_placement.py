@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.e2e.builders import AMD, ASCEND, gang, group, hyperjob, manifest, tenant_pod, vcjob
 from tests.support import until
 
@@ -54,6 +56,7 @@ def test_other_tenants_pods_take_room_until_they_go(fed):
     assert fed.running(job) == {"all-g-0": "north"}
 
 
+@pytest.mark.long
 def test_free_gpus_scattered_over_nodes_do_not_hold_a_large_pod(fed):
     assert fed.free("north", AMD) == fed.free("west", AMD) == 8
     assert fed.running(fed.apply(hyperjob("one", resource=AMD))) == {"one-g-0": "west"}

@@ -1,5 +1,7 @@
 """Quota, order, preemption and suspension across the fleet."""
 
+import pytest
+
 from tests.e2e.builders import GPU, hyperjob, priority_class, queue
 from tests.e2e.member import attempt
 from tests.support import until
@@ -19,6 +21,7 @@ def test_quota_holds_across_clusters_and_returns_when_a_job_ends(fed):
     assert fed.created() == ["west", "east"]
 
 
+@pytest.mark.long
 def test_growth_past_the_quota_waits_while_the_job_runs_on(fed):
     job = fed.start(queue("small", 16), hyperjob("grows", queue="small"))
     pods = fed.pods_running()

@@ -1,9 +1,12 @@
 """The hub finds a number of GPUs in as few clusters as it can: here 128, 96 and 64 are free."""
 
+import pytest
+
 from tests.e2e.builders import gang, group, hyperjob, node
 from tests.support import until
 
 
+@pytest.mark.long
 def test_200_gpus_go_to_two_clusters(fed):
     job = fed.apply(hyperjob("auto", split=200))
     assert sorted(fed.running(job, pods=25).values()) == ["east", "west"]
@@ -22,6 +25,7 @@ def test_within_one_domain_they_wait_and_say_why(fed):
     assert len(fed.running(job, pods=25)) == 2
 
 
+@pytest.mark.long
 def test_what_one_cluster_can_hold_is_not_split(fed):
     for index in range(4):
         fed["west"].create(node(f"extra-{index}"))
