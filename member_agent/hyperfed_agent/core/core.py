@@ -293,6 +293,11 @@ class Core:
         if child.record.gone:
             done = self._hub_forgets and child.intent == pb.INTENT_REMOVE and not (order or full)
             child.dismissed_at = self._workqueue.now if done else None
+        record = child.record
+        if order and not full and record.ref.type == CLAIM and record.idle_since is not None:
+            # Every tombstone of a claim has the same key. The hub had withdrawn the last one, so
+            # this one is for a claim made since. Full orders, though, may come from a backup.
+            self._index.save(child, Record(record.ref))
         tighter = order and 0 < order.fence < (child.fence or math.inf)
         child.former_fence = child.fence if tighter and child.lives else None
 

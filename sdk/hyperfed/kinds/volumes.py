@@ -12,11 +12,17 @@ from hyperfed.manifests.parsing.plain import mapping_at
 from hyperfed.registry import kind_of
 
 CLAIM_KIND = "PersistentVolumeClaim"
+_INFIX = "-pvc-"
 
 
 def _name(uid: str, job: str, volume: str) -> str:
     """Name a claim in the same way for every attempt of a child."""
-    return f"{job}-pvc-{digest_of([uid, volume])[:12]}"
+    return f"{job}{_INFIX}{digest_of([uid, volume])[:12]}"
+
+
+def job_of(claim: str) -> str:
+    """Return the name of the job that mounts one of `own_claims`."""
+    return claim.rpartition(_INFIX)[0]
 
 
 def own_claims(uid: str, job: str, template: Template) -> dict[str, Json]:

@@ -6,7 +6,7 @@ import pytest
 from hyperfed import marks
 from hyperfed.kinds.batch.progress import Progress, resuming
 from hyperfed.v1 import member_pb2 as pb
-from hyperfed_agent.core.core import REMEMBER_SECONDS
+from hyperfed_agent.core.core import REMEMBER_GONE_SECONDS, REMEMBER_SECONDS
 from hyperfed_agent.core.model import Attempt
 from hyperfed_agent.core.requests import Reply
 from hyperfed_agent.core.resources import CLAIM, POD
@@ -153,7 +153,8 @@ def test_a_claim_outlasts_attempts_and_goes_on_its_own_tombstone(bench):
     bench.advance(3600)
     bench.orders(with_claim(second, CREATE))
     assert (bench.hub.presence(second), bench.objects[DATA]) == ("PRESENT", made)
-    bench.orders(second.order(REMOVE), stone := tombstone(second))
+    bench.orders(second.order(REMOVE))
+    bench.orders(stone := tombstone(second))
     assert bench.objects == {}
     assert bench.hub.children[Attempt.of(stone.id)].presence == pb.PRESENCE_GONE
 
@@ -168,7 +169,8 @@ def test_a_claim_that_was_made_again_goes_on_its_second_tombstone(bench, restart
             bench.restart()
             bench.orders(work.order(KEEP), full=True)
         assert DATA in bench.objects
-        bench.orders(work.order(REMOVE), stone := tombstone(work))
+        bench.orders(work.order(REMOVE))
+        bench.orders(stone := tombstone(work))
         assert bench.objects == {}
         assert bench.hub.children[Attempt.of(stone.id)].presence == pb.PRESENCE_GONE
         bench.orders(withdrawn=[stone.id, work.key.to_proto()])
@@ -181,6 +183,72 @@ def test_a_tombstone_that_is_only_repeated_spares_the_claim_of_a_later_attempt(b
     bench.restart()
     bench.orders(tombstone(work), work.order(KEEP), full=True)
     assert DATA in bench.objects
+
+
+def made_again(bench):
+    """Deletes a claim by its tombstone, and starts a later attempt, which has a new one."""
+    first, second = Work(), Work(attempt=2)
+    bench.orders(with_claim(first, CREATE))
+    bench.orders(first.order(REMOVE))
+    bench.orders(stone := tombstone(first))
+    bench.orders(withdrawn=[stone.id, first.key.to_proto()])
+    assert bench.objects == {}
+    bench.orders(with_claim(second, CREATE))
+    return second
+
+
+@pytest.mark.parametrize("full", [False, True])
+@pytest.mark.parametrize("known", [False, True])
+@pytest.mark.parametrize("later", [0, 2 * REMEMBER_GONE_SECONDS])
+def test_a_replayed_tombstone_spares_the_claim_of_a_present_job(bench, full, known, later):
+    """A lagging replica or a restored hub replays it, and may not know of the later attempt."""
+    work = made_again(bench)
+    made = bench.objects[DATA]
+    bench.advance(later)
+    bench.orders(withdrawn=[work.key.to_proto()])
+    bench.orders(stone := tombstone(work), *[work.order(KEEP)] * known, full=full)
+    assert bench.hub.children[Attempt.of(stone.id)].presence == pb.PRESENCE_GONE
+    # Nor does it take effect later, when the job restarts.
+    bench.orders(work.order(REMOVE))
+    bench.advance(600)
+    assert bench.objects == {DATA: made}
+
+
+def test_a_tombstone_spares_the_claim_of_an_attempt_that_is_yet_to_be_created(bench):
+    work = made_again(bench)
+    bench.orders(work.order(REMOVE))
+    bench.orders(with_claim(Work(attempt=3), CHECK), tombstone(work))
+    assert set(bench.objects) == {DATA}
+
+
+def test_a_tombstone_that_a_new_stream_replays_spares_the_claim_between_two_attempts(bench):
+    work = made_again(bench)
+    bench.orders(work.order(REMOVE))
+    bench.orders(tombstone(work), full=True)
+    assert set(bench.objects) == {DATA}
+
+
+def test_a_claim_goes_although_another_child_of_its_workload_runs(bench):
+    work, sibling = Work(), Work("j-pvc")
+    sibling.key = sibling.key._replace(workload_uid=work.key.workload_uid)
+    sibling.manifest["metadata"]["annotations"][marks.WORKLOAD_UID] = work.key.workload_uid
+    bench.orders(with_claim(work, CREATE), sibling.order(CREATE))
+    bench.orders(work.order(REMOVE))
+    bench.orders(tombstone(work))
+    assert set(bench.objects) == {sibling.ref}
+
+
+def test_a_job_does_not_start_on_a_claim_whose_deletion_is_on_its_way(bench):
+    work = made_again(bench)
+    bench.orders(work.order(REMOVE))
+    doomed, bench.stalled = bench.objects[DATA], {"delete"}
+    bench.orders(tombstone(work))
+    bench.orders(with_claim(third := Work(attempt=3), CREATE))
+    assert third.ref not in bench.objects
+    bench.stalled = set()
+    bench.advance(5)
+    assert bench.hub.presence(third) == "PRESENT"
+    assert bench.objects[DATA] != doomed
 
 
 def test_a_claim_of_someone_else_is_neither_used_nor_deleted(bench):

@@ -7,6 +7,7 @@ import orjson
 
 from hyperfed import marks
 from hyperfed.jsontypes import Json
+from hyperfed.kinds.volumes import job_of
 from hyperfed.v1 import member_pb2 as pb
 from hyperfed_agent.core import ownership
 from hyperfed_agent.core.model import Order, Ref, Verdict, cause, delayed, rejected
@@ -35,6 +36,8 @@ def provide(index: AttemptIndex, child: Child, order: Order, dry: bool) -> Actio
 def _provide(
     index: AttemptIndex, child: Child, ref: Ref, manifest: Json, dry: bool
 ) -> Action[Verdict | None]:
+    if index.workqueue.busy(child.key, ref):
+        return delayed("Terminating", f"waiting for the earlier {ref} to go")
     # Read first: a ResourceQuota would refuse the create before the name is found to be in use.
     reply = yield Request("get", ref)
     if reply.missing:
@@ -55,9 +58,24 @@ def remove(index: AttemptIndex, child: Child) -> Action[Reply | None]:
     reply = yield Request("get", ref)
     if reply.status == 403:
         return None  # If we may not even read it, we can't have created it.
-    if reply.ok and _is_workloads(index, child, ref, reply.body):
+    if reply.ok and _is_workloads(index, child, ref, reply.body) and not _in_use(index, child):
         reply = yield Request("delete", ref, uid=reply.body["metadata"]["uid"])
     return None if reply.ok or reply.missing else reply
+
+
+def _in_use(index: AttemptIndex, tombstone: Child) -> bool:
+    """Whether a job that mounts the tombstone's claim exists, or is assigned.
+
+    The hub asks for a claim's deletion only once those are gone, so the tombstone is outdated.
+    It is confirmed rather than left pending, or it would take the data at the job's next restart.
+    """
+    claim = tombstone.record.ref
+    job = tombstone.key.workload_uid, claim.namespace, job_of(claim.name)
+    return any(
+        (key.workload_uid, child.record.ref.namespace, child.record.ref.name) == job
+        for key, child in index.children.items()
+        if child.lives or (child.order and child.intent != pb.INTENT_REMOVE)
+    )
 
 
 def _is_workloads(index: AttemptIndex, child: Child, ref: Ref, claim: Json) -> bool:

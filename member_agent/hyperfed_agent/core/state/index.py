@@ -24,7 +24,6 @@ from hyperfed_agent.core.model import (
     Verdict,
     delayed,
 )
-from hyperfed_agent.core.resources import CLAIM
 from hyperfed_agent.core.state.child import Child, highest
 from hyperfed_agent.core.state.journal_merge import merged
 from hyperfed_agent.core.state.name_reuse import NameReuse
@@ -180,10 +179,6 @@ class AttemptIndex:
         if not child.present or child.job or order.intent == pb.INTENT_REMOVE:
             child.retry = Retry()
         record = child.record
-        if record.ref.type == CLAIM and record.idle_since is not None:
-            # Every tombstone of a claim has the same key. The hub had withdrawn the last one, so
-            # this one is for a claim that has been created since.
-            self.save(child, record := Record(record.ref))
         # Where the hub may not write, a UID from it doesn't make a job ours. Only our marks do.
         credible = order.member_uid and not self.denial(record.ref)
         if credible and not record.uid and order.member_uid not in self._by_uid:
