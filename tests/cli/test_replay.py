@@ -65,6 +65,28 @@ def test_traces_as_people_save_them(trace, text, encoding):
     assert read_trace(trace(text, encoding), print) == [(5, 1.5, 8)]
 
 
+@pytest.mark.parametrize(
+    ("name", "encoding", "stray"),
+    [
+        ("山田太郎", "shift_jis", b""),
+        ("训练任务模型", "gbk", b""),
+        ("张伟", "utf-8", b"\xff"),
+        ("Zoë", "utf-8-sig", b"\xff"),
+        ("a\0b", "utf-8", b""),
+        ("Zoë", "utf-16", b"x"),
+        ("张伟", "utf-16-le", b""),
+        ("张伟", "utf-16-be", b""),
+    ],
+)
+def test_what_other_columns_hold_does_not_decide_the_encoding(tmp_path, name, encoding, stray):
+    for copies in range(1, 9):
+        rows = f"\n5,1.5,8,{name * copies}" * 31
+        (path := tmp_path / "trace.csv").write_bytes(
+            f"submit_s,duration_s,gpus,user{rows}".encode(encoding) + stray
+        )
+        assert read_trace(path, print) == [(5, 1.5, 8)] * 31
+
+
 def test_a_row_of_totals_is_no_job(trace):
     path = trace(f"job,{HEADER}a,0,1,1\nb,0,1,2\nsum,0,1,4\nTotal,0,3,7\n")
     warnings = []
