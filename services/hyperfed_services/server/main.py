@@ -42,8 +42,8 @@ async def run_hub(settings: HubSettings) -> None:
         open_store(settings, SYSTEM_CLOCK) as etcd,
     ):
         with freezer.in_force():
-            async with start_hub(settings, etcd, SYSTEM_CLOCK) as hub:
-                freezer.needed = partial(_blocks_needed, hub.listers)
+            specs = ServiceSpec("heap", None, partial(_size_heap, freezer)), *SERVICES
+            async with start_hub(settings, etcd, SYSTEM_CLOCK, specs) as hub:
                 readiness.obstacle = partial(_obstacle, hub)
                 await asyncio.Future()
 
@@ -85,6 +85,13 @@ async def _follow_admin_token(deps: Dependencies) -> None:
     rewrite = partial(_write_configs, deps.settings, deps.keys, deps.listener.address)
     with acting_as(system_caller("admin-token")):
         await follow_admin_token(deps.keys, deps.store, rewrite, deps.clock)
+
+
+@asynccontextmanager
+async def _size_heap(freezer: HeapFreezer, deps: Dependencies) -> AsyncIterator[None]:
+    """Starts before the controller, whose first term may double the heap."""
+    freezer.needed = partial(_blocks_needed, deps.listers)
+    yield
 
 
 def _blocks_needed(listers: Listers) -> int:

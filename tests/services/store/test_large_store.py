@@ -1,5 +1,6 @@
 """What must not cost more, or pause longer, in a hub that holds a great deal."""
 
+import asyncio
 import gc
 import weakref
 from types import SimpleNamespace
@@ -22,6 +23,8 @@ from hyperfed_services.controllers.controller import Controller
 from hyperfed_services.election.leader_service import LeaderService
 from hyperfed_services.runtime import gc as memory
 from hyperfed_services.runtime.clock import SYSTEM_CLOCK
+from hyperfed_services.server.main import run_hub
+from hyperfed_services.settings import HubSettings
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import Entry, Etcd, EtcdSettings
 from hyperfed_services.store.format import Stored
@@ -211,3 +214,19 @@ async def test_waiting_work_is_queued_before_any_agent_has_called(monkeypatch):
     assert set(controller.scheduler.waiting) == {f"uid-{name}" for name in "abcd"}
     assert not controller.state.events.workloads
     assert not controller.state.placements
+
+
+async def test_the_store_is_accounted_for_before_the_first_term_begins(tmp_path, monkeypatch):
+    """A new controller doubles the heap, and a walk over that could cost it the lease."""
+    needed = asyncio.Future()
+
+    async def prepare(_):
+        [freezer] = (each for each in gc.callbacks if isinstance(each, memory.HeapFreezer))
+        needed.set_result(freezer.needed())
+
+    monkeypatch.setattr(Controller, "prepare", prepare)
+    async with asyncio.TaskGroup() as tasks:
+        hub = tasks.create_task(run_hub(HubSettings(tmp_path, "127.0.0.1:0")))
+        await needed
+        hub.cancel()
+    assert needed.result() > 0
