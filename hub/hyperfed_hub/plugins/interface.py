@@ -82,6 +82,7 @@ class Plugin(ABC, Generic[K]):
         """Returns what the plugin needs to know of the child, or None if it doesn't apply.
 
         Put in no more than is needed: workloads with equal keys share their cached results.
+        It must not raise, whatever a user wrote in the manifest: an exception stops the hub.
         """
 
     def only(self, key: K) -> Collection[str] | None:

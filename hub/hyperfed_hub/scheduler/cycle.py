@@ -92,6 +92,7 @@ class Cycle:
                 self._end_turn(entry)
 
     def carry_out(self, entry: Entry, verdict: Placed | Preempts) -> None:
+        """Record the placement, or withdraw the victims and reserve their room for the entry."""
         snapshot, workload = self.snapshot, entry.request.workload
         if isinstance(verdict, Placed):
             txn = Transaction(snapshot.placement(workload), snapshot.now)

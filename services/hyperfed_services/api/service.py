@@ -100,6 +100,11 @@ class Api(pb_grpc.ApiServiceServicer):
         return pb.Applied(object=self._views.encoded(change.new, details), effect=effect)
 
     async def Apply(self, request: pb.ApplyRequest, context: Context) -> pb.ApplyResponse:
+        """Check and store the objects, all or none.
+
+        The first try may be optimistic: the cache may lag, so it can only add workloads, under
+        `preconditions`. `LagError` has the call served again once the cache has caught up.
+        """
         given = preconditions.get()
         # A large apply or a dry run gains nothing from the optimistic path.
         if given and (request.dry_run or not _is_small(request.objects)):
