@@ -1,1 +1,1 @@
-"""Measurements of the real programs, each against its target. See docs/design/performance.md."""
+"""Measures the real programs, each against its target. See docs/design/performance.md."""

@@ -1,4 +1,4 @@
-"""A Clock for the services whose time passes only when a test says so."""
+"""Provides a Clock for the services whose time passes only when a test says so."""
 
 import asyncio
 import heapq

@@ -1,4 +1,4 @@
-"""`make bench-scale`: one hub at a tenth of the size and at full size, and one large agent."""
+"""Runs `make bench-scale`: one hub at a tenth of the size and at full size, and one large agent."""
 
 import argparse
 import gc

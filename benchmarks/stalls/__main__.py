@@ -1,4 +1,4 @@
-"""`make bench-stalls`: what another user, the agents and the leases notice of costly requests."""
+"""Runs `make bench-stalls`, which measures what others notice of costly requests."""
 
 import argparse
 import gc

@@ -1,4 +1,4 @@
-"""The costly requests, each against a fresh hub. `size` multiplies both the input and the fleet."""
+"""Runs each costly request against a fresh hub. `size` multiplies both the input and the fleet."""
 
 import asyncio
 import time

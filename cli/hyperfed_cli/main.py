@@ -1,4 +1,4 @@
-"""The command's entry point. Commands import what they need when they run, to keep --help quick."""
+"""Starts the command. Subcommands import what they need when they run, to keep --help quick."""
 
 import gc
 import os

@@ -1,1 +1,1 @@
-"""The hub's decisions. Nothing here does I/O or reads a clock."""
+"""Makes the hub's decisions. Nothing here does I/O or reads a clock."""

@@ -1,4 +1,4 @@
-"""Joining a hub and staying in touch with it."""
+"""Tests joining a hub and staying in touch with it."""
 
 import stat
 from itertools import groupby

@@ -1,4 +1,4 @@
-"""What the agent says of DRA claims, on a real API server and with its chart's rights."""
+"""Tests what the agent says of DRA claims, on a real API server and with its chart's rights."""
 
 import asyncio
 from collections import Counter

@@ -1,4 +1,4 @@
-"""Several agents in one member, and several hubs, on a real API server."""
+"""Tests several agents in one member, and several hubs, on a real API server."""
 
 import asyncio
 import shutil

@@ -1,4 +1,4 @@
-"""What running as pods takes: probes, a credential that any of them finds, and shared keys."""
+"""Tests what agents in pods need: probes, a credential that any of them finds, and shared keys."""
 
 import asyncio
 import base64

@@ -1,4 +1,4 @@
-"""Kinds other than Volcano's Job, on a real API server."""
+"""Tests kinds other than Volcano's Job, on a real API server."""
 
 import asyncio
 import threading

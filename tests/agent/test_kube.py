@@ -1,4 +1,4 @@
-"""The client and the informer, against a real API server where one can show the case."""
+"""Tests the client and the informer, against a real API server where one can show the case."""
 
 import asyncio
 import sys

@@ -1,4 +1,4 @@
-"""Exec plugins, proxies and Retry-After, against a scripted API server on loopback."""
+"""Tests exec plugins, proxies and Retry-After, against a scripted API server on loopback."""
 
 import asyncio
 import ssl

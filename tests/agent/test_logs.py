@@ -1,4 +1,4 @@
-"""Reading pods' logs, with the real core and a scripted API server."""
+"""Tests reading pods' logs, with the real core and a scripted API server."""
 
 import asyncio
 import random

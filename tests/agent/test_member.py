@@ -1,4 +1,4 @@
-"""Orders carried out on a real API server."""
+"""Tests orders carried out on a real API server."""
 
 import base64
 import logging

@@ -1,4 +1,4 @@
-"""Credentials that replicas of the hub offer out of order."""
+"""Tests credentials that replicas of the hub offer out of order."""
 
 import asyncio
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Orders and reports that are far larger than one message."""
+"""Tests orders and reports that are far larger than one message."""
 
 import asyncio
 

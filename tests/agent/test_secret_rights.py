@@ -1,4 +1,4 @@
-"""An agent with its chart's default rights, which cover none of the cluster's Secrets."""
+"""Tests an agent with its chart's default rights, which cover none of the cluster's Secrets."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""The command, a hub and an agent, each a process, with a real member and an OTLP collector."""
+"""Tests the telemetry of the command, a hub and an agent, as processes, with an OTLP collector."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""A real agent in a real member, with a real hub."""
+"""Tests a real agent in a real member, with a real hub."""
 
 import asyncio
 

@@ -1,4 +1,4 @@
-"""The scale benchmark at its smallest, so that it keeps up with the hub and the agent."""
+"""Runs the scale benchmark at its smallest, so that it keeps up with the hub and the agent."""
 
 import pytest
 

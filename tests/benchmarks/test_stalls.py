@@ -1,4 +1,4 @@
-"""The stalls benchmark at a small size, so that it keeps up with the hub and the agent."""
+"""Runs the stalls benchmark at a small size, so that it keeps up with the hub and the agent."""
 
 import pytest
 

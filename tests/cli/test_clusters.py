@@ -1,4 +1,4 @@
-"""`hyperfed cluster`."""
+"""Tests `hyperfed cluster`."""
 
 import base64
 import json

@@ -1,4 +1,4 @@
-"""Flows, as the commands show and steer them."""
+"""Tests flows, as the commands show and steer them."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""`hyperfed pki`."""
+"""Tests `hyperfed pki`."""
 
 import pytest
 

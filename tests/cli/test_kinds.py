@@ -1,4 +1,4 @@
-"""Commands on the further kinds, on kinds that users define, and on those that nobody holds."""
+"""Tests commands on the further kinds, on kinds that users define, and on unknown kinds."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""The commands that read and change objects on a hub."""
+"""Tests the commands that read and change objects on a hub."""
 
 import json
 from dataclasses import replace

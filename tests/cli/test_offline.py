@@ -1,4 +1,4 @@
-"""`validate`, and `plan` on a fleet file."""
+"""Tests `validate`, and `plan` on a fleet file."""
 
 import json
 import time

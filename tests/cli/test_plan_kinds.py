@@ -1,4 +1,4 @@
-"""`plan` for kinds other than Volcano's."""
+"""Tests `plan` for kinds other than Volcano's."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""What only a process of its own shows: signals, pipes, a terminal and the cost of starting."""
+"""Tests what only a real process shows: signals, pipes, a terminal and the cost of starting."""
 
 import os
 import pty

@@ -1,4 +1,4 @@
-"""`hyperfed replay` and its trace reader."""
+"""Tests `hyperfed replay` and its trace reader."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""`token` and `whoami`."""
+"""Tests `token` and `whoami`."""
 
 import json
 

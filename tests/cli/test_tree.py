@@ -1,4 +1,4 @@
-"""`tree -f`."""
+"""Tests `tree -f`."""
 
 import json
 

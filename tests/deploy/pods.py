@@ -1,4 +1,4 @@
-"""What a kubelet would do with an installed chart, but with folders and processes of this machine.
+"""Does what a kubelet would with an installed chart, but with this machine's folders and processes.
 
 A container keeps its arguments, variables and service account. Only places change: a volume
 becomes a folder, and `0.0.0.0` and the names of Services become addresses on loopback.

@@ -1,4 +1,4 @@
-"""What can be told of the charts without a cluster. tests/e2e/test_charts.py has the rest."""
+"""Tests the charts without a cluster. tests/e2e/install/test_charts.py has the rest."""
 
 import pytest
 import yaml

@@ -1,4 +1,4 @@
-"""Our CRDs on a real API server."""
+"""Tests our CRDs on a real API server."""
 
 import json
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""Manifests for the tests. A pod takes a whole 8-GPU node and runs until it is told to end."""
+"""Builds manifests for the tests. A pod takes a whole 8-GPU node, and runs until told to end."""
 
 from hyperfed_sandbox.standin.node.kubelet import RUN_SECONDS
 

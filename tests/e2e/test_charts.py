@@ -1,4 +1,4 @@
-"""The charts as an API server judges them. The federation's agents run from theirs."""
+"""Tests the charts as an API server judges them. The federation's agents run from theirs."""
 
 from functools import partial
 

@@ -1,4 +1,4 @@
-"""Links that drop, clusters that die, and a hub that is away for longer than every timeout."""
+"""Tests links that drop, clusters that die, and a hub that is away longer than every timeout."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Scaling, editing and deleting a job that runs."""
+"""Tests scaling, editing and deleting a job that runs."""
 
 import pytest
 

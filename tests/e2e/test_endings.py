@@ -1,4 +1,4 @@
-"""Suspension in a member, finished work, growth and volumes, under the real controllers."""
+"""Tests suspension in a member, finished work, growth and volumes, under the real controllers."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""What users are told of a job whose pods fail."""
+"""Tests what users are told of a job whose pods fail."""
 
 import re
 

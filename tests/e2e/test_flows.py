@@ -1,4 +1,4 @@
-"""Flows over several clusters, judged by what the members saw."""
+"""Tests flows over several clusters, judged by what the members saw."""
 
 import random
 import socket

@@ -1,4 +1,4 @@
-"""Grove's scenarios, over two clusters that have exactly one node for each of the ten pods.
+"""Tests Grove's scenarios, over two clusters that have exactly one node for each of the ten pods.
 
 Group `a` is Grove's standalone clique, and the two children of `x` are its scaling group. A gang
 that doesn't fit gets no pods from the hub, so "replaced" means that the old pods go, and that new

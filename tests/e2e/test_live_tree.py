@@ -1,4 +1,4 @@
-"""`hyperfed tree KIND NAME`, judged by the members' own pods."""
+"""Tests `hyperfed tree KIND NAME`, judged by the members' own pods."""
 
 from tests.e2e.builders import GPU, gang, group
 from tests.support import until

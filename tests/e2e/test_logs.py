@@ -1,4 +1,4 @@
-"""`hyperfed logs`, through the agents and the members' real pod-log API."""
+"""Tests `hyperfed logs`, through the agents and the members' real pod-log API."""
 
 import subprocess
 import threading

@@ -1,4 +1,4 @@
-"""Cordoning, draining and uncordoning a cluster."""
+"""Tests cordoning, draining and uncordoning a cluster."""
 
 from tests.e2e.builders import gang, group, hyperjob
 from tests.support import until

@@ -1,4 +1,7 @@
-"""The NetworkPolicies of a process group, as real API servers hold them. None enforces them."""
+"""Tests the NetworkPolicies of a process group, as real API servers hold them.
+
+None enforces them.
+"""
 
 import json
 

@@ -1,4 +1,4 @@
-"""Propagation and override policies, judged by what the members get."""
+"""Tests propagation and override policies, judged by what the members get."""
 
 from collections import Counter
 

@@ -1,4 +1,4 @@
-"""Quota, order, preemption and suspension across the fleet."""
+"""Tests quota, order, preemption and suspension across the fleet."""
 
 import pytest
 

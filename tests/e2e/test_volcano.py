@@ -1,4 +1,4 @@
-"""What depends most on how Volcano behaves. `make test-volcano` runs it on the real one."""
+"""Tests what depends most on how Volcano behaves. `make test-volcano` runs it on the real one."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""What Volcano's admission and a training operator with its gang flag ask of us."""
+"""Tests what Volcano's admission and a training operator with its gang flag ask of us."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Advancing flows, against a naive version, with jobs that end when they are told to."""
+"""Tests advancing flows, against a naive version, with jobs that end when they are told to."""
 
 import random
 from collections import Counter

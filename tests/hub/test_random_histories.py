@@ -1,4 +1,4 @@
-"""Seeded random histories, with the hub's promises checked by an oracle after every write.
+"""Runs seeded random histories. An oracle checks the hub's promises after every write.
 
 `HYPERFED_SEEDS=1000` runs more of them.
 """

@@ -1,4 +1,4 @@
-"""`make test-image`. The name of this file keeps it out of the other runs.
+"""Runs `make test-image`. The name of this file keeps it out of the other runs.
 
 Both charts are installed with their default values, apart from the hub's address.
 """

@@ -1,4 +1,4 @@
-"""A chart's pod as a container of the image, run by runc.
+"""Runs a chart's pod as a container of the image, with runc.
 
 It gets what a kubelet would give it: arguments, variables, user, capabilities, a read-only root,
 and volumes with their owners and modes. Only the network differs. It is this machine's, so

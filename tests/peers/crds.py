@@ -1,4 +1,4 @@
-"""The CRDs without which the real programs don't start."""
+"""Provides the CRDs without which the real programs don't start."""
 
 from hyperfed_sandbox.standin.crds import _crd, crd_files, kubeflow_crds, read_crds, volcano_crds
 

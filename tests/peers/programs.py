@@ -1,4 +1,4 @@
-"""The programs that the user supplies, and the marks of the tests that depend on them."""
+"""Finds the programs that the user supplies, and marks the tests that depend on them."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""A sandbox whose members run the real programs, each as a part named `peer/CLUSTER/PROGRAM`."""
+"""Starts a sandbox whose members run the real programs, each as a part `peer/CLUSTER/PROGRAM`."""
 
 import json
 from contextlib import closing

@@ -1,4 +1,4 @@
-"""What sends a member's requests to the real webhooks: those that their installers turn on."""
+"""Sends a member's requests to the real webhooks that their installers turn on."""
 
 from base64 import b64encode
 

@@ -1,4 +1,4 @@
-"""What released versions wrote, in a folder for each commit. Never change or regenerate it.
+"""Holds what released versions wrote, in a folder for each commit. Never change or regenerate it.
 
 The keys and tokens in these folders were made for the tests, and open nothing else.
 

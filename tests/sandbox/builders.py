@@ -1,4 +1,4 @@
-"""Small builders of jobs, pods and nodes."""
+"""Builds small jobs, pods and nodes."""
 
 from hyperfed.pods import HOSTNAME
 from hyperfed_sandbox.standin.kubeflow.job import FLAVOURS

@@ -1,4 +1,4 @@
-"""Pods whose commands run as local processes, behind a real API server."""
+"""Tests pods whose commands run as local processes, behind a real API server."""
 
 from contextlib import closing
 

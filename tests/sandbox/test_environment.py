@@ -1,4 +1,4 @@
-"""What a really running container is told."""
+"""Tests what a really running container is told."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Members with real API servers and our own CRDs."""
+"""Tests members with real API servers and our own CRDs."""
 
 import asyncio
 import json

@@ -1,4 +1,4 @@
-"""Keeping track of processes through a folder, with programs that only sleep."""
+"""Tests keeping track of processes through a folder, with programs that only sleep."""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""Queues in the stand-in: their state, their admission, and their shares of the cluster."""
+"""Tests queues in the stand-in: their state, their admission, and their shares of the cluster."""
 
 from collections import Counter
 

@@ -1,4 +1,4 @@
-"""Real torchrun over two clusters. `make test-torch` provides torch."""
+"""Tests real torchrun over two clusters. `make test-torch` provides torch."""
 
 import os
 from contextlib import suppress

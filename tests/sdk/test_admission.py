@@ -1,4 +1,4 @@
-"""The pod that stands for a task in a dry run, and what is read from the reply."""
+"""Tests the pod that stands for a task in a dry run, and what is read from the reply."""
 
 import orjson
 import pytest

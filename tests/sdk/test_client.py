@@ -1,4 +1,4 @@
-"""The clients, against a real hub."""
+"""Tests the clients, against a real hub."""
 
 import asyncio
 import inspect

@@ -1,4 +1,4 @@
-"""Users' jq, and its limits."""
+"""Tests users' jq, and its limits."""
 
 from concurrent.futures import ThreadPoolExecutor
 

@@ -1,4 +1,4 @@
-"""The columns of `hyperfed get`."""
+"""Tests the columns of `hyperfed get`."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""A scripted agent. It speaks the gateway's protocol, and has no Kubernetes behind it."""
+"""Plays an agent. It speaks the gateway's protocol, and has no Kubernetes behind it."""
 
 import itertools
 import queue

@@ -1,4 +1,4 @@
-"""Hub replicas on a three-member etcd over TLS. Each process can be killed, frozen and restarted.
+"""Runs hub replicas on a three-member etcd over TLS. Each can be killed, frozen and restarted.
 
 with Quorum(folder) as etcd, Replicas(folder, etcd) as hubs:
     hubs.start(2)

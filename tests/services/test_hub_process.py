@@ -1,4 +1,4 @@
-"""The life of the `hyperfed hub` process and its own etcd."""
+"""Tests the life of the `hyperfed hub` process and its own etcd."""
 
 import signal
 import subprocess

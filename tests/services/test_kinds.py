@@ -1,4 +1,4 @@
-"""Kinds other than Volcano's, between a real hub and an agent's stream."""
+"""Tests kinds other than Volcano's, between a real hub and an agent's stream."""
 
 import signal
 

@@ -1,4 +1,4 @@
-"""What the hub keeps of failures, and the requests for logs that it refuses."""
+"""Tests what the hub keeps of failures, and the requests for logs that it refuses."""
 
 import queue
 import random

@@ -1,4 +1,4 @@
-"""Backups, a full etcd, retention and compaction, and giving up a cluster."""
+"""Tests backups, a full etcd, retention and compaction, and giving up a cluster."""
 
 import base64
 import hashlib

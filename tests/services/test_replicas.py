@@ -1,4 +1,4 @@
-"""Several hubs on one etcd, while processes are killed and frozen."""
+"""Tests several hubs on one etcd, while processes are killed and frozen."""
 
 import signal
 

@@ -1,4 +1,4 @@
-"""The real services, wired by their specs, with leases and timeouts in virtual time."""
+"""Tests the real services, wired by their specs, with leases and timeouts in virtual time."""
 
 import asyncio
 from contextlib import asynccontextmanager

@@ -1,4 +1,4 @@
-"""Faults that the simulation has found, each cut down to its few steps."""
+"""Replays faults that the simulation has found, each cut down to its few steps."""
 
 import pytest
 

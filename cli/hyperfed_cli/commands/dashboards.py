@@ -1,4 +1,4 @@
-"""The `dashboard` command, which serves the web dashboard on this machine."""
+"""Implements the `dashboard` command, which serves the web dashboard on this machine."""
 
 import os
 import sys

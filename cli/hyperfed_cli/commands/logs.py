@@ -1,4 +1,4 @@
-"""The `logs` command, and the section on failed containers that `describe` prints."""
+"""Implements the `logs` command, and the section on failed containers that `describe` prints."""
 
 import math
 import re

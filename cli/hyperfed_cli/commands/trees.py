@@ -1,4 +1,4 @@
-"""The `tree` command, and the code that draws a tree."""
+"""Implements the `tree` command, and draws the tree."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress

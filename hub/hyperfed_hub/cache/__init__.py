@@ -1,1 +1,1 @@
-"""What the controller knows about the fleet, kept in memory and up to date."""
+"""Keeps what the controller knows about the fleet in memory, and up to date."""

@@ -1,4 +1,4 @@
-"""The pending queue of a plan: a copy of the live one, made only as far as the plan needs it."""
+"""Copies the live pending queue for a plan, but only as far as the plan needs it."""
 
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Iterator

@@ -1,1 +1,1 @@
-"""The decisions about a JobFlow. Start reading at `advancing.py`."""
+"""Makes the decisions about a JobFlow. Start reading at `advancing.py`."""

@@ -1,4 +1,4 @@
-"""What a flow reads of the hub besides its own records: templates, and its steps' workloads."""
+"""Defines what a flow reads besides its own records: templates, and its steps' workloads."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""What is stored of a flow: a small record of its own, and one for each step that has begun.
+"""Defines what is stored of a flow: a small record of its own, and one for each begun step.
 
 A step moves
 

@@ -1,4 +1,4 @@
-"""The inputs and helpers that every step of reconciling a workload shares."""
+"""Provides the inputs and helpers that every step of reconciling a workload shares."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace

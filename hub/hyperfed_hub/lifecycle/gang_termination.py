@@ -1,4 +1,4 @@
-"""Gang termination: frees the GPUs of a gang when part of it has been down for too long.
+"""Frees the GPUs of a gang when part of it has been down for too long (gang termination).
 
 A child that started and then stays below its minimum is *recycled*, which costs one restart. It
 is recycled alone if the workload has its minimum without it, and otherwise with every unfinished

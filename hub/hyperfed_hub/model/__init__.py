@@ -1,1 +1,1 @@
-"""The stored records and the agents' reports, with the rules that need nothing else."""
+"""Defines the stored records and the agents' reports, with the rules that need nothing else."""

@@ -1,4 +1,4 @@
-"""The spec of a Cluster object: its labels, taints, cordon and autoscaling pools."""
+"""Reads the spec of a Cluster object: its labels, taints, cordon and autoscaling pools."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field

@@ -1,3 +1,3 @@
-"""The number that stands for a maximum that nobody has set."""
+"""Defines the number that stands for a maximum that nobody has set."""
 
 UNLIMITED = 1 << 30

@@ -1,4 +1,4 @@
-"""The placement record, which holds all that the controller has decided about one workload.
+"""Defines the placement record, which holds all that the controller decided about a workload.
 
 One record covers the whole gang, so that one write places all of it or none. A child moves
 

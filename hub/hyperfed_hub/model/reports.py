@@ -1,4 +1,4 @@
-"""The hub's types for what an agent reports about its cluster. `member.proto` has each field."""
+"""Defines the hub's types for what an agent reports. `member.proto` describes each field."""
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""Small helpers for messages."""
+"""Formats parts of messages."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime

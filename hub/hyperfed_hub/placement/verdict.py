@@ -1,4 +1,4 @@
-"""The three answers that scheduling a gang can have."""
+"""Defines the three answers that scheduling a gang can have."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

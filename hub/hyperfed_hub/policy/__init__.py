@@ -1,1 +1,1 @@
-"""What admins apply: clusters, queues, priorities, and propagation and override policies."""
+"""Reads what admins apply: clusters, queues, priorities, and propagation and override policies."""

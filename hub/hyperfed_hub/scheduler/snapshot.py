@@ -1,4 +1,4 @@
-"""The fleet as one scheduling decision sees it: capacity net of reservations, quota and policies.
+"""Shows the fleet as one decision sees it: capacity net of reservations, quota and policies.
 
 A snapshot reads the controller's state in place, and never changes it. Each method that stands for
 a change returns a new snapshot, which keeps its own copy of only the clusters that differ.

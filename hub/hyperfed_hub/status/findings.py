@@ -1,4 +1,4 @@
-"""The parts of an explanation that take a search: whether a job can ever fit, and what would help.
+"""Searches for the costly parts of an explanation: whether a job can ever fit, and what helps.
 
 Each search asks `schedule` about another view of the fleet, or about an edited workload.
 """

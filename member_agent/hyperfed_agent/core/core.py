@@ -1,4 +1,4 @@
-"""The agent's state machine. It takes events and the time, and returns requests and reports.
+"""Runs the agent's state machine, which takes events and time, and returns requests and reports.
 
 The caller passes in events and replies, then calls `step`. It must store the step's records before
 it sends the step's requests or any report. It must take a report only right after a step, so that

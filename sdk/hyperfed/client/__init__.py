@@ -1,4 +1,4 @@
-"""The hub's clients: `AsyncClient`, and `Client` with the same methods for code without asyncio."""
+"""Provides the hub's clients: `AsyncClient`, and `Client` for code without asyncio."""
 
 from hyperfed.client.asynchronous import AsyncClient
 from hyperfed.client.blocking import Client

@@ -1,4 +1,4 @@
-"""The client's methods for a hub's operator: they join and remove clusters, and save backups."""
+"""Gives the client its methods for operators, which join and remove clusters, and save backups."""
 
 import builtins
 import os

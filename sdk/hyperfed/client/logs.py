@@ -1,4 +1,4 @@
-"""The client's methods that read the logs of pods, and the last lines of failed containers."""
+"""Gives the client its methods that read the logs of pods and of failed containers."""
 
 import builtins
 from collections.abc import AsyncGenerator

@@ -1,4 +1,4 @@
-"""The client's methods that read, edit and delete stored objects."""
+"""Gives the client its methods that read, edit and delete stored objects."""
 
 import builtins
 import contextlib

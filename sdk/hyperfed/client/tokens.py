@@ -1,4 +1,4 @@
-"""The client's methods that create, list and revoke tokens."""
+"""Gives the client its methods that create, list and revoke tokens."""
 
 import builtins
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""The client's methods that watch objects, and wait for one to meet a condition."""
+"""Gives the client its methods that watch objects, and wait for one to meet a condition."""
 
 import math
 import time

@@ -1,4 +1,4 @@
-"""The phases of a job on a member, and helpers with which adapters read them from a status.
+"""Defines the phases of a job on a member, and helps adapters to read them from a status.
 
 Every kind reports the phase names of Volcano's Job.
 """

@@ -1,4 +1,4 @@
-"""A child for which the hub writes a PodGroup, so that its pods start as a gang.
+"""Describes a child for which the hub writes a PodGroup, so that its pods start as a gang.
 
 A kind whose operator may not do that itself returns this class from `KindAdapter.child`.
 """

@@ -1,4 +1,4 @@
-"""A small asynchronous Kubernetes client that works on plain JSON. Agent and bridge share it."""
+"""Provides a small asynchronous Kubernetes client for plain JSON. Agent and bridge share it."""
 
 from hyperfed.kube.client import KubeClient, KubeError
 from hyperfed.kube.informer import Informer

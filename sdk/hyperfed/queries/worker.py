@@ -1,4 +1,4 @@
-"""The worker process in which jq runs. It imports nothing of hyperfed.
+"""Runs jq in a worker process. It imports nothing of hyperfed.
 
 A request is a line of JSON, and each of its expressions is answered by one. jq can't be
 interrupted, so a limit ends this process, and the missing answer tells who was at fault.

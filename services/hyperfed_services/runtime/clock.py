@@ -1,4 +1,4 @@
-"""The services' only source of time, so that tests can run them in virtual time.
+"""Provides the services' only source of time, so that tests can run them in virtual time.
 
 `services/ruff.toml` bans the direct calls. CPU time is a measurement, and is still read directly.
 """

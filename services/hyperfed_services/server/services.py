@@ -1,4 +1,4 @@
-"""The services of a hub. To add a service or a leader role, add a spec to `SERVICES`."""
+"""Lists the services of a hub. To add a service or a leader role, add a spec to `SERVICES`."""
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import (

@@ -1,4 +1,4 @@
-"""Typed, read-only views of the store's content in memory. Every service reads from here.
+"""Provides typed, read-only views of the store's content in memory. Every service reads them.
 
 They never wait and do no I/O, and they may lag behind etcd. A caller that must see the latest
 writes first awaits `WatchCache.sync`.

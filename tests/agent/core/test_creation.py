@@ -1,4 +1,4 @@
-"""Checks and creates, on the core alone."""
+"""Tests how the agent's core checks and creates jobs."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""A user's kind whose pod specs have no place for our label, in virtual time."""
+"""Tests a user's kind whose pod specs have no place for our label, in virtual time."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Objects that travel with children, on the core alone."""
+"""Tests objects that travel with children, on the core alone."""
 
 import orjson
 import pytest

@@ -1,4 +1,7 @@
-"""What the agent learns of its member's admission. The refusals are kube-apiserver's words."""
+"""Tests what the agent learns of its member's admission.
+
+The refusals are kube-apiserver's words.
+"""
 
 import copy
 

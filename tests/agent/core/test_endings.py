@@ -1,4 +1,4 @@
-"""Progress, scheduling gates and lasting claims, in virtual time."""
+"""Tests progress, scheduling gates and volume claims, in virtual time."""
 
 import orjson
 import pytest

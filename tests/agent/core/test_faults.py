@@ -1,4 +1,4 @@
-"""Which pods count as faulty, on the core alone."""
+"""Tests which pods count as faulty, on the core alone."""
 
 from datetime import UTC, datetime
 

@@ -1,4 +1,4 @@
-"""Fencing, on the core alone."""
+"""Tests fencing, on the core alone."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""What the core does for kinds other than Volcano's Job, in virtual time."""
+"""Tests what the core does for kinds other than Volcano's Job, in virtual time."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""What becomes of an attempt once it exists, on the core alone."""
+"""Tests what becomes of an attempt once it exists, on the core alone."""
 
 import random
 

@@ -1,4 +1,4 @@
-"""Which pods the core has probed, in virtual time, and what real servers on loopback answer."""
+"""Tests which pods the core probes, in virtual time, and what real servers on loopback answer."""
 
 import asyncio
 import socket

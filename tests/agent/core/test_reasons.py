@@ -1,4 +1,4 @@
-"""Why a job waits, on the core alone."""
+"""Tests why a job waits, on the core alone."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Capacity, fixtures and the shape of reports, on the core alone."""
+"""Tests capacity, fixtures and the shape of reports, on the core alone."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""What members are told: intents, manifests, patches and dependencies."""
+"""Tests what members are told: intents, manifests, patches and dependencies."""
 
 import jsonpatch
 import pytest

@@ -1,4 +1,4 @@
-"""Who may connect to the pods of a process group that has several children."""
+"""Tests who may connect to the pods of a process group that has several children."""
 
 from dataclasses import replace
 from ipaddress import ip_address, ip_network

@@ -1,4 +1,4 @@
-"""The HyperJob plugins: what pods are told, where they may go, and that they restart as one."""
+"""Tests the HyperJob plugins: what pods are told, where they may go, and their joint restart."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""The random histories again, with a plugin in every HyperJob."""
+"""Runs the random histories again, with a plugin in every HyperJob."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""Silent, evicted and tainted clusters, and restored backups, in virtual time."""
+"""Tests silent, evicted and tainted clusters, and restored backups, in virtual time."""
 
 from dataclasses import replace
 

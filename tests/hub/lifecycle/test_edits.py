@@ -1,4 +1,4 @@
-"""Edits of running workloads, and the review that refuses some writes."""
+"""Tests edits of running workloads, and the validation that refuses some writes."""
 
 import pytest
 

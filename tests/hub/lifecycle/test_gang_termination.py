@@ -1,4 +1,7 @@
-"""Recycling, start timeouts and lost causes, in virtual time. Every delay is ten minutes."""
+"""Tests recycling, start timeouts and gangs that can't recover.
+
+Every delay is ten virtual minutes.
+"""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""When a child is in breach."""
+"""Tests when a child is in breach."""
 
 import pytest
 

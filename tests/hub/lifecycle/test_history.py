@@ -1,4 +1,4 @@
-"""The record of when and where each attempt ran."""
+"""Tests the record of when and where each attempt ran."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""From checks and refusals to ends, deletion, drains and the TTL."""
+"""Tests a workload's life, from checks and refusals to ends, deletion, drains and the TTL."""
 
 from itertools import permutations
 

@@ -1,4 +1,4 @@
-"""What the hub makes of the members' reports on a probe."""
+"""Tests what the hub makes of the members' reports on a probe."""
 
 from dataclasses import replace
 

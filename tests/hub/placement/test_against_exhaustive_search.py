@@ -1,4 +1,4 @@
-"""The planner on small fleets, where every placement can be tried."""
+"""Tests the planner on small fleets, where every placement can be tried."""
 
 import random
 

@@ -1,4 +1,4 @@
-"""The work that the planner does for gangs that are hard to place."""
+"""Tests the work that the planner does for gangs that are hard to place."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Pods that get their devices through DRA claims."""
+"""Tests pods that get their devices through DRA claims."""
 
 import pytest
 

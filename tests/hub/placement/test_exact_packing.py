@@ -1,4 +1,4 @@
-"""The exact packing of two sizes, against trying every assignment."""
+"""Tests the exact packing of two sizes, against trying every assignment."""
 
 import random
 from collections import Counter

@@ -1,4 +1,4 @@
-"""How a HyperJob's children are sized, and which clusters they get."""
+"""Tests how a HyperJob's children are sized, and which clusters they get."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Karmada's division of replicas, and its rounding."""
+"""Tests Karmada's division of replicas, and its rounding."""
 
 import random
 from fractions import Fraction

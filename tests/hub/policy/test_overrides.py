@@ -1,4 +1,4 @@
-"""What each overrider does to the object that a member gets."""
+"""Tests what each overrider does to the object that a member gets."""
 
 import pytest
 from jsonpointer import resolve_pointer

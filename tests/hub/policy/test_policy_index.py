@@ -1,4 +1,4 @@
-"""The indexes between policies and workloads, against plain scans, and the work that they save."""
+"""Tests the indexes between policies and workloads against plain scans, and the work saved."""
 
 import random
 

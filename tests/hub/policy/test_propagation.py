@@ -1,4 +1,4 @@
-"""Which propagation policy claims a job, and where that lets it go."""
+"""Tests which propagation policy selects a job, and where that lets it go."""
 
 import pytest
 

@@ -1,4 +1,7 @@
-"""Workloads of 1,000 children and 100,000 pods, on 12,500 nodes. `pytest -s` shows the figures."""
+"""Tests workloads of 1,000 children and 100,000 pods, on 12,500 nodes.
+
+`pytest -s` shows the figures.
+"""
 
 import time
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Preemption of many gangs at once: its cost, and its victims against a plan for each."""
+"""Tests preemption of many gangs at once: its cost, and its victims against a plan for each."""
 
 import random
 

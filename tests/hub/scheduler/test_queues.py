@@ -1,4 +1,4 @@
-"""Quota, turns, passing and preemption."""
+"""Tests quota, queue order, overtaking and preemption."""
 
 import pytest
 

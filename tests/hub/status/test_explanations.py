@@ -1,4 +1,4 @@
-"""What a user is told about waiting work, live and in a preview."""
+"""Tests what a user is told about waiting work, live and in a preview."""
 
 import pytest
 

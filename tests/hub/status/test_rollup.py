@@ -1,4 +1,4 @@
-"""The status that is rolled up from a workload's children."""
+"""Tests the status that is rolled up from a workload's children."""
 
 from dataclasses import replace
 

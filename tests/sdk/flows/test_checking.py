@@ -1,4 +1,4 @@
-"""What is refused in a flow, alone and beside its templates."""
+"""Tests what is refused in a flow, alone and beside its templates."""
 
 import time
 

@@ -1,4 +1,4 @@
-"""A step's workload: the merge rules, and what the flow adds."""
+"""Tests a step's workload: the merge rules, and what the flow adds."""
 
 import copy
 

@@ -1,4 +1,4 @@
-"""Which states are final, by each operator's own rules."""
+"""Tests which states are final, by each operator's own rules."""
 
 import pytest
 

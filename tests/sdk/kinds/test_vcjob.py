@@ -1,4 +1,4 @@
-"""Volcano's defaults, and what placement reads from a job."""
+"""Tests Volcano's defaults, and what placement reads from a job."""
 
 import copy
 

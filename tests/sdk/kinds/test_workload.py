@@ -1,4 +1,4 @@
-"""HyperJobs and VCJobs, read as groups of children."""
+"""Tests HyperJobs and VCJobs, read as groups of children."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Small valid manifests for tests to vary, and short ways to ask what is wrong with one."""
+"""Builds small valid manifests for tests to vary, and asks what is wrong with one."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""A small valid workload of each further kind, and a kind that a user defines."""
+"""Builds a small valid workload of each further kind, and a kind that a user defines."""
 
 from hyperfed import registry
 from tests.sdk.manifests.builders import container, manifest

@@ -1,4 +1,4 @@
-"""The checks on Kubeflow's jobs and the other kinds that run whole."""
+"""Tests the checks on Kubeflow's jobs and the other kinds that run whole."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""A HyperJob's own rules, its annotations and its splitting."""
+"""Tests a HyperJob's own rules, its annotations and its splitting."""
 
 import pytest
 from hypothesis import given

@@ -1,4 +1,4 @@
-"""Sources, places of faults, namespaces and normalising."""
+"""Tests sources, places of faults, namespaces and normalising."""
 
 import io
 import subprocess

@@ -1,4 +1,4 @@
-"""Clusters, queues, and the objects that travel with a job."""
+"""Tests clusters, queues, and the objects that travel with a job."""
 
 import pytest
 

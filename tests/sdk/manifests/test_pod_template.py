@@ -1,4 +1,4 @@
-"""Kubernetes' rules for pods, and hyperfed's own handling of accelerators."""
+"""Tests Kubernetes' rules for pods, and hyperfed's own handling of accelerators."""
 
 import pytest
 

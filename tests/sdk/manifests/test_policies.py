@@ -1,4 +1,4 @@
-"""Karmada's propagation and override policies."""
+"""Tests Karmada's propagation and override policies."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Text into values: YAML as kubectl reads it, JSON, and encodings."""
+"""Tests how text is parsed: YAML as kubectl reads it, JSON, and encodings."""
 
 import codecs
 import json

@@ -1,4 +1,4 @@
-"""Manifests written for Volcano and Karmada, as their projects publish them."""
+"""Tests manifests written for Volcano and Karmada, as their projects publish them."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Volcano's admission rules."""
+"""Tests Volcano's admission rules."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Workloads, and definitions of a made-up kind."""
+"""Builds workloads, and definitions of a made-up kind."""
 
 from hyperfed import registry
 from hyperfed.manifests import check

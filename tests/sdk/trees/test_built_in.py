@@ -1,4 +1,4 @@
-"""The trees of the built-in kinds, and what Karta's own definitions make of the same objects."""
+"""Tests the trees of the built-in kinds, and what Karta's own definitions make of such objects."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Kinds that users define: the checks of a definition, its trees, and the outline."""
+"""Tests kinds that users define: the checks of a definition, its trees, and the outline."""
 
 import pytest
 

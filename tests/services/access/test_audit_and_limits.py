@@ -1,4 +1,4 @@
-"""The audit log and the rate limit."""
+"""Tests the audit log and the rate limit."""
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor

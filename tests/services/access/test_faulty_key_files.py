@@ -1,4 +1,4 @@
-"""Files of credentials that an operator makes by hand."""
+"""Tests files of credentials that an operator makes by hand."""
 
 import pytest
 

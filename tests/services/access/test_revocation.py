@@ -1,4 +1,4 @@
-"""What ends with a token, and what a restore doesn't bring back."""
+"""Tests what ends with a token, and what a restore doesn't bring back."""
 
 import asyncio
 import shutil

@@ -1,4 +1,4 @@
-"""Every RPC against every kind of caller, on a real hub."""
+"""Tests every RPC against every kind of caller, on a real hub."""
 
 import importlib
 import pkgutil

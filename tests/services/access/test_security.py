@@ -1,4 +1,4 @@
-"""Who may call the hub, and what keeps others out."""
+"""Tests who may call the hub, and what keeps others out."""
 
 import stat
 import time

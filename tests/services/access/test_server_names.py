@@ -1,4 +1,4 @@
-"""The name that clients ask for in a TLS handshake, and who may pass for the hub."""
+"""Tests the name that clients ask for in a TLS handshake, and who may pass for the hub."""
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor

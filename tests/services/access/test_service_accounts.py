@@ -1,4 +1,4 @@
-"""A hub with a real control cluster: service accounts' tokens, and the bridge's changes."""
+"""Tests a hub with a real control cluster: service accounts' tokens, and the bridge's changes."""
 
 import asyncio
 import json

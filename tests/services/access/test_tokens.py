@@ -1,4 +1,4 @@
-"""A token's life, and what its bearer sees."""
+"""Tests a token's life, and what its bearer sees."""
 
 import re
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Apply, patch and delete, against a real hub."""
+"""Tests apply, patch and delete, against a real hub."""
 
 import base64
 import copy

@@ -1,4 +1,4 @@
-"""What a client of its own making may send."""
+"""Tests what a client of its own making may send."""
 
 import base64
 

@@ -1,4 +1,4 @@
-"""A stored workload's tree, and the questions that fetch its pods from the agents."""
+"""Tests a stored workload's tree, and the questions that fetch its pods from the agents."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor

@@ -1,4 +1,4 @@
-"""What an apply of override policies costs, and that it holds up no other write."""
+"""Tests what an apply of override policies costs, and that it holds up no other write."""
 
 import asyncio
 

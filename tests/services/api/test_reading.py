@@ -1,4 +1,4 @@
-"""List, plan, health and reflection, against a real hub."""
+"""Tests list, plan, health and reflection, against a real hub."""
 
 import orjson
 import pytest

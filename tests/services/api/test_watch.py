@@ -1,4 +1,4 @@
-"""Watches, against a real hub."""
+"""Tests watches, against a real hub."""
 
 import secrets
 from itertools import islice

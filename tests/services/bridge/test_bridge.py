@@ -1,4 +1,4 @@
-"""The bridge's decisions, and ownership. tests/e2e has it against a real control cluster."""
+"""Tests the bridge's decisions, and ownership. tests/e2e has it against a real control cluster."""
 
 import asyncio
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""What follows a bridged job to the hub, with both sides in memory."""
+"""Tests what follows a bridged job to the hub, with both sides in memory."""
 
 from collections import defaultdict
 from types import SimpleNamespace

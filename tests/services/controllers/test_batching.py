@@ -1,4 +1,4 @@
-"""How many writes the leaders make for new jobs, in this process against a real etcd."""
+"""Tests how many writes the leaders make for new jobs, in this process against a real etcd."""
 
 import asyncio
 from collections import Counter

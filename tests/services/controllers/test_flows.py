@@ -1,4 +1,4 @@
-"""Flows on a real hub and etcd, judged by what the members were told to create."""
+"""Tests flows on a real hub and etcd, judged by what the members were told to create."""
 
 import signal
 

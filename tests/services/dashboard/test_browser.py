@@ -1,4 +1,4 @@
-"""The dashboard in Chromium, against real hubs."""
+"""Tests the dashboard in Chromium, against real hubs."""
 
 import queue
 import re

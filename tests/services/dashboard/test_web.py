@@ -1,4 +1,4 @@
-"""The web server without a browser, and the flags and arguments around it."""
+"""Tests the web server without a browser, and the flags and arguments around it."""
 
 import re
 import ssl

@@ -1,4 +1,4 @@
-"""Echoes during long orders, and the end of a silent stream."""
+"""Tests echoes during long orders, and the end of a silent stream."""
 
 import itertools
 import queue

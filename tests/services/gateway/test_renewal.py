@@ -1,4 +1,4 @@
-"""Agents' credentials: their renewal, their expiry and their end."""
+"""Tests agents' credentials: their renewal, their expiry and their end."""
 
 import queue
 import time

@@ -1,4 +1,4 @@
-"""Agents' streams, against a real hub."""
+"""Tests agents' streams, against a real hub."""
 
 import grpc
 import pytest

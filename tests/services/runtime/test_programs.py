@@ -1,4 +1,4 @@
-"""Finding programs. conda-forge is replaced by a channel in a folder."""
+"""Tests finding programs. conda-forge is replaced by a channel in a folder."""
 
 import hashlib
 import io

@@ -1,4 +1,4 @@
-"""What is encrypted in etcd and in backups, the rotation of their key, and who reaches etcd."""
+"""Tests what is encrypted in etcd and in backups, key rotation, and who reaches etcd."""
 
 import asyncio
 import base64

@@ -1,4 +1,7 @@
-"""Applies that take several transactions, on a real etcd. `tests/simulation` has every fault."""
+"""Tests applies that take several transactions, on a real etcd.
+
+`tests/simulation` has every fault.
+"""
 
 import asyncio
 import base64

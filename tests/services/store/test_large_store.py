@@ -1,4 +1,4 @@
-"""What must not cost more, or pause longer, in a hub that holds a great deal."""
+"""Tests what must not cost more, or pause longer, in a hub that holds a great deal."""
 
 import asyncio
 import gc

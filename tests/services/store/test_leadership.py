@@ -1,4 +1,4 @@
-"""Terms, fences and clocks, in this process against a real etcd."""
+"""Tests terms, fences and clocks, in this process against a real etcd."""
 
 import asyncio
 import time

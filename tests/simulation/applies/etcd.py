@@ -1,4 +1,4 @@
-"""A model of etcd behind its gRPC stubs: revisions, watches, limits, the quota and compaction."""
+"""Models etcd behind its gRPC stubs: revisions, watches, limits, the quota and compaction."""
 
 import asyncio
 import bisect

@@ -1,4 +1,4 @@
-"""An event loop in virtual time: instead of waiting for its next timer, it jumps there."""
+"""Runs an event loop in virtual time: instead of waiting for its next timer, it jumps there."""
 
 import asyncio
 import selectors

@@ -1,4 +1,4 @@
-"""One large apply or deletion, and a fault at one of its writes, while two hubs are at work.
+"""Runs one large apply or deletion, with a fault at one of its writes, while two hubs work.
 
 The hubs' writers, watch cache, etcd client, encryption, audit log and backups are the real ones,
 and so is the recovery of a full etcd.

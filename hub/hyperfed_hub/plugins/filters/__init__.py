@@ -1,1 +1,1 @@
-"""The filters, one constraint to a file. `plugins/registry.py` lists them."""
+"""Holds the filters, one constraint to a file. `plugins/registry.py` lists them."""

@@ -1,1 +1,1 @@
-"""The scorers, one preference to a file. `plugins/registry.py` lists them."""
+"""Holds the scorers, one preference to a file. `plugins/registry.py` lists them."""

@@ -1,1 +1,1 @@
-"""A made-up kind of workload, which shows what the folder of a new kind needs."""
+"""Adds a made-up kind of workload, to show what the folder of a new kind needs."""
