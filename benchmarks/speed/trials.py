@@ -17,7 +17,7 @@ _WARM_UP = 30
 _PATIENCE_SECONDS = 300
 
 Act = Callable[[Job], Awaitable[None]]
-Sightings = Mapping[str, asyncio.Future[float]]
+SeenAt = Mapping[str, asyncio.Future[float]]
 """When a watch first showed each child."""
 
 
@@ -48,7 +48,7 @@ def gpus_needed(burst: int) -> int:
 @asynccontextmanager
 async def _watching(
     streams: Sequence[AsyncGenerator[str]], jobs: Sequence[Job]
-) -> AsyncIterator[Sightings]:
+) -> AsyncIterator[SeenAt]:
     seen = {job.child: asyncio.Future[float]() for job in jobs}
 
     async def read(stream: AsyncGenerator[str]) -> None:
@@ -64,7 +64,7 @@ async def _watching(
             reader.cancel()
 
 
-async def _in_turn(act: Act, jobs: Sequence[Job], seen: Sightings) -> list[float]:
+async def _in_turn(act: Act, jobs: Sequence[Job], seen: SeenAt) -> list[float]:
     waits = []
     for job in jobs:
         began = time.perf_counter()
@@ -73,8 +73,8 @@ async def _in_turn(act: Act, jobs: Sequence[Job], seen: Sightings) -> list[float
     return waits
 
 
-async def _at_once(act: Act, jobs: Sequence[Job], seen: Sightings) -> float:
-    """Jobs a second, from the first request to the last sighting."""
+async def _at_once(act: Act, jobs: Sequence[Job], seen: SeenAt) -> float:
+    """Jobs a second, from the first request until a watch shows the last job."""
     left, began = iter(jobs), time.perf_counter()
 
     async def client() -> None:

@@ -95,9 +95,9 @@ def nothing_is_reserved(monkeypatch):
 
 
 def the_hub_records_no_end(monkeypatch):
-    def forget(draft, child, end):
+    def forget(txn, child, end):
         if child.issued:
-            draft.requeue(child)
+            txn.requeue(child)
 
     monkeypatch.setattr(Transaction, "end", forget)
 

@@ -33,7 +33,7 @@ def one_pod_a_node():
 
 
 WORKLOADS = {
-    "1,000 twins": (lambda: b.gang(children=1000, pods=100, gpus=1), 100_000),
+    "1,000 identical children": (lambda: b.gang(children=1000, pods=100, gpus=1), 100_000),
     "1,000 different groups": (different_groups, 100_000),
     "one automatic split": (lambda: b.auto(100_000, gpus=1), 100_000),
     "whole nodes": (lambda: b.gang(children=1000, pods=12_500, split="static"), 12_500),
