@@ -46,8 +46,10 @@ test-torch: install $(TORCH)/bin/torchrun
 
 # PEER_BIN=FOLDER has Volcano's own programs; see docs/how-to/test-on-volcano.md.
 # TESTS=... picks other tests.
-TESTS ?= $(patsubst %,tests/e2e/test_%.py,admission endings failing_pods network_policy life_cycle \
-	dependencies edits kinds placement queues splitting volcano_rules gang_termination volcano operators)
+TESTS ?= $(patsubst %,tests/e2e/test_%.py,admission network_policy life_cycle dependencies edits \
+	placement queues splitting) \
+	$(patsubst %,tests/e2e/recovery/test_%.py,failing_pods gang_termination) \
+	$(patsubst %,tests/e2e/kinds/test_%.py,endings kinds volcano_rules volcano operators)
 
 test-volcano: export HYPERFED_PEER_BIN = $(PEER_BIN)
 test-volcano: install

@@ -21,7 +21,7 @@ from tests.deploy.pods import pod_address
 from tests.deploy.releases import Namespace, run
 from tests.e2e.builders import GPU, gang, group, hyperjob, manifest, nodes, queue
 from tests.e2e.charted import AGENT
-from tests.e2e.test_installation import Site
+from tests.e2e.install.test_installation import Site
 from tests.image.build import TAG, Image
 from tests.image.pods import ImagePod
 from tests.support import ROOT, until

@@ -6,8 +6,8 @@ import pytest
 
 from tests.e2e.builders import hyperjob, manifest, nodes, tuned, vcjob
 from tests.e2e.federation import federation
+from tests.e2e.kinds.test_upstream import ascend
 from tests.e2e.kubectl import Kubectl, condition
-from tests.e2e.test_upstream import ascend
 from tests.support import REFERENCE, needs_reference, throughout, until
 
 pytestmark = [needs_reference, pytest.mark.long]

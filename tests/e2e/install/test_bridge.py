@@ -20,8 +20,8 @@ from tests.e2e.builders import (
     vcjob,
 )
 from tests.e2e.federation import federation
+from tests.e2e.kinds.test_kinds import TRAINER_CRD
 from tests.e2e.kubectl import Kubectl, condition
-from tests.e2e.test_kinds import TRAINER_CRD
 from tests.support import ROOT, throughout, until
 
 pytestmark = pytest.mark.long
