@@ -1,4 +1,4 @@
-"""One scheduling cycle: gives the active workloads their turns, in queue order.
+"""Runs one scheduling cycle, which tries the active workloads in queue order.
 
 A starved workload that doesn't start gets nodes or quota reserved at its place in that order, so
 only the workloads ahead of it can pass it. The scheduler and `plan` run the same cycle. They differ
