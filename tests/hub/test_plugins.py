@@ -104,6 +104,47 @@ def test_a_new_filter_gives_its_reason_and_its_job_starts_once_a_cluster_passes(
     assert world.running() == {"c01": 1}
 
 
+class ParsesInKey(HasDataset):
+    def key(self, child):
+        return int(child.workload.annotations.get(DATASET, 0)) or None
+
+
+class ParsesInCheck(HasDataset):
+    def check(self, key, cluster, catalog):
+        return None if int(key) else "has nothing"
+
+
+class PrefersInKey(NearDataset):
+    key = ParsesInKey.key
+
+
+class PrefersInScore(NearDataset):
+    def score(self, key, candidate):
+        return (int(key),)
+
+
+@SIZES
+@pytest.mark.parametrize("faulty", [ParsesInKey, ParsesInCheck])
+def test_a_filter_that_raises_keeps_only_that_job_waiting(add, count, faulty):
+    add(faulty())
+    world = fleet(count)
+    world.apply(reading("many", b.job()), b.job("other"))
+    assert (world.running(), sum(world.running("other").values())) == ({}, 1)
+    [(message, never)] = set(world.reasons().values())
+    assert never
+    assert message.startswith(f"the filter {faulty.__name__} failed: ValueError")
+    assert "many" in message
+
+
+@SIZES
+@pytest.mark.parametrize("faulty", [PrefersInKey, PrefersInScore])
+def test_a_scorer_that_raises_keeps_no_job_waiting(add, count, faulty):
+    add(faulty())
+    world = fleet(count)
+    world.apply(reading("many", b.job()))
+    assert sum(world.running().values()) == 1
+
+
 @SIZES
 def test_jobs_that_differ_only_in_a_filters_key_share_no_verdict_or_reason(add, count):
     add(HasDataset())

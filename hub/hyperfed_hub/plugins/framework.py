@@ -1,8 +1,16 @@
-"""Runs the registered plugins: collects their keys for a child, and judges clusters by those."""
+"""Runs the registered plugins: collects their keys for a child, and judges clusters by those.
 
+Plugins read users' text, so one that raises must affect only that job. A filter's error becomes
+the reason why the job waits. A scorer's error is logged, and costs the job only its preference.
+"""
+
+import logging
+import math
 from collections.abc import Hashable
+from functools import cache
 from typing import Any
 
+from hyperfed.shortening import shortened
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.model.changelog import EventKind
 from hyperfed_hub.plugins import registry
@@ -17,33 +25,71 @@ from hyperfed_hub.plugins.interface import (
 )
 from hyperfed_hub.policy.catalog import Catalog
 
+log = logging.getLogger(__name__)
+_LONGEST_FAILURE = 200
+
 FilterKeys = tuple[tuple[Filter[Any], Hashable], ...]
 """The filters that apply to a child, each with its key."""
 ScorerKeys = tuple[tuple[Scorer[Any], Hashable], ...]
 """The scorers that apply to a child, each with its key."""
 
 
+class _Failed(Filter[str]):
+    """Stands in for a filter whose `key` raised. Its key is the message."""
+
+    def key(self, child: ChildInfo) -> None:
+        return None
+
+    def check(self, key: str, cluster: ClusterInfo, catalog: Catalog) -> str:
+        return key
+
+
+_FAILED = _Failed()
+
+
+def _failure(plugin: Filter[Any], error: Exception) -> str:
+    return shortened(f"the filter {type(plugin).__name__} failed: {error!r}", _LONGEST_FAILURE)
+
+
+@cache
+def _log_once(scorer: type, error: type) -> None:
+    log.exception("the scorer %s failed with %s", scorer.__name__, error.__name__)
+
+
 def filter_keys(child: ChildInfo, *, patient: bool) -> FilterKeys:
     """With `patient`, the filters whose rejections are temporary are left out."""
-    return tuple(
-        [
-            (plugin, key)
-            for plugin in registry.FILTERS
-            if (key := plugin.key(child)) is not None
-            and not (patient and plugin.severity is Severity.TEMPORARY)
-        ]
-    )
+    keys: list[tuple[Filter[Any], Hashable]] = []
+    for plugin in registry.FILTERS:
+        try:
+            key = plugin.key(child)
+        except Exception as error:
+            keys.append((_FAILED, _failure(plugin, error)))
+            continue
+        if key is not None and not (patient and plugin.severity is Severity.TEMPORARY):
+            keys.append((plugin, key))
+    return tuple(keys)
 
 
 def scorer_keys(child: ChildInfo) -> ScorerKeys:
-    return tuple([(s, key) for s in registry.SCORERS if (key := s.key(child)) is not None])
+    keys = []
+    for scorer in registry.SCORERS:
+        try:
+            if (key := scorer.key(child)) is not None:
+                keys.append((scorer, key))
+        except Exception as error:
+            _log_once(type(scorer), type(error))
+    return tuple(keys)
 
 
 def score(keys: ScorerKeys, candidate: Candidate) -> Score:
     """Joins the scorers' scores, so that each only breaks the ties of those before it."""
     total: Score = ()
     for scorer, key in keys:
-        total += scorer.score(key, candidate)
+        try:
+            total += scorer.score(key, candidate)
+        except Exception as error:
+            _log_once(type(scorer), type(error))
+            total += (math.inf,)
     return total
 
 
@@ -64,8 +110,13 @@ class FilterChain:
         for plugin, key in self._checks:
             if lacks and plugin.severity is not Severity.LACKING:
                 break
-            if plugin.skip_after in lacks or not (message := plugin.check(key, cluster, catalog)):
-                continue
+            try:
+                if plugin.skip_after in lacks or not (
+                    message := plugin.check(key, cluster, catalog)
+                ):
+                    continue
+            except Exception as error:
+                return Reason(cluster.spec.name, _failure(plugin, error), never=True)
             if plugin.severity is not Severity.LACKING:
                 return Reason(cluster.spec.name, message, plugin.severity is Severity.EXCLUDED)
             lacks[type(plugin)] = message

@@ -3,13 +3,15 @@
 This module runs no search. What takes one comes from `findings`.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
 from hyperfed.kinds.workload import Workload
+from hyperfed.quantity import format_quantity
+from hyperfed_hub.cache.node_fit import ALL, FreeCapacity
 from hyperfed_hub.model.records import Placement, Stage
 from hyperfed_hub.model.text import counted, listed, seen_from, timestamp
 from hyperfed_hub.model.usage import usage_of
@@ -24,7 +26,7 @@ from hyperfed_hub.policy.division import Strategy
 from hyperfed_hub.scheduler.schedule import capacities_for, growing
 from hyperfed_hub.scheduler.snapshot import Snapshot, View
 from hyperfed_hub.status.findings import Findings, investigate
-from hyperfed_hub.status.reason_cache import IdenticalChildren, ReasonCache
+from hyperfed_hub.status.reason_cache import HAS_ROOM, IdenticalChildren, ReasonCache
 
 RAN_OUT = "no place found yet, since the search ran out of its budget"
 _RETRIED = "the hub searches again, with a larger budget and whenever room comes free"
@@ -149,7 +151,12 @@ class Explainer:
         for identical in explained:
             for cluster, reason in self._reasons_of(identical, request).items():
                 by_cluster[cluster][identical.child_requests[0].name] = reason
-        return tuple(_together(*pair) for pair in sorted(by_cluster.items()))
+        capacities = self.snapshot.viewing(View.UNRESERVED).capacities(by_cluster)
+        needed = sum(request.least.values(), Counter[str]())
+        return tuple(
+            _with_totals(_together(name, by_child), needed, capacities[name])
+            for name, by_child in sorted(by_cluster.items())
+        )
 
     def _reasons_of(
         self, identical: IdenticalChildren, request: GangRequest
@@ -187,6 +194,19 @@ def _together(cluster: str, by_child: Mapping[str, Reason]) -> Reason:
         for child, r in by_child.items()
     )
     return Reason(cluster, text, all(reason.never for reason in by_child.values()))
+
+
+def _with_totals(reason: Reason, needed: Counter[str], capacity: FreeCapacity) -> Reason:
+    """Unlike children are judged one by one, so add what the cluster lacks for them together."""
+    free = {r: sum(amount * n for amount, n in capacity.amounts(r, ALL)) for r in sorted(needed)}
+    short = [
+        f"{format_quantity(needed[r], r)} {r} ({format_quantity(amount, r)} free)"
+        for r, amount in free.items()
+        if amount < needed[r]
+    ]
+    if not (short and HAS_ROOM in reason.message):
+        return reason
+    return reason._replace(message=f"{reason.message}; together they need {' and '.join(short)}")
 
 
 def _awaiting(workload: Workload, placement: Placement, catalog: Catalog) -> Explanation | None:

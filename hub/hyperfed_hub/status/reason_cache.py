@@ -14,7 +14,7 @@ from hyperfed_hub.plugins import registry
 from hyperfed_hub.plugins.interface import Reason
 
 _ENTRIES_KEPT = 64
-_HAS_ROOM = "has room for "
+HAS_ROOM = "has room for "
 
 
 class IdenticalChildren(NamedTuple):
@@ -35,7 +35,7 @@ class IdenticalChildren(NamedTuple):
         if now := fit(capacity, pod_sets):
             copies = min(capacity.copies(pod_sets), count)
             which = f"{copies} of the {count} children" if count > 1 else child.name
-            return Reason(cluster, _HAS_ROOM + which)
+            return Reason(cluster, HAS_ROOM + which)
         group = candidates.groups[cluster]
         added = additions(group.template)
         added = added and f"; its admission adds {added}"
@@ -88,7 +88,7 @@ class ReasonCache:
             joined |= name not in entry.reasons
             reason = identical.reason(name, member.free_capacity(), member.ideal_capacity())
             entry.reasons[name] = reason
-            if reason.message == _HAS_ROOM + child.name:
+            if reason.message == HAS_ROOM + child.name:
                 entry.named.add(name)
         if joined:
             entry.reasons = dict(sorted(entry.reasons.items()))

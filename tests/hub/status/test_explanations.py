@@ -255,3 +255,11 @@ def test_a_preview_on_a_fleet_file_names_what_is_not_modelled():
 def test_a_plain_jobs_reason_names_its_annotation():
     world = World(b.annotated(job(pods=2), cluster_names="a"), a=1, b=2)
     assert world.reasons()["b"] == ("not in the annotation hyperfed.io/cluster-names", True)
+
+
+def test_unlike_children_that_fit_one_by_one_are_told_what_they_lack_together():
+    world = World(b.hyperjob(b.part("x", gpus=6), b.part("y", gpus=4), name="job"), a=1)
+    assert world.reasons()["a"] == (
+        f"has room for job-x-0; has room for job-y-0; together they need 10 {GPU} (8 free)",
+        True,
+    )
