@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from charset_normalizer import from_bytes
+from charset_normalizer import from_path
 
 from hyperfed.errors import InvalidError, Problem
 from hyperfed.manifests.parsing.limits import MAX_PROBLEMS
@@ -15,7 +15,9 @@ from hyperfed_hub.dryrun.replay import MOST_GPUS, TraceJob
 from hyperfed_hub.model.text import listed
 
 _COLUMNS = ("submit_s", "duration_s", "gpus")
-_UTF_16 = ["utf_16", "utf_16_le", "utf_16_be"]
+# Only the header and numbers are read, so Latin-1 can stand for every encoding that extends ASCII.
+# A wider guess goes by the other columns, and often takes Japanese names for UTF-16 or Big5.
+_ENCODINGS = ["utf_8", "utf_16", "latin_1"]
 _NUMBER = re.compile(r"\+?(\d{1,15}(\.\d*)?|\.\d+)([eE][-+]?0*\d)?", re.ASCII)
 _SPREADSHEET_ERROR = re.compile(r"#[^\sa-z]*[!?]|#N/?[ADV]")
 _TOTALS = ("total", "totals", "grand total", "sum")
@@ -23,18 +25,10 @@ _HEADER_WITHIN = 20
 _HEADER_LENGTH = 100_000
 
 
-def _decoded(raw: bytes) -> str:
-    # Only the header and numbers are read, so UTF-8 can stand for every encoding that extends
-    # ASCII. A guess would go by the other columns, and often takes Japanese names for UTF-16.
-    if b"\0" not in raw or b"gpus" in raw.lower():
-        return raw.decode("utf-8-sig", errors="replace")
-    guess = from_bytes(raw, cp_isolation=_UTF_16, threshold=math.inf).best()
-    return raw.decode(guess.encoding if guess else "utf-16", errors="replace")
-
-
 def read_trace(path: Path, warn: Callable[[str], None]) -> list[TraceJob]:
     """Return the jobs. Any other row is a fault, or is reported to `warn` as left out."""
-    lines = io.StringIO(_decoded(path.read_bytes()), newline=None).readlines()
+    text = str(from_path(path, cp_isolation=_ENCODINGS, threshold=math.inf).best())
+    lines = io.StringIO(text, newline=None).readlines()
     start, delimiter, header = _find_header(lines, path)
     faults = [
         (number, "is a row above the header; move the header to the top")
@@ -106,10 +100,13 @@ def _find_header(lines: list[str], path: Path) -> tuple[int, str, list[str]]:
     for number, line in enumerate(lines[:_HEADER_WITHIN]):
         for delimiter in ",;\t|":
             cells = csv.reader([line[:_HEADER_LENGTH]], delimiter=delimiter, skipinitialspace=True)
-            names = [re.sub(r"[ -]", "_", name.strip().lower()) for name in next(cells)]
+            plain = (re.sub(r"[^\0-~]", "", name).strip().lower() for name in next(cells))
+            names = [re.sub(r"[ -]", "_", name) for name in plain]
             if all(names.count(column) == 1 for column in _COLUMNS):
                 return number, delimiter, names
     message = f"has no header that names each of {', '.join(_COLUMNS)} once"
+    if any("\0" in line for line in lines[:1]):
+        message = "is not a text file, or is UTF-16 that is cut or has no byte-order mark"
     raise InvalidError([Problem(message, file=str(path))])
 
 

@@ -54,7 +54,6 @@ def test_plot(offline, trace, tmp_path):
         ("Submit S,duration-s,GPUs\n5,1.5,8", "utf-8"),
         ("submit_s\tduration_s\tgpus\r\n5\t1.5\t8\r\n", "utf-16"),
         ("May\n\nGPUs; Submit_s ;duration_s;user\n8.0; 5;1.5E+00;Zoë\n;;;\n", "cp1252"),
-        (HEADER + "5,1.5,8", "utf-16-le"),
         ("user|submit_s|duration_s|gpus\nJosé|5|1.5|8\n", "cp1252"),
         (f"user,{HEADER}Иван Петров,5,1.5,8\n", "cp1251"),
         ('"team, user",submit_s,duration_s,"gpus"\n"a, b","5",1.5,8\n', "utf-8"),
@@ -73,9 +72,7 @@ def test_traces_as_people_save_them(trace, text, encoding):
         ("张伟", "utf-8", b"\xff"),
         ("Zoë", "utf-8-sig", b"\xff"),
         ("a\0b", "utf-8", b""),
-        ("Zoë", "utf-16", b"x"),
-        ("张伟", "utf-16-le", b""),
-        ("张伟", "utf-16-be", b""),
+        ("张伟", "utf-16", b""),
     ],
 )
 def test_what_other_columns_hold_does_not_decide_the_encoding(tmp_path, name, encoding, stray):
@@ -85,6 +82,15 @@ def test_what_other_columns_hold_does_not_decide_the_encoding(tmp_path, name, en
             f"submit_s,duration_s,gpus,user{rows}".encode(encoding) + stray
         )
         assert read_trace(path, print) == [(5, 1.5, 8)] * 31
+
+
+@pytest.mark.parametrize(
+    ("encoding", "stray"), [("utf-16", b"x"), ("utf-16-le", b""), ("utf-16-be", b"")]
+)
+def test_utf_16_that_is_cut_or_unmarked_is_refused_as_that(tmp_path, encoding, stray):
+    (path := tmp_path / "trace.csv").write_bytes(f"{HEADER}5,1.5,8".encode(encoding) + stray)
+    with pytest.raises(InvalidError, match="UTF-16 that is cut or has no byte-order mark"):
+        read_trace(path, print)
 
 
 def test_a_row_of_totals_is_no_job(trace):
