@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from hyperfed.errors import InvalidError
 from hyperfed_cli.traces import read_trace
 
 REPLAY = "replay --fleet fleet.yaml --trace trace.csv"
