@@ -117,7 +117,7 @@ class NamespaceShares:
     """
 
     def __init__(self) -> None:
-        self._long = LongSearches()
+        self.long = LongSearches()
         self._spent: Counter[str] = Counter()
         self._behind: set[str] = set()
         """The namespaces with a job that this cycle had no budget for."""
@@ -140,16 +140,11 @@ class NamespaceShares:
         if workload.uid in self._served.get(namespace, ()):
             return None
         if self._spent[namespace] < _SHARE:
-            return self.grant_anyway(workload, limit, now, pacer)
+            return self.long.budget(workload, limit, now, pacer)
         if self._spent[namespace] < 2 * _SHARE and limit == DEFAULT_LIMIT:
             return StoppableBudget.for_trial()
         self._behind.add(namespace)
         return None
-
-    def grant_anyway(
-        self, workload: Workload, limit: int, now: float, pacer: Pacer
-    ) -> StoppableBudget:
-        return self._long.budget(workload, limit, now, pacer)
 
     def charge(self, workload: Workload, budget: StoppableBudget, now: float) -> None:
         if not budget.costly:
@@ -163,10 +158,7 @@ class NamespaceShares:
             spent = self._spent[namespace]
             self._spent[namespace] = max(spent, min(spent + budget.spent, _SHARE))
             self._serving[namespace].add(workload.uid)
-            self._long.charge(workload, budget, now)
-
-    def rests_until(self, namespace: str) -> float:
-        return self._long.rests_until(namespace)
+            self.long.charge(workload, budget, now)
 
 
 @dataclass(slots=True)
@@ -212,10 +204,11 @@ class Retries:
         if retry := self._retries.get(eq_class):
             retry.delay, retry.at, retry.due = _FIRST_DELAY, None, False
 
-    def ran_out(self, eq_class: EquivalenceClass, limit: int, now: float) -> None:
+    def ran_out(self, eq_class: EquivalenceClass, limit: int, now: float, *, blocked: bool) -> None:
+        """`blocked` means that a reservation may be in its way. No event tells when that ends."""
         retry = self._retry(eq_class)
-        # The largest search would come to the same end, until an event has woken the job.
-        if limit < LARGEST_LIMIT and retry.at is None:
+        # Otherwise the largest search would come to the same end, until an event wakes the job.
+        if (blocked or limit < LARGEST_LIMIT) and retry.at is None:
             retry.limit = max(retry.limit, larger(limit))
             self._set(eq_class, now + retry.delay)
             retry.delay = min(2 * retry.delay, _LONGEST_DELAY)

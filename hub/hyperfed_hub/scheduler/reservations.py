@@ -60,7 +60,8 @@ class StarvedSearches:
         last = self._costly.get(eq_class)
         if last and last.uid != workload.uid:
             last = None
-        if last and now < last.at + _REUSE_SECONDS:
+        recent = last and now < last.at + _REUSE_SECONDS
+        if last and recent and all(map(snapshot.applies, last.reservations or ())):
             return last.reservations
         if not (budget := self._shares.grant(workload, DEFAULT_LIMIT, now, self._pacer)):
             return last.reservations if last else None

@@ -89,6 +89,8 @@ class Scheduler:
         """How many touched workloads to reconcile before the next cycle."""
         self._tried: set[EquivalenceClass] = set()
         """The classes that have failed since a cycle last ran to its end."""
+        self._interrupters: dict[str, None] = {}
+        """The workloads that have ended a cycle since then, because they were outdated."""
         self._starts = 0
         self._freed = False
         """Whether capacity or quota may have grown since the last cycle."""
@@ -107,6 +109,9 @@ class Scheduler:
     def is_outdated(self, uid: str) -> bool:
         """Whether something has changed that the workload's entries may not reflect."""
         return uid in self._outdated or uid in self.state.events.workloads
+
+    def outdated(self) -> list[str]:
+        return [*self.state.events.workloads, *self._outdated]
 
     def verdict(self, uid: str) -> Unschedulable | None:
         """Why a cycle last left the workload waiting. It only reads, and is safe in any thread."""
@@ -268,6 +273,9 @@ class Scheduler:
             self._refresh(uid)
             if self._pacer.time_is_up():
                 break
+        # Or one whose policy keeps changing would end every cycle at the same place.
+        for uid in filter(self.is_outdated, self._interrupters):
+            self._refresh(uid)
 
     def _refresh(self, uid: str) -> None:
         if uid in self.state.events.workloads:
@@ -347,6 +355,7 @@ class Scheduler:
             self._freed = state.events.freed = False
             self._preemptions.clear()
             self._tried.clear()
+            self._interrupters.clear()
             return
         snapshot = self.unreserved_snapshot(now)
         cycle = Cycle(snapshot, self.queued(now), self._starved_searches, self._commit)
@@ -369,6 +378,7 @@ class Scheduler:
         }
         if not self._cycle_due:
             self._tried.clear()
+            self._interrupters.clear()
 
     def _wake_preemptors(self, snapshot: Snapshot) -> None:
         if (lowest := snapshot.lowest_priority()) is not None:
@@ -412,6 +422,7 @@ class Scheduler:
         for eq_class in cycle.hopeless:
             self.pending.give_up_on(eq_class)
         self._cycle_due |= bool(outdated)
+        self._interrupters |= dict.fromkeys(outdated)
         # If this call ends here, the entries of what has started must not outlive it.
         for uid in dict.fromkeys((*outdated, *(started if self._pacer.time_is_up() else ()))):
             self._refresh(uid)
@@ -421,11 +432,12 @@ class Scheduler:
         workload, shares = entry.request.workload, self._shares
         preempting = workload.uid in self.preempting
         limit = self.retries.limit(class_of(entry), preempting=preempting)
-        grant = shares.grant_anyway if preempting else shares.grant
+        # A preemptor goes first in every cycle, so on its namespace's share it would leave none.
+        grant = shares.long.budget if preempting else shares.grant
         if not (budget := grant(workload, limit, self.now, self._pacer)):
             return None
         verdict = schedule(snapshot, entry.request, budget, priority=entry.priority)
-        shares.charge(workload, budget, self.now)
+        (shares.long if preempting else shares).charge(workload, budget, self.now)
         return None if budget.trial and budget.stopped else (verdict, budget)
 
     def _go_on(self, cycle: Cycle, entry: Entry, verdict: Placed | Preempts) -> None:
@@ -456,9 +468,9 @@ class Scheduler:
         elif not entry.request.growth:
             self.preempting.pop(workload.uid, None)
         if budget.stopped:
-            retries.gave_way(eq_class, self.now, self._shares.rests_until(workload.namespace))
+            retries.gave_way(eq_class, self.now, self._shares.long.rests_until(workload.namespace))
         elif verdict.ran_out:
-            retries.ran_out(eq_class, budget.limit, self.now)
+            retries.ran_out(eq_class, budget.limit, self.now, blocked=cycle.is_blocked(eq_class))
         else:
             retries.concluded(eq_class)
             if cycle.is_blocked(eq_class):

@@ -104,13 +104,16 @@ class Snapshot:
     def viewing(self, view: View) -> "Snapshot":
         return replace(self, view=view)
 
+    def applies(self, reservation: Reservation) -> bool:
+        """Whether its cluster still has the nodes for which it was made."""
+        member = self.members.get(reservation.cluster)
+        return member is not None and member.table is reservation.later.table
+
     def reserve(self, reservations: Iterable[Reservation]) -> "Snapshot":
         reservations = tuple(reservations)
         reserved = {**self.reserved, **self.capacities(r.cluster for r in reservations)}
-        for _, cluster, (_, pods, shape), later in reservations:
-            # An earlier cycle's reservation says nothing about a cluster whose nodes have changed.
-            if cluster in reserved and reserved[cluster].table is later.table:
-                reserved[cluster] = reserved[cluster].reserve(shape, pods, later)
+        for _, cluster, (_, pods, shape), later in filter(self.applies, reservations):
+            reserved[cluster] = reserved[cluster].reserve(shape, pods, later)
         return replace(self, reservations=self.reservations + reservations, reserved=reserved)
 
     def close(self, queues: Mapping[str, str]) -> "Snapshot":

@@ -1,5 +1,7 @@
 """Costly jobs are searched within a budget, tried again, and keep nobody else waiting."""
 
+from dataclasses import replace
+
 import pytest
 
 from hyperfed.registry import NAMESPACE
@@ -240,3 +242,47 @@ def test_a_policy_change_is_followed_in_slices_and_no_job_starts_under_the_old_o
     while world.scheduler.unfinished:
         world.scheduler.decide(world.now, OutOfTime())
     assert placed(world) == {"easy"}
+
+
+def test_a_costly_preemptor_does_not_keep_the_scheduler_busy_while_its_victims_leave(searches):
+    world = World(b.priority_class("high", 9), b.job("victim"), a=1)
+    searches.greedy = dict.fromkeys(("urgent", "costly"), DEFAULT_LIMIT)
+    world.put(b.job("urgent", priorityClassName="high"), distinct("costly", 1))
+    for _ in range(10):
+        world.scheduler.decide(world.now, OutOfTime())
+    assert list(world.scheduler.preempting) == [world.uids["urgent"]]
+    assert not world.scheduler.unfinished
+
+
+def test_a_search_that_ran_out_beside_a_reservation_is_repeated_once_that_may_be_gone(searches):
+    world = World(b.job("first"), b.job("starved", pods=2), a=2)
+    world.wait(HOLD_AFTER)
+    searches.needs["job"] = 100 * DEFAULT_LIMIT
+    world.apply(b.job())
+    for _ in range(4):
+        world.wait(10)
+    searches.needs.clear()
+    world.delete("starved")
+    world.wait(60)
+    assert world.running() == {"a": 1}
+
+
+def test_a_costly_starved_job_keeps_its_reservation_when_a_node_changes(searches):
+    searches.greedy["starved"] = DEFAULT_LIMIT
+    world = World(b.job("first"), b.job("starved", pods=2), a=2)
+    world.wait(HOLD_AFTER)
+    world.apply(b.job("younger"))
+    world.members["a"].nodes["a-2"] = replace(b.node(gpus=0), name="a-2")
+    world.settle()
+    assert placed(world) == {"first"}
+
+
+def test_a_policy_that_is_edited_all_the_time_leaves_turns_to_other_jobs():
+    policy = b.policy(clusterAffinity=b.only("a"))
+    world = shared(policy, *(b.job(f"large{n}", pods=2) for n in range(40)), a=1, b=1)
+    world.put(b.job("own"), distinct("easy", 0, "other"))
+    world.scheduler.enqueue_new([world.uids["own"]])
+    for _ in range(10):
+        world.put(policy)
+        world.scheduler.decide(world.now, OutOfTime())
+    assert placed(world) == {"own", "easy"}
