@@ -1,7 +1,7 @@
 """Holds all that the scheduler knows, and updates it from the store and from agents' reports."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -166,6 +166,18 @@ class FleetState:
         elif ref.kind in OVERRIDE_KINDS and catalog.has_dependents(ref.name):
             self.changelog.rules.note(EVERY, EventKind.OVERRIDES)
         self._rules_changed()
+
+    def concerned_by(self, refs: Iterable[Ref], changed: Catalog) -> Iterator[Collection[str]]:
+        """Yield, in parts, the UIDs of the workloads that a change of these objects concerns."""
+        selectors: set[ResourceSelector] = set()
+        for ref in refs:
+            for catalog in (self.catalog, changed):
+                if version := catalog.policies.get(ref) or catalog.overrides.get(ref):
+                    selectors.update(version.selectors)
+            if self.catalog.dependencies.get(ref) != changed.dependencies.get(ref):
+                yield self._index.with_key(ref)
+        for selector in selectors:
+            yield [workload.uid for workload in self._index.selected_by(selector)]
 
     def _requeue(self, key: Hashable) -> None:
         self.events.requeued.update(dict.fromkeys(self._index.with_key(key)))

@@ -6,7 +6,7 @@ placed or nothing more changes. The work that waits already takes its turns as i
 
 import math
 from collections import defaultdict
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import replace
 
 from hyperfed.kinds.workload import Workload
@@ -52,9 +52,12 @@ class DryCycles:
         self._preemptions: dict[str, Preemption] = {}
         self._rounds = 0
 
-    def run(self) -> Iterator[None]:
-        """Yield after each step, so that the caller can do other work in between."""
-        for workload in self._planned.values():
+    def run(self, requeued: Iterable[Workload]) -> Iterator[None]:
+        """Yield after each step, so that the caller can do other work in between.
+
+        `requeued` are the other workloads whose entries in the live queue don't hold for the plan.
+        """
+        for workload in (*requeued, *self._planned.values()):
             self._reconcile(workload)
             yield
         freed, settled = bool(self.snapshot.assumed_placements), False

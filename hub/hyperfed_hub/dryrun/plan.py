@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from heapq import nsmallest
 from typing import NamedTuple
 
 from hyperfed import features
@@ -18,7 +19,7 @@ from hyperfed_hub.model.records import Child, Placement, Stage
 from hyperfed_hub.model.reports import MemberInfo, Node, Report
 from hyperfed_hub.placement.budget import DEFAULT_LIMIT
 from hyperfed_hub.placement.children import minimum_children, settled_children
-from hyperfed_hub.policy.catalog import Catalog
+from hyperfed_hub.policy.catalog import Catalog, ref_of
 from hyperfed_hub.scheduler.budgets import UNHURRIED, Pacer
 from hyperfed_hub.scheduler.scheduler import Scheduler
 from hyperfed_hub.scheduler.snapshot import Snapshot
@@ -26,6 +27,8 @@ from hyperfed_hub.status.explain import Explainer, Explanation
 
 _TICK = 1e-6
 _INDEXED_AT_ONCE = 500
+_MOST_REQUEUED = 200
+"""The waiting jobs that a plan's rules are applied to. Each then takes a search of its own."""
 
 
 class PlannedVictim(NamedTuple):
@@ -96,13 +99,18 @@ def previewing(
             planned[workload.uid] = workload
             yield None
     cycles = DryCycles(scheduler, _detached(scheduler, objects, planned, now), planned, pacer)
-    snapshot = cycles.snapshot
-    if snapshot.catalog.priorities != state.catalog.priorities:
-        for position, (uid, placement) in enumerate(snapshot.stored.items(), 1):
-            snapshot.running.update(uid, snapshot.workloads.get(uid), placement)
-            if position % _INDEXED_AT_ONCE == 0:
-                yield None
-    yield from cycles.run()
+    snapshot, outdated = cycles.snapshot, scheduler.outdated()
+    queued = {*scheduler.waiting, *(uid for uid in outdated if uid not in snapshot.stored)}
+    same_classes = snapshot.catalog.priorities == state.catalog.priorities
+    for position, uid in enumerate([*outdated, *(() if same_classes else snapshot.stored)], 1):
+        snapshot.running.update(uid, snapshot.workloads.get(uid), snapshot.stored.get(uid))
+        if position % _INDEXED_AT_ONCE == 0:
+            yield None
+    concerned, rules = set(outdated), (ref_of(o) for o in objects if not kind_of(o).workload)
+    for uids in state.concerned_by(rules, snapshot.catalog) if queued else ():
+        concerned.update(uids)
+        yield None
+    yield from cycles.run(_first_in_queue(snapshot, (concerned & queued) - planned.keys()))
     explainer = Explainer(snapshot := cycles.snapshot)
     for original, workload in zip(given, planned.values(), strict=True):
         budget = scheduler.asked.budget(workload, DEFAULT_LIMIT, now, pacer)
@@ -111,6 +119,13 @@ def previewing(
         one = _preview(original, snapshot.placement(workload), snapshot.catalog, explanation)
         evicted = cycles.victims.get(workload.uid, ())
         yield one._replace(victims=[_victim(*each, snapshot.catalog) for each in evicted])
+
+
+def _first_in_queue(snapshot: Snapshot, uids: Iterable[str]) -> list[Workload]:
+    workloads, priority = filter(None, map(snapshot.workloads.get, uids)), snapshot.catalog.priority
+    return nsmallest(
+        _MOST_REQUEUED, workloads, key=lambda w: (-priority(w).value, w.created, w.uid)
+    )
 
 
 def _detached(

@@ -173,11 +173,12 @@ class _Builder:
         return marked
 
     def placed(self) -> list[tuple[Child, Policy | None]]:
+        """A reader may see an edit that removes a group before the record has followed it."""
         workload = self.workload
         return [
             (c, self.catalog.policy_for(workload, workload.groups[c.group], c.index))
             for c in self.placement.children.values()
-            if c.placed
+            if c.placed and c.group in workload.groups
         ]
 
     def _add_open(

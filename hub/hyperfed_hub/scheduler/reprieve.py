@@ -82,7 +82,8 @@ class _Cluster:
         """The nodes that change if these stay, or None if the preemptor then doesn't fit."""
         changed: dict[int, _Node] = {}
         nodes = ChainMap(changed, self._nodes)
-        for id_ in ids:
+        # Between the steps of a plan, a victim may have ended.
+        for id_ in filter(self._info.assumed.__contains__, ids):
             shapes = (pod_set.shape for pod_set in self._info.assumed[id_].pod_sets)
             repelling = {shape for shape in shapes if shape.tags or shape.avoids}
             for position, used in self._usage(id_):

@@ -5,8 +5,10 @@ from collections import Counter
 
 import pytest
 
-from hyperfed_hub.dryrun.plan import preview
+from hyperfed_hub.dryrun.admission_queries import about_plan
+from hyperfed_hub.dryrun.plan import preview, previewing
 from hyperfed_hub.scheduler.scheduler import HOLD_AFTER
+from hyperfed_hub.status.pending_status import PendingStatus
 from hyperfed_services.wire.plan_messages import limited_plan_messages
 from tests.hub import builders as b
 from tests.hub.world import World
@@ -95,6 +97,57 @@ def test_victims_are_named_only_in_namespaces_that_the_caller_sees(visible, name
     assert sorted(victim.name for victim in message.victims) == named
     assert message.hidden_victims == 2 - len(named)
     assert (b"foreign" in message.SerializeToString()) == ("foreign" in named)
+
+
+@pytest.mark.parametrize(
+    ("before", "waiting", "change"),
+    [
+        (b.policy(clusterAffinity=b.only("none")), {}, b.policy(selector=b.selecting(name="x"))),
+        (b.queue("own", 4), {"queue": "own"}, b.queue("own", 8)),
+        (b.queue("other"), {"priorityClassName": "high"}, HIGH),
+    ],
+    ids=["a policy", "a quota", "a priority class"],
+)
+def test_the_rules_in_a_file_apply_to_the_jobs_that_wait_already(before, waiting, change):
+    world = World(before, b.job("older", **waiting), a=1)
+    assert not world.running("older")
+    [plan] = planned(world, change, b.gang(children=1))
+    world.apply(change, b.gang(children=1))
+    assert (plan.placed, world.running(), world.running("older")) == (False, {}, {"a": 1})
+
+
+def test_a_plan_sees_an_earlier_job_that_the_scheduler_has_yet_to_queue():
+    world = World(a=1)
+    world.put(b.job("earlier"))
+    assert not planned(world, b.job())[0].placed
+
+
+def test_a_job_that_was_just_deleted_is_no_victim():
+    world = World(HIGH, b.job("deleted"), a=1)
+    world.remove("deleted")
+    assert not planned(world, b.job(priorityClassName="high"))[0].victims
+
+
+def test_a_plan_survives_victims_that_end_between_its_steps(monkeypatch):
+    monkeypatch.setattr("hyperfed_hub.scheduler.preemption._FREE_TRIALS", -100)
+    monkeypatch.setattr("hyperfed_hub.dryrun.dry_cycle.DEFAULT_LIMIT", 0)
+    world = World(HIGH, *(b.job(f"low{n}") for n in range(3)), a=3)
+    urgent = world.checked(b.job("urgent", 2, priorityClassName="high"))
+    steps = previewing(world.scheduler, [urgent], world.now)
+    assert (next(steps), next(steps)) == (None, None)
+    world.delete("low0")
+    assert [plan.placed for plan in steps if plan] == [True]
+
+
+def test_an_edit_that_removes_a_group_is_planned_and_explained_before_it_is_reconciled():
+    world = World(b.hyperjob(b.part("one"), b.part("two"), name="job"), a=2)
+    edit = b.hyperjob(b.part("one"), b.part("three", pods=3), name="job")
+    plans = planned(world, edit)
+    assert not plans[0].placed
+    assert about_plan(world.state, world.state.catalog, plans)
+    world.put(edit)
+    assert world.why()["message"].startswith("never fits")
+    assert PendingStatus(world.scheduler).last_verdict(world.uids["job"]) is None
 
 
 def random_job(rng, name):
