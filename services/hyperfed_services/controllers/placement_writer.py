@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from hyperfed_hub.cache.state import assumed_pods, charged
+from hyperfed_hub.model.records import Placement
 from hyperfed_hub.scheduler.scheduler import Change
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import Txn
@@ -12,42 +14,81 @@ from hyperfed_services.store.listers import Listers
 
 RULES = fmt.key(fmt.GUARDS, fmt.RULE_WRITES)
 """Every write of a policy, a queue or a cluster also writes this key."""
+_TRIES = 8
 
 
 class PlacementWriter:
-    """The listers move on while a decision runs, so this remembers what the decision saw."""
+    """The listers move on while a decision runs, so this remembers what has changed since.
+
+    An edit voids only the changes of workloads that it may concern. Otherwise one user's steady
+    stream of edits would keep everyone's jobs from being placed.
+    """
 
     def __init__(self, listers: Listers, leadership: Leadership) -> None:
         self._listers, self._leadership = listers, leadership
-        self._rules_revision = 0
+        self._loads = listers.loads
+        self._new_rules: set[str] = set()
+        """The namespaces in which any other object has changed. "" stands for cluster-wide ones."""
         self.superseded: dict[str, Stored] = {}
         """The workloads edited or deleted since the decision began, as they were then."""
 
     def begin_decision(self) -> None:
         """Call this when the scheduler's state has all that the listers show."""
-        self._rules_revision = self._listers.revision_of(RULES)
+        self._loads = self._listers.loads
+        self._new_rules.clear()
         self.superseded.clear()
 
     def note(self, delta: Delta) -> None:
-        for old, _ in delta.objects:
+        for old, new in delta.objects:
             if old and old.workload:
                 self.superseded.setdefault(old.uid, old)
+            elif (stored := old or new) and not stored.workload:
+                self._new_rules.add(stored.name[0])
+        self._new_rules.update(path.split("/")[1] for path in delta.records[fmt.REFUSALS])
 
     async def store(self, changes: list[Change]) -> bool:
-        """Write the changes in order. False means that some may be missing."""
-        for txn in self._transactions(changes):
-            # The lease may have lapsed meanwhile. Failing now would only repeat the decision.
-            await self._leadership.until_certain()
-            # Sending a write that etcd is sure to refuse would cost a renewal of the leader key.
-            if not (self._listers.shows(txn.expect) and await self._leadership.commit(txn)):
-                return False
-        return await self.delete_unused_templates({change.uid for change in changes})
+        """Write the changes that still stand, in order. False means that some may be missing."""
+        listers, left, whole = self._listers, changes, True
+        for _ in range(_TRIES):
+            standing = self._standing(left)
+            whole &= len(standing) == len(left)
+            for first, txn in self._transactions(standing, listers.revision_of(RULES)):
+                # The lease may have lapsed meanwhile. Failing now would only repeat the decision.
+                await self._leadership.until_certain()
+                unwritten = {key: listers.revision_of(key) for key in txn.writes}
+                # Sending a write that etcd is sure to refuse would cost a renewal of the lease.
+                if listers.shows(txn.expect) and await self._leadership.commit(txn):
+                    continue
+                # Only a write that has certainly lost a race with an edit is sent again.
+                if listers.shows(txn.expect) or not listers.shows(unwritten):
+                    return False
+                left = standing[first:]
+                break
+            else:
+                return await self.delete_unused_templates({uid for uid, _ in changes}) and whole
+        return False
 
-    def _transactions(self, changes: list[Change]) -> Iterator[Txn]:
+    def _standing(self, changes: list[Change]) -> list[Change]:
+        """Leave out the changes of workloads that were edited, or whose namespace has new rules."""
         listers = self._listers
-        txn = Txn()
-        for uid, placement in changes:
-            expect = {RULES: self._rules_revision}
+        if "" in self._new_rules or self._loads != listers.loads:
+            return []
+        standing = []
+        for change in changes:
+            stored = listers.workloads.get(uid := change.uid)
+            if not (uid in self.superseded or (stored and stored.name[0] in self._new_rules)):
+                standing.append(change)
+            elif _may_free(listers.placements.get(uid), change.placement):
+                # The later changes may have used those nodes or that quota.
+                break
+        return standing
+
+    def _transactions(self, changes: list[Change], rules: int) -> Iterator[tuple[int, Txn]]:
+        """Each comes with the position of its first change."""
+        listers = self._listers
+        first, txn = 0, Txn()
+        for position, (uid, placement) in enumerate(changes):
+            expect = {RULES: rules}
             if stored := self.superseded.get(uid) or listers.workloads.get(uid):
                 expect[fmt.object_key(stored.kind, stored.name)] = stored.revision
             known = listers.templates.get(uid, {})
@@ -60,12 +101,12 @@ class PlacementWriter:
             writes.append((fmt.key(fmt.PLACEMENTS, uid), record, placement))
             for key, value, source in writes:
                 if not txn.has_room_for({key: value}):
-                    yield txn
-                    txn = Txn()
+                    yield first, txn
+                    first, txn = position, Txn()
                 txn.writes[key], txn.sources[key] = value, source
                 txn.expect |= expect
         if txn.writes:
-            yield txn
+            yield first, txn
 
     async def delete_unused_templates(self, uids: set[str]) -> bool:
         txns = [Txn()]
@@ -77,3 +118,8 @@ class PlacementWriter:
                     txns.append(Txn())
                 txns[-1].writes[fmt.key(fmt.TEMPLATES, uid, digest)] = None
         return all([await self._leadership.commit(txn) for txn in txns if txn.writes])
+
+
+def _may_free(old: Placement | None, new: Placement | None) -> bool:
+    before, after = ((dict(assumed_pods(each)), charged(each)) for each in (old, new))
+    return any(before) and before != after

@@ -7,13 +7,14 @@ from contextlib import asynccontextmanager
 import orjson
 import pytest
 
-from hyperfed.registry import HYPERJOB
+from hyperfed.registry import HYPERJOB, NAMESPACE
 from hyperfed.v1.leader_pb2 import DescribeRequest
 from hyperfed_services.controllers import decision_thread
 from hyperfed_services.controllers.decision_thread import HUNG_SECONDS, DecisionThread
 from hyperfed_services.runtime.clock import SYSTEM_CLOCK
 from hyperfed_services.store.leadership import LEASE_SECONDS
-from tests.hub.builders import only, policy, selecting
+from tests.hub.builders import annotated, only, policy, queue, selecting, with_metadata
+from tests.sdk.manifests.builders import manifest
 from tests.services.objects import job
 from tests.services.test_virtual_time import cluster_of, connect, controller_of
 from tests.services.virtual_hubs import VirtualHubs, apply
@@ -94,6 +95,63 @@ async def test_a_decision_is_not_stored_if_its_inputs_changed_while_it_ran(virtu
         await virtual.clock.advance(5)
         assert not written
         assert not controller_of(hub).state.placements
+
+
+@pytest.mark.parametrize("change", [policy(), job("own", gpus=2)], ids=["a policy", "an edit"])
+async def test_changes_in_one_namespace_void_no_decision_about_another(virtual, change):
+    async with virtual.start() as hub:
+        await connect(hub, "west")
+        await apply(hub, manifest(NAMESPACE, "busy"))
+        await virtual.clock.advance(1)
+        written = []
+        hub.listers.listen(lambda delta: written.extend(delta.placements))
+        async with slow_decision(controller := controller_of(hub)) as begun:
+            busy = with_metadata(job("own", gpus=1), namespace="busy")
+            _, quiet = await apply(hub, busy, job(gpus=1))
+            await begun()
+            controller.scheduler.decide = lambda now, pacer: []
+            await apply(hub, with_metadata(change, namespace="busy"))
+        await virtual.clock.advance(1)
+        assert written == list(controller.state.placements) == [quiet.uid]
+
+
+async def test_a_start_is_not_stored_without_the_outdated_change_that_made_room(virtual):
+    async with virtual.start() as hub:
+        await connect(hub, "west")
+        first = with_metadata(job("first"), namespace="busy")
+        await apply(hub, manifest(NAMESPACE, "busy"), queue(gpus=8), first)
+        await virtual.clock.advance(1)
+        [second] = await apply(hub, job())
+        await virtual.clock.advance(1)
+        async with slow_decision(controller := controller_of(hub)) as begun:
+            await apply(hub, annotated(first, suspend="true"))
+            await begun()
+            assert second.uid in controller.state.placements
+            controller.scheduler.decide = lambda now, pacer: []
+            await apply(hub, with_metadata(policy(), namespace="busy"))
+        await virtual.clock.advance(1)
+        assert second.uid not in hub.listers.placements
+
+
+async def test_a_write_that_loses_a_race_with_another_namespace_is_sent_again(virtual, monkeypatch):
+    async with virtual.start() as hub:
+        await connect(hub, "west")
+        await apply(hub, manifest(NAMESPACE, "busy"))
+        await virtual.clock.advance(1)
+        controller = controller_of(hub)
+        commit = controller._leadership.commit
+
+        async def overtaken(txn):
+            if txn.sources:
+                monkeypatch.undo()
+                controller.scheduler.decide = lambda now, pacer: []
+                await apply(hub, with_metadata(policy(), namespace="busy"))
+            return await commit(txn)
+
+        monkeypatch.setattr(controller._leadership, "commit", overtaken)
+        [stored] = await apply(hub, job())
+        await virtual.clock.advance(1)
+        assert cluster_of(hub, stored) == "west"
 
 
 async def test_a_leader_whose_decision_hangs_gives_up_its_term(virtual):
