@@ -284,6 +284,8 @@ class WorkloadPlan(_Model):
     victims: list[Victim] = Field(default_factory=list)
     hidden_victims: int = 0
     """How many more it would preempt, in namespaces that the caller may not see."""
+    already: str = ""
+    """`Placed`, `Completed` or `Failed`, if it is that now and an apply would start nothing."""
 
     @classmethod
     def from_message(cls, message: controller_pb2.WorkloadPlan) -> "WorkloadPlan":

@@ -212,5 +212,21 @@ def test_a_live_plan_names_the_victims_that_the_caller_may_see(cli, hub, client,
     until(lambda: len(west.running) == 1 and len(west.created) == 3)
 
 
+def test_a_plan_of_a_stored_job_says_whether_an_apply_would_start_anything(
+    cli, client, member, write
+):
+    west = member("west")
+    write("a.yaml", job := vcjob(task(replicas=1, gpus=8), name="job"))
+    write("larger.yaml", vcjob(task(replicas=2, gpus=8), name="job"))
+    client.apply(job)
+    until(lambda: west.running)
+    assert cli("plan -f a.yaml").out.startswith("vcjob/job is placed already")
+    assert cli("plan -f larger.yaml").out.startswith("vcjob/job would start\n")
+    west.finish()
+    cli("wait vcjob/job")
+    assert cli("plan -f a.yaml").out.startswith("vcjob/job has ended as Completed, and would not")
+    assert client.plan(job)[0].already == "Completed"
+
+
 def test_text_that_is_not_unicode_is_no_crash(cli):
     assert "can't be written as utf-8" in cli("get hj \udcff", status=1).err

@@ -162,7 +162,11 @@ def _victim_lines(plan: WorkloadPlan) -> list[str]:
 def plan_text(plan: WorkloadPlan, after: str = "") -> str:
     """Format one plan. `after` is what the workload waits for as a step of a flow."""
     verdict = "would wait"
-    if plan.placed:
+    if plan.already == "Placed":
+        verdict = "is placed already, and would stay as it is"
+    elif plan.already:
+        verdict = f"has ended as {plan.already}, and would not run again"
+    elif plan.placed:
         verdict = "would start in part" if plan.message else "would start"
     kind = kind_for(plan.api_version, plan.kind)
     lines = [f"{kind.key}/{plan.name} {verdict}" + (f" after {after}" if after else "")]

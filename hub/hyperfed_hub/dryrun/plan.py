@@ -47,6 +47,8 @@ class Preview(NamedTuple):
     peers: Mapping[str, Peers] = {}
     victims: Sequence[PlannedVictim] = ()
     """The running workloads that it would preempt."""
+    already: str = ""
+    """`Placed`, `Completed` or `Failed`, if it is that now and the apply would start nothing."""
 
 
 def state_of(fleet: Fleet) -> FleetState:
@@ -118,7 +120,21 @@ def previewing(
         scheduler.asked.charge(workload, budget, now)
         one = _preview(original, snapshot.placement(workload), snapshot.catalog, explanation)
         evicted = cycles.victims.get(workload.uid, ())
-        yield one._replace(victims=[_victim(*each, snapshot.catalog) for each in evicted])
+        victims = [_victim(*each, snapshot.catalog) for each in evicted]
+        already = _already(snapshot.stored.get(workload.uid), snapshot.placement(workload))
+        yield one._replace(victims=victims, already="" if explanation else already)
+
+
+def _already(before: Placement | None, after: Placement) -> str:
+    if not before:
+        return ""
+    if before.outcome:
+        return before.outcome.type
+    old, new = (
+        [(child.key, child.attempt, child.placed, child.template) for child in p.children.values()]
+        for p in (before, after)
+    )
+    return "Placed" if old and old == new else ""
 
 
 def _first_in_queue(snapshot: Snapshot, uids: Iterable[str]) -> list[Workload]:

@@ -52,8 +52,8 @@ def _failure(plugin: Filter[Any], error: Exception) -> str:
 
 
 @cache
-def _log_once(scorer: type, error: type) -> None:
-    log.exception("the scorer %s failed with %s", scorer.__name__, error.__name__)
+def _log_once(scorer: str, error: str) -> None:
+    log.exception("the scorer %s failed with %s", scorer, error)
 
 
 def filter_keys(child: ChildInfo, *, patient: bool) -> FilterKeys:
@@ -77,7 +77,7 @@ def scorer_keys(child: ChildInfo) -> ScorerKeys:
             if (key := scorer.key(child)) is not None:
                 keys.append((scorer, key))
         except Exception as error:
-            _log_once(type(scorer), type(error))
+            _log_once(type(scorer).__name__, type(error).__name__)
     return tuple(keys)
 
 
@@ -88,7 +88,7 @@ def score(keys: ScorerKeys, candidate: Candidate) -> Score:
         try:
             total += scorer.score(key, candidate)
         except Exception as error:
-            _log_once(type(scorer), type(error))
+            _log_once(type(scorer).__name__, type(error).__name__)
             total += (math.inf,)
     return total
 

@@ -169,6 +169,7 @@ class WorkloadPlan(_message.Message):
     API_VERSION_FIELD_NUMBER: _builtins.int
     VICTIMS_FIELD_NUMBER: _builtins.int
     HIDDEN_VICTIMS_FIELD_NUMBER: _builtins.int
+    ALREADY_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
     namespace: _builtins.str
     name: _builtins.str
@@ -178,6 +179,8 @@ class WorkloadPlan(_message.Message):
     api_version: _builtins.str
     hidden_victims: _builtins.int
     """How many more would be, in namespaces that the caller may not see."""
+    already: _builtins.str
+    """"Placed", "Completed" or "Failed", if it is that now and the apply would start nothing."""
     @_builtins.property
     def children(self) -> _containers.RepeatedCompositeFieldContainer[Global___PlannedChild]: ...
     @_builtins.property
@@ -209,10 +212,11 @@ class WorkloadPlan(_message.Message):
         api_version: _builtins.str = ...,
         victims: _abc.Iterable[Global___Victim] | None = ...,
         hidden_victims: _builtins.int = ...,
+        already: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["api_version", b"api_version", "children", b"children", "hidden_victims", b"hidden_victims", "hints", b"hints", "kind", b"kind", "message", b"message", "name", b"name", "namespace", b"namespace", "placed", b"placed", "reasons", b"reasons", "unmodelled", b"unmodelled", "victims", b"victims"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["already", b"already", "api_version", b"api_version", "children", b"children", "hidden_victims", b"hidden_victims", "hints", b"hints", "kind", b"kind", "message", b"message", "name", b"name", "namespace", b"namespace", "placed", b"placed", "reasons", b"reasons", "unmodelled", b"unmodelled", "victims", b"victims"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -85,4 +85,5 @@ def _plan_message(item: Preview, visible_namespaces: Container[str]) -> pb.Workl
         unmodelled=item.unmodelled,
         victims=victims,
         hidden_victims=len(item.victims) - len(victims),
+        already=item.already,
     )
