@@ -57,11 +57,10 @@ def may_fit(
         budget.spend(CLUSTER_COST * len(gang))
         in_splits, sizes = 0, list[int]()
         for children, own in zip(gang, variants, strict=True):
-            each = min(_in_units(pod_sets, resource, unit) for pod_sets in own)
             if children.split:
-                in_splits += each * children.number
+                in_splits += _least_of_split(own, resource, unit) * children.number
             else:
-                sizes += [each] * children.number
+                sizes += [min(_in_units(sets, resource, unit) for sets in own)] * children.number
         sizes = sorted(sizes)[:need]
         if not _covers(supply(resource, unit, 1), in_splits + sum(sizes), overall):
             return False
@@ -102,6 +101,14 @@ def _units(
 def _in_units(pod_sets: Iterable[PodSet], resource: str, unit: int) -> int:
     return sum(
         pods * (dict(shape.requests).get(resource, 0) // unit) for _, pods, shape in pod_sets
+    )
+
+
+def _least_of_split(variants: set[tuple[PodSet, ...]], resource: str, unit: int) -> int:
+    """Each task of a split may go to the cluster whose overrides make it cheapest."""
+    return sum(
+        min(_in_units((s for s in sets if s.name == task), resource, unit) for sets in variants)
+        for task in {pod_set.name for sets in variants for pod_set in sets}
     )
 
 

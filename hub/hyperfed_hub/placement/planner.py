@@ -5,7 +5,7 @@ children of a known size, and lays out the open groups in the capacity that thos
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from itertools import count, product
@@ -23,8 +23,9 @@ from hyperfed_hub.placement.domains import NetworkDomain, network_domains
 from hyperfed_hub.placement.layouts import Layout
 from hyperfed_hub.placement.proposal import Move, Proposal, added_usage
 from hyperfed_hub.placement.request import ChildRequest, GangRequest, Options
-from hyperfed_hub.placement.search import Found, Item, Limit, search
+from hyperfed_hub.placement.search import Found, Item, Limit, cost_of_taking, search
 from hyperfed_hub.placement.spread import copies_of, selections
+from hyperfed_hub.plugins import registry
 from hyperfed_hub.plugins.framework import ScorerKeys, score
 from hyperfed_hub.plugins.interface import Candidate, Score
 from hyperfed_hub.policy.division import BY_WEIGHT, Strategy, turn_order, webster_priority
@@ -379,7 +380,7 @@ class _Try:
         """
         shapes, total = self._open_shapes, self._open_shapes.total()
         slots = frozenset(
-            (name, *(min(capacity.slots(shape), total) for shape in shapes))
+            (name, *(min(n, total) for n in self._slots_in(name, capacity)))
             for name, capacity in capacities.items()
             if capacity is not self.capacities[name]
         )
@@ -390,6 +391,18 @@ class _Try:
             self.overall.maximum,
             *(frozenset(x.taken.items()) for x in limits if x.binding),
         )
+
+    def _slots_in(self, cluster: str, capacity: FreeCapacity) -> Iterator[int]:
+        """How many pods of each shape fit, and how many of each split fit beside its master."""
+        yield from map(capacity.slots, self._open_shapes)
+        for group in self.alternative.open_groups:
+            pod_sets = group.whole.options.get(cluster, ())
+            if len(pod_sets) > 1:
+                divided = pod_sets[group.whole.candidates.groups[cluster].divided_task]
+                others = [pod_set for pod_set in pod_sets if pod_set != divided]
+                self.budget.spend(cost_of_taking(capacity, others))
+                taken = registry.NODE_FIT.fit(capacity, others)
+                yield taken.free.slots(divided.shape) if taken else 0
 
     def _lay_out(
         self, capacities: dict[str, FreeCapacity], scores: Mapping[str, Mapping[str, Score]]

@@ -11,6 +11,7 @@ from hyperfed_hub.placement.budget import DEFAULT_LIMIT, Budget
 from hyperfed_hub.placement.missing import find_requests
 from hyperfed_hub.placement.planner import plan
 from tests.hub import builders as b
+from tests.hub.world import World
 
 
 def task(name, pods, gpus, millicpus=1000):
@@ -128,3 +129,35 @@ def test_each_network_costs_only_its_own_clusters():
         assert not budget.ran_out
         spent.append(budget.spent)
     assert spent[1] < 5 * spent[0]
+
+
+def test_a_split_may_take_each_task_where_overrides_make_it_cheapest():
+    """Whole, it needs 9 CPUs or more. With the master in a and two workers in b it needs 6."""
+
+    def cpus(cluster, position, amount):
+        path = f"/spec/tasks/{position}/template/spec/containers/0/resources/limits/cpu"
+        patch = [{"path": path, "operator": "replace", "value": amount}]
+        child = b.selecting(name="job-g-0")
+        return b.override(cluster, b.only(cluster), child, plaintext=patch)
+
+    split = b.group(task("m", 1, 0), task("w", 3, 8), name="g", splitPolicy={"mode": "auto"})
+    world = World(
+        cpus("a", 1, 3),
+        cpus("b", 0, 6),
+        b.hyperjob(split, b.group(b.task(gpus=0), b.task("t", gpus=0), name="x"), name="job"),
+        a=[b.node(8, {"cpu": 4})],
+        b=[b.node(16, {"cpu": 2})],
+    )
+    assert world.running() == {"a": 6, "b": 2}
+
+
+def test_leaves_with_equal_room_for_each_task_differ_in_room_for_both():
+    """Only with the 3 CPUs in c1, and the two others in c0, does c1 fit a master and a worker."""
+    fixed = [b.group(task("w", 1, 0, n * 1000), name=f"g{i}") for i, n in enumerate((3, 1, 1))]
+    tasks = task("m", 1, 0, 3000), task("w", 2, 8, 4000)
+    split = b.group(*tasks, name="a", splitPolicy={"mode": "auto"})
+    clusters = [
+        {"name": name, "nodes": [{"resources": {"cpu": cpus, b.GPU: 8}}]}
+        for name, cpus in (("c0", 6), ("c1", 10))
+    ]
+    assert planner_in(clusters, b.hyperjob(*fixed, split))(Budget())
