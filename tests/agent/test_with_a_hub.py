@@ -55,12 +55,14 @@ async def test_an_agent_outlives_its_first_credential(own_hub, start_agent, tmp_
     await start_agent(hub)
     first = identity.load(tmp_path / "agent").credential
 
-    def expired():
-        return "has expired" in hub.refusal("Answer", iter(()), first).details()
+    def outlived():
+        """A credential's last part but one is when it was issued, in milliseconds."""
+        latest = identity.load(tmp_path / "agent").credential
+        return int(latest.split(".")[-2]) > int(first.split(".")[-2]) + 9000
 
-    await eventually(expired)
+    await eventually(outlived)
+    assert "a later credential" in hub.refusal("Answer", iter(()), first).details()
     assert hub.log.count(f"the agent of {CLUSTER} is connected") == 1
-    assert identity.load(tmp_path / "agent").credential != first
 
     async def readiness(expected):
         async with asyncio.timeout(30):

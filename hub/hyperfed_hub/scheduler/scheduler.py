@@ -1,4 +1,4 @@
-"""The controller's decisions: it reconciles the workloads that changed, then runs a cycle.
+"""Makes the controller's decisions: reconciles the workloads that changed, then runs a cycle.
 
 `Scheduler.decide` is the only place where placements change. It works in slices if its caller
 sets a time limit, and continues with the next call.
@@ -201,6 +201,7 @@ class Scheduler:
         return done
 
     def decide(self, now: float, pacer: Pacer = UNHURRIED) -> list[Change]:
+        """Follow all that has happened, try the waiting work, and return the records to store."""
         self.now, self._pacer, self._starts = now, pacer, 0
         while self._timers and self._timers[0][0] <= now:
             due, uid = heapq.heappop(self._timers)

@@ -1,4 +1,4 @@
-"""The parts of a status that only the controller knows, such as why a workload waits.
+"""Builds the parts of a status that only the controller knows, such as why a workload waits.
 
 They are computed on reading and never stored, so that waiting writes nothing. The scheduler
 remembers its verdicts. What takes a further search is remembered here until its inputs change.
