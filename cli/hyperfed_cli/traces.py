@@ -106,7 +106,7 @@ def _find_header(lines: list[str], path: Path) -> tuple[int, str, list[str]]:
                 return number, delimiter, names
     message = f"has no header that names each of {', '.join(_COLUMNS)} once"
     if any("\0" in line for line in lines[:1]):
-        message = "is not a text file, or is UTF-16 that is cut or has no byte-order mark"
+        message += "; it is not text, or is UTF-16 that is cut or has no byte-order mark"
     raise InvalidError([Problem(message, file=str(path))])
 
 
