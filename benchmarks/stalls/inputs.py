@@ -31,6 +31,11 @@ def small_job(name: str) -> Json:
     return _object(_VCJOB, name, {"tasks": [_task(1, 0, 100)]}, OTHER)
 
 
+def oversized_job() -> Json:
+    """It waits, so each read of it needs the scheduler."""
+    return _object(_VCJOB, "waiting", {"tasks": [_task(1, GPUS_PER_NODE + 1, 100)]}, OTHER)
+
+
 def fenced_job() -> Json:
     """Its agent stops it if the hub doesn't answer for half a minute."""
     job = small_job("fenced")

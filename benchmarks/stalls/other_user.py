@@ -57,10 +57,10 @@ async def other_user(config: Path) -> AsyncIterator[OtherUser]:
         await process.wait()
 
 
-async def _read(client: AsyncClient, seconds: list[float]) -> None:
+async def _read(client: AsyncClient, name: str, seconds: list[float]) -> None:
     while True:
         began = time.monotonic()
-        await client.get("vcjob", "fenced")
+        await client.get("vcjob", name)
         seconds.append(time.monotonic() - began)
         await asyncio.sleep(_GET_PAUSE)
 
@@ -82,7 +82,7 @@ async def _main(config: Path) -> None:
     client = AsyncClient(ClientConfig.load(config), namespace=inputs.OTHER, timeout=_PATIENCE)
     gets, placements, numbers = list[float](), list[tuple[float, float]](), itertools.count()
     async with asyncio.TaskGroup() as tasks:
-        reading = tasks.create_task(_read(client, gets))
+        readers = [tasks.create_task(_read(client, name, gets)) for name in ("fenced", "waiting")]
         while True:
             line = tasks.create_task(asyncio.to_thread(sys.stdin.readline))
             while not line.done():
@@ -95,7 +95,8 @@ async def _main(config: Path) -> None:
             print(orjson.dumps(longest).decode(), flush=True)
             gets.clear()
             placements.clear()
-        reading.cancel()
+        for reader in readers:
+            reader.cancel()
 
 
 if __name__ == "__main__":

@@ -81,7 +81,7 @@ async def running_rig(name: str, nodes: int) -> AsyncIterator[Rig]:
             try:
                 say(f"{name}: the hub is process {hub.pid}")
                 await federation.join(inputs.CLUSTERS, partial(SharedMember, nodes=nodes))
-                await federation.apply([inputs.fenced_job()])
+                await federation.apply([inputs.fenced_job(), inputs.oversized_job()])
                 await federation.tally.until(lambda: federation.tally.created)
                 token = await federation.client.create_token("other", {inputs.OTHER: "submitter"})
                 config = Path(folder, "other.yaml")

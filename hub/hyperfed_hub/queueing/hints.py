@@ -93,6 +93,14 @@ class _Threshold(NamedTuple):
             return True
         return after.slots(self.shape) > before.slots(self.shape)
 
+    @property
+    def coarse(self) -> "_Threshold":
+        """A weaker one, of accelerators alone. Jobs that differ only in CPU and memory share it."""
+        if self.shape is None:
+            return self
+        requests = tuple(request for request in self.shape.requests if is_extended(request[0]))
+        return self._replace(shape=self.shape._replace(requests=requests))
+
 
 def _thresholds(hint: QueueingHint) -> Iterator[tuple[str, _Threshold]]:
     for feasible, pod_sets in hint.minimums:
@@ -113,24 +121,28 @@ class HintIndex(Generic[T]):
     def __init__(self, capacity_of: Callable[[ClusterInfo], FreeCapacity]) -> None:
         self._capacity_of = capacity_of
         self._hints: dict[T, QueueingHint] = {}
-        self._waiters: dict[str, dict[_Threshold, dict[T, None]]] = {}
-        """By cluster, or under EVERY, and then by threshold."""
+        self._waiters: dict[str, dict[_Threshold, dict[_Threshold, dict[T, None]]]] = {}
+        """By cluster, or under EVERY, then by coarse threshold, and then by threshold."""
         self._seen: dict[str, FreeCapacity] = {}
         """Each waiter has failed with at least this much capacity in the cluster."""
 
     def add(self, waiter: T, hint: QueueingHint) -> None:
         self._hints[waiter] = hint
         for cluster, threshold in _thresholds(hint):
-            self._waiters.setdefault(cluster, {}).setdefault(threshold, {})[waiter] = None
+            alike = self._waiters.setdefault(cluster, {}).setdefault(threshold.coarse, {})
+            alike.setdefault(threshold, {})[waiter] = None
 
     def discard(self, waiter: T) -> None:
         hint = self._hints.pop(waiter, None)
         for cluster, threshold in set(_thresholds(hint)) if hint else ():
-            waiters = self._waiters[cluster]
-            del waiters[threshold][waiter]
-            if not waiters[threshold]:
-                del waiters[threshold]
-            if not waiters:
+            in_cluster, coarse = self._waiters[cluster], threshold.coarse
+            alike = in_cluster[coarse]
+            del alike[threshold][waiter]
+            if not alike[threshold]:
+                del alike[threshold]
+            if not alike:
+                del in_cluster[coarse]
+            if not in_cluster:
                 del self._waiters[cluster]
 
     def forget(self, cluster: str) -> None:
@@ -152,12 +164,17 @@ class HintIndex(Generic[T]):
         if unchanged and not events:
             return []
         found: dict[T, None] = {}
-        for cluster in (name, EVERY):
-            for threshold, waiters in self._waiters.get(cluster, {}).items():
-                if not threshold.met_by(capacity):
-                    continue
-                if not before or (not unchanged and threshold.gains(before, capacity)):
-                    found |= waiters
-                elif events:
-                    found |= {w: None for w in waiters if self._hints[w].retry_on & events}
+        for threshold, waiters in self._met_by(name, capacity):
+            if not before or (not unchanged and threshold.gains(before, capacity)):
+                found |= waiters
+            elif events:
+                found |= {w: None for w in waiters if self._hints[w].retry_on & events}
         return [waiter for waiter in found if self._hints[waiter].could_use(name, capacity)]
+
+    def _met_by(
+        self, name: str, capacity: FreeCapacity
+    ) -> Iterator[tuple[_Threshold, dict[T, None]]]:
+        for cluster in (name, EVERY):
+            for coarse, alike in self._waiters.get(cluster, {}).items():
+                if len(alike) == 1 or coarse.met_by(capacity):
+                    yield from (pair for pair in alike.items() if pair[0].met_by(capacity))

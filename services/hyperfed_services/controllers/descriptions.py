@@ -13,9 +13,11 @@ import orjson
 from cachetools import LRUCache
 
 from hyperfed.v1.leader_pb2 import DescribeRequest, DescribeResponse
+from hyperfed_hub.placement.children import lacks_nothing
 from hyperfed_hub.status.pending_status import PendingStatus
 from hyperfed_services.controllers.controller import Controller
 from hyperfed_services.runtime.clock import Clock, Timer
+from hyperfed_services.store.listers import Listers
 
 PATIENCE_SECONDS = 0.2
 _LONGEST_SECONDS = 2
@@ -29,7 +31,8 @@ class _Answer(NamedTuple):
 
 
 class Descriptions:
-    def __init__(self, controller: Controller, clock: Clock) -> None:
+    def __init__(self, controller: Controller, listers: Listers, clock: Clock) -> None:
+        self._listers = listers
         self._controller, self._clock, self._thread = controller, clock, controller.thread
         self._status = PendingStatus(controller.scheduler)
         self._answers = LRUCache[str, _Answer](_ANSWER_BYTES_KEPT, lambda a: len(a.json) + 1000)
@@ -38,8 +41,11 @@ class Descriptions:
     async def describe(self, request: DescribeRequest) -> DescribeResponse:
         """A cluster is left out if the thread stays busy. The api then shows its stored status."""
         response, explained = DescribeResponse(), list[tuple[str, bytes]]()
-        missing = self._read(request, response) if self._thread.is_idle else None
-        if missing == [] or not (request.workload_uids or request.clusters or request.queues):
+        readable = self._thread.is_idle or not (
+            request.clusters or request.queues or any(map(self._may_wait, request.workload_uids))
+        )
+        missing = self._read(request, response) if readable else None
+        if missing == []:
             return response
         with suppress(TimeoutError):
             async with self._patience():
@@ -68,11 +74,19 @@ class Descriptions:
             response.queues[name] = self._queues[name] = orjson.dumps(status.queue_status(name))
         missing = []
         for uid in request.workload_uids:
-            if status.may_wait(uid):
+            if status.may_wait(uid) and (self._thread.is_idle or self._may_wait(uid)):
                 missing.append(uid)
             elif why := status.last_verdict(uid):
                 response.waiting[uid] = orjson.dumps(why)
         return missing
+
+    def _may_wait(self, uid: str) -> bool:
+        """Judge by the store alone, so that a job which runs or has ended is read at once."""
+        stored, placement = self._listers.workloads.get(uid), self._listers.placements.get(uid)
+        workload = self._controller.state.workloads.get(uid)
+        if not (stored and workload and placement) or stored.workload is not workload:
+            return True
+        return not (placement.outcome or lacks_nothing(workload, placement))
 
     def _explain(self, uids: list[str]) -> Iterator[tuple[str, bytes]]:
         for uid, why in self._status.explain_all(uids, self._clock.now(), self._thread.pacer):

@@ -54,7 +54,9 @@ class LeaderService(pb_grpc.LeaderServiceServicer):
     @contextmanager
     def leading(self, role: str, term: str, service: Controller | Aggregator) -> Iterator[None]:
         descriptions = (
-            Descriptions(service, self._clock) if isinstance(service, Controller) else None
+            Descriptions(service, self._listers, self._clock)
+            if isinstance(service, Controller)
+            else None
         )
         self.terms[role] = LeaderTerm(term, service, ReportStreams(service), descriptions)
         try:

@@ -154,6 +154,18 @@ def pinned(name, cluster):
     return b.annotated(b.job(name), cluster_names=cluster)
 
 
+def test_freed_room_costs_the_same_however_many_unlike_jobs_still_lack_gpus(work):
+    spent = []
+    for count in (10, 40):
+        shapes = (b.asking({b.GPU: 8, "cpu": 1 + n}) for n in range(count))
+        world = World(*(b.job(f"j{n}", 3, pod=pod) for n, pod in enumerate(shapes)), a=2)
+        world.apply(b.job("small", gpus=1))
+        work.clear()
+        world.delete("small")
+        spent.append(work["slots"])
+    assert 0 < spent[1] == spent[0]
+
+
 @pytest.mark.parametrize("build", [b.job, b.gang, lambda name: b.auto(5, name)])
 def test_a_submission_costs_the_same_on_a_larger_fleet(work, build):
     def cost(clusters):

@@ -77,6 +77,21 @@ async def test_a_long_decision_holds_up_no_lease_heartbeat_or_read(virtual):
         assert (cluster_of(hub, stored), controller_of(standby)) == ("west", None)
 
 
+async def test_a_job_that_is_placed_is_read_without_waiting_for_a_decision(virtual):
+    async with virtual.start("a") as hub:
+        await connect(hub, "west")
+        await connect(hub, "east")
+        [placed] = await apply(hub, job("placed"))
+        await virtual.clock.advance(1)
+        async with slow_decision(controller_of(hub)) as begun:
+            await apply(hub, job())
+            await begun()
+            # The virtual clock stands still, so a read that waited would never return.
+            request = DescribeRequest(workload_uids=[placed.uid])
+            answer = await asyncio.wait_for(hub.leader_service.Describe(request, None), 10)
+            assert not answer.waiting
+
+
 @pytest.mark.parametrize(
     "change",
     [job(pods=2), policy(selector=selecting(HYPERJOB), clusterAffinity=only("east"))],
