@@ -22,11 +22,12 @@ demo: install
 WORKERS ?= 4
 PYTEST = $(BIN)/pytest -q -n $(WORKERS) --dist loadgroup --no-loadscope-reorder $(ARGS)
 
+# VARIANTS=1 adds the costlier forms of some tests, as in CI.
 test: install
-	$(PYTEST) -m "not long"
+	$(PYTEST) -m "not long$(if $(VARIANTS),, and not variant)"
 
 test-long: install
-	$(PYTEST) -m long
+	$(PYTEST) -m "long or variant"
 
 # As root, with buildah and runc. BASE=IMAGE builds on that image, instead of one from debootstrap.
 test-image: install

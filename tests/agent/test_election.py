@@ -114,6 +114,7 @@ async def renewals(kube, rig, count):
     await eventually(enough)
 
 
+@pytest.mark.variant
 async def test_a_restart_takes_the_lease_back_at_once(rig, kube, lease_path):
     await rig.start()
     holder = (await kube.get(lease_path))["spec"]["holderIdentity"]

@@ -74,6 +74,7 @@ async def test_a_job_runs_once_whatever_is_restarted_or_deleted(rig, kube, make)
     assert await find(kube, work.ref) is None
 
 
+@pytest.mark.variant
 async def test_deletions_by_others(rig, kube, make):
     watched, unwatched = make("watched"), make("unwatched")
     stream = await rig.start(watched.order(CREATE), unwatched.order(CREATE))
@@ -131,6 +132,7 @@ async def test_refusals_in_the_members_words(rig, kube, make):
     await stream.until(clashing, "ACCEPTED")
 
 
+@pytest.mark.variant
 async def test_a_gang_that_does_not_fit_says_why(rig, make):
     work = make("huge", gpus=9)
     stream = await rig.start(work.order(CREATE))

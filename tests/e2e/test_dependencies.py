@@ -71,6 +71,7 @@ def test_they_stay_while_a_job_uses_them_and_follow_one_that_moves(fed):
     until(lambda: holders() == [{"east"}] * 2)
 
 
+@pytest.mark.variant
 def test_a_members_own_object_is_never_overwritten_or_deleted(fed):
     theirs = fed["north"].create(settings(rate="theirs"))
     job = fed.apply(settings(), login(), hyperjob("guest", on="north", pod=MOUNTS))

@@ -20,6 +20,7 @@ def test_pods_are_added_and_removed_in_place(fed):
     assert len(fed.pods_ever()) == 4
 
 
+@pytest.mark.variant
 def test_children_are_added_and_removed_beside_those_that_run(fed):
     job = fed.start(hyperjob("herd"))
     first = fed.pods_running()
@@ -30,6 +31,7 @@ def test_children_are_added_and_removed_beside_those_that_run(fed):
     assert len(fed.created()) == 3
 
 
+@pytest.mark.variant
 def test_a_template_edit_is_refused_unless_it_may_restart(fed):
     job = fed.start(hyperjob("edited", on="north"))
     pods, edited = fed.pods_running(), hyperjob("edited", on="north", image="train:2")

@@ -11,6 +11,7 @@ from tests.e2e.member import attempt, uid, uids
 from tests.support import until
 
 
+@pytest.mark.variant
 def test_a_successor_waits_for_the_old_pods_and_their_gpus_count_as_used(fed):
     north = fed["north"]
     first = fed.start(
@@ -37,6 +38,7 @@ def test_a_successor_waits_for_the_old_pods_and_their_gpus_count_as_used(fed):
     assert fed.created("x-g-0") == ["north", "north"]
 
 
+@pytest.mark.variant
 def test_a_late_failure_of_a_deleted_job_leaves_its_successor_alone(fed):
     first = fed.start(hyperjob("x", on="north"))
     fed.box.kill("agent/north")
@@ -51,6 +53,7 @@ def test_a_late_failure_of_a_deleted_job_leaves_its_successor_alone(fed):
 
 
 @pytest.mark.parametrize("agent_down", [pytest.param(False, marks=pytest.mark.long), True])
+@pytest.mark.variant
 def test_a_child_with_no_time_to_live_runs_once(fed, agent_down):
     job = fed.start(hyperjob("brief", on="north", ttlSecondsAfterFinished=0))
     if agent_down:
@@ -83,6 +86,7 @@ def test_a_completed_child_that_someone_deletes_does_not_run_again(fed):
 @pytest.mark.parametrize(
     "cascade", ["background", pytest.param("foreground", marks=pytest.mark.long)]
 )
+@pytest.mark.variant
 def test_a_running_child_that_someone_deletes_comes_back(fed, cascade):
     job = fed.start(hyperjob("pair", 2, children=2, on="north"))
     sibling = fed.pods_running("pair-g-1")
@@ -96,6 +100,7 @@ def test_a_running_child_that_someone_deletes_comes_back(fed, cascade):
     assert "attempt 2" in event.message
 
 
+@pytest.mark.variant
 def test_a_child_that_ends_and_goes_unwatched_has_an_unknown_outcome(fed):
     job = fed.start(hyperjob("unseen", on="north"))
     fed.box.kill("agent/north")
@@ -163,6 +168,7 @@ def authored(member):
     }
 
 
+@pytest.mark.variant
 def test_a_members_own_job_of_the_same_name_is_never_touched(fed):
     north = fed["north"]
     for name in ("moves-g-0", "pinned-g-0"):

@@ -8,6 +8,7 @@ from tests.e2e.builders import AMD, ASCEND, gang, group, hyperjob, manifest, ten
 from tests.support import until
 
 
+@pytest.mark.variant
 def test_a_plain_vcjob_runs_whole_in_one_cluster(fed):
     job = vcjob("plain", 10, seconds=0)
     assert fed.cli("apply", given=[job], process=True).stdout == "vcjob/plain created\n"
@@ -38,6 +39,7 @@ def test_a_job_waits_with_a_reason_for_each_cluster_and_starts_when_room_appears
     assert fed.running(job) == {"big-g-0": "west"}
 
 
+@pytest.mark.variant
 def test_a_gang_that_does_not_fit_holds_nothing(fed):
     first, second = (fed.apply(hyperjob(name, 9, children=2)) for name in ("first", "second"))
     assert set(fed.running(first).values()) == {"west", "east"}
@@ -74,6 +76,7 @@ def test_one_job_mixes_nvidia_amd_and_ascend(fed):
     assert [rolled.succeeded for rolled in fed.finish(job).replicated_jobs_status] == [1, 1, 1]
 
 
+@pytest.mark.variant
 def test_the_members_own_reason_for_a_pending_job_shows_on_the_hub(fed):
     fed["north"].refuse_pods("north is closed")
     job = fed.apply(hyperjob("stuck", on="north"))

@@ -49,6 +49,7 @@ def test_duplicated_with_another_registry_in_one_cluster(fed):
     assert fed.finish(stored).succeeded == 4
 
 
+@pytest.mark.variant
 def test_a_policy_that_drops_a_cluster_moves_nothing_that_runs(fed):
     job = hyperjob("stays")
     stored = fed.start(propagation(job, ["west"]), job)
@@ -60,6 +61,7 @@ def test_a_policy_that_drops_a_cluster_moves_nothing_that_runs(fed):
     fed.finish(stored)
 
 
+@pytest.mark.variant
 def test_bad_policies_and_overrides_are_refused_and_change_nothing(fed):
     job = vcjob("steady", 2)
     policy = fed.apply(propagation(job, ["north"]))

@@ -14,6 +14,7 @@ def test_200_gpus_go_to_two_clusters(fed):
     assert fed.finish(job).split_count == 2
 
 
+@pytest.mark.variant
 def test_within_one_domain_they_wait_and_say_why(fed):
     job = fed.apply(gang("narrow", group(split=200), maxDomains=1))
     waiting = fed.waiting(job, "maxDomains")

@@ -283,7 +283,13 @@ class History:
         self.world.settle()
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("HYPERFED_SEEDS", "60"))))
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(seed, marks=[pytest.mark.variant] * (seed >= 20))
+        for seed in range(int(os.environ.get("HYPERFED_SEEDS", "60")))
+    ],
+)
 def test_promises_hold_through_any_history(seed):
     history = History(seed)
     for _ in range(60):

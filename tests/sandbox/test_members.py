@@ -224,6 +224,7 @@ async def test_without_volcano_only_the_kubelet_acts(tmp_path):
     assert not any(map(Sandbox(tmp_path).pid, Sandbox(tmp_path).parts()))
 
 
+@pytest.mark.variant
 def test_a_failed_start_quotes_the_log_and_leaves_no_process(tmp_path):
     crds = tmp_path / "crds"
     crds.mkdir()

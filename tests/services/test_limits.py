@@ -50,12 +50,14 @@ def test_the_most_children_with_the_most_pods(client, member):
     assert (trainer.succeeded, len(trainer.job_states)) == (MAX_PODS, MAX_CHILDREN)
 
 
+@pytest.mark.variant
 def test_the_most_pods_in_one_child(client, member):
     west = member("west", nodes=MAX_PODS // 8)
     [child] = run_to_its_end(client, job(pods=MAX_PODS, gpus=1), west).children
     assert child.succeeded == MAX_PODS
 
 
+@pytest.mark.variant
 def test_the_most_groups_each_of_its_own_shape(client, member):
     def shaped(number):
         resources = {"limits": {"nvidia.com/gpu": 1}, "requests": {"cpu": f"{number + 1}m"}}

@@ -127,6 +127,7 @@ def test_a_store_in_a_newer_format_is_left_alone(hubs):
     assert hubs.etcd.contents() == before
 
 
+@pytest.mark.variant
 def test_deleting_gets_a_hub_out_of_a_full_etcd(own_hub, roamer, tmp_path):
     hub = own_hub("--etcd-quota", "4")
     west = roamer(hub, "west").connect().ready()

@@ -99,6 +99,7 @@ def test_a_frozen_leader_is_replaced_and_wakes_as_a_standby(hubs, roamer):
 
 
 @pytest.mark.parametrize("fault", ["kill", "freeze"])
+@pytest.mark.variant
 def test_losing_the_etcd_leader_costs_a_few_seconds(hubs, roamer, fault):
     victim = hubs.etcd.leader()
     order = sorted(hubs.etcd.members, key=lambda member: member is not victim)

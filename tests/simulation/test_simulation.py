@@ -40,6 +40,7 @@ MUST_OCCUR = {
 }
 
 
+@pytest.mark.variant
 def test_the_promises_hold_through_every_fault_and_recovery():
     tally = Counter()
     for seed in SEEDS:
@@ -51,6 +52,12 @@ def test_the_promises_hold_through_every_fault_and_recovery():
         f"{kind}: {name.strip()}" for kind, names in MUST_OCCUR.items() for name in names.split(",")
     ]
     assert [name for name in wanted if not tally[name]] == []
+
+
+def test_the_promises_hold_on_the_first_seeds():
+    for seed in SEEDS[:40]:
+        result = simulate(seed)
+        assert not result.error, result.story()
 
 
 def test_the_promises_hold_when_every_decision_is_cut_as_short_as_can_be(monkeypatch):

@@ -40,6 +40,7 @@ def interrupt(demo):
     assert "Traceback" not in output
 
 
+@pytest.mark.variant
 def test_it_runs_256_gpus_over_two_clusters(demo, tmp_path):
     output, _ = demo.communicate(timeout=250)
     assert demo.returncode == 0, output

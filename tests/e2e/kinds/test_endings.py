@@ -67,6 +67,7 @@ def test_a_job_that_is_aborted_in_its_member_is_suspended_and_then_runs(fed):
 
 
 @pytest.mark.parametrize("mode", ["Indexed", pytest.param("NonIndexed", marks=pytest.mark.long)])
+@pytest.mark.variant
 def test_finished_pods_cost_nothing_and_never_run_again(fed, mode):
     template = pod_template(restartPolicy="Never")
     shards = batch_job("shards", template, parallelism=4, completions=4, completionMode=mode)

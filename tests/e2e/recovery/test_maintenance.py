@@ -1,9 +1,12 @@
 """Tests cordoning, draining and uncordoning a cluster."""
 
+import pytest
+
 from tests.e2e.builders import gang, group, hyperjob
 from tests.support import until
 
 
+@pytest.mark.variant
 def test_a_cordoned_cluster_keeps_its_work_and_takes_no_more(fed):
     fed.start(hyperjob("old", on="north"))
     pods = fed.pods_running()

@@ -89,6 +89,7 @@ VALUES = st.recursive(
 
 @settings(max_examples=500, deadline=None, derandomize=True)
 @given(st.data())
+@pytest.mark.variant
 def test_several_mutations_at_once(data):
     obj = data.draw(st.sampled_from(OBJECTS + OBJECTS[:2] * 5))
     for _ in range(data.draw(st.integers(1, 3))):

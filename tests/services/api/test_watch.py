@@ -83,6 +83,7 @@ def test_a_watch_outlasts_a_restart_of_the_hub(hub, client):
     assert take(events, 2) == ["DELETED a", "ADDED c"]
 
 
+@pytest.mark.variant
 def test_a_restart_in_the_middle_of_the_first_objects_hides_no_deletion(hub, client):
     # Too much for the buffers on the way, so the hub can't have sent it all.
     client.apply(
