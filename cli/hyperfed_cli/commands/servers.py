@@ -73,7 +73,8 @@ def _serve(
             task.result()
 
     # At Python's default of 700, the collector scans the objects of a burst several times.
-    gc.set_threshold(20_000, 5, 5)
+    # Older generations are collected often, so that each pause stays near a tenth of a second.
+    gc.set_threshold(20_000, 2, 1)
     logs.start(service, as_json=log_format is LogFormat.JSON)
     try:
         tracing.start(service)

@@ -19,7 +19,7 @@ from hyperfed_services.controllers.controller import Controller
 from hyperfed_services.runtime.clock import Clock, Timer
 from hyperfed_services.store.listers import Listers
 
-PATIENCE_SECONDS = 0.2
+PATIENCE_SECONDS = 0.15
 _LONGEST_SECONDS = 2
 _ANSWER_BYTES_KEPT = 16 << 20
 
