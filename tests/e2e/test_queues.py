@@ -34,7 +34,6 @@ def test_growth_past_the_quota_waits_while_the_job_runs_on(fed):
     assert fed.pods_running() > pods
 
 
-@pytest.mark.variant
 def test_an_urgent_job_preempts_one_gang_and_only_when_there_is_no_room(fed):
     fed.apply(priority_class("urgent", 1000))
     sizes = {"west": 16, "east": 12, "north": 7}

@@ -2,8 +2,6 @@
 
 import time
 
-import pytest
-
 from tests.e2e.builders import hyperjob, queue
 from tests.e2e.member import revision
 from tests.support import until
@@ -11,7 +9,6 @@ from tests.support import until
 LONGER_THAN_A_HEARTBEAT = 6
 
 
-@pytest.mark.variant
 def test_idle_clusters_and_running_and_waiting_work_write_nothing(fed):
     running = fed.start(queue("tight", 8), hyperjob("runs", on="north", queue="tight"))
     fed["east"].refuse("barred-g-0", "not in east")
