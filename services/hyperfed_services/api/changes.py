@@ -10,6 +10,7 @@ from typing import NamedTuple
 from hyperfed import marks
 from hyperfed.errors import ConflictError, InvalidError, Problem
 from hyperfed.jsontypes import Json
+from hyperfed.kinds.workload import Workload
 from hyperfed.manifests.checking import check_again
 from hyperfed.registry import CLUSTER, kind_of
 from hyperfed_hub.lifecycle.validation import (
@@ -26,7 +27,7 @@ from hyperfed_services.api.override_checks import OverrideChecks
 from hyperfed_services.api.ownership import refuse_other_owner
 from hyperfed_services.controllers.flows.edits import flow_problems
 from hyperfed_services.rpc import RefusedError
-from hyperfed_services.runtime.steps import Steps
+from hyperfed_services.runtime.steps import Steps, at_once
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.format import Stored
 from hyperfed_services.store.indexer import Delta
@@ -108,23 +109,33 @@ class WorkloadLookups:
     """Finds stored workloads by the names of their children, and by a policy's selectors."""
 
     def __init__(self, listers: Listers) -> None:
-        self.names, self._index = ChildNames(), WorkloadIndex()
+        self._names, self._index = ChildNames(), WorkloadIndex()
+        self._unnamed: OrderedDict[str, Workload] = OrderedDict()
         self._listers = listers
         self._unindexed: OrderedDict[str, None] = OrderedDict()
         listers.listen(self._on_delta)
+        at_once(self.names())
 
     def _on_delta(self, delta: Delta) -> None:
         for old, new in delta.objects:
             if old and old.workload:
-                self.names.remove(old.workload)
+                if not self._unnamed.pop(old.uid, None):
+                    self._names.remove(old.workload)
                 self._index.remove(old.uid)
                 self._unindexed.pop(old.uid, None)
             if new and new.workload:
-                self.names.add(new.workload)
+                self._unnamed[new.uid] = new.workload
                 self._unindexed[new.uid] = None
 
+    def names(self) -> Steps[ChildNames]:
+        """It adds new workloads only now, since a large apply arrives in a single step."""
+        while self._unnamed:
+            self._names.add(self._unnamed.popitem(last=False)[1])
+            yield _MATCH_COST
+        return self._names
+
     def candidates(self, selector: ResourceSelector) -> Steps[list[str]]:
-        """It indexes new workloads only now, since a large apply arrives in a single step."""
+        """Like `names`, it indexes new workloads only now."""
         while self._unindexed:
             stored = self._listers.workloads.get(self._unindexed.popitem(last=False)[0])
             if stored and stored.workload:
@@ -162,7 +173,8 @@ class Review:
         for index, (old, new) in enumerate(changes):
             if not (workload := new.workload) or new is old:
                 continue
-            found = [*self._lookups.names.clashes(workload, replaced), *batch.clashes(workload)]
+            names = yield from self._lookups.names()
+            found = [*names.clashes(workload, replaced), *batch.clashes(workload)]
             batch.add(workload)
             if old:
                 key, placement = fmt.key(fmt.PLACEMENTS, new.uid), listers.placements.get(new.uid)
