@@ -28,8 +28,11 @@ T = TypeVar("T")
 SLICE_SECONDS = 0.1
 HUNG_SECONDS = 20
 """Work that shows no progress for this long ends the controller's term."""
-BLOCK_SECONDS = 0.005
-"""The loop waits this long in place. Most decisions end sooner, and then cost it no wake-up."""
+BLOCK_SECONDS = 0.04
+"""The loop waits this long in place. Ordinary decisions end sooner, even in a burst, and so avoid
+the CPU cost of two threads that take turns at the GIL."""
+_BRIEF_BLOCK_PART = 1 / 8
+"""After a decision that took longer, the next is likely to as well, and gets only this part."""
 _DRAIN_SECONDS = 0.002
 """A call takes dozens of rounds of the loop, and may wait this long in each."""
 _USUAL_SWITCH_SECONDS = sys.getswitchinterval()
@@ -52,6 +55,7 @@ class DecisionThread:
         self._urgent_change = False
         self._deadline = 0.0
         self._progress = 0
+        self._last_was_long = False
         self.pacer = self.pacer_with(())
 
     def pacer_with(self, superseded: Container[str]) -> Pacer:
@@ -106,9 +110,10 @@ class DecisionThread:
             self._thread = threading.Thread(target=self._serve, name="decisions", daemon=True)
             self._thread.start()
         self._deadline, self._urgent_change = self._clock.monotonic() + SLICE_SECONDS, False
+        patience = BLOCK_SECONDS * (_BRIEF_BLOCK_PART if self._last_was_long else 1)
         self._jobs.put((work, future := Future[T]()))
         with suppress(TimeoutError):
-            future.exception(BLOCK_SECONDS)
+            future.exception(patience)
         if future.done():
             return future.result()
         self._working = True
@@ -136,9 +141,12 @@ class DecisionThread:
 
     def _serve(self) -> None:
         while job := self._jobs.get():
-            work, future = job
+            (work, future), began = job, time.thread_time()
             try:
-                future.set_result(work())
+                result = work()
+                self._last_was_long = time.thread_time() - began > BLOCK_SECONDS
+                future.set_result(result)
+                del result
             except Exception as error:
                 future.set_exception(error)
             del job, work, future
