@@ -33,6 +33,7 @@ BLOCK_SECONDS = 0.04
 the CPU cost of two threads that take turns at the GIL."""
 _BRIEF_BLOCK_PART = 1 / 8
 """After a decision that took longer, the next is likely to as well, and gets only this part."""
+_MANY_SLICES = 100
 _DRAIN_SECONDS = 0.002
 """A call takes dozens of rounds of the loop, and may wait this long in each."""
 _USUAL_SWITCH_SECONDS = sys.getswitchinterval()
@@ -55,7 +56,7 @@ class DecisionThread:
         self._urgent_change = False
         self._deadline = 0.0
         self._progress = 0
-        self._last_was_long = False
+        self._last_was_long = self._long_change = False
         self.pacer = self.pacer_with(())
 
     def pacer_with(self, superseded: Container[str]) -> Pacer:
@@ -65,6 +66,11 @@ class DecisionThread:
     def is_idle(self) -> bool:
         """Whether the state is up to date, and the loop may use it."""
         return not (self._working or self._inbox)
+
+    @property
+    def has_backlog(self) -> bool:
+        """Whether a change is being applied that takes longer than any reader would wait."""
+        return self._long_change and bool(self._inbox)
 
     def apply(self, change: Callable[[], object], *, urgent: bool = False) -> None:
         """Change the state now, or else before the next decision."""
@@ -78,7 +84,9 @@ class DecisionThread:
 
     def apply_in_slices(self, changes: Iterable[Callable[[], object]]) -> None:
         """Like `apply`, for the parts of an urgent change that is too long to make at once."""
+        before = len(self._inbox)
         self._inbox.extend(changes)
+        self._long_change |= len(self._inbox) - before > _MANY_SLICES
         self._urgent_change = True
         self._for_readers.clear()
         self._for_jobs.clear()
@@ -171,6 +179,7 @@ class DecisionThread:
             if self._inbox and time.thread_time() > deadline:
                 asyncio.get_running_loop().call_soon(self._drain)  # noqa: TID251
                 return
+        self._long_change = False
         self._for_readers.set()
         self._for_jobs.set()
 

@@ -49,7 +49,7 @@ class Descriptions:
             return response
         with suppress(TimeoutError):
             async with self._patience():
-                if missing is None:
+                if missing is None and not self._thread.has_backlog:
                     await self._thread.until_readable(urgent=True)
                     missing = self._read(request, response)
                 if missing:

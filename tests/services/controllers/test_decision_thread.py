@@ -199,6 +199,16 @@ async def test_work_whose_caller_has_left_keeps_the_state_until_it_ends():
     thread.close()
 
 
+async def test_only_a_very_long_change_is_a_backlog_and_only_until_it_is_made(monkeypatch):
+    monkeypatch.setattr(decision_thread, "_DRAIN_SECONDS", -1)
+    thread = DecisionThread(SYSTEM_CLOCK)
+    for parts, backlog in ((5, False), (500, True)):
+        thread.apply_in_slices([list] * parts)
+        assert thread.has_backlog is backlog
+        await thread.until_readable()
+        assert not thread.has_backlog
+
+
 async def test_a_long_change_lets_the_loop_run_and_is_whole_before_any_reader(monkeypatch):
     monkeypatch.setattr(decision_thread, "_DRAIN_SECONDS", -1)
     thread, made = DecisionThread(SYSTEM_CLOCK), []
