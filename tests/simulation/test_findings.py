@@ -203,3 +203,15 @@ def test_a_failover_grants_no_growth_beyond_the_quota():
     world.apply(b.queue(gpus=16))
     world.wait(10)
     assert world.running() == {"a": 1, "b": 2}
+
+
+def test_a_split_of_which_a_restore_finds_only_an_ended_part_is_not_completed():
+    world = World(a=2, b=1)
+    world.apply(b.auto(3))
+    objects, _ = backup(world)
+    world.finish(child="job-g-1")
+    member = world.members["a"]
+    member.jobs.clear()
+    restore(world, objects, {})
+    world.apply(b.annotated(b.auto(3), suspend="false"))
+    assert (world.phase(), world.placement().outcome.reason) == ("Failed", "OutcomeUnknown")

@@ -111,12 +111,16 @@ class World:
         history.written_at = max(
             history.written_at, next(troubles, 0), time.now - _QUIET_SECONDS + 5
         )
-        while (left := history.written_at + _QUIET_SECONDS - time.now) > 0 or self._avoids():
+        while (left := history.written_at + _QUIET_SECONDS - time.now) > 0 or self._waits():
             if time.now > _SETTLE_SECONDS:
                 raise Violation(8, "the writes never stop")
             time.run(max(left, 5))
 
-    def _avoids(self):
+    def _waits(self):
+        """An avoided cluster, and the agent's wait to reuse a name, can outlast the quiet time."""
+        children = (c for status in self.store.statuses.values() for c in status["children"])
+        if any("Volcano to forget" in child.get("message", "") for child in children):
+            return True
         placements = (each for each in self.store.placements.values() if not each.outcome)
         return any(a.until for each in placements for a in each.gang.avoided.values())
 

@@ -171,6 +171,8 @@ def _conclude(txn: Transaction, workload: Workload) -> None:
         done, needed = len(ends) - len(failed), workload.options.min_success
         text = f"{done} of {len(ends) + unplaced} {noun}s completed; {needed} had to"
         outcome, failed = ("Completed", MIN_SUCCESS_REACHED, text), {}
+    elif not failed and (lost := _lost_part(txn, workload)):
+        outcome = "Failed", "OutcomeUnknown", lost
     elif not volcano:
         outcome = _own_outcome(workload.kind.name, [*(failed or ends).values()])
     elif failed:
@@ -184,7 +186,20 @@ def _conclude(txn: Transaction, workload: Workload) -> None:
     if unplaced:
         why = why_skipped(txn.outcome, txn.gang).message
         txn.note("Skipped", f"{counted(unplaced, 'child', 'children')} {why}")
-    txn.note(outcome[0], outcome[2], warning=bool(failed))
+    txn.note(outcome[0], outcome[2], warning=outcome[0] == "Failed")
+
+
+def _lost_part(txn: Transaction, workload: Workload) -> str:
+    """After a restore, all that was found of a split may have ended although it was not all."""
+    for name, group in workload.groups.items():
+        own = [child for child in txn.children.values() if group.open and child.group == name]
+        short = 0 < sum(child.share or 0 for child in own) < group.divided_pods
+        # The report of a job that is gone has no sizes, but a split always has a child 0.
+        short |= group.auto and bool(own) and all(child.index for child in own)
+        if short and any(event.reason == "Adopted" for event in txn.result().events):
+            found = listed(child.name for child in own)
+            return f"after a restore only {found} was found, so the rest may not have finished"
+    return ""
 
 
 def _own_outcome(kind: str, ends: list[End]) -> tuple[str, str, str]:
