@@ -60,6 +60,11 @@ def test_the_promises_hold_on_the_first_seeds():
         assert not result.error, result.story()
 
 
+def test_a_child_that_grows_while_it_cannot_start_is_charged_for_it():
+    result = simulate(9460)
+    assert not result.error, result.story()
+
+
 def test_the_promises_hold_when_every_decision_is_cut_as_short_as_can_be(monkeypatch):
     monkeypatch.setattr(Pacer, "time_is_up", lambda _: True)
     monkeypatch.setattr("hyperfed_hub.scheduler.scheduler._FEWEST_TURNS", 1)

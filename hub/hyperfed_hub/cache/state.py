@@ -85,7 +85,12 @@ def freed_without(placement: Placement) -> Usage:
 
 def _charged_pods(placement: Placement | None) -> dict[str, tuple[object, ...]]:
     children = placement.children.values() if placement else ()
-    return {c.key: (c.charged_pods, c.expired) for c in children if c.charged_pods}
+    # A lapsed child has no assumed pods, so only its template shows that it was resized.
+    return {
+        c.key: (c.charged_pods, c.expired, c.lapsed and c.template)
+        for c in children
+        if c.charged_pods or c.lapsed
+    }
 
 
 class FleetState:
