@@ -171,9 +171,8 @@ class Layout:
         return best
 
     def _beside_others(self, cluster: str) -> int:
-        divided = self._divided_set(cluster)
-        taken = self._take(cluster, [s for s in self._pod_sets(cluster) if s != divided])
-        return taken.free.slots(divided.shape) if taken else 0
+        pod_sets, divided = self._pod_sets(cluster), self._divided_set(cluster)
+        return slots_beside_others(self.capacities[cluster], pod_sets, divided, self.budget)
 
     def _cover(self, capacity: Counts, head: str = "") -> Counts | None:
         """Share out the pods among as few clusters as possible. `head` must get child 0."""
@@ -234,3 +233,13 @@ class Layout:
             hosts = tuple(map(self.capacities[name].hosts, assignment))
             moves.append(Move(group, index, name, share, template, hosts, child))
         return None if all(move.paused for move in moves) else moves
+
+
+def slots_beside_others(
+    capacity: FreeCapacity, pod_sets: Sequence[PodSet], divided: PodSet, budget: Budget
+) -> int:
+    """How many pods of the divided task fit once the child's other tasks have their nodes."""
+    others = [pod_set for pod_set in pod_sets if pod_set != divided]
+    budget.spend(cost_of_taking(capacity, others))
+    taken = registry.NODE_FIT.fit(capacity, others)
+    return taken.free.slots(divided.shape) if taken else 0

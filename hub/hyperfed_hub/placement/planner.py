@@ -20,12 +20,11 @@ from hyperfed_hub.placement.alternatives import Alternative, alternatives, has_r
 from hyperfed_hub.placement.bounds import Children, may_fit
 from hyperfed_hub.placement.budget import CLUSTER_COST, STEP_COST, Budget
 from hyperfed_hub.placement.domains import NetworkDomain, network_domains
-from hyperfed_hub.placement.layouts import Layout
+from hyperfed_hub.placement.layouts import Layout, slots_beside_others
 from hyperfed_hub.placement.proposal import Move, Proposal, added_usage
 from hyperfed_hub.placement.request import ChildRequest, GangRequest, Options
-from hyperfed_hub.placement.search import Found, Item, Limit, cost_of_taking, search
+from hyperfed_hub.placement.search import Found, Item, Limit, search
 from hyperfed_hub.placement.spread import copies_of, selections
-from hyperfed_hub.plugins import registry
 from hyperfed_hub.plugins.framework import ScorerKeys, score
 from hyperfed_hub.plugins.interface import Candidate, Score
 from hyperfed_hub.policy.division import BY_WEIGHT, Strategy, turn_order, webster_priority
@@ -399,10 +398,7 @@ class _Try:
             pod_sets = group.whole.options.get(cluster, ())
             if len(pod_sets) > 1:
                 divided = pod_sets[group.whole.candidates.groups[cluster].divided_task]
-                others = [pod_set for pod_set in pod_sets if pod_set != divided]
-                self.budget.spend(cost_of_taking(capacity, others))
-                taken = registry.NODE_FIT.fit(capacity, others)
-                yield taken.free.slots(divided.shape) if taken else 0
+                yield slots_beside_others(capacity, pod_sets, divided, self.budget)
 
     def _lay_out(
         self, capacities: dict[str, FreeCapacity], scores: Mapping[str, Mapping[str, Score]]
