@@ -5,6 +5,7 @@ To the hub it is a real agent, and one process can run a thousand of them.
 
 import asyncio
 import itertools
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -83,7 +84,7 @@ def running_pod(job: Json, name: str, host: str, spec: Json) -> Json:
     }
 
 
-class Member(Driver):
+class Member(Driver, ABC):
     """It answers the driver's requests itself. A job has one task, whose pods run at once.
 
     A subclass stands in for the cluster's scheduler, with `_bind` and `_release`.
@@ -107,12 +108,13 @@ class Member(Driver):
         kinds = [f"{vcjob.TYPE.api_version}/{vcjob.TYPE.kind}"]
         self.core.member_changed(MemberInfo(kubernetes_version="v1.34.0", kinds=kinds), True)
 
+    @abstractmethod
     def _bind(self, spec: Json) -> str | None:
         """Take a node for a pod, if there is one."""
-        raise NotImplementedError
 
+    @abstractmethod
     def _release(self, pod: Pod, pool: str) -> None:
-        raise NotImplementedError
+        """Give back the node that a pod took."""
 
     async def serve(self, hub: str, credential: str, ca_pem: str) -> None:
         me = Identity(self.name, credential, ca_pem, self.name, "")
