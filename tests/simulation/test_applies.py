@@ -55,6 +55,11 @@ def test_a_deletion_is_whole_or_absent_too():
     assert tally["deletion: no answer, and absent"]
 
 
+def test_an_etcd_at_its_quota_gets_room_before_any_write_has_raised_the_alarm():
+    tally = tally_of([989])
+    assert tally["fault: full, and crash"] == tally["deletion: no answer, and whole"] == 1
+
+
 def test_the_faults_reach_the_last_write():
     beyond = SMALL._replace(writes=SMALL.writes + 1)
     assert "has no write" in str(simulate(every_fault(beyond)[-1], beyond).error)

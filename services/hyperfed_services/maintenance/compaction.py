@@ -47,7 +47,8 @@ async def maintain_own_etcd(etcd: Etcd, quota: int, clock: Clock) -> None:
         with suppress(UnavailableError):
             status = await etcd.call("maintenance", "Status", rpc.StatusRequest())
             unused = status.dbSize - status.dbSizeInUse
-            if any("NOSPACE" in error for error in status.errors):
+            # Only a refused write raises the alarm, so the file may be full without one.
+            if status.dbSize >= quota or any("NOSPACE" in error for error in status.errors):
                 revision = etcd.compactable(status.header.revision)
                 # Only a deletion can make another try worthwhile.
                 if revision != tried:
