@@ -75,6 +75,9 @@ PROBES = "hyperfed.io/probes"
 WORLD = "hyperfed.io/world"
 """Annotation on a child of a HyperJob with plugins: a digest of them and of all groups' sizes."""
 
+AS_STARTED = (OUTLINE, GANG_SCHEDULER, ADMISSION)
+"""The annotations that say how an attempt was started, which no edit in place changes."""
+
 ALL = (
     MANAGED,
     CLUSTER,

@@ -9,7 +9,9 @@ from pathlib import Path
 import pytest
 
 from hyperfed.kinds.batch.progress import Progress
+from hyperfed.kinds.paths import with_entries
 from hyperfed.kinds.podsets import Ref
+from hyperfed.kinds.template import Template
 from hyperfed.quantity import UNIT
 from hyperfed_hub import placement
 from hyperfed_hub.cache.quota import Fits, QuotaTree
@@ -21,7 +23,7 @@ from hyperfed_hub.placement.candidates import child_info
 from hyperfed_hub.placement.ranking import FEW
 from hyperfed_hub.plugins import registry
 from hyperfed_hub.plugins.framework import filter_keys
-from hyperfed_hub.plugins.interface import Filter, NoFit, Scorer
+from hyperfed_hub.plugins.interface import Filter, MutationError, Mutator, NoFit, Scorer
 from hyperfed_hub.plugins.resource_fit import ResourceFit
 from hyperfed_hub.policy.catalog import Queue
 from hyperfed_hub.scheduler.scheduler import HOLD_AFTER, Scheduler
@@ -102,6 +104,48 @@ def test_a_new_filter_gives_its_reason_and_its_job_starts_once_a_cluster_passes(
     assert set(world.reasons().values()) == {("has no dataset books", True)}
     world.configure("c01", {DATASET: "books"})
     assert world.running() == {"c01": 1}
+
+
+class Follows(Mutator[Ref, str]):
+    """Writes the content of the fixture that one label names into another label."""
+
+    retry_on = frozenset({EventKind.MEMBER_OBJECTS})
+
+    def __init__(self, source, target):
+        self.source, self.target = source, target
+
+    def key(self, template):
+        name = template.labels.get(self.source)
+        return Ref("Setting", "", name) if name else None
+
+    def read(self, key, cluster, catalog):
+        return cluster.contents.get(key, "")
+
+    def mutate(self, template, value):
+        if not value:
+            raise MutationError(f"has nothing for {self.source}")
+        labels = {self.target: value}
+        return Template(with_entries(template.manifest, ("metadata", "labels"), labels))
+
+
+@SIZES
+def test_mutators_build_on_each_other_and_follow_what_the_members_have(monkeypatch, count):
+    monkeypatch.setattr(registry, "MUTATORS", [Follows("a", "b"), Follows("b", "c")])
+    world = fleet(count)
+
+    def has(cluster, name, content):
+        ref = Ref("Setting", "", name)
+        world.state.report(cluster, Report(fixtures={ref: ""}, contents={ref: content}))
+        world.settle()
+
+    world.apply(b.with_metadata(b.job(), labels={"a": "first"}))
+    has("c01", "first", "second")
+    reasons = world.reasons()
+    assert (reasons["c00"][0], reasons["c01"][0]) == ("has nothing for a", "has nothing for b")
+    has("c01", "second", "third")
+    assert world.running() == {"c01": 1}
+    [[child]] = (record.children.values() for record in world.state.placements.values())
+    assert child.template.labels == {"a": "first", "b": "second", "c": "third"}
 
 
 class ParsesInKey(HasDataset):

@@ -19,7 +19,7 @@ from hyperfed_hub.assignments.network_policy import Peers, peers_of, policy_spec
 from hyperfed_hub.assignments.rendezvous import with_ranks
 from hyperfed_hub.model.records import Child, Placement, Stage, Tombstone
 from hyperfed_hub.model.reports import AttemptId
-from hyperfed_hub.placement.dead_nodes import keeping_off
+from hyperfed_hub.placement.required_nodes import with_node_affinity
 from hyperfed_hub.policy.catalog import Catalog, ref_of
 
 _MOST_HINTED_NODES = 256
@@ -169,7 +169,7 @@ def child_manifest(uid: str, child: Child, catalog: Catalog) -> Json:
     variables = {"HYPERFED_ATTEMPT": str(child.attempt)}
     hints = [list(hosts) if len(hosts) <= _MOST_HINTED_NODES else [] for hosts in child.hosts]
     owner = marks.owner_label(uid, child.key, child.attempt)
-    job = keeping_off(template, child.avoided_nodes).job
+    job = with_node_affinity(template, child).job
     launched = job.launched(child.name, owner, hints, variables)
     if child.keeps_claims:
         launched = naming_claims(uid, child.name, launched)

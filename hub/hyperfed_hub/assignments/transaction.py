@@ -36,7 +36,7 @@ from hyperfed_hub.model.text import counted, listed
 from hyperfed_hub.placement.children import minimum_children
 from hyperfed_hub.placement.dead_nodes import avoided_nodes
 from hyperfed_hub.placement.proposal import Move
-from hyperfed_hub.plugins.gang_scheduler import departures
+from hyperfed_hub.plugins.mutators.gang_scheduler import departures
 from hyperfed_hub.policy.catalog import Catalog
 from hyperfed_hub.policy.propagation import fence_under
 

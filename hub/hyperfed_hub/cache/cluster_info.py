@@ -87,6 +87,8 @@ class ClusterInfo:
         """The keys of `children`."""
         self.fixtures: dict[Ref, str] | None = None
         """None if nobody has said what the cluster has."""
+        self.contents: dict[Ref, str] = {}
+        """The JSON of those fixtures whose content decides a placement."""
         self.admissions: dict[str, PodAdmission] = {}
         """By pod shape. `FleetState` updates it, together with the index of all clusters."""
         self.assumed: dict[AttemptId, AssumedPods] = {}
@@ -157,6 +159,7 @@ class ClusterInfo:
         if report.full:
             self.connected = True
             self.nodes, self.usage, self.children, self.fixtures = {}, {}, {}, {}
+            self.contents = {}
         plugins_changed = report.info and report.info.admission != self.info.admission
         if report.full or report.nodes or plugins_changed:
             self._nodes_changed()
@@ -169,6 +172,7 @@ class ClusterInfo:
         self._index(report)
         if self.fixtures is not None:
             merge(self.fixtures, report.fixtures)
+        merge(self.contents, dict.fromkeys(report.fixtures) | report.contents)
         for name, used in report.usage.items():
             self._use(name, used)
         for name in (name for name, node in report.nodes.items() if node is None):

@@ -19,7 +19,7 @@ from hyperfed_hub.placement.missing import request_for
 from hyperfed_hub.placement.proposal import Move
 from hyperfed_hub.placement.request import GangRequest
 from hyperfed_hub.placement.verdict import Placed, Unschedulable, Verdict
-from hyperfed_hub.plugins.gang_scheduler import with_gang_scheduler
+from hyperfed_hub.plugins.mutation import mutated_at
 from hyperfed_hub.policy.catalog import Catalog
 from hyperfed_hub.policy.overrides import OverrideError
 from hyperfed_hub.policy.propagation import Policy
@@ -66,14 +66,17 @@ class WorkloadContext(Context):
         return self.catalog.policy_for(self.workload, group, child.index)
 
     def local(self, group: Group, index: int, cluster: str, share: int | None) -> Template | None:
-        """A child's template after that cluster's overrides, or None if they can't be applied."""
+        """A child's template as that cluster would get it, or None if it couldn't."""
         group = group_for_the_rest(group, finished_by(self.txn.base, group))
         try:
             local = self.catalog.localised(self.workload, group, index, cluster)
         except OverrideError:
             return None
         if member := self.members.get(cluster):
-            local = admitted_group(with_gang_scheduler(local, member.info), member.admissions)
+            local, refusal, _ = mutated_at(local, member, self.catalog)
+            if refusal:
+                return None
+            local = admitted_group(local, member.admissions)
         return local.variant(index, share)
 
     def options(self, child: Child) -> Options:

@@ -44,7 +44,7 @@ class EventKind(IntEnum):
     NODES = auto()
     """A node came, went or changed. What pods use of it doesn't count."""
     MEMBER_OBJECTS = auto()
-    """A member's namespaces, queues, priority classes or claims changed: `ClusterInfo.fixtures`."""
+    """A member's namespaces, queues and the like changed: `ClusterInfo.fixtures` or `contents`."""
     HUB_OBJECTS = auto()
     """An object of one of those kinds was applied to the hub, or deleted."""
     OVERRIDES = auto()

@@ -21,6 +21,7 @@ from hyperfed.kinds.child import PodSetMinimum
 from hyperfed.kinds.hyperjob.plugins import Torch
 from hyperfed.kinds.podsets import PodSet, total_charge
 from hyperfed.kinds.template import Template
+from hyperfed.selectors import Selector
 
 R = TypeVar("R", "Child", "Gang")
 
@@ -156,6 +157,8 @@ class Child:
     """What edits removed from this attempt, as a field and a key. For `spec` it is a pointer."""
     avoided_nodes: tuple[str, ...] = ()
     """The nodes that this attempt's pods must avoid."""
+    required_nodes: dict[str, Selector] = field(default_factory=dict)
+    """For each pod set that the hub holds to some nodes: the labels that those have."""
 
     # Facts of the present attempt, for gang termination and cluster loss.
     since: float = 0.0

@@ -132,6 +132,8 @@ class Report:
     usage: dict[str, Amounts] = field(default_factory=dict)
     children: dict[AttemptId, ChildReport | None] = field(default_factory=dict)
     fixtures: dict[Ref, str | None] = field(default_factory=dict)
+    contents: dict[Ref, str] = field(default_factory=dict)
+    """For those of `fixtures` that have any."""
     admissions: dict[str, PodAdmission | None] = field(default_factory=dict)
 
     @property

@@ -1,22 +1,20 @@
 """Finds the clusters that a child may use, whatever their free capacity, and its template in each.
 
-Overrides, gang schedulers and admission can give a child a different template in different
+Overrides, mutators and admission can give a child a different template in different
 clusters. Clusters that give it the same one form a variant, and each variant is built only once.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TypeVar, cast
 
-from hyperfed.kinds.podgroup_job import PodGroupJob
 from hyperfed.kinds.workload import Group, Workload
 from hyperfed_hub.cache.cluster_index import any_admissions, learned_about
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.cache.pod_admission import admitted_group, refusal_of
 from hyperfed_hub.model.job_progress import finished_by, group_for_the_rest
 from hyperfed_hub.model.records import Placement
-from hyperfed_hub.model.reports import MemberInfo
 from hyperfed_hub.placement.feasibility import (
     FeasibilityKey,
     FeasibleSet,
@@ -25,8 +23,8 @@ from hyperfed_hub.placement.feasibility import (
     feasible_sets_of,
 )
 from hyperfed_hub.plugins.framework import ScorerKeys, filter_keys, scorer_keys
-from hyperfed_hub.plugins.gang_scheduler import with_gang_scheduler
 from hyperfed_hub.plugins.interface import ChildInfo, Reason
+from hyperfed_hub.plugins.mutation import Lookup, mutated
 from hyperfed_hub.policy.catalog import Catalog, with_rules
 from hyperfed_hub.policy.overrides import OverrideError
 from hyperfed_hub.policy.propagation import Policy
@@ -147,16 +145,24 @@ def find_candidates(
     """With `patient`, a cluster that is ruled out only for now counts as usable."""
     feasible_sets = feasible_sets_of(catalog, members)
     group = group_for_the_rest(child.group, child.finished)
-    variation = Variation(child.overrides, isinstance(group.template.job, PodGroupJob))
-    variants = feasible_sets.variants(variation)
-    found = [_in_variant(child, group, variant, ()) for variant in variants]
+    variation = Variation(child.overrides)
+
+    def build(shapes: tuple[str, ...] = ()) -> list[ChildInfo | Lookup]:
+        variants = feasible_sets.variants(variation)
+        return [_in_variant(child, group, variation, each, shapes) for each in variants]
+
+    built = build()
+    while unread := {each: None for each in built if isinstance(each, Lookup)}:
+        variation = variation._replace(lookups=(*variation.lookups, *unread))
+        built = build()
+    found = cast("list[ChildInfo]", built)
     shapes: tuple[str, ...] = ()
     if any_admissions(members, child.workload.namespace):
         shapes = tuple({s.shape: None for local in found for s in local.template.samples})
         if learned := learned_about(members, shapes):
             variation = variation._replace(learned=learned)
-            variants = feasible_sets.variants(variation)
-            found = [_in_variant(child, group, variant, shapes) for variant in variants]
+            found = cast("list[ChildInfo]", build(shapes))
+    variants = feasible_sets.variants(variation)
     keys = tuple([filter_keys(local, patient=patient) for local in found])
     feasible = feasible_sets.get(FeasibilityKey(child.policy, patient, variation, variants, keys))
     groups = tuple([local.group for local in found])
@@ -164,19 +170,24 @@ def find_candidates(
 
 
 def _in_variant(
-    child: ChildInfo, group: Group, variant: Variant, shapes: tuple[str, ...]
-) -> ChildInfo:
-    """The child as the variant's clusters would get it, or with the reason why they can't."""
-    rules, schedulers, outcomes = variant
+    child: ChildInfo, group: Group, variation: Variation, variant: Variant, shapes: tuple[str, ...]
+) -> ChildInfo | Lookup:
+    """The child as the variant's clusters would get it, or with the reason why they can't.
+
+    If a mutator needs something that the variation lacks, it returns that instead.
+    """
     try:
-        local = with_rules(child.workload, group, rules)
+        local = with_rules(child.workload, group, variant.rules)
     except OverrideError as error:
         return child._replace(group=group, template_error=str(error))
-    if schedulers:
-        local = with_gang_scheduler(local, MemberInfo(gang_schedulers=schedulers))
-    known = dict(zip(shapes, outcomes, strict=False))
-    local = admitted_group(local, known)
-    refusal = refusal_of(local.template, known)
+    values = dict(zip(variation.lookups, variant.values, strict=True))
+    local, refusal, unread = mutated(local, values)
+    if unread:
+        return unread
+    if not refusal:
+        known = dict(zip(shapes, variant.outcomes, strict=False))
+        local = admitted_group(local, known)
+        refusal = refusal_of(local.template, known)
     if local is child.group and not refusal:
         return child
     return child._replace(group=local, template_error=refusal)

@@ -7,7 +7,7 @@ from hyperfed.kinds.podsets import PodSet
 from hyperfed.kinds.template import Template
 from hyperfed.kinds.workload import Group, Workload
 from hyperfed_hub.model.records import Child, Placement, Stage
-from hyperfed_hub.placement.dead_nodes import keeping_off
+from hyperfed_hub.placement.required_nodes import with_node_affinity
 
 
 def divisible(group: Group) -> bool:
@@ -40,7 +40,7 @@ def settled_children(workload: Workload, children: Iterable[Child]) -> int:
 def added_pods(child: Child, wanted: Template) -> tuple[PodSet, ...]:
     """How many pods of each pod set a running child lacks to become `wanted`."""
     now = child.template.pod_sets(child.name)
-    then = keeping_off(child.template.updated_to(wanted), child.avoided_nodes).pod_sets(child.name)
+    then = with_node_affinity(child.template.updated_to(wanted), child).pod_sets(child.name)
     return tuple(b._replace(pods=max(b.pods - a.pods, 0)) for a, b in zip(now, then, strict=True))
 
 

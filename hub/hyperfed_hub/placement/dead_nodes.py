@@ -3,12 +3,8 @@
 A member's scheduler goes by taints, which come late and which many GPU pods tolerate.
 """
 
-import copy
 from collections.abc import Collection, Sequence
 
-from hyperfed.jsontypes import Json
-from hyperfed.kinds.template import Template
-from hyperfed.pods import REQUIRED
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.model.records import Gang, changed
 from hyperfed_hub.model.reports import AttemptId
@@ -35,29 +31,3 @@ def avoided_nodes(gang: Gang, cluster: str, reserved: Sequence[Collection[str]])
     """The dead nodes to avoid. A node that is reserved for the new attempt has recovered."""
     dead = gang.dead_nodes.get(cluster, ())
     return tuple(name for name in dead if not any(name in hosts for hosts in reserved))
-
-
-def keeping_off(template: Template, nodes: Sequence[str]) -> Template:
-    if not nodes:
-        return template
-    copies: dict[int, Json] = {}
-    manifest = copy.deepcopy(template.manifest, copies)
-    for pod in template.job.pod_specs():
-        # A user's kind may have pods whose spec isn't in the manifest.
-        if id(pod) in copies:
-            copies[id(pod)]["affinity"] = _without(pod.get("affinity") or {}, nodes)
-    return Template(manifest)
-
-
-def _without(affinity: Json, nodes: Sequence[str]) -> Json:
-    # Kubernetes takes one name in each requirement, and any one term is enough for it.
-    others = [{"key": "metadata.name", "operator": "NotIn", "values": [name]} for name in nodes]
-    own = affinity.get("nodeAffinity") or {}
-    # An empty term matches no node, so it is left out.
-    given = [
-        term for term in own.get(REQUIRED, {}).get("nodeSelectorTerms", ()) if any(term.values())
-    ]
-    terms = [
-        term | {"matchFields": [*term.get("matchFields", ()), *others]} for term in given or [{}]
-    ]
-    return affinity | {"nodeAffinity": own | {REQUIRED: {"nodeSelectorTerms": terms}}}

@@ -5,17 +5,17 @@ A set runs the filters again only on the clusters that have had an event in the 
 """
 
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
-from hyperfed.kinds.podgroups import GangScheduler
 from hyperfed_hub.cache.cluster_index import ClusterIndex
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.cache.pod_admission import NOTHING_LEARNED, Learned, Outcomes
 from hyperfed_hub.model.changelog import EVERY, EventKind, Events
 from hyperfed_hub.plugins.framework import FilterChain, FilterKeys
 from hyperfed_hub.plugins.interface import Reason
+from hyperfed_hub.plugins.mutation import Lookup
 from hyperfed_hub.policy.catalog import Catalog, targeting
 from hyperfed_hub.policy.overrides import Rule
 from hyperfed_hub.policy.propagation import Policy, affinity_miss
@@ -25,23 +25,37 @@ _VARIATIONS_KEPT = 4096
 _VARIES_ON = frozenset({EventKind.CLUSTER, EventKind.AGENT})
 """The events that add or remove a cluster, or move it to another variant or tier."""
 
-Variant = tuple[tuple[Rule, ...], tuple[GangScheduler, ...], Outcomes]
-"""What one cluster does to a child's template: overrides, gang schedulers and admission."""
-_PLAIN: tuple[Variant, ...] = (((), (), ()),)
+
+class Variant(NamedTuple):
+    """What one cluster does to a child's template: overrides, mutators and admission."""
+
+    rules: tuple[Rule, ...] = ()
+    values: tuple[Hashable, ...] = ()
+    """One for each of the variation's `lookups`."""
+    outcomes: Outcomes = ()
+
+
+_PLAIN = (Variant(),)
 
 
 class Variation(NamedTuple):
     """Everything that can make a child's template differ from cluster to cluster."""
 
     rules: tuple[Rule, ...]
-    needs_pod_group: bool
-    """Its template names the cluster's gang scheduler."""
+    lookups: tuple[Lookup, ...] = ()
     learned: Learned = NOTHING_LEARNED
 
-    def at(self, member: ClusterInfo) -> Variant:
-        rules = self.rules and targeting(self.rules, member.spec)
-        schedulers = member.info.gang_schedulers if self.needs_pod_group else ()
-        return rules, schedulers, self.learned.by_cluster.get(member.spec.name, ())
+    def at(self, member: ClusterInfo, catalog: Catalog) -> Variant:
+        return Variant(
+            self.rules and targeting(self.rules, member.spec),
+            tuple([lookup.at(member, catalog) for lookup in self.lookups]),
+            self.learned.by_cluster.get(member.spec.name, ()),
+        )
+
+    @property
+    def retry_on(self) -> frozenset[EventKind]:
+        """The events that can move a cluster to another variant."""
+        return _VARIES_ON.union(*(lookup.mutator.retry_on for lookup in self.lookups))
 
 
 class FeasibilityKey(NamedTuple):
@@ -63,7 +77,7 @@ class FeasibleSet:
         self.members, self._cache, self._events = cache.members, cache, cache.events
         self._chains = chains = [FilterChain(keys) for keys in filters]
         self._seen = -1
-        self.retry_on = _VARIES_ON.union(*(chain.retry_on for chain in chains))
+        self.retry_on = self.variation.retry_on.union(*(chain.retry_on for chain in chains))
         """The events that can change the set."""
         self.only: dict[str, None] | None = None
         """The only clusters that can ever be in the set, if the filters name them."""
@@ -95,7 +109,7 @@ class FeasibleSet:
         return self
 
     def _variant(self, member: ClusterInfo) -> int | None:
-        variant = self.variation.at(member)
+        variant = self.variation.at(member, self._cache.catalog)
         return self._variants.index(variant) if variant in self._variants else None
 
     def rejection(self, member: ClusterInfo) -> Reason | None:
@@ -158,6 +172,8 @@ class FeasibleSets:
         self._known: WeakValueDictionary[FeasibilityKey, FeasibleSet] = WeakValueDictionary()
         self._recent: deque[FeasibleSet] = deque(maxlen=_KEPT_UNUSED)
         self._variants: dict[Variation, tuple[Variant, ...]] = {}
+        self._varying: dict[EventKind, set[Variation]] = {}
+        """The keys of `_variants` that each kind of event makes outdated."""
         self._seen = 0
 
     def variants(self, variation: Variation) -> tuple[Variant, ...]:
@@ -165,14 +181,18 @@ class FeasibleSets:
         if not any(variation):
             return _PLAIN
         if self._seen != self.events.count:
-            if self.events.since(self._seen, _VARIES_ON):
-                self._variants = {}
+            kinds = set[EventKind]().union(*self.events.by_cluster(self._seen).values())
+            for kind in kinds:
+                for outdated in self._varying.pop(kind, ()):
+                    self._variants.pop(outdated, None)
             self._seen = self.events.count
         if variation not in self._variants:
-            if len(self._variants) > _VARIATIONS_KEPT:
-                self._variants = {}
-            found = dict.fromkeys(map(variation.at, self.members.values()))
+            if max(map(len, self._varying.values()), default=0) > _VARIATIONS_KEPT:
+                self._variants, self._varying = {}, {}
+            found = {variation.at(member, self.catalog): None for member in self.members.values()}
             self._variants[variation] = tuple(found)
+            for kind in variation.retry_on:
+                self._varying.setdefault(kind, set()).add(variation)
         return self._variants[variation]
 
     def get(self, key: FeasibilityKey) -> FeasibleSet:

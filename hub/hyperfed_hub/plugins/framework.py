@@ -47,8 +47,9 @@ class _Failed(Filter[str]):
 _FAILED = _Failed()
 
 
-def _failure(plugin: Filter[Any], error: Exception) -> str:
-    return shortened(f"the filter {type(plugin).__name__} failed: {error!r}", _LONGEST_FAILURE)
+def failure(plugin: object, error: Exception) -> str:
+    sort = "filter" if isinstance(plugin, Filter) else "mutator"
+    return shortened(f"the {sort} {type(plugin).__name__} failed: {error!r}", _LONGEST_FAILURE)
 
 
 @cache
@@ -63,7 +64,7 @@ def filter_keys(child: ChildInfo, *, patient: bool) -> FilterKeys:
         try:
             key = plugin.key(child)
         except Exception as error:
-            keys.append((_FAILED, _failure(plugin, error)))
+            keys.append((_FAILED, failure(plugin, error)))
             continue
         if key is not None and not (patient and plugin.severity is Severity.TEMPORARY):
             keys.append((plugin, key))
@@ -116,7 +117,7 @@ class FilterChain:
                 ):
                     continue
             except Exception as error:
-                return Reason(cluster.spec.name, _failure(plugin, error), never=True)
+                return Reason(cluster.spec.name, failure(plugin, error), never=True)
             if plugin.severity is not Severity.LACKING:
                 return Reason(cluster.spec.name, message, plugin.severity is Severity.EXCLUDED)
             lacks[type(plugin)] = message

@@ -1,4 +1,4 @@
-"""Defines the three kinds of scheduler plugin: `Filter`, `Scorer` and `NodeFit`.
+"""Defines the kinds of scheduler plugin: `Mutator`, `Filter`, `Scorer` and `NodeFit`.
 
 Filters and scorers work in two steps. `key` picks out of a child what the plugin needs to know,
 and the plugin then judges each cluster by that key alone. The scheduler's caches are keyed by the
@@ -24,6 +24,7 @@ from hyperfed_hub.policy.overrides import Rule
 from hyperfed_hub.policy.propagation import Policy
 
 K = TypeVar("K", bound=Hashable)
+V = TypeVar("V", bound=Hashable)
 
 
 class ChildInfo(NamedTuple):
@@ -47,7 +48,7 @@ class ChildInfo(NamedTuple):
     finished: Progress
     """What earlier attempts of a batch Job have completed."""
     template_error: str = ""
-    """For filters: why the overrides can't be applied, or why admission refuses the pods."""
+    """For filters: why overrides, a mutator or the member's admission rule the cluster out."""
     previous_cluster: str = ""
     """For scorers: where the child last ran."""
 
@@ -82,7 +83,6 @@ class Plugin(ABC, Generic[K]):
         """Returns what the plugin needs to know of the child, or None if it doesn't apply.
 
         Put in no more than is needed: workloads with equal keys share their cached results.
-        It must not raise, whatever a user wrote in the manifest: an exception stops the hub.
         """
 
     def only(self, key: K) -> Collection[str] | None:
@@ -105,6 +105,33 @@ class Filter(Plugin[K]):
     @abstractmethod
     def check(self, key: K, cluster: ClusterInfo, catalog: Catalog) -> str | None:
         """Returns why the cluster can't take the child, worded to follow the cluster's name."""
+
+
+class MutationError(Exception):
+    """The cluster can't take the child. The message is worded to follow the cluster's name."""
+
+
+class Mutator(ABC, Generic[K, V]):
+    """Adapts a child's template to what a cluster has, after overrides and before the filters.
+
+    The result is stored, so capacity and quota follow from the placement record alone. Clusters
+    with equal values share one template.
+    """
+
+    retry_on: frozenset[EventKind]
+    """The events that can change what `read` returns. It may not read the cluster's nodes."""
+
+    @abstractmethod
+    def key(self, template: Template) -> K | None:
+        """Returns what to look up in each cluster, or None if the mutator doesn't apply."""
+
+    @abstractmethod
+    def read(self, key: K, cluster: ClusterInfo, catalog: Catalog) -> V:
+        """Returns what the cluster has. It runs for the whole fleet, so it should only look up."""
+
+    @abstractmethod
+    def mutate(self, template: Template, value: V) -> Template:
+        """Returns the template for clusters with that value, or raises MutationError."""
 
 
 class Candidate(NamedTuple):

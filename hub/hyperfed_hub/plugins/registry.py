@@ -20,10 +20,16 @@ from hyperfed_hub.plugins.filters.stuck_pods import StuckPods
 from hyperfed_hub.plugins.filters.taints import Taints
 from hyperfed_hub.plugins.filters.template_error import TemplateError
 from hyperfed_hub.plugins.filters.volume_home import VolumeHome
-from hyperfed_hub.plugins.interface import Filter, NodeFit, Scorer
+from hyperfed_hub.plugins.interface import Filter, Mutator, NodeFit, Scorer
+from hyperfed_hub.plugins.mutators.gang_scheduler import UseGangScheduler
 from hyperfed_hub.plugins.resource_fit import ResourceFit
 from hyperfed_hub.plugins.scorers.policy_order import PolicyOrder
 from hyperfed_hub.plugins.scorers.previous_cluster import PreviousCluster
+
+MUTATORS: list[Mutator[Any, Any]] = [
+    UseGangScheduler(),
+]
+"""Each sees the template as those before it have left it."""
 
 FILTERS: list[Filter[Any]] = [
     VolumeHome(),

@@ -305,7 +305,7 @@ class Pod(NamedTuple):
 
 
 class ObjectInfo(NamedTuple):
-    """The metadata, but no content, of an object that jobs rely on, such as a Queue or Secret."""
+    """What the agent keeps of an object that jobs rely on, such as a Queue or Secret."""
 
     ref: Ref
     uid: str
@@ -315,3 +315,4 @@ class ObjectInfo(NamedTuple):
     obstacle: str = ""
     parent: str = ""
     opening: bool = False  # A Queue to which its controller has yet to give a state.
+    content: str = ""  # As `Fixture.content` in the protocol.

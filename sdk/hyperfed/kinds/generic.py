@@ -12,7 +12,7 @@ from hyperfed.jsontypes import Json
 from hyperfed.kinds import podsets
 from hyperfed.kinds.child import ChildJob, PodSetMinimum, Quorum
 from hyperfed.kinds.parts import Part, Path, value_at
-from hyperfed.kinds.paths import edited, pointer, with_entries, with_value, without
+from hyperfed.kinds.paths import edited, pointer, with_entries, with_value
 from hyperfed.kinds.podsets import PodSet, Ref
 from hyperfed.registry import kind_of
 
@@ -180,11 +180,6 @@ class GenericJob(ChildJob):
         for path in self._sizes:
             if (size := value_at(wanted, path)) is not None:
                 result = with_value(result, path, size)
-        # These say how the attempt was started, which no edit changes.
-        for mark in (marks.OUTLINE, marks.GANG_SCHEDULER):
-            path = ("metadata", "annotations", mark)
-            own = value_at(self.manifest, path)
-            result = with_value(result, path, own) if own else without(result, path)
         return result
 
     def mutable_values(self) -> Iterator[tuple[str, object]]:

@@ -15,6 +15,8 @@ from hyperfed import marks
 from hyperfed.admission import mark_of, read_change, read_mark
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.child import Quorum
+from hyperfed.kinds.parts import value_at
+from hyperfed.kinds.paths import with_value, without
 from hyperfed.kinds.podsets import PodSet, Ref, host_anti_affinity, total_charge
 from hyperfed.kinds.samples import Sample, admission_key, sample_pods
 from hyperfed.registry import kind_of
@@ -159,4 +161,9 @@ class Template:
 
     def updated_to(self, wanted: "Template") -> "Template":
         """Return the template that a running child has after an in-place edit."""
-        return Template(self.job.updated(wanted.manifest)).with_admission(self.admission)
+        result = self.job.updated(wanted.manifest)
+        for mark in marks.AS_STARTED:
+            path = ("metadata", "annotations", mark)
+            own = value_at(self.manifest, path)
+            result = with_value(result, path, own) if own else without(result, path)
+        return Template(result)

@@ -562,14 +562,17 @@ Global___NodeUsage: _TypeAlias = NodeUsage  # noqa: Y015
 
 @_typing.final
 class Fixture(_message.Message):
-    """A Namespace, Queue, PriorityClass or PersistentVolumeClaim that the member has."""
+    """An object that the member has and that a job may rely on, such as a Namespace or a Queue."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     OBJECT_FIELD_NUMBER: _builtins.int
     OBSTACLE_FIELD_NUMBER: _builtins.int
+    CONTENT_FIELD_NUMBER: _builtins.int
     obstacle: _builtins.str
     """Why new work can't use it, such as "is Closed". Empty when it can."""
+    content: _builtins.str
+    """For a kind whose content decides a placement: the fields that matter, as JSON."""
     @_builtins.property
     def object(self) -> Global___ObjectRef: ...
     def __init__(
@@ -577,10 +580,11 @@ class Fixture(_message.Message):
         *,
         object: Global___ObjectRef | None = ...,
         obstacle: _builtins.str = ...,
+        content: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["object", b"object"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["object", b"object", "obstacle", b"obstacle"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "object", b"object", "obstacle", b"obstacle"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from ipaddress import ip_address
 from itertools import islice
+from sys import intern
 
 import orjson
 
@@ -220,3 +221,4 @@ def add_part(report: Report, part: gateway_pb2.Report) -> None:
     report.admissions |= {item.shape: _admission(item) for item in part.admissions}
     report.fixtures |= dict.fromkeys(map(_ref, part.removed_fixtures))
     report.fixtures |= {_ref(f.object): shortened(f.obstacle) for f in part.fixtures}
+    report.contents |= {_ref(f.object): intern(f.content) for f in part.fixtures if f.content}

@@ -7,8 +7,8 @@ cluster has one.
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.model.changelog import EventKind
 from hyperfed_hub.plugins.filters.served_kind import ServedKind
-from hyperfed_hub.plugins.gang_scheduler import lacks_scheduler
 from hyperfed_hub.plugins.interface import ChildInfo, Filter, Severity
+from hyperfed_hub.plugins.mutators.gang_scheduler import lacks_scheduler
 from hyperfed_hub.policy.catalog import Catalog
 
 

@@ -1,6 +1,6 @@
-"""Rules out clusters whose overrides can't be applied, or whose admission refuses the pods.
+"""Rules out clusters for which overrides or mutators fail, or whose admission refuses the pods.
 
-Both show when the child's template is built for the cluster, in `placement/candidates.py`.
+All that shows when the child's template is built for the cluster, in `placement/candidates.py`.
 """
 
 from hyperfed_hub.cache.cluster_info import ClusterInfo

@@ -52,5 +52,5 @@ class NodeReporter:
         if found := self._fixtures.get(ref):
             is_parent = ref.type == QUEUE and ref.name in self._subqueues
             obstacle = found.obstacle or ("has child queues" if is_parent else "")
-            fixture = pb.Fixture(object=ref.to_proto(), obstacle=obstacle)
+            fixture = pb.Fixture(object=ref.to_proto(), obstacle=obstacle, content=found.content)
         self._outbox.fixtures.put(ref, fixture)

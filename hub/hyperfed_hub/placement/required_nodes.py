@@ -1,0 +1,52 @@
+"""Writes the nodes that an attempt must use or avoid into its pods' required node affinity."""
+
+import copy
+from collections.abc import Sequence
+
+from hyperfed.jsontypes import Json
+from hyperfed.kinds.template import Template
+from hyperfed.pods import REQUIRED
+from hyperfed.selectors import Selector
+from hyperfed_hub.model.records import Child
+
+
+def with_node_affinity(template: Template, child: Child) -> Template:
+    """`template` is the child's own, or the one that an edit would give it."""
+    if not (child.avoided_nodes or child.required_nodes):
+        return template
+    copies: dict[int, Json] = {}
+    manifest = copy.deepcopy(template.manifest, copies)
+    required = {
+        id(pod): child.required_nodes.get(name, ()) for name, _, pod in template.job.pod_templates()
+    }
+    for pod in template.job.pod_specs():
+        labels = required.get(id(pod), ())
+        # A user's kind may have pods whose spec isn't in the manifest.
+        if id(pod) in copies and (labels or child.avoided_nodes):
+            affinity = _narrowed(pod.get("affinity") or {}, labels, child.avoided_nodes)
+            copies[id(pod)]["affinity"] = affinity
+    return Template(manifest)
+
+
+def _narrowed(affinity: Json, labels: Selector, avoided: Sequence[str]) -> Json:
+    added = {
+        "matchExpressions": [
+            {"key": key, "operator": operator, **({"values": list(values)} if values else {})}
+            for key, operator, values in labels
+        ],
+        # Kubernetes takes one name in each requirement.
+        "matchFields": [
+            {"key": "metadata.name", "operator": "NotIn", "values": [name]} for name in avoided
+        ],
+    }
+    own = affinity.get("nodeAffinity") or {}
+    # An empty term matches no node, so it is left out.
+    given = [
+        term for term in own.get(REQUIRED, {}).get("nodeSelectorTerms", ()) if any(term.values())
+    ]
+    # Any one term is enough for Kubernetes, so each gets the additions.
+    terms = [
+        term | {field: [*term.get(field, ()), *more] for field, more in added.items() if more}
+        for term in given or [{}]
+    ]
+    return affinity | {"nodeAffinity": own | {REQUIRED: {"nodeSelectorTerms": terms}}}

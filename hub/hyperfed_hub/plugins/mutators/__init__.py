@@ -1,0 +1,1 @@
+"""Holds the mutators, one to a file. `plugins/registry.py` lists them."""
