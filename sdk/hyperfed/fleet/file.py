@@ -1,4 +1,4 @@
-"""Reads a fleet file, which describes clusters for the sandbox and for planning without a hub."""
+"""Reads and checks a fleet file, and expands its groups into nodes."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +8,7 @@ from pydantic import Field
 
 from hyperfed import pods
 from hyperfed.errors import InvalidError, Problem
+from hyperfed.fleet.devices import MAX_FLEET_DEVICES, DeviceGroup, check_devices
 from hyperfed.jsontypes import Json
 from hyperfed.kinds import podgroups
 from hyperfed.kinds.podgroups import GangScheduler
@@ -54,6 +55,7 @@ class FleetNode:
     unschedulable: bool
     allocatable: dict[str, int]
     used: dict[str, int]
+    devices: tuple[DeviceGroup, ...] = ()
 
 
 class NodeGroup(Model):
@@ -65,6 +67,7 @@ class NodeGroup(Model):
     taints: list[Taint] = Field(default_factory=list)
     unschedulable: bool = False
     used: NodeResources = Field(default_factory=dict)
+    devices: list[DeviceGroup] = Field(default_factory=list)
 
     def allocatable(self) -> dict[str, int]:
         return _POD_SLOTS | pods.amounts(self.resources)
@@ -100,6 +103,9 @@ class FleetCluster(Model):
     def gang_schedulers(self) -> tuple[GangScheduler, ...]:
         return _GANG_SCHEDULERS[self.gang_scheduler]
 
+    def device_count(self) -> int:
+        return sum(group.count * each.count for group in self.nodes for each in group.devices)
+
     def expand(self) -> list[FleetNode]:
         nodes: list[FleetNode] = []
         for group in self.nodes:
@@ -109,7 +115,15 @@ class FleetCluster(Model):
                 name = f"{self.name}-{len(nodes)}"
                 labels = {pods.HOSTNAME: name, **_PLATFORM, **group.labels}
                 nodes.append(
-                    FleetNode(name, labels, taints, group.unschedulable, {**allocatable}, {**used})
+                    FleetNode(
+                        name,
+                        labels,
+                        taints,
+                        group.unschedulable,
+                        {**allocatable},
+                        {**used},
+                        tuple(group.devices),
+                    )
                 )
         return nodes
 
@@ -142,6 +156,9 @@ def _parse(value: object) -> Fleet:
         total = sum(group.count for cluster in fleet.clusters for group in cluster.nodes)
         if total > MAX_FLEET_NODES:
             report.error("clusters", f"{total:,} nodes are over the limit of {MAX_FLEET_NODES:,}")
+        if (total := sum(c.device_count() for c in fleet.clusters)) > MAX_FLEET_DEVICES:
+            limit = f"the limit of {MAX_FLEET_DEVICES:,}"
+            report.error("clusters", f"{total:,} devices are over {limit}")
     if report.errors or not fleet:
         raise InvalidError(report.errors)
     return fleet
@@ -152,6 +169,8 @@ def _check_cluster(cluster: FleetCluster, path: str, report: Report) -> None:
     allowed = MAX_LABEL - len(f"-{count - 1}")
     if count and len(cluster.name) > allowed:
         report.error(f"{path}.name", f"may have {allowed} characters, since it starts node names")
+    devices = {f"{path}.nodes[{i}].devices": g.devices for i, g in enumerate(cluster.nodes)}
+    check_devices(devices, report)
     for index, group in enumerate(cluster.nodes):
         allocatable = group.allocatable()
         for name, used in pods.amounts(group.used).items():
