@@ -13,6 +13,8 @@ from hyperfed.selectors import Selector
 HOSTNAME = "kubernetes.io/hostname"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+MOST_PREFERENCES = 32
+"""Placement goes by this many terms of a preferred node affinity, the heaviest first."""
 
 
 def amounts(quantities: Mapping[str, str | int | float] | None) -> dict[str, int]:
@@ -87,6 +89,13 @@ class NodeTerm(NamedTuple):
     labels: Selector
     fields: Selector = ()
 
+    @classmethod
+    def of(cls, term: Json) -> "NodeTerm":
+        return cls(
+            selectors.from_expressions(term.get("matchExpressions")),
+            selectors.from_expressions(term.get("matchFields")),
+        )
+
     def matches(self, name: str, labels: Mapping[str, str]) -> bool:
         # Kubernetes lets an empty term match nothing.
         return (
@@ -96,6 +105,17 @@ class NodeTerm(NamedTuple):
         )
 
 
+Preferences = tuple[tuple[int, NodeTerm], ...]
+"""The terms of a preferred node affinity, each after its weight."""
+
+
+def preferences(spec: Json) -> Preferences:
+    """Return a pod's preferred node affinity, the heaviest term first."""
+    items = ((spec.get("affinity") or {}).get("nodeAffinity") or {}).get(PREFERRED) or ()
+    terms = ((item.get("weight", 0), NodeTerm.of(item.get("preference") or {})) for item in items)
+    return tuple(sorted(terms, reverse=True))
+
+
 @dataclass(frozen=True, slots=True)
 class NodeRules:
     """Which nodes a pod may use: all of `selector`, and one of `terms` if there are any."""
@@ -103,22 +123,22 @@ class NodeRules:
     selector: Selector = ()
     terms: tuple[NodeTerm, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
+    preferred: Preferences = ()
+    gpu_types: tuple[str, ...] = ()
+    """What its job accepts, until a type is chosen. The hub checks this, and `selects` doesn't."""
+    gpu_type: str = ""
+    """The type that was chosen."""
 
     @classmethod
     def of(cls, spec: Json) -> "NodeRules":
         required = ((spec.get("affinity") or {}).get("nodeAffinity") or {}).get(REQUIRED) or {}
-        terms = tuple(
-            NodeTerm(
-                selectors.from_expressions(term.get("matchExpressions")),
-                selectors.from_expressions(term.get("matchFields")),
-            )
-            for term in required.get("nodeSelectorTerms") or ()
-        )
+        terms = tuple(map(NodeTerm.of, required.get("nodeSelectorTerms") or ()))
         if name := spec.get("nodeName"):
             pinned = selectors.from_labels({"metadata.name": name})
             terms = tuple(NodeTerm(t.labels, t.fields + pinned) for t in terms or [NodeTerm(())])
         selector = selectors.from_labels(spec.get("nodeSelector"))
-        return cls(selector, terms, read_tolerations(spec.get("tolerations")))
+        tolerations = read_tolerations(spec.get("tolerations"))
+        return cls(selector, terms, tolerations, preferences(spec)[:MOST_PREFERENCES])
 
     def selects(self, name: str, labels: Mapping[str, str]) -> bool:
         return selectors.matches(self.selector, labels) and (

@@ -6,12 +6,15 @@ bucket, so the work grows with the variety of a cluster rather than with its siz
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
+from itertools import product
 from typing import NamedTuple
 
 from hyperfed.admission import tolerating_extended
+from hyperfed.gpu_types import acceptable
 from hyperfed.kinds.podsets import PodSet, PodShape
-from hyperfed.pods import HOSTNAME, NodeRules, untolerated
+from hyperfed.pods import HOSTNAME, NodeRules, NodeTerm, Preferences, untolerated
 from hyperfed.quantity import is_extended
 from hyperfed_hub.model.reports import Amounts, Node
 
@@ -24,6 +27,7 @@ _MANY = 1 << 62
 _CACHE_LIMIT = 1024
 _NOTHING: Amounts = {}
 _TEMPORARY_TAINTS = "node.kubernetes.io/"
+_INDIFFERENT = ((0, ALL),)
 
 
 class _Ask(NamedTuple):
@@ -33,6 +37,8 @@ class _Ask(NamedTuple):
     nodes: int
     most_per_node: int
     accelerators: tuple[int, ...]
+    levels: tuple[tuple[int, int], ...]
+    """Each total weight of its preferred node affinity with the nodes that have it, best first."""
 
     def per_node(self, free: Free) -> int:
         count = self.most_per_node
@@ -75,9 +81,8 @@ def _grouped(keys: Iterable[Hashable]) -> list[int]:
     return list(groups.values())
 
 
-def _by_name(rules: NodeRules) -> bool:
-    labels = (*rules.selector, *(item for term in rules.terms for item in term.labels))
-    return any(term.fields for term in rules.terms) or any(item.key == HOSTNAME for item in labels)
+def _by_name(terms: Iterable[NodeTerm]) -> bool:
+    return any(term.fields or any(item.key == HOSTNAME for item in term.labels) for term in terms)
 
 
 class NodeTable:
@@ -103,6 +108,37 @@ class NodeTable:
 
     def _samples(self, groups: Iterable[int]) -> Iterator[tuple[Node, int]]:
         return ((self.nodes[nodes.bit_length() - 1], nodes) for nodes in groups)
+
+    def classes(self) -> Iterator[tuple[Node, int]]:
+        """The sets of nodes that differ only in their names and sizes, each after one of them."""
+        return self._samples(self._classes)
+
+    def _alike_to(self, terms: Iterable[NodeTerm]) -> Iterator[tuple[Node, int]]:
+        """As `classes`, but with each node on its own if the terms name nodes."""
+        each = (1 << position for position in range(len(self.nodes)))
+        return self._samples(each if _by_name(terms) else self._classes)
+
+    @cached_property
+    def gpu_types(self) -> Mapping[str, int]:
+        """The nodes of each GPU type."""
+        found: dict[str, int] = {}
+        for node, nodes in self.classes():
+            if gpu_type := node.gpu_type:
+                found[gpu_type] = found.get(gpu_type, 0) | nodes
+        return found
+
+    def of_gpu_type(self, rules: NodeRules) -> int:
+        """The nodes whose GPU type the rules allow."""
+        if rules.gpu_types:
+            return sum(self.gpu_types[t] for t in acceptable(rules.gpu_types, self.gpu_types))
+        return self.gpu_types.get(rules.gpu_type, 0) if rules.gpu_type else ALL
+
+    def _levels(self, preferred: Preferences) -> tuple[tuple[int, int], ...]:
+        levels: dict[int, int] = {}
+        for node, nodes in self._alike_to(term for _, term in preferred):
+            weight = sum(w for w, term in preferred if term.matches(node.name, node.labels))
+            levels[weight] = levels.get(weight, 0) | nodes
+        return tuple(sorted(levels.items(), reverse=True))
 
     def buckets(self, usage: Mapping[str, Amounts]) -> tuple[list[Free], dict[Free, int]]:
         """What is free on each node, and the nodes with each such amount."""
@@ -134,11 +170,11 @@ class NodeTable:
         if all(n.ready and not (n.unschedulable or n.taints) for n in self.nodes):
             return self
         nodes = [
-            Node(
-                node.name,
-                node.allocatable,
-                node.labels,
-                tuple(t for t in node.taints if not t.key.startswith(_TEMPORARY_TAINTS)),
+            replace(
+                node,
+                taints=tuple(t for t in node.taints if not t.key.startswith(_TEMPORARY_TAINTS)),
+                ready=True,
+                unschedulable=False,
             )
             if node.taints or node.unschedulable or not node.ready
             else node
@@ -153,14 +189,16 @@ class NodeTable:
     @cached_property
     def tainted(self) -> bool:
         """Whether some nodes are set aside for pods with a toleration."""
-        taints = (taint for node, _ in self._samples(self._classes) for taint in node.taints)
+        taints = (taint for node, _ in self.classes() for taint in node.taints)
         return any(not taint.key.startswith(_TEMPORARY_TAINTS) for taint in taints)
 
     def eligible(self, rules: NodeRules) -> int:
         if rules not in self._eligible:
-            groups = (1 << p for p in range(len(self.nodes))) if _by_name(rules) else self._classes
-            samples = self._samples(groups)
-            self._eligible[rules] = sum(bits for node, bits in samples if not obstacle(node, rules))
+            typed = self.of_gpu_type(rules)
+            samples = self._alike_to((NodeTerm(rules.selector), *rules.terms)) if typed else ()
+            self._eligible[rules] = sum(
+                nodes for node, nodes in samples if nodes & typed and not obstacle(node, rules)
+            )
         return self._eligible[rules]
 
     def ask(self, shape: PodShape) -> _Ask:
@@ -178,12 +216,13 @@ class NodeTable:
             1 if shape.tags & shape.avoids else _MANY,
             # A pod without accelerators is best where the fewest are left to strand.
             tuple([column for column, _ in amounts if column in extended] or extended),
+            self._levels(shape.rules.preferred) if shape.rules.preferred else _INDIFFERENT,
         )
         return ask
 
 
 def obstacle(node: Node, rules: NodeRules) -> str:
-    """Why no pod with these rules can use the node. Empty if they can."""
+    """Why no pod with these rules can use the node, apart from its GPU type. Empty if they can."""
     if not rules.selects(node.name, node.labels):
         return "outside its node selector or affinity"
     if not node.ready:
@@ -243,7 +282,7 @@ class FreeCapacity:
     def _openings(self, shape: PodShape, within: int = ALL) -> Iterator[tuple[Free, int, int]]:
         """Each bucket that can take the pod: its amounts, usable nodes, and pods for each."""
         ask, usable = self.table.ask(shape), self.usable(shape) & within
-        for free, bucket in self.buckets.items():
+        for free, bucket in self.buckets.items() if usable else ():
             if (nodes := bucket & usable) and (each := ask.per_node(free)):
                 yield free, nodes, each
 
@@ -256,6 +295,18 @@ class FreeCapacity:
                 self._slots.clear()
             self._slots[shape] = slots
         return slots
+
+    def slots_among(self, shape: PodShape, within: int) -> int:
+        return sum(nodes.bit_count() * each for _, nodes, each in self._openings(shape, within))
+
+    def preference(self, shape: PodShape, pods: int) -> int:
+        """The weights of their preferred node affinity that these pods would get, added up."""
+        total = 0
+        for weight, level in self.table.ask(shape).levels:
+            if weight and pods:
+                here = min(pods, self.slots_among(shape, level))
+                total, pods = total + weight * here, pods - here
+        return total
 
     def copies(self, pod_sets: Iterable[PodSet]) -> int:
         """At most this many such children fit; exactly this many, if all their pods are alike."""
@@ -273,9 +324,13 @@ class FreeCapacity:
     def fill(
         self, shape: PodShape, pods: int, within: int = ALL, most_per_node: int = _MANY
     ) -> tuple["FreeCapacity", NodeAssignment, int]:
-        """Assigns as many of `pods` as fit, fullest nodes first. Also returns how many didn't."""
+        """Assigns as many of `pods` as fit, and also returns how many didn't.
+
+        The nodes that they prefer go first, and among equals the fullest.
+        """
         ask, assignment, buckets = self.table.ask(shape), [], dict(self.buckets)
-        for part in (self.table.real & within, self.table.promised & within):
+        for sort, (_, level) in product((self.table.real, self.table.promised), ask.levels):
+            part = sort & level & within
             openings = self._openings(shape, part) if pods and part else ()
             for free, nodes, fits in sorted(openings, key=lambda o: (ask.spare(o[0]), o[2], o[0])):
                 each = min(fits, most_per_node)

@@ -6,11 +6,13 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from hyperfed.allowance import Allowance
+from hyperfed.gpu_types import type_of_product
 from hyperfed.kinds import phases
 from hyperfed.kinds.batch.progress import NO_PROGRESS, Progress
 from hyperfed.kinds.podgroups import GangScheduler
 from hyperfed.kinds.podsets import Ref
 from hyperfed.pods import HOSTNAME, Taint
+from hyperfed_hub.model.gpu_labels import labelled_type
 from hyperfed_hub.model.interning import HostLabels
 
 Amounts = Mapping[str, int]
@@ -34,6 +36,12 @@ class Node:
     taints: tuple[Taint, ...] = ()
     ready: bool = True
     unschedulable: bool = False
+    gpu_product: str = ""
+    """The product name of its DRA devices. It gives the GPU type if no label does."""
+
+    @property
+    def gpu_type(self) -> str:
+        return labelled_type(self.labels)[0] or type_of_product(self.gpu_product)
 
     @property
     def host(self) -> str:
@@ -45,7 +53,8 @@ class Node:
         """A key that is equal for nodes which differ only in their names."""
         labels = self.labels
         others = labels.others if type(labels) is HostLabels else labels
-        return id(others), others is labels, self.taints, self.ready, self.unschedulable
+        state = self.taints, self.ready, self.unschedulable
+        return id(others), others is labels, state, self.gpu_product
 
 
 class Presence(Enum):
