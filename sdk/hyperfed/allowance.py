@@ -82,7 +82,10 @@ class Allowance:
             return ""
         builtin = registry.builtin_kind(api_version, name)
         key = builtin.key if builtin else f"{name.lower()}.{api_version.rpartition('/')[0]}"
-        return "" if key in self.kinds else _refusal(f"the kind {key}", self.kinds)
+        # An agent from before the kind was built in names it as it would a defined one.
+        if key in self.kinds or (builtin and builtin.stored_key in self.kinds):
+            return ""
+        return _refusal(f"the kind {key}", self.kinds)
 
     def job_refusal(self, api_version: str, kind: str, namespace: str) -> str:
         return self.namespace_refusal(namespace) or self.kind_refusal(api_version, kind)

@@ -7,7 +7,7 @@ names the kind's adapter in a string, so that a program imports only the adapter
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cache
 from importlib import import_module
@@ -20,6 +20,8 @@ from hyperfed.jsontypes import Json
 if TYPE_CHECKING:
     from hyperfed.kinds.adapter import KindAdapter
 
+_DEFINED_ADAPTER = "hyperfed.kinds.defined.adapter:DefinedAdapter"
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Kind:
@@ -29,11 +31,18 @@ class Kind:
     short_names: tuple[str, ...]
     namespaced: bool
     key: str
-    """The unique lower-case word under which it is stored and shown."""
+    """The unique lower-case word under which it is shown."""
     other_versions: tuple[str, ...] = ()
     """Further values of `apiVersion`. An object keeps the one that it came with."""
     adapter_path: str = ""
     """The `KindAdapter` of a workload kind, as "module:Class". Other kinds have none."""
+    once_defined: bool = False
+    """Whether an earlier release needed a definition for it. What that stored keeps its outline."""
+
+    @property
+    def stored_key(self) -> str:
+        """The word under which its objects are stored. Building a kind in doesn't change it."""
+        return f"{self.name.lower()}.{self.group}" if self.once_defined else self.key
 
     @property
     def workload(self) -> bool:
@@ -50,8 +59,8 @@ class Kind:
 
     @property
     def defined(self) -> bool:
-        """Whether a user added the kind with a Karta definition."""
-        return "." in self.key
+        """Whether its objects are read by a user's Karta definition."""
+        return self.adapter_path == _DEFINED_ADAPTER
 
     @property
     def runs(self) -> bool:
@@ -114,13 +123,18 @@ def _add(kind: Kind) -> Kind:
 
 
 def add_workload(
-    name: str, api_version: str, adapter: str, *short: str, key: str = "", also: Iterable[str] = ()
+    name: str,
+    api_version: str,
+    adapter: str,
+    *short: str,
+    key: str = "",
+    also: Iterable[str] = (),
+    once_defined: bool = False,
 ) -> Kind:
     """Register a kind of workload, with its short names and any further versions in `also`."""
     word = name.lower()
-    return _add(
-        Kind(name, api_version, _plural(word), short, True, key or word, tuple(also), adapter)
-    )
+    kind = Kind(name, api_version, _plural(word), short, True, key or word, tuple(also), adapter)
+    return _add(replace(kind, once_defined=once_defined))
 
 
 def _kind(name: str, api_version: str, plural: str, *short: str, namespaced: bool = True) -> Kind:
@@ -206,7 +220,6 @@ DEFINITIONS = (KARTA, RESOURCE_INTERFACE)
 DESCRIBED_AT = "spec.structureDefinition.rootComponent.kind"
 
 _TITLES = {VCJOB: "Volcano's Job", BATCH_JOB: "batch Job"}
-_DEFINED_ADAPTER = "hyperfed.kinds.defined.adapter:DefinedAdapter"
 _SHOWN = 80
 _LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 _API_VERSION = re.compile(rf"(?P<group>{_LABEL}(\.{_LABEL}){{0,8}})/{_LABEL}")
@@ -245,9 +258,20 @@ def defined_kind(api_version: str, name: str) -> Kind:
     return Kind(name, api_version, _plural(name.lower()), (), True, key, (), _DEFINED_ADAPTER)
 
 
+def _outlined_kind(api_version: str, name: str) -> Kind:
+    """Return the kind of an object that has an outline, which may be from before it was built in.
+
+    Such a kind equals the built-in one, so the two share their names and their place in the store.
+    """
+    held = _BY_WORD.get(f"{name.lower()}.{api_version.rpartition('/')[0]}")
+    if held and held.once_defined:
+        return replace(held, api_version=api_version, adapter_path=_DEFINED_ADAPTER)
+    return builtin_kind(api_version, name) or defined_kind(api_version, name)
+
+
 def kind_for(api_version: str, name: str) -> Kind:
     """Return the kind of a stored object, built in or defined."""
-    return builtin_kind(api_version, name) or defined_kind(api_version, name)
+    return builtin_kind(api_version, name) or _outlined_kind(api_version, name)
 
 
 def described_type(definition: Json) -> tuple[str, str]:
@@ -306,10 +330,12 @@ def kind_of(obj: Json) -> Kind:
     if not isinstance(name, str) or not name:
         message = "is required" if name in (None, "") else "must be a string"
         raise InvalidError([Problem(message, "kind", _supported())])
-    if isinstance(api_version, str) and (kind := _BY_TYPE.get((api_version, name))):
-        return kind
-    if isinstance(api_version, str) and _outlined(obj):
-        return defined_kind(api_version, name)
+    if isinstance(api_version, str):
+        kind = _BY_TYPE.get((api_version, name))
+        if (kind is None or kind.once_defined) and _outlined(obj):
+            return _outlined_kind(api_version, name)
+        if kind:
+            return kind
     near = _nearest(name, 0.85)
     if near is VCJOB and isinstance(api_version, str) and api_version.startswith("batch/"):
         near = BATCH_JOB

@@ -4,14 +4,16 @@ import secrets
 import uuid
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 from hyperfed import marks
 from hyperfed.errors import ConflictError, InvalidError, Problem
 from hyperfed.jsontypes import Json
+from hyperfed.kinds.paths import with_entries
 from hyperfed.kinds.workload import Workload
-from hyperfed.manifests.checking import check_again
+from hyperfed.manifests.checking import check, check_again
 from hyperfed.registry import CLUSTER, kind_of
 from hyperfed_hub.lifecycle.validation import (
     ChildNames,
@@ -75,6 +77,18 @@ def _still_patched(obj: Json, patched: Json) -> Json:
         raise InvalidError(replace(problem, hint=hint) for problem in error.problems) from None
 
 
+def _still_defined(obj: Json, old: Json) -> Json:
+    """A job from before its kind was built in keeps its outline until its spec is edited.
+
+    The built-in kind would make another template of the same spec, and so restart the job.
+    """
+    with suppress(InvalidError):
+        if check(old)[0].get("spec") == obj.get("spec"):
+            outline = {marks.OUTLINE: old["metadata"]["annotations"][marks.OUTLINE]}
+            return with_entries(obj | {"spec": old["spec"]}, ("metadata", "annotations"), outline)
+    return obj
+
+
 def change_for(obj: Json, listers: Listers, now: float, patched: Json | None = None) -> Change:
     """`patched` is given for a patch. An apply keeps what patches set and it doesn't mention."""
     old, metadata = existing(obj, listers), dict(obj["metadata"])
@@ -86,6 +100,8 @@ def change_for(obj: Json, listers: Listers, now: float, patched: Json | None = N
         metadata |= {"generation": 1, "creationTimestamp": timestamp(now)}
         return Change(None, Stored(obj, now))
     refuse_other_owner(old, obj)
+    if old.kind.defined and not kind_of(obj).defined:
+        obj = _still_defined(obj, old.object)
     if patched is None:
         patched = unmentioned(old.patched, obj)
         obj = _still_patched(obj, patched) if patched else obj

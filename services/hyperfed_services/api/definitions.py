@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterator, Sequence
 
 from hyperfed.errors import InvalidError, Problem
-from hyperfed.registry import DEFINITIONS, DESCRIBED_AT, described_type, kinds_added_by
+from hyperfed.registry import DEFINITIONS, DESCRIBED_AT, described_type, is_foreign, kinds_added_by
 from hyperfed_services.store.format import Stored
 from hyperfed_services.store.listers import Listers
 from hyperfed_services.store.lookup import stored_definitions
@@ -48,5 +48,5 @@ def definition_problems(
             hint = "give the new definition another name"
             yield index, Problem(f"can't change while it is in use by {users}", DESCRIBED_AT, hint)
     for index, new in enumerate(written):
-        if new.kind.defined and (new.kind.api_version, new.kind.name) not in by_type:
+        if is_foreign(new.object) and (new.kind.api_version, new.kind.name) not in by_type:
             yield index, Problem("its definition has been deleted or changed", "kind")

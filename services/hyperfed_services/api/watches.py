@@ -142,7 +142,7 @@ class Watches:
         # Where others write to etcd, even the hub's latest revision may have been compacted.
         if revision != self._listers.revision:
             scope = [wanted.namespace] if wanted.namespace else []
-            prefix = fmt.key(fmt.OBJECTS, wanted.kind.key, *scope, "")
+            prefix = fmt.key(fmt.OBJECTS, wanted.kind.stored_key, *scope, "")
             objects = [
                 Stored(**fmt.decode(entry.value), revision=entry.revision)
                 async for entries in self._cache.read_at(prefix, revision)

@@ -69,7 +69,7 @@ def key(section: str, *parts: str) -> str:
 
 
 def object_key(kind: Kind, name: Name) -> str:
-    return key(OBJECTS, kind.key, *name)
+    return key(OBJECTS, kind.stored_key, *name)
 
 
 def encode(data: object) -> bytes:

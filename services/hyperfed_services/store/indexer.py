@@ -52,7 +52,7 @@ class Indexer:
         self.revisions: dict[str, int] = {}
         """The last write to each key in etcd."""
         self.staging = Staging()
-        self._kinds = {kind.key: kind for kind in KINDS}
+        self._kinds = {kind.stored_key: kind for kind in KINDS}
         self._listeners: list[Callable[[Delta], None]] = []
         self._names: dict[Kind, list[Name]] = {}
 
