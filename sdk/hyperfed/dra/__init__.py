@@ -1,0 +1,1 @@
+"""Reads the objects of dynamic resource allocation (DRA), for the agent and the hub alike."""

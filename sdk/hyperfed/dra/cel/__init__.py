@@ -1,0 +1,1 @@
+"""Compiles and evaluates the CEL expressions by which claims and classes select devices."""
