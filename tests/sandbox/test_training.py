@@ -59,6 +59,11 @@ def test_an_mpi_launcher_gets_a_host_file_and_nobody_a_service():
     assert hosts == "j-worker-0 slots=8\nj-worker-1 slots=8\n"
     assert env(cluster.pods["j-launcher"])["OMPI_MCA_orte_default_hostfile"] == "/etc/mpi/hostfile"
     assert not cluster.objects["Service"]
+    volumes = {
+        name: [v["name"] for v in pod["spec"]["volumes"]] for name, pod in cluster.pods.items()
+    }
+    assert volumes["j-launcher"] == ["mpi-job-config", "mpi-job-kubectl"]
+    assert volumes["j-worker-0"] == ["mpi-job-config"]
 
 
 @pytest.mark.parametrize(

@@ -52,8 +52,7 @@ def _objects(items: object) -> list[Json]:
 
 def _container(container: Json, volumes: set[str | None]) -> Json:
     kept = {field: value for field, value in container.items() if field not in _LEFT_OUT}
-    if "volumeMounts" in kept:
+    for field in kept.keys() & {"volumeMounts", "volumeDevices"}:
         # An operator may add the volume, and without it the pod would be invalid.
-        mounts = _objects(kept["volumeMounts"])
-        kept["volumeMounts"] = [mount for mount in mounts if mount.get("name") in volumes]
+        kept[field] = [use for use in _objects(kept[field]) if use.get("name") in volumes]
     return kept

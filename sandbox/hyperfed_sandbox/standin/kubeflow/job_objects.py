@@ -20,9 +20,10 @@ def new_pod(job: TrainingJob, role: Role, index: int) -> Json:
     spec["restartPolicy"] = "Never" if role.restart_policy == "ExitCode" else role.restart_policy
     for container in spec.get("containers") or ():
         _extend(job, role, index, container)
-    if role.name == "Launcher":
-        volume = {"name": _MPI_VOLUME, "configMap": {"name": _config_name(job)}}
-        spec["volumes"] = [*(spec.get("volumes") or ()), volume]
+    if job.kind == "MPIJob":
+        added: list[Json] = [{"name": _MPI_VOLUME, "configMap": {"name": _config_name(job)}}]
+        added += [{"name": "mpi-job-kubectl", "emptyDir": {}}] if role.name == "Launcher" else []
+        spec["volumes"] = [*(spec.get("volumes") or ()), *added]
     marks = {"labels": labels, "annotations": given.get("annotations") or {}}
     return {"metadata": job.child_metadata(job.pod_name(role, index)) | marks, "spec": spec}
 

@@ -38,6 +38,13 @@ _ONLY_V2 = (
     "mpiImplementation",
 )
 _OPERATORS = ("kubeflow.org/training-operator", "kubeflow.org/mpi-operator")
+_MPI_VOLUMES = {
+    ("kubeflow.org/v1", "launcher"): ("mpi-job-config", "mpi-job-kubectl"),
+    ("kubeflow.org/v1", "worker"): ("mpi-job-config",),
+    ("kubeflow.org/v2beta1", "launcher"): ("mpi-job-config", "ssh-auth"),
+    ("kubeflow.org/v2beta1", "worker"): ("ssh-auth",),
+}
+"""The volumes that each version's operator adds to the pods of each role."""
 
 
 class _Replica(NamedTuple):
@@ -52,7 +59,9 @@ def check_kubeflow(obj: Json, report: Report) -> None:
     path, sound = f"spec.{conventions.field}", report.sound("spec")
     for name, replica in mapping_at(spec, conventions.field).items():
         if isinstance(replica, dict):
-            check_template_at(replica, "template", at(path, name), report, ReplicaSpec)
+            mpi = obj["kind"] == MPIJOB.name
+            added = _MPI_VOLUMES.get((obj["apiVersion"], name.lower()), ()) if mpi else ()
+            check_template_at(replica, "template", at(path, name), report, ReplicaSpec, added)
     if not sound:
         return
     replicas = _replicas(spec[conventions.field], conventions, path, report)

@@ -119,12 +119,31 @@ def check_ray_job(obj: Json, report: Report) -> None:
         report.error("spec.ttlSecondsAfterFinished", "needs shutdownAfterJobFinishes: true")
 
 
+def _added_volumes(cluster: Json, group: Json, *, head: bool) -> list[str]:
+    """Return the volumes that KubeRay adds to the pods of a group."""
+    pod = mapping_at(mapping_at(group, "template"), "spec")
+    _, first = next(iter(mappings_at(pod, "containers", "")), ("", {}))
+    paths = [mount.get("mountPath") for _, mount in mappings_at(first, "volumeMounts", "")]
+    own_store = "plasma-directory" in mapping_at(group, "rayStartParams")
+    autoscaler = head and cluster.get("enableInTreeAutoscaling")
+    added = {
+        "shared-mem": "/dev/shm" not in paths and not own_store,
+        "ray-logs": autoscaler or "historyServerOptions" in cluster,
+        "ray-token": mapping_at(cluster, "authOptions").get("enableK8sTokenAuth"),
+        "ray-tls": "tlsOptions" in cluster,
+        "gcs-storage": head and "gcsFaultToleranceOptions" in cluster,
+    }
+    return [name for name, is_added in added.items() if is_added]
+
+
 def _check_cluster(spec: Json, path: str, report: Report) -> None:
     sound, groups = report.sound(path), list(mappings_at(spec, "workerGroupSpecs", path))
     head = mapping_at(spec, "headGroupSpec")
-    check_template_at(head, "template", f"{path}.headGroupSpec", report, HeadGroup)
+    added = _added_volumes(spec, head, head=True)
+    check_template_at(head, "template", f"{path}.headGroupSpec", report, HeadGroup, added)
     for where, group in groups:
-        check_template_at(group, "template", where, report, WorkerGroup)
+        added = _added_volumes(spec, group, head=False)
+        check_template_at(group, "template", where, report, WorkerGroup, added)
     resources = mapping_at(spec, "autoscalerOptions").get("resources", {})
     where = f"{path}.autoscalerOptions.resources"
     if isinstance(resources, dict):
