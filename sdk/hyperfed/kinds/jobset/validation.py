@@ -88,7 +88,7 @@ def check_jobset(obj: Json, report: Report) -> None:
     if not sound:
         return
     report.unique((f"{where}.name", job["name"]) for where, job in jobs)
-    _check_references(spec, jobs, report)
+    check_references(spec, "spec", report)
     workloads.check_manager(spec, "spec", ("jobset.sigs.k8s.io/jobset-controller",), report)
     pods = sum(job.get("replicas", 1) * pods_at_once(job["template"]["spec"]) for _, job in jobs)
     if workloads.check_pod_count(pods, "spec.replicatedJobs", report):
@@ -102,31 +102,32 @@ def _suffix(job: Json) -> str:
     return suffix
 
 
-def _check_references(spec: Json, jobs: list[tuple[str, Json]], report: Report) -> None:
+def check_references(spec: Json, path: str, report: Report) -> None:
+    """Check that what names a replicated job in a JobSet's spec finds one."""
     in_order = spec.get("startupPolicy", {}).get("startupPolicyOrder") == "InOrder"
     known: dict[str, Json] = {}
-    for where, job in jobs:
+    for where, job in mappings_at(spec, "replicatedJobs", path):
         for place, other in mappings_at(job, "dependsOn", where):
             report.among(f"{place}.name", other["name"], known, "earlier replicatedJob")
         if in_order and job.get("dependsOn"):
             report.error(f"{where}.dependsOn", "can't stand beside startupPolicyOrder: InOrder")
         known[job["name"]] = job
-    rules = mappings_at(spec.get("failurePolicy", {}), "rules", "spec.failurePolicy")
-    for where, policy in [("spec.successPolicy", spec.get("successPolicy", {})), *rules]:
+    rules = mappings_at(spec.get("failurePolicy", {}), "rules", f"{path}.failurePolicy")
+    for where, policy in [(f"{path}.successPolicy", spec.get("successPolicy", {})), *rules]:
         targets = policy.get("targetReplicatedJobs")
         for index, name in enumerate(targets if isinstance(targets, list) else ()):
             place = f"{where}.targetReplicatedJobs[{index}]"
             report.among(place, str(name), known, "replicatedJob")
     if coordinator := spec.get("coordinator"):
         name = coordinator["replicatedJob"]
-        if report.among("spec.coordinator.replicatedJob", name, known, "replicatedJob"):
+        if report.among(f"{path}.coordinator.replicatedJob", name, known, "replicatedJob"):
             counts = {
                 "jobIndex": known[name].get("replicas", 1),
                 "podIndex": known[name]["template"]["spec"].get("completions", 1),
             }
             for field, count in counts.items():
                 if coordinator.get(field, 0) >= count:
-                    report.error(f"spec.coordinator.{field}", f"must be below {count}")
+                    report.error(f"{path}.coordinator.{field}", f"must be below {count}")
 
 
 SCHEMA = Schema(JobSet, check_jobset, evolving=True)

@@ -87,6 +87,19 @@ def check_pod_spec(spec: Json, path: str, report: Report, claims: Collection[str
     _check_spec(spec, path, report, claims)
 
 
+def check_partial_spec(spec: Json, path: str, report: Report) -> None:
+    """Check a spec that is to be merged with another, and so may lack images and volumes."""
+    whole = {"containers": [{"name": "placeholder"}]} | spec
+    used: list[str] = []
+    for field in ("initContainers", "containers"):
+        if isinstance(items := whole.get(field), list):
+            whole[field] = [{"image": "any"} | c if isinstance(c, dict) else c for c in items]
+    for _, container in _containers(whole, path):
+        for field in ("volumeMounts", "volumeDevices"):
+            used += (str(use.get("name")) for _, use in mappings_at(container, field, ""))
+    check_pod_spec(whole, path, report, used)
+
+
 def _check_spec(spec: Json, path: str, report: Report, claims: Collection[str]) -> None:
     _check_containers(spec, path, report, claims)
     for field, value in spec.items():
