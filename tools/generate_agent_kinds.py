@@ -17,6 +17,8 @@ HEADER = """\
 SECTIONS = {
     "workloads": [kind for kind in registry.KINDS if kind.runs_on_members],
     "dependencies": [registry.CONFIG_MAP, registry.SERVICE_ACCOUNT],
+    "optional": [k for k in registry.OPTIONAL_DEPENDENCIES.values() if k.namespaced],
+    "optionalGlobal": [k for k in registry.OPTIONAL_DEPENDENCIES.values() if not k.namespaced],
     "secrets": [registry.SECRET],
     "fixtures": [registry.QUEUE, registry.PRIORITY_CLASS],
     "namespaces": [registry.NAMESPACE],

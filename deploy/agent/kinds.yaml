@@ -44,6 +44,11 @@ workloads:
 dependencies:
   configmap: {group: '', resource: configmaps}
   serviceaccount: {group: '', resource: serviceaccounts}
+optional:
+  resourceclaim: {group: resource.k8s.io, resource: resourceclaims}
+  resourceclaimtemplate: {group: resource.k8s.io, resource: resourceclaimtemplates}
+  computedomain: {group: resource.nvidia.com, resource: computedomains}
+optionalGlobal: {}
 secrets:
   secret: {group: '', resource: secrets}
 fixtures:

@@ -33,6 +33,9 @@ allowNamespaces: []
 secretNamespaces: []
 # The only kinds that the hub may write, such as [vcjob, configmap, secret]. Empty allows all.
 allowKinds: []
+# What the hub's Services and claims may do beyond their jobs: node-ports, load-balancers,
+# external-ips, named-volumes and admin-access. Empty allows none.
+allowPrivileges: []
 # Kinds that you have added by a definition, such as {group: example.com, resource: trainers}.
 definedKinds: []
 

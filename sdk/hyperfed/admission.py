@@ -26,6 +26,7 @@ PODS_REFUSED = "PodsRefused"
 QUOTA_EXCEEDED = "QuotaExceeded"
 PODS_CHANGED = "PodsChanged"
 CONTENT_DIFFERS = "ContentDiffers"
+DEPENDENCY_REFUSED = "DependencyRefused"
 
 _NODE_CONDITIONS = "node.kubernetes.io/"
 _REFUSAL = re.compile(r"is forbidden: |is invalid: |denied (the )?request|failed calling webhook")

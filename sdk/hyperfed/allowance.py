@@ -1,22 +1,29 @@
-"""Holds the limits that a member's owner sets on the namespaces and kinds the hub may write.
+"""Holds the limits that a member's owner sets on what the hub may write there.
 
 The agent enforces them. The hub reads them too, so that it places no job where it would be refused.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Self
 
 from hyperfed import registry
 from hyperfed.errors import ConfigError, InvalidError
+from hyperfed.jsontypes import Json
+from hyperfed.kinds.parts import value_at
 from hyperfed.registry import Kind
+
+ADMIN_ACCESS = "admin-access"
+PRIVILEGES = (ADMIN_ACCESS,)
+"""What a dependency may do only if the member's owner says so, since it reaches past its job."""
 
 _PATTERN = re.compile(r"[-a-z0-9*]{1,63}")
 _SUPPORTING = (
     *(registry.CONFIG_MAP, registry.SECRET, registry.SERVICE_ACCOUNT),
     *(registry.NAMESPACE, registry.QUEUE, registry.PRIORITY_CLASS),
+    *registry.OPTIONAL_DEPENDENCIES.values(),
 )
 _MOST_NAMED = 10
 
@@ -33,10 +40,16 @@ class Allowance:
     """The only namespaces in which the agent touches Secrets. Here None sets no limit."""
     reserved: tuple[str, ...] = ()
     """Namespaces that hold credentials. A pattern never allows them, only their exact name."""
+    privileges: tuple[str, ...] = ()
+    """Those of `PRIVILEGES` that are granted. Here an empty list grants none."""
 
     @classmethod
     def parse(
-        cls, namespaces: Iterable[str], kinds: Iterable[str], secret_namespaces: str | None = None
+        cls,
+        namespaces: Iterable[str],
+        kinds: Iterable[str],
+        secret_namespaces: str | None = None,
+        privileges: Iterable[str] = (),
     ) -> Self:
         """Read the agent's flags, whose values may be lists with commas."""
         patterns = _items(namespaces)
@@ -47,7 +60,12 @@ class Allowance:
                     "nor a pattern such as team-*"
                 )
         keys = tuple(dict.fromkeys(map(_key_meant, _items(kinds))))
-        return cls(patterns, keys, _names(secret_namespaces))
+        granted = _items(privileges)
+        for word in granted:
+            if word not in PRIVILEGES:
+                known = ", ".join(PRIVILEGES)
+                raise ConfigError(f"--allow-privilege {word[:80]!r} is not one of {known}")
+        return cls(patterns, keys, _names(secret_namespaces), privileges=granted)
 
     @property
     def named_namespaces(self) -> tuple[str, ...]:
@@ -87,8 +105,24 @@ class Allowance:
             return ""
         return _refusal(f"the kind {key}", self.kinds)
 
+    def privilege_refusal(self, obj: Json) -> str:
+        """Return which privilege the dependency lacks, or "" if it may be written."""
+        for path, privilege in privileges_of(obj):
+            if privilege not in self.privileges:
+                return f"{path} needs the privilege {privilege}, which its owner doesn't allow"
+        return ""
+
     def job_refusal(self, api_version: str, kind: str, namespace: str) -> str:
         return self.namespace_refusal(namespace) or self.kind_refusal(api_version, kind)
+
+
+def privileges_of(obj: Json) -> Iterator[tuple[str, str]]:
+    """Yield each field of a dependency that it can't do without, with the privilege it needs."""
+    for at in (("spec", "devices", "requests"), ("spec", "spec", "devices", "requests")):
+        requests = value_at(obj, at)
+        for position, request in enumerate(requests if isinstance(requests, list) else ()):
+            if value_at(request, ("exactly", "adminAccess")):
+                yield f"{'.'.join(at)}[{position}].exactly.adminAccess", ADMIN_ACCESS
 
 
 def _refusal(what: str, allowed: tuple[str, ...]) -> str:

@@ -15,4 +15,7 @@ PROGRESS = "progress"
 NETWORK_POLICIES = "network-policies"
 """The agent maintains an assignment's NetworkPolicy, and reports the addresses of pods."""
 
-ALL = frozenset({NETWORK_POLICIES, CLAIMS, GATES, PROGRESS})
+OPTIONAL_DEPENDENCIES = "optional-dependencies"
+"""The agent says which of the registry's optional dependencies it can create."""
+
+ALL = frozenset({OPTIONAL_DEPENDENCIES, NETWORK_POLICIES, CLAIMS, GATES, PROGRESS})

@@ -38,6 +38,10 @@ class Kind:
     """The `KindAdapter` of a workload kind, as "module:Class". Other kinds have none."""
     once_defined: bool = False
     """Whether an earlier release needed a definition for it. What that stored keeps its outline."""
+    schema_path: str = ""
+    """The `Schema` of a kind from `add_dependency`, as "module:NAME"."""
+    immutable: bool = False
+    """Whether a member refuses edits of its spec, so that the agent has to create it anew."""
 
     @property
     def stored_key(self) -> str:
@@ -89,6 +93,8 @@ def _load_adapter(path: str) -> "KindAdapter":
 
 KINDS: list[Kind] = []
 """Every built-in kind, in the order of the lines below."""
+OPTIONAL_DEPENDENCIES: dict[str, Kind] = {}
+"""The kinds from `add_dependency`, by name. An agent says which of them its cluster can take."""
 _BY_WORD: dict[str, Kind] = {}
 _BY_TYPE: dict[tuple[str, str], Kind] = {}
 
@@ -135,6 +141,25 @@ def add_workload(
     word = name.lower()
     kind = Kind(name, api_version, _plural(word), short, True, key or word, tuple(also), adapter)
     return _add(replace(kind, once_defined=once_defined))
+
+
+def add_dependency(
+    name: str,
+    api_version: str,
+    schema: str,
+    *short: str,
+    also: Iterable[str] = (),
+    namespaced: bool = True,
+    immutable: bool = False,
+) -> Kind:
+    """Register a kind whose objects travel with the jobs that name them, and that members may lack.
+
+    Its schema must convert the versions in `also` to `api_version`.
+    """
+    word = name.lower()
+    kind = Kind(name, api_version, _plural(word), short, namespaced, word, tuple(also))
+    OPTIONAL_DEPENDENCIES[name] = _add(replace(kind, schema_path=schema, immutable=immutable))
+    return OPTIONAL_DEPENDENCIES[name]
 
 
 def _kind(name: str, api_version: str, plural: str, *short: str, namespaced: bool = True) -> Kind:
@@ -187,6 +212,7 @@ POD_CLIQUE_SET = add_workload(
 )
 
 _KARMADA = "policy.karmada.io/v1alpha1"
+_DRA_BETAS = ("resource.k8s.io/v1beta2", "resource.k8s.io/v1beta1")
 
 JOBFLOW = _kind("JobFlow", "flow.volcano.sh/v1alpha1", "jobflows", "jf")
 JOB_TEMPLATE = _kind("JobTemplate", "flow.volcano.sh/v1alpha1", "jobtemplates", "jt")
@@ -195,6 +221,26 @@ CLUSTER = _kind("Cluster", "hyperfed.io/v1alpha1", "clusters", namespaced=False)
 CONFIG_MAP = _kind("ConfigMap", "v1", "configmaps", "cm")
 SECRET = _kind("Secret", "v1", "secrets")
 SERVICE_ACCOUNT = _kind("ServiceAccount", "v1", "serviceaccounts", "sa")
+RESOURCE_CLAIM = add_dependency(
+    "ResourceClaim",
+    "resource.k8s.io/v1",
+    "hyperfed.manifests.objects.device_claims:CLAIM_SCHEMA",
+    also=_DRA_BETAS,
+    immutable=True,
+)
+RESOURCE_CLAIM_TEMPLATE = add_dependency(
+    "ResourceClaimTemplate",
+    "resource.k8s.io/v1",
+    "hyperfed.manifests.objects.device_claims:TEMPLATE_SCHEMA",
+    also=_DRA_BETAS,
+    immutable=True,
+)
+COMPUTE_DOMAIN = add_dependency(
+    "ComputeDomain",
+    "resource.nvidia.com/v1beta1",
+    "hyperfed.manifests.objects.device_claims:COMPUTE_DOMAIN_SCHEMA",
+    immutable=True,
+)
 NAMESPACE = _kind("Namespace", "v1", "namespaces", "ns", namespaced=False)
 QUEUE = _kind("Queue", "scheduling.volcano.sh/v1beta1", "queues", "q", namespaced=False)
 PRIORITY_CLASS = _kind(

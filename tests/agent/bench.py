@@ -12,7 +12,7 @@ from hyperfed_agent.core.kinds import vcjob
 from hyperfed_agent.core.kinds.generic import part_for
 from hyperfed_agent.core.kinds.kinds import read_job
 from hyperfed_agent.core.requests import Reply
-from hyperfed_agent.core.resources import FIXTURES, NODE, POD, PRIVATE
+from hyperfed_agent.core.resources import FIXTURES, NODE, OPTIONAL, POD, PRIVATE
 from hyperfed_agent.core.state.index import WATCHED
 from tests.agent.objects import CLUSTER, TFJOB, TRAINER, HubView, pod_spec, ref_of
 
@@ -145,7 +145,8 @@ class Bench:
         if not self.watching:
             return
         core, obj = self.core, self.objects.get(ref)
-        if obj and ref.type in PRIVATE and marks.MANAGED not in obj["metadata"].get("labels", {}):
+        only_ours = ref.type in (*PRIVATE, *OPTIONAL) and ref.type not in FIXTURES
+        if obj and only_ours and marks.MANAGED not in obj["metadata"].get("labels", {}):
             obj = None
         if ref.type == NODE:
             new, tell = obj and readers.read_node(obj), core.node_changed
@@ -153,7 +154,7 @@ class Bench:
             new, tell = obj and readers.read_pod(obj), core.pod_changed
         elif ref.type in JOBS:
             new, tell = obj and read_job(CLUSTER, ref.type, obj), core.job_changed
-        elif ref.type in (*FIXTURES, *PRIVATE):
+        elif ref.type in (*FIXTURES, *PRIVATE, *OPTIONAL):
             new, tell = (
                 obj and readers.read_object_info(CLUSTER, ref.type, obj),
                 core.object_changed,

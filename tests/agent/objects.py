@@ -6,7 +6,7 @@ from hyperfed import marks
 from hyperfed.v1 import member_pb2 as pb
 from hyperfed_agent.core.kinds import vcjob
 from hyperfed_agent.core.model import Attempt, Ref
-from hyperfed_agent.core.resources import DEPENDENCIES, POD_GROUP, PRIVATE
+from hyperfed_agent.core.resources import DEPENDENCIES, POD_GROUP, is_namespaced
 
 CLUSTER = "east"
 GPU = "nvidia.com/gpu"
@@ -126,7 +126,7 @@ def batch_job(name="j", *, seconds=3600, **where):
 
 
 def dependency(kind, name, namespace="default", digest="1", **content):
-    ref = DEPENDENCIES[kind].at(namespace if DEPENDENCIES[kind] in PRIVATE else "", name)
+    ref = DEPENDENCIES[kind].at(namespace if is_namespaced(DEPENDENCIES[kind]) else "", name)
     manifest = marked(ref, {marks.HASH: digest}) | content
     return pb.Dependency(object=ref.to_proto(), manifest=orjson.dumps(manifest))
 

@@ -293,6 +293,10 @@ def agent(
         list[str] | None,
         typer.Option(help="Let the hub write only this kind, such as vcjob or secret. Repeatable."),
     ] = None,
+    allow_privilege: Annotated[
+        list[str] | None,
+        typer.Option(help="Let the hub's objects use this, such as admin-access. Repeatable."),
+    ] = None,
     secret_namespaces: Annotated[
         str | None,
         typer.Option(help="Touch Secrets only in these, with commas between. Empty is none."),
@@ -313,7 +317,9 @@ def agent(
         context=context,
         join_token=join_token_file.read_text(errors="replace") if join_token_file else join_token,
         lease_namespace=lease_namespace,
-        allowance=Allowance.parse(allow_namespace or (), allow_kind or (), secret_namespaces),
+        allowance=Allowance.parse(
+            allow_namespace or (), allow_kind or (), secret_namespaces, allow_privilege or ()
+        ),
         health_listen=health_listen,
         gangs=GangChoice(gang_scheduler, gang_scheduler_name),
         plaintext=plaintext,

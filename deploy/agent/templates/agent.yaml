@@ -83,6 +83,9 @@ spec:
             {{- range .Values.allowKinds }}
             - --allow-kind={{ . }}
             {{- end }}
+            {{- range .Values.allowPrivileges }}
+            - --allow-privilege={{ . }}
+            {{- end }}
             {{- with .Values.gangScheduler }}
             - --gang-scheduler={{ . }}
             {{- end }}

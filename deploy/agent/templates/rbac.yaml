@@ -43,6 +43,7 @@ rules:
   {{- end }}
   {{- include "agent.rules" (list . "workloads" "list, watch") }}
   {{- include "agent.rules" (list . "fixtures" "create, update, delete") }}
+  {{- include "agent.rules" (list . "optionalGlobal" "get, list, watch, create, update, delete") }}
   {{- if not $namespaces }}
   {{- include "agent.rules" (list . "namespaces" "create, update") }}
   {{- end }}
@@ -114,6 +115,7 @@ rules:
     verbs: [patch]
   {{- end }}
   {{- include "agent.rules" (list . "dependencies" "create, update, delete") }}
+  {{- include "agent.rules" (list . "optional" "get, list, watch, create, update, delete") }}
   {{- include "agent.rules" (list . "workloads" "get, create, patch, delete") }}
 {{- range $namespaces | default (list "") }}
 {{- include "agent.binding" (list $ "jobs" .) }}

@@ -3,10 +3,11 @@
 {{- $bridge := include "hub.nameOf" (list . "controller") }}
 {{- $namespaced := .Values.bridge.definedKinds }}
 {{- $global := list }}
+{{- $following := .Files.Get "following.yaml" | fromYaml }}
 {{- range include "hub.kinds" . | splitList "," | compact }}
 {{- if eq . "batchjob" }}
 {{- $namespaced = append $namespaced (dict "group" "batch" "resource" "jobs") }}
-{{- else }}
+{{- else if not (hasKey $following .) }}
 {{- $spec := ($.Files.Get (printf "kinds/%s.yaml" .) | fromYaml).spec }}
 {{- $kind := dict "group" $spec.group "resource" $spec.names.plural }}
 {{- if eq $spec.scope "Cluster" }}{{ $global = append $global $kind }}{{ else }}{{ $namespaced = append $namespaced $kind }}{{ end }}
@@ -21,6 +22,18 @@
   - apiGroups: [{{ .group }}]
     resources: [{{ .resource }}/status]
     verbs: [patch]
+{{- end }}
+{{- end }}
+
+{{- /* Takes the kinds that follow jobs, and whether those with a namespace are meant. */}}
+{{- define "hub.followingRules" }}
+{{- $namespaced := last . }}
+{{- range first . }}
+{{- if eq .namespaced $namespaced }}
+  - apiGroups: [{{ quote .group }}]
+    resources: [{{ .resource }}]
+    verbs: [get, list, watch]
+{{- end }}
 {{- end }}
 {{- end }}
 
@@ -76,6 +89,7 @@ rules:
   - apiGroups: [scheduling.k8s.io]
     resources: [priorityclasses]
     verbs: [get, list, watch]
+  {{- include "hub.followingRules" (list $following false) }}
   {{- end }}
   {{- include "hub.bridgeRules" $global }}
 {{- include "hub.binding" (list . $role $bridge "") }}
@@ -106,6 +120,7 @@ rules:
   - apiGroups: [""]
     resources: [configmaps, serviceaccounts]
     verbs: [get, list, watch]
+  {{- include "hub.followingRules" (list $following true) }}
   - apiGroups: [""]
     resources: [events]
     verbs: [create]

@@ -10,7 +10,7 @@ from hyperfed.jsontypes import Json
 from hyperfed.kinds.podsets import Ref
 from hyperfed.kinds.samples import namespace_of
 from hyperfed.kinds.workload import Workload
-from hyperfed.registry import CLUSTER, PRIORITY_CLASS, QUEUE
+from hyperfed.registry import CLUSTER, OPTIONAL_DEPENDENCIES, PRIORITY_CLASS, QUEUE
 from hyperfed_hub.cache.cluster_index import ClusterIndex
 from hyperfed_hub.cache.cluster_info import AssumedPods, ClusterInfo, merge
 from hyperfed_hub.cache.quota import QuotaTree
@@ -166,7 +166,7 @@ class FleetState:
                 self._requeue(ref._replace(name=""))
         if ref.kind == CLUSTER.name:
             self.changelog.rules.note(ref.name, EventKind.CLUSTER)
-        elif ref.kind in FIXTURES:
+        elif ref.kind in FIXTURES or ref.kind in OPTIONAL_DEPENDENCIES:
             self.changelog.rules.note(EVERY, EventKind.HUB_OBJECTS)
         elif ref.kind in OVERRIDE_KINDS and catalog.has_dependents(ref.name):
             self.changelog.rules.note(EVERY, EventKind.OVERRIDES)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from hyperfed.admission import CONTENT_DIFFERS, QUOTA_EXCEEDED
+from hyperfed.admission import CONTENT_DIFFERS, DEPENDENCY_REFUSED, QUOTA_EXCEEDED
 from hyperfed.kinds import phases
 from hyperfed_hub.cache.refusals import refit
 from hyperfed_hub.lifecycle import task_counts
@@ -123,7 +123,7 @@ class Observation(Context):
                 message,
                 name_taken,
                 temporary=report.reason == QUOTA_EXCEEDED,
-                by_dependency=report.reason == CONTENT_DIFFERS,
+                by_dependency=report.reason in (CONTENT_DIFFERS, DEPENDENCY_REFUSED),
             )
             self.txn.refusals.append(refusal)
             self.txn.note("Refused", f"{child.cluster} {message}", warning=True)

@@ -124,6 +124,7 @@ class MemberInfo:
     admission: frozenset[str] = frozenset()
     journal_trouble: str = ""
     """Why the agent can't save its journal. The cluster gets no new work, but still reports."""
+    dependency_kinds: frozenset[str] = frozenset()
 
 
 class PodAdmission(NamedTuple):

@@ -12,6 +12,7 @@ from hyperfed_hub.plugins.filters.device_claims import DeviceClaims
 from hyperfed_hub.plugins.filters.ended_part import EndedPart
 from hyperfed_hub.plugins.filters.gang_scheduler import GangScheduler
 from hyperfed_hub.plugins.filters.job_progress import JobProgress
+from hyperfed_hub.plugins.filters.optional_dependencies import OptionalDependencies
 from hyperfed_hub.plugins.filters.referenced_objects import ReferencedObjects
 from hyperfed_hub.plugins.filters.refused import Refused, RefusedForNow
 from hyperfed_hub.plugins.filters.served_kind import ServedKind
@@ -41,6 +42,7 @@ FILTERS: list[Filter[Any]] = [
     ServedKind(),
     GangScheduler(),
     ReferencedObjects(),
+    OptionalDependencies(),
     DeviceClaims(),
     Refused(),
     JobProgress(),

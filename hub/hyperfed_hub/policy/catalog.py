@@ -42,10 +42,18 @@ def ref_of(obj: Json) -> Ref:
     return Ref(obj["kind"], obj["metadata"].get("namespace", ""), obj["metadata"]["name"])
 
 
+def channel_of(domain: Json) -> Ref:
+    """The ResourceClaimTemplate that NVIDIA's driver creates for a ComputeDomain."""
+    name = domain["spec"]["channel"]["resourceClaimTemplate"]["name"]
+    return Ref(registry.RESOURCE_CLAIM_TEMPLATE.name, domain["metadata"]["namespace"], name)
+
+
 class Catalog:
     def __init__(self) -> None:
         self.clusters: dict[str, ClusterSpec] = {}
         self.dependencies: dict[Ref, Json] = {}
+        self.channels = Buckets[Ref, None]()
+        """The ComputeDomains, by their `channel_of`."""
         self.queues: dict[str, Queue] = {}
         self.priorities: dict[str, Priority] = {}
         self.strays = Strays()
@@ -67,6 +75,9 @@ class Catalog:
     def holding(cls, dependencies: dict[Ref, Json]) -> "Catalog":
         catalog = cls()
         catalog.dependencies = dependencies
+        for ref, obj in dependencies.items():
+            if ref.kind == registry.COMPUTE_DOMAIN.name:
+                catalog.channels.add(channel_of(obj), ref, None)
         return catalog
 
     def put(self, obj: Json) -> None:
@@ -85,7 +96,9 @@ class Catalog:
             self._override_index.add(ref, override.selectors, override)
         else:
             self.dependencies[ref] = obj
-        if ref.kind == registry.QUEUE.name:
+        if ref.kind == registry.COMPUTE_DOMAIN.name:
+            self.channels.add(channel_of(obj), ref, None)
+        elif ref.kind == registry.QUEUE.name:
             spec = obj.get("spec", {})
             self.queues[ref.name] = Queue(
                 amounts(spec.get("capability")), spec.get("weight") or 1, spec.get("priority", 0)
@@ -98,13 +111,15 @@ class Catalog:
                 self._choose_default()
 
     def remove(self, ref: Ref) -> None:
-        self.dependencies.pop(ref, None)
+        obj = self.dependencies.pop(ref, None)
         if policy := self.policies.pop(ref, None):
             self._policy_index.remove(ref, policy.selectors)
             for name in policy.dependent_overrides:
                 self._dependents.discard(name, ref)
         elif override := self.overrides.pop(ref, None):
             self._override_index.remove(ref, override.selectors)
+        elif obj and ref.kind == registry.COMPUTE_DOMAIN.name:
+            self.channels.discard(channel_of(obj), ref)
         elif ref.kind == registry.CLUSTER.name:
             self.clusters.pop(ref.name, None)
         elif ref.kind == registry.QUEUE.name:
@@ -130,6 +145,9 @@ class Catalog:
         pending = list(refs)
         while pending:
             ref = pending.pop()
+            if domains := self.channels[ref]:
+                # Two domains can't share a template, so the driver would serve only one.
+                ref = min(domains)
             if ref not in found and (obj := self.dependencies.get(ref)):
                 found[ref] = None
                 secrets = obj.get("imagePullSecrets", ())

@@ -24,6 +24,9 @@ class Buckets(Generic[K, V]):
     def __bool__(self) -> bool:
         return bool(self._buckets)
 
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._buckets
+
     def __getitem__(self, key: Hashable) -> dict[K, V]:
         return self._buckets.get(key, {})
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from hyperfed import marks
 from hyperfed.jsontypes import Json
 from hyperfed_agent.core.model import Attempt, Ref, valid_fence
-from hyperfed_agent.core.resources import DEPENDENCIES, POD_GROUPS, PRIVATE, QUEUE
+from hyperfed_agent.core.resources import DEPENDENCIES, POD_GROUPS, QUEUE, is_namespaced
 
 
 def annotations(obj: Json) -> dict[str, str]:
@@ -98,7 +98,7 @@ def needs_of(obj: Json, namespace: str) -> tuple[Ref, ...]:
         # A job of an earlier release also lists its Queue's ancestors. Their copies hold the
         # fleet's guarantees, and must not stay for as long as it runs.
         if kind and not (kind == QUEUE and any(need.type == QUEUE for need in needs)):
-            needs.append(kind.at(namespace if kind in PRIVATE else "", name))
+            needs.append(kind.at(namespace if is_namespaced(kind) else "", name))
     return tuple(needs)
 
 

@@ -1,5 +1,6 @@
 """Lists the kinds of object, other than workloads, that the agent reads or writes."""
 
+from hyperfed.registry import OPTIONAL_DEPENDENCIES
 from hyperfed_agent.core.model import Ref
 
 NODE = Ref("v1", "Node")
@@ -25,4 +26,14 @@ FIXTURES = (NAMESPACE, QUEUE, PRIORITY_CLASS, CLAIM)
 PRIVATE = (CONFIG_MAP, SECRET, SERVICE_ACCOUNT)
 """Kinds whose objects are watched only if hyperfed created them."""
 
-DEPENDENCIES = {kind.kind: kind for kind in (NAMESPACE, QUEUE, PRIORITY_CLASS, *PRIVATE)}
+OPTIONAL = {Ref(kind.api_version, kind.name): kind for kind in OPTIONAL_DEPENDENCIES.values()}
+"""Dependencies that a member may lack, with their entries in the registry."""
+
+SHARED = (NAMESPACE, QUEUE, PRIORITY_CLASS)
+"""Dependencies whose content is up to the member's owner, so that any of that name will do."""
+
+DEPENDENCIES = {kind.kind: kind for kind in (*SHARED, *PRIVATE, *OPTIONAL)}
+
+
+def is_namespaced(dependency: Ref) -> bool:
+    return OPTIONAL[dependency].namespaced if dependency in OPTIONAL else dependency in PRIVATE

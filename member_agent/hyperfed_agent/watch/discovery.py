@@ -8,7 +8,7 @@ from hyperfed.kube import KubeClient, KubeError
 from hyperfed.registry import KINDS
 from hyperfed_agent.core.kinds.kinds import runnable
 from hyperfed_agent.core.model import Ref
-from hyperfed_agent.core.resources import POD_GROUPS
+from hyperfed_agent.core.resources import OPTIONAL, POD_GROUPS
 
 log = logging.getLogger(__name__)
 
@@ -18,6 +18,7 @@ _VERBS = {"get", "list", "watch", "create", "delete"}
 _WORKLOAD_GROUPS = frozenset(
     [kind.group for kind in KINDS if kind.runs_on_members and "." in kind.group]
     + [kind.api_version.partition("/")[0] for kind in POD_GROUPS]
+    + [kind.group for kind in OPTIONAL.values() if not kind.group.endswith("k8s.io")]
 )
 """The API groups that an operator may bring at any time. They are read in every round."""
 
@@ -30,7 +31,7 @@ class Discovery:
         self._round = 0
         self._slots = asyncio.Semaphore(8)
         self.plurals: dict[Ref, str] = {}
-        """The plural of each namespaced kind that can be created and watched."""
+        """The plural of each namespaced kind, or dependency, that can be created and watched."""
 
     async def refresh(self, wanted: Iterable[Ref]) -> None:
         """Read the groups that are new, `wanted` or those of built-in kinds, and a share of the
@@ -72,9 +73,12 @@ class Discovery:
         self._versions[version] = {
             Ref(version, found["kind"]): found["name"]
             for found in resources
-            if found.get("namespaced") and _VERBS.issubset(found.get("verbs") or ())
+            if found.get("namespaced") or Ref(version, found["kind"]) in OPTIONAL
+            if _VERBS.issubset(found.get("verbs") or ())
         }
 
 
 def _may_hold_work(version: str) -> bool:
-    return Ref(version, "PodGroup") in POD_GROUPS or runnable(Ref(version, "Any"))
+    return any(kind.api_version == version for kind in (*POD_GROUPS, *OPTIONAL)) or runnable(
+        Ref(version, "Any")
+    )

@@ -18,9 +18,19 @@ from hyperfed_agent.core.cluster import readers
 from hyperfed_agent.core.kinds import vcjob
 from hyperfed_agent.core.kinds.kinds import runnable
 from hyperfed_agent.core.model import Pod, Ref
-from hyperfed_agent.core.resources import FIXTURES, NAMESPACE, NODE, POD, PRIVATE, SECRET
+from hyperfed_agent.core.resources import (
+    FIXTURES,
+    NAMESPACE,
+    NODE,
+    OPTIONAL,
+    POD,
+    PRIVATE,
+    SECRET,
+    is_namespaced,
+)
 from hyperfed_agent.driver import Driver
 from hyperfed_agent.paths import path_of
+from hyperfed_agent.watch.dependency_watches import DependencyWatches
 from hyperfed_agent.watch.device_watches import DeviceWatches
 from hyperfed_agent.watch.gangs import GangChoice
 from hyperfed_agent.watch.kind_watches import KindWatches
@@ -60,7 +70,7 @@ def _watched_in(kind: Ref, allowance: Allowance) -> tuple[str, ...]:
     """The namespaces to watch, limited to those that the agent has rights in. "" means all."""
     if kind == SECRET and allowance.secret_namespaces is not None:
         return allowance.secret_namespaces
-    return allowance.named_namespaces or ("",)
+    return (is_namespaced(kind) and allowance.named_namespaces) or ("",)
 
 
 class Watches:
@@ -84,6 +94,14 @@ class Watches:
         for ref in (*FIXTURES, *private):
             read = partial(readers.read_object_info, core.cluster, ref.type)
             self._add(ref, read, core.object_changed)
+        allowed = (k for k in OPTIONAL if not core.allowance.kind_refusal(k.api_version, k.kind))
+        self._optional = DependencyWatches(allowed, self._watch_copies)
+
+    def _watch_copies(self, kind: Ref) -> list[Informer[Any]]:
+        core = self._driver.core
+        read = partial(readers.read_object_info, core.cluster, kind)
+        refs = map(kind.at, _watched_in(kind, core.allowance))
+        return [self._informer(ref, read, core.object_changed) for ref in refs]
 
     def _add(
         self,
@@ -92,16 +110,26 @@ class Watches:
         on_change: Callable[[T | None, T | None], None],
         on_deleted: Callable[[T], None] | None = None,
     ) -> None:
+        self._informers[ref] = self._informer(ref, read, on_change, on_deleted)
+
+    def _informer(
+        self,
+        ref: Ref,
+        read: Callable[[Json], T],
+        on_change: Callable[[T | None, T | None], None],
+        on_deleted: Callable[[T], None] | None = None,
+    ) -> Informer[T]:
         def changed(old: T | None, new: T | None) -> None:
             on_change(old, new)
             self._driver.wake()
 
-        self._informers[ref] = Informer(
+        only_ours = ref.type in (*PRIVATE, *OPTIONAL) and ref.type not in FIXTURES
+        return Informer(
             self._client,
             path_of(ref),
             changed,
             slim=read,
-            params={"labelSelector": f"{marks.MANAGED}=true"} if ref.type in PRIVATE else None,
+            params={"labelSelector": f"{marks.MANAGED}=true"} if only_ours else None,
             on_deleted=on_deleted,
             on_status=self._publish,
         )
@@ -125,6 +153,7 @@ class Watches:
             for informer in self._informers.values():
                 tasks.create_task(informer.run(), name=f"watch {informer.path}")
             tasks.create_task(self._kinds.run(), name="further kinds")
+            tasks.create_task(self._optional.run(), name="optional dependencies")
             tasks.create_task(DeviceWatches(self._client, self._driver).run(), name="devices")
             while True:
                 await asyncio.sleep(PROBE_SECONDS)
@@ -164,6 +193,7 @@ class Watches:
         kinds = [vcjob.TYPE] if volcano.synced.is_set() and volcano.served else []
         kinds += [ref for ref in served if ref != vcjob.TYPE and runnable(ref)]
         allowance = self._driver.core.allowance
+        self._optional.follow(served)
         member = MemberInfo(
             trouble=shortened(next(filter(None, troubles), "")),
             kubernetes_version=self._version,
@@ -171,6 +201,8 @@ class Watches:
             gang_schedulers=self._gangs.among(served),
             allowed_namespaces=allowance.namespaces,
             allowed_kinds=allowance.kinds,
+            allowed_privileges=allowance.privileges,
+            dependency_kinds=[f"{ref.api_version}/{ref.kind}" for ref in self._optional.usable],
             features=sorted(features.ALL),
             journal_trouble=shortened(self._journal_trouble),
         )

@@ -1,6 +1,8 @@
 """Validates and normalises one object of any kind. Nothing here changes its input."""
 
 from collections.abc import Sequence
+from functools import cache
+from pkgutil import resolve_name
 from typing import Any
 
 import orjson
@@ -21,7 +23,7 @@ from hyperfed.manifests.validation.schema import Schema
 from hyperfed.manifests.validation.structure import validate
 from hyperfed.manifests.validation.workloads import check_annotations
 
-# A workload's schema comes from its adapter.
+# A workload's schema comes from its adapter, and an optional dependency's from the registry.
 _SCHEMAS = {
     registry.JOBFLOW: JOBFLOW_SCHEMA,
     registry.JOB_TEMPLATE: JOB_TEMPLATE_SCHEMA,
@@ -54,7 +56,15 @@ _SCHEMAS = {
 _WITH_PATCHES = (registry.OVERRIDE_POLICY.name, registry.CLUSTER_OVERRIDE_POLICY.name)
 
 
+@cache
+def _load_schema(path: str) -> Schema:
+    schema: Schema = resolve_name(path)
+    return schema
+
+
 def schema_of(kind: registry.Kind) -> Schema:
+    if kind.schema_path:
+        return _load_schema(kind.schema_path)
     return kind.adapter.schema() if kind.workload else _SCHEMAS[kind]
 
 

@@ -846,6 +846,8 @@ class MemberInfo(_message.Message):
     FEATURES_FIELD_NUMBER: _builtins.int
     ADMISSION_FIELD_NUMBER: _builtins.int
     JOURNAL_TROUBLE_FIELD_NUMBER: _builtins.int
+    DEPENDENCY_KINDS_FIELD_NUMBER: _builtins.int
+    ALLOWED_PRIVILEGES_FIELD_NUMBER: _builtins.int
     trouble: _builtins.str
     """Why the agent can't read its API server. Empty while it can."""
     kubernetes_version: _builtins.str
@@ -877,6 +879,16 @@ class MemberInfo(_message.Message):
     def admission(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Admission plugins that a dry run has shown to be on: "ExtendedResourceToleration"."""
 
+    @_builtins.property
+    def dependency_kinds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Of the dependencies that a member may lack, those that it serves and its agent may watch, as
+        "v1/Service".
+        """
+
+    @_builtins.property
+    def allowed_privileges(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What its owner lets dependencies do, such as "admin-access". Empty for nothing."""
+
     def __init__(
         self,
         *,
@@ -889,10 +901,12 @@ class MemberInfo(_message.Message):
         features: _abc.Iterable[_builtins.str] | None = ...,
         admission: _abc.Iterable[_builtins.str] | None = ...,
         journal_trouble: _builtins.str = ...,
+        dependency_kinds: _abc.Iterable[_builtins.str] | None = ...,
+        allowed_privileges: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "allowed_kinds", b"allowed_kinds", "allowed_namespaces", b"allowed_namespaces", "features", b"features", "gang_schedulers", b"gang_schedulers", "journal_trouble", b"journal_trouble", "kinds", b"kinds", "kubernetes_version", b"kubernetes_version", "trouble", b"trouble"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "allowed_kinds", b"allowed_kinds", "allowed_namespaces", b"allowed_namespaces", "allowed_privileges", b"allowed_privileges", "dependency_kinds", b"dependency_kinds", "features", b"features", "gang_schedulers", b"gang_schedulers", "journal_trouble", b"journal_trouble", "kinds", b"kinds", "kubernetes_version", b"kubernetes_version", "trouble", b"trouble"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

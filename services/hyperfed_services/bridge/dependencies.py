@@ -12,7 +12,7 @@ from hyperfed.jsontypes import Json
 from hyperfed.kinds import podsets
 from hyperfed.kinds.vcjob import child
 from hyperfed.kube import Informer, KubeError
-from hyperfed.registry import JOB_TEMPLATE, SECRET, SERVICE_ACCOUNT
+from hyperfed.registry import JOB_TEMPLATE, OPTIONAL_DEPENDENCIES, SECRET, SERVICE_ACCOUNT
 from hyperfed_hub.model.records import Placement
 from hyperfed_services.api.ownership import bridged, is_from, origin_of
 from hyperfed_services.api.writer import ObjectWriter
@@ -33,7 +33,7 @@ _IN_EVERY_CLUSTER = {
 }
 # An account's `secrets` are its tokens. A default class would be the hub's only while it is named.
 _LOCAL_FIELDS = ("secrets", "globalDefault")
-_CONTENT = ("data", "binaryData", "imagePullSecrets")
+_CONTENT = ("data", "binaryData", "imagePullSecrets", "spec")
 _ACCOUNT_TOKEN = "kubernetes.io/service-account-token"
 
 
@@ -144,6 +144,9 @@ class Dependencies:
         try:
             obj = await fetch(self._control.client, _path(key))
         except KubeError as error:
+            if error.status in (403, 404) and kind.name in OPTIONAL_DEPENDENCIES:
+                # The job may well mean the members' own, so this doesn't hold it up.
+                return f"the hub is forbidden to read the {named} here" * (error.status == 403)
             if error.status != 403 or kind is not SECRET:
                 raise
             # Even if the hub has one of that name, since it may not be what the author means.

@@ -15,6 +15,7 @@ FOLLOWING = (
     registry.SECRET,
     registry.SERVICE_ACCOUNT,
     registry.PRIORITY_CLASS,
+    *registry.OPTIONAL_DEPENDENCIES.values(),
 )
 """Taken only while a bridged workload names them."""
 _NEVER = (registry.CLUSTER, registry.NAMESPACE)
@@ -49,7 +50,9 @@ class Scope:
         for namespace in namespaces:
             if namespace != "*" and (fault := dns_label(namespace)):
                 raise ConfigError(f"--bridge-namespace {namespace!r}: {fault}")
-        meant = {word: _built_in(word) for word in words}
+        # The chart names these to have their CRDs installed. They follow their jobs anyway.
+        optional = {kind.key for kind in registry.OPTIONAL_DEPENDENCIES.values()}
+        meant = {word: _built_in(word) for word in words if word not in optional}
         return cls(
             tuple(dict.fromkeys(kind for kinds in meant.values() for kind in kinds)),
             tuple(word for word, kinds in meant.items() if not kinds),

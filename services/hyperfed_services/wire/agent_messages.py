@@ -10,7 +10,7 @@ import orjson
 
 from hyperfed import features
 from hyperfed.admission import EXTENDED_RESOURCE_TOLERATION, Change, read_change
-from hyperfed.allowance import Allowance
+from hyperfed.allowance import PRIVILEGES, Allowance
 from hyperfed.flows import Probe
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.batch.progress import Progress
@@ -199,6 +199,7 @@ def add_part(report: Report, part: gateway_pb2.Report) -> None:
         allowance = Allowance(
             tuple(pattern[:_NAME_LENGTH] for pattern in info.allowed_namespaces),
             tuple(info.allowed_kinds),
+            privileges=tuple(word for word in PRIVILEGES if word in info.allowed_privileges),
         )
         report.info = MemberInfo(
             trouble,
@@ -209,6 +210,7 @@ def add_part(report: Report, part: gateway_pb2.Report) -> None:
             features=features.ALL.intersection(info.features),
             admission=frozenset(info.admission) & {EXTENDED_RESOURCE_TOLERATION},
             journal_trouble=shortened(info.journal_trouble),
+            dependency_kinds=frozenset(info.dependency_kinds),
         )
     report.nodes |= dict.fromkeys(part.removed_nodes)
     if part.nodes or part.usage:

@@ -184,3 +184,26 @@ metadata: {name: older}
 spec:
   targetCluster: {exclude: [west]}
   overriders: {annotationsOverrider: [{operator: remove, value: {note: ""}}]}
+---
+apiVersion: resource.k8s.io/v1
+kind: ResourceClaim
+metadata: {name: shared-gpu}
+spec:
+  devices:
+    requests: [{name: gpu, exactly: {deviceClassName: gpu.nvidia.com}}]
+---
+apiVersion: resource.k8s.io/v1beta1
+kind: ResourceClaimTemplate
+metadata: {name: two-gpus}
+spec:
+  metadata: {labels: {team: a}}
+  spec:
+    devices:
+      requests: [{name: gpus, deviceClassName: gpu.nvidia.com, count: 2}]
+---
+apiVersion: resource.nvidia.com/v1beta1
+kind: ComputeDomain
+metadata: {name: nvlink}
+spec:
+  numNodes: 2
+  channel: {resourceClaimTemplate: {name: nvlink-channel}}

@@ -6,7 +6,7 @@ An object that the hub holds travels with the job, so a cluster needn't have it 
 from collections.abc import Iterator, Mapping
 
 from hyperfed.kinds.podsets import Ref
-from hyperfed.registry import find_kind
+from hyperfed.registry import OPTIONAL_DEPENDENCIES, find_kind
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.model.changelog import EventKind
 from hyperfed_hub.model.reports import CLAIM_KINDS, FIXTURES
@@ -35,12 +35,15 @@ def _missing(
     refs: tuple[Ref, ...], present: Mapping[Ref, str], cluster: ClusterInfo, catalog: Catalog
 ) -> Iterator[str]:
     for ref in refs:
+        if ref in catalog.channels:
+            continue
         if ref in present:
             if obstacle := present[ref]:
                 yield f"its {ref.kind} {ref.name} {obstacle}"
         elif ref in catalog.dependencies:
             kind = find_kind(ref.kind)
-            if refusal := cluster.info.allowance.kind_refusal(kind.api_version, kind.name):
+            refusal = cluster.info.allowance.kind_refusal(kind.api_version, kind.name)
+            if refusal and kind.name not in OPTIONAL_DEPENDENCIES:
                 yield f"has no {ref.kind} {ref.name}, and {refusal}"
         elif ref.kind == "PersistentVolumeClaim":
             yield f"has no {ref.kind} {ref.name} in namespace {ref.namespace}"

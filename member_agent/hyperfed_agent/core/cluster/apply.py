@@ -6,7 +6,7 @@ An object that hyperfed didn't create is never changed. It is used as it is, or 
 import re
 
 from hyperfed import marks
-from hyperfed.admission import CONTENT_DIFFERS
+from hyperfed.admission import CONTENT_DIFFERS, DEPENDENCY_REFUSED
 from hyperfed.allowance import Allowance
 from hyperfed.jsontypes import Json
 from hyperfed.v1 import member_pb2 as pb
@@ -15,12 +15,20 @@ from hyperfed_agent.core.cluster import content, merge
 from hyperfed_agent.core.cluster.readers import read_object_info
 from hyperfed_agent.core.model import Ref, Verdict, cause, delayed, rejected
 from hyperfed_agent.core.requests import Action, Reply, Request
-from hyperfed_agent.core.resources import CONFIG_MAP, NAMESPACE, PRIORITY_CLASS, PRIVATE, SECRET
+from hyperfed_agent.core.resources import (
+    CONFIG_MAP,
+    NAMESPACE,
+    OPTIONAL,
+    PRIORITY_CLASS,
+    SECRET,
+    is_namespaced,
+)
 
 IN_PLACE = Verdict(pb.PRESENCE_ACCEPTED)
 
 _ALL = Allowance()
-_REPLACEABLE = (CONFIG_MAP, SECRET, PRIORITY_CLASS)
+_IMMUTABLE = tuple(ref for ref, kind in OPTIONAL.items() if kind.immutable)
+_REPLACEABLE = (CONFIG_MAP, SECRET, PRIORITY_CLASS, *_IMMUTABLE)
 _QUOTES_NO_CONTENT = re.compile(
     r'secrets( "[\w.-]+")? is forbidden: (User "|exceeded quota|unable to create new content)'
     r'|namespaces "[\w-]+" not found$'
@@ -28,13 +36,22 @@ _QUOTES_NO_CONTENT = re.compile(
 )
 
 
-def provide(ref: Ref, manifest: Json, cluster: str, allowance: Allowance = _ALL) -> Action[Verdict]:
-    """Put the object in place. If the hub may not write its kind, the member's own may still do."""
+def provide(
+    ref: Ref, manifest: Json, cluster: str, allowance: Allowance = _ALL, *, in_use: bool = False
+) -> Action[Verdict]:
+    """Put the object in place. If the hub may not write its kind, the member's own may still do.
+
+    `in_use` says that a job which exists here relies on it.
+    """
     namespace = ref.name if ref.type == NAMESPACE else ref.namespace
-    if (namespace or ref.type in PRIVATE) and (denial := allowance.namespace_refusal(namespace)):
+    if (namespace or is_namespaced(ref.type)) and (
+        denial := allowance.namespace_refusal(namespace)
+    ):
         return rejected("NotAllowed", denial)
     if ref.type == SECRET and (denial := allowance.secret_refusal(namespace)):
         return rejected("NotAllowed", f"{ref}: {denial}")
+    if denial := allowance.privilege_refusal(manifest):
+        return rejected(DEPENDENCY_REFUSED, f"{ref}: {denial}")
     denial = allowance.kind_refusal(ref.api_version, ref.kind)
     reply = yield Request("get", ref)
     if denial and reply.missing:
@@ -52,9 +69,16 @@ def provide(ref: Ref, manifest: Json, cluster: str, allowance: Allowance = _ALL)
         return IN_PLACE
     if denial:
         return rejected("NotAllowed", f"its {ref} is out of date, and {denial}")
-    reply = yield Request("replace", ref, merge.updated(reply.body, manifest))
+    return (yield from _update(ref, manifest, reply.body, in_use))
+
+
+def _update(ref: Ref, manifest: Json, live: Json, in_use: bool) -> Action[Verdict]:
+    reply = yield Request("replace", ref, merge.updated(live, manifest))
+    if reply.status == 422 and ref.type in _IMMUTABLE and in_use:
+        # That job's pods would lose their devices, or get others than its queue has paid for.
+        return rejected(DEPENDENCY_REFUSED, f"a job there still uses an earlier {ref}")
     if reply.status == 422 and ref.type in _REPLACEABLE:
-        reply = yield from _recreate(ref, manifest, live.uid)
+        reply = yield from _recreate(ref, manifest, live["metadata"]["uid"])
     if reply.missing and reply.body["name"] == ref.name:
         return delayed("Conflict", f"{ref} was deleted while it was being updated")
     return _verdict(ref, reply)
@@ -83,6 +107,8 @@ def _verdict(ref: Ref, reply: Reply) -> Verdict:
     if reply.ok:
         return IN_PLACE
     presence, reason, message = reply.verdict(ref)
+    if ref.type in OPTIONAL and presence == pb.PRESENCE_REJECTED:
+        reason = DEPENDENCY_REFUSED
     # A webhook or a decoder may quote the value, whole or in part and in any encoding.
     if ref.type == SECRET and reply.status and not _QUOTES_NO_CONTENT.match(message):
         fields = ", ".join(c["field"] for c in reply.body.get("causes") or () if c.get("field"))

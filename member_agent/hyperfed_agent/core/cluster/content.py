@@ -6,10 +6,15 @@ from hyperfed import marks
 from hyperfed.jsontypes import Json
 from hyperfed_agent.core import ownership
 from hyperfed_agent.core.model import Ref
-from hyperfed_agent.core.resources import CONFIG_MAP, SECRET, SERVICE_ACCOUNT
+from hyperfed_agent.core.resources import CONFIG_MAP, OPTIONAL, SECRET, SERVICE_ACCOUNT
 
 # Each cluster has its own, with its own CA.
 _IN_EVERY_NAMESPACE = "kube-root-ca.crt"
+_DEFAULTS = (
+    *(("allocationMode", "ExactCount"), ("allocationMode", "Single"), ("count", 1)),
+    *(("operator", "Equal"), ("protocol", "TCP"), ("replicas", 1)),
+)
+"""What API servers fill in. One that is missing here only makes equal objects seem to differ."""
 
 
 def differs(ref: Ref, wanted: Json, live: Json) -> bool:
@@ -21,8 +26,20 @@ def differs(ref: Ref, wanted: Json, live: Json) -> bool:
         return any((wanted.get(field) or {}) != (live.get(field) or {}) for field in fields)
     if ref.type == SECRET:
         return _secret(wanted) != _secret(live)
+    if ref.type in OPTIONAL:
+        return _explicit(wanted.get("spec")) != _explicit(live.get("spec"))
     # Controllers add to an account, so it only has to have all that the hub's has.
     return ref.type == SERVICE_ACCOUNT and not _account(wanted) <= _account(live)
+
+
+def _explicit(value: object) -> object:
+    """The value without empty fields and defaults."""
+    if isinstance(value, list):
+        return list(map(_explicit, value))
+    if not isinstance(value, dict):
+        return value
+    fields = ((key, _explicit(item)) for key, item in value.items() if (key, item) not in _DEFAULTS)
+    return {key: item for key, item in fields if item not in (None, "", [], {})}
 
 
 def _secret(obj: Json) -> tuple[str, dict[str, bytes]]:

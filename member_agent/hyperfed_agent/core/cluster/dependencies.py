@@ -12,7 +12,7 @@ from hyperfed_agent.core.cluster import settling
 from hyperfed_agent.core.cluster.apply import IN_PLACE, provide
 from hyperfed_agent.core.model import Attempt, ObjectInfo, Ref, Verdict, delayed, rejected
 from hyperfed_agent.core.requests import Action, Request
-from hyperfed_agent.core.resources import DEPENDENCIES, NAMESPACE, PRIVATE, QUEUE
+from hyperfed_agent.core.resources import DEPENDENCIES, NAMESPACE, QUEUE, SHARED
 from hyperfed_agent.core.state.index import WATCH_LAG_SECONDS, AttemptIndex
 from hyperfed_agent.core.workqueue import Retry
 
@@ -144,7 +144,7 @@ class Dependencies:
             return False
         if not cached.ours:
             # The cache has no content to compare.
-            return ref.type not in PRIVATE
+            return ref.type in SHARED
         return cached.digest == desired.digest and not cached.deleting
 
     def reconcile(self, ref: Ref) -> None:
@@ -177,9 +177,13 @@ class Dependencies:
             self._conclude(ref, desired, outcome, self.ticket())
 
     def _provide(self, ref: Ref, desired: _Desired) -> Action[None]:
-        began = self.ticket()
+        began, index = self.ticket(), self._index
         if manifest := _parse(ref, desired.manifest):
-            verdict = yield from provide(ref, manifest, self._index.cluster, self._index.allowance)
+            users = (index.children[key] for key in self._users.get(ref, ()))
+            in_use = any(child.lives for child in users)
+            verdict = yield from provide(
+                ref, manifest, index.cluster, index.allowance, in_use=in_use
+            )
         else:
             verdict = rejected("BadManifest", f"the agent can't use the hub's manifest of {ref}")
         if verdict == IN_PLACE and ref not in self.cached:

@@ -8,6 +8,8 @@ add to a ServiceAccount, since that list is atomic.
 from typing import Any
 
 from hyperfed.jsontypes import Json
+from hyperfed_agent.core.model import Ref
+from hyperfed_agent.core.resources import OPTIONAL
 
 MANAGER = "hyperfed"
 """Our field manager. The API server takes it from the first word of our user agent."""
@@ -19,7 +21,11 @@ def updated(live: Json, wanted: Json) -> Json:
     for entry in live["metadata"].get("managedFields") or ():
         if entry.get("manager") == MANAGER and not entry.get("subresource"):
             ours = entry.get("fieldsV1") or {}
-    return _merge(live, wanted, ours)
+    merged = _merge(live, wanted, ours)
+    if Ref(wanted["apiVersion"], wanted["kind"]) in OPTIONAL:
+        # The items of its lists have defaults, so merging would add each a second time.
+        return merged | {"spec": wanted["spec"]}
+    return merged
 
 
 def _merge(live: Json, wanted: Json, ours: Json) -> Json:

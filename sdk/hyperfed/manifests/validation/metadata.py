@@ -11,6 +11,7 @@ from hyperfed.registry import (
     CONFIG_MAP,
     FLOW_KINDS,
     NAMESPACE,
+    OPTIONAL_DEPENDENCIES,
     SECRET,
     SERVICE_ACCOUNT,
     Kind,
@@ -28,6 +29,8 @@ _SET_BY_SERVERS = (
     "deletionTimestamp",
     "deletionGracePeriodSeconds",
 )
+_COMPARED = (CONFIG_MAP, SECRET, SERVICE_ACCOUNT, *OPTIONAL_DEPENDENCIES.values())
+"""The kinds whose content is compared with that of a member's own object of the same name."""
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _DROPPED = (_LAST_APPLIED, *marks.ALL, marks.OUTLINE, marks.PROBES)
 
@@ -77,7 +80,7 @@ def check_metadata(obj: Json, kind: Kind, report: Report) -> None:
         annotations = obj["metadata"].get("annotations", {})
         labels.check_annotations(annotations, "metadata.annotations", report)
         for key, value in annotations.items():
-            if key == marks.USE_EXISTING and kind in (CONFIG_MAP, SECRET, SERVICE_ACCOUNT):
+            if key == marks.USE_EXISTING and kind in _COMPARED:
                 if value not in ("true", "false"):
                     report.error(at("metadata.annotations", key), 'must be "true" or "false"')
             elif key.startswith(PREFIX) and not kind.workload and kind not in FLOW_KINDS:
