@@ -1,6 +1,6 @@
 """Reads and checks a fleet file, and expands its groups into nodes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -9,6 +9,7 @@ from pydantic import Field
 from hyperfed import pods
 from hyperfed.errors import InvalidError, Problem
 from hyperfed.fleet.devices import MAX_FLEET_DEVICES, DeviceGroup, check_devices
+from hyperfed.fleet.sharing import Published, Sharing
 from hyperfed.jsontypes import Json
 from hyperfed.kinds import podgroups
 from hyperfed.kinds.podgroups import GangScheduler
@@ -30,6 +31,8 @@ from hyperfed.manifests.validation.report import Report, at
 from hyperfed.manifests.validation.structure import validate
 from hyperfed.quantity import UNIT, format_quantity
 from hyperfed.registry import CLUSTER
+from hyperfed.sharing.cards import GPU
+from hyperfed.sharing.units import PRODUCT
 
 _POD_SLOTS = {"pods": 110 * UNIT}
 _PLATFORM = {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
@@ -47,7 +50,7 @@ _GANG_SCHEDULERS = {
 
 @dataclass(frozen=True, slots=True)
 class FleetNode:
-    """One node. Amounts are in thousandths."""
+    """One node. Amounts are in thousandths, and include those of its shared cards."""
 
     name: str
     labels: dict[str, str]
@@ -56,6 +59,9 @@ class FleetNode:
     allocatable: dict[str, int]
     used: dict[str, int]
     devices: tuple[DeviceGroup, ...] = ()
+    annotations: dict[str, str] = field(default_factory=dict)
+    tenant_annotations: dict[str, str] = field(default_factory=dict)
+    """Those of the pod that holds what is `used`."""
 
 
 class NodeGroup(Model):
@@ -68,9 +74,15 @@ class NodeGroup(Model):
     unschedulable: bool = False
     used: NodeResources = Field(default_factory=dict)
     devices: list[DeviceGroup] = Field(default_factory=list)
+    sharing: Sharing | None = None
 
-    def allocatable(self) -> dict[str, int]:
-        return _POD_SLOTS | pods.amounts(self.resources)
+    @property
+    def gpus(self) -> int:
+        return pods.amounts(self.resources).get(GPU, 0)
+
+    def published(self) -> Published:
+        given = Published(_POD_SLOTS | pods.amounts(self.resources), self.labels)
+        return self.sharing.published(*given) if self.sharing else given
 
 
 class FleetCluster(Model):
@@ -103,6 +115,10 @@ class FleetCluster(Model):
     def gang_schedulers(self) -> tuple[GangScheduler, ...]:
         return _GANG_SCHEDULERS[self.gang_scheduler]
 
+    @property
+    def has_devices(self) -> bool:
+        return any(group.devices for group in self.nodes)
+
     def device_count(self) -> int:
         return sum(group.count * each.count for group in self.nodes for each in group.devices)
 
@@ -110,10 +126,10 @@ class FleetCluster(Model):
         nodes: list[FleetNode] = []
         for group in self.nodes:
             taints = tuple(pods.Taint(t.key, t.value, t.effect) for t in group.taints)
-            allocatable, used = group.allocatable(), pods.amounts(group.used)
+            (allocatable, own_labels), used = group.published(), pods.amounts(group.used)
             for _ in range(group.count):
                 name = f"{self.name}-{len(nodes)}"
-                labels = {pods.HOSTNAME: name, **_PLATFORM, **group.labels}
+                labels = {pods.HOSTNAME: name, **_PLATFORM, **own_labels}
                 nodes.append(
                     FleetNode(
                         name,
@@ -125,7 +141,15 @@ class FleetCluster(Model):
                         tuple(group.devices),
                     )
                 )
+                if group.sharing:
+                    nodes[-1] = _shared_out(nodes[-1], group.sharing, group.gpus)
         return nodes
+
+
+def _shared_out(node: FleetNode, sharing: Sharing, gpus: int) -> FleetNode:
+    used, held = sharing.tenant(node.name, node.used)
+    annotations = sharing.node_annotations(node.name, gpus, node.labels[PRODUCT])
+    return replace(node, used=used, annotations=annotations, tenant_annotations=held)
 
 
 class Fleet(Model):
@@ -172,7 +196,13 @@ def _check_cluster(cluster: FleetCluster, path: str, report: Report) -> None:
     devices = {f"{path}.nodes[{i}].devices": g.devices for i, g in enumerate(cluster.nodes)}
     check_devices(devices, report)
     for index, group in enumerate(cluster.nodes):
-        allocatable = group.allocatable()
+        allocatable, labels = group.published()
+        if group.sharing:
+            here = f"{path}.nodes[{index}]"
+            group.sharing.check(group.gpus, pods.amounts(group.used), here, report)
+            if len(labels[PRODUCT]) > MAX_LABEL:
+                message = f"is too long for a label once it has become {labels[PRODUCT]}"
+                report.error(at(f"{here}.labels", PRODUCT), message)
         for name, used in pods.amounts(group.used).items():
             if used > allocatable.get(name, 0):
                 has = format_quantity(allocatable.get(name, 0), name)
