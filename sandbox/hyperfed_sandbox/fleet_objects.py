@@ -1,13 +1,13 @@
-"""Builds the Kubernetes objects for a cluster in a fleet file: nodes, and other tenants' pods."""
+"""Builds the Kubernetes objects for a cluster in a fleet file: nodes, devices and tenants' pods."""
 
 from collections.abc import Iterator, Mapping
 
 from hyperfed.fleet import FleetCluster, FleetNode
+from hyperfed.fleet.device_objects import TENANTS, device_objects
 from hyperfed.jsontypes import Json
 from hyperfed.quantity import UNIT, format_quantity
+from hyperfed.sharing.cards import is_card
 from hyperfed_sandbox.standin.node.kubelet import RUN_SECONDS
-
-TENANTS = "other-tenants"
 
 
 def cluster_objects(cluster: FleetCluster, kubelet_port: int = 0) -> list[Json]:
@@ -17,7 +17,10 @@ def cluster_objects(cluster: FleetCluster, kubelet_port: int = 0) -> list[Json]:
         {"kind": "Namespace", "metadata": {"name": TENANTS}},
         {"kind": "ServiceAccount", "metadata": {"name": "default", "namespace": TENANTS}},
     ]
-    return [*(node_object(n, kubelet_port) for n in nodes), *(home if pods else ()), *pods]
+    devices = list(device_objects(cluster))
+    tenants = pods or any(obj["kind"] == "ResourceClaim" for obj in devices)
+    node_objects = (node_object(node, kubelet_port) for node in nodes)
+    return [*node_objects, *(home if tenants else ()), *pods, *devices]
 
 
 def node_object(node: FleetNode, kubelet_port: int = 0) -> Json:
@@ -28,7 +31,7 @@ def node_object(node: FleetNode, kubelet_port: int = 0) -> Json:
     resources = _quantities(node.allocatable)
     return {
         "kind": "Node",
-        "metadata": {"name": node.name, "labels": node.labels},
+        "metadata": {"name": node.name, "labels": node.labels, "annotations": node.annotations},
         "spec": {
             "unschedulable": node.unschedulable,
             "taints": [taint._asdict() for taint in node.taints],
@@ -52,7 +55,7 @@ def _tenant_pods(node: FleetNode) -> Iterator[Json]:
             "metadata": {
                 "name": f"{node.name}-{index}",
                 "namespace": TENANTS,
-                "annotations": {RUN_SECONDS: "inf"},
+                "annotations": {RUN_SECONDS: "inf"} | ({} if index else node.tenant_annotations),
             },
             "spec": {
                 "nodeName": node.name,
@@ -63,4 +66,6 @@ def _tenant_pods(node: FleetNode) -> Iterator[Json]:
 
 
 def _quantities(amounts: Mapping[str, int]) -> dict[str, str]:
-    return {name: format_quantity(amount, name) for name, amount in amounts.items()}
+    return {
+        name: format_quantity(amount, name) for name, amount in amounts.items() if not is_card(name)
+    }

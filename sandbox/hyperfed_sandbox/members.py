@@ -26,6 +26,8 @@ ETCD = "members-etcd"
 STANDIN = "standin"
 CONTROL = "control"
 PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager")
+_SCHEDULER = "kube-scheduler"
+"""It runs only for members that have devices, whose claims it allocates."""
 
 # No node-lifecycle controller: simulated nodes send no heartbeats, and keep the state given them.
 _CONTROLLERS = (
@@ -103,6 +105,7 @@ def standin(
                 gang_scheduler=cluster.gang_scheduler,
                 operator_gangs=bool(cluster.operator_gang_scheduler),
                 pod_address=cluster.pod_address,
+                real_scheduler=cluster.has_devices,
             )
             for cluster in fleet.clusters
         ],
@@ -132,7 +135,9 @@ class Members:
         self._fleet = fleet
         self._parts = parts
         self._detach = detach
-        self._programs = {name: str(path) for name, path in find_programs(*PROGRAMS).items()}
+        self._with_devices = {cluster.name for cluster in fleet.clusters if cluster.has_devices}
+        found = find_programs(*PROGRAMS, *([_SCHEDULER] if self._with_devices else []))
+        self._programs = {name: str(path) for name, path in found.items()}
         self._members = [_Member(folder, c.name, c.admission) for c in fleet.clusters]
         self._servers = {f"member/{member.name}": member for member in self._members}
         self._control = None
@@ -172,14 +177,22 @@ class Members:
         for part, member in self._servers.items():
             # It gives up if the API server isn't healthy within ten seconds.
             self._parts.wait_until_serving(part, self._parts.names())
-            command = [self._programs["kube-controller-manager"], *member.controller_flags()]
+            devices = member.name in self._with_devices
+            command = [self._programs["kube-controller-manager"]]
+            command += member.controller_flags(claims=devices)
             # Pods are refused until a controller has made this account.
             probe = member.probe("/api/v1/namespaces/default/serviceaccounts/default")
             self._launch(f"controllers/{member.name}", command, probe)
+            if devices:
+                port = free_port()
+                command = [self._programs[_SCHEDULER], *member.scheduler_flags(port)]
+                self._launch(f"scheduler/{member.name}", command, member.probe("/readyz", port))
 
     def wait_for_controllers(self) -> None:
         for member in self._servers.values():
             self._parts.wait_until_serving(f"controllers/{member.name}", self._parts.names())
+        for name in self._with_devices:
+            self._parts.wait_until_serving(f"scheduler/{name}", self._parts.names())
 
     def _launch(self, name: str, command: list[str], probe: Probe) -> None:
         self._parts.launch(name, command, probe, detach=self._detach)
@@ -199,8 +212,8 @@ class _Member:
         self._signer = authority.issue("service-accounts")
         write_private(self.kubeconfig, _kubeconfig(name, self._port, self._admin))
 
-    def probe(self, path: str) -> Probe:
-        return Probe(self._port, path, self._admin)
+    def probe(self, path: str, port: int = 0) -> Probe:
+        return Probe(port or self._port, path, self._admin)
 
     def api_server_flags(self, etcd: LocalEtcd) -> list[str]:
         plugins = ",".join(self._admission)
@@ -245,11 +258,12 @@ class _Member:
             }
         )
 
-    def controller_flags(self) -> list[str]:
+    def controller_flags(self, *, claims: bool) -> list[str]:
+        controllers = [*_CONTROLLERS, *(["resourceclaim-controller"] if claims else [])]
         return _flags(
             {
                 "kubeconfig": self.kubeconfig,
-                "controllers": ",".join(_CONTROLLERS),
+                "controllers": ",".join(controllers),
                 "service-account-private-key-file": self._signer.key,
                 "root-ca-file": self._server.ca,
                 # A leader would exit when its API server is away for long.
@@ -258,6 +272,22 @@ class _Member:
                 "kube-api-qps": 1000,
                 "kube-api-burst": 2000,
                 "flex-volume-plugin-dir": self.home,
+            }
+        )
+
+    def scheduler_flags(self, port: int) -> list[str]:
+        return _flags(
+            {
+                "kubeconfig": self.kubeconfig,
+                # It serves only its health checks to anyone, since it is given no way to authorize.
+                "bind-address": "127.0.0.1",
+                "secure-port": port,
+                "tls-cert-file": self._server.cert,
+                "tls-private-key-file": self._server.key,
+                "leader-elect": "false",
+                "kube-api-qps": 1000,
+                "kube-api-burst": 2000,
+                "profiling": "false",
             }
         )
 

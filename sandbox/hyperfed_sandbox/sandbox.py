@@ -138,6 +138,7 @@ class Sandbox:
             "agent": ["etcd", "hub", members.ETCD, f"member/{cluster}"],
             "member": [members.ETCD],
             "controllers": [members.ETCD, server],
+            "scheduler": [members.ETCD, server],
             members.STANDIN: [members.ETCD, *servers],
         }.get(role, [])
 

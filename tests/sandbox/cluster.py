@@ -163,6 +163,8 @@ class Cluster:
                 store[name].setdefault("status", {"phase": "Pending"})
         elif write.verb == "bind":
             store[name]["spec"]["nodeName"] = write.body["name"]
+            if notes := write.body.get("annotations"):
+                store[name]["metadata"].setdefault("annotations", {}).update(notes)
         elif write.verb == "patch":
             notes = write.body.get("metadata", {}).get("annotations", {})
             store[name]["metadata"].setdefault("annotations", {}).update(notes)

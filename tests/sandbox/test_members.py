@@ -10,9 +10,9 @@ import yaml
 
 from hyperfed.errors import ConflictError, HyperfedError, InvalidError, NotFoundError
 from hyperfed.fleet import Fleet
+from hyperfed.fleet.device_objects import TENANTS
 from hyperfed.kube import KubeClient, KubeError
 from hyperfed_sandbox import Sandbox
-from hyperfed_sandbox.fleet_objects import TENANTS
 from hyperfed_sandbox.members import local_members
 from hyperfed_sandbox.standin.crds import volcano_crds
 from hyperfed_sandbox.standin.node.kubelet import RUN_SECONDS, STOP_SECONDS

@@ -38,7 +38,11 @@ async def run(settings: Settings) -> None:
     names = PodNames() if settings.run_commands else None
     members = {
         m.name: Member(
-            clients[m.name], volcano=settings.volcano, names=names, operator_gangs=m.operator_gangs
+            clients[m.name],
+            volcano=settings.volcano,
+            names=names,
+            operator_gangs=m.operator_gangs,
+            real_scheduler=m.real_scheduler,
         )
         for m in settings.members
     }
@@ -47,7 +51,7 @@ async def run(settings: Settings) -> None:
 
     async def simulate(member: MemberSettings) -> None:
         if not member.provisioned.exists():
-            hooks = webhook.configurations(settings, member.name) if settings.volcano else {}
+            hooks = webhook.configurations(settings, member) if settings.volcano else {}
             wanted = with_gang_crd(crds, member.gang_scheduler)
             await provision(clients[member.name], wanted, member.objects, hooks)
             member.provisioned.touch()

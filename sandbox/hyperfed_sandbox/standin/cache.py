@@ -172,7 +172,8 @@ class ObjectCache:
                 metadata = write.body.get("metadata", {}) | {"uid": uid}
                 return await client.patch(path, write.body | {"metadata": metadata})
             case "bind":
-                binding = {"metadata": {"name": name, "uid": uid}, "target": write.body}
+                own = {"name": name, "uid": uid, "annotations": write.body.get("annotations")}
+                binding = {"metadata": own, "target": {"name": write.body["name"]}}
                 return await client.create(f"{path}/binding", binding)
             case "delete":
                 return await client.delete(path, uid=uid)

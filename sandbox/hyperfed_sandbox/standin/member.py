@@ -13,8 +13,18 @@ from hyperfed_sandbox.standin.node.commands import Commands, has_command
 from hyperfed_sandbox.standin.node.kubelet import sync_pod
 from hyperfed_sandbox.standin.node.output import Outputs
 from hyperfed_sandbox.standin.node.pod_names import PodNames
-from hyperfed_sandbox.standin.objects import COSCHEDULING, KINDS, Key, key_of, owning_job, path_of
+from hyperfed_sandbox.standin.objects import (
+    COSCHEDULING,
+    KINDS,
+    Key,
+    deleting,
+    key_of,
+    owning_job,
+    path_of,
+    phase_of,
+)
 from hyperfed_sandbox.standin.plan import Notice, Plan
+from hyperfed_sandbox.standin.scheduling import handover
 from hyperfed_sandbox.standin.scheduling.nodes import Node
 from hyperfed_sandbox.standin.scheduling.pod_info import PodInfo
 from hyperfed_sandbox.standin.volcano import plugins
@@ -40,16 +50,20 @@ class Member:
         volcano: bool,
         names: PodNames | None = None,
         operator_gangs: bool = False,
+        real_scheduler: bool = False,
     ) -> None:
         """With `names`, pods' commands really run. `operator_gangs` is the operator's gang flag."""
         self._client = client
         self._volcano = volcano
+        self._real_scheduler = real_scheduler
         kinds = ("Node", *_VOLCANOS) if volcano else ("Node", "Pod")
         self._cache = ObjectCache(client, kinds, self._changed)
         self.outputs = Outputs(has_command) if names else Outputs()
         self._pod_infos: dict[Key, PodInfo] = {}
         self._nodes: dict[Key, Node] = {}
         self._hosted = defaultdict[str, set[Key]](set)
+        self._held: set[Key] = set()
+        """Pods on nodes that don't start until kube-scheduler has bound the rest of their gang."""
         self._children: dict[Key, set[tuple[str, Key]]] = {}
         self._evictions: dict[Key, list[Eviction]] = {}
         self._refusals = Counter[str]()
@@ -99,6 +113,8 @@ class Member:
             (self._hosted[node].add if new else self._hosted[node].discard)(key)
             self.outputs.pod_changed(old, new)
             self._kubelet.add(key)
+            while self._held:
+                self._kubelet.add(self._held.pop())
         elif kind == "Node":
             for pod in self._hosted.get(key[1], ()):
                 self._kubelet.add(pod)
@@ -160,6 +176,9 @@ class Member:
     async def _sync_pod(self, key: Key) -> float:
         def decide(now: float) -> Plan:
             pod = self._cache["Pod"].get(key)
+            if pod and self._awaits_gang(pod):
+                self._held.add(key)
+                return Plan()
             command = self._runner.follow(key, pod) if self._runner else None
             if pod is None:
                 return Plan()
@@ -168,12 +187,27 @@ class Member:
 
         return next_time(*await self._decide(decide))
 
+    def _awaits_gang(self, pod: Json) -> bool:
+        unstarted = self._real_scheduler and phase_of(pod) == "Pending" and not deleting(pod)
+        if not (unstarted and (gang := handover.gang_of(pod)) and gang[0] in self._cache):
+            return False
+        siblings = (p for p in self._cache["Pod"].values() if handover.gang_of(p) == gang)
+        return handover.awaits_siblings(siblings, self._cache[gang[0]].get(gang[1], {}))
+
     async def _schedule(self, _: Key) -> float:
         def decide(now: float) -> Plan:
             queues, groups = self._known_queues(), self._cache["PodGroup"].values()
             cogroups = {k: self._cache[k].values() for k in COSCHEDULING if k in self._cache}
             infos = list(self._pod_infos.values())
-            return schedule(self._nodes.values(), infos, groups, queues, now, cogroups)
+            return schedule(
+                self._nodes.values(),
+                infos,
+                groups,
+                queues,
+                now,
+                cogroups,
+                real_scheduler=self._real_scheduler,
+            )
 
         return next_time(*await self._decide(decide))
 

@@ -12,7 +12,8 @@ class Write:
     """One request about `obj`.
 
     `update` and `status` send `obj` whole, so they fail if it has changed since it was read.
-    `release` ends a graceful deletion. `patch` merges `body`, and `bind` takes a node from it.
+    `release` ends a graceful deletion. `patch` merges `body`, and `bind` takes from it the
+    `name` of a node and any `annotations` for the pod.
     """
 
     verb: Literal["create", "update", "status", "patch", "bind", "delete", "release"]

@@ -36,7 +36,7 @@ async def provision(
 
 async def install(client: KubeClient, crds: list[Json], objects: list[Json]) -> None:
     await _until(lambda: _answers(client, "/api/v1/namespaces/default"))
-    await asyncio.gather(*(_install(client, crd) for crd in crds), _populate(client, objects))
+    await asyncio.gather(*(_install(client, crd) for crd in crds), populate(client, objects))
 
 
 async def _add_queue(client: KubeClient, name: str, parent: str) -> None:
@@ -72,12 +72,18 @@ async def _install(client: KubeClient, crd: Json) -> None:
     await _until(backdate)
 
 
-async def _populate(client: KubeClient, objects: list[Json]) -> None:
+async def populate(client: KubeClient, objects: list[Json]) -> None:
+    """Create the objects, one kind after another."""
     slots = asyncio.Semaphore(_AT_ONCE)
 
     async def create(obj: Json) -> None:
+        kind = obj["kind"]
         async with slots:
-            await _create(client, path_of(obj["kind"], key_of(obj)[0]), obj | {"apiVersion": "v1"})
+            await _create(client, path_of(kind, key_of(obj)[0]), obj | header_of(kind))
+            # Unlike a node's, a claim's status is dropped when it is created.
+            if kind == "ResourceClaim" and "status" in obj:
+                path = f"{path_of(kind, *key_of(obj))}/status"
+                await client.patch(path, {"status": obj["status"]})
 
     for kind in dict.fromkeys(obj["kind"] for obj in objects):
         await asyncio.gather(*(create(obj) for obj in objects if obj["kind"] == kind))

@@ -17,6 +17,8 @@ class MemberSettings(BaseModel):
     gang_scheduler: str = "volcano"
     operator_gangs: bool = False
     pod_address: str = ""
+    real_scheduler: bool = False
+    """The real kube-scheduler runs, and binds the pods of `default-scheduler`."""
 
 
 class ControlSettings(BaseModel):

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from ipaddress import IPv4Address
 
 from hyperfed.jsontypes import Json
+from hyperfed_sandbox.standin.node import device_plugins
 from hyperfed_sandbox.standin.objects import (
     annotations,
     condition,
@@ -63,7 +64,11 @@ def sync_pod(pod: Json, node: Json | None, now: float, command: Command | None =
         return _stop(pod, now, command)
     if ended(pod):
         return Plan()
-    run = _advance(pod, _read(pod), now, command)
+    before = _read(pod)
+    if before is None and (message := device_plugins.refusal(pod, node)):
+        failed = {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": message}
+        return Plan().then(Write("status", "Pod", pod | {"status": status_of(pod) | failed}))
+    run = _advance(pod, before, now, command)
     plan = _report(pod, run, now)
     if run.state != "terminated":
         plan.wake_at = _due(pod, run, command)

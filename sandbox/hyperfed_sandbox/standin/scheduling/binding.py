@@ -38,10 +38,21 @@ class Binder:
                 refused.append((info, self.nodes.explain(found, volcano=info.ours)))
         return chosen, refused
 
-    def bind(self, chosen: Verdicts) -> None:
-        self.writes += [Write("bind", "Pod", info.pod, {"name": node}) for info, node in chosen]
+    def bind(self, chosen: Verdicts) -> int:
+        """Return how many pods it acts on. Some may be with the real kube-scheduler already."""
+        before = len(self.writes)
+        for info, node in chosen:
+            if not info.handed_over:
+                body = {"name": node, "annotations": self.nodes.annotations_for(info, node)}
+                self.writes.append(Write("bind", "Pod", info.pod, body))
+            elif info.gated:
+                lifted = {"spec": {"schedulingGates": None}}
+                self.writes.append(Write("patch", "Pod", info.pod, lifted))
+        return len(self.writes) - before
 
     def mark_unschedulable(self, info: PodInfo, why: str) -> None:
+        if info.handed_over and not info.gated:
+            return
         new = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": why}
         status = status_of(info.pod) | {"conditions": self.with_condition(info.pod, new)}
         if status != status_of(info.pod):

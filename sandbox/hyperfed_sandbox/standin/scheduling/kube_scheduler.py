@@ -1,10 +1,11 @@
-"""Simulates kube-scheduler, which binds pods one by one, and its coscheduling plugin."""
+"""Simulates kube-scheduler, which binds pods one by one, its coscheduling plugin, and HAMi's."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
 from hyperfed.jsontypes import Json
 from hyperfed.pods import amounts
+from hyperfed.sharing.cards import HAMI
 from hyperfed_sandbox.standin.objects import COSCHEDULING, key_of, phase_of, status_of
 from hyperfed_sandbox.standin.plan import Write
 from hyperfed_sandbox.standin.scheduling.binding import Binder
@@ -18,7 +19,11 @@ _Address = tuple[str, str, str]
 
 
 def schedule_others(
-    binder: Binder, pods: list[PodInfo], cogroups: Mapping[str, Iterable[Json]]
+    binder: Binder,
+    pods: list[PodInfo],
+    cogroups: Mapping[str, Iterable[Json]],
+    *,
+    real_scheduler: bool,
 ) -> None:
     """`cogroups` has the PodGroups of each API that is served. With none, no plugin runs."""
     groups = {(kind, *key_of(group)): group for kind in cogroups for group in cogroups[kind]}
@@ -26,8 +31,8 @@ def schedule_others(
     for info in pods:
         if address := _address(info, cogroups):
             siblings[address].append(info)
-    running = (DEFAULT, PLUGINS) if cogroups else (DEFAULT,)
-    waiting = [c for c in pods if c.state == "Pending" and c.scheduler in running]
+    up = {DEFAULT: not real_scheduler, PLUGINS: cogroups, HAMI.scheduler: binder.nodes.has_hami}
+    waiting = [c for c in pods if c.state == "Pending" and up.get(c.scheduler)]
     tried = set()
     for info in sorted(waiting, key=_rank):
         address = _address(info, cogroups) if info.scheduler == PLUGINS else None

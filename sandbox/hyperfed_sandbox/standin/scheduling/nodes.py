@@ -1,16 +1,19 @@
 """Tracks the nodes' usage during one scheduling cycle, and filters and picks nodes for a pod."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from hyperfed.jsontypes import Json
 from hyperfed.pods import Taint, amounts, untolerated
+from hyperfed.sharing.cards import HAMI, VGPU, Scheme
 from hyperfed_sandbox.standin.objects import is_ready, status_of
-from hyperfed_sandbox.standin.scheduling import scoring
+from hyperfed_sandbox.standin.scheduling import cards, scoring
 from hyperfed_sandbox.standin.scheduling.pod_info import NodeConstraints, PodInfo
 
 _CORDON = Taint("node.kubernetes.io/unschedulable")
+_ONLY_FOR_HAMI = (HAMI.memory, HAMI.percentage, HAMI.cores)
+"""Its scheduler is configured not to look for these on nodes."""
 
 
 class Node:
@@ -24,6 +27,7 @@ class Node:
             Taint(t["key"], t.get("value", ""), t["effect"]) for t in spec.get("taints") or ()
         ]
         self.allocatable = amounts(status_of(obj).get("allocatable"))
+        self.cards = {scheme: cards.cards_of(obj, scheme) for scheme in (HAMI, VGPU)}
 
     def objection(self, constraints: NodeConstraints) -> str:
         """Why a pod can't come here however empty the node is, in Kubernetes' words."""
@@ -63,6 +67,8 @@ class NodeSnapshot:
         self._placed: dict[tuple[str, str], tuple[PodInfo, Node]] = {}
         self._with_anti_affinity: dict[tuple[str, str], tuple[PodInfo, Node]] = {}
         self._surveys: dict[NodeConstraints, tuple[list[_Candidate], Counter[str]]] = {}
+        self._grants = defaultdict[str, dict[tuple[str, str], cards.Grants]](dict)
+        self.has_hami = any(node.cards[HAMI] for node in self._nodes.values())
         for info in pods:
             if info.requests and info.node in self._nodes:
                 self.take(info, info.node)
@@ -73,7 +79,31 @@ class NodeSnapshot:
     def used(self) -> Counter[str]:
         return sum((self._used[n.name] for n in self._nodes.values() if n.ready), Counter())
 
+    def scheme_for(self, info: PodInfo) -> Scheme | None:
+        """Who picks the pod's cards. HAMi's webhook takes GPU pods from the default scheduler."""
+        if not info.wants:
+            return None
+        if info.ours:
+            return VGPU
+        taken = (
+            info.scheduler == "default-scheduler" and info.labels.get("hami.io/webhook") != "ignore"
+        )
+        return HAMI if self.has_hami and (taken or info.scheduler == HAMI.scheduler) else None
+
+    def _allocate(self, info: PodInfo, node: Node, scheme: Scheme) -> cards.Grants | None:
+        given = [g for pod in self._grants[node.name].values() for own in pod for g in own]
+        return cards.allocate(scheme, node.cards[scheme], given, info.wants)
+
+    def annotations_for(self, info: PodInfo, node: str) -> dict[str, str]:
+        """What tells the node's device plugin which cards a reserved pod gets."""
+        if not (scheme := self.scheme_for(info)):
+            return {}
+        return {scheme.pod_annotation: cards.encoded(self._grants[node][info.namespace, info.name])}
+
     def take(self, info: PodInfo, node: str) -> None:
+        scheme = self.scheme_for(info)
+        if grants := self._allocate(info, self._nodes[node], scheme) if scheme else info.grants:
+            self._grants[node][info.namespace, info.name] = grants
         self._used[node].update(info.requests)
         self._placed[info.namespace, info.name] = info, self._nodes[node]
         if info.anti_affinity:
@@ -82,6 +112,7 @@ class NodeSnapshot:
     def give_back(self, info: PodInfo) -> None:
         _, node = self._placed.pop((info.namespace, info.name))
         self._with_anti_affinity.pop((info.namespace, info.name), None)
+        self._grants[node.name].pop((info.namespace, info.name), None)
         self._used[node.name].subtract(info.requests)
 
     def choose(self, info: PodInfo) -> Node | Counter[str]:
@@ -147,8 +178,12 @@ class NodeSnapshot:
         return {(key, node.labels[key]) for key, node in pairs if key in node.labels}
 
     def _shortage(self, info: PodInfo, node: Node, excluded: set[tuple[str, str]]) -> str:
-        used = self._used[node.name]
+        used, scheme = self._used[node.name], self.scheme_for(info)
+        if scheme and not self._allocate(info, node, scheme):
+            return "node(s) had too few GPUs with room for the pod"
         for name, amount in info.requests.items():
+            if scheme is HAMI and name in _ONLY_FOR_HAMI:
+                continue
             if used[name] + amount > node.allocatable.get(name, 0):
                 return "node(s) pod number exceeded" if name == "pods" else f"Insufficient {name}"
         if excluded and not excluded.isdisjoint(node.labels.items()):

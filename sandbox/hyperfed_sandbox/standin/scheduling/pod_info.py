@@ -6,6 +6,7 @@ from hyperfed import selectors
 from hyperfed.jsontypes import Json
 from hyperfed.pods import PREFERRED, REQUIRED, NodeRules, NodeTerm, pod_requests
 from hyperfed.selectors import Selector
+from hyperfed.sharing.cards import HAMI, VGPU
 from hyperfed_sandbox.standin.objects import (
     GROUP_NAME,
     TASK,
@@ -15,6 +16,7 @@ from hyperfed_sandbox.standin.objects import (
     key_of,
     phase_of,
 )
+from hyperfed_sandbox.standin.scheduling import cards, handover
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +55,12 @@ class PodInfo:
     """Empty once the pod has ended."""
     constraints: NodeConstraints
     anti_affinity: tuple[AntiAffinityTerm, ...]
+    handed_over: bool
+    """The real kube-scheduler binds it, once `scheduler` has lifted its gate."""
+    gated: bool
+    wants: tuple[cards.Want, ...]
+    """What it asks of shared cards, in the terms that its scheduler would read."""
+    grants: cards.Grants
 
     @property
     def ours(self) -> bool:
@@ -65,6 +73,10 @@ class PodInfo:
         affinity = spec.get("affinity") or {}
         node = spec.get("nodeName", "")
         state = "Bound" if node and phase_of(pod) == "Pending" else phase_of(pod)
+        named = annotations(pod).get(handover.SCHEDULER)
+        gates = {gate["name"] for gate in spec.get("schedulingGates") or ()}
+        scheduler = "" if gates - {handover.GATE} else named or spec.get("schedulerName", "")
+        scheme = VGPU if scheduler == VGPU.scheduler else HAMI
         return cls(
             pod=pod,
             namespace=namespace,
@@ -74,12 +86,16 @@ class PodInfo:
             task=annotations(pod).get(TASK, ""),
             node=node,
             state="Releasing" if deleting(pod) else state,
-            scheduler="" if spec.get("schedulingGates") else spec.get("schedulerName", ""),
+            scheduler=scheduler,
             requests={} if ended(pod) else pod_requests(spec),
             constraints=NodeConstraints(
                 NodeRules.of(spec), _preferred(affinity.get("nodeAffinity") or {})
             ),
             anti_affinity=_anti_affinity(affinity.get("podAntiAffinity") or {}, namespace),
+            handed_over=bool(named),
+            gated=bool(gates),
+            wants=() if node else tuple(cards.wants_of(spec, scheme)),
+            grants=cards.grants_of(pod),
         )
 
 

@@ -11,7 +11,8 @@ from aiohttp import web
 from hyperfed.jsontypes import Json
 from hyperfed_sandbox.standin.member import Member
 from hyperfed_sandbox.standin.objects import KINDS
-from hyperfed_sandbox.standin.settings import Settings
+from hyperfed_sandbox.standin.scheduling import handover
+from hyperfed_sandbox.standin.settings import MemberSettings, Settings
 from hyperfed_sandbox.standin.volcano import admission, pod_admission, queue_admission
 
 ADMISSION = "sandbox.hyperfed.io/admission"
@@ -37,14 +38,22 @@ _HAS_BUDGET = " || ".join(
 _ONLY_IF = {"Pod": f"has(object.metadata.annotations) && ({_HAS_BUDGET})"}
 
 
-def configurations(settings: Settings, member: str) -> dict[str, Json]:
+def configurations(settings: Settings, member: MemberSettings) -> dict[str, Json]:
     """The objects that send a member's writes here, by the path that takes them."""
+    hooks = {
+        stage: [_hook(settings, member.name, verb, *entry) for entry in kinds.items()]
+        for stage, (verb, kinds) in _HOOKS.items()
+    }
+    if member.real_scheduler:
+        conditions = [{"name": "claims", "expression": handover.APPLIES}]
+        hook = _hook(settings, member.name, "mutate", "Pod", ["CREATE"])
+        hooks["mutating"].append(hook | {"matchConditions": conditions, "namespaceSelector": {}})
     return {
         f"/apis/admissionregistration.k8s.io/v1/{stage}webhookconfigurations": {
             "metadata": {"name": "volcano-standin"},
-            "webhooks": [_hook(settings, member, verb, *entry) for entry in kinds.items()],
+            "webhooks": own,
         }
-        for stage, (verb, kinds) in _HOOKS.items()
+        for stage, own in hooks.items()
     }
 
 
@@ -77,10 +86,13 @@ async def serve(settings: Settings, members: Mapping[str, Member]) -> None:
         body = orjson.loads(await request.read())
         asked, member = body.pop("request"), members[request.match_info["member"]]
         try:
-            if request.match_info["verb"] == "mutate":
-                answer = _replacing_spec(_defaulted(asked, member))
-            else:
+            if request.match_info["verb"] != "mutate":
                 answer = _verdict(await _faults(asked, member))
+            elif asked["kind"]["kind"] == "Pod":
+                answer = _patching(handover.handed_over(asked["object"]))
+            else:
+                spec = _defaulted(asked, member)
+                answer = _patching([{"op": "add", "path": "/spec", "value": spec}])
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             # Our own CRDs check too little to have refused it first.
             kind = asked["kind"]["kind"].lower()
@@ -127,8 +139,8 @@ async def _faults(asked: Json, member: Member) -> list[str]:
     return admission.check_new(new, queues) + invalid
 
 
-def _replacing_spec(spec: Json) -> Json:
-    patch = orjson.dumps([{"op": "add", "path": "/spec", "value": spec}])
+def _patching(operations: list[Json]) -> Json:
+    patch = orjson.dumps(operations)
     return {"allowed": True, "patchType": "JSONPatch", "patch": base64.b64encode(patch).decode()}
 
 

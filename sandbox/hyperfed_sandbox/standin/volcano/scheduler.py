@@ -80,6 +80,8 @@ def schedule(
     queues: Mapping[str, Json],
     now: float,
     cogroups: Mapping[str, Iterable[Json]] | None = None,
+    *,
+    real_scheduler: bool = False,
 ) -> Plan:
     """Run one cycle of every scheduler. Volcano goes first, and `cogroups` are for the others."""
     gangs = {key_of(group): _Gang(group) for group in groups if not deleting(group)}
@@ -97,7 +99,7 @@ def schedule(
         session.allocate(gang)
     for info in ungrouped:
         session.allocate_alone(info)
-    schedule_others(session, pods, cogroups or {})
+    schedule_others(session, pods, cogroups or {}, real_scheduler=real_scheduler)
     return session.plan.then(*session.writes)
 
 
@@ -186,8 +188,7 @@ class _Session(Binder):
         queue = queue_of(gang.group)
         chosen, refused = self._reserve_in(queue, _needed_first(gang, pending))
         if gang.whole_with(info for info, _ in chosen):
-            self.bind(chosen)
-            self._report(gang, "", len(chosen))
+            self._report(gang, "", self.bind(chosen))
         else:
             for info, node in chosen:
                 self.nodes.give_back(info)
