@@ -48,10 +48,11 @@ class Change(NamedTuple):
     def applied_to(self, shape: PodShape) -> PodShape:
         requests, own, added = Counter(dict(shape.requests)), shape.rules, self.rules
         requests.update(dict(self.requests))
-        rules = NodeRules(
-            own.selector + added.selector,
-            added.terms or own.terms,
-            own.tolerations + added.tolerations,
+        rules = replace(
+            own,
+            selector=own.selector + added.selector,
+            terms=added.terms or own.terms,
+            tolerations=own.tolerations + added.tolerations,
         )
         return shape._replace(requests=tuple(sorted((+requests).items())), rules=rules)
 

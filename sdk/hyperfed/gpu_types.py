@@ -64,7 +64,7 @@ def matches(wanted: str, gpu_type: str) -> bool:
 
 
 def acceptable(wanted: Iterable[str], existing: Collection[str]) -> list[str]:
-    """Return the existing types that match, in the order of `wanted` and then the shortest first."""
+    """Return the existing types that match, in the order of `wanted` and then by length."""
     ordered = sorted(existing, key=lambda name: (len(name), name))
     return list({name: None for each in wanted for name in ordered if matches(each, name)})
 

@@ -41,6 +41,12 @@ GANG_SCHEDULER = "hyperfed.io/gang-scheduler"
 ADMISSION = "hyperfed.io/admission"
 """Annotation on a child: what its cluster's admission adds to each task's pods, as JSON."""
 
+GPU_TYPES = "hyperfed.io/gpu-types"
+"""Annotation by a user on a workload, and so on its children: the GPU types that it accepts."""
+
+GPU_TYPE = "hyperfed.io/assigned-gpu-type"
+"""Annotation on such a child: the one type that its GPU pods are held to."""
+
 USE_EXISTING = "hyperfed.io/use-existing"
 """Annotation by a user on a dependency: if a member has one of that name, use it as it is."""
 
@@ -75,7 +81,7 @@ PROBES = "hyperfed.io/probes"
 WORLD = "hyperfed.io/world"
 """Annotation on a child of a HyperJob with plugins: a digest of them and of all groups' sizes."""
 
-AS_STARTED = (OUTLINE, GANG_SCHEDULER, ADMISSION)
+AS_STARTED = (OUTLINE, GPU_TYPE, GANG_SCHEDULER, ADMISSION)
 """The annotations that say how an attempt was started, which no edit in place changes."""
 
 ALL = (
@@ -90,6 +96,7 @@ ALL = (
     FENCE,
     HASH,
     ADMISSION,
+    GPU_TYPE,
     TYPE,
     COMPANIONS,
     PROGRESS,

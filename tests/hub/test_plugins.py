@@ -248,7 +248,8 @@ def test_every_filter_names_the_events_that_change_its_answer():
         clusterAffinity={"labelSelector": {"matchLabels": {"tier": "1"}}},
         spreadConstraints=[{"spreadByLabel": "tier"}],
     )
-    world = World(policy, b.job(pod=claim, queue="team"), kinds.tfjob("tf"), a=1)
+    typed = b.annotated(b.job("typed"), gpu_types="H100")
+    world = World(policy, b.job(pod=claim, queue="team"), kinds.tfjob("tf"), typed, a=1)
     state, rules = world.state, world.state.changelog.rules
     children = [
         child_info(state.catalog, w, state.placement(w), w.groups[""], 0)._replace(
@@ -274,6 +275,7 @@ def test_every_filter_names_the_events_that_change_its_answer():
         lambda: state.report("a", Report(info=MemberInfo())),
         lambda: state.disconnect("a"),
         as_in_a_fleet_file,
+        lambda: state.report("a", Report(nodes={"h": b.node(0, gpu_product="H100")})),
         lambda: state.report("a", Report(nodes={"n": replace(b.node(), name="n")})),
     ]
     changed = set()

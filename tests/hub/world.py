@@ -21,6 +21,7 @@ from hyperfed_hub.model.reports import (
     Report,
     TaskReport,
 )
+from hyperfed_hub.placement.required_nodes import with_node_affinity
 from hyperfed_hub.policy.catalog import ref_of
 from hyperfed_hub.scheduler.scheduler import Scheduler
 from hyperfed_hub.status.pending_status import PendingStatus
@@ -123,6 +124,7 @@ class FakeMember:
         if job.end or all(len(job.pods[name]) == count for name, count, _ in pod_sets):
             return
         used, pods = self.usage(), defaultdict(list)
+        pod_sets = with_node_affinity(job.child.template, job.child).pod_sets(job.child.name)
         for position, (task, count, shape) in enumerate(pod_sets):
             pods[task] = own = list(job.pods[task])
             hinted = Counter(job.child.hosts[position] if job.child.hosts else {}) - Counter(own)

@@ -14,6 +14,7 @@ from hyperfed.kinds.volumes import claim_names
 from hyperfed.kinds.workload import Workload
 from hyperfed.manifests.validation.annotations import Options
 from hyperfed.shortening import limit_among, shortened
+from hyperfed_hub.assignments.gpu_nodes import gpu_nodes
 from hyperfed_hub.assignments.ranks import ranked
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.cache.quota import QuotaTree
@@ -231,6 +232,9 @@ class Transaction:
         """Record the planner's moves, and give ranks to the children that they start."""
         self.enact(moves, workload.options)
         starting = {move.group.key(move.position) for move in moves if move.starts}
+        for move in moves:
+            if move.starts and move.template.gpu_type:
+                self._hold_to_gpu_type(move, members[move.cluster])
         for key in sorted(starting):
             self._use_agent_features(self.children[key], workload, catalog, members)
         if workload.ranked and starting:
@@ -242,6 +246,10 @@ class Transaction:
                 self.put(replace(self.requeue(child), keeps_room=True, hosts=child.hosts))
                 text = "starts again, since the number or the sizes of the children have changed"
                 self.note("Regrouped", text, child.name, warning=True)
+
+    def _hold_to_gpu_type(self, move: Move, member: ClusterInfo) -> None:
+        nodes = gpu_nodes(member.table, move.template.gpu_type, move.hosts, len(self.children))
+        self.put(replace(self.children[move.group.key(move.position)], gpu_nodes=nodes))
 
     def _use_agent_features(
         self, child: Child, workload: Workload, catalog: Catalog, members: Mapping[str, ClusterInfo]
@@ -326,6 +334,7 @@ def _cleared(child: Child) -> Child:
     return replace(
         child,
         hosts=(),
+        gpu_nodes=(),
         since=0.0,
         started=False,
         was_healthy=False,

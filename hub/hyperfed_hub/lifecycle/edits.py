@@ -63,4 +63,5 @@ class Edits(WorkloadContext):
         current = self.txn.children.get(child.key)
         if current and current.stage in (Stage.CREATED, Stage.ENDED):
             return False
-        return self.local(group, child.index, child.cluster, *wanted) == child.template
+        local = self.local(group, child.index, child.cluster, *wanted)
+        return local is not None and local.with_gpu_type(child.template.gpu_type) == child.template

@@ -21,6 +21,7 @@ from hyperfed_hub.lifecycle.cluster_loss import ClusterLoss
 from hyperfed_hub.lifecycle.context import Relocate
 from hyperfed_hub.lifecycle.edits import Edits
 from hyperfed_hub.lifecycle.gang_termination import GangTermination
+from hyperfed_hub.lifecycle.gpu_types import GpuTypes
 from hyperfed_hub.lifecycle.group_restart import GroupRestart
 from hyperfed_hub.lifecycle.observation import Observation
 from hyperfed_hub.lifecycle.progress import JobProgress
@@ -122,6 +123,8 @@ def _follow(
     reports.retries = workload.torch is not None and GangTermination(*context).may_retry()
     for child in list(txn.children.values()):
         reports.observe(child)
+    if workload.options.gpu_types:
+        GpuTypes(*context).learn()
     if txn.held:
         adoption.end_hold()
     if not txn.held:

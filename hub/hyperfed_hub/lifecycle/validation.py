@@ -5,6 +5,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from hyperfed.errors import Problem
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.workload import Group, Workload, read_workload
+from hyperfed.manifests.validation.annotations import path_of
 from hyperfed.registry import VCJOB, kind_of
 from hyperfed_hub.model.records import Placement
 from hyperfed_hub.placement.children import wanted_share
@@ -94,9 +95,10 @@ def review_edit(
             seen.add(group.name)
             where = first_difference(*(t.job.fixed_part() for t in (child.template, template)))
             within = _group_path(workload, group, "templateSpec") if template.kind is VCJOB else ""
+            path = (within + where).removeprefix(".")
             yield Problem(
                 f"can't change while {child.name} runs; only {template.job.editable} can",
-                (within + where).removeprefix("."),
+                path if template.gpu_types == child.template.gpu_types else path_of("gpu-types"),
                 "`apply --restart` replaces the running children",
             )
 

@@ -157,6 +157,8 @@ class Child:
     """What edits removed from this attempt, as a field and a key. For `spec` it is a pointer."""
     avoided_nodes: tuple[str, ...] = ()
     """The nodes that this attempt's pods must avoid."""
+    gpu_nodes: tuple[Selector, ...] = ()
+    """The nodes of its template's GPU type: those that any one of these selects."""
     required_nodes: dict[str, Selector] = field(default_factory=dict)
     """For each pod set that the hub holds to some nodes: the labels that those have."""
 

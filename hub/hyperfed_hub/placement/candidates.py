@@ -6,10 +6,11 @@ clusters. Clusters that give it the same one form a variant, and each variant is
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from collections.abc import Set as AbstractSet
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar, cast
 
 from hyperfed.kinds.workload import Group, Workload
+from hyperfed.pods import NodeRules
 from hyperfed_hub.cache.cluster_index import any_admissions, learned_about
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.cache.pod_admission import admitted_group, refusal_of
@@ -22,6 +23,7 @@ from hyperfed_hub.placement.feasibility import (
     Variation,
     feasible_sets_of,
 )
+from hyperfed_hub.plugins.filters.gpu_types import HAS_GPU_TYPE, Wanted
 from hyperfed_hub.plugins.framework import ScorerKeys, filter_keys, scorer_keys
 from hyperfed_hub.plugins.interface import ChildInfo, Reason
 from hyperfed_hub.plugins.mutation import Lookup, mutated
@@ -129,6 +131,17 @@ class Candidates:
     def named(self) -> list[Group]:
         """Those of `locals` whose pod sets may depend on the child's name."""
         return [group for group in self.locals if group.template.name_matters]
+
+    def of_gpu_type(self, gpu_type: str, *, filtered: bool) -> "Candidates":
+        """Holds the group to one type. With `filtered`, the clusters without it are ruled out."""
+        feasible = self.feasible
+        if filtered:
+            feasible = feasible.narrowed(HAS_GPU_TYPE, Wanted(NodeRules(gpu_type=gpu_type)))
+        groups = [
+            replace(group, template=group.template.with_gpu_type(gpu_type), _variants={})
+            for group in self.locals
+        ]
+        return replace(self, feasible=feasible, locals=tuple(groups))
 
     def tier(self, position: int) -> Mapping[str, int]:
         tiers = self.tiers

@@ -6,7 +6,7 @@ A set runs the filters again only on the clusters that have had an event in the 
 
 from collections import deque
 from collections.abc import Hashable, Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from hyperfed_hub.cache.cluster_index import ClusterIndex
@@ -14,7 +14,7 @@ from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.cache.pod_admission import NOTHING_LEARNED, Learned, Outcomes
 from hyperfed_hub.model.changelog import EVERY, EventKind, Events
 from hyperfed_hub.plugins.framework import FilterChain, FilterKeys
-from hyperfed_hub.plugins.interface import Reason
+from hyperfed_hub.plugins.interface import Filter, Reason
 from hyperfed_hub.plugins.mutation import Lookup
 from hyperfed_hub.policy.catalog import Catalog, targeting
 from hyperfed_hub.policy.overrides import Rule
@@ -76,7 +76,7 @@ class FeasibleSet:
         self.policy, self._patient, self.variation, self._variants, filters = key
         self.members, self._cache, self._events = cache.members, cache, cache.events
         self._chains = chains = [FilterChain(keys) for keys in filters]
-        self._seen = -1
+        self._key, self._seen = key, -1
         self.retry_on = self.variation.retry_on.union(*(chain.retry_on for chain in chains))
         """The events that can change the set."""
         self.only: dict[str, None] | None = None
@@ -96,6 +96,11 @@ class FeasibleSet:
     def outdated(self) -> bool:
         """Whether the fleet has other variants now, so that its users must ask for a new set."""
         return self._cache.variants(self.variation) != self._variants
+
+    def narrowed(self, plugin: Filter[Any], key: Hashable) -> "FeasibleSet":
+        """The set of those of its clusters that pass one more filter."""
+        filters = tuple([((plugin, key), *keys) for keys in self._key.filters])
+        return self._cache.get(self._key._replace(filters=filters))
 
     def current(self) -> "FeasibleSet":
         if self._seen != self._events.count:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from hyperfed.kinds.podsets import PodSet
 from hyperfed.kinds.template import Template
@@ -236,8 +237,16 @@ class _Builder:
         # The first field is the placement, which can't be hashed and is the same for all.
         if (candidates := self._candidates.get(key := info[1:])) is None:
             candidates = find_candidates(info, self.catalog, self.members, patient=self.patient)
+            if self.workload.options.gpu_types and (gpu_type := self._gpu_types.get(group.name)):
+                candidates = candidates.of_gpu_type(gpu_type, filtered=True)
             self._candidates[key] = candidates
         return info, candidates
+
+    @cached_property
+    def _gpu_types(self) -> dict[str, str]:
+        """A group keeps its type for as long as any of its children has a cluster."""
+        placed = (child for child in self.placement.children.values() if child.placed)
+        return {child.group: gpu_type for child in placed if (gpu_type := child.template.gpu_type)}
 
     def child_request(
         self, group: Group, index: int, share: int | None, child: Child | None = None

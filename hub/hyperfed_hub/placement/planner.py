@@ -278,8 +278,8 @@ class _Try:
         mixed = len({id(item.options) for item in items}) > 1 and not self.request.growth
         # That must not undo a preference for some cluster.
         scores = (own for item in items for own in item.scores.values())
-        homes = (child.home for child in self.alternative.child_requests)
-        if mixed and not (any(homes) or any(map(any, scores))):
+        choosy = (child.home or child.prefers_nodes for child in self.alternative.child_requests)
+        if mixed and not (any(choosy) or any(map(any, scores))):
             found = self._in_fewer_clusters(items, found)
         moves = []
         for position, (cluster, assignment) in sorted(found.choices.items()):
@@ -354,13 +354,24 @@ class _Try:
         found = {}
         for group in self.alternative.open_groups:
             whole = group.whole
-            if whole.candidates.scorers and group.strategy not in BY_WEIGHT:
+            prefers_nodes = whole.prefers_nodes
+            if (whole.candidates.scorers or prefers_nodes) and group.strategy not in BY_WEIGHT:
                 # A layout applies the policy's ranks itself.
                 unranked = dict.fromkeys(self._ranks(whole), 0)
                 scores = self._scores(whole, whole.candidates.scorers, unranked)
+                if prefers_nodes:
+                    scores = {c: (*scores.get(c, ()), -self._liking(whole, c)) for c in unranked}
                 if len(set(scores.values())) > 1:
                     found[whole.group.name] = scores
         return found
+
+    def _liking(self, whole: ChildRequest, cluster: str) -> float:
+        """The mean weight of preferred node affinity among the divided pods that fit there."""
+        group, capacity = whole.candidates.groups[cluster], self.capacities[cluster]
+        self.budget.spend(CLUSTER_COST + len(capacity.buckets))
+        shape = group.template.pod_sets(whole.name)[group.divided_task].shape
+        pods = min(capacity.slots(shape), group.divided_pods)
+        return capacity.preference(shape, pods) / pods if pods else 0
 
     @cached_property
     def _open_shapes(self) -> Counter[PodShape]:

@@ -16,7 +16,7 @@ from hyperfed_hub.cache.cluster_index import ClusterIndex
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.cache.node_fit import FreeCapacity
 from hyperfed_hub.placement.request import ChildRequest, GangConstraints, GangRequest
-from hyperfed_hub.placement.search import tightness
+from hyperfed_hub.placement.search import preference, tightness
 from hyperfed_hub.plugins import registry
 from hyperfed_hub.plugins.framework import ScorerKeys, score
 from hyperfed_hub.plugins.interface import Candidate, Score
@@ -77,7 +77,8 @@ def _fit(pod_sets: Sequence[PodSet], capacity: FreeCapacity) -> Score | None:
         return None
     if not (node_fit.counts_exactly(pod_sets) or node_fit.fit(capacity, pod_sets)):
         return None
-    return tightness(capacity, pod_sets, sum(pod_set.pods for pod_set in pod_sets))
+    pods = sum(pod_set.pods for pod_set in pod_sets)
+    return -preference(capacity, pod_sets), *tightness(capacity, pod_sets, pods)
 
 
 def _tightest(pod_sets: Sequence[PodSet], member: ClusterInfo) -> Score | None:
@@ -195,7 +196,7 @@ class Rankings:
         # Reservations for several children go by nearness, and the largest may not be the nearest.
         if len(forms) > 1 or len(form := forms.pop()) > 1 or apart or (later and count > 1):
             return None
-        if not registry.NODE_FIT.counts_exactly(form):
+        if child.prefers_nodes or not registry.NODE_FIT.counts_exactly(form):
             return None
         [(_, pods, shape)] = form
         unit, rest = (1, child.group.divided_pods) if request.open_groups else (pods, pods * count)
@@ -255,6 +256,7 @@ def _is_uniform(request: GangRequest) -> bool:
         count,
         max_domains=gang.max_domains,
         ranked=gang.ranked,
+        gpu_types=gang.gpu_types,
         one_network=gang.one_network and count == 1 and not request.open_groups,
     )
     return (

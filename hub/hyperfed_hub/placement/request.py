@@ -5,6 +5,7 @@ the plugins' keys, and what concerns several children is in `GangConstraints`. T
 are built from those two, so a new constraint reaches every cache without an edit here.
 """
 
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -48,6 +49,8 @@ class GangConstraints(NamedTuple):
     """Pods are told the number of children, so all automatic splits must start together."""
     one_network: bool = False
     """The children must be able to reach each other."""
+    gpu_types: tuple[str, ...] = ()
+    """The children of each group get one of these. `GpuChoice` settles that before each plan."""
 
     @classmethod
     def of(cls, workload: Workload) -> "GangConstraints":
@@ -61,6 +64,7 @@ class GangConstraints(NamedTuple):
             elastic=workload.options.elastic,
             ranked=workload.ranked,
             one_network=bool(workload.torch),
+            gpu_types=workload.options.gpu_types,
         )
 
 
@@ -108,6 +112,10 @@ class ChildRequest:
         if least and isinstance(self.elastic_options, ByCluster):
             options = self.elastic_options
         return options.by_variant if isinstance(options, ByCluster) else tuple(options.values())
+
+    @property
+    def prefers_nodes(self) -> bool:
+        return any(pod_set.shape.rules.preferred for form in self.forms() for pod_set in form)
 
     def dispensability(self) -> tuple[bool, int]:
         """Sorts required children first, and then small ones."""
@@ -204,4 +212,7 @@ class GangRequest:
             for each in children
         )
         open_groups = tuple(group.required for group in self.open_groups)
-        return parts, open_groups, self.gang, self.need, self.essential, self.begun
+        # The children of one group share a GPU type.
+        typed = children if self.gang.gpu_types else ()
+        groups = tuple(Counter(each.group.name for each in typed).values())
+        return parts, groups, open_groups, self.gang, self.need, self.essential, self.begun

@@ -12,20 +12,31 @@ from hyperfed_hub.model.records import Child
 
 def with_node_affinity(template: Template, child: Child) -> Template:
     """`template` is the child's own, or the one that an edit would give it."""
-    if not (child.avoided_nodes or child.required_nodes):
+    if not (child.avoided_nodes or child.required_nodes or child.gpu_nodes):
         return template
     copies: dict[int, Json] = {}
     manifest = copy.deepcopy(template.manifest, copies)
     required = {
         id(pod): child.required_nodes.get(name, ()) for name, _, pod in template.job.pod_templates()
     }
+    gpu_sets = {pod_set.name for pod_set in template.gpu_pod_sets} if child.gpu_nodes else ()
+    gpu_pods = {id(pod) for name, _, pod in template.job.pod_templates() if name in gpu_sets}
     for pod in template.job.pod_specs():
         labels = required.get(id(pod), ())
         # A user's kind may have pods whose spec isn't in the manifest.
         if id(pod) in copies and (labels or child.avoided_nodes):
             affinity = _narrowed(pod.get("affinity") or {}, labels, child.avoided_nodes)
             copies[id(pod)]["affinity"] = affinity
+        if id(pod) in gpu_pods:
+            own = copies[id(pod)]
+            own["affinity"] = _within_any(own.get("affinity") or {}, child.gpu_nodes)
     return Template(manifest)
+
+
+def _within_any(affinity: Json, selectors: Sequence[Selector]) -> Json:
+    each = [_narrowed(affinity, labels, ())["nodeAffinity"] for labels in selectors]
+    terms = [term for nodes in each for term in nodes[REQUIRED]["nodeSelectorTerms"]]
+    return affinity | {"nodeAffinity": each[0] | {REQUIRED: {"nodeSelectorTerms": terms}}}
 
 
 def _narrowed(affinity: Json, labels: Selector, avoided: Sequence[str]) -> Json:

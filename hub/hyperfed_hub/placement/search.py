@@ -1,9 +1,9 @@
 """Chooses a cluster for each child of a known size, by depth-first search.
 
-The first descent is the greedy choice: the scorers' favourite, then clusters that the workload
-already uses, then the tightest one that fits all the rest, then the largest. Backtracking finds
-what that misses, as far as the budget allows. If all pods are alike, a search that doesn't run out
-finds any placement that exists.
+The first descent is the greedy choice: the scorers' favourite, then the nodes that the pods prefer,
+then clusters that the workload already uses, then the tightest one that fits all the rest, then the
+largest. Backtracking finds what that misses, as far as the budget allows. If all pods are alike, a
+search that doesn't run out finds any placement that exists.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -231,21 +231,36 @@ class _Search:
         self.budget.spend(2 * CLUSTER_COST * len(copies))
         if self.pods_ahead == 1:
             self.budget.spend(sum(len(self.capacities[name].buckets) for name in copies))
-        return sorted(copies, key=lambda name: self._rank(item, name, copies[name] >= identical))
+        return sorted(copies, key=lambda name: self._rank(item, name, copies[name], identical))
 
-    def _rank(self, item: Item, name: str, holds_identical: bool) -> tuple[object, ...]:
+    def _rank(self, item: Item, name: str, copies: int, identical: int) -> tuple[object, ...]:
         capacity, pod_sets = self.capacities[name], item.options[name]
         # With a cap for each cluster, filling one is all that can be asked of it.
         filled = capacity.copies(pod_sets) >= self.overall.per_domain
         return (
             sum(1 for limit in item.limits if limit.missing and limit.domain(name) in limit.taken),
             item.scores.get(name, ()),
+            -preference(capacity, pod_sets),
             name not in self.overall.taken,
+            -preference(capacity, pod_sets, identical),
             tightness(
-                capacity, pod_sets, self.pods_ahead, holds_identical=holds_identical, filled=filled
+                capacity,
+                pod_sets,
+                self.pods_ahead,
+                holds_identical=copies >= identical,
+                filled=filled,
             ),
             name,
         )
+
+
+def preference(capacity: FreeCapacity, pod_sets: Sequence[PodSet], copies: int = 1) -> int:
+    """How well the cluster meets the preferred node affinity of that many such children."""
+    total = 0
+    for _, pods, shape in pod_sets:
+        if shape.rules.preferred:
+            total += capacity.preference(shape, pods * copies)
+    return total
 
 
 def tightness(

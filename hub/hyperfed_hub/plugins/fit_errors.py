@@ -75,7 +75,8 @@ def _unusable(capacity: FreeCapacity, shape: PodShape) -> str:
 
 
 def _count_unusable(table: NodeTable, rules: NodeRules) -> str:
-    causes = Counter(obstacle(node, rules) for node in table.nodes)
+    typed = table.of_gpu_type(rules)
+    causes = Counter(obstacle(node, rules) for n, node in enumerate(table.nodes) if typed >> n & 1)
     del causes[""]
     parts = [f"{counted(count, 'node')} {cause}" for cause, count in causes.most_common(4)]
     return f" ({', '.join(parts)})" if parts else ""

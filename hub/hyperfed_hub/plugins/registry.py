@@ -11,6 +11,7 @@ from hyperfed_hub.plugins.filters.dependent_overrides import DependentOverrides
 from hyperfed_hub.plugins.filters.device_claims import DeviceClaims
 from hyperfed_hub.plugins.filters.ended_part import EndedPart
 from hyperfed_hub.plugins.filters.gang_scheduler import GangScheduler
+from hyperfed_hub.plugins.filters.gpu_types import HAS_GPU_TYPE
 from hyperfed_hub.plugins.filters.job_progress import JobProgress
 from hyperfed_hub.plugins.filters.optional_dependencies import OptionalDependencies
 from hyperfed_hub.plugins.filters.referenced_objects import ReferencedObjects
@@ -39,6 +40,7 @@ FILTERS: list[Filter[Any]] = [
     SpreadDomain(),
     Taints(),
     TemplateError(),
+    HAS_GPU_TYPE,
     ServedKind(),
     GangScheduler(),
     ReferencedObjects(),

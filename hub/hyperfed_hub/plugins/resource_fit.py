@@ -1,6 +1,7 @@
 """Packs a child's pods on a cluster's nodes by their resource requests and node rules."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from hyperfed.kinds.podsets import PodSet
@@ -22,10 +23,18 @@ class ResourceFit(NodeFit):
                     break
             else:
                 return Assignment(rest, tuple(nodes))
+        if len(pod_sets) > 1 and any(pod_set.shape.rules.preferred for pod_set in pod_sets):
+            # One task's preference may have taken the only nodes of another.
+            return self.fit(free, list(map(_indifferent, pod_sets)))
         return NoFit(partial(fit_error, free, pod_sets))
 
     def counts_exactly(self, pod_sets: Sequence[PodSet]) -> bool:
         return len(pod_sets) < 2 or all(s.shape == pod_sets[0].shape for s in pod_sets)
+
+
+def _indifferent(pod_set: PodSet) -> PodSet:
+    shape = pod_set.shape
+    return pod_set._replace(shape=shape._replace(rules=replace(shape.rules, preferred=())))
 
 
 def _orders(free: FreeCapacity, pod_sets: Sequence[PodSet]) -> Iterator[list[int]]:

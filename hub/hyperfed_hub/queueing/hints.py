@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from collections.abc import Set as AbstractSet
 from typing import Generic, NamedTuple, TypeVar
 
+from hyperfed.gpu_types import acceptable
 from hyperfed.kinds.podsets import PodSet, PodShape
 from hyperfed.quantity import is_extended
 from hyperfed_hub.cache.cluster_info import ClusterInfo
@@ -86,11 +87,20 @@ class _Threshold(NamedTuple):
     by_count: bool
 
     def met_by(self, capacity: FreeCapacity) -> bool:
-        return self.shape is None or capacity.slots(self.shape) >= self.pods
+        if self.shape is None:
+            return True
+        if capacity.slots(self.shape) < self.pods:
+            return False
+        return not self.shape.rules.gpu_types or any(
+            slots >= self.pods for slots in _slots_by_type(capacity, self.shape).values()
+        )
 
     def gains(self, before: FreeCapacity, after: FreeCapacity) -> bool:
         if self.shape is None or not self.by_count:
             return True
+        if self.shape.rules.gpu_types:
+            had, has = _slots_by_type(before, self.shape), _slots_by_type(after, self.shape)
+            return any(slots > had.get(gpu_type, 0) for gpu_type, slots in has.items())
         return after.slots(self.shape) > before.slots(self.shape)
 
     @property
@@ -100,6 +110,13 @@ class _Threshold(NamedTuple):
             return self
         requests = tuple(request for request in self.shape.requests if is_extended(request[0]))
         return self._replace(shape=self.shape._replace(requests=requests))
+
+
+def _slots_by_type(capacity: FreeCapacity, shape: PodShape) -> dict[str, int]:
+    """Room on one GPU type doesn't add to that on another."""
+    types = capacity.table.gpu_types
+    own = acceptable(shape.rules.gpu_types, types)
+    return {gpu_type: capacity.slots_among(shape, types[gpu_type]) for gpu_type in own}
 
 
 def _thresholds(hint: QueueingHint) -> Iterator[tuple[str, _Threshold]]:

@@ -15,6 +15,7 @@ from hyperfed_hub.cache.state import assumed_pods, freed_without
 from hyperfed_hub.model.reports import AttemptId
 from hyperfed_hub.model.usage import Usage
 from hyperfed_hub.placement.budget import Budget
+from hyperfed_hub.placement.gpu_choice import GpuChoice
 from hyperfed_hub.placement.planner import plan
 from hyperfed_hub.placement.proposal import Proposal, added_usage
 from hyperfed_hub.placement.ranking import depends_on_capacity_alone
@@ -57,7 +58,8 @@ def find_eviction(
         if whole := trials.without(some):
             groups = islice(_by_cluster(snapshot, some).values(), _CLUSTERS_COMPARED)
             local = (trials.without(group) for group in groups if len(group) < len(some))
-            return min(map(trials.fewest, chain(filter(None, local), [whole])), key=_cost)
+            fewest = map(trials.fewest, chain(filter(None, local), [whole]))
+            return min(fewest, key=lambda each: (_cost(each), trials.gpus.rank(each.plan)))
     return None
 
 
@@ -104,6 +106,7 @@ class _Trials:
 
     def __init__(self, snapshot: Snapshot, request: GangRequest, budget: Budget) -> None:
         self.snapshot, self.request, self.budget = snapshot, request, budget
+        self.gpus = GpuChoice(request, snapshot.reported)
         self._footprints: dict[str, _Footprint] = {}
         self._capped = any(queue.capability for queue in snapshot.quota.queues.values())
         capacities = {
@@ -151,8 +154,11 @@ class _Trials:
             if (member := snapshot.members.get(name))
         }
         clusters, quota = snapshot.catalog.clusters, self._quota_without(victims)
-        result = plan(
-            self.request, capacities, clusters, quota, only_needed=True, budget=self.budget
+        result = self.gpus.first(
+            lambda typed: plan(
+                typed, capacities, clusters, quota, only_needed=True, budget=self.budget
+            ),
+            self.budget,
         )
         return Eviction(victims, result, capacities) if result else None
 

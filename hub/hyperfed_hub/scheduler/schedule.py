@@ -10,9 +10,11 @@ from dataclasses import replace
 from itertools import islice
 
 from hyperfed_hub.cache.node_fit import FreeCapacity
+from hyperfed_hub.cache.quota import QuotaTree
 from hyperfed_hub.model.records import Child
 from hyperfed_hub.model.usage import Usage
 from hyperfed_hub.placement.budget import Budget
+from hyperfed_hub.placement.gpu_choice import GpuChoice
 from hyperfed_hub.placement.planner import plan
 from hyperfed_hub.placement.proposal import Proposal, added_usage
 from hyperfed_hub.placement.ranking import FEW, depends_on_capacity_alone, nearness
@@ -56,6 +58,19 @@ def _place(
     quota = snapshot.quota if snapshot.view is View.AVAILABLE and paid is None else None
     if quota and (shortfall := quota.shortfall(request.least)):
         return Unschedulable(shortfall)
+    proposal = GpuChoice(request, snapshot.reported).first(
+        lambda typed: _propose(snapshot, typed, quota, budget),
+        budget,
+        whole=snapshot.view is View.AVAILABLE,
+    )
+    if not proposal:
+        return Unschedulable()
+    return Placed(proposal) if paid is None else _moved(snapshot, proposal, paid)
+
+
+def _propose(
+    snapshot: Snapshot, request: GangRequest, quota: QuotaTree | None, budget: Budget
+) -> Proposal | None:
     reserving = snapshot.view is View.VACATED
     for names in _clusters_to_try(snapshot, request):
         capacities = capacities_for(snapshot, request, names)
@@ -70,8 +85,8 @@ def _place(
             budget=budget,
         )
         if proposal:
-            return Placed(proposal) if paid is None else _moved(snapshot, proposal, paid)
-    return Unschedulable()
+            return proposal
+    return None
 
 
 def _clusters_to_try(snapshot: Snapshot, request: GangRequest) -> Iterator[Iterable[str]]:

@@ -9,8 +9,10 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
+from hyperfed.gpu_types import acceptable, unknown_types
 from hyperfed.kinds.workload import Workload
 from hyperfed.quantity import format_quantity
+from hyperfed_hub.cache.gpu_type_index import gpu_types_in
 from hyperfed_hub.cache.node_fit import ALL, FreeCapacity
 from hyperfed_hub.model.records import Placement, Stage
 from hyperfed_hub.model.text import counted, listed, seen_from, timestamp
@@ -112,10 +114,24 @@ class Explainer:
         if findings.ran_out:
             verdict, hints = RAN_OUT, (_RETRIED, *hints)
         lack = (never and self._unserved(request)) or _lack(request)
+        if request.workload.options.gpu_types:
+            lack += self._gpu_types(request)
         if apart := findings.apart:
             lack += f"; {apart} have the room, but aren't declared to be in one network"
             hints += ("if their pods can reach each other, say so with `cluster set --network`",)
         return Explanation(f"{verdict}: {lack}", never, reasons, hints)
+
+    def _gpu_types(self, request: GangRequest) -> str:
+        candidates = {child.candidates: None for child in request.all_children}
+        templates = [g.template for c in candidates for g in c.locals if g.template.gpu_pod_sets]
+        if not templates:
+            return ""
+        if all(template.gpu_type for template in templates):
+            return f", on {listed(t.gpu_type for t in templates)} GPUs like the pods that run"
+        wanted, existing = request.workload.options.gpu_types, gpu_types_in(self.snapshot.reported)
+        types, unknown = acceptable(wanted, existing), unknown_types(wanted, existing)
+        on = f", on one GPU type of {listed(types)}" if len(types) > 1 else f", on {listed(types)}"
+        return on * bool(types) + (unknown and f"; {unknown}")
 
     def _reserved_for(self, workload: Workload) -> str:
         snapshot, namespace = self.snapshot, workload.namespace

@@ -111,6 +111,13 @@ def _relaxations(workload: Workload) -> Iterator[tuple[str, Workload]]:
     if any(group.cluster_names for group in groups.values()):
         anywhere = {name: replace(group, cluster_names=()) for name, group in groups.items()}
         yield "without clusterNames", replace(workload, groups=anywhere)
+    if options.gpu_types:
+        untyped = {
+            name: replace(group, template=group.template.with_gpu_types(()), _variants={})
+            for name, group in groups.items()
+        }
+        relaxed = replace(options, gpu_types=())
+        yield "without gpu-types", replace(workload, groups=untyped, options=relaxed)
     if not options.elastic:
         relaxed = replace(options, elastic=True)
         yield "with the annotation hyperfed.io/elastic", replace(workload, options=relaxed)

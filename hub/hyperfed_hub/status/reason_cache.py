@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 from cachetools import LRUCache
 
+from hyperfed.gpu_types import acceptable
+from hyperfed.kinds.gpu_pods import is_held, of_gpu_type
+from hyperfed.kinds.podsets import PodSet
 from hyperfed_hub.cache.cluster_index import ClusterIndex
 from hyperfed_hub.cache.node_fit import FreeCapacity
 from hyperfed_hub.cache.pod_admission import additions
@@ -14,6 +17,7 @@ from hyperfed_hub.plugins import registry
 from hyperfed_hub.plugins.interface import Reason
 
 _ENTRIES_KEPT = 64
+_TYPES_EXPLAINED = 8
 HAS_ROOM = "has room for "
 
 
@@ -25,18 +29,33 @@ class IdenticalChildren(NamedTuple):
 
     def reason(self, cluster: str, capacity: FreeCapacity, ideal: FreeCapacity) -> Reason:
         """`ideal` is the cluster's capacity with no work on it. It decides "never"."""
-        child, count, fit = self.child_requests[0], len(self.child_requests), registry.NODE_FIT.fit
+        child = self.child_requests[0]
         candidates = child.candidates
         if rejection := candidates.rejections.get(cluster):
             return rejection
         if cluster in candidates.paused:
             return Reason(cluster, f"{candidates.policy} suspends dispatching to it")
         pod_sets = (child.elastic_options or child.options)[cluster]
+        if not (held := next(filter(is_held, pod_sets), None)):
+            return self._of_nodes(cluster, pod_sets, capacity, ideal)
+        rules = held.shape.rules
+        types = acceptable(rules.gpu_types, capacity.table.gpu_types) or [rules.gpu_type]
+        by_type = {
+            t: self._of_nodes(cluster, of_gpu_type(pod_sets, t), capacity, ideal) for t in types
+        }
+        texts = [f"on {t}, {reason.message}" for t, reason in by_type.items()]
+        never = all(reason.never for reason in by_type.values())
+        return Reason(cluster, "; ".join(texts[:_TYPES_EXPLAINED]), never)
+
+    def _of_nodes(
+        self, cluster: str, pod_sets: Sequence[PodSet], capacity: FreeCapacity, ideal: FreeCapacity
+    ) -> Reason:
+        child, count, fit = self.child_requests[0], len(self.child_requests), registry.NODE_FIT.fit
         if now := fit(capacity, pod_sets):
             copies = min(capacity.copies(pod_sets), count)
             which = f"{copies} of the {count} children" if count > 1 else child.name
             return Reason(cluster, HAS_ROOM + which)
-        group = candidates.groups[cluster]
+        group = child.candidates.groups[cluster]
         added = additions(group.template)
         added = added and f"; its admission adds {added}"
         one_pod = self.splittable and fit(ideal, (pod_sets[group.divided_task]._replace(pods=1),))
@@ -88,7 +107,7 @@ class ReasonCache:
             joined |= name not in entry.reasons
             reason = identical.reason(name, member.free_capacity(), member.ideal_capacity())
             entry.reasons[name] = reason
-            if reason.message == HAS_ROOM + child.name:
+            if HAS_ROOM + child.name in reason.message:
                 entry.named.add(name)
         if joined:
             entry.reasons = dict(sorted(entry.reasons.items()))

@@ -114,7 +114,7 @@ def _slots(group: Group, known: dict[int, Child]) -> Iterator[tuple[int, int | N
 
 def _placed(child: Child, report: ChildReport | None, earlier: Json) -> Json:
     entry: Json = {"cluster": child.cluster, "attempt": child.attempt}
-    entry["replicas"] = child.template.pods
+    entry |= {"replicas": child.template.pods, "gpuType": child.template.gpu_type}
     if child.charged_pods and not child.end:
         # With the pods that were added in the member.
         pod_sets = child.template.quorum.pod_sets

@@ -6,12 +6,23 @@ from typing import NamedTuple
 
 from hyperfed import selectors
 from hyperfed.jsontypes import Json
-from hyperfed.pods import HOSTNAME, PREFERRED, REQUIRED, NodeRules, pod_requests
+from hyperfed.pods import (
+    HOSTNAME,
+    MOST_PREFERENCES,
+    PREFERRED,
+    REQUIRED,
+    NodeRules,
+    pod_requests,
+    preferences,
+)
 from hyperfed.quantity import UNIT, accelerators_among
 from hyperfed.selectors import Selector
 
 DEVICE_CLAIMS = "deviceClaims"
 """Stands in quota usage for accelerators that DRA supplies, whose type the hub doesn't know."""
+
+_HEAVIEST = 100
+_MOST_HINTS = 8
 
 
 class Ref(NamedTuple):
@@ -102,6 +113,8 @@ def unmodelled(spec: Json) -> Iterator[str]:
     spreads = spec.get("topologySpreadConstraints", ())
     if any(spread.get("whenUnsatisfiable") != "ScheduleAnyway" for spread in spreads):
         yield "topologySpreadConstraints"
+    if len(preferences(spec)) > MOST_PREFERENCES:
+        yield f"preferred node affinity beyond its {MOST_PREFERENCES} heaviest terms"
     if any(_host_ports(spec)):
         yield "host ports that other jobs hold"
     if any("persistentVolumeClaim" in v or "ephemeral" in v for v in spec.get("volumes", ())):
@@ -112,14 +125,19 @@ def unmodelled(spec: Json) -> Iterator[str]:
 
 
 def preferring(spec: Json, hosts: Sequence[str]) -> Json:
-    """Return the pod spec with a preferred affinity to the nodes that the hub reserved."""
+    """Return the pod spec with a preferred affinity to the nodes that the hub reserved.
+
+    The hub chose those by the pod's own preferences, so a node that the pod likes better is kept
+    for other work. The term is repeated until it outweighs them.
+    """
     if not hosts:
         return spec
     affinity = spec.get("affinity", {})
     nodes = affinity.get("nodeAffinity", {})
     expression = {"key": HOSTNAME, "operator": "In", "values": list(hosts)}
-    term = {"weight": 100, "preference": {"matchExpressions": [expression]}}
-    nodes = nodes | {PREFERRED: [*nodes.get(PREFERRED, ()), term]}
+    term = {"weight": _HEAVIEST, "preference": {"matchExpressions": [expression]}}
+    times = min(sum(weight for weight, _ in preferences(spec)) // _HEAVIEST + 1, _MOST_HINTS)
+    nodes = nodes | {PREFERRED: [*nodes.get(PREFERRED, ()), *[term] * times]}
     return spec | {"affinity": affinity | {"nodeAffinity": nodes}}
 
 

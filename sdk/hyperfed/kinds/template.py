@@ -15,6 +15,7 @@ from hyperfed import marks
 from hyperfed.admission import mark_of, read_change, read_mark
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.child import Quorum
+from hyperfed.kinds.gpu_pods import accepting, is_held, of_gpu_type
 from hyperfed.kinds.parts import value_at
 from hyperfed.kinds.paths import with_value, without
 from hyperfed.kinds.podsets import PodSet, Ref, host_anti_affinity, total_charge
@@ -70,7 +71,10 @@ class Template:
     @cached_property
     def fixed_digest(self) -> str:
         """Equal for two templates if a running child can go from one to the other."""
-        fixed = self.job.fixed_part()
+        fixed: object = self.job.fixed_part()
+        if self.gpu_types:
+            # They decide its pods' node affinity.
+            fixed = fixed, self.gpu_types
         # Its pods were told the sizes of all children, and can't be told new ones.
         world = self.manifest["metadata"].get("annotations", {}).get(marks.WORLD)
         return digest_of([fixed, world] if world else fixed)
@@ -90,12 +94,54 @@ class Template:
 
     @cached_property
     def _nameless_pod_sets(self) -> tuple[PodSet, ...]:
-        return _shared(self._admitted_pod_sets(""))
+        return _shared(self._held(self._admitted_pod_sets("")))
 
     def pod_sets(self, name: str = "") -> tuple[PodSet, ...]:
         if name and self.name_matters:
-            return self._admitted_pod_sets(name)
+            return self._held(self._admitted_pod_sets(name))
         return self._nameless_pod_sets
+
+    def _held(self, pod_sets: tuple[PodSet, ...]) -> tuple[PodSet, ...]:
+        if not self.gpu_types:
+            return pod_sets
+        pod_sets = accepting(pod_sets, self.gpu_types)
+        return of_gpu_type(pod_sets, self.gpu_type) if self.gpu_type else pod_sets
+
+    def _annotation(self, key: str) -> str:
+        text: str = self.manifest["metadata"].get("annotations", {}).get(key, "")
+        return text
+
+    def _with_annotation(self, key: str, text: str) -> "Template":
+        if text == self._annotation(key):
+            return self
+        path = "metadata", "annotations", key
+        manifest = self.manifest
+        return Template(with_value(manifest, path, text) if text else without(manifest, path))
+
+    @property
+    def gpu_types(self) -> tuple[str, ...]:
+        """The GPU types that its workload accepts, best first. Empty if any will do."""
+        return tuple(text.split(",")) if (text := self._annotation(marks.GPU_TYPES)) else ()
+
+    @property
+    def gpu_type(self) -> str:
+        """The one that was chosen for it, if any. `pod_sets` includes that."""
+        return self._annotation(marks.GPU_TYPE)
+
+    @property
+    def gpu_pod_sets(self) -> list[PodSet]:
+        """The pod sets to which `gpu_types` applies."""
+        return list(filter(is_held, self.pod_sets()))
+
+    def with_gpu_types(self, gpu_types: tuple[str, ...]) -> "Template":
+        return self._with_annotation(marks.GPU_TYPES, ",".join(gpu_types))
+
+    def with_gpu_type(self, gpu_type: str) -> "Template":
+        typed = self._with_annotation(marks.GPU_TYPE, gpu_type)
+        if gpu_type:
+            # Each try at placing makes one, so the pods aren't read again.
+            typed._nameless_pod_sets = of_gpu_type(self.pod_sets(), gpu_type)
+        return typed
 
     def _admitted_pod_sets(self, name: str) -> tuple[PodSet, ...]:
         pod_sets, changes = self.job.pod_sets(name), self.admission

@@ -7,6 +7,7 @@ from typing import Any
 
 from hyperfed import marks
 from hyperfed.errors import InvalidError
+from hyperfed.gpu_types import spelled
 from hyperfed.manifests.validation import names
 from hyperfed.manifests.validation.report import Report, at, did_you_mean, not_among, show
 
@@ -18,6 +19,8 @@ _SECONDS |= {"s": 1, "m": 60, "h": 3600}
 _TERM = re.compile(rf"([0-9]++\.?[0-9]*+|\.[0-9]++)({'|'.join(_SECONDS)})")
 _DURATION = re.compile(rf"[-+]?(?:(?:{_TERM.pattern})+|0)")
 _LONGEST_SECONDS = 2**63 / 1e9
+_GPU_TYPE = re.compile("[A-Za-z0-9][A-Za-z0-9 ._-]{0,62}")
+_MOST_GPU_TYPES = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +39,7 @@ class Options:
     on_cluster_loss: str = "Wait"
     cluster_loss_timeout: float = 300.0
     cluster_names: tuple[str, ...] = ()
+    gpu_types: tuple[str, ...] = ()
     given: frozenset[str] = field(default=frozenset(), compare=False)
     """The names of the annotations that are set."""
 
@@ -102,6 +106,16 @@ def _cluster_names(text: str) -> tuple[str, ...]:
     return found
 
 
+def _gpu_types(text: str) -> tuple[str, ...]:
+    found = [name.strip() for name in text.split(",", _MOST_GPU_TYPES)]
+    if len(found) > _MOST_GPU_TYPES:
+        raise ValueError(f"may list at most {_MOST_GPU_TYPES} types")
+    for name in found:
+        if not _GPU_TYPE.fullmatch(name):
+            raise ValueError(f"{show(name)} is not a GPU type; write a list such as H100,A100-80GB")
+    return tuple(dict.fromkeys(map(spelled, found)))
+
+
 _READERS: dict[str, Callable[[str], Any]] = {
     "spread": lambda text: bool(_choice(text, "Distinct")),
     "elastic": _flag,
@@ -115,6 +129,7 @@ _READERS: dict[str, Callable[[str], Any]] = {
     "on-cluster-loss": lambda text: _choice(text, "Wait", "Failover", "Fence"),
     "cluster-loss-timeout": _timeout,
     "cluster-names": _cluster_names,
+    "gpu-types": _gpu_types,
 }
 
 

@@ -1,0 +1,76 @@
+"""Describes a cluster's nodes of one GPU type as label selectors, for a pod's node affinity.
+
+The member doesn't know the hub's types, so the selectors use the labels that the type was read
+from. They then also cover nodes that are added later.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from hyperfed.gpu_types import matches
+from hyperfed.pods import HOSTNAME
+from hyperfed.selectors import Requirement, Selector
+from hyperfed_hub.cache.node_fit import NodeTable, members
+from hyperfed_hub.model.gpu_labels import labelled_type
+
+_MOST_SPARE_HOSTS = 256
+_SPARE_HOSTS_OF_WORKLOAD = 10_000
+"""Every pod carries the list, and the placement record has one for each child."""
+
+
+class _Nodes(NamedTuple):
+    selectors: tuple[Selector, ...]
+    unlabelled: list[str]
+    """The hosts whose type is known only from their DRA devices."""
+
+
+_KNOWN = WeakKeyDictionary[NodeTable, dict[str, _Nodes]]()
+
+
+def gpu_nodes(
+    table: NodeTable, gpu_type: str, reserved: Iterable[Collection[str]], children: int
+) -> tuple[Selector, ...]:
+    """A node has the type if any one selector matches. `children` is how many the workload has.
+
+    Nodes without a label go by name: the `reserved` hosts, and a limited number of others.
+    """
+    known = _KNOWN.setdefault(table, {})
+    if gpu_type not in known:
+        known[gpu_type] = _describe(table, gpu_type)
+    selectors, unlabelled = known[gpu_type]
+    if not unlabelled:
+        return selectors
+    own = set[str]().union(*reserved)
+    spare = max(min(_MOST_SPARE_HOSTS, _SPARE_HOSTS_OF_WORKLOAD // children), 1)
+    hosts = {*own.intersection(unlabelled), *[h for h in unlabelled if h not in own][:spare]}
+    return (*selectors, (Requirement(HOSTNAME, "In", tuple(sorted(hosts))),))
+
+
+def _describe(table: NodeTable, gpu_type: str) -> _Nodes:
+    own, unlabelled = table.gpu_types.get(gpu_type, 0), 0
+    values: defaultdict[str, set[str]] = defaultdict(set)
+    for node, nodes in table.classes():
+        if nodes & own and (key := labelled_type(node.labels)[1]):
+            values[key].add(node.labels[key])
+        elif nodes & own:
+            unlabelled |= nodes
+    selectors = (
+        _selector(table, gpu_type, Requirement(key, "In", tuple(sorted(values[key]))))
+        for key in sorted(values)
+    )
+    return _Nodes(tuple(selectors), [table.nodes[p].host for p in members(unlabelled)])
+
+
+def _selector(table: NodeTable, gpu_type: str, having: Requirement) -> Selector:
+    """Leave out the nodes that have the label too, but get another type from a weightier one."""
+    # An autoscaler's `A100` may turn out to be an `A100-80GB` once the node has all its labels.
+    promised = table.gpu_types[gpu_type] & table.promised
+    others: defaultdict[str, set[str]] = defaultdict(set)
+    for node, _ in table.classes():
+        if having.matches(node.labels):
+            other, key = labelled_type(node.labels)
+            if other != gpu_type and not (promised and matches(gpu_type, other)):
+                others[key].add(node.labels[key])
+    return having, *(Requirement(k, "NotIn", tuple(sorted(others[k]))) for k in sorted(others))

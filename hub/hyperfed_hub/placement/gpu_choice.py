@@ -1,0 +1,166 @@
+"""Chooses one GPU type for each group of a gang, by planning with one type after another.
+
+In a waiting request, a group's pods may use any type that the job accepts. That is looser than the
+truth, which is what hints and bounds need. The planner then gets copies of the request in which
+groups have one type each, so it needs to know nothing of types.
+"""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from functools import cache
+
+from hyperfed.gpu_types import acceptable
+from hyperfed.kinds.gpu_pods import of_gpu_type
+from hyperfed_hub.cache.cluster_info import ClusterInfo
+from hyperfed_hub.cache.gpu_type_index import gpu_types_in
+from hyperfed_hub.placement.budget import Budget
+from hyperfed_hub.placement.candidates import ByCluster, Candidates
+from hyperfed_hub.placement.proposal import Proposal
+from hyperfed_hub.placement.request import ChildRequest, GangRequest, Options
+
+_FREE_TRIES = 8
+
+_Chosen = tuple[tuple[str, str], ...]
+"""Groups, each with its type."""
+_Try = Callable[[_Chosen], Proposal | None]
+
+
+class GpuChoice:
+    """The groups of a request that have no type yet, and the types that they may take."""
+
+    def __init__(self, request: GangRequest, members: Mapping[str, ClusterInfo]) -> None:
+        self._request, wanted = request, request.gang.gpu_types
+        self._types = acceptable(wanted, gpu_types_in(members)) if wanted else []
+        children = request.all_children if self._types else ()
+        self._groups = list({each.group.name: None for each in children if _is_open(each)})
+        self._requests: dict[_Chosen, GangRequest] = {(): request}
+
+    def first(
+        self, plan: Callable[[GangRequest], Proposal | None], budget: Budget, *, whole: bool = False
+    ) -> Proposal | None:
+        """Return the plan with the best types that fit.
+
+        With `whole`, a type on which all children start beats one on which some have to wait.
+        """
+        request = self._request
+        if not self._groups:
+            return plan(request)
+        planned = cache(lambda chosen: plan(self._with(chosen)))
+
+        def complete(chosen: _Chosen) -> Proposal | None:
+            proposal = planned(chosen)
+            return proposal if proposal and _starts_all(self._with(chosen), proposal) else None
+
+        optional = whole and request.need < len(request.all_children)
+        return (self._search(complete, budget) if optional else None) or self._search(
+            planned, budget
+        )
+
+    def rank(self, proposal: Proposal) -> int:
+        """How far down the job's list the proposal has gone."""
+        types = {move.template.gpu_type for move in proposal.moves} if self._groups else ()
+        return max((n for n, name in enumerate(self._types) if name in types), default=0)
+
+    def _search(self, attempt: _Try, budget: Budget) -> Proposal | None:
+        if len(self._groups) == 1:
+            each = budget.ration(self._types, free=2 * _FREE_TRIES)
+            return next(filter(None, (attempt(((self._groups[0], t),)) for t in each)), None)
+        if not attempt(()):
+            return None
+        chosen, left = self._greedy(attempt, budget)
+        if not left:
+            return attempt(chosen)
+        return self._backtrack([*left, *(group for group, _ in chosen)], attempt, budget)
+
+    def _greedy(self, attempt: _Try, budget: Budget) -> tuple[_Chosen, list[str]]:
+        """Give each type to as many groups as fit, by halving. Also returns those that got none."""
+        chosen: _Chosen = ()
+        left = self._groups
+        for gpu_type in budget.ration(self._types, free=2 * _FREE_TRIES):
+            runs = [left]
+            free = _FREE_TRIES + 2 * len(left).bit_length()
+            for _ in budget.ration(iter(runs.__len__, 0), free=free):
+                run = runs.pop()
+                if attempt(more := (*chosen, *((group, gpu_type) for group in run))):
+                    chosen = more
+                elif len(run) > 1:
+                    runs += [run[len(run) // 2 :], run[: len(run) // 2]]
+            settled = dict(chosen)
+            if not (left := [group for group in left if group not in settled]):
+                break
+        return chosen, left
+
+    def _backtrack(self, groups: list[str], attempt: _Try, budget: Budget) -> Proposal | None:
+        stack: list[_Chosen] = [()]
+        for _ in budget.ration(iter(stack.__len__, 0), free=_FREE_TRIES):
+            if proposal := attempt(chosen := stack.pop()):
+                if len(chosen) == len(groups):
+                    return proposal
+                stack += [(*chosen, (groups[len(chosen)], t)) for t in reversed(self._types)]
+        return None
+
+    def _with(self, chosen: _Chosen) -> GangRequest:
+        """The request without the groups that still have no type, or all of it if none has one."""
+        if chosen not in self._requests:
+            types = dict(chosen)
+            rest = _without(self._request, {name for name in self._groups if name not in types})
+            self._requests[chosen] = _with_types(rest, types)
+        return self._requests[chosen]
+
+
+def _is_open(child: ChildRequest) -> bool:
+    """Whether it is new, and has pods whose type is still to be chosen."""
+    pod_sets = (pod_set for form in child.forms() for pod_set in form)
+    return isinstance(child.options, ByCluster) and any(s.shape.rules.gpu_types for s in pod_sets)
+
+
+def _starts_all(request: GangRequest, proposal: Proposal) -> bool:
+    moved = {(move.group.name, move.position) for move in proposal.moves}
+    groups = {name for name, _ in moved}
+    return all((each.group.name, each.index) in moved for each in request.child_requests) and all(
+        each.whole.group.name in groups for each in request.open_groups
+    )
+
+
+def _without(request: GangRequest, groups: Collection[str]) -> GangRequest:
+    if not groups:
+        return request
+    children = [each for each in request.child_requests if each.group.name not in groups]
+    open_groups = [each for each in request.open_groups if each.whole.group.name not in groups]
+    need = max(request.need - len(request.all_children) + len(children) + len(open_groups), 0)
+    # As one that has begun, it needn't reach a policy's minimum spread without them.
+    return replace(request, child_requests=children, open_groups=open_groups, need=need, begun=True)
+
+
+def _with_types(request: GangRequest, types: Mapping[str, str]) -> GangRequest:
+    # Identical children have to go on sharing their candidates and their options.
+    all_candidates: dict[Candidates, Candidates] = {}
+    all_options: dict[int, Options] = {}
+
+    def narrowed(options: Options, candidates: Candidates, gpu_type: str) -> Options:
+        if isinstance(options, ByCluster) and id(options) not in all_options:
+            forms = [of_gpu_type(form, gpu_type) for form in options.by_variant]
+            all_options[id(options)] = ByCluster(candidates.feasible, tuple(forms))
+        return all_options.get(id(options), options)
+
+    def typed(child: ChildRequest) -> ChildRequest:
+        if not (gpu_type := types.get(child.group.name)):
+            return child
+        if child.candidates not in all_candidates:
+            # Fitting finds the clusters with the type, unless no GPU pod has to start at once.
+            forms = (*child.forms(), *child.forms(least=True))
+            idle = not all(any(s.pods and s.shape.rules.gpu_types for s in f) for f in forms)
+            all_candidates[child.candidates] = child.candidates.of_gpu_type(gpu_type, filtered=idle)
+        candidates = all_candidates[child.candidates]
+        return replace(
+            child,
+            candidates=candidates,
+            options=narrowed(child.options, candidates, gpu_type),
+            elastic_options=narrowed(child.elastic_options, candidates, gpu_type),
+        )
+
+    return replace(
+        request,
+        child_requests=list(map(typed, request.child_requests)),
+        open_groups=[replace(group, whole=typed(group.whole)) for group in request.open_groups],
+    )
