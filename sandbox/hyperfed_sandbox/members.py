@@ -11,12 +11,18 @@ import yaml
 
 from hyperfed.files import write_private
 from hyperfed.fleet import Fleet
+from hyperfed.fleet.file import FleetCluster
 from hyperfed_sandbox import folders
 from hyperfed_sandbox.fleet_objects import cluster_objects
 from hyperfed_sandbox.parts import Parts
 from hyperfed_sandbox.probes import Probe
 from hyperfed_sandbox.standin.crds import crd_files
-from hyperfed_sandbox.standin.settings import ControlSettings, MemberSettings, Settings
+from hyperfed_sandbox.standin.settings import (
+    ControlSettings,
+    KueueSettings,
+    MemberSettings,
+    Settings,
+)
 from hyperfed_services.runtime.pki import Authority, TlsFiles
 from hyperfed_services.runtime.processes import free_port
 from hyperfed_services.runtime.programs import find_programs
@@ -78,6 +84,16 @@ def _standin_authority(folder: Path) -> Authority:
     return Authority(folder / STANDIN, "hyperfed-standin")
 
 
+def _kueue_settings(cluster: FleetCluster) -> KueueSettings | None:
+    if not (kueue := cluster.kueue):
+        return None
+    return KueueSettings(
+        objects=list(kueue.objects(cluster.resource_names())),
+        integrations=kueue.integrations,
+        pods_ready_seconds=kueue.pods_ready_seconds,
+    )
+
+
 def standin(
     folder: Path,
     fleet: Fleet,
@@ -106,6 +122,8 @@ def standin(
                 operator_gangs=bool(cluster.operator_gang_scheduler),
                 pod_address=cluster.pod_address,
                 real_scheduler=cluster.has_devices,
+                has_volcano=cluster.volcano,
+                kueue=_kueue_settings(cluster),
             )
             for cluster in fleet.clusters
         ],

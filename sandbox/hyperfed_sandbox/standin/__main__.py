@@ -13,11 +13,14 @@ from hyperfed_sandbox.standin.crds import (
     read_crds,
     volcano_crds,
     with_gang_crd,
+    with_kueue_crds,
+    without_volcano,
 )
+from hyperfed_sandbox.standin.kueue.manager import Kueue
 from hyperfed_sandbox.standin.member import Member
 from hyperfed_sandbox.standin.node.pod_names import PodNames, Zone
-from hyperfed_sandbox.standin.provision import install, provision
-from hyperfed_sandbox.standin.servers import logs, webhook
+from hyperfed_sandbox.standin.provision import install, provision, provision_kueue
+from hyperfed_sandbox.standin.servers import kueue_webhook, logs, webhook
 from hyperfed_sandbox.standin.settings import ControlSettings, MemberSettings, Settings
 
 
@@ -48,20 +51,31 @@ async def run(settings: Settings) -> None:
     }
     if names:
         names.zones = {m.name: Zone(m.pod_address, members[m.name].pod) for m in settings.members}
+    kueues = {
+        m.name: Kueue(clients[m.name], m.kueue.integrations, m.kueue.pods_ready_seconds)
+        for m in settings.members
+        if m.kueue
+    }
 
     async def simulate(member: MemberSettings) -> None:
+        client, kueue = clients[member.name], kueues.get(member.name)
         if not member.provisioned.exists():
             hooks = webhook.configurations(settings, member) if settings.volcano else {}
             wanted = with_gang_crd(crds, member.gang_scheduler)
-            await provision(clients[member.name], wanted, member.objects, hooks)
+            wanted = with_kueue_crds(wanted, installed=bool(kueue))
+            wanted = wanted if member.has_volcano else without_volcano(wanted)
+            await provision(client, wanted, member.objects, hooks, has_volcano=member.has_volcano)
+            if kueue and member.kueue:
+                hooks = kueue_webhook.configurations(settings, member.name, kueue)
+                await provision_kueue(client, member.kueue.objects, hooks, kueue.kinds)
             member.provisioned.touch()
-        await members[member.name].run()
+        await asyncio.gather(members[member.name].run(), *([kueue.run()] if kueue else []))
 
     try:
         if settings.control and not settings.control.provisioned.exists():
             await set_up_control(settings.control)
         await logs.serve(settings, members)
-        await webhook.serve(settings, members)
+        await webhook.serve(settings, members, kueues)
         await asyncio.gather(*map(simulate, settings.members))
     finally:
         for client in clients.values():

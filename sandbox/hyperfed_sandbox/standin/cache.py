@@ -50,6 +50,9 @@ class ObjectCache:
     def __contains__(self, kind: str) -> bool:
         return kind in self._informers
 
+    def has_crd(self, kind: str) -> bool:
+        return self._informers[kind].served
+
     @property
     def current(self) -> bool:
         # Somebody may delete the CRD of an optional kind, and the rest must go on.

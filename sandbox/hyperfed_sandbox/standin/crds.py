@@ -7,7 +7,7 @@ import yaml
 from hyperfed.errors import InvalidError
 from hyperfed.jsontypes import Json
 from hyperfed_sandbox.standin.kubeflow.job import FLAVOURS
-from hyperfed_sandbox.standin.objects import KINDS
+from hyperfed_sandbox.standin.objects import KINDS, KUEUE_KINDS
 
 _GANG_KINDS = {
     "scheduler-plugins": "Coscheduling",
@@ -123,6 +123,28 @@ def with_gang_crd(crds: list[Json], gang_scheduler: str) -> list[Json]:
         crd["metadata"]["annotations"] = {"api-approved.kubernetes.io": "unapproved, a stand-in"}
     names = {other["metadata"]["name"] for other in crds}
     return crds if crd["metadata"]["name"] in names else [*crds, crd]
+
+
+def with_kueue_crds(crds: list[Json], *, installed: bool) -> list[Json]:
+    """`crds` with all of Kueue's, ours where they lack one, or else with none of them."""
+    columns = {
+        "Workload": {"Queue": ".spec.queueName", "Reserved in": ".status.admission.clusterQueue"},
+        "LocalQueue": {"ClusterQueue": ".spec.clusterQueue"},
+        "ClusterQueue": {"Cohort": ".spec.cohortName", "Admitted": ".status.admittedWorkloads"},
+    }
+    ours = {}
+    for kind, (api_version, plural) in KUEUE_KINDS.items():
+        scope = "Namespaced" if kind in ("Workload", "LocalQueue") else "Cluster"
+        crd = _crd(api_version, kind, [], columns.get(kind, {}), status=True, scope=scope)
+        crd["spec"]["names"]["plural"] = plural
+        crd["metadata"]["name"] = name = f"{plural}.{crd['spec']['group']}"
+        ours[name] = crd
+    given = {crd["metadata"]["name"]: crd for crd in crds}
+    return [crd for name, crd in (ours | given).items() if installed or name not in ours]
+
+
+def without_volcano(crds: list[Json]) -> list[Json]:
+    return [crd for crd in crds if not crd["metadata"]["name"].endswith(".volcano.sh")]
 
 
 def _count(minimum: int = 0) -> Json:

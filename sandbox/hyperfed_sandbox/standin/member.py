@@ -199,6 +199,9 @@ class Member:
             queues, groups = self._known_queues(), self._cache["PodGroup"].values()
             cogroups = {k: self._cache[k].values() for k in COSCHEDULING if k in self._cache}
             infos = list(self._pod_infos.values())
+            if not self._cache.has_crd("PodGroup"):
+                # Nobody binds the pods that ask for Volcano where it isn't installed.
+                infos = [info for info in infos if info.node or not info.ours]
             return schedule(
                 self._nodes.values(),
                 infos,

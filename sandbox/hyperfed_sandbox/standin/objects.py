@@ -8,7 +8,21 @@ from hyperfed.jsontypes import Json
 Key = tuple[str, str]
 """A namespace, which is "" for a cluster-wide kind, and a name."""
 
+KUEUE_KINDS = {
+    kind: ("kueue.x-k8s.io/v1beta2", plural)
+    for kind, plural in (
+        ("ResourceFlavor", "resourceflavors"),
+        ("Cohort", "cohorts"),
+        ("ClusterQueue", "clusterqueues"),
+        ("LocalQueue", "localqueues"),
+        ("Workload", "workloads"),
+        ("WorkloadPriorityClass", "workloadpriorityclasses"),
+    )
+}
 KINDS = {
+    **KUEUE_KINDS,
+    "PriorityClass": ("scheduling.k8s.io/v1", "priorityclasses"),
+    "BatchJob": ("batch/v1", "jobs"),
     "Node": ("v1", "nodes"),
     "Namespace": ("v1", "namespaces"),
     "ServiceAccount": ("v1", "serviceaccounts"),
@@ -38,6 +52,7 @@ COSCHEDULING = {
     "LegacyCoscheduling": "pod-group.scheduling.sigs.k8s.io",
 }
 """Our names for the PodGroups of scheduler-plugins, and the label by which a pod joins each."""
+_REAL_NAMES = dict.fromkeys(COSCHEDULING, "PodGroup") | {"BatchJob": "Job"}
 GROUP_NAME = "scheduling.k8s.io/group-name"
 TASK = "volcano.sh/task-spec"
 
@@ -51,7 +66,7 @@ def path_of(kind: str, namespace: str = "", name: str = "") -> str:
 
 
 def header_of(kind: str) -> Json:
-    return {"apiVersion": KINDS[kind][0], "kind": "PodGroup" if kind in COSCHEDULING else kind}
+    return {"apiVersion": KINDS[kind][0], "kind": _REAL_NAMES.get(kind, kind)}
 
 
 def key_of(obj: Json) -> Key:

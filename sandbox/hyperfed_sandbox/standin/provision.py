@@ -3,10 +3,12 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from hyperfed.errors import HyperfedError
 from hyperfed.jsontypes import Json
 from hyperfed.kube import KubeClient, KubeError
+from hyperfed_sandbox.standin.kueue import jobs
 from hyperfed_sandbox.standin.objects import KINDS, condition, header_of, key_of, path_of
 from hyperfed_sandbox.standin.volcano.queues import ROOT
 
@@ -18,20 +20,45 @@ _AT_ONCE = 16
 
 
 async def provision(
-    client: KubeClient, crds: list[Json], objects: list[Json], webhooks: dict[str, Json]
+    client: KubeClient,
+    crds: list[Json],
+    objects: list[Json],
+    webhooks: dict[str, Json],
+    *,
+    has_volcano: bool,
 ) -> None:
     """`webhooks` is empty if there is to be no stand-in for Volcano."""
     names = {crd["metadata"]["name"] for crd in crds}
     missing = [name for name in map(_crd_name, _VOLCANO) if name not in names]
-    if webhooks and missing:
+    if webhooks and has_volcano and missing:
         raise HyperfedError(f"the stand-in for Volcano needs the CRDs {', '.join(missing)}")
     await install(client, crds, objects)
     if _crd_name("Queue") in names:
         for name in (ROOT, "default") if webhooks else ("default",):
             await _add_queue(client, name, ROOT if webhooks and name != ROOT else "")
-    if webhooks:
-        await asyncio.gather(*(_create(client, path, obj) for path, obj in webhooks.items()))
+    await asyncio.gather(*(_create(client, path, obj) for path, obj in webhooks.items()))
+    if webhooks and has_volcano:
         await _until(lambda: _admission_works(client))
+
+
+async def provision_kueue(
+    client: KubeClient, objects: list[Json], webhooks: dict[str, Json], kinds: list[str]
+) -> None:
+    """Its CRDs must be there. `kinds` are those that it manages."""
+    namespaces = dict.fromkeys(filter(None, (key_of(obj)[0] for obj in objects)))
+    await populate(client, [{"kind": "Namespace", "metadata": {"name": n}} for n in namespaces])
+    await populate(client, objects)
+    await asyncio.gather(*(_create(client, path, obj) for path, obj in webhooks.items()))
+    for kind in kinds[:1]:
+        await _until(partial(_suspends, client, kind))
+
+
+async def _suspends(client: KubeClient, kind: str) -> bool:
+    try:
+        job = await client.create(path_of(kind, "default"), jobs.sample(kind), dry_run=True)
+    except KubeError as error:
+        return error.status == 404  # Without its CRD there is nothing to wait for.
+    return jobs.Job(kind, job).suspended
 
 
 async def install(client: KubeClient, crds: list[Json], objects: list[Json]) -> None:

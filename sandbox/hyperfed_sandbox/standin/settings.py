@@ -8,6 +8,12 @@ from hyperfed.jsontypes import Json
 from hyperfed_services.runtime.pki import TlsFiles
 
 
+class KueueSettings(BaseModel):
+    objects: list[Json]
+    integrations: list[str]
+    pods_ready_seconds: float
+
+
 class MemberSettings(BaseModel):
     name: str
     kubeconfig: Path
@@ -19,6 +25,8 @@ class MemberSettings(BaseModel):
     pod_address: str = ""
     real_scheduler: bool = False
     """The real kube-scheduler runs, and binds the pods of `default-scheduler`."""
+    has_volcano: bool = True
+    kueue: KueueSettings | None = None
 
 
 class ControlSettings(BaseModel):

@@ -5,10 +5,12 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field
+from pydantic.alias_generators import to_camel
 
 from hyperfed import pods
 from hyperfed.errors import InvalidError, Problem
 from hyperfed.fleet.devices import MAX_FLEET_DEVICES, DeviceGroup, check_devices
+from hyperfed.fleet.kueue import Kueue, check_kueue
 from hyperfed.fleet.sharing import Published, Sharing
 from hyperfed.jsontypes import Json
 from hyperfed.kinds import podgroups
@@ -31,7 +33,7 @@ from hyperfed.manifests.validation.report import Report, at
 from hyperfed.manifests.validation.structure import validate
 from hyperfed.quantity import UNIT, format_quantity
 from hyperfed.registry import CLUSTER
-from hyperfed.sharing.cards import GPU
+from hyperfed.sharing.cards import GPU, is_card
 from hyperfed.sharing.units import PRODUCT
 
 _POD_SLOTS = {"pods": 110 * UNIT}
@@ -95,6 +97,8 @@ class FleetCluster(Model):
     pod_address: PodAddress = ""
     taints: list[Taint] = Field(default_factory=list)
     autoscaling: list[NodePool] = Field(default_factory=list)
+    volcano: bool = True
+    kueue: Kueue | None = None
     gang_scheduler: GangSchedulerName = "volcano"
     operator_gang_scheduler: Literal["", "volcano"] = ""
     admission: list[Literal["ExtendedResourceToleration"]] = Field(default_factory=list)
@@ -103,7 +107,7 @@ class FleetCluster(Model):
     def manifest(self) -> Json:
         """Return the Cluster object that stands for it."""
         own = {"name", "labels", "gang_scheduler", "operator_gang_scheduler", "admission", "nodes"}
-        spec = self.model_dump(exclude_defaults=True, exclude=own)
+        spec = self.model_dump(exclude_defaults=True, exclude=own | {"volcano", "kueue"})
         labels = {"labels": dict(self.labels)} if self.labels else {}
         return {
             "apiVersion": CLUSTER.api_version,
@@ -113,7 +117,13 @@ class FleetCluster(Model):
         }
 
     def gang_schedulers(self) -> tuple[GangScheduler, ...]:
-        return _GANG_SCHEDULERS[self.gang_scheduler]
+        absent = self.gang_scheduler == "volcano" and not self.volcano
+        return () if absent else _GANG_SCHEDULERS[self.gang_scheduler]
+
+    def resource_names(self) -> set[str]:
+        """Return the resources that its nodes have, or would once an autoscaler has added them."""
+        names = {name for group in self.nodes for name in group.published()[0] if not is_card(name)}
+        return names.union(*(pool.resources for pool in self.autoscaling))
 
     @property
     def has_devices(self) -> bool:
@@ -195,6 +205,11 @@ def _check_cluster(cluster: FleetCluster, path: str, report: Report) -> None:
         report.error(f"{path}.name", f"may have {allowed} characters, since it starts node names")
     devices = {f"{path}.nodes[{i}].devices": g.devices for i, g in enumerate(cluster.nodes)}
     check_devices(devices, report)
+    if cluster.kueue:
+        check_kueue(cluster.kueue, f"{path}.kueue", report)
+    for name in ("gang_scheduler", "operator_gang_scheduler") if not cluster.volcano else ():
+        if name in cluster.model_fields_set and getattr(cluster, name) == "volcano":
+            report.error(f"{path}.{to_camel(name)}", "can't be volcano, since volcano is false")
     for index, group in enumerate(cluster.nodes):
         allocatable, labels = group.published()
         if group.sharing:

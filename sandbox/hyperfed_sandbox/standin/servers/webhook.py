@@ -9,9 +9,11 @@ import orjson
 from aiohttp import web
 
 from hyperfed.jsontypes import Json
+from hyperfed_sandbox.standin.kueue.manager import Kueue
 from hyperfed_sandbox.standin.member import Member
 from hyperfed_sandbox.standin.objects import KINDS
 from hyperfed_sandbox.standin.scheduling import handover
+from hyperfed_sandbox.standin.servers import kueue_webhook
 from hyperfed_sandbox.standin.settings import MemberSettings, Settings
 from hyperfed_sandbox.standin.volcano import admission, pod_admission, queue_admission
 
@@ -78,9 +80,12 @@ def _hook(settings: Settings, member: str, verb: str, kind: str, operations: lis
     }
 
 
-async def serve(settings: Settings, members: Mapping[str, Member]) -> None:
+async def serve(
+    settings: Settings, members: Mapping[str, Member], kueues: Mapping[str, Kueue]
+) -> None:
     async def ready(_: web.Request) -> web.Response:
-        return web.Response(status=200 if all(m.ready for m in members.values()) else 503)
+        done = all(m.ready for m in members.values()) and all(k.ready for k in kueues.values())
+        return web.Response(status=200 if done else 503)
 
     async def review(request: web.Request) -> web.Response:
         body = orjson.loads(await request.read())
@@ -101,6 +106,7 @@ async def serve(settings: Settings, members: Mapping[str, Member]) -> None:
 
     app = web.Application(client_max_size=_MAX_REVIEW_BYTES)
     app.add_routes([web.get("/readyz", ready), web.post("/{member}/{verb}", review)])
+    app.add_routes([kueue_webhook.route(kueues)])
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(settings.tls.cert, settings.tls.key)
     runner = web.AppRunner(app, access_log=None)

@@ -1,0 +1,1 @@
+"""Stands in for Kueue: its webhooks, its Workloads, and their admission and eviction."""
