@@ -2,10 +2,13 @@
 
 import re
 import sys
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, TextIO, cast
+
+from hyperfed.errors import ManifestWarning
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -72,6 +75,15 @@ def say(text: str) -> None:
 def complain(text: str) -> None:
     """Print to standard error. Later lines are indented, so none passes for its own message."""
     _print(re.sub(r"(?<=.)\n+", "\n  ", text), sys.stderr)
+
+
+@contextmanager
+def showing_warnings() -> Iterator[None]:
+    """Print the hub's warnings about manifests, which the SDK issues as Python's."""
+    with warnings.catch_warnings(record=True, action="always", category=ManifestWarning) as issued:
+        yield
+    for warning in issued or ():
+        complain(f"warning: {warning.message}")
 
 
 def plain_output() -> bool:

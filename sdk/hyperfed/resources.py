@@ -69,6 +69,8 @@ class ChildStatus(JobState, PodCounts, Breached):
     attempt: int = 0
     replicas: int = 0
     """How many pods it is to have."""
+    gpu_type: str = ""
+    """The type that its GPU pods are held to, if the job has `hyperfed.io/gpu-types`."""
     not_ready: int = 0
     """Those of its running pods that do no work, such as one that crashes again and again."""
     breach_reason: str = ""
@@ -154,6 +156,7 @@ class Status(PodCounts):
     kubernetes_version: str = ""
     nodes: NodeCounts | None = None
     resources: dict[str, Capacity] = Field(default_factory=dict)
+    gpu_types: list[str] = Field(default_factory=list)
     report_age_seconds: int | None = None
     jobs: int = 0
     """Attempts that are placed there, or still being removed."""
@@ -252,6 +255,7 @@ class PlannedChild(_Model):
     name: str
     cluster: str
     pods: int
+    gpu_type: str = ""
     manifest: dict[str, Any]
     companions: list[dict[str, Any]] = Field(default_factory=list)
     """What the member would get with it, such as a PodGroup."""
@@ -294,6 +298,7 @@ class WorkloadPlan(_Model):
                 "name": c.name,
                 "cluster": c.cluster,
                 "pods": c.pods,
+                "gpu_type": c.gpu_type,
                 "manifest": orjson.loads(c.manifest),
                 "companions": list(map(orjson.loads, (*c.companions, *c.other_companions))),
                 "departures": list(c.departures),
@@ -302,6 +307,43 @@ class WorkloadPlan(_Model):
         ]
         fields = {name: getattr(message, name) for name in cls.model_fields}
         return cls.model_validate(fields | {"children": children}, from_attributes=True)
+
+
+class GangSize(_Model):
+    nodes: int
+    gpus: int | float
+
+
+class GpuCount(_Model):
+    """The physical GPUs of one type in one cluster. Shared GPUs can make a count fractional."""
+
+    type: str
+    """Empty if no label or device of the nodes tells."""
+    cluster: str
+    resource: str
+    total: int | float
+    """The sum of `free`, `used` and `unhealthy`."""
+    free: int | float
+    used: int | float
+    unhealthy: int | float
+    autoscalable: int | float
+    """How many more the cluster's autoscaler could add."""
+    largest_gang: GangSize
+    """The largest gang of whole nodes that could start now."""
+
+
+class MemberNode(_Model):
+    cluster: str
+    name: str
+    status: str
+    """`Ready`, `NotReady`, or `Unknown` while its cluster isn't reporting."""
+    unschedulable: bool
+    gpu_type: str
+    gpus: int | float
+    free_gpus: int | float
+    resources: dict[str, Capacity]
+    labels: dict[str, str]
+    taints: list[str]
 
 
 class Invitation(_Model):

@@ -32,6 +32,8 @@ def offered(command, line):
         ("get -A -l 'a in (b)' hyp", ["hyperjob"]),
         ("get 'hyp", ["hyperjob"]),
         ("get hj", ["hj"]),
+        ("get gp", ["gpus"]),
+        ("get nod", ["nodes"]),
         ("get hj,que", ["hj,queue"]),
         ("get hj/a vc", ["vcjob/"]),
         ("retry ", ["jobflow"]),

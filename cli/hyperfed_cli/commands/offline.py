@@ -18,7 +18,7 @@ from hyperfed_cli.options import (
     hub_definitions,
     load,
 )
-from hyperfed_cli.output import complain, dump, say
+from hyperfed_cli.output import complain, dump, say, showing_warnings
 
 if TYPE_CHECKING:
     from hyperfed.manifests import Loaded
@@ -82,7 +82,7 @@ def plan(
     if fleet:
         plans = _plan_on_file(loaded, fleet)
     else:
-        with connect(config, namespace) as hub:
+        with connect(config, namespace) as hub, showing_warnings():
             plans = hub.plan(loaded)
     if output:
         dump({"workloads": [item.model_dump(by_alias=True) for item in plans]}, output)
@@ -99,13 +99,18 @@ def plan(
 def _plan_on_file(loaded: "Loaded", fleet: Path) -> list["WorkloadPlan"]:
     from hyperfed.fleet import load_fleet
     from hyperfed.resources import WorkloadPlan
+    from hyperfed_hub.cache.gpu_type_index import gpu_types_in
     from hyperfed_hub.dryrun.flow_plan import preview_with_flows
     from hyperfed_hub.dryrun.plan import state_of
     from hyperfed_hub.scheduler.scheduler import Scheduler
+    from hyperfed_hub.status.gpu_warnings import gpu_type_warnings
     from hyperfed_services.wire.plan_messages import plan_messages
 
     state = state_of(load_fleet(fleet))
-    previews = preview_with_flows(Scheduler(state), _reviewed(loaded, state.catalog), now=0)
+    objects = _reviewed(loaded, state.catalog)
+    for index, problem in gpu_type_warnings(objects, partial(gpu_types_in, state.members)):
+        complain(f"warning: {loaded.documents[index].locate(problem)}")
+    previews = preview_with_flows(Scheduler(state), objects, now=0)
     return [WorkloadPlan.from_message(message) for message in plan_messages(previews)]
 
 

@@ -1,7 +1,7 @@
 """Commands that read objects on the hub: `get`, `describe` and `wait`."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
@@ -36,6 +36,8 @@ if TYPE_CHECKING:
     from hyperfed import Client, Resource
 
 app = typer.Typer()
+_GPUS, _NODES = ("gpus", "gpu"), ("nodes", "node", "no")
+_NODES_SHOWN = 5000
 
 
 class Form(StrEnum):
@@ -70,14 +72,31 @@ def get(
         Form | None, typer.Option("--output", "-o", help="A table if not given.")
     ] = None,
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Then show each change.")] = False,
+    cluster: Annotated[str, typer.Option(help="For gpus and nodes: only this cluster's.")] = "",
+    limit: Annotated[
+        int | None,
+        typer.Option(min=0, help="For nodes: at most so many; 5000 if not given, 0 for all."),
+    ] = None,
     config: ConfigOption = None,
 ) -> None:
     """List objects: hyperjobs, vcjobs, clusters, queues and more.
 
+    `get gpus [TYPE]...` counts GPUs by type and cluster, and `get nodes` lists members' nodes.
     `get strays` lists jobs in members that a hub once created and this one doesn't know.
     """
     from hyperfed_cli.printers.tables import tables
 
+    first, *names = words or [""]
+    given = {"-w": watch, "-f": files, "-l": selector, "--cluster": cluster}
+    _check_options(first, given | {"--limit": limit is not None})
+    if first in (*_GPUS, *_NODES):
+        from hyperfed_cli.commands.inventory import get_gpus, get_nodes
+
+        with connect(config) as hub:
+            if first in _GPUS:
+                return get_gpus(hub, names, cluster, output or "")
+            most = _NODES_SHOWN if limit is None else limit
+            return get_nodes(hub, names, cluster, selector, most, output or "")
     if words in (["strays"], ["stray"]):
         if watch:
             raise typer.BadParameter("strays can't be watched")
@@ -108,6 +127,14 @@ def get(
     else:
         say("\n\n".join(map(table, tables(items, wide=bool(output), namespaces=everywhere))))
     return None
+
+
+def _check_options(word: str, given: Mapping[str, object]) -> None:
+    useless = ["--cluster", "--limit"]
+    if word in (*_GPUS, *_NODES):
+        useless = ["-w", "-f", *["-l", "--limit"] * (word in _GPUS)]
+    if flag := next(filter(given.get, useless), ""):
+        raise typer.BadParameter(f"{flag} doesn't go with {word or 'objects'}")
 
 
 def _strays(hub: "Client", output: Form | None) -> None:

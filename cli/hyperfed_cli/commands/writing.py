@@ -25,7 +25,7 @@ from hyperfed_cli.options import (
     load,
     targets,
 )
-from hyperfed_cli.output import complain, dump, say
+from hyperfed_cli.output import complain, dump, say, showing_warnings
 
 if TYPE_CHECKING:
     from hyperfed import Client
@@ -53,7 +53,7 @@ def apply(
 ) -> None:
     """Create or update the objects in manifests: all or none."""
     loaded = load(files, namespace, hub=partial(hub_definitions, config))
-    with connect(config, namespace) as hub:
+    with connect(config, namespace) as hub, showing_warnings():
         results = hub.apply_detailed(loaded, restart=restart, dry_run=dry_run)
     if output in (ApplyForm.JSON, ApplyForm.YAML):
         items = [result.resource.to_dict() for result in results]

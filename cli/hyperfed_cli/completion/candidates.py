@@ -49,7 +49,7 @@ def _values(at: Position, parameter: TyperOption | TyperArgument) -> Iterable[st
             return _objects(at)
         case _, "namespace":
             return ["default", *lookups.ask(at, lookups.namespaces)]
-        case ["cluster", _], "name":
+        case (["cluster", _], "name") | (["get"], "cluster"):
             return _names(at, "cluster")
         case ["token", "revoke"], "name":
             return lookups.ask(at, lambda hub: (token.name for token in hub.tokens()))
@@ -61,6 +61,11 @@ def _values(at: Position, parameter: TyperOption | TyperArgument) -> Iterable[st
 
 
 def _names(at: Position, kind: str) -> list[str]:
+    if at.path == ["get"] and kind == "gpus":
+        return lookups.ask(at, lambda hub: (count.type for count in hub.gpus()))
+    if at.path == ["get"] and kind == "nodes":
+        cluster = at.values.get("cluster") or ""
+        return lookups.ask(at, lambda hub: (node.name for node in hub.nodes(cluster=cluster)))
     return lookups.ask(at, lambda hub: (item.name for item in hub.list(kind)))
 
 
@@ -83,7 +88,7 @@ def _kinds(at: Position) -> list[str]:
     if command == "retry":
         return [JOBFLOW.key]
     kinds = [kind for kind in KINDS if kind.runs or command not in _FOR_WHAT_RUNS]
-    words = [kind.key for kind in kinds] + ["all", "strays"] * (command == "get")
+    words = [kind.key for kind in kinds] + ["all", "gpus", "nodes", "strays"] * (command == "get")
     short = [name for kind in kinds for name in kind.short_names]
     typed = at.typed.rpartition(",")[2]
     # The hub is asked only when no built-in word fits, which keeps the usual case quick.

@@ -84,6 +84,7 @@ def _cluster_facts(item: Resource) -> dict[str, str]:
         "Taints": tables.taints(item),
         "Only namespaces": ", ".join(status.allowed_namespaces),
         "Only kinds": ", ".join(status.allowed_kinds),
+        "GPU types": ", ".join(status.gpu_types),
         "Nodes": f"{status.nodes.ready} of {status.nodes.total} usable" if status.nodes else "",
     }
 
@@ -106,6 +107,7 @@ def _workload(item: Resource) -> Iterator[str]:
     if waiting := status.waiting:
         headline = one_line(summaries.headline(status))
         yield f"Waiting: {headline}" + _why(waiting.reasons, waiting.hints)
+    typed = any(child.gpu_type for child in status.children)
     children = [
         (
             child.name,
@@ -113,13 +115,13 @@ def _workload(item: Resource) -> Iterator[str]:
             child.attempt or "-",
             child.phase,
             _pods(child),
+            *[child.gpu_type or "-"] * typed,
             _remarks(child),
         )
         for child in status.children
     ]
-    yield _section(
-        "Children", [("NAME", "CLUSTER", "ATTEMPT", "PHASE", "PODS", "MESSAGE"), *children]
-    )
+    headings = "NAME", "CLUSTER", "ATTEMPT", "PHASE", "PODS", *["GPU-TYPE"] * typed, "MESSAGE"
+    yield _section("Children", [headings, *children])
     events = [(age(e.time), e.type, e.reason, e.message) for e in status.events]
     yield (
         _section("Events", [("AGE", "TYPE", "REASON", "MESSAGE"), *events])
@@ -171,8 +173,9 @@ def plan_text(plan: WorkloadPlan, after: str = "") -> str:
     kind = kind_for(plan.api_version, plan.kind)
     lines = [f"{kind.key}/{plan.name} {verdict}" + (f" after {after}" if after else "")]
     if plan.children:
-        rows = [(child.name, child.cluster, child.pods) for child in plan.children]
-        lines.append(table([("CHILD", "CLUSTER", "PODS"), *rows], _INDENT))
+        typed = any(child.gpu_type for child in plan.children)
+        rows = [(c.name, c.cluster, c.pods, *[c.gpu_type or "-"] * typed) for c in plan.children]
+        lines.append(table([("CHILD", "CLUSTER", "PODS", *["GPU-TYPE"] * typed), *rows], _INDENT))
     for child in plan.children:
         lines += [
             f"{_INDENT}With a {item['kind']} of {item['apiVersion']} in {child.cluster}"

@@ -7,7 +7,15 @@ from hyperfed.quantity import format_quantity
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.model.text import timestamp
 
-_REPORTED = ("kubernetesVersion", "nodes", "resources", "allowedNamespaces", "allowedKinds")
+_REPORTED = (
+    "kubernetesVersion",
+    "nodes",
+    "resources",
+    "gpuTypes",
+    "allowedNamespaces",
+    "allowedKinds",
+)
+_MOST_GPU_TYPES = 64
 
 
 def cluster_status(member: ClusterInfo | None, last: Json, now: float) -> Json:
@@ -57,6 +65,7 @@ def _capacity(member: ClusterInfo) -> Json:
     return {
         "nodes": {"total": len(member.nodes), "ready": usable.bit_count()},
         "resources": resources,
+        **({"gpuTypes": sorted(table.gpu_types)[:_MOST_GPU_TYPES]} if table.gpu_types else {}),
     }
 
 

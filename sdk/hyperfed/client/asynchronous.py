@@ -16,6 +16,7 @@ from hyperfed import errors, manifests
 from hyperfed.client import messages
 from hyperfed.client.admin import OperatorCalls
 from hyperfed.client.connection import HubRefusalError
+from hyperfed.client.inventory import InventoryCalls
 from hyperfed.client.logs import LogCalls
 from hyperfed.client.retries import ConfigSource
 from hyperfed.client.tokens import TokenCalls
@@ -39,7 +40,7 @@ T = TypeVar("T")
 Input = Source | Resource | Loaded | Sequence[Source | Resource]
 
 
-class AsyncClient(WatchCalls, LogCalls, OperatorCalls, TokenCalls):
+class AsyncClient(WatchCalls, LogCalls, OperatorCalls, TokenCalls, InventoryCalls):
     """A client of a hub. Methods that act on one object take a Resource, or a kind and a name.
 
     `timeout` bounds each call. Every failure is a `hyperfed.HyperfedError`.
@@ -79,10 +80,15 @@ class AsyncClient(WatchCalls, LogCalls, OperatorCalls, TokenCalls):
     ) -> Any:
         request.objects.extend(map(orjson.dumps, loaded.objects))
         try:
-            return await self._call(method, request, repeatable=repeatable)
+            response = await self._call(method, request, repeatable=repeatable)
         except HubRefusalError as error:
             located = (loaded.documents[index].locate(problem) for index, problem in error.indexed)
             raise errors.InvalidError(located) from None
+        for each in response.fleet_warnings:
+            found = errors.Problem(each.message, each.path, each.hint)
+            text = str(loaded.documents[each.index].locate(found))
+            warnings.warn(text, errors.ManifestWarning, stacklevel=_callers_level())
+        return response
 
     async def apply(
         self,

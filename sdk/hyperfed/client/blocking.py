@@ -74,6 +74,8 @@ class Client:
     definitions = _blocking(AsyncClient.definitions)
     get = _blocking(AsyncClient.get)
     list = _blocking(AsyncClient.list)
+    gpus = _blocking(AsyncClient.gpus)
+    nodes = _iterating(AsyncClient.nodes)
     tree = _blocking(AsyncClient.tree)
     logs = _iterating(AsyncClient.logs)
     log_batches = _iterating(AsyncClient.log_batches)

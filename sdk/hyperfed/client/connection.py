@@ -32,6 +32,7 @@ from hyperfed.v1 import (
     backup_pb2_grpc,
     controller_pb2_grpc,
     dashboard_pb2_grpc,
+    inventory_pb2_grpc,
     logs_pb2_grpc,
     tree_pb2_grpc,
 )
@@ -46,6 +47,7 @@ _STUBS = (
     controller_pb2_grpc.ControllerServiceStub,
     aggregator_pb2_grpc.AggregatorServiceStub,
     backup_pb2_grpc.BackupServiceStub,
+    inventory_pb2_grpc.InventoryServiceStub,
     logs_pb2_grpc.LogServiceStub,
     tree_pb2_grpc.TreeServiceStub,
 )

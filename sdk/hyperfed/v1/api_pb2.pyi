@@ -168,19 +168,25 @@ class ApplyResponse(_message.Message):
 
     RESULTS_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
+    FLEET_WARNINGS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def results(self) -> _containers.RepeatedCompositeFieldContainer[Global___Applied]: ...
     @_builtins.property
     def warnings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Problem]: ...
+    @_builtins.property
+    def fleet_warnings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Problem]:
+        """Warnings that depend on the fleet, which a client's own checks can't give."""
+
     def __init__(
         self,
         *,
         results: _abc.Iterable[Global___Applied] | None = ...,
         warnings: _abc.Iterable[Global___Problem] | None = ...,
+        fleet_warnings: _abc.Iterable[Global___Problem] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["results", b"results", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fleet_warnings", b"fleet_warnings", "results", b"results", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

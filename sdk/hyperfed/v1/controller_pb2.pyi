@@ -50,11 +50,14 @@ class PlannedChild(_message.Message):
     COMPANIONS_FIELD_NUMBER: _builtins.int
     DEPARTURES_FIELD_NUMBER: _builtins.int
     OTHER_COMPANIONS_FIELD_NUMBER: _builtins.int
+    GPU_TYPE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     cluster: _builtins.str
     pods: _builtins.int
     manifest: _builtins.bytes
     """The object as the member would get it, as JSON."""
+    gpu_type: _builtins.str
+    """The type that its GPU pods would be held to. Empty unless the job has `hyperfed.io/gpu-types`."""
     @_builtins.property
     def companions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """The PodGroups that the member would get with it, each as JSON."""
@@ -79,10 +82,11 @@ class PlannedChild(_message.Message):
         companions: _abc.Iterable[_builtins.bytes] | None = ...,
         departures: _abc.Iterable[_builtins.str] | None = ...,
         other_companions: _abc.Iterable[_builtins.bytes] | None = ...,
+        gpu_type: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "companions", b"companions", "departures", b"departures", "manifest", b"manifest", "name", b"name", "other_companions", b"other_companions", "pods", b"pods"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "companions", b"companions", "departures", b"departures", "gpu_type", b"gpu_type", "manifest", b"manifest", "name", b"name", "other_companions", b"other_companions", "pods", b"pods"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -228,19 +232,25 @@ class PlanResponse(_message.Message):
 
     WORKLOADS_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
+    FLEET_WARNINGS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def workloads(self) -> _containers.RepeatedCompositeFieldContainer[Global___WorkloadPlan]: ...
     @_builtins.property
     def warnings(self) -> _containers.RepeatedCompositeFieldContainer[_api_pb2.Problem]: ...
+    @_builtins.property
+    def fleet_warnings(self) -> _containers.RepeatedCompositeFieldContainer[_api_pb2.Problem]:
+        """Warnings that depend on the fleet, which a client's own checks can't give."""
+
     def __init__(
         self,
         *,
         workloads: _abc.Iterable[Global___WorkloadPlan] | None = ...,
         warnings: _abc.Iterable[_api_pb2.Problem] | None = ...,
+        fleet_warnings: _abc.Iterable[_api_pb2.Problem] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["warnings", b"warnings", "workloads", b"workloads"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fleet_warnings", b"fleet_warnings", "warnings", b"warnings", "workloads", b"workloads"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

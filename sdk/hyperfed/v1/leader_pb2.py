@@ -25,10 +25,11 @@ _sym_db = _symbol_database.Default()
 from hyperfed.v1 import aggregator_pb2 as hyperfed_dot_v1_dot_aggregator__pb2
 from hyperfed.v1 import controller_pb2 as hyperfed_dot_v1_dot_controller__pb2
 from hyperfed.v1 import gateway_pb2 as hyperfed_dot_v1_dot_gateway__pb2
+from hyperfed.v1 import inventory_pb2 as hyperfed_dot_v1_dot_inventory__pb2
 from hyperfed.v1 import member_pb2 as hyperfed_dot_v1_dot_member__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18hyperfed/v1/leader.proto\x12\x0bhyperfed.v1\x1a\x1chyperfed/v1/aggregator.proto\x1a\x1chyperfed/v1/controller.proto\x1a\x19hyperfed/v1/gateway.proto\x1a\x18hyperfed/v1/member.proto\"s\n\x07Opening\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x0f\n\x07\x63luster\x18\x02 \x01(\t\x12\x11\n\tmember_id\x18\x03 \x01(\t\x12\x13\n\x0b\x61ge_seconds\x18\x04 \x01(\x01\x12\x10\n\x08revision\x18\x05 \x01(\x03\x12\x0f\n\x07gateway\x18\x06 \x01(\t\"k\n\x0e\x46orwardRequest\x12\'\n\x07opening\x18\x01 \x01(\x0b\x32\x14.hyperfed.v1.OpeningH\x00\x12%\n\x06report\x18\x02 \x01(\x0b\x32\x13.hyperfed.v1.ReportH\x00\x42\t\n\x07message\"\x11\n\x0f\x46orwardResponse\"\'\n\x14NoteHeartbeatRequest\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\"-\n\x15NoteHeartbeatResponse\x12\x14\n\x0crenews_lease\x18\x01 \x01(\x08\"\x89\x01\n\x0f\x44\x65scribeRequest\x12\x15\n\rworkload_uids\x18\x01 \x03(\t\x12\x10\n\x08\x63lusters\x18\x02 \x03(\t\x12\x0e\n\x06queues\x18\x03 \x03(\t\x12\x10\n\x08revision\x18\x04 \x01(\x03\x12+\n\x0b\x63ontacts_of\x18\x05 \x01(\x0b\x32\x16.hyperfed.v1.Workloads\"\x19\n\tWorkloads\x12\x0c\n\x04uids\x18\x01 \x03(\t\"P\n\x07\x43ontact\x12\r\n\x05ready\x18\x01 \x01(\x08\x12\x1f\n\x12report_age_seconds\x18\x02 \x01(\rH\x00\x88\x01\x01\x42\x15\n\x13_report_age_seconds\"\xdf\x03\n\x10\x44\x65scribeResponse\x12;\n\x07waiting\x18\x01 \x03(\x0b\x32*.hyperfed.v1.DescribeResponse.WaitingEntry\x12=\n\x08\x63lusters\x18\x02 \x03(\x0b\x32+.hyperfed.v1.DescribeResponse.ClustersEntry\x12\x39\n\x06queues\x18\x03 \x03(\x0b\x32).hyperfed.v1.DescribeResponse.QueuesEntry\x12=\n\x08\x63ontacts\x18\x04 \x03(\x0b\x32+.hyperfed.v1.DescribeResponse.ContactsEntry\x1a.\n\x0cWaitingEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\x1a/\n\rClustersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\x1a-\n\x0bQueuesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\x1a\x45\n\rContactsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12#\n\x05value\x18\x02 \x01(\x0b\x32\x14.hyperfed.v1.Contact:\x02\x38\x01\"O\n\x0ePreviewRequest\x12\x0f\n\x07objects\x18\x01 \x03(\x0c\x12\x10\n\x08revision\x18\x02 \x01(\x03\x12\x1a\n\x12visible_namespaces\x18\x03 \x03(\t\"?\n\x0fPreviewResponse\x12,\n\tworkloads\x18\x01 \x03(\x0b\x32\x19.hyperfed.v1.WorkloadPlan\"$\n\x11\x46indStraysRequest\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\"8\n\x12\x46indStraysResponse\x12\"\n\x06strays\x18\x01 \x03(\x0b\x32\x12.hyperfed.v1.Stray\".\n\rLocateRequest\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x0f\n\x07\x63luster\x18\x02 \x01(\t\"4\n\x0eLocateResponse\x12\x11\n\tconnected\x18\x01 \x01(\x08\x12\x0f\n\x07gateway\x18\x02 \x01(\t\":\n\x10\x43ountPodsRequest\x12\x14\n\x0cworkload_uid\x18\x01 \x01(\t\x12\x10\n\x08revision\x18\x02 \x01(\x03\"?\n\x11\x43ountPodsResponse\x12*\n\x08\x63hildren\x18\x01 \x03(\x0b\x32\x18.hyperfed.v1.ChildReport2\x9e\x04\n\rLeaderService\x12H\n\x07\x46orward\x12\x1b.hyperfed.v1.ForwardRequest\x1a\x1c.hyperfed.v1.ForwardResponse(\x01\x30\x01\x12V\n\rNoteHeartbeat\x12!.hyperfed.v1.NoteHeartbeatRequest\x1a\".hyperfed.v1.NoteHeartbeatResponse\x12G\n\x08\x44\x65scribe\x12\x1c.hyperfed.v1.DescribeRequest\x1a\x1d.hyperfed.v1.DescribeResponse\x12\x44\n\x07Preview\x12\x1b.hyperfed.v1.PreviewRequest\x1a\x1c.hyperfed.v1.PreviewResponse\x12M\n\nFindStrays\x12\x1e.hyperfed.v1.FindStraysRequest\x1a\x1f.hyperfed.v1.FindStraysResponse\x12\x41\n\x06Locate\x12\x1a.hyperfed.v1.LocateRequest\x1a\x1b.hyperfed.v1.LocateResponse\x12J\n\tCountPods\x12\x1d.hyperfed.v1.CountPodsRequest\x1a\x1e.hyperfed.v1.CountPodsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18hyperfed/v1/leader.proto\x12\x0bhyperfed.v1\x1a\x1chyperfed/v1/aggregator.proto\x1a\x1chyperfed/v1/controller.proto\x1a\x19hyperfed/v1/gateway.proto\x1a\x1bhyperfed/v1/inventory.proto\x1a\x18hyperfed/v1/member.proto\"s\n\x07Opening\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x0f\n\x07\x63luster\x18\x02 \x01(\t\x12\x11\n\tmember_id\x18\x03 \x01(\t\x12\x13\n\x0b\x61ge_seconds\x18\x04 \x01(\x01\x12\x10\n\x08revision\x18\x05 \x01(\x03\x12\x0f\n\x07gateway\x18\x06 \x01(\t\"k\n\x0e\x46orwardRequest\x12\'\n\x07opening\x18\x01 \x01(\x0b\x32\x14.hyperfed.v1.OpeningH\x00\x12%\n\x06report\x18\x02 \x01(\x0b\x32\x13.hyperfed.v1.ReportH\x00\x42\t\n\x07message\"\x11\n\x0f\x46orwardResponse\"\'\n\x14NoteHeartbeatRequest\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\"-\n\x15NoteHeartbeatResponse\x12\x14\n\x0crenews_lease\x18\x01 \x01(\x08\"\x89\x01\n\x0f\x44\x65scribeRequest\x12\x15\n\rworkload_uids\x18\x01 \x03(\t\x12\x10\n\x08\x63lusters\x18\x02 \x03(\t\x12\x0e\n\x06queues\x18\x03 \x03(\t\x12\x10\n\x08revision\x18\x04 \x01(\x03\x12+\n\x0b\x63ontacts_of\x18\x05 \x01(\x0b\x32\x16.hyperfed.v1.Workloads\"\x19\n\tWorkloads\x12\x0c\n\x04uids\x18\x01 \x03(\t\"P\n\x07\x43ontact\x12\r\n\x05ready\x18\x01 \x01(\x08\x12\x1f\n\x12report_age_seconds\x18\x02 \x01(\rH\x00\x88\x01\x01\x42\x15\n\x13_report_age_seconds\"\xdf\x03\n\x10\x44\x65scribeResponse\x12;\n\x07waiting\x18\x01 \x03(\x0b\x32*.hyperfed.v1.DescribeResponse.WaitingEntry\x12=\n\x08\x63lusters\x18\x02 \x03(\x0b\x32+.hyperfed.v1.DescribeResponse.ClustersEntry\x12\x39\n\x06queues\x18\x03 \x03(\x0b\x32).hyperfed.v1.DescribeResponse.QueuesEntry\x12=\n\x08\x63ontacts\x18\x04 \x03(\x0b\x32+.hyperfed.v1.DescribeResponse.ContactsEntry\x1a.\n\x0cWaitingEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\x1a/\n\rClustersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\x1a-\n\x0bQueuesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\x1a\x45\n\rContactsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12#\n\x05value\x18\x02 \x01(\x0b\x32\x14.hyperfed.v1.Contact:\x02\x38\x01\"O\n\x0ePreviewRequest\x12\x0f\n\x07objects\x18\x01 \x03(\x0c\x12\x10\n\x08revision\x18\x02 \x01(\x03\x12\x1a\n\x12visible_namespaces\x18\x03 \x03(\t\"?\n\x0fPreviewResponse\x12,\n\tworkloads\x18\x01 \x03(\x0b\x32\x19.hyperfed.v1.WorkloadPlan\"$\n\x11\x46indStraysRequest\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\"8\n\x12\x46indStraysResponse\x12\"\n\x06strays\x18\x01 \x03(\x0b\x32\x12.hyperfed.v1.Stray\".\n\rLocateRequest\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x0f\n\x07\x63luster\x18\x02 \x01(\t\"4\n\x0eLocateResponse\x12\x11\n\tconnected\x18\x01 \x01(\x08\x12\x0f\n\x07gateway\x18\x02 \x01(\t\"A\n\x10\x43ountGpusRequest\x12-\n\x07request\x18\x01 \x01(\x0b\x32\x1c.hyperfed.v1.ListGpusRequest\"D\n\x11\x43ountGpusResponse\x12/\n\x08response\x18\x01 \x01(\x0b\x32\x1d.hyperfed.v1.ListGpusResponse\"B\n\x10ReadNodesRequest\x12.\n\x07request\x18\x01 \x01(\x0b\x32\x1d.hyperfed.v1.ListNodesRequest\"E\n\x11ReadNodesResponse\x12\x30\n\x08response\x18\x01 \x01(\x0b\x32\x1e.hyperfed.v1.ListNodesResponse\":\n\x10\x43ountPodsRequest\x12\x14\n\x0cworkload_uid\x18\x01 \x01(\t\x12\x10\n\x08revision\x18\x02 \x01(\x03\"?\n\x11\x43ountPodsResponse\x12*\n\x08\x63hildren\x18\x01 \x03(\x0b\x32\x18.hyperfed.v1.ChildReport2\xb6\x05\n\rLeaderService\x12H\n\x07\x46orward\x12\x1b.hyperfed.v1.ForwardRequest\x1a\x1c.hyperfed.v1.ForwardResponse(\x01\x30\x01\x12V\n\rNoteHeartbeat\x12!.hyperfed.v1.NoteHeartbeatRequest\x1a\".hyperfed.v1.NoteHeartbeatResponse\x12G\n\x08\x44\x65scribe\x12\x1c.hyperfed.v1.DescribeRequest\x1a\x1d.hyperfed.v1.DescribeResponse\x12\x44\n\x07Preview\x12\x1b.hyperfed.v1.PreviewRequest\x1a\x1c.hyperfed.v1.PreviewResponse\x12M\n\nFindStrays\x12\x1e.hyperfed.v1.FindStraysRequest\x1a\x1f.hyperfed.v1.FindStraysResponse\x12\x41\n\x06Locate\x12\x1a.hyperfed.v1.LocateRequest\x1a\x1b.hyperfed.v1.LocateResponse\x12J\n\tCountPods\x12\x1d.hyperfed.v1.CountPodsRequest\x1a\x1e.hyperfed.v1.CountPodsResponse\x12J\n\tCountGpus\x12\x1d.hyperfed.v1.CountGpusRequest\x1a\x1e.hyperfed.v1.CountGpusResponse\x12J\n\tReadNodes\x12\x1d.hyperfed.v1.ReadNodesRequest\x1a\x1e.hyperfed.v1.ReadNodesResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -43,48 +44,56 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_DESCRIBERESPONSE_QUEUESENTRY']._serialized_options = b'8\001'
   _globals['_DESCRIBERESPONSE_CONTACTSENTRY']._loaded_options = None
   _globals['_DESCRIBERESPONSE_CONTACTSENTRY']._serialized_options = b'8\001'
-  _globals['_OPENING']._serialized_start=154
-  _globals['_OPENING']._serialized_end=269
-  _globals['_FORWARDREQUEST']._serialized_start=271
-  _globals['_FORWARDREQUEST']._serialized_end=378
-  _globals['_FORWARDRESPONSE']._serialized_start=380
-  _globals['_FORWARDRESPONSE']._serialized_end=397
-  _globals['_NOTEHEARTBEATREQUEST']._serialized_start=399
-  _globals['_NOTEHEARTBEATREQUEST']._serialized_end=438
-  _globals['_NOTEHEARTBEATRESPONSE']._serialized_start=440
-  _globals['_NOTEHEARTBEATRESPONSE']._serialized_end=485
-  _globals['_DESCRIBEREQUEST']._serialized_start=488
-  _globals['_DESCRIBEREQUEST']._serialized_end=625
-  _globals['_WORKLOADS']._serialized_start=627
-  _globals['_WORKLOADS']._serialized_end=652
-  _globals['_CONTACT']._serialized_start=654
-  _globals['_CONTACT']._serialized_end=734
-  _globals['_DESCRIBERESPONSE']._serialized_start=737
-  _globals['_DESCRIBERESPONSE']._serialized_end=1216
-  _globals['_DESCRIBERESPONSE_WAITINGENTRY']._serialized_start=1003
-  _globals['_DESCRIBERESPONSE_WAITINGENTRY']._serialized_end=1049
-  _globals['_DESCRIBERESPONSE_CLUSTERSENTRY']._serialized_start=1051
-  _globals['_DESCRIBERESPONSE_CLUSTERSENTRY']._serialized_end=1098
-  _globals['_DESCRIBERESPONSE_QUEUESENTRY']._serialized_start=1100
-  _globals['_DESCRIBERESPONSE_QUEUESENTRY']._serialized_end=1145
-  _globals['_DESCRIBERESPONSE_CONTACTSENTRY']._serialized_start=1147
-  _globals['_DESCRIBERESPONSE_CONTACTSENTRY']._serialized_end=1216
-  _globals['_PREVIEWREQUEST']._serialized_start=1218
-  _globals['_PREVIEWREQUEST']._serialized_end=1297
-  _globals['_PREVIEWRESPONSE']._serialized_start=1299
-  _globals['_PREVIEWRESPONSE']._serialized_end=1362
-  _globals['_FINDSTRAYSREQUEST']._serialized_start=1364
-  _globals['_FINDSTRAYSREQUEST']._serialized_end=1400
-  _globals['_FINDSTRAYSRESPONSE']._serialized_start=1402
-  _globals['_FINDSTRAYSRESPONSE']._serialized_end=1458
-  _globals['_LOCATEREQUEST']._serialized_start=1460
-  _globals['_LOCATEREQUEST']._serialized_end=1506
-  _globals['_LOCATERESPONSE']._serialized_start=1508
-  _globals['_LOCATERESPONSE']._serialized_end=1560
-  _globals['_COUNTPODSREQUEST']._serialized_start=1562
-  _globals['_COUNTPODSREQUEST']._serialized_end=1620
-  _globals['_COUNTPODSRESPONSE']._serialized_start=1622
-  _globals['_COUNTPODSRESPONSE']._serialized_end=1685
-  _globals['_LEADERSERVICE']._serialized_start=1688
-  _globals['_LEADERSERVICE']._serialized_end=2230
+  _globals['_OPENING']._serialized_start=183
+  _globals['_OPENING']._serialized_end=298
+  _globals['_FORWARDREQUEST']._serialized_start=300
+  _globals['_FORWARDREQUEST']._serialized_end=407
+  _globals['_FORWARDRESPONSE']._serialized_start=409
+  _globals['_FORWARDRESPONSE']._serialized_end=426
+  _globals['_NOTEHEARTBEATREQUEST']._serialized_start=428
+  _globals['_NOTEHEARTBEATREQUEST']._serialized_end=467
+  _globals['_NOTEHEARTBEATRESPONSE']._serialized_start=469
+  _globals['_NOTEHEARTBEATRESPONSE']._serialized_end=514
+  _globals['_DESCRIBEREQUEST']._serialized_start=517
+  _globals['_DESCRIBEREQUEST']._serialized_end=654
+  _globals['_WORKLOADS']._serialized_start=656
+  _globals['_WORKLOADS']._serialized_end=681
+  _globals['_CONTACT']._serialized_start=683
+  _globals['_CONTACT']._serialized_end=763
+  _globals['_DESCRIBERESPONSE']._serialized_start=766
+  _globals['_DESCRIBERESPONSE']._serialized_end=1245
+  _globals['_DESCRIBERESPONSE_WAITINGENTRY']._serialized_start=1032
+  _globals['_DESCRIBERESPONSE_WAITINGENTRY']._serialized_end=1078
+  _globals['_DESCRIBERESPONSE_CLUSTERSENTRY']._serialized_start=1080
+  _globals['_DESCRIBERESPONSE_CLUSTERSENTRY']._serialized_end=1127
+  _globals['_DESCRIBERESPONSE_QUEUESENTRY']._serialized_start=1129
+  _globals['_DESCRIBERESPONSE_QUEUESENTRY']._serialized_end=1174
+  _globals['_DESCRIBERESPONSE_CONTACTSENTRY']._serialized_start=1176
+  _globals['_DESCRIBERESPONSE_CONTACTSENTRY']._serialized_end=1245
+  _globals['_PREVIEWREQUEST']._serialized_start=1247
+  _globals['_PREVIEWREQUEST']._serialized_end=1326
+  _globals['_PREVIEWRESPONSE']._serialized_start=1328
+  _globals['_PREVIEWRESPONSE']._serialized_end=1391
+  _globals['_FINDSTRAYSREQUEST']._serialized_start=1393
+  _globals['_FINDSTRAYSREQUEST']._serialized_end=1429
+  _globals['_FINDSTRAYSRESPONSE']._serialized_start=1431
+  _globals['_FINDSTRAYSRESPONSE']._serialized_end=1487
+  _globals['_LOCATEREQUEST']._serialized_start=1489
+  _globals['_LOCATEREQUEST']._serialized_end=1535
+  _globals['_LOCATERESPONSE']._serialized_start=1537
+  _globals['_LOCATERESPONSE']._serialized_end=1589
+  _globals['_COUNTGPUSREQUEST']._serialized_start=1591
+  _globals['_COUNTGPUSREQUEST']._serialized_end=1656
+  _globals['_COUNTGPUSRESPONSE']._serialized_start=1658
+  _globals['_COUNTGPUSRESPONSE']._serialized_end=1726
+  _globals['_READNODESREQUEST']._serialized_start=1728
+  _globals['_READNODESREQUEST']._serialized_end=1794
+  _globals['_READNODESRESPONSE']._serialized_start=1796
+  _globals['_READNODESRESPONSE']._serialized_end=1865
+  _globals['_COUNTPODSREQUEST']._serialized_start=1867
+  _globals['_COUNTPODSREQUEST']._serialized_end=1925
+  _globals['_COUNTPODSRESPONSE']._serialized_start=1927
+  _globals['_COUNTPODSRESPONSE']._serialized_end=1990
+  _globals['_LEADERSERVICE']._serialized_start=1993
+  _globals['_LEADERSERVICE']._serialized_end=2687
 # @@protoc_insertion_point(module_scope)

@@ -10,6 +10,7 @@ from google.protobuf.internal import containers as _containers
 from hyperfed.v1 import aggregator_pb2 as _aggregator_pb2
 from hyperfed.v1 import controller_pb2 as _controller_pb2
 from hyperfed.v1 import gateway_pb2 as _gateway_pb2
+from hyperfed.v1 import inventory_pb2 as _inventory_pb2
 from hyperfed.v1 import member_pb2 as _member_pb2
 import builtins as _builtins
 import sys
@@ -481,6 +482,86 @@ class LocateResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___LocateResponse: _TypeAlias = LocateResponse  # noqa: Y015
+
+@_typing.final
+class CountGpusRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def request(self) -> _inventory_pb2.ListGpusRequest: ...
+    def __init__(
+        self,
+        *,
+        request: _inventory_pb2.ListGpusRequest | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["request", b"request"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["request", b"request"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CountGpusRequest: _TypeAlias = CountGpusRequest  # noqa: Y015
+
+@_typing.final
+class CountGpusResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESPONSE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def response(self) -> _inventory_pb2.ListGpusResponse: ...
+    def __init__(
+        self,
+        *,
+        response: _inventory_pb2.ListGpusResponse | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["response", b"response"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["response", b"response"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CountGpusResponse: _TypeAlias = CountGpusResponse  # noqa: Y015
+
+@_typing.final
+class ReadNodesRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def request(self) -> _inventory_pb2.ListNodesRequest: ...
+    def __init__(
+        self,
+        *,
+        request: _inventory_pb2.ListNodesRequest | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["request", b"request"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["request", b"request"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReadNodesRequest: _TypeAlias = ReadNodesRequest  # noqa: Y015
+
+@_typing.final
+class ReadNodesResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESPONSE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def response(self) -> _inventory_pb2.ListNodesResponse: ...
+    def __init__(
+        self,
+        *,
+        response: _inventory_pb2.ListNodesResponse | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["response", b"response"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["response", b"response"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReadNodesResponse: _TypeAlias = ReadNodesResponse  # noqa: Y015
 
 @_typing.final
 class CountPodsRequest(_message.Message):

@@ -71,6 +71,16 @@ class LeaderServiceStub:
                 request_serializer=hyperfed_dot_v1_dot_leader__pb2.CountPodsRequest.SerializeToString,
                 response_deserializer=hyperfed_dot_v1_dot_leader__pb2.CountPodsResponse.FromString,
                 _registered_method=True)
+        self.CountGpus = channel.unary_unary(
+                '/hyperfed.v1.LeaderService/CountGpus',
+                request_serializer=hyperfed_dot_v1_dot_leader__pb2.CountGpusRequest.SerializeToString,
+                response_deserializer=hyperfed_dot_v1_dot_leader__pb2.CountGpusResponse.FromString,
+                _registered_method=True)
+        self.ReadNodes = channel.unary_unary(
+                '/hyperfed.v1.LeaderService/ReadNodes',
+                request_serializer=hyperfed_dot_v1_dot_leader__pb2.ReadNodesRequest.SerializeToString,
+                response_deserializer=hyperfed_dot_v1_dot_leader__pb2.ReadNodesResponse.FromString,
+                _registered_method=True)
 
 
 class LeaderServiceServicer:
@@ -126,6 +136,19 @@ class LeaderServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CountGpus(self, request, context):
+        """These two answer InventoryService's calls.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReadNodes(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_LeaderServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -163,6 +186,16 @@ def add_LeaderServiceServicer_to_server(servicer, server):
                     servicer.CountPods,
                     request_deserializer=hyperfed_dot_v1_dot_leader__pb2.CountPodsRequest.FromString,
                     response_serializer=hyperfed_dot_v1_dot_leader__pb2.CountPodsResponse.SerializeToString,
+            ),
+            'CountGpus': grpc.unary_unary_rpc_method_handler(
+                    servicer.CountGpus,
+                    request_deserializer=hyperfed_dot_v1_dot_leader__pb2.CountGpusRequest.FromString,
+                    response_serializer=hyperfed_dot_v1_dot_leader__pb2.CountGpusResponse.SerializeToString,
+            ),
+            'ReadNodes': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReadNodes,
+                    request_deserializer=hyperfed_dot_v1_dot_leader__pb2.ReadNodesRequest.FromString,
+                    response_serializer=hyperfed_dot_v1_dot_leader__pb2.ReadNodesResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -356,6 +389,60 @@ class LeaderService:
             '/hyperfed.v1.LeaderService/CountPods',
             hyperfed_dot_v1_dot_leader__pb2.CountPodsRequest.SerializeToString,
             hyperfed_dot_v1_dot_leader__pb2.CountPodsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CountGpus(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hyperfed.v1.LeaderService/CountGpus',
+            hyperfed_dot_v1_dot_leader__pb2.CountGpusRequest.SerializeToString,
+            hyperfed_dot_v1_dot_leader__pb2.CountGpusResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadNodes(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hyperfed.v1.LeaderService/ReadNodes',
+            hyperfed_dot_v1_dot_leader__pb2.ReadNodesRequest.SerializeToString,
+            hyperfed_dot_v1_dot_leader__pb2.ReadNodesResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -49,6 +49,9 @@ class LeaderServiceStub:
     """Returns the gateway that has a cluster's stream."""
     CountPods: _grpc.UnaryUnaryMultiCallable[_leader_pb2.CountPodsRequest, _leader_pb2.CountPodsResponse]
     """Returns the aggregator's latest counts of one workload's pods."""
+    CountGpus: _grpc.UnaryUnaryMultiCallable[_leader_pb2.CountGpusRequest, _leader_pb2.CountGpusResponse]
+    """These two answer InventoryService's calls."""
+    ReadNodes: _grpc.UnaryUnaryMultiCallable[_leader_pb2.ReadNodesRequest, _leader_pb2.ReadNodesResponse]
 
 @_typing.type_check_only
 class LeaderServiceAsyncStub(LeaderServiceStub):
@@ -71,6 +74,9 @@ class LeaderServiceAsyncStub(LeaderServiceStub):
     """Returns the gateway that has a cluster's stream."""
     CountPods: _aio.UnaryUnaryMultiCallable[_leader_pb2.CountPodsRequest, _leader_pb2.CountPodsResponse]  # type: ignore[assignment]
     """Returns the aggregator's latest counts of one workload's pods."""
+    CountGpus: _aio.UnaryUnaryMultiCallable[_leader_pb2.CountGpusRequest, _leader_pb2.CountGpusResponse]  # type: ignore[assignment]
+    """These two answer InventoryService's calls."""
+    ReadNodes: _aio.UnaryUnaryMultiCallable[_leader_pb2.ReadNodesRequest, _leader_pb2.ReadNodesResponse]  # type: ignore[assignment]
 
 class LeaderServiceServicer(metaclass=_abc_1.ABCMeta):
     """Lets hub processes reach the leading controller and aggregator. It takes the hubs' own
@@ -132,5 +138,20 @@ class LeaderServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_leader_pb2.CountPodsResponse, _abc.Awaitable[_leader_pb2.CountPodsResponse]]:
         """Returns the aggregator's latest counts of one workload's pods."""
+
+    @_abc_1.abstractmethod
+    def CountGpus(
+        self,
+        request: _leader_pb2.CountGpusRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_leader_pb2.CountGpusResponse, _abc.Awaitable[_leader_pb2.CountGpusResponse]]:
+        """These two answer InventoryService's calls."""
+
+    @_abc_1.abstractmethod
+    def ReadNodes(
+        self,
+        request: _leader_pb2.ReadNodesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_leader_pb2.ReadNodesResponse, _abc.Awaitable[_leader_pb2.ReadNodesResponse]]: ...
 
 def add_LeaderServiceServicer_to_server(servicer: LeaderServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

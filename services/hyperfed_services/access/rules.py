@@ -93,6 +93,8 @@ _RULES = {
     "ApiService/CreateJoinToken": Rule(_CLIENT, _hub_admin("join clusters"), audited=True),
     "ControllerService/Plan": Rule(_CLIENT, _anywhere(Role.SUBMITTER, "plan")),
     "AggregatorService/ListStrays": Rule(_CLIENT, _anyone),
+    "InventoryService/ListGpus": Rule(_CLIENT, _anywhere(Role.VIEWER, "list GPUs")),
+    "InventoryService/ListNodes": Rule(_CLIENT, _anywhere(Role.VIEWER, "list nodes")),
     "BackupService/Backup": Rule(_CLIENT, _hub_admin("take a backup"), audited=True),
     "TreeService/Tree": Rule(_CLIENT, _reader),
     "LogService/Logs": Rule(_CLIENT, _reader),
@@ -116,5 +118,7 @@ _RULES = {
     "LeaderService/FindStrays": Rule(_PEER),
     "LeaderService/Locate": Rule(_PEER),
     "LeaderService/CountPods": Rule(_PEER),
+    "LeaderService/CountGpus": Rule(_PEER),
+    "LeaderService/ReadNodes": Rule(_PEER),
 }
 RULES = {f"/hyperfed.v1.{method}": rule for method, rule in _RULES.items()}

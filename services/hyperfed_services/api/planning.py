@@ -6,6 +6,7 @@ from hyperfed.v1 import aggregator_pb2, aggregator_pb2_grpc, leader_pb2
 from hyperfed.v1 import controller_pb2 as pb
 from hyperfed.v1 import controller_pb2_grpc as pb_grpc
 from hyperfed_services.access.roles import Role, current_caller
+from hyperfed_services.api.inventory import fleet_warnings
 from hyperfed_services.api.writer import ObjectWriter, checked
 from hyperfed_services.election.client import LeaderClient
 from hyperfed_services.rpc import Context, problem_messages
@@ -29,7 +30,12 @@ class Planning(pb_grpc.ControllerServiceServicer):
             visible_namespaces=current_caller().roles,
         )
         answer = await self._leaders.call(fmt.CONTROLLER, "Preview", question, _ANSWER_SECONDS)
-        return pb.PlanResponse(workloads=answer.workloads, warnings=problem_messages(warnings))
+        doubts = fleet_warnings((change.new.object for change in changes), self._listers)
+        return pb.PlanResponse(
+            workloads=answer.workloads,
+            warnings=problem_messages(warnings),
+            fleet_warnings=problem_messages(doubts),
+        )
 
 
 class Strays(aggregator_pb2_grpc.AggregatorServiceServicer):

@@ -23,6 +23,7 @@ from hyperfed_services.access.tokens import grant_revisions
 from hyperfed_services.api.changes import OBJECT_COST, Change
 from hyperfed_services.api.deletion import Wanted
 from hyperfed_services.api.derived_policies import DerivedPolicies
+from hyperfed_services.api.inventory import fleet_warnings
 from hyperfed_services.api.views import BATCH, Views
 from hyperfed_services.api.watches import Filter, Watches, bundled
 from hyperfed_services.api.writer import ObjectWriter, checked
@@ -117,8 +118,11 @@ class Api(pb_grpc.ApiServiceServicer):
             changes = await self._writer.dry_run(objects, restart=request.restart)
         else:
             changes = await self._writer.apply(objects, restart=request.restart)
+        doubts = fleet_warnings((change.new.object for change in changes), self._listers)
         return pb.ApplyResponse(
-            results=await self._results(changes), warnings=problem_messages(warnings)
+            results=await self._results(changes),
+            warnings=problem_messages(warnings),
+            fleet_warnings=problem_messages(doubts),
         )
 
     async def Patch(self, request: pb.PatchRequest, context: Context) -> pb.PatchResponse:

@@ -15,6 +15,7 @@ from hyperfed.kinds.template import digest_of
 from hyperfed.kube import KubeError
 from hyperfed.registry import JOBFLOW
 from hyperfed_hub.lifecycle.restoring import restored_object
+from hyperfed_services.api.inventory import fleet_warnings
 from hyperfed_services.api.ownership import bridged, is_from, origin_of
 from hyperfed_services.api.writer import ObjectWriter, checked
 from hyperfed_services.bridge.control import Control, Key, fetch
@@ -150,6 +151,7 @@ class Admission:
         )
         obj = bridged(obj, uid, self._control.origin)
         [change] = await self._writer.dry_run([obj], restart=False)
+        found += fleet_warnings([change.new.object], self._listers)
         warnings = [str(problem) for _, problem in found] + [_HELD] * held
         needs, stored = needs_of(change.new), self.record(key, uid)
         try:

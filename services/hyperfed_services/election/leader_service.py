@@ -20,6 +20,7 @@ from hyperfed_hub.dryrun.plan import Preview, with_objects
 from hyperfed_services.controllers.aggregator import Aggregator
 from hyperfed_services.controllers.controller import Controller
 from hyperfed_services.controllers.descriptions import Descriptions
+from hyperfed_services.controllers.inventory import Inventory
 from hyperfed_services.election.streams import ReportStream, ReportStreams
 from hyperfed_services.rpc import Context
 from hyperfed_services.runtime.clock import Clock
@@ -37,7 +38,8 @@ class LeaderTerm(NamedTuple):
     term: str
     service: Controller | Aggregator
     streams: ReportStreams
-    descriptions: Descriptions | None
+    descriptions: Descriptions | None = None
+    inventory: Inventory | None = None
 
 
 class LeaderService(pb_grpc.LeaderServiceServicer):
@@ -53,12 +55,11 @@ class LeaderService(pb_grpc.LeaderServiceServicer):
 
     @contextmanager
     def leading(self, role: str, term: str, service: Controller | Aggregator) -> Iterator[None]:
-        descriptions = (
-            Descriptions(service, self._listers, self._clock)
-            if isinstance(service, Controller)
-            else None
-        )
-        self.terms[role] = LeaderTerm(term, service, ReportStreams(service), descriptions)
+        own = LeaderTerm(term, service, ReportStreams(service))
+        if isinstance(service, Controller):
+            descriptions = Descriptions(service, self._listers, self._clock)
+            own = own._replace(descriptions=descriptions, inventory=Inventory(service))
+        self.terms[role] = own
         try:
             yield
         finally:
@@ -70,10 +71,15 @@ class LeaderService(pb_grpc.LeaderServiceServicer):
         return self.terms[role]
 
     def _controller(self) -> tuple[Controller, Descriptions]:
-        _, service, _, descriptions = self._term(fmt.CONTROLLER)
+        _, service, _, descriptions, _ = self._term(fmt.CONTROLLER)
         assert isinstance(service, Controller)
         assert descriptions
         return service, descriptions
+
+    def _inventory(self) -> Inventory:
+        inventory = self._term(fmt.CONTROLLER).inventory
+        assert inventory
+        return inventory
 
     def _aggregator(self) -> Aggregator:
         service = self._term(fmt.AGGREGATOR).service
@@ -154,6 +160,17 @@ class LeaderService(pb_grpc.LeaderServiceServicer):
         plans: list[WorkloadPlan] = []
         await thread.run_steps(limited_plan_messages(previews, request.visible_namespaces), plans)
         return pb.PreviewResponse(workloads=plans)
+
+    async def CountGpus(
+        self, request: pb.CountGpusRequest, context: Context
+    ) -> pb.CountGpusResponse:
+        response = await self._inventory().gpus(request.request, self._clock.now())
+        return pb.CountGpusResponse(response=response)
+
+    async def ReadNodes(
+        self, request: pb.ReadNodesRequest, context: Context
+    ) -> pb.ReadNodesResponse:
+        return pb.ReadNodesResponse(response=await self._inventory().nodes(request.request))
 
     async def FindStrays(
         self, request: pb.FindStraysRequest, context: Context

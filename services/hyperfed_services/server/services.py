@@ -20,12 +20,14 @@ from hyperfed.v1 import (
     dashboard_pb2_grpc,
     gateway_pb2_grpc,
     inquiry_pb2_grpc,
+    inventory_pb2_grpc,
     leader_pb2_grpc,
     logs_pb2_grpc,
     tree_pb2_grpc,
 )
 from hyperfed_services.api import dry_runs
 from hyperfed_services.api.agent_proxy import AgentProxyService
+from hyperfed_services.api.inventory import InventoryApi
 from hyperfed_services.api.planning import Planning, Strays
 from hyperfed_services.api.service import Api
 from hyperfed_services.api.trees import Trees
@@ -99,6 +101,8 @@ def _api(deps: Dependencies) -> AbstractAsyncContextManager[None]:
     add(api_pb2_grpc.add_ApiServiceServicer_to_server, api)
     add(controller_pb2_grpc.add_ControllerServiceServicer_to_server, planning)
     add(aggregator_pb2_grpc.add_AggregatorServiceServicer_to_server, Strays(deps.leaders))
+    inventory = InventoryApi(listers, deps.leaders)
+    add(inventory_pb2_grpc.add_InventoryServiceServicer_to_server, inventory)
     add(backup_pb2_grpc.add_BackupServiceServicer_to_server, backups)
     add(access_pb2_grpc.add_AccessServiceServicer_to_server, deps.access.service)
     add(logs_pb2_grpc.add_LogServiceServicer_to_server, logs)

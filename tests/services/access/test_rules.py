@@ -106,6 +106,8 @@ TABLE = {
     "ShowWorkloads": [({}, CLIENTS), ({"namespace": "team"}, READERS)],
     "ShowWorkload": [(JOB, READERS)],
     "ListStrays": [({}, CLIENTS)],
+    "ListGpus": [({}, CLIENTS)],
+    "ListNodes": [({}, CLIENTS)],
     "CreateJoinToken": [({"cluster": "south"}, HUB_ADMINS)],
     "Backup": [({}, HUB_ADMINS)],
     "CreateToken": [
@@ -129,6 +131,8 @@ TABLE = {
     "FindStrays": [({}, PEER)],
     "Locate": [({}, PEER)],
     "CountPods": [({}, PEER)],
+    "CountGpus": [({}, PEER)],
+    "ReadNodes": [({}, PEER)],
 }
 
 

@@ -1,0 +1,88 @@
+"""Counts the physical GPUs of nodes, whether they are handed out whole or in parts."""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from hyperfed.quantity import UNIT, accelerators_among
+from hyperfed.sharing.cards import GPU
+from hyperfed.sharing.units import in_gpus, shares_gpus
+from hyperfed_hub.cache.node_fit import Free, NodeTable
+from hyperfed_hub.model.reports import Node
+
+_INSTALLED = "nvidia.com/gpu.count"
+_TROUBLE = "node.kubernetes.io/"
+
+
+class GpuNode(NamedTuple):
+    """What the count of a node's GPUs depends on. Amounts are in thousandths of a GPU."""
+
+    gpu_type: str
+    resource: str
+    """The resource that stands for one whole GPU."""
+    offered: int
+    withheld: int
+    """The GPUs that it has, but that its device plugin has found unhealthy."""
+    healthy: bool
+    shared: bool
+
+
+class GpuGroup(NamedTuple):
+    """Nodes whose GPUs are counted alike."""
+
+    about: GpuNode
+    sample: Node
+    nodes: int
+
+    def free(self, table: NodeTable, free: Free) -> int:
+        """The GPUs of one of these nodes that has those amounts free."""
+        if self.about.shared:
+            amounts = dict(zip(table.resources, free, strict=True))
+            return in_gpus(amounts, self.sample.labels, self.sample.allocatable)
+        return max(free[table.column[self.about.resource]], 0)
+
+
+_GROUPS = WeakKeyDictionary[NodeTable, list[GpuGroup]]()
+
+
+def gpu_groups(table: NodeTable) -> list[GpuGroup]:
+    """The nodes that have GPUs or other accelerators. They are read once for each table."""
+    if table not in _GROUPS:
+        _GROUPS[table] = _grouped(table)
+    return _GROUPS[table]
+
+
+def _grouped(table: NodeTable) -> list[GpuGroup]:
+    alike: dict[Hashable, int] = {}
+    for position, node in enumerate(table.nodes):
+        key: Hashable = node.sort, id(node.allocatable)
+        alike[key] = alike.get(key, 0) | 1 << position
+    groups: dict[Hashable, GpuGroup] = {}
+    accelerators = accelerators_among(table.resources)
+    for nodes in alike.values():
+        sample = table.nodes[nodes.bit_length() - 1]
+        if about := _read(sample, accelerators):
+            # What a part of a GPU is worth depends on the node's labels.
+            key = about, about.shared and nodes
+            groups[key] = GpuGroup(
+                about, sample, nodes | (groups[key].nodes if key in groups else 0)
+            )
+    return list(groups.values())
+
+
+def _read(node: Node, accelerators: list[str]) -> GpuNode | None:
+    has, withheld = node.allocatable, 0
+    if shared := shares_gpus(node.labels, has):
+        resource, offered = GPU, in_gpus(has, node.labels, has)
+    else:
+        resource = max((r for r in accelerators if r in has), key=has.__getitem__, default="")
+        offered, installed = has.get(resource, 0), node.labels.get(_INSTALLED, "")
+        if resource == GPU and installed.isdecimal() and len(installed) < 4:
+            withheld = max(int(installed) * UNIT - offered, 0)
+    if not (offered or withheld):
+        return None
+    troubled = any(
+        t.key.startswith(_TROUBLE) and t.effect != "PreferNoSchedule" for t in node.taints
+    )
+    healthy = node.ready and not (node.unschedulable or troubled)
+    return GpuNode(node.gpu_type, resource, offered, withheld, healthy, shared)
