@@ -18,4 +18,7 @@ NETWORK_POLICIES = "network-policies"
 OPTIONAL_DEPENDENCIES = "optional-dependencies"
 """The agent says which of the registry's optional dependencies it can create."""
 
+PARTITIONS = "partitions"
+"""The agent gives the pods of each partition the node affinity of its domain."""
+
 ALL = frozenset({OPTIONAL_DEPENDENCIES, NETWORK_POLICIES, CLAIMS, GATES, PROGRESS})

@@ -71,6 +71,15 @@ PARALLELISM = "hyperfed.io/parallelism"
 QUOTA_GATE = "hyperfed.io/quota"
 """Scheduling gate on the pods of a part that can grow. The agent lifts it as quota allows."""
 
+TOPOLOGY_GATE = "hyperfed.io/topology"
+"""Scheduling gate on the pods of partitions. The agent lifts it once a pod has its domain."""
+
+PARTITIONS = "hyperfed.io/partitions"
+"""Annotation on a child with such pods: the domain of each partition, as JSON."""
+
+POD_PARTITION = "hyperfed.io/partition"
+"""Label on such a pod, from its agent: the number of its partition."""
+
 FLOW = "volcano.sh/createdByJobFlow"
 FLOW_TEMPLATE = "volcano.sh/createdByJobTemplate"
 """Labels and annotations on a step's workload and its children: "namespace.name"."""
@@ -101,6 +110,7 @@ ALL = (
     COMPANIONS,
     PROGRESS,
     PARALLELISM,
+    PARTITIONS,
 )
 
 

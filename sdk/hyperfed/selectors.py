@@ -54,6 +54,13 @@ def from_expressions(expressions: Iterable[Json] | None) -> Selector:
     )
 
 
+def as_expressions(selector: Selector) -> list[Json]:
+    return [
+        {"key": key, "operator": operator, **({"values": list(values)} if values else {})}
+        for key, operator, values in selector
+    ]
+
+
 def from_object(selector: Json) -> Selector:
     """Read a LabelSelector: `matchLabels` and `matchExpressions`."""
     return from_labels(selector.get("matchLabels")) + from_expressions(

@@ -156,7 +156,7 @@ def test_a_field_that_the_members_crd_lacks_is_named_and_the_job_goes_elsewhere(
     older = [versions[0] | {"schema": {"openAPIV3Schema": schema}}]
     west.patch(*crd, {"spec": {"versions": older}})
     try:
-        job = vcjob("topology", networkTopology={"mode": "hard", "highestTierAllowed": 1})
+        job = vcjob("topology", networkTopology={"mode": "soft"})
         path = "/apis/batch.volcano.sh/v1alpha1/namespaces/default/jobs?dryRun=All"
         until(lambda: "networkTopology" not in west.request("POST", path, job)[1]["spec"])
         stored = fed.apply(tuned(job, cluster_names="west,east"))

@@ -30,6 +30,7 @@ from hyperfed_hub.scheduler.scheduler import HOLD_AFTER, Scheduler
 from tests.hub import builders as b
 from tests.hub import kinds
 from tests.hub.scheduler import test_large_fleets as large
+from tests.hub.racks import TOPOLOGY, racks
 from tests.hub.world import World
 
 DATASET = "example.com/dataset"
@@ -249,7 +250,8 @@ def test_every_filter_names_the_events_that_change_its_answer():
         spreadConstraints=[{"spreadByLabel": "tier"}],
     )
     typed = b.annotated(b.job("typed"), gpu_types="H100")
-    world = World(policy, b.job(pod=claim, queue="team"), kinds.tfjob("tf"), typed, a=1)
+    racked = b.job("racked", networkTopology={"highestTierAllowed": 1})
+    world = World(policy, b.job(pod=claim, queue="team"), kinds.tfjob("tf"), typed, racked, a=1)
     state, rules = world.state, world.state.changelog.rules
     children = [
         child_info(state.catalog, w, state.placement(w), w.groups[""], 0)._replace(
@@ -272,7 +274,8 @@ def test_every_filter_names_the_events_that_change_its_answer():
         lambda: world.apply(b.override(labelsOverrider=[{"operator": "add", "value": {"x": "y"}}])),
         lambda: world.apply(b.queue("team")),
         lambda: state.report("a", Report(fixtures={Ref("ResourceClaim", "default", "gpu"): ""})),
-        lambda: state.report("a", Report(info=MemberInfo())),
+        lambda: state.report("a", Report(info=MemberInfo(topology=TOPOLOGY))),
+        lambda: state.report("a", Report(nodes={"r": racks(1)[0]})),
         lambda: state.disconnect("a"),
         as_in_a_fleet_file,
         lambda: state.report("a", Report(nodes={"h": b.node(0, gpu_product="H100")})),

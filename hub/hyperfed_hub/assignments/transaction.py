@@ -35,6 +35,7 @@ from hyperfed_hub.model.records import (
 )
 from hyperfed_hub.model.text import counted, listed
 from hyperfed_hub.placement.children import minimum_children
+from hyperfed_hub.placement.chosen_domains import with_added_partitions
 from hyperfed_hub.placement.dead_nodes import avoided_nodes
 from hyperfed_hub.placement.proposal import Move
 from hyperfed_hub.plugins.mutators.gang_scheduler import departures
@@ -288,7 +289,11 @@ class Transaction:
                 continue
             if child and child.placed:
                 self.revise(child, move.template, source, move.share)
-                child = replace(self.children[child.key], hosts=_merged(child.hosts, move.hosts))
+                child = replace(
+                    self.children[child.key],
+                    hosts=_merged(child.hosts, move.hosts),
+                    partitions=with_added_partitions(child, move.domains),
+                )
             else:
                 fence = fence_under(move.policy, options)
                 child = self._start(move, source, Stage.WAITING if move.paused else stage, fence)
@@ -320,6 +325,9 @@ class Transaction:
             since=self.now,
             fence=fence,
             avoided_nodes=avoided_nodes(self.gang, move.cluster, move.hosts),
+            required_nodes=dict(move.domains.required_nodes),
+            partitions=dict(move.domains.partitions),
+            domains=move.domains.names,
         )
 
 

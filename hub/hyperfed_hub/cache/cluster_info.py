@@ -12,7 +12,10 @@ from typing import NamedTuple, TypeVar
 
 from hyperfed.admission import EXTENDED_RESOURCE_TOLERATION
 from hyperfed.kinds.podsets import PodSet, Ref
-from hyperfed_hub.cache.node_fit import Free, FreeCapacity, NodeTable, move
+from hyperfed.pods import NodeTerm
+from hyperfed.selectors import Selector
+from hyperfed.topology.partitions import Partitions
+from hyperfed_hub.cache.node_fit import ALL, Free, FreeCapacity, NodeTable, move
 from hyperfed_hub.model.changelog import Changelog
 from hyperfed_hub.model.clusters import ClusterSpec
 from hyperfed_hub.model.reports import (
@@ -39,6 +42,15 @@ class AssumedPods(NamedTuple):
     """Pod sets that may show only in their nodes' usage, which has them once the child runs."""
     net: frozenset[str] = frozenset()
     """Pod sets whose counts leave out the pods that have ended."""
+    required_nodes: Mapping[str, Selector] = {}
+    partitions: Mapping[str, Partitions] = {}
+
+    def allowed_nodes(self, name: str, table: NodeTable) -> int:
+        """The nodes to which the member holds that pod set."""
+        required, partitions = self.required_nodes.get(name, ()), self.partitions.get(name)
+        if not (required or partitions):
+            return ALL
+        return table.selected(required, map(NodeTerm, partitions.domains if partitions else ()))
 
     def unbound(self, report: ChildReport | None) -> tuple[PodSet, ...]:
         """The pods that aren't bound to a node yet, and still will be."""
@@ -160,10 +172,11 @@ class ClusterInfo:
             self.connected = True
             self.nodes, self.usage, self.children, self.fixtures = {}, {}, {}, {}
             self.contents = {}
-        plugins_changed = report.info and report.info.admission != self.info.admission
-        if report.full or report.nodes or plugins_changed:
+        old, new = self.info, report.info or self.info
+        table_changed = (old.admission, old.topology) != (new.admission, new.topology)
+        if report.full or report.nodes or table_changed:
             self._nodes_changed()
-        self.info = report.info or self.info
+        self.info = new
         if self.ready:
             # Even if it is silent again before the clock is next read.
             self.silent_since = self.lost_at = None
@@ -240,7 +253,7 @@ class ClusterInfo:
         before, after = self._unbound.get(id_), None
         if assumed := self.assumed.get(id_):
             rest = assumed.unbound(self.children.get(id_))
-            after = AssumedPods(rest, assumed.hosts) if any(s.pods for s in rest) else None
+            after = assumed._replace(pod_sets=rest) if any(s.pods for s in rest) else None
         merge(self._unbound, {id_: after})
         return before != after
 
@@ -252,6 +265,7 @@ class ClusterInfo:
                 nodes,
                 self.spec.promised_nodes(nodes),
                 tolerates_extended=EXTENDED_RESOURCE_TOLERATION in self.info.admission,
+                topology=self.info.topology,
             )
             self._free, self._buckets = table.buckets(self.usage)
         return self._table
@@ -328,7 +342,7 @@ def _reserve(capacity: FreeCapacity, assumed_pods: Collection[AssumedPods]) -> F
     """Takes assumed pods from `capacity`. All get their own nodes before any is moved to others."""
     displaced = []
     for assumed in assumed_pods:
-        for position, (_, pods, shape) in enumerate(assumed.pod_sets):
+        for position, (name, pods, shape) in enumerate(assumed.pod_sets):
             by_count: defaultdict[int, int] = defaultdict(int)
             for host, count in (assumed.hosts[position] if assumed.hosts else {}).items():
                 if host in capacity.table.by_host:
@@ -336,9 +350,10 @@ def _reserve(capacity: FreeCapacity, assumed_pods: Collection[AssumedPods]) -> F
             for count, nodes in by_count.items():
                 capacity, _, pods = capacity.fill(shape, pods, nodes, count)
             if pods:
-                displaced.append((shape, pods, sum(by_count.values())))
-    for shape, pods, own_nodes in displaced:
-        capacity, _, left = capacity.fill(shape, pods)
+                allowed = assumed.allowed_nodes(name, capacity.table)
+                displaced.append((shape, pods, allowed, sum(by_count.values())))
+    for shape, pods, allowed, own_nodes in displaced:
+        capacity, _, left = capacity.fill(shape, pods, allowed)
         if left:
             # Other pods took its nodes. New work must not also take what frees up there.
             capacity = capacity.without(own_nodes)

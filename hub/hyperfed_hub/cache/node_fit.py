@@ -14,8 +14,10 @@ from typing import NamedTuple
 from hyperfed.admission import tolerating_extended
 from hyperfed.gpu_types import acceptable
 from hyperfed.kinds.podsets import PodSet, PodShape
-from hyperfed.pods import HOSTNAME, NodeRules, NodeTerm, Preferences, untolerated
+from hyperfed.pods import HOSTNAME, NodeRules, NodeTerm, Preferences, Toleration, untolerated
 from hyperfed.quantity import is_extended
+from hyperfed.selectors import Selector
+from hyperfed.topology.tiers import NO_TOPOLOGY, Topology
 from hyperfed_hub.model.reports import Amounts, Node
 
 Free = tuple[int, ...]
@@ -89,8 +91,13 @@ class NodeTable:
     """A cluster's nodes, without their pods. `promised` nodes are those an autoscaler could add."""
 
     def __init__(
-        self, nodes: Sequence[Node], promised: Sequence[Node] = (), tolerates_extended: bool = False
+        self,
+        nodes: Sequence[Node],
+        promised: Sequence[Node] = (),
+        tolerates_extended: bool = False,
+        topology: Topology = NO_TOPOLOGY,
     ) -> None:
+        self.topology = topology
         self.tolerates_extended = tolerates_extended
         """The cluster's API server has ExtendedResourceToleration."""
         self.nodes = [*nodes, *promised]
@@ -181,7 +188,7 @@ class NodeTable:
             for node in self.nodes
         ]
         real = self.real.bit_count()
-        return NodeTable(nodes[:real], nodes[real:], self.tolerates_extended)
+        return NodeTable(nodes[:real], nodes[real:], self.tolerates_extended, self.topology)
 
     def rules_of(self, shape: PodShape) -> NodeRules:
         return tolerating_extended(shape) if self.tolerates_extended else shape.rules
@@ -194,6 +201,8 @@ class NodeTable:
 
     def eligible(self, rules: NodeRules) -> int:
         if rules not in self._eligible:
+            if len(self._eligible) > _CACHE_LIMIT:
+                self._eligible.clear()
             typed = self.of_gpu_type(rules)
             samples = self._alike_to((NodeTerm(rules.selector), *rules.terms)) if typed else ()
             self._eligible[rules] = sum(
@@ -201,12 +210,15 @@ class NodeTable:
             )
         return self._eligible[rules]
 
+    def selected(self, selector: Selector, terms: Iterable[NodeTerm]) -> int:
+        """The usable nodes with these labels that match one of `terms`, if there are any."""
+        return self.eligible(NodeRules(selector, tuple(terms), (Toleration(operator="Exists"),)))
+
     def ask(self, shape: PodShape) -> _Ask:
         if known := self._asks.get(shape):
             return known
         if len(self._asks) > _CACHE_LIMIT:
             self._asks.clear()
-            self._eligible.clear()
         amounts = tuple((self.column[r], n) for r, n in shape.requests if r in self.column)
         served = len(amounts) == len(shape.requests)
         extended = [column for column, name in enumerate(self.resources) if is_extended(name)]
@@ -236,7 +248,7 @@ def obstacle(node: Node, rules: NodeRules) -> str:
 class FreeCapacity:
     """The free capacity of a cluster. It never changes: taking from it makes a new one."""
 
-    __slots__ = ("_marks", "_slots", "buckets", "table")
+    __slots__ = ("__weakref__", "_marks", "_slots", "buckets", "table")
 
     def __init__(
         self,
@@ -279,7 +291,7 @@ class FreeCapacity:
                 nodes &= ~self._marks.get(mark, 0)
         return nodes
 
-    def _openings(self, shape: PodShape, within: int = ALL) -> Iterator[tuple[Free, int, int]]:
+    def openings(self, shape: PodShape, within: int = ALL) -> Iterator[tuple[Free, int, int]]:
         """Each bucket that can take the pod: its amounts, usable nodes, and pods for each."""
         ask, usable = self.table.ask(shape), self.usable(shape) & within
         for free, bucket in self.buckets.items() if usable else ():
@@ -290,14 +302,14 @@ class FreeCapacity:
         """How many such pods fit."""
         slots = self._slots.get(shape)
         if slots is None:
-            slots = sum(nodes.bit_count() * each for _, nodes, each in self._openings(shape))
+            slots = sum(nodes.bit_count() * each for _, nodes, each in self.openings(shape))
             if len(self._slots) > _CACHE_LIMIT:
                 self._slots.clear()
             self._slots[shape] = slots
         return slots
 
     def slots_among(self, shape: PodShape, within: int) -> int:
-        return sum(nodes.bit_count() * each for _, nodes, each in self._openings(shape, within))
+        return sum(nodes.bit_count() * each for _, nodes, each in self.openings(shape, within))
 
     def preference(self, shape: PodShape, pods: int) -> int:
         """The weights of their preferred node affinity that these pods would get, added up."""
@@ -319,7 +331,7 @@ class FreeCapacity:
     def tightest(self, shape: PodShape) -> int:
         """The accelerators that are free on the node which one such pod would get."""
         ask = self.table.ask(shape)
-        return min((ask.spare(free) for free, _, _ in self._openings(shape)), default=_MANY)
+        return min((ask.spare(free) for free, _, _ in self.openings(shape)), default=_MANY)
 
     def fill(
         self, shape: PodShape, pods: int, within: int = ALL, most_per_node: int = _MANY
@@ -331,7 +343,7 @@ class FreeCapacity:
         ask, assignment, buckets = self.table.ask(shape), [], dict(self.buckets)
         for sort, (_, level) in product((self.table.real, self.table.promised), ask.levels):
             part = sort & level & within
-            openings = self._openings(shape, part) if pods and part else ()
+            openings = self.openings(shape, part) if pods and part else ()
             for free, nodes, fits in sorted(openings, key=lambda o: (ask.spare(o[0]), o[2], o[0])):
                 each = min(fits, most_per_node)
                 while nodes and pods:
@@ -370,7 +382,7 @@ class FreeCapacity:
         ask, closed = self.table.ask(shape), 0
         gains = [
             (free, bucket & nodes, each - ask.per_node(free))
-            for _, nodes, each in later._openings(shape)
+            for _, nodes, each in later.openings(shape)
             for free, bucket in self.buckets.items()
             if bucket & nodes and each > ask.per_node(free)
         ]

@@ -62,7 +62,13 @@ def assumed_pods(
             template = child.template
             net = frozenset(child.charged_pods)
             assumed = AssumedPods(
-                child.pod_sets, child.hosts, template.successors, template.unmarked, net
+                child.pod_sets,
+                child.hosts,
+                template.successors,
+                template.unmarked,
+                net,
+                child.required_nodes,
+                child.partitions,
             )
             yield (child.cluster, id_), AssumedPods(()) if child.lapsed else assumed
 

@@ -12,6 +12,7 @@ from hyperfed_hub.lifecycle.context import WorkloadContext
 from hyperfed_hub.model.records import Child, Stage
 from hyperfed_hub.model.reports import ChildReport, Presence
 from hyperfed_hub.placement.children import divisible, settled_children
+from hyperfed_hub.placement.chosen_domains import with_domains_around
 
 
 class Adoption(WorkloadContext):
@@ -101,7 +102,7 @@ class Adoption(WorkloadContext):
             since=txn.now,
             fence=report.fence_seconds,
         )
-        txn.put(child)
+        txn.put(with_domains_around(child, self.members[cluster].table, report.usage))
         txn.note("Adopted", f"attempt {child.attempt} was found in {cluster}", child.name)
 
     def end_hold(self) -> None:

@@ -22,6 +22,7 @@ from hyperfed.kinds.hyperjob.plugins import Torch
 from hyperfed.kinds.podsets import PodSet, total_charge
 from hyperfed.kinds.template import Template
 from hyperfed.selectors import Selector
+from hyperfed.topology.partitions import Partitions
 
 R = TypeVar("R", "Child", "Gang")
 
@@ -161,6 +162,10 @@ class Child:
     """The nodes of its template's GPU type: those that any one of these selects."""
     required_nodes: dict[str, Selector] = field(default_factory=dict)
     """For each pod set that the hub holds to some nodes: the labels that those have."""
+    partitions: dict[str, Partitions] = field(default_factory=dict)
+    """For each pod set whose partitions must each stay in a network domain: those domains."""
+    domains: tuple[str, ...] = ()
+    """The network domains that were chosen for it, as users read them."""
 
     # Facts of the present attempt, for gang termination and cluster loss.
     since: float = 0.0

@@ -12,6 +12,7 @@ from hyperfed.kinds.batch.progress import NO_PROGRESS, Progress
 from hyperfed.kinds.podgroups import GangScheduler
 from hyperfed.kinds.podsets import Ref
 from hyperfed.pods import HOSTNAME, Taint
+from hyperfed.topology.tiers import NO_TOPOLOGY, Topology
 from hyperfed_hub.model.gpu_labels import labelled_type
 from hyperfed_hub.model.interning import HostLabels
 
@@ -125,6 +126,7 @@ class MemberInfo:
     journal_trouble: str = ""
     """Why the agent can't save its journal. The cluster gets no new work, but still reports."""
     dependency_kinds: frozenset[str] = frozenset()
+    topology: Topology = NO_TOPOLOGY
 
 
 class PodAdmission(NamedTuple):

@@ -16,6 +16,7 @@ from hyperfed_hub.model.limits import UNLIMITED
 from hyperfed_hub.model.records import Child
 from hyperfed_hub.placement.budget import CLUSTER_COST, STEP_COST, Budget
 from hyperfed_hub.placement.children import added_pods
+from hyperfed_hub.placement.chosen_domains import chosen_domains
 from hyperfed_hub.placement.proposal import Move
 from hyperfed_hub.placement.request import OpenGroup
 from hyperfed_hub.placement.search import Limit, cost_of_taking
@@ -99,7 +100,9 @@ class Layout:
 
     def _take(self, cluster: str, pod_sets: Sequence[PodSet]) -> Assignment | NoFit:
         self.budget.spend(cost_of_taking(self.capacities[cluster], pod_sets))
-        return registry.NODE_FIT.fit(self.capacities[cluster], pod_sets)
+        taken = registry.NODE_FIT.fit(self.capacities[cluster], pod_sets)
+        self.budget.spend(taken.work)
+        return taken
 
     def _duplicated(self) -> list[str] | None:
         copies = {c: self.capacities[c].copies(self._pod_sets(c)) for c in self.usable}
@@ -221,18 +224,23 @@ class Layout:
             if child and child.share == share:
                 continue
             index = child.index if child else next(indexes)
-            template = self.candidates.groups.get(name, group).variant(index, share)
-            if name in self.candidates.paused and not child:
-                moves.append(Move(group, index, name, share, template, paused=True))
-                continue
-            wanted = template.pod_sets(group.object_name(index))
-            taken = self._take(name, added_pods(child, template) if child else wanted)
-            if not taken:
+            if not (move := self._move(name, index, share, child)):
                 return None
-            self.capacities[name], assignment = taken
-            hosts = tuple(map(self.capacities[name].hosts, assignment))
-            moves.append(Move(group, index, name, share, template, hosts, child))
+            moves.append(move)
         return None if all(move.paused for move in moves) else moves
+
+    def _move(self, name: str, index: int, share: int | None, child: Child | None) -> Move | None:
+        """Start or resize one child, and take its added pods from `capacities`."""
+        template = self.candidates.groups.get(name, self.group).variant(index, share)
+        move = Move(self.group, index, name, share, template, child=child)
+        if name in self.candidates.paused and not child:
+            return move._replace(paused=True)
+        pod_sets = added_pods(child, template) if child else move.pod_sets
+        if not (taken := self._take(name, pod_sets)):
+            return None
+        self.capacities[name] = taken.free
+        domains = chosen_domains(taken.free.table, pod_sets, taken.nodes)
+        return move._replace(hosts=tuple(map(taken.free.hosts, taken.nodes)), domains=domains)
 
 
 def slots_beside_others(

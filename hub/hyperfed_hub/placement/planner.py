@@ -19,12 +19,15 @@ from hyperfed_hub.model.usage import usage_of
 from hyperfed_hub.placement.alternatives import Alternative, alternatives, has_required
 from hyperfed_hub.placement.bounds import Children, may_fit
 from hyperfed_hub.placement.budget import CLUSTER_COST, STEP_COST, Budget
+from hyperfed_hub.placement.chosen_domains import chosen_domains
+from hyperfed_hub.placement.domain_layout import DomainLayout, keeps_to_domains, shares_clusters
 from hyperfed_hub.placement.domains import NetworkDomain, network_domains
 from hyperfed_hub.placement.layouts import Layout, slots_beside_others
 from hyperfed_hub.placement.proposal import Move, Proposal, added_usage
 from hyperfed_hub.placement.request import ChildRequest, GangRequest, Options
 from hyperfed_hub.placement.search import Found, Item, Limit, search
 from hyperfed_hub.placement.spread import copies_of, selections
+from hyperfed_hub.plugins import registry
 from hyperfed_hub.plugins.framework import ScorerKeys, score
 from hyperfed_hub.plugins.interface import Candidate, Score
 from hyperfed_hub.policy.division import BY_WEIGHT, Strategy, turn_order, webster_priority
@@ -164,7 +167,9 @@ class _Try:
     def _limits(self, child_request: ChildRequest) -> tuple[Limit, ...]:
         apart = (
             (self.apart[child_request.group.name],)
-            if child_request.group.open and child_request.child
+            if child_request.group.open
+            and child_request.child
+            and not shares_clusters(child_request.group)
             else ()
         )
         return (self.overall, *apart, *self._spreads(child_request.candidates.policy))
@@ -262,7 +267,10 @@ class _Try:
         if policy.strategy is Strategy.STATIC:
             weights = policy.weights(self.clusters[name] for name in options)
         else:
-            free = {name: self.capacities[name].copies(sets) for name, sets in options.items()}
+            free = {
+                name: registry.NODE_FIT.copies(self.capacities[name], sets)
+                for name, sets in options.items()
+            }
             weights = {name: copies + given[name] for name, copies in free.items() if copies}
         ordered = sorted(weights, key=lambda name: (-weights[name], name))
         limits = [replace(limit, per_domain=UNLIMITED) for limit in items[0].limits]
@@ -297,7 +305,9 @@ class _Try:
                 hosts,
                 child_request.child,
             )
-            moves.append(move._replace(policy=child_request.candidates.policy))
+            table, pod_sets = self.capacities[cluster].table, items[position].options[cluster]
+            domains = chosen_domains(table, pod_sets, assignment)
+            moves.append(move._replace(policy=child_request.candidates.policy, domains=domains))
         return Proposal(moves + found.rest.moves, found.rest.capacities)
 
     def _search(self, items: list[Item], need: int) -> Found[Proposal] | None:
@@ -404,7 +414,8 @@ class _Try:
 
     def _slots_in(self, cluster: str, capacity: FreeCapacity) -> Iterator[int]:
         """How many pods of each shape fit, and how many of each split fit beside its master."""
-        yield from map(capacity.slots, self._open_shapes)
+        for shape in self._open_shapes:
+            yield from registry.NODE_FIT.portions(capacity, shape)
         for group in self.alternative.open_groups:
             pod_sets = group.whole.options.get(cluster, ())
             if len(pod_sets) > 1:
@@ -432,7 +443,12 @@ class _Try:
                 ranks = {c: rank * len(sparing) + later_users[c] for c, rank in ranks.items()}
             if group.whole.group.name in scores:
                 ranks = _refined(ranks, scores[group.whole.group.name])
-            laid_out = Layout(
+            layout = (
+                DomainLayout
+                if any(map(keeps_to_domains, group.whole.candidates.locals))
+                else Layout
+            )
+            laid_out = layout(
                 group, ranks, capacities, limits, self.clusters, uid, self.budget
             ).moves()
             if laid_out is None:

@@ -6,11 +6,13 @@ A proposal changes nothing until a transaction carries it out.
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from hyperfed.kinds.podsets import PodSet
 from hyperfed.kinds.template import Template
 from hyperfed.kinds.workload import Group
 from hyperfed_hub.cache.node_fit import FreeCapacity
 from hyperfed_hub.model.records import Child
 from hyperfed_hub.model.usage import Usage, usage_of
+from hyperfed_hub.placement.chosen_domains import NO_DOMAINS, ChosenDomains
 from hyperfed_hub.policy.propagation import Policy
 
 
@@ -27,6 +29,11 @@ class Move(NamedTuple):
     paused: bool = False
     """Its policy suspends dispatching to the cluster, so it is recorded and waits."""
     policy: Policy | None = None
+    domains: ChosenDomains = NO_DOMAINS
+
+    @property
+    def pod_sets(self) -> tuple[PodSet, ...]:
+        return self.template.pod_sets(self.group.object_name(self.position))
 
     @property
     def starts(self) -> bool:

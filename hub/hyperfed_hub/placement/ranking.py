@@ -73,7 +73,7 @@ class _Ranking:
 
 def _fit(pod_sets: Sequence[PodSet], capacity: FreeCapacity) -> Score | None:
     node_fit = registry.NODE_FIT
-    if not capacity.copies(pod_sets):
+    if not node_fit.copies(capacity, pod_sets):
         return None
     if not (node_fit.counts_exactly(pod_sets) or node_fit.fit(capacity, pod_sets)):
         return None

@@ -3,16 +3,17 @@
 import copy
 from collections.abc import Sequence
 
+from hyperfed import marks
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.template import Template
 from hyperfed.pods import REQUIRED
-from hyperfed.selectors import Selector
+from hyperfed.selectors import Selector, as_expressions
 from hyperfed_hub.model.records import Child
 
 
 def with_node_affinity(template: Template, child: Child) -> Template:
     """`template` is the child's own, or the one that an edit would give it."""
-    if not (child.avoided_nodes or child.required_nodes or child.gpu_nodes):
+    if not (child.avoided_nodes or child.required_nodes or child.gpu_nodes or child.partitions):
         return template
     copies: dict[int, Json] = {}
     manifest = copy.deepcopy(template.manifest, copies)
@@ -30,6 +31,11 @@ def with_node_affinity(template: Template, child: Child) -> Template:
         if id(pod) in gpu_pods:
             own = copies[id(pod)]
             own["affinity"] = _within_any(own.get("affinity") or {}, child.gpu_nodes)
+    for name, _, pod in template.job.pod_templates():
+        if name in child.partitions:
+            # Its partitions differ in their domains, so the agent writes each pod's affinity.
+            gates = [*pod.get("schedulingGates", ()), {"name": marks.TOPOLOGY_GATE}]
+            copies[id(pod)]["schedulingGates"] = gates
     return Template(manifest)
 
 
@@ -41,10 +47,7 @@ def _within_any(affinity: Json, selectors: Sequence[Selector]) -> Json:
 
 def _narrowed(affinity: Json, labels: Selector, avoided: Sequence[str]) -> Json:
     added = {
-        "matchExpressions": [
-            {"key": key, "operator": operator, **({"values": list(values)} if values else {})}
-            for key, operator, values in labels
-        ],
+        "matchExpressions": as_expressions(labels),
         # Kubernetes takes one name in each requirement.
         "matchFields": [
             {"key": "metadata.name", "operator": "NotIn", "values": [name]} for name in avoided

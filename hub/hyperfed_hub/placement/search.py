@@ -147,7 +147,8 @@ class _Search:
 
     def _difficulty(self, item: Item) -> tuple[int, int]:
         self.budget.spend(CLUSTER_COST * len(item.options))
-        places = sum(self.capacities[name].copies(sets) for name, sets in item.options.items())
+        copies = registry.NODE_FIT.copies
+        places = sum(copies(self.capacities[name], sets) for name, sets in item.options.items())
         return places, -_pods(item)
 
     def run(self, finish: Callable[[dict[str, FreeCapacity]], T | None]) -> Found[T] | None:
@@ -193,7 +194,9 @@ class _Search:
         for cluster in candidates:
             before = self.capacities[cluster]
             self.budget.spend(cost_of_taking(before, item.options[cluster]))
-            if taken := registry.NODE_FIT.fit(before, item.options[cluster]):
+            taken = registry.NODE_FIT.fit(before, item.options[cluster])
+            self.budget.spend(taken.work)
+            if taken:
                 self.capacities[cluster] = taken.free
                 self.choices[position] = cluster, taken.nodes
                 for limit in item.limits:
@@ -216,7 +219,7 @@ class _Search:
             name: count
             for name, pod_sets in item.options.items()
             if name not in banned
-            and (count := self.capacities[name].copies(pod_sets))
+            and (count := registry.NODE_FIT.copies(self.capacities[name], pod_sets))
             and all(limit.allows(name) for limit in item.limits)
         }
         overall = self.overall

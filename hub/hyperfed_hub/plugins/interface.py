@@ -12,7 +12,7 @@ from enum import IntEnum
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from hyperfed.kinds.batch.progress import Progress
-from hyperfed.kinds.podsets import PodSet
+from hyperfed.kinds.podsets import PodSet, PodShape
 from hyperfed.kinds.template import Template
 from hyperfed.kinds.workload import Group, Workload
 from hyperfed_hub.cache.cluster_info import ClusterInfo
@@ -162,6 +162,8 @@ class Assignment(NamedTuple):
     """What is left afterwards."""
     nodes: tuple[NodeAssignment, ...]
     """One for each pod set."""
+    work: int = 0
+    """What a search for it took beyond one packing, in the units of the planner's budget."""
 
 
 @dataclass(slots=True)
@@ -170,6 +172,7 @@ class NoFit:
 
     explain: Callable[[], str]
     """Words the reason. That is put off, since a search rejects many and shows none."""
+    work: int = 0
 
     def __bool__(self) -> Literal[False]:
         return False
@@ -189,3 +192,17 @@ class NodeFit(ABC):
     @abstractmethod
     def counts_exactly(self, pod_sets: Sequence[PodSet]) -> bool:
         """Whether these pods fit wherever `FreeCapacity.copies` says so. Caches then just count."""
+
+    def copies(self, free: FreeCapacity, pod_sets: Sequence[PodSet]) -> int:
+        """At most this many such children fit. The closer that is, the less the planner tries."""
+        return free.copies(pod_sets)
+
+    def portions(self, free: FreeCapacity, shape: PodShape) -> Sequence[int]:
+        """The sizes of the largest children of such pods that fit together, the largest first."""
+        return (free.slots(shape),)
+
+    def fit_later(
+        self, later: FreeCapacity, now: FreeCapacity, pod_sets: Sequence[PodSet]
+    ) -> Assignment | NoFit:
+        """As `fit` for a later time. Given a choice, it takes what is nearest to free `now`."""
+        return self.fit(later, pod_sets)

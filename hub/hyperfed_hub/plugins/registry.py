@@ -21,12 +21,15 @@ from hyperfed_hub.plugins.filters.spread_domain import SpreadDomain
 from hyperfed_hub.plugins.filters.stuck_pods import StuckPods
 from hyperfed_hub.plugins.filters.taints import Taints
 from hyperfed_hub.plugins.filters.template_error import TemplateError
+from hyperfed_hub.plugins.filters.topology import HasTopology
 from hyperfed_hub.plugins.filters.volume_home import VolumeHome
 from hyperfed_hub.plugins.interface import Filter, Mutator, NodeFit, Scorer
 from hyperfed_hub.plugins.mutators.gang_scheduler import UseGangScheduler
 from hyperfed_hub.plugins.resource_fit import ResourceFit
 from hyperfed_hub.plugins.scorers.policy_order import PolicyOrder
 from hyperfed_hub.plugins.scorers.previous_cluster import PreviousCluster
+from hyperfed_hub.plugins.scorers.tightest_tier import TightestTier
+from hyperfed_hub.plugins.topology.fit import TopologyFit
 
 MUTATORS: list[Mutator[Any, Any]] = [
     UseGangScheduler(),
@@ -46,6 +49,7 @@ FILTERS: list[Filter[Any]] = [
     ReferencedObjects(),
     OptionalDependencies(),
     DeviceClaims(),
+    HasTopology(),
     Refused(),
     JobProgress(),
     Cordon(),
@@ -61,8 +65,9 @@ FILTERS: list[Filter[Any]] = [
 SCORERS: list[Scorer[Any]] = [
     PreviousCluster(),
     PolicyOrder(),
+    TightestTier(),
 ]
 """The first has the most say. Ties go to clusters that the workload uses already, and then to the
 tightest fit. Those two change with each child that is placed, so `placement/search.py` has them."""
 
-NODE_FIT: NodeFit = ResourceFit()
+NODE_FIT: NodeFit = TopologyFit(ResourceFit())

@@ -74,7 +74,7 @@ class QueueingHint(NamedTuple):
 
     def could_use(self, cluster: str, capacity: FreeCapacity) -> bool:
         return any(
-            cluster in feasible.current().usable and capacity.copies(pod_sets)
+            cluster in feasible.current().usable and registry.NODE_FIT.copies(capacity, pod_sets)
             for feasible, pod_sets in self.minimums
         )
 

@@ -21,11 +21,13 @@ from hyperfed_hub.placement.proposal import Proposal, added_usage
 from hyperfed_hub.placement.ranking import depends_on_capacity_alone
 from hyperfed_hub.placement.request import GangRequest
 from hyperfed_hub.queueing.hints import QueueingHint
+from hyperfed_hub.scheduler.domain_victims import by_domain
 from hyperfed_hub.scheduler.reprieve import Reprieve
 from hyperfed_hub.scheduler.running import Victim
 from hyperfed_hub.scheduler.snapshot import Snapshot
 
 _CLUSTERS_COMPARED = 16
+_DOMAINS_COMPARED = 4
 _FREE_TRIALS = 16
 _VICTIM_COST = 10
 """The units of budget for taking one victim out of its cluster's usage."""
@@ -56,10 +58,16 @@ def find_eviction(
     selections = budget.ration(_selections(snapshot, request, victims), free=_FREE_TRIALS)
     for some in chain(selections, [victims] if victims else ()):
         if whole := trials.without(some):
-            groups = islice(_by_cluster(snapshot, some).values(), _CLUSTERS_COMPARED)
+            by_cluster = dict(islice(_by_cluster(snapshot, some).items(), _CLUSTERS_COMPARED))
+            groups = by_cluster.values()
             local = (trials.without(group) for group in groups if len(group) < len(some))
-            fewest = map(trials.fewest, chain(filter(None, local), [whole]))
-            return min(fewest, key=lambda each: (_cost(each), trials.gpus.rank(each.plan)))
+            racks = sorted(by_domain(snapshot, request, by_cluster), key=_cost_of)
+            in_one = filter(None, map(trials.without, budget.ration(racks, free=_FREE_TRIALS)))
+            found = chain(islice(in_one, _DOMAINS_COMPARED), filter(None, local), [whole])
+            fewest = map(trials.fewest, found)
+            return min(
+                fewest, key=lambda each: (_cost_of(each.victims), trials.gpus.rank(each.plan))
+            )
     return None
 
 
@@ -90,8 +98,7 @@ def _selections(
             count *= 4
 
 
-def _cost(eviction: Eviction) -> tuple[int, int, int]:
-    victims = eviction.victims
+def _cost_of(victims: Sequence[Victim]) -> tuple[int, int, int]:
     return max(v.priority for v in victims), sum(v.accelerators for v in victims), len(victims)
 
 

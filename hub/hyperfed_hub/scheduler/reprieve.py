@@ -37,9 +37,9 @@ class Reprieve:
         for move in moves:
             if (name := move.cluster) not in self._clusters:
                 self._clusters[name] = _Cluster(clusters[name], capacities[name])
-            pod_sets = move.template.pod_sets(move.group.object_name(move.position))
-            for pod_set, hosts in zip(pod_sets, move.hosts, strict=False):
-                self._clusters[name].add(pod_set.shape, hosts)
+            for pod_set, hosts in zip(move.pod_sets, move.hosts, strict=False):
+                for part in move.domains.narrowed(pod_set):
+                    self._clusters[name].add(part.shape, hosts)
 
     def put_back(self, attempts: Mapping[str, Sequence[AttemptId]]) -> bool:
         """Let a victim's attempts, given by cluster, stay if the preemptor fits beside them."""
@@ -68,9 +68,11 @@ class _Cluster:
         """Every node that can take such a pod, and some that no longer can."""
 
     def add(self, shape: PodShape, hosts: Mapping[str, int]) -> None:
+        """Put such pods on those of `hosts` that their node rules allow."""
+        allowed = self._table.ask(shape).nodes
         for host, count in hosts.items():
             position = self._table.by_host[host]
-            for _ in range(count):
+            for _ in range(count if allowed >> position & 1 else 0):
                 self._nodes[position] = self._with_pod(self._nodes[position], shape)
 
     def commit(self, changed: Mapping[int, _Node]) -> None:

@@ -11,8 +11,14 @@ from weakref import WeakKeyDictionary
 from hyperfed.kinds.workload import Workload
 from hyperfed_hub.cache.node_fit import FreeCapacity
 from hyperfed_hub.placement.budget import DEFAULT_LIMIT
-from hyperfed_hub.placement.proposal import Proposal
+from hyperfed_hub.placement.chosen_domains import (
+    ChosenDomains,
+    chosen_domains,
+    with_added_partitions,
+)
+from hyperfed_hub.placement.proposal import Move, Proposal
 from hyperfed_hub.placement.verdict import Placed, Unschedulable
+from hyperfed_hub.plugins import registry
 from hyperfed_hub.queueing.ordering import Entry
 from hyperfed_hub.queueing.pending import EquivalenceClass, class_of
 from hyperfed_hub.scheduler.budgets import UNHURRIED, NamespaceShares, Pacer
@@ -26,11 +32,36 @@ def reservations_for(
     workload: Workload, proposal: Proposal, later: Mapping[str, FreeCapacity]
 ) -> list[Reservation]:
     return [
-        Reservation(str(workload), move.cluster, pod_set, later[move.cluster])
+        Reservation(str(workload), move.cluster, part, later[move.cluster])
         for move in proposal.moves
-        for pod_set in move.template.pod_sets(move.group.object_name(move.position))
-        if pod_set.pods and not move.paused
+        for pod_set in move.pod_sets
+        for part in _domains_of(move).narrowed(pod_set)
+        if part.pods and not move.paused
     ]
+
+
+def _domains_of(move: Move) -> ChosenDomains:
+    child = move.child
+    if child and child.placed:
+        return ChosenDomains((), child.required_nodes, with_added_partitions(child, move.domains))
+    return move.domains
+
+
+def _in_nearest_domains(
+    proposal: Proposal, later: Mapping[str, FreeCapacity], now: Mapping[str, FreeCapacity]
+) -> Proposal:
+    """Once all work has ended, one rack is as good as another. Take those that are freest now."""
+    if not any(move.domains.required_nodes or move.domains.partitions for move in proposal.moves):
+        return proposal
+    left, moves = dict(later), []
+    for move in proposal.moves:
+        taken = registry.NODE_FIT.fit_later(left[move.cluster], now[move.cluster], move.pod_sets)
+        if not (taken and move.starts):
+            return proposal
+        left[move.cluster] = taken.free
+        domains = chosen_domains(taken.free.table, move.pod_sets, taken.nodes)
+        moves.append(move._replace(domains=domains))
+    return proposal._replace(moves=moves)
 
 
 class _Found(NamedTuple):
@@ -71,7 +102,8 @@ class StarvedSearches:
         found = last.reservations if last else None
         if isinstance(verdict, Placed):
             later = vacated.capacities(move.cluster for move in verdict.proposal.moves)
-            found = reservations_for(workload, verdict.proposal, later)
+            nearest = _in_nearest_domains(verdict.proposal, later, snapshot.capacities(later))
+            found = reservations_for(workload, nearest, later)
         elif isinstance(verdict, Unschedulable) and not verdict.ran_out:
             found = []
         if budget.costly and not budget.trial and found != []:

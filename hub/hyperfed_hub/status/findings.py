@@ -6,7 +6,7 @@ Each search asks `schedule` about another view of the fleet, or about an edited 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from hyperfed.kinds.hyperjob.splitting import Split
+from hyperfed.kinds.hyperjob.splitting import Split, partition_size
 from hyperfed.kinds.workload import Workload
 from hyperfed.quantity import is_extended
 from hyperfed.registry import HYPERJOB
@@ -132,7 +132,8 @@ def _relaxations(workload: Workload) -> Iterator[tuple[str, Workload]]:
         if tasks and group.replicas and not group.auto and group.splittable:
             pods, position, resource = max(tasks)
             total = group.split.pods if group.split else pods * group.replicas
-            auto = Split("auto", resource, position, total)
+            unit = partition_size(group.template.spec["tasks"][position])
+            auto = Split("auto", resource, position, total, unit)
             split[name] = replace(group, split=auto, replicas=1, plain=False, _variants={})
     if split:
         how = "split by" if workload.kind is HYPERJOB else "as a HyperJob with"

@@ -52,7 +52,7 @@ class IdenticalChildren(NamedTuple):
     ) -> Reason:
         child, count, fit = self.child_requests[0], len(self.child_requests), registry.NODE_FIT.fit
         if now := fit(capacity, pod_sets):
-            copies = min(capacity.copies(pod_sets), count)
+            copies = min(registry.NODE_FIT.copies(capacity, pod_sets), count)
             which = f"{copies} of the {count} children" if count > 1 else child.name
             return Reason(cluster, HAS_ROOM + which)
         group = child.candidates.groups[cluster]

@@ -15,6 +15,8 @@ from hyperfed.kinds.parts import Part, Path, value_at
 from hyperfed.kinds.paths import edited, pointer, with_entries, with_value
 from hyperfed.kinds.podsets import PodSet, Ref
 from hyperfed.registry import kind_of
+from hyperfed.topology import constraints
+from hyperfed.topology.constraints import Constraints, PodTemplate
 
 KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
 _QUEUE_AT = (
@@ -23,7 +25,7 @@ _QUEUE_AT = (
     ("labels", KUEUE_QUEUE),
 )
 _PRIORITY_LABELS = ("kueue.x-k8s.io/priority-class", "ray.io/priority-class-name")
-_TOPOLOGY = ("exclusive-topology", "podset-required-topology")
+_TOPOLOGY = "exclusive-topology"
 
 
 class GenericJob(ChildJob):
@@ -103,10 +105,31 @@ class GenericJob(ChildJob):
             for part in self.parts
         ]
         shapes = podsets.shapes(self.metadata["namespace"], pods)
+        if found := self._topology(pods):
+            shapes = [each._replace(topology=own) for each, own in zip(shapes, found, strict=True)]
         return tuple(
             PodSet(part.name, part.pods, shape)
             for part, shape in zip(self.parts, shapes, strict=True)
         )
+
+    def _topology(self, pods: Sequence[tuple[Json, Json]]) -> list[Constraints]:
+        """`pods` has each part's labels and spec. The result is empty for an ordinary job."""
+        notes = [self._pod_metadata(part).get("annotations") or {} for part in self.parts]
+        if not any(map(constraints.may_have_constraints, notes, (spec for _, spec in pods))):
+            return []
+        names: dict[Path | None, str] = {}
+        templates = [
+            PodTemplate(
+                names.setdefault(part.spec_at, part.name),
+                labels,
+                own,
+                spec,
+                part.pod_index,
+                part.replica_size,
+            )
+            for part, own, (labels, spec) in zip(self.parts, notes, pods, strict=True)
+        ]
+        return constraints.from_pods(templates)
 
     def gang_sizes(self) -> list[int]:
         return [min(part.minimum, part.pods) for part in self.parts]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from hyperfed.jsontypes import Json
+from hyperfed.topology.constraints import NO_INDEX, PodIndex
 
 Path = tuple[str | int, ...]
 
@@ -60,6 +61,10 @@ class Part(NamedTuple):
     maximum: int | None = None
     readable: bool = True
     """If false, the pods' requests are unknown, and `template` has no containers."""
+    pod_index: PodIndex = NO_INDEX
+    """How the labels from its operator number its pods, if each number stays with one pod."""
+    replica_size: int = 0
+    """Its pods in each replica of the job, if Kueue places each replica on its own."""
 
 
 class Component(NamedTuple):

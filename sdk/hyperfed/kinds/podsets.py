@@ -17,6 +17,7 @@ from hyperfed.pods import (
 )
 from hyperfed.quantity import UNIT, accelerators_among
 from hyperfed.selectors import Selector
+from hyperfed.topology.constraints import MOST_AFFINITIES, Constraints, affinities
 
 DEVICE_CLAIMS = "deviceClaims"
 """Stands in quota usage for accelerators that DRA supplies, whose type the hub doesn't know."""
@@ -41,6 +42,7 @@ class PodShape(NamedTuple):
     tags: frozenset[Hashable] = frozenset()
     avoids: frozenset[Hashable] = frozenset()
     device_claims: int = 0
+    topology: Constraints = ()
 
 
 class PodSet(NamedTuple):
@@ -105,8 +107,9 @@ def _host_ports(spec: Json) -> Iterator[Hashable]:
 
 def unmodelled(spec: Json) -> Iterator[str]:
     """Yield the constraints of a pod spec that only the member's scheduler checks."""
-    if _required(spec, "podAffinity"):
-        yield "required pod affinity"
+    if terms := _required(spec, "podAffinity"):
+        plain = len(terms) == len(affinities(spec)) <= MOST_AFFINITIES
+        yield "affinity to other jobs' pods" if plain else "required pod affinity"
     for term in _required(spec, "podAntiAffinity"):
         by_host = term.get("topologyKey") == HOSTNAME
         yield "anti-affinity to other jobs' pods" if by_host else "anti-affinity wider than a node"

@@ -21,6 +21,7 @@ from hyperfed.kinds.paths import with_value, without
 from hyperfed.kinds.podsets import PodSet, Ref, host_anti_affinity, total_charge
 from hyperfed.kinds.samples import Sample, admission_key, sample_pods
 from hyperfed.registry import kind_of
+from hyperfed.topology.constraints import affinities
 
 T = TypeVar("T", bound=Hashable)
 
@@ -89,8 +90,8 @@ class Template:
 
     @cached_property
     def name_matters(self) -> bool:
-        """Whether its pod sets depend on the child's name, which anti-affinity can select."""
-        return any(host_anti_affinity(pod) for pod in self.job.pod_specs())
+        """Whether its pod sets depend on the child's name, which an affinity can select."""
+        return any(host_anti_affinity(pod) or affinities(pod) for pod in self.job.pod_specs())
 
     @cached_property
     def _nameless_pod_sets(self) -> tuple[PodSet, ...]:

@@ -113,7 +113,7 @@ def test_anti_affinity_sees_the_labels_that_volcano_adds():
 
 def test_unmodelled_constraints_are_named():
     spec = spec_of(task(pod=avoiding({}, "zone")), networkTopology={"mode": "hard"})
-    assert list(child.unmodelled(spec)) == ["networkTopology", "anti-affinity wider than a node"]
+    assert list(child.unmodelled(spec)) == ["anti-affinity wider than a node"]
     assert not list(child.unmodelled(spec_of()))
 
 

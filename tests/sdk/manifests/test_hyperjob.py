@@ -33,7 +33,7 @@ def annotated(job, name, value):
 MASTER = task("master", 1)
 EIGHTS = task(replicas=4, gpus=8)
 AMD = task("amd", pod={"containers": [container(resources={"limits": {"amd.com/gpu": 1}})]})
-PARTITIONED = task(partitionPolicy={"totalPartitions": 2, "partitionSize": 1})
+PARTITIONED = task(partitionPolicy={"totalPartitions": 1, "partitionSize": 2})
 REFUSED = [
     (hyperjob(replicatedJobs=[]), "replicatedJobs: must not be empty"),
     (hyperjob(group(), group()), "replicatedJobs[1].name: 'trainer' is used twice"),
@@ -55,7 +55,7 @@ REFUSED = [
     (hyperjob(split(MASTER, EIGHTS, total=32)), "the nearest totals are 25 and 33"),
     (hyperjob(split(EIGHTS, total=16, replicas=3)), "the least total is 24"),
     (hyperjob(split(MASTER, EIGHTS, mode="auto", total=1)), "the least total is 9"),
-    (hyperjob(split(PARTITIONED)), "partitionPolicy: can't be honoured"),
+    (hyperjob(split(PARTITIONED, total=7)), "can't be reached with whole partitions of 2"),
     (hyperjob(split(spec={"minSuccess": 1})), "minSuccess: can't be honoured"),
     (hyperjob(split(MASTER, task(), spec={"plugins": {"mpi": []}})), "its own master"),
     (annotated(hyperjob(), "min-success", "2"), "2 is more than the 1 children"),

@@ -8,6 +8,7 @@ from hyperfed.kinds.adapter import KindAdapter, StatusCounts
 from hyperfed.kinds.components import part_in, root
 from hyperfed.kinds.parts import Component, Part, Path, Scale
 from hyperfed.kinds.phases import State, by_condition, running_if, status_of
+from hyperfed.topology.constraints import NO_INDEX, PodIndex
 
 if TYPE_CHECKING:
     from hyperfed.manifests.validation.schema import Schema
@@ -20,6 +21,13 @@ def at_once(job: Json) -> Scale:
     """Return how many pods a Job with this spec runs side by side."""
     parallelism, completions = Scale.of(job.get("parallelism")).now, job.get("completions")
     return Scale.of(parallelism if completions is None else min(parallelism, completions))
+
+
+def completion_index(job: Json) -> PodIndex:
+    """Indexes say where a pod belongs only if all of them run at once."""
+    if job.get("completionMode") == "Indexed" and at_once(job).now == job.get("completions"):
+        return PodIndex((("batch.kubernetes.io/job-completion-index", 1),))
+    return NO_INDEX
 
 
 def has_run(counts: Json) -> bool:
@@ -46,7 +54,8 @@ class BatchJobAdapter(KindAdapter):
         return SCHEMA
 
     def components(self, obj: Json) -> Component:
-        return root(obj, part=part_in(obj, _PART, at_once(obj["spec"]), "spec", "template"))
+        part = part_in(obj, _PART, at_once(obj["spec"]), "spec", "template")
+        return root(obj, part=part._replace(pod_index=completion_index(obj["spec"])))
 
     def state(self, obj: Json) -> State:
         status = status_of(obj)

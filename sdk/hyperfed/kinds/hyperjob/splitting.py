@@ -8,6 +8,8 @@ from hyperfed.manifests.validation.report import did_you_mean, show
 from hyperfed.pods import pod_requests
 from hyperfed.quantity import UNIT, accelerators_among, format_quantity, is_extended
 
+RENDEZVOUS_PLUGINS = ("pytorch", "tensorflow", "ray", "hcclrank")
+
 
 @dataclass(frozen=True, slots=True)
 class Split:
@@ -17,6 +19,8 @@ class Split:
     """The index of the task that is divided. The others go to child 0."""
     pods: int
     """That task's pods over all children."""
+    unit: int = 1
+    """The size of its partitions, which stay whole."""
 
 
 def split_of(group: Json) -> Split | None:
@@ -37,23 +41,39 @@ def split_of(group: Json) -> Split | None:
     own_total = sum(amount * count for amount, count in zip(each, replicas, strict=True))
     others = own_total - each[divided] * replicas[divided]
     total = policy["accelerators"] * UNIT if "accelerators" in policy else own_total
-    pods, rest = divmod(total - others, each[divided])
+    unit = partition_size(tasks[divided])
+    step = each[divided] * unit
+    units, rest = divmod(total - others, step)
     fewest = max(group.get("replicas", 1), 1)
-    if not rest and pods >= fewest:
-        return Split(policy["mode"], resource, divided, pods)
+    if not rest and units >= fewest:
+        return Split(policy["mode"], resource, divided, units * unit, unit)
 
-    message = f"{format_quantity(total)} {resource} "
-    if pods < fewest:
+    message, word = f"{format_quantity(total)} {resource} ", "partition" if unit > 1 else "pod"
+    if units < fewest:
         message += f"are too few to give each of {fewest} children" if fewest > 1 else "can't hold"
-        message += f" a pod of {format_quantity(each[divided])}"
-        hint = f"the least total is {format_quantity(others + fewest * each[divided])}"
+        message += f" a {word} of {format_quantity(step)}"
+        hint = f"the least total is {format_quantity(others + fewest * step)}"
     else:
-        message += f"can't be reached with whole pods of {format_quantity(each[divided])}"
-        below, above = (format_quantity(others + n * each[divided]) for n in (pods, pods + 1))
+        message += f"can't be reached with whole {word}s of {format_quantity(step)}"
+        below, above = (format_quantity(others + n * step) for n in (units, units + 1))
         hint = f"the nearest totals are {below} and {above}"
     if others:
         message += f", beside the {format_quantity(others)} of the other tasks"
     raise InvalidError([Problem(message, "splitPolicy.accelerators", hint)])
+
+
+def partition_size(task: Json) -> int:
+    size: int = task.get("partitionPolicy", {}).get("partitionSize", 1)
+    return size
+
+
+def may_share_a_cluster(spec: Json, *, has_torch: bool) -> bool:
+    """Whether several children of a split can work in one cluster, as topology may require.
+
+    They can't if a plugin connects only a child's own pods.
+    """
+    plugins = set(spec.get("plugins", ())) - ({"pytorch"} if has_torch else set())
+    return plugins.isdisjoint(("mpi", *RENDEZVOUS_PLUGINS))
 
 
 def _resource(named: str | None, requests: list[dict[str, int]]) -> str:
@@ -73,5 +93,5 @@ def _resource(named: str | None, requests: list[dict[str, int]]) -> str:
 
 def static_shares(split: Split, replicas: int) -> list[int]:
     """Return each child's pods of the divided task: as even as possible, larger shares first."""
-    share, larger = divmod(split.pods, replicas or 1)
-    return [share + (index < larger) for index in range(replicas)]
+    share, larger = divmod(split.pods // split.unit, replicas or 1)
+    return [(share + (index < larger)) * split.unit for index in range(replicas)]

@@ -7,7 +7,14 @@ from hyperfed.errors import InvalidError
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.hyperjob.model import HyperJob
 from hyperfed.kinds.hyperjob.plugins import check_plugins, check_rendezvous
-from hyperfed.kinds.hyperjob.splitting import Split, split_of, static_shares
+from hyperfed.kinds.hyperjob.splitting import (
+    RENDEZVOUS_PLUGINS,
+    Split,
+    may_share_a_cluster,
+    split_of,
+    static_shares,
+)
+from hyperfed.kinds.vcjob.child import has_topology
 from hyperfed.kinds.vcjob.validation import check_job_spec, warn_of_partial_gang
 from hyperfed.manifests.parsing.limits import MAX_CHILDREN
 from hyperfed.manifests.parsing.plain import mapping_at, mappings_at
@@ -16,8 +23,6 @@ from hyperfed.manifests.validation.annotations import Options, path_of
 from hyperfed.manifests.validation.derived_names import Child, check_names
 from hyperfed.manifests.validation.report import Report, did_you_mean, show
 from hyperfed.manifests.validation.schema import Schema
-
-_RENDEZVOUS_PLUGINS = ("pytorch", "tensorflow", "ray", "hcclrank")
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,7 +108,10 @@ def _check_group(
         return None
     if not split:
         return None
-    most = min(split.pods, domains or MAX_CHILDREN, MAX_CHILDREN) if auto else replicas
+    if has_topology(spec) and may_share_a_cluster(spec, has_torch=has_torch):
+        domains = None
+    parts = split.pods // split.unit
+    most = min(parts, domains or MAX_CHILDREN, MAX_CHILDREN) if auto else replicas
     _check_split(spec, split, f"{path}.templateSpec", report)
     if most > 1:
         _check_divided(spec, split, f"{path}.templateSpec", report, has_torch)
@@ -115,10 +123,9 @@ def _check_split(spec: Json, split: Split, path: str, report: Report) -> None:
     if "minSuccess" in spec:
         message = "can't be honoured with splitPolicy: each child would count only its own pods"
         report.error(f"{path}.minSuccess", message)
-    if "partitionPolicy" in spec["tasks"][split.task]:
-        message = "can't be honoured in the task that splitPolicy divides"
-        hint = "without splitPolicy, every replica of the group keeps its partitions"
-        report.error(f"{path}.tasks[{split.task}].partitionPolicy", message, hint)
+    if "minPartitions" in spec["tasks"][split.task].get("partitionPolicy", ()):
+        where = f"{path}.tasks[{split.task}].partitionPolicy.minPartitions"
+        report.warn(where, "has no effect: a split child needs all its pods")
     for where, owner in ((path, spec), *mappings_at(spec, "tasks", path)):
         if "minAvailable" in owner:
             report.warn(f"{where}.minAvailable", "has no effect: a split child needs all its pods")
@@ -138,7 +145,7 @@ def _check_divided(spec: Json, split: Split, path: str, report: Report, has_torc
         if plugin == "mpi":
             message = "can't be honoured with splitPolicy: every child would need its own master"
             report.error(f"{path}.plugins.mpi", message)
-        elif plugin in _RENDEZVOUS_PLUGINS and not (has_torch and plugin == "pytorch"):
+        elif plugin in RENDEZVOUS_PLUGINS and not (has_torch and plugin == "pytorch"):
             message = "would connect only the pods of one child, not those of the whole split"
             hint = (
                 "the HyperJob's own pytorch plugin connects all; auto with maxDomains: 1 is whole"

@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING
 
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.adapter import KindAdapter
-from hyperfed.kinds.batch.adapter import at_once, has_run, later_completions
+from hyperfed.kinds.batch.adapter import at_once, completion_index, has_run, later_completions
 from hyperfed.kinds.components import items_at, part_in, root
 from hyperfed.kinds.parts import Component, Part, Scale, value_at
 from hyperfed.kinds.paths import with_value, without
 from hyperfed.kinds.phases import State, by_condition, running_if, status_of
 from hyperfed.manifests.parsing.plain import mapping_at, mappings_at
+from hyperfed.topology.constraints import PodIndex
 
 if TYPE_CHECKING:
     from hyperfed.manifests.validation.schema import Schema
@@ -31,11 +32,19 @@ def _claims(spec: Json, *, retained: bool) -> Iterator[tuple[str, Json]]:
                 yield str(mapping_at(claim, "metadata").get("name")), claim
 
 
+def _pod_index(job: Json) -> PodIndex:
+    # JobSet's defaults: a Job is indexed, and has as many completions as pods.
+    pods = at_once(job).now
+    own = completion_index({"completionMode": "Indexed", "completions": pods} | job)
+    return PodIndex((("jobset.sigs.k8s.io/job-index", pods), *own.factors)) if own.factors else own
+
+
 def _jobs(obj: Json) -> Iterator[Component]:
     for path, item in items_at(obj, "spec", "replicatedJobs"):
         job_at, jobs = (*path, "template", "spec"), Scale.of(item.get("replicas"))
         scale = jobs.times(at_once(value_at(obj, job_at) or {}))
         part = part_in(obj, item["name"], scale, *job_at, "template")
+        part = part._replace(pod_index=_pod_index(value_at(obj, job_at) or {}))
         yield Component(part.name, "Job", part, scale=jobs)
 
 

@@ -11,6 +11,7 @@ from hyperfed.kinds.kubeflow.child import KubeflowJob
 from hyperfed.kinds.parts import Component, Part, Path, Scale, value_at
 from hyperfed.kinds.phases import State, by_condition, status_of
 from hyperfed.registry import MPIJOB
+from hyperfed.topology.constraints import PodIndex
 
 if TYPE_CHECKING:
     from hyperfed.manifests.validation.schema import Schema
@@ -37,7 +38,11 @@ class KubeflowAdapter(KindAdapter):
         for role, spec in (value_at(obj, at) or {}).items():
             name, replicas = role.lower(), (spec or {}).get("replicas")
             scale = self.workers(obj["spec"], replicas) if name == "worker" else Scale.of(replicas)
-            children.append(pods(part_in(obj, name, scale, *at, role, "template")))
+            part = part_in(obj, name, scale, *at, role, "template")
+            # mpi-operator numbers the workers from 1 if the launcher is one of them.
+            first = int(name == "worker" and bool(obj["spec"].get("runLauncherAsWorker")))
+            index = PodIndex((("training.kubeflow.org/replica-index", 1),), first)
+            children.append(pods(part._replace(pod_index=index)))
         return root(obj, children)
 
     def workers(self, spec: Json, replicas: int | None) -> Scale:

@@ -8,9 +8,13 @@ from hyperfed.kinds.adapter import KindAdapter
 from hyperfed.kinds.components import part_in, pods, root
 from hyperfed.kinds.parts import Component, Part, Path, Scale, value_at
 from hyperfed.kinds.phases import State, by_condition, running_if, status_of
+from hyperfed.topology.constraints import PodIndex
 
 if TYPE_CHECKING:
     from hyperfed.manifests.validation.schema import Schema
+
+_GROUP = "leaderworkerset.sigs.k8s.io/group-index"
+_WORKER = "leaderworkerset.sigs.k8s.io/worker-index"
 
 
 class LeaderWorkerSetAdapter(KindAdapter):
@@ -29,8 +33,11 @@ class LeaderWorkerSetAdapter(KindAdapter):
         # Without a template of its own, a leader is one more pod like the workers.
         if group.get("leaderTemplate"):
             workers -= 1
-            parts.append(part_in(obj, "leader", groups, *at, "leaderTemplate"))
-        parts.append(part_in(obj, "worker", groups.times(Scale.of(workers)), *at, "workerTemplate"))
+            leader = part_in(obj, "leader", groups, *at, "leaderTemplate")
+            parts.append(leader._replace(pod_index=PodIndex(((_GROUP, 1),)), replica_size=1))
+        worker = part_in(obj, "worker", groups.times(Scale.of(workers)), *at, "workerTemplate")
+        index = PodIndex(((_GROUP, workers), (_WORKER, 1)), first=len(parts))
+        parts.append(worker._replace(pod_index=index, replica_size=workers))
         return root(obj, [Component("group", children=tuple(map(pods, parts)), scale=groups)])
 
     def state(self, obj: Json) -> State:

@@ -10,9 +10,12 @@ from hyperfed.kinds import podsets
 from hyperfed.kinds.child import ChildJob, PodSetMinimum, Quorum
 from hyperfed.kinds.paths import with_value
 from hyperfed.kinds.podsets import PodSet, Ref
+from hyperfed.topology import constraints
+from hyperfed.topology.constraints import Constraints, PodIndex, PodTemplate
 
 _MUTABLE = ("minAvailable", "priorityClassName")
 _MUTABLE_IN_TASK = ("replicas", "minAvailable")
+_TASK_INDEX = PodIndex((("volcano.sh/task-index", 1),))
 _FRAMEWORKS = ("tensorflow", "pytorch", "mpi", "ray")
 
 
@@ -68,10 +71,42 @@ def pod_sets(namespace: str, name: str, spec: Json) -> tuple[PodSet, ...]:
         )
         for task in spec["tasks"]
     ]
+    shapes = podsets.shapes(namespace, pods)
+    if has_topology(spec):
+        found = _topology(spec, [labels for labels, _ in pods])
+        shapes = [shape._replace(topology=own) for shape, own in zip(shapes, found, strict=True)]
     return tuple(
         PodSet(task["name"], task["replicas"], shape)
-        for task, shape in zip(spec["tasks"], podsets.shapes(namespace, pods), strict=True)
+        for task, shape in zip(spec["tasks"], shapes, strict=True)
     )
+
+
+def _pod_annotations(task: Json) -> Mapping[str, str]:
+    return task["template"].get("metadata", {}).get("annotations") or {}
+
+
+def has_topology(spec: Json) -> bool:
+    """Whether it may have a topology constraint. This needs no defaults."""
+    return "networkTopology" in spec or any(
+        "partitionPolicy" in task
+        or constraints.may_have_constraints(_pod_annotations(task), task["template"]["spec"])
+        for task in spec["tasks"]
+    )
+
+
+def _topology(spec: Json, labels: Sequence[Mapping[str, str]]) -> Iterator[Constraints]:
+    templates = [
+        PodTemplate(
+            task["name"], own, _pod_annotations(task), task["template"]["spec"], _TASK_INDEX
+        )
+        for task, own in zip(spec["tasks"], labels, strict=True)
+    ]
+    of_job = constraints.from_volcano(spec, "job")
+    for task, own in zip(spec["tasks"], constraints.from_pods(templates), strict=True):
+        policy = task.get("partitionPolicy", {})
+        size = policy.get("partitionSize", 0)
+        index = PodIndex((("volcano.sh/partition-id", size),))
+        yield of_job + own + constraints.from_volcano(policy, f"task/{task['name']}", size, index)
 
 
 def gang_sizes(spec: Json) -> list[int]:
@@ -109,9 +144,6 @@ def references(namespace: str, spec: Json) -> Iterator[Ref]:
 
 
 def unmodelled(spec: Json) -> Iterator[str]:
-    parts = [spec, *(task.get("partitionPolicy", {}) for task in spec["tasks"])]
-    if any("networkTopology" in part for part in parts):
-        yield "networkTopology"
     if any(task.get("topologyPolicy", "none") != "none" for task in spec["tasks"]):
         yield "topologyPolicy"
     for pod in pod_specs(spec):
@@ -121,7 +153,7 @@ def unmodelled(spec: Json) -> Iterator[str]:
 def share(spec: Json, divided: int, pods: int, *, with_others: bool) -> Json:
     """Return one part of a split job: `pods` of task `divided`, which all start together."""
     tasks = [
-        task | {"replicas": pods} if position == divided else dict(task)
+        _resized(task, pods) if position == divided else dict(task)
         for position, task in enumerate(spec["tasks"])
         if with_others or position == divided
     ]
@@ -133,6 +165,13 @@ def share(spec: Json, divided: int, pods: int, *, with_others: bool) -> Json:
     # Volcano would wait for ever for a gang that needs the pods behind a dependsOn.
     together = sum(task["replicas"] for task in tasks if not task.get("dependsOn"))
     return spec | {"tasks": tasks, "minAvailable": together}
+
+
+def _resized(task: Json, pods: int) -> Json:
+    if not (policy := task.get("partitionPolicy")):
+        return task | {"replicas": pods}
+    total = {"totalPartitions": pods // policy["partitionSize"]}
+    return task | {"replicas": pods, "partitionPolicy": _without(policy, ["minPartitions"]) | total}
 
 
 def _without(part: Json, fields: Sequence[str]) -> Json:

@@ -14,6 +14,7 @@ from hyperfed.manifests.validation.schema import Schema
 from hyperfed.manifests.validation.workloads import task_name
 from hyperfed.pods import amounts
 from hyperfed.quantity import UNIT
+from hyperfed.topology.constraints import from_volcano
 
 _PLUGINS = ("env", "svc", "ssh", "pytorch", "tensorflow", "mpi", "ray", "hcclrank")
 _OUTER_FIELDS = tuple(
@@ -118,6 +119,9 @@ def _check_topology(owner: Json, path: str, report: Report) -> None:
     if "highestTierAllowed" in topology and topology.get("highestTierName"):
         message = "takes highestTierAllowed or highestTierName, not both"
         report.error(f"{path}.networkTopology", message)
+    elif "networkTopology" in owner and not from_volcano(owner, ""):
+        hint = "set highestTierName or highestTierAllowed"
+        report.warn(f"{path}.networkTopology", "names no tier, so it has no effect", hint)
 
 
 def _check_policies(owner: Json, path: str, report: Report) -> None:

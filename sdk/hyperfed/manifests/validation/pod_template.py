@@ -13,6 +13,7 @@ from hyperfed.manifests.validation import containers, labels, names
 from hyperfed.manifests.validation.fields import Model
 from hyperfed.manifests.validation.pod_fields import check_fields, known_fields
 from hyperfed.manifests.validation.report import Report
+from hyperfed.manifests.validation.topology import check_topology
 from hyperfed.pods import PREFERRED, REQUIRED
 
 _CHOICES = {
@@ -67,6 +68,7 @@ def check_template(
         metadata = template["metadata"]
         labels.check_labels(metadata.get("labels", {}), f"{where}.labels", report)
         labels.check_annotations(metadata.get("annotations", {}), f"{where}.annotations", report)
+        check_topology(metadata.get("annotations", {}), f"{where}.annotations", report)
     path += ".spec"
     if "spec" not in template:
         report.malformed(path, "is required")

@@ -7,6 +7,7 @@ from hyperfed.manifests.parsing.limits import MAX_PODS
 from hyperfed.manifests.parsing.plain import mapping_at, mappings_at
 from hyperfed.manifests.validation.annotations import Options, check_options
 from hyperfed.manifests.validation.report import Report, at, show
+from hyperfed.manifests.validation.topology import warn_of_misplaced
 
 _MULTIKUEUE = "kueue.x-k8s.io/multikueue"
 _ONLY_KUEUE = {
@@ -25,6 +26,7 @@ def check_annotations(obj: Json, report: Report) -> Options:
     for (field, key), hint in _ONLY_KUEUE.items():
         if key in mapping_at(metadata, field):
             report.warn(at(f"metadata.{field}", key), "is Kueue's, and the hub ignores it", hint)
+    warn_of_misplaced(mapping_at(metadata, "annotations"), report)
     return check_options(mapping_at(metadata, "annotations"), report)
 
 

@@ -1,0 +1,132 @@
+"""Compares the fitting of pods into domains with trying every node for every pod."""
+
+import random
+from collections import Counter
+from dataclasses import replace
+from typing import NamedTuple
+
+import pytest
+
+from hyperfed.kinds.workload import read_workload
+from hyperfed.manifests import check
+from hyperfed.pods import HOSTNAME, amounts
+from hyperfed_hub.cache.node_fit import FreeCapacity, NodeTable
+from hyperfed_hub.placement.chosen_domains import chosen_domains
+from hyperfed_hub.plugins import registry
+from tests.hub.builders import GPU, node, task, vcjob
+from tests.hub.racks import BLOCK, RACK, TOPOLOGY, partitioned, with_notes, within
+
+LABELS = {1: RACK, 2: BLOCK}
+
+
+class Case(NamedTuple):
+    paths: list
+    """For each node, its rack and its block."""
+    free: list
+    pods: list
+    """For each pod, its task and its GPUs."""
+    rules: list
+    """Each is a tier, and the pods that must share one of its domains."""
+    job: dict
+
+
+def random_case(rng):
+    # The same rack's name occurs in both blocks.
+    paths = [(f"r{rng.randrange(2)}", f"b{rng.randrange(2)}") for _ in range(rng.randint(3, 7))]
+    free = [rng.choice([8, 8, 8, 6, 4, 4, 2, 0]) for _ in paths]
+    pods, rules, tasks, grouped, group_tier = [], [], [], [], rng.randint(1, 2)
+    for number in range(rng.randint(1, 3)):
+        gpus, tier, size = rng.choice([2, 4, 4, 8]), rng.randint(1, 2), rng.randint(1, 3)
+        way = rng.choice(["free", "own", "group", "partitions", "slices", "both", "soft"])
+        count = size * rng.randint(1, 2) if way == "partitions" else rng.randint(1, 4)
+        if len(pods) + count > 7:
+            continue
+        own = list(range(len(pods), len(pods) + count))
+        pods += [(f"t{number}", gpus)] * count
+        item = task(f"t{number}", replicas=count, gpus=gpus)
+        slices = {"slice_required_topology": LABELS[tier], "slice_size": size}
+        if way in ("partitions", "slices", "both"):
+            rules += [(tier, own[start : start + size]) for start in range(0, count, size)]
+        if way == "own":
+            item = with_notes(item, required_topology=LABELS[tier])
+            rules.append((tier, own))
+        elif way == "group":
+            item = with_notes(item, required_topology=LABELS[group_tier], group_name="g")
+            grouped += own
+        elif way == "partitions":
+            item |= partitioned(count // size, size, tier)
+        elif way == "slices":
+            item = with_notes(item, **slices)
+        elif way == "both":
+            item = with_notes(item, required_topology=BLOCK, **slices)
+            rules.append((2, own))
+        elif way == "soft":
+            item = with_notes(item, preferred_topology=LABELS[tier])
+        tasks.append(item)
+    rules.append((group_tier, grouped))
+    if tier := rng.choice([0, 0, 1, 2, 2]):
+        rules.append((tier, list(range(len(pods)))))
+    return Case(paths, free, pods, rules, vcjob(*tasks, **(within(tier) if tier else {})))
+
+
+def exists(case, allowed=lambda pod, position: True, chosen=()):
+    if (pod := len(chosen)) == len(case.pods):
+        return True
+    for position, path in enumerate(case.paths):
+        used = sum(case.pods[other][1] for other, at in enumerate(chosen) if at == position)
+        fits = used + case.pods[pod][1] <= case.free[position] and allowed(pod, position)
+        apart = (
+            case.paths[chosen[own[0]]][tier - 1 :] != path[tier - 1 :]
+            for tier, own in case.rules
+            if pod in own[1:]
+        )
+        if fits and not any(apart) and exists(case, allowed, (*chosen, position)):
+            return True
+    return False
+
+
+def check_case(case):
+    nodes = [
+        replace(node(labels={RACK: rack, BLOCK: block, HOSTNAME: f"n{n}"}), name=f"n{n}")
+        for n, (rack, block) in enumerate(case.paths)
+    ]
+    table = NodeTable(nodes, topology=TOPOLOGY)
+    used = {f"n{n}": amounts({GPU: 8 - free}) for n, free in enumerate(case.free)}
+    capacity = FreeCapacity(table, table.buckets(used)[1])
+    pod_sets = read_workload(check(case.job)[0]).groups[""].template.pod_sets()
+    taken = registry.NODE_FIT.fit(capacity, pod_sets)
+    assert bool(taken) == exists(case), case
+    if not taken:
+        assert taken.explain()
+        return False
+    assert registry.NODE_FIT.copies(capacity, pod_sets)
+    hosts = {s.name: capacity.hosts(own) for s, own in zip(pod_sets, taken.nodes, strict=True)}
+    load = Counter()
+    for name, own in hosts.items():
+        assert sum(own.values()) == sum(pod[0] == name for pod in case.pods)
+        load.update({host: count * dict(case.pods)[name] for host, count in own.items()})
+    assert all(load[f"n{n}"] <= free for n, free in enumerate(case.free)), case
+    domains = chosen_domains(table, pod_sets, taken.nodes)
+
+    def held(pod):
+        """The nodes that the member would let the pod use."""
+        name = case.pods[pod][0]
+        rules = domains.required_nodes.get(name, ())
+        if partitions := domains.partitions.get(name):
+            index = pod - [each[0] for each in case.pods].index(name)
+            rules += partitions.domain_of(index // partitions.size)
+        return {n for n, each in enumerate(nodes) if all(r.matches(each.labels) for r in rules)}
+
+    # No scheduler can break a rule within those nodes, and the reserved ones are among them.
+    for tier, own in case.rules:
+        assert len({case.paths[n][tier - 1 :] for pod in own for n in held(pod)}) <= 1, case
+    assert exists(case, lambda pod, n: n in held(pod) and f"n{n}" in hosts[case.pods[pod][0]]), case
+    return True
+
+
+@pytest.mark.parametrize(
+    "seeds", [range(400), pytest.param(range(400, 1500), marks=pytest.mark.variant)]
+)
+def test_pods_fit_exactly_where_some_assignment_keeps_every_constraint(seeds):
+    fitted = Counter(check_case(random_case(random.Random(seed))) for seed in seeds)
+    assert min(fitted[True], fitted[False]) > len(seeds) / 4
