@@ -114,6 +114,16 @@ def _is_open(child: ChildRequest) -> bool:
     return isinstance(child.options, ByCluster) and any(s.shape.rules.gpu_types for s in pod_sets)
 
 
+def _needs_filter(child: ChildRequest) -> bool:
+    """Whether it could be sent to a cluster without its type, which fitting usually prevents.
+
+    A policy may choose clusters whatever is free there, and a child may start with no GPU pod.
+    """
+    forms = (*child.forms(), *child.forms(least=True))
+    fitted = all(any(s.pods and s.shape.rules.gpu_types for s in form) for form in forms)
+    return bool(child.candidates.policy) or not fitted
+
+
 def _starts_all(request: GangRequest, proposal: Proposal) -> bool:
     moved = {(move.group.name, move.position) for move in proposal.moves}
     groups = {name for name, _ in moved}
@@ -147,10 +157,8 @@ def _with_types(request: GangRequest, types: Mapping[str, str]) -> GangRequest:
         if not (gpu_type := types.get(child.group.name)):
             return child
         if child.candidates not in all_candidates:
-            # Fitting finds the clusters with the type, unless no GPU pod has to start at once.
-            forms = (*child.forms(), *child.forms(least=True))
-            idle = not all(any(s.pods and s.shape.rules.gpu_types for s in f) for f in forms)
-            all_candidates[child.candidates] = child.candidates.of_gpu_type(gpu_type, filtered=idle)
+            own = child.candidates.of_gpu_type(gpu_type, filtered=_needs_filter(child))
+            all_candidates[child.candidates] = own
         candidates = all_candidates[child.candidates]
         return replace(
             child,

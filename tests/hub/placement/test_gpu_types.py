@@ -198,6 +198,14 @@ def test_a_type_that_holds_all_children_beats_one_that_holds_the_minimum():
     assert (world.running(), types(world)) == ({"a": 3}, {"g": {"A100-80GB"}})
 
 
+def test_a_policy_s_weights_divide_among_the_clusters_of_one_type():
+    policy = b.policy(
+        replicaScheduling={"replicaSchedulingType": "Divided"} | b.weighted(a=1, b=1, c=1)
+    )
+    world = World(policy, typed(b.job(pods=6)), a=[H100] * 3, b=[A100] * 3, c=[H100] * 3)
+    assert world.running() == {"a": 3, "c": 3}
+
+
 def test_later_children_keep_the_type_until_nothing_runs():
     world = World(typed(b.gang(children=3, minAvailable=1)), a=[H100], b=[A100] * 2)
     assert world.running() == {"a": 1}
