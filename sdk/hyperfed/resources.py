@@ -71,6 +71,8 @@ class ChildStatus(JobState, PodCounts, Breached):
     """How many pods it is to have."""
     gpu_type: str = ""
     """The type that its GPU pods are held to, if the job has `hyperfed.io/gpu-types`."""
+    domains: list[str] = Field(default_factory=list)
+    """The network domains that were chosen for it, if it has a topology constraint."""
     not_ready: int = 0
     """Those of its running pods that do no work, such as one that crashes again and again."""
     breach_reason: str = ""
@@ -157,6 +159,7 @@ class Status(PodCounts):
     nodes: NodeCounts | None = None
     resources: dict[str, Capacity] = Field(default_factory=dict)
     gpu_types: list[str] = Field(default_factory=list)
+    network_tiers: list[str] = Field(default_factory=list)
     report_age_seconds: int | None = None
     jobs: int = 0
     """Attempts that are placed there, or still being removed."""
@@ -261,6 +264,8 @@ class PlannedChild(_Model):
     """What the member would get with it, such as a PodGroup."""
     departures: list[str] = Field(default_factory=list)
     """Where the member's gang scheduler overrules the manifest."""
+    domains: list[str] = Field(default_factory=list)
+    """The network domains that it would get, if it has a topology constraint."""
 
 
 class Victim(_Model):
@@ -299,6 +304,7 @@ class WorkloadPlan(_Model):
                 "cluster": c.cluster,
                 "pods": c.pods,
                 "gpu_type": c.gpu_type,
+                "domains": list(c.domains),
                 "manifest": orjson.loads(c.manifest),
                 "companions": list(map(orjson.loads, (*c.companions, *c.other_companions))),
                 "departures": list(c.departures),

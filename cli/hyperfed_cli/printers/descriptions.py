@@ -85,6 +85,7 @@ def _cluster_facts(item: Resource) -> dict[str, str]:
         "Only namespaces": ", ".join(status.allowed_namespaces),
         "Only kinds": ", ".join(status.allowed_kinds),
         "GPU types": ", ".join(status.gpu_types),
+        "Network tiers": ", ".join(status.network_tiers),
         "Nodes": f"{status.nodes.ready} of {status.nodes.total} usable" if status.nodes else "",
     }
 
@@ -122,6 +123,8 @@ def _workload(item: Resource) -> Iterator[str]:
     ]
     headings = "NAME", "CLUSTER", "ATTEMPT", "PHASE", "PODS", *["GPU-TYPE"] * typed, "MESSAGE"
     yield _section("Children", [headings, *children])
+    if domains := [(c.name, ", ".join(c.domains)) for c in status.children if c.domains]:
+        yield _section("Network domains", domains)
     events = [(age(e.time), e.type, e.reason, e.message) for e in status.events]
     yield (
         _section("Events", [("AGE", "TYPE", "REASON", "MESSAGE"), *events])
@@ -183,6 +186,8 @@ def plan_text(plan: WorkloadPlan, after: str = "") -> str:
             for item in child.companions
         ]
         lines += [f"{_INDENT}In {child.cluster}, {text}" for text in child.departures]
+        if child.domains:
+            lines.append(f"{_INDENT}{child.name} in {one_line(', '.join(child.domains))}")
     lines += _victim_lines(plan)
     if plan.message:
         lines.append(_INDENT + one_line(plan.message) + _why(plan.reasons, plan.hints))

@@ -6,12 +6,14 @@ from hyperfed.jsontypes import Json
 from hyperfed.quantity import format_quantity
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.model.text import timestamp
+from hyperfed_hub.plugins.topology.reasons import numbered
 
 _REPORTED = (
     "kubernetesVersion",
     "nodes",
     "resources",
     "gpuTypes",
+    "networkTiers",
     "allowedNamespaces",
     "allowedKinds",
 )
@@ -24,8 +26,9 @@ def cluster_status(member: ClusterInfo | None, last: Json, now: float) -> Json:
     if member and (member.nodes or member.connected):
         status = {"kubernetesVersion": member.info.kubernetes_version, **_capacity(member)}
         allowance = member.info.allowance
-        limits = {"allowedNamespaces": allowance.namespaces, "allowedKinds": allowance.kinds}
-        status |= {key: list(words) for key, words in limits.items() if words}
+        lists = {"allowedNamespaces": allowance.namespaces, "allowedKinds": allowance.kinds}
+        lists["networkTiers"] = tuple(map(numbered, member.info.topology.tiers))
+        status |= {key: list(words) for key, words in lists.items() if words}
     if member and member.ready and member.info.journal_trouble:
         phase, message = "Degraded", f"its agent {member.info.journal_trouble}"
     elif member and member.ready:

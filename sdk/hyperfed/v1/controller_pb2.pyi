@@ -51,6 +51,7 @@ class PlannedChild(_message.Message):
     DEPARTURES_FIELD_NUMBER: _builtins.int
     OTHER_COMPANIONS_FIELD_NUMBER: _builtins.int
     GPU_TYPE_FIELD_NUMBER: _builtins.int
+    DOMAINS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     cluster: _builtins.str
     pods: _builtins.int
@@ -72,6 +73,10 @@ class PlannedChild(_message.Message):
         release's client assumes that those are all PodGroups.
         """
 
+    @_builtins.property
+    def domains(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The network domains that were chosen for it, such as "rack b1/r2"."""
+
     def __init__(
         self,
         *,
@@ -83,10 +88,11 @@ class PlannedChild(_message.Message):
         departures: _abc.Iterable[_builtins.str] | None = ...,
         other_companions: _abc.Iterable[_builtins.bytes] | None = ...,
         gpu_type: _builtins.str = ...,
+        domains: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "companions", b"companions", "departures", b"departures", "gpu_type", b"gpu_type", "manifest", b"manifest", "name", b"name", "other_companions", b"other_companions", "pods", b"pods"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "companions", b"companions", "departures", b"departures", "domains", b"domains", "gpu_type", b"gpu_type", "manifest", b"manifest", "name", b"name", "other_companions", b"other_companions", "pods", b"pods"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

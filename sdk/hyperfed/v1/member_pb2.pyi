@@ -834,6 +834,70 @@ class GangScheduler(_message.Message):
 Global___GangScheduler: _TypeAlias = GangScheduler  # noqa: Y015
 
 @_typing.final
+class NetworkTier(_message.Message):
+    """Network domains of one size, such as racks."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LABELS_FIELD_NUMBER: _builtins.int
+    NUMBER_FIELD_NUMBER: _builtins.int
+    NAMES_FIELD_NUMBER: _builtins.int
+    number: _builtins.int
+    """Absent if only its label can refer to it."""
+    @_builtins.property
+    def labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Its node label, and then those of the wider tiers. A domain is one path of their values. For
+        HyperNodes the agent adds labels to the nodes that it reports: "hypernode.hyperfed.io/tier-N".
+        """
+
+    @_builtins.property
+    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        labels: _abc.Iterable[_builtins.str] | None = ...,
+        number: _builtins.int | None = ...,
+        names: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_number", b"_number", "number", b"number"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_number", b"_number", "labels", b"labels", "names", b"names", "number", b"number"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__number: _TypeAlias = _typing.Literal["number"]  # noqa: Y015
+    _WhichOneofArgType__number: _TypeAlias = _typing.Literal["_number", b"_number"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__number) -> _WhichOneofReturnType__number | None: ...
+
+Global___NetworkTier: _TypeAlias = NetworkTier  # noqa: Y015
+
+@_typing.final
+class NetworkTopology(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TIERS_FIELD_NUMBER: _builtins.int
+    BROKEN_FIELD_NUMBER: _builtins.int
+    UNREAD_FIELD_NUMBER: _builtins.int
+    broken: _builtins.str
+    """Why the HyperNodes form no tree."""
+    unread: _builtins.str
+    """Why the agent can't read HyperNodes or Kueue's Topologies."""
+    @_builtins.property
+    def tiers(self) -> _containers.RepeatedCompositeFieldContainer[Global___NetworkTier]: ...
+    def __init__(
+        self,
+        *,
+        tiers: _abc.Iterable[Global___NetworkTier] | None = ...,
+        broken: _builtins.str = ...,
+        unread: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["broken", b"broken", "tiers", b"tiers", "unread", b"unread"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NetworkTopology: _TypeAlias = NetworkTopology  # noqa: Y015
+
+@_typing.final
 class MemberInfo(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -848,6 +912,7 @@ class MemberInfo(_message.Message):
     JOURNAL_TROUBLE_FIELD_NUMBER: _builtins.int
     DEPENDENCY_KINDS_FIELD_NUMBER: _builtins.int
     ALLOWED_PRIVILEGES_FIELD_NUMBER: _builtins.int
+    TOPOLOGY_FIELD_NUMBER: _builtins.int
     trouble: _builtins.str
     """Why the agent can't read its API server. Empty while it can."""
     kubernetes_version: _builtins.str
@@ -889,6 +954,8 @@ class MemberInfo(_message.Message):
     def allowed_privileges(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What its owner lets dependencies do, such as "admin-access". Empty for nothing."""
 
+    @_builtins.property
+    def topology(self) -> Global___NetworkTopology: ...
     def __init__(
         self,
         *,
@@ -903,10 +970,11 @@ class MemberInfo(_message.Message):
         journal_trouble: _builtins.str = ...,
         dependency_kinds: _abc.Iterable[_builtins.str] | None = ...,
         allowed_privileges: _abc.Iterable[_builtins.str] | None = ...,
+        topology: Global___NetworkTopology | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["topology", b"topology"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "allowed_kinds", b"allowed_kinds", "allowed_namespaces", b"allowed_namespaces", "allowed_privileges", b"allowed_privileges", "dependency_kinds", b"dependency_kinds", "features", b"features", "gang_schedulers", b"gang_schedulers", "journal_trouble", b"journal_trouble", "kinds", b"kinds", "kubernetes_version", b"kubernetes_version", "trouble", b"trouble"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "allowed_kinds", b"allowed_kinds", "allowed_namespaces", b"allowed_namespaces", "allowed_privileges", b"allowed_privileges", "dependency_kinds", b"dependency_kinds", "features", b"features", "gang_schedulers", b"gang_schedulers", "journal_trouble", b"journal_trouble", "kinds", b"kinds", "kubernetes_version", b"kubernetes_version", "topology", b"topology", "trouble", b"trouble"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

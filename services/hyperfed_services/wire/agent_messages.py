@@ -21,6 +21,7 @@ from hyperfed.kinds.template import Template
 from hyperfed.manifests.parsing.limits import MAX_PODS
 from hyperfed.registry import RAYJOB, find_kind
 from hyperfed.shortening import shortened
+from hyperfed.topology.tiers import MOST_TIERS, Tier, Topology
 from hyperfed.v1 import gateway_pb2, member_pb2
 from hyperfed.v1.unparsed_pb2 import HalfParsedChild, HalfParsedReport
 from hyperfed_hub.assignments.manifests import (
@@ -51,6 +52,7 @@ _PRESENCES = {member_pb2.Presence.Value(f"PRESENCE_{p.name}"): p for p in Presen
 # A member's strings end up in records, which must stay within etcd's limits.
 _WORD_LENGTH = 64
 _NAME_LENGTH = 253
+_LABEL_LENGTH = 317
 _MOST_SAMPLES = 64
 
 
@@ -187,6 +189,21 @@ def _phase(message: member_pb2.ChildReport) -> str:
     return "Terminated" if stopped else message.phase[:_WORD_LENGTH]
 
 
+def _topology(message: member_pb2.NetworkTopology) -> Topology:
+    def words(texts: list[str]) -> tuple[str, ...]:
+        return tuple(intern(text[:_LABEL_LENGTH]) for text in texts[:MOST_TIERS])
+
+    tiers = [
+        Tier(words(t.labels[:]), t.number if t.HasField("number") else None, words(t.names[:]))
+        for t in message.tiers[: 4 * MOST_TIERS]
+        if t.labels
+    ]
+    numbered = sorted((t for t in tiers if t.number is not None), key=lambda t: t.number or 0)
+    others = tuple(tier for tier in tiers if tier.number is None)
+    troubles = shortened(message.broken), shortened(message.unread)
+    return Topology(tuple(numbered[:MOST_TIERS]), others, *troubles)
+
+
 def add_part(report: Report, part: gateway_pb2.Report) -> None:
     report.full |= part.full
     if part.HasField("member"):
@@ -210,6 +227,7 @@ def add_part(report: Report, part: gateway_pb2.Report) -> None:
             features=features.ALL.intersection(info.features),
             admission=frozenset(info.admission) & {EXTENDED_RESOURCE_TOLERATION},
             journal_trouble=shortened(info.journal_trouble),
+            topology=_topology(info.topology),
             dependency_kinds=frozenset(info.dependency_kinds),
         )
     report.nodes |= dict.fromkeys(part.removed_nodes)

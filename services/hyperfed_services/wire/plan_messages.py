@@ -73,6 +73,7 @@ def _plan_message(item: Preview, visible_namespaces: Container[str]) -> pb.Workl
                 cluster=child.cluster,
                 pods=child.template.pods,
                 gpu_type=child.template.gpu_type,
+                domains=child.domains,
                 manifest=orjson.dumps(manifest),
                 companions=map(orjson.dumps, planned_companions(workload.uid, child)),
                 other_companions=map(orjson.dumps, _others(item, child)),

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 
 from hyperfed.kinds.podsets import PodSet, PodShape
 from hyperfed.topology.constraints import Constraint
-from hyperfed.topology.tiers import Topology
+from hyperfed.topology.tiers import Tier, Topology
 from hyperfed_hub.cache.node_fit import ALL, FreeCapacity, NodeTable
 from hyperfed_hub.model.text import counted, listed
 from hyperfed_hub.plugins.topology.domains import (
@@ -85,5 +85,8 @@ def _no_wider_tier(topology: Topology, constraint: Constraint) -> str:
 def existing_tiers(topology: Topology) -> str:
     if not topology.tiers:
         return topology.unread or "its agent reports no network tiers"
-    each = (f"{t.number} ({t.names[0]})" if t.names else str(t.number) for t in topology.tiers)
-    return f"its tiers are {', '.join(each)}"
+    return f"its tiers are {', '.join(map(numbered, topology.tiers))}"
+
+
+def numbered(tier: Tier) -> str:
+    return f"{tier.number} ({tier.names[0]})" if tier.names else str(tier.number)
