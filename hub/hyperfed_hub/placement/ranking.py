@@ -7,7 +7,7 @@ When it is read, it scores again only the clusters that have changed.
 from bisect import bisect_left, insort
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from cachetools import LRUCache
 
@@ -39,6 +39,14 @@ class _Order(NamedTuple):
     pods: Hashable
     scorers: ScorerKeys = ()
 
+    @property
+    def gpu_types(self) -> set[str]:
+        """Those that a cluster must have to be ranked."""
+        if isinstance(self.pods, PodShape):
+            return {self.pods.rules.gpu_type} - {""}
+        pod_sets = cast("Sequence[PodSet]", self.pods or ())
+        return {pod_set.shape.rules.gpu_type for pod_set in pod_sets if pod_set.pods} - {""}
+
     def score(self, member: ClusterInfo) -> Score | None:
         fit = self.measure(self.pods, member)
         if fit is None or not self.scorers:
@@ -49,7 +57,7 @@ class _Order(NamedTuple):
 
 class _Ranking:
     def __init__(self, members: ClusterIndex, order: _Order) -> None:
-        self._members, self._order = members, order
+        self._members, self._order, self._gpu_types = members, order, order.gpu_types
         self._sorted: list[tuple[Score, str]] = []
         self._scores: dict[str, Score] = {}
         self._capacities_seen = self._rules_seen = 0
@@ -64,7 +72,11 @@ class _Ranking:
             if (old := self._scores.pop(name, None)) is not None:
                 del ranked[bisect_left(ranked, (old, name))]
             member = self._members.get(name)
-            if member and (new := self._order.score(member)) is not None:
+            if not member or (
+                self._gpu_types and self._gpu_types.isdisjoint(member.table.gpu_types)
+            ):
+                continue
+            if (new := self._order.score(member)) is not None:
                 self._scores[name] = new
                 insort(ranked, (new, name))
         self._capacities_seen, self._rules_seen = changelog.capacities.count, changelog.rules.count
