@@ -56,6 +56,7 @@ def test_nodes_come_in_pages_and_up_to_a_limit(cli, west):
     assert offered(cli, "get nodes --cluster west west-60") == ["west-60", "west-600", "west-601"]
 
 
+@pytest.mark.variant
 async def test_the_asynchronous_client_has_the_same_calls(hub, west):
     async with AsyncClient(hub.config_path) as client:
         assert [count.total for count in await client.gpus()] == [4800, 16]

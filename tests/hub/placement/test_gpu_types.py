@@ -16,6 +16,7 @@ from hyperfed_hub.placement.ranking import FEW
 from hyperfed_hub.scheduler import scheduler as scheduling
 from hyperfed_hub.scheduler.scheduler import HOLD_AFTER
 from tests.hub import builders as b
+from tests.hub.racks import RACK, racked, racks, within
 from tests.hub.scheduler.test_large_fleets import Thorough
 from tests.hub.world import World
 
@@ -204,6 +205,17 @@ def test_a_policy_s_weights_divide_among_the_clusters_of_one_type():
     )
     world = World(policy, typed(b.job(pods=6)), a=[H100] * 3, b=[A100] * 3, c=[H100] * 3)
     assert world.running() == {"a": 3, "c": 3}
+
+
+def test_a_job_that_needs_one_rack_takes_the_first_type_that_fills_one():
+    kinds = H100, H100, A100, A100, A100, H100
+    nodes = [
+        replace(n, labels=n.labels | k.labels) for n, k in zip(racks(2, 4), kinds, strict=True)
+    ]
+    world = racked(typed(b.job(pods=3, **within(1))), a=nodes)
+    spec = pod_specs(world.manifests()["a"])["worker"]
+    assert allowed(world.members["a"], spec) == {"a-2", "a-3", "a-4"}
+    assert RACK in str(spec["affinity"]["nodeAffinity"][REQUIRED])
 
 
 def test_later_children_keep_the_type_until_nothing_runs():
@@ -414,7 +426,7 @@ def seeds(quick, total):
     return [n if n < quick else pytest.param(n, marks=pytest.mark.long) for n in range(total)]
 
 
-@pytest.mark.parametrize("seed", seeds(4, 24))
+@pytest.mark.parametrize("seed", seeds(2, 24))
 def test_no_history_mixes_types(seed):
     seen = set()
     for world in history(seed, 5):
@@ -423,6 +435,7 @@ def test_no_history_mixes_types(seed):
     assert seen
 
 
+@pytest.mark.variant
 @pytest.mark.parametrize("seed", seeds(1, 6))
 def test_decisions_are_those_of_a_scheduler_that_looks_at_everything(seed):
     def placed(scheduler):
