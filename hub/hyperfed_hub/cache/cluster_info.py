@@ -16,6 +16,7 @@ from hyperfed.pods import NodeTerm
 from hyperfed.selectors import Selector
 from hyperfed.topology.partitions import Partitions
 from hyperfed_hub.cache.node_fit import ALL, Free, FreeCapacity, NodeTable, move
+from hyperfed_hub.cache.shared_gpus import SharedGpus
 from hyperfed_hub.model.changelog import Changelog
 from hyperfed_hub.model.clusters import ClusterSpec
 from hyperfed_hub.model.reports import (
@@ -93,6 +94,8 @@ class ClusterInfo:
         """The last heartbeat that renewed its agent's lease. No clock here outlasts the hub."""
         self.info = MemberInfo()
         self.nodes: dict[str, Node] = {}
+        self.shared_gpus = SharedGpus()
+        """`FleetState` updates it, and notes the event."""
         self.usage: dict[str, Amounts] = {}
         self.children: dict[AttemptId, ChildReport] = {}
         self.by_workload: dict[str, dict[AttemptId, None]] = {}

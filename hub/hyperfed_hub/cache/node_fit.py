@@ -18,6 +18,7 @@ from hyperfed.pods import HOSTNAME, NodeRules, NodeTerm, Preferences, Toleration
 from hyperfed.quantity import is_extended
 from hyperfed.selectors import Selector
 from hyperfed.topology.tiers import NO_TOPOLOGY, Topology
+from hyperfed_hub.cache.card_fit import CardFit
 from hyperfed_hub.model.reports import Amounts, Node
 
 Free = tuple[int, ...]
@@ -41,13 +42,25 @@ class _Ask(NamedTuple):
     accelerators: tuple[int, ...]
     levels: tuple[tuple[int, int], ...]
     """Each total weight of its preferred node affinity with the nodes that have it, best first."""
+    cards: CardFit | None
 
     def per_node(self, free: Free) -> int:
         count = self.most_per_node
         for column, amount in self.amounts:
             if (fits := free[column] // amount) < count:
                 count = fits
+        if count > 0 and self.cards:
+            return self.cards.count(free, count)
         return count if count > 0 else 0
+
+    def after(self, free: Free, pods: int) -> Free:
+        """What is left on a node that takes so many such pods."""
+        left = list(free)
+        for column, amount in self.amounts:
+            left[column] -= amount * pods
+        if self.cards:
+            self.cards.take(left, pods)
+        return tuple(left)
 
     def spare(self, free: Free) -> int:
         return sum(free[column] for column in self.accelerators)
@@ -229,6 +242,7 @@ class NodeTable:
             # A pod without accelerators is best where the fewest are left to strand.
             tuple([column for column, _ in amounts if column in extended] or extended),
             self._levels(shape.rules.preferred) if shape.rules.preferred else _INDIFFERENT,
+            CardFit.of(shape.cards, self.column) if shape.cards else None,
         )
         return ask
 
@@ -349,10 +363,7 @@ class FreeCapacity:
                 while nodes and pods:
                     each = min(each, pods)
                     chosen = _first(nodes, pods // each)
-                    after = list(free)
-                    for column, amount in ask.amounts:
-                        after[column] -= amount * each
-                    move(buckets, chosen, free, tuple(after))
+                    move(buckets, chosen, free, ask.after(free, each))
                     assignment.append((chosen, each))
                     pods -= each * chosen.bit_count()
                     nodes ^= chosen

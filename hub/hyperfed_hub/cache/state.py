@@ -322,6 +322,9 @@ class FleetState:
         for id_ in sorted(member.leaving) if report.nodes else ():
             self.touch(id_.uid)
         self._note_events(cluster, report, info_changed=info != member.info)
+        if member.shared_gpus.apply(report):
+            self.changelog.rules.note(cluster, EventKind.SHARED_GPUS)
+            self._rules_changed()
 
     def _note_events(self, cluster: str, report: Report, *, info_changed: bool) -> None:
         note = self.changelog.rules.note

@@ -43,6 +43,8 @@ class EventKind(IntEnum):
     """An agent connected or disconnected, or reported another `ClusterInfo.info`."""
     NODES = auto()
     """A node came, went or changed. What pods use of it doesn't count."""
+    SHARED_GPUS = auto()
+    """As NODES, but only in a cluster that has nodes with shared GPUs, or had until then."""
     MEMBER_OBJECTS = auto()
     """A member's namespaces, queues and the like changed: `ClusterInfo.fixtures` or `contents`."""
     HUB_OBJECTS = auto()

@@ -26,7 +26,7 @@ def with_node_affinity(template: Template, child: Child) -> Template:
         labels = required.get(id(pod), ())
         # A user's kind may have pods whose spec isn't in the manifest.
         if id(pod) in copies and (labels or child.avoided_nodes):
-            affinity = _narrowed(pod.get("affinity") or {}, labels, child.avoided_nodes)
+            affinity = narrowed(pod.get("affinity") or {}, labels, child.avoided_nodes)
             copies[id(pod)]["affinity"] = affinity
         if id(pod) in gpu_pods:
             own = copies[id(pod)]
@@ -40,12 +40,13 @@ def with_node_affinity(template: Template, child: Child) -> Template:
 
 
 def _within_any(affinity: Json, selectors: Sequence[Selector]) -> Json:
-    each = [_narrowed(affinity, labels, ())["nodeAffinity"] for labels in selectors]
+    each = [narrowed(affinity, labels, ())["nodeAffinity"] for labels in selectors]
     terms = [term for nodes in each for term in nodes[REQUIRED]["nodeSelectorTerms"]]
     return affinity | {"nodeAffinity": each[0] | {REQUIRED: {"nodeSelectorTerms": terms}}}
 
 
-def _narrowed(affinity: Json, labels: Selector, avoided: Sequence[str]) -> Json:
+def narrowed(affinity: Json, labels: Selector, avoided: Sequence[str]) -> Json:
+    """Return a pod's affinity, held to nodes that have `labels` and aren't named in `avoided`."""
     added = {
         "matchExpressions": as_expressions(labels),
         # Kubernetes takes one name in each requirement.

@@ -9,6 +9,7 @@ from hyperfed.pods import NodeRules
 from hyperfed.quantity import format_quantity, is_extended
 from hyperfed_hub.cache.node_fit import FreeCapacity, NodeTable, obstacle
 from hyperfed_hub.model.text import counted
+from hyperfed_hub.plugins.shared_gpus.card_errors import card_shortage
 
 _RULES_KEPT = 64
 _UNUSABLE: WeakKeyDictionary[NodeTable, dict[NodeRules, str]] = WeakKeyDictionary()
@@ -40,6 +41,8 @@ def _shortage(capacity: FreeCapacity, pod_set: PodSet) -> str:
     nodes = table.eligible(table.rules_of(shape))
     if not nodes:
         return f"no node is usable for task {pod_set.name}"
+    if text := card_shortage(capacity, pod_set):
+        return text
     free = {resource: capacity.amounts(resource, nodes) for resource, _ in shape.requests}
     # The resource that allows the fewest pods is the one to name. Accelerators win ties.
     fits, _, resource, each = min(

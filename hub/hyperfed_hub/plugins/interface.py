@@ -119,7 +119,7 @@ class Mutator(ABC, Generic[K, V]):
     """
 
     retry_on: frozenset[EventKind]
-    """The events that can change what `read` returns. It may not read the cluster's nodes."""
+    """The events that can change what `read` returns. NODES is too frequent to be one."""
 
     @abstractmethod
     def key(self, template: Template) -> K | None:

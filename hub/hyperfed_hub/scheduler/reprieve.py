@@ -7,7 +7,7 @@ each victim depends only on its own size, which keeps a preemption of thousands 
 
 from collections import ChainMap, Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from operator import add, sub
+from operator import sub
 from typing import NamedTuple
 
 from hyperfed.kinds.podsets import PodShape
@@ -19,6 +19,8 @@ from hyperfed_hub.placement.proposal import Move
 
 class _Node(NamedTuple):
     free: Free
+    before: Free
+    """What is free without the preemptor's pods."""
     pods: tuple[PodShape, ...] = ()
     """The preemptor's."""
     staying: frozenset[PodShape] = frozenset()
@@ -60,7 +62,7 @@ class _Cluster:
     def __init__(self, info: ClusterInfo, capacity: FreeCapacity) -> None:
         self._info, self._capacity, self._table = info, capacity, capacity.table
         self._nodes = {
-            position: _Node(free)
+            position: _Node(free, free)
             for free, bucket in capacity.buckets.items()
             for position in members(bucket & capacity.table.real)
         }
@@ -90,8 +92,9 @@ class _Cluster:
             repelling = {shape for shape in shapes if shape.tags or shape.avoids}
             for position, used in self._usage(id_):
                 if node := nodes.get(position):
-                    free = tuple(map(sub, node.free, self._columns(used)))
-                    changed[position] = _Node(free, node.pods, node.staying | repelling)
+                    # `_displace` works out what is free.
+                    before = tuple(map(sub, node.before, self._columns(used)))
+                    changed[position] = _Node(before, before, node.pods, node.staying | repelling)
         displaced = [pod for position in changed for pod in self._displace(changed, position)]
         for shape, count in Counter(displaced).items():
             if not self._relocate(changed, shape, count):
@@ -111,10 +114,8 @@ class _Cluster:
 
     def _displace(self, changed: dict[int, _Node], position: int) -> Iterator[PodShape]:
         """Take the preemptor's pods off a node, and yield those that don't fit on it again."""
-        free, pods, staying = changed[position]
-        for shape in pods:
-            free = tuple(map(add, free, self._columns(dict(shape.requests))))
-        node = _Node(free, (), staying)
+        _, before, pods, staying = changed[position]
+        node = _Node(before, before, (), staying)
         for shape in pods:
             if self._takes(node, shape):
                 node = self._with_pod(node, shape)
@@ -150,5 +151,5 @@ class _Cluster:
         )
 
     def _with_pod(self, node: _Node, shape: PodShape) -> _Node:
-        free = tuple(map(sub, node.free, self._columns(dict(shape.requests))))
-        return _Node(free, (*node.pods, shape), node.staying)
+        free = self._table.ask(shape).after(node.free, 1)
+        return _Node(free, node.before, (*node.pods, shape), node.staying)

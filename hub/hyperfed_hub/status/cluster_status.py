@@ -4,6 +4,7 @@ from datetime import datetime
 
 from hyperfed.jsontypes import Json
 from hyperfed.quantity import format_quantity
+from hyperfed.sharing.cards import is_card
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.model.text import timestamp
 from hyperfed_hub.plugins.topology.reasons import numbered
@@ -63,7 +64,7 @@ def _capacity(member: ClusterInfo) -> Json:
             ),
         }
         for name, total in sorted(table.totals.items())
-        if total
+        if total and not is_card(name)
     }
     return {
         "nodes": {"total": len(member.nodes), "ready": usable.bit_count()},

@@ -17,6 +17,7 @@ from hyperfed.pods import (
 )
 from hyperfed.quantity import UNIT, accelerators_among
 from hyperfed.selectors import Selector
+from hyperfed.sharing.requests import PodCards
 from hyperfed.topology.constraints import MOST_AFFINITIES, Constraints, affinities
 
 DEVICE_CLAIMS = "deviceClaims"
@@ -43,6 +44,10 @@ class PodShape(NamedTuple):
     avoids: frozenset[Hashable] = frozenset()
     device_claims: int = 0
     topology: Constraints = ()
+    cards: PodCards | None = None
+    """What it needs of single cards, where HAMi or Volcano shares them out."""
+    surcharge: tuple[tuple[str, int], ...] = ()
+    """What its queue is charged beyond its requests. It is negative for a part of a GPU."""
 
 
 class PodSet(NamedTuple):
@@ -63,6 +68,8 @@ def total_charge(pod_sets: Sequence[PodSet]) -> Counter[str]:
     """Return what the pod sets count against their queue's quota."""
     total = total_requests(pod_sets)
     for _, pods, shape in pod_sets:
+        for resource, amount in shape.surcharge:
+            total[resource] += amount * pods
         # Beside a request for accelerators, a claim is for something else, such as NVLink.
         if shape.device_claims and not accelerators_among(dict(shape.requests)):
             total[DEVICE_CLAIMS] += shape.device_claims * pods * UNIT

@@ -488,6 +488,7 @@ class Node(_message.Message):
     READY_FIELD_NUMBER: _builtins.int
     UNSCHEDULABLE_FIELD_NUMBER: _builtins.int
     ALLOCATABLE_FIELD_NUMBER: _builtins.int
+    CARDS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     ready: _builtins.bool
     unschedulable: _builtins.bool
@@ -496,7 +497,15 @@ class Node(_message.Message):
     @_builtins.property
     def taints(self) -> _containers.RepeatedCompositeFieldContainer[Global___Taint]: ...
     @_builtins.property
-    def allocatable(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
+    def allocatable(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """Where HAMi or Volcano shares out cards, it also has four amounts for each card, under names
+        such as card.hami.0.memory. NodeUsage has the same names.
+        """
+
+    @_builtins.property
+    def cards(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The UUIDs of those cards, in order."""
+
     def __init__(
         self,
         *,
@@ -506,10 +515,11 @@ class Node(_message.Message):
         ready: _builtins.bool = ...,
         unschedulable: _builtins.bool = ...,
         allocatable: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        cards: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocatable", b"allocatable", "labels", b"labels", "name", b"name", "ready", b"ready", "taints", b"taints", "unschedulable", b"unschedulable"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocatable", b"allocatable", "cards", b"cards", "labels", b"labels", "name", b"name", "ready", b"ready", "taints", b"taints", "unschedulable", b"unschedulable"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -5,6 +5,7 @@ Fixtures are the objects that a job may need to find there, such as Namespaces a
 
 from collections import Counter
 
+from hyperfed.sharing.cards import by_position
 from hyperfed.v1 import member_pb2 as pb
 from hyperfed_agent.core.model import ObjectInfo, Pod, Ref
 from hyperfed_agent.core.outbox import Outbox
@@ -31,8 +32,23 @@ class NodeReporter:
     def publish_usage(self) -> None:
         for name in self._unpublished:
             exists = name in self._outbox.nodes.current
-            self._outbox.usage.put(name, self._usage.on(name) if exists else None)
+            self._outbox.usage.put(
+                name, self._by_position(self._usage.on(name)) if exists else None
+            )
         self._unpublished.clear()
+
+    def with_card_positions(self, report: pb.ChildReport | None) -> pb.ChildReport | None:
+        """Renames the cards in a child's usage, as in that of the nodes."""
+        for usage in report.usage if report else ():
+            if (renamed := self._by_position(usage)) is not usage:
+                usage.CopyFrom(renamed)
+        return report
+
+    def _by_position(self, usage: pb.NodeUsage) -> pb.NodeUsage:
+        node = self._outbox.nodes.current.get(usage.name)
+        if not (node and node.cards):
+            return usage
+        return pb.NodeUsage(name=usage.name, used=by_position(usage.used, list(node.cards)))
 
     def fixture_changed(self, ref: Ref, old: ObjectInfo | None, new: ObjectInfo | None) -> None:
         if new:

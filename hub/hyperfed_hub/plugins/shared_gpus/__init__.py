@@ -1,0 +1,1 @@
+"""Settles which shared GPUs a child may get in each cluster, and what it is charged for them."""
