@@ -11,6 +11,7 @@ from hyperfed_sandbox.standin.crds import (
     kubeflow_crds,
     ours_except,
     read_crds,
+    trainer_crds,
     volcano_crds,
     with_gang_crd,
     with_kueue_crds,
@@ -19,9 +20,10 @@ from hyperfed_sandbox.standin.crds import (
 from hyperfed_sandbox.standin.kueue.manager import Kueue
 from hyperfed_sandbox.standin.member import Member
 from hyperfed_sandbox.standin.node.pod_names import PodNames, Zone
-from hyperfed_sandbox.standin.provision import install, provision, provision_kueue
+from hyperfed_sandbox.standin.provision import install, populate, provision, provision_kueue
 from hyperfed_sandbox.standin.servers import kueue_webhook, logs, webhook
 from hyperfed_sandbox.standin.settings import ControlSettings, MemberSettings, Settings
+from hyperfed_sandbox.standin.trainer.runtimes import initial_runtimes
 
 
 async def set_up_control(control: ControlSettings) -> None:
@@ -35,7 +37,7 @@ async def set_up_control(control: ControlSettings) -> None:
 
 async def run(settings: Settings) -> None:
     fresh = not all(member.provisioned.exists() for member in settings.members)
-    ours = volcano_crds() + (kubeflow_crds() if settings.volcano else [])
+    ours = volcano_crds() + (kubeflow_crds() + trainer_crds() if settings.volcano else [])
     crds = read_crds(settings.crds) if fresh and settings.crds else ours
     clients = {m.name: await KubeClient.open(m.kubeconfig) for m in settings.members}
     names = PodNames() if settings.run_commands else None
@@ -65,6 +67,8 @@ async def run(settings: Settings) -> None:
             wanted = with_kueue_crds(wanted, installed=bool(kueue))
             wanted = wanted if member.has_volcano else without_volcano(wanted)
             await provision(client, wanted, member.objects, hooks, has_volcano=member.has_volcano)
+            own = initial_runtimes(wanted, member.gang_scheduler, has_volcano=member.has_volcano)
+            await populate(client, own)
             if kueue and member.kueue:
                 hooks = kueue_webhook.configurations(settings, member.name, kueue)
                 await provision_kueue(client, member.kueue.objects, hooks, kueue.kinds)

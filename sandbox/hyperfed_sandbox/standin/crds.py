@@ -111,6 +111,22 @@ def kubeflow_crds() -> list[Json]:
     return [_crd(KINDS[kind][0], kind, [], columns, status=True) for kind in FLAVOURS]
 
 
+def trainer_crds() -> list[Json]:
+    """The TrainJob's schema names the one field by which an agent tells Trainer v2.3."""
+    schema = _object({"terminationGracePeriodSeconds": _count()})
+    path = "runtimePatches[].trainingRuntimeSpec.template.spec.replicatedJobs[].template.spec"
+    for field in reversed(f"{path}.template.spec".split(".")):
+        inner = {"type": "array", "items": schema} if field.endswith("[]") else schema
+        schema = _object({field.removesuffix("[]"): inner})
+    columns, version = {"State": ".status.conditions[-1:].type"}, KINDS["TrainJob"][0]
+    return [
+        _crd(version, "TrainJob", [], columns, status=True, spec=schema["properties"]),
+        _crd(version, "TrainingRuntime", [], {}),
+        _crd(version, "ClusterTrainingRuntime", [], {}, scope="Cluster"),
+        _crd(KINDS["JobSet"][0], "JobSet", [], {"State": ".status.terminalState"}, status=True),
+    ]
+
+
 def with_gang_crd(crds: list[Json], gang_scheduler: str) -> list[Json]:
     """`crds`, and the PodGroup of scheduler-plugins if the cluster runs that and they lack it."""
     kind = _GANG_KINDS.get(gang_scheduler)

@@ -27,6 +27,7 @@ from hyperfed_sandbox.standin.plan import Notice, Plan
 from hyperfed_sandbox.standin.scheduling import handover
 from hyperfed_sandbox.standin.scheduling.nodes import Node
 from hyperfed_sandbox.standin.scheduling.pod_info import PodInfo
+from hyperfed_sandbox.standin.trainer.operator import TRAINER_KINDS, TrainerOperator
 from hyperfed_sandbox.standin.volcano import plugins
 from hyperfed_sandbox.standin.volcano.job_controller import JobContext, reconcile_job
 from hyperfed_sandbox.standin.volcano.job_volumes import CLAIM
@@ -68,6 +69,7 @@ class Member:
         self._evictions: dict[Key, list[Eviction]] = {}
         self._refusals = Counter[str]()
         self._training = TrainingOperator(self._cache, gangs=operator_gangs)
+        self.trainer = TrainerOperator(self._cache)
         self._kubelet = WorkQueue(self._sync_pod)
         self._runner = names and Commands(client, self.outputs, names, self._kubelet.add)
         self._jobs = WorkQueue(self._control_job, 0.02)
@@ -79,7 +81,7 @@ class Member:
         return self._cache.current
 
     async def run(self) -> None:
-        await self._cache.run((*FLAVOURS, *COSCHEDULING) if self._volcano else ())
+        await self._cache.run((*FLAVOURS, *TRAINER_KINDS, *COSCHEDULING) if self._volcano else ())
 
     def pod(self, namespace: str, name: str) -> Json | None:
         return self._cache["Pod"].get((namespace, name))
@@ -122,6 +124,7 @@ class Member:
             self._tell_scheduler(kind, key, new)
             self._tell_controllers(kind, obj, new is None)
             self._training.changed(kind, old, new)
+            self.trainer.changed(kind, old, new)
             if kind in _CHILDREN:
                 self._track_child(kind, old, new)
 

@@ -44,6 +44,10 @@ KINDS = {
     "TFJob": ("kubeflow.org/v1", "tfjobs"),
     "PyTorchJob": ("kubeflow.org/v1", "pytorchjobs"),
     "MPIJob": ("kubeflow.org/v1", "mpijobs"),
+    "TrainJob": ("trainer.kubeflow.org/v1alpha1", "trainjobs"),
+    "TrainingRuntime": ("trainer.kubeflow.org/v1alpha1", "trainingruntimes"),
+    "ClusterTrainingRuntime": ("trainer.kubeflow.org/v1alpha1", "clustertrainingruntimes"),
+    "JobSet": ("jobset.x-k8s.io/v1alpha2", "jobsets"),
     "Coscheduling": ("scheduling.x-k8s.io/v1alpha1", "podgroups"),
     "LegacyCoscheduling": ("scheduling.sigs.k8s.io/v1alpha1", "podgroups"),
 }
@@ -105,6 +109,14 @@ def controller_of(obj: Json) -> Json:
     """The reference to whatever controls `obj`, or an empty one."""
     owners = obj["metadata"].get("ownerReferences") or ()
     return next((owner for owner in owners if owner.get("controller")), {})
+
+
+def child_metadata(owner: Json, name: str) -> Json:
+    """The metadata of a new object that `owner` controls."""
+    named = {field: owner["metadata"][field] for field in ("name", "uid")}
+    flags = {"controller": True, "blockOwnerDeletion": True}
+    reference = {"apiVersion": owner["apiVersion"], "kind": owner["kind"]} | named | flags
+    return {"name": name, "namespace": key_of(owner)[0], "ownerReferences": [reference]}
 
 
 def owning_job(obj: Json) -> Json:

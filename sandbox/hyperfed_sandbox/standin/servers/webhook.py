@@ -15,6 +15,7 @@ from hyperfed_sandbox.standin.objects import KINDS
 from hyperfed_sandbox.standin.scheduling import handover
 from hyperfed_sandbox.standin.servers import kueue_webhook
 from hyperfed_sandbox.standin.settings import MemberSettings, Settings
+from hyperfed_sandbox.standin.trainer.admission import check_trainjob
 from hyperfed_sandbox.standin.volcano import admission, pod_admission, queue_admission
 
 ADMISSION = "sandbox.hyperfed.io/admission"
@@ -30,6 +31,7 @@ _HOOKS = {
             "Queue": ["CREATE", "UPDATE", "DELETE"],
             "PodGroup": ["CREATE"],
             "Pod": ["CREATE"],
+            "TrainJob": ["CREATE", "UPDATE"],
         },
     ),
 }
@@ -66,7 +68,7 @@ def _hook(settings: Settings, member: str, verb: str, kind: str, operations: lis
     exempt = {"key": ADMISSION, "operator": "NotIn", "values": ["off"]}
     conditions = [{"name": "checked", "expression": _ONLY_IF[kind]}] if kind in _ONLY_IF else []
     return {
-        "name": f"{verb}{kind.lower()}.volcano.sh",
+        "name": f"{verb}{kind.lower()}.{group if kind == 'TrainJob' else 'volcano.sh'}",
         "clientConfig": {
             "url": f"https://127.0.0.1:{settings.port}/{member}/{verb}",
             "caBundle": base64.b64encode(settings.tls.ca.read_bytes()).decode(),
@@ -135,6 +137,8 @@ async def _faults(asked: Json, member: Member) -> list[str]:
             return queue_admission.check_deletion(asked["name"], await member.read_queues())
         case "Queue", _:
             return queue_admission.check(old, new, await member.read_queues())
+        case "TrainJob", _:
+            return check_trainjob(old, new, member.trainer.runtime_of(new))
         case "Job", "UPDATE":
             return admission.check_update(old, new)
     templates = (task.get("template") or {} for task in new["spec"].get("tasks") or ())
