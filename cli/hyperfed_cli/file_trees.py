@@ -6,8 +6,10 @@ from pathlib import Path
 from hyperfed.errors import HyperfedError, InvalidError, Problem
 from hyperfed.flows.review import templates_among
 from hyperfed.jsontypes import Json
+from hyperfed.kinds.trainjob.resolving import among_runtimes
+from hyperfed.kinds.trainjob.runtimes import RUNTIME_KINDS
 from hyperfed.manifests.defined import definition_for
-from hyperfed.registry import DEFINITIONS, JOBFLOW, kind_of
+from hyperfed.registry import DEFINITIONS, JOBFLOW, TRAINJOB, kind_of
 from hyperfed.trees import Node, build_tree, read_definition
 from hyperfed.trees.flows import flow_tree
 from hyperfed_cli.options import hub_definitions, load
@@ -31,6 +33,7 @@ def trees_in(files: Sequence[str], namespace: str | None, config: Path | None = 
     definitions = [read_definition(obj) for obj in loaded.objects if kind_of(obj) in DEFINITIONS]
     roots: list[Node] = []
     faults: list[Problem] = []
+    runtimes = [obj for obj in loaded.objects if obj["kind"] in RUNTIME_KINDS]
     templates = templates_among(loaded.objects)
     for document in loaded.documents:
         if kind_of(obj := document.object) is JOBFLOW:
@@ -40,6 +43,8 @@ def trees_in(files: Sequence[str], namespace: str | None, config: Path | None = 
         definition = next((item for item in reversed(definitions) if item.describes(obj)), None)
         if not definition and kind_of(obj).defined and (found := definition_for(obj, stored)):
             definition = read_definition(found)
+        if not definition and kind_of(obj) is TRAINJOB:
+            obj = among_runtimes(obj, runtimes)
         try:
             roots.append(build_tree(obj | {"status": document.status}, definition))
         except InvalidError as error:

@@ -17,6 +17,10 @@ workloads:
     group: kubeflow.org
     resource: mpijobs
     needs: []
+  trainjob:
+    group: trainer.kubeflow.org
+    resource: trainjobs
+    needs: []
   batchjob:
     group: batch
     resource: jobs
@@ -48,7 +52,9 @@ optional:
   resourceclaim: {group: resource.k8s.io, resource: resourceclaims}
   resourceclaimtemplate: {group: resource.k8s.io, resource: resourceclaimtemplates}
   computedomain: {group: resource.nvidia.com, resource: computedomains}
-optionalGlobal: {}
+  trainingruntime: {group: trainer.kubeflow.org, resource: trainingruntimes}
+optionalGlobal:
+  clustertrainingruntime: {group: trainer.kubeflow.org, resource: clustertrainingruntimes}
 secrets:
   secret: {group: '', resource: secrets}
 fixtures:

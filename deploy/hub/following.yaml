@@ -3,3 +3,6 @@ resourceclaim: {group: resource.k8s.io, resource: resourceclaims, namespaced: tr
 resourceclaimtemplate: {group: resource.k8s.io, resource: resourceclaimtemplates,
   namespaced: true}
 computedomain: {group: resource.nvidia.com, resource: computedomains, namespaced: true}
+trainingruntime: {group: trainer.kubeflow.org, resource: trainingruntimes, namespaced: true}
+clustertrainingruntime: {group: trainer.kubeflow.org, resource: clustertrainingruntimes,
+  namespaced: false}

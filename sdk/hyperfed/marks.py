@@ -56,6 +56,12 @@ POD_OWNER = "hyperfed.io/owner"
 POD_TASK = "hyperfed.io/task"
 """Annotation on those pods: the name of their part."""
 
+OWNER_VOLUME = "hyperfed-owner-"
+"""With `owner_label`, the name of an empty volume in a TrainJob's pods that can't be labelled."""
+
+POD_SETS = "hyperfed.io/pod-sets"
+"""Annotation on a TrainJob, whose pods are in its runtime: "name=pods" joined by commas."""
+
 TYPE = "hyperfed.io/type"
 """Label on such a child, from its agent: a digest of its `apiVersion` and `kind`."""
 
@@ -90,7 +96,7 @@ PROBES = "hyperfed.io/probes"
 WORLD = "hyperfed.io/world"
 """Annotation on a child of a HyperJob with plugins: a digest of them and of all groups' sizes."""
 
-AS_STARTED = (OUTLINE, GPU_TYPE, GANG_SCHEDULER, ADMISSION)
+AS_STARTED = (OUTLINE, GPU_TYPE, GANG_SCHEDULER, ADMISSION, POD_SETS)
 """The annotations that say how an attempt was started, which no edit in place changes."""
 
 ALL = (
@@ -107,6 +113,7 @@ ALL = (
     ADMISSION,
     GPU_TYPE,
     TYPE,
+    POD_SETS,
     COMPANIONS,
     PROGRESS,
     PARALLELISM,

@@ -190,6 +190,10 @@ MPIJOB = add_workload(
     "hyperfed.kinds.kubeflow.adapter:MPIJobAdapter",
     also=["kubeflow.org/v2beta1"],
 )
+_TRAINER = "trainer.kubeflow.org/v1alpha1"
+TRAINJOB = add_workload(
+    "TrainJob", _TRAINER, "hyperfed.kinds.trainjob.adapter:TrainJobAdapter", once_defined=True
+)
 BATCH_JOB = add_workload(
     "Job", "batch/v1", "hyperfed.kinds.batch.adapter:BatchJobAdapter", key="batchjob"
 )
@@ -240,6 +244,15 @@ COMPUTE_DOMAIN = add_dependency(
     "resource.nvidia.com/v1beta1",
     "hyperfed.manifests.objects.device_claims:COMPUTE_DOMAIN_SCHEMA",
     immutable=True,
+)
+TRAINING_RUNTIME = add_dependency(
+    "TrainingRuntime", _TRAINER, "hyperfed.kinds.trainjob.runtime_validation:RUNTIME_SCHEMA"
+)
+CLUSTER_TRAINING_RUNTIME = add_dependency(
+    "ClusterTrainingRuntime",
+    _TRAINER,
+    "hyperfed.kinds.trainjob.runtime_validation:CLUSTER_RUNTIME_SCHEMA",
+    namespaced=False,
 )
 NAMESPACE = _kind("Namespace", "v1", "namespaces", "ns", namespaced=False)
 QUEUE = _kind("Queue", "scheduling.volcano.sh/v1beta1", "queues", "q", namespaced=False)

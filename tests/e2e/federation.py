@@ -25,7 +25,7 @@ _SANDBOX = PeerSandbox if programs.FOLDER else ChartedSandbox
 _PROBE = "probe"
 _TRAVELLING = ("ConfigMap", "Secret", "ServiceAccount", "Queue", "PriorityClass")
 _OPERATORS_FIELDS = {"unschedulable", "draining", "evicted", "taints"}
-_WORKLOADS = ("hyperjob", "vcjob", "tfjob", "pytorchjob", "mpijob", "batchjob")
+_WORKLOADS = ("hyperjob", "vcjob", "tfjob", "pytorchjob", "mpijob", "batchjob", "trainjob")
 _HELD = (
     "jobflow",
     "jobtemplate",
@@ -33,6 +33,7 @@ _HELD = (
     "propagationpolicy",
     "overridepolicy",
     *_TRAVELLING,
+    "ClusterTrainingRuntime",
     "Namespace",
 )
 

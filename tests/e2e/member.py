@@ -19,12 +19,19 @@ from hyperfed_services.runtime.programs import find_programs
 from tests.support import until
 
 _ADMISSION = "admissionregistration.k8s.io/v1"
-_JOB_LABELS = ("volcano.sh/job-name", "training.kubeflow.org/job-name", "job-name")
+_JOB_LABELS = (
+    "volcano.sh/job-name",
+    "training.kubeflow.org/job-name",
+    "jobset.sigs.k8s.io/jobset-name",
+    "job-name",
+)
 _KINDS = {
     "Job": ("batch.volcano.sh/v1alpha1", "jobs", True),
     "TFJob": ("kubeflow.org/v1", "tfjobs", True),
     "PyTorchJob": ("kubeflow.org/v1", "pytorchjobs", True),
     "MPIJob": ("kubeflow.org/v1", "mpijobs", True),
+    "TrainJob": ("trainer.kubeflow.org/v1alpha1", "trainjobs", True),
+    "ClusterTrainingRuntime": ("trainer.kubeflow.org/v1alpha1", "clustertrainingruntimes", False),
     "BatchJob": ("batch/v1", "jobs", True),
     "Trainer": ("example.com/v1", "trainers", True),
     "CustomResourceDefinition": ("apiextensions.k8s.io/v1", "customresourcedefinitions", False),

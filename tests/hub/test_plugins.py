@@ -12,6 +12,7 @@ from hyperfed.kinds.batch.progress import Progress
 from hyperfed.kinds.paths import with_entries
 from hyperfed.kinds.podsets import Ref
 from hyperfed.kinds.template import Template
+from hyperfed.kinds.trainjob.resolving import resolved
 from hyperfed.quantity import UNIT
 from hyperfed_hub import placement
 from hyperfed_hub.cache.quota import Fits, QuotaTree
@@ -29,9 +30,10 @@ from hyperfed_hub.policy.catalog import Queue
 from hyperfed_hub.scheduler.scheduler import HOLD_AFTER, Scheduler
 from tests.hub import builders as b
 from tests.hub import kinds
-from tests.hub.scheduler import test_large_fleets as large
 from tests.hub.racks import TOPOLOGY, racks
+from tests.hub.scheduler import test_large_fleets as large
 from tests.hub.world import World
+from tests.sdk.manifests.trainjobs import runtime, trainjob
 
 DATASET = "example.com/dataset"
 
@@ -252,6 +254,7 @@ def test_every_filter_names_the_events_that_change_its_answer():
     typed = b.annotated(b.job("typed"), gpu_types="H100")
     racked = b.job("racked", networkTopology={"highestTierAllowed": 1})
     world = World(policy, b.job(pod=claim, queue="team"), kinds.tfjob("tf"), typed, racked, a=1)
+    world.apply(trainjob("train"), kinds.ray_job("ray", clusterSelector={"ray.io/cluster": "x"}))
     state, rules = world.state, world.state.changelog.rules
     children = [
         child_info(state.catalog, w, state.placement(w), w.groups[""], 0)._replace(
@@ -259,6 +262,9 @@ def test_every_filter_names_the_events_that_change_its_answer():
         )
         for w in state.workloads.values()
     ]
+    train = next(child for child in children if child.workload.name == "train")
+    ganged = resolved(train.template.manifest, runtime(podGroupPolicy={"volcano": {}})["spec"])
+    children.append(train._replace(group=replace(train.group, template=Template(ganged))))
     checks = [pair for child in children for pair in filter_keys(child, patient=False)]
 
     def answers():

@@ -41,6 +41,23 @@ rules:
     resources: [jobs]
     verbs: [list, watch]
   {{- end }}
+  {{- $kinds := .Values.allowKinds }}
+  {{- if or (not $kinds) (has "trainjob" $kinds) (has "trainjob.trainer.kubeflow.org" $kinds) }}
+  # The runtimes that TrainJobs name, and the CRD, whose fields differ between Trainer's releases.
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [clustertrainingruntimes, trainingruntimes]
+    verbs: [list, watch]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [trainjobs.trainer.kubeflow.org]
+    verbs: [list, watch]
+  {{- end }}
+  {{- if and (has "rayjob" $kinds) (not (has "raycluster" $kinds)) }}
+  # For a RayJob's clusterSelector.
+  - apiGroups: [ray.io]
+    resources: [rayclusters]
+    verbs: [list, watch]
+  {{- end }}
   {{- include "agent.rules" (list . "workloads" "list, watch") }}
   {{- include "agent.rules" (list . "fixtures" "create, update, delete") }}
   {{- include "agent.rules" (list . "optionalGlobal" "get, list, watch, create, update, delete") }}

@@ -13,6 +13,7 @@ from hyperfed.kinds.batch.progress import resuming
 from hyperfed.kinds.podgroup_job import PodGroupJob
 from hyperfed.kinds.podsets import Ref
 from hyperfed.kinds.template import digest_of
+from hyperfed.kinds.trainjob.runtimes import RUNTIME_KINDS
 from hyperfed.kinds.volumes import CLAIM_KIND, naming_claims, own_claims
 from hyperfed.manifests.objects.queue import HUB_ONLY
 from hyperfed_hub.assignments.network_policy import Peers, peers_of, policy_spec, spans_clusters
@@ -25,7 +26,7 @@ from hyperfed_hub.policy.catalog import Catalog, ref_of
 _MOST_HINTED_NODES = 256
 """Every pod carries the whole hint, so a longer one would cost the member more than it saves."""
 
-_SEEN_BY_ADMISSION = ("Namespace", "Queue", "PriorityClass")
+_SEEN_BY_ADMISSION = ("Namespace", "Queue", "PriorityClass", *RUNTIME_KINDS)
 _HIERARCHY = ("volcano.sh/hierarchy", "volcano.sh/hierarchy-weights")
 _STAY_BEHIND = ("Namespace", "PersistentVolumeClaim")
 

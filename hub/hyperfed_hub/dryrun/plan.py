@@ -172,10 +172,11 @@ def _preview(
 ) -> Preview:
     children = [child for child in placement.children.values() if child.stage is not Stage.WAITING]
     enough = settled_children(workload, placement.children.values()) >= minimum_children(workload)
+    templates = [group.template for group in workload.groups.values()]
+    if any(template.job.provisional for template in templates):
+        templates += (child.template for child in children)
     unmodelled: Mapping[str, None] = {
-        constraint: None
-        for group in workload.groups.values()
-        for constraint in group.template.job.unmodelled()
+        constraint: None for template in templates for constraint in template.job.unmodelled()
     }
     return Preview(
         workload,

@@ -15,6 +15,7 @@ from hyperfed.kinds.batch.progress import NO_PROGRESS, Progress
 from hyperfed.kinds.podsets import PodSet
 from hyperfed.kinds.template import Template
 from hyperfed.kinds.workload import Group, Workload
+from hyperfed.quantity import is_extended
 from hyperfed.registry import Kind
 from hyperfed_hub.model.job_progress import for_the_rest
 from hyperfed_hub.model.records import Child
@@ -95,7 +96,12 @@ class ChildRequest:
 
     @property
     def template(self) -> Template:
-        return for_the_rest(self.group.variant(self.index, self.share), self.finished)
+        """As it was applied or, if that leaves its pods open, the smallest in any cluster."""
+        template = self.group.variant(self.index, self.share)
+        if template.job.provisional:
+            known = (g.template for g in self.candidates.locals if not g.template.job.provisional)
+            return min(known, key=_size, default=template)
+        return for_the_rest(template, self.finished)
 
     @property
     def single(self) -> bool:
@@ -138,6 +144,15 @@ class ChildRequest:
         # A policy may divide it, and the parts of an open group keep apart.
         layout = group.split, group.open and (divisible(group), self.child and group.name)
         return self.fit_key, candidates.scorers, pods, queues, layout, self.required
+
+
+def _size(template: Template) -> tuple[int, int, int]:
+    requests = template.requests
+    return (
+        sum(requests[name] for name in filter(is_extended, requests)),
+        requests["cpu"],
+        template.pods,
+    )
 
 
 @dataclass(frozen=True, slots=True)

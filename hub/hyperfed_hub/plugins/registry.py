@@ -14,6 +14,7 @@ from hyperfed_hub.plugins.filters.gang_scheduler import GangScheduler
 from hyperfed_hub.plugins.filters.gpu_types import HAS_GPU_TYPE
 from hyperfed_hub.plugins.filters.job_progress import JobProgress
 from hyperfed_hub.plugins.filters.optional_dependencies import OptionalDependencies
+from hyperfed_hub.plugins.filters.ray_cluster import HasRayCluster
 from hyperfed_hub.plugins.filters.referenced_objects import ReferencedObjects
 from hyperfed_hub.plugins.filters.refused import Refused, RefusedForNow
 from hyperfed_hub.plugins.filters.served_kind import ServedKind
@@ -22,9 +23,11 @@ from hyperfed_hub.plugins.filters.stuck_pods import StuckPods
 from hyperfed_hub.plugins.filters.taints import Taints
 from hyperfed_hub.plugins.filters.template_error import TemplateError
 from hyperfed_hub.plugins.filters.topology import HasTopology
+from hyperfed_hub.plugins.filters.training_runtime import HasRuntime, RuntimeSuits
 from hyperfed_hub.plugins.filters.volume_home import VolumeHome
 from hyperfed_hub.plugins.interface import Filter, Mutator, NodeFit, Scorer
 from hyperfed_hub.plugins.mutators.gang_scheduler import UseGangScheduler
+from hyperfed_hub.plugins.mutators.training_runtime import ResolveRuntime
 from hyperfed_hub.plugins.resource_fit import ResourceFit
 from hyperfed_hub.plugins.scorers.policy_order import PolicyOrder
 from hyperfed_hub.plugins.scorers.previous_cluster import PreviousCluster
@@ -32,6 +35,7 @@ from hyperfed_hub.plugins.scorers.tightest_tier import TightestTier
 from hyperfed_hub.plugins.topology.fit import TopologyFit
 
 MUTATORS: list[Mutator[Any, Any]] = [
+    ResolveRuntime(),
     UseGangScheduler(),
 ]
 """Each sees the template as those before it have left it."""
@@ -45,6 +49,9 @@ FILTERS: list[Filter[Any]] = [
     TemplateError(),
     HAS_GPU_TYPE,
     ServedKind(),
+    HasRuntime(),
+    RuntimeSuits(),
+    HasRayCluster(),
     GangScheduler(),
     ReferencedObjects(),
     OptionalDependencies(),

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from hyperfed import registry
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.podsets import Ref
+from hyperfed.kinds.trainjob.runtimes import RUNTIME_KINDS, summary_of
 from hyperfed.kinds.workload import Group, Workload
 from hyperfed.pods import amounts
 from hyperfed_hub.model.clusters import ClusterSpec
@@ -54,6 +55,8 @@ class Catalog:
         self.dependencies: dict[Ref, Json] = {}
         self.channels = Buckets[Ref, None]()
         """The ComputeDomains, by their `channel_of`."""
+        self.runtimes: dict[Ref, str] = {}
+        """The `summary_of` each training runtime."""
         self.queues: dict[str, Queue] = {}
         self.priorities: dict[str, Priority] = {}
         self.strays = Strays()
@@ -98,6 +101,8 @@ class Catalog:
             self.dependencies[ref] = obj
         if ref.kind == registry.COMPUTE_DOMAIN.name:
             self.channels.add(channel_of(obj), ref, None)
+        elif ref.kind in RUNTIME_KINDS:
+            self.runtimes[ref] = summary_of(obj)
         elif ref.kind == registry.QUEUE.name:
             spec = obj.get("spec", {})
             self.queues[ref.name] = Queue(
@@ -112,6 +117,7 @@ class Catalog:
 
     def remove(self, ref: Ref) -> None:
         obj = self.dependencies.pop(ref, None)
+        self.runtimes.pop(ref, None)
         if policy := self.policies.pop(ref, None):
             self._policy_index.remove(ref, policy.selectors)
             for name in policy.dependent_overrides:

@@ -18,9 +18,10 @@ from hyperfed.jsontypes import Json
 from hyperfed.kinds.parts import value_at
 from hyperfed.kinds.paths import with_value
 from hyperfed.kinds.reading import parts_of
+from hyperfed.kinds.trainjob.runtimes import NODE
 from hyperfed.kinds.vcjob import child
 from hyperfed.manifests.checking import check_again
-from hyperfed.registry import VCJOB, kind_of
+from hyperfed.registry import TRAINJOB, VCJOB, kind_of
 from hyperfed.trees.outlining import check_parts
 from hyperfed_hub.policy.selection import ResourceSelector, read_selectors
 
@@ -178,13 +179,20 @@ def _for_group(step: Json, group_position: int | None) -> Json | None:
     return step | {"predicate": moved} if "predicate" in step else moved
 
 
-def _containers(manifest: Json) -> Iterator[Json]:
+def _containers(manifest: Json, field: str, name: str | None = None) -> Iterator[Json]:
+    """Yield the containers in which to change `field`: all of them, or those of one name."""
     kind = kind_of(manifest)
+    if kind is TRAINJOB:
+        # What the TrainJob leaves to its runtime isn't here to be changed.
+        trainer = manifest["spec"].get("trainer", {})
+        yield from [trainer] if field in trainer and name in (None, NODE) else []
+        return
     if kind.defined and not all(part.spec_at for part in parts_of(manifest)):
         raise OverrideError(f"the definition of {kind.name} doesn't say where its pod specs are")
     pods = kind.adapter.child(manifest).pod_specs()
     for pod in pods:
-        yield from (*pod.get("initContainers", ()), *pod.get("containers", ()))
+        containers = (*pod.get("initContainers", ()), *pod.get("containers", ()))
+        yield from (each for each in containers if name in (None, each.get("name")))
 
 
 class _Image(NamedTuple):
@@ -218,7 +226,7 @@ def _image(manifest: Json, step: Json) -> None:
     if path := step.get("predicate", {}).get("path"):
         jsonpointer.set_pointer(manifest, path, changed(_text_at(manifest, path)))
         return
-    for container in _containers(manifest):
+    for container in _containers(manifest, "image"):
         container["image"] = changed(container.get("image", ""))
 
 
@@ -232,11 +240,10 @@ def _text_at(manifest: Json, path: str) -> str:
 def _words(field: str) -> Callable[[Json, Json], None]:
     def override(manifest: Json, step: Json) -> None:
         values = step.get("value", [])
-        for container in _containers(manifest):
-            if container.get("name") == step["containerName"]:
-                words = container.get(field, [])
-                kept = [word for word in words if word not in values]
-                container[field] = words + values if step["operator"] == "add" else kept
+        for container in _containers(manifest, field, step["containerName"]):
+            words = container.get(field, [])
+            kept = [word for word in words if word not in values]
+            container[field] = words + values if step["operator"] == "add" else kept
 
     return override
 

@@ -12,7 +12,7 @@ from itertools import islice
 from hyperfed_hub.cache.node_fit import FreeCapacity
 from hyperfed_hub.cache.quota import QuotaTree
 from hyperfed_hub.model.records import Child
-from hyperfed_hub.model.usage import Usage
+from hyperfed_hub.model.usage import Usage, usage_of
 from hyperfed_hub.placement.budget import Budget
 from hyperfed_hub.placement.gpu_choice import GpuChoice
 from hyperfed_hub.placement.planner import plan
@@ -72,7 +72,8 @@ def _propose(
     snapshot: Snapshot, request: GangRequest, quota: QuotaTree | None, budget: Budget
 ) -> Proposal | None:
     reserving = snapshot.view is View.VACATED
-    for names in _clusters_to_try(snapshot, request):
+    affordable = _affordable_clusters(snapshot, request, quota)
+    for names in [affordable] if affordable else _clusters_to_try(snapshot, request):
         capacities = capacities_for(snapshot, request, names)
         bias = _nearest_first(snapshot, request, capacities) if reserving else None
         proposal = plan(
@@ -87,6 +88,24 @@ def _propose(
         if proposal:
             return proposal
     return None
+
+
+def _affordable_clusters(
+    snapshot: Snapshot, request: GangRequest, quota: QuotaTree | None
+) -> list[str]:
+    """If a lone child is too large for its quota in only some clusters, list the others.
+
+    The planner looks at the quota last, so it would choose one of those and then give up. Without
+    `quota`, only the clusters for which the queue could never pay are left out.
+    """
+    if request.growth or request.open_groups or len(request.child_requests) != 1:
+        return []
+    [child] = request.child_requests
+    if len(groups := child.candidates.locals) < 2:
+        return []
+    quota = quota or QuotaTree(snapshot.catalog.queues)
+    costly = {g for g in groups if quota.shortfall(usage_of([g.variant(child.index, child.share)]))}
+    return [c for c, g in child.candidates.groups.items() if g not in costly] if costly else []
 
 
 def _clusters_to_try(snapshot: Snapshot, request: GangRequest) -> Iterator[Iterable[str]]:

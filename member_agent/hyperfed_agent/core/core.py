@@ -10,6 +10,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from hyperfed.allowance import Allowance
+from hyperfed.kinds.trainjob.runtimes import RUNTIME_KINDS
 from hyperfed.v1 import member_pb2 as pb
 from hyperfed.v1.gateway_pb2 import Heartbeat, Orders, Report
 from hyperfed_agent.core.attempts import (
@@ -248,6 +249,10 @@ class Core:
             if info.ref.type != CLAIM:
                 self._dependencies.cache_changed(info.ref, new)
 
+    def fixture_changed(self, ref: Ref, info: ObjectInfo | None) -> None:
+        """Report an object that the agent only reads."""
+        self._nodes.fixture_changed(ref, None, info)
+
     def device_claim_changed(self, ref: Ref, claim: ObjectInfo | None) -> None:
         self._nodes.fixture_changed(ref, None, claim)
 
@@ -345,7 +350,10 @@ class Core:
         if kind not in self._index.watch_states and (order or child.lives) and runnable(kind):
             self._index.watch_states[kind], self._wants_kind = LISTING, True
         creating = order if child.needs_create else None
-        in_use = child.needs if child.lives and (job_pods.bound or not child.record.ended) else ()
+        in_use = child.needs if child.lives else ()
+        if child.record.ended and not job_pods.bound:
+            # Trainer refuses any update of a TrainJob whose runtime has gone, even its deletion's.
+            in_use = tuple(ref for ref in in_use if ref.kind in RUNTIME_KINDS)
         self._dependencies.set_needs(child.key, creating.needs if creating else in_use)
         at_stake = creating or (child.lives and not (child.finished or child.record.fenced))
         if child.former_fence is not None and not self._lease.is_slack(child.key):

@@ -231,6 +231,7 @@ class Job(NamedTuple):
     unreadable: Cause | None = None
     failure: Cause | None = None  # As its controller words it.
     source: bytes = b""  # The object, if its pods may lack our label.
+    runs_with_pods: bool = False  # It counts as Running once a pod runs.
     keeps_pods: bool = False  # Its pods are to run on after its end.
     progress: Progress = NO_PROGRESS
     carried: Progress = NO_PROGRESS  # What earlier attempts had finished.

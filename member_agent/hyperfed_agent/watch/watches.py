@@ -34,6 +34,7 @@ from hyperfed_agent.watch.dependency_watches import DependencyWatches
 from hyperfed_agent.watch.device_watches import DeviceWatches
 from hyperfed_agent.watch.gangs import GangChoice
 from hyperfed_agent.watch.kind_watches import KindWatches
+from hyperfed_agent.watch.operator_watches import OperatorWatches
 
 log = logging.getLogger(__name__)
 
@@ -96,6 +97,7 @@ class Watches:
             self._add(ref, read, core.object_changed)
         allowed = (k for k in OPTIONAL if not core.allowance.kind_refusal(k.api_version, k.kind))
         self._optional = DependencyWatches(allowed, self._watch_copies)
+        self._operators = OperatorWatches(client, driver, self._publish)
 
     def _watch_copies(self, kind: Ref) -> list[Informer[Any]]:
         core = self._driver.core
@@ -154,6 +156,7 @@ class Watches:
                 tasks.create_task(informer.run(), name=f"watch {informer.path}")
             tasks.create_task(self._kinds.run(), name="further kinds")
             tasks.create_task(self._optional.run(), name="optional dependencies")
+            tasks.create_task(self._operators.run(), name="operators' objects")
             tasks.create_task(DeviceWatches(self._client, self._driver).run(), name="devices")
             while True:
                 await asyncio.sleep(PROBE_SECONDS)
@@ -194,6 +197,7 @@ class Watches:
         kinds += [ref for ref in served if ref != vcjob.TYPE and runnable(ref)]
         allowance = self._driver.core.allowance
         self._optional.follow(served)
+        self._operators.follow(served)
         member = MemberInfo(
             trouble=shortened(next(filter(None, troubles), "")),
             kubernetes_version=self._version,
@@ -207,5 +211,5 @@ class Watches:
             journal_trouble=shortened(self._journal_trouble),
         )
         synced = self._kinds.synced and all(each.synced.is_set() for each in informers.values())
-        self._driver.core.member_changed(member, synced)
+        self._driver.core.member_changed(member, synced and self._operators.listed())
         self._driver.wake()

@@ -55,6 +55,8 @@ class KindAdapter(ABC):
     """Whether a new attempt skips the completions of earlier ones, as a batch Job counts them."""
     describes_claims = False
     """Whether its spec can describe PersistentVolumeClaims. See `claim_templates`."""
+    runs_with_pods = False
+    """Whether it counts as Running once a pod runs, because its status may never say so."""
     runs_as_vcjobs = False
     """Whether members get it as Volcano Jobs. Only those can be split among clusters."""
 
@@ -72,6 +74,10 @@ class KindAdapter(ABC):
     @abstractmethod
     def state(self, obj: Json) -> State:
         """Return the phase that a member's copy is in, judging by its status."""
+
+    def caveat(self, obj: Json) -> str:
+        """Return what `components` can't know from the object alone, as a note for its tree."""
+        return ""
 
     # Reading a member's copy
 

@@ -43,6 +43,9 @@ class Quorum(NamedTuple):
 class ChildJob(ABC):
     """Reads and edits the manifest of a child. `KindAdapter.child` picks the subclass."""
 
+    provisional = False
+    """Whether its pods are only a guess, which each cluster replaces with its own."""
+
     @property
     @abstractmethod
     def queue(self) -> str: ...

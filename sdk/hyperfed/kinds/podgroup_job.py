@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from hyperfed import marks
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.generic import GenericJob
-from hyperfed.kinds.parts import value_at
+from hyperfed.kinds.parts import Part, value_at
 from hyperfed.kinds.paths import with_entries
 from hyperfed.kinds.podgroups import KNOWN, GangScheduler
 from hyperfed.kinds.podsets import Ref, total_requests
@@ -17,6 +17,9 @@ _MARK = ("metadata", "annotations", marks.GANG_SCHEDULER)
 
 
 class PodGroupJob(GenericJob):
+    needs_scheduler = True
+    """Whether a gang of several pods stays away from a cluster that has no gang scheduler."""
+
     @property
     def scheduling_policy(self) -> Json:
         """The job's own settings for its PodGroup, with the fields of Kubeflow's policy."""
@@ -64,10 +67,18 @@ class PodGroupJob(GenericJob):
         if scheduler := self.scheduler:
             yield from scheduler.departures(self.scheduling_policy, self._named_schedulers)
 
+    def group_sizes(self) -> list[int]:
+        """Return, for each pod set, how many pods count towards the PodGroup's minimum."""
+        return self.gang_sizes()
+
+    def joins_group(self, part: Part) -> bool:
+        """Whether the hub marks the part's pods as members of the PodGroup."""
+        return True
+
     def pod_group(self) -> Json | None:
         if not (scheduler := self.scheduler):
             return None
-        sizes = self.gang_sizes()
+        sizes = self.group_sizes()
         gang = (s._replace(pods=n) for s, n in zip(self.pod_sets(""), sizes, strict=True))
         policy = self.scheduling_policy | {"queue": self._member_queue}
         return scheduler.pod_group(policy, max(sum(sizes), 1), total_requests(gang))
@@ -79,7 +90,7 @@ class PodGroupJob(GenericJob):
         if not (scheduler := self.scheduler):
             return result
         for part in self.parts:
-            if part.spec_at and part.metadata_at:
+            if part.spec_at and part.metadata_at and self.joins_group(part):
                 field, entries = scheduler.membership(name, part.name)
                 result = with_entries(result, (*part.metadata_at, field), entries)
                 named = {"schedulerName": scheduler.scheduler_name}

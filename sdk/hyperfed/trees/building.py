@@ -27,6 +27,7 @@ def build_tree(obj: Json, definition: "Definition | None" = None) -> Node:
     metadata = obj.get("metadata") or {}
     node.name = metadata.get("name") or metadata.get("generateName", "")
     node.namespace = metadata.get("namespace", "")
+    node.note = "" if definition else kind_of(obj).adapter.caveat(obj)
     node.status = _status(obj, definition) if obj.get("status") else ()
     return node
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from hyperfed.errors import InvalidError, NotFoundError
 from hyperfed.kinds.reading import parts_of
-from hyperfed.registry import HYPERJOB, JOBFLOW
+from hyperfed.registry import HYPERJOB, JOBFLOW, TRAINJOB
 from hyperfed.v1.logs_pb2 import Failure, LogOrigin, LogsRequest
 from hyperfed_hub.model.records import Child, Stage
 from hyperfed_hub.model.reports import AttemptId
@@ -58,8 +58,13 @@ class Scope:
 
     def _tasks(self) -> dict[str, int]:
         tasks: dict[str, int] = {}
-        for group in self._root.workload.groups.values() if self._root.workload else ():
-            for part in parts_of(group.template.manifest):
+        groups = self._root.workload.groups.values() if self._root.workload else ()
+        templates = [group.template for group in groups]
+        # A TrainJob's tasks are known only once it has a cluster.
+        if self._root.kind is TRAINJOB and (placement := self._listers.placements.get(self.uid)):
+            templates = [child.template for child in placement.children.values()] or templates
+        for template in templates:
+            for part in parts_of(template.manifest):
                 tasks[part.name] = part.pods
         return tasks
 

@@ -207,3 +207,48 @@ metadata: {name: nvlink}
 spec:
   numNodes: 2
   channel: {resourceClaimTemplate: {name: nvlink-channel}}
+---
+apiVersion: trainer.kubeflow.org/v1alpha1
+kind: ClusterTrainingRuntime
+metadata: {name: torch}
+spec:
+  mlPolicy: {numNodes: 2, torch: {}}
+  podGroupPolicy: {volcano: {networkTopology: {mode: soft, highestTierAllowed: 1}}}
+  template:
+    metadata: {labels: {team: a}}
+    spec:
+      replicatedJobs:
+        - name: node
+          template:
+            metadata: {labels: {trainer.kubeflow.org/trainjob-ancestor-step: trainer}}
+            spec: {template: {spec: {containers: [{name: node, env: [{name: A, value: b}]}]}}}
+---
+apiVersion: trainer.kubeflow.org/v1alpha1
+kind: TrainingRuntime
+metadata: {name: plain}
+spec:
+  template:
+    spec:
+      replicatedJobs: [{name: node, template: {spec: {template: {spec: {containers: [{name: a}]}}}}}]
+---
+apiVersion: trainer.kubeflow.org/v1alpha1
+kind: TrainJob
+metadata: {name: tune}
+spec:
+  runtimeRef: {name: torch}
+  trainer: {numNodes: 2, env: [{name: A, value: c}], resourcesPerNode: {limits: {cpu: 1}}}
+  initializer: {model: {storageUri: "hf://m", secretRef: {name: token}}}
+  runtimePatches:
+    - manager: example.com/team
+      trainingRuntimeSpec:
+        template:
+          metadata: {labels: {team: b}}
+          spec:
+            replicatedJobs:
+              - name: node
+                template:
+                  spec:
+                    template:
+                      spec:
+                        volumes: [{name: data, emptyDir: {}}]
+                        containers: [{name: node, volumeMounts: [{name: data, mountPath: /data}]}]

@@ -30,7 +30,8 @@ class UseGangScheduler(Mutator[bool, Schedulers]):
 def lacks_scheduler(template: Template) -> bool:
     """Whether it needs a gang scheduler and has none. Its pods could deadlock with others'."""
     job = template.job
-    return isinstance(job, PodGroupJob) and not job.scheduler and sum(job.gang_sizes()) > 1
+    lacks = isinstance(job, PodGroupJob) and job.needs_scheduler and not job.scheduler
+    return lacks and sum(job.gang_sizes()) > 1
 
 
 def departures(template: Template) -> list[str]:

@@ -13,8 +13,14 @@ _IN_EVERY_NAMESPACE = "kube-root-ca.crt"
 _DEFAULTS = (
     *(("allocationMode", "ExactCount"), ("allocationMode", "Single"), ("count", 1)),
     *(("operator", "Equal"), ("protocol", "TCP"), ("replicas", 1)),
+    *(("groupName", "default"), ("numNodes", 1), ("scheduleTimeoutSeconds", 60), ("mode", "hard")),
+    *(("mpiImplementation", "OpenMPI"), ("sshAuthMountPath", "/root/.ssh")),
+    *(("numProcPerNode", 1), ("numProcPerNode", "auto"), ("runLauncherAsNode", False)),
 )
 """What API servers fill in. One that is missing here only makes equal objects seem to differ."""
+_EMPTY: tuple[object, ...] = (None, "", [], {})
+_POLICIES = ("torch", "mpi", "jax", "xgboost", "flux", "volcano", "coscheduling")
+"""The fields of a training runtime that say something even when they are empty."""
 
 
 def differs(ref: Ref, wanted: Json, live: Json) -> bool:
@@ -39,7 +45,12 @@ def _explicit(value: object) -> object:
     if not isinstance(value, dict):
         return value
     fields = ((key, _explicit(item)) for key, item in value.items() if (key, item) not in _DEFAULTS)
-    return {key: item for key, item in fields if item not in (None, "", [], {})}
+    kept = {key: item for key, item in fields if item not in _EMPTY or key in _POLICIES}
+    # A request that is left out equals the limit, and the hub writes both for an accelerator.
+    if isinstance(limits := kept.get("limits"), dict):
+        requests = kept.get("requests")
+        kept["requests"] = limits | (requests if isinstance(requests, dict) else {})
+    return kept
 
 
 def _secret(obj: Json) -> tuple[str, dict[str, bytes]]:

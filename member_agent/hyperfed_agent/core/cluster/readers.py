@@ -22,6 +22,7 @@ from hyperfed_agent.core.resources import QUEUE
 _STATES = {phase: phase.lower() for phase in ("Pending", "Running", "Succeeded", "Failed")}
 _CONTAINERS = {"containers": "containerStatuses", "initContainers": "initContainerStatuses"}
 _COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+_REPLICATED_JOB = "jobset.sigs.k8s.io/replicatedjob-name"
 _GATED = cause("QuotaGate", "added pods wait for quota in the job's queue on the hub")
 
 
@@ -48,7 +49,7 @@ def read_pod(obj: Json) -> Pod:
     phase = status.get("phase") or "Pending"
     node = sys.intern(spec.get("nodeName", ""))
     charge = _charge(spec, status) if node and phase not in ("Succeeded", "Failed") else ()
-    owner = _owner(metadata)
+    owner = _owner(metadata, spec)
     parent: Json = next(
         (o for o in metadata.get("ownerReferences") or () if o.get("controller")), {}
     )
@@ -58,6 +59,7 @@ def read_pod(obj: Json) -> Pod:
     task = (metadata.get("labels") or {}).get(vcjob.TASK_LABEL, "")
     if is_generic:
         task = ownership.annotations(obj).get(marks.POD_TASK, "")
+        task = task or (metadata.get("labels") or {}).get(_REPLICATED_JOB, "")
     # A pod that is killed ends as Failed, which says nothing about the job.
     state = "terminating" if metadata.get("deletionTimestamp") else _STATES.get(phase, "unknown")
     pod = Pod(metadata["name"], node, charge, owner, sys.intern(task), state)
@@ -127,8 +129,16 @@ def _tcp_ports(spec: Json) -> tuple[int, ...]:
     return tuple(p["containerPort"] for p in ports if p.get("protocol", "TCP") == "TCP")
 
 
-def _owner(metadata: Json) -> Owner | None:
-    if label := (metadata.get("labels") or {}).get(marks.POD_OWNER):
+def _owner_label(labels: Json, spec: Json) -> str:
+    """Kubeflow Trainer v2.0 can add no label to a pod, so there a volume's name carries it."""
+    if marks.POD_OWNER in labels or _REPLICATED_JOB not in labels:
+        return str(labels.get(marks.POD_OWNER, ""))
+    names = (volume["name"].partition(marks.OWNER_VOLUME) for volume in spec.get("volumes") or ())
+    return next((label for before, _, label in names if label and not before), "")
+
+
+def _owner(metadata: Json, spec: Json) -> Owner | None:
+    if label := _owner_label(metadata.get("labels") or {}, spec):
         return _shared_owner(*Owner.labelled(metadata["namespace"], label))
     for owner in metadata.get("ownerReferences") or ():
         if (kind := Ref(owner["apiVersion"], owner["kind"])) == vcjob.TYPE:

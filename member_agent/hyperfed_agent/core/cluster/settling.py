@@ -4,6 +4,7 @@ Admission reads from caches, which may lag behind the agent's watch. A new Names
 `default` ServiceAccount until a controller has made it.
 """
 
+from hyperfed.kinds.trainjob.runtimes import RUNTIME_KINDS
 from hyperfed_agent.core.model import Ref
 from hyperfed_agent.core.resources import NAMESPACE, PRIORITY_CLASS, QUEUE, SERVICE_ACCOUNT
 
@@ -12,9 +13,11 @@ SECONDS = 10
 
 
 def is_about(ref: Ref, message: str) -> bool:
-    """Whether a message from Kubernetes' admission or Volcano's webhooks says `ref` is missing."""
+    """Whether a message from Kubernetes' admission or from a webhook says `ref` is missing."""
     if ref.type == QUEUE:
         return "queue" in message and ref.name in message
+    if ref.kind in RUNTIME_KINDS:
+        return "must be created before the TrainJob" in message
     phrases = {
         PRIORITY_CLASS: (f"no PriorityClass with name {ref.name}",),
         SERVICE_ACCOUNT: (f"looking up service account {ref.namespace}/{ref.name}",),

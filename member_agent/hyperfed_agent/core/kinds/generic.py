@@ -44,6 +44,7 @@ def read(cluster: str, kind: Ref, obj: Json) -> Job:
     ends: tuple[FinishedPods, ...] = ()
     state, since, unreadable, source = State(""), "", None, b""
     progress, carried, withheld = NO_PROGRESS, NO_PROGRESS, None
+    runs_with_pods = False
     try:
         if status := obj.get("status"):
             state, since = known if isinstance(known, State) else state_of(obj), _since(status)
@@ -52,6 +53,7 @@ def read(cluster: str, kind: Ref, obj: Json) -> Job:
         if any(part.metadata_at is None for part in parts):
             source = orjson.dumps(obj)
         adapter = kind_of(obj).adapter
+        runs_with_pods = adapter.runs_with_pods
         ends = _ends(adapter.ended_pods(obj), tasks)
         if adapter.keeps_progress:
             progress, carried = Progress.of_status(status or {}), carried_by(obj)
@@ -90,6 +92,7 @@ def read(cluster: str, kind: Ref, obj: Json) -> Job:
         unreadable=unreadable,
         failure=said if phase in _TROUBLED and any(said) else None,
         source=source,
+        runs_with_pods=runs_with_pods,
         keeps_pods=any(value_at(obj, path) == "None" for path in _CLEAN_POD_POLICIES),
         progress=progress,
         carried=carried,

@@ -182,7 +182,7 @@ def report(child: Child, job_pods: JobPods) -> pb.ChildReport | None:
         object=record.ref.to_proto(),
         presence=verdict.presence,
         member_uid=record.uid,
-        phase=record.phase,
+        phase=_phase(child, job_pods),
         reason=verdict.reason,
         message=verdict.message,
         last_transition_time=record.since,
@@ -195,6 +195,14 @@ def report(child: Child, job_pods: JobPods) -> pb.ChildReport | None:
         progress=_progress(child),
         addresses=_addresses(job_pods) if child.order and child.order.wants_addresses else None,
     )
+
+
+def _phase(child: Child, job_pods: JobPods) -> str:
+    job, counts = child.job, job_pods.counts.values()
+    if job and job.runs_with_pods and job.waiting and not child.record.ending:
+        started = any(pods["running"] or pods["succeeded"] for pods in counts)
+        return "Running" if started else child.record.phase
+    return child.record.phase
 
 
 def _addresses(job_pods: JobPods) -> pb.PodAddresses:

@@ -8,9 +8,16 @@ from hyperfed.kinds.adapter import KindAdapter
 from hyperfed.kinds.components import ONE, items_at, part_in, pods, root
 from hyperfed.kinds.parts import Component, Part, Path, Scale, pod_template, value_at
 from hyperfed.kinds.phases import State, by_condition, running_if, status_of
+from hyperfed.kinds.podsets import Ref
+from hyperfed.registry import RAYCLUSTER
 
 if TYPE_CHECKING:
     from hyperfed.manifests.validation.schema import Schema
+
+RAYCLUSTER_CRD = Ref("CustomResourceDefinition", "", f"{RAYCLUSTER.plural}.{RAYCLUSTER.group}")
+"""The fixture by which an agent says that it has listed its cluster's RayClusters."""
+CLUSTER_KEY = "ray.io/cluster"
+"""The only key of a `clusterSelector` that KubeRay reads."""
 
 _NO_BOUND = 2**31 - 1
 _AUTOSCALER = {"requests": {"cpu": "500m", "memory": "512Mi"}}
@@ -25,6 +32,12 @@ _DEPLOYMENTS = {
     "ValidationFailed": "Failed",
 }
 _ENDS = {"FAILED": "Failed", "STOPPED": "Terminated"}
+
+
+def selected_cluster(job: Json) -> Ref | None:
+    """Return the existing RayCluster on which a RayJob runs, if it brings none of its own."""
+    name = value_at(job, ("spec", "clusterSelector", CLUSTER_KEY))
+    return Ref(RAYCLUSTER.name, job["metadata"]["namespace"], name) if name else None
 
 
 def _head(obj: Json, at: Path) -> Part:

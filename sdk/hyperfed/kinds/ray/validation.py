@@ -5,13 +5,14 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from hyperfed.jsontypes import Json
+from hyperfed.kinds.ray.adapter import CLUSTER_KEY
 from hyperfed.manifests.parsing.plain import mapping_at, mappings_at
-from hyperfed.manifests.validation import workloads
+from hyperfed.manifests.validation import names, workloads
 from hyperfed.manifests.validation.derived_names import check_derived
 from hyperfed.manifests.validation.fields import INT32_MAX, Count, Manifest, Model, Text
 from hyperfed.manifests.validation.pod_fields import check_fields
 from hyperfed.manifests.validation.pod_template import check_template_at
-from hyperfed.manifests.validation.report import Report, wrong_type
+from hyperfed.manifests.validation.report import Report, at, wrong_type
 from hyperfed.manifests.validation.schema import Schema
 from hyperfed.registry import RAYCLUSTER, RAYJOB
 
@@ -111,12 +112,27 @@ def check_ray_job(obj: Json, report: Report) -> None:
         return
     workloads.check_manager(spec, "spec", _OPERATOR, report)
     if spec.get("clusterSelector"):
-        message = "can't be used: hyperfed places a RayJob together with its own Ray cluster"
-        report.error("spec.clusterSelector", message, "describe that under rayClusterSpec")
+        _check_selecting(spec, report)
     elif "rayClusterSpec" not in spec:
-        report.error("spec.rayClusterSpec", "is required")
+        report.error("spec.rayClusterSpec", "is required", "or name one under clusterSelector")
     if spec.get("ttlSecondsAfterFinished") and not spec.get("shutdownAfterJobFinishes"):
         report.error("spec.ttlSecondsAfterFinished", "needs shutdownAfterJobFinishes: true")
+
+
+def _check_selecting(spec: Json, report: Report) -> None:
+    selector, path = spec["clusterSelector"], "spec.clusterSelector"
+    if name := selector.get(CLUSTER_KEY):
+        report.expect(at(path, CLUSTER_KEY), names.dns_subdomain(name))
+    else:
+        report.error(path, f"needs the name of a RayCluster under {CLUSTER_KEY}")
+    for key in (key for key in selector if key != CLUSTER_KEY):
+        report.warn(at(path, key), f"has no effect: KubeRay reads only {CLUSTER_KEY}")
+    if "rayClusterSpec" in spec:
+        report.warn("spec.rayClusterSpec", "has no effect beside clusterSelector")
+    if spec.get("submissionMode") == "SidecarMode":
+        report.error("spec.submissionMode", "can't be SidecarMode beside clusterSelector")
+    if spec.get("backoffLimit"):
+        report.error("spec.backoffLimit", "must be 0 beside clusterSelector")
 
 
 def _added_volumes(cluster: Json, group: Json, *, head: bool) -> list[str]:

@@ -1,0 +1,79 @@
+"""Rules out clusters that lack a TrainJob's runtime, or what that runtime needs."""
+
+from collections.abc import Iterable
+
+from hyperfed.kinds.podgroups import VOLCANO
+from hyperfed.kinds.podsets import Ref
+from hyperfed.kinds.trainjob.child import TrainJobChild
+from hyperfed.kinds.trainjob.runtimes import RUNTIME_KINDS, TRAINJOB_CRD, Release
+from hyperfed.manifests.validation.names import MAX_LABEL
+from hyperfed_hub.cache.cluster_info import ClusterInfo
+from hyperfed_hub.model.changelog import EventKind
+from hyperfed_hub.plugins.filters.served_kind import ServedKind
+from hyperfed_hub.plugins.interface import ChildInfo, Filter, Severity
+from hyperfed_hub.policy.catalog import Catalog
+
+_MOST_NAMED = 10
+
+
+class HasRuntime(Filter[tuple[Ref, str]]):
+    """A filter sees a template that is still unresolved only where there is no runtime for it."""
+
+    severity = Severity.LACKING
+    retry_on = frozenset({EventKind.AGENT, EventKind.MEMBER_OBJECTS, EventKind.HUB_OBJECTS})
+    skip_after = ServedKind
+
+    def key(self, child: ChildInfo) -> tuple[Ref, str] | None:
+        job = child.template.job
+        if isinstance(job, TrainJobChild) and job.provisional:
+            return job.runtime_ref, child.workload.namespace
+        return None
+
+    def check(self, key: tuple[Ref, str], cluster: ClusterInfo, catalog: Catalog) -> str | None:
+        (ref, namespace), fixtures = key, cluster.fixtures or {}
+        if not cluster.ready:
+            return None
+        if TRAINJOB_CRD not in cluster.contents:
+            return fixtures.get(TRAINJOB_CRD) or "its agent is too old for TrainJobs; upgrade it"
+        if obstacle := fixtures.get(ref):
+            return f"its {ref.kind} {ref.name} {obstacle}"
+        lack = f"has no {ref.kind} {ref.name}"
+        own, held = (_names(refs, ref, namespace) for refs in (cluster.contents, catalog.runtimes))
+        others = [f"it has {own or 'no runtime'}", *([f"the hub has {held}"] if held else [])]
+        return f"{lack} ({'; '.join(others)}); create it there, or apply it to the hub"
+
+
+def _names(refs: Iterable[Ref], wanted: Ref, namespace: str) -> str:
+    """List the runtimes that a job in the namespace could name."""
+    names = sorted(
+        ref.name if ref.kind == wanted.kind else f"the {ref.kind} {ref.name}"
+        for ref in refs
+        if ref.kind in RUNTIME_KINDS and ref.namespace in ("", namespace)
+    )
+    more = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+
+
+class RuntimeSuits(Filter[str]):
+    """Says what Trainer would accept and then fail to run, or would run wrongly."""
+
+    severity = Severity.LACKING
+    retry_on = frozenset({EventKind.AGENT})
+    skip_after = ServedKind
+
+    def key(self, child: ChildInfo) -> str | None:
+        job, workload = child.template.job, child.workload
+        if not isinstance(job, TrainJobChild) or job.provisional:
+            return None
+        if job.group_api and not job.scheduler:
+            scheduler = "Volcano" if job.group_api == VOLCANO else "scheduler-plugins"
+            return f"has no {scheduler}, which the podGroupPolicy of {job.runtime_ref.name} needs"
+        if job.release < Release.V2_1 and child.template.gpu_types:
+            return f"has {job.release}, which can't hold pods to a GPU type; that takes v2.1"
+        pods = (f"{workload.name}-{part.name}-0-{part.pods - 1}-xxxxx" for part in job.parts)
+        if len(longest := max(pods, key=len)) > MAX_LABEL:
+            return f"its runtime would make a pod {longest}, over {MAX_LABEL} characters long"
+        return None
+
+    def check(self, key: str, cluster: ClusterInfo, catalog: Catalog) -> str | None:
+        return key if cluster.ready else None
