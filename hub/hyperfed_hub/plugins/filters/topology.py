@@ -13,6 +13,7 @@ from hyperfed_hub.plugins.topology.domains import tiers_for, widest
 from hyperfed_hub.plugins.topology.reasons import existing_tiers
 from hyperfed_hub.policy.catalog import Catalog
 
+_MOST_CONSTRAINTS = 64
 _FIRST_WITH_GATES = 27
 """Earlier versions of Kubernetes drop a pod's scheduling gates."""
 
@@ -43,6 +44,8 @@ class HasTopology(Filter[_Needs]):
                 obstacle = f"can't keep {name} in a domain, as it has no pod template of its own"
             elif cuts > 1:
                 obstacle = f"can't keep {name} to two kinds of partition or slice at once"
+        if (count := len({each.key for each in every})) > _MOST_CONSTRAINTS:
+            obstacle = f"can't fit {count} topology constraints; the limit is {_MOST_CONSTRAINTS}"
         return _Needs(
             tuple({each.level: None for each in every if each.hard}),
             any(not each.level.label for each in every),

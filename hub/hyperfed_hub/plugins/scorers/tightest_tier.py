@@ -3,7 +3,7 @@
 from hyperfed.kinds.podsets import PodSet
 from hyperfed.topology.constraints import Constraint
 from hyperfed.topology.tiers import MOST_TIERS
-from hyperfed_hub.cache.node_fit import ALL, FreeCapacity
+from hyperfed_hub.cache.node_fit import FreeCapacity
 from hyperfed_hub.plugins.interface import Candidate, ChildInfo, Score, Scorer
 from hyperfed_hub.plugins.topology.domains import (
     Room,
@@ -46,7 +46,7 @@ def _steps(free: FreeCapacity, constraint: Constraint, pod_sets: tuple[PodSet, .
     for steps, tier in enumerate(tiers[liked:]):
         domains = widest(free.table, (tier,))
         if size:
-            holds = all(room.partitions(size, domains, ALL) >= n // size for room, n in rooms)
+            holds = all(room.partitions(size, domains) >= n // size for room, n in rooms)
         else:
             holds = any(all(room.among(nodes) >= n for room, n in rooms) for nodes in domains)
         if holds:

@@ -11,12 +11,14 @@ from hyperfed.kinds.podsets import PodSet, PodShape
 from hyperfed.pods import HOSTNAME
 from hyperfed.topology.constraints import Constraint, Level
 from hyperfed.topology.tiers import Tier, Topology
-from hyperfed_hub.cache.node_fit import Free, FreeCapacity, NodeTable
+from hyperfed_hub.cache.node_fit import ALL, Free, FreeCapacity, NodeTable, members
 
 Domains = Sequence[int]
 
 _KEPT = 32
+_FEW = 64
 _DOMAINS: WeakKeyDictionary[NodeTable, dict[tuple[Tier, ...], Domains]] = WeakKeyDictionary()
+_BY_NODE: WeakKeyDictionary[NodeTable, tuple[Domains, dict[int, int]]] = WeakKeyDictionary()
 _EMPTY: WeakKeyDictionary[NodeTable, Mapping[Free, int]] = WeakKeyDictionary()
 
 
@@ -58,6 +60,20 @@ def widest(table: NodeTable, tiers: tuple[Tier, ...]) -> Domains:
                 covered = sum(found)
             known[tiers] = tuple(found)
     return known[tiers]
+
+
+def pieces(table: NodeTable, tiers: tuple[Tier, ...], within: int) -> Domains:
+    """What those domains have of `within`."""
+    domains = widest(table, tiers)
+    if within == ALL:
+        return domains
+    if len(domains) <= _FEW:
+        return [nodes & within for nodes in domains if nodes & within]
+    # Two tiers of single nodes would otherwise take quadratic time.
+    if (known := _BY_NODE.get(table)) is None or known[0] is not domains:
+        known = _BY_NODE[table] = domains, {n: each for each in domains for n in members(each)}
+    by_node = known[1]
+    return [*{by_node[node] & within: None for node in members(within) if node in by_node}]
 
 
 def _grouped(table: NodeTable, labels: tuple[str, ...]) -> Domains:
@@ -124,15 +140,15 @@ class Room:
             total += each * (nodes & within).bit_count()
         return total
 
-    def partitions(self, size: int, domains: Domains, within: int) -> int:
-        return sum(self.among(nodes & within) // size for nodes in domains if nodes & within)
+    def partitions(self, size: int, domains: Domains) -> int:
+        return sum(self.among(nodes) // size for nodes in domains)
 
 
-def cells(table: NodeTable, constraints: Iterable[Constraint], within: int) -> Domains:
+def cells(table: NodeTable, constraints: Iterable[Constraint]) -> Domains:
     """The largest sets of nodes that lie in one domain of each hard constraint on a whole."""
-    found: Domains = (within,)
+    found: Domains = (ALL,)
     for constraint in constraints:
         if constraint.hard and not constraint.size:
-            domains = widest(table, tiers_of(table, constraint))
-            found = [both for cell in found for nodes in domains if (both := cell & nodes)]
+            tiers = tiers_of(table, constraint)
+            found = [piece for cell in found for piece in pieces(table, tiers, cell)]
     return found

@@ -11,10 +11,10 @@ from hyperfed_hub.plugins.topology.domains import (
     Room,
     cells,
     partition_of,
+    pieces,
     pods_by_shape,
     tiers_of,
     unconstrained,
-    widest,
 )
 from hyperfed_hub.plugins.topology.packing import fit_within, used_domains_first
 from hyperfed_hub.plugins.topology.reasons import why_no_domain
@@ -24,7 +24,7 @@ _SHAPES_KEPT = 64
 _PORTIONS: WeakKeyDictionary[FreeCapacity, dict[PodShape, Sequence[int]]] = WeakKeyDictionary()
 
 
-def has_hard(pod_sets: Sequence[PodSet]) -> bool:
+def _has_hard(pod_sets: Sequence[PodSet]) -> bool:
     return any(constraint.hard for pod_set in pod_sets for constraint in pod_set.shape.topology)
 
 
@@ -69,7 +69,7 @@ class TopologyFit(NodeFit):
         return f"{text}, as far as a bounded search can tell" if gave_up else text
 
     def counts_exactly(self, pod_sets: Sequence[PodSet]) -> bool:
-        return self._inner.counts_exactly(pod_sets) and not has_hard(pod_sets)
+        return self._inner.counts_exactly(pod_sets) and not _has_hard(pod_sets)
 
     def copies(self, free: FreeCapacity, pod_sets: Sequence[PodSet]) -> int:
         for pod_set in pod_sets:
@@ -94,10 +94,10 @@ class TopologyFit(NodeFit):
         if shape not in known:
             table, partition = free.table, partition_of(shape)
             room = Room(free, shape._replace(topology=()))
-            each = cells(table, shape.topology, ALL)
+            each = cells(table, shape.topology)
             if partition and partition.hard:
-                size, domains = partition.size, widest(table, tiers_of(table, partition))
-                counts = [size * room.partitions(size, domains, nodes) for nodes in each]
+                size, tiers = partition.size, tiers_of(table, partition)
+                counts = [size * room.partitions(size, pieces(table, tiers, n)) for n in each]
             else:
                 counts = [room.among(nodes) for nodes in each]
             known[shape] = tuple(sorted(filter(None, counts), reverse=True))

@@ -4,36 +4,36 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from hyperfed.kinds.podsets import PodSet, PodShape
-from hyperfed_hub.cache.node_fit import ALL, FreeCapacity, NodeTable
+from hyperfed_hub.cache.node_fit import ALL, FreeCapacity
 from hyperfed_hub.plugins.interface import Assignment, NodeFit, NoFit
 from hyperfed_hub.plugins.topology.domains import Room, empty_buckets, pods_by_shape, widest
 
 
 class IdleNodes(NamedTuple):
-    """The nodes on which none of the accelerators that a pod asks for is used."""
+    """The nodes that have the accelerators which a pod asks for, by whether any is in use."""
 
-    table: NodeTable
-    nodes: int
+    idle: int
+    used: int
+    in_idle_blocks: int
+    """All nodes of the idle domains of the second tier."""
 
     @classmethod
     def of(cls, free: FreeCapacity, shape: PodShape) -> "IdleNodes":
-        spare, idle = free.table.ask(shape).spare, 0
-        for whole, alike in empty_buckets(free.table).items():
-            most = spare(whole)
-            for left, nodes in free.buckets.items():
-                if nodes & alike and spare(left) >= most:
-                    idle |= nodes & alike
-        return cls(free.table, idle)
+        table = free.table
+        spare, idle, used = table.ask(shape).spare, 0, 0
+        spares = [(spare(left), nodes) for left, nodes in free.buckets.items()]
+        for whole, alike in empty_buckets(table).items():
+            if most := spare(whole):
+                own = alike & sum(nodes for left, nodes in spares if left >= most)
+                idle, used = idle | own, used | alike & ~own
+        blocks = widest(table, table.topology.tiers[1:2])
+        return cls(idle, used, sum(nodes for nodes in blocks if not nodes & used))
 
     def covers(self, domain: int) -> bool:
-        return domain & self.nodes == domain
+        return not domain & self.used and bool(domain & self.idle)
 
     def surrounds(self, domain: int) -> bool:
-        """Whether it lies in an idle domain of the second tier, such as a block."""
-        for nodes in widest(self.table, self.table.topology.tiers[1:2]):
-            if nodes & domain:
-                return self.covers(nodes)
-        return False
+        return bool(domain & self.in_idle_blocks)
 
 
 def fit_within(
@@ -56,7 +56,7 @@ def used_domains_first(free: FreeCapacity, pod_sets: Sequence[PodSet]) -> int:
     idle = IdleNodes.of(free, shape)
     if not (domains := list(filter(idle.covers, widest(table, tiers[:1])))):
         return ALL
-    room, rest = Room(free, shape), table.real & ~sum(domains)
+    room, rest = Room(free, shape), table.real & ~(sum(domains) & idle.idle)
     if room.among(rest) >= wanted[shape]:
         return rest
     return _enough(room, wanted[shape], sorted(domains, key=idle.surrounds), rest)

@@ -5,13 +5,14 @@ from collections.abc import Hashable, Sequence
 from hyperfed.kinds.podsets import PodSet, PodShape
 from hyperfed.topology.constraints import Constraint
 from hyperfed.topology.tiers import Tier, Topology
-from hyperfed_hub.cache.node_fit import ALL, FreeCapacity, NodeTable
+from hyperfed_hub.cache.node_fit import FreeCapacity, NodeTable
 from hyperfed_hub.model.text import counted, listed
 from hyperfed_hub.plugins.topology.domains import (
     Room,
     cells,
     empty_buckets,
     partition_of,
+    pieces,
     pods_by_shape,
     tiers_of,
     unconstrained,
@@ -55,8 +56,8 @@ def _partitions(free: FreeCapacity, pod_set: PodSet) -> str:
     if not (partition and partition.hard):
         return ""
     size, room = min(partition.size, pod_set.pods), Room(free, shape)
-    domains, outer = widest(table, tiers_of(table, partition)), pod_set.shape.topology
-    each = (room.partitions(size, domains, nodes) for nodes in cells(table, outer, ALL))
+    tiers, outer = tiers_of(table, partition), pod_set.shape.topology
+    each = (room.partitions(size, pieces(table, tiers, nodes)) for nodes in cells(table, outer))
     if (most := max(each, default=0)) >= (wanted := pod_set.pods // size):
         return ""
     unit = counted(size, "node" if _takes_a_node(table, shape) else "pod")

@@ -18,6 +18,7 @@ from hyperfed_hub.plugins.topology.domains import (
     Domains,
     Room,
     partition_of,
+    pieces,
     pods_by_shape,
     tiers_of,
     unconstrained,
@@ -173,7 +174,7 @@ class DomainSearch:
         if partition := batch.partition:
             tiers = tiers_of(self._table, partition)
             for count in range(max(len(tiers), 1) if self._hard_only else 1, len(tiers) + 1):
-                domains = [n & within for n in widest(self._table, tiers[:count]) if n & within]
+                domains = pieces(self._table, tiers[:count], within)
                 yield from self._in_partitions(batch, state, domains)
             if partition.hard:
                 return
