@@ -7,18 +7,23 @@ from dataclasses import replace
 import pytest
 
 from hyperfed import registry
+from hyperfed.fleet import Fleet
 from hyperfed.kinds.workload import read_workload
+from hyperfed.manifests import check
 from hyperfed.pods import HOSTNAME, REQUIRED, NodeRules
 from hyperfed_hub.assignments.manifests import child_manifest
+from hyperfed_hub.dryrun.plan import preview, state_of
 from hyperfed_hub.lifecycle.validation import review_edit
 from hyperfed_hub.model.gpu_labels import OVERRIDE
 from hyperfed_hub.placement.ranking import FEW
 from hyperfed_hub.scheduler import scheduler as scheduling
 from hyperfed_hub.scheduler.scheduler import HOLD_AFTER
 from tests.hub import builders as b
+from tests.hub import kinds
 from tests.hub.racks import RACK, racked, racks, within
 from tests.hub.scheduler.test_large_fleets import Thorough
 from tests.hub.world import World
+from tests.sdk.manifests.trainjobs import runtime, trainjob
 
 PRODUCT, GKE = "nvidia.com/gpu.product", "cloud.google.com/gke-accelerator"
 INSTANCE = "node.kubernetes.io/instance-type"
@@ -170,6 +175,27 @@ def test_another_kind_is_held_also_through_an_override():
     assert allowed(member, manifest["spec"]["template"]["spec"]) == {"a-1"}
 
 
+@pytest.mark.parametrize(
+    "build",
+    [
+        *(kinds.tfjob, kinds.pytorchjob, kinds.mpijob, kinds.batch_job, kinds.jobset),
+        lambda: trainjob(gpus=1),
+        *(kinds.ray_cluster, kinds.ray_job, kinds.leader_worker_set, kinds.pod_clique_set),
+    ],
+)
+def test_every_kind_carries_the_affinity(build):
+    groups = [
+        {"count": 8, "resources": {"cpu": 64, "memory": "1Ti", b.GPU: 8}, "labels": n.labels}
+        for n in (A100, H100)
+    ]
+    state = state_of(Fleet.model_validate({"clusters": [{"name": "a", "nodes": groups}]}))
+    objects = [check(obj)[0] for obj in (runtime(), typed(build()))]
+    [plan] = preview(scheduling.Scheduler(state), objects, 0)
+    [(child, manifest)] = plan.children
+    assert child.template.gpu_type == "H100"
+    assert str(manifest).count(H100.labels[PRODUCT]) >= len(child.template.gpu_pod_sets) > 0
+
+
 def test_a_task_without_pods_yet_still_needs_its_type_in_the_cluster():
     launcher = b.task(name="launcher", gpus=0)
     job = b.vcjob(launcher, b.task(replicas=0, gpus=8), name="job")
@@ -208,10 +234,8 @@ def test_a_policy_s_weights_divide_among_the_clusters_of_one_type():
 
 
 def test_a_job_that_needs_one_rack_takes_the_first_type_that_fills_one():
-    kinds = H100, H100, A100, A100, A100, H100
-    nodes = [
-        replace(n, labels=n.labels | k.labels) for n, k in zip(racks(2, 4), kinds, strict=True)
-    ]
+    gpus = H100, H100, A100, A100, A100, H100
+    nodes = [replace(n, labels=n.labels | k.labels) for n, k in zip(racks(2, 4), gpus, strict=True)]
     world = racked(typed(b.job(pods=3, **within(1))), a=nodes)
     spec = pod_specs(world.manifests()["a"])["worker"]
     assert allowed(world.members["a"], spec) == {"a-2", "a-3", "a-4"}
@@ -369,8 +393,8 @@ def random_job(rng, name, size):
 
 def random_world(rng, clusters):
     def nodes():
-        kinds = rng.choices(list(SPELLINGS), (4, 4, 2, 1, 1, 1), k=rng.randint(1, 2))
-        return [rng.choice(SPELLINGS[kind]) for kind in kinds for _ in range(rng.randint(1, 3))]
+        types = rng.choices(list(SPELLINGS), (4, 4, 2, 1, 1, 1), k=rng.randint(1, 2))
+        return [rng.choice(SPELLINGS[kind]) for kind in types for _ in range(rng.randint(1, 3))]
 
     return World(b.priority_class("high", 9), **{f"c{n:02}": nodes() for n in range(clusters)})
 
