@@ -111,6 +111,14 @@ class Event(_Model):
     message: str
 
 
+class KueueStatus(_Model):
+    """A member's Kueue."""
+
+    cluster_queues: list[str] = Field(default_factory=list)
+    trouble: str = ""
+    """Why its agent can't read the queues."""
+
+
 class NodeCounts(_Model):
     total: int = 0
     ready: int = 0
@@ -166,6 +174,7 @@ class Status(PodCounts):
     allowed_namespaces: list[str] = Field(default_factory=list)
     allowed_kinds: list[str] = Field(default_factory=list)
     """What its owner has limited the hub to. Empty for no limit."""
+    kueue: KueueStatus | None = None
 
     # Queues, with `pending` as the number of waiting workloads
     allocated: dict[str, str] = Field(default_factory=dict)

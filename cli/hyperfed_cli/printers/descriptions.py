@@ -4,7 +4,15 @@ from collections.abc import Iterator, Sequence
 
 from hyperfed import marks, summaries
 from hyperfed.registry import CLUSTER, JOBFLOW, kind_for
-from hyperfed.resources import ChildStatus, GangStatus, Reason, Resource, Status, WorkloadPlan
+from hyperfed.resources import (
+    ChildStatus,
+    GangStatus,
+    KueueStatus,
+    Reason,
+    Resource,
+    Status,
+    WorkloadPlan,
+)
 from hyperfed_cli.output import age, duration, one_line, table
 from hyperfed_cli.printers import flows, tables
 from hyperfed_cli.printers.yaml_out import to_yaml
@@ -70,6 +78,12 @@ def _remarks(child: ChildStatus) -> str:
     return "; ".join(filter(None, remarks))
 
 
+def _kueue(kueue: KueueStatus | None) -> str:
+    if not kueue:
+        return ""
+    return kueue.trouble or f"ClusterQueues: {', '.join(kueue.cluster_queues) or 'none'}"
+
+
 def _cluster_facts(item: Resource) -> dict[str, str]:
     status, heard = item.status, item.status.report_age_seconds
     return {
@@ -82,6 +96,7 @@ def _cluster_facts(item: Resource) -> dict[str, str]:
         },
         "Pod address": item.spec.get("podAddress", ""),
         "Taints": tables.taints(item),
+        "Kueue": _kueue(status.kueue),
         "Only namespaces": ", ".join(status.allowed_namespaces),
         "Only kinds": ", ".join(status.allowed_kinds),
         "GPU types": ", ".join(status.gpu_types),

@@ -15,17 +15,22 @@ from hyperfed.kinds.podsets import PodSet, Ref
 from hyperfed.pods import NodeTerm
 from hyperfed.selectors import Selector
 from hyperfed.topology.partitions import Partitions
+from hyperfed_hub.cache import kueue_flavors
+from hyperfed_hub.cache.kueue_quota import KueueQuota, charges
 from hyperfed_hub.cache.node_fit import ALL, Free, FreeCapacity, NodeTable, move
 from hyperfed_hub.cache.shared_gpus import SharedGpus
 from hyperfed_hub.model.changelog import Changelog
 from hyperfed_hub.model.clusters import ClusterSpec
+from hyperfed_hub.model.kueue import changes_setup, setup_of
 from hyperfed_hub.model.reports import (
+    NO_QUEUE_USAGE,
     Amounts,
     AttemptId,
     ChildReport,
     MemberInfo,
     Node,
     PodAdmission,
+    QueueUsage,
     Report,
 )
 
@@ -104,6 +109,9 @@ class ClusterInfo:
         """None if nobody has said what the cluster has."""
         self.contents: dict[Ref, str] = {}
         """The JSON of those fixtures whose content decides a placement."""
+        self.kueue: KueueQuota | None = None
+        """Its Kueue, if it has one, with the usage that was reported."""
+        self._queue_usage = NO_QUEUE_USAGE
         self.admissions: dict[str, PodAdmission] = {}
         """By pod shape. `FleetState` updates it, together with the index of all clusters."""
         self.assumed: dict[AttemptId, AssumedPods] = {}
@@ -164,6 +172,8 @@ class ClusterInfo:
         """Take the pods of these attempts to be gone, though no report has said so."""
         for id_ in attempts:
             report = self.children.pop(id_, None)
+            if report and self.kueue:
+                self.kueue = self.kueue.charged(charges(report.reserved, -1))
             for node, own in report.usage.items() if report else ():
                 used = self.usage.get(node, {})
                 self._use(node, {name: n - own.get(name, 0) for name, n in used.items()})
@@ -189,12 +199,27 @@ class ClusterInfo:
         if self.fixtures is not None:
             merge(self.fixtures, report.fixtures)
         merge(self.contents, dict.fromkeys(report.fixtures) | report.contents)
+        self._follow_kueue(report)
         for name, used in report.usage.items():
             self._use(name, used)
         for name in (name for name, node in report.nodes.items() if node is None):
             self.usage.pop(name, None)
         changed = [self._recount(id_) for id_ in (self.assumed if report.full else report.children)]
         if report.usage or any(changed):
+            self._capacity_changed()
+
+    def _follow_kueue(self, report: Report) -> None:
+        known = NO_QUEUE_USAGE if report.full else self._queue_usage
+        self._queue_usage = {**known, **report.queue_usage} if report.queue_usage else known
+        before = self.kueue
+        if changes_setup(report):
+            setup = setup_of(self.fixtures or {}, self.contents)
+            self.kueue = KueueQuota(setup).charged(charges(self._queue_usage)) if setup else None
+            self._ideal = None
+        elif self.kueue and report.queue_usage:
+            replaced: QueueUsage = {name: known.get(name, {}) for name in report.queue_usage}
+            self.kueue = self.kueue.charged((*charges(replaced, -1), *charges(report.queue_usage)))
+        if self.kueue != before:
             self._capacity_changed()
 
     def _forget_children(self) -> None:
@@ -242,7 +267,7 @@ class ClusterInfo:
             if id_ in self.children:
                 self._capacity_changed()
         if self._recount(id_):
-            capacity = None if known else self._capacity
+            capacity = None if known or self.kueue else self._capacity
             self._capacity_changed(capacity and _reserve(capacity, [self._unbound[id_]]))
 
     def forget(self, id_: AttemptId) -> None:
@@ -285,11 +310,31 @@ class ClusterInfo:
         buckets = dict(self._buckets)
         for (before, after), nodes in self._freed_by(leaving).items():
             move(buckets, nodes, before, after)
-        assumed_pods = [assumed for id_, assumed in self._unbound.items() if id_ not in leaving]
+        unbound = {id_: assumed for id_, assumed in self._unbound.items() if id_ not in leaving}
         capacity = FreeCapacity(table, buckets)
         for id_ in self._repelling.difference(leaving):
             capacity = self._with_marks(capacity, id_)
-        return _reserve(capacity, assumed_pods)
+        if self.kueue:
+            reports = filter(None, map(self.children.get, leaving))
+            quota = self.kueue.charged(c for each in reports for c in charges(each.reserved, -1))
+            for id_, assumed in unbound.items():
+                quota, unbound[id_] = self._with_flavors(capacity.under(quota), quota, id_, assumed)
+            capacity = capacity.under(quota)
+        return _reserve(capacity, unbound.values())
+
+    def _with_flavors(
+        self, capacity: FreeCapacity, quota: KueueQuota, id_: AttemptId, unbound: AssumedPods
+    ) -> tuple[KueueQuota, AssumedPods]:
+        """Charges what Kueue has yet to reserve for an attempt, and gives its pods flavors."""
+        pod_sets, report = self.assumed[id_].pod_sets, self.children.get(id_)
+        flavors = list(kueue_flavors.assigned(capacity, pod_sets, unbound.hosts))
+        reserved = report.reserved if report else NO_QUEUE_USAGE
+        admitted = tuple(
+            each._replace(shape=own.shape if own else each.shape._replace(local_queue=None))
+            for each, own in zip(unbound.pod_sets, flavors, strict=True)
+        )
+        quota = quota.charged(kueue_flavors.unreserved(pod_sets, flavors, reserved))
+        return quota, unbound._replace(pod_sets=admitted)
 
     def _freed_by(self, leaving: Collection[AttemptId]) -> dict[tuple[Free, Free], int]:
         """The nodes of these attempts, by what is free on them now and without them."""
@@ -338,6 +383,8 @@ class ClusterInfo:
         """The capacity with every node empty and healthy. What doesn't fit it never will."""
         if self._ideal is None:
             self._ideal = FreeCapacity.empty(self.table.mended())
+            if self.kueue:
+                self._ideal = self._ideal.under(KueueQuota(self.kueue.setup, ideal=True))
         return self._ideal
 
 

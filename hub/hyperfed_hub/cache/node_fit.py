@@ -7,8 +7,9 @@ bucket, so the work grows with the variety of a cluster rather than with its siz
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import product
+from operator import or_
 from typing import NamedTuple
 
 from hyperfed.admission import tolerating_extended
@@ -19,6 +20,8 @@ from hyperfed.quantity import is_extended
 from hyperfed.selectors import Selector
 from hyperfed.topology.tiers import NO_TOPOLOGY, Topology
 from hyperfed_hub.cache.card_fit import CardFit
+from hyperfed_hub.cache.kueue_quota import KueueQuota
+from hyperfed_hub.model.kueue import FlavorAssignment
 from hyperfed_hub.model.reports import Amounts, Node
 
 Free = tuple[int, ...]
@@ -262,15 +265,18 @@ def obstacle(node: Node, rules: NodeRules) -> str:
 class FreeCapacity:
     """The free capacity of a cluster. It never changes: taking from it makes a new one."""
 
-    __slots__ = ("__weakref__", "_marks", "_slots", "buckets", "table")
+    __slots__ = ("__weakref__", "_marks", "_slots", "buckets", "quota", "table")
 
     def __init__(
         self,
         table: NodeTable,
         buckets: Mapping[Free, int],
         marks: Mapping[tuple[bool, Hashable], int] | None = None,
+        quota: KueueQuota | None = None,
     ) -> None:
         self.table = table
+        self.quota = quota
+        """What the cluster's Kueue has left. It limits only the pods that have a LocalQueue."""
         self.buckets = buckets
         # The nodes with a pod that has a tag (True) or avoids it (False).
         self._marks = marks or {}
@@ -280,15 +286,23 @@ class FreeCapacity:
     def empty(cls, table: NodeTable) -> "FreeCapacity":
         return cls(table, table.buckets({})[1])
 
+    def _with(
+        self, buckets: Mapping[Free, int], marks: Mapping[tuple[bool, Hashable], int]
+    ) -> "FreeCapacity":
+        return FreeCapacity(self.table, buckets, marks, self.quota)
+
+    def under(self, quota: KueueQuota) -> "FreeCapacity":
+        return FreeCapacity(self.table, self.buckets, self._marks, quota)
+
     def equals(self, other: "FreeCapacity") -> bool:
         mine, others = (self.buckets, self._marks), (other.buckets, other._marks)
-        return self.table is other.table and mine == others
+        return self.table is other.table and mine == others and self.quota == other.quota
 
     def without(self, nodes: int) -> "FreeCapacity":
         if not nodes:
             return self
         left = {free: bucket & ~nodes for free, bucket in self.buckets.items() if bucket & ~nodes}
-        return FreeCapacity(self.table, left, self._marks)
+        return self._with(left, self._marks)
 
     def plus(self, other: "FreeCapacity", nodes: int) -> "FreeCapacity":
         """Adds `nodes`, which this lacks, with what is free on them in `other`."""
@@ -296,9 +310,12 @@ class FreeCapacity:
         for free, bucket in other.buckets.items():
             if bucket & nodes:
                 buckets[free] = buckets.get(free, 0) | bucket & nodes
-        return FreeCapacity(self.table, buckets, self._marks)
+        return self._with(buckets, self._marks)
 
     def usable(self, shape: PodShape) -> int:
+        if shape.local_queue and self.quota:
+            flavors = (each for each, pods in self.quota.room(shape) if pods)
+            return reduce(or_, (self.usable(each.shape) for each in flavors), 0)
         nodes = self.table.ask(shape).nodes
         if self._marks:
             for mark in (*((True, t) for t in shape.avoids), *((False, t) for t in shape.tags)):
@@ -316,13 +333,17 @@ class FreeCapacity:
         """How many such pods fit."""
         slots = self._slots.get(shape)
         if slots is None:
-            slots = sum(nodes.bit_count() * each for _, nodes, each in self.openings(shape))
+            slots = self.slots_among(shape, ALL)
             if len(self._slots) > _CACHE_LIMIT:
                 self._slots.clear()
             self._slots[shape] = slots
         return slots
 
     def slots_among(self, shape: PodShape, within: int) -> int:
+        if shape.local_queue and self.quota:
+            # All pods of a pod set get the same flavors.
+            room = self.quota.room(shape)
+            return max((min(self.slots_among(a.shape, within), n) for a, n in room), default=0)
         return sum(nodes.bit_count() * each for _, nodes, each in self.openings(shape, within))
 
     def preference(self, shape: PodShape, pods: int) -> int:
@@ -354,6 +375,16 @@ class FreeCapacity:
 
         The nodes that they prefer go first, and among equals the fullest.
         """
+        if shape.local_queue and self.quota:
+            if not (best := self._flavors(self.quota, shape, pods, within)):
+                return self, (), pods
+            flavors, most = best
+            rest, nodes_taken, left = self.fill(flavors.shape, most, within, most_per_node)
+            return (
+                rest.under(self.quota.taking(flavors, most - left)),
+                nodes_taken,
+                pods - most + left,
+            )
         ask, assignment, buckets = self.table.ask(shape), [], dict(self.buckets)
         for sort, (_, level) in product((self.table.real, self.table.promised), ask.levels):
             part = sort & level & within
@@ -368,9 +399,18 @@ class FreeCapacity:
                     pods -= each * chosen.bit_count()
                     nodes ^= chosen
         return (
-            FreeCapacity(self.table, buckets, self._marked(shape, assignment)),
+            self._with(buckets, self._marked(shape, assignment)),
             tuple(assignment),
             pods,
+        )
+
+    def _flavors(
+        self, quota: KueueQuota, shape: PodShape, pods: int, within: int = ALL
+    ) -> tuple[FlavorAssignment, int] | None:
+        """The first flavors that take all the pods, or else the most, and how many they take."""
+        room = ((a, min(pods, n, self.slots_among(a.shape, within))) for a, n in quota.room(shape))
+        return max(
+            room, key=lambda each: (each[1], self.preference(each[0].shape, each[1])), default=None
         )
 
     def _marked(
@@ -385,10 +425,14 @@ class FreeCapacity:
 
     def marking(self, shape: PodShape, nodes: int) -> "FreeCapacity":
         """Notes such pods on `nodes` for anti-affinity. Their requests are counted already."""
-        return FreeCapacity(self.table, self.buckets, self._marked(shape, [(nodes, 1)]))
+        return self._with(self.buckets, self._marked(shape, [(nodes, 1)]))
 
     def reserve(self, shape: PodShape, pods: int, later: "FreeCapacity") -> "FreeCapacity":
         """Reserves for pods that fit only `later`: what is free, then the emptiest other nodes."""
+        if shape.local_queue and self.quota and later.quota:
+            if not (best := later._flavors(later.quota, shape, pods)):
+                return self
+            return self.reserve(best[0].shape, pods, later).under(self.quota.taking(best[0], pods))
         capacity, _, left = self.fill(shape, pods)
         ask, closed = self.table.ask(shape), 0
         gains = [

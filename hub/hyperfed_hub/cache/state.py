@@ -16,6 +16,7 @@ from hyperfed_hub.cache.cluster_info import AssumedPods, ClusterInfo, merge
 from hyperfed_hub.cache.quota import QuotaTree
 from hyperfed_hub.cache.refusals import refuses_pods
 from hyperfed_hub.model.changelog import EVERY, EventKind
+from hyperfed_hub.model.kueue import changes_setup
 from hyperfed_hub.model.records import Placement, Stage
 from hyperfed_hub.model.reports import FIXTURES, AttemptId, ChildReport, Presence, Report
 from hyperfed_hub.model.usage import Usage, usage_of_children
@@ -319,6 +320,7 @@ class FleetState:
         member.apply(report)
         self.version += 1
         self.events.freed |= bool(report.nodes or report.usage or report.children)
+        self.events.freed |= bool(report.queue_usage)
         for id_ in sorted(member.leaving) if report.nodes else ():
             self.touch(id_.uid)
         self._note_events(cluster, report, info_changed=info != member.info)
@@ -334,6 +336,8 @@ class FleetState:
             note(cluster, EventKind.NODES)
         if report.full or report.fixtures:
             note(cluster, EventKind.MEMBER_OBJECTS)
+        if changes_setup(report):
+            note(cluster, EventKind.KUEUE)
         if report.full or report.fixtures or info_changed:
             self._rules_changed()
 
@@ -394,4 +398,4 @@ def _relevant_parts(report: ChildReport | None) -> object:
         return None
     admission = report.reason == PODS_CHANGED, refuses_pods(report)
     state = report.presence, report.phase, report.revision, report.tasks, report.progress
-    return state, report.fence_seconds, report.addresses, admission
+    return state, report.fence_seconds, report.addresses, admission, report.kueue

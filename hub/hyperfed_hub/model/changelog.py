@@ -47,8 +47,10 @@ class EventKind(IntEnum):
     """As NODES, but only in a cluster that has nodes with shared GPUs, or had until then."""
     MEMBER_OBJECTS = auto()
     """A member's namespaces, queues and the like changed: `ClusterInfo.fixtures` or `contents`."""
+    KUEUE = auto()
+    """Some of those were Kueue's: `ClusterInfo.kueue.setup`. The use of its quota doesn't count."""
     HUB_OBJECTS = auto()
-    """An object of one of those kinds was applied to the hub, or deleted."""
+    """An object such as a Namespace or Queue was applied to the hub, or deleted."""
     OVERRIDES = auto()
     """An override policy that some `dependentOverrides` names was applied or deleted."""
 

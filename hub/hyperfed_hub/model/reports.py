@@ -17,6 +17,11 @@ from hyperfed_hub.model.gpu_labels import labelled_type
 from hyperfed_hub.model.interning import HostLabels
 
 Amounts = Mapping[str, int]
+FlavorResource = tuple[str, str]
+"""The names of one of Kueue's flavors and of a resource."""
+QueueUsage = Mapping[str, Mapping[FlavorResource, int]]
+"""Reserved quota, by ClusterQueue."""
+NO_QUEUE_USAGE: QueueUsage = {}
 
 CLAIM_KINDS = ("ResourceClaim", "ResourceClaimTemplate")
 FIXTURES = ("Namespace", "Queue", "PriorityClass", "PersistentVolumeClaim", *CLAIM_KINDS)
@@ -70,6 +75,13 @@ class Presence(Enum):
     FENCED = auto()
 
 
+class KueueState(Enum):
+    WAITING = auto()
+    ADMITTED = auto()
+    EVICTED = auto()
+    DEACTIVATED = auto()
+
+
 class TaskReport(NamedTuple):
     name: str
     pending: int = 0
@@ -105,6 +117,9 @@ class ChildReport:
     progress: Progress = NO_PROGRESS
     addresses: tuple[str, ...] | None = None
     """The IP addresses of its pods. None unless the agent was asked for them."""
+    kueue: KueueState | None = None
+    """None unless its member's Kueue has a Workload for it."""
+    reserved: QueueUsage = field(default_factory=lambda: NO_QUEUE_USAGE)
 
     @property
     def goes_on(self) -> bool:
@@ -123,6 +138,8 @@ class MemberInfo:
     allowance: Allowance = field(default_factory=Allowance)
     features: frozenset[str] = frozenset()
     admission: frozenset[str] = frozenset()
+    lacks_volcano: bool = False
+    """For a cluster from a fleet file, which is taken to serve every other kind."""
     journal_trouble: str = ""
     """Why the agent can't save its journal. The cluster gets no new work, but still reports."""
     dependency_kinds: frozenset[str] = frozenset()
@@ -147,6 +164,7 @@ class Report:
     contents: dict[Ref, str] = field(default_factory=dict)
     """For those of `fixtures` that have any."""
     admissions: dict[str, PodAdmission | None] = field(default_factory=dict)
+    queue_usage: dict[str, Mapping[FlavorResource, int]] = field(default_factory=dict)
 
     @property
     def routine(self) -> bool:

@@ -7,10 +7,12 @@ from weakref import WeakKeyDictionary
 from hyperfed.kinds.podsets import PodSet, PodShape
 from hyperfed.pods import NodeRules
 from hyperfed.quantity import format_quantity, is_extended
+from hyperfed_hub.cache.kueue_quota import KueueQuota
 from hyperfed_hub.cache.node_fit import FreeCapacity, NodeTable, obstacle
 from hyperfed_hub.model.text import counted
 from hyperfed_hub.plugins.shared_gpus.card_errors import card_shortage
 
+_FLAVORS_EXPLAINED = 3
 _RULES_KEPT = 64
 _UNUSABLE: WeakKeyDictionary[NodeTable, dict[NodeRules, str]] = WeakKeyDictionary()
 """Without this cache, explaining one job would walk every node of the fleet."""
@@ -20,6 +22,8 @@ def fit_error(capacity: FreeCapacity, pod_sets: Sequence[PodSet]) -> str:
     """Words the reason of a `NoFit` from `ResourceFit`."""
     if not capacity.table.nodes:
         return "has no nodes"
+    if capacity.quota and any(pod_set.shape.local_queue for pod_set in pod_sets):
+        return _under_kueue(capacity, pod_sets)
     rest, beside = capacity, ""
     for pod_set in sorted((s for s in pod_sets if s.pods), key=lambda s: capacity.slots(s.shape)):
         if capacity.slots(pod_set.shape) < pod_set.pods:
@@ -29,6 +33,37 @@ def fit_error(capacity: FreeCapacity, pod_sets: Sequence[PodSet]) -> str:
             return f"beside {beside}, {_shortage(rest, pod_set)}"
         rest, beside = after, f"{beside} and {pod_set.name}" if beside else f"task {pod_set.name}"
     return "its pods can't all be packed on the nodes"
+
+
+def _under_kueue(capacity: FreeCapacity, pod_sets: Sequence[PodSet]) -> str:
+    """Like pods are counted together, as `FreeCapacity.copies` counts them."""
+    alike: dict[PodShape, PodSet] = {}
+    for name, pods, shape in (pod_set for pod_set in pod_sets if pod_set.pods):
+        known = alike.get(shape)
+        both = known and PodSet(f"{known.name} and {name}", known.pods + pods, shape)
+        alike[shape] = both or PodSet(name, pods, shape)
+    rest, beside = capacity, ""
+    for pod_set in sorted(alike.values(), key=lambda s: capacity.slots(s.shape) // s.pods):
+        after, _, left = rest.fill(pod_set.shape, pod_set.pods)
+        if left and rest.quota:
+            return beside + _by_flavor(rest, rest.quota, pod_set)
+        rest, beside = after, "beside its other pods, "
+    return "its pods can't all be packed on the nodes"
+
+
+def _by_flavor(capacity: FreeCapacity, quota: KueueQuota, pod_set: PodSet) -> str:
+    if closed := quota.closed(pod_set.shape):
+        return closed
+    options, reasons = quota.setup.assignments(pod_set.shape), []
+    # A flavor none of whose nodes the pods could use is worth no words, if there is another.
+    usable = [each for each in options if capacity.table.ask(each.shape).nodes]
+    for each in (usable or options)[:_FLAVORS_EXPLAINED]:
+        if not (usable and (text := quota.shortfall(each, pod_set.pods))):
+            text = fit_error(capacity, [pod_set._replace(shape=each.shape)])
+            if each.shape.rules.selector != pod_set.shape.rules.selector:
+                text = f"in flavor {' with '.join(each.flavors)}, {text}"
+        reasons.append(text)
+    return "; or ".join(dict.fromkeys(reasons))
 
 
 def _amount(amount: int, resource: str) -> str:

@@ -106,7 +106,8 @@ class _Threshold(NamedTuple):
     @property
     def coarse(self) -> "_Threshold":
         """A weaker one, of accelerators alone. Jobs that differ only in CPU and memory share it."""
-        if self.shape is None:
+        # Under Kueue, CPU and memory can bring a flavor with tolerations.
+        if self.shape is None or self.shape.local_queue:
             return self
         requests = tuple(request for request in self.shape.requests if is_extended(request[0]))
         return self._replace(shape=self.shape._replace(requests=requests))

@@ -13,12 +13,14 @@ _REPORTED = (
     "kubernetesVersion",
     "nodes",
     "resources",
+    "kueue",
     "gpuTypes",
     "networkTiers",
     "allowedNamespaces",
     "allowedKinds",
 )
 _MOST_GPU_TYPES = 64
+_QUEUES_SHOWN = 100
 
 
 def cluster_status(member: ClusterInfo | None, last: Json, now: float) -> Json:
@@ -30,6 +32,11 @@ def cluster_status(member: ClusterInfo | None, last: Json, now: float) -> Json:
         lists = {"allowedNamespaces": allowance.namespaces, "allowedKinds": allowance.kinds}
         lists["networkTiers"] = tuple(map(numbered, member.info.topology.tiers))
         status |= {key: list(words) for key, words in lists.items() if words}
+        if setup := member.kueue and member.kueue.setup:
+            status["kueue"] = {
+                "clusterQueues": setup.cluster_queues[:_QUEUES_SHOWN],
+                "trouble": setup.trouble,
+            }
     if member and member.ready and member.info.journal_trouble:
         phase, message = "Degraded", f"its agent {member.info.journal_trouble}"
     elif member and member.ready:

@@ -54,7 +54,15 @@ class Outbox:
         self.children: Table[Attempt, pb.ChildReport] = Table()
         self.fixtures: Table[Ref, pb.Fixture] = Table()
         self.admissions: Table[str, pb.PodAdmission] = Table()
-        self._tables = (self.nodes, self.usage, self.children, self.fixtures, self.admissions)
+        self.queue_usage: Table[str, pb.QueueUsage] = Table()
+        self._tables = (
+            self.queue_usage,
+            self.nodes,
+            self.usage,
+            self.children,
+            self.fixtures,
+            self.admissions,
+        )
         self._sent_member = pb.MemberInfo()
         self._sent_full = False
 
@@ -112,3 +120,4 @@ class Outbox:
         yield from (("removed_fixtures", ref.to_proto()) for ref in removed_fixtures)
         yield from (("admissions", admission) for admission in admissions)
         yield from (("removed_admissions", shape) for shape in removed_admissions)
+        yield from (("queue_usage", usage) for usage in self.queue_usage.take()[0])

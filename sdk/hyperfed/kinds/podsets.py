@@ -35,6 +35,15 @@ class Ref(NamedTuple):
     name: str
 
 
+class QueueRequest(NamedTuple):
+    """The LocalQueue from which a pod is to be admitted."""
+
+    namespace: str
+    name: str
+    with_topology: bool
+    """It asks Kueue for a topology, which only some flavors have."""
+
+
 class PodShape(NamedTuple):
     """What one pod asks of a node. It shares no node with a pod that has a tag it `avoids`."""
 
@@ -48,6 +57,8 @@ class PodShape(NamedTuple):
     """What it needs of single cards, where HAMi or Volcano shares them out."""
     surcharge: tuple[tuple[str, int], ...] = ()
     """What its queue is charged beyond its requests. It is negative for a part of a GPU."""
+    local_queue: QueueRequest | None = None
+    """Set in a member with Kueue, where the pod needs quota as well as a node."""
 
 
 class PodSet(NamedTuple):

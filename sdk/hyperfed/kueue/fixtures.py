@@ -28,6 +28,7 @@ Without a name it stands for every kind, and without a namespace for every names
 """
 KINDS = frozenset({*OBJECTS, INSTALLATION, UNMANAGED})
 
+_FLAVOR_FIELDS = ("nodeLabels", "nodeTaints", "tolerations", "topologyName")
 _LIMITS = ("nominalQuota", "borrowingLimit", "lendingLimit")
 
 
@@ -35,7 +36,7 @@ def content_of(kind: str, obj: Json) -> str:
     """Return the JSON of the fields that decide a placement. Amounts are in thousandths."""
     spec, content = obj.get("spec") or {}, dict[str, object]()
     if kind == FLAVOR:
-        content = {field: spec.get(field) for field in ("nodeLabels", "nodeTaints", "tolerations")}
+        content = {field: spec.get(field) for field in _FLAVOR_FIELDS}
     elif kind == LOCAL_QUEUE:
         content = {"clusterQueue": spec.get("clusterQueue"), "inactive": _stopped(obj)}
     elif kind in (CLUSTER_QUEUE, COHORT):

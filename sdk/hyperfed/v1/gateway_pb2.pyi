@@ -295,6 +295,7 @@ class Report(_message.Message):
     REMOVED_FIXTURES_FIELD_NUMBER: _builtins.int
     ADMISSIONS_FIELD_NUMBER: _builtins.int
     REMOVED_ADMISSIONS_FIELD_NUMBER: _builtins.int
+    QUEUE_USAGE_FIELD_NUMBER: _builtins.int
     full: _builtins.bool
     """Set on every part of a full report."""
     more: _builtins.bool
@@ -325,6 +326,10 @@ class Report(_message.Message):
     def removed_admissions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """By shape."""
 
+    @_builtins.property
+    def queue_usage(self) -> _containers.RepeatedCompositeFieldContainer[_member_pb2.QueueUsage]:
+        """Each replaces what was reported of that ClusterQueue."""
+
     def __init__(
         self,
         *,
@@ -340,10 +345,11 @@ class Report(_message.Message):
         removed_fixtures: _abc.Iterable[_member_pb2.ObjectRef] | None = ...,
         admissions: _abc.Iterable[_member_pb2.PodAdmission] | None = ...,
         removed_admissions: _abc.Iterable[_builtins.str] | None = ...,
+        queue_usage: _abc.Iterable[_member_pb2.QueueUsage] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["member", b"member"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admissions", b"admissions", "children", b"children", "fixtures", b"fixtures", "full", b"full", "member", b"member", "more", b"more", "nodes", b"nodes", "removed_admissions", b"removed_admissions", "removed_children", b"removed_children", "removed_fixtures", b"removed_fixtures", "removed_nodes", b"removed_nodes", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admissions", b"admissions", "children", b"children", "fixtures", b"fixtures", "full", b"full", "member", b"member", "more", b"more", "nodes", b"nodes", "queue_usage", b"queue_usage", "removed_admissions", b"removed_admissions", "removed_children", b"removed_children", "removed_fixtures", b"removed_fixtures", "removed_nodes", b"removed_nodes", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

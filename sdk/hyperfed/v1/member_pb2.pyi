@@ -101,6 +101,31 @@ PRESENCE_FENCED: Presence.ValueType  # 9
 """The agent stopped it because its lease ran out. This attempt will never be created again."""
 Global___Presence: _TypeAlias = Presence  # noqa: Y015
 
+class _KueueState:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _KueueStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_KueueState.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    KUEUE_STATE_UNSPECIFIED: _KueueState.ValueType  # 0
+    KUEUE_STATE_WAITING: _KueueState.ValueType  # 1
+    KUEUE_STATE_ADMITTED: _KueueState.ValueType  # 2
+    KUEUE_STATE_EVICTED: _KueueState.ValueType  # 3
+    """The child's `reason` and `message` are Kueue's."""
+    KUEUE_STATE_DEACTIVATED: _KueueState.ValueType  # 4
+    """Someone has made the Workload inactive, or it has used up its execution time."""
+
+class KueueState(_KueueState, metaclass=_KueueStateEnumTypeWrapper): ...
+
+KUEUE_STATE_UNSPECIFIED: KueueState.ValueType  # 0
+KUEUE_STATE_WAITING: KueueState.ValueType  # 1
+KUEUE_STATE_ADMITTED: KueueState.ValueType  # 2
+KUEUE_STATE_EVICTED: KueueState.ValueType  # 3
+"""The child's `reason` and `message` are Kueue's."""
+KUEUE_STATE_DEACTIVATED: KueueState.ValueType  # 4
+"""Someone has made the Workload inactive, or it has used up its execution time."""
+Global___KueueState: _TypeAlias = KueueState  # noqa: Y015
+
 @_typing.final
 class AttemptId(_message.Message):
     """One run of one child. An attempt is created at most once."""
@@ -732,6 +757,7 @@ class ChildReport(_message.Message):
     PROBES_FIELD_NUMBER: _builtins.int
     PROGRESS_FIELD_NUMBER: _builtins.int
     ADDRESSES_FIELD_NUMBER: _builtins.int
+    KUEUE_FIELD_NUMBER: _builtins.int
     presence: Global___Presence.ValueType
     member_uid: _builtins.str
     phase: _builtins.str
@@ -767,6 +793,10 @@ class ChildReport(_message.Message):
     def addresses(self) -> Global___PodAddresses:
         """Absent unless the assignment asks for them."""
 
+    @_builtins.property
+    def kueue(self) -> Global___KueueStatus:
+        """Absent unless the member's Kueue has a Workload for it."""
+
     def __init__(
         self,
         *,
@@ -786,14 +816,91 @@ class ChildReport(_message.Message):
         probes: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         progress: Global___JobProgress | None = ...,
         addresses: Global___PodAddresses | None = ...,
+        kueue: Global___KueueStatus | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["addresses", b"addresses", "id", b"id", "object", b"object", "progress", b"progress"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["addresses", b"addresses", "id", b"id", "kueue", b"kueue", "object", b"object", "progress", b"progress"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["addresses", b"addresses", "fence_seconds", b"fence_seconds", "id", b"id", "last_transition_time", b"last_transition_time", "member_uid", b"member_uid", "message", b"message", "min_available", b"min_available", "object", b"object", "phase", b"phase", "presence", b"presence", "probes", b"probes", "progress", b"progress", "reason", b"reason", "revision", b"revision", "tasks", b"tasks", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["addresses", b"addresses", "fence_seconds", b"fence_seconds", "id", b"id", "kueue", b"kueue", "last_transition_time", b"last_transition_time", "member_uid", b"member_uid", "message", b"message", "min_available", b"min_available", "object", b"object", "phase", b"phase", "presence", b"presence", "probes", b"probes", "progress", b"progress", "reason", b"reason", "revision", b"revision", "tasks", b"tasks", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ChildReport: _TypeAlias = ChildReport  # noqa: Y015
+
+@_typing.final
+class KueueStatus(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATE_FIELD_NUMBER: _builtins.int
+    RESERVED_FIELD_NUMBER: _builtins.int
+    state: Global___KueueState.ValueType
+    @_builtins.property
+    def reserved(self) -> _containers.RepeatedCompositeFieldContainer[Global___QueueUsage]:
+        """Its part of its ClusterQueue's usage: what deleting it would free."""
+
+    def __init__(
+        self,
+        *,
+        state: Global___KueueState.ValueType = ...,
+        reserved: _abc.Iterable[Global___QueueUsage] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["reserved", b"reserved", "state", b"state"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___KueueStatus: _TypeAlias = KueueStatus  # noqa: Y015
+
+@_typing.final
+class QueueUsage(_message.Message):
+    """The quota that Workloads have reserved in one ClusterQueue, whoever owns them."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CLUSTER_QUEUE_FIELD_NUMBER: _builtins.int
+    USED_FIELD_NUMBER: _builtins.int
+    cluster_queue: _builtins.str
+    @_builtins.property
+    def used(self) -> _containers.RepeatedCompositeFieldContainer[Global___FlavorUsage]: ...
+    def __init__(
+        self,
+        *,
+        cluster_queue: _builtins.str = ...,
+        used: _abc.Iterable[Global___FlavorUsage] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster_queue", b"cluster_queue", "used", b"used"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___QueueUsage: _TypeAlias = QueueUsage  # noqa: Y015
+
+@_typing.final
+class FlavorUsage(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FLAVOR_FIELD_NUMBER: _builtins.int
+    RESOURCE_FIELD_NUMBER: _builtins.int
+    AMOUNT_FIELD_NUMBER: _builtins.int
+    flavor: _builtins.str
+    resource: _builtins.str
+    amount: _builtins.int
+    """In thousandths of the resource's unit."""
+    def __init__(
+        self,
+        *,
+        flavor: _builtins.str = ...,
+        resource: _builtins.str = ...,
+        amount: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["amount", b"amount", "flavor", b"flavor", "resource", b"resource"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FlavorUsage: _TypeAlias = FlavorUsage  # noqa: Y015
 
 @_typing.final
 class PodAddresses(_message.Message):

@@ -35,6 +35,7 @@ _FIELDS: dict[str, Callable[[Any], Key]] = {
     "admissions": lambda admission: ("admission", admission.shape),
     "children": lambda child: ("child", _attempt(child.id)),
     "fixtures": lambda fixture: ("fixture", _ref(fixture.object)),
+    "queue_usage": lambda usage: ("queue usage", usage.cluster_queue),
 }
 _NUMEROUS = {"nodes": "node", "usage": "usage"}
 

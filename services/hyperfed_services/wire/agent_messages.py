@@ -1,6 +1,6 @@
 """Converts between the agents' protobuf messages and the hub's own types."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from ipaddress import ip_address
 from itertools import islice
@@ -37,11 +37,14 @@ from hyperfed_hub.assignments.manifests import (
 from hyperfed_hub.lifecycle import probing
 from hyperfed_hub.model.records import Child
 from hyperfed_hub.model.reports import (
+    NO_QUEUE_USAGE,
     AttemptId,
     ChildReport,
+    KueueState,
     MemberInfo,
     PodAdmission,
     Presence,
+    QueueUsage,
     Report,
     TaskReport,
 )
@@ -49,6 +52,7 @@ from hyperfed_hub.policy.catalog import Catalog
 from hyperfed_services.wire import nodes
 
 _PRESENCES = {member_pb2.Presence.Value(f"PRESENCE_{p.name}"): p for p in Presence}
+_KUEUE_STATES = {member_pb2.KueueState.Value(f"KUEUE_STATE_{s.name}"): s for s in KueueState}
 # A member's strings end up in records, which must stay within etcd's limits.
 _WORD_LENGTH = 64
 _NAME_LENGTH = 253
@@ -166,12 +170,25 @@ def _child(message: member_pb2.ChildReport) -> ChildReport | None:
         usage=nodes.read_usage(HalfParsedChild.FromString(message.SerializeToString())),
         min_available=message.min_available,
         fence_seconds=message.fence_seconds,
+        kueue=_KUEUE_STATES.get(message.kueue.state),
+        reserved=_queue_usage(message.kueue.reserved),
         addresses=_addresses(message) if message.HasField("addresses") else None,
         probes={id_: shortened(why) for id_, why in message.probes.items()},
         progress=Progress.union(
             [Progress(done.succeeded, done.completed_indexes, done.failed_indexes)]
         ),
     )
+
+
+def _queue_usage(messages: Sequence[member_pb2.QueueUsage]) -> QueueUsage:
+    if not messages:
+        return NO_QUEUE_USAGE
+    return {
+        intern(queue.cluster_queue): {
+            (intern(each.flavor), intern(each.resource)): max(each.amount, 0) for each in queue.used
+        }
+        for queue in messages
+    }
 
 
 def _addresses(message: member_pb2.ChildReport) -> tuple[str, ...]:
@@ -237,6 +254,7 @@ def add_part(report: Report, part: gateway_pb2.Report) -> None:
         report.usage |= nodes.read_usage(half)
     report.children |= dict.fromkeys(map(_attempt, part.removed_children))
     report.children |= {_attempt(child.id): _child(child) for child in part.children}
+    report.queue_usage |= _queue_usage(part.queue_usage)
     report.admissions |= dict.fromkeys(part.removed_admissions)
     report.admissions |= {item.shape: _admission(item) for item in part.admissions}
     report.fixtures |= dict.fromkeys(map(_ref, part.removed_fixtures))

@@ -17,7 +17,7 @@ class _Key(NamedTuple):
 
 class ServedKind(Filter[_Key]):
     severity = Severity.LACKING
-    retry_on = frozenset({EventKind.AGENT})
+    retry_on = frozenset({EventKind.AGENT, EventKind.KUEUE})
 
     def key(self, child: ChildInfo) -> _Key:
         return _Key(child.template.kind, child.template.api_kind, child.workload.namespace)
@@ -29,7 +29,10 @@ class ServedKind(Filter[_Key]):
         if refusal := cluster.info.allowance.job_refusal(api_version, name, key.namespace):
             return refusal
         # A cluster from a fleet file lists nothing, and is taken to serve every kind.
-        if cluster.fixtures is None or key.api_kind in cluster.info.kinds:
+        assumed = cluster.fixtures is None and not (
+            key.kind is VCJOB and cluster.info.lacks_volcano
+        )
+        if assumed or key.api_kind in cluster.info.kinds:
             return None
         return _unserved(key, cluster)
 
@@ -43,6 +46,11 @@ def _unserved(key: _Key, cluster: ClusterInfo) -> str:
     )
     if versions:
         return f"doesn't serve {key.api_kind}, only {' and '.join(versions)}"
+    if kind is VCJOB and cluster.kueue:
+        return (
+            f"doesn't serve {key.api_kind}: it runs Kueue, which can't queue Volcano's Job; "
+            "install Volcano there, or use a kind such as a batch Job, JobSet or PyTorchJob"
+        )
     advice = f"is {kind.adapter.operator} installed there"
     rights = "" if kind is VCJOB else ", and may the agent use it"
     return f"doesn't serve {key.api_kind}; {advice}{rights}?"

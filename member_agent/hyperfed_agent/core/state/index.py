@@ -75,6 +75,9 @@ class AttemptIndex:
             self._by_label[child.label] = child
         return child
 
+    def child_with_uid(self, uid: str) -> Child | None:
+        return self._by_uid.get(uid)
+
     def _parent(self, owner_uid: str) -> Child | None:
         return self._by_uid.get(owner_uid) or self._by_label.get(owner_uid)
 
