@@ -32,7 +32,6 @@ def entry(kind: registry.Kind) -> Json:
     needs = {
         "claims": kind.adapter.describes_claims,
         "progress": kind.adapter.keeps_progress,
-        "gates": kind.adapter.autoscalable,
     }
     return named | {"needs": [name for name, needed in needs.items() if needed]}
 

@@ -12,7 +12,7 @@ workloads:
   pytorchjob:
     group: kubeflow.org
     resource: pytorchjobs
-    needs: [gates]
+    needs: []
   mpijob:
     group: kubeflow.org
     resource: mpijobs
@@ -32,19 +32,19 @@ workloads:
   raycluster:
     group: ray.io
     resource: rayclusters
-    needs: [gates]
+    needs: []
   rayjob:
     group: ray.io
     resource: rayjobs
-    needs: [gates]
+    needs: []
   leaderworkerset:
     group: leaderworkerset.x-k8s.io
     resource: leaderworkersets
-    needs: [gates]
+    needs: []
   podcliqueset:
     group: grove.io
     resource: podcliquesets
-    needs: [gates]
+    needs: []
 dependencies:
   configmap: {group: '', resource: configmaps}
   serviceaccount: {group: '', resource: serviceaccounts}

@@ -42,6 +42,9 @@ definedKinds: []
 # volcano, scheduler-plugins, scheduler-plugins-legacy or none. Empty finds out.
 gangScheduler: ""
 gangSchedulerName: ""
+# The node labels that name network domains, the tightest first, such as
+# [example.com/rack, example.com/block]. Empty uses HyperNodes, or else Kueue's Topology.
+topologyLabels: []
 
 # text or json
 logFormat: json

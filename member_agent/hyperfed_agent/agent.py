@@ -16,6 +16,7 @@ from hyperfed_agent.connection import identity
 from hyperfed_agent.connection.identity import Identity
 from hyperfed_agent.connection.identity_secret import IdentitySecret
 from hyperfed_agent.connection.renewal import Renewal
+from hyperfed_agent.core.cluster.topology import check_labels
 from hyperfed_agent.election.election import Election
 from hyperfed_agent.journal.local import Journal
 from hyperfed_agent.term import Term
@@ -42,12 +43,15 @@ class AgentSettings:
     """By default, every gang scheduler whose PodGroup the member serves."""
     allowance: Allowance = field(default_factory=Allowance)
     health_listen: str = ""
+    topology_labels: tuple[str, ...] = ()
+    """The node labels that name network domains, the tightest first."""
 
 
 async def run(settings: AgentSettings) -> None:
     """Run until cancelled. Raises HyperfedError for a fault that a retry wouldn't fix."""
     if not settings.hubs:
         raise ConfigError("the agent needs the address of a hub")
+    check_labels(settings.topology_labels)
     token = JoinToken.decode(settings.join_token) if settings.join_token else None
     readiness = Readiness()
     with identity.locked(settings.state_dir):
@@ -182,6 +186,8 @@ class _Agent:
         renewal = Renewal(me, self._save_renewed, partial(identity.read_shared, self._secret))
         self._term = Term(me, self._client, self._journal, self._election, settings.allowance)
         try:
-            await self._term.run(settings.hubs, settings.plaintext, settings.gangs, renewal)
+            await self._term.run(
+                settings.hubs, settings.plaintext, settings.gangs, renewal, settings.topology_labels
+            )
         finally:
             self._term = None

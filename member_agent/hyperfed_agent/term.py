@@ -61,6 +61,7 @@ class Term:
         plaintext: bool,
         gangs: GangChoice | None = None,
         renewal: Renewal | None = None,
+        topology_labels: tuple[str, ...] = (),
     ) -> None:
         failures = FailureLog(self._core, self._client)
         self._driver.before_deleting = failures.settle
@@ -83,7 +84,9 @@ class Term:
             await self._await_lease()
             self._inherit()
             shared = await self._share_journal()
-            watches = Watches(self._client, self._driver, self._me.member_id, gangs)
+            watches = Watches(
+                self._client, self._driver, self._me.member_id, gangs, topology_labels
+            )
             shared.on_trouble = lambda: watches.journal_changed(shared.trouble)
             shared.on_trouble()
             tasks.create_task(shared.run(), name="shared journal")

@@ -7,6 +7,7 @@ from hyperfed.fleet.device_objects import TENANTS, device_objects
 from hyperfed.jsontypes import Json
 from hyperfed.quantity import UNIT, format_quantity
 from hyperfed.sharing.cards import is_card
+from hyperfed_sandbox.hypernodes import hypernodes
 from hyperfed_sandbox.standin.node.kubelet import RUN_SECONDS
 
 
@@ -20,7 +21,7 @@ def cluster_objects(cluster: FleetCluster, kubelet_port: int = 0) -> list[Json]:
     devices = list(device_objects(cluster))
     tenants = pods or any(obj["kind"] == "ResourceClaim" for obj in devices)
     node_objects = (node_object(node, kubelet_port) for node in nodes)
-    return [*node_objects, *(home if tenants else ()), *pods, *devices]
+    return [*node_objects, *(home if tenants else ()), *pods, *devices, *hypernodes(cluster)]
 
 
 def node_object(node: FleetNode, kubelet_port: int = 0) -> Json:

@@ -174,6 +174,8 @@ class Sandbox:
                     *("--kubeconfig", self.kubeconfig(cluster.name), "--join-token-file", token),
                     *("--gang-scheduler", cluster.gang_scheduler),
                 ]
+                if cluster.topology_source == "Labels":
+                    command += [f"--topology-label={label}" for label in cluster.topology]
                 agents.append((f"agent/{cluster.name}", command))
         return agents
 

@@ -21,4 +21,4 @@ OPTIONAL_DEPENDENCIES = "optional-dependencies"
 PARTITIONS = "partitions"
 """The agent gives the pods of each partition the node affinity of its domain."""
 
-ALL = frozenset({OPTIONAL_DEPENDENCIES, NETWORK_POLICIES, CLAIMS, GATES, PROGRESS})
+ALL = frozenset({PARTITIONS, OPTIONAL_DEPENDENCIES, NETWORK_POLICIES, CLAIMS, GATES, PROGRESS})

@@ -171,3 +171,19 @@ class HubView:
         (task,) = self.child(work).tasks or [pb.TaskReport()]
         about_the_task = ("name", "replicas", "min_available")
         return {f.name: value for f, value in task.ListFields() if f.name not in about_the_task}
+
+
+def hypernode(name, tier, *members, **spec):
+    """Each member is a node's selector, or comes from `inner`."""
+    listed = [each if "type" in each else {"type": "Node", "selector": each} for each in members]
+    head = {"apiVersion": "topology.volcano.sh/v1alpha1", "kind": "HyperNode"}
+    return head | {"metadata": {"name": name}, "spec": {"tier": tier, "members": listed, **spec}}
+
+
+def inner(*names):
+    return [{"type": "HyperNode", "selector": {"exactMatch": {"name": name}}} for name in names]
+
+
+def kueue_topology(name, *labels):
+    head = {"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "Topology", "metadata": {"name": name}}
+    return head | {"spec": {"levels": [{"nodeLabel": label} for label in labels]}}

@@ -46,6 +46,7 @@ class ChartedSandbox(Sandbox):
             hubs=[address],
             joinToken=token.read_text(),
             gangScheduler=cluster.gang_scheduler,
+            topologyLabels=cluster.topology if cluster.topology_source == "Labels" else [],
             definedKinds=[_TRAINERS],
             secretNamespaces=["*"],  # Tests send Secrets to namespaces that the hub makes.
             ports={"health": free_port()},

@@ -24,7 +24,7 @@ def racks(*sizes, per_block=2):
 def racked(*objects, topology=TOPOLOGY, **clusters):
     world = World(**clusters)
     for name in clusters:
-        report(world, name, topology=topology, features=features.ALL | {features.PARTITIONS})
+        report(world, name, topology=topology, features=features.ALL)
     world.apply(*objects)
     return world
 

@@ -7,7 +7,6 @@ def member_crds(folder, *, training_operator, mpi_operator):
     """Ours, each replaced by the one of its name in `folder`/crds."""
     watched = [
         _crd("nodeinfo.volcano.sh/v1alpha1", "Numatopology", [], {}, scope="Cluster"),
-        _crd("topology.volcano.sh/v1alpha1", "HyperNode", [], {}, status=True, scope="Cluster"),
     ]
     watched[0]["metadata"]["name"] = "numatopologies.nodeinfo.volcano.sh"
     watched[0]["spec"]["names"]["plural"] = "numatopologies"

@@ -285,6 +285,13 @@ def agent(
     gang_scheduler_name: Annotated[
         str | None, typer.Option(help="Its schedulerName, if that isn't the usual one.")
     ] = None,
+    topology_label: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="A node label that names network domains, the tightest first. Repeatable. "
+            "If not given: HyperNodes, or else Kueue's Topology."
+        ),
+    ] = None,
     allow_namespace: Annotated[
         list[str] | None,
         typer.Option(help="Let the hub write only here; team-* is a pattern. Repeatable."),
@@ -321,6 +328,7 @@ def agent(
             allow_namespace or (), allow_kind or (), secret_namespaces, allow_privilege or ()
         ),
         health_listen=health_listen,
+        topology_labels=tuple(topology_label or ()),
         gangs=GangChoice(gang_scheduler, gang_scheduler_name),
         plaintext=plaintext,
     )

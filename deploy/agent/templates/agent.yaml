@@ -86,6 +86,9 @@ spec:
             {{- range .Values.allowPrivileges }}
             - --allow-privilege={{ . }}
             {{- end }}
+            {{- range .Values.topologyLabels }}
+            - --topology-label={{ . }}
+            {{- end }}
             {{- with .Values.gangScheduler }}
             - --gang-scheduler={{ . }}
             {{- end }}

@@ -30,6 +30,12 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses, resourceclaims, resourceclaimtemplates, resourceslices]
     verbs: [list, watch]
+  - apiGroups: [topology.volcano.sh]
+    resources: [hypernodes]
+    verbs: [list, watch]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [topologies]
+    verbs: [list, watch]
   - apiGroups: [scheduling.k8s.io]
     resources: [priorityclasses]
     verbs: [get, list, watch]
@@ -109,7 +115,7 @@ rules:
     resources: [networkpolicies]
     verbs: [get, create, update, delete]
   {{- end }}
-  {{- $needs := ternary list (list "gates") (empty .Values.definedKinds) }}
+  {{- $needs := list }}
   {{- range $key, $kind := (.Files.Get "kinds.yaml" | fromYaml).workloads }}
   {{- if or (not $allowed) (has $key $allowed) }}{{ $needs = concat $needs $kind.needs }}{{ end }}
   {{- end }}
@@ -125,12 +131,10 @@ rules:
     resources: [jobs/status]
     verbs: [patch]
   {{- end }}
-  {{- if has "gates" $needs }}
-  # To lift the scheduling gate from the pods that an autoscaler adds.
+  # To lift the scheduling gates from the pods of partitions, and from those that an autoscaler adds.
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch]
-  {{- end }}
   {{- include "agent.rules" (list . "dependencies" "create, update, delete") }}
   {{- include "agent.rules" (list . "optional" "get, list, watch, create, update, delete") }}
   {{- include "agent.rules" (list . "workloads" "get, create, patch, delete") }}

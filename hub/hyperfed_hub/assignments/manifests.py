@@ -16,6 +16,7 @@ from hyperfed.kinds.template import digest_of
 from hyperfed.kinds.trainjob.runtimes import RUNTIME_KINDS
 from hyperfed.kinds.volumes import CLAIM_KIND, naming_claims, own_claims
 from hyperfed.manifests.objects.queue import HUB_ONLY
+from hyperfed.topology.partitions import write_mark
 from hyperfed_hub.assignments.network_policy import Peers, peers_of, policy_spec, spans_clusters
 from hyperfed_hub.assignments.rendezvous import with_ranks
 from hyperfed_hub.model.records import Child, Placement, Stage, Tombstone
@@ -110,6 +111,10 @@ def _attempt_marks(uid: str, child: Child) -> dict[str, str]:
     return {marks.WORKLOAD_UID: uid, marks.CHILD: child.key, marks.ATTEMPT: str(child.attempt)}
 
 
+def _partitions_mark(child: Child) -> dict[str, str]:
+    return {marks.PARTITIONS: write_mark(child.partitions)} if child.partitions else {}
+
+
 def child_companions(uid: str, child: Child) -> list[Json]:
     """The objects that belong to this attempt alone."""
     job = child.template.job
@@ -164,6 +169,7 @@ def child_manifest(uid: str, child: Child, catalog: Catalog) -> Json:
         marks.REVISION: str(child.revision),
         marks.NEEDS: ",".join(f"{r.kind}/{r.name}" for r in refs if r.kind not in _STAY_BEHIND),
     }
+    annotations |= _partitions_mark(child)
     annotations |= {"hyperfed.io/fence-seconds": str(child.fence)} if child.fence else {}
     ref = Ref(template.manifest["kind"], template.namespace, child.name)
     # So that a checkpoint store can tell an old copy from the present one.
@@ -188,6 +194,7 @@ def child_patch(child: Child) -> list[Json]:
     """A JSON Patch from any earlier revision. A member refuses an update that sends more."""
     metadata = child.template.manifest["metadata"]
     annotations = metadata.get("annotations", {}) | {marks.REVISION: str(child.revision)}
+    annotations |= _partitions_mark(child)
     values = list(child.template.job.mutable_values())
     values += [(pointer, None) for field, pointer in child.unset if field == "spec"]
     for field, entries in (("labels", child.template.labels), ("annotations", annotations)):

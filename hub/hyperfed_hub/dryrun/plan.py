@@ -10,6 +10,7 @@ from hyperfed.fleet import Fleet
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.workload import Workload, read_workload
 from hyperfed.registry import kind_of
+from hyperfed.topology.tiers import Topology, label_tiers
 from hyperfed_hub.assignments.manifests import child_manifest
 from hyperfed_hub.assignments.network_policy import Peers, peers_of
 from hyperfed_hub.cache.quota import QuotaTree
@@ -61,6 +62,7 @@ def state_of(fleet: Fleet) -> FleetState:
         report.info = MemberInfo(
             gang_schedulers=cluster.gang_schedulers(),
             features=features.ALL,
+            topology=Topology(label_tiers(cluster.topology)),
             admission=frozenset(cluster.admission),
         )
         report.nodes = {

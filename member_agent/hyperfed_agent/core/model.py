@@ -236,6 +236,7 @@ class Job(NamedTuple):
     progress: Progress = NO_PROGRESS
     carried: Progress = NO_PROGRESS  # What earlier attempts had finished.
     withheld_parallelism: int | None = None  # Set on it once its status has `carried`.
+    partitions: str = ""  # Its annotation with the domain of each partition.
 
 
 class Owner(NamedTuple):
@@ -278,6 +279,15 @@ class Exit(NamedTuple):
     at: float | None
 
 
+class TopologyGate(NamedTuple):
+    """What it takes to give a pod the domain of its partition. The bytes are JSON."""
+
+    position: int  # Among its scheduling gates.
+    labels: bytes
+    affinity: bytes
+    left_to_kueue: bool  # Kueue has admitted its job, and chooses the domains of the slices.
+
+
 class Pod(NamedTuple):
     name: str
     node: str
@@ -299,6 +309,8 @@ class Pod(NamedTuple):
     gate: int | None = None  # The position of ours among its scheduling gates.
     completed_index: str = ""  # Of a batch Job's pod that has succeeded.
     other_ips: tuple[str, ...] = ()  # Of a bound pod in a dual-stack cluster.
+    topology_gate: TopologyGate | None = None
+    partition: int | None = None  # The one that the agent has put it in.
 
     @property
     def bound(self) -> bool:

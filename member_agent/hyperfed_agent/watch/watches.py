@@ -15,6 +15,7 @@ from hyperfed.kube import Informer, KubeClient, KubeError
 from hyperfed.shortening import shortened
 from hyperfed.v1.member_pb2 import MemberInfo
 from hyperfed_agent.core.cluster import readers
+from hyperfed_agent.core.cluster.topology import ClusterTopology
 from hyperfed_agent.core.kinds import vcjob
 from hyperfed_agent.core.kinds.kinds import runnable
 from hyperfed_agent.core.model import Pod, Ref
@@ -35,6 +36,7 @@ from hyperfed_agent.watch.device_watches import DeviceWatches
 from hyperfed_agent.watch.gangs import GangChoice
 from hyperfed_agent.watch.kind_watches import KindWatches
 from hyperfed_agent.watch.operator_watches import OperatorWatches
+from hyperfed_agent.watch.topology_watches import TopologyWatches
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +78,12 @@ def _watched_in(kind: Ref, allowance: Allowance) -> tuple[str, ...]:
 
 class Watches:
     def __init__(
-        self, client: KubeClient, driver: Driver, member_id: str, gangs: GangChoice | None = None
+        self,
+        client: KubeClient,
+        driver: Driver,
+        member_id: str,
+        gangs: GangChoice | None = None,
+        topology_labels: tuple[str, ...] = (),
     ) -> None:
         self._gangs = gangs or GangChoice()
         self._kinds = KindWatches(client, driver, self._publish)
@@ -87,7 +94,9 @@ class Watches:
         self._trouble = self._lease_trouble = self._journal_trouble = ""
         self._informers: dict[Ref, Informer[Any]] = {}
         core = driver.core
-        self._add(NODE, readers.read_node, core.node_changed)
+        self._topology = ClusterTopology(topology_labels, core.node_changed)
+        self._topology_watches = TopologyWatches(client, self._topology, self._publish)
+        self._add(NODE, readers.read_node, self._topology.node_changed)
         self.on_pod: Callable[[Pod | None], None] = lambda _: None
         self._add(POD, readers.read_pod, self._pod_changed)
         self._add(vcjob.TYPE, partial(vcjob.read, core.cluster), core.job_changed, core.job_deleted)
@@ -155,6 +164,7 @@ class Watches:
             for informer in self._informers.values():
                 tasks.create_task(informer.run(), name=f"watch {informer.path}")
             tasks.create_task(self._kinds.run(), name="further kinds")
+            tasks.create_task(self._topology_watches.run(), name="topology")
             tasks.create_task(self._optional.run(), name="optional dependencies")
             tasks.create_task(self._operators.run(), name="operators' objects")
             tasks.create_task(DeviceWatches(self._client, self._driver).run(), name="devices")
@@ -209,7 +219,9 @@ class Watches:
             dependency_kinds=[f"{ref.api_version}/{ref.kind}" for ref in self._optional.usable],
             features=sorted(features.ALL),
             journal_trouble=shortened(self._journal_trouble),
+            topology=self._topology.message,
         )
         synced = self._kinds.synced and all(each.synced.is_set() for each in informers.values())
+        synced &= self._topology_watches.synced
         self._driver.core.member_changed(member, synced and self._operators.listed())
         self._driver.wake()

@@ -103,6 +103,14 @@ def volcano_crds() -> list[Json]:
             scope="Cluster",
         ),
         _crd("bus.volcano.sh/v1alpha1", "Command", [], {"Action": ".action"}),
+        _crd(
+            KINDS["HyperNode"][0],
+            "HyperNode",
+            ["hn"],
+            {"Tier": ".spec.tier"},
+            status=True,
+            scope="Cluster",
+        ),
     ]
 
 

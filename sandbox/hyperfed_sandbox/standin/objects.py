@@ -40,6 +40,7 @@ KINDS = {
     "Job": ("batch.volcano.sh/v1alpha1", "jobs"),
     "PodGroup": ("scheduling.volcano.sh/v1beta1", "podgroups"),
     "Queue": ("scheduling.volcano.sh/v1beta1", "queues"),
+    "HyperNode": ("topology.volcano.sh/v1alpha1", "hypernodes"),
     "Command": ("bus.volcano.sh/v1alpha1", "commands"),
     "TFJob": ("kubeflow.org/v1", "tfjobs"),
     "PyTorchJob": ("kubeflow.org/v1", "pytorchjobs"),

@@ -23,6 +23,7 @@ from hyperfed.manifests.parsing.tree import locate
 from hyperfed.manifests.validation.fields import (
     Count,
     DnsLabel,
+    LabelKey,
     Labels,
     LabelValue,
     Model,
@@ -35,6 +36,7 @@ from hyperfed.quantity import UNIT, format_quantity
 from hyperfed.registry import CLUSTER
 from hyperfed.sharing.cards import GPU, is_card
 from hyperfed.sharing.units import PRODUCT
+from hyperfed.topology.tiers import MOST_TIERS
 
 _POD_SLOTS = {"pods": 110 * UNIT}
 _PLATFORM = {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
@@ -102,11 +104,14 @@ class FleetCluster(Model):
     gang_scheduler: GangSchedulerName = "volcano"
     operator_gang_scheduler: Literal["", "volcano"] = ""
     admission: list[Literal["ExtendedResourceToleration"]] = Field(default_factory=list)
+    topology: Annotated[list[LabelKey], Field(max_length=MOST_TIERS)] = Field(default_factory=list)
+    topology_source: Literal["Labels", "HyperNodes"] = "Labels"
     nodes: list[NodeGroup] = Field(default_factory=list)
 
     def manifest(self) -> Json:
         """Return the Cluster object that stands for it."""
         own = {"name", "labels", "gang_scheduler", "operator_gang_scheduler", "admission", "nodes"}
+        own |= {"topology", "topology_source"}
         spec = self.model_dump(exclude_defaults=True, exclude=own | {"volcano", "kueue"})
         labels = {"labels": dict(self.labels)} if self.labels else {}
         return {
@@ -198,6 +203,17 @@ def _parse(value: object) -> Fleet:
     return fleet
 
 
+def _check_topology(cluster: FleetCluster, path: str, report: Report) -> None:
+    wanted = {f"{path}.topology[{index}]": key for index, key in enumerate(cluster.topology)}
+    report.unique(wanted.items())
+    labels = {key for group in cluster.nodes for key in group.labels}
+    labels.update(key for pool in cluster.autoscaling for key in pool.labels or ())
+    for where, key in wanted.items():
+        report.among(where, key, labels, "node with the label")
+    if cluster.topology_source == "HyperNodes" and not (cluster.topology and cluster.volcano):
+        report.error(f"{path}.topologySource", "HyperNodes need a topology and Volcano")
+
+
 def _check_cluster(cluster: FleetCluster, path: str, report: Report) -> None:
     count = sum(group.count for group in cluster.nodes)
     allowed = MAX_LABEL - len(f"-{count - 1}")
@@ -205,6 +221,7 @@ def _check_cluster(cluster: FleetCluster, path: str, report: Report) -> None:
         report.error(f"{path}.name", f"may have {allowed} characters, since it starts node names")
     devices = {f"{path}.nodes[{i}].devices": g.devices for i, g in enumerate(cluster.nodes)}
     check_devices(devices, report)
+    _check_topology(cluster, path, report)
     if cluster.kueue:
         check_kueue(cluster.kueue, f"{path}.kueue", report)
     for name in ("gang_scheduler", "operator_gang_scheduler") if not cluster.volcano else ():

@@ -11,12 +11,13 @@ from hyperfed import marks
 from hyperfed.jsontypes import Json
 from hyperfed.pods import pod_requests
 from hyperfed.quantity import UNIT, parse_quantity
+from hyperfed.topology.constraints import whole_number
 from hyperfed.v1 import member_pb2 as pb
 from hyperfed_agent.core import ownership
 from hyperfed_agent.core.cluster import containers
 from hyperfed_agent.core.kinds import vcjob
 from hyperfed_agent.core.kinds.kinds import definable
-from hyperfed_agent.core.model import Container, ObjectInfo, Owner, Pod, Ref, cause
+from hyperfed_agent.core.model import Container, ObjectInfo, Owner, Pod, Ref, TopologyGate, cause
 from hyperfed_agent.core.resources import QUEUE
 
 _STATES = {phase: phase.lower() for phase in ("Pending", "Running", "Succeeded", "Failed")}
@@ -24,6 +25,9 @@ _CONTAINERS = {"containers": "containerStatuses", "initContainers": "initContain
 _COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 _REPLICATED_JOB = "jobset.sigs.k8s.io/replicatedjob-name"
 _GATED = cause("QuotaGate", "added pods wait for quota in the job's queue on the hub")
+_NO_DOMAIN = cause("TopologyGate", "pods wait for the network domain of their partition")
+_KUEUE_GATE = "kueue.x-k8s.io/topology"
+_KUEUE_WORKLOAD = "kueue.x-k8s.io/workload"
 
 
 def read_node(obj: Json) -> pb.Node:
@@ -65,6 +69,7 @@ def read_pod(obj: Json) -> Pod:
     pod = Pod(metadata["name"], node, charge, owner, sys.intern(task), state)
     pod = pod._replace(
         instance=metadata.get("uid", ""),
+        partition=whole_number((metadata.get("labels") or {}).get(marks.POD_PARTITION)),
         containers=_shared_containers(containers.containers_of(metadata, spec, status)),
         exits=() if state == "terminating" else containers.exits_of(spec, status),
     )
@@ -90,6 +95,14 @@ def read_pod(obj: Json) -> Pod:
     gates = [gate.get("name") for gate in spec.get("schedulingGates") or ()]
     if is_generic and marks.QUOTA_GATE in gates:
         return pod._replace(gate=gates.index(marks.QUOTA_GATE), unscheduled=_GATED)
+    if marks.TOPOLOGY_GATE in gates:
+        gate = TopologyGate(
+            gates.index(marks.TOPOLOGY_GATE),
+            orjson.dumps(metadata.get("labels") or {}),
+            orjson.dumps(spec.get("affinity") or {}),
+            _KUEUE_GATE in gates or _KUEUE_WORKLOAD in ownership.annotations(obj),
+        )
+        return pod._replace(topology_gate=gate, unscheduled=_NO_DOMAIN)
     scheduled = _condition(status, "PodScheduled")
     # Volcano marks the pods that would fit, if only the rest of the gang did, as Schedulable.
     if scheduled.get("status") != "False" or scheduled.get("reason") == "Schedulable":

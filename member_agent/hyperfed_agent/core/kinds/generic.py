@@ -88,6 +88,7 @@ def read(cluster: str, kind: Ref, obj: Json) -> Job:
         min_available=size(sum(task.min_available for task in tasks)),
         fence=ownership.fence_of(obj),
         annotated=bool(ownership.annotations(obj)),
+        partitions=ownership.annotations(obj).get(marks.PARTITIONS, ""),
         owned_objects=ownership.owned_objects_of(obj, ref.namespace),
         unreadable=unreadable,
         failure=said if phase in _TROUBLED and any(said) else None,

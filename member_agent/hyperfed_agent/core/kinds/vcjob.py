@@ -1,5 +1,6 @@
 """Reads Volcano's Job, called a VCJob here."""
 
+from hyperfed import marks
 from hyperfed.jsontypes import Json
 from hyperfed_agent.core import ownership
 from hyperfed_agent.core.model import ENDED, ENDING, FinishedPods, Job, Ref, Task, size
@@ -41,6 +42,7 @@ def read(cluster: str, obj: Json) -> Job:
         min_available=size(spec.get("minAvailable") or sum(t.min_available for t in tasks)),
         fence=ownership.fence_of(obj),
         annotated=bool(ownership.annotations(obj)),
+        partitions=ownership.annotations(obj).get(marks.PARTITIONS, ""),
     )
 
 

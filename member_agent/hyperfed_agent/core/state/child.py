@@ -93,6 +93,8 @@ class Child:
     owner_error: Cause | None = None
     lifted: set[str] = field(default_factory=set)
     """The UIDs of pods whose gate the watch still shows."""
+    released: dict[str, int] = field(default_factory=dict)
+    """The same for the topology gate, each with the partition that the pod was given."""
     gate_retry: Retry = field(default_factory=Retry)
     gate_error: Cause | None = None
     policy: bytes = b""

@@ -24,6 +24,8 @@ class JobPods:
     unscheduled: dict[str, Cause] = field(default_factory=dict)
     gated: dict[str, Pod] = field(default_factory=dict)
     """Pods that the hub's scheduling gate holds back."""
+    unplaced: dict[str, Pod] = field(default_factory=dict)
+    """Pods that wait only for the domain of their partition."""
     unhealthy: dict[str, Pod] = field(default_factory=dict)
     """Pods with a fault or a recent restart."""
     runs: dict[str, dict[tuple[str, int], float]] = field(default_factory=dict)
@@ -37,6 +39,7 @@ class JobPods:
             self._count(old, -1)
             self.unscheduled.pop(old.name, None)
             self.gated.pop(old.name, None)
+            self.unplaced.pop(old.name, None)
             self.unhealthy.pop(old.name, None)
             self.inherited.discard(old.name)
             runs = self.runs.pop(old.name, {})
@@ -51,6 +54,8 @@ class JobPods:
                 self.unscheduled[new.name] = new.unscheduled
             if new.gate is not None:
                 self.gated[new.name] = new
+            if new.topology_gate:
+                self.unplaced[new.name] = new
             if new.fault or new.recent_restarts:
                 self.unhealthy[new.name] = new
 
