@@ -51,10 +51,20 @@ class GpuChoice:
             proposal = planned(chosen)
             return proposal if proposal and _starts_all(self._with(chosen), proposal) else None
 
-        optional = whole and request.need < len(request.all_children)
-        return (self._search(complete, budget) if optional else None) or self._search(
-            planned, budget
-        )
+        def starting(chosen: _Chosen) -> Proposal | None:
+            proposal = planned(chosen)
+            started = {move.group.name for move in proposal.moves} if proposal else ()
+            return proposal if all(group in started for group, _ in chosen) else None
+
+        optional = request.need < len(request.all_children)
+        if optional and whole and (proposal := self._search(complete, budget)):
+            return proposal
+        if optional and len(self._groups) > 1 and planned(()):
+            # A group that may be left out "fits" on any type, so go by those that really do.
+            chosen, left = self._greedy(starting, budget)
+            if proposal := planned((*chosen, *((group, self._types[0]) for group in left))):
+                return proposal
+        return self._search(planned, budget)
 
     def rank(self, proposal: Proposal) -> int:
         """How far down the job's list the proposal has gone."""

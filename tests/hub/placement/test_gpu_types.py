@@ -225,6 +225,12 @@ def test_a_type_that_holds_all_children_beats_one_that_holds_the_minimum():
     assert (world.running(), types(world)) == ({"a": 3}, {"g": {"A100-80GB"}})
 
 
+def test_the_one_optional_group_that_fits_finds_its_type_among_many():
+    groups = [b.part(f"g{n}", pods=2 if n == 1 else 3) for n in range(24)]
+    world = World(typed(b.hyperjob(*groups, name="job", minAvailable=1)), a=[H100] + [A100] * 2)
+    assert types(world) == {"g1": {"A100-80GB"}}
+
+
 def test_a_policy_s_weights_divide_among_the_clusters_of_one_type():
     policy = b.policy(
         replicaScheduling={"replicaSchedulingType": "Divided"} | b.weighted(a=1, b=1, c=1)
