@@ -3,7 +3,7 @@
 import pytest
 
 from hyperfed_hub.dryrun.plan import preview
-from hyperfed_hub.model.reports import AttemptId, ChildReport, Presence, Report
+from hyperfed_hub.model.reports import AttemptId, ChildReport, Presence, Report, TaskReport
 from tests.agent.bench import UNREACHABLE, Bench
 from tests.agent.objects import CREATE, REMOVE, Work
 from tests.hub import builders as b
@@ -215,3 +215,25 @@ def test_a_split_of_which_a_restore_finds_only_an_ended_part_is_not_completed():
     restore(world, objects, {})
     world.apply(b.annotated(b.auto(3), suspend="false"))
     assert (world.phase(), world.placement().outcome.reason) == ("Failed", "OutcomeUnknown")
+
+
+@pytest.mark.parametrize("room", [False, True])
+@pytest.mark.parametrize("job", [b.gang(children=2), b.auto(2)], ids=["fixed", "auto"])
+def test_a_gang_that_a_restore_finds_in_part_is_completed_or_gives_up_its_gpus(job, room):
+    world = World(a=1, b=1)
+    world.apply(job)
+    objects, _ = backup(world)
+    world.members["a"].jobs.clear()
+    [found] = world.members["b"].jobs.values()
+    found.tasks["worker"] = TaskReport("worker", running=1, bound=1, replicas=1, min_available=1)
+    if not room:
+        world.occupy("a", 8)
+    restore(world, objects, {})
+    world.wait(3600)
+    world.apply(b.annotated(job, suspend="false"))
+    world.wait(590)
+    assert world.running() == ({"a": 1, "b": 1} if room else {"b": 1})
+    world.wait(20)
+    assert world.running() == ({"a": 1, "b": 1} if room else {})
+    world.occupy("a", 0)
+    assert world.running() == {"a": 1, "b": 1}

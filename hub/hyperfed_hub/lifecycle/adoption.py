@@ -11,7 +11,7 @@ from hyperfed_hub.cache.cluster_index import reporting
 from hyperfed_hub.lifecycle.context import WorkloadContext
 from hyperfed_hub.model.records import Child, Stage
 from hyperfed_hub.model.reports import ChildReport, Presence
-from hyperfed_hub.placement.children import divisible, settled_children
+from hyperfed_hub.placement.children import divisible, is_whole, settled_children
 from hyperfed_hub.placement.chosen_domains import with_domains_around
 
 
@@ -112,17 +112,13 @@ class Adoption(WorkloadContext):
         found = (
             settled_children(workload, txn.children.values()) == every
             and all(self.report(child) for child in self.placed())
-            and all(map(self._complete, workload.groups.values()))
+            and all(is_whole(group, txn.children.values()) for group in workload.groups.values())
         )
         if found or "suspend" in workload.options.given:
             txn.held = False
+            txn.gang = replace(txn.gang, partial_since=None if found else txn.now)
             for child in self.in_stage(Stage.WAITING):
                 txn.put(replace(child, since=txn.now))
-
-    def _complete(self, group: Group) -> bool:
-        own = [child for child in self.txn.children.values() if child.group == group.name]
-        shares = [child.share for child in own if child.share is not None]
-        return not (group.open and shares) or sum(shares) == group.divided_pods
 
 
 def _share(group: Group, index: int, report: ChildReport) -> int | None:

@@ -20,7 +20,7 @@ from hyperfed_hub.model.records import GANG, Breach, Child, End, Stage, changed
 from hyperfed_hub.model.reports import Presence
 from hyperfed_hub.model.text import counted, listed, period
 from hyperfed_hub.placement.candidates import child_info, find_candidates
-from hyperfed_hub.placement.children import minimum_children
+from hyperfed_hub.placement.children import is_whole, minimum_children
 
 HEALTH_FORGIVES_SECONDS = 3600
 _FAILED = "Failed"
@@ -39,6 +39,7 @@ class GangTermination(WorkloadContext):
             self._recycle()
             self._follow_admission()
             self._time_out_starts()
+            self._time_out_partial()
             if before != (txn.children, txn.gang):
                 self._update_gang()
 
@@ -306,6 +307,22 @@ class GangTermination(WorkloadContext):
         if not self._has_minimum_without(absent) and txn.due(since + timeout):
             cause = f"{listed(child.name for child in absent)} found no room in {period(timeout)}"
             txn.withdraw(self.placed(), "StartTimeout", f"withdrawn: {cause}")
+
+    def _time_out_partial(self) -> None:
+        """Withdraw what a restore found of a gang, if the parts that it lacks find no room."""
+        txn, timeout = self.txn, self.workload.options.start_timeout
+        if (since := txn.gang.partial_since) is None:
+            return
+        placed, groups = self.placed(), self.workload.groups.values()
+        short = {group.name for group in groups if not is_whole(group, txn.children.values())}
+        parts = [child for child in placed if child.group in short]
+        if parts or (placed and not self._has_minimum_without([])):
+            heard = [self.members[c.cluster].ready_since or 0 for c in placed if self.heard_from(c)]
+            if not (heard and txn.due(max(since, min(heard)) + timeout)):
+                return
+            cause = f"what the restore didn't find of it had no room in {period(timeout)}"
+            self._withdraw_start(parts, "StartTimeout", f"withdrawn: {cause}")
+        txn.gang = replace(txn.gang, partial_since=None)
 
     def release(self) -> None:
         """End the backoffs and avoidances whose time is over."""

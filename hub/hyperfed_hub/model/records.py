@@ -348,6 +348,8 @@ class Gang:
     """By cluster: the nodes that stopped being ready under its pods."""
     addressed_at: float = 0.0
     """When the `addresses` of its children last changed."""
+    partial_since: float | None = None
+    """When it was resumed after a restore without all its children. None once it has enough."""
 
 
 @dataclass(frozen=True, slots=True)

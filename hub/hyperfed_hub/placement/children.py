@@ -37,6 +37,12 @@ def settled_children(workload: Workload, children: Iterable[Child]) -> int:
     )
 
 
+def is_whole(group: Group, children: Iterable[Child]) -> bool:
+    """False for a split whose children have more or fewer pods than its manifest."""
+    shares = [c.share for c in children if c.group == group.name and c.share is not None]
+    return not (group.open and shares) or sum(shares) == group.divided_pods
+
+
 def added_pods(child: Child, wanted: Template) -> tuple[PodSet, ...]:
     """How many pods of each pod set a running child lacks to become `wanted`."""
     now = child.template.pod_sets(child.name)
@@ -55,8 +61,7 @@ def lacks_nothing(workload: Workload, placement: Placement) -> bool:
 
 
 def _as_wanted(group: Group, children: list[Child]) -> bool:
-    shares = [child.share for child in children if child.share is not None]
-    if group.open and shares and sum(shares) != group.divided_pods:
+    if not is_whole(group, children):
         return False
     return len(children) >= max(group.replicas, 1) and all(
         wanted_share(group, child) == (child.share,)
