@@ -11,10 +11,11 @@ from hyperfed.kinds.workload import read_workload
 from hyperfed.manifests import check
 from hyperfed.pods import HOSTNAME, amounts
 from hyperfed_hub.cache.node_fit import FreeCapacity, NodeTable
+from hyperfed_hub.dryrun.plan import preview
 from hyperfed_hub.placement.chosen_domains import chosen_domains
 from hyperfed_hub.plugins import registry
-from tests.hub.builders import GPU, node, task, vcjob
-from tests.hub.racks import BLOCK, RACK, TOPOLOGY, partitioned, with_notes, within
+from tests.hub.builders import GPU, group, hyperjob, node, task, vcjob
+from tests.hub.racks import BLOCK, RACK, TOPOLOGY, partitioned, racked, racks, with_notes, within
 
 LABELS = {1: RACK, 2: BLOCK}
 
@@ -130,3 +131,41 @@ def check_case(case):
 def test_pods_fit_exactly_where_some_assignment_keeps_every_constraint(seeds):
     fitted = Counter(check_case(random_case(random.Random(seed))) for seed in seeds)
     assert min(fitted[True], fitted[False]) > len(seeds) / 4
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_split_starts_exactly_if_the_racks_hold_its_partitions(seed):
+    """With many clusters the rankings' shortcuts are on, and `plan` has to agree with them."""
+    rng = random.Random(seed)
+    clusters = {
+        f"c{n}": [rng.randint(1, 4) for _ in range(rng.randint(1, 3))]
+        for n in range(rng.choice([2, 3, 14]))
+    }
+    size, masters, most = rng.randint(1, 3), rng.randint(0, 1), rng.choice([1, 2, 99])
+
+    def room(home=None):
+        by_cluster = {
+            name: sum((n - ((name, rack) == home)) // size for rack, n in enumerate(sizes))
+            for name, sizes in clusters.items()
+        }
+        own = [by_cluster.pop(home[0])] if home else []
+        return sum([*own, *sorted(by_cluster.values(), reverse=True)][:most])
+
+    homes = [(c, r) for c, sizes in clusters.items() for r, n in enumerate(sizes) if n > size]
+    limit = max(map(room, homes), default=0) if masters else room()
+    wanted = max(limit + rng.choice([-1, 0, 0, 1]), 1)
+    tasks = [task("master", 1, gpus=8)] * masters
+    tasks.append(task(replicas=size, gpus=8, **partitioned(1, size)))
+    total = {"mode": "auto", "accelerators": 8 * (wanted * size + masters)}
+    job = hyperjob(group(*tasks, spec=within(1), splitPolicy=total), name="job", maxDomains=most)
+    world = racked(**{name: racks(*sizes) for name, sizes in clusters.items()})
+    [planned] = preview(world.scheduler, [world.checked(job)], world.now)
+    world.apply(job)
+    children = world.placement().children.values()
+    assert [c.domains for c, _ in planned.children] == [c.domains for c in children]
+    assert sum(child.share for child in children) == (wanted * size if wanted <= limit else 0)
+    assert len({child.cluster for child in children}) <= most
+    for child in children:
+        nodes = world.members[child.cluster].nodes
+        assert len({nodes[host].labels[RACK] for hosts in child.hosts for host in hosts}) == 1
+        assert child.share % size == 0
