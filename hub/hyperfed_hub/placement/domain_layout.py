@@ -32,7 +32,7 @@ def keeps_to_domains(group: Group) -> bool:
     if not (group.open and group.splittable):
         return False
     shape = group.template.pod_sets(group.object_name(0))[group.divided_task].shape
-    return _unit(group) > 1 or any(constraint.hard for constraint in shape.topology)
+    return split_unit(group) > 1 or any(constraint.hard for constraint in shape.topology)
 
 
 def shares_clusters(group: Group) -> bool:
@@ -42,7 +42,7 @@ def shares_clusters(group: Group) -> bool:
     return several and keeps_to_domains(group)
 
 
-def _unit(group: Group) -> int:
+def split_unit(group: Group) -> int:
     """The number of pods of which each child of an automatic split gets a multiple."""
     if not group.split:
         return 1
@@ -62,7 +62,7 @@ def _largest(most: int, fits: Callable[[int], object]) -> int:
 class DomainLayout(Layout):
     @cached_property
     def _unit(self) -> int:
-        return max(map(_unit, self.candidates.locals))
+        return max(map(split_unit, self.candidates.locals))
 
     def _cap(self, cluster: str) -> int:
         """How many more children the cluster may get."""

@@ -15,11 +15,13 @@ from hyperfed.kinds.podsets import PodSet, PodShape
 from hyperfed_hub.cache.cluster_index import ClusterIndex
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.cache.node_fit import FreeCapacity
+from hyperfed_hub.placement.domain_layout import keeps_to_domains, shares_clusters, split_unit
 from hyperfed_hub.placement.request import ChildRequest, GangConstraints, GangRequest
 from hyperfed_hub.placement.search import preference, tightness
 from hyperfed_hub.plugins import registry
 from hyperfed_hub.plugins.framework import ScorerKeys, score
 from hyperfed_hub.plugins.interface import Candidate, Score
+from hyperfed_hub.plugins.topology.domains import partition_of, unconstrained
 from hyperfed_hub.policy.division import BY_WEIGHT
 
 FEW = 12
@@ -115,6 +117,13 @@ def _largest_later(shape: PodShape, member: ClusterInfo) -> Score | None:
     return (-slots,) if (slots := member.vacated_capacity().slots(shape)) else None
 
 
+def _in_domains(units: tuple[PodSet], member: ClusterInfo) -> Score | None:
+    """As `_largest`, but it counts only whole units of that many pods in each domain."""
+    [(_, unit, shape)] = units
+    portions = registry.NODE_FIT.portions(member.free_capacity(), shape)
+    return (-slots,) if (slots := sum(pods - pods % unit for pods in portions)) else None
+
+
 def _autoscaling(_: None, member: ClusterInfo) -> Score | None:
     return () if member.spec.pools else None
 
@@ -208,11 +217,16 @@ class Rankings:
         # Reservations for several children go by nearness, and the largest may not be the nearest.
         if len(forms) > 1 or len(form := forms.pop()) > 1 or apart or (later and count > 1):
             return None
-        if child.prefers_nodes or not registry.NODE_FIT.counts_exactly(form):
+        if child.prefers_nodes or not registry.NODE_FIT.counts_exactly([unconstrained(form[0])]):
             return None
         [(_, pods, shape)] = form
         unit, rest = (1, child.group.divided_pods) if request.open_groups else (pods, pods * count)
-        ranked = self._ranked(_Order(_largest_later if later else _largest, shape))
+        order = _Order(_largest_later if later else _largest, shape)
+        if shape.topology or any(map(keeps_to_domains, child.candidates.locals)):
+            if later or not (unit := _domain_unit(request, form[0])):
+                return None
+            order, rest = _Order(_in_domains, (PodSet("", unit, shape),)), rest + -rest % unit
+        ranked = self._ranked(order)
         usable, chosen = child.candidates.feasible.open, dict[str, None]()
         for (minus_slots,), name in (item for item in ranked if item[1] in usable):
             if not unit <= -minus_slots < rest:
@@ -231,6 +245,15 @@ class Rankings:
         # One last pod goes by its node rather than by its cluster.
         last = self._best(_tightest, child, (), 1, set(chosen)) if rest == pods == 1 else []
         return [*chosen, tightest[0][1], *last]
+
+
+def _domain_unit(request: GangRequest, pod_set: PodSet) -> int:
+    """The number of pods that are placed as one, or 0 if counting such units isn't exact."""
+    if not request.open_groups:
+        partition = partition_of(pod_set.shape)
+        return 0 if partition and pod_set.pods % partition.size else pod_set.pods
+    groups = request.open_groups[0].whole.candidates.locals
+    return max(map(split_unit, groups)) if all(map(shares_clusters, groups)) else 0
 
 
 def _split_scorers(children: Sequence[ChildRequest]) -> tuple[ScorerKeys | None, set[str]]:
@@ -263,7 +286,7 @@ def _is_uniform(request: GangRequest) -> bool:
     children, gang = request.all_children, request.gang
     policy, count = children[0].candidates.policy, len(children)
     # Only the constraints named here are known to be harmless. A new one turns the shortcuts off.
-    unconstrained = GangConstraints(
+    harmless = GangConstraints(
         gang.kind,
         count,
         max_domains=gang.max_domains,
@@ -272,7 +295,7 @@ def _is_uniform(request: GangRequest) -> bool:
         one_network=gang.one_network and count == 1 and not request.open_groups,
     )
     return (
-        gang == unconstrained
+        gang == harmless
         and request.need == count
         and not request.placed
         and all(each.options is children[0].options for each in children)

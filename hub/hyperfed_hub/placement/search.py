@@ -278,6 +278,9 @@ def tightness(
     shapes = [pod_set.shape for pod_set in pod_sets if pod_set.pods]
     scarcest = min(shapes, key=capacity.slots, default=None)
     slots = capacity.slots(scarcest) if scarcest else 0
+    if scarcest and scarcest.topology and len(pod_sets) == 1:
+        # Room that no domain has enough of is of no use.
+        slots = registry.NODE_FIT.copies(capacity, pod_sets) * pod_sets[0].pods
     if not (filled or (holds_identical and slots >= pods)):
         return 1, 0, -slots
     return 0, capacity.tightest(scarcest) if scarcest and pods == 1 else 0, slots

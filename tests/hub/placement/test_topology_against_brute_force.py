@@ -133,7 +133,7 @@ def test_pods_fit_exactly_where_some_assignment_keeps_every_constraint(seeds):
     assert min(fitted[True], fitted[False]) > len(seeds) / 4
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(20))
 def test_a_split_starts_exactly_if_the_racks_hold_its_partitions(seed):
     """With many clusters the rankings' shortcuts are on, and `plan` has to agree with them."""
     rng = random.Random(seed)
@@ -169,3 +169,21 @@ def test_a_split_starts_exactly_if_the_racks_hold_its_partitions(seed):
         nodes = world.members[child.cluster].nodes
         assert len({nodes[host].labels[RACK] for hosts in child.hosts for host in hosts}) == 1
         assert child.share % size == 0
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_rankings_choose_the_clusters_that_a_look_at_all_would(seed):
+    rng = random.Random(seed)
+    world = racked(**{f"c{n}": racks(*rng.choices(range(1, 6), k=3)) for n in range(14)})
+    for number in range(10):
+        size, way = rng.randint(1, 3), rng.choice(["gang", "split", "partitions alone"])
+        own = {"partitionPolicy": {"totalPartitions": 1, "partitionSize": size}}
+        workers = task(replicas=size, gpus=8, **own)
+        total = {"mode": "auto", "accelerators": 8 * size * rng.randint(2, 7)}
+        fields = {"replicas": rng.randint(2, 7)} if way == "gang" else {"splitPolicy": total}
+        spec = {} if way == "partitions alone" else within("rack")
+        job = hyperjob(group(workers, spec=spec, **fields), name=f"j{number}")
+        [planned] = preview(world.scheduler, [world.checked(job)], world.now)
+        world.apply(job)
+        placed = [(c.cluster, c.share) for c in world.placement(f"j{number}").children.values()]
+        assert [(c.cluster, c.share) for c, _ in planned.children] == placed

@@ -36,6 +36,8 @@ from tests.hub.racks import (
     with_notes,
     within,
 )
+from tests.hub.test_trainjobs import OperatorWorld
+from tests.sdk.manifests.trainjobs import runtime, step, trainjob
 
 SOFT = {"networkTopology": {"mode": "soft"}}
 
@@ -304,6 +306,16 @@ def test_kueue_s_annotations_hold_each_group_of_a_leader_worker_set_in_a_rack():
     world.apply(served(3))
     for name in ("leader", "worker"):
         assert racks_of_partitions(world.manifest(), name) == ["r0", "r1", "r3"]
+
+
+def test_a_trainjob_s_pods_get_the_rack_and_the_gate_through_its_patch():
+    node_step = step(gpus=8)
+    job_spec = node_step["template"]["spec"]
+    slices = {"slice_required_topology": HOSTNAME, "slice_size": 1}
+    job_spec |= with_notes(job_spec, required_topology=RACK, **slices)
+    world = OperatorWorld(runtime(node_step), trainjob(), a=racks(4))
+    assert set(world.pod_patch()["spec"]["schedulingGates"][0].values()) == {marks.TOPOLOGY_GATE}
+    assert NodeRules.of(world.pod_patch()["spec"]).terms[0].labels[0].values == ("r0",)
 
 
 def test_workers_that_an_autoscaler_has_yet_to_add_are_held_to_a_rack_too():

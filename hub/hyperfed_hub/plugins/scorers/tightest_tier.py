@@ -24,10 +24,12 @@ class TightestTier(Scorer[_Wishes]):
         group, wishes = child.group, dict[Constraint, list[PodSet]]()
         if not any(each.shape.topology for each in group.template.pod_sets()):
             return None
+        # Several children gain more from sharing few clusters, unless their constraint is soft.
+        alone = len(child.workload.groups) == 1 and group.replicas == 1 and not group.auto
         for pod_set in group.variant(0, next(iter(group.shares), None)).pod_sets():
             for constraint in pod_set.shape.topology if pod_set.pods else ():
                 level = constraint.level
-                if not constraint.hard or level.tier_name or (level.tier or 0) > 1:
+                if not constraint.hard or (alone and (level.tier_name or (level.tier or 0) > 1)):
                     wishes.setdefault(constraint, []).append(unconstrained(pod_set))
         return tuple((c, tuple(own)) for c, own in wishes.items())[:_MOST_CONSTRAINTS] or None
 

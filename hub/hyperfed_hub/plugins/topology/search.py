@@ -174,8 +174,9 @@ class DomainSearch:
         if partition := batch.partition:
             tiers = tiers_of(self._table, partition)
             for count in range(max(len(tiers), 1) if self._hard_only else 1, len(tiers) + 1):
-                domains = pieces(self._table, tiers[:count], within)
-                yield from self._in_partitions(batch, state, domains)
+                for nodes in self._flavors(batch, state.free):
+                    domains = pieces(self._table, tiers[:count], within & nodes)
+                    yield from self._in_partitions(batch, state, domains)
             if partition.hard:
                 return
         pods = {position: self._plain[position].pods for position in batch.positions}
@@ -185,6 +186,15 @@ class DomainSearch:
             if taken := self._take(state, pods, nodes):
                 yield taken
                 return
+
+    def _flavors(self, batch: _Batch, free: FreeCapacity) -> list[int]:
+        """Partitions are packed one domain at a time, but Kueue gives all of them one flavor."""
+        _, pods, shape = max((self._plain[p] for p in batch.positions), key=lambda each: each.pods)
+        if not (shape.local_queue and free.quota):
+            return [ALL]
+        # The other pod sets, such as a leader, may need the nodes of another flavor.
+        flavors = [free.usable(each.shape) for each, most in free.quota.room(shape) if most >= pods]
+        return flavors if len(batch.positions) == 1 else [*flavors, ALL]
 
     def _in_partitions(self, batch: _Batch, state: _State, domains: Domains) -> Iterator[_State]:
         """Place the whole partitions, and then the smaller one that the last pods may form."""
