@@ -13,6 +13,7 @@ from hyperfed.pods import REQUIRED
 from hyperfed_hub.policy.catalog import ref_of
 from tests.hub.builders import annotated, manifest, node, override, queue, with_metadata
 from tests.hub.kinds import UNDER_PLUGINS, KindWorld, used_gpus
+from tests.hub.racks import TOPOLOGY, racks, report
 from tests.sdk.manifests.trainjobs import mpi_runtime, runtime, staged_runtime, step, trainjob
 
 _RAY = Ref("RayCluster", "default", "shared")
@@ -47,10 +48,10 @@ class OperatorWorld(KindWorld):
     def exchange(self, name):
         member = self.members[name]
         member.obey(self.orders(name))
-        if report := member.online and member.report():
-            report.contents = {r: t for r, t in self.contents[name].items() if t and report.full}
-            self.state.report(name, report)
-        return bool(report)
+        if news := member.online and member.report():
+            news.contents = {r: t for r, t in self.contents[name].items() if t and news.full}
+            self.state.report(name, news)
+        return bool(news)
 
     def pod_patch(self, job="node"):
         return patches.by_job(self.manifest()["spec"])[job]["spec"]["template"]
@@ -111,6 +112,7 @@ def test_a_missing_runtime_is_named_with_those_that_exist_and_its_coming_wakes_t
     [(message, never)] = world.reasons().values()
     assert "has no ClusterTrainingRuntime torch (it has mpi; the hub has jax)" in message
     assert never
+    assert "no cluster has a ClusterTrainingRuntime torch" in world.why()["message"]
     world.apply(runtime()) if where == "hub" else world.own("a", runtime())
     assert world.running() == {"a": 1}
 
@@ -177,6 +179,16 @@ def test_a_gpu_type_reaches_the_pods_or_rules_the_cluster_out():
     assert "v2.0, which can't" in world.reasons()["a"][0]
     world.have("a", {TRAINJOB_CRD: "1"})
     assert "H100" in str(world.pod_patch()["spec"]["affinity"]["nodeAffinity"][REQUIRED])
+
+
+def test_the_topology_of_a_pod_group_policy_holds_its_pods_to_one_rack():
+    policy = {"volcano": {"networkTopology": {"mode": "hard", "highestTierAllowed": 1}}}
+    world = OperatorWorld(runtime(step(gpus=8, **_VOLCANO), podGroupPolicy=policy), a=racks(2, 3))
+    report(world, "a", topology=TOPOLOGY)
+    world.apply(trainjob("wide", nodes=4), trainjob(nodes=3))
+    assert (world.running("wide"), world.running()) == ({}, {"a": 3})
+    assert "r1" in str(world.pod_patch()["spec"]["affinity"]["nodeAffinity"][REQUIRED])
+    assert world.companions()[0]["spec"]["networkTopology"] == policy["volcano"]["networkTopology"]
 
 
 def test_an_override_changes_the_trainers_image():

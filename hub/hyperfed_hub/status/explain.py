@@ -10,6 +10,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from hyperfed.gpu_types import acceptable, unknown_types
+from hyperfed.kinds.trainjob.child import TrainJobChild
 from hyperfed.kinds.workload import Workload
 from hyperfed.quantity import format_quantity
 from hyperfed_hub.cache.gpu_type_index import gpu_types_in
@@ -146,7 +147,12 @@ class Explainer:
         kind, members = request.all_children[0].template.api_kind, self.snapshot.members.values()
         # A planned cluster has no fixtures, and is taken to serve any kind.
         lacking = (m.ready and m.fixtures is not None and kind not in m.info.kinds for m in members)
-        return f"no cluster serves {kind}" if all(lacking) else ""
+        if all(lacking):
+            return f"no cluster serves {kind}"
+        job = request.all_children[0].template.job
+        if isinstance(job, TrainJobChild) and job.provisional:
+            return f"no cluster has a {job.runtime_ref.kind} {job.runtime_ref.name} that can run it"
+        return ""
 
     def _reasons(self, request: GangRequest) -> tuple[Reason, ...]:
         kinds: dict[int, list[ChildRequest]] = {}

@@ -14,6 +14,7 @@ from hyperfed.shortening import shortened
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.model.changelog import EventKind
 from hyperfed_hub.plugins.interface import MutationError, Mutator
+from hyperfed_hub.plugins.mutators.gang_scheduler import departures
 from hyperfed_hub.policy.catalog import Catalog
 
 
@@ -53,6 +54,7 @@ class ResolveRuntime(Mutator[Ref, Runtime | None]):
         result = Template(resolved(manifest, runtime, release))
         # Nobody has validated a member's runtime, so a fault in it must show here and not later.
         result.prepare()
+        _ = departures(result), result.samples, list(result.job.unmodelled())
         if any(type(s.pods) is not int or s.pods < 0 for s in result.quorum.pod_sets):
             raise MutationError("its runtime has a count of pods that is no whole number")
         if result.pods > MAX_PODS:

@@ -28,6 +28,8 @@ from hyperfed.topology.constraints import from_volcano
 
 _QUEUE = ("annotations", "scheduling.volcano.sh/queue-name")
 _GROUP_APIS = {"volcano": VOLCANO, "coscheduling": PLUGINS}
+_TIMEOUT = ("coscheduling", "scheduleTimeoutSeconds")
+_TOPOLOGY = ("volcano", "networkTopology")
 _PLACING = ("nodeSelector", "affinity", "tolerations", "schedulingGates")
 _PROCESSES = ("trainer", "numProcPerNode")
 
@@ -92,8 +94,7 @@ class TrainJobChild(PodGroupJob):
         return {
             "queue": value_at(self.metadata, _QUEUE) or value_at(self._jobset.metadata, _QUEUE),
             "priorityClass": next(filter(None, classes), None),
-            **(self._group_policy.get("coscheduling") or {}),
-            **(self._group_policy.get("volcano") or {}),
+            "scheduleTimeoutSeconds": value_at(self._group_policy, _TIMEOUT),
         }
 
     @cached_property
@@ -134,7 +135,7 @@ class TrainJobChild(PodGroupJob):
         return super().choose([s for s in offered if {s.scheduler_name} == self._gang_schedulers])
 
     def pod_group(self) -> Json | None:
-        group, topology = super().pod_group(), self.scheduling_policy.get("networkTopology")
+        group, topology = super().pod_group(), value_at(self._group_policy, _TOPOLOGY)
         return (
             with_value(group, ("spec", "networkTopology"), topology)
             if group and topology
