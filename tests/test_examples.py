@@ -8,7 +8,9 @@ from tests.support import ROOT
 
 EXAMPLES = ROOT / "examples"
 FLEET = EXAMPLES / "sandbox" / "fleet.yaml"
+OTHER_FLEETS = {"shared-gpus.yaml": FLEET.with_name("shared-gpus.yaml")}
 PLACES = {
+    "shared-gpus.yaml": [("sliced", 2), ("sliced", 2), ("hami", 2), ("sliced", 2)],
     "all-reduce.yaml": [("west", 2), ("east", 1)],
     "large-job.yaml": [("west", 16), ("east", 9)],
     "mixed-accelerators.yaml": [("east", 10), ("north", 8), ("north", 2)],
@@ -24,7 +26,8 @@ PLACES = {
 @pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("name", [path.name for path in sorted(EXAMPLES.glob("*.yaml"))])
 def test_an_example_goes_where_its_comment_says_without_a_warning(name):
-    done = command.call("plan", "-f", EXAMPLES / name, "--fleet", FLEET, "-o", "json")
+    fleet = OTHER_FLEETS.get(name, FLEET)
+    done = command.call("plan", "-f", EXAMPLES / name, "--fleet", fleet, "-o", "json")
 
     assert done.stderr == ""
     children = [

@@ -47,6 +47,12 @@ GPU_TYPES = "hyperfed.io/gpu-types"
 GPU_TYPE = "hyperfed.io/assigned-gpu-type"
 """Annotation on such a child: the one type that its GPU pods are held to."""
 
+SHARED_GPUS = "hyperfed.io/shared-gpus"
+"""Annotation by a user on a workload, and so on its children: `nvidia.com/gpu` may be parts."""
+
+GPU_TERMS = "hyperfed.io/gpu-terms"
+"""Annotation on a child in a cluster that shares GPUs: each task's `Terms`, as JSON."""
+
 USE_EXISTING = "hyperfed.io/use-existing"
 """Annotation by a user on a dependency: if a member has one of that name, use it as it is."""
 
@@ -96,7 +102,7 @@ PROBES = "hyperfed.io/probes"
 WORLD = "hyperfed.io/world"
 """Annotation on a child of a HyperJob with plugins: a digest of them and of all groups' sizes."""
 
-AS_STARTED = (OUTLINE, GPU_TYPE, GANG_SCHEDULER, ADMISSION, POD_SETS)
+AS_STARTED = (OUTLINE, GPU_TERMS, GPU_TYPE, GANG_SCHEDULER, ADMISSION, POD_SETS)
 """The annotations that say how an attempt was started, which no edit in place changes."""
 
 ALL = (
@@ -112,6 +118,7 @@ ALL = (
     HASH,
     ADMISSION,
     GPU_TYPE,
+    GPU_TERMS,
     TYPE,
     POD_SETS,
     COMPANIONS,

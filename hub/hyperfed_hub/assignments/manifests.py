@@ -19,6 +19,7 @@ from hyperfed.manifests.objects.queue import HUB_ONLY
 from hyperfed.topology.partitions import write_mark
 from hyperfed_hub.assignments.network_policy import Peers, peers_of, policy_spec, spans_clusters
 from hyperfed_hub.assignments.rendezvous import with_ranks
+from hyperfed_hub.assignments.shared_gpus import with_gpu_terms
 from hyperfed_hub.model.records import Child, Placement, Stage, Tombstone
 from hyperfed_hub.model.reports import AttemptId
 from hyperfed_hub.placement.required_nodes import with_node_affinity
@@ -176,7 +177,7 @@ def child_manifest(uid: str, child: Child, catalog: Catalog) -> Json:
     variables = {"HYPERFED_ATTEMPT": str(child.attempt)}
     hints = [list(hosts) if len(hosts) <= _MOST_HINTED_NODES else [] for hosts in child.hosts]
     owner = marks.owner_label(uid, child.key, child.attempt)
-    job = with_node_affinity(template, child).job
+    job = with_gpu_terms(with_node_affinity(template, child)).job
     launched = job.launched(child.name, owner, hints, variables)
     if child.keeps_claims:
         launched = naming_claims(uid, child.name, launched)

@@ -26,7 +26,7 @@ class CardFit(NamedTuple):
         whole = (own for own in names if all(name in column for name in own))
         return cls(pod, tuple(tuple(column[name] for name in own) for own in whole))
 
-    def count(self, free: Sequence[int], most: int) -> int:
+    def room(self, free: Sequence[int], most: int) -> int:
         """How many such pods fit on a node, up to `most`."""
         if len(self.pod.requests) == 1:
             [request] = self.pod.requests

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from hyperfed.sharing.units import shares_gpus
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.cache.pod_admission import AdmissionIndex, Learned, learned_from
 from hyperfed_hub.model.changelog import Changelog
@@ -17,6 +18,8 @@ class ClusterIndex(dict[str, ClusterInfo]):
         self.changelog = Changelog()
         self.catalog = catalog
         self.admissions = AdmissionIndex()
+        self.sharing: set[str] = set()
+        """The clusters for which `has_shared_gpus` holds."""
         self.caches: dict[type, Any] = {}
         """Caches that higher layers build from these clusters, by the cache's class."""
 
@@ -26,6 +29,20 @@ def any_admissions(members: Mapping[str, ClusterInfo], namespace: str) -> bool:
     if isinstance(members, ClusterIndex):
         return members.admissions.covers(namespace)
     return any(member.admissions for member in members.values())
+
+
+def has_shared_gpus(member: ClusterInfo) -> bool:
+    """Whether any of its nodes, or of those that an autoscaler may add, hands out parts of GPUs."""
+    pools = (pool.sample for pool in member.spec.pools)
+    return bool(member.shared_gpus.nodes) or any(
+        shares_gpus(n.labels, n.allocatable) for n in pools
+    )
+
+
+def any_shared_gpus(members: Mapping[str, ClusterInfo]) -> bool:
+    if isinstance(members, ClusterIndex):
+        return bool(members.sharing)
+    return any(map(has_shared_gpus, members.values()))
 
 
 def learned_about(members: Mapping[str, ClusterInfo], shapes: tuple[str, ...]) -> Learned:

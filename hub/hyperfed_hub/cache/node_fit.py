@@ -53,7 +53,7 @@ class _Ask(NamedTuple):
             if (fits := free[column] // amount) < count:
                 count = fits
         if count > 0 and self.cards:
-            return self.cards.count(free, count)
+            return self.cards.room(free, count)
         return count if count > 0 else 0
 
     def after(self, free: Free, pods: int) -> Free:

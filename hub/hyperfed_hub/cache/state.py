@@ -11,7 +11,7 @@ from hyperfed.kinds.podsets import Ref
 from hyperfed.kinds.samples import namespace_of
 from hyperfed.kinds.workload import Workload
 from hyperfed.registry import CLUSTER, OPTIONAL_DEPENDENCIES, PRIORITY_CLASS, QUEUE
-from hyperfed_hub.cache.cluster_index import ClusterIndex
+from hyperfed_hub.cache.cluster_index import ClusterIndex, has_shared_gpus
 from hyperfed_hub.cache.cluster_info import AssumedPods, ClusterInfo, merge
 from hyperfed_hub.cache.quota import QuotaTree
 from hyperfed_hub.cache.refusals import refuses_pods
@@ -173,6 +173,7 @@ class FleetState:
                 self._requeue(ref._replace(name=""))
         if ref.kind == CLUSTER.name:
             self.changelog.rules.note(ref.name, EventKind.CLUSTER)
+            self._note_sharing(ref.name)
         elif ref.kind in FIXTURES or ref.kind in OPTIONAL_DEPENDENCIES:
             self.changelog.rules.note(EVERY, EventKind.HUB_OBJECTS)
         elif ref.kind in OVERRIDE_KINDS and catalog.has_dependents(ref.name):
@@ -326,7 +327,16 @@ class FleetState:
         self._note_events(cluster, report, info_changed=info != member.info)
         if member.shared_gpus.apply(report):
             self.changelog.rules.note(cluster, EventKind.SHARED_GPUS)
+            self._note_sharing(cluster)
             self._rules_changed()
+
+    def _note_sharing(self, cluster: str) -> None:
+        sharing, member = self.members.sharing, self.members.get(cluster)
+        before = bool(sharing)
+        (sharing.add if member and has_shared_gpus(member) else sharing.discard)(cluster)
+        if before != bool(sharing):
+            # While no cluster shares GPUs, requests for whole ones are built without asking any.
+            self._requeue(ANY)
 
     def _note_events(self, cluster: str, report: Report, *, info_changed: bool) -> None:
         note = self.changelog.rules.note

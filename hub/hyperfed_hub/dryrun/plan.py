@@ -55,8 +55,11 @@ class Preview(NamedTuple):
 def state_of(fleet: Fleet) -> FleetState:
     """A fleet file names only nodes, so every cluster is taken to have what a job refers to."""
     state = FleetState()
+    groups = (group for cluster in fleet.clusters for group in cluster.nodes)
+    names_hami = any(group.sharing and group.sharing.scheme == "hami" for group in groups)
     for cluster in fleet.clusters:
         state.put_object(cluster.manifest())
+        state.members[cluster.name].shared_gpus.assumes_hami = not names_hami
         nodes = cluster.expand()
         report = Report(full=True, usage={node.name: node.used for node in nodes})
         report.info = MemberInfo(

@@ -4,14 +4,14 @@ Overrides, mutators and admission can give a child a different template in diffe
 clusters. Clusters that give it the same one form a variant, and each variant is built only once.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, replace
 from typing import TypeVar, cast
 
 from hyperfed.kinds.workload import Group, Workload
 from hyperfed.pods import NodeRules
-from hyperfed_hub.cache.cluster_index import any_admissions, learned_about
+from hyperfed_hub.cache.cluster_index import any_admissions, any_shared_gpus, learned_about
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.cache.pod_admission import admitted_group, refusal_of
 from hyperfed_hub.model.job_progress import finished_by, group_for_the_rest
@@ -26,7 +26,7 @@ from hyperfed_hub.placement.feasibility import (
 from hyperfed_hub.plugins.filters.gpu_types import HAS_GPU_TYPE, Wanted
 from hyperfed_hub.plugins.framework import ScorerKeys, filter_keys, scorer_keys
 from hyperfed_hub.plugins.interface import ChildInfo, Reason
-from hyperfed_hub.plugins.mutation import Lookup, mutated
+from hyperfed_hub.plugins.mutation import FOR_WHOLE_GPUS, Lookup, mutated
 from hyperfed_hub.policy.catalog import Catalog, with_rules
 from hyperfed_hub.policy.overrides import OverrideError
 from hyperfed_hub.policy.propagation import Policy
@@ -159,10 +159,11 @@ def find_candidates(
     feasible_sets = feasible_sets_of(catalog, members)
     group = group_for_the_rest(child.group, child.finished)
     variation = Variation(child.overrides)
+    settled: dict[Lookup, Hashable] = {} if any_shared_gpus(members) else {FOR_WHOLE_GPUS: ()}
 
     def build(shapes: tuple[str, ...] = ()) -> list[ChildInfo | Lookup]:
         variants = feasible_sets.variants(variation)
-        return [_in_variant(child, group, variation, each, shapes) for each in variants]
+        return [_in_variant(child, group, variation, each, shapes, settled) for each in variants]
 
     built = build()
     while unread := {each: None for each in built if isinstance(each, Lookup)}:
@@ -183,17 +184,23 @@ def find_candidates(
 
 
 def _in_variant(
-    child: ChildInfo, group: Group, variation: Variation, variant: Variant, shapes: tuple[str, ...]
+    child: ChildInfo,
+    group: Group,
+    variation: Variation,
+    variant: Variant,
+    shapes: tuple[str, ...],
+    settled: dict[Lookup, Hashable],
 ) -> ChildInfo | Lookup:
     """The child as the variant's clusters would get it, or with the reason why they can't.
 
-    If a mutator needs something that the variation lacks, it returns that instead.
+    If a mutator needs something that the variation lacks, it returns that instead. `settled` has
+    what is known to be the same in every cluster.
     """
     try:
         local = with_rules(child.workload, group, variant.rules)
     except OverrideError as error:
         return child._replace(group=group, template_error=str(error))
-    values = dict(zip(variation.lookups, variant.values, strict=True))
+    values = settled | dict(zip(variation.lookups, variant.values, strict=True))
     local, refusal, unread = mutated(local, values)
     if unread:
         return unread

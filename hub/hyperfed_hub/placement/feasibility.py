@@ -15,7 +15,7 @@ from hyperfed_hub.cache.pod_admission import NOTHING_LEARNED, Learned, Outcomes
 from hyperfed_hub.model.changelog import EVERY, EventKind, Events
 from hyperfed_hub.plugins.framework import FilterChain, FilterKeys
 from hyperfed_hub.plugins.interface import Filter, Reason
-from hyperfed_hub.plugins.mutation import Lookup
+from hyperfed_hub.plugins.mutation import FOR_WHOLE_GPUS, Lookup
 from hyperfed_hub.policy.catalog import Catalog, targeting
 from hyperfed_hub.policy.overrides import Rule
 from hyperfed_hub.policy.propagation import Policy, affinity_miss
@@ -51,6 +51,11 @@ class Variation(NamedTuple):
             tuple([lookup.at(member, catalog) for lookup in self.lookups]),
             self.learned.by_cluster.get(member.spec.name, ()),
         )
+
+    @property
+    def changes_charge(self) -> bool:
+        """Whether a child's queue or its charge may depend on the cluster that it gets."""
+        return bool(self.rules or self.learned or self.lookups not in ((), (FOR_WHOLE_GPUS,)))
 
     @property
     def retry_on(self) -> frozenset[EventKind]:

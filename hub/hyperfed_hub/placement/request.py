@@ -17,6 +17,7 @@ from hyperfed.kinds.template import Template
 from hyperfed.kinds.workload import Group, Workload
 from hyperfed.quantity import is_extended
 from hyperfed.registry import Kind
+from hyperfed.sharing.cards import GPU
 from hyperfed_hub.model.job_progress import for_the_rest
 from hyperfed_hub.model.records import Child
 from hyperfed_hub.model.usage import Usage, usage_of
@@ -96,11 +97,14 @@ class ChildRequest:
 
     @property
     def template(self) -> Template:
-        """As it was applied or, if that leaves its pods open, the smallest in any cluster."""
+        """As it was applied or, if that leaves its cost open, the smallest in any cluster."""
         template = self.group.variant(self.index, self.share)
         if template.job.provisional:
             known = (g.template for g in self.candidates.locals if not g.template.job.provisional)
             return min(known, key=_size, default=template)
+        if shared := [g for g in self.candidates.locals if g.template.takes_gpu_shares]:
+            cheapest = min(shared, key=lambda group: group.template.requests[GPU])
+            return cheapest.variant(self.index, self.share)
         return for_the_rest(template, self.finished)
 
     @property

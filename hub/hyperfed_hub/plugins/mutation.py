@@ -10,6 +10,8 @@ from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.plugins import registry
 from hyperfed_hub.plugins.framework import failure
 from hyperfed_hub.plugins.interface import MutationError, Mutator
+from hyperfed_hub.plugins.mutators.shared_gpus import USE_SHARED_GPUS
+from hyperfed_hub.plugins.shared_gpus.demand import WHOLE_GPUS
 from hyperfed_hub.policy.catalog import Catalog
 
 
@@ -25,6 +27,10 @@ class Lookup(NamedTuple):
         except Exception as error:
             return _Unreadable(failure(self.mutator, error))
         return value
+
+
+FOR_WHOLE_GPUS = Lookup(USE_SHARED_GPUS, (WHOLE_GPUS,))
+"""Nearly every job has this one. It changes no charge, and nothing where no GPU is shared."""
 
 
 class _Unreadable(NamedTuple):

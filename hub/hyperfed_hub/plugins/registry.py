@@ -27,8 +27,10 @@ from hyperfed_hub.plugins.filters.training_runtime import HasRuntime, RuntimeSui
 from hyperfed_hub.plugins.filters.volume_home import VolumeHome
 from hyperfed_hub.plugins.interface import Filter, Mutator, NodeFit, Scorer
 from hyperfed_hub.plugins.mutators.gang_scheduler import UseGangScheduler
+from hyperfed_hub.plugins.mutators.shared_gpus import USE_SHARED_GPUS
 from hyperfed_hub.plugins.mutators.training_runtime import ResolveRuntime
 from hyperfed_hub.plugins.resource_fit import ResourceFit
+from hyperfed_hub.plugins.scorers.gpu_share import SmallestGpuShare
 from hyperfed_hub.plugins.scorers.policy_order import PolicyOrder
 from hyperfed_hub.plugins.scorers.previous_cluster import PreviousCluster
 from hyperfed_hub.plugins.scorers.tightest_tier import TightestTier
@@ -36,6 +38,7 @@ from hyperfed_hub.plugins.topology.fit import TopologyFit
 
 MUTATORS: list[Mutator[Any, Any]] = [
     ResolveRuntime(),
+    USE_SHARED_GPUS,
     UseGangScheduler(),
 ]
 """Each sees the template as those before it have left it."""
@@ -72,6 +75,7 @@ FILTERS: list[Filter[Any]] = [
 SCORERS: list[Scorer[Any]] = [
     PreviousCluster(),
     PolicyOrder(),
+    SmallestGpuShare(),
     TightestTier(),
 ]
 """The first has the most say. Ties go to clusters that the workload uses already, and then to the

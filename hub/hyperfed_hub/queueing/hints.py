@@ -61,7 +61,7 @@ class QueueingHint(NamedTuple):
             # A policy's layout may gain from any change, even from less capacity.
             and not any(feasible.policy for feasible in feasible_sets)
         )
-        varies = any(any(feasible.variation) for feasible in feasible_sets)
+        varies = any(feasible.variation.changes_charge for feasible in feasible_sets)
         fixed = request.need == len(children) and not (
             request.open_groups or request.growth or varies
         )

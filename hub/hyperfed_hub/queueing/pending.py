@@ -64,6 +64,8 @@ class PendingQueue:
         self._hopeless = HintIndex[EquivalenceClass](ClusterInfo.vacated_capacity)
         self._for_quota: defaultdict[str, dict[EquivalenceClass, None]] = defaultdict(dict)
         self._for_victims: defaultdict[int, dict[EquivalenceClass, None]] = defaultdict(dict)
+        self._varying: dict[EquivalenceClass, None] = {}
+        """Those whose requests a change of clusters can make outdated."""
         self._sensitive: dict[EquivalenceClass, None] = {}
         """Classes that an event in any cluster may help, as under a policy."""
         self._capacities_seen = self._rules_seen = self._refunds_seen = 0
@@ -120,7 +122,9 @@ class PendingQueue:
             self.active.setdefault(queue, {})[eq_class] = None
             self.crossing.update([queue] if eq_class.hint.queues != {queue} else ())
             feasible_sets = eq_class.hint.feasible_sets
-            if request.growth or any(f.policy or any(f.variation) for f in feasible_sets):
+            if request.growth or any(any(f.variation) for f in feasible_sets):
+                self._varying[eq_class] = None
+            if request.growth or any(f.policy or f.variation.changes_charge for f in feasible_sets):
                 self._sensitive[eq_class] = None
         return eq_class
 
@@ -130,6 +134,7 @@ class PendingQueue:
         self._hopeless.discard(eq_class)
         _discard(self.active, eq_class.queue, eq_class)
         self._sensitive.pop(eq_class, None)
+        self._varying.pop(eq_class, None)
         self._young.pop(eq_class, None)
         if eq_class.hint.queues != {eq_class.queue}:
             self.crossing -= Counter([eq_class.queue])
@@ -209,7 +214,7 @@ class PendingQueue:
         """The workloads whose requests must be built again after a change of clusters."""
         return [
             entry.request.workload.uid
-            for eq_class in self._sensitive
+            for eq_class in self._varying
             if eq_class.request.growth
             or any(feasible.outdated for feasible in eq_class.hint.feasible_sets)
             for entry in eq_class.entries

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from hyperfed.kinds.workload import Workload
-from hyperfed.quantity import accelerators_among
+from hyperfed.sharing.units import accelerators_charged
 from hyperfed_hub.cache.quota import QuotaTree
 from hyperfed_hub.cache.state import freed_without
 from hyperfed_hub.model.records import Placement
@@ -50,7 +50,7 @@ class Running:
             return
         if placement.outcome or placement.held or not (usage := freed_without(placement)):
             return
-        size = sum(used[name] for used in usage.values() for name in accelerators_among(used))
+        size = sum(map(accelerators_charged, usage.values()))
         victim = Victim(self._catalog.priority(workload).value, size, -workload.created, uid)
         self._known[uid] = victim, usage
         victims, quota = self._levels.setdefault(victim.priority, ({}, QuotaTree({})))

@@ -15,6 +15,7 @@ from hyperfed_hub.model.changelog import EVERY
 from hyperfed_hub.placement.request import ChildRequest
 from hyperfed_hub.plugins import registry
 from hyperfed_hub.plugins.interface import Reason
+from hyperfed_hub.plugins.mutators.shared_gpus import kept_off
 
 _ENTRIES_KEPT = 64
 _TYPES_EXPLAINED = 8
@@ -57,7 +58,7 @@ class IdenticalChildren(NamedTuple):
             return Reason(cluster, HAS_ROOM + which)
         group = child.candidates.groups[cluster]
         added = additions(group.template)
-        added = added and f"; its admission adds {added}"
+        added = (added and f"; its admission adds {added}") + kept_off(group.template)
         one_pod = self.splittable and fit(ideal, (pod_sets[group.divided_task]._replace(pods=1),))
         if one_pod or (ever := fit(ideal, pod_sets)):
             return Reason(cluster, now.explain() + added)

@@ -378,7 +378,8 @@ class Core:
         probes.reconcile(self._index, child, job_pods)
         at = child.dismissed_at
         stale = at is not None and self._workqueue.reached(child.key, at + REPORT_GONE_SECONDS)
-        self._outbox.children.put(child.key, None if stale else report(child, job_pods))
+        told = None if stale else report(child, job_pods)
+        self._outbox.children.put(child.key, self._nodes.with_card_positions(told))
         self._age(child)
 
     def _remove(self, child: Child) -> None:

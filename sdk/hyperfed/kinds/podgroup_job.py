@@ -12,6 +12,7 @@ from hyperfed.kinds.parts import Part, value_at
 from hyperfed.kinds.paths import with_entries
 from hyperfed.kinds.podgroups import KNOWN, GangScheduler
 from hyperfed.kinds.podsets import Ref, total_requests
+from hyperfed.sharing.cards import HAMI
 
 _MARK = ("metadata", "annotations", marks.GANG_SCHEDULER)
 
@@ -93,6 +94,8 @@ class PodGroupJob(GenericJob):
             if part.spec_at and part.metadata_at and self.joins_group(part):
                 field, entries = scheduler.membership(name, part.name)
                 result = with_entries(result, (*part.metadata_at, field), entries)
-                named = {"schedulerName": scheduler.scheduler_name}
-                result = with_entries(result, part.spec_at, named)
+                # No other scheduler can give a pod HAMi's cards.
+                if value_at(result, (*part.spec_at, "schedulerName")) != HAMI.scheduler:
+                    named = {"schedulerName": scheduler.scheduler_name}
+                    result = with_entries(result, part.spec_at, named)
         return result

@@ -21,6 +21,7 @@ from hyperfed.kinds.paths import with_value, without
 from hyperfed.kinds.podsets import PodSet, Ref, host_anti_affinity, total_charge
 from hyperfed.kinds.samples import Sample, admission_key, sample_pods
 from hyperfed.registry import kind_of
+from hyperfed.sharing import terms
 from hyperfed.topology.constraints import affinities
 
 T = TypeVar("T", bound=Hashable)
@@ -95,11 +96,11 @@ class Template:
 
     @cached_property
     def _nameless_pod_sets(self) -> tuple[PodSet, ...]:
-        return _shared(self._held(self._admitted_pod_sets("")))
+        return _shared(self._held(self._on_terms(self._admitted_pod_sets(""))))
 
     def pod_sets(self, name: str = "") -> tuple[PodSet, ...]:
         if name and self.name_matters:
-            return self._held(self._admitted_pod_sets(name))
+            return self._held(self._on_terms(self._admitted_pod_sets(name)))
         return self._nameless_pod_sets
 
     def _held(self, pod_sets: tuple[PodSet, ...]) -> tuple[PodSet, ...]:
@@ -143,6 +144,41 @@ class Template:
             # Each try at placing makes one, so the pods aren't read again.
             typed._nameless_pod_sets = of_gpu_type(self.pod_sets(), gpu_type)
         return typed
+
+    @property
+    def accepts_shared_gpus(self) -> bool:
+        return bool(self._annotation(marks.SHARED_GPUS))
+
+    def accepting_shared_gpus(self) -> "Template":
+        return self._with_annotation(marks.SHARED_GPUS, "true")
+
+    def with_gpu_options(self, other: "Template") -> "Template":
+        """Return it with what `other` accepts of GPUs, which no override changes."""
+        typed = self.with_gpu_types(other.gpu_types)
+        return typed.accepting_shared_gpus() if other.accepts_shared_gpus else typed
+
+    @property
+    def gpu_terms(self) -> Mapping[str, terms.Terms]:
+        """For each task, how a cluster that shares GPUs serves it. `pod_sets` includes that."""
+        return terms.read_mark(self._annotation(marks.GPU_TERMS))
+
+    @cached_property
+    def takes_gpu_shares(self) -> bool:
+        return any(own.partial for own in self.gpu_terms.values())
+
+    def with_gpu_terms(self, by_task: Mapping[str, terms.Terms]) -> "Template":
+        return self._with_annotation(marks.GPU_TERMS, terms.mark_of(by_task))
+
+    def _on_terms(self, pod_sets: tuple[PodSet, ...]) -> tuple[PodSet, ...]:
+        if not (given := self.gpu_terms):
+            return pod_sets
+        specs = {task: spec for task, _, spec in self.job.pod_templates()}
+        return tuple(
+            s._replace(shape=given[s.name].applied_to(s.shape, specs.get(s.name)))
+            if s.name in given
+            else s
+            for s in pod_sets
+        )
 
     def _admitted_pod_sets(self, name: str) -> tuple[PodSet, ...]:
         pod_sets, changes = self.job.pod_sets(name), self.admission

@@ -78,10 +78,10 @@ class Group:
         """Return the same group with another manifest for its children, as overrides make it."""
         metadata = {key: value for key, value in manifest["metadata"].items() if key != "name"}
         if self.template.kind is not VCJOB:
-            template = _generic_template(manifest).with_gpu_types(self.template.gpu_types)
+            template = _generic_template(manifest).with_gpu_options(self.template)
             return replace(self, template=template, _variants={})
         template = _template(metadata, _member_spec(manifest["spec"]))
-        template = template.with_gpu_types(self.template.gpu_types)
+        template = template.with_gpu_options(self.template)
         split = self.split
         if split:
             names = [pod_set.name for pod_set in template.pod_sets()]
@@ -146,6 +146,8 @@ def read_workload(obj: Json, created: float = 0.0) -> Workload:
         groups = [replace(group, cluster_names=options.cluster_names) for group in groups]
     if types := options.gpu_types:
         groups = [replace(group, template=group.template.with_gpu_types(types)) for group in groups]
+    if options.shared_gpus:
+        groups = [replace(g, template=g.template.accepting_shared_gpus()) for g in groups]
     return Workload(
         kind=kind,
         namespace=metadata["namespace"],

@@ -143,6 +143,8 @@ def _number(value: object) -> int:
 
 def allocated(annotations: Mapping[str, str]) -> dict[str, int]:
     """Read what a pod has been given, by each card's UUID. `by_position` renames the result."""
+    if HAMI.pod_annotation not in annotations and VGPU.pod_annotation not in annotations:
+        return {}
     given = Counter[str]()
     for scheme in SCHEMES.values():
         text = annotations.get(scheme.pod_annotation, "")

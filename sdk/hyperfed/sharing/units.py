@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from fractions import Fraction
 from typing import NamedTuple
 
-from hyperfed.quantity import UNIT
+from hyperfed.quantity import UNIT, accelerators_among
 from hyperfed.sharing.cards import GPU, VGPU, cards_in, scheme_of
 from hyperfed.sharing.mig import mig_fraction
 
@@ -78,6 +78,14 @@ def unit_of(resource: str, labels: Mapping[str, str], allocatable: Mapping[str, 
     if shared or (replicas > 1 and not allocatable.get(base + RENAMED)):
         return Unit(profile, "mps" if strategy == "mps" else "time-slicing", replicas)
     return Unit(profile)
+
+
+def accelerators_charged(charge: Mapping[str, int]) -> int:
+    """Add up the accelerators in a charge, where a share may also be under its own name."""
+    names = accelerators_among(charge)
+    if charge.get(GPU):
+        names = [name for name in names if not (is_slice(name) or name == VGPU.cards)]
+    return sum(charge[name] for name in names)
 
 
 def shares_gpus(labels: Mapping[str, str], allocatable: Mapping[str, int]) -> bool:

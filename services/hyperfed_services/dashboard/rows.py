@@ -7,9 +7,10 @@ import orjson
 
 from hyperfed import summaries
 from hyperfed.jsontypes import Json
-from hyperfed.quantity import UNIT, accelerators_among, is_accelerator, parse_quantity
+from hyperfed.quantity import UNIT, is_accelerator, parse_quantity
 from hyperfed.registry import JOBFLOW
 from hyperfed.resources import Resource
+from hyperfed.sharing.units import accelerators_charged
 from hyperfed.v1.logs_pb2 import Failure
 from hyperfed_hub.model.records import Placement
 from hyperfed_services.store.format import Stored
@@ -37,7 +38,7 @@ def workload_row(stored: Stored, obj: Json, placement: Placement | None) -> Json
     return row | {
         "queue": stored.workload.queue,
         "pods": summaries.pod_summary(status),
-        "gpus": sum(each[name] for each in requests for name in accelerators_among(each)) / UNIT,
+        "gpus": sum(map(accelerators_charged, requests)) / UNIT,
         "clusters": sorted({child.cluster for child in status.children if child.cluster}),
     }
 

@@ -1,12 +1,14 @@
 """Rules out clusters that lack a TrainJob's runtime, or what that runtime needs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from hyperfed.kinds.podgroups import VOLCANO
 from hyperfed.kinds.podsets import Ref
 from hyperfed.kinds.trainjob.child import TrainJobChild
 from hyperfed.kinds.trainjob.runtimes import RUNTIME_KINDS, TRAINJOB_CRD, Release
 from hyperfed.manifests.validation.names import MAX_LABEL
+from hyperfed.sharing.cards import SCHEMES
+from hyperfed.sharing.terms import NO_TERMS, Terms
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.model.changelog import EventKind
 from hyperfed_hub.plugins.filters.served_kind import ServedKind
@@ -54,6 +56,21 @@ def _names(refs: Iterable[Ref], wanted: Ref, namespace: str) -> str:
     return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
 
 
+def _unheld(job: TrainJobChild, terms: Mapping[str, Terms]) -> str:
+    """Why Trainer's patches can't give the pods the terms of the cluster's shared GPUs."""
+    for task, _, spec in job.pod_templates():
+        own = terms.get(task, NO_TERMS)
+        scheme = SCHEMES.get(own.scheme)
+        named = job.scheduler.scheduler_name if job.scheduler else None
+        if scheme and scheme.scheduler != (spec.get("schedulerName") or named):
+            wanted = f"schedulerName: {scheme.scheduler}"
+            return f"shares its GPUs by {scheme.title}, which needs {wanted} in the runtime"
+        selectable = all(r.operator == "In" and len(r.values) == 1 for r in own.nodes)
+        if job.release < Release.V2_1 and not selectable:
+            return f"has {job.release}, which can't keep pods off shared GPUs; that takes v2.1"
+    return ""
+
+
 class RuntimeSuits(Filter[str]):
     """Says what Trainer would accept and then fail to run, or would run wrongly."""
 
@@ -70,6 +87,8 @@ class RuntimeSuits(Filter[str]):
             return f"has no {scheduler}, which the podGroupPolicy of {job.runtime_ref.name} needs"
         if job.release < Release.V2_1 and child.template.gpu_types:
             return f"has {job.release}, which can't hold pods to a GPU type; that takes v2.1"
+        if unheld := _unheld(job, child.template.gpu_terms):
+            return unheld
         pods = (f"{workload.name}-{part.name}-0-{part.pods - 1}-xxxxx" for part in job.parts)
         if len(longest := max(pods, key=len)) > MAX_LABEL:
             return f"its runtime would make a pod {longest}, over {MAX_LABEL} characters long"

@@ -6,6 +6,7 @@ from hyperfed.kinds.template import Template
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.model.changelog import EventKind
 from hyperfed_hub.plugins.interface import Mutator
+from hyperfed_hub.plugins.mutators.shared_gpus import sharing_notes
 from hyperfed_hub.policy.catalog import Catalog
 
 Schedulers = tuple[GangScheduler, ...]
@@ -35,6 +36,7 @@ def lacks_scheduler(template: Template) -> bool:
 
 
 def departures(template: Template) -> list[str]:
-    """Lists the settings of the manifest that the cluster's gang scheduler overrules."""
+    """Lists the settings of the manifest that the cluster overrules, and what shared GPUs cost."""
     job = template.job
-    return list(job.departures()) if isinstance(job, PodGroupJob) else []
+    overruled = job.departures() if isinstance(job, PodGroupJob) else ()
+    return [*overruled, *sharing_notes(template)]

@@ -11,6 +11,7 @@ from hyperfed import marks
 from hyperfed.jsontypes import Json
 from hyperfed.pods import pod_requests
 from hyperfed.quantity import UNIT, parse_quantity
+from hyperfed.sharing import cards
 from hyperfed.topology.constraints import whole_number
 from hyperfed.v1 import member_pb2 as pb
 from hyperfed_agent.core import ownership
@@ -45,6 +46,9 @@ def read_node(obj: Json) -> pb.Node:
     for resource, quantity in (status.get("allocatable") or {}).items():
         with suppress(ValueError):
             node.allocatable[resource] = parse_quantity(quantity)
+    if found := cards.registered(ownership.annotations(obj), node.allocatable):
+        node.allocatable.update(cards.card_amounts(*found))
+        node.cards.extend(card.uuid for card in found[1])
     return node
 
 
@@ -53,6 +57,8 @@ def read_pod(obj: Json) -> Pod:
     phase = status.get("phase") or "Pending"
     node = sys.intern(spec.get("nodeName", ""))
     charge = _charge(spec, status) if node and phase not in ("Succeeded", "Failed") else ()
+    if charge and (given := cards.allocated(ownership.annotations(obj))):
+        charge += tuple(given.items())
     owner = _owner(metadata, spec)
     parent: Json = next(
         (o for o in metadata.get("ownerReferences") or () if o.get("controller")), {}

@@ -40,6 +40,7 @@ class Options:
     cluster_loss_timeout: float = 300.0
     cluster_names: tuple[str, ...] = ()
     gpu_types: tuple[str, ...] = ()
+    shared_gpus: bool = False
     given: frozenset[str] = field(default=frozenset(), compare=False)
     """The names of the annotations that are set."""
 
@@ -130,6 +131,7 @@ _READERS: dict[str, Callable[[str], Any]] = {
     "cluster-loss-timeout": _timeout,
     "cluster-names": _cluster_names,
     "gpu-types": _gpu_types,
+    "shared-gpus": _flag,
 }
 
 
