@@ -38,6 +38,9 @@ OUTLINE = "hyperfed.io/outline"
 GANG_SCHEDULER = "hyperfed.io/gang-scheduler"
 """Annotation on a child with a PodGroup: that group's `apiVersion`, and the scheduler's name."""
 
+KUEUE = "hyperfed.io/local-queue"
+"""Annotation on a child under Kueue: its LocalQueue, and perhaps a WorkloadPriorityClass."""
+
 ADMISSION = "hyperfed.io/admission"
 """Annotation on a child: what its cluster's admission adds to each task's pods, as JSON."""
 
@@ -102,7 +105,7 @@ PROBES = "hyperfed.io/probes"
 WORLD = "hyperfed.io/world"
 """Annotation on a child of a HyperJob with plugins: a digest of them and of all groups' sizes."""
 
-AS_STARTED = (OUTLINE, GPU_TERMS, GPU_TYPE, GANG_SCHEDULER, ADMISSION, POD_SETS)
+AS_STARTED = (OUTLINE, KUEUE, GPU_TERMS, GPU_TYPE, GANG_SCHEDULER, ADMISSION, POD_SETS)
 """The annotations that say how an attempt was started, which no edit in place changes."""
 
 ALL = (
@@ -116,6 +119,7 @@ ALL = (
     NEEDS,
     FENCE,
     HASH,
+    KUEUE,
     ADMISSION,
     GPU_TYPE,
     GPU_TERMS,

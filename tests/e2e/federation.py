@@ -40,18 +40,19 @@ _HELD = (
 
 @contextmanager
 def federation(
-    folder, clusters, *, gangs=(), flagged=(), admission=(), sandbox=_SANDBOX, **options
+    folder, clusters, *, gangs=(), flagged=(), admission=(), fields=(), sandbox=_SANDBOX, **options
 ):
     """`clusters` gives each cluster's `nodes`, and `gangs` a cluster for each gang scheduler.
 
     The training operator has its gang flag in the `flagged` clusters. `admission` gives some
-    clusters' plugins. `options` go to `Sandbox.up`.
+    clusters' plugins, and `fields` any others of the fleet file. `options` go to `Sandbox.up`.
     """
     schedulers = {cluster: name for name, cluster in dict(gangs).items()}
     entries = [
         {"name": name, "nodes": nodes, "gangScheduler": schedulers.get(name, "volcano")}
         | ({"operatorGangScheduler": "volcano"} if name in flagged else {})
         | {"admission": dict(admission).get(name, [])}
+        | dict(fields).get(name, {})
         for name, nodes in clusters.items()
     ]
     with ExitStack() as stack:

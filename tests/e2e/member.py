@@ -33,6 +33,8 @@ _KINDS = {
     "TrainJob": ("trainer.kubeflow.org/v1alpha1", "trainjobs", True),
     "ClusterTrainingRuntime": ("trainer.kubeflow.org/v1alpha1", "clustertrainingruntimes", False),
     "BatchJob": ("batch/v1", "jobs", True),
+    "ClusterQueue": ("kueue.x-k8s.io/v1beta2", "clusterqueues", False),
+    "Workload": ("kueue.x-k8s.io/v1beta2", "workloads", True),
     "Trainer": ("example.com/v1", "trainers", True),
     "CustomResourceDefinition": ("apiextensions.k8s.io/v1", "customresourcedefinitions", False),
     "Pod": ("v1", "pods", True),
@@ -90,7 +92,8 @@ class Member:
         )
         self._tls.load_cert_chain(identity)
         self._created, self._idle = [], []
-        self.history = {kind: History(self, kind) for kind in ("Job", "Pod")}
+        served = (kind for kind in ("Job", "Pod") if self._call("GET", _path(kind), optional=True))
+        self.history = {kind: History(self, kind) for kind in served}
 
     def close(self):
         for history in self.history.values():
@@ -106,7 +109,9 @@ class Member:
         with self._connection() as connection:
             connection.request(method, path, body and json.dumps(body), {"Content-Type": form})
             response = connection.getresponse()
-            return response.status, json.load(response)
+            text = response.read()
+            # An API group that isn't served answers in plain text.
+            return response.status, {} if text.startswith(b"404") else json.loads(text)
 
     @contextmanager
     def _connection(self):
@@ -136,7 +141,9 @@ class Member:
 
     def list(self, kind, namespace="default", *, label=""):
         query = f"?labelSelector={label}" if label else ""
-        return self._call("GET", _path(kind, namespace=namespace) + query)["items"]
+        path = _path(kind, namespace=namespace) + query
+        # A member may have no Volcano.
+        return (self._call("GET", path, optional="volcano.sh" in path) or {"items": []})["items"]
 
     def create(self, obj):
         """`clear` removes it again."""

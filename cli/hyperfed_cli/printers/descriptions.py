@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from hyperfed import marks, summaries
+from hyperfed.kueue.children import submission_of
 from hyperfed.registry import CLUSTER, JOBFLOW, kind_for
 from hyperfed.resources import (
     ChildStatus,
@@ -200,6 +201,10 @@ def plan_text(plan: WorkloadPlan, after: str = "") -> str:
             + (f": minMember {item['spec']['minMember']}" if "minMember" in item["spec"] else "")
             for item in child.companions
         ]
+        if queued := submission_of(child.manifest["metadata"]):
+            lines.append(
+                f"{_INDENT}Through Kueue's LocalQueue {queued.local_queue} in {child.cluster}"
+            )
         lines += [f"{_INDENT}In {child.cluster}, {text}" for text in child.departures]
         if child.domains:
             lines.append(f"{_INDENT}{child.name} in {one_line(', '.join(child.domains))}")

@@ -15,6 +15,7 @@ from hyperfed.kinds.podsets import Ref
 from hyperfed.kinds.template import digest_of
 from hyperfed.kinds.trainjob.runtimes import RUNTIME_KINDS
 from hyperfed.kinds.volumes import CLAIM_KIND, naming_claims, own_claims
+from hyperfed.kueue.children import member_metadata
 from hyperfed.manifests.objects.queue import HUB_ONLY
 from hyperfed.topology.partitions import write_mark
 from hyperfed_hub.assignments.network_policy import Peers, peers_of, policy_spec, spans_clusters
@@ -185,20 +186,19 @@ def child_manifest(uid: str, child: Child, catalog: Catalog) -> Json:
         launched = template.job.gated(launched)
     if child.seat:
         launched = launched | {"spec": with_ranks(launched["spec"], uid, child, child.seat)}
-    marked = launched | {
-        "metadata": _marked(template.manifest["metadata"], ref, child.cluster, annotations)
-    }
+    metadata = member_metadata(template.manifest["metadata"])
+    marked = launched | {"metadata": _marked(metadata, ref, child.cluster, annotations)}
     return resuming(marked, child.carried) if any(child.carried) else marked
 
 
 def child_patch(child: Child) -> list[Json]:
     """A JSON Patch from any earlier revision. A member refuses an update that sends more."""
-    metadata = child.template.manifest["metadata"]
+    metadata = member_metadata(child.template.manifest["metadata"])
     annotations = metadata.get("annotations", {}) | {marks.REVISION: str(child.revision)}
     annotations |= _partitions_mark(child)
     values = list(child.template.job.mutable_values())
     values += [(pointer, None) for field, pointer in child.unset if field == "spec"]
-    for field, entries in (("labels", child.template.labels), ("annotations", annotations)):
+    for field, entries in (("labels", metadata.get("labels", {})), ("annotations", annotations)):
         unset = {key: None for own, key in child.unset if own == field}
         for key, value in (unset | entries).items():
             values.append((f"/metadata/{field}/{key.replace('/', '~1')}", value))

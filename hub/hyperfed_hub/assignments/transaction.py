@@ -16,6 +16,7 @@ from hyperfed.manifests.validation.annotations import Options
 from hyperfed.shortening import limit_among, shortened
 from hyperfed_hub.assignments.gpu_nodes import gpu_nodes
 from hyperfed_hub.assignments.ranks import ranked
+from hyperfed_hub.cache import kueue_flavors
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.cache.quota import QuotaTree
 from hyperfed_hub.model.health import availability
@@ -159,11 +160,12 @@ class Transaction:
             text = "the gang is below its minimum, and queues again whole"
             self.withdraw(self.children.values(), reason, text)
 
-    def avoid(self, cluster: str, seconds: float, cause: str) -> None:
-        """Keep new attempts from a cluster, each time for twice as long."""
+    def avoid(self, cluster: str, seconds: float, cause: str, *, strike: bool = True) -> None:
+        """Keep new attempts from a cluster. A `strike` is for twice as long as the last one."""
         strikes = self.gang.avoided.get(cluster, Avoidance(0)).strikes
-        until = self.now + min(seconds * 2 ** min(strikes, 20), max(_LONGEST_AVOIDANCE, seconds))
-        avoided = self.gang.avoided | {cluster: Avoidance(strikes + 1, until, cause)}
+        doublings = min(strikes, 20) if strike else 0
+        until = self.now + min(seconds * 2**doublings, max(_LONGEST_AVOIDANCE, seconds))
+        avoided = self.gang.avoided | {cluster: Avoidance(strikes + strike, until, cause)}
         self.gang = replace(self.gang, avoided=avoided)
         self.due(until)
 
@@ -237,6 +239,7 @@ class Transaction:
             if move.starts and move.template.gpu_type:
                 self._hold_to_gpu_type(move, members[move.cluster])
         for key in sorted(starting):
+            self._hold_to_flavors(self.children[key], members)
             self._use_agent_features(self.children[key], workload, catalog, members)
         if workload.ranked and starting:
             for child in list(ranked(workload, self.children, starting, catalog.clusters)):
@@ -251,6 +254,19 @@ class Transaction:
     def _hold_to_gpu_type(self, move: Move, member: ClusterInfo) -> None:
         nodes = gpu_nodes(member.table, move.template.gpu_type, move.hosts, len(self.children))
         self.put(replace(self.children[move.group.key(move.position)], gpu_nodes=nodes))
+
+    def _hold_to_flavors(self, child: Child, members: Mapping[str, ClusterInfo]) -> None:
+        if not (submission := child.template.submission):
+            return
+        capacity, required = members[child.cluster].free_capacity(), dict(child.required_nodes)
+        flavors, names = kueue_flavors.assigned(capacity, child.pod_sets, child.hosts), []
+        for pod_set, own in zip(child.pod_sets, flavors, strict=True):
+            if own and own.required:
+                required[pod_set.name] = required.get(pod_set.name, ()) + own.required
+            names += own.flavors if own else ()
+        self.put(replace(child, required_nodes=required))
+        text = f"to the LocalQueue {submission.local_queue} of {child.cluster}"
+        self.note("Submitted", f"{text} (flavors: {listed(names) or 'none'})", child.name)
 
     def _use_agent_features(
         self, child: Child, workload: Workload, catalog: Catalog, members: Mapping[str, ClusterInfo]

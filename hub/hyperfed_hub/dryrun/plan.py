@@ -65,6 +65,7 @@ def state_of(fleet: Fleet) -> FleetState:
         report.info = MemberInfo(
             gang_schedulers=cluster.gang_schedulers(),
             features=features.ALL,
+            lacks_volcano=not cluster.volcano,
             topology=Topology(label_tiers(cluster.topology)),
             admission=frozenset(cluster.admission),
         )
@@ -72,6 +73,9 @@ def state_of(fleet: Fleet) -> FleetState:
             n.name: Node(n.name, n.allocatable, n.labels, n.taints, unschedulable=n.unschedulable)
             for n in nodes
         }
+        if cluster.kueue:
+            report.contents |= (contents := cluster.kueue.contents(cluster.resource_names()))
+            report.fixtures |= dict.fromkeys(contents, "")
         state.report(cluster.name, report)
         state.members[cluster.name].fixtures = None
     return state

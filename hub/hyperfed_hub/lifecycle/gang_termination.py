@@ -17,7 +17,7 @@ from hyperfed_hub.cache.refusals import AVOID_SECONDS, refit, refuses_pods
 from hyperfed_hub.lifecycle.context import WorkloadContext
 from hyperfed_hub.model.health import Availability, assess, availability, is_working
 from hyperfed_hub.model.records import GANG, Breach, Child, End, Stage, changed
-from hyperfed_hub.model.reports import Presence
+from hyperfed_hub.model.reports import KueueState, Presence
 from hyperfed_hub.model.text import counted, listed, period
 from hyperfed_hub.placement.candidates import child_info, find_candidates
 from hyperfed_hub.placement.children import is_whole, minimum_children
@@ -288,12 +288,14 @@ class GangTermination(WorkloadContext):
                 txn.note("StartTimeout", text, child.name, warning=True)
             return
         cause = f"{listed(child.name for child in late)} didn't start within {period(timeout)}"
+        reports = filter(None, map(self.report, late))
+        words = next((f" ({r.message})" for r in reports if r.kueue is KueueState.WAITING), "")
         for cluster in dict.fromkeys(child.cluster for child in late):
             txn.avoid(cluster, timeout, f"{cause} there")
         txn.withdraw(
             late if self._has_minimum_without(late) else placed,
             "StartTimeout",
-            f"withdrawn: {cause}",
+            f"withdrawn: {cause}{words}",
         )
 
     def _time_out_absent(self, with_nodes: list[Child]) -> None:

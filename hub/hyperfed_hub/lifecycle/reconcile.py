@@ -23,6 +23,7 @@ from hyperfed_hub.lifecycle.edits import Edits
 from hyperfed_hub.lifecycle.gang_termination import GangTermination
 from hyperfed_hub.lifecycle.gpu_types import GpuTypes
 from hyperfed_hub.lifecycle.group_restart import GroupRestart
+from hyperfed_hub.lifecycle.kueue import KueueAdmission
 from hyperfed_hub.lifecycle.observation import Observation
 from hyperfed_hub.lifecycle.progress import JobProgress
 from hyperfed_hub.lifecycle.suspension import MemberSuspension
@@ -133,6 +134,7 @@ def _follow(
     gang = GangTermination(*context)
     if txn.children or txn.gang.suspended:
         ClusterLoss(*context).run()
+        KueueAdmission(*context).follow()
         MemberSuspension(*context).follow()
         Charging(*context).follow()
         gang.run()

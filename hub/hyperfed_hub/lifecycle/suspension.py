@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
-from hyperfed.kinds.generic import KUEUE_QUEUE
 from hyperfed.kinds.phases import SUSPENDED
+from hyperfed.kueue.children import QUEUE_LABEL
 from hyperfed_hub.lifecycle.gang_termination import GangTermination
+from hyperfed_hub.lifecycle.kueue import is_under_kueue
 from hyperfed_hub.model.records import Child, Stage, changed
-from hyperfed_hub.model.reports import ChildReport, Presence
+from hyperfed_hub.model.reports import ChildReport, KueueState, Presence
 from hyperfed_hub.model.text import listed
 
 
@@ -38,9 +39,14 @@ class MemberSuspension(GangTermination):
 
     def _follow(self, child: Child, report: ChildReport) -> None:
         txn, known = self.txn, child.suspended_since is not None
-        # A member's Kueue suspends a job until it admits it, which is a wait like any other.
-        queued = KUEUE_QUEUE in child.template.labels and not (child.started or known)
-        suspended = report.phase in SUSPENDED and not (queued and report.phase == "Suspended")
+        if is_under_kueue(child, report):
+            # Kueue owns the job's `suspend`, and would undo anyone else's.
+            unchanged = known and not report.kueue and report.phase in SUSPENDED
+            suspended = report.kueue is KueueState.DEACTIVATED or unchanged
+        else:
+            # An older agent reports no Workload, but the label shows what the job waits for.
+            queued = QUEUE_LABEL in child.template.labels and not (child.started or known)
+            suspended = report.phase in SUSPENDED and not (queued and report.phase == "Suspended")
         if suspended and not known:
             txn.put(replace(child, suspended_since=txn.now, breach=None, lapsed=False))
             txn.note("Suspended", f"was suspended in {child.cluster}", child.name)

@@ -27,6 +27,7 @@ from hyperfed_hub.plugins.filters.training_runtime import HasRuntime, RuntimeSui
 from hyperfed_hub.plugins.filters.volume_home import VolumeHome
 from hyperfed_hub.plugins.interface import Filter, Mutator, NodeFit, Scorer
 from hyperfed_hub.plugins.mutators.gang_scheduler import UseGangScheduler
+from hyperfed_hub.plugins.mutators.local_queue import UseLocalQueue
 from hyperfed_hub.plugins.mutators.shared_gpus import USE_SHARED_GPUS
 from hyperfed_hub.plugins.mutators.training_runtime import ResolveRuntime
 from hyperfed_hub.plugins.resource_fit import ResourceFit
@@ -39,6 +40,7 @@ from hyperfed_hub.plugins.topology.fit import TopologyFit
 MUTATORS: list[Mutator[Any, Any]] = [
     ResolveRuntime(),
     USE_SHARED_GPUS,
+    UseLocalQueue(),
     UseGangScheduler(),
 ]
 """Each sees the template as those before it have left it."""

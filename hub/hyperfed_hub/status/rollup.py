@@ -137,12 +137,14 @@ def _placed(child: Child, report: ChildReport | None, earlier: Json) -> Json:
     present = report.presence is Presence.PRESENT
     # A job that its member's Kueue has yet to admit only waits.
     waits = report.phase == "Suspended" and child.suspended_since is None
+    unseen_by_kueue = waits and child.template.submission and not report.kueue
     return entry | {
         "phase": ("Pending" if waits else report.phase or "Pending")
         if present
         else _unreported(child),
         "reason": report.reason,
-        "message": report.message,
+        "message": report.message
+        or ("Kueue has made no Workload for it" if unseen_by_kueue else ""),
         "lastTransitionTime": report.last_transition_time,
         **_non_zero({state: report.total(state) for state in POD_STATES}),
         **_non_zero({"notReady": report.total("not_ready")}),

@@ -26,6 +26,9 @@ from hyperfed_agent.core.attempts import (
 from hyperfed_agent.core.attempts.create import Creator
 from hyperfed_agent.core.cluster.dependencies import Dependencies
 from hyperfed_agent.core.cluster.dry_runs import DryRuns
+from hyperfed_agent.core.cluster.kueue_integrations import UNMANAGED, KueueIntegrations
+from hyperfed_agent.core.cluster.kueue_queues import KueueQueues
+from hyperfed_agent.core.cluster.kueue_workloads import KueueWorkloads
 from hyperfed_agent.core.cluster.nodes import NodeReporter
 from hyperfed_agent.core.kinds.kinds import runnable
 from hyperfed_agent.core.model import (
@@ -95,7 +98,12 @@ class Core:
         self._lease = Lease(self._workqueue)
         self._health = Health(self._index)
         self._dry_runs = DryRuns(self._index, self._outbox)
-        self._creator = Creator(self._index, self._dependencies, self._lease, self._dry_runs)
+        self.kueue_queues = KueueQueues(self._outbox)
+        self.kueue_workloads = KueueWorkloads(self._index, self._outbox)
+        self._integrations = KueueIntegrations(self._workqueue, self._outbox)
+        self._creator = Creator(
+            self._index, self._dependencies, self._lease, self._dry_runs, self._integrations
+        )
         self._synced = self._hub_forgets = False
         self._parts: list[Orders] = []
         self._wants_kind = False
@@ -313,6 +321,8 @@ class Core:
         while self._synced and (subject := self._workqueue.pop()):
             if isinstance(subject, Ref) and subject.type == POD:
                 self._dry_runs.reconcile(subject)
+            elif isinstance(subject, Ref) and subject.type == UNMANAGED:
+                self._integrations.reconcile(subject)
             elif isinstance(subject, Ref):
                 self._dependencies.reconcile(subject)
             elif child := self._index.children.get(subject):
@@ -374,6 +384,7 @@ class Core:
         if child.label and child.intent != pb.INTENT_REMOVE:
             cleanup.reconcile(self._index, child, job_pods)
         self._health.reconcile(child, job_pods)
+        self.kueue_workloads.reconcile(child, job_pods)
         reasons.reconcile(self._workqueue, self._dry_runs, child, job_pods)
         probes.reconcile(self._index, child, job_pods)
         at = child.dismissed_at

@@ -35,6 +35,7 @@ from hyperfed_agent.watch.dependency_watches import DependencyWatches
 from hyperfed_agent.watch.device_watches import DeviceWatches
 from hyperfed_agent.watch.gangs import GangChoice
 from hyperfed_agent.watch.kind_watches import KindWatches
+from hyperfed_agent.watch.kueue_watches import KueueWatches
 from hyperfed_agent.watch.operator_watches import OperatorWatches
 from hyperfed_agent.watch.topology_watches import TopologyWatches
 
@@ -87,6 +88,7 @@ class Watches:
     ) -> None:
         self._gangs = gangs or GangChoice()
         self._kinds = KindWatches(client, driver, self._publish)
+        self._kueue = KueueWatches(client, driver, self._publish)
         self._client = client
         self._driver = driver
         self._member_id = member_id
@@ -164,6 +166,7 @@ class Watches:
             for informer in self._informers.values():
                 tasks.create_task(informer.run(), name=f"watch {informer.path}")
             tasks.create_task(self._kinds.run(), name="further kinds")
+            tasks.create_task(self._kueue.run(), name="kueue")
             tasks.create_task(self._topology_watches.run(), name="topology")
             tasks.create_task(self._optional.run(), name="optional dependencies")
             tasks.create_task(self._operators.run(), name="operators' objects")
@@ -223,5 +226,6 @@ class Watches:
         )
         synced = self._kinds.synced and all(each.synced.is_set() for each in informers.values())
         synced &= self._topology_watches.synced
+        synced &= self._kueue.synced
         self._driver.core.member_changed(member, synced and self._operators.listed())
         self._driver.wake()

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.child import ChildJob
-from hyperfed.kinds.generic import KUEUE_QUEUE, GenericJob
+from hyperfed.kinds.generic import GenericJob
 from hyperfed.kinds.parts import Component, Part, Path, value_at
 from hyperfed.kinds.paths import without
 from hyperfed.kinds.phases import State
+from hyperfed.kueue.children import QUEUE_LABEL
 
 if TYPE_CHECKING:
     from hyperfed.manifests.validation.schema import Schema
@@ -122,7 +123,7 @@ class KindAdapter(ABC):
 
     def suspended(self, obj: Json) -> bool:
         # A job for Kueue is written suspended so that its queue starts it, which the hub now does.
-        queued = value_at(obj, ("metadata", "labels", KUEUE_QUEUE))
+        queued = value_at(obj, ("metadata", "labels", QUEUE_LABEL))
         return self._run_policy(obj, "suspend") is True and not queued
 
     def _run_policy(self, obj: Json, field: str) -> object:

@@ -14,17 +14,17 @@ from hyperfed.kinds.child import ChildJob, PodSetMinimum, Quorum
 from hyperfed.kinds.parts import Part, Path, value_at
 from hyperfed.kinds.paths import edited, pointer, with_entries, with_value
 from hyperfed.kinds.podsets import PodSet, Ref
+from hyperfed.kueue.children import PRIORITY_LABEL, QUEUE_LABEL
 from hyperfed.registry import kind_of
 from hyperfed.topology import constraints
 from hyperfed.topology.constraints import Constraints, PodTemplate
 
-KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
 _QUEUE_AT = (
     ("annotations", "scheduling.volcano.sh/queue-name"),
     ("labels", "volcano.sh/queue-name"),
-    ("labels", KUEUE_QUEUE),
+    ("labels", QUEUE_LABEL),
 )
-_PRIORITY_LABELS = ("kueue.x-k8s.io/priority-class", "ray.io/priority-class-name")
+_PRIORITY_LABELS = (PRIORITY_LABEL, "ray.io/priority-class-name")
 _TOPOLOGY = "exclusive-topology"
 
 

@@ -9,9 +9,10 @@ from hyperfed import marks
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.generic import GenericJob
 from hyperfed.kinds.parts import Part, value_at
-from hyperfed.kinds.paths import with_entries
-from hyperfed.kinds.podgroups import KNOWN, GangScheduler
+from hyperfed.kinds.paths import with_entries, without
+from hyperfed.kinds.podgroups import KNOWN, USUAL_NAMES, GangScheduler
 from hyperfed.kinds.podsets import Ref, total_requests
+from hyperfed.kueue.children import submission_of
 from hyperfed.sharing.cards import HAMI
 
 _MARK = ("metadata", "annotations", marks.GANG_SCHEDULER)
@@ -54,6 +55,9 @@ class PodGroupJob(GenericJob):
         usable, named = [s for s in offered if s.api_version in KNOWN], self._named_schedulers
         return min(usable, key=lambda s: s.scheduler_name not in named, default=None)
 
+    def asks_for(self, scheduler: GangScheduler) -> bool:
+        return scheduler.scheduler_name in self._named_schedulers
+
     def under(self, scheduler: GangScheduler) -> Json:
         return with_entries(self.manifest, _MARK[:-1], {_MARK[-1]: " ".join(scheduler)})
 
@@ -67,6 +71,9 @@ class PodGroupJob(GenericJob):
     def departures(self) -> Iterator[str]:
         if scheduler := self.scheduler:
             yield from scheduler.departures(self.scheduling_policy, self._named_schedulers)
+        elif submission_of(self.metadata):
+            for name in sorted(USUAL_NAMES.intersection(self._named_schedulers)):
+                yield f"schedulerName {name} is dropped, since Kueue is there and that isn't"
 
     def group_sizes(self) -> list[int]:
         """Return, for each pod set, how many pods count towards the PodGroup's minimum."""
@@ -84,12 +91,19 @@ class PodGroupJob(GenericJob):
         policy = self.scheduling_policy | {"queue": self._member_queue}
         return scheduler.pod_group(policy, max(sum(sizes), 1), total_requests(gang))
 
+    def _without_gang_scheduler(self, manifest: Json) -> Json:
+        """Nobody would bind pods that name a scheduler which their cluster lacks."""
+        for path in ((*part.spec_at, "schedulerName") for part in self.parts if part.spec_at):
+            if value_at(manifest, path) in USUAL_NAMES:
+                manifest = without(manifest, path)
+        return manifest
+
     def launched(
         self, name: str, owner: str, hosts: Sequence[Sequence[str]], variables: Mapping[str, str]
     ) -> Json:
         result = super().launched(name, owner, hosts, variables)
         if not (scheduler := self.scheduler):
-            return result
+            return self._without_gang_scheduler(result) if submission_of(self.metadata) else result
         for part in self.parts:
             if part.spec_at and part.metadata_at and self.joins_group(part):
                 field, entries = scheduler.membership(name, part.name)

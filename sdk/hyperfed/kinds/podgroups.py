@@ -10,6 +10,8 @@ VOLCANO = "scheduling.volcano.sh/v1beta1"
 PLUGINS = "scheduling.x-k8s.io/v1alpha1"
 LEGACY_PLUGINS = "scheduling.sigs.k8s.io/v1alpha1"
 KNOWN = (VOLCANO, PLUGINS, LEGACY_PLUGINS)
+USUAL_NAMES = frozenset({"volcano", "scheduler-plugins-scheduler"})
+"""The `schedulerName` that each of them has by default."""
 
 _LABELS = {
     PLUGINS: "scheduling.x-k8s.io/pod-group",

@@ -6,7 +6,7 @@ The digests are stored, so what goes into them must never change.
 import hashlib
 from collections import Counter
 from collections.abc import Hashable, Mapping
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import TypeVar, cast
 
 import orjson
@@ -18,8 +18,9 @@ from hyperfed.kinds.child import Quorum
 from hyperfed.kinds.gpu_pods import accepting, is_held, of_gpu_type
 from hyperfed.kinds.parts import value_at
 from hyperfed.kinds.paths import with_value, without
-from hyperfed.kinds.podsets import PodSet, Ref, host_anti_affinity, total_charge
+from hyperfed.kinds.podsets import PodSet, QueueRequest, Ref, host_anti_affinity, total_charge
 from hyperfed.kinds.samples import Sample, admission_key, sample_pods
+from hyperfed.kueue.children import Submission, asking_for_topology, submission_of
 from hyperfed.registry import kind_of
 from hyperfed.sharing import terms
 from hyperfed.topology.constraints import affinities
@@ -182,12 +183,24 @@ class Template:
 
     def _admitted_pod_sets(self, name: str) -> tuple[PodSet, ...]:
         pod_sets, changes = self.job.pod_sets(name), self.admission
+        if submission := self.submission:
+            asking = asking_for_topology(self.job.pod_templates())
+            queue = partial(QueueRequest, self.namespace, submission.local_queue)
+            pod_sets = tuple(
+                s._replace(shape=s.shape._replace(local_queue=queue(s.name in asking)))
+                for s in pod_sets
+            )
         return tuple(
             s._replace(shape=read_change(changes[s.name]).applied_to(s.shape))
             if s.name in changes
             else s
             for s in pod_sets
         )
+
+    @property
+    def submission(self) -> Submission | None:
+        """How it is submitted to its cluster's Kueue, if it is. `pod_sets` includes that."""
+        return submission_of(self.manifest["metadata"])
 
     @property
     def admission(self) -> Mapping[str, str]:

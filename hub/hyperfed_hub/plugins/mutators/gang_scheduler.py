@@ -3,6 +3,7 @@
 from hyperfed.kinds.podgroup_job import PodGroupJob
 from hyperfed.kinds.podgroups import GangScheduler
 from hyperfed.kinds.template import Template
+from hyperfed.kueue import children as kueue
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.model.changelog import EventKind
 from hyperfed_hub.plugins.interface import Mutator
@@ -24,7 +25,9 @@ class UseGangScheduler(Mutator[bool, Schedulers]):
     def mutate(self, template: Template, value: Schedulers) -> Template:
         job = template.job
         if isinstance(job, PodGroupJob) and (scheduler := job.choose(value)):
-            return Template(job.under(scheduler))
+            # Kueue admits a job whole, so it gets a gang scheduler only if it asks for that one.
+            unasked = template.submission and not job.asks_for(scheduler)
+            return template if unasked else Template(job.under(scheduler))
         return template
 
 
@@ -32,11 +35,11 @@ def lacks_scheduler(template: Template) -> bool:
     """Whether it needs a gang scheduler and has none. Its pods could deadlock with others'."""
     job = template.job
     lacks = isinstance(job, PodGroupJob) and job.needs_scheduler and not job.scheduler
-    return lacks and sum(job.gang_sizes()) > 1
+    return lacks and not template.submission and sum(job.gang_sizes()) > 1
 
 
 def departures(template: Template) -> list[str]:
     """Lists the settings of the manifest that the cluster overrules, and what shared GPUs cost."""
     job = template.job
     overruled = job.departures() if isinstance(job, PodGroupJob) else ()
-    return [*overruled, *sharing_notes(template)]
+    return [*overruled, *kueue.departures(template.manifest["metadata"]), *sharing_notes(template)]

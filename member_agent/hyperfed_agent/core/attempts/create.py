@@ -16,6 +16,7 @@ from hyperfed_agent.core import ownership
 from hyperfed_agent.core.attempts import owned_objects, volumes
 from hyperfed_agent.core.cluster.dependencies import Dependencies
 from hyperfed_agent.core.cluster.dry_runs import DryRuns
+from hyperfed_agent.core.cluster.kueue_integrations import KueueIntegrations
 from hyperfed_agent.core.kinds.kinds import read_job, runnable
 from hyperfed_agent.core.model import Job, Order, Ref, Verdict, delayed, rejected
 from hyperfed_agent.core.requests import Action, Request
@@ -35,9 +36,14 @@ _REFUSAL_MEMORY_SECONDS = 600
 
 class Creator:
     def __init__(
-        self, index: AttemptIndex, dependencies: Dependencies, lease: Lease, dry_runs: DryRuns
+        self,
+        index: AttemptIndex,
+        dependencies: Dependencies,
+        lease: Lease,
+        dry_runs: DryRuns,
+        kueue: KueueIntegrations,
     ) -> None:
-        self._lease, self._dry_runs = lease, dry_runs
+        self._lease, self._dry_runs, self._kueue = lease, dry_runs, kueue
         self._index = index
         self._workqueue = index.workqueue
         self._dependencies = dependencies
@@ -162,6 +168,8 @@ class Creator:
         if obstacle := (yield from self._dry_runs.obstacle(order.pods)):
             return obstacle
         if obstacle := (yield from self._dry_runs.dropped_field(ref, manifest)):
+            return obstacle
+        if obstacle := (yield from self._kueue.obstacle(ref, manifest)):
             return obstacle
         if child.order != order or not child.needs_create or not self._index.in_touch:
             return None

@@ -101,6 +101,9 @@ class Child:
     """The order's NetworkPolicy, as this process last wrote it."""
     policy_retry: Retry = field(default_factory=Retry)
     policy_error: Cause | None = None
+    kueue: pb.KueueStatus | None = None
+    kueue_cause: Cause | None = None
+    """Why Kueue holds it back, or has evicted it."""
     force_retry: Retry = field(default_factory=Retry)
     probe_states: dict[str, ProbeState] = field(default_factory=dict)
     """By the probe's id."""
@@ -195,6 +198,7 @@ def report(child: Child, job_pods: JobPods) -> pb.ChildReport | None:
         fence_seconds=child.assured_fence,
         probes={id_: t.failure for id_, t in child.probe_states.items() if t.passed or t.failure},
         progress=_progress(child),
+        kueue=child.kueue,
         addresses=_addresses(job_pods) if child.order and child.order.wants_addresses else None,
     )
 
@@ -241,7 +245,8 @@ def _verdict(child: Child, job_pods: JobPods) -> Verdict | None:
             job.failure if record.ended else job.unreadable or named_fault or job.failure
         )
         why = (
-            child.error
+            (None if record.ending else child.kueue_cause)
+            or child.error
             or child.gate_error
             or child.policy_error
             or said

@@ -23,6 +23,7 @@ from hyperfed.kinds.trainjob.runtimes import (
     Release,
     runtime_ref,
 )
+from hyperfed.kueue.children import submission_of
 from hyperfed.pods import REQUIRED, pod_requests
 from hyperfed.topology.constraints import from_volcano
 
@@ -134,6 +135,9 @@ class TrainJobChild(PodGroupJob):
             return None
         return super().choose([s for s in offered if {s.scheduler_name} == self._gang_schedulers])
 
+    def asks_for(self, scheduler: GangScheduler) -> bool:
+        return bool(self.group_api) or super().asks_for(scheduler)
+
     def pod_group(self) -> Json | None:
         group, topology = super().pod_group(), value_at(self._group_policy, _TOPOLOGY)
         return (
@@ -151,7 +155,9 @@ class TrainJobChild(PodGroupJob):
             )
             return
         scheduler, pods = self.scheduler, sum(part.pods for part in self._gang)
-        if pods > 1 and not (scheduler and {scheduler.scheduler_name} == self._gang_schedulers):
+        queued = submission_of(self.metadata) and not self._named_schedulers
+        as_gang = scheduler and {scheduler.scheduler_name} == self._gang_schedulers
+        if pods > 1 and not (as_gang or queued):
             why = f"the {runtime} doesn't give them that cluster's gang scheduler as schedulerName"
             if not scheduler and self.release < Release.V2_1:
                 why = f"{self.release} makes a gang only by a runtime's podGroupPolicy"
