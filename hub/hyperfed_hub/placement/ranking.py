@@ -86,10 +86,7 @@ class _Ranking:
 
 
 def _fit(pod_sets: Sequence[PodSet], capacity: FreeCapacity) -> Score | None:
-    node_fit = registry.NODE_FIT
-    if not node_fit.copies(capacity, pod_sets):
-        return None
-    if not (node_fit.counts_exactly(pod_sets) or node_fit.fit(capacity, pod_sets)):
+    if not registry.NODE_FIT.fits(capacity, pod_sets):
         return None
     pods = sum(pod_set.pods for pod_set in pod_sets)
     return -preference(capacity, pod_sets), *tightness(capacity, pod_sets, pods)

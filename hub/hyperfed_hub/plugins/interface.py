@@ -197,6 +197,12 @@ class NodeFit(ABC):
         """At most this many such children fit. The closer that is, the less the planner tries."""
         return free.copies(pod_sets)
 
+    def fits(self, free: FreeCapacity, pod_sets: Sequence[PodSet]) -> bool:
+        """Whether `fit` would succeed. It only counts, where that is enough."""
+        if not self.copies(free, pod_sets):
+            return False
+        return self.counts_exactly(pod_sets) or bool(self.fit(free, pod_sets))
+
     def portions(self, free: FreeCapacity, shape: PodShape) -> Sequence[int]:
         """The sizes of the largest children of such pods that fit together, the largest first."""
         return (free.slots(shape),)

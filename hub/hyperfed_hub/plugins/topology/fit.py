@@ -85,6 +85,14 @@ class TopologyFit(NodeFit):
             most = min(most, sum(portion // pods for portion in self.portions(free, shape)))
         return most
 
+    def fits(self, free: FreeCapacity, pod_sets: Sequence[PodSet]) -> bool:
+        if len(pod_sets) == 1 and len((shape := pod_sets[0].shape).topology) == 1:
+            # Counting by domain doesn't see that Kueue gives all pods one flavor.
+            whole = not (shape.topology[0].size or shape.local_queue)
+            if whole and self._inner.counts_exactly(pod_sets):
+                return bool(self.copies(free, pod_sets))
+        return super().fits(free, pod_sets)
+
     def portions(self, free: FreeCapacity, shape: PodShape) -> Sequence[int]:
         if not any(constraint.hard for constraint in shape.topology):
             return self._inner.portions(free, shape)
