@@ -23,7 +23,7 @@ def racked(tmp_path_factory):
     """West has two racks of 3 nodes, by labels. East has racks of 4 and 2, by HyperNodes."""
     folder, fleet = (
         tmp_path_factory.mktemp("racked"),
-        load_fleet(ROOT / "examples/sandbox/racks.yaml"),
+        load_fleet(ROOT / "examples/racks/fleet.yaml"),
     )
     with ExitStack() as stack:
         box = stack.enter_context(ChartedSandbox(folder / "sandbox"))

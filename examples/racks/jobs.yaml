@@ -1,4 +1,4 @@
-# For the fleet in sandbox/racks.yaml. The first job needs four nodes in one rack.
+# For the fleet beside this file. The first job needs four nodes in one rack.
 apiVersion: batch.volcano.sh/v1alpha1
 kind: Job
 metadata:
