@@ -67,13 +67,13 @@ def chosen_domains(
 
 
 def knows_domains(child: Child) -> bool:
-    """Whether the record knows the domains of all its hard constraints, if it has any."""
-    return all(
-        name in (child.partitions if constraint.size else child.required_nodes)
-        for name, _, shape in child.template.pod_sets(child.name)
-        for constraint in shape.topology
-        if constraint.hard
-    )
+    """Whether the record has the domains of all its hard constraints, if it has any.
+
+    It may not for an attempt that was adopted, or that an earlier release placed.
+    """
+    pod_sets = child.template.pod_sets(child.name)
+    hard = any(each.hard for pod_set in pod_sets for each in pod_set.shape.topology)
+    return not hard or bool(child.hosts and child.domains)
 
 
 def with_domains_around(child: Child, table: NodeTable, nodes: Iterable[str]) -> Child:

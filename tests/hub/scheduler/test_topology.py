@@ -10,6 +10,7 @@ from hyperfed.pods import HOSTNAME, REQUIRED, NodeRules, amounts
 from hyperfed.topology.partitions import read_mark
 from hyperfed.topology.tiers import Tier, Topology, hypernode_label
 from hyperfed_hub.status.network_domains import domains_of
+from tests.e2e import command
 from tests.hub import kinds
 from tests.hub.builders import (
     AGGREGATED,
@@ -38,6 +39,7 @@ from tests.hub.racks import (
 )
 from tests.hub.test_trainjobs import OperatorWorld
 from tests.sdk.manifests.trainjobs import runtime, step, trainjob
+from tests.support import ROOT
 
 SOFT = {"networkTopology": {"mode": "soft"}}
 
@@ -67,6 +69,13 @@ def pod_of(world, cluster="a"):
 
 def domains(world, name="job"):
     return [child.get("domains") for child in world.status(name)["children"]]
+
+
+def forget_records(world):
+    world.stored.clear()
+    world.records.clear()
+    world.restart()
+    world.settle()
 
 
 def racks_of_partitions(manifest, name):
@@ -183,14 +192,23 @@ def test_unbound_pods_stay_in_their_rack_when_others_take_their_nodes():
 def test_growth_stays_inside_the_rack(adopted):
     world = racked(in_rack(pods=2), a=racks(3, 8))
     if adopted:
-        world.stored.clear()
-        world.records.clear()
-        world.restart()
-        world.settle()
+        forget_records(world)
     world.apply(in_rack(pods=4))
     assert world.reasons()["a"][0] == "needs 2 nodes in one rack; the most free is 1"
     world.apply(in_rack(pods=3))
     assert used_racks(world) == [{"r0": 3}]
+
+
+@pytest.mark.parametrize("adopted", [False, True])
+def test_a_job_that_is_deleted_in_its_member_comes_back_with_its_partitions(adopted):
+    world = racked(vcjob(task(replicas=4, gpus=8, **partitioned(2, 2)), name="job"), a=racks(2, 3))
+    if adopted:
+        forget_records(world)
+    [(member, id_)] = world.attempts()
+    member.delete(id_)
+    world.settle()
+    assert world.runs() == [("job", 1), ("job", 2)]
+    assert racks_of_partitions(world.manifests()["a"], "worker") == ["r0", "r1"]
 
 
 def test_a_recycled_child_may_take_another_rack():
@@ -336,6 +354,13 @@ def test_an_affinity_to_the_job_s_own_pods_needs_one_clique():
     assert world.reasons()["a"][0] == "needs 3 nodes in one gpu.clique; the most free is 2"
     world.apply(job(pods=2, pod=pod))
     assert domains(world) == [["gpu.clique c.0"]]
+
+
+def test_plan_shows_the_domains_of_the_example():
+    folder = ROOT / "examples" / "racks"
+    done = command.call("plan", "-f", folder / "jobs.yaml", "--fleet", folder / "fleet.yaml")
+    assert "one-rack in rack b1/r1\n" in done.stdout
+    assert "pairs in block b1, rack b1/r1 (1 partition), rack b1/r2 (1 partition)" in done.stdout
 
 
 def test_a_cluster_s_domains_are_listed_with_what_is_free():
