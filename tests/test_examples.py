@@ -8,7 +8,10 @@ from tests.support import ROOT
 
 EXAMPLES = ROOT / "examples"
 FLEET = EXAMPLES / "sandbox" / "fleet.yaml"
-OTHER_FLEETS = {"shared-gpus.yaml": FLEET.with_name("shared-gpus.yaml")}
+OTHER_FLEETS = {
+    "shared-gpus.yaml": FLEET.with_name("shared-gpus.yaml"),
+    "dra.yaml": FLEET.with_name("dra-fleet.yaml"),
+}
 PLACES = {
     "shared-gpus.yaml": [("sliced", 2), ("sliced", 2), ("hami", 2), ("sliced", 2)],
     "all-reduce.yaml": [("west", 2), ("east", 1)],
@@ -17,6 +20,7 @@ PLACES = {
     "cluster-affinity.yaml": [("west", 4), ("west", 4)],
     "pipeline.yaml": [("north", 1), ("west", 16), ("east", 9), ("east", 1), ("north", 1)],
     "team-queue.yaml": [("north", 2)],
+    "dra.yaml": [("west", 2)],
     "own-kind.yaml": [("north", 2)],
     "trainjob.yaml": [("north", 3)],
     "tensorflow-gang.yaml": [("north", 4)],

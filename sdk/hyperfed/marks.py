@@ -56,6 +56,9 @@ SHARED_GPUS = "hyperfed.io/shared-gpus"
 GPU_TERMS = "hyperfed.io/gpu-terms"
 """Annotation on a child in a cluster that shares GPUs: each task's `Terms`, as JSON."""
 
+DEVICE_CLAIMS = "hyperfed.io/device-claims"
+"""Annotation on a child: what its pods' DRA claims ask for and cost in its cluster, as JSON."""
+
 USE_EXISTING = "hyperfed.io/use-existing"
 """Annotation by a user on a dependency: if a member has one of that name, use it as it is."""
 
@@ -105,7 +108,16 @@ PROBES = "hyperfed.io/probes"
 WORLD = "hyperfed.io/world"
 """Annotation on a child of a HyperJob with plugins: a digest of them and of all groups' sizes."""
 
-AS_STARTED = (OUTLINE, KUEUE, GPU_TERMS, GPU_TYPE, GANG_SCHEDULER, ADMISSION, POD_SETS)
+AS_STARTED = (
+    OUTLINE,
+    DEVICE_CLAIMS,
+    KUEUE,
+    GPU_TERMS,
+    GPU_TYPE,
+    GANG_SCHEDULER,
+    ADMISSION,
+    POD_SETS,
+)
 """The annotations that say how an attempt was started, which no edit in place changes."""
 
 ALL = (
@@ -121,6 +133,7 @@ ALL = (
     HASH,
     KUEUE,
     ADMISSION,
+    DEVICE_CLAIMS,
     GPU_TYPE,
     GPU_TERMS,
     TYPE,

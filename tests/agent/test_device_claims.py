@@ -1,4 +1,4 @@
-"""Tests what the agent says of DRA claims, on a real API server and with its chart's rights."""
+"""Tests what the agent says of DRA devices and claims."""
 
 import asyncio
 from collections import Counter
@@ -7,62 +7,90 @@ from types import SimpleNamespace
 
 import pytest
 
+from hyperfed.dra.claims import content_of, read_spec
+from hyperfed.dra.inventory import LAYOUT, PREFIX
+from hyperfed.dra.objects import read_class, read_slice
 from hyperfed.kube import KubeError, informer
-from hyperfed_agent.core.cluster.device_claims import read_claim
+from hyperfed.quantity import UNIT
+from hyperfed.v1 import member_pb2 as pb
+from hyperfed.v1.gateway_pb2 import DeviceSelectors
+from hyperfed_agent.core.cluster.devices import read_claim
 from hyperfed_agent.core.model import Ref
 from hyperfed_agent.paths import path_of
 from hyperfed_agent.watch.device_watches import DeviceWatches
+from tests.agent.objects import CLUSTER, Work
+from tests.hub import devices as d
 from tests.simulation.applies.loop import VirtualLoop
 from tests.support import eventually
 
-API = "resource.k8s.io/v1"
-DRIVER = "gpu.example.com"
+CLAIM = Ref(d.API, "ResourceClaim")
 
 
-def claim_spec(request):
-    return {"devices": {"requests": [{"name": "gpu", **request}]}}
+def counts(amounts):
+    devices = (n for name, n in amounts.items() if name.startswith(PREFIX) and name != LAYOUT)
+    return sorted(n // UNIT for n in devices)
 
 
 @pytest.mark.usefixtures("documented_rights")
-async def test_a_claim_is_usable_once_its_class_and_devices_exist(rig, kube, namespace):
-    async def create(kind, name, spec, place=""):
-        obj = {"apiVersion": API, "kind": kind, "metadata": {"name": name}, "spec": spec}
-        await kube.create(path_of(Ref(API, kind).at(place)), obj)
-        return path_of(Ref(API, kind).at(place, name))
+async def test_devices_are_resources_of_their_node(rig, kube, namespace):
+    async def create(obj, place=""):
+        metadata = {"name": obj["metadata"]["name"]}
+        await kube.create(path_of(Ref(d.API, obj["kind"]).at(place)), obj | {"metadata": metadata})
+        return path_of(Ref(d.API, obj["kind"]).at(place, metadata["name"]))
 
-    def said():
-        return {ref.name: text for ref, text in hub.fixtures.items() if ref.api_version == API}
-
-    async def both_say(text):
-        await eventually(lambda: said() == {"one-gpu": text, "shared": text})
-
-    spec = claim_spec({"exactly": {"deviceClassName": DRIVER}})
-    template = await create("ResourceClaimTemplate", "one-gpu", {"spec": spec}, namespace)
+    node = f"{CLUSTER}-0"
+    made = [await create(d.classes()[0]), await create(d.resource_slice(node, d.gpus()))]
+    claim = await create(held := d.allocated(node, 0, 1, 2, name="shared"), namespace)
+    await kube.patch(f"{claim}/status", {"status": held["status"]})
     hub = await rig.start()
-    await create("ResourceClaim", "shared", spec, namespace)
-    await both_say(f"needs the DeviceClass {DRIVER}, which isn't there")
+    await eventually(lambda: hub.nodes)
+    assert (counts(hub.nodes[node].allocatable), counts(hub.usage[node])) == ([8], [3])
+    assert hub.nodes[node].gpu_product == d.H100
+    assert CLAIM.at(namespace, "shared") in hub.fixtures
 
-    device_class = await create("DeviceClass", DRIVER, {})
-    await both_say("needs devices, and no ResourceSlice there lists any")
-
-    pool = {"name": "node", "generation": 1, "resourceSliceCount": 1}
-    listed = {"driver": DRIVER, "nodeName": "node", "pool": pool, "devices": [{"name": "gpu-0"}]}
-    devices = await create("ResourceSlice", "node", listed)
-    await both_say("")
-
-    for path in (devices, template):
+    first = d.template(d.choice(1, f"{d.GPU}.uuid == '{node}-0'"))
+    made.append(await create(first, namespace))
+    await eventually(lambda: counts(hub.usage[node]) == [1, 2])
+    await kube.delete(claim)
+    await eventually(lambda: not counts(hub.usage[node]))
+    for path in made:
         await kube.delete(path)
-    await eventually(lambda: said().keys() == {"shared"} and said()["shared"])
-    await kube.delete(device_class)
+    await eventually(lambda: not counts(hub.nodes[node].allocatable))
 
 
-def test_forbidden_watches_retry_slowly_and_open_once_the_rights_are_given(monkeypatch):
-    loop, refused, opened = VirtualLoop(), Counter(), {}
+def test_a_jobs_devices_are_its_own_and_are_free_once_its_pod_has_gone(bench):
+    devices, hub, work = bench.core.devices, bench.hub, Work()
+    bench.core.node_changed(None, pb.Node(name="n1", ready=True))
+    devices.tracker.class_changed(None, read_class(d.classes()[0]))
+    devices.tracker.slice_changed(None, read_slice(d.resource_slice("n1", d.gpus())))
+    devices.watches_changed("")
+    bench.orders(work.order(pb.INTENT_CREATE))
+    pod = bench.pod(work, 0, uid="u")
+    obj = d.allocated("n1", 0, 1)
+    obj["metadata"]["ownerReferences"] = [{"kind": "Pod"}]
+    obj["status"]["reservedFor"] = [{"uid": "u"}]
+    devices.claim_changed(None, claim := read_claim(CLAIM, obj))
+    bench.settle()
+    assert counts(hub.child(work).usage[0].used) == counts(hub.usage["n1"]) == [2]
+    assert claim.ref not in hub.fixtures
+
+    bench.orders(device_selectors=DeviceSelectors(expressions=[f"{d.GPU}.index == 1"]))
+    assert counts(hub.child(work).usage[0].used) == counts(hub.usage["n1"]) == [1, 1]
+    bench.delete(pod)
+    assert counts(hub.usage["n1"]) == []
+    devices.claim_changed(claim, None)
+    devices.claim_changed(None, read_claim(CLAIM, d.allocated("n1", 0)))
+    bench.settle()
+    assert counts(hub.usage["n1"]) == [1]
+
+
+def test_forbidden_watches_retry_slowly_and_open_once_the_rights_are_given(monkeypatch, bench):
+    loop, refused, opened, said = VirtualLoop(), Counter(), {}, {}
     monkeypatch.setattr(informer, "time", SimpleNamespace(monotonic=loop.time))
 
     async def get(path, params=None):
         if params is None:
-            return {"preferredVersion": {"groupVersion": API}}
+            return {"versions": [{"groupVersion": d.API}]}
         if loop.time() < 3600:
             refused[path] += 1
             raise KubeError(403, "Forbidden", "forbidden")
@@ -71,27 +99,29 @@ def test_forbidden_watches_retry_slowly_and_open_once_the_rights_are_given(monke
     @asynccontextmanager
     async def watch(path, *_):
         opened[path] = loop.time()
+        yield events()
+
+    async def events():
         yield await asyncio.Future()
 
-    watches = DeviceWatches(SimpleNamespace(get=get, watch=watch), None)
+    def on_status():
+        bench.settle()
+        said[bench.hub.fixtures.get(Ref(d.API, "ResourceSlice")), watches.settled] = None
+
+    watches = DeviceWatches(SimpleNamespace(get=get, watch=watch), bench, on_status)
     with asyncio.Runner(loop_factory=lambda: loop) as runner, suppress(TimeoutError):
         runner.run(asyncio.wait_for(watches.run(), 3640))
     assert max(refused.values()) < 180
     assert len(opened) == 4
+    blind = "its agent can't read its DRA devices: forbidden"
+    assert list(said) == [(None, False), (blind, True), ("", True)]
 
 
-@pytest.mark.parametrize(
-    ("request_", "classes"),
-    [
-        ({"deviceClassName": "a"}, ("a",)),
-        ({"firstAvailable": [{"deviceClassName": "a"}, {"deviceClassName": "b"}]}, ("a", "b")),
-    ],
-)
-def test_a_request_is_read_in_its_beta_form_and_with_alternatives(request_, classes):
-    obj = {"metadata": {"name": "c", "namespace": "default"}, "spec": claim_spec(request_)}
-    assert read_claim(Ref(API, "ResourceClaim"), obj).requests == (classes,)
-
-
-def test_the_claim_of_a_single_pod_is_not_reported():
-    metadata = {"name": "c", "namespace": "default", "ownerReferences": [{"kind": "Pod"}]}
-    assert read_claim(Ref(API, "ResourceClaim"), {"metadata": metadata, "spec": {}}) is None
+def test_the_first_beta_version_is_read_as_the_later_ones():
+    wanted, listed = d.template(d.choice(2)), d.resource_slice("n", d.gpus(1))
+    beta = d.template()
+    beta["spec"]["spec"]["devices"]["requests"] = [{"name": "r0", **d.choice(2)}]
+    assert read_spec(content_of(beta)) == read_spec(content_of(wanted))
+    [device] = listed["spec"]["devices"]
+    nested = listed["spec"] | {"devices": [{"name": device["name"], "basic": device}]}
+    assert read_slice(listed | {"spec": nested}) == read_slice(listed)

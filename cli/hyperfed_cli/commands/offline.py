@@ -106,7 +106,7 @@ def _plan_on_file(loaded: "Loaded", fleet: Path) -> list["WorkloadPlan"]:
     from hyperfed_hub.status.gpu_warnings import gpu_type_warnings
     from hyperfed_services.wire.plan_messages import plan_messages
 
-    state = state_of(load_fleet(fleet))
+    state = state_of(load_fleet(fleet), loaded.objects)
     objects = _reviewed(loaded, state.catalog)
     for index, problem in gpu_type_warnings(objects, partial(gpu_types_in, state.members)):
         complain(f"warning: {loaded.documents[index].locate(problem)}")

@@ -4,6 +4,7 @@ A variable can't do arithmetic, and a task's pods share one template, so no pod 
 torchrun's c10d rendezvous hands the ranks out instead.
 """
 
+from hyperfed.dra.mark import accelerators_of
 from hyperfed.jsontypes import Json
 from hyperfed.kinds import podsets
 from hyperfed.kinds.paths import with_value
@@ -65,7 +66,7 @@ def _torch_variables(
     conf = f"join_timeout={torch.timeout},read_timeout={torch.timeout}"
     return {
         "PET_NNODES": str(rendezvous.nodes),
-        "PET_NPROC_PER_NODE": torch.nproc_per_node or str(_accelerators(container) or 1),
+        "PET_NPROC_PER_NODE": torch.nproc_per_node or _processes(child, task, container),
         "PET_RDZV_BACKEND": "c10d",
         "PET_RDZV_ID": f"{uid}-{child.attempt}",
         "PET_RDZV_ENDPOINT": f"{rendezvous.host}:{torch.port}",
@@ -87,6 +88,13 @@ def _hosting(child: Child, rendezvous: Rendezvous, task: Json) -> str:
         return ""
     # The task's other pods then open a store too, but all connect to the endpoint's.
     return ",is_host=1"
+
+
+def _processes(child: Child, task: Json, container: Json) -> str:
+    template, pod = child.template, task["template"]["spec"]
+    claimed = accelerators_of(container, pod, template.namespace, template.claims)
+    # With "gpu", torchrun counts those that it finds.
+    return "gpu" if claimed is None else str(_accelerators(container) + claimed or 1)
 
 
 def _accelerators(container: Json) -> int:

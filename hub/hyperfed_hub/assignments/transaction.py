@@ -16,6 +16,7 @@ from hyperfed.manifests.validation.annotations import Options
 from hyperfed.shortening import limit_among, shortened
 from hyperfed_hub.assignments.gpu_nodes import gpu_nodes
 from hyperfed_hub.assignments.ranks import ranked
+from hyperfed_hub.assignments.shared_claims import held_to_shared_claims
 from hyperfed_hub.cache import kueue_flavors
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.cache.quota import QuotaTree
@@ -239,6 +240,7 @@ class Transaction:
             if move.starts and move.template.gpu_type:
                 self._hold_to_gpu_type(move, members[move.cluster])
         for key in sorted(starting):
+            self.put(held_to_shared_claims(self.children[key], members))
             self._hold_to_flavors(self.children[key], members)
             self._use_agent_features(self.children[key], workload, catalog, members)
         if workload.ranked and starting:
@@ -323,6 +325,9 @@ class Transaction:
             self.note("Placed", f"{counted(move.template.pods, 'pod')} on {move.cluster}", name)
             for text in departures(move.template):
                 self.note("Adapted", f"in {move.cluster}, {text}", name, warning=True)
+            if unfitted := "; ".join(move.template.unfitted_claims):
+                text = f"left to the scheduler of {move.cluster}: {unfitted}"
+                self.note("Unfitted", text, name, warning=True)
         return Child(
             key=group.key(move.position),
             name=name,

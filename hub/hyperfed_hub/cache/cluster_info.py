@@ -16,6 +16,7 @@ from hyperfed.pods import NodeTerm
 from hyperfed.selectors import Selector
 from hyperfed.topology.partitions import Partitions
 from hyperfed_hub.cache import kueue_flavors
+from hyperfed_hub.cache.dra.cluster_devices import ClusterDevices, concern_devices
 from hyperfed_hub.cache.kueue_quota import KueueQuota, charges
 from hyperfed_hub.cache.node_fit import ALL, Free, FreeCapacity, NodeTable, move
 from hyperfed_hub.cache.shared_gpus import SharedGpus
@@ -187,7 +188,7 @@ class ClusterInfo:
             self.contents = {}
         old, new = self.info, report.info or self.info
         table_changed = (old.admission, old.topology) != (new.admission, new.topology)
-        if report.full or report.nodes or table_changed:
+        if report.full or report.nodes or table_changed or concern_devices(report.fixtures):
             self._nodes_changed()
         self.info = new
         if self.ready:
@@ -293,6 +294,7 @@ class ClusterInfo:
                 nodes,
                 self.spec.promised_nodes(nodes),
                 tolerates_extended=EXTENDED_RESOURCE_TOLERATION in self.info.admission,
+                devices=ClusterDevices.of(self.contents),
                 topology=self.info.topology,
             )
             self._free, self._buckets = table.buckets(self.usage)

@@ -1,5 +1,6 @@
 """Counts the physical GPUs of nodes, whether they are handed out whole or in parts."""
 
+from collections import Counter
 from collections.abc import Hashable
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -36,10 +37,12 @@ class GpuGroup(NamedTuple):
 
     def free(self, table: NodeTable, free: Free) -> int:
         """The GPUs of one of these nodes that has those amounts free."""
+        by_dra = table.devices.gpus(free)[self.about.resource]
         if self.about.shared:
             amounts = dict(zip(table.resources, free, strict=True))
-            return in_gpus(amounts, self.sample.labels, self.sample.allocatable)
-        return max(free[table.column[self.about.resource]], 0)
+            return by_dra + in_gpus(amounts, self.sample.labels, self.sample.allocatable)
+        column = table.column.get(self.about.resource)
+        return by_dra + (0 if column is None else max(free[column], 0))
 
 
 _GROUPS = WeakKeyDictionary[NodeTable, list[GpuGroup]]()
@@ -58,10 +61,11 @@ def _grouped(table: NodeTable) -> list[GpuGroup]:
         key: Hashable = node.sort, id(node.allocatable)
         alike[key] = alike.get(key, 0) | 1 << position
     groups: dict[Hashable, GpuGroup] = {}
-    accelerators = accelerators_among(table.resources)
+    accelerators = accelerators_among(sorted({*table.resources, *table.devices.charged}))
     for nodes in alike.values():
         sample = table.nodes[nodes.bit_length() - 1]
-        if about := _read(sample, accelerators):
+        by_dra = table.devices.gpus(table.free(nodes.bit_length() - 1, {}))
+        if about := _read(sample, by_dra, accelerators):
             # What a part of a GPU is worth depends on the node's labels.
             key = about, about.shared and nodes
             groups[key] = GpuGroup(
@@ -70,14 +74,15 @@ def _grouped(table: NodeTable) -> list[GpuGroup]:
     return list(groups.values())
 
 
-def _read(node: Node, accelerators: list[str]) -> GpuNode | None:
+def _read(node: Node, by_dra: Counter[str], accelerators: list[str]) -> GpuNode | None:
     has, withheld = node.allocatable, 0
     if shared := shares_gpus(node.labels, has):
-        resource, offered = GPU, in_gpus(has, node.labels, has)
+        resource, offered = GPU, in_gpus(has, node.labels, has) + by_dra[GPU]
     else:
+        has = {**has, **{name: has.get(name, 0) + n for name, n in by_dra.items()}}
         resource = max((r for r in accelerators if r in has), key=has.__getitem__, default="")
         offered, installed = has.get(resource, 0), node.labels.get(_INSTALLED, "")
-        if resource == GPU and installed.isdecimal() and len(installed) < 4:
+        if resource == GPU and not by_dra and installed.isdecimal() and len(installed) < 4:
             withheld = max(int(installed) * UNIT - offered, 0)
     if not (offered or withheld):
         return None

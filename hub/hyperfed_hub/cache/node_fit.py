@@ -13,13 +13,16 @@ from operator import or_
 from typing import NamedTuple
 
 from hyperfed.admission import tolerating_extended
+from hyperfed.dra.inventory import LAYOUT, PREFIX
 from hyperfed.gpu_types import acceptable
-from hyperfed.kinds.podsets import PodSet, PodShape
+from hyperfed.kinds.podsets import PodSet, PodShape, Ref
 from hyperfed.pods import HOSTNAME, NodeRules, NodeTerm, Preferences, Toleration, untolerated
 from hyperfed.quantity import is_extended
 from hyperfed.selectors import Selector
 from hyperfed.topology.tiers import NO_TOPOLOGY, Topology
 from hyperfed_hub.cache.card_fit import CardFit
+from hyperfed_hub.cache.dra.cluster_devices import NO_DEVICES, ClusterDevices
+from hyperfed_hub.cache.dra.node_devices import DeviceAsk, device_ask, node_devices
 from hyperfed_hub.cache.kueue_quota import KueueQuota
 from hyperfed_hub.model.kueue import FlavorAssignment
 from hyperfed_hub.model.reports import Amounts, Node
@@ -46,12 +49,15 @@ class _Ask(NamedTuple):
     levels: tuple[tuple[int, int], ...]
     """Each total weight of its preferred node affinity with the nodes that have it, best first."""
     cards: CardFit | None
+    devices: DeviceAsk | None = None
 
     def per_node(self, free: Free) -> int:
         count = self.most_per_node
         for column, amount in self.amounts:
             if (fits := free[column] // amount) < count:
                 count = fits
+        if count > 0 and self.devices:
+            count = self.devices.per_node(free, count)
         if count > 0 and self.cards:
             return self.cards.room(free, count)
         return count if count > 0 else 0
@@ -63,6 +69,8 @@ class _Ask(NamedTuple):
             left[column] -= amount * pods
         if self.cards:
             self.cards.take(left, pods)
+        if self.devices:
+            self.devices.take(left, pods)
         return tuple(left)
 
     def spare(self, free: Free) -> int:
@@ -112,6 +120,7 @@ class NodeTable:
         promised: Sequence[Node] = (),
         tolerates_extended: bool = False,
         topology: Topology = NO_TOPOLOGY,
+        devices: ClusterDevices = NO_DEVICES,
     ) -> None:
         self.topology = topology
         self.tolerates_extended = tolerates_extended
@@ -126,6 +135,8 @@ class NodeTable:
         self._classes = _grouped(node.sort for node in self.nodes)
         self.resources = sorted({r for n, _ in self._samples(self._sizes) for r in n.allocatable})
         self.column = {name: column for column, name in enumerate(self.resources)}
+        self._reported_devices = devices
+        self.devices = node_devices(devices.inventory, tuple(self.resources))
         self._eligible: dict[NodeRules, int] = {}
         self._asks: dict[PodShape, _Ask] = {}
 
@@ -182,11 +193,15 @@ class NodeTable:
 
     @cached_property
     def totals(self) -> Counter[str]:
+        """DRA accelerators count under the names that a device plugin would give them."""
         totals: Counter[str] = Counter()
         for node, nodes in self._samples(self._sizes):
             count = (nodes & self.real).bit_count()
             totals.update({name: n * count for name, n in node.allocatable.items() if count})
-        return totals
+            if count and LAYOUT in node.allocatable:
+                gpus = self.devices.gpus(self.free(nodes.bit_length() - 1, _NOTHING))
+                totals.update({name: n * count for name, n in gpus.items()})
+        return Counter({name: n for name, n in totals.items() if not name.startswith(PREFIX)})
 
     def mended(self) -> "NodeTable":
         """The same nodes once every cordon and temporary fault is over."""
@@ -204,7 +219,13 @@ class NodeTable:
             for node in self.nodes
         ]
         real = self.real.bit_count()
-        return NodeTable(nodes[:real], nodes[real:], self.tolerates_extended, self.topology)
+        return NodeTable(
+            nodes[:real],
+            nodes[real:],
+            self.tolerates_extended,
+            self.topology,
+            self._reported_devices,
+        )
 
     def rules_of(self, shape: PodShape) -> NodeRules:
         return tolerating_extended(shape) if self.tolerates_extended else shape.rules
@@ -235,19 +256,48 @@ class NodeTable:
             return known
         if len(self._asks) > _CACHE_LIMIT:
             self._asks.clear()
-        amounts = tuple((self.column[r], n) for r, n in shape.requests if r in self.column)
-        served = len(amounts) == len(shape.requests)
+        requests = [pair for pair in shape.requests if pair[0] not in self.devices.extended]
+        amounts = tuple((self.column[r], n) for r, n in requests if r in self.column)
+        served = len(amounts) == len(requests)
         extended = [column for column, name in enumerate(self.resources) if is_extended(name)]
-        self._asks[shape] = ask = _Ask(
+        ask = _Ask(
             amounts,
             self.eligible(self.rules_of(shape)) if served else 0,
             1 if shape.tags & shape.avoids else _MANY,
             # A pod without accelerators is best where the fewest are left to strand.
-            tuple([column for column, _ in amounts if column in extended] or extended),
+            tuple(
+                [column for column, _ in amounts if column in extended]
+                or extended + self.devices.accelerators
+            ),
             self._levels(shape.rules.preferred) if shape.rules.preferred else _INDIFFERENT,
             CardFit.of(shape.cards, self.column) if shape.cards else None,
         )
+        if shape.claims or len(requests) < len(shape.requests):
+            ask = self._with_devices(ask, shape)
+        self._asks[shape] = ask
         return ask
+
+    def _with_devices(self, ask: _Ask, shape: PodShape) -> _Ask:
+        nodes, allocated = ask.nodes, self._reported_devices.allocated
+        for claim in shape.claims:
+            nodes &= self.reaching(claim.shared) if claim.shared else ALL
+        devices = device_ask(
+            self.devices,
+            tuple([claim for claim in shape.claims if claim.shared not in allocated]),
+            tuple([pair for pair in shape.requests if pair[0] in self.devices.extended]),
+        )
+        for node, alike in self._samples(self._sizes) if devices.erring else ():
+            if alike & nodes and node.allocatable.get(LAYOUT) in devices.erring:
+                nodes = 0
+        spare = devices.accelerators or ask.accelerators
+        return ask._replace(nodes=nodes, accelerators=tuple(spare), devices=devices)
+
+    def reaching(self, claim: Ref) -> int:
+        """The nodes that can use a named claim's devices. All of them, until it is allocated."""
+        if not ((rules := self._reported_devices.allocated.get(claim)) and rules.terms):
+            return ALL
+        samples = self._alike_to(rules.terms)
+        return sum(nodes for node, nodes in samples if rules.selects(node.name, node.labels))
 
 
 def obstacle(node: Node, rules: NodeRules) -> str:
@@ -278,7 +328,8 @@ class FreeCapacity:
         self.quota = quota
         """What the cluster's Kueue has left. It limits only the pods that have a LocalQueue."""
         self.buckets = buckets
-        # The nodes with a pod that has a tag (True) or avoids it (False).
+        # The nodes with a pod that has a tag (True) or avoids it (False). A shared claim
+        # counts as a tag of the pods that were first to get its devices.
         self._marks = marks or {}
         self._slots: dict[PodShape, int] = {}
 
@@ -312,6 +363,16 @@ class FreeCapacity:
                 buckets[free] = buckets.get(free, 0) | bucket & nodes
         return self._with(buckets, self._marks)
 
+    def ask(self, shape: PodShape) -> _Ask:
+        """As the table's, but without the shared claims that earlier pods have got devices for."""
+        if shape.claims and self._marks:
+            unmet = (claim for claim in shape.claims if (True, claim.shared) not in self._marks)
+            shape = shape._replace(claims=tuple(unmet))
+        return self.table.ask(shape)
+
+    def reaching(self, claim: Ref) -> int:
+        return self.table.reaching(claim) & self._marks.get((True, claim), ALL)
+
     def usable(self, shape: PodShape) -> int:
         if shape.local_queue and self.quota:
             flavors = (each for each, pods in self.quota.room(shape) if pods)
@@ -320,14 +381,24 @@ class FreeCapacity:
         if self._marks:
             for mark in (*((True, t) for t in shape.avoids), *((False, t) for t in shape.tags)):
                 nodes &= ~self._marks.get(mark, 0)
+            for claim in shape.claims:
+                nodes &= self._marks.get((True, claim.shared), ALL)
         return nodes
 
     def openings(self, shape: PodShape, within: int = ALL) -> Iterator[tuple[Free, int, int]]:
         """Each bucket that can take the pod: its amounts, usable nodes, and pods for each."""
-        ask, usable = self.table.ask(shape), self.usable(shape) & within
+        ask, usable = self.ask(shape), self.usable(shape) & within
+        if ask.devices and ask.devices.shared:
+            usable = self._roomiest(ask, usable)
         for free, bucket in self.buckets.items() if usable else ():
             if (nodes := bucket & usable) and (each := ask.per_node(free)):
                 yield free, nodes, each
+
+    def _roomiest(self, ask: _Ask, usable: int) -> int:
+        """The one node for pods that share a claim. Other pod sets may have to join them there."""
+        buckets = ((free, bucket & usable) for free, bucket in self.buckets.items())
+        each = ((-ask.per_node(free), _first(nodes, 1)) for free, nodes in buckets if nodes)
+        return min(each, default=(0, 0))[1]
 
     def slots(self, shape: PodShape) -> int:
         """How many such pods fit."""
@@ -385,7 +456,9 @@ class FreeCapacity:
                 nodes_taken,
                 pods - most + left,
             )
-        ask, assignment, buckets = self.table.ask(shape), [], dict(self.buckets)
+        ask, assignment, buckets = self.ask(shape), [], dict(self.buckets)
+        if shared := ask.devices.shared if ask.devices else ():
+            within = self._roomiest(ask, self.usable(shape) & within)
         for sort, (_, level) in product((self.table.real, self.table.promised), ask.levels):
             part = sort & level & within
             openings = self.openings(shape, part) if pods and part else ()
@@ -398,11 +471,10 @@ class FreeCapacity:
                     assignment.append((chosen, each))
                     pods -= each * chosen.bit_count()
                     nodes ^= chosen
-        return (
-            self._with(buckets, self._marked(shape, assignment)),
-            tuple(assignment),
-            pods,
-        )
+        marks = self._marked(shape, assignment)
+        if shared and assignment:
+            marks = {**marks, **{(True, claim): within for claim in shared}}
+        return self._with(buckets, marks), tuple(assignment), pods
 
     def _flavors(
         self, quota: KueueQuota, shape: PodShape, pods: int, within: int = ALL
@@ -459,9 +531,27 @@ class FreeCapacity:
 
     def amounts(self, resource: str, within: int) -> list[tuple[int, int]]:
         """What is free of a resource, as amounts and how many of the nodes have each."""
-        column = self.table.column.get(resource)
+        column, devices = self.table.column.get(resource), self.table.devices
+        supplied = resource in devices.extended
         return [
-            (0 if column is None else max(free[column], 0), (bucket & within).bit_count())
+            (
+                (0 if column is None else max(free[column], 0))
+                + (devices.supply(free, resource) if supplied else 0),
+                (bucket & within).bit_count(),
+            )
             for free, bucket in self.buckets.items()
             if bucket & within
         ]
+
+    def total(self, resource: str, within: int) -> int:
+        """What is free of one of the table's `totals`, whether or not it takes a claim."""
+        column, devices = self.table.column.get(resource), self.table.devices
+        by_dra = resource in devices.charged
+        return sum(
+            (
+                (0 if column is None else max(free[column], 0))
+                + (devices.gpus(free)[resource] if by_dra else 0)
+            )
+            * (bucket & within).bit_count()
+            for free, bucket in self.buckets.items()
+        )

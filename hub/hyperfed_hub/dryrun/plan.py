@@ -6,7 +6,9 @@ from heapq import nsmallest
 from typing import NamedTuple
 
 from hyperfed import features
+from hyperfed.dra.identity import identity_selectors
 from hyperfed.fleet import Fleet
+from hyperfed.fleet.device_objects import device_objects
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.workload import Workload, read_workload
 from hyperfed.registry import kind_of
@@ -16,8 +18,9 @@ from hyperfed_hub.assignments.network_policy import Peers, peers_of
 from hyperfed_hub.cache.quota import QuotaTree
 from hyperfed_hub.cache.state import FleetState
 from hyperfed_hub.dryrun.dry_cycle import DryCycles
+from hyperfed_hub.dryrun.fleet_devices import add_devices
 from hyperfed_hub.model.records import Child, Placement, Stage
-from hyperfed_hub.model.reports import MemberInfo, Node, Report
+from hyperfed_hub.model.reports import CLAIM_KINDS, MemberInfo, Node, Report
 from hyperfed_hub.placement.budget import DEFAULT_LIMIT
 from hyperfed_hub.placement.children import minimum_children, settled_children
 from hyperfed_hub.policy.catalog import Catalog, ref_of
@@ -52,9 +55,13 @@ class Preview(NamedTuple):
     """`Placed`, `Completed` or `Failed`, if it is that now and the apply would start nothing."""
 
 
-def state_of(fleet: Fleet) -> FleetState:
-    """A fleet file names only nodes, so every cluster is taken to have what a job refers to."""
+def state_of(fleet: Fleet, objects: Iterable[Json] = ()) -> FleetState:
+    """A fleet file names only nodes, so every cluster is taken to have what a job refers to.
+
+    `objects` are those that will be planned. Agents would evaluate some of their claims' selectors.
+    """
     state = FleetState()
+    selectors = identity_selectors(obj for obj in objects if obj["kind"] in CLAIM_KINDS)
     groups = (group for cluster in fleet.clusters for group in cluster.nodes)
     names_hami = any(group.sharing and group.sharing.scheme == "hami" for group in groups)
     for cluster in fleet.clusters:
@@ -76,6 +83,8 @@ def state_of(fleet: Fleet) -> FleetState:
         if cluster.kueue:
             report.contents |= (contents := cluster.kueue.contents(cluster.resource_names()))
             report.fixtures |= dict.fromkeys(contents, "")
+        if cluster.device_count():
+            add_devices(report, device_objects(cluster), selectors)
         state.report(cluster.name, report)
         state.members[cluster.name].fixtures = None
     return state
@@ -192,6 +201,6 @@ def _preview(
         enough,
         [(child, child_manifest(workload.uid, child, catalog)) for child in children],
         explanation,
-        list(unmodelled),
+        list({**unmodelled, **{w: None for c in children for w in c.template.unfitted_claims}}),
         peers_of(placement),
     )

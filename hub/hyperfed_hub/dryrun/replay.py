@@ -16,6 +16,7 @@ from hyperfed.jsontypes import Json
 from hyperfed.kinds.workload import Workload, read_workload
 from hyperfed.quantity import UNIT, accelerators_among
 from hyperfed.registry import HYPERJOB
+from hyperfed_hub.dryrun.fleet_devices import as_device_plugin
 from hyperfed_hub.dryrun.plan import state_of
 from hyperfed_hub.model.records import Child, Placement, Stage
 from hyperfed_hub.model.reports import Amounts, AttemptId, ChildReport, Presence, Report, TaskReport
@@ -61,7 +62,9 @@ class Replay:
     ) -> None:
         self._jobs = sorted(jobs, key=lambda job: job.submit)
         self._state = state_of(fleet)
-        for member in self._state.members.values():
+        for name, member in self._state.members.items():
+            # A trace counts GPUs, and says nothing of how its jobs ask for them.
+            self._state.report(name, as_device_plugin(member))
             member.configure(replace(member.spec, pools=()))
         self._scheduler = Scheduler(self._state, hold_after)
         capacity = self._state.total_capacity()

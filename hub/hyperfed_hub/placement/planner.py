@@ -98,9 +98,9 @@ def _affordable(request: GangRequest, quota: QuotaTree) -> list[ChildRequest]:
     kept: list[ChildRequest] = []
     spent = usage_of(())
     for child_request in sorted(request.child_requests, key=ChildRequest.dispensability):
-        spent[child_request.template.queue].update(child_request.template.requests)
+        spent[child_request.template.queue].update(charge := child_request.least_charge)
         if quota.shortfall(spent):
-            spent[child_request.template.queue].subtract(child_request.template.requests)
+            spent[child_request.template.queue].subtract(charge)
         else:
             kept.append(child_request)
     return kept

@@ -23,6 +23,7 @@ from hyperfed_hub.model.records import Child
 from hyperfed_hub.model.usage import Usage, usage_of
 from hyperfed_hub.placement.candidates import ByCluster, Candidates
 from hyperfed_hub.placement.children import divisible, minimum_children, total_children
+from hyperfed_hub.placement.claim_costs import least_charge
 from hyperfed_hub.plugins.framework import ScorerKeys
 from hyperfed_hub.policy.division import BY_WEIGHT, Strategy
 from hyperfed_hub.policy.propagation import Policy
@@ -106,6 +107,11 @@ class ChildRequest:
             cheapest = min(shared, key=lambda group: group.template.requests[GPU])
             return cheapest.variant(self.index, self.share)
         return for_the_rest(template, self.finished)
+
+    @property
+    def least_charge(self) -> Counter[str]:
+        variants = (local.variant(self.index, self.share) for local in self.candidates.locals)
+        return least_charge(self.template, variants)
 
     @property
     def single(self) -> bool:
@@ -210,7 +216,9 @@ class GangRequest:
     def least(self) -> Usage:
         """The least quota with which it could be placed."""
         chosen = sorted(self.all_children, key=ChildRequest.dispensability)[: self.need]
-        total = usage_of(each.template for each in chosen)
+        total = usage_of(())
+        for each in chosen:
+            total[each.template.queue].update(each.least_charge)
         running = [each.child for each in self.child_requests if each.child and each.child.placed]
         running += [child for group in self.open_groups for child in group.children]
         for queue, amounts in usage_of(child.template for child in running).items():

@@ -10,6 +10,7 @@ from hyperfed.quantity import format_quantity, is_extended
 from hyperfed_hub.cache.kueue_quota import KueueQuota
 from hyperfed_hub.cache.node_fit import FreeCapacity, NodeTable, obstacle
 from hyperfed_hub.model.text import counted
+from hyperfed_hub.plugins.device_errors import device_shortage
 from hyperfed_hub.plugins.shared_gpus.card_errors import card_shortage
 
 _FLAVORS_EXPLAINED = 3
@@ -78,6 +79,8 @@ def _shortage(capacity: FreeCapacity, pod_set: PodSet) -> str:
         return f"no node is usable for task {pod_set.name}"
     if text := card_shortage(capacity, pod_set):
         return text
+    if of_devices := device_shortage(capacity, pod_set, nodes):
+        return of_devices
     free = {resource: capacity.amounts(resource, nodes) for resource, _ in shape.requests}
     # The resource that allows the fewest pods is the one to name. Accelerators win ties.
     fits, _, resource, each = min(

@@ -26,6 +26,7 @@ from hyperfed_hub.plugins.filters.topology import HasTopology
 from hyperfed_hub.plugins.filters.training_runtime import HasRuntime, RuntimeSuits
 from hyperfed_hub.plugins.filters.volume_home import VolumeHome
 from hyperfed_hub.plugins.interface import Filter, Mutator, NodeFit, Scorer
+from hyperfed_hub.plugins.mutators.device_claims import ResolveDeviceClaims
 from hyperfed_hub.plugins.mutators.gang_scheduler import UseGangScheduler
 from hyperfed_hub.plugins.mutators.local_queue import UseLocalQueue
 from hyperfed_hub.plugins.mutators.shared_gpus import USE_SHARED_GPUS
@@ -39,6 +40,7 @@ from hyperfed_hub.plugins.topology.fit import TopologyFit
 
 MUTATORS: list[Mutator[Any, Any]] = [
     ResolveRuntime(),
+    ResolveDeviceClaims(),
     USE_SHARED_GPUS,
     UseLocalQueue(),
     UseGangScheduler(),

@@ -66,9 +66,7 @@ def _capacity(member: ClusterInfo) -> Json:
     resources = {
         name: {
             "total": format_quantity(total, name),
-            "free": format_quantity(
-                sum(n * count for n, count in capacity.amounts(name, usable)), name
-            ),
+            "free": format_quantity(capacity.total(name, usable), name),
         }
         for name, total in sorted(table.totals.items())
         if total and not is_card(name)

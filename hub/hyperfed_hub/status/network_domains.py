@@ -30,7 +30,8 @@ def domains_of(cluster: ClusterInfo) -> Iterator[DomainStatus]:
     """Yield the domains of the tightest tier first, and within a tier by name."""
     table, free = cluster.table, cluster.free_capacity()
     empty, tiers = FreeCapacity(table, empty_buckets(table)), table.topology.tiers
-    shown = [name for name in table.resources if name in ("cpu", "memory") or is_extended(name)]
+    resources = sorted({*table.resources, *table.totals})
+    shown = [name for name in resources if name in ("cpu", "memory") or is_extended(name)]
     usable = table.selected((), ()) & table.real
     idle = _idle(free, empty) & usable
     for tier, wider in zip(tiers, (*tiers[1:], None), strict=False):
@@ -46,13 +47,14 @@ def domains_of(cluster: ClusterInfo) -> Iterator[DomainStatus]:
                 (nodes & table.real).bit_count(),
                 (nodes & usable).bit_count(),
                 (nodes & idle).bit_count(),
-                {resource: _sum(empty, resource, nodes & table.real) for resource in shown},
-                {resource: _sum(free, resource, nodes & usable) for resource in shown},
+                {resource: empty.total(resource, nodes & table.real) for resource in shown},
+                {resource: free.total(resource, nodes & usable) for resource in shown},
             )
 
 
 def _idle(free: FreeCapacity, empty: FreeCapacity) -> int:
     columns = [column for column, name in enumerate(free.table.resources) if is_extended(name)]
+    columns += free.table.devices.accelerators
     return sum(
         nodes & alike
         for whole, alike in empty.buckets.items()
@@ -60,7 +62,3 @@ def _idle(free: FreeCapacity, empty: FreeCapacity) -> int:
         for left, nodes in free.buckets.items()
         if all(left[column] >= whole[column] for column in columns)
     )
-
-
-def _sum(capacity: FreeCapacity, resource: str, nodes: int) -> int:
-    return sum(amount * count for amount, count in capacity.amounts(resource, nodes))

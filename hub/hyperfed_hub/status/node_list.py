@@ -6,6 +6,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from hyperfed import selectors
+from hyperfed.dra.inventory import PREFIX
 from hyperfed.jsontypes import Json
 from hyperfed.quantity import format_quantity
 from hyperfed.selectors import Selector
@@ -63,7 +64,7 @@ def _row(cluster: str, capacity: FreeCapacity, position: int, reporting: bool) -
             "free": format_quantity(max(free[table.column[name]], 0), name),
         }
         for name, total in sorted(node.allocatable.items())
-        if total and not is_card(name)
+        if total and not (is_card(name) or name.startswith(PREFIX))
     }
     return {
         "cluster": cluster,

@@ -25,6 +25,7 @@ from hyperfed_agent.core.attempts import (
 )
 from hyperfed_agent.core.attempts.create import Creator
 from hyperfed_agent.core.cluster.dependencies import Dependencies
+from hyperfed_agent.core.cluster.devices import DeviceReporter
 from hyperfed_agent.core.cluster.dry_runs import DryRuns
 from hyperfed_agent.core.cluster.kueue_integrations import UNMANAGED, KueueIntegrations
 from hyperfed_agent.core.cluster.kueue_queues import KueueQueues
@@ -95,6 +96,7 @@ class Core:
         self._nodes = NodeReporter(self._outbox)
         self._index = AttemptIndex(cluster, self._workqueue, journal, self.allowance)
         self._dependencies = Dependencies(self._index)
+        self.devices = DeviceReporter(self._index, self._nodes)
         self._lease = Lease(self._workqueue)
         self._health = Health(self._index)
         self._dry_runs = DryRuns(self._index, self._outbox)
@@ -228,12 +230,13 @@ class Core:
                 self._workqueue.touch(child.key)
 
     def node_changed(self, old: pb.Node | None, new: pb.Node | None) -> None:
-        self._nodes.node_changed(old, new)
+        self._nodes.node_changed(old, self.devices.node_changed(old, new))
         self._health.node_changed(old, new)
         self._dry_runs.taints_seen(taint.key for taint in (new.taints if new else ()))
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         self._nodes.pod_changed(old, new)
+        self.devices.pod_changed(old, new)
         self._index.pod_changed(old, new)
         if new and new.owner and new.recent_restarts and not self._synced:
             self._index.pod_index.of(*new.owner).inherited.add(new.name)
@@ -261,9 +264,6 @@ class Core:
         """Report an object that the agent only reads."""
         self._nodes.fixture_changed(ref, None, info)
 
-    def device_claim_changed(self, ref: Ref, claim: ObjectInfo | None) -> None:
-        self._nodes.fixture_changed(ref, None, claim)
-
     def replied(self, lock: Hashable, reply: Reply, now: float) -> None:
         self._workqueue.now = now
         self._workqueue.resume(lock, reply)
@@ -284,6 +284,8 @@ class Core:
         parts, self._parts = self._parts, []
         orders: dict[Attempt, Order | None] = {}
         manifests: dict[Ref, bytes | None] = {}
+        if part.full or parts[0].HasField("device_selectors"):
+            self.devices.set_selectors(list(parts[0].device_selectors.expressions))
         if part.full:
             orders = dict.fromkeys(self._index.children)
             manifests = dict.fromkeys(self._dependencies.desired)
@@ -318,6 +320,7 @@ class Core:
         self._workqueue.now = now
         if self._lease.started_at is None:
             self._lease.started_at = now
+        self.devices.publish()
         while self._synced and (subject := self._workqueue.pop()):
             if isinstance(subject, Ref) and subject.type == POD:
                 self._dry_runs.reconcile(subject)
@@ -389,7 +392,8 @@ class Core:
         probes.reconcile(self._index, child, job_pods)
         at = child.dismissed_at
         stale = at is not None and self._workqueue.reached(child.key, at + REPORT_GONE_SECONDS)
-        told = None if stale else report(child, job_pods)
+        if told := None if stale else report(child, job_pods):
+            self.devices.add_usage(told, job_pods)
         self._outbox.children.put(child.key, self._nodes.with_card_positions(told))
         self._age(child)
 

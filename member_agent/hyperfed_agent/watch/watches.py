@@ -89,6 +89,7 @@ class Watches:
         self._gangs = gangs or GangChoice()
         self._kinds = KindWatches(client, driver, self._publish)
         self._kueue = KueueWatches(client, driver, self._publish)
+        self._devices = DeviceWatches(client, driver, self._publish)
         self._client = client
         self._driver = driver
         self._member_id = member_id
@@ -170,7 +171,7 @@ class Watches:
             tasks.create_task(self._topology_watches.run(), name="topology")
             tasks.create_task(self._optional.run(), name="optional dependencies")
             tasks.create_task(self._operators.run(), name="operators' objects")
-            tasks.create_task(DeviceWatches(self._client, self._driver).run(), name="devices")
+            tasks.create_task(self._devices.run(), name="devices")
             while True:
                 await asyncio.sleep(PROBE_SECONDS)
                 await self._probe_until_answered()
@@ -227,5 +228,6 @@ class Watches:
         synced = self._kinds.synced and all(each.synced.is_set() for each in informers.values())
         synced &= self._topology_watches.synced
         synced &= self._kueue.synced
+        synced &= self._devices.settled
         self._driver.core.member_changed(member, synced and self._operators.listed())
         self._driver.wake()

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import lru_cache
 
-from hyperfed.kinds.podsets import PodSet
+from hyperfed.kinds.podsets import DEVICE_CLAIMS, PodSet, PodShape
 from hyperfed.quantity import accelerators_among, is_accelerator
 
 
@@ -15,7 +15,7 @@ def accepting(pod_sets: tuple[PodSet, ...], gpu_types: tuple[str, ...]) -> tuple
     gpus = {*accelerators_among(names), *(n for n in names if "gpu" in n and is_accelerator(n))}
     return tuple(
         _limited(pod_set, gpu_types, "")
-        if pod_set.shape.device_claims or any(name in gpus for name, _ in pod_set.shape.requests)
+        if _claims_gpus(pod_set.shape) or any(name in gpus for name, _ in pod_set.shape.requests)
         else pod_set
         for pod_set in pod_sets
     )
@@ -25,6 +25,11 @@ def accepting(pod_sets: tuple[PodSet, ...], gpu_types: tuple[str, ...]) -> tuple
 def of_gpu_type(pod_sets: tuple[PodSet, ...], gpu_type: str) -> tuple[PodSet, ...]:
     """Return the result of `accepting`, with exactly this type in place of the list."""
     return tuple(_limited(s, (), gpu_type) if is_held(s) else s for s in pod_sets)
+
+
+def _claims_gpus(shape: PodShape) -> bool:
+    charged = [name for claim in shape.claims for name, _ in claim.charge]
+    return bool(shape.unread_claims or DEVICE_CLAIMS in charged or accelerators_among(charged))
 
 
 def is_held(pod_set: PodSet) -> bool:

@@ -21,7 +21,7 @@ from hyperfed.sharing.requests import PodCards
 from hyperfed.topology.constraints import MOST_AFFINITIES, Constraints, affinities
 
 DEVICE_CLAIMS = "deviceClaims"
-"""Stands in quota usage for accelerators that DRA supplies, whose type the hub doesn't know."""
+"""Stands in quota usage for the accelerators of DRA claims whose content the hub doesn't know."""
 
 _HEAVIEST = 100
 _MOST_HINTS = 8
@@ -44,6 +44,16 @@ class QueueRequest(NamedTuple):
     """It asks Kueue for a topology, which only some flavors have."""
 
 
+class DeviceClaim(NamedTuple):
+    """One of a pod's DRA claims."""
+
+    devices: str
+    """Its requests and constraints, as JSON."""
+    charge: tuple[tuple[str, int], ...]
+    shared: Ref | None
+    """The ResourceClaim, if the pod names one rather than a template."""
+
+
 class PodShape(NamedTuple):
     """What one pod asks of a node. It shares no node with a pod that has a tag it `avoids`."""
 
@@ -51,7 +61,9 @@ class PodShape(NamedTuple):
     rules: NodeRules = NodeRules()
     tags: frozenset[Hashable] = frozenset()
     avoids: frozenset[Hashable] = frozenset()
-    device_claims: int = 0
+    unread_claims: tuple[Ref, ...] = ()
+    """The claims and templates that it names, until a mutator has turned them into `claims`."""
+    claims: tuple[DeviceClaim, ...] = ()
     topology: Constraints = ()
     cards: PodCards | None = None
     """What it needs of single cards, where HAMi or Volcano shares them out."""
@@ -77,13 +89,17 @@ def total_requests(pod_sets: Iterable[PodSet]) -> Counter[str]:
 
 def total_charge(pod_sets: Sequence[PodSet]) -> Counter[str]:
     """Return what the pod sets count against their queue's quota."""
-    total = total_requests(pod_sets)
+    total, shared = total_requests(pod_sets), set[Ref | None]()
     for _, pods, shape in pod_sets:
         for resource, amount in shape.surcharge:
             total[resource] += amount * pods
         # Beside a request for accelerators, a claim is for something else, such as NVLink.
-        if shape.device_claims and not accelerators_among(dict(shape.requests)):
-            total[DEVICE_CLAIMS] += shape.device_claims * pods * UNIT
+        if shape.unread_claims and not accelerators_among(dict(shape.requests)):
+            total[DEVICE_CLAIMS] += len(shape.unread_claims) * pods * UNIT
+        for claim in shape.claims if pods else ():
+            times = claim.shared not in shared if claim.shared else pods
+            total.update({resource: amount * times for resource, amount in claim.charge})
+            shared.add(claim.shared)
     return total
 
 
@@ -97,9 +113,29 @@ def shapes(namespace: str, pods: Sequence[tuple[Mapping[str, str], Json]]) -> li
         avoids = {(namespace, term) for term in host_anti_affinity(spec)}
         requests = tuple(sorted(pod_requests(spec).items()))
         apart = frozenset(ports | tags), frozenset(ports | avoids)
-        claims = len(spec.get("resourceClaims") or ())
+        claims = _claims(namespace, spec) if spec.get("resourceClaims") else ()
         result.append(PodShape(requests, NodeRules.of(spec), *apart, claims))
     return result
+
+
+def claim_refs(namespace: str, spec: Json) -> dict[str, Ref]:
+    """Return what each of a pod's `resourceClaims` names."""
+    fields = {"resourceClaimName": "ResourceClaim"}
+    fields["resourceClaimTemplateName"] = "ResourceClaimTemplate"
+    return {
+        claim.get("name"): Ref(kind, namespace, claim[field])
+        for claim in spec.get("resourceClaims") or ()
+        for field, kind in fields.items()
+        if claim.get(field)
+    }
+
+
+def _claims(namespace: str, spec: Json) -> tuple[Ref, ...]:
+    """A template that is named twice makes two claims. A ResourceClaim stays one."""
+    named = claim_refs(namespace, spec).items()
+    return tuple(
+        {ref if ref.kind == "ResourceClaim" else name: ref for name, ref in named}.values()
+    )
 
 
 def _required(spec: Json, affinity: str) -> list[Json]:
@@ -140,7 +176,7 @@ def unmodelled(spec: Json) -> Iterator[str]:
         yield "host ports that other jobs hold"
     if any("persistentVolumeClaim" in v or "ephemeral" in v for v in spec.get("volumes", ())):
         yield "the zones and nodes that its volumes allow"
-    for field in ("resourceClaims", "runtimeClassName", "schedulingGates"):
+    for field in ("runtimeClassName", "schedulingGates"):
         if spec.get(field):
             yield field
 
@@ -190,9 +226,7 @@ def references(namespace: str, spec: Json) -> Iterator[Ref]:
     account = spec.get("serviceAccountName") or spec.get("serviceAccount")
     named = [("ServiceAccount", account)]
     named += [("Secret", secret.get("name")) for secret in spec.get("imagePullSecrets", ())]
-    for claim in spec.get("resourceClaims") or ():
-        named.append(("ResourceClaim", claim.get("resourceClaimName")))
-        named.append(("ResourceClaimTemplate", claim.get("resourceClaimTemplateName")))
+    named += [(ref.kind, ref.name) for ref in claim_refs(namespace, spec).values()]
     for container in (*spec.get("initContainers", ()), *spec.get("containers", ())):
         sources = [variable.get("valueFrom", {}) for variable in container.get("env", ())]
         named += _named(sources + container.get("envFrom", []))

@@ -13,6 +13,7 @@ import orjson
 
 from hyperfed import marks
 from hyperfed.admission import mark_of, read_change, read_mark
+from hyperfed.dra import mark as claims_mark
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.child import Quorum
 from hyperfed.kinds.gpu_pods import accepting, is_held, of_gpu_type
@@ -181,8 +182,29 @@ class Template:
             for s in pod_sets
         )
 
+    @property
+    def claims(self) -> claims_mark.Claims:
+        """Its pods' DRA claims, as far as they are known. `pod_sets` includes them."""
+        text = self._annotation(marks.DEVICE_CLAIMS)
+        return claims_mark.read_mark(text, self.namespace) if text else {}
+
+    def with_claims(self, mark: str) -> "Template":
+        return self._with_annotation(marks.DEVICE_CLAIMS, mark)
+
+    @property
+    def unfitted_claims(self) -> list[str]:
+        """What the hub leaves of its claims to the member's scheduler, in words."""
+        found = [words for claim in self.claims.values() for words in claim.unfitted]
+        if any(pod_set.shape.unread_claims for pod_set in self.pod_sets()):
+            found.append("resourceClaims whose content isn't given")
+        return list(dict.fromkeys(found))
+
     def _admitted_pod_sets(self, name: str) -> tuple[PodSet, ...]:
         pod_sets, changes = self.job.pod_sets(name), self.admission
+        if known := self.claims:
+            pod_sets = tuple(
+                s._replace(shape=claims_mark.with_claims(s.shape, known)) for s in pod_sets
+            )
         if submission := self.submission:
             asking = asking_for_topology(self.job.pod_templates())
             queue = partial(QueueRequest, self.namespace, submission.local_queue)

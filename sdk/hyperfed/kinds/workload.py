@@ -133,7 +133,7 @@ def read_workload(obj: Json, created: float = 0.0) -> Workload:
     options = read_options(metadata.get("annotations", {}))
     plugins = spec.get("plugins", {}) if kind is HYPERJOB else {}
     if kind is HYPERJOB:
-        groups = [_replicated_job(metadata, item) for item in spec["replicatedJobs"]]
+        groups = [_replicated_job(metadata, item, options) for item in spec["replicatedJobs"]]
         groups = _with_world_mark(groups, plugins) if plugins else groups
     elif kind is VCJOB:
         groups = [_plain_job(metadata, spec)]
@@ -192,7 +192,7 @@ def _template(metadata: Json, spec: Json) -> Template:
     )
 
 
-def _replicated_job(parent: Json, item: Json) -> Group:
+def _replicated_job(parent: Json, item: Json, options: Options) -> Group:
     spec = _member_spec(item["templateSpec"])
     labels = {
         HYPERJOB_LABEL: parent["name"],
@@ -211,7 +211,7 @@ def _replicated_job(parent: Json, item: Json) -> Group:
         prefix=f"{parent['name']}-{item['name']}",
         replicas=item.get("replicas", 1),
         cluster_names=tuple(item.get("clusterNames", ())),
-        split=split_of(item),
+        split=split_of(item, options.claimed_gpus),
         ttl=item["templateSpec"].get(_TTL),
     )
 

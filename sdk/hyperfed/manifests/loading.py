@@ -10,6 +10,7 @@ from typing import Any
 from hyperfed.errors import InvalidError, Problem
 from hyperfed.flows.review import review_flow, templates_among
 from hyperfed.jsontypes import Json
+from hyperfed.kinds.hyperjob.claimed_gpus import gpus_by_template, with_claimed_gpus
 from hyperfed.manifests.checking import check
 from hyperfed.manifests.defined import definition_for, is_definition
 from hyperfed.manifests.parsing import tree
@@ -69,6 +70,7 @@ def load(
     """
     inputs = read(sources)
     known = [*definitions, *_definitions_in(inputs)]
+    templates = gpus_by_template((entry.value for entry in _entries(inputs)), namespace)
     unheld: list[Problem] = []
     loaded = Loaded([], [])
     faults: list[Problem] = []
@@ -82,7 +84,10 @@ def load(
                 break
             try:
                 obj, warnings = check(
-                    entry.value, namespace=namespace, definitions=known, for_tree=for_tree
+                    with_claimed_gpus(entry.value, templates, namespace),
+                    namespace=namespace,
+                    definitions=known,
+                    for_tree=for_tree,
                 )
             except InvalidError as error:
                 problems = [tree.locate(p, contents.file, entry) for p in error.problems]

@@ -368,6 +368,7 @@ class Orders(_message.Message):
     DEPENDENCIES_FIELD_NUMBER: _builtins.int
     WITHDRAWN_DEPENDENCIES_FIELD_NUMBER: _builtins.int
     ENDS_ON_RESTORE_FIELD_NUMBER: _builtins.int
+    DEVICE_SELECTORS_FIELD_NUMBER: _builtins.int
     full: _builtins.bool
     """Set on every part of a full list."""
     more: _builtins.bool
@@ -386,6 +387,10 @@ class Orders(_message.Message):
     def dependencies(self) -> _containers.RepeatedCompositeFieldContainer[_member_pb2.Dependency]: ...
     @_builtins.property
     def withdrawn_dependencies(self) -> _containers.RepeatedCompositeFieldContainer[_member_pb2.ObjectRef]: ...
+    @_builtins.property
+    def device_selectors(self) -> Global___DeviceSelectors:
+        """In the first part, if they have changed. A full list without them has none."""
+
     def __init__(
         self,
         *,
@@ -396,11 +401,34 @@ class Orders(_message.Message):
         dependencies: _abc.Iterable[_member_pb2.Dependency] | None = ...,
         withdrawn_dependencies: _abc.Iterable[_member_pb2.ObjectRef] | None = ...,
         ends_on_restore: _builtins.bool = ...,
+        device_selectors: Global___DeviceSelectors | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["device_selectors", b"device_selectors"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignments", b"assignments", "dependencies", b"dependencies", "ends_on_restore", b"ends_on_restore", "full", b"full", "more", b"more", "withdrawn", b"withdrawn", "withdrawn_dependencies", b"withdrawn_dependencies"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignments", b"assignments", "dependencies", b"dependencies", "device_selectors", b"device_selectors", "ends_on_restore", b"ends_on_restore", "full", b"full", "more", b"more", "withdrawn", b"withdrawn", "withdrawn_dependencies", b"withdrawn_dependencies"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Orders: _TypeAlias = Orders  # noqa: Y015
+
+@_typing.final
+class DeviceSelectors(_message.Message):
+    """The CEL selectors of the hub's DRA claims that read attributes which agents don't report."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EXPRESSIONS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def expressions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        expressions: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["expressions", b"expressions"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeviceSelectors: _TypeAlias = DeviceSelectors  # noqa: Y015

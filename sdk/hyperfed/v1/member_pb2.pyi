@@ -513,10 +513,13 @@ class Node(_message.Message):
     READY_FIELD_NUMBER: _builtins.int
     UNSCHEDULABLE_FIELD_NUMBER: _builtins.int
     ALLOCATABLE_FIELD_NUMBER: _builtins.int
+    GPU_PRODUCT_FIELD_NUMBER: _builtins.int
     CARDS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     ready: _builtins.bool
     unschedulable: _builtins.bool
+    gpu_product: _builtins.str
+    """The product name of its DRA accelerators, if it has any."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
@@ -525,6 +528,8 @@ class Node(_message.Message):
     def allocatable(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """Where HAMi or Volcano shares out cards, it also has four amounts for each card, under names
         such as card.hami.0.memory. NodeUsage has the same names.
+        DRA devices are here and in NodeUsage too, under names that begin with "device:". The content
+        of the fixture of kind ResourceSlice describes them.
         """
 
     @_builtins.property
@@ -540,11 +545,12 @@ class Node(_message.Message):
         ready: _builtins.bool = ...,
         unschedulable: _builtins.bool = ...,
         allocatable: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        gpu_product: _builtins.str = ...,
         cards: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocatable", b"allocatable", "cards", b"cards", "labels", b"labels", "name", b"name", "ready", b"ready", "taints", b"taints", "unschedulable", b"unschedulable"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocatable", b"allocatable", "cards", b"cards", "gpu_product", b"gpu_product", "labels", b"labels", "name", b"name", "ready", b"ready", "taints", b"taints", "unschedulable", b"unschedulable"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ahyperfed/v1/unparsed.proto\x12\x0bhyperfed.v1\".\n\x0eUnparsedReport\x12\r\n\x05nodes\x18\x04 \x03(\x0c\x12\r\n\x05usage\x18\x05 \x03(\x0c\"k\n\x10HalfParsedReport\x12*\n\x05nodes\x18\x04 \x03(\x0b\x32\x1b.hyperfed.v1.HalfParsedNode\x12+\n\x05usage\x18\x05 \x03(\x0b\x32\x1c.hyperfed.v1.HalfParsedUsage\">\n\x0fHalfParsedChild\x12+\n\x05usage\x18\x0b \x03(\x0b\x32\x1c.hyperfed.v1.HalfParsedUsage\"y\n\x0eHalfParsedNode\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06labels\x18\x02 \x03(\x0c\x12\x0e\n\x06taints\x18\x03 \x03(\x0c\x12\r\n\x05ready\x18\x04 \x01(\x08\x12\x15\n\runschedulable\x18\x05 \x01(\x08\x12\x13\n\x0b\x61llocatable\x18\x06 \x03(\x0c\"-\n\x0fHalfParsedUsage\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04used\x18\x02 \x03(\x0c\"#\n\x05Label\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ahyperfed/v1/unparsed.proto\x12\x0bhyperfed.v1\".\n\x0eUnparsedReport\x12\r\n\x05nodes\x18\x04 \x03(\x0c\x12\r\n\x05usage\x18\x05 \x03(\x0c\"k\n\x10HalfParsedReport\x12*\n\x05nodes\x18\x04 \x03(\x0b\x32\x1b.hyperfed.v1.HalfParsedNode\x12+\n\x05usage\x18\x05 \x03(\x0b\x32\x1c.hyperfed.v1.HalfParsedUsage\">\n\x0fHalfParsedChild\x12+\n\x05usage\x18\x0b \x03(\x0b\x32\x1c.hyperfed.v1.HalfParsedUsage\"\x8e\x01\n\x0eHalfParsedNode\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06labels\x18\x02 \x03(\x0c\x12\x0e\n\x06taints\x18\x03 \x03(\x0c\x12\r\n\x05ready\x18\x04 \x01(\x08\x12\x15\n\runschedulable\x18\x05 \x01(\x08\x12\x13\n\x0b\x61llocatable\x18\x06 \x03(\x0c\x12\x13\n\x0bgpu_product\x18( \x01(\t\"-\n\x0fHalfParsedUsage\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04used\x18\x02 \x03(\x0c\"#\n\x05Label\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,10 +37,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_HALFPARSEDREPORT']._serialized_end=198
   _globals['_HALFPARSEDCHILD']._serialized_start=200
   _globals['_HALFPARSEDCHILD']._serialized_end=262
-  _globals['_HALFPARSEDNODE']._serialized_start=264
-  _globals['_HALFPARSEDNODE']._serialized_end=385
-  _globals['_HALFPARSEDUSAGE']._serialized_start=387
-  _globals['_HALFPARSEDUSAGE']._serialized_end=432
-  _globals['_LABEL']._serialized_start=434
-  _globals['_LABEL']._serialized_end=469
+  _globals['_HALFPARSEDNODE']._serialized_start=265
+  _globals['_HALFPARSEDNODE']._serialized_end=407
+  _globals['_HALFPARSEDUSAGE']._serialized_start=409
+  _globals['_HALFPARSEDUSAGE']._serialized_end=454
+  _globals['_LABEL']._serialized_start=456
+  _globals['_LABEL']._serialized_end=491
 # @@protoc_insertion_point(module_scope)

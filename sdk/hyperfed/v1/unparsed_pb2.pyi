@@ -103,9 +103,11 @@ class HalfParsedNode(_message.Message):
     READY_FIELD_NUMBER: _builtins.int
     UNSCHEDULABLE_FIELD_NUMBER: _builtins.int
     ALLOCATABLE_FIELD_NUMBER: _builtins.int
+    GPU_PRODUCT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     ready: _builtins.bool
     unschedulable: _builtins.bool
+    gpu_product: _builtins.str
     @_builtins.property
     def labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
     @_builtins.property
@@ -121,10 +123,11 @@ class HalfParsedNode(_message.Message):
         ready: _builtins.bool = ...,
         unschedulable: _builtins.bool = ...,
         allocatable: _abc.Iterable[_builtins.bytes] | None = ...,
+        gpu_product: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocatable", b"allocatable", "labels", b"labels", "name", b"name", "ready", b"ready", "taints", b"taints", "unschedulable", b"unschedulable"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocatable", b"allocatable", "gpu_product", b"gpu_product", "labels", b"labels", "name", b"name", "ready", b"ready", "taints", b"taints", "unschedulable", b"unschedulable"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -13,6 +13,7 @@ from hyperfed_hub.assignments.manifests import Intent, Order, orders
 from hyperfed_hub.model.records import Child
 from hyperfed_hub.model.reports import AttemptId
 from hyperfed_hub.policy.catalog import Catalog
+from hyperfed_services.gateway.device_selectors import DeviceSelectors
 from hyperfed_services.runtime.clock import Clock
 from hyperfed_services.runtime.pacing import Wake
 from hyperfed_services.store.indexer import Delta
@@ -73,7 +74,9 @@ class Outbox:
         catalog: Catalog,
         clock: Clock,
         trace_of: Callable[[str], str] = lambda _: "",
+        selectors: DeviceSelectors | None = None,
     ) -> None:
+        self._selectors, self._sent_selectors = selectors or DeviceSelectors(), list[str]()
         self._trace_of = trace_of
         self._cluster, self._assignments, self._catalog = cluster, assignments, catalog
         self._full = True
@@ -118,6 +121,9 @@ class Outbox:
             ],
             withdrawn_dependencies=map(agent_messages.dependency_ref, sent.keys() - wanted.keys()),
         )
+        if self._sent_selectors != (expressions := self._selectors.expressions):
+            first.device_selectors.CopyFrom(gateway_pb2.DeviceSelectors(expressions=expressions))
+            self._sent_selectors = expressions
         self._sent |= changed.keys()
         self._sent -= {id_ for id_, order in changed.items() if not order}
         self._full, self._catalog_changed = False, False
@@ -158,6 +164,7 @@ class AssignmentCache:
         self._listers = listers
         self.clusters: defaultdict[str, ClusterAssignments] = defaultdict(ClusterAssignments)
         self._by_workload: dict[str, set[tuple[str, AttemptId]]] = {}
+        self._selectors = DeviceSelectors()
         listers.listen(self._on_delta)
 
     def _on_delta(self, delta: Delta) -> None:
@@ -170,6 +177,7 @@ class AssignmentCache:
                 self.clusters[cluster].set(id_, order)
             if current:
                 self._by_workload[uid] = set(current)
+        self._selectors.follow(delta)
         changed = (stored for pair in delta.objects for stored in pair if stored)
         if any(not stored.workload and stored.kind is not CLUSTER for stored in changed):
             for assignments in self.clusters.values():
@@ -179,7 +187,12 @@ class AssignmentCache:
     def open(self, cluster: str) -> Outbox:
         assignments = self.clusters[cluster]
         assignments.outbox = outbox = Outbox(
-            cluster, assignments, self._listers.catalog, self._clock, self._trace_of
+            cluster,
+            assignments,
+            self._listers.catalog,
+            self._clock,
+            self._trace_of,
+            self._selectors,
         )
         return outbox
 

@@ -11,6 +11,7 @@ from hyperfed_hub.model.interning import HostLabels, shared, shared_labels
 from hyperfed_hub.model.reports import Amounts, Node
 
 _KEPT = 4096
+_LONGEST_PRODUCT = 64
 _HOSTNAME = Label(key=HOSTNAME, value="x").SerializeToString()[:-2]
 """How that label begins. The length of its value and the value follow."""
 
@@ -24,6 +25,7 @@ def read_nodes(report: HalfParsedReport) -> dict[str, Node]:
             _taints(*node.taints[:]),
             node.ready,
             node.unschedulable,
+            intern(node.gpu_product[:_LONGEST_PRODUCT]),
         )
         for node in report.nodes[:]
     )

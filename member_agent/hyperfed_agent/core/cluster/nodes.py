@@ -4,6 +4,7 @@ Fixtures are the objects that a job may need to find there, such as Namespaces a
 """
 
 from collections import Counter
+from collections.abc import Mapping
 
 from hyperfed.sharing.cards import by_position
 from hyperfed.v1 import member_pb2 as pb
@@ -17,6 +18,7 @@ class NodeReporter:
     def __init__(self, outbox: Outbox) -> None:
         self._outbox = outbox
         self._usage = Usage()
+        self._devices_used: dict[str, Mapping[str, int]] = {}
         self._unpublished: dict[str, None] = {}
         self._fixtures: dict[Ref, ObjectInfo] = {}
         self._subqueues: Counter[str] = Counter()
@@ -29,12 +31,21 @@ class NodeReporter:
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         self._unpublished |= dict.fromkeys(self._usage.pod_changed(old, new))
 
+    def devices_used(self, node: str, amounts: Mapping[str, int]) -> None:
+        self._devices_used[node], self._unpublished[node] = amounts, None
+
+    def _usage_of(self, node: str) -> pb.NodeUsage:
+        usage, devices = self._usage.on(node), self._devices_used.get(node)
+        return pb.NodeUsage(name=node, used={**usage.used, **devices}) if devices else usage
+
     def publish_usage(self) -> None:
         for name in self._unpublished:
             exists = name in self._outbox.nodes.current
             self._outbox.usage.put(
-                name, self._by_position(self._usage.on(name)) if exists else None
+                name, self._by_position(self._usage_of(name)) if exists else None
             )
+            if not exists:
+                self._devices_used.pop(name, None)
         self._unpublished.clear()
 
     def with_card_positions(self, report: pb.ChildReport | None) -> pb.ChildReport | None:

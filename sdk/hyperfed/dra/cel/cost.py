@@ -161,5 +161,6 @@ def _pattern_size(node: CelNode, size: _Size) -> int:
     pattern = node.literal.text
     repeats = [int(count) or 1 for count in _REPEAT.findall(pattern)]
     times = min(math.prod(repeats), _MOST_REPEATS) if "){" in pattern else 1
-    classes = 1000 if "\\p" in pattern.lower() else 1
-    return (len(pattern) * times + sum(repeats)) * classes
+    # A class of Unicode characters takes many.
+    each = 1000 if "\\p" in pattern.lower() else 1
+    return len(pattern) * times * each + sum(repeats) * max(each, 10)

@@ -2,8 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +24,7 @@ LONGEST_SELECTOR = 10 << 10
 Outcome = bool | str
 """Whether a device passes a selector, or else the error."""
 
+_OUTCOMES_KEPT = 256
 _MAPS = ("device.attributes", "device.capacity")
 _FIELDS = ("driver", "attributes", "capacity", "allowMultipleAllocations")
 _FAULT = re.compile(r"<input>:(\d+):(\d+): (.*)")
@@ -55,6 +56,8 @@ class Selector:
     computes_names: bool
     """It may read attributes that aren't among its words."""
     _program: "cel.Expression"
+    _outcomes: dict[Hashable, Outcome] = field(default_factory=dict)
+    """By the values that it reads, in which most devices agree."""
 
     def reads(self, name: str) -> bool:
         """Whether the result can depend on an attribute, given with or without its domain."""
@@ -62,6 +65,16 @@ class Selector:
 
     def evaluate(self, device: Json) -> Outcome:
         """`device` has `driver`, and `attributes` and `capacity` by their qualified names."""
+        values = (*device["attributes"].items(), *device["capacity"].items())
+        read = tuple([(name, repr(value)) if self.reads(name) else name for name, value in values])
+        key = device["driver"], device.get("shareable"), read
+        if (outcome := self._outcomes.get(key)) is None:
+            if len(self._outcomes) > _OUTCOMES_KEPT:
+                self._outcomes.clear()
+            outcome = self._outcomes[key] = self._run(device)
+        return outcome
+
+    def _run(self, device: Json) -> Outcome:
         try:
             result = self._program.eval(data=self._variables(device))
         except (RuntimeError, ValueError) as error:
@@ -189,9 +202,9 @@ def _list_only_present_domains(program: CelProgram, nodes: list[CelNode]) -> Non
 def _walk(message: Any) -> Iterator[CelNode]:
     if isinstance(message, CelNode):
         yield message
-    for field, value in message.ListFields():
-        if field.message_type:
-            for inner in value if field.is_repeated else [value]:
+    for descriptor, value in message.ListFields():
+        if descriptor.message_type:
+            for inner in value if descriptor.is_repeated else [value]:
                 yield from _walk(inner)
 
 

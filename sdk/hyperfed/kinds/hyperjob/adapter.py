@@ -9,13 +9,15 @@ from hyperfed.kinds.hyperjob.splitting import split_of
 from hyperfed.kinds.parts import Component, Path, Scale
 from hyperfed.kinds.phases import State, status_of
 from hyperfed.kinds.vcjob.adapter import tasks, volcano_state
+from hyperfed.manifests.validation.annotations import read_options
 
 if TYPE_CHECKING:
     from hyperfed.manifests.validation.schema import Schema
 
 
 def _replicated_vcjob(obj: Json, at: Path, group: Json) -> Component:
-    split, copies = split_of(group), Scale.of(group.get("replicas"))
+    claimed = read_options(obj["metadata"].get("annotations")).claimed_gpus
+    split, copies = split_of(group, claimed), Scale.of(group.get("replicas"))
 
     def count(position: int, replicas: int) -> int:
         if not split:

@@ -1,14 +1,19 @@
 """Computes how a replicatedJob's `splitPolicy` divides its pods among children."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from hyperfed.errors import InvalidError, Problem
 from hyperfed.jsontypes import Json
+from hyperfed.kinds.hyperjob.claimed_gpus import CLAIMED_GPUS
+from hyperfed.kinds.podsets import claim_refs
 from hyperfed.manifests.validation.report import did_you_mean, show
 from hyperfed.pods import pod_requests
 from hyperfed.quantity import UNIT, accelerators_among, format_quantity, is_extended
 
 RENDEZVOUS_PLUGINS = ("pytorch", "tensorflow", "ray", "hcclrank")
+
+_CLAIMED = "claimed GPUs"
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,9 +28,10 @@ class Split:
     """The size of its partitions, which stay whole."""
 
 
-def split_of(group: Json) -> Split | None:
+def split_of(group: Json, claimed_gpus: Mapping[str, int]) -> Split | None:
     """Return how a replicatedJob is divided, or None if it isn't.
 
+    `claimed_gpus` is the HyperJob's annotation of that name.
     Raises InvalidError with a path inside the group, though never for a checked HyperJob.
     """
     policy = group.get("splitPolicy")
@@ -33,7 +39,13 @@ def split_of(group: Json) -> Split | None:
         return None
     tasks = group["templateSpec"]["tasks"]
     requests = [pod_requests(task["template"]["spec"]) for task in tasks]
-    resource = _resource(policy.get("acceleratorType"), requests)
+    named = policy.get("acceleratorType")
+    if not any(named in request or accelerators_among(request) for request in requests):
+        for task, request in zip(tasks, requests, strict=True):
+            if gpus := _claimed(task["template"]["spec"], claimed_gpus, "accelerators" in policy):
+                request[named or _CLAIMED] = gpus * UNIT
+        named = named or (_CLAIMED if any(_CLAIMED in request for request in requests) else None)
+    resource = _resource(named, requests)
     each = [request.get(resource, 0) for request in requests]
     replicas = [task.get("replicas", 0) for task in tasks]
     divided = max((i for i, amount in enumerate(each) if amount), key=replicas.__getitem__)
@@ -74,6 +86,19 @@ def may_share_a_cluster(spec: Json, *, has_torch: bool) -> bool:
     """
     plugins = set(spec.get("plugins", ())) - ({"pytorch"} if has_torch else set())
     return plugins.isdisjoint(("mpi", *RENDEZVOUS_PLUGINS))
+
+
+def _claimed(pod: Json, known: Mapping[str, int], exactly: bool) -> int:
+    """The GPUs that a pod gets from templates. Without a total, any number gives the same split."""
+    refs = claim_refs("", pod).values()
+    templates = [ref.name for ref in refs if ref.kind == "ResourceClaimTemplate"]
+    if known or not templates:
+        return sum(known.get(name, 0) for name in templates)
+    if not exactly:
+        return 1
+    message = f"needs the number of GPUs that the template {show(templates[0])} asks for"
+    hint = f"apply it with the job, or add the annotation {CLAIMED_GPUS}: {templates[0]}=NUMBER"
+    raise InvalidError([Problem(message, "splitPolicy.accelerators", hint)])
 
 
 def _resource(named: str | None, requests: list[dict[str, int]]) -> str:

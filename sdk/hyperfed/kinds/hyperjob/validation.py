@@ -66,7 +66,9 @@ def check_hyperjob(obj: Json, report: Report) -> None:
     domains = spec.get("maxDomains") if report.sound("spec.maxDomains") else None
     sound = report.sound("spec")
     written = list(mappings_at(spec, "replicatedJobs", "spec"))
-    checked = (_check_group(item, path, domains, report, bool(torch)) for path, item in written)
+    checked = (
+        _check_group(item, path, domains, report, bool(torch), options) for path, item in written
+    )
     groups = [group for group in checked if group]
     report.unique((f"{group.path}.name", group.name) for group in groups)
     if not sound or len(groups) < len(written):
@@ -85,7 +87,7 @@ def check_hyperjob(obj: Json, report: Report) -> None:
 
 
 def _check_group(
-    group: Json, path: str, domains: int | None, report: Report, has_torch: bool
+    group: Json, path: str, domains: int | None, report: Report, has_torch: bool, options: Options
 ) -> _Group | None:
     sound = report.sound(path)
     spec = mapping_at(group, "templateSpec")
@@ -101,7 +103,7 @@ def _check_group(
         report.error(f"{path}.replicas", "must be 1 when splitPolicy.mode is auto", hint)
         return None
     try:
-        split = split_of(group) if report.sound(path) else None
+        split = split_of(group, options.claimed_gpus) if report.sound(path) else None
     except InvalidError as error:
         for problem in error.problems:
             report.error(f"{path}.{problem.path}", problem.message, problem.hint)

@@ -39,6 +39,7 @@ class Options:
     on_cluster_loss: str = "Wait"
     cluster_loss_timeout: float = 300.0
     cluster_names: tuple[str, ...] = ()
+    claimed_gpus: Mapping[str, int] = field(default_factory=dict, hash=False)
     gpu_types: tuple[str, ...] = ()
     shared_gpus: bool = False
     given: frozenset[str] = field(default=frozenset(), compare=False)
@@ -90,12 +91,12 @@ def _count(text: str, least: int = 0) -> int:
     return int(text)
 
 
-def _group_counts(text: str) -> dict[str, int]:
+def _counts(text: str, each: str) -> dict[str, int]:
     counts = {}
     for part in text.split(","):
         name, equals, count = map(str.strip, part.partition("="))
         if not name or not equals or name in counts:
-            raise ValueError(f"{show(text)} must name each group once, like trainer=1,ps=2")
+            raise ValueError(f"{show(text)} must name each {each}")
         counts[name] = _count(count)
     return counts
 
@@ -122,7 +123,7 @@ _READERS: dict[str, Callable[[str], Any]] = {
     "elastic": _flag,
     "suspend": _flag,
     "restart-on-edit": _flag,
-    "group-min-available": _group_counts,
+    "group-min-available": lambda text: _counts(text, "group once, like trainer=1,ps=2"),
     "min-success": lambda text: _count(text, least=1),
     "termination-delay": _delay,
     "start-timeout": _timeout,
@@ -130,6 +131,7 @@ _READERS: dict[str, Callable[[str], Any]] = {
     "on-cluster-loss": lambda text: _choice(text, "Wait", "Failover", "Fence"),
     "cluster-loss-timeout": _timeout,
     "cluster-names": _cluster_names,
+    "claimed-gpus": lambda text: _counts(text, "template once, like gpus=8"),
     "gpu-types": _gpu_types,
     "shared-gpus": _flag,
 }

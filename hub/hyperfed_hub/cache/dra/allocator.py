@@ -1,0 +1,150 @@
+"""Allocates one pod's claims on one node, with the result that kube-scheduler's allocator has.
+
+Like that one, it takes the first devices that will do, and goes back when a later request fails.
+It chooses how many to take of each group rather than which, so its search is far smaller.
+"""
+
+from collections.abc import Hashable, Iterator, Sequence
+from functools import lru_cache
+from operator import add
+from typing import NamedTuple
+
+from hyperfed.dra.claims import ALL, Choice, ClaimSpec
+from hyperfed.dra.inventory import UNIQUE, Inventory, Layout
+from hyperfed_hub.cache.dra.selection import select
+
+Counts = tuple[int, ...]
+"""A number of devices for each group of a layout."""
+_Values = tuple[Hashable, ...]
+"""For each of a claim's constraints, the value that its devices so far have, or None."""
+
+MOST_IN_CLAIM = 32
+_MOST_STEPS = 2000
+
+
+class SearchTooLongError(Exception):
+    pass
+
+
+class Option(NamedTuple):
+    """One choice of a request, on one layout."""
+
+    devices: int
+    groups: tuple[int, ...]
+    """The positions of those that it may take from."""
+    admin_access: bool = False
+    constraints: tuple[tuple[int, str], ...] = ()
+    """The position and the attribute of each that applies."""
+
+
+class Request(NamedTuple):
+    options: tuple[Option, ...]
+    begins_claim: bool = True
+    constraints: int = 0
+    """How many its claim has."""
+
+
+def requests_on(spec: ClaimSpec, inventory: Inventory, layout: Layout) -> tuple[Request, ...]:
+    return tuple(
+        Request(
+            tuple(filter(None, (option_on(spec, choice, inventory, layout) for choice in choices))),
+            position == 0,
+            len(spec.constraints),
+        )
+        for position, choices in enumerate(spec.requests)
+    )
+
+
+def option_on(
+    spec: ClaimSpec, choice: Choice, inventory: Inventory, layout: Layout
+) -> Option | None:
+    """Return None if not even an empty node has enough devices for it."""
+    selected, usable, _ = select(choice, inventory)
+    count = choice.devices
+    if count == ALL:
+        count = sum(n for g, n in zip(layout.groups, layout.counts, strict=True) if g in selected)
+    groups = tuple(position for position, group in enumerate(layout.groups) if group in usable)
+    if not 0 < count <= min(MOST_IN_CLAIM, sum(layout.counts[position] for position in groups)):
+        return None
+    constraints = ((i, c.attribute) for i, c in enumerate(spec.constraints) if c.covers(choice))
+    return Option(count, groups, choice.admin_access, tuple(constraints))
+
+
+def allocate(requests: Sequence[Request], layout: Layout, free: Counts) -> Counts | None:
+    """Return what is free afterwards, or None if they don't fit. Raises SearchTooLongError."""
+    if (result := _allocated(tuple(requests), layout, free)) is False:
+        raise SearchTooLongError
+    assert not isinstance(result, bool)
+    return result
+
+
+@lru_cache(maxsize=16384)
+def _allocated(requests: tuple[Request, ...], layout: Layout, free: Counts) -> Counts | bool | None:
+    if not all(request.options for request in requests):
+        return None
+    try:
+        return _Search(requests, layout).run(0, free, (), ())
+    except SearchTooLongError:
+        return False
+
+
+class _Search:
+    def __init__(self, requests: Sequence[Request], layout: Layout) -> None:
+        self._requests, self._layout = requests, layout
+        self._failed: set[Hashable] = set()
+        self._steps = 0
+
+    def run(self, position: int, free: Counts, in_claim: Counts, values: _Values) -> Counts | None:
+        """`in_claim` is what the claim has so far, since it can't get one device twice."""
+        if position == len(self._requests):
+            return free
+        request, layout = self._requests[position], self._layout
+        if request.begins_claim:
+            in_claim, values = (0,) * len(free), (None,) * request.constraints
+        if (state := (position, free, in_claim, values)) in self._failed:
+            return None
+        for option in request.options:
+            if sum(in_claim) + option.devices > MOST_IN_CLAIM:
+                continue
+            room = [total - had for total, had in zip(layout.counts, in_claim, strict=True)]
+            room = room if option.admin_access else list(map(min, room, free))
+            for picks, bound in self._picks(option, option.groups, option.devices, room, values):
+                taken = [picks.get(group, 0) for group in range(len(free))]
+                left = tuple(
+                    n if option.admin_access or group.shareable else n - used
+                    for n, used, group in zip(free, taken, layout.groups, strict=True)
+                )
+                result = self.run(position + 1, left, tuple(map(add, in_claim, taken)), bound)
+                if result is not None:
+                    return result
+        self._failed.add(state)
+        return None
+
+    def _picks(
+        self, option: Option, groups: Sequence[int], need: int, room: list[int], values: _Values
+    ) -> Iterator[tuple[dict[int, int], _Values]]:
+        """Yields each way to take `need` devices from `groups`, with the most from the first."""
+        if not need:
+            yield {}, values
+            return
+        rest = sum(room[group] for group in groups)
+        for position, group in enumerate(groups):
+            rest -= room[group]
+            for count in range(min(need, room[group]), max(need - rest, 1) - 1, -1):
+                self._steps += 1
+                if self._steps > _MOST_STEPS:
+                    raise SearchTooLongError
+                if (bound := self._bound(option, group, count, values)) is not None:
+                    later = self._picks(option, groups[position + 1 :], need - count, room, bound)
+                    yield from (({group: count} | picks, last) for picks, last in later)
+
+    def _bound(self, option: Option, group: int, count: int, values: _Values) -> _Values | None:
+        bound = list(values)
+        for position, attribute in option.constraints:
+            value, earlier = self._layout.groups[group].value_of(attribute), values[position]
+            if value is None or earlier not in (None, value):
+                return None
+            if value == UNIQUE and (earlier or count > 1):
+                return None
+            bound[position] = value
+        return tuple(bound)
