@@ -142,7 +142,8 @@ class Observation(Context):
             self.members[child.cluster].spec.cordoned or child.charged_pods or any(report.progress)
         ):
             # It keeps its capacity. The agent creates it once the old pods are gone.
-            self.txn.put(replace(waiting, stage=Stage.CREATING, hosts=child.hosts))
+            again = replace(waiting, stage=Stage.CREATING, hosts=child.hosts)
+            self.txn.put(replace(again, gpu_nodes=child.gpu_nodes))
 
     def _end(
         self, child: Child, report: ChildReport, phase: str, reason: str = "", message: str = ""

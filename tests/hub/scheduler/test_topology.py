@@ -211,6 +211,16 @@ def test_a_job_that_is_deleted_in_its_member_comes_back_with_its_partitions(adop
     assert racks_of_partitions(world.manifests()["a"], "worker") == ["r0", "r1"]
 
 
+def test_a_job_that_is_deleted_in_its_member_keeps_its_rack_and_its_gpu_type():
+    nodes = [replace(n, labels={**n.labels, "hyperfed.io/gpu-type": "H100"}) for n in racks(4)]
+    world = racked(annotated(in_rack(), gpu_types="H100"), a=nodes)
+    before = NodeRules.of(pod_of(world)).terms
+    [(member, id_)] = world.attempts()
+    member.delete(id_)
+    world.settle()
+    assert (world.runs()[-1], NodeRules.of(pod_of(world)).terms) == (("job", 2), before)
+
+
 def test_a_recycled_child_may_take_another_rack():
     world = racked(annotated(in_rack(pods=2), termination_delay="10s"), a=racks(2, 3))
     member = world.members["a"]
