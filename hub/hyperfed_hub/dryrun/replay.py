@@ -62,6 +62,8 @@ class Replay:
     ) -> None:
         self._jobs = sorted(jobs, key=lambda job: job.submit)
         self._state = state_of(fleet)
+        if sharing := self._state.members.sharing:
+            raise InvalidError(f"a trace counts whole GPUs, but {min(sharing)} has shared ones")
         for name, member in self._state.members.items():
             # A trace counts GPUs, and says nothing of how its jobs ask for them.
             self._state.report(name, as_device_plugin(member))

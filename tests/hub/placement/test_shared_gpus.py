@@ -6,12 +6,14 @@ from collections import Counter
 import pytest
 
 from hyperfed import marks
+from hyperfed.errors import InvalidError
 from hyperfed.fleet import Fleet, FleetCluster
 from hyperfed.pods import NodeRules
 from hyperfed.sharing.cards import GPU, HAMI, VGPU, is_card
 from hyperfed.sharing.terms import Terms, mark_of
 from hyperfed.sharing.units import PRODUCT, STRATEGY
 from hyperfed_hub.dryrun.plan import preview, state_of
+from hyperfed_hub.dryrun.replay import Replay
 from hyperfed_hub.model.changelog import EventKind
 from hyperfed_hub.model.reports import Node
 from hyperfed_hub.plugins.mutators.shared_gpus import sharing_notes
@@ -21,8 +23,10 @@ from hyperfed_sandbox.fleet_objects import cluster_objects
 from hyperfed_sandbox.standin.objects import phase_of
 from tests.hub import builders as b
 from tests.hub import kinds
+from tests.hub.test_trainjobs import OperatorWorld
 from tests.hub.world import FakeMember, World
 from tests.sandbox.cluster import Cluster
+from tests.sdk.manifests.trainjobs import runtime, step, trainjob
 
 SLICE, SHARED = "nvidia.com/mig-1g.10gb", "nvidia.com/gpu.shared"
 ACCEPTING = {"shared-gpus": "true"}
@@ -284,6 +288,26 @@ def test_a_job_for_whole_gpus_is_not_tried_again_for_a_cluster_that_it_cannot_us
     world.state.changelog.rules.note("b", EventKind.SHARED_GPUS, EventKind.MEMBER_OBJECTS)
     world.scheduler.pending.requeue()
     assert not world.scheduler.pending.active
+
+
+def test_a_split_is_charged_in_each_cluster_by_its_terms():
+    split = b.annotated(b.auto(10, gpus=1), shared_gpus="true")
+    [planned] = plan(b.queue(gpus=4), split, a=[SLICED], b=[ON_HAMI])
+    assert {child.cluster: child.charge[GPU] for child, _ in planned.children} == {
+        "a": 2000,
+        "b": 2000,
+    }
+
+
+def test_a_trainjob_gets_hamis_cards_only_if_its_runtime_names_hamis_scheduler():
+    world = OperatorWorld(runtime(step(gpus=1)), a=nodes(ON_HAMI))
+    world.apply(trainjob())
+    assert "needs schedulerName: hami-scheduler in the runtime" in world.reasons()["a"][0]
+
+
+def test_a_trace_is_not_replayed_on_shared_gpus():
+    with pytest.raises(InvalidError, match="a has shared ones"):
+        Replay(Fleet(clusters=[FleetCluster(name="a", nodes=[ON_HAMI])]), [], split=False)
 
 
 class CardMember(FakeMember):
