@@ -15,8 +15,8 @@ from hyperfed.jsontypes import Json
 from hyperfed.kinds.parts import value_at
 from hyperfed.registry import Kind
 
-ADMIN_ACCESS = "admin-access"
-PRIVILEGES = (ADMIN_ACCESS,)
+NAMED_VOLUMES, ADMIN_ACCESS = "named-volumes", "admin-access"
+PRIVILEGES = (NAMED_VOLUMES, ADMIN_ACCESS)
 """What a dependency may do only if the member's owner says so, since it reaches past its job."""
 
 _PATTERN = re.compile(r"[-a-z0-9*]{1,63}")
@@ -118,6 +118,10 @@ class Allowance:
 
 def privileges_of(obj: Json) -> Iterator[tuple[str, str]]:
     """Yield each field of a dependency that it can't do without, with the privilege it needs."""
+    # Either picks a volume that exists already, and may hold another tenant's data.
+    for field in ("volumeName", "selector") if obj["kind"] == registry.VOLUME_CLAIM.name else ():
+        if value_at(obj, ("spec", field)):
+            yield f"spec.{field}", NAMED_VOLUMES
     for at in (("spec", "devices", "requests"), ("spec", "spec", "devices", "requests")):
         requests = value_at(obj, at)
         for position, request in enumerate(requests if isinstance(requests, list) else ()):

@@ -225,6 +225,9 @@ CLUSTER = _kind("Cluster", "hyperfed.io/v1alpha1", "clusters", namespaced=False)
 CONFIG_MAP = _kind("ConfigMap", "v1", "configmaps", "cm")
 SECRET = _kind("Secret", "v1", "secrets")
 SERVICE_ACCOUNT = _kind("ServiceAccount", "v1", "serviceaccounts", "sa")
+VOLUME_CLAIM = add_dependency(
+    "PersistentVolumeClaim", "v1", "hyperfed.manifests.objects.volume_claims:SCHEMA", "pvc"
+)
 RESOURCE_CLAIM = add_dependency(
     "ResourceClaim",
     "resource.k8s.io/v1",

@@ -130,6 +130,16 @@ def _with_data(item: Resource) -> Row:
     return {"DATA": len(obj.get("data", ())) + len(obj.get("binaryData", ())), **_any(item)}
 
 
+def _volume_claim(item: Resource) -> Row:
+    obj = item.to_dict()
+    copies = obj.get("status", {}).get("copies", ())
+    return {
+        "SIZE": obj["spec"]["resources"]["requests"]["storage"],
+        "DATA IN": ",".join(copy["cluster"] for copy in copies if copy["used"]),
+        **_any(item),
+    }
+
+
 def _any(item: Resource) -> Row:
     return {"AGE": age(item.metadata.creation_timestamp), "+LABELS": labels(item.metadata.labels)}
 
@@ -145,6 +155,7 @@ _COLUMNS: dict[str, Callable[[Resource], Row]] = {
     "clusterpropagationpolicy": _policy,
     "configmap": _with_data,
     "secret": _with_data,
+    "persistentvolumeclaim": _volume_claim,
     "priorityclass": lambda item: {"VALUE": item.to_dict().get("value", 0), **_any(item)},
 }
 

@@ -230,5 +230,9 @@ def dependency_manifest(obj: Json, cluster: str) -> Json:
     metadata = obj["metadata"]
     # The UID salts the digest, which would otherwise give a short secret away.
     covered = [content, *map(metadata.get, ("uid", "labels", "annotations"))]
-    marked = _marked(metadata, ref_of(obj), cluster, {marks.HASH: digest_of(covered)})
+    notes = {marks.HASH: digest_of(covered)}
+    if obj["kind"] == CLAIM_KIND:
+        # Only a tombstone of this very claim may delete the copy.
+        notes[marks.WORKLOAD_UID] = metadata["uid"]
+    marked = _marked(metadata, ref_of(obj), cluster, notes)
     return content | {"metadata": marked}

@@ -10,11 +10,12 @@ from hyperfed.jsontypes import Json
 from hyperfed.kinds.podsets import Ref
 from hyperfed.kinds.samples import namespace_of
 from hyperfed.kinds.workload import Workload
-from hyperfed.registry import CLUSTER, OPTIONAL_DEPENDENCIES, PRIORITY_CLASS, QUEUE
+from hyperfed.registry import CLUSTER, OPTIONAL_DEPENDENCIES, PRIORITY_CLASS, QUEUE, VOLUME_CLAIM
 from hyperfed_hub.cache.cluster_index import ClusterIndex, has_shared_gpus
 from hyperfed_hub.cache.cluster_info import AssumedPods, ClusterInfo, merge
 from hyperfed_hub.cache.quota import QuotaTree
 from hyperfed_hub.cache.refusals import refuses_pods
+from hyperfed_hub.cache.shared_claims import SharedClaims
 from hyperfed_hub.model.changelog import EVERY, EventKind
 from hyperfed_hub.model.kueue import changes_setup
 from hyperfed_hub.model.records import Placement, Stage
@@ -26,6 +27,7 @@ from hyperfed_hub.policy.overrides import Override
 from hyperfed_hub.policy.propagation import Policy
 from hyperfed_hub.policy.selection import ANY, ResourceSelector
 from hyperfed_hub.policy.strays import stems_of
+from hyperfed_hub.policy.ties import Home, claims_in
 from hyperfed_hub.policy.unaccepted import Unaccepted
 
 
@@ -109,7 +111,9 @@ class FleetState:
         self.changelog = self.members.changelog
         self._index = WorkloadIndex()
         self.workloads = self._index.by_uid
-        self.placements: dict[str, Placement] = {}
+        self.placements = self.catalog.ties.placements
+        """By the UID of a workload, or of a volume claim. Only `set_placement` changes it."""
+        self.claims = SharedClaims()
         self.quota = QuotaTree(self.catalog.queues)
         self.events = PendingEvents()
         self.version = 0
@@ -137,14 +141,20 @@ class FleetState:
         self.events.workloads[uid] = None
         self.version += 1
 
+    def _touch_all(self, uids: Iterable[str]) -> None:
+        for uid in uids:
+            self.touch(uid)
+
     def put_workload(self, workload: Workload) -> None:
         self._index.put(workload)
+        self._touch_all(self.catalog.ties.set_workload(workload.uid, workload))
         # An edit may lower the priority of running work, which others can then preempt.
         self.events.freed |= workload.uid in self.placements
         self.touch(workload.uid)
 
     def remove_workload(self, uid: str) -> None:
         self._index.remove(uid)
+        self._touch_all(self.catalog.ties.set_workload(uid, None))
         self.touch(uid)
 
     def put_object(self, obj: Json) -> None:
@@ -155,6 +165,36 @@ class FleetState:
             self.catalog.put(obj)
             if ref.kind == CLUSTER.name:
                 self._configure(ref.name)
+        if ref.kind == VOLUME_CLAIM.name:
+            self._set_claim(ref, obj["metadata"].get("uid"))
+
+    def _set_claim(self, ref: Ref, uid: str | None) -> None:
+        if self.claims.uids.get(ref) != uid:
+            self.set_home(ref, None)
+            self._touch_all((*self.claims.set(ref, uid), *self.users_of(ref)))
+
+    def users_of(self, claim: Ref) -> list[str]:
+        """The UIDs of the workloads that name a volume claim."""
+        ties = self.catalog.ties
+        placed = (uid for cluster in ties.used_in(claim) for uid in ties.users(claim, cluster))
+        return [*self._index.with_key(claim), *placed]
+
+    def set_home(self, claim: Ref, home: Home | None) -> None:
+        homes = self.catalog.ties.homes
+        if homes.get(claim) != home:
+            merge(homes, {claim: home})
+            self._home_changed(claim)
+
+    def _home_changed(self, claim: Ref) -> None:
+        for uid in self.users_of(claim):
+            self._touch_all((uid, *self.catalog.ties.targets_of(uid)))
+
+    def touch_claims(self, placement: Placement | None) -> None:
+        """Have the hub's volume claims looked at which the record's children name."""
+        if placement and self.claims.uids:
+            templates = {child.template for child in placement.children.values()}
+            refs = sorted({ref for template in templates for ref in claims_in(template)})
+            self._touch_all(filter(None, map(self.claims.uids.get, refs)))
 
     @contextmanager
     def _changing(self, ref: Ref) -> Iterator[None]:
@@ -215,8 +255,11 @@ class FleetState:
     def _touch_work_on(self, member: ClusterInfo) -> None:
         for id_ in (*member.assumed, *sorted(member.leaving)):
             self.touch(id_.uid)
+        self._touch_all(self.claims.recorded_in(member.spec.name))
 
     def remove_object(self, ref: Ref) -> None:
+        if ref.kind == VOLUME_CLAIM.name:
+            self._set_claim(ref, None)
         if ref.kind == QUEUE.name:
             self.events.queues.add(ref.name)
         with self._changing(ref):
@@ -274,13 +317,18 @@ class FleetState:
                 self.touch(uid)
 
     def set_placement(self, uid: str, placement: Placement | None) -> None:
-        self._account(self.placements.get(uid), placement)
+        self._account(before := self.placements.get(uid), placement)
+        self.claims.note_record(before, placement)
+        concerned, moved = self.catalog.ties.set_placement(uid, placement)
+        self._touch_all(concerned)
+        for claim in filter(self.claims.uids.__contains__, moved):
+            self._home_changed(claim)
+        self.touch_claims(before)
+        self.touch_claims(placement)
         self._unsettled.discard(uid)
         self.version += 1
         if placement is None:
-            self.placements.pop(uid, None)
             return
-        self.placements[uid] = placement
         stages = {child.stage for child in placement.children.values()}
         tied_to_volume = placement.volume_claims and Stage.WAITING in stages
         # They have no assumed pods by which a change of their cluster would find them.
@@ -317,6 +365,7 @@ class FleetState:
                 self.touch(id_.uid)
         self._note_strays(member, report)
         self._note_admissions(member, report)
+        self._touch_all(self.claims.note_report(cluster, report))
         info = member.info
         member.apply(report)
         self.version += 1

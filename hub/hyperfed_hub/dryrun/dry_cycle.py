@@ -51,6 +51,8 @@ class DryCycles:
         self._highest_victim = -math.inf
         self._preemptions: dict[str, Preemption] = {}
         self._rounds = 0
+        self._retied = False
+        """Whether the last placement has changed where other workloads may go."""
 
     def run(self, requeued: Iterable[Workload]) -> Iterator[None]:
         """Yield after each step, so that the caller can do other work in between.
@@ -101,6 +103,7 @@ class DryCycles:
         snapshot.running.update(workload.uid, workload, after)
         self._changed[workload.uid] = None
         if after != before:
+            self._follow_ties(after, snapshot)
             self.snapshot = snapshot.assume(after).without(_attempts(before) - _attempts(after))
 
     def _reserved(self) -> Snapshot:
@@ -121,6 +124,7 @@ class DryCycles:
         """Return whether it has evicted anything."""
         queued, first = self._queue.queued(self._preempting)
         self._searches.begin_cycle(self._pacer)
+        self._retied = False
         cycle, evicted = (
             Cycle(self.snapshot.unreserved(), queued, self._searches, self._commit),
             False,
@@ -141,7 +145,7 @@ class DryCycles:
                 self._note_victims(uid, verdict, cycle.snapshot)
                 evicted |= bool(verdict.victims)
             cycle.carry_out(entry, verdict)
-            if evicted and self._rounds >= _EXACT_ROUNDS:
+            if self._retied or (evicted and self._rounds >= _EXACT_ROUNDS):
                 break
         self.snapshot, self._preemptions = cycle.snapshot, cycle.preemptions
         return evicted
@@ -172,7 +176,21 @@ class DryCycles:
     def _commit(self, snapshot: Snapshot, placement: Placement) -> Snapshot:
         snapshot.running.update(placement.uid, snapshot.workloads[placement.uid], placement)
         self._changed[placement.uid] = None
+        self._follow_ties(placement, snapshot)
         return snapshot.assume(placement)
+
+    def _follow_ties(self, placement: Placement, snapshot: Snapshot) -> None:
+        concerned, moved = snapshot.catalog.ties.set_placement(placement.uid, placement)
+        for claim in filter(snapshot.catalog.dependencies.__contains__, moved):
+            concerned += self._scheduler.state.users_of(claim)
+            concerned += (
+                uid
+                for uid, workload in self._planned.items()
+                if any(claim in group.template.references for group in workload.groups.values())
+            )
+        others = [uid for uid in concerned if uid != placement.uid and uid in snapshot.workloads]
+        self._changed |= dict.fromkeys(others)
+        self._retied |= bool(others)
 
 
 def _attempts(placement: Placement) -> set[tuple[str, AttemptId]]:

@@ -168,6 +168,10 @@ def _detached(
     """Return a snapshot with the objects in it, whose rules and records stay as they are now."""
     live = scheduler.unreserved_snapshot(now)
     catalog = with_objects(live.catalog, objects)
+    # No member answers a plan, so a target's followers needn't wait until it is created.
+    catalog.ties.leading_stages = set(Stage) - {Stage.WAITING}
+    for uid, workload in planned.items():
+        catalog.ties.set_workload(uid, workload)
     return replace(
         live,
         catalog=catalog,

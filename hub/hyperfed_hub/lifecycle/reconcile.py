@@ -20,6 +20,7 @@ from hyperfed_hub.lifecycle.charging import Charging
 from hyperfed_hub.lifecycle.cluster_loss import ClusterLoss
 from hyperfed_hub.lifecycle.context import Relocate
 from hyperfed_hub.lifecycle.edits import Edits
+from hyperfed_hub.lifecycle.following import Following
 from hyperfed_hub.lifecycle.gang_termination import GangTermination
 from hyperfed_hub.lifecycle.gpu_types import GpuTypes
 from hyperfed_hub.lifecycle.group_restart import GroupRestart
@@ -130,6 +131,7 @@ def _follow(
         adoption.end_hold()
     if not txn.held:
         Edits(*context).follow()
+        Following(*context).follow()
     reports.settle_checks()
     gang = GangTermination(*context)
     if txn.children or txn.gang.suspended:

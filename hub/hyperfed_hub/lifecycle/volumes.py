@@ -17,7 +17,8 @@ def remove_claims(context: Context, claims: list[VolumeClaim]) -> None:
             txn.volume_claims.remove(claim)
         elif claim.cluster not in busy:
             txn.volume_claims.remove(claim)
-            key, api_kind = f"claim/{claim.name}", f"v1/{CLAIM_KIND}"
+            key = "/".join(filter(None, ("claim", claim.name, claim.copy_of)))
+            api_kind = f"v1/{CLAIM_KIND}"
             tombstone = Tombstone(key, claim.name, 0, claim.cluster, api_kind, at=txn.now)
             txn.tombstones.append(tombstone)
 

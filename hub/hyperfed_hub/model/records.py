@@ -366,13 +366,18 @@ class Finished:
 
 @dataclass(frozen=True, slots=True)
 class VolumeClaim:
-    """A PersistentVolumeClaim that a member may have for a child's `volumeClaim`."""
+    """A PersistentVolumeClaim that a member may have.
+
+    It is for a child's `volumeClaim`, or it is a copy of the hub's claim whose record this is.
+    """
 
     key: str
     cluster: str
     name: str
     used: bool = False
     """A pod has had it, so the child's later attempts go to this cluster."""
+    copy_of: str = ""
+    """The UID with which an adopted copy is marked, if that isn't the record's."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,6 +7,7 @@ clusters. Clusters that give it the same one form a variant, and each variant is
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import TypeVar, cast
 
 from hyperfed.kinds.workload import Group, Workload
@@ -23,13 +24,15 @@ from hyperfed_hub.placement.feasibility import (
     Variation,
     feasible_sets_of,
 )
+from hyperfed_hub.placement.ties import FollowerPods, tie_of, with_claims
 from hyperfed_hub.plugins.filters.gpu_types import HAS_GPU_TYPE, Wanted
 from hyperfed_hub.plugins.framework import ScorerKeys, filter_keys, scorer_keys
-from hyperfed_hub.plugins.interface import ChildInfo, Reason
+from hyperfed_hub.plugins.interface import NO_TIE, ChildInfo, Reason
 from hyperfed_hub.plugins.mutation import FOR_WHOLE_GPUS, Lookup, mutated
 from hyperfed_hub.policy.catalog import Catalog, with_rules
 from hyperfed_hub.policy.overrides import OverrideError
 from hyperfed_hub.policy.propagation import Policy
+from hyperfed_hub.policy.ties import MOST_TIED
 
 T = TypeVar("T")
 
@@ -49,16 +52,18 @@ def child_info(
         for stone in placement.tombstones
         if stone.stuck and (group.open or stone.key == group.key(index))
     ]
+    policy = catalog.policy_for(workload, group, index)
     return ChildInfo(
         placement,
         workload,
         group,
-        catalog.policy_for(workload, group, index),
+        policy,
         catalog.rules_for(workload, group, index),
         tuple(refusals),
         tuple(stuck),
         placement.volume_home(group.key(index)) if placement.volume_claims else "",
         finished_by(placement, group),
+        tie=tie_of(catalog, workload, placement, group, policy),
     )
 
 
@@ -102,6 +107,8 @@ class Candidates:
     """The group in each variant."""
     shapes: tuple[str, ...] = ()
     """The digests of its pods. Empty if no admission is known for any pod in its namespace."""
+    one_cluster: str = ""
+    """Why its workload can't be split or copied, if it can't."""
 
     @property
     def groups(self) -> Mapping[str, Group]:
@@ -160,6 +167,9 @@ def find_candidates(
     group = group_for_the_rest(child.group, child.finished)
     variation = Variation(child.overrides)
     settled: dict[Lookup, Hashable] = {} if any_shared_gpus(members) else {FOR_WHOLE_GPUS: ()}
+    if child.tie.followers:
+        theirs = tuple(dict.fromkeys(_follower_pods(child, catalog, members)))
+        child = child._replace(tie=child.tie._replace(follower_children=theirs))
 
     def build(shapes: tuple[str, ...] = ()) -> list[ChildInfo | Lookup]:
         variants = feasible_sets.variants(variation)
@@ -177,10 +187,26 @@ def find_candidates(
             variation = variation._replace(learned=learned)
             found = cast("list[ChildInfo]", build(shapes))
     variants = feasible_sets.variants(variation)
+    found = [with_claims(local, catalog) for local in found]
     keys = tuple([filter_keys(local, patient=patient) for local in found])
     feasible = feasible_sets.get(FeasibilityKey(child.policy, patient, variation, variants, keys))
     groups = tuple([local.group for local in found])
-    return Candidates(child.policy, feasible, scorer_keys(child), groups, shapes)
+    one_cluster = max([child.tie.one_cluster, *(local.tie.one_cluster for local in found)])
+    return Candidates(child.policy, feasible, scorer_keys(child), groups, shapes, one_cluster)
+
+
+def _follower_pods(
+    target: ChildInfo, catalog: Catalog, members: Mapping[str, ClusterInfo]
+) -> Iterator[FollowerPods]:
+    """Yields one child of each of the followers' groups, as if it were free to go anywhere."""
+    groups = ((each, group) for each in target.tie.followers for group in each.groups.values())
+    for follower, group in islice((pair for pair in groups if pair[1].replicas), MOST_TIED):
+        record = catalog.ties.placements.get(follower.uid) or Placement(follower.uid, "")
+        info = child_info(catalog, follower, record, group, 0)
+        home = next((claim.cluster for claim in record.volume_claims if claim.used), "")
+        info = info._replace(tie=NO_TIE, volume_home=home)
+        found = find_candidates(info, catalog, members, patient=True)
+        yield FollowerPods.of(found.feasible, found.locals, elastic=follower.options.elastic)
 
 
 def _in_variant(

@@ -54,6 +54,8 @@ def find_requests(
         return []
     if catalog.unaccepted and catalog.awaited(workload, placement):
         return []
+    if catalog.ties.awaited(workload, placement):
+        return []
     return _Builder(workload, placement, catalog, members, patient).build()
 
 
@@ -79,6 +81,7 @@ def request_for(
                 builder.child_request(group, c.index, c.share, c) for c in children
             ]
     request.need = len(request.child_requests) + len(request.open_groups)
+    request.confine()
     return request
 
 
@@ -115,6 +118,8 @@ class _Builder:
         if requests:
             start.begun = growth.begun = any(c.stage is not Stage.WAITING for c in children)
             start.placed = growth.placed = self.placed()
+            start.confine()
+            growth.confine()
         return requests
 
     def _can_start(self, start: GangRequest, by_group: Mapping[str, list[Child]]) -> bool:

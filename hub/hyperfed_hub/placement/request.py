@@ -117,10 +117,10 @@ class ChildRequest:
     def single(self) -> bool:
         """Whether it is all of a plain job, which its policy neither divides nor copies."""
         group, policy = self.group, self.candidates.policy
-        if not (group.plain and policy):
+        if not (group.plain and policy) or self.candidates.one_cluster:
             return group.plain
         divided = policy.strategy is not Strategy.DUPLICATED and divisible(group)
-        return not (divided or policy.duplicates or group.template.is_service)
+        return not (divided or policy.copies(group.template))
 
     def forms(self, *, least: bool = False) -> Sequence[tuple[PodSet, ...]]:
         """Its pods in each variant of cluster. With `least`, the fewest with which it may start."""
@@ -211,6 +211,11 @@ class GangRequest:
     def all_children(self) -> list[ChildRequest]:
         """Its children, with each open group as one."""
         return [*self.child_requests, *(group.whole for group in self.open_groups)]
+
+    def confine(self) -> None:
+        """Keep the gang to one cluster, if one of its children asks for that."""
+        if any(each.candidates.one_cluster for each in self.all_children):
+            self.gang = self.gang._replace(max_domains=1)
 
     @cached_property
     def least(self) -> Usage:

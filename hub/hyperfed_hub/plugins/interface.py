@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, Generic, Literal, NamedTuple, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar
 
 from hyperfed.kinds.batch.progress import Progress
 from hyperfed.kinds.podsets import PodSet, PodShape
@@ -22,9 +22,33 @@ from hyperfed_hub.model.records import Placement
 from hyperfed_hub.policy.catalog import Catalog
 from hyperfed_hub.policy.overrides import Rule
 from hyperfed_hub.policy.propagation import Policy
+from hyperfed_hub.policy.ties import Pin
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V", bound=Hashable)
+
+
+class FollowerChild(Hashable, Protocol):
+    """A child of a workload that goes wherever the one that is being placed goes."""
+
+    def obstacle(self, cluster: ClusterInfo) -> str:
+        """Returns why it could never run in the cluster, or "" if it could."""
+
+
+class Tie(NamedTuple):
+    """What other workloads and the hub's claims ask of a child. `policy/ties.py` has the terms."""
+
+    pins: tuple[Pin, ...] = ()
+    one_cluster: str = ""
+    """Why its workload can't be split or copied, if it can't."""
+    followers: tuple[Workload, ...] = ()
+    follower_clusters: tuple[str, ...] = ()
+    """Where those are now."""
+    follower_children: tuple[FollowerChild, ...] = ()
+    """For filters."""
+
+
+NO_TIE = Tie()
 
 
 class ChildInfo(NamedTuple):
@@ -51,6 +75,7 @@ class ChildInfo(NamedTuple):
     """For filters: why overrides, a mutator or the member's admission rule the cluster out."""
     previous_cluster: str = ""
     """For scorers: where the child last ran."""
+    tie: Tie = NO_TIE
 
     @property
     def template(self) -> Template:

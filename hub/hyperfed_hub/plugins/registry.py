@@ -22,6 +22,7 @@ from hyperfed_hub.plugins.filters.spread_domain import SpreadDomain
 from hyperfed_hub.plugins.filters.stuck_pods import StuckPods
 from hyperfed_hub.plugins.filters.taints import Taints
 from hyperfed_hub.plugins.filters.template_error import TemplateError
+from hyperfed_hub.plugins.filters.ties import Pinned, TakesFollowers
 from hyperfed_hub.plugins.filters.topology import HasTopology
 from hyperfed_hub.plugins.filters.training_runtime import HasRuntime, RuntimeSuits
 from hyperfed_hub.plugins.filters.volume_home import VolumeHome
@@ -32,6 +33,7 @@ from hyperfed_hub.plugins.mutators.local_queue import UseLocalQueue
 from hyperfed_hub.plugins.mutators.shared_gpus import USE_SHARED_GPUS
 from hyperfed_hub.plugins.mutators.training_runtime import ResolveRuntime
 from hyperfed_hub.plugins.resource_fit import ResourceFit
+from hyperfed_hub.plugins.scorers.followers import Followers
 from hyperfed_hub.plugins.scorers.gpu_share import SmallestGpuShare
 from hyperfed_hub.plugins.scorers.policy_order import PolicyOrder
 from hyperfed_hub.plugins.scorers.previous_cluster import PreviousCluster
@@ -49,6 +51,7 @@ MUTATORS: list[Mutator[Any, Any]] = [
 
 FILTERS: list[Filter[Any]] = [
     VolumeHome(),
+    Pinned(),
     ClusterNames(),
     ClusterAffinity(),
     SpreadDomain(),
@@ -65,6 +68,7 @@ FILTERS: list[Filter[Any]] = [
     DeviceClaims(),
     HasTopology(),
     Refused(),
+    TakesFollowers(),
     JobProgress(),
     Cordon(),
     AgentHealth(),
@@ -79,6 +83,7 @@ FILTERS: list[Filter[Any]] = [
 SCORERS: list[Scorer[Any]] = [
     PreviousCluster(),
     PolicyOrder(),
+    Followers(),
     SmallestGpuShare(),
     TightestTier(),
 ]

@@ -22,6 +22,7 @@ from hyperfed_hub.policy.overrides import Override, OverrideError, Rule, apply_r
 from hyperfed_hub.policy.propagation import Policy, affinity_miss
 from hyperfed_hub.policy.selection import subjects_of
 from hyperfed_hub.policy.strays import Strays
+from hyperfed_hub.policy.ties import Ties
 from hyperfed_hub.policy.unaccepted import Unaccepted, UnacceptedIndex
 
 POLICY_KINDS = (registry.PROPAGATION_POLICY.name, registry.CLUSTER_PROPAGATION_POLICY.name)
@@ -60,6 +61,7 @@ class Catalog:
         self.queues: dict[str, Queue] = {}
         self.priorities: dict[str, Priority] = {}
         self.strays = Strays()
+        self.ties = Ties()
         self.unaccepted = UnacceptedIndex()
         self.policies: dict[Ref, Policy] = {}
         self.overrides: dict[Ref, Override] = {}

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from hyperfed import selectors
 from hyperfed.jsontypes import Json
+from hyperfed.kinds.template import Template
 from hyperfed.manifests.validation.annotations import Options
 from hyperfed.pods import Toleration, read_tolerations
 from hyperfed.registry import Kind
@@ -111,6 +112,10 @@ class Policy:
         """On a HyperJob's VCJobs, "one cluster" only keeps each whole, so it is left out."""
         for_children = all(selector.kind != kind.name for selector in self.selectors)
         return [s for s in self.spreads if not (for_children and s == Spread("cluster", "", 1, 1))]
+
+    def copies(self, template: Template) -> bool:
+        """Whether a plain job runs in every selected cluster, unless the policy can divide it."""
+        return self.duplicates or template.is_service
 
     def suspends(self, cluster: str) -> bool:
         named = self.suspension.get("dispatchingOnClusters", {}).get("clusterNames", ())

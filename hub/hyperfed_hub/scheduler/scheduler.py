@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 from hyperfed_hub.cache.pod_admission import ShapeUsers
 from hyperfed_hub.cache.state import FleetState, PendingEvents
 from hyperfed_hub.lifecycle import reconcile
+from hyperfed_hub.lifecycle.shared_claims import advance_claim
 from hyperfed_hub.model.records import Placement
 from hyperfed_hub.placement.missing import find_requests
 from hyperfed_hub.placement.ranking import Rankings
@@ -305,8 +306,16 @@ class Scheduler:
         state = self.state
         del state.events.workloads[uid]
         self._deferred.pop(uid, None)
+        if claim := state.claims.refs.get(uid):
+            record = state.placements.get(uid) or Placement(uid, claim.namespace)
+            updated, home = advance_claim(state, record, self.now)
+            if updated is not record:
+                self._store(uid, updated)
+            state.set_home(claim, home)
+            return
         workload = state.workloads.get(uid)
         before = state.placement(workload) if workload else state.placements.get(uid)
+        state.touch_claims(before)
         if before:
             relocate = self._failovers.finder(self.now, self._pacer)
             after, wake = reconcile.advance(

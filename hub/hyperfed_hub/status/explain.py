@@ -160,7 +160,7 @@ class Explainer:
             kinds.setdefault(id(child_request.options), []).append(child_request)
         splittable = {
             id(group.whole): group.strategy is not Strategy.DUPLICATED
-            and request.workload.max_domains != 1
+            and request.gang.max_domains != 1
             for group in request.open_groups
         }
         explained = (
@@ -198,6 +198,8 @@ class Explainer:
         named = {name for group in groups for name in group.cluster_names}
         if missing := sorted(name for name in named if name not in members):
             yield f"clusterNames has {listed(missing)}, which no cluster is called"
+        if why := max(child.candidates.one_cluster for child in request.all_children):
+            yield f"all of it goes to one cluster, since {why}"
         for policy in dict.fromkeys(child.candidates.policy for child in request.all_children):
             if policy and policy.strategy is Strategy.DUPLICATED and request.open_groups:
                 if not request.open_groups[0].whole.group.auto:
@@ -232,6 +234,8 @@ def _with_totals(reason: Reason, needed: Counter[str], capacity: FreeCapacity) -
 
 
 def _awaiting(workload: Workload, placement: Placement, catalog: Catalog) -> Explanation | None:
+    if target := catalog.ties.awaited(workload, placement):
+        return Explanation(target)
     awaited = catalog.awaited(workload, placement)
     if not awaited or lacks_nothing(workload, placement):
         return None

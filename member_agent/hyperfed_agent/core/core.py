@@ -257,8 +257,7 @@ class Core:
         if info := new or old:
             if info.ref.type in FIXTURES:
                 self._nodes.fixture_changed(info.ref, old, new)
-            if info.ref.type != CLAIM:
-                self._dependencies.cache_changed(info.ref, new)
+            self._dependencies.cache_changed(info.ref, new)
 
     def fixture_changed(self, ref: Ref, info: ObjectInfo | None) -> None:
         """Report an object that the agent only reads."""

@@ -13,6 +13,7 @@ from hyperfed.kinds.phases import State
 from hyperfed.kueue.children import QUEUE_LABEL
 
 if TYPE_CHECKING:
+    from hyperfed.manifests.validation.annotations import Target
     from hyperfed.manifests.validation.schema import Schema
 
 _TTL = "ttlSecondsAfterFinished"
@@ -125,6 +126,10 @@ class KindAdapter(ABC):
         # A job for Kueue is written suspended so that its queue starts it, which the hub now does.
         queued = value_at(obj, ("metadata", "labels", QUEUE_LABEL))
         return self._run_policy(obj, "suspend") is True and not queued
+
+    def same_cluster_as(self, obj: Json) -> "Target | None":
+        """Return the workload with which its spec says that it must run. The annotation wins."""
+        return None
 
     def _run_policy(self, obj: Json, field: str) -> object:
         return self.run_policy_at and value_at(obj, (*self.run_policy_at, field))

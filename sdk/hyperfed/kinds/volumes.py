@@ -9,6 +9,7 @@ from functools import partial
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.template import Template, digest_of
 from hyperfed.manifests.parsing.plain import mapping_at
+from hyperfed.quantity import parse_quantity
 from hyperfed.registry import kind_of
 
 CLAIM_KIND = "PersistentVolumeClaim"
@@ -23,6 +24,10 @@ def _name(uid: str, job: str, volume: str) -> str:
 def job_of(claim: str) -> str:
     """Return the name of the job that mounts one of `own_claims`."""
     return claim.rpartition(_INFIX)[0]
+
+
+def size_of(claim: Json) -> int:
+    return parse_quantity(claim["spec"]["resources"]["requests"]["storage"])
 
 
 def own_claims(uid: str, job: str, template: Template) -> dict[str, Json]:

@@ -142,6 +142,8 @@ def read_workload(obj: Json, created: float = 0.0) -> Workload:
         groups = [Group("", template, metadata["name"], plain=True, ttl=kind.adapter.ttl(obj))]
         if "suspend" not in options.given and kind.adapter.suspended(obj):
             options = replace(options, suspend=True)
+    if not options.same_cluster_as and (target := kind.adapter.same_cluster_as(obj)):
+        options = replace(options, same_cluster_as=target)
     if options.cluster_names:
         groups = [replace(group, cluster_names=options.cluster_names) for group in groups]
     if types := options.gpu_types:

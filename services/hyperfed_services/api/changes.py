@@ -14,7 +14,8 @@ from hyperfed.jsontypes import Json
 from hyperfed.kinds.paths import with_entries
 from hyperfed.kinds.workload import Workload
 from hyperfed.manifests.checking import check, check_again
-from hyperfed.registry import CLUSTER, kind_of
+from hyperfed.manifests.objects.volume_claims import edit_problems
+from hyperfed.registry import CLUSTER, VOLUME_CLAIM, kind_of
 from hyperfed_hub.lifecycle.validation import (
     ChildNames,
     override_problems,
@@ -200,6 +201,9 @@ class Review:
                 found += override_problems((yield from self._overrides.faults(new)).items())
             problems += [(index, problem) for problem in found]
             yield OBJECT_COST
+        for index, (old, new) in enumerate(changes):
+            if old and new.kind is VOLUME_CLAIM:
+                problems += [(index, problem) for problem in edit_problems(old.object, new.object)]
         problems += flow_problems(listers, changes, restart=restart)
         if problems:
             raise RefusedError(sorted(problems, key=lambda pair: pair[0]))

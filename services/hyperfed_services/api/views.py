@@ -9,7 +9,7 @@ import orjson
 from hyperfed.errors import UnavailableError
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.workload import Workload
-from hyperfed.registry import CLUSTER, FLOW_KINDS, JOBFLOW, QUEUE, SECRET
+from hyperfed.registry import CLUSTER, FLOW_KINDS, JOBFLOW, QUEUE, SECRET, VOLUME_CLAIM
 from hyperfed.v1.leader_pb2 import DescribeRequest, DescribeResponse, Workloads
 from hyperfed_hub.cache.quota import DEFAULT_QUEUE
 from hyperfed_hub.model.records import Event, Placement
@@ -40,6 +40,11 @@ def _age(cluster: str, details: DescribeResponse) -> Json:
 def _why(details: DescribeResponse, uid: str) -> str:
     message: str = orjson.loads(details.waiting.get(uid) or b"{}").get("message", "")
     return message
+
+
+def _claim_status(record: Placement | None) -> Json:
+    copies = reversed(record.volume_claims) if record else ()
+    return {"copies": [{"cluster": copy.cluster, "used": copy.used} for copy in copies]}
 
 
 def _queue_status(name: str, details: DescribeResponse) -> Json:
@@ -121,6 +126,8 @@ class Views:
             obj["status"] |= _age(name, details)
         elif stored.kind is QUEUE:
             obj["status"] = _queue_status(name, details)
+        elif stored.kind is VOLUME_CLAIM:
+            obj["status"] = _claim_status(self._listers.placements.get(stored.uid))
         elif self.flows and stored.kind in FLOW_KINDS:
             obj["status"] = self.flows.status(stored, partial(_why, details))
         return obj

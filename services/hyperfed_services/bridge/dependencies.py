@@ -12,7 +12,13 @@ from hyperfed.jsontypes import Json
 from hyperfed.kinds import podsets
 from hyperfed.kinds.vcjob import child
 from hyperfed.kube import Informer, KubeError
-from hyperfed.registry import JOB_TEMPLATE, OPTIONAL_DEPENDENCIES, SECRET, SERVICE_ACCOUNT
+from hyperfed.registry import (
+    JOB_TEMPLATE,
+    OPTIONAL_DEPENDENCIES,
+    SECRET,
+    SERVICE_ACCOUNT,
+    VOLUME_CLAIM,
+)
 from hyperfed_hub.model.records import Placement
 from hyperfed_services.api.ownership import bridged, is_from, origin_of
 from hyperfed_services.api.writer import ObjectWriter
@@ -33,7 +39,7 @@ _IN_EVERY_CLUSTER = {
 }
 # An account's `secrets` are its tokens. A default class would be the hub's only while it is named.
 _LOCAL_FIELDS = ("secrets", "globalDefault")
-_CONTENT = ("data", "binaryData", "imagePullSecrets", "spec")
+_CONTENT = ("data", "binaryData", "imagePullSecrets")
 _ACCOUNT_TOKEN = "kubernetes.io/service-account-token"
 
 
@@ -95,6 +101,8 @@ class Dependencies:
             owner = self._flows.flow_of(stored.uid) or stored
             if origin_of(owner.object) is not None:
                 needs = needs_of(stored, listers.placements.get(stored.uid))
+                # A claim holds data, so it stays until it is deleted in the control cluster.
+                needs |= {key} if key[0] is VOLUME_CLAIM else set()
         self._set_needs(key, needs)
 
     def _set_needs(self, user: Key, needs: set[Key]) -> None:
@@ -152,6 +160,11 @@ class Dependencies:
             # Even if the hub has one of that name, since it may not be what the author means.
             raise KubeError(403, error.reason, _unreadable(key)) from None
         held = self._listers.objects[kind].get(name)
+        if obj and kind is VOLUME_CLAIM and held:
+            # This cluster's controllers may have filled in the rest since.
+            obj["spec"] = held.object["spec"] | {"resources": obj["spec"]["resources"]}
+        elif obj and kind is VOLUME_CLAIM and obj["spec"].get("volumeName"):
+            return f"{named} is bound to a volume of this cluster, and stays here"
         if held and origin_of(held.object) is None:
             await self._refusals.set(kind.key, name, None)
             if obj and any((obj.get(f) or None) != (held.object.get(f) or None) for f in _CONTENT):
@@ -169,7 +182,7 @@ class Dependencies:
         try:
             checked, _ = manifests.check(manifest)
             copy = bridged(checked, obj["metadata"]["uid"], self._control.origin)
-            notes = await self.bring(key, needs_of(Stored(copy, 0)))
+            notes = [] if kind is VOLUME_CLAIM else await self.bring(key, needs_of(Stored(copy, 0)))
             await self._writer.take(copy)
         except InvalidError as error:
             # Otherwise its jobs would start with an old copy, or with a member's own object.

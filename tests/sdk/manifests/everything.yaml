@@ -252,3 +252,13 @@ spec:
                       spec:
                         volumes: [{name: data, emptyDir: {}}]
                         containers: [{name: node, volumeMounts: [{name: data, mountPath: /data}]}]
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata: {name: checkpoints}
+spec:
+  accessModes: [ReadWriteMany]
+  storageClassName: fast
+  resources: {requests: {storage: 100Gi}}
+  selector: {matchLabels: {tier: fast}}
+  dataSource: {kind: PersistentVolumeClaim, name: seed}

@@ -80,4 +80,8 @@ def _in_use(index: AttemptIndex, tombstone: Child) -> bool:
 
 def _is_workloads(index: AttemptIndex, child: Child, ref: Ref, claim: Json) -> bool:
     owner = ownership.annotations(claim).get(marks.WORKLOAD_UID)
-    return owner == child.key.workload_uid and ownership.is_ours(claim, ref, index.cluster)
+    # The tombstone of a copy that the hub has adopted ends with the UID that it may still bear.
+    adopted = child.key.child.split("/")[2:] if child.record.ref.type == CLAIM else []
+    return owner in (child.key.workload_uid, *adopted) and ownership.is_ours(
+        claim, ref, index.cluster
+    )

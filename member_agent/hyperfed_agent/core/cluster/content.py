@@ -4,9 +4,10 @@ import base64
 
 from hyperfed import marks
 from hyperfed.jsontypes import Json
+from hyperfed.kinds.volumes import size_of
 from hyperfed_agent.core import ownership
 from hyperfed_agent.core.model import Ref
-from hyperfed_agent.core.resources import CONFIG_MAP, OPTIONAL, SECRET, SERVICE_ACCOUNT
+from hyperfed_agent.core.resources import CLAIM, CONFIG_MAP, OPTIONAL, SECRET, SERVICE_ACCOUNT
 
 # Each cluster has its own, with its own CA.
 _IN_EVERY_NAMESPACE = "kube-root-ca.crt"
@@ -32,10 +33,23 @@ def differs(ref: Ref, wanted: Json, live: Json) -> bool:
         return any((wanted.get(field) or {}) != (live.get(field) or {}) for field in fields)
     if ref.type == SECRET:
         return _secret(wanted) != _secret(live)
+    if ref.type == CLAIM:
+        return not _claim_serves(wanted, live)
     if ref.type in OPTIONAL:
         return _explicit(wanted.get("spec")) != _explicit(live.get("spec"))
     # Controllers add to an account, so it only has to have all that the hub's has.
     return ref.type == SERVICE_ACCOUNT and not _account(wanted) <= _account(live)
+
+
+def _claim_serves(wanted: Json, live: Json) -> bool:
+    """A claim only has to offer all that the hub's asks for. Its cluster fills in the rest."""
+    asked, has = ({"volumeMode": "Filesystem"} | obj["spec"] for obj in (wanted, live))
+    exact = asked.keys() - {"accessModes", "resources", "dataSource", "dataSourceRef"}
+    return (
+        size_of(live) >= size_of(wanted)
+        and set(has["accessModes"]) >= set(asked["accessModes"])
+        and all(asked[field] == has.get(field) for field in exact)
+    )
 
 
 def _explicit(value: object) -> object:

@@ -7,14 +7,18 @@ import orjson
 
 from hyperfed import marks
 from hyperfed.jsontypes import Json
+from hyperfed.v1 import member_pb2 as pb
 from hyperfed_agent.core import ownership
 from hyperfed_agent.core.cluster import settling
 from hyperfed_agent.core.cluster.apply import IN_PLACE, provide
 from hyperfed_agent.core.model import Attempt, ObjectInfo, Ref, Verdict, delayed, rejected
 from hyperfed_agent.core.requests import Action, Request
-from hyperfed_agent.core.resources import DEPENDENCIES, NAMESPACE, QUEUE, SHARED
+from hyperfed_agent.core.resources import CLAIM, DEPENDENCIES, NAMESPACE, QUEUE, SHARED
 from hyperfed_agent.core.state.index import WATCH_LAG_SECONDS, AttemptIndex
 from hyperfed_agent.core.workqueue import Retry
+
+_NEVER_UNUSED = (NAMESPACE, CLAIM)
+"""These may hold data that no job names. Only a tombstone deletes a claim."""
 
 
 @dataclass(slots=True)
@@ -152,7 +156,7 @@ class Dependencies:
             self._keep(ref, desired)
             return
         cached = self.cached.get(ref)
-        if not cached or not cached.ours or cached.deleting or ref.type == NAMESPACE:
+        if not cached or not cached.ours or cached.deleting or ref.type in _NEVER_UNUSED:
             return
         if self._index.in_touch and ref not in self._users:
             retry = self._deletions.setdefault(ref, Retry())
@@ -178,7 +182,10 @@ class Dependencies:
 
     def _provide(self, ref: Ref, desired: _Desired) -> Action[None]:
         began, index = self.ticket(), self._index
-        if manifest := _parse(ref, desired.manifest):
+        if ref.type == CLAIM and self._is_being_removed(ref):
+            # An update would mark the old data as the new claim's, and so save it from deletion.
+            verdict = delayed("Terminating", f"waiting for the earlier {ref} to go")
+        elif manifest := _parse(ref, desired.manifest):
             users = (index.children[key] for key in self._users.get(ref, ()))
             in_use = any(child.lives for child in users)
             verdict = yield from provide(
@@ -189,6 +196,12 @@ class Dependencies:
         if verdict == IN_PLACE and ref not in self.cached:
             desired.fresh_until = self._workqueue.now + settling.SECONDS
         self._conclude(ref, desired, verdict, began)
+
+    def _is_being_removed(self, ref: Ref) -> bool:
+        return any(
+            child.record.ref == ref and child.intent == pb.INTENT_REMOVE and not child.record.gone
+            for child in self._index.children.values()
+        )
 
     def _conclude(self, ref: Ref, desired: _Desired, verdict: Verdict, began: int) -> None:
         desired.verdict, desired.as_of = verdict, began

@@ -8,8 +8,9 @@ add to a ServiceAccount, since that list is atomic.
 from typing import Any
 
 from hyperfed.jsontypes import Json
+from hyperfed.kinds.volumes import size_of
 from hyperfed_agent.core.model import Ref
-from hyperfed_agent.core.resources import OPTIONAL
+from hyperfed_agent.core.resources import CLAIM, OPTIONAL
 
 MANAGER = "hyperfed"
 """Our field manager. The API server takes it from the first word of our user agent."""
@@ -22,7 +23,12 @@ def updated(live: Json, wanted: Json) -> Json:
         if entry.get("manager") == MANAGER and not entry.get("subresource"):
             ours = entry.get("fieldsV1") or {}
     merged = _merge(live, wanted, ours)
-    if Ref(wanted["apiVersion"], wanted["kind"]) in OPTIONAL:
+    kind = Ref(wanted["apiVersion"], wanted["kind"])
+    if kind == CLAIM:
+        # A claim can only grow.
+        larger = max(live, wanted, key=size_of)
+        return merged | {"spec": live["spec"] | {"resources": larger["spec"]["resources"]}}
+    if kind in OPTIONAL:
         # The items of its lists have defaults, so merging would add each a second time.
         return merged | {"spec": wanted["spec"]}
     return merged

@@ -19,7 +19,7 @@ from hyperfed_agent.core.cluster import containers
 from hyperfed_agent.core.kinds import vcjob
 from hyperfed_agent.core.kinds.kinds import definable
 from hyperfed_agent.core.model import Container, ObjectInfo, Owner, Pod, Ref, TopologyGate, cause
-from hyperfed_agent.core.resources import QUEUE
+from hyperfed_agent.core.resources import CLAIM, QUEUE
 
 _STATES = {phase: phase.lower() for phase in ("Pending", "Running", "Succeeded", "Failed")}
 _CONTAINERS = {"containers": "containerStatuses", "initContainers": "initContainerStatuses"}
@@ -132,8 +132,14 @@ def read_object_info(cluster: str, kind: Ref, obj: Json) -> ObjectInfo:
             obstacle = "is the root queue"
     ours = ownership.is_ours(obj, ref, cluster)
     digest = ownership.annotations(obj).get(marks.HASH, "")
+    content = ""
+    if kind == CLAIM:
+        # Without a digest it is a job's own claim, and no copy of one that the hub holds.
+        ours &= bool(digest)
+        copy_of = {"copyOf": ownership.annotations(obj).get(marks.WORKLOAD_UID, "")}
+        content = orjson.dumps(copy_of).decode() if ours else ""
     return ObjectInfo(
-        ref, obj["metadata"]["uid"], ours, digest, deleting, obstacle, parent, not state
+        ref, obj["metadata"]["uid"], ours, digest, deleting, obstacle, parent, not state, content
     )
 
 

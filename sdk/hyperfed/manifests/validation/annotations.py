@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
-from hyperfed import marks
+from hyperfed import marks, registry
 from hyperfed.errors import InvalidError
 from hyperfed.gpu_types import spelled
 from hyperfed.manifests.validation import names
@@ -21,6 +21,23 @@ _DURATION = re.compile(rf"[-+]?(?:(?:{_TERM.pattern})+|0)")
 _LONGEST_SECONDS = 2**63 / 1e9
 _GPU_TYPE = re.compile("[A-Za-z0-9][A-Za-z0-9 ._-]{0,62}")
 _MOST_GPU_TYPES = 16
+
+
+class Target(NamedTuple):
+    """A workload of the same namespace, with which another one has to run."""
+
+    kind: str
+    """A `Kind.key`, or "job" for either kind of Job."""
+    name: str
+    optional: bool = False
+    """While the hub has no such workload, the other one is free."""
+
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        return (registry.VCJOB.key, registry.BATCH_JOB.key) if self.kind == "job" else (self.kind,)
+
+    def __str__(self) -> str:
+        return f"{self.kind}/{self.name}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +57,7 @@ class Options:
     cluster_loss_timeout: float = 300.0
     cluster_names: tuple[str, ...] = ()
     claimed_gpus: Mapping[str, int] = field(default_factory=dict, hash=False)
+    same_cluster_as: Target | None = None
     gpu_types: tuple[str, ...] = ()
     shared_gpus: bool = False
     given: frozenset[str] = field(default=frozenset(), compare=False)
@@ -118,6 +136,23 @@ def _gpu_types(text: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(spelled, found)))
 
 
+def _target(text: str) -> Target:
+    word, slash, name = text.strip().partition("/")
+    if not slash:
+        raise ValueError(f"{show(text)} must be KIND/NAME, such as deployment/etcd")
+    if fault := names.dns_subdomain(name):
+        raise ValueError(f"the name {fault}")
+    try:
+        kind = registry.find_kind(word)
+    except InvalidError as error:
+        if "." in word and not names.dns_subdomain(word.lower()):
+            return Target(word.lower(), name)
+        raise ValueError(f"{error}; write a kind of your own as KIND.GROUP") from None
+    if not kind.workload:
+        raise ValueError(f"a {kind.name} is not a workload")
+    return Target("job" if word.lower() in ("job", "jobs") else kind.key, name)
+
+
 _READERS: dict[str, Callable[[str], Any]] = {
     "spread": lambda text: bool(_choice(text, "Distinct")),
     "elastic": _flag,
@@ -132,6 +167,7 @@ _READERS: dict[str, Callable[[str], Any]] = {
     "cluster-loss-timeout": _timeout,
     "cluster-names": _cluster_names,
     "claimed-gpus": lambda text: _counts(text, "template once, like gpus=8"),
+    "same-cluster-as": _target,
     "gpu-types": _gpu_types,
     "shared-gpus": _flag,
 }

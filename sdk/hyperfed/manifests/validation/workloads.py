@@ -5,9 +5,10 @@ from collections.abc import Collection
 from hyperfed.jsontypes import Json
 from hyperfed.manifests.parsing.limits import MAX_PODS
 from hyperfed.manifests.parsing.plain import mapping_at, mappings_at
-from hyperfed.manifests.validation.annotations import Options, check_options
+from hyperfed.manifests.validation.annotations import Options, check_options, path_of
 from hyperfed.manifests.validation.report import Report, at, show
 from hyperfed.manifests.validation.topology import warn_of_misplaced
+from hyperfed.registry import builtin_kind
 
 _MULTIKUEUE = "kueue.x-k8s.io/multikueue"
 _ONLY_KUEUE = {
@@ -27,7 +28,11 @@ def check_annotations(obj: Json, report: Report) -> Options:
         if key in mapping_at(metadata, field):
             report.warn(at(f"metadata.{field}", key), "is Kueue's, and the hub ignores it", hint)
     warn_of_misplaced(mapping_at(metadata, "annotations"), report)
-    return check_options(mapping_at(metadata, "annotations"), report)
+    options = check_options(mapping_at(metadata, "annotations"), report)
+    target, kind = options.same_cluster_as, builtin_kind(obj["apiVersion"], obj["kind"])
+    if target and kind and (target.kinds[0], target.name) == (kind.key, metadata.get("name")):
+        report.error(path_of("same-cluster-as"), "names the workload itself")
+    return options
 
 
 def check_pod_count(pods: int, path: str, report: Report) -> bool:
