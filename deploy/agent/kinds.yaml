@@ -49,6 +49,7 @@ dependencies:
   configmap: {group: '', resource: configmaps}
   serviceaccount: {group: '', resource: serviceaccounts}
 optional:
+  service: {group: '', resource: services}
   persistentvolumeclaim: {group: '', resource: persistentvolumeclaims}
   resourceclaim: {group: resource.k8s.io, resource: resourceclaims}
   resourceclaimtemplate: {group: resource.k8s.io, resource: resourceclaimtemplates}

@@ -15,8 +15,9 @@ from hyperfed.jsontypes import Json
 from hyperfed.kinds.parts import value_at
 from hyperfed.registry import Kind
 
+NODE_PORTS, LOAD_BALANCERS, EXTERNAL_IPS = "node-ports", "load-balancers", "external-ips"
 NAMED_VOLUMES, ADMIN_ACCESS = "named-volumes", "admin-access"
-PRIVILEGES = (NAMED_VOLUMES, ADMIN_ACCESS)
+PRIVILEGES = (NODE_PORTS, LOAD_BALANCERS, EXTERNAL_IPS, NAMED_VOLUMES, ADMIN_ACCESS)
 """What a dependency may do only if the member's owner says so, since it reaches past its job."""
 
 _PATTERN = re.compile(r"[-a-z0-9*]{1,63}")

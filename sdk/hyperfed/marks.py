@@ -7,7 +7,7 @@ never change.
 import hashlib
 
 MANAGED = "hyperfed.io/managed"
-"""Label, "true" on everything that hyperfed creates in a member."""
+"""Label, "true" on everything that hyperfed creates in a member, and on its jobs' pods."""
 
 CLUSTER = "hyperfed.io/cluster"
 """Annotation: the cluster that the object was made for."""

@@ -225,6 +225,7 @@ CLUSTER = _kind("Cluster", "hyperfed.io/v1alpha1", "clusters", namespaced=False)
 CONFIG_MAP = _kind("ConfigMap", "v1", "configmaps", "cm")
 SECRET = _kind("Secret", "v1", "secrets")
 SERVICE_ACCOUNT = _kind("ServiceAccount", "v1", "serviceaccounts", "sa")
+SERVICE = add_dependency("Service", "v1", "hyperfed.manifests.objects.services:SCHEMA", "svc")
 VOLUME_CLAIM = add_dependency(
     "PersistentVolumeClaim", "v1", "hyperfed.manifests.objects.volume_claims:SCHEMA", "pvc"
 )

@@ -12,6 +12,7 @@ from hyperfed.jsontypes import Json
 from hyperfed.kinds.batch.progress import resuming
 from hyperfed.kinds.podgroup_job import PodGroupJob
 from hyperfed.kinds.podsets import Ref
+from hyperfed.kinds.services import ServiceIndex
 from hyperfed.kinds.template import digest_of
 from hyperfed.kinds.trainjob.runtimes import RUNTIME_KINDS
 from hyperfed.kinds.volumes import CLAIM_KIND, naming_claims, own_claims
@@ -59,6 +60,8 @@ class Order(NamedTuple):
     wants_addresses: bool = False
     rechecks_dependencies: bool = False
     """The cluster refused a dependency of the child, so its dry run gets all of them."""
+    services: tuple[Ref, ...] = ()
+    """Those that select the child's pods."""
 
     @property
     def cluster(self) -> str:
@@ -78,7 +81,12 @@ class Order(NamedTuple):
         refs = about.template.references
         if self.intent is Intent.CHECK and not self.rechecks_dependencies:
             return tuple(ref for ref in refs if ref.kind in _SEEN_BY_ADMISSION)
-        return refs
+        return refs + self.services
+
+    def with_services(self, index: ServiceIndex) -> "Order":
+        about = self.about
+        services = index.selecting(about.template, about.name) if isinstance(about, Child) else ()
+        return self._replace(services=services) if services else self
 
 
 def orders(placement: Placement) -> Iterator[Order]:

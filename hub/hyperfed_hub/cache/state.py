@@ -10,7 +10,14 @@ from hyperfed.jsontypes import Json
 from hyperfed.kinds.podsets import Ref
 from hyperfed.kinds.samples import namespace_of
 from hyperfed.kinds.workload import Workload
-from hyperfed.registry import CLUSTER, OPTIONAL_DEPENDENCIES, PRIORITY_CLASS, QUEUE, VOLUME_CLAIM
+from hyperfed.registry import (
+    CLUSTER,
+    OPTIONAL_DEPENDENCIES,
+    PRIORITY_CLASS,
+    QUEUE,
+    SERVICE,
+    VOLUME_CLAIM,
+)
 from hyperfed_hub.cache.cluster_index import ClusterIndex, has_shared_gpus
 from hyperfed_hub.cache.cluster_info import AssumedPods, ClusterInfo, merge
 from hyperfed_hub.cache.quota import QuotaTree
@@ -214,6 +221,11 @@ class FleetState:
         if ref.kind == CLUSTER.name:
             self.changelog.rules.note(ref.name, EventKind.CLUSTER)
             self._note_sharing(ref.name)
+        elif ref.kind == SERVICE.name:
+            # It can't help a job that waits, unless it was deleted and some cluster takes none.
+            kind, gone = f"{SERVICE.api_version}/{SERVICE.name}", ref not in catalog.dependencies
+            if gone and any(kind not in m.info.dependency_kinds for m in self.members.values()):
+                self._requeue(("namespace", ref.namespace))
         elif ref.kind in FIXTURES or ref.kind in OPTIONAL_DEPENDENCIES:
             self.changelog.rules.note(EVERY, EventKind.HUB_OBJECTS)
         elif ref.kind in OVERRIDE_KINDS and catalog.has_dependents(ref.name):

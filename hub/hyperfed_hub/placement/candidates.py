@@ -187,12 +187,17 @@ def find_candidates(
             variation = variation._replace(learned=learned)
             found = cast("list[ChildInfo]", build(shapes))
     variants = feasible_sets.variants(variation)
-    found = [with_claims(local, catalog) for local in found]
+    found = [_with_service(with_claims(local, catalog), catalog) for local in found]
     keys = tuple([filter_keys(local, patient=patient) for local in found])
     feasible = feasible_sets.get(FeasibilityKey(child.policy, patient, variation, variants, keys))
     groups = tuple([local.group for local in found])
     one_cluster = max([child.tie.one_cluster, *(local.tie.one_cluster for local in found)])
     return Candidates(child.policy, feasible, scorer_keys(child), groups, shapes, one_cluster)
+
+
+def _with_service(child: ChildInfo, catalog: Catalog) -> ChildInfo:
+    selected = catalog.services.selecting(child.template, child.group.object_name(0))
+    return child._replace(has_service=True) if selected else child
 
 
 def _follower_pods(

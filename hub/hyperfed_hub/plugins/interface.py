@@ -76,6 +76,8 @@ class ChildInfo(NamedTuple):
     previous_cluster: str = ""
     """For scorers: where the child last ran."""
     tie: Tie = NO_TIE
+    has_service: bool = False
+    """For filters: whether a Service of the hub selects its pods."""
 
     @property
     def template(self) -> Template:

@@ -13,7 +13,7 @@ from hyperfed_hub.plugins.filters.ended_part import EndedPart
 from hyperfed_hub.plugins.filters.gang_scheduler import GangScheduler
 from hyperfed_hub.plugins.filters.gpu_types import HAS_GPU_TYPE
 from hyperfed_hub.plugins.filters.job_progress import JobProgress
-from hyperfed_hub.plugins.filters.optional_dependencies import OptionalDependencies
+from hyperfed_hub.plugins.filters.optional_dependencies import OptionalDependencies, TakesServices
 from hyperfed_hub.plugins.filters.ray_cluster import HasRayCluster
 from hyperfed_hub.plugins.filters.referenced_objects import ReferencedObjects
 from hyperfed_hub.plugins.filters.refused import Refused, RefusedForNow
@@ -65,6 +65,7 @@ FILTERS: list[Filter[Any]] = [
     GangScheduler(),
     ReferencedObjects(),
     OptionalDependencies(),
+    TakesServices(),
     DeviceClaims(),
     HasTopology(),
     Refused(),

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from hyperfed import registry
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.podsets import Ref
+from hyperfed.kinds.services import ServiceIndex
 from hyperfed.kinds.trainjob.runtimes import RUNTIME_KINDS, summary_of
 from hyperfed.kinds.workload import Group, Workload
 from hyperfed.pods import amounts
@@ -58,6 +59,7 @@ class Catalog:
         """The ComputeDomains, by their `channel_of`."""
         self.runtimes: dict[Ref, str] = {}
         """The `summary_of` each training runtime."""
+        self.services = ServiceIndex()
         self.queues: dict[str, Queue] = {}
         self.priorities: dict[str, Priority] = {}
         self.strays = Strays()
@@ -105,6 +107,8 @@ class Catalog:
             self.channels.add(channel_of(obj), ref, None)
         elif ref.kind in RUNTIME_KINDS:
             self.runtimes[ref] = summary_of(obj)
+        elif ref.kind == registry.SERVICE.name:
+            self.services.put(obj)
         elif ref.kind == registry.QUEUE.name:
             spec = obj.get("spec", {})
             self.queues[ref.name] = Queue(
@@ -128,6 +132,8 @@ class Catalog:
             self._override_index.remove(ref, override.selectors)
         elif obj and ref.kind == registry.COMPUTE_DOMAIN.name:
             self.channels.discard(channel_of(obj), ref)
+        elif ref.kind == registry.SERVICE.name:
+            self.services.remove(ref)
         elif ref.kind == registry.CLUSTER.name:
             self.clusters.pop(ref.name, None)
         elif ref.kind == registry.QUEUE.name:

@@ -362,7 +362,7 @@ class Core:
         if kind not in self._index.watch_states and (order or child.lives) and runnable(kind):
             self._index.watch_states[kind], self._wants_kind = LISTING, True
         creating = order if child.needs_create else None
-        in_use = child.needs if child.lives else ()
+        in_use = child.needs + (order.needs if order else ()) if child.lives else ()
         if child.record.ended and not job_pods.bound:
             # Trainer refuses any update of a TrainJob whose runtime has gone, even its deletion's.
             in_use = tuple(ref for ref in in_use if ref.kind in RUNTIME_KINDS)
@@ -427,7 +427,7 @@ class Core:
         elif job.unreadable and not (job.phase or child.record.ended):
             child.error, action = None, reconcile.reread(self._index, child)
         else:
-            child.error = None
+            child.error = self._dependencies.missing_service(order.needs) if order else None
             return
         if self._workqueue.reached(child.key, child.retry.due):
             self._workqueue.start(child.key, ref, action)

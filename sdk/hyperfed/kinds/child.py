@@ -81,6 +81,10 @@ class ChildJob(ABC):
         """Return the pods that placement must fit, for a job of this name."""
 
     @abstractmethod
+    def pod_labels(self, name: str) -> list[dict[str, str]]:
+        """Return the labels that all pods of each pod set have, the operator's included."""
+
+    @abstractmethod
     def gang_sizes(self) -> list[int]:
         """Return, for each pod set, how many pods must start together."""
 

@@ -94,16 +94,16 @@ class GenericJob(ChildJob):
     def pod_count(self) -> int:
         return sum(part.pods for part in self.parts)
 
-    def pod_sets(self, name: str) -> tuple[PodSet, ...]:
-        pods = [
-            (
-                (self._pod_metadata(part).get("labels") or {})
-                | self.adapter.pod_labels(name, part),
-                # A built-in kind's template also has the containers that its operator adds.
-                self._pod_spec(part) if self.kind.defined else part.template["spec"],
-            )
+    def pod_labels(self, name: str) -> list[dict[str, str]]:
+        return [
+            (self._pod_metadata(part).get("labels") or {}) | self.adapter.pod_labels(name, part)
             for part in self.parts
         ]
+
+    def pod_sets(self, name: str) -> tuple[PodSet, ...]:
+        # A built-in kind's template also has the containers that its operator adds.
+        specs = (self._pod_spec(p) if self.kind.defined else p.template["spec"] for p in self.parts)
+        pods = list(zip(self.pod_labels(name), specs, strict=True))
         shapes = podsets.shapes(self.metadata["namespace"], pods)
         if found := self._topology(pods):
             shapes = [each._replace(topology=own) for each, own in zip(shapes, found, strict=True)]
@@ -218,7 +218,8 @@ class GenericJob(ChildJob):
             if part.spec_at and value_at(result, part.spec_at):
                 wanted[part.spec_at] += hosts[position] if position < len(hosts) else ()
             if at := part.metadata_at:
-                result = with_entries(result, (*at, "labels"), {marks.POD_OWNER: owner})
+                labels = {marks.POD_OWNER: owner, marks.MANAGED: "true"}
+                result = with_entries(result, (*at, "labels"), labels)
                 if self._has_own_metadata(part):
                     result = with_entries(result, (*at, "annotations"), {marks.POD_TASK: part.name})
         for path, names in wanted.items():

@@ -155,7 +155,8 @@ class Admission:
         warnings = [str(problem) for _, problem in found] + [_HELD] * held
         needs, stored = needs_of(change.new), self.record(key, uid)
         try:
-            warnings += await self._dependencies.bring(key, needs)
+            attached = self._dependencies.attached_to(change.new)
+            warnings += await self._dependencies.bring(key, needs | attached)
         except (KubeError, NamesakeError) as error:
             if isinstance(error, KubeError) and error.status != 403:
                 raise

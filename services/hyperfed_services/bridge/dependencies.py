@@ -1,4 +1,4 @@
-"""Copies the ConfigMaps, Secrets and other objects that bridged workloads name, and no others."""
+"""Copies the ConfigMaps, Secrets and other objects that bridged workloads need, and no others."""
 
 import asyncio
 from collections import Counter
@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 
 from hyperfed import manifests
-from hyperfed.errors import HyperfedError, InvalidError
+from hyperfed.errors import HyperfedError, InvalidError, UnavailableError
 from hyperfed.jsontypes import Json
 from hyperfed.kinds import podsets
 from hyperfed.kinds.vcjob import child
@@ -22,6 +22,7 @@ from hyperfed.registry import (
 from hyperfed_hub.model.records import Placement
 from hyperfed_services.api.ownership import bridged, is_from, origin_of
 from hyperfed_services.api.writer import ObjectWriter
+from hyperfed_services.bridge.attached import ATTACHED, Attached
 from hyperfed_services.bridge.control import Control, Key, fetch, path_to
 from hyperfed_services.bridge.objects import is_for_hub, manifest_of, slim
 from hyperfed_services.bridge.refusals import RefusalRecords, unaccepted
@@ -91,6 +92,20 @@ class Dependencies:
         self._watched = Counter[Key]()
         """How many needs each collection has. Its key has an empty name."""
         self._changed = asyncio.Event()
+        self._attached = Attached(control, self._note_namespaces)
+
+    def _note_namespaces(self, namespaces: set[str]) -> None:
+        for stored in self._listers.workloads.values() if namespaces else ():
+            if stored.name[0] in namespaces:
+                self.note((stored.kind, stored.name))
+
+    def attached_to(self, stored: Stored) -> set[Key]:
+        """Returns the objects that belong to a workload, though it doesn't name them."""
+        groups = stored.workload.groups.values() if stored.workload else ()
+        children = {(group.template, group.object_name(0)) for group in groups}
+        if placement := self._listers.placements.get(stored.uid):
+            children |= {(child.template, child.name) for child in placement.children.values()}
+        return self._attached.of(children)
 
     def note(self, key: Key) -> None:
         """Call it when an object on the hub, or its placement, has changed."""
@@ -101,6 +116,7 @@ class Dependencies:
             owner = self._flows.flow_of(stored.uid) or stored
             if origin_of(owner.object) is not None:
                 needs = needs_of(stored, listers.placements.get(stored.uid))
+                needs |= self.attached_to(stored)
                 # A claim holds data, so it stays until it is deleted in the control cluster.
                 needs |= {key} if key[0] is VOLUME_CLAIM else set()
         self._set_needs(key, needs)
@@ -119,6 +135,7 @@ class Dependencies:
         """Watches a namespace only while something in it is needed."""
         running: dict[Key, asyncio.Task[None]] = {}
         async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._attached.run(), name="bridge dependencies")
             while True:
                 self._changed.clear()
                 for key in running.keys() - self._watched.keys():
@@ -143,6 +160,14 @@ class Dependencies:
         return list(filter(None, notes))
 
     async def settle(self, key: Key) -> None:
+        if key[0] in ATTACHED and key not in self._users:
+            held = self._listers.objects[key[0]].get(key[1])
+            if (
+                held
+                and origin_of(held.object) is not None
+                and not self._attached.is_current(key[0])
+            ):
+                raise UnavailableError("a job may turn out to need it")
         with suppress(NamesakeError):  # It keeps new jobs out, and those that run go on.
             await (self._copy(key) if key in self._users else self._drop(key))
 

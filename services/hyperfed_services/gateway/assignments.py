@@ -6,7 +6,8 @@ from operator import attrgetter
 
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.podsets import Ref
-from hyperfed.registry import CLUSTER
+from hyperfed.kinds.services import ServiceIndex
+from hyperfed.registry import CLUSTER, SERVICE
 from hyperfed.transport import PART_BYTES
 from hyperfed.v1 import gateway_pb2
 from hyperfed_hub.assignments.manifests import Intent, Order, orders
@@ -60,6 +61,7 @@ def _only_keeps(old: Order, new: Order) -> bool:
         and isinstance(before, Child)
         and isinstance(after, Child)
         and _ORDER_FIELDS(before) == _ORDER_FIELDS(after)
+        and old.services == new.services
         and (old.peers, old.wants_addresses) == (new.peers, new.wants_addresses)
     )
 
@@ -168,9 +170,11 @@ class AssignmentCache:
         listers.listen(self._on_delta)
 
     def _on_delta(self, delta: Delta) -> None:
-        for uid in delta.placements:
+        services = self._listers.catalog.services
+        for uid in dict.fromkeys((*delta.placements, *self._selected_by_changed_services(delta))):
             placement = self._listers.placements.get(uid)
-            current = {(o.cluster, o.id): o for o in (orders(placement) if placement else ())}
+            own = orders(placement) if placement else ()
+            current = {(o.cluster, o.id): o.with_services(services) for o in own}
             for cluster, id_ in self._by_workload.pop(uid, set()) - current.keys():
                 self.clusters[cluster].set(id_, None)
             for (cluster, id_), order in current.items():
@@ -183,6 +187,24 @@ class AssignmentCache:
             for assignments in self.clusters.values():
                 if assignments.outbox:
                     assignments.outbox.mark_catalog()
+
+    def _selected_by_changed_services(self, delta: Delta) -> Iterator[str]:
+        """Yields the UIDs of the workloads that such a Service selected, or selects now."""
+        for version in zip(*delta.objects, strict=True):
+            if not (changed := [s for s in version if s and s.kind is SERVICE]):
+                continue
+            index, namespaces = (
+                ServiceIndex(s.object for s in changed),
+                {s.name[0] for s in changed},
+            )
+            for uid, placement in self._listers.placements.items():
+                if placement.namespace in namespaces and not placement.outcome:
+                    children = (
+                        *placement.children.values(),
+                        *(r.child for r in placement.refusals),
+                    )
+                    if any(index.selecting(child.template, child.name) for child in children):
+                        yield uid
 
     def open(self, cluster: str) -> Outbox:
         assignments = self.clusters[cluster]

@@ -1,8 +1,11 @@
 """Tests the dependencies that a member may lack, on the core alone."""
 
+import orjson
 import pytest
 
-from hyperfed.allowance import Allowance
+from hyperfed import marks
+from hyperfed.allowance import PRIVILEGES, Allowance
+from hyperfed.v1 import member_pb2 as pb
 from hyperfed_agent.core.model import Ref
 from hyperfed_agent.core.requests import Reply
 from tests.agent.bench import NOT_SERVED
@@ -72,3 +75,106 @@ def test_a_template_is_not_replaced_under_a_running_job(bench):
     bench.orders(work.order(REMOVE))
     bench.advance(60)
     assert bench.objects[TEMPLATE]["spec"] == gpus(count=8)
+
+
+def claim(uid="one", size="1Gi", **spec):
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}} | spec
+    made = dependency("PersistentVolumeClaim", "data", digest=uid + size, spec=spec)
+    manifest = orjson.loads(made.manifest)
+    manifest["metadata"]["annotations"][marks.WORKLOAD_UID] = uid
+    made.manifest = orjson.dumps(manifest)
+    return made
+
+
+def tombstone(uid, key="claim/data"):
+    return pb.Assignment(
+        id=pb.AttemptId(workload_uid=uid, child=key), object=claim().object, intent=REMOVE
+    )
+
+
+CLAIM = Ref.of(claim().object)
+
+
+@pytest.mark.parametrize("order", [tombstone("one"), tombstone("new", "claim/data/one")])
+def test_only_its_own_tombstone_deletes_a_volume_claim(bench, order):
+    work, _ = start(bench, claim())
+    bench.orders(work.order(REMOVE), tombstone("other"), withdrawn_dependencies=[claim().object])
+    bench.restart()
+    bench.orders(full=True)
+    bench.advance(3600)
+    assert CLAIM in bench.objects
+    bench.orders(order)
+    assert CLAIM not in bench.objects
+
+
+def test_a_claim_that_was_deleted_and_applied_anew_starts_empty(bench):
+    start(bench, claim())
+    before = bench.objects[CLAIM]["metadata"]["uid"]
+    bench.orders(tombstone("one"), dependencies=[claim("two")])
+    bench.advance(5)
+    assert bench.objects[CLAIM]["metadata"]["uid"] != before
+
+
+def test_a_volume_claim_only_grows_and_keeps_its_volume(bench):
+    start(bench, claim())
+    bench.objects[CLAIM]["spec"]["volumeName"] = "assigned"
+    for size in ("2Gi", "1Gi"):
+        bench.orders(dependencies=[claim(size=size)])
+        spec = bench.objects[CLAIM]["spec"]
+        assert (spec["resources"]["requests"]["storage"], spec["volumeName"]) == ("2Gi", "assigned")
+
+
+@pytest.mark.parametrize(("size", "reason"), [("5Gi", ""), ("1Mi", "ContentDiffers")])
+def test_a_members_own_claim_must_be_large_enough_and_is_never_deleted(bench, size, reason):
+    spec = orjson.loads(claim(size=size, storageClassName="fast").manifest)["spec"]
+    theirs = bench.put(own(CLAIM, spec))
+    assert start(bench, claim())[1].partition(":")[0] == reason
+    bench.orders(tombstone("one"))
+    assert bench.objects[CLAIM] == theirs
+
+
+def service(**spec):
+    spec = {"selector": {"app": "web"}, "ports": [{"port": 80}]} | spec
+    return dependency("Service", "web", spec=spec)
+
+
+SERVICE = Ref.of(service().object)
+EXPOSED = {
+    "type": "LoadBalancer",
+    "ports": [{"port": 80, "nodePort": 30080}],
+    "externalIPs": ["192.0.2.1"],
+    "externalTrafficPolicy": "Local",
+}
+
+
+def test_a_service_is_confined_until_the_owner_allows_more(bench):
+    work, _ = start(bench, service(**EXPOSED))
+    selector = {"selector": {"app": "web", marks.MANAGED: "true"}}
+    assert bench.objects[SERVICE]["spec"] == selector | {
+        "type": "ClusterIP",
+        "ports": [{"port": 80}],
+    }
+    bench.restart(allowance=Allowance(privileges=PRIVILEGES))
+    bench.orders(work.order(KEEP), dependencies=[service(**EXPOSED)], full=True)
+    assert bench.objects[SERVICE]["spec"] == selector | EXPOSED
+
+
+def test_a_late_service_that_clashes_is_reported_and_the_job_runs_on(bench):
+    theirs = bench.put(own(SERVICE, {"selector": {"app": "theirs"}, "ports": [{"port": 80}]}))
+    bench.orders(Work().order(CREATE))
+    bench.phase(Work(), "Running")
+    bench.orders(Work(needs=[service()]).order(KEEP), dependencies=[service()])
+    report = bench.hub.children[Work().key]
+    assert (report.phase, report.reason) == ("Running", "ServiceRefused")
+    assert bench.objects[SERVICE] == theirs
+
+
+def test_a_service_stays_while_the_hub_has_forgotten_its_job(bench):
+    work = Work()
+    bench.orders(work.order(CREATE), dependencies=[service()])
+    bench.orders(full=True)
+    bench.advance(600)
+    assert SERVICE in bench.objects
+    bench.orders(work.order(KEEP))
+    bench.advance(60)
+    assert SERVICE not in bench.objects

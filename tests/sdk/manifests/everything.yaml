@@ -262,3 +262,11 @@ spec:
   resources: {requests: {storage: 100Gi}}
   selector: {matchLabels: {tier: fast}}
   dataSource: {kind: PersistentVolumeClaim, name: seed}
+---
+apiVersion: v1
+kind: Service
+metadata: {name: board}
+spec:
+  type: NodePort
+  selector: {app: board}
+  ports: [{name: http, port: 80, targetPort: web, nodePort: 30080}, {name: dns, port: 53, protocol: UDP}]

@@ -159,3 +159,30 @@ async def test_the_hubs_own_object_stands_in_only_for_one_of_the_same_content():
     with pytest.raises(NamesakeError, match="ConfigMap settings with other content"):
         await other.dependencies.bring(user, {key})
     assert (await other.held())["settings"] == own
+
+
+def volume_claim(**spec):
+    storage = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    return manifest("v1", "PersistentVolumeClaim", "data", spec=storage | spec)
+
+
+async def test_a_volume_claim_stays_until_it_is_deleted_in_the_control_cluster():
+    sides, key = Sides(volume_claim()), (registry.VOLUME_CLAIM, ("default", "data"))
+    user = registry.HYPERJOB, ("default", "job")
+    await sides.dependencies.bring(user, {key})
+    await sides.dependencies.bring(user, set())
+    await sides.dependencies.settle(key)
+    assert key[1] in sides.objects[key[0]]
+    [path] = sides.served
+    sides.served[path] = KubeError(403, "Forbidden", "no rights")
+    await sides.dependencies.settle(key)
+    assert key[1] in sides.objects[key[0]]
+    sides.served.clear()
+    await sides.dependencies.settle(key)
+    assert not sides.objects[key[0]]
+
+
+async def test_a_claim_that_is_bound_in_the_control_cluster_stays_there():
+    sides, key = Sides(volume_claim(volumeName="v")), (registry.VOLUME_CLAIM, ("default", "data"))
+    [note] = await sides.dependencies.bring((registry.HYPERJOB, ("default", "job")), {key})
+    assert ("stays here" in note, sides.objects[key[0]]) == (True, {})

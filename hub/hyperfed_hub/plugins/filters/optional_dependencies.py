@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from hyperfed import features
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.podsets import Ref
-from hyperfed.registry import OPTIONAL_DEPENDENCIES
+from hyperfed.registry import OPTIONAL_DEPENDENCIES, SERVICE
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.model.changelog import EventKind
 from hyperfed_hub.plugins.filters.served_kind import ServedKind
@@ -29,6 +29,21 @@ class OptionalDependencies(Filter[tuple[Ref, ...]]):
         if not cluster.ready:
             return None
         return "; ".join(_obstacles(key, cluster, catalog))
+
+
+class TakesServices(Filter[bool]):
+    """Its key names no Service, so that jobs with one each still share their feasible set."""
+
+    severity = Severity.LACKING
+    retry_on = frozenset({EventKind.AGENT})
+    skip_after = ServedKind
+
+    def key(self, child: ChildInfo) -> bool | None:
+        return child.has_service or None
+
+    def check(self, key: bool, cluster: ClusterInfo, catalog: Catalog) -> str | None:
+        why = _why_not({"apiVersion": SERVICE.api_version, "kind": SERVICE.name}, cluster)
+        return f"can't take the job's Service: {why}" if why and cluster.ready else None
 
 
 def _obstacles(refs: tuple[Ref, ...], cluster: ClusterInfo, catalog: Catalog) -> Iterator[str]:

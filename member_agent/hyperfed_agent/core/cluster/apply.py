@@ -11,7 +11,7 @@ from hyperfed.allowance import Allowance
 from hyperfed.jsontypes import Json
 from hyperfed.v1 import member_pb2 as pb
 from hyperfed_agent.core import ownership
-from hyperfed_agent.core.cluster import content, merge
+from hyperfed_agent.core.cluster import content, merge, services
 from hyperfed_agent.core.cluster.readers import read_object_info
 from hyperfed_agent.core.model import Ref, Verdict, cause, delayed, rejected
 from hyperfed_agent.core.requests import Action, Reply, Request
@@ -21,6 +21,7 @@ from hyperfed_agent.core.resources import (
     OPTIONAL,
     PRIORITY_CLASS,
     SECRET,
+    SERVICE,
     is_namespaced,
 )
 
@@ -28,7 +29,7 @@ IN_PLACE = Verdict(pb.PRESENCE_ACCEPTED)
 
 _ALL = Allowance()
 _IMMUTABLE = tuple(ref for ref, kind in OPTIONAL.items() if kind.immutable)
-_REPLACEABLE = (CONFIG_MAP, SECRET, PRIORITY_CLASS, *_IMMUTABLE)
+_REPLACEABLE = (CONFIG_MAP, SECRET, PRIORITY_CLASS, SERVICE, *_IMMUTABLE)
 _QUOTES_NO_CONTENT = re.compile(
     r'secrets( "[\w.-]+")? is forbidden: (User "|exceeded quota|unable to create new content)'
     r'|namespaces "[\w-]+" not found$'
@@ -73,6 +74,9 @@ def provide(
 
 
 def _update(ref: Ref, manifest: Json, live: Json, in_use: bool) -> Action[Verdict]:
+    if ref.type == SERVICE and services.is_headless(live) != services.is_headless(manifest):
+        # An update would quietly keep the old form.
+        return _verdict(ref, (yield from _recreate(ref, manifest, live["metadata"]["uid"])))
     reply = yield Request("replace", ref, merge.updated(live, manifest))
     if reply.status == 422 and ref.type in _IMMUTABLE and in_use:
         # That job's pods would lose their devices, or get others than its queue has paid for.

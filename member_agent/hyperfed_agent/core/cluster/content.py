@@ -6,8 +6,16 @@ from hyperfed import marks
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.volumes import size_of
 from hyperfed_agent.core import ownership
+from hyperfed_agent.core.cluster import services
 from hyperfed_agent.core.model import Ref
-from hyperfed_agent.core.resources import CLAIM, CONFIG_MAP, OPTIONAL, SECRET, SERVICE_ACCOUNT
+from hyperfed_agent.core.resources import (
+    CLAIM,
+    CONFIG_MAP,
+    OPTIONAL,
+    SECRET,
+    SERVICE,
+    SERVICE_ACCOUNT,
+)
 
 # Each cluster has its own, with its own CA.
 _IN_EVERY_NAMESPACE = "kube-root-ca.crt"
@@ -33,6 +41,8 @@ def differs(ref: Ref, wanted: Json, live: Json) -> bool:
         return any((wanted.get(field) or {}) != (live.get(field) or {}) for field in fields)
     if ref.type == SECRET:
         return _secret(wanted) != _secret(live)
+    if ref.type == SERVICE:
+        return not services.serves(wanted, live)
     if ref.type == CLAIM:
         return not _claim_serves(wanted, live)
     if ref.type in OPTIONAL:

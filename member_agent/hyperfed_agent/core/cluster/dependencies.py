@@ -6,17 +6,19 @@ from dataclasses import dataclass, field
 import orjson
 
 from hyperfed import marks
+from hyperfed.allowance import Allowance
 from hyperfed.jsontypes import Json
 from hyperfed.v1 import member_pb2 as pb
 from hyperfed_agent.core import ownership
-from hyperfed_agent.core.cluster import settling
+from hyperfed_agent.core.cluster import services, settling
 from hyperfed_agent.core.cluster.apply import IN_PLACE, provide
-from hyperfed_agent.core.model import Attempt, ObjectInfo, Ref, Verdict, delayed, rejected
+from hyperfed_agent.core.model import Attempt, Cause, ObjectInfo, Ref, Verdict, delayed, rejected
 from hyperfed_agent.core.requests import Action, Request
-from hyperfed_agent.core.resources import CLAIM, DEPENDENCIES, NAMESPACE, QUEUE, SHARED
+from hyperfed_agent.core.resources import CLAIM, DEPENDENCIES, NAMESPACE, QUEUE, SERVICE, SHARED
 from hyperfed_agent.core.state.index import WATCH_LAG_SECONDS, AttemptIndex
 from hyperfed_agent.core.workqueue import Retry
 
+_LOOK_AGAIN_SECONDS = 60
 _NEVER_UNUSED = (NAMESPACE, CLAIM)
 """These may hold data that no job names. Only a tombstone deletes a claim."""
 
@@ -67,7 +69,7 @@ class Dependencies:
         if manifest is None:
             del self.desired[ref]
         else:
-            obj = _parse(ref, manifest) or {}
+            obj = _parse(ref, manifest, self._index.allowance) or {}
             digest = ownership.annotations(obj).get(marks.HASH, "")
             home = NAMESPACE.at("", ref.namespace) if ref.namespace else None
             self.desired[ref] = _Desired(manifest, digest, home)
@@ -113,6 +115,15 @@ class Dependencies:
             return None
         failures = [(r, v) for r, v in zip(needs, verdicts, strict=True) if v != IN_PLACE]
         return min(failures, key=lambda f: f[0].type != NAMESPACE)[1] if failures else IN_PLACE
+
+    def missing_service(self, needs: tuple[Ref, ...]) -> Cause | None:
+        """Why a Service that came after its job isn't in place. The job runs on without it."""
+        for ref in needs:
+            desired = self.desired.get(ref) if ref.type == SERVICE else None
+            failed = desired and not self._is_current(ref, desired) and desired.verdict
+            if failed and failed.refuses:
+                return Cause("ServiceRefused", failed.message)
+        return None
 
     def opening(self, needs: tuple[Ref, ...]) -> Verdict | None:
         """A reason to wait, if a Queue exists but its controller hasn't opened it yet."""
@@ -160,8 +171,18 @@ class Dependencies:
             return
         if self._index.in_touch and ref not in self._users:
             retry = self._deletions.setdefault(ref, Retry())
+            if ref.type == SERVICE and self._has_stray(ref.namespace):
+                retry.due = self._workqueue.now + _LOOK_AGAIN_SECONDS
             if self._workqueue.reached(ref, retry.due):
                 self._workqueue.start(ref, ref, self._delete(cached, retry))
+
+    def _has_stray(self, namespace: str) -> bool:
+        """Whether a job runs there that the hub has forgotten. Its marks name no Services."""
+        return any(
+            child.lives and not (child.order or child.record.ended)
+            for child in self._index.children.values()
+            if child.record.ref.namespace == namespace
+        )
 
     def _keep(self, ref: Ref, desired: _Desired) -> None:
         if self._is_current(ref, desired):
@@ -185,7 +206,7 @@ class Dependencies:
         if ref.type == CLAIM and self._is_being_removed(ref):
             # An update would mark the old data as the new claim's, and so save it from deletion.
             verdict = delayed("Terminating", f"waiting for the earlier {ref} to go")
-        elif manifest := _parse(ref, desired.manifest):
+        elif manifest := _parse(ref, desired.manifest, index.allowance):
             users = (index.children[key] for key in self._users.get(ref, ()))
             in_use = any(child.lives for child in users)
             verdict = yield from provide(
@@ -223,10 +244,15 @@ class Dependencies:
             self._workqueue.touch(other)
 
 
-def _parse(ref: Ref, manifest: bytes) -> Json | None:
+def _parse(ref: Ref, manifest: bytes, allowance: Allowance) -> Json | None:
     try:
         obj = orjson.loads(manifest)
     except orjson.JSONDecodeError:
         return None
     known = DEPENDENCIES.get(ref.kind) == ref.type and isinstance(obj, dict)
-    return obj if known and ownership.ref_of(ref, obj).name == ref.name else None
+    if not known or ownership.ref_of(ref, obj).name != ref.name:
+        return None
+    try:
+        return services.confined(obj, allowance) if ref.type == SERVICE else dict(obj)
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return None

@@ -8,9 +8,10 @@ add to a ServiceAccount, since that list is atomic.
 from typing import Any
 
 from hyperfed.jsontypes import Json
+from hyperfed.kinds.paths import with_value
 from hyperfed.kinds.volumes import size_of
 from hyperfed_agent.core.model import Ref
-from hyperfed_agent.core.resources import CLAIM, OPTIONAL
+from hyperfed_agent.core.resources import CLAIM, OPTIONAL, SERVICE
 
 MANAGER = "hyperfed"
 """Our field manager. The API server takes it from the first word of our user agent."""
@@ -28,6 +29,9 @@ def updated(live: Json, wanted: Json) -> Json:
         # A claim can only grow.
         larger = max(live, wanted, key=size_of)
         return merged | {"spec": live["spec"] | {"resources": larger["spec"]["resources"]}}
+    if kind == SERVICE:
+        # The API server keeps the node port that it gave to a port of the same name.
+        return with_value(merged, ("spec", "ports"), wanted["spec"].get("ports", []))
     if kind in OPTIONAL:
         # The items of its lists have defaults, so merging would add each a second time.
         return merged | {"spec": wanted["spec"]}

@@ -47,6 +47,9 @@ class LeaderWorkerSetAdapter(KindAdapter):
     def is_service(self, obj: Json) -> bool:
         return True
 
+    def pod_labels(self, name: str, part: Part) -> dict[str, str]:
+        return {"leaderworkerset.sigs.k8s.io/name": name}
+
     def resizable_fields(self, spec: Json) -> Iterable[Path]:
         return [("replicas",)]
 

@@ -52,6 +52,9 @@ class PodCliqueSetAdapter(KindAdapter):
     def state(self, obj: Json) -> State:
         return running_if(status_of(obj).get("availableReplicas"))
 
+    def pod_labels(self, name: str, part: Part) -> dict[str, str]:
+        return {"app.kubernetes.io/part-of": name}
+
     def is_service(self, obj: Json) -> bool:
         return True
 

@@ -101,6 +101,12 @@ class _RayAdapter(KindAdapter):
         workers = part.name not in ("head", "submitter")
         return super().grows(spec, part) or (bool(autoscaled) and workers)
 
+    def pod_labels(self, name: str, part: Part) -> dict[str, str]:
+        if part.name == "submitter":
+            return {}
+        role = "head" if part.name == "head" else "worker"
+        return {"ray.io/node-type": role, "app.kubernetes.io/created-by": "kuberay-operator"}
+
     def final_states(self, spec: Json) -> tuple[str, ...]:
         return ()
 

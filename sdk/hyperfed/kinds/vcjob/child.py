@@ -5,10 +5,11 @@ The functions take a spec that `with_defaults` has filled in.
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from hyperfed import marks
 from hyperfed.jsontypes import Json
 from hyperfed.kinds import podsets
 from hyperfed.kinds.child import ChildJob, PodSetMinimum, Quorum
-from hyperfed.kinds.paths import with_value
+from hyperfed.kinds.paths import with_entries, with_value
 from hyperfed.kinds.podsets import PodSet, Ref
 from hyperfed.topology import constraints
 from hyperfed.topology.constraints import Constraints, PodIndex, PodTemplate
@@ -56,21 +57,22 @@ def pod_specs(spec: Json) -> list[Json]:
     return [task["template"]["spec"] for task in spec["tasks"]]
 
 
-def pod_sets(namespace: str, name: str, spec: Json) -> tuple[PodSet, ...]:
+def pod_labels(namespace: str, name: str, spec: Json) -> list[dict[str, str]]:
     given = {
         "volcano.sh/job-name": name,
         "volcano.sh/job-namespace": namespace,
         "volcano.sh/queue-name": spec["queue"],
     }
-    pods = [
-        (
-            task["template"].get("metadata", {}).get("labels", {})
-            | given
-            | {"volcano.sh/task-spec": task["name"]},
-            task["template"]["spec"],
-        )
+    return [
+        task["template"].get("metadata", {}).get("labels", {})
+        | given
+        | {"volcano.sh/task-spec": task["name"]}
         for task in spec["tasks"]
     ]
+
+
+def pod_sets(namespace: str, name: str, spec: Json) -> tuple[PodSet, ...]:
+    pods = list(zip(pod_labels(namespace, name, spec), pod_specs(spec), strict=True))
     shapes = podsets.shapes(namespace, pods)
     if has_topology(spec):
         found = _topology(spec, [labels for labels, _ in pods])
@@ -255,6 +257,9 @@ class VolcanoJob(ChildJob):
     def pod_count(self) -> int:
         return sum(task["replicas"] for task in self.spec["tasks"])
 
+    def pod_labels(self, name: str) -> list[dict[str, str]]:
+        return pod_labels(self.namespace, name, self.spec)
+
     def pod_sets(self, name: str) -> tuple[PodSet, ...]:
         return pod_sets(self.namespace, name, self.spec)
 
@@ -296,4 +301,8 @@ class VolcanoJob(ChildJob):
     def launched(
         self, name: str, owner: str, hosts: Sequence[Sequence[str]], variables: Mapping[str, str]
     ) -> Json:
-        return self.manifest | {"spec": with_variables(preferring(self.spec, hosts), variables)}
+        spec = with_variables(preferring(self.spec, hosts), variables)
+        for position in range(len(spec["tasks"])):
+            at = ("tasks", position, "template", "metadata", "labels")
+            spec = with_entries(spec, at, {marks.MANAGED: "true"})
+        return self.manifest | {"spec": spec}
