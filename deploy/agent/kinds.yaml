@@ -45,6 +45,14 @@ workloads:
     group: grove.io
     resource: podcliquesets
     needs: []
+  deployment:
+    group: apps
+    resource: deployments
+    needs: []
+  statefulset:
+    group: apps
+    resource: statefulsets
+    needs: []
 dependencies:
   configmap: {group: '', resource: configmaps}
   serviceaccount: {group: '', resource: serviceaccounts}

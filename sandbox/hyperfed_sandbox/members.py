@@ -46,6 +46,9 @@ _CONTROLLERS = (
     "resourcequota",
     "clusterrole-aggregation",
     "job",
+    "deployment",
+    "replicaset",
+    "statefulset",
     "ttl-after-finished",
 )
 

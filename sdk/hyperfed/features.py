@@ -21,4 +21,9 @@ OPTIONAL_DEPENDENCIES = "optional-dependencies"
 PARTITIONS = "partitions"
 """The agent gives the pods of each partition the node affinity of its domain."""
 
-ALL = frozenset({PARTITIONS, OPTIONAL_DEPENDENCIES, NETWORK_POLICIES, CLAIMS, GATES, PROGRESS})
+APPS = "apps"
+"""The agent reads Deployments and StatefulSets without a definition."""
+
+ALL = frozenset(
+    {APPS, PARTITIONS, OPTIONAL_DEPENDENCIES, NETWORK_POLICIES, CLAIMS, GATES, PROGRESS}
+)

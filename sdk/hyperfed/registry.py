@@ -214,6 +214,20 @@ POD_CLIQUE_SET = add_workload(
     "hyperfed.kinds.pod_clique_set.adapter:PodCliqueSetAdapter",
     "pcs",
 )
+DEPLOYMENT = add_workload(
+    "Deployment",
+    "apps/v1",
+    "hyperfed.kinds.apps.adapter:DeploymentAdapter",
+    "deploy",
+    once_defined=True,
+)
+STATEFUL_SET = add_workload(
+    "StatefulSet",
+    "apps/v1",
+    "hyperfed.kinds.apps.adapter:StatefulSetAdapter",
+    "sts",
+    once_defined=True,
+)
 
 _KARMADA = "policy.karmada.io/v1alpha1"
 _DRA_BETAS = ("resource.k8s.io/v1beta2", "resource.k8s.io/v1beta1")

@@ -38,6 +38,7 @@ _KINDS = {
     "Trainer": ("example.com/v1", "trainers", True),
     "CustomResourceDefinition": ("apiextensions.k8s.io/v1", "customresourcedefinitions", False),
     "Pod": ("v1", "pods", True),
+    "Deployment": ("apps/v1", "deployments", True),
     "ConfigMap": ("v1", "configmaps", True),
     "Secret": ("v1", "secrets", True),
     "ServiceAccount": ("v1", "serviceaccounts", True),

@@ -23,7 +23,7 @@ def test_an_unknown_word():
     with pytest.raises(InvalidError, match="did you mean hyperjob"):
         find_kind("hyprjob")
     with pytest.raises(InvalidError, match="use hyperjob, vcjob"):
-        find_kind("deployment")
+        find_kind("ingress")
 
 
 @pytest.mark.parametrize(
@@ -33,7 +33,7 @@ def test_an_unknown_word():
         ({"kind": ["Job"]}, "kind: must be a string"),
         ({"kind": "Secret"}, r"apiVersion: is required \(did you mean apiVersion: v1"),
         ({"apiVersion": "v1", "kind": "configmap"}, "kind: ConfigMap"),
-        ({"apiVersion": "apps/v1", "kind": "Deployment"}, "hyperfed holds HyperJob"),
+        ({"apiVersion": "apps/v1", "kind": "DaemonSet"}, "hyperfed holds HyperJob"),
     ],
 )
 def test_an_unknown_type(obj, expected):

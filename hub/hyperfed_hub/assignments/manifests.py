@@ -10,6 +10,8 @@ from typing import NamedTuple
 from hyperfed import marks
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.batch.progress import resuming
+from hyperfed.kinds.parts import value_at
+from hyperfed.kinds.paths import pointer
 from hyperfed.kinds.podgroup_job import PodGroupJob
 from hyperfed.kinds.podsets import Ref
 from hyperfed.kinds.services import ServiceIndex
@@ -211,6 +213,16 @@ def child_patch(child: Child) -> list[Json]:
         for key, value in (unset | entries).items():
             values.append((f"/metadata/{field}/{key.replace('/', '~1')}", value))
     return [operation for path, value in values for operation in _setting(path, value)]
+
+
+def rollout_patch(uid: str, child: Child, catalog: Catalog) -> list[Json]:
+    """What `child_patch` lacks for a kind that rolls out its pod template."""
+    if not child.template.kind.adapter.rolls_out:
+        return []
+    manifest = child_manifest(uid, child, catalog)
+    needs = ("metadata", "annotations", marks.NEEDS)
+    paths = needs, ("spec", "template")
+    return [step for path in paths for step in _setting(pointer(path), value_at(manifest, path))]
 
 
 def _setting(path: str, value: object) -> list[Json]:

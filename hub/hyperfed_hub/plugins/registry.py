@@ -37,6 +37,7 @@ from hyperfed_hub.plugins.scorers.followers import Followers
 from hyperfed_hub.plugins.scorers.gpu_share import SmallestGpuShare
 from hyperfed_hub.plugins.scorers.policy_order import PolicyOrder
 from hyperfed_hub.plugins.scorers.previous_cluster import PreviousCluster
+from hyperfed_hub.plugins.scorers.retained_claims import RetainedClaims
 from hyperfed_hub.plugins.scorers.tightest_tier import TightestTier
 from hyperfed_hub.plugins.topology.fit import TopologyFit
 
@@ -83,6 +84,7 @@ FILTERS: list[Filter[Any]] = [
 
 SCORERS: list[Scorer[Any]] = [
     PreviousCluster(),
+    RetainedClaims(),
     PolicyOrder(),
     Followers(),
     SmallestGpuShare(),

@@ -115,7 +115,9 @@ class Policy:
 
     def copies(self, template: Template) -> bool:
         """Whether a plain job runs in every selected cluster, unless the policy can divide it."""
-        return self.duplicates or template.is_service
+        # Karmada would divide a Deployment's replicas, which here stay together.
+        whole = template.kind.adapter.rolls_out and self.strategy is not Strategy.DUPLICATED
+        return self.duplicates or (template.is_service and not whole)
 
     def suspends(self, cluster: str) -> bool:
         named = self.suspension.get("dispatchingOnClusters", {}).get("clusterNames", ())

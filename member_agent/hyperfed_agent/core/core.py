@@ -24,6 +24,7 @@ from hyperfed_agent.core.attempts import (
     stuck_pods,
 )
 from hyperfed_agent.core.attempts.create import Creator
+from hyperfed_agent.core.cluster.apply import IN_PLACE
 from hyperfed_agent.core.cluster.dependencies import Dependencies
 from hyperfed_agent.core.cluster.devices import DeviceReporter
 from hyperfed_agent.core.cluster.dry_runs import DryRuns
@@ -49,7 +50,7 @@ from hyperfed_agent.core.outbox import Outbox
 from hyperfed_agent.core.pods import probes, reasons
 from hyperfed_agent.core.pods.health import Health
 from hyperfed_agent.core.requests import Reply
-from hyperfed_agent.core.resources import CLAIM, FIXTURES, POD
+from hyperfed_agent.core.resources import CLAIM, FIXTURES, NAMESPACE, POD, SERVICE
 from hyperfed_agent.core.state.child import Child, report
 from hyperfed_agent.core.state.index import LISTING, WATCHED, AttemptIndex
 from hyperfed_agent.core.state.lease import HEARTBEAT_SECONDS, Lease
@@ -63,6 +64,9 @@ REMEMBER_GONE_SECONDS = 3600
 
 REPORT_GONE_SECONDS = 10
 """How long a removed job is still reported, so that the hub can store its last counts."""
+
+_NOT_IN_MARKS = (CLAIM, NAMESPACE, SERVICE)
+"""The dependencies that a job's marks don't list."""
 
 
 class Step(NamedTuple):
@@ -362,7 +366,7 @@ class Core:
         if kind not in self._index.watch_states and (order or child.lives) and runnable(kind):
             self._index.watch_states[kind], self._wants_kind = LISTING, True
         creating = order if child.needs_create else None
-        in_use = child.needs + (order.needs if order else ()) if child.lives else ()
+        in_use = tuple(dict.fromkeys(child.all_needs)) if child.lives else ()
         if child.record.ended and not job_pods.bound:
             # Trainer refuses any update of a TrainJob whose runtime has gone, even its deletion's.
             in_use = tuple(ref for ref in in_use if ref.kind in RUNTIME_KINDS)
@@ -423,6 +427,8 @@ class Core:
         elif order and order.patch and job.revision < order.revision and not job.ending:
             if job.deleted_at or child.patched >= order.revision:
                 return
+            if not self._has_new_dependencies(child, order):
+                return
             action = reconcile.patch(self._index, child, job, order)
         elif job.unreadable and not (job.phase or child.record.ended):
             child.error, action = None, reconcile.reread(self._index, child)
@@ -431,6 +437,19 @@ class Core:
             return
         if self._workqueue.reached(child.key, child.retry.due):
             self._workqueue.start(child.key, ref, action)
+
+    def _has_new_dependencies(self, child: Child, order: Order) -> bool:
+        """Whether what an edited pod template names for the first time is in place."""
+        child.ticket = child.ticket or self._dependencies.ticket()
+        new = tuple(
+            ref for ref in order.needs if ref not in child.needs and ref.type not in _NOT_IN_MARKS
+        )
+        verdict = self._dependencies.ready(new, child.ticket)
+        if verdict == IN_PLACE:
+            child.ticket = None
+        elif verdict:
+            child.error = Cause("PatchWaits", verdict.message)
+        return verdict == IN_PLACE
 
     def _age(self, child: Child) -> None:
         record = child.record

@@ -41,6 +41,8 @@ class KindAdapter(ABC):
 
     operator = "its operator"
     """What a cluster must have installed to run the kind, as messages name it."""
+    agent_feature = ""
+    """What an agent must announce, if older ones report the kind as served but can't read it."""
     success_condition = ""
     """The kind's own condition for success, which the hub adds beside Completed."""
     run_policy_at: Path | None = None
@@ -49,6 +51,8 @@ class KindAdapter(ABC):
     """Whether `ttlSecondsAfterFinished` in that mapping deletes the object."""
     autoscalable = False
     """Whether an autoscaler in the member can add pods. See `grows`."""
+    rolls_out = False
+    """Whether its controller replaces the pods once `spec.template` is edited."""
     winds_down = False
     """Whether a job that has started may have fewer pods just because less work is left."""
     leaves_pods = True

@@ -33,6 +33,7 @@ from hyperfed_hub.assignments.manifests import (
     child_patch,
     dependency_manifest,
     network_policy,
+    rollout_patch,
 )
 from hyperfed_hub.lifecycle import probing
 from hyperfed_hub.model.records import Child
@@ -93,7 +94,8 @@ def assignment(order: Order, catalog: Catalog, trace: str = "") -> member_pb2.As
             message.network_policy = orjson.dumps(network_policy(order.id.uid, child, order.peers))
         message.wants_addresses = order.wants_addresses
         if child.revision and not child.end:
-            message.revision, message.patch = child.revision, orjson.dumps(child_patch(child))
+            patch = rollout_patch(order.id.uid, child, catalog) + child_patch(child)
+            message.revision, message.patch = child.revision, orjson.dumps(patch)
     return message
 
 

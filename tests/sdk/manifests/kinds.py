@@ -66,9 +66,23 @@ def clique_set(*cliques, **template):
     return manifest(registry.POD_CLIQUE_SET, spec={"template": template})
 
 
+def deployment(name="demo", kind=registry.DEPLOYMENT, **spec):
+    labels = {"app": name}
+    template = {"metadata": {"labels": labels}, "spec": pod()["spec"]}
+    spec = {"selector": {"matchLabels": labels}, "template": template, **spec}
+    return manifest(kind, name, spec=spec)
+
+
+def stateful_set(name="demo", **spec):
+    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    claims = [{"metadata": {"name": "data"}, "spec": claim}]
+    spec = {"serviceName": name, "volumeClaimTemplates": claims, **spec}
+    return deployment(name, registry.STATEFUL_SET, **spec)
+
+
 def one_of_each():
     kubeflow = [tfjob(), pytorchjob(), mpijob()]
-    sets = [jobset(), leader_worker_set(), clique_set()]
+    sets = [jobset(), leader_worker_set(), clique_set(), deployment(), stateful_set()]
     return [*kubeflow, batch_job(), ray_cluster(), ray_job(), *sets]
 
 

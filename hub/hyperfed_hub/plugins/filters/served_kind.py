@@ -13,6 +13,7 @@ class _Key(NamedTuple):
     kind: Kind
     api_kind: str
     namespace: str
+    feature: str
 
 
 class ServedKind(Filter[_Key]):
@@ -20,7 +21,8 @@ class ServedKind(Filter[_Key]):
     retry_on = frozenset({EventKind.AGENT, EventKind.KUEUE})
 
     def key(self, child: ChildInfo) -> _Key:
-        return _Key(child.template.kind, child.template.api_kind, child.workload.namespace)
+        kind, namespace = child.template.kind, child.workload.namespace
+        return _Key(kind, child.template.api_kind, namespace, kind.adapter.agent_feature)
 
     def check(self, key: _Key, cluster: ClusterInfo, catalog: Catalog) -> str | None:
         if not cluster.ready:
@@ -28,6 +30,8 @@ class ServedKind(Filter[_Key]):
         api_version, _, name = key.api_kind.rpartition("/")
         if refusal := cluster.info.allowance.job_refusal(api_version, name, key.namespace):
             return refusal
+        if key.feature and key.feature not in cluster.info.features:
+            return f"its agent is too old to run a {name}; upgrade it"
         # A cluster from a fleet file lists nothing, and is taken to serve every kind.
         assumed = cluster.fixtures is None and not (
             key.kind is VCJOB and cluster.info.lacks_volcano

@@ -58,6 +58,8 @@ class Child:
     present: bool = False
     """This process has seen the job, and not its deletion. A reply may be ahead of the watch."""
     needs: tuple[Ref, ...] = ()
+    earlier_needs: tuple[Ref, ...] = ()
+    """Those from before its last rollout, whose pods may still run."""
     verdict: Verdict | None = None
     error: Cause | None = None
     """Why the last patch or removal failed."""
@@ -154,6 +156,14 @@ class Child:
     def assured_fence(self) -> float:
         """The fence that both this agent and one that has only the annotation would enforce."""
         return max(self.fence, self.fence_mark) if self.fence and self.fence_mark else 0.0
+
+    @property
+    def all_needs(self) -> tuple[Ref, ...]:
+        return self.needs + self.earlier_needs + (self.order.needs if self.order else ())
+
+    def note_needs(self, job: Job) -> None:
+        if job.needs and job.needs != self.needs:
+            self.needs, self.earlier_needs = job.needs, self.needs
 
     @property
     def needs_create(self) -> bool:

@@ -198,7 +198,8 @@ class AttemptIndex:
             record = record._replace(companions=record.companions or job.owned_objects)
             self.save(child, record._replace(absent=False, gone=False))
         if child.lives and not child.job:
-            child.present, child.needs = True, job.needs or child.needs
+            child.present = True
+            child.note_needs(job)
             child.fence_mark = job.fence
             child.retry.later(self.workqueue.now, WATCH_LAG_SECONDS)
 
@@ -273,7 +274,8 @@ class AttemptIndex:
             child.retry = Retry()
         if not (record.ended or record.deleted or record.companions):
             record = record._replace(companions=job.owned_objects)
-        child.job, child.present, child.needs = job, True, job.needs or child.needs
+        child.job, child.present = job, True
+        child.note_needs(job)
         child.fence_mark = job.fence
         if job.revision >= child.patched:
             child.patched = 0

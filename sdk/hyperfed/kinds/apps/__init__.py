@@ -1,0 +1,1 @@
+"""Supports the Deployment and the StatefulSet."""
