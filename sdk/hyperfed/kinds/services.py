@@ -59,6 +59,9 @@ class ServiceIndex:
         for service in services:
             self.put(service)
 
+    def __bool__(self) -> bool:
+        return bool(self._selectors)
+
     def __copy__(self) -> "ServiceIndex":
         other = ServiceIndex()
         other._selectors = dict(self._selectors)

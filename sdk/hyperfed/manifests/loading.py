@@ -5,12 +5,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 from hyperfed.errors import InvalidError, Problem
 from hyperfed.flows.review import review_flow, templates_among
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.hyperjob.claimed_gpus import gpus_by_template, with_claimed_gpus
+from hyperfed.kinds.services import ServiceIndex
+from hyperfed.kinds.workload import read_workload
 from hyperfed.manifests.checking import check
 from hyperfed.manifests.defined import definition_for, is_definition
 from hyperfed.manifests.parsing import tree
@@ -18,9 +21,10 @@ from hyperfed.manifests.parsing.limits import MAX_PROBLEMS
 from hyperfed.manifests.parsing.plain import mapping_at
 from hyperfed.manifests.parsing.sources import Contents, read_path
 from hyperfed.manifests.parsing.tree import Entry, LinedList
+from hyperfed.manifests.service_use import ServiceUse, hosts_named_by
 from hyperfed.manifests.validation.fields import Manifest
 from hyperfed.manifests.validation.report import TOO_MANY, show
-from hyperfed.registry import JOBFLOW, is_foreign, kind_of
+from hyperfed.registry import JOBFLOW, SERVICE, is_foreign, kind_of
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | Manifest
 
@@ -114,7 +118,24 @@ def load(
         faults.append(Problem("there is no object in the input", file=", ".join(files[:10])))
     if faults:
         raise InvalidError(faults)
+    loaded.warnings.extend(islice(_review_services(loaded), MAX_PROBLEMS))
     return loaded
+
+
+def _review_services(loaded: Loaded) -> Iterator[Problem]:
+    """Yield warnings about the workloads and the Services among the documents."""
+    named = [d for d in loaded.documents if "name" in d.object["metadata"]]
+    services = [d.object for d in named if kind_of(d.object) is SERVICE]
+    jobs = [d for d in loaded.documents if kind_of(d.object).workload]
+    if len(jobs) < (1 if services else 2):
+        return
+    # One with a generateName can use a Service, though none can name it.
+    objects = (d.object | {"metadata": {"name": ""} | d.object["metadata"]} for d in jobs)
+    workloads = list(map(read_workload, objects))
+    use = ServiceUse(ServiceIndex(services), lambda: (each for each in workloads if each.name))
+    for document, workload in zip(jobs, workloads, strict=True):
+        found = use.suggestion(workload, hosts_named_by(workload)), use.isolation(workload)
+        yield from map(document.locate, filter(None, found))
 
 
 def _review_flows(loaded: Loaded) -> list[Problem]:

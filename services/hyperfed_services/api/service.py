@@ -24,6 +24,7 @@ from hyperfed_services.api.changes import OBJECT_COST, Change
 from hyperfed_services.api.deletion import Wanted
 from hyperfed_services.api.derived_policies import DerivedPolicies
 from hyperfed_services.api.inventory import fleet_warnings
+from hyperfed_services.api.suggestions import suggestions
 from hyperfed_services.api.views import BATCH, Views
 from hyperfed_services.api.watches import Filter, Watches, bundled
 from hyperfed_services.api.writer import ObjectWriter, checked
@@ -118,7 +119,10 @@ class Api(pb_grpc.ApiServiceServicer):
             changes = await self._writer.dry_run(objects, restart=request.restart)
         else:
             changes = await self._writer.apply(objects, restart=request.restart)
-        doubts = fleet_warnings((change.new.object for change in changes), self._listers)
+        doubts = [
+            *fleet_warnings((change.new.object for change in changes), self._listers),
+            *suggestions(changes, self._listers),
+        ]
         return pb.ApplyResponse(
             results=await self._results(changes),
             warnings=problem_messages(warnings),
