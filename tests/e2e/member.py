@@ -38,6 +38,8 @@ _KINDS = {
     "Trainer": ("example.com/v1", "trainers", True),
     "CustomResourceDefinition": ("apiextensions.k8s.io/v1", "customresourcedefinitions", False),
     "Pod": ("v1", "pods", True),
+    "Service": ("v1", "services", True),
+    "PersistentVolumeClaim": ("v1", "persistentvolumeclaims", True),
     "Deployment": ("apps/v1", "deployments", True),
     "ConfigMap": ("v1", "configmaps", True),
     "Secret": ("v1", "secrets", True),

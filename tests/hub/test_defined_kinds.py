@@ -117,7 +117,10 @@ def test_parts_that_share_a_template_get_no_name_in_it():
     world = TrainerWorld(MARKED, twin, a=1)
     world.apply(trainer(2))
     metadata = world.manifest()["spec"]["template"]["metadata"]
-    assert (list(metadata), list(metadata["labels"])) == (["labels"], [marks.POD_OWNER])
+    assert (list(metadata), list(metadata["labels"])) == (
+        ["labels"],
+        [marks.POD_OWNER, marks.MANAGED],
+    )
     assert world.placement().children["job"].template.unmarked == {"trainer", "twin"}
 
 

@@ -188,7 +188,8 @@ def test_pods_are_marked_with_their_attempt_and_part():
     for item in world.manifest()["spec"]["replicatedJobs"]:
         metadata = item["template"]["spec"]["template"]["metadata"]
         assert metadata["labels"] == {
-            marks.POD_OWNER: marks.owner_label(world.uids["job"], "job", 1)
+            marks.POD_OWNER: marks.owner_label(world.uids["job"], "job", 1),
+            marks.MANAGED: "true",
         }
         assert metadata["annotations"] == {marks.POD_TASK: item["name"]}
 

@@ -20,11 +20,12 @@ from hyperfed_hub.dryrun.plan import preview
 from hyperfed_hub.model.changelog import EventKind
 from hyperfed_hub.model.reports import MemberInfo, Report
 from hyperfed_hub.model.usage import usage_of
-from hyperfed_hub.placement.candidates import child_info
+from hyperfed_hub.placement.candidates import child_info, find_candidates
 from hyperfed_hub.placement.ranking import FEW
+from hyperfed_hub.placement.ties import FollowerPods
 from hyperfed_hub.plugins import registry
 from hyperfed_hub.plugins.framework import filter_keys
-from hyperfed_hub.plugins.interface import Filter, MutationError, Mutator, NoFit, Scorer
+from hyperfed_hub.plugins.interface import Filter, MutationError, Mutator, NoFit, Scorer, Tie
 from hyperfed_hub.plugins.resource_fit import ResourceFit
 from hyperfed_hub.policy.catalog import Queue
 from hyperfed_hub.scheduler.scheduler import HOLD_AFTER, Scheduler
@@ -258,13 +259,16 @@ def test_every_filter_names_the_events_that_change_its_answer():
     state, rules = world.state, world.state.changelog.rules
     children = [
         child_info(state.catalog, w, state.placement(w), w.groups[""], 0)._replace(
-            finished=Progress(1)
+            finished=Progress(1), has_service=True
         )
         for w in state.workloads.values()
     ]
     train = next(child for child in children if child.workload.name == "train")
     ganged = resolved(train.template.manifest, runtime(podGroupPolicy={"volcano": {}})["spec"])
     children.append(train._replace(group=replace(train.group, template=Template(ganged))))
+    found = find_candidates(children[2], state.catalog, state.members, patient=True)
+    follower = FollowerPods.of(found.feasible, found.locals, elastic=False)
+    children.append(children[0]._replace(tie=Tie(follower_children=(follower,))))
     checks = [pair for child in children for pair in filter_keys(child, patient=False)]
 
     def answers():
@@ -406,7 +410,7 @@ def test_a_stricter_node_fit_decides_both_the_verdict_and_the_reason(monkeypatch
 
 def test_the_planner_reads_nothing_of_a_workload_but_its_uid():
     """Anything else would be an input that the equivalence key doesn't cover."""
-    builders = {"request", "missing", "children", "candidates"}
+    builders = {"request", "missing", "children", "candidates", "ties"}
     read = {
         node.attr
         for path in Path(placement.__file__).parent.glob("*.py")

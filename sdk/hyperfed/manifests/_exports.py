@@ -1,5 +1,6 @@
 """Lists the public names of `hyperfed.manifests`."""
 
+from hyperfed.kinds.apps.validation import Deployment, StatefulSet
 from hyperfed.kinds.hyperjob.model import HyperJob, HyperJobSpec, ReplicatedJob, SplitPolicy
 from hyperfed.kinds.jobflow.model import (
     FlowStep,
@@ -18,6 +19,7 @@ from hyperfed.kinds.jobflow.model import (
     TcpProbe,
     VolumePatch,
 )
+from hyperfed.kinds.trainjob.model import ClusterTrainingRuntime, TrainingRuntime, TrainJob
 from hyperfed.kinds.vcjob.model import (
     DependsOn,
     LifecyclePolicy,
@@ -40,6 +42,11 @@ from hyperfed.manifests.objects.dependencies import (
     PriorityClass,
     Secret,
     ServiceAccount,
+)
+from hyperfed.manifests.objects.device_claims import (
+    ComputeDomain,
+    ResourceClaim,
+    ResourceClaimTemplate,
 )
 from hyperfed.manifests.objects.overrides import (
     AnnotationsOverrider,
@@ -96,6 +103,8 @@ from hyperfed.manifests.objects.selection import (
     LabelSelector,
     ResourceSelector,
 )
+from hyperfed.manifests.objects.services import Service
+from hyperfed.manifests.objects.volume_claims import PersistentVolumeClaim
 from hyperfed.manifests.validation.fields import Manifest, Metadata
 
 __all__ = [
@@ -108,10 +117,13 @@ __all__ = [
     "ClusterOverridePolicy",
     "ClusterPropagationPolicy",
     "ClusterSpec",
+    "ClusterTrainingRuntime",
     "CommandOverrider",
+    "ComputeDomain",
     "ConfigMap",
     "DecisionConditions",
     "DependsOn",
+    "Deployment",
     "Document",
     "EmbeddedPatch",
     "Expression",
@@ -151,6 +163,7 @@ __all__ = [
     "OverrideSpec",
     "Overriders",
     "PartitionPolicy",
+    "PersistentVolumeClaim",
     "Placement",
     "PlaintextOverrider",
     "PreservationRule",
@@ -162,14 +175,18 @@ __all__ = [
     "QueueSpec",
     "ReplicaScheduling",
     "ReplicatedJob",
+    "ResourceClaim",
+    "ResourceClaimTemplate",
     "ResourceSelector",
     "SchedulePriority",
     "Secret",
+    "Service",
     "ServiceAccount",
     "Source",
     "SplitPolicy",
     "SpreadConstraint",
     "StatePreservation",
+    "StatefulSet",
     "StaticWeight",
     "StatusProbe",
     "StepDependsOn",
@@ -183,6 +200,8 @@ __all__ = [
     "TaskPatch",
     "TcpProbe",
     "Toleration",
+    "TrainJob",
+    "TrainingRuntime",
     "VCJob",
     "VCJobSpec",
     "Volume",

@@ -11,6 +11,7 @@ from hyperfed_hub.assignments.manifests import Intent
 from hyperfed_hub.dryrun.plan import preview
 from hyperfed_hub.model.reports import Report
 from tests.hub import builders as b
+from tests.hub import kinds
 from tests.hub.world import FakeMember, World
 
 CLAIM = Ref("PersistentVolumeClaim", "default", "data")
@@ -32,8 +33,8 @@ class Fleet(World):
     def join(self, name, nodes, labels=None, **spec):
         super().join(name, nodes, labels, **spec)
         member = self.members[name] = Member(name, self.members[name].nodes.values())
-        kinds = frozenset({"v1/PersistentVolumeClaim"})
-        member.info = replace(member.info, features=features.ALL, dependency_kinds=kinds)
+        served = frozenset({"v1/PersistentVolumeClaim"})
+        member.info = replace(member.info, features=features.ALL, dependency_kinds=served)
         member.sent = None
 
     def holders(self):
@@ -257,3 +258,12 @@ def test_a_compute_domain_stands_in_for_its_template():
     assert world.running() == {"b": 1}
     [order] = world.orders("b")
     assert [ref.name for ref in world.state.catalog.travelling(order.references)] == ["domain"]
+
+
+def test_a_ray_job_is_planned_beside_the_ray_cluster_that_it_selects():
+    job = kinds.ray_job("job", clusterSelector={"ray.io/cluster": "ray"})
+    cluster = b.annotated(kinds.ray_cluster("ray"), cluster_names="b")
+    world = Fleet(a=1, b=2)
+    for member in world.state.members.values():
+        member.fixtures = None
+    assert world.planned(job, cluster) == {"job": ["b"], "ray": ["b"]}

@@ -96,7 +96,7 @@ def test_a_model_is_a_source():
 
 @pytest.mark.parametrize("obj", OBJECTS, ids=lambda obj: obj["kind"])
 def test_a_model_loses_nothing(obj):
-    model = getattr(manifests, obj["kind"].replace("Job", "VCJob").replace("HyperVC", "Hyper"))
+    model = getattr(manifests, "VCJob" if obj["kind"] == "Job" else obj["kind"])
     assert model.model_validate(obj).model_dump(exclude_unset=True) == obj
 
 

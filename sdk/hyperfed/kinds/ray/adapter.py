@@ -9,6 +9,7 @@ from hyperfed.kinds.components import ONE, items_at, part_in, pods, root
 from hyperfed.kinds.parts import Component, Part, Path, Scale, pod_template, value_at
 from hyperfed.kinds.phases import State, by_condition, running_if, status_of
 from hyperfed.kinds.podsets import Ref
+from hyperfed.manifests.validation.annotations import Target
 from hyperfed.registry import RAYCLUSTER
 
 if TYPE_CHECKING:
@@ -120,6 +121,9 @@ class RayClusterAdapter(_RayAdapter):
     def components(self, obj: Json) -> Component:
         return root(obj, _cluster(obj))
 
+    def pod_labels(self, name: str, part: Part) -> dict[str, str]:
+        return super().pod_labels(name, part) | {CLUSTER_KEY: name}
+
     def state(self, obj: Json) -> State:
         # No state is final: KubeRay goes on reconciling a cluster that it calls failed.
         status = status_of(obj)
@@ -152,6 +156,11 @@ class RayJobAdapter(_RayAdapter):
 
     def components(self, obj: Json) -> Component:
         return root(obj, _job(obj))
+
+    def same_cluster_as(self, obj: Json) -> Target | None:
+        # The RayCluster may be a member's own, which the hub doesn't hold.
+        cluster = selected_cluster(obj)
+        return cluster and Target(RAYCLUSTER.key, cluster.name, optional=True)
 
     def state(self, obj: Json) -> State:
         status = status_of(obj)
