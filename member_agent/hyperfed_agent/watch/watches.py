@@ -108,7 +108,8 @@ class Watches:
             read = partial(readers.read_object_info, core.cluster, ref.type)
             self._add(ref, read, core.object_changed)
         allowed = (k for k in OPTIONAL if not core.allowance.kind_refusal(k.api_version, k.kind))
-        self._optional = DependencyWatches(allowed, self._watch_copies)
+        unwatched = (kind for kind in allowed if kind not in FIXTURES)
+        self._optional = DependencyWatches(unwatched, self._watch_copies)
         self._operators = OperatorWatches(client, driver, self._publish)
 
     def _watch_copies(self, kind: Ref) -> list[Informer[Any]]:
@@ -211,6 +212,7 @@ class Watches:
         kinds += [ref for ref in served if ref != vcjob.TYPE and runnable(ref)]
         allowance = self._driver.core.allowance
         self._optional.follow(served)
+        usable = [*(kind for kind in OPTIONAL if kind in FIXTURES), *self._optional.usable]
         self._operators.follow(served)
         member = MemberInfo(
             trouble=shortened(next(filter(None, troubles), "")),
@@ -220,7 +222,7 @@ class Watches:
             allowed_namespaces=allowance.namespaces,
             allowed_kinds=allowance.kinds,
             allowed_privileges=allowance.privileges,
-            dependency_kinds=[f"{ref.api_version}/{ref.kind}" for ref in self._optional.usable],
+            dependency_kinds=[f"{ref.api_version}/{ref.kind}" for ref in usable],
             features=sorted(features.ALL),
             journal_trouble=shortened(self._journal_trouble),
             topology=self._topology.message,
