@@ -7,5 +7,6 @@ The keys and tokens in these folders were made for the tests, and open nothing e
     hub.backup     `hyperfed backup` of that store
     objects.json   what that hub's API showed of it
     tokens.json    clients' tokens, a join token, and a credential that doesn't expire
+    deployment.json  a Deployment as a user's definition made it, with its key and its digest
     east/, west/   the state folders of two agents
 """

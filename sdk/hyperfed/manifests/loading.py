@@ -21,7 +21,7 @@ from hyperfed.manifests.parsing.limits import MAX_PROBLEMS
 from hyperfed.manifests.parsing.plain import mapping_at
 from hyperfed.manifests.parsing.sources import Contents, read_path
 from hyperfed.manifests.parsing.tree import Entry, LinedList
-from hyperfed.manifests.service_use import ServiceUse, hosts_named_by
+from hyperfed.manifests.service_use import ServiceUse, hosts_named_by, may_make_service
 from hyperfed.manifests.validation.fields import Manifest
 from hyperfed.manifests.validation.report import TOO_MANY, show
 from hyperfed.registry import JOBFLOW, SERVICE, is_foreign, kind_of
@@ -118,7 +118,8 @@ def load(
         faults.append(Problem("there is no object in the input", file=", ".join(files[:10])))
     if faults:
         raise InvalidError(faults)
-    loaded.warnings.extend(islice(_review_services(loaded), MAX_PROBLEMS))
+    if not for_tree:
+        loaded.warnings.extend(islice(_review_services(loaded), MAX_PROBLEMS))
     return loaded
 
 
@@ -127,7 +128,7 @@ def _review_services(loaded: Loaded) -> Iterator[Problem]:
     named = [d for d in loaded.documents if "name" in d.object["metadata"]]
     services = [d.object for d in named if kind_of(d.object) is SERVICE]
     jobs = [d for d in loaded.documents if kind_of(d.object).workload]
-    if len(jobs) < (1 if services else 2):
+    if not (services or (len(jobs) > 1 and any(may_make_service(d.object) for d in jobs))):
         return
     # One with a generateName can use a Service, though none can name it.
     objects = (d.object | {"metadata": {"name": ""} | d.object["metadata"]} for d in jobs)

@@ -14,6 +14,7 @@ from hyperfed.manifests.validation.annotations import PREFIX
 
 _WORD = re.compile(r"(?<![-\w.])[a-z][-a-z0-9.]{0,252}(?P<port>:[0-9])?")
 _MOST_TEXT = 64 << 10
+_RAY = (registry.RAYCLUSTER, registry.RAYJOB)
 _NAMED_AFTER_JOB = (registry.JOBSET, registry.LEADER_WORKER_SET)
 
 
@@ -42,10 +43,18 @@ def hosts_named_by(workload: Workload) -> list[str]:
     return list(found)
 
 
+def may_make_service(obj: Json) -> bool:
+    """Whether a workload's operator may give it a Service. This saves reading most workloads."""
+    kind, spec = registry.kind_of(obj), obj.get("spec", {})
+    if kind is registry.HYPERJOB:
+        return any(_svc_arguments(g["templateSpec"]) is not None for g in spec["replicatedJobs"])
+    return kind in (*_RAY, *_NAMED_AFTER_JOB) or _svc_arguments(spec) is not None
+
+
 def _operators_services(workload: Workload) -> Iterator[str]:
     for group in workload.groups.values():
         template = group.template
-        if template.kind in (registry.RAYCLUSTER, registry.RAYJOB):
+        if template.kind in _RAY:
             yield f"{workload.name}-head-svc"
         elif template.kind in _NAMED_AFTER_JOB or _svc_arguments(template.spec) is not None:
             yield group.object_name(0)

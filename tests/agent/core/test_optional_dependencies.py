@@ -178,3 +178,18 @@ def test_a_service_stays_while_the_hub_has_forgotten_its_job(bench):
     bench.orders(work.order(KEEP))
     bench.advance(60)
     assert SERVICE not in bench.objects
+
+
+def test_an_edit_waits_for_the_dependency_that_it_adds(bench):
+    settings = dependency("ConfigMap", "settings", data={"a": "1"})
+    theirs = Ref.of(settings.object)
+    bench.put(own(theirs, {}) | {"data": {"a": "2"}})
+    bench.orders(Work().order(CREATE))
+    edit = Work(needs=[settings]).order(KEEP)
+    revision = {"op": "add", "path": "/metadata/annotations/hyperfed.io~1revision", "value": "1"}
+    edit.revision, edit.patch = 1, orjson.dumps([revision])
+    bench.orders(edit, dependencies=[settings])
+    assert (bench.sent("patch"), bench.hub.children[Work().key].reason) == ([], "PatchWaits")
+    bench.delete(theirs)
+    bench.advance(60)
+    assert bench.hub.children[Work().key].revision == 1

@@ -30,6 +30,7 @@ READY = "sandbox.hyperfed.io/ready"
 SIGKILL, SIGTERM = 137, 143
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 10, 300
 _STABLE_SECONDS = 600
+_SERVING = ("ReplicaSet", "StatefulSet")
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +79,10 @@ def sync_pod(pod: Json, node: Json | None, now: float, command: Command | None =
 def _due(pod: Json, run: _Run, command: Command | None) -> float:
     if command and run.state == "running":
         return math.inf if command.exit_code is None else 0
-    return run.since + (run.backoff if run.state == "waiting" else _number(pod, RUN_SECONDS, 5))
+    if run.state == "waiting":
+        return run.since + run.backoff
+    serves = any(owner["kind"] in _SERVING for owner in pod["metadata"].get("ownerReferences", ()))
+    return run.since + _number(pod, RUN_SECONDS, math.inf if serves else 5)
 
 
 def _advance(pod: Json, run: _Run | None, now: float, command: Command | None) -> _Run:
