@@ -1,4 +1,4 @@
-# A GPU job that reads from a cache. The cache needs no GPU, but goes to north, where the job
+# A GPU job that reads from a cache. The cache needs no GPU, but goes to east, where the job
 # fits too. Its Service and the job's volume claim go along.
 apiVersion: apps/v1
 kind: Deployment

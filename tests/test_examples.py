@@ -21,7 +21,7 @@ PLACES = {
     "pipeline.yaml": [("north", 1), ("west", 16), ("east", 9), ("east", 1), ("north", 1)],
     "team-queue.yaml": [("north", 2)],
     "dra.yaml": [("west", 2)],
-    "with-a-service.yaml": [("north", 1), ("north", 1)],
+    "with-a-service.yaml": [("east", 1), ("east", 1)],
     "own-kind.yaml": [("north", 2)],
     "trainjob.yaml": [("north", 3)],
     "tensorflow-gang.yaml": [("north", 4)],
