@@ -12,7 +12,6 @@ from typing import Self
 from hyperfed import registry
 from hyperfed.errors import ConfigError, InvalidError
 from hyperfed.jsontypes import Json
-from hyperfed.kinds.parts import value_at
 from hyperfed.registry import Kind
 
 NODE_PORTS, LOAD_BALANCERS, EXTERNAL_IPS = "node-ports", "load-balancers", "external-ips"
@@ -119,15 +118,22 @@ class Allowance:
 
 def privileges_of(obj: Json) -> Iterator[tuple[str, str]]:
     """Yield each field of a dependency that it can't do without, with the privilege it needs."""
+    spec, path = _mapping(obj, "spec"), "spec"
     # Either picks a volume that exists already, and may hold another tenant's data.
     for field in ("volumeName", "selector") if obj["kind"] == registry.VOLUME_CLAIM.name else ():
-        if value_at(obj, ("spec", field)):
+        if spec.get(field):
             yield f"spec.{field}", NAMED_VOLUMES
-    for at in (("spec", "devices", "requests"), ("spec", "spec", "devices", "requests")):
-        requests = value_at(obj, at)
-        for position, request in enumerate(requests if isinstance(requests, list) else ()):
-            if value_at(request, ("exactly", "adminAccess")):
-                yield f"{'.'.join(at)}[{position}].exactly.adminAccess", ADMIN_ACCESS
+    if obj["kind"] == registry.RESOURCE_CLAIM_TEMPLATE.name:
+        spec, path = _mapping(spec, "spec"), "spec.spec"
+    requests = _mapping(spec, "devices").get("requests")
+    for position, request in enumerate(requests if isinstance(requests, list) else ()):
+        if _mapping(request, "exactly").get("adminAccess"):
+            yield f"{path}.devices.requests[{position}].exactly.adminAccess", ADMIN_ACCESS
+
+
+def _mapping(owner: object, field: str) -> Json:
+    value = owner.get(field) if isinstance(owner, dict) else None
+    return value if isinstance(value, dict) else {}
 
 
 def _refusal(what: str, allowed: tuple[str, ...]) -> str:

@@ -14,7 +14,7 @@ from tests.sdk.manifests.builders import vcjob, with_metadata
 from tests.sdk.manifests.kinds import batch_job, definition, pod, tfjob, trainer
 from tests.support import until
 
-SERVICE = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "front"}}
+INGRESS = {"apiVersion": "networking.k8s.io/v1", "kind": "Ingress", "metadata": {"name": "front"}}
 LOOKING = ["validate", "tree", "plan --fleet fleet.yaml"]
 
 
@@ -28,9 +28,11 @@ def pods(resource):
 
 @pytest.mark.parametrize("command", LOOKING)
 def test_an_unheld_kind_is_named_and_left_out(offline, write, command):
-    write("a.yaml", SERVICE, tfjob())
+    write("a.yaml", INGRESS, tfjob())
     result = offline(f"{command} -f a.yaml")
-    assert result.err.startswith("warning: a.yaml:2: kind: hyperfed doesn't hold 'Service' of 'v1'")
+    assert result.err.startswith(
+        "warning: a.yaml:2: kind: hyperfed doesn't hold 'Ingress' of 'networking.k8s.io/v1'"
+    )
     assert "demo" in result.out
     assert "front" not in result.out
 
@@ -40,17 +42,20 @@ def test_a_slip_in_a_held_kind_or_nothing_held_is_a_fault(offline, write):
     assert "did you mean apiVersion: kubeflow.org/v1" in offline("validate -f a.yaml", status=1).err
     write("a.yaml", definition(), trainer() | {"apiVersion": "example.com/v2"})
     assert "did you mean apiVersion: example.com/v1" in offline("validate -f a.yaml", status=1).err
-    write("b.yaml", SERVICE)
-    assert "'Service' of 'v1' is not supported" in offline("validate -f b.yaml", status=1).err
+    write("b.yaml", INGRESS)
+    assert (
+        "'Ingress' of 'networking.k8s.io/v1' is not supported"
+        in offline("validate -f b.yaml", status=1).err
+    )
 
 
 def test_apply_refuses_an_unheld_kind_and_stores_nothing(cli, client, write):
-    write("a.yaml", SERVICE, tfjob())
-    assert cli("apply -f a.yaml", status=1).err.startswith("error: a.yaml:2: kind: 'Service'")
-    assert "doesn't hold 'Service'" in cli("plan -f a.yaml").err
+    write("a.yaml", INGRESS, tfjob())
+    assert cli("apply -f a.yaml", status=1).err.startswith("error: a.yaml:2: kind: 'Ingress'")
+    assert "doesn't hold 'Ingress'" in cli("plan -f a.yaml").err
     assert cli("get all").err == "No workloads found in namespace default.\n"
-    with pytest.warns(errors.ManifestWarning, match="doesn't hold 'Service'"):
-        assert [plan.kind for plan in client.plan(SERVICE, tfjob())] == ["TFJob"]
+    with pytest.warns(errors.ManifestWarning, match="doesn't hold 'Ingress'"):
+        assert [plan.kind for plan in client.plan(INGRESS, tfjob())] == ["TFJob"]
 
 
 def test_the_two_kinds_called_job_are_told_apart(cli, client, write):
@@ -172,7 +177,7 @@ def test_a_tree_from_a_file_does_without_a_hub_that_fails(offline, write, monkey
 
     monkeypatch.setattr("hyperfed_cli.file_trees.hub_definitions", down)
     assert offline("tree -f", write("a.yaml", tfjob())).err == ""
-    result = offline("tree -f", write("a.yaml", SERVICE, tfjob()))
+    result = offline("tree -f", write("a.yaml", INGRESS, tfjob()))
     assert "without the hub's definitions: it is down" in result.err
     assert "demo" in result.out
 

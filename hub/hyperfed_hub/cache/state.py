@@ -224,7 +224,8 @@ class FleetState:
         elif ref.kind == SERVICE.name:
             # It can't help a job that waits, unless it was deleted and some cluster takes none.
             kind, gone = f"{SERVICE.api_version}/{SERVICE.name}", ref not in catalog.dependencies
-            if gone and any(kind not in m.info.dependency_kinds for m in self.members.values()):
+            infos = (member.info for member in self.members.values() if member.ready)
+            if gone and any(kind not in info.dependency_kinds for info in infos):
                 self._requeue(("namespace", ref.namespace))
         elif ref.kind in FIXTURES or ref.kind in OPTIONAL_DEPENDENCIES:
             self.changelog.rules.note(EVERY, EventKind.HUB_OBJECTS)

@@ -111,7 +111,7 @@ def test_accepted_without_a_word(obj):
 @pytest.mark.parametrize(
     "obj",
     [
-        policy({"apiVersion": "apps/v1", "kind": "Deployment"}),
+        policy({"apiVersion": "apps/v1", "kind": "DaemonSet"}),
         policy({"apiVersion": "v1", "kind": "Secret"}),
         policy(JOBS | {"name": "a", "labelSelector": {"matchLabels": {"a": "b"}}}),
         recycling("Gracefully"),

@@ -42,7 +42,9 @@ def served(obj, status=None, **metadata):
 def test_only_what_is_named_is_taken():
     assert scope() == Scope((registry.HYPERJOB,))
     assert scope(in_cluster=False) is scope("none") is None
-    assert set(scope("all").built_in) > {kind for kind in registry.KINDS if kind.runs}
+    left = {kind for kind in registry.KINDS if kind.runs} - set(scope("all").built_in)
+    assert left == {registry.DEPLOYMENT, registry.STATEFUL_SET}
+    assert scope("deployment.apps").built_in == (registry.DEPLOYMENT,)
     named = scope("jf", "Trainer.example.com", namespaces=("a",))
     added = [registry.defined_kind("example.com/v1", name) for name in ("Trainer", "Other")]
     assert named.kinds(added) == [registry.JOBFLOW, added[0]]
