@@ -162,6 +162,13 @@ def test_without_a_scheduler_in_its_runtime_it_runs_and_says_that_it_is_no_gang(
     assert any("scheduled one by one" in event for event in world.events())
 
 
+def test_the_hubs_runtime_stays_away_from_a_cluster_without_its_scheduler():
+    world = OperatorWorld(runtime(step(**_VOLCANO)), a=1)
+    world.serve("a", UNDER_PLUGINS)
+    world.apply(trainjob())
+    assert world.reasons()["a"] == ("has no scheduler volcano, which torch names", True)
+
+
 def test_a_pod_group_policy_needs_its_scheduler_and_waits_for_no_later_pod():
     world = OperatorWorld(staged_runtime(_VOLCANO, podGroupPolicy={"volcano": {}}), a=1)
     world.serve("a", UNDER_PLUGINS)

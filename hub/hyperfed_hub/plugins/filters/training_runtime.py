@@ -1,8 +1,9 @@
 """Rules out clusters that lack a TrainJob's runtime, or what that runtime needs."""
 
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
-from hyperfed.kinds.podgroups import VOLCANO
+from hyperfed.kinds.podgroups import USUAL_NAMES, VOLCANO
 from hyperfed.kinds.podsets import Ref
 from hyperfed.kinds.trainjob.child import TrainJobChild
 from hyperfed.kinds.trainjob.runtimes import RUNTIME_KINDS, TRAINJOB_CRD, Release
@@ -71,28 +72,48 @@ def _unheld(job: TrainJobChild, terms: Mapping[str, Terms]) -> str:
     return ""
 
 
-class RuntimeSuits(Filter[str]):
+class _Needs(NamedTuple):
+    fault: str
+    """What is wrong wherever the job has this template."""
+    runtime: Ref
+    schedulers: frozenset[str]
+    """The gang schedulers that its pods name, which no patch can change."""
+
+
+class RuntimeSuits(Filter[_Needs]):
     """Says what Trainer would accept and then fail to run, or would run wrongly."""
 
     severity = Severity.LACKING
-    retry_on = frozenset({EventKind.AGENT})
+    retry_on = frozenset({EventKind.AGENT, EventKind.MEMBER_OBJECTS})
     skip_after = ServedKind
 
-    def key(self, child: ChildInfo) -> str | None:
-        job, workload = child.template.job, child.workload
+    def key(self, child: ChildInfo) -> _Needs | None:
+        job = child.template.job
         if not isinstance(job, TrainJobChild) or job.provisional:
             return None
-        if job.group_api and not job.scheduler:
-            scheduler = "Volcano" if job.group_api == VOLCANO else "scheduler-plugins"
-            return f"has no {scheduler}, which the podGroupPolicy of {job.runtime_ref.name} needs"
-        if job.release < Release.V2_1 and child.template.gpu_types:
-            return f"has {job.release}, which can't hold pods to a GPU type; that takes v2.1"
-        if unheld := _unheld(job, child.template.gpu_terms):
-            return unheld
-        pods = (f"{workload.name}-{part.name}-0-{part.pods - 1}-xxxxx" for part in job.parts)
-        if len(longest := max(pods, key=len)) > MAX_LABEL:
-            return f"its runtime would make a pod {longest}, over {MAX_LABEL} characters long"
-        return None
+        named = USUAL_NAMES.intersection(pod.get("schedulerName") for pod in job.pod_specs())
+        return _Needs(_fault(job, child), job.runtime_ref, named)
 
-    def check(self, key: str, cluster: ClusterInfo, catalog: Catalog) -> str | None:
-        return key if cluster.ready else None
+    def check(self, key: _Needs, cluster: ClusterInfo, catalog: Catalog) -> str | None:
+        if not cluster.ready:
+            return None
+        # A member's owner knows best which schedulers the member's own runtime can name.
+        if key.fault or key.runtime in cluster.contents:
+            return key.fault
+        lacking = key.schedulers - {each.scheduler_name for each in cluster.info.gang_schedulers}
+        text = f"has no scheduler {' or '.join(sorted(lacking))}, which {key.runtime.name} names"
+        return text if lacking else None
+
+
+def _fault(job: TrainJobChild, child: ChildInfo) -> str:
+    if job.group_api and not job.scheduler:
+        scheduler = "Volcano" if job.group_api == VOLCANO else "scheduler-plugins"
+        return f"has no {scheduler}, which the podGroupPolicy of {job.runtime_ref.name} needs"
+    if job.release < Release.V2_1 and child.template.gpu_types:
+        return f"has {job.release}, which can't hold pods to a GPU type; that takes v2.1"
+    if unheld := _unheld(job, child.template.gpu_terms):
+        return unheld
+    pods = (f"{child.workload.name}-{part.name}-0-{part.pods - 1}-xxxxx" for part in job.parts)
+    if len(longest := max(pods, key=len)) > MAX_LABEL:
+        return f"its runtime would make a pod {longest}, over {MAX_LABEL} characters long"
+    return ""
