@@ -261,7 +261,8 @@ class Transaction:
         if not (submission := child.template.submission):
             return
         capacity, required = members[child.cluster].free_capacity(), dict(child.required_nodes)
-        flavors, names = kueue_flavors.assigned(capacity, child.pod_sets, child.hosts), []
+        flavors = kueue_flavors.assigned(capacity, child.pod_sets, child.hosts)
+        names: list[str] = []
         for pod_set, own in zip(child.pod_sets, flavors, strict=True):
             if own and own.required:
                 required[pod_set.name] = required.get(pod_set.name, ()) + own.required

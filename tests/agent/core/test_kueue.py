@@ -145,6 +145,12 @@ def test_a_kind_that_kueue_does_not_suspend_is_refused_until_it_does(bench):
     assert not reported(bench, fixtures.UNMANAGED)
 
 
+def test_a_kind_whose_pods_kueue_gates_counts_as_managed(bench):
+    pods = {"metadata": {"annotations": {"kueue.x-k8s.io/pod-suspending-parent": "deployment"}}}
+    bench.faults["dry-run", TFJOB.kind] = Reply(200, {"spec": {"template": pods}})
+    assert submit(bench).ref in bench.objects
+
+
 def test_a_job_without_the_mark_costs_no_dry_run(bench):
     bench.orders(tfjob().order(CREATE), full=True)
     assert (bench.sent("create")[-1].ref.type, bench.sent("dry-run")) == (TFJOB, [])

@@ -2,6 +2,7 @@
 
 import pytest
 
+from hyperfed import registry
 from hyperfed.fleet import load_fleet
 from hyperfed.kinds.podsets import Ref
 from hyperfed.kinds.trainjob.runtimes import TRAINJOB_CRD, summary_of
@@ -156,6 +157,17 @@ def test_a_trainjob_is_queued_with_the_size_that_its_runtime_gives_it():
     world.settle()
     assert world.manifest()["metadata"]["labels"][QUEUE_LABEL] == "default"
     assert not any("one by one" in event for event in world.events())
+
+
+@pytest.mark.parametrize("kind", [registry.DEPLOYMENT, registry.STATEFUL_SET])
+def test_a_service_is_queued_and_counted_too(kind):
+    world, labels = with_queues("default"), {"app": "serve"}
+    world.members["a"].admits = False
+    pods = k.pods() | {"metadata": {"labels": labels}}
+    spec = {"replicas": 5, "selector": {"matchLabels": labels}, "template": pods}
+    world.apply(*(b.manifest(kind, name, spec=spec) for name in ("job", "second")))
+    assert world.manifest()["metadata"]["labels"][QUEUE_LABEL] == "default"
+    assert "has 3 available" in world.reasons("second")["a"][0]
 
 
 def test_pods_that_ask_for_a_topology_need_a_flavor_that_has_one():

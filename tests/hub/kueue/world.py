@@ -109,7 +109,7 @@ class KueueMember(FakeMember):
             queue, assignment = self.admitted[id_]
             return replace(report, kueue=KueueState.ADMITTED, reserved={queue: assignment.usage})
         waiting = {"kueue": KueueState.WAITING, "reason": "NotAdmitted", "message": "not yet"}
-        tasks = tuple(task._replace(pending=0) for task in report.tasks)
+        tasks = tuple(task._replace(pending=0, replicas=task.pending) for task in report.tasks)
         return replace(report, phase="Suspended", tasks=tasks, **self.states.get(id_, waiting))
 
     def report(self):
