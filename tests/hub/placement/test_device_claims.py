@@ -335,6 +335,11 @@ def test_a_total_of_accelerators_is_divided_by_the_template_beside_it():
         check(split(wanted, accelerators=20))
 
 
+def test_a_split_without_a_total_needs_no_entry_in_the_annotation():
+    job = b.annotated(split(template(choice(4))), claimed_gpus="another=8")
+    assert read_workload(check(job)[0]).groups["g"].divided_pods == 3
+
+
 def fleet(**nodes):
     clusters = [{"name": name, "nodes": [node]} for name, node in nodes.items()]
     return Fleet.model_validate({"clusters": clusters})

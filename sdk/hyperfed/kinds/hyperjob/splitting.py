@@ -28,7 +28,7 @@ class Split:
     """The size of its partitions, which stay whole."""
 
 
-def split_of(group: Json, claimed_gpus: Mapping[str, int]) -> Split | None:
+def split_of(group: Json, claimed_gpus: Mapping[str, int] = {}) -> Split | None:
     """Return how a replicatedJob is divided, or None if it isn't.
 
     `claimed_gpus` is the HyperJob's annotation of that name.
@@ -92,10 +92,10 @@ def _claimed(pod: Json, known: Mapping[str, int], exactly: bool) -> int:
     """The GPUs that a pod gets from templates. Without a total, any number gives the same split."""
     refs = claim_refs("", pod).values()
     templates = [ref.name for ref in refs if ref.kind == "ResourceClaimTemplate"]
-    if known or not templates:
+    if not (exactly and templates):
+        return len(templates)
+    if known:
         return sum(known.get(name, 0) for name in templates)
-    if not exactly:
-        return 1
     message = f"needs the number of GPUs that the template {show(templates[0])} asks for"
     hint = f"apply it with the job, or add the annotation {CLAIMED_GPUS}: {templates[0]}=NUMBER"
     raise InvalidError([Problem(message, "splitPolicy.accelerators", hint)])
