@@ -173,6 +173,7 @@ class Status(PodCounts):
     """Attempts that are placed there, or still being removed."""
     allowed_namespaces: list[str] = Field(default_factory=list)
     allowed_kinds: list[str] = Field(default_factory=list)
+    allowed_privileges: list[str] = Field(default_factory=list)
     """What its owner has limited the hub to. Empty for no limit."""
     kueue: KueueStatus | None = None
 

@@ -5,7 +5,7 @@ import yaml
 
 import hyperfed
 from hyperfed import registry
-from hyperfed.allowance import Allowance
+from hyperfed.allowance import PRIVILEGES, Allowance
 from tests.deploy.releases import CHARTS, render, run, workloads
 
 JOINED = {"hubs": ["hub.example.com:7443"]}
@@ -165,3 +165,16 @@ def test_only_an_agent_that_runs_process_groups_may_write_network_policies(kind,
     rules = [rule for obj in objects for rule in obj.get("rules", ())]
     created = {name for rule in rules if "create" in rule["verbs"] for name in rule["resources"]}
     assert ("networkpolicies" in created, "persistentvolumeclaims" in created) == (granted, True)
+
+
+def test_an_agents_owner_chooses_its_privileges_and_its_rights_on_services():
+    def verbs(objects):
+        rules = (rule for obj in objects for rule in obj.get("rules", ()))
+        return {verb for rule in rules if "services" in rule["resources"] for verb in rule["verbs"]}
+
+    objects = render("agent", **JOINED, allowPrivileges=list(PRIVILEGES))
+    [container] = workloads(objects)["agent"]["spec"]["template"]["spec"]["containers"]
+    assert {f"--allow-privilege={each}" for each in PRIVILEGES} <= set(container["args"])
+    assert verbs(objects) == {"get", "list", "watch", "create", "update", "delete"}
+    assert not verbs(render("agent", **JOINED, allowKinds=["vcjob"]))
+    assert verbs(render("hub", bridge={"kinds": ["all"]})) == {"get", "list", "watch"}

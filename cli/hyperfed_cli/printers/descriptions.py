@@ -100,6 +100,7 @@ def _cluster_facts(item: Resource) -> dict[str, str]:
         "Kueue": _kueue(status.kueue),
         "Only namespaces": ", ".join(status.allowed_namespaces),
         "Only kinds": ", ".join(status.allowed_kinds),
+        "Privileges": ", ".join(status.allowed_privileges),
         "GPU types": ", ".join(status.gpu_types),
         "Network tiers": ", ".join(status.network_tiers),
         "Nodes": f"{status.nodes.ready} of {status.nodes.total} usable" if status.nodes else "",

@@ -18,6 +18,7 @@ _REPORTED = (
     "networkTiers",
     "allowedNamespaces",
     "allowedKinds",
+    "allowedPrivileges",
 )
 _MOST_GPU_TYPES = 64
 _QUEUES_SHOWN = 100
@@ -29,7 +30,11 @@ def cluster_status(member: ClusterInfo | None, last: Json, now: float) -> Json:
     if member and (member.nodes or member.connected):
         status = {"kubernetesVersion": member.info.kubernetes_version, **_capacity(member)}
         allowance = member.info.allowance
-        lists = {"allowedNamespaces": allowance.namespaces, "allowedKinds": allowance.kinds}
+        lists = {
+            "allowedNamespaces": allowance.namespaces,
+            "allowedKinds": allowance.kinds,
+            "allowedPrivileges": allowance.privileges,
+        }
         lists["networkTiers"] = tuple(map(numbered, member.info.topology.tiers))
         status |= {key: list(words) for key, words in lists.items() if words}
         if setup := member.kueue and member.kueue.setup:

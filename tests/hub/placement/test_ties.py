@@ -1,15 +1,20 @@
 """Tests `same-cluster-as`, and the volume claims that users apply to the hub."""
 
 import itertools
+import random
 from dataclasses import replace
 
 import pytest
 
 from hyperfed import features, registry
+from hyperfed.allowance import Allowance
 from hyperfed.kinds.podsets import Ref
 from hyperfed_hub.assignments.manifests import Intent
 from hyperfed_hub.dryrun.plan import preview
 from hyperfed_hub.model.reports import Report
+from hyperfed_services.maintenance.restore_plan import restored_records
+from hyperfed_services.store import format as fmt
+from hyperfed_services.store.format import Stored
 from tests.hub import builders as b
 from tests.hub import kinds
 from tests.hub.world import FakeMember, World
@@ -248,6 +253,14 @@ def test_a_cluster_that_cannot_take_a_claim_says_why(info, spec, why):
     assert world.reasons()["a"][0].startswith(f"can't take the PersistentVolumeClaim data: {why}")
 
 
+def test_an_owner_can_allow_a_claim_to_name_its_volume():
+    world = Fleet(claim(volumeName="datasets"), user(), a=1)
+    member, allowance = world.members["a"], Allowance(privileges=("named-volumes",))
+    member.info, member.sent = replace(member.info, allowance=allowance), None
+    world.settle()
+    assert world.running() == {"a": 1}
+
+
 def test_a_compute_domain_stands_in_for_its_template():
     spec = {"channel": {"resourceClaimTemplate": {"name": "channel"}}}
     pod = {"resourceClaims": [{"name": "nvlink", "resourceClaimTemplateName": "channel"}]}
@@ -267,3 +280,62 @@ def test_a_ray_job_is_planned_beside_the_ray_cluster_that_it_selects():
     for member in world.state.members.values():
         member.fixtures = None
     assert world.planned(job, cluster) == {"job": ["b"], "ray": ["b"]}
+
+
+def random_job(chance, name):
+    job = b.job(name, chance.randint(1, 2), pod=MOUNT if chance.random() < 0.4 else None)
+    target = chance.choice("wxyz---")
+    options = {"same_cluster_as": f"vcjob/{target}"} if target not in (name, "-") else {}
+    return b.annotated(job, **options, **chance.choice([{}, FAILOVER]))
+
+
+def random_step(chance, world):
+    name, cluster = chance.choice("wxyz"), chance.choice("abc")
+    exists, step = any(ref.name == name for ref in world.objects), chance.randrange(8)
+    if step < 3 and not exists:
+        world.apply(random_job(chance, name))
+    elif step == 2:
+        world.delete(name)
+    elif step == 3 and world.members[cluster].online:
+        world.disconnect(cluster)
+    elif step in (3, 4):
+        world.reconnect(cluster)
+    elif step == 5:
+        world.restart()
+    elif step == 6:
+        world.configure(cluster, **chance.choice([{}, {"unschedulable": True, "draining": True}]))
+    world.wait(chance.choice([1, 100]))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_ties_hold_in_random_histories(seed):
+    chance, world = random.Random(seed), Fleet(claim(), a=3, b=4, c=5)
+    holders = []
+    for _ in range(40):
+        random_step(chance, world)
+        holders = holders or world.holders()
+        assert world.holders() == holders
+    for cluster in "abc":
+        world.reconnect(cluster)
+    for workload in world.state.workloads.values():
+        target = world.state.catalog.ties.target_of(workload)
+        if target and (here := world.running(workload.name)):
+            assert here.keys() >= world.running(target.name).keys()
+    world.delete("data")
+    assert not world.holders()
+
+
+def test_a_restored_hub_still_knows_where_a_claim_is():
+    world = Fleet(claim(), user("first"), a=1, b=2)
+    world.delete("first")
+    [(uid, record)] = world.stored.items()
+    held = Stored(world.objects[CLAIM][0], 0)
+    backup = {
+        fmt.object_key(held.kind, held.name): held.encoded(),
+        fmt.key(fmt.PLACEMENTS, uid): record,
+    }
+    world.stored[uid] = restored_records(backup)[fmt.key(fmt.PLACEMENTS, uid)]
+    world.disconnect("a")
+    world.restart()
+    world.apply(user())
+    assert (world.running(), world.orders("a")) == ({}, [])

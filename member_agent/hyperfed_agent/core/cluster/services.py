@@ -17,7 +17,7 @@ _SOURCE_RANGES = "service.beta.kubernetes.io/load-balancer-source-ranges"
 
 
 def confined(service: Json, allowance: Allowance) -> Json:
-    """Return the Service so that it selects only hyperfed's pods, and is exposed only as allowed."""
+    """Return the Service so that it selects only our pods, and is exposed only as allowed."""
     spec, granted = dict(service["spec"]), allowance.privileges
     needed = {"NodePort": NODE_PORTS, "LoadBalancer": LOAD_BALANCERS}.get(spec.get("type", ""))
     dropped = [] if EXTERNAL_IPS in granted else ["externalIPs"]
