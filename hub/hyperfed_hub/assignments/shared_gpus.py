@@ -30,7 +30,7 @@ def with_gpu_terms(template: Template) -> Template:
         if own.nodes:
             spec["affinity"] = narrowed(spec.get("affinity") or {}, own.nodes, ())
         if scheme := SCHEMES.get(own.scheme):
-            _ask_for_cards(spec, scheme, own)
+            _ask_for_cards(spec, scheme, own, under_kueue=bool(template.submission))
     # The webhook leaves a Volcano Job's pods alone, since they name another scheduler.
     for part in template.job.parts if isinstance(template.job, GenericJob) else ():
         if part.metadata_at and terms.get(part.name, NO_TERMS).bypass:
@@ -38,7 +38,7 @@ def with_gpu_terms(template: Template) -> Template:
     return Template(manifest)
 
 
-def _ask_for_cards(spec: Json, scheme: Scheme, terms: Terms) -> None:
+def _ask_for_cards(spec: Json, scheme: Scheme, terms: Terms, *, under_kueue: bool) -> None:
     """Spells out the defaults that were assumed, since the member may be configured with others."""
     if spec.get("schedulerName") in _ORDINARY_SCHEDULERS:
         spec["schedulerName"] = scheme.scheduler
@@ -51,6 +51,14 @@ def _ask_for_cards(spec: Json, scheme: Scheme, terms: Terms) -> None:
         spelled = {name: str(amount) for name, amount in amounts.items() if amount}
         if request.cores or scheme is HAMI:
             spelled[scheme.cores] = str(request.cores)
+        if under_kueue and scheme is HAMI:
+            # Kueue admits no job that names a resource which its ClusterQueue doesn't list.
+            named = {
+                scheme.cards,
+                *(resources.get("requests") or ()),
+                *(resources.get("limits") or ()),
+            }
+            spelled = {name: amount for name, amount in spelled.items() if name in named}
         names = (scheme.cards, scheme.memory, scheme.percentage, scheme.cores)
         requests, limits = (
             {

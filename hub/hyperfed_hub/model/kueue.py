@@ -18,6 +18,7 @@ from hyperfed.kueue import fixtures
 from hyperfed.pods import Taint, Toleration, read_tolerations, untolerated
 from hyperfed.quantity import accelerators_among, is_extended
 from hyperfed.selectors import Requirement, Selector
+from hyperfed.sharing.cards import GPU
 from hyperfed.shortening import shortened
 from hyperfed_hub.model.reports import FlavorResource, Report
 
@@ -167,10 +168,6 @@ class KueueSetup:
     def cluster_queues(self) -> list[str]:
         return list(self._groups)
 
-    def has_topology(self, cluster_queue: str) -> bool:
-        names = (name for group in self._groups.get(cluster_queue, ()) for name in group.flavors)
-        return any(self._flavor(name).has_topology for name in names)
-
     def manages(self, namespace: str, api_kind: str) -> bool:
         return self._unmanaged.isdisjoint([(namespace, api_kind), (namespace, ""), ("", api_kind)])
 
@@ -211,32 +208,53 @@ class KueueSetup:
         if not any(is_extended(resource) for group in groups for resource in group.resources):
             for resource in accelerators_among(dict(shape.requests)):
                 return f"its ClusterQueue {name} has no quota for {resource}"
-        for group in self._groups_for(shape):
+        used, topological = self._groups_for(shape), self._needs_topology(shape)
+        for group in used:
+            if not (alike := self._by_topology(group, shape)):
+                resource = min(group.resources & _requests(shape).keys())
+                asked, which = ("a", "no") if topological else ("no", "every")
+                return (
+                    f"its pods ask for {asked} topology, and {which} flavor of ClusterQueue {name} "
+                    f"for {resource} has a topologyName"
+                )
             if not self._open_to(group, shape):
-                flavors = ", ".join(group.flavors)
+                flavors = ", ".join(alike)
                 return f"its pods don't tolerate the nodeTaints of any flavor of {name}: {flavors}"
+        if topological and len(used) > 1:
+            return (
+                f"its pods use {len(used)} resource groups of ClusterQueue {name}, "
+                "and Kueue gives a topology only to pods that use one"
+            )
         return ""
 
     def _groups_for(self, shape: PodShape) -> list[_ResourceGroup]:
-        groups, asked = self._groups[self.queue_of(shape).cluster_queue], dict(shape.requests)
+        groups, asked = self._groups[self.queue_of(shape).cluster_queue], _requests(shape)
         return [group for group in groups if not group.resources.isdisjoint(asked)]
+
+    def _needs_topology(self, shape: PodShape) -> bool:
+        """All pods do in a ClusterQueue whose flavors all have one."""
+        if shape.local_queue and shape.local_queue.with_topology:
+            return True
+        groups = self._groups[self.queue_of(shape).cluster_queue]
+        return all(self._flavor(name).has_topology for group in groups for name in group.flavors)
+
+    def _by_topology(self, group: _ResourceGroup, shape: PodShape) -> list[str]:
+        """Kueue gives a flavor with a topology to the pods that need one, and only to those."""
+        needed = self._needs_topology(shape)
+        return [name for name in group.flavors if self._flavor(name).has_topology == needed]
 
     def _flavor(self, name: str) -> _Flavor:
         # A ClusterQueue that names a missing flavor is inactive, and says so.
         return self._flavors.get(name) or _Flavor({}, (), ())
 
     def _open_to(self, group: _ResourceGroup, shape: PodShape) -> list[str]:
-        flavors, own = {name: self._flavor(name) for name in group.flavors}, shape.rules.tolerations
-        tolerated = [
-            n for n, f in flavors.items() if not untolerated(f.taints, own + f.tolerations)
-        ]
-        # Where there are both, those with a topology are for the pods that ask for one.
-        asks = bool(shape.local_queue and shape.local_queue.with_topology)
-        return [n for n in tolerated if flavors[n].has_topology == asks] or tolerated
+        flavors = ((name, self._flavor(name)) for name in self._by_topology(group, shape))
+        own = shape.rules.tolerations
+        return [name for name, f in flavors if not untolerated(f.taints, own + f.tolerations)]
 
     def _assign(self, shape: PodShape) -> Iterator[FlavorAssignment]:
         groups, cluster_queue = self._groups_for(shape), self.queue_of(shape).cluster_queue
-        choices = [self._open_to(group, shape) for group in groups]
+        choices, asked = [self._open_to(group, shape) for group in groups], _requests(shape)
         for names in product(*choices):
             rules, required, costs = shape.rules, Selector(), []
             for name, group, others in zip(names, groups, choices, strict=True):
@@ -244,7 +262,7 @@ class KueueSetup:
                 tolerations = rules.tolerations + self._flavor(name).tolerations
                 rules = replace(rules, selector=rules.selector + own, tolerations=tolerations)
                 required += own if len(others) > 1 else ()
-                costs += [((name, r), n) for r, n in shape.requests if r in group.resources]
+                costs += [((name, r), n) for r, n in asked.items() if r in group.resources]
             admitted = shape._replace(rules=rules, local_queue=None)
             yield FlavorAssignment(cluster_queue, names, admitted, required, tuple(costs))
 
@@ -260,6 +278,11 @@ class KueueSetup:
             if keys and all(labels.get(key, value) == value for key, value in other.items()):
                 selector += (Requirement(keys[0], "NotIn", (other[keys[0]],)),)
         return selector
+
+
+def _requests(shape: PodShape) -> dict[str, int]:
+    """A pod's requests as Kueue reads them. Those for parts of a card aren't fitted on nodes."""
+    return dict(shape.requests) | {name: n for name, n in shape.surcharge if name != GPU}
 
 
 _shared = lru_cache(maxsize=256)(KueueSetup)

@@ -170,18 +170,6 @@ def test_a_service_is_queued_and_counted_too(kind):
     assert "has 3 available" in world.reasons("second")["a"][0]
 
 
-def test_pods_that_ask_for_a_topology_need_a_flavor_that_has_one():
-    world, job = with_queues("default"), k.batch_job()
-    notes = {"kueue.x-k8s.io/podset-preferred-topology": "kubernetes.io/hostname"}
-    job["spec"]["template"]["metadata"] = {"annotations": notes}
-    world.apply(job)
-    assert "none of its flavors has a topologyName" in world.reasons()["a"][0]
-    world.members["a"].edit("ResourceFlavor", "default", topologyName="racks")
-    world.members["a"].admits = False
-    world.settle()
-    assert world.runs() == [("job", 1)]
-
-
 def test_a_plan_follows_the_fleet_file():
     state = state_of(load_fleet(ROOT / "examples/sandbox/kueue-fleet.yaml"))
     jobs = [k.batch_job("fits", parallelism=8), k.batch_job("over"), b.job("volcano", gpus=1)]

@@ -8,6 +8,7 @@ from hyperfed.fleet.kueue import Kueue
 from hyperfed.kinds.podsets import Ref
 from hyperfed.kueue import fixtures
 from hyperfed.pods import amounts, read_tolerations
+from hyperfed_hub.assignments.shared_gpus import with_gpu_terms
 from hyperfed_hub.model.reports import KueueState, Report
 from hyperfed_hub.placement.required_nodes import with_node_affinity
 from hyperfed_sandbox.standin.kueue import jobs
@@ -61,7 +62,7 @@ class KueueMember(FakeMember):
         return used
 
     def _admit(self, job):
-        template = with_node_affinity(job.child.template, job.child)
+        template = with_gpu_terms(with_node_affinity(job.child.template, job.child))
         kind = jobs.BATCH_JOB if template.kind is registry.BATCH_JOB else template.kind.name
         pod_sets = jobs.Job(kind, template.manifest).pod_sets()
         name = self.objects["LocalQueue"][template.submission.local_queue]["spec"]["clusterQueue"]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from hyperfed import marks
 from hyperfed.kinds.paths import with_entries
 from hyperfed.kinds.template import Template
-from hyperfed.kueue.children import PRIORITY_LABEL, QUEUE_LABEL, Submission, asking_for_topology
+from hyperfed.kueue.children import PRIORITY_LABEL, QUEUE_LABEL, Submission
 from hyperfed.kueue.integrations import INTEGRATIONS
 from hyperfed.registry import RAYJOB
 from hyperfed_hub.cache.cluster_info import ClusterInfo
@@ -24,7 +24,6 @@ class _Key(NamedTuple):
     label: str
     hub_queue: str
     priority_class: str
-    asks_for_topology: bool
 
 
 _Choice = Submission | str
@@ -40,10 +39,7 @@ class UseLocalQueue(Mutator[_Key, _Choice]):
         if borrows or template.api_kind not in _MANAGED:
             return None
         label, priority = (template.labels.get(key, "") for key in (QUEUE_LABEL, PRIORITY_LABEL))
-        topology = bool(asking_for_topology(template.job.pod_templates()))
-        return _Key(
-            template.namespace, template.api_kind, label, template.queue, priority, topology
-        )
+        return _Key(template.namespace, template.api_kind, label, template.queue, priority)
 
     def read(self, key: _Key, cluster: ClusterInfo, catalog: Catalog) -> _Choice:
         setup = cluster.kueue and cluster.kueue.setup
@@ -57,11 +53,6 @@ class UseLocalQueue(Mutator[_Key, _Choice]):
         wanted = [name for name in (key.label, key.hub_queue, _DEFAULT) if name]
         only = queues if len(queues) == 1 and not key.label else ()
         if name := next((name for name in (*wanted, *only) if name in queues), ""):
-            if key.asks_for_topology and not setup.has_topology(queues[name].cluster_queue):
-                return (
-                    f"runs Kueue, whose ClusterQueue {queues[name].cluster_queue} admits no pods "
-                    "that ask for a topology, since none of its flavors has a topologyName"
-                )
             known = key.priority_class in setup.priority_classes
             return Submission(name, key.priority_class if known else "")
         lack = f"runs Kueue, and has no LocalQueue {' or '.join(dict.fromkeys(wanted))}"

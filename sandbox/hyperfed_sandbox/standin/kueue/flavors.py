@@ -72,7 +72,12 @@ class FlavorAssigner:
     ) -> tuple[Mode, str, list[str]]:
         best, reasons = (Mode.NO_FIT, ""), []
         for name in (flavor["name"] for flavor in group["flavors"]):
-            if mismatch := _mismatch(name, self.flavors[name].get("spec") or {}, pod_set):
+            spec = self.flavors[name].get("spec") or {}
+            if bool(spec.get("topologyName")) != self._wants_topology(pod_set):
+                only = "is only for pods that ask for a" if spec.get("topologyName") else "has no"
+                reasons.append(f"flavor {name} {only} topology")
+                continue
+            if mismatch := _mismatch(name, spec, pod_set):
                 reasons.append(mismatch)
                 continue
             found = [self._quota(name, r, n + earlier[name, r]) for r, n in asked.items()]
@@ -81,6 +86,14 @@ class FlavorAssigner:
             reasons += [why for _, why in found if why]
             best = (mode, name) if mode > best[0] else best
         return *best, reasons
+
+    def _wants_topology(self, pod_set: Json) -> bool:
+        """Where every flavor of the ClusterQueue has a topology, pods needn't ask for one."""
+        notes = (pod_set["template"].get("metadata") or {}).get("annotations") or ()
+        groups = self.queue["spec"]["resourceGroups"]
+        specs = (self.flavors[f["name"]].get("spec") or {} for g in groups for f in g["flavors"])
+        asks = any(key.startswith(_TOPOLOGY_REQUEST) for key in notes)
+        return asks or all(spec.get("topologyName") for spec in specs)
 
     def _quota(self, flavor: str, resource: str, wanted: int) -> tuple[Mode, str]:
         key, subject = (flavor, resource), f"quota for {resource} in flavor {flavor}"
@@ -97,9 +110,6 @@ class FlavorAssigner:
 
 
 def _mismatch(name: str, flavor: Json, pod_set: Json) -> str:
-    notes = (pod_set["template"].get("metadata") or {}).get("annotations") or ()
-    if any(key.startswith(_TOPOLOGY_REQUEST) for key in notes) and not flavor.get("topologyName"):
-        return f"flavor {name} has no topology"
     rules, labels = NodeRules.of(pod_set["template"]["spec"]), flavor.get("nodeLabels") or {}
     taints = [
         Taint(t["key"], t.get("value", ""), t["effect"]) for t in flavor.get("nodeTaints", ())
