@@ -106,7 +106,7 @@ def test_forbidden_watches_retry_slowly_and_open_once_the_rights_are_given(monke
 
     def on_status():
         bench.settle()
-        said[bench.hub.fixtures.get(Ref(d.API, "ResourceSlice")), watches.settled] = None
+        said[bench.hub.fixtures.get(Ref(d.API, "ResourceSlice")), watches.synced] = None
 
     watches = DeviceWatches(SimpleNamespace(get=get, watch=watch), bench, on_status)
     with asyncio.Runner(loop_factory=lambda: loop) as runner, suppress(TimeoutError):

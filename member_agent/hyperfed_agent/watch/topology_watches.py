@@ -8,6 +8,7 @@ from hyperfed.jsontypes import Json
 from hyperfed.kube import Informer, KubeClient, KubeError
 from hyperfed_agent.core.cluster.hypernodes import read_hypernode
 from hyperfed_agent.core.cluster.topology import ClusterTopology, read_levels
+from hyperfed_agent.watch.api_group import version_serving
 
 _HYPERNODES = "topology.volcano.sh", "hypernodes"
 _TOPOLOGIES = "kueue.x-k8s.io", "topologies"
@@ -77,16 +78,11 @@ class TopologyWatches:
                 task.cancel()
 
     async def _served_path(self, group: str, plural: str) -> str:
-        """Kueue has served its Topology in other versions than the group's preferred one."""
         try:
-            for version in (await self._client.get(f"/apis/{group}")).get("versions") or ():
-                root = f"/apis/{version['groupVersion']}"
-                resources = (await self._client.get(root)).get("resources") or ()
-                if any(resource["name"] == plural for resource in resources):
-                    return f"{root}/{plural}"
+            version = await version_serving(self._client, group, plural)
         except KubeError:
-            pass
-        return ""
+            return ""
+        return version and f"/apis/{version}/{plural}"
 
 
 def _denied(informer: Informer[Any]) -> bool:

@@ -230,6 +230,6 @@ class Watches:
         synced = self._kinds.synced and all(each.synced.is_set() for each in informers.values())
         synced &= self._topology_watches.synced
         synced &= self._kueue.synced
-        synced &= self._devices.settled
+        synced &= self._devices.synced
         self._driver.core.member_changed(member, synced and self._operators.listed())
         self._driver.wake()
