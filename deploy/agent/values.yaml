@@ -45,6 +45,8 @@ gangSchedulerName: ""
 # The node labels that name network domains, the tightest first, such as
 # [example.com/rack, example.com/block]. Empty uses HyperNodes, or else Kueue's Topology.
 topologyLabels: []
+# Has the hub place jobs as if the cluster had no Kueue, for one that serves only other tenants.
+ignoreKueue: false
 
 # text or json
 logFormat: json

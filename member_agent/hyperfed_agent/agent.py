@@ -45,6 +45,8 @@ class AgentSettings:
     health_listen: str = ""
     topology_labels: tuple[str, ...] = ()
     """The node labels that name network domains, the tightest first."""
+    ignore_kueue: bool = False
+    """The member's Kueue is for other tenants, so the hub places jobs as if there were none."""
 
 
 async def run(settings: AgentSettings) -> None:
@@ -187,7 +189,12 @@ class _Agent:
         self._term = Term(me, self._client, self._journal, self._election, settings.allowance)
         try:
             await self._term.run(
-                settings.hubs, settings.plaintext, settings.gangs, renewal, settings.topology_labels
+                settings.hubs,
+                settings.plaintext,
+                settings.gangs,
+                renewal,
+                settings.topology_labels,
+                settings.ignore_kueue,
             )
         finally:
             self._term = None

@@ -62,6 +62,7 @@ class Term:
         gangs: GangChoice | None = None,
         renewal: Renewal | None = None,
         topology_labels: tuple[str, ...] = (),
+        ignore_kueue: bool = False,
     ) -> None:
         failures = FailureLog(self._core, self._client)
         self._driver.before_deleting = failures.settle
@@ -85,7 +86,7 @@ class Term:
             self._inherit()
             shared = await self._share_journal()
             watches = Watches(
-                self._client, self._driver, self._me.member_id, gangs, topology_labels
+                self._client, self._driver, self._me.member_id, gangs, topology_labels, ignore_kueue
             )
             shared.on_trouble = lambda: watches.journal_changed(shared.trouble)
             shared.on_trouble()

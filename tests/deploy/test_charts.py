@@ -102,6 +102,14 @@ def test_a_hub_has_rights_on_secrets_only_where_its_owner_says(bridge, granted):
     assert readers_of_secrets(render("hub", bridge=bridge)) == granted
 
 
+@pytest.mark.parametrize("ignores", [False, True])
+def test_an_agent_that_ignores_kueue_may_not_read_its_workloads(ignores):
+    objects = render("agent", **JOINED, ignoreKueue=ignores)
+    granted = {r for obj in objects for rule in obj.get("rules", ()) for r in rule["resources"]}
+    [container] = workloads(objects)["agent"]["spec"]["template"]["spec"]["containers"]
+    assert ("--ignore-kueue" in container["args"], "workloads" in granted) == (ignores, not ignores)
+
+
 def test_a_hub_renders_the_same_each_time_and_holds_no_key():
     """Or Argo CD would replace the keys with each sync."""
     objects = render("hub")

@@ -292,6 +292,10 @@ def agent(
             "If not given: HyperNodes, or else Kueue's Topology."
         ),
     ] = None,
+    ignore_kueue: Annotated[
+        bool,
+        typer.Option("--ignore-kueue", help="Have the hub place jobs as if there were no Kueue."),
+    ] = False,
     allow_namespace: Annotated[
         list[str] | None,
         typer.Option(help="Let the hub write only here; team-* is a pattern. Repeatable."),
@@ -329,6 +333,7 @@ def agent(
         ),
         health_listen=health_listen,
         topology_labels=tuple(topology_label or ()),
+        ignore_kueue=ignore_kueue,
         gangs=GangChoice(gang_scheduler, gang_scheduler_name),
         plaintext=plaintext,
     )

@@ -89,6 +89,9 @@ spec:
             {{- range .Values.topologyLabels }}
             - --topology-label={{ . }}
             {{- end }}
+            {{- if .Values.ignoreKueue }}
+            - --ignore-kueue
+            {{- end }}
             {{- with .Values.gangScheduler }}
             - --gang-scheduler={{ . }}
             {{- end }}

@@ -36,9 +36,11 @@ rules:
   - apiGroups: [kueue.x-k8s.io]
     resources: [topologies]
     verbs: [list, watch]
+  {{- if not .Values.ignoreKueue }}
   - apiGroups: [kueue.x-k8s.io]
     resources: [clusterqueues, cohorts, localqueues, resourceflavors, workloadpriorityclasses, workloads]
     verbs: [list, watch]
+  {{- end }}
   - apiGroups: [scheduling.k8s.io]
     resources: [priorityclasses]
     verbs: [get, list, watch]

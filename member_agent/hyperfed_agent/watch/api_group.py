@@ -1,4 +1,4 @@
-"""Watches the kinds of an API group that a member may lack, gain later, or serve in a new version."""
+"""Watches the kinds of an API group that a member may lack, gain, or serve in a new version."""
 
 import asyncio
 from abc import ABC, abstractmethod

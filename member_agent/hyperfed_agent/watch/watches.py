@@ -85,10 +85,11 @@ class Watches:
         member_id: str,
         gangs: GangChoice | None = None,
         topology_labels: tuple[str, ...] = (),
+        ignore_kueue: bool = False,
     ) -> None:
         self._gangs = gangs or GangChoice()
         self._kinds = KindWatches(client, driver, self._publish)
-        self._kueue = KueueWatches(client, driver, self._publish)
+        self._kueue = None if ignore_kueue else KueueWatches(client, driver, self._publish)
         self._devices = DeviceWatches(client, driver, self._publish)
         self._client = client
         self._driver = driver
@@ -168,7 +169,8 @@ class Watches:
             for informer in self._informers.values():
                 tasks.create_task(informer.run(), name=f"watch {informer.path}")
             tasks.create_task(self._kinds.run(), name="further kinds")
-            tasks.create_task(self._kueue.run(), name="kueue")
+            if self._kueue:
+                tasks.create_task(self._kueue.run(), name="kueue")
             tasks.create_task(self._topology_watches.run(), name="topology")
             tasks.create_task(self._optional.run(), name="optional dependencies")
             tasks.create_task(self._operators.run(), name="operators' objects")
@@ -229,7 +231,7 @@ class Watches:
         )
         synced = self._kinds.synced and all(each.synced.is_set() for each in informers.values())
         synced &= self._topology_watches.synced
-        synced &= self._kueue.synced
+        synced &= not self._kueue or self._kueue.synced
         synced &= self._devices.synced
         self._driver.core.member_changed(member, synced and self._operators.listed())
         self._driver.wake()
