@@ -173,6 +173,7 @@ class Sandbox:
                     *(*_CLI, "agent", "--hub", address, "--state-dir", state),
                     *("--kubeconfig", self.kubeconfig(cluster.name), "--join-token-file", token),
                     *("--gang-scheduler", cluster.gang_scheduler),
+                    *(f"--allow-privilege={word}" for word in cluster.privileges),
                 ]
                 if cluster.topology_source == "Labels":
                     command += [f"--topology-label={label}" for label in cluster.topology]

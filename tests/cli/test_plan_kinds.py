@@ -33,13 +33,29 @@ PODS = {
     "grove--simple-simple1": 9,
     "grove--simple-simple2-explicit-startup-order": 9,
 }
+RACK = "cloud.provider.com/topology-rack"
+HARDWARE = {
+    "kueue--tas-sample-job-required": ({"labels": {RACK: "r1"}}, f"no node with the label {RACK}"),
+    "kueue--dra-sample-dra-rct-job": (
+        {"devices": [{"class": "gpu.example.com"}]},
+        "no DRA devices",
+    ),
+}
+"""What a node needs for the job, as it would under Kueue, and the reason given without it."""
 FOLDERS = ("kubeflow", "jobset", "batchjob", "raycluster", "leaderworkerset", "podcliqueset")
 
 
 @pytest.mark.parametrize(
     "path", [p for name in FOLDERS for p in reference_files(f"manifests/{name}/*")]
 )
-def test_reference_manifests_go_whole_to_one_cluster(offline, path):
+def test_reference_manifests_go_whole_to_one_cluster(offline, write, path):
+    if path.stem in HARDWARE:
+        node, lack = HARDWARE[path.stem]
+        [workload] = json.loads(offline(PLAN, path).out)["workloads"]
+        assert not workload["placed"]
+        assert lack in str(workload["reasons"])
+        nodes = [{"resources": {"cpu": 16, "memory": "64Gi"}} | node]
+        write("fleet.yaml", {"clusters": [{"name": "west", "nodes": nodes}]})
     [workload] = json.loads(offline(PLAN, path).out)["workloads"]
     [child] = workload["children"]
     assert (workload["placed"], child["pods"]) == (True, PODS[path.stem])
@@ -74,6 +90,23 @@ def test_the_way_out_that_a_cluster_without_gang_scheduler_names_works(offline, 
     job["spec"]["runPolicy"] = {"schedulingPolicy": {"minAvailable": 1}}
     [workload] = json.loads(offline(PLAN, write("a.yaml", job)).out)["workloads"]
     assert workload["placed"]
+
+
+def test_the_fleet_file_grants_privileges(offline, write):
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    claim = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"}}
+    volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
+    write("a.yaml", claim | {"spec": spec | {"volumeName": "nfs"}}, tfjob(pod={"volumes": volumes}))
+
+    def plan(*privileges, status=0):
+        nodes = [{"resources": {"cpu": 64, "nvidia.com/gpu": 8}}]
+        cluster = {"name": "west", "privileges": list(privileges), "nodes": nodes}
+        write("fleet.yaml", {"clusters": [cluster]})
+        return offline("plan --fleet fleet.yaml -f a.yaml", status=status)
+
+    assert "needs the privilege named-volumes" in plan("node-ports").out
+    assert "would start" in plan("named-volumes").out
+    assert "named-volumes" in plan("named-volume", status=1).err
 
 
 def test_the_text_says_what_is_added_overruled_and_left_open(offline, write):

@@ -6,6 +6,7 @@ from heapq import nsmallest
 from typing import NamedTuple
 
 from hyperfed import features
+from hyperfed.allowance import Allowance
 from hyperfed.dra.identity import identity_selectors
 from hyperfed.fleet import Fleet
 from hyperfed.fleet.device_objects import device_objects
@@ -75,6 +76,7 @@ def state_of(fleet: Fleet, objects: Iterable[Json] = ()) -> FleetState:
             lacks_volcano=not cluster.volcano,
             topology=Topology(label_tiers(cluster.topology)),
             admission=frozenset(cluster.admission),
+            allowance=Allowance(privileges=tuple(cluster.privileges)),
         )
         report.nodes = {
             n.name: Node(n.name, n.allocatable, n.labels, n.taints, unschedulable=n.unschedulable)

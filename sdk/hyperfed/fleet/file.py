@@ -8,6 +8,7 @@ from pydantic import Field
 from pydantic.alias_generators import to_camel
 
 from hyperfed import pods
+from hyperfed.allowance import PRIVILEGES
 from hyperfed.errors import InvalidError, Problem
 from hyperfed.fleet.devices import MAX_FLEET_DEVICES, DeviceGroup, check_devices
 from hyperfed.fleet.kueue import Kueue, check_kueue
@@ -106,12 +107,13 @@ class FleetCluster(Model):
     admission: list[Literal["ExtendedResourceToleration"]] = Field(default_factory=list)
     topology: Annotated[list[LabelKey], Field(max_length=MOST_TIERS)] = Field(default_factory=list)
     topology_source: Literal["Labels", "HyperNodes"] = "Labels"
+    privileges: list[str] = Field(default_factory=list)
     nodes: list[NodeGroup] = Field(default_factory=list)
 
     def manifest(self) -> Json:
         """Return the Cluster object that stands for it."""
         own = {"name", "labels", "gang_scheduler", "operator_gang_scheduler", "admission", "nodes"}
-        own |= {"topology", "topology_source"}
+        own |= {"topology", "topology_source", "privileges"}
         spec = self.model_dump(exclude_defaults=True, exclude=own | {"volcano", "kueue"})
         labels = {"labels": dict(self.labels)} if self.labels else {}
         return {
@@ -222,6 +224,8 @@ def _check_cluster(cluster: FleetCluster, path: str, report: Report) -> None:
     devices = {f"{path}.nodes[{i}].devices": g.devices for i, g in enumerate(cluster.nodes)}
     check_devices(devices, report)
     _check_topology(cluster, path, report)
+    for index, word in enumerate(cluster.privileges):
+        report.among(f"{path}.privileges[{index}]", word, PRIVILEGES, "privilege")
     if cluster.kueue:
         check_kueue(cluster.kueue, f"{path}.kueue", report)
     for name in ("gang_scheduler", "operator_gang_scheduler") if not cluster.volcano else ():
