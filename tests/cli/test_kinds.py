@@ -15,6 +15,7 @@ from tests.sdk.manifests.kinds import batch_job, definition, pod, tfjob, trainer
 from tests.support import until
 
 INGRESS = {"apiVersion": "networking.k8s.io/v1", "kind": "Ingress", "metadata": {"name": "front"}}
+POLICY = INGRESS | {"kind": "NetworkPolicy"}
 LOOKING = ["validate", "tree", "plan --fleet fleet.yaml"]
 
 
@@ -50,12 +51,40 @@ def test_a_slip_in_a_held_kind_or_nothing_held_is_a_fault(offline, write):
 
 
 def test_apply_refuses_an_unheld_kind_and_stores_nothing(cli, client, write):
-    write("a.yaml", INGRESS, tfjob())
-    assert cli("apply -f a.yaml", status=1).err.startswith("error: a.yaml:2: kind: 'Ingress'")
-    assert "doesn't hold 'Ingress'" in cli("plan -f a.yaml").err
+    write("a.yaml", POLICY, tfjob())
+    assert cli("apply -f a.yaml", status=1).err.startswith("error: a.yaml:2: kind: 'NetworkPolicy'")
+    assert "doesn't hold 'NetworkPolicy'" in cli("plan -f a.yaml").err
     assert cli("get all").err == "No workloads found in namespace default.\n"
-    with pytest.warns(errors.ManifestWarning, match="doesn't hold 'Ingress'"):
-        assert [plan.kind for plan in client.plan(INGRESS, tfjob())] == ["TFJob"]
+    with pytest.warns(errors.ManifestWarning, match="doesn't hold 'NetworkPolicy'"):
+        assert [plan.kind for plan in client.plan(POLICY, tfjob())] == ["TFJob"]
+
+
+@pytest.mark.parametrize(
+    ("api_version", "kind"),
+    [
+        ("v1", "PersistentVolume"),
+        ("kueue.x-k8s.io/v1beta2", "LocalQueue"),
+        ("rbac.authorization.k8s.io/v1", "Role"),
+    ],
+)
+def test_apply_and_delete_leave_out_what_a_members_owner_creates(cli, write, api_version, kind):
+    write("a.yaml", INGRESS | {"apiVersion": api_version, "kind": kind}, tfjob())
+    result = cli("apply -f a.yaml")
+    assert result.out == "tfjob/demo created\n"
+    assert f"doesn't hold '{kind}' of '{api_version}', so 'front' is left out" in result.err
+    assert cli("delete -f a.yaml").out == "tfjob/demo deleted\n"
+
+
+def test_a_pod_is_applied_and_deleted_beside_a_job_of_its_name(cli, write):
+    cli("apply -f", write("job.yaml", batch_job()))
+    bare = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "demo"}}
+    write("a.yaml", bare | pod(restartPolicy="Never"))
+    result = cli("apply -f a.yaml")
+    assert result.out == "batchjob/pod-demo created\n"
+    assert "this Pod runs as batchjob/pod-demo" in result.err
+    assert cli("apply -f a.yaml").out == "batchjob/pod-demo unchanged\n"
+    cli("delete -f a.yaml")
+    assert cli("get all -o name").out == "batchjob/demo\n"
 
 
 def test_the_two_kinds_called_job_are_told_apart(cli, client, write):

@@ -14,8 +14,10 @@ from hyperfed.jsontypes import Json
 from hyperfed.kinds.hyperjob.claimed_gpus import gpus_by_template, with_claimed_gpus
 from hyperfed.kinds.services import ServiceIndex
 from hyperfed.kinds.workload import read_workload
+from hyperfed.manifests import bare_pods
 from hyperfed.manifests.checking import check
 from hyperfed.manifests.defined import definition_for, is_definition
+from hyperfed.manifests.member_kinds import is_left_to_members
 from hyperfed.manifests.parsing import tree
 from hyperfed.manifests.parsing.limits import MAX_PROBLEMS
 from hyperfed.manifests.parsing.plain import mapping_at
@@ -44,7 +46,7 @@ class Document:
 
     def locate(self, problem: Problem) -> Problem:
         """Add the file and the line of the problem's path."""
-        return tree.locate(problem, self.file, self._entry)
+        return _locate(problem, self.file, self._entry)
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +72,8 @@ def load(
     A path names a file, a folder of manifests, or standard input as `-`. `namespace` fills in a
     missing namespace, and is a fault where an object names another. Karta definitions among
     the sources add kinds, as do the checked ones in `definitions`. With `skip_unheld`, a document
-    of any other kind is left out with a warning, unless nothing else remains.
+    of any other kind is left out with a warning, unless nothing else remains. One that only a
+    member's owner creates always is. A bare Pod becomes a workload of one pod.
     """
     inputs = read(sources)
     known = [*definitions, *_definitions_in(inputs)]
@@ -86,19 +89,16 @@ def load(
         for entry in _entries([contents]):
             if len(faults) + len(found) > MAX_PROBLEMS:
                 break
+            value = with_claimed_gpus(entry.value, templates, namespace)
             try:
-                obj, warnings = check(
-                    with_claimed_gpus(entry.value, templates, namespace),
-                    namespace=namespace,
-                    definitions=known,
-                    for_tree=for_tree,
-                )
+                obj, warnings = _check(value, namespace, known, for_tree=for_tree)
             except InvalidError as error:
-                problems = [tree.locate(p, contents.file, entry) for p in error.problems]
+                problems = [_locate(p, contents.file, entry) for p in error.problems]
                 # With a hint, the kind is probably a misspelt built-in one.
-                if not (skip_unheld and _unheld(entry.value, known) and not problems[0].hint):
-                    found += problems
-                elif len(unheld) < MAX_PROBLEMS:
+                skipped = skip_unheld and not problems[0].hint
+                if not (_unheld(value, known) and (skipped or is_left_to_members(value))):
+                    found += dict.fromkeys(problems)
+                elif len(unheld) < MAX_PROBLEMS or not skip_unheld:
                     unheld += problems
                     loaded.warnings.append(_left_out(entry, contents.file))
                 continue
@@ -113,7 +113,7 @@ def load(
     faults += _review_flows(loaded)
     # If its definition is faulty, reporting an unknown kind would only hide the cause.
     if not loaded.documents and not faults:
-        faults += unheld
+        faults += unheld[:MAX_PROBLEMS]
     if not faults and not loaded.documents:
         faults.append(Problem("there is no object in the input", file=", ".join(files[:10])))
     if faults:
@@ -121,6 +121,20 @@ def load(
     if not for_tree:
         loaded.warnings.extend(islice(_review_services(loaded), MAX_PROBLEMS))
     return loaded
+
+
+def _check(
+    value: Any, namespace: str | None, definitions: Sequence[Json], *, for_tree: bool
+) -> tuple[Json, list[Problem]]:
+    is_pod = bare_pods.is_bare_pod(value)
+    value = bare_pods.workload_of(value) if is_pod else value
+    obj, warnings = check(value, namespace=namespace, definitions=definitions, for_tree=for_tree)
+    return obj, [bare_pods.renaming(obj), *warnings] if is_pod else warnings
+
+
+def _locate(problem: Problem, file: str, entry: Entry) -> Problem:
+    is_pod = bare_pods.is_bare_pod(entry.value)
+    return tree.locate(bare_pods.as_written(problem) if is_pod else problem, file, entry)
 
 
 def _review_services(loaded: Loaded) -> Iterator[Problem]:
@@ -161,7 +175,8 @@ def read(sources: Iterable[Source | Contents]) -> list[Contents]:
 def lacks_definitions(inputs: Sequence[Contents]) -> bool:
     """Whether some document's kind is neither built in nor defined beside it."""
     own = _definitions_in(inputs)
-    return any(_unheld(entry.value, own) for entry in _entries(inputs))
+    values = (entry.value for entry in _entries(inputs))
+    return any(_unheld(value, own) and not bare_pods.is_bare_pod(value) for value in values)
 
 
 def _entries(inputs: Sequence[Contents]) -> Iterator[Entry]:
@@ -189,6 +204,8 @@ def _left_out(entry: Entry, file: str) -> Problem:
     what = f"{show(obj['kind'])} of {show(obj['apiVersion'])}"
     message = f"hyperfed doesn't hold {what}, so {show(name) if name else 'it'} is left out"
     hint = "`apply` refuses it: create it in the members, or add a workload kind by a definition"
+    if is_left_to_members(obj):
+        hint = "if a job needs it, create it in the member clusters"
     return tree.locate(Problem(message, "kind", hint), file, entry)
 
 
