@@ -3,29 +3,29 @@
 from typing import Any
 
 from hyperfed_hub.plugins.filters.agent_health import AgentHealth
-from hyperfed_hub.plugins.filters.avoided import Avoided
-from hyperfed_hub.plugins.filters.cluster_affinity import ClusterAffinity
+from hyperfed_hub.plugins.filters.attempts.avoided import Avoided
+from hyperfed_hub.plugins.filters.attempts.ended_part import EndedPart
+from hyperfed_hub.plugins.filters.attempts.job_progress import JobProgress
+from hyperfed_hub.plugins.filters.attempts.refused import Refused, RefusedForNow
+from hyperfed_hub.plugins.filters.attempts.stuck_pods import StuckPods
+from hyperfed_hub.plugins.filters.attempts.volume_home import VolumeHome
 from hyperfed_hub.plugins.filters.cluster_names import ClusterNames
 from hyperfed_hub.plugins.filters.cordon import Cordon
-from hyperfed_hub.plugins.filters.dependent_overrides import DependentOverrides
 from hyperfed_hub.plugins.filters.device_claims import DeviceClaims
-from hyperfed_hub.plugins.filters.ended_part import EndedPart
 from hyperfed_hub.plugins.filters.gang_scheduler import GangScheduler
 from hyperfed_hub.plugins.filters.gpu_types import HAS_GPU_TYPE
-from hyperfed_hub.plugins.filters.job_progress import JobProgress
 from hyperfed_hub.plugins.filters.optional_dependencies import OptionalDependencies, TakesServices
+from hyperfed_hub.plugins.filters.policy.cluster_affinity import ClusterAffinity
+from hyperfed_hub.plugins.filters.policy.dependent_overrides import DependentOverrides
+from hyperfed_hub.plugins.filters.policy.spread_domain import SpreadDomain
+from hyperfed_hub.plugins.filters.policy.taints import Taints
 from hyperfed_hub.plugins.filters.ray_cluster import HasRayCluster
 from hyperfed_hub.plugins.filters.referenced_objects import ReferencedObjects
-from hyperfed_hub.plugins.filters.refused import Refused, RefusedForNow
 from hyperfed_hub.plugins.filters.served_kind import ServedKind
-from hyperfed_hub.plugins.filters.spread_domain import SpreadDomain
-from hyperfed_hub.plugins.filters.stuck_pods import StuckPods
-from hyperfed_hub.plugins.filters.taints import Taints
 from hyperfed_hub.plugins.filters.template_error import TemplateError
 from hyperfed_hub.plugins.filters.ties import Pinned, TakesFollowers
 from hyperfed_hub.plugins.filters.topology import HasTopology
 from hyperfed_hub.plugins.filters.training_runtime import HasRuntime, RuntimeSuits
-from hyperfed_hub.plugins.filters.volume_home import VolumeHome
 from hyperfed_hub.plugins.interface import Filter, Mutator, NodeFit, Scorer
 from hyperfed_hub.plugins.mutators.device_claims import ResolveDeviceClaims
 from hyperfed_hub.plugins.mutators.gang_scheduler import UseGangScheduler

@@ -1,0 +1,1 @@
+"""Holds the filters that follow from what happened to a workload's earlier attempts."""

@@ -1,0 +1,1 @@
+"""Holds the filters that follow from a child's propagation policy."""
