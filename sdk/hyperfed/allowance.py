@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Self
 
+import orjson
+
 from hyperfed import registry
 from hyperfed.errors import ConfigError, InvalidError
 from hyperfed.jsontypes import Json
@@ -17,7 +19,7 @@ from hyperfed.registry import Kind
 NODE_PORTS, LOAD_BALANCERS, EXTERNAL_IPS = "node-ports", "load-balancers", "external-ips"
 NAMED_VOLUMES, ADMIN_ACCESS = "named-volumes", "admin-access"
 PRIVILEGES = (NODE_PORTS, LOAD_BALANCERS, EXTERNAL_IPS, NAMED_VOLUMES, ADMIN_ACCESS)
-"""What a dependency may do only if the member's owner says so, since it reaches past its job."""
+"""What an object may do only if the member's owner says so, since it reaches past its job."""
 
 _PATTERN = re.compile(r"[-a-z0-9*]{1,63}")
 _SUPPORTING = (
@@ -26,6 +28,7 @@ _SUPPORTING = (
     *registry.OPTIONAL_DEPENDENCIES.values(),
 )
 _MOST_NAMED = 10
+_HARMLESS_ANNOTATIONS = ("hyperfed.io/", "prometheus.io/", "service.kubernetes.io/topology-")
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,7 +109,7 @@ class Allowance:
         return _refusal(f"the kind {key}", self.kinds)
 
     def privilege_refusal(self, obj: Json) -> str:
-        """Return which privilege the dependency lacks, or "" if it may be written."""
+        """Return which privilege the job or the dependency lacks, or "" if it may be written."""
         for path, privilege in privileges_of(obj):
             if privilege not in self.privileges:
                 return f"{path} needs the privilege {privilege}, which its owner doesn't allow"
@@ -117,18 +120,42 @@ class Allowance:
 
 
 def privileges_of(obj: Json) -> Iterator[tuple[str, str]]:
-    """Yield each field of a dependency that it can't do without, with the privilege it needs."""
+    """Yield each field of an object that it can't do without, with the privilege it needs."""
     spec, path = _mapping(obj, "spec"), "spec"
-    # Either picks a volume that exists already, and may hold another tenant's data.
-    for field in ("volumeName", "selector") if obj["kind"] == registry.VOLUME_CLAIM.name else ():
-        if spec.get(field):
-            yield f"spec.{field}", NAMED_VOLUMES
-    if obj["kind"] == registry.RESOURCE_CLAIM_TEMPLATE.name:
+    if b'"storage":' in orjson.dumps(spec):
+        yield from ((field, NAMED_VOLUMES) for field in _naming_volumes(spec, path))
+    if obj.get("kind") == registry.RESOURCE_CLAIM_TEMPLATE.name:
         spec, path = _mapping(spec, "spec"), "spec.spec"
     requests = _mapping(spec, "devices").get("requests")
     for position, request in enumerate(requests if isinstance(requests, list) else ()):
         if _mapping(request, "exactly").get("adminAccess"):
             yield f"{path}.devices.requests[{position}].exactly.adminAccess", ADMIN_ACCESS
+
+
+def _naming_volumes(value: object, path: str) -> Iterator[str]:
+    """Yield the fields that pick a volume which exists already, and may hold another tenant's data.
+
+    Any kind may have a claim's spec anywhere, so that is recognised by its request for storage.
+    """
+    if isinstance(value, list):
+        for position, item in enumerate(value):
+            yield from _naming_volumes(item, f"{path}[{position}]")
+    elif isinstance(value, dict):
+        if "storage" in _mapping(_mapping(value, "resources"), "requests"):
+            yield from (f"{path}.{key}" for key in ("volumeName", "selector") if value.get(key))
+        for key, item in value.items():
+            if isinstance(item, dict | list):
+                yield from _naming_volumes(item, f"{path}.{key}")
+
+
+def exposing_annotations(service: Json) -> list[str]:
+    """The keys of a Service's annotations that need the privilege `load-balancers`.
+
+    A controller such as external-dns exposes even a ClusterIP Service for an annotation. Nobody
+    can list all of those, so this has every key with a domain that isn't known to be harmless.
+    """
+    keys = _mapping(_mapping(service, "metadata"), "annotations")
+    return [key for key in keys if "/" in key and not key.startswith(_HARMLESS_ANNOTATIONS)]
 
 
 def _mapping(owner: object, field: str) -> Json:

@@ -8,6 +8,7 @@ from typing import Any
 import orjson
 
 from hyperfed import marks, registry
+from hyperfed.allowance import privileges_of
 from hyperfed.errors import InvalidError, Problem
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.jobflow.validation import JOB_TEMPLATE_SCHEMA, JOBFLOW_SCHEMA
@@ -134,6 +135,8 @@ def _outcome(obj: Json, report: Report) -> tuple[Json, list[Problem]]:
         raise InvalidError(report.errors)
     # Normalising can add bytes, and the result must pass when it is checked again.
     check_size(obj)
+    for field, privilege in privileges_of(obj):
+        report.warn(field, f"works only in a cluster whose owner allows {privilege}")
     return obj, report.warnings
 
 

@@ -74,14 +74,6 @@ def test_a_service_selects_by_a_pods_own_labels_and_its_operators(job, selector,
         (k.deployment(selector={"matchLabels": {"app": "x"}}), "doesn't match"),
         (k.deployment(strategy={"rollingUpdate": {"maxSurge": 0, "maxUnavailable": "0%"}}), "be 0"),
         (k.deployment(strategy={"type": "Recreate", "rollingUpdate": {}}), "with the type"),
-        (
-            k.stateful_set(
-                volumeClaimTemplates=[
-                    {"metadata": {"name": "a"}, "spec": claim(volumeName="x")["spec"]}
-                ]
-            ),
-            "tenant's volume",
-        ),
         (following("cache"), "must be KIND/NAME"),
         (following("deploymnt/cache"), "did you mean deployment"),
         (following("service/cache"), "not a workload"),
@@ -91,6 +83,32 @@ def test_a_service_selects_by_a_pods_own_labels_and_its_operators(job, selector,
 def test_faults(obj, fault):
     with pytest.raises(InvalidError, match=fault):
         check(obj)
+
+
+NAMED = claim(volumeName="x")["spec"]
+
+
+@pytest.mark.parametrize(
+    ("obj", "path"),
+    [
+        (claim(volumeName="x"), "spec.volumeName"),
+        (
+            vcjob(volumes=[{"mountPath": "/data", "volumeClaim": NAMED}]),
+            "spec.volumes[0].volumeClaim.volumeName",
+        ),
+        (
+            k.stateful_set(volumeClaimTemplates=[{"metadata": {"name": "data"}, "spec": NAMED}]),
+            "spec.volumeClaimTemplates[0].spec.volumeName",
+        ),
+        (
+            with_metadata(service(), annotations={"example.com/expose": "true", "team": "a"}),
+            "metadata.annotations",
+        ),
+    ],
+)
+def test_what_needs_a_privilege_gets_a_warning(obj, path):
+    [warning] = check(obj)[1]
+    assert (warning.path, "whose owner" in warning.message) == (path, True)
 
 
 def test_an_address_from_another_cluster_is_dropped_with_a_warning():

@@ -157,6 +157,16 @@ class Creator:
             return needs
         return (yield from self._submit(child, order))
 
+    def _obstacle(self, ref: Ref, order: Order, manifest: Json) -> Action[Verdict | None]:
+        """Why the job mustn't be created, although the API server might take it."""
+        if denial := self._index.allowance.privilege_refusal(manifest):
+            return rejected("NotAllowed", denial)
+        return (
+            (yield from self._dry_runs.obstacle(order.pods))
+            or (yield from self._dry_runs.dropped_field(ref, manifest))
+            or (yield from self._kueue.obstacle(ref, manifest))
+        )
+
     def _submit(self, child: Child, order: Order) -> Action[Verdict | None]:
         """Create the owned objects and then the job, so no pod is scheduled outside its gang."""
         ref = child.record.ref
@@ -165,11 +175,7 @@ class Creator:
         if (owned := owned_objects.parse(self._index.cluster, child, order)) is None:
             return rejected("BadManifest", f"an object sent with {ref} isn't a PodGroup")
         dry = order.intent == pb.INTENT_CHECK
-        if obstacle := (yield from self._dry_runs.obstacle(order.pods)):
-            return obstacle
-        if obstacle := (yield from self._dry_runs.dropped_field(ref, manifest)):
-            return obstacle
-        if obstacle := (yield from self._kueue.obstacle(ref, manifest)):
+        if obstacle := (yield from self._obstacle(ref, order, manifest)):
             return obstacle
         if child.order != order or not child.needs_create or not self._index.in_touch:
             return None

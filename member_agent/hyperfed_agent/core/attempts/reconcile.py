@@ -1,5 +1,7 @@
 """Handles an attempt after its creation: looks for its job, patches it and removes it."""
 
+from collections.abc import Iterable
+
 import orjson
 
 from hyperfed import marks
@@ -33,7 +35,7 @@ def patch(index: AttemptIndex, child: Child, job: Job, order: Order) -> Action[N
     except (orjson.JSONDecodeError, TypeError):
         reply = Reply(400, message="the hub's patch isn't a JSON list")
     else:
-        if denial := index.denial(job.ref):
+        if denial := index.denial(job.ref) or _rollout_refusal(index, operations):
             reply = Reply(403, message=denial)
         else:
             reply = yield Request("patch", job.ref, operations=operations)
@@ -44,6 +46,14 @@ def patch(index: AttemptIndex, child: Child, job: Job, order: Order) -> Action[N
         message = f"revision {order.revision} wasn't applied: {reply.message}"
         child.error = cause("PatchRefused", message)
         child.retry.later(index.workqueue.now, 1, 60)
+
+
+def _rollout_refusal(index: AttemptIndex, operations: Iterable[object]) -> str:
+    """Why the pod template that a patch sets isn't allowed, if it sets one."""
+    for each in operations:
+        if isinstance(each, dict) and each.get("path") == "/spec/template":
+            return index.allowance.privilege_refusal({"spec": {"template": each.get("value")}})
+    return ""
 
 
 def remove(index: AttemptIndex, child: Child) -> Action[None]:

@@ -40,6 +40,8 @@ def _provide(
         return delayed("Terminating", f"waiting for the earlier {ref} to go")
     # Read first: a ResourceQuota would refuse the create before the name is found to be in use.
     reply = yield Request("get", ref)
+    if reply.missing and (denial := index.allowance.privilege_refusal(manifest)):
+        return rejected("NotAllowed", f"{ref}: {denial}")
     if reply.missing:
         reply = yield Request("dry-run" if dry else "create", ref, manifest)
     elif reply.ok and not _is_workloads(index, child, ref, reply.body):

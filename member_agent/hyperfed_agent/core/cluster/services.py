@@ -1,7 +1,13 @@
 """Confines the hub's Services to what the member's owner allows, and compares them with its own."""
 
 from hyperfed import marks
-from hyperfed.allowance import EXTERNAL_IPS, LOAD_BALANCERS, NODE_PORTS, Allowance
+from hyperfed.allowance import (
+    EXTERNAL_IPS,
+    LOAD_BALANCERS,
+    NODE_PORTS,
+    Allowance,
+    exposing_annotations,
+)
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.paths import with_entries, without
 from hyperfed_agent.core import ownership
@@ -13,7 +19,6 @@ _OF_LOAD_BALANCERS = (
     "loadBalancerIP",
     "loadBalancerSourceRanges",
 )
-_SOURCE_RANGES = "service.beta.kubernetes.io/load-balancer-source-ranges"
 
 
 def confined(service: Json, allowance: Allowance) -> Json:
@@ -24,7 +29,8 @@ def confined(service: Json, allowance: Allowance) -> Json:
     if needed and needed not in granted:
         spec["type"] = "ClusterIP"
         dropped += _OF_LOAD_BALANCERS
-        service = without(service, ("metadata", "annotations", _SOURCE_RANGES))
+    for key in () if LOAD_BALANCERS in granted else exposing_annotations(service):
+        service = without(service, ("metadata", "annotations", key))
     exposed = needed in granted
     if not (exposed and NODE_PORTS in granted):
         dropped.append("healthCheckNodePort")

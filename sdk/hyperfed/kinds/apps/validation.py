@@ -169,11 +169,6 @@ def check_stateful_set(obj: Json, report: Report) -> None:
     report.unique((f"{path}.metadata.name", claim["metadata"]["name"]) for path, claim in claims)
     for path, claim in claims:
         check_claim_spec(claim["spec"], f"{path}.spec", report)
-        for field in sorted(claim["spec"].keys() & {"volumeName", "selector"}):
-            hint = (
-                "mount a PersistentVolumeClaim that has it, where the cluster's owner allows that"
-            )
-            report.error(f"{path}.spec.{field}", "could pick another tenant's volume", hint)
     if spec.get("persistentVolumeClaimRetentionPolicy", {}).get("whenDeleted") == "Delete":
         report.warn(
             "spec.persistentVolumeClaimRetentionPolicy.whenDeleted",

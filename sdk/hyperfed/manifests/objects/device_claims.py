@@ -1,7 +1,6 @@
 """Models and validates the objects by which pods ask for devices through DRA."""
 
 from hyperfed import registry
-from hyperfed.allowance import privileges_of
 from hyperfed.jsontypes import Json
 from hyperfed.manifests.objects.device_requests import DeviceClaim, check_devices
 from hyperfed.manifests.parsing.plain import mapping_at
@@ -76,8 +75,6 @@ def check_claim(obj: Json, report: Report) -> None:
         if own := request.keys() - {"name", "firstAvailable"}:
             request["exactly"] = {field: request.pop(field) for field in sorted(own)}
     obj["apiVersion"] = registry.RESOURCE_CLAIM.api_version
-    for field, privilege in privileges_of(obj):
-        report.warn(field, f"keeps its jobs to clusters whose owners allow {privilege}")
 
 
 CLAIM_SCHEMA = Schema(ResourceClaim, check_claim)

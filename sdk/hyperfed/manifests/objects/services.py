@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from hyperfed import registry
-from hyperfed.allowance import EXTERNAL_IPS, LOAD_BALANCERS, NODE_PORTS
+from hyperfed.allowance import EXTERNAL_IPS, LOAD_BALANCERS, NODE_PORTS, exposing_annotations
 from hyperfed.jsontypes import Json
 from hyperfed.manifests.parsing.plain import mapping_at, mappings_at
 from hyperfed.manifests.validation import names
@@ -77,6 +77,10 @@ def _check(obj: Json, report: Report) -> None:
     if spec.get("externalIPs"):
         message = f"are left out in a cluster whose owner doesn't allow {EXTERNAL_IPS}"
         report.warn("spec.externalIPs", message)
+    if report.sound("metadata") and (keys := exposing_annotations(obj)):
+        which = f"{keys[0]} and {len(keys) - 1} more are" if keys[1:] else f"{keys[0]} is"
+        message = f"{which} left out in a cluster whose owner doesn't allow {LOAD_BALANCERS}"
+        report.warn("metadata.annotations", message)
 
 
 def _settle_address(spec: Json, report: Report) -> None:

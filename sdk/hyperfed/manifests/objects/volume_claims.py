@@ -6,7 +6,6 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from hyperfed import registry
-from hyperfed.allowance import privileges_of
 from hyperfed.errors import Problem
 from hyperfed.jsontypes import Json
 from hyperfed.manifests.objects.selection import LabelSelector
@@ -76,8 +75,6 @@ def _check(obj: Json, report: Report) -> None:
         if not notes:
             del obj["metadata"]["annotations"]
     check_claim_spec(mapping_at(obj, "spec"), "spec", report)
-    for field, privilege in privileges_of(obj):
-        report.warn(field, f"keeps its jobs to clusters whose owners allow {privilege}")
 
 
 def edit_problems(old: Json, new: Json) -> Iterator[Problem]:
