@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.workload import Workload
+from hyperfed_hub.lifecycle.volumes import claim_of
 from hyperfed_hub.model.records import Child, Gang, Placement, Stage
 
 _SUSPEND = "hyperfed.io/suspend"
@@ -38,7 +39,22 @@ def restored_placement(workload: Workload, placement: Placement | None) -> Place
         return placement
     children = {key: _restored_child(child) for key, child in placement.children.items()}
     gang = Gang(restarts=placement.gang.restarts)
-    return replace(placement, children=children, refusals=(), gang=gang, held=True)
+    placement = replace(placement, children=children, refusals=(), gang=gang, held=True)
+    return _keeping_claims(placement)
+
+
+def _keeping_claims(placement: Placement) -> Placement:
+    """Keep the claims of ended children until the workload is deleted, whatever their TTL.
+
+    A later attempt may have made such a claim again, and written to it.
+    """
+    ended = {key for key, child in placement.children.items() if child.end}
+    claims = [replace(c, key="") if c.key in ended else c for c in placement.volume_claims]
+    known = {(claim.cluster, claim.name) for claim in claims}
+    spared = (claim_of(stone) for stone in placement.tombstones if not stone.attempt)
+    claims += (claim for claim in spared if (claim.cluster, claim.name) not in known)
+    tombstones = tuple(stone for stone in placement.tombstones if stone.attempt)
+    return replace(placement, volume_claims=tuple(claims), tombstones=tombstones)
 
 
 def _restored_child(child: Child) -> Child:

@@ -11,6 +11,7 @@ from hyperfed.kinds.podsets import Ref
 from hyperfed_hub.assignments.transaction import Transaction
 from hyperfed_hub.cache.shared_claims import copied_from
 from hyperfed_hub.cache.state import FleetState
+from hyperfed_hub.lifecycle.volumes import claim_of
 from hyperfed_hub.model.records import Child, Placement, VolumeClaim
 from hyperfed_hub.model.reports import AttemptId, ChildReport
 from hyperfed_hub.policy.ties import Home, claims_in
@@ -25,7 +26,10 @@ def advance_claim(
     state: FleetState, record: Placement, now: float
 ) -> tuple[Placement, Home | None]:
     txn = Transaction(record, now)
-    copies = {copy.cluster: copy for copy in record.volume_claims if copy.cluster in state.members}
+    # The bridge may bring a deleted claim back under the same UID. Its data then stays.
+    spared = (replace(claim_of(tombstone), used=True) for tombstone in record.tombstones)
+    txn.tombstones = []
+    copies = {c.cluster: c for c in (*spared, *record.volume_claims) if c.cluster in state.members}
     claim = _Claim(state, record.uid, state.claims.refs[record.uid], copies)
     claim.add_copies()
     for copy in list(copies.values()):
@@ -58,12 +62,17 @@ class _Claim:
         state, name = self.state, self.ref.name
         for cluster in state.claims.reporting(self.ref):
             member = state.members.get(cluster)
-            if cluster in self.copies or not (member and (uid := copied_from(member, self.ref))):
+            if not (member and (uid := copied_from(member, self.ref))):
+                continue
+            copy_of = "" if uid == self.uid else uid
+            if cluster in self.copies:
+                # A tombstone must name the UID that the copy bears now.
+                self.copies[cluster] = replace(self.copies[cluster], copy_of=copy_of)
                 continue
             # A claim that the user has deleted keeps its record until its copies are gone.
             deleted = uid != self.uid and uid in state.placements
             if not (deleted or (member.fixtures or {}).get(self.ref)):
-                adopted = VolumeClaim("", cluster, name, True, "" if uid == self.uid else uid)
+                adopted = VolumeClaim("", cluster, name, True, copy_of)
                 known = dict(self.copies)
                 self.copies.clear()
                 self.copies |= {cluster: adopted} | known

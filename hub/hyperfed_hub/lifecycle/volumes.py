@@ -23,6 +23,12 @@ def remove_claims(context: Context, claims: list[VolumeClaim]) -> None:
             txn.tombstones.append(tombstone)
 
 
+def claim_of(tombstone: Tombstone) -> VolumeClaim:
+    """The claim for which `remove_claims` made the tombstone. It belongs to no child."""
+    copy_of = "".join(tombstone.key.split("/")[2:])
+    return VolumeClaim("", tombstone.cluster, tombstone.name, copy_of=copy_of)
+
+
 class Volumes(WorkloadContext):
     def note_use(self) -> None:
         """A job that never got a node has written nothing, and is still free to go elsewhere."""

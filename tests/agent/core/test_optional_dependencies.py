@@ -115,6 +115,40 @@ def test_a_claim_that_was_deleted_and_applied_anew_starts_empty(bench):
     assert bench.objects[CLAIM]["metadata"]["uid"] != before
 
 
+def test_a_deletion_is_not_lost_if_the_next_claim_of_that_name_overtakes_it(bench):
+    start(bench, claim())
+    before = bench.objects[CLAIM]["metadata"]["uid"]
+    bench.orders(dependencies=[claim("two")])
+    bench.orders(tombstone("one"))
+    bench.advance(5)
+    assert bench.objects[CLAIM]["metadata"]["uid"] != before
+
+
+NAMED = orjson.loads(claim(volumeName="theirs").manifest)["spec"]
+EPHEMERAL = {"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": NAMED}}}
+
+
+@pytest.mark.parametrize("privileges", [(), ("named-volumes",)])
+@pytest.mark.parametrize("where", ["pod", "own claim"])
+def test_a_job_names_a_volume_only_with_the_owners_word(bench, where, privileges):
+    bench.restart(allowance=Allowance(privileges=privileges))
+    work, own_claims = Work(), []
+    if where == "pod":
+        work.manifest["spec"]["tasks"][0]["template"]["spec"]["volumes"] = [EPHEMERAL]
+    else:
+        own_claims = [claim(work.key.workload_uid, volumeName="theirs").manifest]
+    bench.orders(work.order(CREATE, volume_claims=own_claims), full=True)
+    refused = "volumeName needs the privilege named-volumes" in bench.hub.children[work.key].message
+    assert (refused, bool(bench.sent("create"))) == (not privileges, bool(privileges))
+
+
+def test_a_rollout_names_no_volume_either(bench):
+    bench.orders(Work().order(CREATE))
+    bench.orders(Work().edit(1, "/spec/template", {"spec": {"volumes": [EPHEMERAL]}}))
+    assert "needs the privilege named-volumes" in bench.hub.children[Work().key].message
+    assert bench.sent("patch") == []
+
+
 def test_a_volume_claim_only_grows_and_keeps_its_volume(bench):
     start(bench, claim())
     bench.objects[CLAIM]["spec"]["volumeName"] = "assigned"
@@ -157,6 +191,21 @@ def test_a_service_is_confined_until_the_owner_allows_more(bench):
     bench.restart(allowance=Allowance(privileges=PRIVILEGES))
     bench.orders(work.order(KEEP), dependencies=[service(**EXPOSED)], full=True)
     assert bench.objects[SERVICE]["spec"] == selector | EXPOSED
+
+
+@pytest.mark.parametrize("privileges", [(), ("load-balancers",)])
+def test_annotations_that_could_expose_a_service_need_the_owners_word(bench, privileges):
+    bench.restart(allowance=Allowance(privileges=privileges))
+    bench.orders(full=True)
+    harmless = {"prometheus.io/scrape": "true", "team": "a"}
+    exposing = {"external-dns.alpha.kubernetes.io/hostname": "www.example.com"}
+    annotated, manifest = service(), orjson.loads(service().manifest)
+    manifest["metadata"]["annotations"] |= harmless | exposing
+    annotated.manifest = orjson.dumps(manifest)
+    start(bench, annotated)
+    notes = bench.objects[SERVICE]["metadata"]["annotations"]
+    given = {key: value for key, value in notes.items() if not key.startswith("hyperfed.io/")}
+    assert given == harmless | (exposing if privileges else {})
 
 
 def test_a_late_service_that_clashes_is_reported_and_the_job_runs_on(bench):

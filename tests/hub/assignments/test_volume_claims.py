@@ -4,6 +4,8 @@ import pytest
 
 from hyperfed.kinds.podsets import Ref
 from hyperfed_hub.assignments.manifests import child_claims
+from hyperfed_hub.lifecycle.restoring import restored_placement
+from hyperfed_services.store import format as fmt
 from tests.hub import builders as b
 from tests.hub.kinds import KindWorld, jobset
 
@@ -105,6 +107,27 @@ def test_the_ttl_takes_the_claim_too():
     assert len(claims(world)) == 1
     world.wait(1)
     assert (claims(world), world.placement().tombstones) == ({}, ())
+
+
+@pytest.mark.parametrize("age", [59, 60], ids=["before the TTL", "with its tombstone"])
+def test_after_a_restore_no_ttl_takes_a_claim_that_a_later_attempt_may_have_used(age):
+    job = b.gang(template=VOLUMES | {"ttlSecondsAfterFinished": 60})
+    world = KindWorld(job, a=4)
+    uid, before, backups = world.uids["job"], dict(world.members["a"].fixtures), []
+    world.finish(child=min(world.placement().children))
+    backups.append(world.placement())
+    world.on_change = lambda _, __, record: backups.append(record)
+    world.wait(age)
+    ordered = [r for r in backups if any(not stone.attempt for stone in r.tombstones)]
+    assert bool(ordered) == (age == 60)
+    restored = restored_placement(world.state.workloads[uid], (ordered or backups)[0])
+    world.stored[uid], world.records[uid] = fmt.encode_placement(restored), restored
+    world.members["a"].fixtures = dict(before)
+    world.restart()
+    world.wait(7200)
+    assert world.members["a"].fixtures == before
+    world.delete("job")
+    assert claims(world) == {}
 
 
 def test_a_new_workload_of_the_same_name_gets_a_new_claim():

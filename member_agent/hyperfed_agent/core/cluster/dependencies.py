@@ -204,7 +204,7 @@ class Dependencies:
     def _provide(self, ref: Ref, desired: _Desired) -> Action[None]:
         began, index = self.ticket(), self._index
         if ref.type == CLAIM and self._is_being_removed(ref):
-            # An update would mark the old data as the new claim's, and so save it from deletion.
+            # Or a job would start on the old data, and lose what it writes.
             verdict = delayed("Terminating", f"waiting for the earlier {ref} to go")
         elif manifest := _parse(ref, desired.manifest, index.allowance):
             users = (index.children[key] for key in self._users.get(ref, ()))

@@ -7,9 +7,11 @@ add to a ServiceAccount, since that list is atomic.
 
 from typing import Any
 
+from hyperfed import marks
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.paths import with_value
 from hyperfed.kinds.volumes import size_of
+from hyperfed_agent.core import ownership
 from hyperfed_agent.core.model import Ref
 from hyperfed_agent.core.resources import CLAIM, OPTIONAL, SERVICE
 
@@ -28,7 +30,10 @@ def updated(live: Json, wanted: Json) -> Json:
     if kind == CLAIM:
         # A claim can only grow.
         larger = max(live, wanted, key=size_of)
-        return merged | {"spec": live["spec"] | {"resources": larger["spec"]["resources"]}}
+        merged |= {"spec": live["spec"] | {"resources": larger["spec"]["resources"]}}
+        # The tombstone of the claim that it was made for may still be on its way.
+        made_for = ownership.annotations(live).get(marks.WORKLOAD_UID, "")
+        return with_value(merged, ("metadata", "annotations", marks.WORKLOAD_UID), made_for)
     if kind == SERVICE:
         # The API server keeps the node port that it gave to a port of the same name.
         return with_value(merged, ("spec", "ports"), wanted["spec"].get("ports", []))
