@@ -13,6 +13,7 @@ from hyperfed.pods import REQUIRED
 from hyperfed_hub.policy.catalog import ref_of
 from tests.hub.builders import annotated, manifest, node, override, queue, with_metadata
 from tests.hub.kinds import UNDER_PLUGINS, KindWorld, used_gpus
+from tests.hub.placement.test_ties import CLAIM, claim
 from tests.hub.racks import TOPOLOGY, racks, report
 from tests.sdk.manifests.trainjobs import mpi_runtime, runtime, staged_runtime, step, trainjob
 
@@ -196,6 +197,49 @@ def test_the_topology_of_a_pod_group_policy_holds_its_pods_to_one_rack():
     assert (world.running("wide"), world.running()) == ({}, {"a": 3})
     assert "r1" in str(world.pod_patch()["spec"]["affinity"]["nodeAffinity"][REQUIRED])
     assert world.companions()[0]["spec"]["networkTopology"] == policy["volcano"]["networkTopology"]
+
+
+def test_a_runtime_that_grows_before_the_pods_exist_is_paid_for_anew():
+    world = OperatorWorld(queue(gpus=8), runtime(step(gpus=8)), a=4)
+    world.members["a"].binds = False
+    world.apply(trainjob())
+    world.apply(runtime(step(gpus=8, serviceAccountName="other")))
+    assert world.runs() == [("job", 1)]
+    world.apply(runtime(step(gpus=8), nodes=4))
+    assert (world.attempts(), used_gpus(world)) == ([], 0)
+
+
+def test_pods_that_no_service_could_select_keep_the_job_from_the_cluster():
+    spec = {"selector": {"jobset.sigs.k8s.io/jobset-name": "job"}, "ports": [{"port": 80}]}
+    world = OperatorWorld(runtime(), manifest(registry.SERVICE, "web", spec=spec), a=1)
+    world.have("a", {TRAINJOB_CRD: "0"})
+    world.apply(trainjob())
+    assert "v2.0, which can't label pods for a Service" in world.reasons()["a"][0]
+    world.delete("web")
+    assert world.running() == {"a": 1}
+
+
+def with_claim_policy(when_deleted):
+    own, retention = runtime(step(gpus=8)), {"whenDeleted": when_deleted}
+    template = {"metadata": {"name": "data"}, "spec": claim()["spec"]}
+    policy = {"templates": [template], "retentionPolicy": retention}
+    own["spec"]["template"]["spec"]["volumeClaimPolicies"] = [policy]
+    return own
+
+
+def test_it_returns_to_the_claim_that_its_runtime_retains():
+    world = OperatorWorld(with_claim_policy("Retain"), a=1, b=2)
+    world.members["a"].fixtures[CLAIM._replace(name="data-job")] = ""
+    world.apply(trainjob())
+    world.configure("a", draining=True)
+    assert world.running() == {}
+    world.configure("a")
+    assert world.running() == {"a": 1}
+
+
+def test_it_says_that_a_claim_which_its_runtime_deletes_goes_with_each_attempt():
+    world = OperatorWorld(with_claim_policy("Delete"), trainjob(), a=1)
+    assert any("the claim data is deleted with each attempt" in event for event in world.events())
 
 
 def test_an_override_changes_the_trainers_image():

@@ -9,6 +9,7 @@ from hyperfed.admission import PODS_CHANGED
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.podsets import Ref
 from hyperfed.kinds.samples import namespace_of
+from hyperfed.kinds.trainjob.runtimes import RUNTIME_KINDS, TRAINJOB_CRD, Release
 from hyperfed.kinds.workload import Workload
 from hyperfed.registry import (
     CLUSTER,
@@ -222,16 +223,25 @@ class FleetState:
             self.changelog.rules.note(ref.name, EventKind.CLUSTER)
             self._note_sharing(ref.name)
         elif ref.kind == SERVICE.name:
-            # It can't help a job that waits, unless it was deleted and some cluster takes none.
-            kind, gone = f"{SERVICE.api_version}/{SERVICE.name}", ref not in catalog.dependencies
-            infos = (member.info for member in self.members.values() if member.ready)
-            if gone and any(kind not in info.dependency_kinds for info in infos):
-                self._requeue(("namespace", ref.namespace))
+            self._service_changed(ref)
         elif ref.kind in FIXTURES or ref.kind in OPTIONAL_DEPENDENCIES:
             self.changelog.rules.note(EVERY, EventKind.HUB_OBJECTS)
         elif ref.kind in OVERRIDE_KINDS and catalog.has_dependents(ref.name):
             self.changelog.rules.note(EVERY, EventKind.OVERRIDES)
+        if ref.kind in RUNTIME_KINDS:
+            self._touch_all(filter(self.placements.__contains__, self._index.with_key(ref)))
         self._rules_changed()
+
+    def _service_changed(self, ref: Ref) -> None:
+        """It concerns the scheduler only where a cluster takes no Services, or can't label pods."""
+        kind = f"{SERVICE.api_version}/{SERVICE.name}"
+        ready = (member for member in self.members.values() if member.ready)
+        unable = [member for member in ready if kind not in member.info.dependency_kinds]
+        if ref in self.catalog.dependencies:
+            uids = (id_.uid for member in unable for id_ in member.assumed)
+            self._touch_all(u for u in uids if self.placements[u].namespace == ref.namespace)
+        elif unable or any(map(_has_first_trainer, self.members.values())):
+            self._requeue(("namespace", ref.namespace))
 
     def concerned_by(self, refs: Iterable[Ref], changed: Catalog) -> Iterator[Collection[str]]:
         """Yield, in parts, the UIDs of the workloads that a change of these objects concerns."""
@@ -462,6 +472,10 @@ class FleetState:
             member.connected = False
             self.changelog.rules.note(cluster, EventKind.AGENT)
             self._rules_changed()
+
+
+def _has_first_trainer(member: ClusterInfo) -> bool:
+    return member.contents.get(TRAINJOB_CRD) == str(Release.V2_0.value)
 
 
 def _relevant_parts(report: ChildReport | None) -> object:

@@ -51,6 +51,10 @@ class Context:
     def heard_from(self, about: Child | Tombstone) -> bool:
         return about.cluster in self.members and self.members[about.cluster].ready
 
+    def warn_once(self, reason: str, text: str) -> None:
+        if all((event.reason, event.message) != (reason, text) for event in self.txn.base.events):
+            self.txn.note(reason, text, warning=True)
+
 
 @dataclass
 class WorkloadContext(Context):

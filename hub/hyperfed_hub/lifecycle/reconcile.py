@@ -27,7 +27,9 @@ from hyperfed_hub.lifecycle.group_restart import GroupRestart
 from hyperfed_hub.lifecycle.kueue import KueueAdmission
 from hyperfed_hub.lifecycle.observation import Observation
 from hyperfed_hub.lifecycle.progress import JobProgress
+from hyperfed_hub.lifecycle.services import LateServices
 from hyperfed_hub.lifecycle.suspension import MemberSuspension
+from hyperfed_hub.lifecycle.training_runtime import RuntimeEdits
 from hyperfed_hub.lifecycle.volumes import Volumes, remove_claims
 from hyperfed_hub.model.records import Child, End, Outcome, Placement, Stage
 from hyperfed_hub.model.reports import AttemptId
@@ -132,6 +134,9 @@ def _follow(
     if not txn.held:
         Edits(*context).follow()
         Following(*context).follow()
+        Following(*context).warn_if_kept_whole()
+        RuntimeEdits(*context).follow()
+        LateServices(*context).warn()
     reports.settle_checks()
     gang = GangTermination(*context)
     if txn.children or txn.gang.suspended:

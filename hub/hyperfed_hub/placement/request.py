@@ -117,10 +117,7 @@ class ChildRequest:
     def single(self) -> bool:
         """Whether it is all of a plain job, which its policy neither divides nor copies."""
         group, policy = self.group, self.candidates.policy
-        if not (group.plain and policy) or self.candidates.one_cluster:
-            return group.plain
-        divided = policy.strategy is not Strategy.DUPLICATED and divisible(group)
-        return not (divided or policy.copies(group.template))
+        return group.plain and bool(self.candidates.one_cluster or not spreads(policy, group))
 
     def forms(self, *, least: bool = False) -> Sequence[tuple[PodSet, ...]]:
         """Its pods in each variant of cluster. With `least`, the fewest with which it may start."""
@@ -248,3 +245,11 @@ class GangRequest:
         typed = children if self.gang.gpu_types else ()
         groups = tuple(Counter(each.group.name for each in typed).values())
         return parts, groups, open_groups, self.gang, self.need, self.essential, self.begun
+
+
+def spreads(policy: Policy | None, group: Group) -> bool:
+    """Whether the policy divides a plain job among clusters, or copies it."""
+    if not policy:
+        return False
+    divided = policy.strategy is not Strategy.DUPLICATED and divisible(group)
+    return divided or policy.copies(group.template)

@@ -178,7 +178,7 @@ class KindAdapter(ABC):
         """Return each claim that the operator would delete with the job, by its volume."""
         return ()
 
-    def retained_claims(self, spec: Json, job: str) -> Iterable[str]:
+    def retained_claims(self, obj: Json, job: str) -> Iterable[str]:
         """Return the names of the claims that the operator creates and never deletes."""
         return ()
 

@@ -43,7 +43,7 @@ def own_claims(uid: str, job: str, template: Template) -> dict[str, Json]:
 
 def claim_names(uid: str, job: str, template: Template) -> list[str]:
     """Return the claims that hold the job's data: the agent's, and those the operator retains."""
-    retained = template.kind.adapter.retained_claims(template.spec, job)
+    retained = template.kind.adapter.retained_claims(template.manifest, job)
     return [*own_claims(uid, job, template), *retained]
 
 

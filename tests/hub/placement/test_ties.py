@@ -188,6 +188,28 @@ def test_an_emptied_hub_deletes_nothing_and_finds_the_data_again():
     assert [order.id.child for order in world.orders("b")] == ["claim/data/former"]
 
 
+def test_deleting_a_claim_reaches_a_copy_that_was_made_anew_after_the_backup():
+    world = Fleet(claim(), user(), a=1)
+    world.delete("job")
+    world.state.report("a", Report(fixtures={CLAIM: ""}, contents={CLAIM: '{"copyOf":"later"}'}))
+    world.settle()
+    world.members["a"].online = False
+    world.delete("data")
+    assert [order.id.child for order in world.orders("a")] == ["claim/data/later"]
+
+
+def test_a_claim_that_comes_back_under_its_uid_keeps_no_tombstone():
+    """The bridge brings it back so after `delete --force`."""
+    world = Fleet(claim(), user(), a=1)
+    world.delete("job")
+    world.disconnect("a")
+    held, _ = world.objects[CLAIM]
+    world.delete("data")
+    world.state.put_object(held)
+    world.reconnect("a")
+    assert world.orders("a") == []
+
+
 @pytest.mark.parametrize("how", ["deleted there", "evicted"])
 def test_a_claim_that_is_out_of_reach_frees_its_jobs(how):
     world = Fleet(claim(), user("first"), a=1, b=2)
@@ -235,6 +257,8 @@ def test_a_job_with_a_claim_is_neither_split_nor_copied():
     world.delete("job")
     world.apply(copies, user("plain"))
     assert world.running("plain") == {"a": 1}
+    told = "Adapted: is neither split nor copied, since it uses the PersistentVolumeClaim data"
+    assert world.events("plain").count(told) == 1
 
 
 @pytest.mark.parametrize(
@@ -339,3 +363,15 @@ def test_a_restored_hub_still_knows_where_a_claim_is():
     world.restart()
     world.apply(user())
     assert (world.running(), world.orders("a")) == ({}, [])
+
+
+def test_a_job_hears_once_that_its_cluster_takes_no_late_service():
+    world = Fleet(b.job(), b.job("other"), a=2)
+    spec = {"selector": {"volcano.sh/job-name": "job"}, "ports": [{"port": 80}]}
+    world.apply(b.manifest(registry.SERVICE, "web", spec=spec))
+    world.restart()
+    world.settle()
+    [event] = [event for event in world.events() if event.startswith("ServiceRefused")]
+    assert "a can't take the Service web: it doesn't serve v1/Service" in event
+    assert not any("Service" in event for event in world.events("other"))
+    assert world.running() == {"a": 1}

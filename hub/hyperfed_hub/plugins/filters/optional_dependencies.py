@@ -42,8 +42,12 @@ class TakesServices(Filter[bool]):
         return child.has_service or None
 
     def check(self, key: bool, cluster: ClusterInfo, catalog: Catalog) -> str | None:
-        why = _why_not({"apiVersion": SERVICE.api_version, "kind": SERVICE.name}, cluster)
+        why = why_no_services(cluster)
         return f"can't take the job's Service: {why}" if why and cluster.ready else None
+
+
+def why_no_services(cluster: ClusterInfo) -> str:
+    return _why_not({"apiVersion": SERVICE.api_version, "kind": SERVICE.name}, cluster)
 
 
 def _obstacles(refs: tuple[Ref, ...], cluster: ClusterInfo, catalog: Catalog) -> Iterator[str]:

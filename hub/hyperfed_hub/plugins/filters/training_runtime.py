@@ -111,6 +111,8 @@ def _fault(job: TrainJobChild, child: ChildInfo) -> str:
         return f"has no {scheduler}, which the podGroupPolicy of {job.runtime_ref.name} needs"
     if job.release < Release.V2_1 and child.template.gpu_types:
         return f"has {job.release}, which can't hold pods to a GPU type; that takes v2.1"
+    if job.release < Release.V2_1 and child.has_service:
+        return f"has {job.release}, which can't label pods for a Service; that takes v2.1"
     if unheld := _unheld(job, child.template.gpu_terms):
         return unheld
     pods = (f"{child.workload.name}-{part.name}-0-{part.pods - 1}-xxxxx" for part in job.parts)

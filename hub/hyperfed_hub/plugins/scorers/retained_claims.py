@@ -8,7 +8,7 @@ from hyperfed_hub.plugins.interface import Candidate, ChildInfo, Score, Scorer
 class RetainedClaims(Scorer[Ref]):
     def key(self, child: ChildInfo) -> Ref | None:
         template = child.template
-        names = template.kind.adapter.retained_claims(template.spec, child.workload.name)
+        names = template.kind.adapter.retained_claims(template.manifest, child.workload.name)
         return next((Ref(CLAIM_KIND, template.namespace, name) for name in names), None)
 
     def score(self, key: Ref, candidate: Candidate) -> Score:

@@ -74,8 +74,8 @@ class StatefulSetAdapter(_AppsAdapter):
         path = ("spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted")
         return without(super().for_member(obj), path)
 
-    def retained_claims(self, spec: Json, job: str) -> Iterable[str]:
+    def retained_claims(self, obj: Json, job: str) -> Iterable[str]:
         """The first pod's stand for all, since they are created first and removed last."""
-        first = value_at(spec, ("ordinals", "start")) or 0
-        claims = spec.get("volumeClaimTemplates", ())
+        first = value_at(obj, ("spec", "ordinals", "start")) or 0
+        claims = obj["spec"].get("volumeClaimTemplates", ())
         return [f"{claim['metadata']['name']}-{job}-{first}" for claim in claims]

@@ -90,8 +90,8 @@ class JobSetAdapter(KindAdapter):
     def claim_templates(self, spec: Json) -> Iterable[tuple[str, Json]]:
         return _claims(spec, retained=False)
 
-    def retained_claims(self, spec: Json, job: str) -> Iterable[str]:
-        return [f"{volume}-{job}" for volume, _ in _claims(spec, retained=True)]
+    def retained_claims(self, obj: Json, job: str) -> Iterable[str]:
+        return [f"{volume}-{job}" for volume, _ in _claims(obj["spec"], retained=True)]
 
     def with_claim_names(self, spec: Json, name_of: Callable[[str], str]) -> Json:
         # As JobSet's operator does, give a volume only to the pods that mount it.

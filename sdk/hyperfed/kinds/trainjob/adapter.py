@@ -1,5 +1,6 @@
 """Reads Kubeflow's TrainJob."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from hyperfed import marks
@@ -11,7 +12,7 @@ from hyperfed.kinds.components import root
 from hyperfed.kinds.parts import Component, Part, pod_template, value_at
 from hyperfed.kinds.phases import State, by_condition, running_if, status_of
 from hyperfed.kinds.trainjob.child import TrainJobChild
-from hyperfed.kinds.trainjob.resolving import RESOLVED
+from hyperfed.kinds.trainjob.resolving import JOBSET_AT, RESOLVED
 from hyperfed.kinds.trainjob.runtimes import runtime_ref
 from hyperfed.registry import JOBSET
 
@@ -63,6 +64,10 @@ class TrainJobAdapter(KindAdapter):
 
     def child(self, manifest: Json) -> ChildJob:
         return TrainJobChild(manifest)
+
+    def retained_claims(self, obj: Json, job: str) -> Iterable[str]:
+        jobset = value_at(obj, JOBSET_AT)
+        return JOBSET.adapter.retained_claims(jobset, job) if jobset else ()
 
     def pod_labels(self, name: str, part: Part) -> dict[str, str]:
         return JOBSET.adapter.pod_labels(name, part)

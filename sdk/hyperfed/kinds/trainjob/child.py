@@ -45,7 +45,7 @@ class TrainJobChild(PodGroupJob):
         self.provisional = RESOLVED not in manifest
         self.release = LATEST if self.provisional else Release(manifest[RESOLVED]["release"])
         self.runtime_ref = runtime_ref(manifest)
-        self._runtime: Json | None = value_at(manifest, (RESOLVED, "runtime"))
+        self.runtime: Json | None = value_at(manifest, (RESOLVED, "runtime"))
         self._jobset = GenericJob(value_at(manifest, JOBSET_AT) or jobset_of(manifest, None))
 
     @cached_property
@@ -82,7 +82,7 @@ class TrainJobChild(PodGroupJob):
 
     @property
     def _group_policy(self) -> Json:
-        return value_at(self._runtime, ("podGroupPolicy",)) or {}
+        return value_at(self.runtime, ("podGroupPolicy",)) or {}
 
     @property
     def group_api(self) -> str:
@@ -148,7 +148,7 @@ class TrainJobChild(PodGroupJob):
 
     def departures(self) -> Iterator[str]:
         runtime = f"{self.runtime_ref.kind} {self.runtime_ref.name}"
-        if self._runtime is None:
+        if self.runtime is None:
             yield (
                 f"the {runtime} is unknown, so this counts only what the TrainJob itself says; "
                 "give the runtime's file too"
@@ -170,6 +170,11 @@ class TrainJobChild(PodGroupJob):
                 f"the runtime's priority class {name} doesn't count on the hub; "
                 "label the TrainJob with kueue.x-k8s.io/priority-class"
             )
+        for name, _ in self._jobset.adapter.claim_templates(self._jobset.spec):
+            yield (
+                f"the claim {name} is deleted with each attempt; "
+                f"to keep it, give it whenDeleted: Retain in the {runtime}"
+            )
         if self.release < Release.V2_1:
             yield f"{self.release} can't patch affinity, so no nodes are preferred or avoided"
 
@@ -183,7 +188,7 @@ class TrainJobChild(PodGroupJob):
         self, name: str, owner: str, hosts: Sequence[Sequence[str]], variables: Mapping[str, str]
     ) -> Json:
         result = super().launched(name, owner, hosts, variables)
-        before = jobset_of(self.manifest, self._runtime, self.release)["spec"]["replicatedJobs"]
+        before = jobset_of(self.manifest, self.runtime, self.release)["spec"]["replicatedJobs"]
         after = value_at(result, (*JOBSET_AT, "spec", "replicatedJobs")) or before
         added = {}
         for old, new in zip(before, after, strict=True):
