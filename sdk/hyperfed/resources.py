@@ -362,6 +362,42 @@ class MemberNode(_Model):
     taints: list[str]
 
 
+class DomainContents(_Model):
+    nodes: NodeCounts
+    gpus: list[GpuCount]
+    resources: dict[str, Capacity]
+    """CPU and memory."""
+
+
+class NetworkDomain(DomainContents):
+    """A set of nodes with a fast network between them, such as a rack."""
+
+    name: str
+    parent: str
+    """The name of the next wider domain, if it is in one."""
+
+
+class NetworkTier(_Model):
+    number: int
+    name: str
+    domains: list[NetworkDomain]
+    omitted: int
+    """How many more domains it has than the hub lists."""
+    outside: DomainContents | None
+    """The nodes that are in none of its domains."""
+
+
+class ClusterNetwork(_Model):
+    reported: bool
+    """False if the cluster hasn't reported since the hub's controller started."""
+    problem: str
+    """What is wrong with its HyperNodes, or why its agent can't read its topology."""
+    gpus: list[GpuCount]
+    """Those of the whole cluster, counted at the same moment as the domains'."""
+    tiers: list[NetworkTier]
+    """The tightest first."""
+
+
 class Invitation(_Model):
     cluster: str
     token: str

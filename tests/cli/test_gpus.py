@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from hyperfed import AsyncClient, InvalidError
+from hyperfed import AsyncClient, HyperfedError, InvalidError
 from tests.cli.test_completion import offered
 from tests.hub import builders as b
 from tests.services.agents import ScriptedAgent
@@ -40,6 +40,25 @@ def test_a_typed_job_and_the_gpus_that_it_leaves(cli, west, write):
     assert cli("get gpus H100").rows[1][:3] == ["H100", "west", "16"]
     assert "the fleet has A100-80GB, H100" in cli("get gpus T4", status=1).err
     assert "there is no cluster east" in cli("get gpus --cluster east", status=1).err
+
+
+def test_describe_lists_a_cluster_s_domains_or_says_that_it_has_none(cli, west):
+    assert "Network domains: none; the cluster reports no" in cli("describe cluster west").out
+    for name in ("west-0", "west-1", "west-2"):
+        west.nodes[name].labels["rack"] = "r1"
+    *parts, last = west.full_report()
+    last.member.topology.tiers.add(labels=["rack"], number=1)
+    for part in (*parts, last):
+        west.send(report=part)
+    until(lambda: "Network domains of tier 1 (rack):" in cli("describe cluster west").out)
+    assert [" ".join(row) for row in cli("describe cluster west").rows[-3:]] == [
+        "r1 - 3/3 288 3Ti A100-80GB 8 8 0 0 1x8",
+        "r1 H100 16 16 0 0 2x8",
+        "(in no rack) - 599/599 57504 599Ti A100-80GB 4792 4792 0 0 599x8",
+    ]
+    for name, complaint in (("", "is missing"), ("east", "there is no cluster east")):
+        with pytest.raises(HyperfedError, match=complaint):
+            west.hub.client.network(name)
 
 
 def test_nodes_come_in_pages_and_up_to_a_limit(cli, west):

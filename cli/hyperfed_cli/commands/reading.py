@@ -30,7 +30,7 @@ from hyperfed_cli.options import (
     seconds,
     targets,
 )
-from hyperfed_cli.output import complain, dump, say, table
+from hyperfed_cli.output import complain, dump, one_line, say, table
 
 if TYPE_CHECKING:
     from hyperfed import Client, Resource
@@ -195,8 +195,14 @@ def describe(
 
 def _description(hub: "Client", item: "Resource") -> str:
     from hyperfed_cli.commands.logs import failure_text
-    from hyperfed_cli.printers.descriptions import description
+    from hyperfed_cli.printers.descriptions import description, network_text
 
+    if item.type is CLUSTER:
+        try:
+            network = network_text(hub.network(item.name))
+        except HyperfedError as error:
+            network = f"Network domains: unknown; {one_line(error)}"
+        return f"{description(item)}\n\n{network}"
     failures = []
     # It may have been deleted since.
     with suppress(HyperfedError):

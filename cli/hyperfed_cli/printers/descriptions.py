@@ -7,6 +7,7 @@ from hyperfed.kueue.children import submission_of
 from hyperfed.registry import CLUSTER, JOBFLOW, kind_for
 from hyperfed.resources import (
     ChildStatus,
+    ClusterNetwork,
     GangStatus,
     KueueStatus,
     Reason,
@@ -16,6 +17,7 @@ from hyperfed.resources import (
 )
 from hyperfed_cli.output import age, duration, one_line, table
 from hyperfed_cli.printers import flows, tables
+from hyperfed_cli.printers.inventory import domain_rows
 from hyperfed_cli.printers.yaml_out import to_yaml
 
 _INDENT = "  "
@@ -105,6 +107,19 @@ def _cluster_facts(item: Resource) -> dict[str, str]:
         "Network tiers": ", ".join(status.network_tiers),
         "Nodes": f"{status.nodes.ready} of {status.nodes.total} usable" if status.nodes else "",
     }
+
+
+def network_text(network: ClusterNetwork) -> str:
+    parts = [f"Network problem: {one_line(network.problem)}"] * bool(network.problem)
+    for tier in network.tiers:
+        title = f"Network domains of tier {tier.number} ({one_line(tier.name)})"
+        rest = f"\n{_INDENT}and {tier.omitted:,} more" * bool(tier.omitted)
+        parts.append(_section(title, list(domain_rows(tier))) + rest)
+    if not network.reported:
+        parts.append("Network domains: unknown until the cluster reports")
+    elif not network.tiers:
+        parts.append("Network domains: none; the cluster reports no topology")
+    return "\n\n".join(parts)
 
 
 def _section(title: str, rows: Sequence[Sequence[object]]) -> str:

@@ -1,16 +1,17 @@
 """Counts the fleet's GPUs by type and cluster, for `get gpus`."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 
 from hyperfed.jsontypes import Json
 from hyperfed.quantity import UNIT
 from hyperfed_hub.cache.cluster_info import ClusterInfo
-from hyperfed_hub.cache.gpu_counts import GpuGroup, gpu_groups
-from hyperfed_hub.cache.node_fit import FreeCapacity
+from hyperfed_hub.cache.gpu_counts import GpuGroup, GpuNode, gpu_groups
+from hyperfed_hub.cache.node_fit import ALL, FreeCapacity
 from hyperfed_hub.scheduler.scheduler import Scheduler
 
-_COUNTS = ("total", "free", "used", "unhealthy", "autoscalable")
+COUNTS = ("total", "free", "used", "unhealthy", "autoscalable")
 
 
 def as_gpus(thousandths: int) -> float:
@@ -35,55 +36,91 @@ class GpuInventory:
             available = reserved.get(name, free)
             basis = free, available, member.ready
             if name not in self._known or self._known[name][0] != basis:
-                rows = gpu_rows(member, available if available.table is free.table else free)
-                self._known[name] = basis, rows
+                self._known[name] = basis, gpu_rows(member, available)
             yield self._known[name][1]
 
 
 def gpu_rows(member: ClusterInfo, available: FreeCapacity) -> list[Json]:
-    """One row for each type. `available` is what is free and not reserved for a waiting job."""
-    by_type: defaultdict[tuple[str, str], list[GpuGroup]] = defaultdict(list)
-    for group in gpu_groups(member.table):
-        by_type[group.about.gpu_type, group.about.resource].append(group)
-    takes_work = member.ready and not member.spec.cordoned
-    return [
-        {
-            "type": gpu_type,
-            "cluster": member.spec.name,
-            "resource": resource,
-            **_counts(member, groups),
-            "largestGang": _largest_gang(available, groups if takes_work else ()),
-        }
-        for (gpu_type, resource), groups in sorted(by_type.items())
-    ]
+    return GpuCounter(member, available).rows(ALL)
 
 
-def _free(capacity: FreeCapacity, group: GpuGroup) -> Iterator[tuple[int, int]]:
-    """The free GPUs on the group's real nodes, as amounts and how many nodes have each."""
+@dataclass(slots=True)
+class _Alike:
+    """Sets of nodes whose GPUs have one type, number and health."""
+
+    nodes: int = 0
+    by_free: Counter[int] = field(default_factory=Counter)
+    """The healthy nodes, by how much of their GPUs is free."""
+    startable: int = 0
+    """Those that a gang could have whole, now."""
+
+
+class GpuCounter:
+    """Counts the GPUs on any set of a cluster's nodes, as they were when it was made.
+
+    `available` is what is free and not reserved for a waiting job.
+    """
+
+    def __init__(self, member: ClusterInfo, available: FreeCapacity) -> None:
+        capacity = member.free_capacity()
+        available = available if available.table is capacity.table else capacity
+        self._cluster, self._real = member.spec.name, capacity.table.real
+        self._by_type: dict[tuple[str, str], dict[GpuNode, _Alike]] = {}
+        for group in gpu_groups(capacity.table):
+            about = group.about
+            of_type = self._by_type.setdefault((about.gpu_type, about.resource), {})
+            alike = of_type.setdefault(about, _Alike())
+            alike.nodes |= group.nodes
+            if not (about.healthy and member.ready):
+                continue
+            free = _by_free(capacity, group)
+            alike.by_free.update(free)
+            if about.offered and not member.spec.cordoned:
+                left = free if available is capacity else _by_free(available, group)
+                alike.startable |= sum(n for amount, n in left.items() if amount >= about.offered)
+
+    def rows(self, within: int) -> list[Json]:
+        """One row for each type that these nodes have."""
+        return [
+            {
+                "type": gpu_type,
+                "cluster": self._cluster,
+                "resource": resource,
+                **self._counts(of_type, within),
+                "largestGang": _largest_gang(of_type, within),
+            }
+            for (gpu_type, resource), of_type in sorted(self._by_type.items())
+            if any(alike.nodes & within for alike in of_type.values())
+        ]
+
+    def _counts(self, of_type: Mapping[GpuNode, _Alike], within: int) -> dict[str, float]:
+        total = free = used = autoscalable = 0
+        for about, alike in of_type.items():
+            own = alike.nodes & within
+            total += (about.offered + about.withheld) * (own & self._real).bit_count()
+            autoscalable += about.offered * (own & ~self._real).bit_count()
+            for amount, nodes in alike.by_free.items():
+                count = (nodes & within).bit_count()
+                free += amount * count
+                used += (about.offered - amount) * count
+        counts = total, free, used, total - free - used, autoscalable
+        return dict(zip(COUNTS, map(as_gpus, counts), strict=True))
+
+
+def _by_free(capacity: FreeCapacity, group: GpuGroup) -> Counter[int]:
+    """The group's real nodes, by how much of their GPUs is free."""
+    found = Counter[int]()
     for free, bucket in capacity.buckets.items():
         if nodes := bucket & group.nodes & capacity.table.real:
-            yield group.free(capacity.table, free), nodes.bit_count()
+            found[group.free(capacity.table, free)] |= nodes
+    return found
 
 
-def _counts(member: ClusterInfo, groups: Iterable[GpuGroup]) -> dict[str, float]:
-    counts, capacity = Counter[str](), member.free_capacity()
-    for group in groups:
-        about, real = group.about, (group.nodes & capacity.table.real).bit_count()
-        counts["total"] += (about.offered + about.withheld) * real
-        counts["autoscalable"] += about.offered * (group.nodes.bit_count() - real)
-        if about.healthy and member.ready:
-            free = sum(amount * nodes for amount, nodes in _free(capacity, group))
-            counts.update(free=free, used=about.offered * real - free)
-    counts["unhealthy"] = counts["total"] - counts["free"] - counts["used"]
-    return {name: as_gpus(counts[name]) for name in _COUNTS}
-
-
-def _largest_gang(available: FreeCapacity, groups: Iterable[GpuGroup]) -> Json:
+def _largest_gang(of_type: Mapping[GpuNode, _Alike], within: int) -> Json:
     """A gang's pods are alike, so it takes nodes of one size: that which gives the most GPUs."""
     by_size = Counter[int]()
-    for group in groups:
-        if group.about.healthy and (size := group.about.offered):
-            by_size[size] += sum(n for amount, n in _free(available, group) if amount >= size)
+    for about, alike in of_type.items():
+        by_size[about.offered] += (alike.startable & within).bit_count()
     size, nodes = max(
         (+by_size).items(), key=lambda pair: (pair[0] * pair[1], pair), default=(0, 0)
     )

@@ -75,6 +75,7 @@ class Client:
     get = _blocking(AsyncClient.get)
     list = _blocking(AsyncClient.list)
     gpus = _blocking(AsyncClient.gpus)
+    network = _blocking(AsyncClient.network)
     nodes = _iterating(AsyncClient.nodes)
     tree = _blocking(AsyncClient.tree)
     logs = _iterating(AsyncClient.logs)

@@ -1,10 +1,10 @@
-"""Gives the client its methods that show the members' GPUs and nodes."""
+"""Gives the client its methods that show the members' GPUs, nodes and networks."""
 
 import builtins
 from collections.abc import AsyncGenerator
 
 from hyperfed.client.retries import Caller
-from hyperfed.resources import GpuCount, MemberNode
+from hyperfed.resources import ClusterNetwork, GpuCount, MemberNode
 from hyperfed.v1 import inventory_pb2
 
 
@@ -14,6 +14,11 @@ class InventoryCalls(Caller):
         request = inventory_pb2.ListGpusRequest(cluster=cluster, gpu_types=types)
         response = await self._call("ListGpus", request)
         return [GpuCount.model_validate_json(item) for item in response.items]
+
+    async def network(self, cluster: str) -> ClusterNetwork:
+        """Return a cluster's network domains, tier by tier, with what is free in each."""
+        response = await self._call("GetNetwork", inventory_pb2.GetNetworkRequest(cluster=cluster))
+        return ClusterNetwork.model_validate_json(response.network)
 
     async def nodes(
         self, *names: str, cluster: str = "", selector: str = ""

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bhyperfed/v1/inventory.proto\x12\x0bhyperfed.v1\"5\n\x0fListGpusRequest\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\x12\x11\n\tgpu_types\x18\x02 \x03(\t\"!\n\x10ListGpusResponse\x12\r\n\x05items\x18\x01 \x03(\x0c\"^\n\x10ListNodesRequest\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\x12\r\n\x05names\x18\x02 \x03(\t\x12\x16\n\x0elabel_selector\x18\x03 \x01(\t\x12\x12\n\npage_token\x18\x04 \x01(\t\";\n\x11ListNodesResponse\x12\r\n\x05items\x18\x01 \x03(\x0c\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t2\xa7\x01\n\x10InventoryService\x12G\n\x08ListGpus\x12\x1c.hyperfed.v1.ListGpusRequest\x1a\x1d.hyperfed.v1.ListGpusResponse\x12J\n\tListNodes\x12\x1d.hyperfed.v1.ListNodesRequest\x1a\x1e.hyperfed.v1.ListNodesResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bhyperfed/v1/inventory.proto\x12\x0bhyperfed.v1\"5\n\x0fListGpusRequest\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\x12\x11\n\tgpu_types\x18\x02 \x03(\t\"!\n\x10ListGpusResponse\x12\r\n\x05items\x18\x01 \x03(\x0c\"^\n\x10ListNodesRequest\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\x12\r\n\x05names\x18\x02 \x03(\t\x12\x16\n\x0elabel_selector\x18\x03 \x01(\t\x12\x12\n\npage_token\x18\x04 \x01(\t\";\n\x11ListNodesResponse\x12\r\n\x05items\x18\x01 \x03(\x0c\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"$\n\x11GetNetworkRequest\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\"%\n\x12GetNetworkResponse\x12\x0f\n\x07network\x18\x01 \x01(\x0c\x32\xf6\x01\n\x10InventoryService\x12G\n\x08ListGpus\x12\x1c.hyperfed.v1.ListGpusRequest\x1a\x1d.hyperfed.v1.ListGpusResponse\x12J\n\tListNodes\x12\x1d.hyperfed.v1.ListNodesRequest\x1a\x1e.hyperfed.v1.ListNodesResponse\x12M\n\nGetNetwork\x12\x1e.hyperfed.v1.GetNetworkRequest\x1a\x1f.hyperfed.v1.GetNetworkResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,6 +39,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LISTNODESREQUEST']._serialized_end=228
   _globals['_LISTNODESRESPONSE']._serialized_start=230
   _globals['_LISTNODESRESPONSE']._serialized_end=289
-  _globals['_INVENTORYSERVICE']._serialized_start=292
-  _globals['_INVENTORYSERVICE']._serialized_end=459
+  _globals['_GETNETWORKREQUEST']._serialized_start=291
+  _globals['_GETNETWORKREQUEST']._serialized_end=327
+  _globals['_GETNETWORKRESPONSE']._serialized_start=329
+  _globals['_GETNETWORKRESPONSE']._serialized_end=366
+  _globals['_INVENTORYSERVICE']._serialized_start=369
+  _globals['_INVENTORYSERVICE']._serialized_end=615
 # @@protoc_insertion_point(module_scope)

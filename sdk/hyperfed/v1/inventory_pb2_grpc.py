@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class InventoryServiceStub:
-    """Shows the members' GPUs and nodes. It takes a client's token, with any role.
+    """Shows the members' GPUs, nodes and networks. It takes a client's token, with any role.
     """
 
     def __init__(self, channel):
@@ -45,10 +45,15 @@ class InventoryServiceStub:
                 request_serializer=hyperfed_dot_v1_dot_inventory__pb2.ListNodesRequest.SerializeToString,
                 response_deserializer=hyperfed_dot_v1_dot_inventory__pb2.ListNodesResponse.FromString,
                 _registered_method=True)
+        self.GetNetwork = channel.unary_unary(
+                '/hyperfed.v1.InventoryService/GetNetwork',
+                request_serializer=hyperfed_dot_v1_dot_inventory__pb2.GetNetworkRequest.SerializeToString,
+                response_deserializer=hyperfed_dot_v1_dot_inventory__pb2.GetNetworkResponse.FromString,
+                _registered_method=True)
 
 
 class InventoryServiceServicer:
-    """Shows the members' GPUs and nodes. It takes a client's token, with any role.
+    """Shows the members' GPUs, nodes and networks. It takes a client's token, with any role.
     """
 
     def ListGpus(self, request, context):
@@ -60,6 +65,13 @@ class InventoryServiceServicer:
 
     def ListNodes(self, request, context):
         """Returns one page of nodes, in the order of their clusters' names and then their own.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetNetwork(self, request, context):
+        """Returns one cluster's network domains, tier by tier, with what is free in each.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -78,6 +90,11 @@ def add_InventoryServiceServicer_to_server(servicer, server):
                     request_deserializer=hyperfed_dot_v1_dot_inventory__pb2.ListNodesRequest.FromString,
                     response_serializer=hyperfed_dot_v1_dot_inventory__pb2.ListNodesResponse.SerializeToString,
             ),
+            'GetNetwork': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetNetwork,
+                    request_deserializer=hyperfed_dot_v1_dot_inventory__pb2.GetNetworkRequest.FromString,
+                    response_serializer=hyperfed_dot_v1_dot_inventory__pb2.GetNetworkResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'hyperfed.v1.InventoryService', rpc_method_handlers)
@@ -87,7 +104,7 @@ def add_InventoryServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class InventoryService:
-    """Shows the members' GPUs and nodes. It takes a client's token, with any role.
+    """Shows the members' GPUs, nodes and networks. It takes a client's token, with any role.
     """
 
     @staticmethod
@@ -134,6 +151,33 @@ class InventoryService:
             '/hyperfed.v1.InventoryService/ListNodes',
             hyperfed_dot_v1_dot_inventory__pb2.ListNodesRequest.SerializeToString,
             hyperfed_dot_v1_dot_inventory__pb2.ListNodesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetNetwork(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hyperfed.v1.InventoryService/GetNetwork',
+            hyperfed_dot_v1_dot_inventory__pb2.GetNetworkRequest.SerializeToString,
+            hyperfed_dot_v1_dot_inventory__pb2.GetNetworkResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class InventoryServiceStub:
-    """Shows the members' GPUs and nodes. It takes a client's token, with any role."""
+    """Shows the members' GPUs, nodes and networks. It takes a client's token, with any role."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -37,19 +37,23 @@ class InventoryServiceStub:
     """Counts the GPUs of each type in each cluster."""
     ListNodes: _grpc.UnaryUnaryMultiCallable[_inventory_pb2.ListNodesRequest, _inventory_pb2.ListNodesResponse]
     """Returns one page of nodes, in the order of their clusters' names and then their own."""
+    GetNetwork: _grpc.UnaryUnaryMultiCallable[_inventory_pb2.GetNetworkRequest, _inventory_pb2.GetNetworkResponse]
+    """Returns one cluster's network domains, tier by tier, with what is free in each."""
 
 @_typing.type_check_only
 class InventoryServiceAsyncStub(InventoryServiceStub):
-    """Shows the members' GPUs and nodes. It takes a client's token, with any role."""
+    """Shows the members' GPUs, nodes and networks. It takes a client's token, with any role."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     ListGpus: _aio.UnaryUnaryMultiCallable[_inventory_pb2.ListGpusRequest, _inventory_pb2.ListGpusResponse]  # type: ignore[assignment]
     """Counts the GPUs of each type in each cluster."""
     ListNodes: _aio.UnaryUnaryMultiCallable[_inventory_pb2.ListNodesRequest, _inventory_pb2.ListNodesResponse]  # type: ignore[assignment]
     """Returns one page of nodes, in the order of their clusters' names and then their own."""
+    GetNetwork: _aio.UnaryUnaryMultiCallable[_inventory_pb2.GetNetworkRequest, _inventory_pb2.GetNetworkResponse]  # type: ignore[assignment]
+    """Returns one cluster's network domains, tier by tier, with what is free in each."""
 
 class InventoryServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Shows the members' GPUs and nodes. It takes a client's token, with any role."""
+    """Shows the members' GPUs, nodes and networks. It takes a client's token, with any role."""
 
     @_abc_1.abstractmethod
     def ListGpus(
@@ -66,5 +70,13 @@ class InventoryServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_inventory_pb2.ListNodesResponse, _abc.Awaitable[_inventory_pb2.ListNodesResponse]]:
         """Returns one page of nodes, in the order of their clusters' names and then their own."""
+
+    @_abc_1.abstractmethod
+    def GetNetwork(
+        self,
+        request: _inventory_pb2.GetNetworkRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_inventory_pb2.GetNetworkResponse, _abc.Awaitable[_inventory_pb2.GetNetworkResponse]]:
+        """Returns one cluster's network domains, tier by tier, with what is free in each."""
 
 def add_InventoryServiceServicer_to_server(servicer: InventoryServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -564,6 +564,46 @@ class ReadNodesResponse(_message.Message):
 Global___ReadNodesResponse: _TypeAlias = ReadNodesResponse  # noqa: Y015
 
 @_typing.final
+class ReadNetworkRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def request(self) -> _inventory_pb2.GetNetworkRequest: ...
+    def __init__(
+        self,
+        *,
+        request: _inventory_pb2.GetNetworkRequest | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["request", b"request"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["request", b"request"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReadNetworkRequest: _TypeAlias = ReadNetworkRequest  # noqa: Y015
+
+@_typing.final
+class ReadNetworkResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESPONSE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def response(self) -> _inventory_pb2.GetNetworkResponse: ...
+    def __init__(
+        self,
+        *,
+        response: _inventory_pb2.GetNetworkResponse | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["response", b"response"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["response", b"response"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReadNetworkResponse: _TypeAlias = ReadNetworkResponse  # noqa: Y015
+
+@_typing.final
 class CountPodsRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 

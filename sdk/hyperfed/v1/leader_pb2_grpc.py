@@ -81,6 +81,11 @@ class LeaderServiceStub:
                 request_serializer=hyperfed_dot_v1_dot_leader__pb2.ReadNodesRequest.SerializeToString,
                 response_deserializer=hyperfed_dot_v1_dot_leader__pb2.ReadNodesResponse.FromString,
                 _registered_method=True)
+        self.ReadNetwork = channel.unary_unary(
+                '/hyperfed.v1.LeaderService/ReadNetwork',
+                request_serializer=hyperfed_dot_v1_dot_leader__pb2.ReadNetworkRequest.SerializeToString,
+                response_deserializer=hyperfed_dot_v1_dot_leader__pb2.ReadNetworkResponse.FromString,
+                _registered_method=True)
 
 
 class LeaderServiceServicer:
@@ -137,13 +142,19 @@ class LeaderServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def CountGpus(self, request, context):
-        """These two answer InventoryService's calls.
+        """These three answer InventoryService's calls.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ReadNodes(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReadNetwork(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -196,6 +207,11 @@ def add_LeaderServiceServicer_to_server(servicer, server):
                     servicer.ReadNodes,
                     request_deserializer=hyperfed_dot_v1_dot_leader__pb2.ReadNodesRequest.FromString,
                     response_serializer=hyperfed_dot_v1_dot_leader__pb2.ReadNodesResponse.SerializeToString,
+            ),
+            'ReadNetwork': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReadNetwork,
+                    request_deserializer=hyperfed_dot_v1_dot_leader__pb2.ReadNetworkRequest.FromString,
+                    response_serializer=hyperfed_dot_v1_dot_leader__pb2.ReadNetworkResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -443,6 +459,33 @@ class LeaderService:
             '/hyperfed.v1.LeaderService/ReadNodes',
             hyperfed_dot_v1_dot_leader__pb2.ReadNodesRequest.SerializeToString,
             hyperfed_dot_v1_dot_leader__pb2.ReadNodesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadNetwork(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hyperfed.v1.LeaderService/ReadNetwork',
+            hyperfed_dot_v1_dot_leader__pb2.ReadNetworkRequest.SerializeToString,
+            hyperfed_dot_v1_dot_leader__pb2.ReadNetworkResponse.FromString,
             options,
             channel_credentials,
             insecure,

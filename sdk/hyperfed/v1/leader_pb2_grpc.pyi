@@ -50,8 +50,9 @@ class LeaderServiceStub:
     CountPods: _grpc.UnaryUnaryMultiCallable[_leader_pb2.CountPodsRequest, _leader_pb2.CountPodsResponse]
     """Returns the aggregator's latest counts of one workload's pods."""
     CountGpus: _grpc.UnaryUnaryMultiCallable[_leader_pb2.CountGpusRequest, _leader_pb2.CountGpusResponse]
-    """These two answer InventoryService's calls."""
+    """These three answer InventoryService's calls."""
     ReadNodes: _grpc.UnaryUnaryMultiCallable[_leader_pb2.ReadNodesRequest, _leader_pb2.ReadNodesResponse]
+    ReadNetwork: _grpc.UnaryUnaryMultiCallable[_leader_pb2.ReadNetworkRequest, _leader_pb2.ReadNetworkResponse]
 
 @_typing.type_check_only
 class LeaderServiceAsyncStub(LeaderServiceStub):
@@ -75,8 +76,9 @@ class LeaderServiceAsyncStub(LeaderServiceStub):
     CountPods: _aio.UnaryUnaryMultiCallable[_leader_pb2.CountPodsRequest, _leader_pb2.CountPodsResponse]  # type: ignore[assignment]
     """Returns the aggregator's latest counts of one workload's pods."""
     CountGpus: _aio.UnaryUnaryMultiCallable[_leader_pb2.CountGpusRequest, _leader_pb2.CountGpusResponse]  # type: ignore[assignment]
-    """These two answer InventoryService's calls."""
+    """These three answer InventoryService's calls."""
     ReadNodes: _aio.UnaryUnaryMultiCallable[_leader_pb2.ReadNodesRequest, _leader_pb2.ReadNodesResponse]  # type: ignore[assignment]
+    ReadNetwork: _aio.UnaryUnaryMultiCallable[_leader_pb2.ReadNetworkRequest, _leader_pb2.ReadNetworkResponse]  # type: ignore[assignment]
 
 class LeaderServiceServicer(metaclass=_abc_1.ABCMeta):
     """Lets hub processes reach the leading controller and aggregator. It takes the hubs' own
@@ -145,7 +147,7 @@ class LeaderServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _leader_pb2.CountGpusRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_leader_pb2.CountGpusResponse, _abc.Awaitable[_leader_pb2.CountGpusResponse]]:
-        """These two answer InventoryService's calls."""
+        """These three answer InventoryService's calls."""
 
     @_abc_1.abstractmethod
     def ReadNodes(
@@ -153,5 +155,12 @@ class LeaderServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _leader_pb2.ReadNodesRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_leader_pb2.ReadNodesResponse, _abc.Awaitable[_leader_pb2.ReadNodesResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def ReadNetwork(
+        self,
+        request: _leader_pb2.ReadNetworkRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_leader_pb2.ReadNetworkResponse, _abc.Awaitable[_leader_pb2.ReadNetworkResponse]]: ...
 
 def add_LeaderServiceServicer_to_server(servicer: LeaderServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

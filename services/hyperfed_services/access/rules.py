@@ -95,6 +95,7 @@ _RULES = {
     "AggregatorService/ListStrays": Rule(_CLIENT, _anyone),
     "InventoryService/ListGpus": Rule(_CLIENT, _anywhere(Role.VIEWER, "list GPUs")),
     "InventoryService/ListNodes": Rule(_CLIENT, _anywhere(Role.VIEWER, "list nodes")),
+    "InventoryService/GetNetwork": Rule(_CLIENT, _anywhere(Role.VIEWER, "read networks")),
     "BackupService/Backup": Rule(_CLIENT, _hub_admin("take a backup"), audited=True),
     "TreeService/Tree": Rule(_CLIENT, _reader),
     "LogService/Logs": Rule(_CLIENT, _reader),
@@ -120,5 +121,6 @@ _RULES = {
     "LeaderService/CountPods": Rule(_PEER),
     "LeaderService/CountGpus": Rule(_PEER),
     "LeaderService/ReadNodes": Rule(_PEER),
+    "LeaderService/ReadNetwork": Rule(_PEER),
 }
 RULES = {f"/hyperfed.v1.{method}": rule for method, rule in _RULES.items()}

@@ -54,3 +54,15 @@ class InventoryApi(pb_grpc.InventoryServiceServicer):
             fmt.CONTROLLER, "ReadNodes", question, _ANSWER_SECONDS
         )
         return answer.response
+
+    async def GetNetwork(
+        self, request: pb.GetNetworkRequest, context: Context
+    ) -> pb.GetNetworkResponse:
+        if not request.cluster:
+            raise InvalidError("the name of the cluster is missing")
+        self._check(request.cluster, ())
+        question = leader_pb2.ReadNetworkRequest(request=request)
+        answer: leader_pb2.ReadNetworkResponse = await self._leaders.call(
+            fmt.CONTROLLER, "ReadNetwork", question, _ANSWER_SECONDS
+        )
+        return answer.response

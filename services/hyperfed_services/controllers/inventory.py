@@ -1,4 +1,4 @@
-"""Reads the members' GPUs and nodes from the controller's state.
+"""Reads the members' GPUs, nodes and networks from the controller's state.
 
 The work runs in slices in the decision thread, so a large fleet holds up no call or decision.
 """
@@ -15,6 +15,7 @@ from hyperfed.jsontypes import Json
 from hyperfed.transport import PART_BYTES
 from hyperfed.v1 import inventory_pb2 as pb
 from hyperfed_hub.status.gpu_inventory import GpuInventory
+from hyperfed_hub.status.network_domains import describe_network
 from hyperfed_hub.status.node_list import NodeFilter, Position, nodes_after
 from hyperfed_services.controllers.controller import Controller
 
@@ -26,7 +27,7 @@ _MOST_LOOKED_AT = 20_000
 class Inventory:
     def __init__(self, controller: Controller) -> None:
         self._thread, self._members = controller.thread, controller.state.members
-        self._gpus = GpuInventory(controller.scheduler)
+        self._scheduler, self._gpus = controller.scheduler, GpuInventory(controller.scheduler)
 
     async def gpus(self, request: pb.ListGpusRequest, now: float) -> pb.ListGpusResponse:
         wanted, by_cluster = request.gpu_types, list[list[Json]]()
@@ -38,6 +39,12 @@ class Inventory:
             rows = [row for row in rows if row["type"] in shown]
         rows.sort(key=lambda row: (not row["type"], row["type"]))
         return pb.ListGpusResponse(items=map(orjson.dumps, rows))
+
+    async def network(self, request: pb.GetNetworkRequest, now: float) -> pb.GetNetworkResponse:
+        network: Json = {}
+        steps = describe_network(self._scheduler, now, request.cluster, network)
+        await self._thread.run_steps(steps, [])
+        return pb.GetNetworkResponse(network=orjson.dumps(network))
 
     async def nodes(self, request: pb.ListNodesRequest) -> pb.ListNodesResponse:
         selector = selectors.parse(request.label_selector)

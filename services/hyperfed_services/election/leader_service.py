@@ -172,6 +172,12 @@ class LeaderService(pb_grpc.LeaderServiceServicer):
     ) -> pb.ReadNodesResponse:
         return pb.ReadNodesResponse(response=await self._inventory().nodes(request.request))
 
+    async def ReadNetwork(
+        self, request: pb.ReadNetworkRequest, context: Context
+    ) -> pb.ReadNetworkResponse:
+        response = await self._inventory().network(request.request, self._clock.now())
+        return pb.ReadNetworkResponse(response=response)
+
     async def FindStrays(
         self, request: pb.FindStraysRequest, context: Context
     ) -> pb.FindStraysResponse:

@@ -9,7 +9,6 @@ from hyperfed import features, marks
 from hyperfed.pods import HOSTNAME, REQUIRED, NodeRules, amounts
 from hyperfed.topology.partitions import read_mark
 from hyperfed.topology.tiers import Tier, Topology, hypernode_label
-from hyperfed_hub.status.network_domains import domains_of
 from tests.e2e import command
 from tests.hub import kinds
 from tests.hub.builders import (
@@ -371,17 +370,3 @@ def test_plan_shows_the_domains_of_the_example():
     done = command.call("plan", "-f", folder / "jobs.yaml", "--fleet", folder / "fleet.yaml")
     assert "one-rack in rack b1/r1\n" in done.stdout
     assert "pairs in block b1, rack b1/r1 (1 partition), rack b1/r2 (1 partition)" in done.stdout
-
-
-def test_a_cluster_s_domains_are_listed_with_what_is_free():
-    world = racked(job(gpus=3), a=racks(2, 1, 1))
-    found = [
-        (d.name, d.parent, d.free_nodes, d.free[GPU]) for d in domains_of(world.state.members["a"])
-    ]
-    assert found == [
-        ("b0/r0", "b0", 1, 13_000),
-        ("b0/r1", "b0", 1, 8000),
-        ("b1/r2", "b1", 1, 8000),
-        ("b0", "", 2, 21_000),
-        ("b1", "", 1, 8000),
-    ]

@@ -108,6 +108,7 @@ TABLE = {
     "ListStrays": [({}, CLIENTS)],
     "ListGpus": [({}, CLIENTS)],
     "ListNodes": [({}, CLIENTS)],
+    "GetNetwork": [({"cluster": "west"}, CLIENTS)],
     "CreateJoinToken": [({"cluster": "south"}, HUB_ADMINS)],
     "Backup": [({}, HUB_ADMINS)],
     "CreateToken": [
@@ -133,6 +134,7 @@ TABLE = {
     "CountPods": [({}, PEER)],
     "CountGpus": [({}, PEER)],
     "ReadNodes": [({}, PEER)],
+    "ReadNetwork": [({}, PEER)],
 }
 
 
