@@ -207,7 +207,8 @@ class ScriptedAgent:
         for part in parts_of(manifest):
             left = part.pods
             child.tasks.add(name=part.name, running=left, bound=left)
-            container = part.template["spec"]["containers"][0]
+            # A TrainJob's containers are in its runtime.
+            container = next(iter(part.template["spec"]["containers"]), {})
             each = int(container.get("resources", {}).get("limits", {}).get(GPU, 0)) * UNIT
             for name, host in self.nodes.items():
                 if not (left and each):

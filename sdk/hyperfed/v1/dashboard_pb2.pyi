@@ -18,14 +18,29 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class ShowFleetRequest(_message.Message):
+    """The fields choose the clusters that are listed. Totals always cover the whole fleet."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
+    SEARCH_FIELD_NUMBER: _builtins.int
+    GPU_TYPE_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    search: _builtins.str
+    """Words that must all occur in a cluster's name or region, in any case."""
+    gpu_type: _builtins.str
+    """The exact type of GPUs that it must have, or their resource if they have no type."""
+    limit: _builtins.int
+    """How many are listed, by name. Zero for all."""
     def __init__(
         self,
+        *,
+        search: _builtins.str = ...,
+        gpu_type: _builtins.str = ...,
+        limit: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["gpu_type", b"gpu_type", "limit", b"limit", "search", b"search"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -49,6 +64,44 @@ class ShowFleetResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ShowFleetResponse: _TypeAlias = ShowFleetResponse  # noqa: Y015
+
+@_typing.final
+class ShowClusterRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ShowClusterRequest: _TypeAlias = ShowClusterRequest  # noqa: Y015
+
+@_typing.final
+class ShowClusterResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VIEW_FIELD_NUMBER: _builtins.int
+    view: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        view: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["view", b"view"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ShowClusterResponse: _TypeAlias = ShowClusterResponse  # noqa: Y015
 
 @_typing.final
 class ShowWorkloadsRequest(_message.Message):

@@ -41,6 +41,11 @@ class DashboardServiceStub:
                 request_serializer=hyperfed_dot_v1_dot_dashboard__pb2.ShowFleetRequest.SerializeToString,
                 response_deserializer=hyperfed_dot_v1_dot_dashboard__pb2.ShowFleetResponse.FromString,
                 _registered_method=True)
+        self.ShowCluster = channel.unary_stream(
+                '/hyperfed.v1.DashboardService/ShowCluster',
+                request_serializer=hyperfed_dot_v1_dot_dashboard__pb2.ShowClusterRequest.SerializeToString,
+                response_deserializer=hyperfed_dot_v1_dot_dashboard__pb2.ShowClusterResponse.FromString,
+                _registered_method=True)
         self.ShowWorkloads = channel.unary_stream(
                 '/hyperfed.v1.DashboardService/ShowWorkloads',
                 request_serializer=hyperfed_dot_v1_dot_dashboard__pb2.ShowWorkloadsRequest.SerializeToString,
@@ -59,6 +64,12 @@ class DashboardServiceServicer:
     """
 
     def ShowFleet(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ShowCluster(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -83,6 +94,11 @@ def add_DashboardServiceServicer_to_server(servicer, server):
                     servicer.ShowFleet,
                     request_deserializer=hyperfed_dot_v1_dot_dashboard__pb2.ShowFleetRequest.FromString,
                     response_serializer=hyperfed_dot_v1_dot_dashboard__pb2.ShowFleetResponse.SerializeToString,
+            ),
+            'ShowCluster': grpc.unary_stream_rpc_method_handler(
+                    servicer.ShowCluster,
+                    request_deserializer=hyperfed_dot_v1_dot_dashboard__pb2.ShowClusterRequest.FromString,
+                    response_serializer=hyperfed_dot_v1_dot_dashboard__pb2.ShowClusterResponse.SerializeToString,
             ),
             'ShowWorkloads': grpc.unary_stream_rpc_method_handler(
                     servicer.ShowWorkloads,
@@ -124,6 +140,33 @@ class DashboardService:
             '/hyperfed.v1.DashboardService/ShowFleet',
             hyperfed_dot_v1_dot_dashboard__pb2.ShowFleetRequest.SerializeToString,
             hyperfed_dot_v1_dot_dashboard__pb2.ShowFleetResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ShowCluster(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/hyperfed.v1.DashboardService/ShowCluster',
+            hyperfed_dot_v1_dot_dashboard__pb2.ShowClusterRequest.SerializeToString,
+            hyperfed_dot_v1_dot_dashboard__pb2.ShowClusterResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -36,6 +36,7 @@ class DashboardServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> DashboardServiceAsyncStub: ...
     ShowFleet: _grpc.UnaryStreamMultiCallable[_dashboard_pb2.ShowFleetRequest, _dashboard_pb2.ShowFleetResponse]
+    ShowCluster: _grpc.UnaryStreamMultiCallable[_dashboard_pb2.ShowClusterRequest, _dashboard_pb2.ShowClusterResponse]
     ShowWorkloads: _grpc.UnaryStreamMultiCallable[_dashboard_pb2.ShowWorkloadsRequest, _dashboard_pb2.ShowWorkloadsResponse]
     ShowWorkload: _grpc.UnaryStreamMultiCallable[_dashboard_pb2.ShowWorkloadRequest, _dashboard_pb2.ShowWorkloadResponse]
 
@@ -47,6 +48,7 @@ class DashboardServiceAsyncStub(DashboardServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     ShowFleet: _aio.UnaryStreamMultiCallable[_dashboard_pb2.ShowFleetRequest, _dashboard_pb2.ShowFleetResponse]  # type: ignore[assignment]
+    ShowCluster: _aio.UnaryStreamMultiCallable[_dashboard_pb2.ShowClusterRequest, _dashboard_pb2.ShowClusterResponse]  # type: ignore[assignment]
     ShowWorkloads: _aio.UnaryStreamMultiCallable[_dashboard_pb2.ShowWorkloadsRequest, _dashboard_pb2.ShowWorkloadsResponse]  # type: ignore[assignment]
     ShowWorkload: _aio.UnaryStreamMultiCallable[_dashboard_pb2.ShowWorkloadRequest, _dashboard_pb2.ShowWorkloadResponse]  # type: ignore[assignment]
 
@@ -61,6 +63,13 @@ class DashboardServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _dashboard_pb2.ShowFleetRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_dashboard_pb2.ShowFleetResponse], _abc.AsyncIterator[_dashboard_pb2.ShowFleetResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def ShowCluster(
+        self,
+        request: _dashboard_pb2.ShowClusterRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_dashboard_pb2.ShowClusterResponse], _abc.AsyncIterator[_dashboard_pb2.ShowClusterResponse]]: ...
 
     @_abc_1.abstractmethod
     def ShowWorkloads(

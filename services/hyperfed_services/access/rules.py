@@ -101,6 +101,7 @@ _RULES = {
     "LogService/Logs": Rule(_CLIENT, _reader),
     "LogService/Failures": Rule(_CLIENT, _reader),
     "DashboardService/ShowFleet": Rule(_CLIENT, _anyone),
+    "DashboardService/ShowCluster": Rule(_CLIENT, _anywhere(Role.VIEWER, "read clusters")),
     "DashboardService/ShowWorkloads": Rule(_CLIENT, _browser),
     "DashboardService/ShowWorkload": Rule(_CLIENT, _reader),
     "AccessService/CreateToken": Rule(_CLIENT, _granter),

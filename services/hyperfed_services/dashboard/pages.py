@@ -1,7 +1,7 @@
 """Builds the data of each dashboard page, limited to what the caller may see."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 
 import orjson
@@ -20,6 +20,7 @@ from hyperfed_services.api.trees import Trees
 from hyperfed_services.api.views import Views, event_json
 from hyperfed_services.controllers.flows.cache import FlowCache
 from hyperfed_services.dashboard import rows
+from hyperfed_services.dashboard.hardware import FleetGpus, Hardware
 from hyperfed_services.dashboard.index import Facet, Index, window
 from hyperfed_services.logs.service import Logs
 from hyperfed_services.runtime.clock import Clock
@@ -37,6 +38,21 @@ def _visible(tally: Counter[Facet], caller: Caller) -> dict[Facet, int]:
     return {f: count for f, count in tally.items() if caller.allows(Role.VIEWER, f.namespace)}
 
 
+def _running(facets: dict[Facet, int]) -> Counter[str]:
+    """The running workloads, by cluster."""
+    running = Counter[str]()
+    for facet, count in facets.items():
+        if facet.phase == "Running":
+            running.update(dict.fromkeys(facet.clusters, count))
+    return running
+
+
+def _words(search: str) -> list[str]:
+    if len(words := search.lower().split()) > _MOST_WORDS:
+        raise InvalidError(f"a search takes at most {_MOST_WORDS} words")
+    return words
+
+
 class Pages:
     def __init__(
         self,
@@ -45,10 +61,11 @@ class Pages:
         flows: FlowCache,
         trees: Trees,
         logs: Logs,
+        hardware: Hardware,
         clock: Clock,
     ) -> None:
         self._listers, self._views, self._flows, self._trees = listers, views, flows, trees
-        self._logs, self._index = logs, Index(listers, flows, clock)
+        self._logs, self._hardware, self._index = logs, hardware, Index(listers, flows, clock)
 
     async def _rows(self, chosen: Sequence[Stored]) -> list[Json]:
         details, placements = await self._views.describe(chosen), self._listers.placements
@@ -57,43 +74,69 @@ class Pages:
             for stored in chosen
         ]
 
-    async def fleet(self, caller: Caller) -> Json:
+    async def fleet(self, caller: Caller, request: pb.ShowFleetRequest) -> Json:
         entries, tally = await self._index.matching(())
         facets = _visible(tally, caller)
-        phases, running = Counter[str](), Counter[str]()
+        phases = Counter[str]()
         by_queue: defaultdict[str, Counter[str]] = defaultdict(Counter)
         for facet, count in facets.items():
             phases[facet.phase] += count
             if facet.queue:
                 by_queue[facet.queue][facet.phase] += count
-            if facet.phase == "Running":
-                running.update(dict.fromkeys(facet.clusters, count))
         pending = {facet for facet in facets if facet.phase == "Pending"}
         size = min(phases["Pending"], _LONGEST_WAITING)
         waiting = await self._rows(window(entries[::-1], pending.__contains__, 0, size))
-        clusters, queues = await self._all(CLUSTER, caller), await self._all(QUEUE, caller)
+        queues = await self._described(self._seen(QUEUE, caller))
         if by_queue.keys() - queues.keys():
             queues |= {name: obj for (_, name), obj in (await self._views.default_queue()).items()}
         return {
             "phases": phases,
             "waiting": waiting,
-            "clusters": [rows.cluster_row(obj, running[name]) for name, obj in clusters.items()],
+            **await self._clusters(caller, request, _running(facets)),
             "queues": [
                 rows.queue_row(name, queues.get(name), by_queue[name])
                 for name in sorted({*queues, *by_queue})
             ],
         }
 
-    async def _all(self, kind: Kind, caller: Caller) -> dict[str, Json]:
+    async def _clusters(
+        self, caller: Caller, request: pb.ShowFleetRequest, running: Counter[str]
+    ) -> Json:
+        """Only the clusters that are listed have their statuses computed."""
+        words, seen = _words(request.search), self._seen(CLUSTER, caller)
+        counted, trouble = await self._hardware.gpus() if seen else (None, "")
+        by_type, gpus = counted or FleetGpus([], {})
+        found = [s for s in seen if _is_wanted(s, words, request.gpu_type, gpus.get(s.name[1], ()))]
+        listed = await self._described(found[: request.limit or None])
+        statuses = {**self._listers.summaries, **{n: obj["status"] for n, obj in listed.items()}}
+        ready = sum(statuses.get(s.name[1], {}).get("phase") == "Ready" for s in seen)
+        return {
+            "clusters": [
+                rows.cluster_row(obj, running[name]) | {"gpus": gpus.get(name, [])}
+                for name, obj in listed.items()
+            ],
+            "clusterCounts": {"total": len(seen), "ready": ready, "found": len(found)},
+            "gpus": None if trouble and not counted else by_type,
+            "trouble": trouble,
+        }
+
+    async def cluster(self, caller: Caller, name: str) -> Json:
+        obj = (await self._described([find(self._listers, CLUSTER, ("", name))]))[name]
+        network, trouble = await self._hardware.network(name)
+        await self._index.refresh()
+        running = _running(_visible(self._index.tally, caller))[name]
+        return rows.cluster_row(obj, running) | {"network": network, "trouble": trouble}
+
+    def _seen(self, kind: Kind, caller: Caller) -> list[Stored]:
         table = self._listers.objects[kind]
-        seen = [table[name] for name in sorted(table) if caller.sees(kind, name)]
-        details = await self._views.describe(seen)
-        return {stored.name[1]: self._views.full(stored, details) for stored in seen}
+        return [table[name] for name in sorted(table) if caller.sees(kind, name)]
+
+    async def _described(self, chosen: Sequence[Stored]) -> dict[str, Json]:
+        details = await self._views.describe(chosen)
+        return {stored.name[1]: self._views.full(stored, details) for stored in chosen}
 
     async def workloads(self, caller: Caller, request: pb.ShowWorkloadsRequest) -> Json:
-        if len(words := request.search.lower().split()) > _MOST_WORDS:
-            raise InvalidError(f"a search takes at most {_MOST_WORDS} words")
-        entries, tally = await self._index.matching(words)
+        entries, tally = await self._index.matching(_words(request.search))
         phases, wanted = Counter[str](), set[Facet]()
         for facet, count in _visible(tally, caller).items():
             if _passes(facet, request):
@@ -160,6 +203,12 @@ class Pages:
         ]
         events.sort(key=lambda pair: pair[0].at)
         return [event_json(event) | {"step": step} for event, step in events[-PAGE_SIZE:]]
+
+
+def _is_wanted(cluster: Stored, words: Sequence[str], gpu_type: str, gpus: Iterable[Json]) -> bool:
+    text = f"{cluster.name[1]} {cluster.object.get('spec', {}).get('region', '')}".lower()
+    typed = not gpu_type or any(count["name"] == gpu_type for count in gpus)
+    return typed and all(word in text for word in words)
 
 
 def _passes(facet: Facet, request: pb.ShowWorkloadsRequest) -> bool:

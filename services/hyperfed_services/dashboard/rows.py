@@ -1,7 +1,7 @@
 """Reduces objects and their statuses to the rows that pages show. It does no I/O."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import orjson
 
@@ -13,6 +13,7 @@ from hyperfed.resources import Resource
 from hyperfed.sharing.units import accelerators_charged
 from hyperfed.v1.logs_pb2 import Failure
 from hyperfed_hub.model.records import Placement
+from hyperfed_hub.status.gpu_inventory import COUNTS
 from hyperfed_services.store.format import Stored
 
 _LAST_LINES = 6
@@ -68,12 +69,25 @@ def cluster_row(obj: Json, running: int) -> Json:
         "version": status.get("kubernetesVersion", ""),
         "nodes": status.get("nodes"),
         "running": running,
-        "gpus": [
-            {"name": name, "total": _number(amounts["total"]), "free": _number(amounts["free"])}
-            for name, amounts in status.get("resources", {}).items()
-            if is_accelerator(name)
-        ],
     }
+
+
+def gpu_row(count: Json) -> Json:
+    """`count` is a row of `get gpus`. GPUs without a type go by their resource."""
+    return count | {"name": count["type"] or count["resource"]}
+
+
+def gpu_totals(counts: Iterable[Json]) -> list[Json]:
+    """Adds up the clusters' rows by type. The largest gang is that of the best single cluster."""
+    by_name: dict[str, list[Json]] = {}
+    for count in counts:
+        by_name.setdefault(count["name"], []).append(count)
+    return [
+        max(own, key=lambda count: count["largestGang"]["gpus"])
+        | {field: round(sum(count[field] for count in own), 3) for field in COUNTS}
+        | {"clusters": len({count["cluster"] for count in own})}
+        for own in by_name.values()
+    ]
 
 
 def queue_row(name: str, obj: Json | None, phases: Counter[str]) -> Json:

@@ -32,9 +32,14 @@ class Dashboard(pb_grpc.DashboardServiceServicer):
     async def ShowFleet(  # type: ignore[override]  # grpc.aio also takes writes to the context
         self, request: pb.ShowFleetRequest, context: Context
     ) -> None:
-        await self._show(
-            partial(self._pages.fleet, current_caller()), pb.ShowFleetResponse, context
-        )
+        look = partial(self._pages.fleet, current_caller(), request)
+        await self._show(look, pb.ShowFleetResponse, context)
+
+    async def ShowCluster(  # type: ignore[override]
+        self, request: pb.ShowClusterRequest, context: Context
+    ) -> None:
+        look = partial(self._pages.cluster, current_caller(), request.name)
+        await self._show(look, pb.ShowClusterResponse, context)
 
     async def ShowWorkloads(  # type: ignore[override]
         self, request: pb.ShowWorkloadsRequest, context: Context

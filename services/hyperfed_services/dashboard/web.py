@@ -24,6 +24,7 @@ from hyperfed.v1 import access_pb2, dashboard_pb2, logs_pb2
 
 _STREAMS = {
     "ShowFleet": dashboard_pb2.ShowFleetRequest,
+    "ShowCluster": dashboard_pb2.ShowClusterRequest,
     "ShowWorkloads": dashboard_pb2.ShowWorkloadsRequest,
     "ShowWorkload": dashboard_pb2.ShowWorkloadRequest,
     "Logs": logs_pb2.LogsRequest,

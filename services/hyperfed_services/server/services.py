@@ -35,6 +35,7 @@ from hyperfed_services.bridge.refusals import RefusalRecords
 from hyperfed_services.controllers.aggregator import Aggregator
 from hyperfed_services.controllers.controller import Controller
 from hyperfed_services.controllers.flows.driver import drive_flows
+from hyperfed_services.dashboard.hardware import Hardware
 from hyperfed_services.dashboard.hosting import host_dashboard
 from hyperfed_services.dashboard.pages import Pages
 from hyperfed_services.dashboard.service import Dashboard
@@ -97,7 +98,8 @@ def _api(deps: Dependencies) -> AbstractAsyncContextManager[None]:
         Trees(listers, views, deps.leaders, deps.proxy, clock),
         Logs(listers, deps.proxy, clock),
     )
-    dashboard = Dashboard(cache, Pages(listers, views, deps.flows, trees, logs, clock), clock)
+    pages = Pages(listers, views, deps.flows, trees, logs, Hardware(deps.leaders, clock), clock)
+    dashboard = Dashboard(cache, pages, clock)
     add(api_pb2_grpc.add_ApiServiceServicer_to_server, api)
     add(controller_pb2_grpc.add_ControllerServiceServicer_to_server, planning)
     add(aggregator_pb2_grpc.add_AggregatorServiceServicer_to_server, Strays(deps.leaders))

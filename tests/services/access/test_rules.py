@@ -103,6 +103,7 @@ TABLE = {
     "List": LISTS,
     "Watch": LISTS,
     "ShowFleet": [({}, CLIENTS)],
+    "ShowCluster": [({"name": "west"}, CLIENTS)],
     "ShowWorkloads": [({}, CLIENTS), ({"namespace": "team"}, READERS)],
     "ShowWorkload": [(JOB, READERS)],
     "ListStrays": [({}, CLIENTS)],

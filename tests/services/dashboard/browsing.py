@@ -28,6 +28,7 @@ from tests.services.hubs import Hub
 from tests.support import until
 
 LAPTOP, PHONE = {"width": 1280, "height": 800}, {"width": 390, "height": 844}
+MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 _QUIET = ["--disable-gpu", "--disable-background-networking", "--disable-component-update"]
 
 
@@ -56,6 +57,24 @@ def visiting(browser, origin):
     finally:
         context.close()
     assert faults == []
+
+
+@pytest.fixture(scope="module")
+def page(browser, scene):
+    """Signed in as the admin of the module's `scene`, which is a hub."""
+    with visiting(browser, scene.origin) as page:
+        page.goto("/")
+        sign_in(page, scene.config.token)
+        expect(page.get_by_role("status")).to_have_text("Live")
+        yield page
+
+
+def part(page, title):
+    return page.get_by_role("region", name=title)
+
+
+def names(page):
+    return page.locator("tbody .name")
 
 
 def sign_in(page, token):

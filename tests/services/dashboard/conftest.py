@@ -1,1 +1,1 @@
-from tests.services.dashboard.browsing import browser  # noqa: F401
+from tests.services.dashboard.browsing import browser, page  # noqa: F401

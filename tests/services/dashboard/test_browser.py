@@ -13,9 +13,12 @@ from playwright.sync_api import expect
 from hyperfed_services.runtime.processes import spawn
 from tests.services.access.callers import new_token
 from tests.services.dashboard.browsing import (
+    MARKUP,
     PHONE,
     Member,
     hub_with_dashboard,
+    names,
+    part,
     populate,
     sign_in,
     training,
@@ -24,8 +27,6 @@ from tests.services.dashboard.browsing import (
 from tests.services.hubs import COMMAND
 from tests.services.objects import job
 from tests.support import until
-
-MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 
 
 @pytest.fixture(scope="module")
@@ -48,15 +49,6 @@ def stranger(browser, scene):
         yield page
 
 
-@pytest.fixture(scope="module")
-def page(browser, scene):
-    with visiting(browser, scene.origin) as page:
-        page.goto("/")
-        sign_in(page, scene.config.token)
-        expect(page.get_by_role("status")).to_have_text("Live")
-        yield page
-
-
 @pytest.fixture
 def submit(scene):
     """What it applies is deleted after the test."""
@@ -73,14 +65,6 @@ def south(scene):
     until(lambda: not scene.client.get("cluster", "south").status.jobs)
     member.close()
     scene.client.delete("cluster", "south")
-
-
-def part(page, title):
-    return page.get_by_role("region", name=title)
-
-
-def names(page):
-    return page.locator("tbody .name")
 
 
 def test_the_fleet_shows_gpus_queues_and_what_waits(page):

@@ -53,6 +53,7 @@ async def test_a_faulty_request_is_named(site):
         ("ShowWorkloads", b'{"page": -1}', "page"),
         ("ShowWorkloads", b'{"serch": "a"}', "serch"),
         ("ShowWorkloads", b'{"search": "%b"}' % (b"a " * 17), "at most 16 words"),
+        ("ShowFleet", b'{"search": "%b"}' % (b"a " * 17), "at most 16 words"),
         ("ShowWorkload", b'{"kind": "secret", "name": "login"}', "a secret is no workload"),
     ]
     for method, body, complaint in faulty:

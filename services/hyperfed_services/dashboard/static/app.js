@@ -1,5 +1,6 @@
 // Chooses the page for the address, keeps it current, and asks for a token when there is none.
 
+import { cluster } from "./cluster.js";
 import { h, plain, update } from "./dom.js";
 import { fleet } from "./fleet.js";
 import { call, follow, forgetToken, keepToken, token } from "./hub.js";
@@ -19,7 +20,8 @@ let refusal = "";
 let shown = {};
 
 function pageFor({ path, query }) {
-  if (!path.length) return fleet();
+  if (!path.length) return fleet(query);
+  if (path[0] === "clusters" && path.length === 2) return cluster(path[1], query);
   if (path[0] === "workloads" && path.length === 1) return list(query);
   if (path[0] === "workloads" && path.length === 4) return workload(path.slice(1), query);
   return { title: "Not found" };
@@ -44,7 +46,7 @@ function header() {
 function content() {
   const { page, view, fault } = shown;
   if (!token()) return signIn(refusal, enter);
-  const back = h("a", { href: "#/workloads" }, "All workloads");
+  const back = page.back ?? h("a", { href: "#/workloads" }, "All workloads");
   if (!page.method) return empty("Not found", "The dashboard has no such page. ", back);
   if (fault && !fault.passing)
     return empty(FAULTS[fault.status] ?? "Error", `${fault.message}. `, back);
@@ -88,7 +90,7 @@ function open() {
 function subscribe({ method, request }) {
   return follow(method, () => request, {
     patience: PATIENCE_SECONDS,
-    // A workload may be made again.
+    // A workload may be made again, and a cluster may join.
     mends: (fault) => fault.status === 404,
     onData(view) {
       Object.assign(shown, { view, live: true, fault: null });

@@ -1,67 +1,118 @@
-// The first page: GPUs for each cluster, queues, and what has waited longest.
+// The first page: GPUs by type and for each cluster, queues, and what has waited longest.
 
 import { h } from "./dom.js";
+import { countColumns, countTrouble, gang, usage } from "./gpus.js";
 import { nameCell } from "./list.js";
-import { listLink } from "./route.js";
-import { age, badge, counted, empty, meter, number, section, sum, table } from "./widgets.js";
+import { clusterLink, here, listLink } from "./route.js";
+import {
+  age,
+  badge,
+  counted,
+  empty,
+  menu,
+  meter,
+  more,
+  number,
+  searchBox,
+  section,
+  sum,
+  table,
+} from "./widgets.js";
 
-export const fleet = () => ({ title: "Fleet", method: "ShowFleet", request: {}, draw });
+const FIRST_CLUSTERS = 24;
+const MORE_CLUSTERS = 120;
 
-function draw({ clusters, queues, phases, waiting }) {
-  const noClusters = empty(
-    "No clusters yet",
-    "Add one with ",
-    h("code", "hyperfed cluster join NAME"),
-    ".",
-  );
+export function fleet(query) {
+  const limit = /^[1-9]\d{0,5}$/.test(query.clusters) ? Number(query.clusters) : FIRST_CLUSTERS;
+  const request = { search: query.search, gpuType: query.type, limit };
+  return { title: "Fleet", method: "ShowFleet", request, draw: (view) => draw(view, query) };
+}
+
+function draw(view, query) {
+  const { gpus, queues, waiting, trouble } = view;
   const noQueues = empty("No queues yet", "A Queue gives a team its quota and its share.");
   const allWaiting = h("a", { href: listLink({ phase: "Pending" }) }, "All that wait");
   return [
     h("h1", "Fleet"),
-    figures(clusters, phases),
-    section("Clusters", clusters.length ? h("div.clusters", clusters.map(cluster)) : noClusters),
+    figures(view),
+    // These two are always there, so that the search box keeps its element and the focus.
+    h("div.notices.spaced", countTrouble(trouble, gpus)),
+    h("div", gpus?.length > 0 && section("GPUs by type", types(gpus))),
+    section("Clusters", clusterList(view, query)),
     section("Queues", queues.length ? table(QUEUE_COLUMNS, queues) : noQueues),
     waiting.length > 0 && section("Waiting longest", table(WAITING_COLUMNS, waiting), allWaiting),
   ];
 }
 
-function figures(clusters, phases) {
-  const ready = clusters.filter(({ phase }) => phase === "Ready");
-  const gpus = ready.flatMap((one) => one.gpus);
+function figures({ gpus, clusterCounts, phases }) {
   const figure = (label, value, total) => [
     h("span", label),
     h("strong", number(value), total !== undefined && h("small", ` of ${number(total)}`)),
   ];
   const count = (label, phase) =>
     h("a.card.figure", { href: listLink({ phase }) }, figure(label, phases[phase] ?? 0));
-  const [free, total] = ["free", "total"].map((field) => sum(gpus.map((kind) => kind[field])));
+  const all = (field) => sum(gpus.map((type) => type[field]));
+  const uncounted = [h("span", "GPUs free"), h("strong", "Not known")];
   return h(
     "div.figures",
-    h("div.card.figure", figure("GPUs free", free, total)),
-    h("div.card.figure", figure("Clusters ready", ready.length, clusters.length)),
+    h("div.card.figure", gpus ? figure("GPUs free", all("free"), all("total")) : uncounted),
+    h("div.card.figure", figure("Clusters ready", clusterCounts.ready, clusterCounts.total)),
     count("Running", "Running"),
     count("Waiting", "Pending"),
     count("Failed", "Failed"),
   );
 }
 
-function cluster({ name, phase, restriction, message, region, version, nodes, running, gpus }) {
-  const usage = ({ name: resource, total, free }) =>
+function types(gpus) {
+  const having = ({ name, clusters }) =>
+    h("a", { href: here({ type: name, search: "", clusters: "" }) }, number(clusters));
+  const largest = (count) => [
+    gang(count),
+    count.largestGang.nodes > 0 && [
+      " in ",
+      h("a", { href: clusterLink(count.cluster) }, count.cluster),
+    ],
+  ];
+  const columns = [
+    ["Type", ({ name }) => h("span.name", name), "lead"],
+    ...countColumns(gpus),
+    ["Clusters", having, "count"],
+    ["Largest gang", largest, "gang"],
+  ];
+  return table(columns, gpus);
+}
+
+function clusterList({ clusters, clusterCounts, gpus }, query) {
+  if (!clusterCounts.total)
+    return empty("No clusters yet", "Add one with ", h("code", "hyperfed cluster join NAME"), ".");
+  const names = (gpus ?? []).map(({ name }) => name);
+  const cards = clusters.map((one) => cluster(one, gpus));
+  return [
     h(
-      "div.usage",
-      h(
-        "div",
-        h("span", h("strong", number(free)), ` of ${number(total)} free`),
-        h("span.faint", resource),
-      ),
-      meter(1 - free / total, `${resource} taken`, phase === "Ready" ? "busy" : "idle"),
-    );
+      "div.toolbar.above",
+      searchBox("Search names and regions", query.search, { clusters: "" }),
+      menu("type", "GPU type", "All GPU types", names, query.type, { clusters: "" }),
+    ),
+    cards.length
+      ? h("div.clusters", cards)
+      : empty("No cluster matches", h("a", { href: "#/" }, "Clear the search and filter")),
+    more("clusters", cards.length + MORE_CLUSTERS, clusterCounts.found - cards.length),
+  ];
+}
+
+function cluster(row, fleetGpus) {
+  const { name, phase, restriction, message, region, version, nodes, running, gpus } = row;
   const facts = [nodes && `${nodes.ready} of ${counted(nodes.total, "node")}`, region, version];
+  const none = fleetGpus && phase === "Ready" ? "No GPUs" : "GPUs not known";
   return h(
     "article.card.cluster",
     { "aria-label": name },
-    h("div.heading", h("h3", name), h("span", restriction && badge(restriction), badge(phase))),
-    gpus.length ? gpus.map(usage) : nodes && h("p.faint", "No GPUs"),
+    h(
+      "div.heading",
+      h("h3", h("a", { href: clusterLink(name) }, name)),
+      h("span", restriction && badge(restriction), badge(phase)),
+    ),
+    gpus.length ? gpus.map(usage) : nodes && h("p.faint", none),
     message && h("p.notice.warn", message),
     h(
       "footer",

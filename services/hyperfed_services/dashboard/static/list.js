@@ -1,13 +1,12 @@
 // The workloads. The hub searches and pages, so this only ever has one page of them.
 
 import { h } from "./dom.js";
-import { here, listLink, route, workloadLink } from "./route.js";
-import { age, badge, empty, menu, number, sum, table } from "./widgets.js";
+import { here, listLink, workloadLink } from "./route.js";
+import { age, badge, empty, menu, number, searchBox, sum, table } from "./widgets.js";
 
 const PHASES = ["Pending", "Starting", "Running", "Suspended", "Completed", "Failed"];
 const MENUS = { namespace: "Namespace", kind: "Kind", queue: "Queue", cluster: "Cluster" };
 const FILTERS = ["search", "phase", ...Object.keys(MENUS)];
-let typing;
 
 export function list(query) {
   const request = Object.fromEntries(FILTERS.map((field) => [field, query[field]]));
@@ -20,14 +19,7 @@ export function list(query) {
   };
 }
 
-function search({ target }) {
-  clearTimeout(typing);
-  const go = () => location.replace(here({ search: target.value, page: "" }));
-  typing = setTimeout(() => route().path.join() === "workloads" && go(), 150);
-}
-
 function draw(view, query) {
-  const box = { type: "search", "aria-label": "Search", placeholder: "Search names and labels" };
   const menus = Object.entries(MENUS).map(([field, label]) =>
     menu(field, label, `All ${field}s`, view.choices[field], query[field], { page: "" }),
   );
@@ -36,7 +28,7 @@ function draw(view, query) {
     : empty("No workloads yet", "Submit one with ", h("code", "hyperfed apply -f FILE"), ".");
   return [
     h("h1", "Workloads"),
-    h("div.toolbar", h("input", { ...box, value: query.search, oninput: search }), menus),
+    h("div.toolbar", searchBox("Search names and labels", query.search, { page: "" }), menus),
     phases(view.phases, query.phase ?? ""),
     view.rows.length ? [table(COLUMNS, view.rows), pager(view)] : nothing,
   ];

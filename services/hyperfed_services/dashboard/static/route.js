@@ -29,5 +29,7 @@ export function here(changes) {
 
 export const listLink = (query) => link(["workloads"], query);
 
+export const clusterLink = (name) => link(["clusters", name]);
+
 export const workloadLink = ({ namespace, kind, name }, query) =>
   link(["workloads", namespace, kind, name], query);

@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { now } from "./hub.js";
-import { here } from "./route.js";
+import { here, route } from "./route.js";
 
 const TONES = {
   good: ["Completed", "Succeeded", "Ready"],
@@ -16,7 +16,7 @@ export const tone = (phase, otherwise = "idle") =>
 
 export const badge = (phase) => h(`span.badge.${tone(phase)}`, phase);
 
-export const number = (value) => value.toLocaleString("en", { maximumFractionDigits: 2 });
+export const number = (value) => value.toLocaleString("en", { maximumFractionDigits: 3 });
 
 export const counted = (count, word) => `${number(count)} ${word}${count === 1 ? "" : "s"}`;
 
@@ -87,6 +87,28 @@ export function menu(field, label, all, values, chosen = "", changes = {}) {
   );
 }
 
+let typing;
+
+/** A box for the field `search` of the address. */
+export function searchBox(placeholder, value, changes = {}) {
+  const oninput = ({ target }) => {
+    const place = route().path.join();
+    const go = () => location.replace(here({ ...changes, search: target.value }));
+    clearTimeout(typing);
+    typing = setTimeout(() => route().path.join() === place && go(), 150);
+  };
+  return h("input", { type: "search", "aria-label": "Search", placeholder, value, oninput });
+}
+
+/** Terms with their values. One without a value is left out. */
+export function factList(known) {
+  const given = Object.entries(known).filter(([, value]) => value);
+  return h(
+    "dl.facts",
+    given.map(([term, value]) => h("div", h("dt", term), h("dd", value))),
+  );
+}
+
 export function toggle(field, label, on) {
   const onchange = ({ target }) => location.replace(here({ [field]: target.checked && "1" }));
   return h("label.toggle", h("input", { type: "checkbox", checked: Boolean(on), onchange }), label);
@@ -97,10 +119,9 @@ const STEP = 100;
 /** The first hundred of `items`, and a link for more, since a job may have thousands. */
 export function some(items, field, query) {
   const count = Number(query[field]) || STEP;
-  const left = items.length - count;
-  const href = here({ [field]: count + 5 * STEP });
-  return [
-    items.slice(0, count),
-    left > 0 && h("a.more", { href }, `Show more (${number(left)} left)`),
-  ];
+  return [items.slice(0, count), more(field, count + 5 * STEP, items.length - count)];
 }
+
+/** A link that raises a field of the address to `count`, if anything is left to show. */
+export const more = (field, count, left) =>
+  left > 0 && h("a.more", { href: here({ [field]: count }) }, `Show more (${number(left)} left)`);

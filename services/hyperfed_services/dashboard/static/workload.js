@@ -3,10 +3,21 @@
 import { h } from "./dom.js";
 import { graph } from "./graph.js";
 import { logs, readable, stopLogs } from "./logs.js";
-import { listLink, workloadLink } from "./route.js";
+import { clusterLink, listLink, workloadLink } from "./route.js";
 import { timeline } from "./timeline.js";
 import { tree } from "./tree.js";
-import { age, badge, empty, number, section, table, toggle, tone } from "./widgets.js";
+import {
+  age,
+  badge,
+  empty,
+  factList,
+  number,
+  section,
+  some,
+  table,
+  toggle,
+  tone,
+} from "./widgets.js";
 
 const TABS = { "": "Overview", logs: "Logs", manifest: "Manifest" };
 
@@ -41,28 +52,26 @@ function draw(view, tab, query) {
   ];
 }
 
+const toCluster = (name) => name && h("a", { href: clusterLink(name) }, name);
+
 function facts(view) {
   const { queue, flow, gpus, status } = view;
+  const clusters = view.clusters.map((name, i) => [i > 0 && ", ", toCluster(name)]);
   const labels = Object.entries(view.labels).map(([key, value]) =>
     h("a.label", { href: listLink({ search: `${key}=${value}` }) }, `${key}=${value}`),
   );
-  const known = {
+  return factList({
     Kind: view.kindName,
     Flow: flow && h("a", { href: workloadLink({ ...view, kind: "jobflow", name: flow }) }, flow),
     Queue: queue && h("a", { href: listLink({ queue }) }, queue),
     "Pods up": view.pods,
     "Steps done": view.steps,
     GPUs: gpus && number(gpus),
-    Clusters: view.clusters.join(", "),
+    Clusters: clusters.length && clusters,
     Restarts: status.gang?.restarts,
     Created: age(view.created, " ago"),
     Labels: labels.length && labels,
-  };
-  const given = Object.entries(known).filter(([, value]) => value);
-  return h(
-    "dl.facts",
-    given.map(([term, value]) => h("div", h("dt", term), h("dd", value))),
-  );
+  });
 }
 
 const manifest = (view) => h("pre.card.manifest", { tabindex: 0 }, view.manifest);
@@ -78,11 +87,28 @@ function overview(view, query) {
       view.failure && failure(view),
     ),
     status.steps && section("Flow", graph(view)),
+    // It is always there, so that the sections below keep their elements when a child is placed.
+    h("div", hardware(status.children ?? [], query)),
     section("Tree", view.tree && tree(view.tree, query), toggle("pods", "Show pods", query.pods)),
     section("Timeline", timeline(view, query)),
     section("Events", events.length ? table(EVENT_COLUMNS, events) : empty("No events yet")),
   ];
 }
+
+function hardware(children, query) {
+  if (!children.some(({ gpuType, domains }) => gpuType || domains)) return null;
+  const [shown, more] = some(children, "children", query);
+  return section("Hardware", [table(HARDWARE_COLUMNS, shown), more]);
+}
+
+const orAny = (chosen, { cluster }) => chosen || (cluster && h("span.faint", "Any"));
+
+const HARDWARE_COLUMNS = [
+  ["Child", ({ name }) => h("span.name", name), "lead"],
+  ["Cluster", ({ cluster }) => toCluster(cluster) || h("span.faint", "None yet"), "tight"],
+  ["GPU type", (child) => orAny(child.gpuType, child)],
+  ["Network domains", (child) => orAny(child.domains?.join(", "), child)],
+];
 
 function outcome({ status, phase }) {
   const { reason, message } = status.steps ? status : (status.conditions?.[0] ?? {});
