@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from hyperfed import AsyncClient, HyperfedError, InvalidError
+from hyperfed import AsyncClient, Client, HyperfedError, InvalidError, UnavailableError
 from tests.cli.test_completion import offered
 from tests.hub import builders as b
-from tests.services.agents import ScriptedAgent
+from tests.services.agents import ScriptedAgent, join
 from tests.support import until
 
 PRODUCT = "nvidia.com/gpu.product"
@@ -59,6 +59,20 @@ def test_describe_lists_a_cluster_s_domains_or_says_that_it_has_none(cli, west):
     for name, complaint in (("", "is missing"), ("east", "there is no cluster east")):
         with pytest.raises(HyperfedError, match=complaint):
             west.hub.client.network(name)
+
+
+def test_describe_asks_only_once_for_domains_while_no_controller_leads(cli, hub, monkeypatch):
+    asked = []
+
+    def refuse(_, cluster):
+        asked.append(cluster)
+        raise UnavailableError("no controller leads")
+
+    for name in ("a", "b"):
+        join(hub, name)
+    monkeypatch.setattr(Client, "network", refuse)
+    assert cli("describe clusters").out.count("domains: unknown; no controller leads") == 2
+    assert asked == ["a"]
 
 
 def test_nodes_come_in_pages_and_up_to_a_limit(cli, west):

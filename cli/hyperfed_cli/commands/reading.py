@@ -1,7 +1,7 @@
 """Commands that read objects on the hub: `get`, `describe` and `wait`."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
@@ -13,6 +13,7 @@ from hyperfed.errors import (
     HyperfedError,
     InvalidError,
     NotFoundError,
+    UnavailableError,
     WaitTimeoutError,
 )
 from hyperfed.registry import CLUSTER
@@ -186,28 +187,33 @@ def describe(
     """Show a job's children, clusters and events, and why it waits."""
     wanted = targets(words, files, namespace, config)
     with connect(config, namespace) as hub:
-        texts = [_description(hub, item) for item in _fetch(hub, wanted, selector, everywhere)]
+        texts = list(_descriptions(hub, _fetch(hub, wanted, selector, everywhere)))
     if texts:
         say("\n\n\n".join(texts))
     else:
         complain("Nothing found.")
 
 
-def _description(hub: "Client", item: "Resource") -> str:
+def _descriptions(hub: "Client", items: Iterable["Resource"]) -> Iterator[str]:
     from hyperfed_cli.commands.logs import failure_text
     from hyperfed_cli.printers.descriptions import description, network_text
 
-    if item.type is CLUSTER:
+    available, more = True, ""
+    for item in items:
+        if item.type is not CLUSTER:
+            failures = []
+            # It may have been deleted since.
+            with suppress(HyperfedError):
+                failures = hub.failures(item) if item.type.runs else []
+            yield description(item) + (f"\n\n{failure_text(failures)}" if failures else "")
+            continue
         try:
-            network = network_text(hub.network(item.name))
+            more = network_text(hub.network(item.name)) if available else more
         except HyperfedError as error:
-            network = f"Network domains: unknown; {one_line(error)}"
-        return f"{description(item)}\n\n{network}"
-    failures = []
-    # It may have been deleted since.
-    with suppress(HyperfedError):
-        failures = hub.failures(item) if item.type.runs else []
-    return description(item) + (f"\n\n{failure_text(failures)}" if failures else "")
+            more = f"Network domains: unknown; {one_line(error)}"
+            # Without a controller, the call for each further cluster would wait as long.
+            available = not isinstance(error, UnavailableError)
+        yield f"{description(item)}\n\n{more}"
 
 
 @app.command()
