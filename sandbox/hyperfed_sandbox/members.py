@@ -297,18 +297,25 @@ class _Member:
         )
 
     def scheduler_flags(self, port: int) -> list[str]:
+        # There is no storage, so these would keep a pod with a volume claim waiting for ever.
+        disabled = [{"name": "VolumeBinding"}, {"name": "VolumeZone"}]
+        config = {
+            "apiVersion": "kubescheduler.config.k8s.io/v1",
+            "kind": "KubeSchedulerConfiguration",
+            "clientConnection": {"kubeconfig": str(self.kubeconfig), "qps": 1000, "burst": 2000},
+            "leaderElection": {"leaderElect": False},
+            "enableProfiling": False,
+            "profiles": [{"plugins": {"multiPoint": {"disabled": disabled}}}],
+        }
+        write_private(path := self.home / "scheduler.yaml", yaml.safe_dump(config))
         return _flags(
             {
-                "kubeconfig": self.kubeconfig,
+                "config": path,
                 # It serves only its health checks to anyone, since it is given no way to authorize.
                 "bind-address": "127.0.0.1",
                 "secure-port": port,
                 "tls-cert-file": self._server.cert,
                 "tls-private-key-file": self._server.key,
-                "leader-elect": "false",
-                "kube-api-qps": 1000,
-                "kube-api-burst": 2000,
-                "profiling": "false",
             }
         )
 

@@ -18,6 +18,7 @@ from tests.support import eventually
 DEVICES = [
     {"class": "gpu.nvidia.com", "count": 3, "used": 1},
     {"class": "mig.nvidia.com", "count": 7, "attributes": {"profile": "1g.10gb"}},
+    {"class": "compute-domain-default-channel.nvidia.com"},
     {"class": "nic.example.com", "attributes": {"firmware": {"version": "1.2.3"}, "rdma": True}},
 ]
 NODES = [{"count": 2, "resources": {"cpu": 8}, "devices": DEVICES}]
@@ -63,6 +64,24 @@ async def test_a_gang_with_claims_starts_only_when_all_are_allocated(tmp_path):
             assert list(map(phase_of, waiting)) == ["Pending", "Pending"]
             await asyncio.to_thread(sandbox.start, "scheduler/a")
             await space.reaches("Running", running=2)
+            await a_pod_gets_its_volume_and_its_compute_domain(space)
+
+
+async def a_pod_gets_its_volume_and_its_compute_domain(space):
+    size = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    await space.create("PersistentVolumeClaim", {"metadata": {"name": "data"}, "spec": size})
+    domain = {"numNodes": 0, "channel": {"resourceClaimTemplate": {"name": "imex"}}}
+    await space.create("ComputeDomain", {"metadata": {"name": "d"}, "spec": domain})
+    spec = POD | {
+        "resourceClaims": [{"name": "gpus", "resourceClaimTemplateName": "imex"}],
+        "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}],
+    }
+    await space.create("Pod", {"metadata": {"name": "p"}, "spec": spec})
+
+    async def bound():
+        return "nodeName" in (await space.get("Pod", "p"))["spec"]
+
+    await eventually(bound)
 
 
 @pytest.mark.long

@@ -13,6 +13,7 @@ from hyperfed_sandbox.standin.crds import (
     read_crds,
     trainer_crds,
     volcano_crds,
+    with_domain_crd,
     with_gang_crd,
     with_kueue_crds,
     without_volcano,
@@ -64,6 +65,7 @@ async def run(settings: Settings) -> None:
         if not member.provisioned.exists():
             hooks = webhook.configurations(settings, member) if settings.volcano else {}
             wanted = with_gang_crd(crds, member.gang_scheduler)
+            wanted = with_domain_crd(wanted) if member.real_scheduler else wanted
             wanted = with_kueue_crds(wanted, installed=bool(kueue))
             wanted = wanted if member.has_volcano else without_volcano(wanted)
             await provision(client, wanted, member.objects, hooks, has_volcano=member.has_volcano)

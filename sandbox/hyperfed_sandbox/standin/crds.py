@@ -149,6 +149,12 @@ def with_gang_crd(crds: list[Json], gang_scheduler: str) -> list[Json]:
     return crds if crd["metadata"]["name"] in names else [*crds, crd]
 
 
+def with_domain_crd(crds: list[Json]) -> list[Json]:
+    """`crds`, and NVIDIA's ComputeDomain if they lack it."""
+    crd = _crd(KINDS["ComputeDomain"][0], "ComputeDomain", [], {}, status=True)
+    return list({each["metadata"]["name"]: each for each in (crd, *crds)}.values())
+
+
 def with_kueue_crds(crds: list[Json], *, installed: bool) -> list[Json]:
     """`crds` with all of Kueue's, ours where they lack one, or else with none of them."""
     columns = {

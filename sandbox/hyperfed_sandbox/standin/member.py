@@ -7,6 +7,7 @@ from collections.abc import Callable
 from hyperfed.jsontypes import Json
 from hyperfed.kube import KubeClient, KubeError
 from hyperfed_sandbox.standin.cache import REFUSED, Failures, ObjectCache, next_time
+from hyperfed_sandbox.standin.compute_domains import DOMAIN_KINDS, ComputeDomainController
 from hyperfed_sandbox.standin.kubeflow.job import FLAVOURS
 from hyperfed_sandbox.standin.kubeflow.operator import TrainingOperator
 from hyperfed_sandbox.standin.node.commands import Commands, has_command
@@ -70,6 +71,7 @@ class Member:
         self._refusals = Counter[str]()
         self._training = TrainingOperator(self._cache, gangs=operator_gangs)
         self.trainer = TrainerOperator(self._cache)
+        self._domains = ComputeDomainController(self._cache)
         self._kubelet = WorkQueue(self._sync_pod)
         self._runner = names and Commands(client, self.outputs, names, self._kubelet.add)
         self._jobs = WorkQueue(self._control_job, 0.02)
@@ -81,7 +83,8 @@ class Member:
         return self._cache.current
 
     async def run(self) -> None:
-        await self._cache.run((*FLAVOURS, *TRAINER_KINDS, *COSCHEDULING) if self._volcano else ())
+        jobs = (*FLAVOURS, *TRAINER_KINDS, *COSCHEDULING) if self._volcano else ()
+        await self._cache.run((*jobs, *(DOMAIN_KINDS if self._real_scheduler else ())))
 
     def pod(self, namespace: str, name: str) -> Json | None:
         return self._cache["Pod"].get((namespace, name))
@@ -120,6 +123,7 @@ class Member:
         elif kind == "Node":
             for pod in self._hosted.get(key[1], ()):
                 self._kubelet.add(pod)
+        self._domains.changed(kind)
         if self._volcano:
             self._tell_scheduler(kind, key, new)
             self._tell_controllers(kind, obj, new is None)

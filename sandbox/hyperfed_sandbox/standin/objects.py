@@ -37,6 +37,7 @@ KINDS = {
     "ResourceSlice": ("resource.k8s.io/v1", "resourceslices"),
     "ResourceClaim": ("resource.k8s.io/v1", "resourceclaims"),
     "ResourceClaimTemplate": ("resource.k8s.io/v1", "resourceclaimtemplates"),
+    "ComputeDomain": ("resource.nvidia.com/v1beta1", "computedomains"),
     "Job": ("batch.volcano.sh/v1alpha1", "jobs"),
     "PodGroup": ("scheduling.volcano.sh/v1beta1", "podgroups"),
     "Queue": ("scheduling.volcano.sh/v1beta1", "queues"),

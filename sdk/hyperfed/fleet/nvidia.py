@@ -10,12 +10,13 @@ from hyperfed.sharing.mig import PROFILE
 DRIVER = "gpu.nvidia.com"
 VERSIONS = frozenset({"cudaComputeCapability", "driverVersion", "cudaDriverVersion"})
 
+CHANNEL_CLASS = "compute-domain-default-channel.nvidia.com"
 _DOMAINS = "compute-domain.nvidia.com"
 _CLASSES = {
     "gpu.nvidia.com": (DRIVER, "gpu"),
     "mig.nvidia.com": (DRIVER, "mig"),
     "vfio.gpu.nvidia.com": (DRIVER, "vfio"),
-    "compute-domain-default-channel.nvidia.com": (_DOMAINS, "channel"),
+    CHANNEL_CLASS: (_DOMAINS, "channel"),
     "compute-domain-daemon.nvidia.com": (_DOMAINS, "daemon"),
 }
 _DEFAULT_PRODUCT = "NVIDIA H100 80GB HBM3"
