@@ -21,8 +21,8 @@ from hyperfed_hub.placement.bounds import Children, may_fit
 from hyperfed_hub.placement.budget import CLUSTER_COST, STEP_COST, Budget
 from hyperfed_hub.placement.chosen_domains import chosen_domains
 from hyperfed_hub.placement.domain_layout import DomainLayout, keeps_to_domains, shares_clusters
-from hyperfed_hub.placement.domains import NetworkDomain, network_domains
 from hyperfed_hub.placement.layouts import Layout, slots_beside_others
+from hyperfed_hub.placement.networks import Network, networks_to_try
 from hyperfed_hub.placement.proposal import Move, Proposal, added_usage
 from hyperfed_hub.placement.request import ChildRequest, GangRequest, Options
 from hyperfed_hub.placement.search import Found, Item, Limit, search
@@ -65,7 +65,7 @@ def plan(
                 for name, capacity in capacities.items()
             },
         )
-    within = network_domains(request, clusters)
+    within = networks_to_try(request, clusters)
     ordered = (a for a in alternatives(request, child_requests) if has_required(request, a))
     tries = (
         (alternative, view, network)
@@ -114,7 +114,7 @@ def _refined(ranks: Mapping[str, int], scores: Mapping[str, Score]) -> dict[str,
 
 
 class _Try:
-    """Searches for one alternative, in one network domain."""
+    """Searches for one alternative, in one network."""
 
     def __init__(
         self,
@@ -123,7 +123,7 @@ class _Try:
         capacities: Mapping[str, FreeCapacity],
         clusters: Mapping[str, ClusterSpec],
         bias: Mapping[str, float],
-        network: NetworkDomain,
+        network: Network,
         budget: Budget,
     ) -> None:
         self.request, self.alternative, self.capacities = request, alternative, capacities

@@ -9,18 +9,16 @@ from hyperfed_hub.model.limits import UNLIMITED
 from hyperfed_hub.placement.request import GangRequest
 
 
-class NetworkDomain(NamedTuple):
+class Network(NamedTuple):
     clusters: frozenset[str] | None = None
     """None allows every cluster."""
     max_clusters: int = UNLIMITED
 
 
-def network_domains(
-    request: GangRequest, clusters: Mapping[str, ClusterSpec]
-) -> list[NetworkDomain]:
-    """The domains to try in order: any single cluster, and then each network, smallest first."""
+def networks_to_try(request: GangRequest, clusters: Mapping[str, ClusterSpec]) -> list[Network]:
+    """First any single cluster, and then each declared network, smallest first."""
     if not request.gang.one_network or request.growth:
-        return [NetworkDomain()]
+        return [Network()]
     networks = defaultdict(set)
     for name, cluster in clusters.items():
         if cluster.network:
@@ -28,4 +26,4 @@ def network_domains(
     used = {child.cluster for child, _ in request.placed}
     shared = [sorted(names) for names in networks.values() if len(names) > 1 and used <= names]
     shared.sort(key=lambda names: (len(names), names))
-    return [NetworkDomain(max_clusters=1), *(NetworkDomain(frozenset(names)) for names in shared)]
+    return [Network(max_clusters=1), *(Network(frozenset(names)) for names in shared)]
