@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 from hyperfed.pods import Taint
-from hyperfed.quantity import format_quantity, is_accelerator, is_extended, parse_quantity
+from hyperfed.quantity import accelerators_among, format_quantity, is_extended, parse_quantity
 from hyperfed.registry import described_type
 from hyperfed.resources import Resource
 from hyperfed.summaries import (
@@ -74,8 +74,9 @@ def _job_template(item: Resource) -> Row:
 
 def _cluster(item: Resource) -> Row:
     status = item.status
+    # One by one, so that a device with an unknown name is listed beside known ones.
     accelerators = {
-        name: capacity for name, capacity in status.resources.items() if is_accelerator(name)
+        name: capacity for name, capacity in status.resources.items() if accelerators_among([name])
     }
 
     def amount(field: str) -> str:
