@@ -82,6 +82,7 @@ def holds(*types):
         (pytorch_job(), holds("Running", "Succeeded"), "Completed", "Completed"),
         (batch_job(), {"active": 5}, "Pending", "Initializing"),
         (batch_job(), {"active": 5, "ready": 1}, "Running", "Running"),
+        (batch_job(), {"uncountedTerminatedPods": {"succeeded": ["u"]}}, "Running", "Running"),
         (batch_job(), holds("FailureTarget", "Failed"), "Failed", "Failed"),
         (jobset(), holds("Completed"), "Completed", "Completed"),
         (ray_cluster(), {"state": "ready"}, "Running", "Running"),

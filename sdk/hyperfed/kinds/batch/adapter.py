@@ -31,8 +31,9 @@ def completion_index(job: Json) -> PodIndex:
 
 
 def has_run(counts: Json) -> bool:
-    # `active` counts pending pods too.
-    return bool(counts.get("ready") or counts.get("succeeded"))
+    # `active` counts pending pods too, and `succeeded` gets a pod one write after `ready` loses it.
+    uncounted = counts.get("uncountedTerminatedPods") or {}
+    return bool(counts.get("ready") or counts.get("succeeded") or uncounted.get("succeeded"))
 
 
 def later_completions(job: Json, part: Part, copies: int = 1) -> int:
