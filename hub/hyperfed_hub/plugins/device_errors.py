@@ -9,6 +9,7 @@ from hyperfed.dra.identity import MOST_SELECTORS
 from hyperfed.dra.inventory import Group
 from hyperfed.kinds.podsets import PodSet
 from hyperfed.shortening import shortened
+from hyperfed_hub.cache.dra.allocator import ErraticError
 from hyperfed_hub.cache.dra.node_devices import DeviceAsk, NodeDevices
 from hyperfed_hub.cache.dra.selection import Miss, select
 from hyperfed_hub.cache.node_fit import ALL as EVERY_NODE
@@ -30,6 +31,8 @@ def device_shortage(capacity: FreeCapacity, pod_set: PodSet, eligible: int) -> s
         if table.totals[resource] and not plain:
             return f"offers its {resource} only to pods with resourceClaims"
     ask = capacity.ask(shape).devices
+    if ask and ask.erring and (fault := _fault(capacity, ask, eligible)):
+        return fault
     held = [claim.name for claim in ask.shared] if ask else []
     for claim in filter(None, (claim.shared for claim in shape.claims)):
         if not (eligible := eligible & capacity.reaching(claim)):
@@ -45,6 +48,28 @@ def device_shortage(capacity: FreeCapacity, pod_set: PodSet, eligible: int) -> s
     return f"has room for {pods}, which share the ResourceClaim {listed(held)} and so its node"
 
 
+def contention_error(at_risk: PodSet, *, gave_up: bool) -> str:
+    unsure = ", as far as a bounded search can tell" if gave_up else ""
+    return (
+        f"has room for its pods only if they are scheduled in the right order{unsure}: other tasks "
+        f"could take what task {at_risk.name} needs; give the tasks different devices or nodes"
+    )
+
+
+def _fault(capacity: FreeCapacity, ask: DeviceAsk, eligible: int) -> str:
+    """Words the first error that could make kube-scheduler give up on the pod."""
+    devices = capacity.table.devices
+    buckets = (free for free, bucket in capacity.buckets.items() if bucket & eligible)
+    layouts = dict.fromkeys(devices.on(free)[0] for free in buckets)
+    present = {group for layout in layouts for group in layout.groups}
+    for choice in (choice for claim in ask.claims for choice in read_spec(claim.devices).choices):
+        for group, miss in select(choice, devices.inventory).misses.items():
+            if miss.error and group in present:
+                return _failure(choice, group, miss)
+    fault = next(filter(None, map(ask.fault_on, layouts)), "")
+    return fault and f"{fault}; kube-scheduler would give up on the pod"
+
+
 def _claim_shortage(capacity: FreeCapacity, pod_set: PodSet, ask: DeviceAsk, eligible: int) -> str:
     buckets = {free: bucket & eligible for free, bucket in capacity.buckets.items()}
     buckets = {free: bucket for free, bucket in buckets.items() if bucket}
@@ -53,7 +78,12 @@ def _claim_shortage(capacity: FreeCapacity, pod_set: PodSet, ask: DeviceAsk, eli
     fits = max((n for n, _ in each), default=0) if ask.shared else sum(n * m for n, m in each)
     if found or fits >= pod_set.pods:
         return found
-    if ask.gave_up:
+    if ErraticError in ask.unknown:
+        return (
+            "its claims combine allocationMode: All with other requests or alternatives in a way "
+            "that kube-scheduler 1.34 gets wrong; ask for a count"
+        )
+    if ask.unknown:
         return "its claims have too many combinations of devices to try; simplify them"
     if fits:
         room = (
@@ -78,17 +108,13 @@ def _amount(choice: Choice) -> str:
 
 
 def _unmet(ask: DeviceAsk, devices: NodeDevices, buckets: Iterable[tuple[int, ...]]) -> str:
-    """Words the first selector that fails, or else the first request that no node can meet."""
+    """Words the first request that no node can meet."""
     nodes = [
         (dict(zip(on.groups, on.counts, strict=True)), dict(zip(on.groups, free, strict=True)))
         for on, _, free in dict.fromkeys(map(devices.on, buckets))
     ]
     present = {group for has, _ in nodes for group in has}
     requests = [each for claim in ask.claims for each in read_spec(claim.devices).requests]
-    for choice in (choice for request in requests for choice in request):
-        for group, miss in select(choice, devices.inventory).misses.items():
-            if miss.error and group in present:
-                return _failure(choice, group, miss)
     for request in requests:
         if all(lacks := [_lack(choice, devices, nodes, present) for choice in request]):
             return shortened("; ".join(dict.fromkeys(lacks)), 1000)

@@ -20,7 +20,11 @@ class Grouping:
     """The rules for one cluster, which last until its classes or the selectors to run change."""
 
     def __init__(
-        self, classes: Iterable[DeviceClass], expressions: Iterable[str], varied: Collection[str]
+        self,
+        classes: Iterable[DeviceClass],
+        expressions: Iterable[str],
+        varied: Collection[str],
+        most_selectors: int,
     ) -> None:
         """`varied` are the attributes to leave out besides those of identity."""
         self._varied = varied
@@ -37,9 +41,8 @@ class Grouping:
                 except SelectorError:
                     self.unevaluated.add(each.name)
         self._extended = {name: extended[name] for name in sorted(extended) if name}
-        self.selectors = {
-            digest(e): compile_selector(e) for e in affordable(expressions, self._hid)
-        }
+        chosen = affordable(expressions, self._hid)[:most_selectors]
+        self.selectors = {digest(text): compile_selector(text) for text in chosen}
 
     def _hid(self, selector: Selector) -> bool:
         named = any(map(is_identity, selector.words))

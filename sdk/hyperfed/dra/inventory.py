@@ -72,8 +72,15 @@ class Group:
 @dataclass(frozen=True, slots=True, eq=False)
 class Layout:
     groups: tuple[Group, ...]
-    """In the order of the node's devices, in which kube-scheduler tries them."""
+    """In the order of the node's devices."""
     counts: tuple[int, ...]
+    slices: tuple[int, ...]
+    """For each group, a number for the slice that lists its devices together. 0 if none does."""
+
+    def in_order(self, positions: Iterable[int]) -> bool:
+        """Whether kube-scheduler tries these groups in their order. It takes slices in any."""
+        slices = [self.slices[position] for position in positions]
+        return len(slices) < 2 or (len(set(slices)) == 1 and slices[0] > 0)
 
     def accelerators(self, counts: Iterable[int], least_share: int = 1) -> Counter[str]:
         """What so many devices of each group amount to."""
@@ -104,7 +111,7 @@ def read_inventory(content: str) -> Inventory | None:
             return None
         groups = {name: _group(name, orjson.dumps(g)) for name, g in given["groups"].items()}
         layouts = {
-            int(number): _layout(tuple((groups[name], int(count)) for name, count in entries))
+            int(number): _layout(tuple((groups[name], int(n), int(at)) for name, n, at in entries))
             for number, entries in given["layouts"].items()
         }
         names = (frozenset(map(str, given[key])) for key in ("classes", "unevaluated", "evaluated"))
@@ -114,10 +121,10 @@ def read_inventory(content: str) -> Inventory | None:
 
 
 @lru_cache(maxsize=4096)
-def _layout(entries: tuple[tuple[Group, int], ...]) -> Layout:
-    if not all(0 < count <= MOST_IN_GROUP for _, count in entries):
+def _layout(entries: tuple[tuple[Group, int, int], ...]) -> Layout:
+    if not all(0 < count <= MOST_IN_GROUP for _, count, _ in entries):
         raise ValueError
-    return Layout(tuple(group for group, _ in entries), tuple(count for _, count in entries))
+    return Layout(*zip(*entries, strict=True))
 
 
 @lru_cache(maxsize=8192)

@@ -4,7 +4,8 @@ The agent feeds it from its watches, and an offline plan from a fleet file.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 import orjson
@@ -12,11 +13,12 @@ import orjson
 from hyperfed.admission import encode
 from hyperfed.dra.accelerators import product_of
 from hyperfed.dra.grouping import Grouping
+from hyperfed.dra.identity import MOST_SELECTORS
 from hyperfed.dra.inventory import LAYOUT, MOST_GROUPS, MOST_IN_GROUP, MOST_LAYOUTS, PREFIX, digest
 from hyperfed.dra.objects import Device, DeviceClass, DeviceId, Pool, Slice
 from hyperfed.quantity import UNIT
 
-_Layout = tuple[tuple[str, int], ...]
+_Layout = tuple[tuple[str, int, int], ...]
 
 
 class _Node(NamedTuple):
@@ -46,6 +48,7 @@ class DeviceTracker:
         self._holders = Counter[DeviceId]()
         self._expressions: frozenset[str] = frozenset()
         self._varied: set[str] = set()
+        self._most_selectors = MOST_SELECTORS
         self._grouping: Grouping | None = None
         self._groups: dict[str, str] = {}
         self._grouped: dict[str, _Grouped] = {}
@@ -101,12 +104,15 @@ class DeviceTracker:
     def set_selectors(self, expressions: Iterable[str]) -> None:
         """Take the selectors of all known claims. Those that read unreported attributes are run."""
         if (given := frozenset(expressions)) != self._expressions:
+            if self._expressions - given:
+                self._most_selectors = MOST_SELECTORS
             self._expressions = given
             if self._grouping and self._grouping.selectors.keys() != self._rules().selectors.keys():
                 self._grouping = None
 
     def _rules(self) -> Grouping:
-        return Grouping(self._classes.values(), self._expressions, self._varied)
+        classes = self._classes.values()
+        return Grouping(classes, self._expressions, self._varied, self._most_selectors)
 
     def _reached_by(self, pool: Pool) -> set[str]:
         nodes = {d.node for each in self._pools.get(pool, {}).values() for d in each.devices}
@@ -136,24 +142,27 @@ class DeviceTracker:
         complete = all(each.slices_in_pool == len(slices) for each in slices)
         return slices if complete and len(set(ids)) == len(ids) else []
 
-    def _devices_of(self, name: str, node: _Node) -> Iterator[Device]:
-        for pool in sorted({*self._pools_on.get(name, ()), *self._pools_on.get("", ())}):
-            for device in (device for each in self._current(pool) for device in each.devices):
+    def _devices_of(self, name: str, node: _Node) -> Iterator[tuple[str, Device]]:
+        """Yields each with the name of its slice."""
+        pools = sorted({*self._pools_on.get(name, ()), *self._pools_on.get("", ())})
+        for each in (each for pool in pools for each in self._current(pool)):
+            for device in each.devices:
                 if device.node == name if device.node else device.reach.selects(name, node.labels):
-                    yield device
+                    yield each.name, device
 
     def _regroup(self, name: str, grouping: Grouping) -> None:
         for device in self._grouped.pop(name, _NO_DEVICES).devices:
             if self._homes.get(device.id, ("",))[0] == name:
                 del self._homes[device.id]
         node = self._nodes.get(name)
-        if not (node and (devices := list(self._devices_of(name, node)))):
+        if not (node and (listed := list(self._devices_of(name, node)))):
             return
+        devices = [device for _, device in listed]
         texts = grouping.describe(devices, node.plugins)
         names = {text: PREFIX + digest(text) for text in set(texts)}
         self._groups |= {group: text for text, group in names.items()}
         groups = [names[text] for text in texts]
-        layout = tuple((group, min(n, MOST_IN_GROUP)) for group, n in Counter(groups).items())
+        layout = _layout_of(groups, [slice_name for slice_name, _ in listed])
         self._grouped[name] = _Grouped(devices, groups, layout)
         for device, group in zip(devices, groups, strict=True):
             if device.node and not device.fields["shareable"]:
@@ -161,15 +170,19 @@ class DeviceTracker:
 
     def _take_stock(self, grouping: Grouping) -> None:
         layouts = Counter(grouped.layout for grouped in self._grouped.values())
-        self._groups = {name: self._groups[name] for layout in layouts for name, _ in layout}
+        self._groups = {name: self._groups[name] for layout in layouts for name, *_ in layout}
         if len(self._groups) > MOST_GROUPS // 2 and (attribute := self._most_varied()):
             self._varied.add(attribute)
             self._grouping = None
             return
+        if grouping.selectors and (len(self._groups) > MOST_GROUPS or len(layouts) > MOST_LAYOUTS):
+            # Anyone may write selectors, and they must not cost everyone else their nodes.
+            self._most_selectors, self._grouping = len(grouping.selectors) // 2, None
+            return
         # Past the limits, the nodes with the rarest layouts appear to have no devices.
         listed, groups = {}, set[str]()
         for layout in sorted(layouts, key=lambda each: (-layouts[each], each))[:MOST_LAYOUTS]:
-            if len(more := groups | dict(layout).keys()) <= MOST_GROUPS:
+            if len(more := groups | {name for name, *_ in layout}) <= MOST_GROUPS:
                 listed[str(_number(layout))], groups = layout, more
         self.inventory = encode(
             {
@@ -190,7 +203,7 @@ class DeviceTracker:
 
     def allocatable(self, node: str) -> dict[str, int]:
         layout = self._grouped.get(node, _NO_DEVICES).layout
-        amounts = {group: count * UNIT for group, count in layout}
+        amounts = {group: count * UNIT for group, count, _ in layout}
         return amounts | {LAYOUT: _number(layout)} if layout else amounts
 
     def product(self, node: str) -> str:
@@ -227,6 +240,16 @@ class DeviceTracker:
         for node, group in filter(None, map(self._homes.get, devices)):
             by_node[node][group] += UNIT
         return by_node
+
+
+def _layout_of(groups: Sequence[str], slices: Sequence[str]) -> _Layout:
+    """Each device has its group and its slice at the same position."""
+    numbers = {name: number for number, name in enumerate(dict.fromkeys(slices), 1)}
+    listed_in: dict[str, int] = {}
+    for (group, name), _ in groupby(zip(groups, slices, strict=True)):
+        listed_in[group] = 0 if group in listed_in else numbers[name]
+    counts = Counter(groups).items()
+    return tuple((group, min(n, MOST_IN_GROUP), listed_in[group]) for group, n in counts)
 
 
 def _number(layout: _Layout) -> int:

@@ -4,7 +4,7 @@ Like that one, it takes the first devices that will do, and goes back when a lat
 It chooses how many to take of each group rather than which, so its search is far smaller.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from operator import add
 from typing import NamedTuple
@@ -22,8 +22,20 @@ MOST_IN_CLAIM = 32
 _MOST_STEPS = 2000
 
 
-class SearchTooLongError(Exception):
+class UnknownResultError(Exception):
+    """The hub can't tell what kube-scheduler would do."""
+
+
+class SearchTooLongError(UnknownResultError):
     pass
+
+
+class ErraticError(UnknownResultError):
+    """Kubernetes 1.34 would come to one of its two faults with `allocationMode: All`.
+
+    It keeps such a request's devices when it goes back on it. And where such a request is an
+    alternative but not the first, it goes on with the first one after one device.
+    """
 
 
 class Option(NamedTuple):
@@ -35,6 +47,8 @@ class Option(NamedTuple):
     admin_access: bool = False
     constraints: tuple[tuple[int, str], ...] = ()
     """The position and the attribute of each that applies."""
+    takes_all: bool = False
+    is_fallback: bool = False
 
 
 class Request(NamedTuple):
@@ -67,58 +81,101 @@ def option_on(
     if not 0 < count <= min(MOST_IN_CLAIM, sum(layout.counts[position] for position in groups)):
         return None
     constraints = ((i, c.attribute) for i, c in enumerate(spec.constraints) if c.covers(choice))
-    return Option(count, groups, choice.admin_access, tuple(constraints))
+    takes_all = choice.devices == ALL
+    fallback = takes_all and all(choice != choices[0] for choices in spec.requests)
+    return Option(count, groups, choice.admin_access, tuple(constraints), takes_all, fallback)
 
 
-def allocate(requests: Sequence[Request], layout: Layout, free: Counts) -> Counts | None:
-    """Return what is free afterwards, or None if they don't fit. Raises SearchTooLongError."""
-    if (result := _allocated(tuple(requests), layout, free)) is False:
-        raise SearchTooLongError
-    assert not isinstance(result, bool)
-    return result
+def order_matters(requests: Iterable[Request]) -> bool:
+    """Whether the choice of devices for some of these requests can leave fewer for the others.
+
+    It can't if those that overlap ask for the same devices, and each claim's agree in one way.
+    """
+    claim, wanted, agreeing = 0, dict[int, Hashable](), dict[int, Hashable]()
+    for request in requests:
+        claim += request.begins_claim
+        if len(request.options) > 1 or (wanted and any(o.takes_all for o in request.options)):
+            return True
+        for _, groups, admin_access, constraints, *_ in request.options:
+            if constraints and agreeing.setdefault(claim, constraints) != constraints:
+                return True
+            own = groups, admin_access, constraints and claim
+            if any(wanted.setdefault(group, own) != own for group in groups):
+                return True
+    return False
+
+
+def allocate(
+    requests: Sequence[Request], layout: Layout, free: Counts, *, every: bool = False
+) -> tuple[Counts, ...]:
+    """Return what may be free afterwards, which is nothing if they don't fit.
+
+    That is one result, or with `every` one for each order in which kube-scheduler may come to the
+    devices. Raises UnknownResultError.
+    """
+    if not isinstance(results := _allocated(tuple(requests), layout, free, every), tuple):
+        raise results
+    return results
 
 
 @lru_cache(maxsize=16384)
-def _allocated(requests: tuple[Request, ...], layout: Layout, free: Counts) -> Counts | bool | None:
+def _allocated(
+    requests: tuple[Request, ...], layout: Layout, free: Counts, every: bool
+) -> tuple[Counts, ...] | type[UnknownResultError]:
     if not all(request.options for request in requests):
-        return None
+        return ()
+    search = _Search(requests, layout, every)
     try:
-        return _Search(requests, layout).run(0, free, (), ())
-    except SearchTooLongError:
-        return False
+        results = search.run(0, free, (), ())
+    except UnknownResultError as error:
+        return type(error)
+    return ErraticError if results and search.went_back_on_all else results
 
 
 class _Search:
-    def __init__(self, requests: Sequence[Request], layout: Layout) -> None:
-        self._requests, self._layout = requests, layout
-        self._failed: set[Hashable] = set()
+    def __init__(self, requests: Sequence[Request], layout: Layout, every: bool) -> None:
+        self._requests, self._layout, self._every = requests, layout, every
+        self._known: dict[Hashable, tuple[Counts, ...]] = {}
         self._steps = 0
+        self.went_back_on_all = False
 
-    def run(self, position: int, free: Counts, in_claim: Counts, values: _Values) -> Counts | None:
+    def run(
+        self, position: int, free: Counts, in_claim: Counts, values: _Values
+    ) -> tuple[Counts, ...]:
         """`in_claim` is what the claim has so far, since it can't get one device twice."""
         if position == len(self._requests):
-            return free
-        request, layout = self._requests[position], self._layout
+            return (free,)
+        request = self._requests[position]
         if request.begins_claim:
             in_claim, values = (0,) * len(free), (None,) * request.constraints
-        if (state := (position, free, in_claim, values)) in self._failed:
-            return None
-        for option in request.options:
-            if sum(in_claim) + option.devices > MOST_IN_CLAIM:
-                continue
-            room = [total - had for total, had in zip(layout.counts, in_claim, strict=True)]
-            room = room if option.admin_access else list(map(min, room, free))
-            for picks, bound in self._picks(option, option.groups, option.devices, room, values):
-                taken = [picks.get(group, 0) for group in range(len(free))]
-                left = tuple(
-                    n if option.admin_access or group.shareable else n - used
-                    for n, used, group in zip(free, taken, layout.groups, strict=True)
-                )
-                result = self.run(position + 1, left, tuple(map(add, in_claim, taken)), bound)
-                if result is not None:
-                    return result
-        self._failed.add(state)
-        return None
+        if (state := (position, free, in_claim, values)) not in self._known:
+            options = (o for o in request.options if sum(in_claim) + o.devices <= MOST_IN_CLAIM)
+            results = (self._with(option, *state) for option in options)
+            self._known[state] = next(filter(None, results), ())
+        return self._known[state]
+
+    def _with(
+        self, option: Option, position: int, free: Counts, in_claim: Counts, values: _Values
+    ) -> tuple[Counts, ...]:
+        layout, results = self._layout, dict[Counts, None]()
+        room = [total - had for total, had in zip(layout.counts, in_claim, strict=True)]
+        room = room if option.admin_access else list(map(min, room, free))
+        begins_all = option.takes_all and any(room[group] for group in option.groups)
+        if begins_all and option.is_fallback:
+            raise ErraticError
+        first_only = not self._every or layout.in_order(g for g in option.groups if room[g])
+        for picks, bound in self._picks(option, option.groups, option.devices, room, values):
+            taken = [picks.get(group, 0) for group in range(len(free))]
+            left = tuple(
+                n if option.admin_access or group.shareable else n - used
+                for n, used, group in zip(free, taken, layout.groups, strict=True)
+            )
+            later = self.run(position + 1, left, tuple(map(add, in_claim, taken)), bound)
+            results |= dict.fromkeys(later)
+            if results and first_only:
+                break
+        self.went_back_on_all |= begins_all and not results
+        return tuple(results)
 
     def _picks(
         self, option: Option, groups: Sequence[int], need: int, room: list[int], values: _Values

@@ -1,7 +1,8 @@
 """Counts and takes the DRA devices of pods, in the free amounts of a node table."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
 
@@ -9,12 +10,15 @@ from hyperfed.dra.claims import read_spec
 from hyperfed.dra.inventory import LAYOUT, PREFIX, Inventory, Layout
 from hyperfed.kinds.podsets import DeviceClaim
 from hyperfed.quantity import UNIT
+from hyperfed_hub.cache.dra.aborts import fault_of_all
 from hyperfed_hub.cache.dra.allocator import (
     Counts,
     Option,
     Request,
     SearchTooLongError,
+    UnknownResultError,
     allocate,
+    order_matters,
     requests_on,
 )
 from hyperfed_hub.cache.dra.selection import select
@@ -23,7 +27,8 @@ Free = tuple[int, ...]
 
 _MANY = 1 << 62
 _STATES_KEPT = 1024
-_NO_LAYOUT = Layout((), ())
+_MOST_OUTCOMES = 256
+_NO_LAYOUT = Layout((), (), ())
 
 
 class NodeDevices:
@@ -80,8 +85,8 @@ class DeviceAsk:
         extended: tuple[tuple[str, int], ...],
     ) -> None:
         self.claims, self.extended = claims, extended
-        self.gave_up = False
-        """Whether the search for some node was too long, so that it counts as full."""
+        self.unknown: set[type[UnknownResultError]] = set()
+        """Why some nodes may take more pods than were counted."""
         self._devices, self._span = devices, devices.span
         self._counts: dict[Free, int] = {}
         self._requests: dict[tuple[Layout, bool], tuple[Request, ...]] = {}
@@ -93,9 +98,11 @@ class DeviceAsk:
         ]
         erring = {g for _, found in selections for g, miss in found.misses.items() if miss.error}
         self.erring = frozenset(
-            number for number, layout in inventory.layouts.items() if erring & {*layout.groups}
+            number
+            for number, layout in inventory.layouts.items()
+            if erring & {*layout.groups} or self.fault_on(layout)
         )
-        """The layouts on which a selector fails. kube-scheduler then binds the pod nowhere."""
+        """The layouts on which a selector or an `All` can fail. kube-scheduler then gives up."""
         self.shared = tuple(
             {
                 claim.shared: None
@@ -109,7 +116,12 @@ class DeviceAsk:
         columns = {devices.column.get(group.resource) for group in wanted}
         self.accelerators = [column for column in devices.accelerators if column in columns]
 
+    def fault_on(self, layout: Layout) -> str:
+        specs, inventory = (read_spec(c.devices) for c in self.claims), self._devices.inventory
+        return next(filter(None, (fault_of_all(spec, inventory, layout) for spec in specs)), "")
+
     def per_node(self, free: Free, most: int) -> int:
+        """How many such pods a node is sure to take, whichever devices its scheduler gives them."""
         if (count := self._counts.get(key := free[self._span])) is None:
             if len(self._counts) > _STATES_KEPT:
                 self._counts.clear()
@@ -122,8 +134,29 @@ class DeviceAsk:
 
     def take(self, free: list[int], pods: int) -> None:
         """Takes from `free` the devices of as many of these pods as fit."""
+        layout, _, before = self._devices.on(tuple(free))
+        after = (before, *islice(self._one_by_one(layout, before), pods))[-1]
+        self._leave(free, after, pods)
+
+    def outcomes(self, free: Free, *, every: bool) -> list[Free]:
+        """What one such pod may leave of a node, as `allocate` says it."""
+        layout, _, before = self._devices.on(free)
+        if any(column is None or free[column] < n for column, n in self._from_plugins(layout)):
+            return []
+        results = []
+        for after in allocate(self._on(layout, True), layout, before, every=every):
+            self._leave(left := list(free), after, 1)
+            results.append(tuple(left))
+        return results
+
+    def beside(self, others: Iterable["DeviceAsk"]) -> "DeviceAsk":
+        """The same, without the shared claims that these pods have got devices for."""
+        met = {claim.shared for other in others for claim in other.claims if claim.shared}
+        claims = tuple([claim for claim in self.claims if claim.shared not in met])
+        return device_ask(self._devices, claims, self.extended)
+
+    def _leave(self, free: list[int], after: Counts, pods: int) -> None:
         layout, columns, before = self._devices.on(tuple(free))
-        *_, after = before, *islice(self._one_by_one(layout, before), pods)
         for column, had, left in zip(columns, before, after, strict=True):
             free[column] -= (had - left) * UNIT
         for plugin, amount in self._from_plugins(layout):
@@ -136,22 +169,37 @@ class DeviceAsk:
                 yield self._devices.column.get(resource), amount
 
     def _count(self, layout: Layout, free: Counts) -> int:
-        count = 0
-        for after in self._one_by_one(layout, free):
-            if after == free and count:
-                return _MANY
-            count, free = count + 1, after
+        count, states, every = 0, {free}, order_matters(requests := self._on(layout, True))
+        try:
+            while all(allocate(requests, layout, state) for state in states):
+                before, states = states, self._following(requests, layout, states, every=every)
+                count, requests = count + 1, self._on(layout, False)
+                if states == before and count > 1:
+                    return _MANY
+                if not states:
+                    raise SearchTooLongError
+        except UnknownResultError as error:
+            self.unknown.add(type(error))
         return count
+
+    @staticmethod
+    def _following(
+        requests: Sequence[Request], layout: Layout, states: set[Counts], *, every: bool
+    ) -> set[Counts]:
+        """What one more pod may leave of any of these. Empty if there are too many results."""
+        try:
+            found = {s for free in states for s in allocate(requests, layout, free, every=every)}
+        except SearchTooLongError:
+            return set()
+        return found if len(found) <= _MOST_OUTCOMES else set()
 
     def _one_by_one(self, layout: Layout, free: Counts) -> Iterator[Counts]:
         """Yields what is free after each pod. That never ends if the pods take nothing."""
         first = True
-        try:
-            while (after := allocate(self._on(layout, first), layout, free)) is not None:
-                yield (free := after)
+        with suppress(UnknownResultError):
+            while after := allocate(self._on(layout, first), layout, free):
+                yield (free := after[0])
                 first = False
-        except SearchTooLongError:
-            self.gave_up = True
 
     def _on(self, layout: Layout, first: bool) -> Sequence[Request]:
         if (layout, first) not in self._requests:
@@ -159,6 +207,10 @@ class DeviceAsk:
             own = (r for spec in specs for r in requests_on(spec, self._devices.inventory, layout))
             self._requests[layout, first] = (*own, *_extended_requests(self.extended, layout))
         return self._requests[layout, first]
+
+
+def order_matters_on(free: Free, asks: Sequence[DeviceAsk]) -> bool:
+    return order_matters(r for ask in asks for r in ask._on(ask._devices.on(free)[0], True))
 
 
 def _extended_requests(amounts: Sequence[tuple[str, int]], layout: Layout) -> Iterator[Request]:
