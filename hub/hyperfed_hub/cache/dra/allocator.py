@@ -20,6 +20,7 @@ _Values = tuple[Hashable, ...]
 
 MOST_IN_CLAIM = 32
 _MOST_STEPS = 2000
+_MOST_SHARED_STEPS = 20_000
 
 
 class UnknownResultError(Exception):
@@ -106,25 +107,31 @@ def order_matters(requests: Iterable[Request]) -> bool:
 
 
 def allocate(
-    requests: Sequence[Request], layout: Layout, free: Counts, *, every: bool = False
+    requests: Sequence[Request],
+    layout: Layout,
+    free: Counts,
+    *,
+    every: bool = False,
+    one_of: int = 1,
 ) -> tuple[Counts, ...]:
     """Return what may be free afterwards, which is nothing if they don't fit.
 
     That is one result, or with `every` one for each order in which kube-scheduler may come to the
-    devices. Raises UnknownResultError.
+    devices. `one_of` is how many such searches share a limit. Raises UnknownResultError.
     """
-    if not isinstance(results := _allocated(tuple(requests), layout, free, every), tuple):
+    steps = min(_MOST_STEPS, _MOST_SHARED_STEPS // one_of)
+    if not isinstance(results := _allocated(tuple(requests), layout, free, every, steps), tuple):
         raise results
     return results
 
 
 @lru_cache(maxsize=16384)
 def _allocated(
-    requests: tuple[Request, ...], layout: Layout, free: Counts, every: bool
+    requests: tuple[Request, ...], layout: Layout, free: Counts, every: bool, steps: int
 ) -> tuple[Counts, ...] | type[UnknownResultError]:
     if not all(request.options for request in requests):
         return ()
-    search = _Search(requests, layout, every)
+    search = _Search(requests, layout, every, steps)
     try:
         results = search.run(0, free, (), ())
     except UnknownResultError as error:
@@ -133,10 +140,12 @@ def _allocated(
 
 
 class _Search:
-    def __init__(self, requests: Sequence[Request], layout: Layout, every: bool) -> None:
+    def __init__(
+        self, requests: Sequence[Request], layout: Layout, every: bool, steps: int
+    ) -> None:
         self._requests, self._layout, self._every = requests, layout, every
         self._known: dict[Hashable, tuple[Counts, ...]] = {}
-        self._steps = 0
+        self._steps_left = steps
         self.went_back_on_all = False
 
     def run(
@@ -188,8 +197,8 @@ class _Search:
         for position, group in enumerate(groups):
             rest -= room[group]
             for count in range(min(need, room[group]), max(need - rest, 1) - 1, -1):
-                self._steps += 1
-                if self._steps > _MOST_STEPS:
+                self._steps_left -= 1
+                if self._steps_left < 0:
                     raise SearchTooLongError
                 if (bound := self._bound(option, group, count, values)) is not None:
                     later = self._picks(option, groups[position + 1 :], need - count, room, bound)

@@ -171,7 +171,7 @@ class DeviceAsk:
     def _count(self, layout: Layout, free: Counts) -> int:
         count, states, every = 0, {free}, order_matters(requests := self._on(layout, True))
         try:
-            while all(allocate(requests, layout, state) for state in states):
+            while all(allocate(requests, layout, state, one_of=len(states)) for state in states):
                 before, states = states, self._following(requests, layout, states, every=every)
                 count, requests = count + 1, self._on(layout, False)
                 if states == before and count > 1:
@@ -187,8 +187,10 @@ class DeviceAsk:
         requests: Sequence[Request], layout: Layout, states: set[Counts], *, every: bool
     ) -> set[Counts]:
         """What one more pod may leave of any of these. Empty if there are too many results."""
+        found = set[Counts]()
         try:
-            found = {s for free in states for s in allocate(requests, layout, free, every=every)}
+            for free in states:
+                found.update(allocate(requests, layout, free, every=every, one_of=len(states)))
         except SearchTooLongError:
             return set()
         return found if len(found) <= _MOST_OUTCOMES else set()
