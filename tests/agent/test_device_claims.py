@@ -5,11 +5,14 @@ from collections import Counter
 from contextlib import asynccontextmanager, suppress
 from types import SimpleNamespace
 
+import orjson
 import pytest
 
 from hyperfed.dra.claims import content_of, read_spec
 from hyperfed.dra.inventory import LAYOUT, PREFIX
 from hyperfed.dra.objects import read_class, read_slice
+from hyperfed.dra.taint_rules import read_taint_rule
+from hyperfed.dra.tracker import DeviceTracker
 from hyperfed.kube import KubeError, informer
 from hyperfed.quantity import UNIT
 from hyperfed.v1 import member_pb2 as pb
@@ -24,6 +27,7 @@ from tests.simulation.applies.loop import VirtualLoop
 from tests.support import eventually
 
 CLAIM = Ref(d.API, "ResourceClaim")
+ALPHA = "resource.k8s.io/v1alpha3"
 
 
 def counts(amounts):
@@ -90,7 +94,9 @@ def test_forbidden_watches_retry_slowly_and_open_once_the_rights_are_given(monke
 
     async def get(path, params=None):
         if params is None:
-            return {"versions": [{"groupVersion": d.API}]}
+            versions = [{"groupVersion": version} for version in (d.API, ALPHA)]
+            rules = [{"name": "devicetaintrules"}] if path.endswith(ALPHA) else []
+            return {"versions": versions, "resources": rules}
         if loop.time() < 3600:
             refused[path] += 1
             raise KubeError(403, "Forbidden", "forbidden")
@@ -112,9 +118,46 @@ def test_forbidden_watches_retry_slowly_and_open_once_the_rights_are_given(monke
     with asyncio.Runner(loop_factory=lambda: loop) as runner, suppress(TimeoutError):
         runner.run(asyncio.wait_for(watches.run(), 3640))
     assert max(refused.values()) < 180
-    assert len(opened) == 4
+    assert len(opened) == 5
+    assert f"/apis/{ALPHA}/devicetaintrules" in opened
     blind = "its agent can't read its DRA devices: forbidden"
     assert list(said) == [(None, False), (blind, True), ("", True)]
+
+
+@pytest.mark.parametrize(
+    ("selector", "effect", "tainted"),
+    [
+        (None, "NoSchedule", 0),
+        ({}, "None", 0),
+        ({}, "NoExecute", 16),
+        ({"driver": d.NVIDIA, "pool": "n1"}, "NoSchedule", 8),
+        ({"device": "d3"}, "NoSchedule", 2),
+        ({"driver": d.NIC}, "NoSchedule", 0),
+        ({"deviceClassName": d.MIG}, "NoSchedule", 0),
+        ({"deviceClassName": "absent"}, "NoSchedule", 0),
+        ({"selectors": [{"cel": {"expression": f"{d.GPU}.index < 3"}}]}, "NoSchedule", 6),
+    ],
+)
+def test_a_rule_taints_the_devices_that_it_selects_until_it_is_deleted(selector, effect, tainted):
+    def count():
+        tracker.refresh()
+        groups = orjson.loads(tracker.inventory)["groups"]
+        amounts = (item for node in ("n1", "n2") for item in tracker.allocatable(node).items())
+        return sum(n // UNIT for name, n in amounts if name != LAYOUT and groups[name]["taints"])
+
+    tracker = DeviceTracker()
+    for each in d.classes():
+        tracker.class_changed(None, read_class(each))
+    for node in ("n1", "n2"):
+        tracker.set_node(node, {}, {})
+        tracker.slice_changed(None, read_slice(d.resource_slice(node, d.gpus())))
+    spec = {"deviceSelector": selector, "taint": {"key": "repair", "effect": effect}}
+    rule = read_taint_rule({"metadata": {"name": "rule"}, "spec": spec})
+    assert count() == 0
+    tracker.taint_rule_changed(None, rule)
+    assert count() == tainted
+    tracker.taint_rule_changed(rule, None)
+    assert count() == 0
 
 
 def test_the_first_beta_version_is_read_as_the_later_ones():

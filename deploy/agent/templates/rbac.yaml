@@ -28,7 +28,7 @@ rules:
     resources: [namespaces]
     verbs: [get, list, watch]
   - apiGroups: [resource.k8s.io]
-    resources: [deviceclasses, resourceclaims, resourceclaimtemplates, resourceslices]
+    resources: [deviceclasses, devicetaintrules, resourceclaims, resourceclaimtemplates, resourceslices]
     verbs: [list, watch]
   - apiGroups: [topology.volcano.sh]
     resources: [hypernodes]

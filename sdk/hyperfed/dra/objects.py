@@ -80,14 +80,25 @@ def _device(pool: Pool, spec: Json, device: Json) -> Device:
     return Device(
         (pool, device["name"]),
         {"driver": driver, "attributes": attributes, "capacity": capacity, "shareable": shareable},
-        tuple(
-            Taint(taint["key"], taint.get("value", ""), taint["effect"])
-            for taint in own.get("taints") or ()
-            if taint["effect"] in ("NoSchedule", "NoExecute")
-        ),
+        read_taints(own.get("taints")),
         where.get("nodeName") or "",
         node_rules(terms),
         _counters(own.get("consumesCounters"), "counterSet"),
+    )
+
+
+def read_taints(taints: list[Json] | None) -> tuple[Taint, ...]:
+    """Leave out those that only inform."""
+    return tuple(
+        Taint(taint["key"], taint.get("value", ""), taint["effect"])
+        for taint in taints or ()
+        if taint["effect"] in ("NoSchedule", "NoExecute")
+    )
+
+
+def read_expressions(owner: Json) -> tuple[str, ...]:
+    return tuple(
+        each["cel"]["expression"] for each in owner.get("selectors") or () if "cel" in each
     )
 
 
@@ -118,7 +129,7 @@ def read_class(obj: Json) -> DeviceClass:
     spec, metadata = obj.get("spec") or {}, obj["metadata"]
     return DeviceClass(
         metadata["name"],
-        tuple(each["cel"]["expression"] for each in spec.get("selectors") or () if "cel" in each),
+        read_expressions(spec),
         spec.get("extendedResourceName") or "",
         metadata.get("creationTimestamp") or "",
     )

@@ -16,6 +16,7 @@ from hyperfed.dra.grouping import Grouping
 from hyperfed.dra.identity import MOST_SELECTORS
 from hyperfed.dra.inventory import LAYOUT, MOST_GROUPS, MOST_IN_GROUP, MOST_LAYOUTS, PREFIX, digest
 from hyperfed.dra.objects import Device, DeviceClass, DeviceId, Pool, Slice
+from hyperfed.dra.taint_rules import TaintRule, tainted
 from hyperfed.quantity import UNIT
 
 _Layout = tuple[tuple[str, int, int], ...]
@@ -42,6 +43,7 @@ class DeviceTracker:
         self.inventory = ""
         self._nodes: dict[str, _Node] = {}
         self._classes: dict[str, DeviceClass] = {}
+        self._taint_rules: dict[str, TaintRule] = {}
         self._pools: defaultdict[Pool, dict[str, Slice]] = defaultdict(dict)
         self._pools_on: defaultdict[str, Counter[Pool]] = defaultdict(Counter)
         """By node. Pools with devices on the network are under the empty name."""
@@ -75,6 +77,13 @@ class DeviceTracker:
         elif old:
             del self._classes[old.name]
         self._grouping = None
+
+    def taint_rule_changed(self, old: TaintRule | None, new: TaintRule | None) -> None:
+        if new:
+            self._taint_rules[new.name] = new
+        elif old:
+            del self._taint_rules[old.name]
+        self._stale.update(self._grouped)
 
     def slice_changed(self, old: Slice | None, new: Slice | None) -> None:
         for each, sign in ((old, -1), (new, 1)):
@@ -158,6 +167,8 @@ class DeviceTracker:
         if not (node and (listed := list(self._devices_of(name, node)))):
             return
         devices = [device for _, device in listed]
+        if rules := self._taint_rules.values():
+            devices = [tainted(device, rules, self._classes) for device in devices]
         texts = grouping.describe(devices, node.plugins)
         names = {text: PREFIX + digest(text) for text in set(texts)}
         self._groups |= {group: text for text, group in names.items()}
