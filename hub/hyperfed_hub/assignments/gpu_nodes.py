@@ -6,6 +6,7 @@ from. They then also cover nodes that are added later.
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from itertools import islice
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -22,19 +23,20 @@ _SPARE_HOSTS_OF_WORKLOAD = 10_000
 
 class _Nodes(NamedTuple):
     selectors: tuple[Selector, ...]
-    unlabelled: list[str]
-    """The hosts whose type is known only from their DRA devices."""
+    unlabelled: int
+    """The nodes whose type is known only from their DRA devices."""
 
 
 _KNOWN = WeakKeyDictionary[NodeTable, dict[str, _Nodes]]()
 
 
 def gpu_nodes(
-    table: NodeTable, gpu_type: str, reserved: Iterable[Collection[str]], children: int
+    table: NodeTable, gpu_type: str, reserved: Iterable[Collection[str]], children: int, within: int
 ) -> tuple[Selector, ...]:
     """A node has the type if any one selector matches. `children` is how many the workload has.
 
-    Nodes without a label go by name: the `reserved` hosts, and a limited number of others.
+    Nodes without a label go by name: the `reserved` hosts, and a limited number of others
+    `within` the child's network domains.
     """
     known = _KNOWN.setdefault(table, {})
     if gpu_type not in known:
@@ -42,10 +44,12 @@ def gpu_nodes(
     selectors, unlabelled = known[gpu_type]
     if not unlabelled:
         return selectors
-    own = set[str]().union(*reserved)
+    hosts = set[str]().union(*reserved) & table.by_host.keys()
+    own = unlabelled & sum(1 << table.by_host[host] for host in hosts)
     spare = max(min(_MOST_SPARE_HOSTS, _SPARE_HOSTS_OF_WORKLOAD // children), 1)
-    hosts = {*own.intersection(unlabelled), *[h for h in unlabelled if h not in own][:spare]}
-    return (*selectors, (Requirement(HOSTNAME, "In", tuple(sorted(hosts))),))
+    others = islice(members((unlabelled & within or unlabelled) & ~own), spare)
+    names = sorted(table.nodes[position].host for position in (*members(own), *others))
+    return (*selectors, (Requirement(HOSTNAME, "In", tuple(names)),))
 
 
 def _describe(table: NodeTable, gpu_type: str) -> _Nodes:
@@ -60,7 +64,7 @@ def _describe(table: NodeTable, gpu_type: str) -> _Nodes:
         _selector(table, gpu_type, Requirement(key, "In", tuple(sorted(values[key]))))
         for key in sorted(values)
     )
-    return _Nodes(tuple(selectors), [table.nodes[p].host for p in members(unlabelled)])
+    return _Nodes(tuple(selectors), unlabelled)
 
 
 def _selector(table: NodeTable, gpu_type: str, having: Requirement) -> Selector:

@@ -19,6 +19,7 @@ from hyperfed_hub.assignments.ranks import ranked
 from hyperfed_hub.assignments.shared_claims import held_to_shared_claims
 from hyperfed_hub.cache import kueue_flavors
 from hyperfed_hub.cache.cluster_info import ClusterInfo
+from hyperfed_hub.cache.node_fit import ALL
 from hyperfed_hub.cache.quota import QuotaTree
 from hyperfed_hub.model.health import availability
 from hyperfed_hub.model.history import updated_runs
@@ -254,8 +255,12 @@ class Transaction:
                 self.note("Regrouped", text, child.name, warning=True)
 
     def _hold_to_gpu_type(self, move: Move, member: ClusterInfo) -> None:
-        nodes = gpu_nodes(member.table, move.template.gpu_type, move.hosts, len(self.children))
-        self.put(replace(self.children[move.group.key(move.position)], gpu_nodes=nodes))
+        child, table, within = self.children[move.group.key(move.position)], member.table, 0
+        for pod_set in move.template.gpu_pod_sets:
+            required = child.required_nodes.get(pod_set.name)
+            within |= table.selected(required, ()) if required else ALL
+        nodes = gpu_nodes(table, move.template.gpu_type, move.hosts, len(self.children), within)
+        self.put(replace(child, gpu_nodes=nodes))
 
     def _hold_to_flavors(self, child: Child, members: Mapping[str, ClusterInfo]) -> None:
         if not (submission := child.template.submission):

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import TypeVar, cast
 
 from hyperfed.pods import HOSTNAME
+from hyperfed.selectors import Selector
 
 V = TypeVar("V")
 
@@ -18,6 +19,11 @@ def _shared(items: frozenset[tuple[str, object]]) -> Mapping[str, object]:
 def shared(mapping: Mapping[str, V]) -> Mapping[str, V]:
     """An equal mapping, which nobody may change."""
     return cast("Mapping[str, V]", _shared(frozenset(mapping.items())))
+
+
+def shared_values(selector: Selector) -> Selector:
+    """An equal selector. It may list hundreds of hosts, whose names their nodes have already."""
+    return tuple([item._replace(values=tuple(map(sys.intern, item.values))) for item in selector])
 
 
 class HostLabels(Mapping[str, str]):

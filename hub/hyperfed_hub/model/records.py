@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Annotated, Any, TypeVar
 
-from pydantic import PlainSerializer, PlainValidator, ValidationInfo
+from pydantic import AfterValidator, PlainSerializer, PlainValidator, ValidationInfo
 
 from hyperfed.kinds.batch.progress import NO_PROGRESS, Progress
 from hyperfed.kinds.child import PodSetMinimum
@@ -23,6 +23,7 @@ from hyperfed.kinds.podsets import PodSet, total_charge
 from hyperfed.kinds.template import Template
 from hyperfed.selectors import Selector
 from hyperfed.topology.partitions import Partitions
+from hyperfed_hub.model.interning import shared_values
 
 R = TypeVar("R", "Child", "Gang")
 
@@ -158,7 +159,7 @@ class Child:
     """What edits removed from this attempt, as a field and a key. For `spec` it is a pointer."""
     avoided_nodes: tuple[str, ...] = ()
     """The nodes that this attempt's pods must avoid."""
-    gpu_nodes: tuple[Selector, ...] = ()
+    gpu_nodes: tuple[Annotated[Selector, AfterValidator(shared_values)], ...] = ()
     """The nodes of its template's GPU type: those that any one of these selects."""
     required_nodes: dict[str, Selector] = field(default_factory=dict)
     """For each pod set that the hub holds to some nodes: the labels that those have."""

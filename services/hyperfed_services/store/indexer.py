@@ -129,15 +129,23 @@ class Indexer:
         if isinstance(manifest, Template):
             templates[digest] = manifest
         elif manifest is not None:
-            templates[digest] = self._own_template(uid, digest) or Template(manifest)
+            templates[digest] = self._template(uid, digest, manifest)
         elif not templates:
             del self.templates[uid]
 
-    def _own_template(self, uid: str, digest: str) -> Template | None:
-        """Most children run their workload's template unchanged, and one copy serves both."""
+    def _template(self, uid: str, digest: str, manifest: Json) -> Template:
+        """Most children run their workload's template, or its spec, and one copy serves both."""
         stored = self.workloads.get(uid)
         groups = stored.workload.groups.values() if stored and stored.workload else ()
-        return next((g.template for g in groups if g.template.digest == digest), None)
+        if own := next((g.template for g in groups if g.template.digest == digest), None):
+            return own
+        spec = next(
+            (g.template.spec for g in groups if g.template.spec == manifest.get("spec")), None
+        )
+        # The digest has the last word, since 1 and true are equal in Python.
+        if spec and (template := Template(manifest | {"spec": spec})).digest == digest:
+            return template
+        return Template(manifest)
 
     def _set_placement(self, uid: str, data: Json | Placement | None) -> None:
         if data is None:
