@@ -4,10 +4,13 @@ A set runs the filters again only on the clusters that have had an event in the 
 `retry_on`, so the cost of a new job doesn't grow with the fleet.
 """
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
+
+from cachetools import LRUCache
 
 from hyperfed_hub.cache.cluster_index import ClusterIndex
 from hyperfed_hub.cache.cluster_info import ClusterInfo
@@ -82,6 +85,8 @@ class FeasibleSet:
         self.members, self._cache, self._events = cache.members, cache, cache.events
         self._chains = chains = [FilterChain(keys) for keys in filters]
         self._key, self._seen = key, -1
+        self.changes = 0
+        """How often a cluster has entered or left `usable`, or moved to another variant."""
         self.retry_on = self.variation.retry_on.union(*(chain.retry_on for chain in chains))
         """The events that can change the set."""
         self.only: dict[str, None] | None = None
@@ -90,6 +95,8 @@ class FeasibleSet:
             self.only = {name: None for chain in chains for name in chain.only or ()}
         self.usable: dict[str, int] = {}
         """The clusters that pass, each with the position of its variant."""
+        self.sizes = Counter[int | None]()
+        """How many of `usable` have each variant."""
         self.open = {} if self.policy else self.usable
         """Those of `usable` that aren't paused."""
         self.paused: set[str] = set()
@@ -115,7 +122,12 @@ class FeasibleSet:
                 changed = [*(self.members if only is None else only), *changed]
             for name in changed:
                 if only is None or name in only:
+                    before = self.usable.get(name)
                     self._judge(name)
+                    if before != (after := self.usable.get(name)):
+                        self.changes += 1
+                        self.sizes[before] -= 1
+                        self.sizes[after] += 1
         return self
 
     def _variant(self, member: ClusterInfo) -> int | None:
@@ -172,6 +184,18 @@ class _Rejections(Mapping[str, Reason]):
         return len(self._members) - len(self._usable)
 
 
+@dataclass(slots=True)
+class _FleetVariants:
+    """Which clusters have each variant of one variation, so that only changed ones are read."""
+
+    retry_on: frozenset[EventKind]
+    seen: int = -1
+    clusters: dict[Variant, int] = field(default_factory=dict)
+    """One bit for each."""
+    distinct: tuple[Variant, ...] = ()
+    """In the order of their first clusters."""
+
+
 class FeasibleSets:
     """Keeps each set while a request uses it, and the newest ones for a while longer."""
 
@@ -181,29 +205,35 @@ class FeasibleSets:
         self.catalog, self.members, self.events = catalog, members, events
         self._known: WeakValueDictionary[FeasibilityKey, FeasibleSet] = WeakValueDictionary()
         self._recent: deque[FeasibleSet] = deque(maxlen=_KEPT_UNUSED)
-        self._variants: dict[Variation, tuple[Variant, ...]] = {}
-        self._varying: dict[EventKind, set[Variation]] = {}
-        """The keys of `_variants` that each kind of event makes outdated."""
-        self._seen = 0
+        self._variants = LRUCache[Variation, _FleetVariants](_VARIATIONS_KEPT)
+        self._bits: dict[str, int] = {}
 
     def variants(self, variation: Variation) -> tuple[Variant, ...]:
         """The distinct variants that the fleet's clusters have."""
         if not any(variation):
             return _PLAIN
-        if self._seen != self.events.count:
-            kinds = set[EventKind]().union(*self.events.by_cluster(self._seen).values())
-            for kind in kinds:
-                for outdated in self._varying.pop(kind, ()):
-                    self._variants.pop(outdated, None)
-            self._seen = self.events.count
-        if variation not in self._variants:
-            if max(map(len, self._varying.values()), default=0) > _VARIATIONS_KEPT:
-                self._variants, self._varying = {}, {}
-            found = {variation.at(member, self.catalog): None for member in self.members.values()}
-            self._variants[variation] = tuple(found)
-            for kind in variation.retry_on:
-                self._varying.setdefault(kind, set()).add(variation)
-        return self._variants[variation]
+        if (known := self._variants.get(variation)) is None:
+            known = self._variants[variation] = _FleetVariants(variation.retry_on)
+        if known.seen == self.events.count:
+            return known.distinct
+        changed = [EVERY] if known.seen < 0 else self.events.since(known.seen, known.retry_on)
+        known.seen = self.events.count
+        if EVERY in changed:
+            known.clusters, changed = {}, list(self.members)
+        elif changed:
+            others = ~sum(map(self._bit, changed))
+            known.clusters = {v: own & others for v, own in known.clusters.items() if own & others}
+        else:
+            return known.distinct
+        clusters = known.clusters
+        for member in filter(None, map(self.members.get, changed)):
+            variant = variation.at(member, self.catalog)
+            clusters[variant] = clusters.get(variant, 0) | self._bit(member.spec.name)
+        known.distinct = tuple(sorted(clusters, key=lambda v: clusters[v] & -clusters[v]))
+        return known.distinct
+
+    def _bit(self, cluster: str) -> int:
+        return self._bits.setdefault(cluster, 1 << len(self._bits))
 
     def get(self, key: FeasibilityKey) -> FeasibleSet:
         if (feasible := self._known.get(key)) is None:

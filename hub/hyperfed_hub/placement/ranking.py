@@ -26,7 +26,7 @@ from hyperfed_hub.policy.division import BY_WEIGHT
 
 FEW = 12
 """Up to this many clusters, looking at all is as quick as keeping them in order."""
-_RANKINGS_KEPT = 512
+_RANKINGS_KEPT = 1024
 _MOST_DISTINCT_CHILDREN = 32
 """A workload with more isn't ranked, as it would push out the rankings of all others."""
 
@@ -177,14 +177,15 @@ class Rankings:
                 best = self._best(measure, first, scorers, most, apart)
                 if best or not request.open_groups:
                     yield [*best, *sorted(apart)]
-                if count == 1 and not (request.open_groups or (best and len(first.forms()) > 1)):
+                varies = len(first.forms()) > 1 and len(first.usable_forms()) > 1
+                if count == 1 and not (request.open_groups or (best and varies)):
                     return
             if not scorers and (fewest := self._fewest(request, apart, later=later)) is not None:
                 yield [*fewest, *sorted(apart)]
                 return
         whole, part = (_nearest, _largest_later) if later else (_tightest, _largest)
-        orders = {_Order(whole, form) for each in distinct for form in each.forms(least=True)}
-        forms = (form for group in request.open_groups for form in group.whole.forms())
+        orders = {_Order(whole, f) for each in distinct for _, f in each.usable_forms(least=True)}
+        forms = (form for group in request.open_groups for _, form in group.whole.usable_forms())
         orders.update(_Order(part, pod_set.shape) for form in forms for pod_set in form)
         yield sorted(apart.union(name for order in orders for _, name in self._ranked(order)))
 
@@ -198,7 +199,8 @@ class Rankings:
     ) -> list[str]:
         """The first `count` usable clusters of each variant."""
         variants, best = child.candidates.feasible.open, list[str]()
-        for variant, form in enumerate(child.forms()):
+        sizes = child.candidates.feasible.sizes
+        for variant, form in (pair for pair in enumerate(child.forms()) if sizes[pair[0]]):
             ranked = (name for _, name in self._ranked(_Order(measure, form, scorers)))
             own = (name for name in ranked if variants.get(name) == variant and name not in apart)
             best += islice(own, count)
@@ -210,9 +212,9 @@ class Rankings:
         Returns None if this shortcut doesn't apply.
         """
         child, count = request.all_children[0], len(request.all_children)
-        forms = set(child.forms())
+        forms = {form for _, form in child.usable_forms()}
         # Reservations for several children go by nearness, and the largest may not be the nearest.
-        if len(forms) > 1 or len(form := forms.pop()) > 1 or apart or (later and count > 1):
+        if len(forms) != 1 or len(form := forms.pop()) > 1 or apart or (later and count > 1):
             return None
         if child.prefers_nodes or not registry.NODE_FIT.counts_exactly([unconstrained(form[0])]):
             return None

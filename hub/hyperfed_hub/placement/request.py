@@ -126,6 +126,22 @@ class ChildRequest:
             options = self.elastic_options
         return options.by_variant if isinstance(options, ByCluster) else tuple(options.values())
 
+    def forms_by_variant(
+        self, *, least: bool = False
+    ) -> list[tuple[int | None, tuple[PodSet, ...]]]:
+        """As `forms`, each after its variant. That is None if its options don't go by variant."""
+        forms = self.forms(least=least)
+        if isinstance(self.options, ByCluster):
+            return list(enumerate(forms))
+        return [(None, form) for form in forms]
+
+    def usable_forms(self, *, least: bool = False) -> list[tuple[int | None, tuple[PodSet, ...]]]:
+        """Without those that no usable cluster gives it, such as claims' where DRA is missing."""
+        sizes = self.candidates.feasible.current().sizes
+        return [
+            (v, form) for v, form in self.forms_by_variant(least=least) if v is None or sizes[v]
+        ]
+
     @property
     def prefers_nodes(self) -> bool:
         return any(pod_set.shape.rules.preferred for form in self.forms() for pod_set in form)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from collections.abc import Set as AbstractSet
+from itertools import dropwhile
 from typing import Generic, NamedTuple, TypeVar
 
 from hyperfed.gpu_types import acceptable
@@ -23,6 +24,8 @@ class MinimumRequest(NamedTuple):
     """The fewest pods that a request could put in one cluster, and where they may go."""
 
     feasible: FeasibleSet
+    variant: int | None
+    """That of the clusters in which it has these pods. None stands for all."""
     pod_sets: tuple[PodSet, ...]
 
 
@@ -41,14 +44,14 @@ class QueueingHint(NamedTuple):
     @classmethod
     def of(cls, request: GangRequest) -> "QueueingHint":
         minimums = {
-            MinimumRequest(each.candidates.feasible, tuple(s for s in form if s.pods))
+            MinimumRequest(each.candidates.feasible, variant, tuple(s for s in form if s.pods))
             for each in request.child_requests
-            for form in each.forms(least=True)
+            for variant, form in each.forms_by_variant(least=True)
         }
         minimums.update(
-            MinimumRequest(group.whole.candidates.feasible, (pod_set._replace(pods=1),))
+            MinimumRequest(group.whole.candidates.feasible, variant, (pod_set._replace(pods=1),))
             for group in request.open_groups
-            for form in group.whole.forms()
+            for variant, form in group.whole.forms_by_variant()
             for pod_set in form
         )
         children = request.all_children
@@ -73,10 +76,27 @@ class QueueingHint(NamedTuple):
         return {minimum.feasible for minimum in self.minimums}
 
     def could_use(self, cluster: str, capacity: FreeCapacity) -> bool:
-        return any(
-            cluster in feasible.current().usable and registry.NODE_FIT.copies(capacity, pod_sets)
-            for feasible, pod_sets in self.minimums
-        )
+        return ClusterRoom(cluster, capacity).suits(self)
+
+
+class ClusterRoom:
+    """Judges hints by one capacity of a cluster. Many of them have the same pods."""
+
+    __slots__ = ("_cluster", "_fits", "capacity")
+
+    def __init__(self, cluster: str, capacity: FreeCapacity) -> None:
+        self._cluster, self.capacity = cluster, capacity
+        self._fits: dict[tuple[PodSet, ...], int] = {}
+
+    def suits(self, hint: QueueingHint) -> bool:
+        for feasible, variant, pod_sets in hint.minimums:
+            own = feasible.current().usable.get(self._cluster)
+            if own is not None and variant in (own, None):
+                if (fits := self._fits.get(pod_sets)) is None:
+                    fits = self._fits[pod_sets] = registry.NODE_FIT.copies(self.capacity, pod_sets)
+                if fits:
+                    return True
+        return False
 
 
 class _Threshold(NamedTuple):
@@ -120,13 +140,22 @@ def _slots_by_type(capacity: FreeCapacity, shape: PodShape) -> dict[str, int]:
     return {gpu_type: capacity.slots_among(shape, types[gpu_type]) for gpu_type in own}
 
 
-def _thresholds(hint: QueueingHint) -> Iterator[tuple[str, _Threshold]]:
-    for feasible, pod_sets in hint.minimums:
+_Scope = str | tuple[FeasibleSet, int]
+"""The clusters that could help: one by name, EVERY, or those of one variant in a feasible set."""
+
+
+def _thresholds(hint: QueueingHint) -> Iterator[tuple[_Scope, _Threshold]]:
+    for feasible, variant, pod_sets in hint.minimums:
         threshold = _Threshold(None, 0, False)
         if rarest := max(pod_sets, key=_rarity, default=None):
             threshold = _Threshold(rarest.shape, rarest.pods, hint.by_count)
-        for cluster in feasible.only or (EVERY,):
-            yield cluster, threshold
+        if feasible.only:
+            yield from ((cluster, threshold) for cluster in feasible.only)
+        elif variant is None or not any(feasible.variation) or feasible.current().sizes[variant]:
+            yield EVERY, threshold
+        else:
+            # No cluster has this variant now, and its pods might fit in all that change.
+            yield (feasible, variant), threshold
 
 
 def _rarity(pod_set: PodSet) -> tuple[bool, int]:
@@ -139,29 +168,38 @@ class HintIndex(Generic[T]):
     def __init__(self, capacity_of: Callable[[ClusterInfo], FreeCapacity]) -> None:
         self._capacity_of = capacity_of
         self._hints: dict[T, QueueingHint] = {}
-        self._waiters: dict[str, dict[_Threshold, dict[_Threshold, dict[T, None]]]] = {}
-        """By cluster, or under EVERY, then by coarse threshold, and then by threshold."""
+        self._waiters: dict[_Scope, dict[_Threshold, dict[_Threshold, dict[T, None]]]] = {}
+        """By scope, then by coarse threshold, and then by threshold."""
+        self._filed: dict[T, set[tuple[_Scope, _Threshold, _Threshold]]] = {}
+        """Where each waiter is in `_waiters`."""
+        self._variants: dict[tuple[FeasibleSet, int], None] = {}
+        """The scopes that are variants."""
         self._seen: dict[str, FreeCapacity] = {}
         """Each waiter has failed with at least this much capacity in the cluster."""
 
     def add(self, waiter: T, hint: QueueingHint) -> None:
-        self._hints[waiter] = hint
-        for cluster, threshold in _thresholds(hint):
-            alike = self._waiters.setdefault(cluster, {}).setdefault(threshold.coarse, {})
+        self._hints[waiter], filed = hint, self._filed.setdefault(waiter, set())
+        for scope, threshold in _thresholds(hint):
+            filed.add((scope, coarse := threshold.coarse, threshold))
+            alike = self._waiters.setdefault(scope, {}).setdefault(coarse, {})
             alike.setdefault(threshold, {})[waiter] = None
+            if isinstance(scope, tuple):
+                self._variants[scope] = None
 
     def discard(self, waiter: T) -> None:
-        hint = self._hints.pop(waiter, None)
-        for cluster, threshold in set(_thresholds(hint)) if hint else ():
-            in_cluster, coarse = self._waiters[cluster], threshold.coarse
-            alike = in_cluster[coarse]
+        self._hints.pop(waiter, None)
+        for scope, coarse, threshold in self._filed.pop(waiter, ()):
+            in_scope = self._waiters[scope]
+            alike = in_scope[coarse]
             del alike[threshold][waiter]
             if not alike[threshold]:
                 del alike[threshold]
             if not alike:
-                del in_cluster[coarse]
-            if not in_cluster:
-                del self._waiters[cluster]
+                del in_scope[coarse]
+            if not in_scope:
+                del self._waiters[scope]
+                if isinstance(scope, tuple):
+                    del self._variants[scope]
 
     def forget(self, cluster: str) -> None:
         """Treats all of the cluster's capacity as new at the next `helped_by`."""
@@ -173,9 +211,21 @@ class HintIndex(Generic[T]):
 
     def helped_by(self, member: ClusterInfo, events: AbstractSet[EventKind]) -> list[T]:
         """The waiters that could use the cluster, if it has gained capacity or had their events."""
+        if not (waiters := self.woken_by(member, events)):
+            return []
+        room = ClusterRoom(member.spec.name, self._capacity_of(member))
+        return [waiter for waiter in waiters if room.suits(self._hints[waiter])]
+
+    def with_room_in(self, member: ClusterInfo) -> set[T]:
+        """The waiters whose thresholds the cluster meets. No other could use it."""
+        met = self._met_by(member.spec.name, self._capacity_of(member))
+        return {waiter for _, waiters in met for waiter in waiters}
+
+    def woken_by(self, member: ClusterInfo, events: AbstractSet[EventKind]) -> list[T]:
+        """As `helped_by`, but those after the first may only meet their thresholds."""
         name = member.spec.name
         before = self._seen.pop(name, None)
-        if name not in self._waiters and EVERY not in self._waiters:
+        if not (name in self._waiters or EVERY in self._waiters or self._variants):
             return []
         capacity = self._seen[name] = self._capacity_of(member)
         unchanged = before and capacity.equals(before)
@@ -187,12 +237,17 @@ class HintIndex(Generic[T]):
                 found |= waiters
             elif events:
                 found |= {w: None for w in waiters if self._hints[w].retry_on & events}
-        return [waiter for waiter in found if self._hints[waiter].could_use(name, capacity)]
+        room = ClusterRoom(name, capacity)
+        return list(dropwhile(lambda waiter: not room.suits(self._hints[waiter]), found))
 
     def _met_by(
         self, name: str, capacity: FreeCapacity
     ) -> Iterator[tuple[_Threshold, dict[T, None]]]:
-        for cluster in (name, EVERY):
-            for coarse, alike in self._waiters.get(cluster, {}).items():
+        scopes: list[_Scope] = [name, EVERY]
+        for feasible, variant in self._variants:
+            if feasible.current().usable.get(name) == variant:
+                scopes.append((feasible, variant))
+        for scope in scopes:
+            for coarse, alike in self._waiters.get(scope, {}).items():
                 if len(alike) == 1 or coarse.met_by(capacity):
                     yield from (pair for pair in alike.items() if pair[0].met_by(capacity))

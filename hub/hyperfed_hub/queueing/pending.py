@@ -16,9 +16,10 @@ from typing import Any, TypeVar
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.cache.state import FleetState
 from hyperfed_hub.model.changelog import EVERY, EventKind
+from hyperfed_hub.placement.feasibility import FeasibleSet
 from hyperfed_hub.placement.request import GangRequest
 from hyperfed_hub.policy.catalog import Priority, Queue
-from hyperfed_hub.queueing.hints import HintIndex, QueueingHint
+from hyperfed_hub.queueing.hints import ClusterRoom, HintIndex, QueueingHint
 from hyperfed_hub.queueing.ordering import Entry, Order
 
 T = TypeVar("T")
@@ -64,8 +65,16 @@ class PendingQueue:
         self._hopeless = HintIndex[EquivalenceClass](ClusterInfo.vacated_capacity)
         self._for_quota: defaultdict[str, dict[EquivalenceClass, None]] = defaultdict(dict)
         self._for_victims: defaultdict[int, dict[EquivalenceClass, None]] = defaultdict(dict)
-        self._varying: dict[EquivalenceClass, None] = {}
-        """Those whose requests a change of clusters can make outdated."""
+        self._woken: dict[EquivalenceClass, tuple[str, ...]] = {}
+        """Those that are active only for the room in these clusters. They are still watched."""
+        self._woken_by: dict[str, list[EquivalenceClass]] = {}
+        """By cluster, in the last `requeue`."""
+        self._rooms: dict[str, ClusterRoom] = {}
+        self._growing: dict[EquivalenceClass, None] = {}
+        self._varying: dict[FeasibleSet, dict[EquivalenceClass, None]] = {}
+        """Those whose requests a new variant makes outdated."""
+        self._changes_seen: dict[FeasibleSet, int] = {}
+        """For the sets of `_varying` whose variants may differ in their charge."""
         self._sensitive: dict[EquivalenceClass, None] = {}
         """Classes that an event in any cluster may help, as under a policy."""
         self._capacities_seen = self._rules_seen = self._refunds_seen = 0
@@ -122,9 +131,13 @@ class PendingQueue:
             self.active.setdefault(queue, {})[eq_class] = None
             self.crossing.update([queue] if eq_class.hint.queues != {queue} else ())
             feasible_sets = eq_class.hint.feasible_sets
-            if request.growth or any(any(f.variation) for f in feasible_sets):
-                self._varying[eq_class] = None
-            if request.growth or any(f.policy or f.variation.changes_charge for f in feasible_sets):
+            for feasible in (f for f in feasible_sets if any(f.variation)):
+                self._varying.setdefault(feasible, {})[eq_class] = None
+                if feasible.variation.changes_charge:
+                    self._changes_seen.setdefault(feasible, feasible.current().changes)
+            if request.growth:
+                self._growing[eq_class] = None
+            if request.growth or any(f.policy for f in feasible_sets):
                 self._sensitive[eq_class] = None
         return eq_class
 
@@ -134,7 +147,11 @@ class PendingQueue:
         self._hopeless.discard(eq_class)
         _discard(self.active, eq_class.queue, eq_class)
         self._sensitive.pop(eq_class, None)
-        self._varying.pop(eq_class, None)
+        self._growing.pop(eq_class, None)
+        for feasible in eq_class.hint.feasible_sets:
+            _discard(self._varying, feasible, eq_class)
+            if feasible not in self._varying:
+                self._changes_seen.pop(feasible, None)
         self._young.pop(eq_class, None)
         if eq_class.hint.queues != {eq_class.queue}:
             self.crossing -= Counter([eq_class.queue])
@@ -176,7 +193,28 @@ class PendingQueue:
         self._stop_watching(eq_class)
         self.active.setdefault(eq_class.queue, {})[eq_class] = None
 
+    def _wake(self, eq_class: EquivalenceClass, cluster: str) -> None:
+        """Freed nodes wake many classes, and the first mostly takes them. So this does little."""
+        if cluster not in (clusters := self._woken.get(eq_class, ())):
+            self._woken[eq_class] = (*clusters, cluster)
+        self.active.setdefault(eq_class.queue, {})[eq_class] = None
+
+    def begin_turn(self, eq_class: EquivalenceClass) -> bool:
+        """Whether an active class is worth a try. It isn't if others took the room that woke it."""
+        if eq_class not in self._woken:
+            return True
+        for name in self._woken[eq_class]:
+            if member := self._state.members.get(name):
+                room, capacity = self._rooms.get(name), member.free_capacity()
+                if room is None or room.capacity is not capacity:
+                    room = self._rooms[name] = ClusterRoom(name, capacity)
+                if room.suits(eq_class.hint):
+                    self._stop_watching(eq_class)
+                    return True
+        return False
+
     def _stop_watching(self, eq_class: EquivalenceClass) -> None:
+        self._woken.pop(eq_class, None)
         self._for_capacity.discard(eq_class)
         _discard(self._for_victims, eq_class.priority.value, eq_class)
         for queue in eq_class.hint.queues:
@@ -184,6 +222,8 @@ class PendingQueue:
 
     def mark_inadmissible(self, eq_class: EquivalenceClass) -> None:
         _discard(self.active, eq_class.queue, eq_class)
+        if self._woken.pop(eq_class, None):
+            return
         request = eq_class.request
         short = self._state.quota.shortfall(request.least)
         if not short:
@@ -212,34 +252,43 @@ class PendingQueue:
 
     def outdated(self) -> list[str]:
         """The workloads whose requests must be built again after a change of clusters."""
-        return [
-            entry.request.workload.uid
-            for eq_class in self._varying
-            if eq_class.request.growth
-            or any(feasible.outdated for feasible in eq_class.hint.feasible_sets)
-            for entry in eq_class.entries
-        ]
+        classes = dict(self._growing)
+        for feasible, own in self._varying.items():
+            if feasible.outdated:
+                classes |= own
+        return [entry.request.workload.uid for each in classes for entry in each.entries]
 
-    def taken_from(self, cluster: str) -> None:
-        """Notes that work was placed in the cluster, so whatever it frees next counts as new."""
-        self._for_capacity.remember(self._state.members[cluster])
+    def taken_from(self, cluster: str) -> list[EquivalenceClass]:
+        """Notes that work was placed in the cluster, so whatever it frees next counts as new.
+
+        Returns the classes that were woken only for room that it no longer has.
+        """
+        self._for_capacity.remember(member := self._state.members[cluster])
+        if not (woken := self._woken_by.pop(cluster, None)):
+            return []
+        left, only = self._for_capacity.with_room_in(member), (cluster,)
+        return [each for each in woken if each not in left and self._woken.get(each) == only]
 
     def requeue(self) -> None:
         """Activates the classes that could use what has changed since the last call."""
         state, changelog = self._state, self._state.changelog
+        self._rooms.clear()
+        self._woken_by.clear()
         events = changelog.rules.by_cluster(self._rules_seen)
         if EVERY in events:
             self._retry(self._classes.values(), events.pop(EVERY))
         if events:
-            self._retry(self._sensitive, set[EventKind]().union(*events.values()))
+            self._retry_anywhere(set[EventKind]().union(*events.values()))
         for name in dict.fromkeys((*events, *changelog.capacities.since(self._capacities_seen))):
             if not (member := state.members.get(name)):
                 self._for_capacity.forget(name)
                 self._hopeless.forget(name)
                 continue
             kinds = events.get(name, frozenset[EventKind]())
-            for eq_class in self._for_capacity.helped_by(member, kinds):
-                self.activate(eq_class)
+            if woken := self._for_capacity.woken_by(member, kinds):
+                self._woken_by[name] = woken
+            for eq_class in woken:
+                self._wake(eq_class, name)
             for eq_class in self._hopeless.helped_by(member, kinds):
                 self._reconsider(eq_class)
         refunded = set(map(state.quota.payer, changelog.refunds.since(self._refunds_seen)))
@@ -251,6 +300,15 @@ class PendingQueue:
                     self.activate(eq_class)
         self._rules_seen, self._capacities_seen = changelog.rules.count, changelog.capacities.count
         self._refunds_seen = changelog.refunds.count
+
+    def _retry_anywhere(self, events: set[EventKind]) -> None:
+        """Activates the classes that an event may help even in a cluster without room for them."""
+        self._retry(self._sensitive, events)
+        for feasible, seen in self._changes_seen.items():
+            # Members' claims come and go all the time, and few of them matter to any one job.
+            if events != {EventKind.MEMBER_OBJECTS} or feasible.current().changes != seen:
+                self._changes_seen[feasible] = feasible.current().changes
+                self._retry(self._varying[feasible], events)
 
     def _retry(self, classes: Iterable[EquivalenceClass], events: set[EventKind]) -> None:
         for eq_class in classes:

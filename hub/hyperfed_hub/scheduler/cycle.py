@@ -54,6 +54,7 @@ class Cycle:
         self.preemptions: dict[str, Preemption] = {}
         self.hopeless: list[EquivalenceClass] = []
         """The starved classes that wouldn't fit even if all of the hub's other work ended."""
+        self.passed_over: list[EquivalenceClass] = []
         self._queued, self._searches, self._commit = queued, searches, commit
         self._starving = False
         """Whether nodes are reserved for a starved job. Only one gets them."""
@@ -81,6 +82,13 @@ class Cycle:
                 self._end_turn(entry)
             if not self._due:
                 break
+
+    def pass_over(self, classes: Iterable[EquivalenceClass]) -> None:
+        """Give no turn to these, which would fail. A starved one keeps it, for its reservation."""
+        for eq_class in classes:
+            if not (eq_class in self._over or self._is_starved(eq_class.entries[0])):
+                self._over.add(eq_class)
+                self.passed_over.append(eq_class)
 
     def reserve_all(self, preemptions: Mapping[str, Preemption]) -> None:
         """Make all the reservations that a cycle could, and place nothing."""
@@ -148,7 +156,8 @@ class Cycle:
         add_next_starved()
         while heap and queue not in self.snapshot.closed_queues:
             _, position, eq_class = heapq.heappop(heap)
-            yield eq_class.entries[position]
+            if eq_class not in self._over:
+                yield eq_class.entries[position]
             if eq_class not in self._over and position + 1 < len(eq_class.entries):
                 heapq.heappush(heap, (eq_class.entries[position + 1].order, position + 1, eq_class))
             elif eq_class in active:

@@ -408,6 +408,9 @@ class Scheduler:
             if self.is_outdated(uid) and (request.growth or request.placed):
                 outdated = [uid]
                 break
+            if not self.pending.begin_turn(eq_class):
+                failed.append(eq_class)
+                continue
             if not (tried := self._try(cycle.snapshot, entry)):
                 self._cycle_due = True
                 continue
@@ -427,7 +430,7 @@ class Scheduler:
             if out_of_time or self._starts >= self.most_starts:
                 self._cycle_due = True
                 break
-        for eq_class in failed:
+        for eq_class in (*failed, *cycle.passed_over):
             self.pending.mark_inadmissible(eq_class)
         for eq_class in cycle.hopeless:
             self.pending.give_up_on(eq_class)
@@ -461,7 +464,7 @@ class Scheduler:
         # Only a start is sure to leave less room than the inadmissible classes have seen.
         if not (cycle.preemptions or entry.request.growth):
             for cluster in {move.cluster for move in verdict.proposal.moves}:
-                self.pending.taken_from(cluster)
+                cycle.pass_over(self.pending.taken_from(cluster))
         self.preempting.pop(uid, None)
         self._starts += 1
 
