@@ -26,7 +26,7 @@ from hyperfed_agent.core.core import Core
 from hyperfed_agent.core.kinds import vcjob
 from hyperfed_agent.core.model import Job, Pod, Ref
 from hyperfed_agent.core.requests import Request
-from hyperfed_agent.core.resources import NAMESPACE, PRIORITY_CLASS, QUEUE
+from hyperfed_agent.core.resources import DEPENDENCIES, NAMESPACE, QUEUE
 from hyperfed_agent.core.state.index import WATCHED
 from hyperfed_agent.driver import Driver
 from hyperfed_agent.election.election import Election
@@ -90,6 +90,10 @@ class Member(Driver, ABC):
     A subclass stands in for the cluster's scheduler, with `_bind` and `_release`.
     """
 
+    INFO = MemberInfo(
+        kubernetes_version="v1.34.0", kinds=[f"{vcjob.TYPE.api_version}/{vcjob.TYPE.kind}"]
+    )
+
     def __init__(
         self, name: str, tally: Tally, nodes: Iterable[Node], namespaces: Iterable[str]
     ) -> None:
@@ -105,8 +109,7 @@ class Member(Driver, ABC):
             fixture = {"metadata": {"name": word, "uid": word}}
             self.core.object_changed(None, readers.read_object_info(name, kind, fixture))
         self.core.kind_changed(vcjob.TYPE, WATCHED)
-        kinds = [f"{vcjob.TYPE.api_version}/{vcjob.TYPE.kind}"]
-        self.core.member_changed(MemberInfo(kubernetes_version="v1.34.0", kinds=kinds), True)
+        self.core.member_changed(self.INFO, True)
 
     @abstractmethod
     def _bind(self, spec: Json) -> str | None:
@@ -115,6 +118,18 @@ class Member(Driver, ABC):
     @abstractmethod
     def _release(self, pod: Pod, pool: str) -> None:
         """Give back the node that a pod took."""
+
+    def _add_pod(self, pod: Pod) -> Pod:
+        """Show a bound pod to the agent, and return it as it was shown."""
+        self.core.pod_changed(None, pod)
+        return pod
+
+    def _remove_pod(self, pod: Pod) -> None:
+        self.core.pod_changed(pod, None)
+
+    def _dependency_changed(self, kind: Ref, old: Json | None, new: Json | None) -> None:
+        read = partial(readers.read_object_info, self.name, kind)
+        self.core.object_changed(read(old) if old else None, read(new) if new else None)
 
     async def serve(self, hub: str, credential: str, ca_pem: str) -> None:
         me = Identity(self.name, credential, ca_pem, self.name, "")
@@ -136,7 +151,7 @@ class Member(Driver, ABC):
         ref, kept = request.ref, self.jobs.get(request.ref)
         if request.verb == "list":
             return {"items": []}
-        if ref.type == PRIORITY_CLASS:
+        if ref.kind in DEPENDENCIES:
             return self._keep_dependency(request)
         if request.verb in ("create", "dry-run"):
             if kept:
@@ -154,16 +169,19 @@ class Member(Driver, ABC):
         ref, known = request.ref, self._dependencies.get(request.ref)
         if request.verb == "create":
             known = self._dependencies[ref] = self._with_uid(request.body)
-            self.core.object_changed(None, readers.read_object_info(self.name, ref.type, known))
+            self._dependency_changed(ref.type, None, known)
         elif known is None:
             raise KubeError(404, "NotFound", f"{ref} not found", {"name": ref.name})
         elif request.verb == "delete":
             del self._dependencies[ref]
-            self.core.object_changed(readers.read_object_info(self.name, ref.type, known), None)
+            self._dependency_changed(ref.type, known, None)
         return known
 
+    def _new_uid(self) -> str:
+        return f"{self.name}-{next(self._uids)}"
+
     def _with_uid(self, obj: Json) -> Json:
-        return obj | {"metadata": obj["metadata"] | {"uid": f"{self.name}-{next(self._uids)}"}}
+        return obj | {"metadata": obj["metadata"] | {"uid": self._new_uid()}}
 
     def _create(self, ref: Ref, body: Json) -> Json:
         job = self._with_uid(body)
@@ -175,8 +193,8 @@ class Member(Driver, ABC):
         for index in range(task["replicas"]):
             if (node := self._bind(spec)) is None:
                 raise RuntimeError(f"the hub gave {self.name} a job that it has no room for")
-            kept.pods.append(like._replace(name=f"{ref.name}-worker-{index}", node=node))
-            self.core.pod_changed(None, kept.pods[-1])
+            name = f"{ref.name}-worker-{index}"
+            kept.pods.append(self._add_pod(like._replace(name=name, node=node)))
         tally.created[ref] += 1
         tally.running[kept.pool] += 1
         tally.homes[ref] = self
@@ -196,7 +214,7 @@ class Member(Driver, ABC):
         self._tally.running[kept.pool] -= 1
         while kept.pods:
             self._release(kept.pods[-1], kept.pool)
-            self.core.pod_changed(kept.pods.pop(), None)
+            self._remove_pod(kept.pods.pop())
 
     def _delete(self, ref: Ref, kept: _Job) -> None:
         assert kept.seen
@@ -216,8 +234,7 @@ class Member(Driver, ABC):
     def turn_pod(self, ref: Ref) -> None:
         """One of the job's pods is replaced by a pending one or, the next time, gets going."""
         if pods := self.jobs[ref].pods:
-            old = pods[0]
-            pods[0] = old._replace(state="pending" if old.state == "running" else "running")
-            self.core.pod_changed(old, None)
-            self.core.pod_changed(None, pods[0])
+            self._remove_pod(old := pods[0])
+            state = "pending" if old.state == "running" else "running"
+            pods[0] = self._add_pod(old._replace(state=state))
             self.wake()

@@ -1,23 +1,33 @@
-"""Runs `make bench-scale`: one hub at a tenth of the size and at full size, and one large agent."""
+"""Runs `make bench-scale`: a hub at two sizes, with and without hardware, and one large agent."""
 
 import argparse
+import asyncio
 import gc
 import logging
+import os
 import resource
 import sys
 import tempfile
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 
+import psutil
 import uvloop
 
 from benchmarks.figures import RESULTS, Figure, report, resident_mib
 from benchmarks.hub import say
 from benchmarks.scale import objects, trials
+from benchmarks.scale.hardware import KINDS, SORTS, Bare, Hardware
 from benchmarks.scale.large_agent import agent_memory
 from benchmarks.scale.rig import filled
+from benchmarks.scale.setup import Setup
 
-_PARTS = ("tenth", "full", "agent")
+_PARTS = ("tenth", "full", "hardware", "agent")
+_PLANS = 30
+"""A process's CPU time is counted in steps of 10 ms, so a ratio needs many."""
+_PAIR_MIB = 29
+"""What one cluster takes in both fleets together: its member, and its part of hub and etcd."""
 _COSTS = {
     "submission": "a submission that runs",
     "waiting_submission": "a submission that waits",
@@ -41,14 +51,15 @@ class Measured:
 async def _measure(options: argparse.Namespace, *, full: bool) -> Measured:
     clusters = options.clusters if full else options.clusters // 10
     with tempfile.TemporaryDirectory(prefix="hyperfed-scale-") as folder:
-        async with filled(Path(folder), clusters) as rig:
+        async with filled(Path(folder), Setup(clusters)) as [rig]:
             hub = rig.hub
             say(str(idle := await trials.idle(rig, options.idle_seconds)))
-            costs = await trials.costs(rig, idle, min(options.rounds, 5 * clusters))
+            [costs] = await trials.costs([rig], [idle], min(options.rounds, 5 * clusters))
             seen = Measured(idle, costs, resident_mib(hub.pid), resident_mib(hub.etcd.pid))
             if full:
                 if clusters * (objects.NODES - objects.BUSY_NODES) * 8 > 2 * trials.SPLIT_GPUS:
-                    seen.split = await trials.split(rig, idle)
+                    job = objects.split_job(trials.SPLIT_GPUS)
+                    [seen.split] = await trials.splits([(rig, idle, job)])
                 say(str(seen))
                 say(str(restart := await trials.restart(rig)))
                 seen.restart, seen.hub_mib = restart, max(seen.hub_mib, resident_mib(hub.pid))
@@ -58,14 +69,65 @@ async def _measure(options: argparse.Namespace, *, full: bool) -> Measured:
             return seen
 
 
-def _cost_figures(tenth: Measured | None, full: Measured | None) -> list[Figure]:
+async def _in_turns(
+    options: argparse.Namespace, setups: Sequence[Setup], gpus: int
+) -> tuple[list[Measured], list[float]]:
+    """Runs these fleets at once. Also returns the cost of each of their splits."""
+    with tempfile.TemporaryDirectory(prefix="hyperfed-scale-") as folder:
+        async with filled(Path(folder), *setups) as rigs:
+            await asyncio.gather(*map(trials.until_all_tried, rigs))
+            rests = await asyncio.gather(*(trials.idle(rig, options.idle_seconds) for rig in rigs))
+            say(str(rests))
+            rounds = min(options.rounds, 4 * options.clusters)
+            costs = await trials.costs(rigs, rests, rounds, KINDS)
+            seen = [
+                Measured(rest, own, resident_mib(rig.hub.pid), resident_mib(rig.hub.etcd.pid))
+                for rig, rest, own in zip(rigs, rests, costs, strict=True)
+            ]
+            say(f"{seen}; the members have {resident_mib(os.getpid()):.0f} MiB")
+            plans = [
+                (rig, rest, job)
+                for rig, rest in zip(rigs, rests, strict=True)
+                for job in rig.setup.split_jobs(gpus)
+            ]
+            return seen, await trials.splits(plans, _PLANS)
+
+
+async def _hardware_figures(options: argparse.Namespace) -> list[Figure]:
+    """Both fleets run at once if they can, since a machine's speed drifts between two runs."""
+    clusters = options.clusters
+    bare, hardware = Bare(clusters), Hardware(clusters)
+    # The split must fit in the spare racks of one sort of cluster.
+    gpus = min(trials.SPLIT_GPUS, clusters // SORTS * 512)
+    if options.apart or clusters * _PAIR_MIB > psutil.virtual_memory().available / 2**20:
+        say("the two fleets run one after the other, so their ratios of CPU time are less sure")
+        [without], [plain] = await _in_turns(options, [bare], gpus)
+        gc.collect()
+        [with_], [typed, racked] = await _in_turns(options, [hardware], gpus)
+    else:
+        [without, with_], [plain, typed, racked] = await _in_turns(options, [bare, hardware], gpus)
+    etcd = f"; etcd: {with_.etcd_mib:.0f} over {without.etcd_mib:.0f}"
+    memory = f"{with_.hub_mib:.0f} MiB over {without.hub_mib:.0f} MiB{etcd}"
+    figures = [
+        *_cost_figures(without, with_),
+        _ratio(f"CPU for an auto split of {gpus:,} GPUs", plain, typed),
+        Figure("The same, with a child for each rack", racked, "ms"),
+        Figure("Hub memory", with_.hub_mib / without.hub_mib, "x", 1.3, note=memory),
+    ]
+    return [replace(figure, name=f"With hardware: {figure.name}") for figure in figures]
+
+
+def _ratio(name: str, base: float, cost: float) -> Figure:
+    return Figure(name, cost / base, "x", at_most=1.5, note=f"{cost:.1f} ms over {base:.1f} ms")
+
+
+def _cost_figures(base: Measured | None, other: Measured | None) -> list[Figure]:
     figures = []
     for field in fields(trials.Costs):
         name = f"CPU for {_COSTS[field.name]}"
-        costs = [getattr(seen.costs, field.name) for seen in (tenth, full) if seen]
+        costs = [getattr(seen.costs, field.name) for seen in (base, other) if seen]
         if len(costs) == 2:
-            note = f"{costs[1]:.1f} ms over {costs[0]:.1f} ms"
-            figures.append(Figure(name, costs[1] / costs[0], "x", at_most=1.5, note=note))
+            figures.append(_ratio(name, *costs))
         elif costs:
             figures.append(Figure(name, costs[0], "ms"))
     return figures
@@ -98,6 +160,8 @@ async def _run(options: argparse.Namespace) -> bool:
         name = f"Hub memory after turnover {len(mib)}, over the first"
         note = ", ".join(f"{each:.0f}" for each in mib) + " MiB"
         figures.append(Figure(name, mib[-1] / mib[0], "x", 1.1, note=note))
+    if "hardware" in parts:
+        figures += await _hardware_figures(options)
     if "agent" in parts:
         nodes = 5 * options.clusters
         name = f"Agent with {nodes:,} nodes and {10 * nodes:,} pods"
@@ -110,6 +174,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.scale", description=__doc__)
     parser.add_argument("--clusters", type=int, default=1000, help="the full size")
     parser.add_argument("--only", action="append", choices=_PARTS, help="repeatable")
+    parser.add_argument(
+        "--apart", action="store_true", help="run one fleet of `hardware` at a time"
+    )
     parser.add_argument("--turnovers", type=int, default=10)
     parser.add_argument("--rounds", type=int, default=300, help="for each cost")
     parser.add_argument("--idle-seconds", type=float, default=20)

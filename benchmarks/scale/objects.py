@@ -8,12 +8,14 @@ from benchmarks.members import POOL
 from hyperfed.jsontypes import Json
 
 GPU = "nvidia.com/gpu"
+RACK = "example.com/rack"
 BUSY, SPARE = "busy", "spare"
 NODES, BUSY_NODES, PODS = 500, 400, 8
 JOBS = BUSY_NODES // PODS
 """So many run in each cluster, and as many wait for each."""
 TEAMS = tuple(f"team-{n}" for n in range(10))
 PROBES = "probes"
+NAMESPACES = (*TEAMS, PROBES)
 _SHAPES = 23
 
 
@@ -24,7 +26,7 @@ def node(name: str, index: int) -> Json:
         "kubernetes.io/os": "linux",
         "node.kubernetes.io/instance-type": "gpu-8x",
         "topology.kubernetes.io/zone": f"zone-{index % 3}",
-        "example.com/rack": f"rack-{index // 16}",
+        RACK: f"rack-{index // 16}",
         POOL: BUSY if index < BUSY_NODES else SPARE,
     }
     room = {"cpu": "96", "memory": "1Ti", "ephemeral-storage": "4Ti", "pods": "110", GPU: "8"}

@@ -4,58 +4,56 @@ import asyncio
 import itertools
 import random
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 from benchmarks.hub import Federation, Hub, in_parallel, running_hub, say
-from benchmarks.members import POOL, Member, Tally
 from benchmarks.scale import objects
-from hyperfed.jsontypes import Json
-from hyperfed_agent.core.cluster import readers
-from hyperfed_agent.core.model import Pod
+from benchmarks.scale.setup import Setup
 
 _BATCH = 100
-_CLUSTERS_AT_ONCE = 5
+_JOBS_AT_ONCE = 250
 """The fleet fills over many cycles, as a real one does."""
 _CHURN_SECONDS = 50
 """How often a pod comes or goes in each cluster."""
 
 
-class _PooledMember(Member):
-    """Each pod takes a whole node of the pool that it selects."""
-
-    def __init__(self, name: str, tally: Tally) -> None:
-        nodes = [
-            readers.read_node(objects.node(f"{name}-node-{n}", n)) for n in range(objects.NODES)
-        ]
-        super().__init__(name, tally, nodes, (*objects.TEAMS, objects.PROBES))
-        self._free: dict[str, list[str]] = {objects.BUSY: [], objects.SPARE: []}
-        for node in nodes:
-            self._free[node.labels[POOL]].append(node.name)
-
-    def _bind(self, spec: Json) -> str | None:
-        free = self._free[spec["nodeSelector"][POOL]]
-        return free.pop() if free else None
-
-    def _release(self, pod: Pod, pool: str) -> None:
-        self._free[pool].append(pod.node)
-
-
 class Rig(Federation):
-    def __init__(self, hub: Hub, tasks: asyncio.TaskGroup) -> None:
+    def __init__(self, hub: Hub, tasks: asyncio.TaskGroup, setup: Setup) -> None:
         super().__init__(hub, tasks, objects.PROBES)
-        self._numbers = itertools.count()
+        self.setup, self._numbers = setup, itertools.count()
 
     async def submit(self, jobs: int) -> None:
         async def apply(start: int) -> None:
             numbers = itertools.islice(self._numbers, min(_BATCH, jobs - start))
-            await self.apply(map(objects.team_job, numbers))
+            await self.apply(map(self.setup.team_job, numbers))
 
         await in_parallel(2, apply, range(0, jobs, _BATCH))
 
-    async def until_full(self, clusters: int | None = None) -> None:
-        jobs = (len(self.members) if clusters is None else clusters) * objects.JOBS
+    async def _until_running(self, jobs: int) -> None:
         await self.tally.until(lambda: self.tally.running[objects.BUSY] >= jobs)
+
+    async def until_full(self) -> None:
+        await self._until_running(len(self.members) * objects.JOBS)
+
+    async def fill(self) -> None:
+        """Fill the fleet with running jobs, and let as many wait."""
+        clusters = self.setup.clusters
+        say(f"joining {clusters} clusters; the hub is process {self.hub.pid}")
+        await self.join(clusters, self.setup.member)
+        if shared := self.setup.shared_objects():
+            await self.apply(shared)
+        say(f"submitting {2 * clusters * objects.JOBS} workloads")
+        for running in range(0, clusters * objects.JOBS, clusters):
+            for count in range(0, clusters, _JOBS_AT_ONCE):
+                await self.submit(min(clusters - count, _JOBS_AT_ONCE))
+                await self._until_running(running + count)
+            # A member could bind a job that may go anywhere in the rack that the hub has just
+            # chosen for another. So a turn has only one of these sorts, and ends before the next.
+            await self._until_running(running + clusters)
+        say("the fleet is full")
+        await self.submit(clusters * objects.JOBS)
+        await self.hub.settle()
 
     @asynccontextmanager
     async def churning(self) -> AsyncIterator[None]:
@@ -74,21 +72,16 @@ class Rig(Federation):
 
 
 @asynccontextmanager
-async def filled(folder: Path, clusters: int) -> AsyncIterator[Rig]:
-    """A fleet that is full of running jobs, with as many waiting."""
-    async with running_hub(folder) as hub, asyncio.TaskGroup() as tasks:
-        rig = Rig(hub, tasks)
-        try:
-            say(f"joining {clusters} clusters; the hub is process {hub.pid}")
-            await rig.join(clusters, _PooledMember)
-            say(f"submitting {2 * clusters * objects.JOBS} workloads")
-            for count in range(0, clusters, _CLUSTERS_AT_ONCE):
-                await rig.submit(min(clusters - count, _CLUSTERS_AT_ONCE) * objects.JOBS)
-                await rig.until_full(count)
-            await rig.until_full()
-            say("the fleet is full")
-            await rig.submit(clusters * objects.JOBS)
-            await hub.settle()
-            yield rig
-        finally:
-            await rig.close()
+async def filled(folder: Path, *setups: Setup) -> AsyncIterator[list[Rig]]:
+    """A hub and a full fleet for each setup. They fill at the same time."""
+    async with AsyncExitStack() as stack:
+        hubs = []
+        for number in range(len(setups)):
+            (own := folder / str(number)).mkdir()
+            hubs.append(await stack.enter_async_context(running_hub(own)))
+        tasks = await stack.enter_async_context(asyncio.TaskGroup())
+        rigs = [Rig(hub, tasks, setup) for hub, setup in zip(hubs, setups, strict=True)]
+        for rig in rigs:
+            stack.push_async_callback(rig.close)
+        await asyncio.gather(*(tasks.create_task(rig.fill()) for rig in rigs))
+        yield rigs

@@ -2,20 +2,20 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import aclosing
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass
 
 from benchmarks.figures import cpu_seconds, resident_mib
 from benchmarks.hub import in_parallel, say
 from benchmarks.scale import objects
 from benchmarks.scale.rig import Rig
+from hyperfed.jsontypes import Json
 from hyperfed.resources import WatchEvent
 from hyperfed_agent.core.kinds import vcjob
 from hyperfed_agent.core.model import Ref
 
 SPLIT_GPUS = 16_384
-_PLANS = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +55,13 @@ def _workload(child: Ref) -> str:
     return child.name.removesuffix("-train-0")
 
 
+async def until_all_tried(rig: Rig) -> None:
+    """A job that waits causes no write. But a new one is placed only after it has been tried."""
+    await rig.client.apply(objects.probe_job("last"))
+    await rig.tally.until(lambda: _child("last") in rig.tally.created)
+    await rig.hub.settle()
+
+
 async def idle(rig: Rig, seconds: float) -> Idle:
     hub = rig.hub
     revision, began = await hub.revision(), time.monotonic()
@@ -64,65 +71,96 @@ async def idle(rig: Rig, seconds: float) -> Idle:
     return Idle(await hub.revision() - revision, both / took, alone / took)
 
 
-async def _until_shown(events: AsyncIterator[WatchEvent], name: str, phase: str = "") -> None:
-    async for event in events:
-        if event.resource.name == name and phase in ("", event.resource.status.phase):
-            return
+class _Events:
+    """Causes one event of each kind in `Costs`, and waits until a watch or a member shows it."""
 
+    def __init__(self, rig: Rig, watch: AsyncIterator[WatchEvent], rounds: int) -> None:
+        self._rig, self._watch, self._rounds = rig, watch, rounds
+        jobs = ((member, ref) for member in rig.members for ref in member.jobs)
+        self._busy = [(member, ref) for member, ref in jobs if ref.namespace in objects.TEAMS]
 
-async def costs(rig: Rig, rest: Idle, rounds: int) -> Costs:
-    """One after the other, each until it shows in a watch or a member, so none shares a cycle."""
-    hub, tally, client = rig.hub, rig.tally, rig.client
-    busy = [(member, ref) for member in rig.members for ref in member.jobs]
+    async def _until_shown(self, name: str, phase: str = "") -> None:
+        async for event in self._watch:
+            if event.resource.name == name and phase in ("", event.resource.status.phase):
+                return
 
-    async def each(act: Callable[[int], Awaitable[None]]) -> float:
-        cpu, began = hub.cpu(), time.monotonic()
-        for number in range(rounds):
-            await act(number)
-        await hub.settle(1.1)
-        used = hub.cpu() - cpu - rest.cores * (time.monotonic() - began)
-        say(f"{act.__name__}: {used / rounds * 1000:.1f} ms")
-        return used / rounds * 1000
+    async def submit(self, number: int) -> None:
+        await self._rig.client.apply(self._rig.setup.probe_job(f"probe-{number}", number))
+        await self._until_shown(f"probe-{number}", "Running")
 
-    async def submit(number: int) -> None:
-        await client.apply(objects.probe_job(f"probe-{number}"))
-        await _until_shown(events, f"probe-{number}", "Running")
+    async def submit_to_wait(self, number: int) -> None:
+        job = self._rig.setup.probe_job(f"late-{number}", number, objects.BUSY)
+        await self._rig.client.apply(job)
+        await self._until_shown(f"late-{number}")
 
-    async def submit_to_wait(number: int) -> None:
-        await client.apply(objects.probe_job(f"late-{number}", objects.BUSY))
-        await _until_shown(events, f"late-{number}")
-
-    async def change_status(number: int) -> None:
+    async def change_status(self, number: int) -> None:
         child = _child(f"probe-{number}")
-        tally.homes[child].turn_pod(child)
-        await _until_shown(events, f"probe-{number}")
+        self._rig.tally.homes[child].turn_pod(child)
+        await self._until_shown(f"probe-{number}")
 
-    async def free_useless_nodes(number: int) -> None:
+    async def free_useless_nodes(self, number: int) -> None:
         child = _child(f"probe-{number}")
-        tally.homes[child].finish(child)
-        await _until_shown(events, f"probe-{number}", "Completed")
+        self._rig.tally.homes[child].finish(child)
+        await self._until_shown(f"probe-{number}", "Completed")
 
-    async def free_useful_nodes(number: int) -> None:
-        member, child = busy[number * len(busy) // rounds]
+    async def free_useful_nodes(self, number: int) -> None:
+        member, child = self._busy[number * len(self._busy) // self._rounds]
         member.finish(child)
-        await rig.until_full()
-
-    async with aclosing(client.watch("hyperjob")) as events:
-        # The first of its kind pays for what is only built once.
-        await submit(rounds)
-        acts = submit, submit_to_wait, change_status, free_useless_nodes, free_useful_nodes
-        return Costs(*[await each(act) for act in acts])
+        await self._rig.until_full()
 
 
-async def split(rig: Rig, rest: Idle) -> float:
-    """Milliseconds of the hub's CPU for a whole call of `plan`."""
-    cpu, began = cpu_seconds(rig.hub.pid), time.monotonic()
-    for _ in range(_PLANS):
-        [plan] = await rig.client.plan(objects.split_job(SPLIT_GPUS))
-        if not plan.children:
-            raise RuntimeError(f"the split found no room: {plan}")
-    used = cpu_seconds(rig.hub.pid) - cpu - rest.hub_cores * (time.monotonic() - began)
-    return used / _PLANS * 1000
+async def costs(
+    rigs: Sequence[Rig], rests: Sequence[Idle], rounds: int, first: int = 0
+) -> list[Costs]:
+    """One event after the other, so none shares a cycle.
+
+    The rigs take turns event by event, so a machine that slows down does so for all of them.
+    The two kinds of submission are measured after `first` more, whose cost is only printed.
+    """
+
+    async def each(act: Callable[[_Events, int], Awaitable[None]], numbers: range) -> list[float]:
+        before, began = [rig.hub.cpu() for rig in rigs], time.monotonic()
+        for number in numbers:
+            for side in sides:
+                await act(side, number)
+        await asyncio.gather(*(rig.hub.settle(1.1) for rig in rigs))
+        took = time.monotonic() - began
+        used = [
+            (rig.hub.cpu() - cpu - rest.cores * took) / len(numbers) * 1000
+            for rig, rest, cpu in zip(rigs, rests, before, strict=True)
+        ]
+        say(f"{len(numbers)} x {act.__name__}: {', '.join(f'{ms:.1f} ms' for ms in used)}")
+        return used
+
+    async with AsyncExitStack() as stack:
+        sides = []
+        for rig in rigs:
+            watch = await stack.enter_async_context(aclosing(rig.client.watch("hyperjob")))
+            sides.append(_Events(rig, watch, rounds))
+            # The first of its kind pays for what is only built once.
+            await sides[-1].submit(rounds)
+        by_act = []
+        for act in (_Events.submit, _Events.submit_to_wait):
+            if first:
+                await each(act, range(rounds + 1, rounds + 1 + first))
+            by_act.append(await each(act, range(rounds)))
+        for act in (_Events.change_status, _Events.free_useless_nodes, _Events.free_useful_nodes):
+            by_act.append(await each(act, range(rounds)))
+        return [Costs(*own) for own in zip(*by_act, strict=True)]
+
+
+async def splits(plans: Sequence[tuple[Rig, Idle, Json]], rounds: int = 5) -> list[float]:
+    """Milliseconds of a hub's CPU for a whole call of `plan`, for each job. They take turns."""
+    used = [0.0] * len(plans)
+    for _ in range(rounds):
+        for position, (rig, rest, job) in enumerate(plans):
+            cpu, began = cpu_seconds(rig.hub.pid), time.monotonic()
+            [plan] = await rig.client.plan(job)
+            if not plan.children:
+                raise RuntimeError(f"the split found no room: {plan}")
+            resting = rest.hub_cores * (time.monotonic() - began)
+            used[position] += cpu_seconds(rig.hub.pid) - cpu - resting
+    return [seconds / rounds * 1000 for seconds in used]
 
 
 async def restart(rig: Rig) -> Restart:
