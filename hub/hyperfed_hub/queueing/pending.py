@@ -143,6 +143,8 @@ class PendingQueue:
 
     def _close(self, eq_class: EquivalenceClass) -> None:
         del self._classes[eq_class.key]
+        if not self._classes:
+            self._forget_rooms()
         self._stop_watching(eq_class)
         self._hopeless.discard(eq_class)
         _discard(self.active, eq_class.queue, eq_class)
@@ -155,6 +157,10 @@ class PendingQueue:
         self._young.pop(eq_class, None)
         if eq_class.hint.queues != {eq_class.queue}:
             self.crossing -= Counter([eq_class.queue])
+
+    def _forget_rooms(self) -> None:
+        self._rooms.clear()
+        self._woken_by.clear()
 
     def _unrank(self, eq_class: EquivalenceClass) -> None:
         if eq_class.order:
@@ -272,8 +278,7 @@ class PendingQueue:
     def requeue(self) -> None:
         """Activates the classes that could use what has changed since the last call."""
         state, changelog = self._state, self._state.changelog
-        self._rooms.clear()
-        self._woken_by.clear()
+        self._forget_rooms()
         events = changelog.rules.by_cluster(self._rules_seen)
         if EVERY in events:
             self._retry(self._classes.values(), events.pop(EVERY))
