@@ -16,7 +16,7 @@ from hyperfed.manifests.validation.annotations import Options
 from hyperfed.shortening import limit_among, shortened
 from hyperfed_hub.assignments.gpu_nodes import gpu_nodes
 from hyperfed_hub.assignments.ranks import ranked
-from hyperfed_hub.assignments.shared_claims import held_to_shared_claims
+from hyperfed_hub.assignments.shared_device_claims import held_to_shared_claims
 from hyperfed_hub.cache import kueue_flavors
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.cache.node_fit import ALL

@@ -4,7 +4,7 @@ A child is fitted with the pods that its cluster will really create. The changes
 template for that cluster, as overrides do, so capacity and quota follow from the stored record.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import lru_cache
 
@@ -80,27 +80,6 @@ class AdmissionIndex:
             del shapes[shape]
         if not shapes:
             del self._clusters[namespace]
-
-
-class ShapeUsers:
-    """Which waiting workloads have pods of each shape."""
-
-    def __init__(self) -> None:
-        self._shapes: dict[str, set[str]] = {}
-        self._users: dict[str, dict[str, None]] = {}
-
-    def put(self, uid: str, shapes: set[str]) -> None:
-        for shape in self._shapes.pop(uid, ()):
-            del self._users[shape][uid]
-            if not self._users[shape]:
-                del self._users[shape]
-        if shapes:
-            self._shapes[uid] = shapes
-        for shape in shapes:
-            self._users.setdefault(shape, {})[uid] = None
-
-    def of(self, shapes: Iterable[str]) -> Iterator[str]:
-        return (uid for shape in shapes for uid in self._users.get(shape, ()))
 
 
 def _changes(template: Template, known: Admissions) -> dict[str, str]:

@@ -163,3 +163,24 @@ class WorkloadIndex:
     def selected_by(self, selector: ResourceSelector) -> list[Workload]:
         workloads = map(self.by_uid.__getitem__, self.candidates(selector))
         return [workload for workload in workloads if selector.selects(workload)]
+
+
+class Users(Generic[K]):
+    """Maps each key, such as the shape of a pod, to the UIDs of the workloads that use it."""
+
+    def __init__(self) -> None:
+        self._keys: dict[str, set[K]] = {}
+        self._users: dict[K, dict[str, None]] = {}
+
+    def put(self, uid: str, keys: set[K]) -> None:
+        for key in self._keys.pop(uid, ()):
+            del self._users[key][uid]
+            if not self._users[key]:
+                del self._users[key]
+        if keys:
+            self._keys[uid] = keys
+        for key in keys:
+            self._users.setdefault(key, {})[uid] = None
+
+    def of(self, keys: Iterable[K]) -> Iterator[str]:
+        return (uid for key in keys for uid in self._users.get(key, ()))

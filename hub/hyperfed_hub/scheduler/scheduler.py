@@ -11,7 +11,6 @@ from itertools import islice
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from hyperfed_hub.cache.pod_admission import ShapeUsers
 from hyperfed_hub.cache.state import FleetState, PendingEvents
 from hyperfed_hub.lifecycle import reconcile
 from hyperfed_hub.lifecycle.shared_claims import advance_claim
@@ -20,6 +19,7 @@ from hyperfed_hub.placement.missing import find_requests
 from hyperfed_hub.placement.ranking import Rankings
 from hyperfed_hub.placement.verdict import Placed, Preempts, Unschedulable, Verdict
 from hyperfed_hub.policy.catalog import Priority
+from hyperfed_hub.policy.index import Users
 from hyperfed_hub.queueing.ordering import Entry
 from hyperfed_hub.queueing.pending import EquivalenceClass, PendingQueue, class_of
 from hyperfed_hub.scheduler.budgets import (
@@ -76,7 +76,7 @@ class Scheduler:
         self._timers: list[tuple[float, str]] = []
         self._wakes: dict[str, float] = {}
         self._running = Running(state.catalog)
-        self._shape_users = ShapeUsers()
+        self._shape_users = Users[str]()
         self._shares, self._starved_searches = NamespaceShares(), StarvedSearches()
         self._failovers = Failovers(lambda: self.snapshot(self.now))
         self._verdicts = WeakKeyDictionary[EquivalenceClass, Unschedulable]()
