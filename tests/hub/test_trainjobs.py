@@ -10,10 +10,12 @@ from hyperfed.kinds.ray.adapter import RAYCLUSTER_CRD
 from hyperfed.kinds.trainjob import patches
 from hyperfed.kinds.trainjob.runtimes import TRAINJOB_CRD, summary_of
 from hyperfed.pods import REQUIRED
+from hyperfed_hub.dryrun.plan import preview
 from hyperfed_hub.policy.catalog import ref_of
+from tests.hub import devices
 from tests.hub.builders import annotated, manifest, node, override, queue, with_metadata
 from tests.hub.kinds import UNDER_PLUGINS, KindWorld, used_gpus
-from tests.hub.placement.test_ties import CLAIM, claim
+from tests.hub.placement.test_ties import CLAIM, MOUNT, claim
 from tests.hub.racks import TOPOLOGY, racks, report
 from tests.sdk.manifests.trainjobs import mpi_runtime, runtime, staged_runtime, step, trainjob
 
@@ -240,6 +242,44 @@ def test_it_returns_to_the_claim_that_its_runtime_retains():
 def test_it_says_that_a_claim_which_its_runtime_deletes_goes_with_each_attempt():
     world = OperatorWorld(with_claim_policy("Delete"), trainjob(), a=1)
     assert any("the claim data is deleted with each attempt" in event for event in world.events())
+
+
+def test_jobs_whose_runtime_mounts_the_hubs_claim_are_never_sent_to_two_clusters():
+    world, ordered = OperatorWorld(runtime(step(gpus=8, **MOUNT)), claim(), a=1, b=1), set()
+    jobs = trainjob("x"), trainjob("y")
+    planned = preview(world.scheduler, list(map(world.checked, jobs)), world.now)
+    assert [[child.cluster for child, _ in one.children] for one in planned] == [["a"], []]
+    world.on_change = lambda _, __, new: ordered.update(c.cluster for c in new.children.values())
+    world.apply(*jobs)
+    assert (ordered, world.running("x")) == ({"a"}, {"a": 1})
+
+
+def test_a_job_whose_runtime_mounts_the_hubs_claim_is_woken_once_the_copy_is_deleted():
+    world = OperatorWorld(runtime(step(gpus=8, **MOUNT)), claim(), a=1, b=2)
+    world.members["a"].fixtures[CLAIM] = ""
+    world.apply(trainjob("first"))
+    world.delete("first")
+    world.apply(trainjob(nodes=2))
+    assert world.running() == {}
+    del world.members["a"].fixtures[CLAIM]
+    world.settle()
+    assert world.running() == {"b": 2}
+
+
+def test_the_devices_that_its_runtime_claims_are_fitted_by_type_and_paid_for():
+    wanted, world = devices.template(devices.choice(4)), devices.DeviceWorld()
+    for name, product in (("a", devices.A100), ("b", devices.H100)):
+        member = world.add(name, devices.gpus(8, product)).members[name]
+        kinds = member.info.kinds | {f"{registry.TRAINJOB.api_version}/TrainJob"}
+        own = runtime(step(resourceClaims=devices.pod_with(wanted)["resourceClaims"]))
+        found = {TRAINJOB_CRD: "3", ref_of(world.checked(own)): summary_of(own)}
+        member.info, member.sent = replace(member.info, kinds=kinds), None
+        member.fixtures |= dict.fromkeys(found, "")
+        member.contents = member.contents | found
+    world.apply(wanted, annotated(trainjob(nodes=2), gpu_types="H100"))
+    assert (world.hosts(), world.charge()) == ({"b-0": 2}, 8)
+    [order] = world.orders("b")
+    assert [ref.name for ref in world.state.catalog.travelling(order.references)] == ["gpus"]
 
 
 def test_an_override_changes_the_trainers_image():

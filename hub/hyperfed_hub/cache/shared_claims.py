@@ -15,6 +15,7 @@ from hyperfed.kinds.volumes import CLAIM_KIND
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.model.records import Placement
 from hyperfed_hub.model.reports import Report
+from hyperfed_hub.policy.index import Users
 
 _UID_LENGTH = 64
 
@@ -30,6 +31,8 @@ class SharedClaims:
     def __init__(self) -> None:
         self.refs: dict[str, Ref] = {}
         self.uids: dict[Ref, str] = {}
+        self.waiting = Users[Ref]()
+        """The waiting workloads that would name a claim, also by an override or a runtime."""
         self._recorded = defaultdict[str, dict[str, None]](dict)
         """The UIDs of the claims whose records list a copy, by its cluster."""
         self._reported: dict[Ref, set[str]] = {}

@@ -185,7 +185,7 @@ class FleetState:
         """The UIDs of the workloads that name a volume claim."""
         ties = self.catalog.ties
         placed = (uid for cluster in ties.used_in(claim) for uid in ties.users(claim, cluster))
-        return [*self._index.with_key(claim), *placed]
+        return [*self._index.with_key(claim), *self.claims.waiting.of([claim]), *placed]
 
     def set_home(self, claim: Ref, home: Home | None) -> None:
         homes = self.catalog.ties.homes

@@ -183,10 +183,13 @@ class DryCycles:
         concerned, moved = snapshot.catalog.ties.set_placement(placement.uid, placement)
         for claim in filter(snapshot.catalog.dependencies.__contains__, moved):
             concerned += self._scheduler.state.users_of(claim)
+            # An override or a training runtime may name it too.
+            overridden = bool(snapshot.catalog.overrides)
             concerned += (
                 uid
                 for uid, workload in self._planned.items()
-                if any(claim in group.template.references for group in workload.groups.values())
+                for template in (group.template for group in workload.groups.values())
+                if overridden or template.job.provisional or claim in template.references
             )
         others = [uid for uid in concerned if uid != placement.uid and uid in snapshot.workloads]
         self._changed |= dict.fromkeys(others)

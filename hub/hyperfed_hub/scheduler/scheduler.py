@@ -20,6 +20,7 @@ from hyperfed_hub.placement.ranking import Rankings
 from hyperfed_hub.placement.verdict import Placed, Preempts, Unschedulable, Verdict
 from hyperfed_hub.policy.catalog import Priority
 from hyperfed_hub.policy.index import Users
+from hyperfed_hub.policy.ties import claims_in
 from hyperfed_hub.queueing.ordering import Entry
 from hyperfed_hub.queueing.pending import EquivalenceClass, PendingQueue, class_of
 from hyperfed_hub.scheduler.budgets import (
@@ -345,7 +346,9 @@ class Scheduler:
         if requests or uid in self.waiting:
             self._reserved = None
         self.pending.put(uid, requests, priority)
-        children = (child for request in requests for child in request.all_children)
+        children = [child for request in requests for child in request.all_children]
+        templates = (group.template for child in children for group in child.candidates.locals)
+        state.claims.waiting.put(uid, {ref for each in templates for ref in claims_in(each)})
         self._shape_users.put(uid, {s for child in children for s in child.candidates.shapes})
         self._index(uid)
         if not requests:
