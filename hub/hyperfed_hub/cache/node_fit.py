@@ -39,7 +39,7 @@ _TEMPORARY_TAINTS = "node.kubernetes.io/"
 _INDIFFERENT = ((0, ALL),)
 
 
-class _Ask(NamedTuple):
+class Ask(NamedTuple):
     """What a pod asks for, in the columns and node sets of one node table."""
 
     amounts: tuple[tuple[int, int], ...]
@@ -138,7 +138,7 @@ class NodeTable:
         self._reported_devices = devices
         self.devices = node_devices(devices.inventory, tuple(self.resources))
         self._eligible: dict[NodeRules, int] = {}
-        self._asks: dict[PodShape, _Ask] = {}
+        self._asks: dict[PodShape, Ask] = {}
 
     def _samples(self, groups: Iterable[int]) -> Iterator[tuple[Node, int]]:
         return ((self.nodes[nodes.bit_length() - 1], nodes) for nodes in groups)
@@ -251,7 +251,7 @@ class NodeTable:
         """The usable nodes with these labels that match one of `terms`, if there are any."""
         return self.eligible(NodeRules(selector, tuple(terms), (Toleration(operator="Exists"),)))
 
-    def ask(self, shape: PodShape) -> _Ask:
+    def ask(self, shape: PodShape) -> Ask:
         if known := self._asks.get(shape):
             return known
         if len(self._asks) > _CACHE_LIMIT:
@@ -260,7 +260,7 @@ class NodeTable:
         amounts = tuple((self.column[r], n) for r, n in requests if r in self.column)
         served = len(amounts) == len(requests)
         extended = [column for column, name in enumerate(self.resources) if is_extended(name)]
-        ask = _Ask(
+        ask = Ask(
             amounts,
             self.eligible(self.rules_of(shape)) if served else 0,
             1 if shape.tags & shape.avoids else _MANY,
@@ -277,7 +277,7 @@ class NodeTable:
         self._asks[shape] = ask
         return ask
 
-    def _with_devices(self, ask: _Ask, shape: PodShape) -> _Ask:
+    def _with_devices(self, ask: Ask, shape: PodShape) -> Ask:
         nodes, allocated = ask.nodes, self._reported_devices.allocated
         for claim in shape.claims:
             nodes &= self.reaching(claim.shared) if claim.shared else ALL
@@ -363,7 +363,7 @@ class FreeCapacity:
                 buckets[free] = buckets.get(free, 0) | bucket & nodes
         return self._with(buckets, self._marks)
 
-    def ask(self, shape: PodShape) -> _Ask:
+    def ask(self, shape: PodShape) -> Ask:
         """As the table's, but without the shared claims that earlier pods have got devices for."""
         if shape.claims and self._marks:
             unmet = (claim for claim in shape.claims if (True, claim.shared) not in self._marks)
@@ -394,7 +394,7 @@ class FreeCapacity:
             if (nodes := bucket & usable) and (each := ask.per_node(free)):
                 yield free, nodes, each
 
-    def _roomiest(self, ask: _Ask, usable: int) -> int:
+    def _roomiest(self, ask: Ask, usable: int) -> int:
         """The one node for pods that share a claim. Other pod sets may have to join them there."""
         buckets = ((free, bucket & usable) for free, bucket in self.buckets.items())
         each = ((-ask.per_node(free), _first(nodes, 1)) for free, nodes in buckets if nodes)

@@ -15,7 +15,7 @@ from hyperfed.kinds.podsets import PodSet
 from hyperfed_hub.cache import kueue_flavors
 from hyperfed_hub.cache.dra.allocator import UnknownResultError
 from hyperfed_hub.cache.dra.node_devices import order_matters_on
-from hyperfed_hub.cache.node_fit import Free, FreeCapacity, NodeAssignment, _Ask
+from hyperfed_hub.cache.node_fit import Ask, Free, FreeCapacity, NodeAssignment
 
 _Pods = tuple[int, ...]
 """A number of pods for each pod set."""
@@ -28,7 +28,7 @@ _POD_COST, _SUM_COST = 25, 4
 class _Set(NamedTuple):
     """A pod set as one node sees it. It has no pods if they can't come to that node."""
 
-    ask: _Ask
+    ask: Ask
     pods: int
     repels: tuple[int, ...]
     """The positions of the pod sets with which it shares no node."""
