@@ -287,7 +287,7 @@ class NodeTable:
             tuple([pair for pair in shape.requests if pair[0] in self.devices.extended]),
         )
         for node, alike in self._samples(self._sizes) if devices.erring else ():
-            if alike & nodes and node.allocatable.get(LAYOUT) in devices.erring:
+            if alike & ask.nodes and node.allocatable.get(LAYOUT) in devices.erring:
                 nodes = 0
         spare = devices.accelerators or ask.accelerators
         return ask._replace(nodes=nodes, accelerators=tuple(spare), devices=devices)

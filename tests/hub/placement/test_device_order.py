@@ -119,6 +119,11 @@ def test_all_may_be_the_first_alternative():
     assert most_pods([MIXED], wanted) == 3
 
 
+def test_a_selector_is_also_run_on_nodes_that_an_allocated_claim_rules_out():
+    shared, wanted = d.allocated("a-0", 0, name="shared"), template(choice(1, f"{GPU}.numa == 0"))
+    assert "it has no numa" in applied([gpus(2, numa=0), gpus(2)], (1, 1, shared, wanted)).reason()
+
+
 def test_selectors_that_tell_all_devices_apart_cost_no_other_job_its_nodes():
     nodes = [[d.device(type="gpu", serial=8 * node + n) for n in range(8)] for node in range(40)]
     bits = [
