@@ -2,13 +2,14 @@
 
 import argparse
 import gc
+import itertools
 import multiprocessing
 import sys
 import time
 from collections import Counter
 
 from tests.simulation.applies import world as applies
-from tests.simulation.world import simulate
+from tests.simulation.world import hardware_seeds, simulate
 
 _APPLIES_EVERY = 10
 
@@ -55,10 +56,12 @@ def main():
     parser.add_argument("--from", type=int, default=0, dest="first", help="the first of them")
     parser.add_argument("--seed", type=int, help="run only this one, and print its trace")
     parser.add_argument("--apply", type=int, help="likewise, for a seed of the large applies")
+    parser.add_argument("--hardware", action="store_true", help="only the seeds with hardware")
     parser.add_argument("--jobs", type=int, help="processes; by default one for each core")
     args = parser.parse_args()
     if args.seed is None and args.apply is None:
-        return run_many(range(args.first, args.first + args.seeds), args.jobs)
+        seeds = (hardware_seeds if args.hardware else itertools.count)(args.first)
+        return run_many(list(itertools.islice(seeds, args.seeds)), args.jobs)
     result = simulate(args.seed) if args.apply is None else applies.simulate(args.apply)
     print(result.story())
     return result.error is not None

@@ -7,14 +7,14 @@ from hyperfed.v1.member_pb2 import MemberInfo
 from hyperfed_agent.core.cluster import readers
 from hyperfed_agent.core.core import Core
 from hyperfed_agent.core.kinds import vcjob
-from hyperfed_agent.core.resources import FIXTURES, PRIVATE
+from hyperfed_agent.core.resources import FIXTURES, OPTIONAL, PRIVATE
 from tests.simulation.apiserver import NO_ANSWER
 from tests.simulation.stream import Stream
 from tests.simulation.timeline import Alarm
 from tests.simulation.watch import Watch
 
 _KINDS = ["batch.volcano.sh/v1alpha1/Job"]
-_SUPPORTS = {kind.kind: kind for kind in (*FIXTURES, *PRIVATE)}
+_SUPPORTS = {kind.kind: kind for kind in (*FIXTURES, *PRIVATE, *OPTIONAL)}
 
 
 class Agent:
@@ -30,18 +30,21 @@ class Agent:
         self._beating = Alarm(self._time, self._beat)
         self._core = core = Core(self.name, dict(cluster.journal))
         core.inherit(*cluster.lease)
-        watch = partial(Watch, self._time, wake=self._wake)
-        self.watches = {
-            "Node": watch(readers.read_node, core.node_changed, None),
-            "Pod": watch(readers.read_pod, core.pod_changed, None),
-            "Job": watch(self._read_job, core.job_changed, core.job_deleted),
-            "other": watch(self._read_support, core.object_changed, None),
-        }
+        self.watches = self._make_watches(partial(Watch, self._time, wake=self._wake))
         for each in self.watches.values():
             each.break_off()
         cluster.api.watcher = self._object_changed
         self.probe()
         self._connect()
+
+    def _make_watches(self, watch):
+        core = self._core
+        return {
+            "Node": watch(readers.read_node, core.node_changed, None),
+            "Pod": watch(readers.read_pod, core.pod_changed, None),
+            "Job": watch(self._read_job, core.job_changed, core.job_deleted),
+            "other": watch(self._read_support, core.object_changed, None),
+        }
 
     def crash(self):
         self.alive = False
@@ -59,19 +62,19 @@ class Agent:
     def _read_support(self, obj):
         return readers.read_object_info(self.name, _SUPPORTS[obj["kind"]], obj)
 
-    def _watch_of(self, ref, obj):
+    def _watches_of(self, ref, obj):
         if ref.type in PRIVATE and marks.MANAGED not in obj["metadata"].get("labels", ()):
-            return None
-        return self.watches.get(ref.kind) or self.watches["other"]
+            return []
+        return [self.watches.get(ref.kind) or self.watches["other"]]
 
     def _object_changed(self, ref, obj, deleted):
-        if watch := self._watch_of(ref, obj):
+        for watch in self._watches_of(ref, obj):
             watch.push(ref, obj, deleted)
 
     def relist(self, watch):
         objects = self._cluster.api.objects.items()
         if self.alive and not self._cluster.api.outage:
-            watch.relist({ref: obj for ref, obj in objects if self._watch_of(ref, obj) is watch})
+            watch.relist({ref: obj for ref, obj in objects if watch in self._watches_of(ref, obj)})
 
     def probe(self):
         """Find out whether the API server answers, and mend the watches if it does."""
@@ -82,9 +85,11 @@ class Agent:
             if watch.broken:
                 self.relist(watch)
         self._synced |= not trouble
-        info = MemberInfo(trouble=trouble, kinds=_KINDS if self._synced else ())
-        self._core.member_changed(info, self._synced)
+        self._core.member_changed(self._member_info(trouble), self._synced)
         self._wake()
+
+    def _member_info(self, trouble):
+        return MemberInfo(trouble=trouble, kinds=_KINDS if self._synced else ())
 
     def _wake(self):
         self._stepping.within(self._world.pace / 4)

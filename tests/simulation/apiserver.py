@@ -64,6 +64,10 @@ class ApiServer:
                 return Reply(422, reason="Invalid", message=str(error))
         if verb == "delete" and request.grace_seconds == 0:
             self._cluster.force_pod(uid)
+        elif verb == "patch" and ref.kind == "Pod":
+            owner = live["metadata"].get("ownerReferences", [{}])[0]
+            self._world.oracle.agent_writes(self._cluster, verb, ref, owner.get("uid"))
+            self._cluster.pod_patched(live)
         elif verb in _WRITES:
             self._world.oracle.agent_writes(self._cluster, verb, ref, uid)
             live = self._change(request, live)

@@ -1,13 +1,14 @@
 """Simulates what really runs in a member: its nodes, a small Volcano and the kubelets."""
 
 import time as calendar
+from collections import Counter
 from dataclasses import dataclass, field
 
 from hyperfed import marks
 from hyperfed_agent.core.kinds import vcjob
 from hyperfed_agent.core.model import Ref
 from tests.simulation.apiserver import ApiServer, ref_of
-from tests.simulation.specs import ENDLESS_IMAGE, GPU, NAMESPACE
+from tests.simulation.specs import ENDLESS_IMAGE, GPU, NAMESPACE, gpus_per_pod
 from tests.simulation.timeline import Alarm, Clock, Periods, Violation
 
 NODE_GPUS = 8
@@ -67,6 +68,13 @@ class Pod:
     """It was bound to a node that the hub hadn't reserved for its job."""
     crashing: bool = False
     deleted: bool = False
+    labels: dict = field(default_factory=dict)
+    spec: dict = field(default_factory=dict)
+    """Kept only in a member with hardware, whose scheduler reads it."""
+
+    @property
+    def index(self):
+        return int(self.name.rpartition("-")[2])
 
 
 class Cluster:
@@ -76,9 +84,11 @@ class Cluster:
         self.nodes = [f"{name}-{index}" for index in range(nodes)]
         self.dead = set()
         self.jobs, self.pods = {}, []
-        self.lasting_gpus = nodes * NODE_GPUS
-        """Those that no other tenant has for good."""
+        self.lasting_gpus = Counter(self.has_devices(n) for n in self.nodes for _ in range(NODE_GPUS))
+        """Those that no other tenant has for good, by whether DRA supplies them."""
         self.heeds_hints = self._time.chance(0.8)
+        self.has_settings = False
+        """It has a ConfigMap of its own by the name of the hub's."""
         self.agent, self.journal = None, {}
         self.lease = None, ()
         """What an agent leaves to the next in the member's Lease object."""
@@ -102,13 +112,21 @@ class Cluster:
             {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
         )
 
+    def has_devices(self, node):
+        """Whether its GPUs come from DRA."""
+        return False
+
+    def _labels(self, node):
+        return {"kubernetes.io/hostname": node}
+
     def set_node(self, node, *, ready):
         (self.dead.discard if ready else self.dead.add)(node)
+        gpus = {} if self.has_devices(node) else {GPU: str(NODE_GPUS)}
         status = {
-            "allocatable": {GPU: str(NODE_GPUS), "pods": "110"},
+            "allocatable": gpus | {"pods": "110"},
             "conditions": [{"type": "Ready", "status": "True" if ready else "Unknown"}],
         }
-        metadata = {"uid": node, "labels": {"kubernetes.io/hostname": node}}
+        metadata = {"uid": node, "labels": self._labels(node)}
         self.put("v1", "Node", node, metadata, status=status)
         for pod in [pod for pod in self.pods if pod.node == node]:
             if pod.deleted and ready:
@@ -188,10 +206,9 @@ class Cluster:
         names = [f"{job.ref.name}-worker-{index}" for index in range(task["replicas"])]
         for pod in [pod for pod in job.pods if pod.name not in names]:
             self._delete_pod(pod)
-        gpus = int(task["template"]["spec"]["containers"][0]["resources"]["limits"][GPU])
         taken = {pod.name for pod in self.pods}
         for name in (name for name in names if name not in taken):
-            self.pods.append(pod := Pod(name, self._time.new_uid("pod"), gpus, job))
+            self.pods.append(pod := self._new_pod(name, job, task))
             job.pods.append(pod)
             self._publish_pod(pod)
         pods = [pod for pod in job.pods if not pod.deleted]
@@ -207,6 +224,9 @@ class Cluster:
                 self._time.after(5, 65, self.finish, job)
         if job.overdue:
             self._end(job, "Completed")
+
+    def _new_pod(self, name, job, task):
+        return Pod(name, self._time.new_uid("pod"), gpus_per_pod(task)[0], job)
 
     def _bind(self, pods, minimum, pod_spec):
         if not (unbound := [pod for pod in pods if not pod.node]):
@@ -258,6 +278,11 @@ class Cluster:
         state = {"phase": phase, "lastTransitionTime": self._stamp()}
         self.api.put(self.api.objects[job.ref] | {"status": {"state": state}})
 
+    def evict_pod(self, pod):
+        """Its job gets another in its place."""
+        pod.job.well_since = None
+        self._delete_pod(pod)
+
     def _delete_pod(self, pod):
         if pod.deleted:
             return
@@ -294,7 +319,8 @@ class Cluster:
         if job := pod.job:
             owner = {"apiVersion": job.ref.api_version, "kind": "Job", "name": job.ref.name}
             metadata["ownerReferences"] = [owner | {"uid": job.uid}]
-            metadata["labels"] = {vcjob.TASK_LABEL: "worker", vcjob.JOB_LABEL: job.ref.name}
+            labels = {vcjob.TASK_LABEL: "worker", vcjob.JOB_LABEL: job.ref.name}
+            metadata["labels"] = labels | pod.labels
         if pod.deleted:
             metadata["deletionTimestamp"] = self._stamp()
         status = {"phase": pod.phase}
@@ -307,6 +333,8 @@ class Cluster:
             container = {"name": "main", "ready": well, "started": well, "state": state}
             status["containerStatuses"] = [container]
             status["conditions"] = [{"type": "Ready", "status": str(well)}]
+        self.put("v1", "Pod", pod.name, metadata, spec=self._pod_spec(pod), status=status)
+
+    def _pod_spec(self, pod):
         container = {"name": "main", "resources": {"limits": {GPU: str(pod.gpus)}}}
-        spec = {"nodeName": pod.node, "containers": [container]}
-        self.put("v1", "Pod", pod.name, metadata, spec=spec, status=status)
+        return {"nodeName": pod.node, "containers": [container]}

@@ -32,6 +32,8 @@ class Faults:
             self.tenant: 2,
             self.name_taken: 1,
         }
+        if world.hardware:
+            self._weights |= {self.pod_eviction: 6, self.claim_lag: 2}
 
     def pick(self, count):
         """From a few kinds only, since the deep cases need the same ones again and again."""
@@ -85,11 +87,23 @@ class Faults:
         self.under_way += 1
         self._time.after(0, 60, self._restore)
 
-    def _restore(self):
+    def lose_placements(self):
+        """A restore to before any job was placed, and then more trouble for what is adopted."""
+        time, users = self._time, self._world.users
+        users.apply()
+        time.at(0.001, self.back_up)
+        self.under_way += 1
+        time.at(when := self._random.uniform(1, 20), self._restore, 1)
+        for _ in range(2):
+            fault = self._random.choice((self.child_deleted, self.pod_eviction, self.tenant))
+            time.at(when + self._random.uniform(-2, 15), self.strike, fault)
+        time.at(when + self._random.uniform(2, 15), users.act, users.edit)
+
+    def _restore(self, seconds=None):
         self.under_way -= 1
         world = self._world
         if self._backup and world.hub.alive:
-            self._begin("restore", "hub", world.start_hub)
+            self._begin("restore", "hub", world.start_hub, seconds=seconds)
             world.hub.crash()
             world.store.restore(self._backup)
             world.history.restored_at = self._time.now
@@ -143,6 +157,12 @@ class Faults:
         self._begin("watch lag", f"{cluster.name}, {kind}")
         cluster.agent.watches[kind].stall(self._random.uniform(1, 15))
 
+    def claim_lag(self, cluster):
+        self._begin("claim lag", cluster.name)
+        cluster.agent.watches["ResourceClaim"].stall(self._random.uniform(1, 15))
+        for _ in range(2):
+            self._time.after(0, 8, self._world.users.act, self._world.users.apply)
+
     def watch_relist(self, cluster):
         kind = self._random.choice(("Job", "Job", "Pod"))
         self._begin("watch relist", f"{cluster.name}, {kind}")
@@ -173,6 +193,13 @@ class Faults:
         ):
             self._begin("crash loop", pod.name, cluster.set_crashing, pod, False)
             cluster.set_crashing(pod, True)
+
+    def pod_eviction(self, cluster):
+        for pod in self._one_of(
+            [pod for pod in cluster.pods if pod.job and pod.phase == "Running"]
+        ):
+            self._begin("pod eviction", pod.name)
+            cluster.evict_pod(pod)
 
     def node_death(self, cluster):
         for node in self._one_of([node for node in cluster.nodes if node not in cluster.dead]):

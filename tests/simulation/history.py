@@ -16,6 +16,8 @@ class History:
         """By workload UID: every job that an agent made for it."""
         self.issued_at, self.condemned_at = {}, {}
         """By workload UID, child, attempt and cluster: its first order to create, and to remove."""
+        self.issued_for = {}
+        """Likewise: its workload's spec at the time of that order to create."""
         self.recorded_ends = set()
         self.resumed_blind = set()
         """Workloads that a user resumed after a restore, while some child was unaccounted for."""

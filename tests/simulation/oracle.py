@@ -7,7 +7,7 @@ reads only what they tell the members to do.
 from collections import Counter
 
 from tests.simulation.history import identity
-from tests.simulation.specs import GPU, QUOTA_GPUS
+from tests.simulation.specs import QUOTA_GPUS, gpus_per_pod
 from tests.simulation.timeline import Violation
 
 PLACED = ("Checking", "Creating", "Created")
@@ -20,10 +20,17 @@ _CATCH_UP_SECONDS = 15
 """What an agent that is back needs to stop a job, the pods' grace period included."""
 
 
+def task_of(child):
+    return child.template.manifest["spec"]["tasks"][0]
+
+
 def gpus_of(child):
-    task = child.template.manifest["spec"]["tasks"][0]
-    limits = task["template"]["spec"]["containers"][0]["resources"]["limits"]
-    return task["replicas"] * int(limits[GPU])
+    return task_of(child)["replicas"] * gpus_per_pod(task_of(child))[0]
+
+
+def _supply_of(child):
+    """Its cluster, and whether it takes the GPUs that DRA supplies there."""
+    return child.cluster, gpus_per_pod(task_of(child))[1]
 
 
 def _placed(placement):
@@ -156,6 +163,7 @@ class Oracle:
             if child.stage == "Creating" and attempt not in self._history.issued_at:
                 self._check_issue(attempt)
                 self._history.issued_at[attempt] = self._time.now
+                self._history.issued_for[attempt] = self._history.specs[uid][-1]
             elif child.end:
                 self._history.recorded_ends.add(attempt)
         children = [f"{c.key}#{c.attempt} {c.stage} {c.cluster}" for c in after.children.values()]
@@ -247,20 +255,22 @@ class Oracle:
             raise Violation(2, f"only part of {uid} is placed")
         promised, charged = self._promised()
         for child in granted:
-            self._check_room(self._world.clusters[child.cluster], promised[child.cluster])
+            self._check_room(*_supply_of(child), promised[_supply_of(child)])
             moved = any(
                 key == child.key and size >= gpus_of(child) for (key, _), size in had.items()
             )
             if child.template.queue == "team" and charged > QUOTA_GPUS and not moved:
                 raise Violation(2, f"{charged} GPUs are promised from a quota of {QUOTA_GPUS}")
 
-    def _check_room(self, cluster, promised):
+    def _check_room(self, name, claimed, promised):
+        cluster = self._world.clusters[name]
+        lasting = cluster.lasting_gpus[claimed]
         # Such a pod leaves its own place free, and may have ruined another's.
         astray = sum(pod.gpus for pod in cluster.pods if pod.astray)
-        text = f"{promised} GPUs are promised in {cluster.name}, of {cluster.lasting_gpus}"
-        if promised > cluster.lasting_gpus + astray:
+        text = f"{promised} GPUs are promised in {name}, of {lasting}"
+        if promised > lasting + astray:
             raise Violation(2, text)
-        if promised > cluster.lasting_gpus:
+        if promised > lasting:
             self._excuse("the member bound pods to other nodes than the reserved ones", text)
 
     def _was_adopted(self, uid, child):
@@ -275,7 +285,7 @@ class Oracle:
                 job = self._history.job_of(uid, child)
                 # A lapsed child is told to wait in the member's own queue, with no promise.
                 if not (child.lapsed or (job and job.ended)):
-                    promised[child.cluster] += gpus_of(child)
+                    promised[_supply_of(child)] += gpus_of(child)
                 # Pods that have ended cost nothing, even before the hub knows the job's end.
                 if child.template.queue == "team" and not (job and job.ended):
                     charged += gpus_of(child)

@@ -4,6 +4,7 @@ from functools import cache
 from typing import NamedTuple
 
 from hyperfed import manifests
+from tests.simulation.hardware.needs import DRA, Needs, add_needs, annotations_of, claim_spec
 
 GPU = "nvidia.com/gpu"
 NAMESPACE = "default"
@@ -26,6 +27,8 @@ class Shape(NamedTuple):
     configured: bool = False
     ttl: int | None = None
     version: int = 0
+    needs: Needs | None = None
+    """Set in the worlds with hardware."""
 
     @property
     def needed(self):
@@ -64,6 +67,7 @@ class Spec(NamedTuple):
         if self.suspend is not None:
             options["suspend"] = str(self.suspend).lower()
         annotations = {f"hyperfed.io/{name}": value for name, value in options.items()}
+        annotations |= annotations_of(self.shape)
         metadata = {"name": self.name, "namespace": NAMESPACE, "annotations": annotations}
         return _checked(self.shape) | {"metadata": metadata}
 
@@ -115,11 +119,22 @@ def job_spec(shape):
     task = {"name": "worker", "replicas": shape.pods, "template": {"spec": pod}}
     spec = {"queue": shape.queue, "tasks": [task]}
     spec |= {"priorityClassName": "urgent"} if shape.urgent else {}
+    if shape.needs:
+        add_needs(spec, shape)
     return spec | ({} if shape.ttl is None else {"ttlSecondsAfterFinished": shape.ttl})
 
 
-def _check(api_version, kind, name, **fields):
-    obj = {"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, **fields}
+def gpus_per_pod(task):
+    """Also whether they are claimed."""
+    pod = task["template"]["spec"]
+    if claims := pod.get("resourceClaims"):
+        return int(claims[0]["resourceClaimTemplateName"].removeprefix("gpus-")), True
+    return int(pod["containers"][0]["resources"]["limits"][GPU]), False
+
+
+def _check(api_version, kind, name, annotations=None, **fields):
+    metadata = {"name": name} | ({"annotations": annotations} if annotations else {})
+    obj = {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
     return manifests.check(obj)[0]
 
 
@@ -133,7 +148,7 @@ def _checked(shape):
         group["splitPolicy"] = {"mode": shape.kind, "accelerators": total, "acceleratorType": GPU}
     group |= {"clusterNames": [shape.pinned]} if shape.pinned else {}
     spec = {"replicatedJobs": [group], **({"minAvailable": shape.minimum} if shape.minimum else {})}
-    return _check("training.volcano.sh/v1alpha1", "HyperJob", "job", spec=spec)
+    return _check("training.volcano.sh/v1alpha1", "HyperJob", "job", annotations_of(shape), spec=spec)
 
 
 @cache
@@ -144,3 +159,9 @@ def shared_objects():
         _check("scheduling.k8s.io/v1", "PriorityClass", "urgent", value=100),
         _check("v1", "ConfigMap", "settings", data={"rate": "0.1"}),
     )
+
+
+@cache
+def claim_templates():
+    specs = {f"gpus-{gpus}": {"spec": claim_spec(gpus)} for gpus in (4, 8)}
+    return [_check(DRA, "ResourceClaimTemplate", name, spec=spec) for name, spec in specs.items()]

@@ -1,7 +1,9 @@
 """Simulates users and operators, who act by writing to the store."""
 
 from hyperfed.registry import CLUSTER
-from tests.simulation.specs import as_sweep, random_spec, shared_objects
+from tests.simulation.hardware.needs import resized, retyped, with_needs
+from tests.simulation.hardware.waiting import could_ever_start
+from tests.simulation.specs import as_sweep, claim_templates, random_spec, shared_objects
 
 NAMES = ("a", "b", "c", "d")
 
@@ -10,7 +12,7 @@ class Users:
     def __init__(self, world):
         self._world, self._time, self._store = world, world.time, world.store
         self._random = world.time.random
-        for obj in shared_objects():
+        for obj in (*shared_objects(), *(claim_templates() if world.hardware else ())):
             self._store.put(obj)
         for name in world.clusters:
             self._configure(name, {})
@@ -32,12 +34,21 @@ class Users:
         taken = {spec.name for spec in self._store.specs.values()}
         if name := next((name for name in NAMES if name not in taken), None):
             spec = random_spec(name, self._random, list(self._world.clusters))
-            if name == "a" and self._time.seed % 8 == 5:
+            if self._world.hardware:
+                spec = spec._replace(shape=self._with_needs(spec.shape))
+            if name == "a" and self._time.seed % 8 == 5 and not self._world.hardware:
                 spec = as_sweep(spec, self._random, list(self._world.clusters))
             elif self._world.loses_clusters:
                 shape = spec.shape._replace(endless=self._time.chance(0.7), gpus=4)
                 spec = spec._replace(shape=shape, on_loss=spec.on_loss.replace("Wait", "Fence"))
             self._put(spec, "apply")
+
+    def _with_needs(self, shape):
+        """Most such jobs are ones that the fleet could run."""
+        for _ in range(12):
+            if could_ever_start(self._world, drawn := with_needs(shape, self._random)):
+                break
+        return drawn
 
     def _unfinished(self, *, held=False):
         return [
@@ -54,10 +65,14 @@ class Users:
         shape, what = spec.shape, random.choice(("size", "children", "template", "loss mode"))
         if what == "loss mode":
             spec = spec._replace(on_loss=random.choice(("Wait", "Failover", "Fence")))
+        elif what == "template" and shape.needs and self._time.chance(0.5):
+            what, shape = "GPU types", retyped(shape, random)
         elif what == "template":
             shape = shape._replace(version=1 - shape.version)
         elif what == "children" and shape.kind == "fixed":
             shape = shape._replace(children=random.randint(max(shape.minimum, 1), 3))
+        elif shape.needs:
+            what, shape = "size", resized(shape, random)
         else:
             least = 2 if shape.kind in ("static", "auto") else 1
             what, shape = "size", shape._replace(pods=2 * least + 1 - shape.pods)

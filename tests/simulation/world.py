@@ -1,5 +1,6 @@
 """Runs one seed: first faults and users' actions, then a quiet period, then the final checks."""
 
+import itertools
 import signal
 import traceback
 from collections import Counter
@@ -13,6 +14,10 @@ from tests.simulation import rest
 from tests.simulation.agent import Agent
 from tests.simulation.cluster import NODE_GPUS, Cluster
 from tests.simulation.faults import LONGEST_SECONDS, Faults
+from tests.simulation.hardware.agent import HardwareAgent
+from tests.simulation.hardware.cluster import HardwareCluster
+from tests.simulation.hardware.oracle import HardwareOracle
+from tests.simulation.hardware.waiting import check_waiting
 from tests.simulation.history import History
 from tests.simulation.hub import Hub
 from tests.simulation.oracle import Oracle
@@ -28,28 +33,44 @@ _SETTLE_SECONDS = 2000
 _CPU_SECONDS = 30
 
 
+def has_hardware(seed):
+    """Every third run of eight seeds, since other choices go by the seed modulo 2, 3 and 8."""
+    return seed // 8 % 3 == 2
+
+
+def hardware_seeds(first=0):
+    return filter(has_hardware, itertools.count(first))
+
+
 class World:
     def __init__(self, seed):
         self.time = time = Timeline(seed)
+        self.hardware = has_hardware(seed)
+        """Whether its fleet has GPU types, racks and DRA devices, and its jobs ask for them."""
         self.hub_clock = Clock(time)
         self.pace = time.random.choice((0.02, 0.5, 1, 1.5))
         """For how long the hub lets events pile up before it looks."""
         self.loses_clusters = time.chance(0.2)
         """A long partition under lasting jobs, which pure chance would seldom bring together."""
         self.history = History(time)
-        self.oracle = Oracle(self)
+        self.oracle = (HardwareOracle if self.hardware else Oracle)(self)
         self.store = Store(self)
         names = ("east", "west", "north")[: time.random.choice((2, 2, 3))]
-        self.clusters = {name: Cluster(self, name, time.random.randint(1, 3)) for name in names}
+        self.clusters = {name: self._new_cluster(name) for name in names}
         self.users = Users(self)
         self.hub = None
+
+    def _new_cluster(self, name):
+        if self.hardware:
+            return HardwareCluster(self, name)
+        return Cluster(self, name, self.time.random.randint(1, 3))
 
     def start_hub(self):
         self.hub = Hub(self)
 
     def start_agent(self, cluster):
         cluster.agentless.set(False)
-        cluster.agent = Agent(self, cluster)
+        cluster.agent = (HardwareAgent if self.hardware else Agent)(self, cluster)
 
     def run(self):
         self._start()
@@ -58,6 +79,8 @@ class World:
         self.users.tidy_up()
         self._settle()
         rest.check_rest(self)
+        if self.hardware:
+            check_waiting(self)
         self._restart_quietly()
         for uid in list(self.store.specs):
             self.users.delete(uid)
@@ -69,9 +92,10 @@ class World:
         for cluster in self.clusters.values():
             if len(cluster.nodes) > 1 and self.time.chance(0.2):
                 cluster.add_tenant(cluster.nodes[0])
-                cluster.lasting_gpus -= NODE_GPUS
+                cluster.lasting_gpus[cluster.has_devices(cluster.nodes[0])] -= NODE_GPUS
             if self.time.chance(0.3):
                 cluster.put("v1", "ConfigMap", "settings", {"namespace": NAMESPACE})
+                cluster.has_settings = True
             self.start_agent(cluster)
 
     def _storm(self):
@@ -90,7 +114,13 @@ class World:
             time.at(moments[-1], faults.strike, fault)
         if self.loses_clusters:
             time.after(2, 15, faults.strike, faults.long_partition)
-        time.after(0, _STORM_SECONDS / 2, faults.back_up)
+        if self.hardware:
+            time.after(5, _STORM_SECONDS, faults.strike, faults.pod_eviction)
+            time.after(5, _STORM_SECONDS, users.act, users.edit)
+        if self.hardware and time.chance(0.3):
+            faults.lose_placements()
+        else:
+            time.after(0, _STORM_SECONDS / 2, faults.back_up)
         time.run(_STORM_SECONDS + 10)
         while faults.under_way:
             time.run(LONGEST_SECONDS / 10)
