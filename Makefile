@@ -58,10 +58,11 @@ test-volcano: install
 	tools/loopback_only $(BIN)/pytest $(TESTS)
 
 # SEEDS=500 FROM=1000 picks other seeds, JOBS=1 uses one core, and SEED=7 prints that seed's trace.
-# APPLY=7 does so for a seed of the large applies.
+# APPLY=7 does so for a seed of the large applies. HARDWARE=1 runs only the seeds with hardware.
 simulate: install
 	$(BIN)/python -m tests.simulation $(if $(SEEDS),--seeds $(SEEDS)) $(if $(FROM),--from $(FROM)) \
-		$(if $(JOBS),--jobs $(JOBS)) $(if $(SEED),--seed $(SEED)) $(if $(APPLY),--apply $(APPLY))
+		$(if $(JOBS),--jobs $(JOBS)) $(if $(SEED),--seed $(SEED)) $(if $(APPLY),--apply $(APPLY)) \
+		$(if $(HARDWARE),--hardware)
 
 chaos: install
 	$(BIN)/python -m tests.chaos $(if $(SEED),--seed $(SEED))

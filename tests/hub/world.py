@@ -174,6 +174,7 @@ class FakeMember:
             "revision": job.child.revision,
             "progress": job.progress,
             "fence_seconds": job.child.fence,
+            "gpu_type": job.child.template.gpu_type,
         }
         return ChildReport(
             id_,

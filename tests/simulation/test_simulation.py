@@ -30,13 +30,18 @@ MUST_OCCUR = {
         commit failed, commit in part, commit outdated, commit's answer lost, crash loop,
         create takes effect late, cut after a message, cut between parts, hub crash, job failure,
         message repeated, name taken, node death, partition, request lost, restore, slow commit,
-        store outage, stream cut, stream delay, tenant, watch lag, watch relist""",
+        claim lag, pod eviction, store outage, stream cut, stream delay, tenant, watch lag,
+        watch relist""",
     "action": """Adopted, Completed, Deleted, Drained, Evicted, Failed, FailedOver, Fenced,
         LostCause, MinAvailableBreached, MinAvailableUnreachable, Missing, PodsStuck, Preempted,
         Recovered, Recycled, Refused, Removed, Replaced, RestartLimitReached, Scaled, StartTimeout,
-        Skipped, Stranded, Suspended, all of a sweep ran, stopped by its agent""",
+        Skipped, Stranded, Suspended, all of a sweep ran, stopped by its agent, gate lifted""",
+    "check": """a child starts in one domain, a partition starts in one domain,
+        a later pod joins the domain of its child, a later pod joins the domain of its partition,
+        a child joins the GPU type of its group, a claimed GPU is within its quota,
+        a job waits for good reason""",
     "user": """apply, apply again, delete, drain, edit children, edit loss mode, edit size,
-        edit template, evict, resume, resume after a restore, suspend""",
+        edit template, edit GPU types, evict, resume, resume after a restore, suspend""",
 }
 
 
@@ -68,7 +73,7 @@ def test_a_child_that_grows_while_it_cannot_start_is_charged_for_it():
 def test_the_promises_hold_when_every_decision_is_cut_as_short_as_can_be(monkeypatch):
     monkeypatch.setattr(Pacer, "time_is_up", lambda _: True)
     monkeypatch.setattr("hyperfed_hub.scheduler.scheduler._FEWEST_TURNS", 1)
-    for seed in SEEDS[:15]:
+    for seed in SEEDS[5:20]:
         result = simulate(seed)
         assert not result.error, result.story()
 
@@ -81,12 +86,12 @@ def digest(seeds):
 def test_a_seed_gives_the_same_run_in_any_process():
     other = "2" if os.environ.get("PYTHONHASHSEED") == "1" else "1"
     printed = subprocess.check_output(
-        [sys.executable, "-c", f"from {__name__} import digest; print(digest(range(12)))"],
+        [sys.executable, "-c", f"from {__name__} import digest; print(digest(range(8, 20)))"],
         cwd=Path(__file__).parents[2],
         env=os.environ | {"PYTHONHASHSEED": other},
         text=True,
     )
-    assert printed.strip() == digest(range(12))
+    assert printed.strip() == digest(range(8, 20))
 
 
 def the_next_attempt_does_not_wait(monkeypatch):

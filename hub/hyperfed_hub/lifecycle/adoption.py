@@ -12,7 +12,7 @@ from hyperfed_hub.lifecycle.context import WorkloadContext
 from hyperfed_hub.model.records import Child, Stage
 from hyperfed_hub.model.reports import ChildReport, Presence
 from hyperfed_hub.placement.children import divisible, is_whole, settled_children
-from hyperfed_hub.placement.chosen_domains import with_domains_around
+from hyperfed_hub.placement.chosen_domains import knows_nodes, with_domains_around
 
 
 class Adoption(WorkloadContext):
@@ -20,6 +20,12 @@ class Adoption(WorkloadContext):
         for cluster, report in sorted(self._reports(), key=lambda pair: pair[1].id):
             if self._is_unrecorded(cluster, report) and (place := self._locate(report.id.child)):
                 self._adopt(cluster, report, *place)
+        # An adopted child's pods may get their nodes only later.
+        for child in self.in_stage(Stage.CREATED):
+            unknown = not (child.hosts or child.domains or knows_nodes(child))
+            if unknown and (own := self.report(child)):
+                table = self.members[child.cluster].table
+                self.txn.put(with_domains_around(child, table, own.usage))
 
     def remove_superseded(self) -> None:
         """A restore may have lost the tombstone of an attempt that a later one has replaced."""

@@ -6,6 +6,7 @@ from hyperfed_hub.lifecycle.context import WorkloadContext
 from hyperfed_hub.model.records import Child, Refusal, Stage
 from hyperfed_hub.model.reports import Presence
 from hyperfed_hub.placement.children import added_pods, wanted_share
+from hyperfed_hub.placement.chosen_domains import knows_nodes
 
 
 class Edits(WorkloadContext):
@@ -31,7 +32,9 @@ class Edits(WorkloadContext):
         if not child.issued:
             waiting = txn.requeue(child) if child.placed else child
             txn.put(replace(waiting, source=source.digest, share=share))
-        elif child.fixed_source != source.fixed_digest:
+        elif child.fixed_source != source.fixed_digest or (
+            child.template.kind.adapter.rolls_out and not knows_nodes(child)
+        ):
             txn.withdraw([child], "Replaced", "its template was edited")
         else:
             local = self.local(group, child.index, child.cluster, share) or source

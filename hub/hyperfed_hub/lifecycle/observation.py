@@ -10,11 +10,16 @@ from hyperfed_hub.lifecycle.context import Context
 from hyperfed_hub.lifecycle.probing import passed_in
 from hyperfed_hub.model.records import Child, End, Refusal, Stage, Tombstone
 from hyperfed_hub.model.reports import ChildReport, Presence
-from hyperfed_hub.placement.chosen_domains import knows_domains
+from hyperfed_hub.placement.chosen_domains import knows_nodes
 
 _REFUSED = (Presence.REJECTED, Presence.NAME_TAKEN)
 _USED_UP = (Presence.DELETED, Presence.VANISHED, Presence.FENCED)
 _OUTCOME_UNKNOWN = "OutcomeUnknown"
+
+
+def _keeps_its_place(child: Child) -> bool:
+    """Without reserved nodes, other jobs could have filled its domains by the time it is back."""
+    return knows_nodes(child) and bool(child.hosts or not (child.required_nodes or child.partitions))
 
 
 @dataclass
@@ -138,7 +143,7 @@ class Observation(Context):
         text = f"someone deleted it in {child.cluster}; it runs again as attempt {waiting.attempt}"
         self.txn.note("Deleted", text, child.name, warning=True)
         # One that has given quota back has to ask for it again.
-        if knows_domains(child) and not (
+        if _keeps_its_place(child) and not (
             self.members[child.cluster].spec.cordoned or child.charged_pods or any(report.progress)
         ):
             # It keeps its capacity. The agent creates it once the old pods are gone.

@@ -66,14 +66,19 @@ def chosen_domains(
     return _Chooser(table, pod_sets, nodes).chosen()
 
 
-def knows_domains(child: Child) -> bool:
-    """Whether the record has the domains of all its hard constraints, if it has any.
+def knows_nodes(child: Child) -> bool:
+    """Whether the record has all that holds its pods to their GPU type and their domains.
 
-    It may not for an attempt that was adopted, or that an earlier release placed.
+    It may not for an attempt that was adopted, or that an earlier release placed. A pod template
+    that is made from such a record would let the pods run anywhere.
     """
-    pod_sets = child.template.pod_sets(child.name)
-    hard = any(each.hard for pod_set in pod_sets for each in pod_set.shape.topology)
-    return not hard or bool(child.hosts and child.domains)
+    if child.template.gpu_pod_sets and not child.gpu_nodes:
+        return False
+    for name, _, shape in child.template.pod_sets(child.name):
+        for each in shape.topology:
+            if each.hard and name not in (child.partitions if each.size else child.required_nodes):
+                return False
+    return True
 
 
 def with_domains_around(child: Child, table: NodeTable, nodes: Iterable[str]) -> Child:
@@ -84,7 +89,8 @@ def with_domains_around(child: Child, table: NodeTable, nodes: Iterable[str]) ->
         for name, pods, shape in child.template.pod_sets(child.name)
     ]
     found = chosen_domains(table, pod_sets, [((used, 1),)] * len(pod_sets)) if used else NO_DOMAINS
-    return changed(child, required_nodes=dict(found.required_nodes), domains=found.names)
+    required = {**found.required_nodes, **child.required_nodes}
+    return changed(child, required_nodes=required, domains=found.names)
 
 
 def with_added_partitions(child: Child, added: ChosenDomains) -> dict[str, Partitions]:

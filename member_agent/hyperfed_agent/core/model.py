@@ -237,6 +237,7 @@ class Job(NamedTuple):
     carried: Progress = NO_PROGRESS  # What earlier attempts had finished.
     withheld_parallelism: int | None = None  # Set on it once its status has `carried`.
     partitions: str = ""  # Its annotation with the domain of each partition.
+    gpu_type: str = ""  # Its annotation with the GPU type that the hub chose.
 
 
 class Owner(NamedTuple):

@@ -763,6 +763,7 @@ class ChildReport(_message.Message):
     PROBES_FIELD_NUMBER: _builtins.int
     PROGRESS_FIELD_NUMBER: _builtins.int
     ADDRESSES_FIELD_NUMBER: _builtins.int
+    GPU_TYPE_FIELD_NUMBER: _builtins.int
     KUEUE_FIELD_NUMBER: _builtins.int
     presence: Global___Presence.ValueType
     member_uid: _builtins.str
@@ -779,6 +780,8 @@ class ChildReport(_message.Message):
     """The job's `minAvailable` in the member's object."""
     fence_seconds: _builtins.float
     """The `fence_seconds` that the agent enforces for it, and would after a restart."""
+    gpu_type: _builtins.str
+    """The object's mark of the GPU type that its pods are held to, if it has one."""
     @_builtins.property
     def id(self) -> Global___AttemptId: ...
     @_builtins.property
@@ -822,11 +825,12 @@ class ChildReport(_message.Message):
         probes: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         progress: Global___JobProgress | None = ...,
         addresses: Global___PodAddresses | None = ...,
+        gpu_type: _builtins.str = ...,
         kueue: Global___KueueStatus | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["addresses", b"addresses", "id", b"id", "kueue", b"kueue", "object", b"object", "progress", b"progress"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["addresses", b"addresses", "fence_seconds", b"fence_seconds", "id", b"id", "kueue", b"kueue", "last_transition_time", b"last_transition_time", "member_uid", b"member_uid", "message", b"message", "min_available", b"min_available", "object", b"object", "phase", b"phase", "presence", b"presence", "probes", b"probes", "progress", b"progress", "reason", b"reason", "revision", b"revision", "tasks", b"tasks", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["addresses", b"addresses", "fence_seconds", b"fence_seconds", "gpu_type", b"gpu_type", "id", b"id", "kueue", b"kueue", "last_transition_time", b"last_transition_time", "member_uid", b"member_uid", "message", b"message", "min_available", b"min_available", "object", b"object", "phase", b"phase", "presence", b"presence", "probes", b"probes", "progress", b"progress", "reason", b"reason", "revision", b"revision", "tasks", b"tasks", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -172,6 +172,7 @@ def _child(message: member_pb2.ChildReport) -> ChildReport | None:
         usage=nodes.read_usage(HalfParsedChild.FromString(message.SerializeToString())),
         min_available=message.min_available,
         fence_seconds=message.fence_seconds,
+        gpu_type=message.gpu_type[:_WORD_LENGTH],
         kueue=_KUEUE_STATES.get(message.kueue.state),
         reserved=_queue_usage(message.kueue.reserved),
         addresses=_addresses(message) if message.HasField("addresses") else None,

@@ -43,6 +43,7 @@ def read(cluster: str, obj: Json) -> Job:
         fence=ownership.fence_of(obj),
         annotated=bool(ownership.annotations(obj)),
         partitions=ownership.annotations(obj).get(marks.PARTITIONS, ""),
+        gpu_type=ownership.annotations(obj).get(marks.GPU_TYPE, ""),
     )
 
 
