@@ -84,7 +84,9 @@ class Cluster:
         self.nodes = [f"{name}-{index}" for index in range(nodes)]
         self.dead = set()
         self.jobs, self.pods = {}, []
-        self.lasting_gpus = Counter(self.has_devices(n) for n in self.nodes for _ in range(NODE_GPUS))
+        self.lasting_gpus = Counter(
+            self.has_devices(n) for n in self.nodes for _ in range(NODE_GPUS)
+        )
         """Those that no other tenant has for good, by whether DRA supplies them."""
         self.heeds_hints = self._time.chance(0.8)
         self.has_settings = False

@@ -148,7 +148,9 @@ def _checked(shape):
         group["splitPolicy"] = {"mode": shape.kind, "accelerators": total, "acceleratorType": GPU}
     group |= {"clusterNames": [shape.pinned]} if shape.pinned else {}
     spec = {"replicatedJobs": [group], **({"minAvailable": shape.minimum} if shape.minimum else {})}
-    return _check("training.volcano.sh/v1alpha1", "HyperJob", "job", annotations_of(shape), spec=spec)
+    return _check(
+        "training.volcano.sh/v1alpha1", "HyperJob", "job", annotations_of(shape), spec=spec
+    )
 
 
 @cache

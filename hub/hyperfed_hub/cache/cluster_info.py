@@ -75,6 +75,8 @@ class AssumedPods(NamedTuple):
                     if self.successors
                     else task.succeeded + task.failed
                 )
+            # The devices of these pods are still missing from their nodes' usage.
+            done = max(done - task.unallocated, 0) if task else done
             rest.append(pod_set._replace(pods=max(pod_set.pods - done, 0)))
         return tuple(rest)
 

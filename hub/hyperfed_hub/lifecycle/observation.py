@@ -19,7 +19,9 @@ _OUTCOME_UNKNOWN = "OutcomeUnknown"
 
 def _keeps_its_place(child: Child) -> bool:
     """Without reserved nodes, other jobs could have filled its domains by the time it is back."""
-    return knows_nodes(child) and bool(child.hosts or not (child.required_nodes or child.partitions))
+    return knows_nodes(child) and bool(
+        child.hosts or not (child.required_nodes or child.partitions)
+    )
 
 
 @dataclass

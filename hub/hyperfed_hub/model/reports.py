@@ -96,6 +96,7 @@ class TaskReport(NamedTuple):
     min_available: int = 0
     gated: int = 0
     not_ready: int = 0
+    unallocated: int = 0
 
 
 @dataclass(frozen=True, slots=True)

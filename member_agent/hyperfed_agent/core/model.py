@@ -312,6 +312,7 @@ class Pod(NamedTuple):
     other_ips: tuple[str, ...] = ()  # Of a bound pod in a dual-stack cluster.
     topology_gate: TopologyGate | None = None
     partition: int | None = None  # The one that the agent has put it in.
+    claims: int = 0  # How many DRA claims a bound pod has.
 
     @property
     def bound(self) -> bool:

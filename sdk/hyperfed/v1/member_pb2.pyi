@@ -650,6 +650,7 @@ class TaskReport(_message.Message):
     MIN_AVAILABLE_FIELD_NUMBER: _builtins.int
     GATED_FIELD_NUMBER: _builtins.int
     NOT_READY_FIELD_NUMBER: _builtins.int
+    UNALLOCATED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     pending: _builtins.int
     running: _builtins.int
@@ -670,6 +671,8 @@ class TaskReport(_message.Message):
     """The `pending` pods that the hub's scheduling gate holds back."""
     not_ready: _builtins.int
     """The `running` pods that are `faulty`."""
+    unallocated: _builtins.int
+    """The `bound` pods whose DRA claims the agent has yet to see, so that no usage has their devices."""
     def __init__(
         self,
         *,
@@ -686,10 +689,11 @@ class TaskReport(_message.Message):
         min_available: _builtins.int = ...,
         gated: _builtins.int = ...,
         not_ready: _builtins.int = ...,
+        unallocated: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bound", b"bound", "failed", b"failed", "faulty", b"faulty", "gated", b"gated", "min_available", b"min_available", "name", b"name", "not_ready", b"not_ready", "pending", b"pending", "replicas", b"replicas", "running", b"running", "succeeded", b"succeeded", "terminating", b"terminating", "unknown", b"unknown"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bound", b"bound", "failed", b"failed", "faulty", b"faulty", "gated", b"gated", "min_available", b"min_available", "name", b"name", "not_ready", b"not_ready", "pending", b"pending", "replicas", b"replicas", "running", b"running", "succeeded", b"succeeded", "terminating", b"terminating", "unallocated", b"unallocated", "unknown", b"unknown"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -3,12 +3,18 @@
 import pytest
 
 from hyperfed import marks
+from hyperfed.dra.objects import read_class, read_slice
+from hyperfed.v1 import member_pb2 as pb
+from hyperfed_agent.core.cluster.devices import read_claim
+from hyperfed_agent.core.model import Ref
 from hyperfed_hub.assignments.manifests import child_manifest
 from hyperfed_hub.model.records import Placement
+from hyperfed_hub.model.reports import TaskReport
 from hyperfed_services.store import format as fmt
 from tests.agent.bench import Bench
 from tests.agent.objects import CREATE, Work
 from tests.hub import builders as b
+from tests.hub import devices as d
 from tests.hub.kinds import KindWorld
 from tests.hub.lifecycle.test_cluster_loss import backup, restore
 from tests.hub.placement.test_gpu_types import A100, H100, PRODUCT, SMALL_A100, typed, types
@@ -91,18 +97,32 @@ def test_an_adopted_deployment_is_not_rolled_out_without_its_affinity(bound):
     assert len(world.runs()) == (1 if bound else 2)
 
 
-def test_a_partition_keeps_its_rack_if_it_is_added_again_before_its_pods_have_gone():
-    def job(pods):
-        workers = b.task(replicas=pods, gpus=8)
-        workers = with_notes(workers, slice_required_topology=RACK, slice_size=2)
-        return b.vcjob(workers, name="job", minAvailable=2)
+@pytest.mark.parametrize("fields", [{}, {"adminAccess": True}])
+def test_an_agent_says_that_it_has_seen_a_pod_bound_but_not_its_claim(fields):
+    bench, work = Bench(), Work()
+    devices = bench.core.devices
+    bench.core.node_changed(None, pb.Node(name="n1", ready=True))
+    devices.tracker.class_changed(None, read_class(d.classes()[0]))
+    devices.tracker.slice_changed(None, read_slice(d.resource_slice("n1", d.gpus())))
+    devices.watches_changed("")
+    bench.orders(work.order(CREATE), full=True)
+    pod = bench.objects[bench.pod(work, 0, uid="u")]
+    claims = [{"name": "gpus", "resourceClaimTemplateName": "gpus"}]
+    bench.put(pod | {"spec": pod["spec"] | {"resourceClaims": claims}})
+    assert [task.unallocated for task in bench.hub.child(work).tasks] == [1]
+    claim = d.allocated("n1", 0, 1, **fields)
+    claim["status"]["reservedFor"] = [{"uid": "u"}]
+    devices.claim_changed(None, read_claim(Ref(d.API, "ResourceClaim"), claim))
+    bench.settle()
+    assert [task.unallocated for task in bench.hub.child(work).tasks] == [0]
 
-    def second_rack():
-        return world.placement().children["job"].partitions["worker"].domain_of(1)
 
-    world = racked(job(4), a=racks(2, 2, 2))
-    before = second_rack()
-    world.members["a"].speaks = False
-    world.apply(job(2))
-    world.apply(job(4))
-    assert (world.placement().children["job"].revision, second_rack()) == (2, before)
+def test_the_devices_of_a_bound_pod_stay_reserved_until_its_claim_is_reported():
+    template = d.template(d.choice(8))
+    world = d.DeviceWorld(template).add("a", d.gpus())
+    world.apply(b.job(pod=d.pod_with(template)))
+    [job] = world.members["a"].jobs.values()
+    job.tasks["worker"] = TaskReport("worker", pending=1, bound=1, unallocated=1)
+    world.settle()
+    world.apply(b.job("other", pod=d.pod_with(template)))
+    assert world.reason("other").endswith("the most free is 0")

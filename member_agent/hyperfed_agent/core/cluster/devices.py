@@ -3,6 +3,7 @@
 Devices go to the hub as resources of their nodes, which `hyperfed.dra.inventory` describes.
 """
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -55,7 +56,9 @@ class DeviceReporter:
         self._pods: dict[str, Pod] = {}
         """The pods of jobs that hold part of a node, by UID."""
         self._claims: dict[str, dict[Ref, Claim]] = {}
-        """Those that occupy devices, by the UID of each of their pods."""
+        """Those that are reserved, by the UID of each of their pods."""
+        self._claiming = 0
+        """How many bound pods of jobs have claims."""
         self._released: set[Ref] = set()
         self._selectors: dict[Ref | None, list[str]] = {}
         """By the claim or template that has them. The hub's are under None."""
@@ -83,6 +86,7 @@ class DeviceReporter:
         return copy
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        self._claiming += bool(new and new.claims) - bool(old and old.claims)
         if new and new.instance and new.charge:
             self._pods[new.instance] = new
         elif old and self._pods.pop(old.instance, None):
@@ -118,13 +122,13 @@ class DeviceReporter:
 
     def _occupy(self, old: Claim | None, new: Claim | None) -> None:
         self.tracker.allocation_changed(old.devices if old else (), new.devices if new else ())
-        if old and old.devices:
+        if old:
             self._touch(old.pods)
             for uid in old.pods:
                 del self._claims[uid][old.ref]
                 if not self._claims[uid]:
                     del self._claims[uid]
-        if new and new.devices:
+        if new:
             self._touch(new.pods)
             for uid in new.pods:
                 self._claims.setdefault(uid, {})[new.ref] = new
@@ -160,9 +164,19 @@ class DeviceReporter:
         return self.tracker.refresh()
 
     def add_usage(self, report: pb.ChildReport, job_pods: JobPods) -> None:
-        """Adds the devices that deleting the job would free: those that no other pod shares."""
-        if not (self._shown and self._claims):
+        """Adds the devices that deleting the job would free: those that no other pod shares.
+
+        Pods and claims have separate watches, so it also counts the pods whose claims are late.
+        """
+        if not (self._shown and (self._claims or self._claiming)):
             return
+        late = Counter(
+            pod.task
+            for pod in job_pods.pods.values()
+            if pod.claims > len(self._claims.get(pod.instance, ()))
+        )
+        for task in report.tasks:
+            task.unallocated = late[task.name]
         uids = {pod.instance for pod in job_pods.pods.values()}
         claims = {claim for uid in uids for claim in self._claims.get(uid, {}).values()}
         held = self.tracker.amounts(d for c in claims if c.pods <= uids for d in c.devices)

@@ -95,6 +95,7 @@ def read_pod(obj: Json) -> Pod:
             ip=status.get("podIP", ""),
             other_ips=tuple(item["ip"] for item in (status.get("podIPs") or ())[1:]),
             host_ports=_tcp_ports(spec) if spec.get("hostNetwork") else None,
+            claims=_claim_count(spec, status),
         )
     if state != "pending":
         return pod
@@ -145,6 +146,12 @@ def read_object_info(cluster: str, kind: Ref, obj: Json) -> ObjectInfo:
 
 def _condition(status: Json, kind: str) -> Json:
     return next((c for c in status.get("conditions") or () if c.get("type") == kind), {})
+
+
+def _claim_count(spec: Json, status: Json) -> int:
+    """Kubernetes makes one more claim if DRA serves a pod's plain requests."""
+    names = {(c.get("resourceClaimName") or (c["name"],)) for c in spec.get("resourceClaims") or ()}
+    return len(names) + bool(status.get("extendedResourceClaimStatus"))
 
 
 def _tcp_ports(spec: Json) -> tuple[int, ...]:
