@@ -9,7 +9,7 @@ from hyperfed.manifests.validation.annotations import path_of
 from hyperfed.registry import VCJOB, kind_of
 from hyperfed_hub.model.records import Placement
 from hyperfed_hub.placement.children import wanted_share
-from hyperfed_hub.placement.layouts import MOST_CHILDREN
+from hyperfed_hub.placement.open_groups.layouts import MOST_CHILDREN
 from hyperfed_hub.policy.catalog import Catalog, targeting, with_rules
 from hyperfed_hub.policy.overrides import OverrideError, Rule
 

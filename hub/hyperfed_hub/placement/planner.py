@@ -20,13 +20,17 @@ from hyperfed_hub.placement.alternatives import Alternative, alternatives, has_r
 from hyperfed_hub.placement.bounds import Children, may_fit
 from hyperfed_hub.placement.budget import CLUSTER_COST, STEP_COST, Budget
 from hyperfed_hub.placement.chosen_domains import chosen_domains
-from hyperfed_hub.placement.domain_layout import DomainLayout, keeps_to_domains, shares_clusters
-from hyperfed_hub.placement.layouts import Layout, slots_beside_others
 from hyperfed_hub.placement.networks import Network, networks_to_try
+from hyperfed_hub.placement.open_groups.domain_layout import (
+    DomainLayout,
+    keeps_to_domains,
+    shares_clusters,
+)
+from hyperfed_hub.placement.open_groups.layouts import Layout, slots_beside_others
+from hyperfed_hub.placement.open_groups.spread import copies_of, selections
 from hyperfed_hub.placement.proposal import Move, Proposal, added_usage
 from hyperfed_hub.placement.request import ChildRequest, GangRequest, Options
 from hyperfed_hub.placement.search import Found, Item, Limit, search
-from hyperfed_hub.placement.spread import copies_of, selections
 from hyperfed_hub.plugins import registry
 from hyperfed_hub.plugins.framework import ScorerKeys, score
 from hyperfed_hub.plugins.interface import Candidate, Score

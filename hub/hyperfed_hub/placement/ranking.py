@@ -15,7 +15,11 @@ from hyperfed.kinds.podsets import PodSet, PodShape
 from hyperfed_hub.cache.cluster_index import ClusterIndex
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.cache.node_fit import FreeCapacity
-from hyperfed_hub.placement.domain_layout import keeps_to_domains, shares_clusters, split_unit
+from hyperfed_hub.placement.open_groups.domain_layout import (
+    keeps_to_domains,
+    shares_clusters,
+    split_unit,
+)
 from hyperfed_hub.placement.request import ChildRequest, GangConstraints, GangRequest
 from hyperfed_hub.placement.search import preference, tightness
 from hyperfed_hub.plugins import registry

@@ -6,9 +6,9 @@ from hyperfed.fleet import Fleet
 from hyperfed.kinds.workload import read_workload
 from hyperfed.manifests import check
 from hyperfed_hub.dryrun.plan import state_of
-from hyperfed_hub.placement import layouts
 from hyperfed_hub.placement.budget import DEFAULT_LIMIT, Budget
 from hyperfed_hub.placement.missing import find_requests
+from hyperfed_hub.placement.open_groups import layouts
 from hyperfed_hub.placement.planner import plan
 from tests.hub import builders as b
 from tests.hub.world import World

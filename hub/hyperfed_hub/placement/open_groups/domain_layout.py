@@ -18,10 +18,10 @@ from hyperfed_hub.model.limits import UNLIMITED
 from hyperfed_hub.model.records import Child
 from hyperfed_hub.placement.budget import CLUSTER_COST
 from hyperfed_hub.placement.children import added_pods
-from hyperfed_hub.placement.layouts import MOST_CHILDREN, Layout
+from hyperfed_hub.placement.open_groups.layouts import MOST_CHILDREN, Layout
+from hyperfed_hub.placement.open_groups.spread import Selection
 from hyperfed_hub.placement.proposal import Move
 from hyperfed_hub.placement.search import cost_of_taking
-from hyperfed_hub.placement.spread import Selection
 from hyperfed_hub.plugins import registry
 from hyperfed_hub.plugins.topology.domains import partition_of
 from hyperfed_hub.policy.division import Counts

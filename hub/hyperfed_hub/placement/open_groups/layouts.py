@@ -17,10 +17,10 @@ from hyperfed_hub.model.records import Child
 from hyperfed_hub.placement.budget import CLUSTER_COST, STEP_COST, Budget
 from hyperfed_hub.placement.children import added_pods
 from hyperfed_hub.placement.chosen_domains import chosen_domains
+from hyperfed_hub.placement.open_groups.spread import Selection, select, selections
 from hyperfed_hub.placement.proposal import Move
 from hyperfed_hub.placement.request import OpenGroup
 from hyperfed_hub.placement.search import Limit, cost_of_taking
-from hyperfed_hub.placement.spread import Selection, select, selections
 from hyperfed_hub.plugins import registry
 from hyperfed_hub.plugins.interface import Assignment, NoFit
 from hyperfed_hub.policy.division import Counts, Strategy, divide
