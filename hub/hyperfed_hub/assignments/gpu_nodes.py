@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 from hyperfed.gpu_types import matches
 from hyperfed.pods import HOSTNAME
 from hyperfed.selectors import Requirement, Selector
-from hyperfed_hub.cache.node_fit import NodeTable, members
+from hyperfed_hub.cache.node_table import NodeTable, members
 from hyperfed_hub.model.gpu_labels import labelled_type
 
 _MOST_SPARE_HOSTS = 256

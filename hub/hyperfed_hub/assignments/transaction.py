@@ -19,7 +19,7 @@ from hyperfed_hub.assignments.ranks import ranked
 from hyperfed_hub.assignments.shared_device_claims import held_to_shared_claims
 from hyperfed_hub.cache import kueue_flavors
 from hyperfed_hub.cache.cluster_info import ClusterInfo
-from hyperfed_hub.cache.node_fit import ALL
+from hyperfed_hub.cache.node_table import ALL
 from hyperfed_hub.cache.quota import QuotaTree
 from hyperfed_hub.model.health import availability
 from hyperfed_hub.model.history import updated_runs

@@ -18,7 +18,8 @@ from hyperfed.topology.partitions import Partitions
 from hyperfed_hub.cache import kueue_flavors
 from hyperfed_hub.cache.dra.cluster_devices import ClusterDevices, concern_devices
 from hyperfed_hub.cache.kueue_quota import KueueQuota, charges
-from hyperfed_hub.cache.node_fit import ALL, Free, FreeCapacity, NodeTable, move
+from hyperfed_hub.cache.node_fit import FreeCapacity, move
+from hyperfed_hub.cache.node_table import ALL, Free, NodeTable
 from hyperfed_hub.cache.shared_gpus import SharedGpus
 from hyperfed_hub.model.changelog import Changelog
 from hyperfed_hub.model.clusters import ClusterSpec

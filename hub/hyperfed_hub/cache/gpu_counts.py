@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 from hyperfed.quantity import UNIT, accelerators_among
 from hyperfed.sharing.cards import GPU
 from hyperfed.sharing.units import in_gpus, shares_gpus
-from hyperfed_hub.cache.node_fit import Free, NodeTable
+from hyperfed_hub.cache.node_table import Free, NodeTable
 from hyperfed_hub.model.reports import Node
 
 _INSTALLED = "nvidia.com/gpu.count"

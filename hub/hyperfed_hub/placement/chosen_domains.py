@@ -15,7 +15,8 @@ from hyperfed.selectors import Requirement, Selector
 from hyperfed.topology.constraints import Constraint
 from hyperfed.topology.partitions import Partitions
 from hyperfed.topology.tiers import Tier
-from hyperfed_hub.cache.node_fit import ALL, NodeAssignment, NodeTable, members
+from hyperfed_hub.cache.node_fit import NodeAssignment
+from hyperfed_hub.cache.node_table import ALL, NodeTable, members
 from hyperfed_hub.model.records import Child, changed
 from hyperfed_hub.model.text import counted
 from hyperfed_hub.plugins.topology.domains import (

@@ -12,8 +12,8 @@ from hyperfed.shortening import shortened
 from hyperfed_hub.cache.dra.allocator import ErraticError
 from hyperfed_hub.cache.dra.node_devices import DeviceAsk, NodeDevices
 from hyperfed_hub.cache.dra.selection import Miss, select
-from hyperfed_hub.cache.node_fit import ALL as EVERY_NODE
 from hyperfed_hub.cache.node_fit import FreeCapacity
+from hyperfed_hub.cache.node_table import ALL as EVERY_NODE
 from hyperfed_hub.model.text import counted, listed
 
 _MISSING = re.compile(r'Key not found in map : "?([^"]*)')

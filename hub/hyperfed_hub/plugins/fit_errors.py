@@ -8,7 +8,8 @@ from hyperfed.kinds.podsets import PodSet, PodShape
 from hyperfed.pods import NodeRules
 from hyperfed.quantity import format_quantity, is_extended
 from hyperfed_hub.cache.kueue_quota import KueueQuota
-from hyperfed_hub.cache.node_fit import FreeCapacity, NodeTable, obstacle
+from hyperfed_hub.cache.node_fit import FreeCapacity
+from hyperfed_hub.cache.node_table import NodeTable, obstacle
 from hyperfed_hub.model.text import counted
 from hyperfed_hub.plugins.device_errors import device_shortage
 from hyperfed_hub.plugins.shared_gpus.card_errors import card_shortage

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from hyperfed.kinds.podsets import PodShape
 from hyperfed_hub.cache.cluster_info import ClusterInfo
-from hyperfed_hub.cache.node_fit import Free, FreeCapacity, members
+from hyperfed_hub.cache.node_fit import FreeCapacity
+from hyperfed_hub.cache.node_table import Free, members
 from hyperfed_hub.model.reports import Amounts, AttemptId
 from hyperfed_hub.placement.proposal import Move
 

@@ -14,7 +14,8 @@ from hyperfed.kinds.trainjob.child import TrainJobChild
 from hyperfed.kinds.workload import Workload
 from hyperfed.quantity import format_quantity
 from hyperfed_hub.cache.gpu_type_index import gpu_types_in
-from hyperfed_hub.cache.node_fit import ALL, FreeCapacity
+from hyperfed_hub.cache.node_fit import FreeCapacity
+from hyperfed_hub.cache.node_table import ALL
 from hyperfed_hub.model.records import Placement, Stage
 from hyperfed_hub.model.text import counted, listed, seen_from, timestamp
 from hyperfed_hub.model.usage import usage_of

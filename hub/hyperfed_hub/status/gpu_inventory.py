@@ -8,7 +8,8 @@ from hyperfed.jsontypes import Json
 from hyperfed.quantity import UNIT
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.cache.gpu_counts import GpuGroup, GpuNode, gpu_groups
-from hyperfed_hub.cache.node_fit import ALL, FreeCapacity
+from hyperfed_hub.cache.node_fit import FreeCapacity
+from hyperfed_hub.cache.node_table import ALL
 from hyperfed_hub.scheduler.scheduler import Scheduler
 
 COUNTS = ("total", "free", "used", "unhealthy", "autoscalable")

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from hyperfed.jsontypes import Json
 from hyperfed.quantity import format_quantity
 from hyperfed.topology.tiers import Tier
-from hyperfed_hub.cache.node_fit import ALL, FreeCapacity, NodeTable
+from hyperfed_hub.cache.node_fit import FreeCapacity
+from hyperfed_hub.cache.node_table import ALL, NodeTable
 from hyperfed_hub.plugins.topology.domains import empty_buckets, name_of, widest
 from hyperfed_hub.scheduler.scheduler import Scheduler
 from hyperfed_hub.status.gpu_inventory import GpuCounter

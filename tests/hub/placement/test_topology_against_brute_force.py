@@ -10,7 +10,8 @@ import pytest
 from hyperfed.kinds.workload import read_workload
 from hyperfed.manifests import check
 from hyperfed.pods import HOSTNAME, amounts
-from hyperfed_hub.cache.node_fit import FreeCapacity, NodeTable
+from hyperfed_hub.cache.node_fit import FreeCapacity
+from hyperfed_hub.cache.node_table import NodeTable
 from hyperfed_hub.dryrun.plan import preview
 from hyperfed_hub.placement.chosen_domains import chosen_domains
 from hyperfed_hub.plugins import registry

@@ -9,7 +9,8 @@ import pytest
 from hyperfed import manifests
 from hyperfed.kinds.workload import read_workload
 from hyperfed.pods import HOSTNAME, NodeRules
-from hyperfed_hub.cache.node_fit import FreeCapacity, NodeTable
+from hyperfed_hub.cache.node_fit import FreeCapacity
+from hyperfed_hub.cache.node_table import NodeTable
 from hyperfed_hub.lifecycle import reconcile
 from hyperfed_hub.model.changelog import EVERY
 from hyperfed_hub.model.interning import shared, shared_labels

@@ -15,7 +15,8 @@ from hyperfed.kinds.podsets import PodSet
 from hyperfed_hub.cache import kueue_flavors
 from hyperfed_hub.cache.dra.allocator import UnknownResultError
 from hyperfed_hub.cache.dra.node_devices import order_matters_on
-from hyperfed_hub.cache.node_fit import Ask, Free, FreeCapacity, NodeAssignment
+from hyperfed_hub.cache.node_fit import FreeCapacity, NodeAssignment
+from hyperfed_hub.cache.node_table import Ask, Free
 
 _Pods = tuple[int, ...]
 """A number of pods for each pod set."""

@@ -14,7 +14,7 @@ from hyperfed.sharing.terms import NO_TERMS, Terms
 from hyperfed.sharing.units import WHOLE, Unit, unit_of
 from hyperfed_hub.cache.cluster_index import has_shared_gpus
 from hyperfed_hub.cache.cluster_info import ClusterInfo
-from hyperfed_hub.cache.node_fit import ALL, NodeTable, members
+from hyperfed_hub.cache.node_table import ALL, NodeTable, members
 from hyperfed_hub.model.reports import Node
 from hyperfed_hub.plugins.shared_gpus.demand import WHOLE_GPUS, Demand
 

@@ -1,6 +1,6 @@
 """Finds the domains that a constraint allows in a cluster, and counts the room in them.
 
-A domain is a set of nodes, as in `cache/node_fit.py`.
+A domain is a set of nodes, as in `cache/node_table.py`.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,7 +11,8 @@ from hyperfed.kinds.podsets import PodSet, PodShape
 from hyperfed.pods import HOSTNAME
 from hyperfed.topology.constraints import Constraint, Level
 from hyperfed.topology.tiers import Tier, Topology
-from hyperfed_hub.cache.node_fit import ALL, Free, FreeCapacity, NodeTable, members
+from hyperfed_hub.cache.node_fit import FreeCapacity
+from hyperfed_hub.cache.node_table import ALL, Free, NodeTable, members
 
 Domains = Sequence[int]
 

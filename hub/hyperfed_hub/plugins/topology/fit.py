@@ -5,7 +5,8 @@ from functools import partial
 from weakref import WeakKeyDictionary
 
 from hyperfed.kinds.podsets import PodSet, PodShape
-from hyperfed_hub.cache.node_fit import ALL, FreeCapacity
+from hyperfed_hub.cache.node_fit import FreeCapacity
+from hyperfed_hub.cache.node_table import ALL
 from hyperfed_hub.plugins.interface import Assignment, NodeFit, NoFit
 from hyperfed_hub.plugins.topology.domains import (
     Room,

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from hyperfed.kinds.podsets import PodSet, PodShape
-from hyperfed_hub.cache.node_fit import ALL, FreeCapacity
+from hyperfed_hub.cache.node_fit import FreeCapacity
+from hyperfed_hub.cache.node_table import ALL
 from hyperfed_hub.plugins.interface import Assignment, NodeFit, NoFit
 from hyperfed_hub.plugins.topology.domains import Room, empty_buckets, pods_by_shape, widest
 

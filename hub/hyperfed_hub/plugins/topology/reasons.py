@@ -5,7 +5,8 @@ from collections.abc import Hashable, Sequence
 from hyperfed.kinds.podsets import PodSet, PodShape
 from hyperfed.topology.constraints import Constraint
 from hyperfed.topology.tiers import Tier, Topology
-from hyperfed_hub.cache.node_fit import FreeCapacity, NodeTable
+from hyperfed_hub.cache.node_fit import FreeCapacity
+from hyperfed_hub.cache.node_table import NodeTable
 from hyperfed_hub.model.text import counted, listed
 from hyperfed_hub.plugins.topology.domains import (
     Room,

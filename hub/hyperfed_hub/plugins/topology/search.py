@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from hyperfed.kinds.podsets import PodSet
 from hyperfed.topology.constraints import Constraint
-from hyperfed_hub.cache.node_fit import ALL, FreeCapacity, NodeAssignment
+from hyperfed_hub.cache.node_fit import FreeCapacity, NodeAssignment
+from hyperfed_hub.cache.node_table import ALL
 from hyperfed_hub.plugins.interface import Assignment, NodeFit
 from hyperfed_hub.plugins.topology.domains import (
     Domains,
