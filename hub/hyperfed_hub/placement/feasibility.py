@@ -58,7 +58,8 @@ class Variation(NamedTuple):
     @property
     def changes_charge(self) -> bool:
         """Whether a child's queue or its charge may depend on the cluster that it gets."""
-        return bool(self.rules or self.learned or self.lookups not in ((), (FOR_WHOLE_GPUS,)))
+        mutators = (each.mutator for each in self.lookups if each != FOR_WHOLE_GPUS)
+        return bool(self.rules or self.learned or any(each.changes_charge for each in mutators))
 
     @property
     def retry_on(self) -> frozenset[EventKind]:

@@ -147,6 +147,8 @@ class Mutator(ABC, Generic[K, V]):
 
     retry_on: frozenset[EventKind]
     """The events that can change what `read` returns. NODES is too frequent to be one."""
+    changes_charge = True
+    """Whether it can change a child's queue or charge. Such children are retried more often."""
 
     @abstractmethod
     def key(self, template: Template) -> K | None:

@@ -11,6 +11,7 @@ from hyperfed.kueue.children import MIN_PARALLELISM, PRIORITY_LABEL, QUEUE_LABEL
 from hyperfed.manifests import check
 from hyperfed_hub.assignments.manifests import child_patch
 from hyperfed_hub.dryrun.plan import preview, state_of
+from hyperfed_hub.model.changelog import EventKind
 from hyperfed_hub.policy.catalog import ref_of
 from hyperfed_hub.scheduler.scheduler import Scheduler
 from tests.hub import builders as b
@@ -64,6 +65,26 @@ def test_without_a_local_queue_it_waits_on_the_hub_until_there_is_one(job, has, 
     world.members["a"].set_up(cluster_queue())
     world.settle()
     assert world.running() == {"a": 2}
+
+
+def test_it_starts_when_a_second_cluster_gets_the_local_queue_of_a_full_one():
+    world = with_queues("default")
+    world.tenants_use("a", 8)
+    member = world.add_kueue("b", 1, cluster_queue(localQueues=[]))
+    world.add_kueue("c", 1, cluster_queue(localQueues=[]))
+    world.apply(k.batch_job())
+    assert world.runs() == []
+    member.set_up(cluster_queue())
+    world.settle()
+    assert world.running() == {"b": 2}
+
+
+def test_without_kueue_a_waiting_batch_job_is_not_tried_again_at_every_event():
+    world = k.KindWorld(a=1, b=1)
+    world.apply(k.batch_job(parallelism=9))
+    world.state.changelog.rules.note("b", EventKind.MEMBER_OBJECTS)
+    world.scheduler.pending.requeue()
+    assert not world.scheduler.pending.active
 
 
 def test_the_members_queue_does_not_change_the_hubs():

@@ -32,6 +32,7 @@ _Choice = Submission | str
 
 class UseLocalQueue(Mutator[_Key, _Choice]):
     retry_on = frozenset({EventKind.KUEUE})
+    changes_charge = False
 
     def key(self, template: Template) -> _Key | None:
         # Kueue skips a RayJob that runs on a RayCluster of others.
