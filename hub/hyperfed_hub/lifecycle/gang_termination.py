@@ -21,6 +21,8 @@ from hyperfed_hub.model.reports import KueueState, Presence
 from hyperfed_hub.model.text import counted, listed, period
 from hyperfed_hub.placement.candidates import child_info, find_candidates
 from hyperfed_hub.placement.children import is_whole, minimum_children
+from hyperfed_hub.placement.chosen_domains import as_held, knows_nodes
+from hyperfed_hub.plugins import registry
 
 HEALTH_FORGIVES_SECONDS = 3600
 _FAILED = "Failed"
@@ -282,6 +284,10 @@ class GangTermination(WorkloadContext):
             return
         if not with_nodes and not self.elsewhere(late, timeout):
             why = self.obstacle or "no other cluster has room"
+            if self._held_without_room(late) and self.elsewhere((), timeout, along=late):
+                text = "withdrawn, since other nodes have room and those that it is held to don't"
+                self._withdraw_start(late, "StartTimeout", text)
+                return
             for child in (child for child in late if not child.lapsed):
                 txn.put(replace(child, lapsed=True))
                 text = f"not started in {child.cluster}, and {why}; it stays"
@@ -297,6 +303,23 @@ class GangTermination(WorkloadContext):
             "StartTimeout",
             f"withdrawn: {cause}{words}",
         )
+
+    def _held_without_room(self, late: list[Child]) -> bool:
+        """Whether their domains or their GPU type are what keeps them from starting.
+
+        That shows only once they have lapsed, since their own reservations fill the room before.
+        """
+        held = [child for child in late if child.domains or child.gpu_nodes]
+        if not all(child.lapsed for child in late):
+            return False
+        if not all(map(knows_nodes, late)):
+            return True
+        free = {child.cluster: self.members[child.cluster].free_capacity() for child in held}
+        for child in held:
+            if not (taken := registry.NODE_FIT.fit(free[child.cluster], as_held(child))):
+                return True
+            free[child.cluster] = taken.free
+        return False
 
     def _time_out_absent(self, with_nodes: list[Child]) -> None:
         """Withdraw a gang that runs in part, if a child that it needs finds no cluster in time."""

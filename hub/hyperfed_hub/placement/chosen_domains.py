@@ -82,6 +82,16 @@ def knows_nodes(child: Child) -> bool:
     return True
 
 
+def as_held(child: Child) -> list[PodSet]:
+    """Its pod sets as the member's scheduler sees them: with node rules, and without a queue."""
+    domains = ChosenDomains((), child.required_nodes, child.partitions)
+    return [
+        part._replace(shape=part.shape._replace(topology=(), local_queue=None))
+        for pod_set in child.template.pod_sets(child.name)
+        for part in domains.narrowed(pod_set)
+    ]
+
+
 def with_domains_around(child: Child, table: NodeTable, nodes: Iterable[str]) -> Child:
     """Recover the domains of an adopted child from the nodes of its pods, as far as they tell."""
     used = sum(1 << table.position[name] for name in nodes if name in table.position)

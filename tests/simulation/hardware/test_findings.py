@@ -4,6 +4,7 @@ import pytest
 
 from hyperfed import marks
 from hyperfed.dra.objects import read_class, read_slice
+from hyperfed.pods import amounts
 from hyperfed.v1 import member_pb2 as pb
 from hyperfed_agent.core.cluster.devices import read_claim
 from hyperfed_agent.core.model import Ref
@@ -18,7 +19,7 @@ from tests.hub import devices as d
 from tests.hub.kinds import KindWorld
 from tests.hub.lifecycle.test_cluster_loss import backup, restore
 from tests.hub.placement.test_gpu_types import A100, H100, PRODUCT, SMALL_A100, typed, types
-from tests.hub.racks import RACK, racked, racks, with_notes, within
+from tests.hub.racks import RACK, partitioned, racked, racks, with_notes, within
 from tests.hub.world import World
 from tests.sdk.manifests.kinds import deployment
 
@@ -126,3 +127,39 @@ def test_the_devices_of_a_bound_pod_stay_reserved_until_its_claim_is_reported():
     world.settle()
     world.apply(b.job("other", pod=d.pod_with(template)))
     assert world.reason("other").endswith("the most free is 0")
+
+
+def lose_the_nodes(world, job):
+    """Another tenant takes the nodes of a job that the hub has just placed."""
+    member = world.members["a"]
+    member.binds = False
+    world.apply(b.annotated(job, start_timeout="1m"))
+    [hosts] = world.placement().children["job"].hosts
+    member.tenants = {host: amounts({b.GPU: 8}) for host in hosts}
+    member.binds = True
+    for _ in range(30):
+        world.wait(10)
+
+
+@pytest.mark.parametrize("need", ["rack", "partition", "type"])
+def test_a_job_that_cannot_start_where_it_is_held_moves_within_its_cluster(need):
+    job = {
+        "rack": b.job(pods=2, **within("rack")),
+        "partition": b.vcjob(b.task(replicas=2, gpus=8) | partitioned(1, 2), name="job"),
+        "type": typed(b.job(pods=2)),
+    }[need]
+    world = racked(a=[H100, H100, A100, A100] if need == "type" else racks(2, 2))
+    member = world.members["a"]
+    # These members ignore gates, so only the second attempt may bind.
+    member._bind = lambda each, bind=member._bind: each.child.attempt > 1 and bind(each)
+    lose_the_nodes(world, job)
+    assert (world.running(), world.placement().children["job"].attempt) == ({"a": 2}, 2)
+
+
+def test_a_job_that_waits_in_its_member_for_another_reason_stays_in_its_rack():
+    world = racked(a=racks(2, 2))
+    world.members["a"].binds = False
+    world.apply(b.annotated(b.job(pods=2, **within("rack")), start_timeout="1m"))
+    for _ in range(30):
+        world.wait(10)
+    assert len(world.runs()) == 1
