@@ -15,7 +15,14 @@ import orjson
 
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.podsets import PodShape
-from hyperfed.pods import REQUIRED, NodeRules, Toleration, pod_requests, read_tolerations
+from hyperfed.pods import (
+    CONDITION_TAINTS,
+    REQUIRED,
+    NodeRules,
+    Toleration,
+    pod_requests,
+    read_tolerations,
+)
 from hyperfed.quantity import format_quantity, is_extended
 
 EXTENDED_RESOURCE_TOLERATION = "ExtendedResourceToleration"
@@ -28,7 +35,6 @@ PODS_CHANGED = "PodsChanged"
 CONTENT_DIFFERS = "ContentDiffers"
 DEPENDENCY_REFUSED = "DependencyRefused"
 
-_NODE_CONDITIONS = "node.kubernetes.io/"
 _REFUSAL = re.compile(r"is forbidden: |is invalid: |denied (the )?request|failed calling webhook")
 # A new namespace or quota causes these for a moment.
 _STARTING_UP = re.compile(r'serviceaccount "default" not found|status unknown for quota')
@@ -136,7 +142,7 @@ def change_between(sent: Json, admitted: Json, *, extended_tolerated: bool = Fal
         {field: value for field, value in item._asdict().items() if value}
         for item in read_tolerations(admitted.get("tolerations"))
         # Every pod gets some of these, so as to outlast a node's short trouble.
-        if item not in known and not item.key.startswith(_NODE_CONDITIONS)
+        if item not in known and not item.key.startswith(CONDITION_TAINTS)
     ]
     selector = (admitted.get("nodeSelector") or {}).items()
     same_terms = NodeRules.of(sent).terms == NodeRules.of(admitted).terms

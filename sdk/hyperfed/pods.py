@@ -10,6 +10,9 @@ from hyperfed.jsontypes import Json
 from hyperfed.quantity import UNIT, parse_quantity
 from hyperfed.selectors import Selector
 
+CONDITION_TAINTS = "node.kubernetes.io/"
+"""Begins the keys of the taints that Kubernetes sets for as long as a node has some trouble."""
+
 HOSTNAME = "kubernetes.io/hostname"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"

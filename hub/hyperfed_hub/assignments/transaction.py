@@ -41,7 +41,7 @@ from hyperfed_hub.placement.children import minimum_children
 from hyperfed_hub.placement.chosen_domains import with_added_partitions
 from hyperfed_hub.placement.dead_nodes import avoided_nodes
 from hyperfed_hub.placement.proposal import Move
-from hyperfed_hub.plugins.mutators.gang_scheduler import departures
+from hyperfed_hub.plugins.departures import departures
 from hyperfed_hub.policy.catalog import Catalog
 from hyperfed_hub.policy.propagation import fence_under
 

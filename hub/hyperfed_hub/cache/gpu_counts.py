@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+from hyperfed.pods import CONDITION_TAINTS
 from hyperfed.quantity import UNIT, accelerators_among
 from hyperfed.sharing.cards import GPU
 from hyperfed.sharing.units import in_gpus, shares_gpus
@@ -12,7 +13,6 @@ from hyperfed_hub.cache.node_table import Free, NodeTable
 from hyperfed_hub.model.reports import Node
 
 _INSTALLED = "nvidia.com/gpu.count"
-_TROUBLE = "node.kubernetes.io/"
 
 
 class GpuNode(NamedTuple):
@@ -56,14 +56,9 @@ def gpu_groups(table: NodeTable) -> list[GpuGroup]:
 
 
 def _grouped(table: NodeTable) -> list[GpuGroup]:
-    alike: dict[Hashable, int] = {}
-    for position, node in enumerate(table.nodes):
-        key: Hashable = node.sort, id(node.allocatable)
-        alike[key] = alike.get(key, 0) | 1 << position
     groups: dict[Hashable, GpuGroup] = {}
     accelerators = accelerators_among(sorted({*table.resources, *table.devices.charged}))
-    for nodes in alike.values():
-        sample = table.nodes[nodes.bit_length() - 1]
+    for sample, nodes in table.identical:
         by_dra = table.devices.gpus(table.free(nodes.bit_length() - 1, {}))
         if about := _read(sample, by_dra, accelerators):
             # What a part of a GPU is worth depends on the node's labels.
@@ -87,7 +82,7 @@ def _read(node: Node, by_dra: Counter[str], accelerators: list[str]) -> GpuNode 
     if not (offered or withheld):
         return None
     troubled = any(
-        t.key.startswith(_TROUBLE) and t.effect != "PreferNoSchedule" for t in node.taints
+        t.key.startswith(CONDITION_TAINTS) and t.effect != "PreferNoSchedule" for t in node.taints
     )
     healthy = node.ready and not (node.unschedulable or troubled)
     return GpuNode(node.gpu_type, resource, offered, withheld, healthy, shared)

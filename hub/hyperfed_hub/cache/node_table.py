@@ -13,7 +13,15 @@ from hyperfed.admission import tolerating_extended
 from hyperfed.dra.inventory import LAYOUT, PREFIX
 from hyperfed.gpu_types import acceptable
 from hyperfed.kinds.podsets import PodShape, Ref
-from hyperfed.pods import HOSTNAME, NodeRules, NodeTerm, Preferences, Toleration, untolerated
+from hyperfed.pods import (
+    CONDITION_TAINTS,
+    HOSTNAME,
+    NodeRules,
+    NodeTerm,
+    Preferences,
+    Toleration,
+    untolerated,
+)
 from hyperfed.quantity import is_extended
 from hyperfed.selectors import Selector
 from hyperfed.topology.tiers import NO_TOPOLOGY, Topology
@@ -28,7 +36,6 @@ ALL = -1
 MANY = 1 << 62
 CACHE_LIMIT = 1024
 _NOTHING: Amounts = {}
-_TEMPORARY_TAINTS = "node.kubernetes.io/"
 _INDIFFERENT = ((0, ALL),)
 
 
@@ -125,6 +132,11 @@ class NodeTable:
         """The sets of nodes that differ only in their names and sizes, each after one of them."""
         return self._samples(self._classes)
 
+    @cached_property
+    def identical(self) -> list[tuple[Node, int]]:
+        """As `classes`, but the nodes of each set have the same resources too."""
+        return list(self._samples(_grouped((n.sort, id(n.allocatable)) for n in self.nodes)))
+
     def _alike_to(self, terms: Iterable[NodeTerm]) -> Iterator[tuple[Node, int]]:
         """As `classes`, but with each node on its own if the terms name nodes."""
         each = (1 << position for position in range(len(self.nodes)))
@@ -188,7 +200,7 @@ class NodeTable:
         nodes = [
             replace(
                 node,
-                taints=tuple(t for t in node.taints if not t.key.startswith(_TEMPORARY_TAINTS)),
+                taints=tuple(t for t in node.taints if not t.key.startswith(CONDITION_TAINTS)),
                 ready=True,
                 unschedulable=False,
             )
@@ -212,7 +224,7 @@ class NodeTable:
     def tainted(self) -> bool:
         """Whether some nodes are set aside for pods with a toleration."""
         taints = (taint for node, _ in self.classes() for taint in node.taints)
-        return any(not taint.key.startswith(_TEMPORARY_TAINTS) for taint in taints)
+        return any(not taint.key.startswith(CONDITION_TAINTS) for taint in taints)
 
     def eligible(self, rules: NodeRules) -> int:
         if rules not in self._eligible:

@@ -11,7 +11,7 @@ from hyperfed.v1 import controller_pb2 as pb
 from hyperfed_hub.assignments.manifests import child_claims, network_policy, planned_companions
 from hyperfed_hub.dryrun.plan import Preview
 from hyperfed_hub.model.records import Child
-from hyperfed_hub.plugins.mutators.gang_scheduler import departures
+from hyperfed_hub.plugins.departures import departures
 from hyperfed_hub.status.explain import Explanation
 
 

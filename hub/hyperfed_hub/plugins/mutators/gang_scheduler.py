@@ -3,11 +3,9 @@
 from hyperfed.kinds.podgroup_job import PodGroupJob
 from hyperfed.kinds.podgroups import GangScheduler
 from hyperfed.kinds.template import Template
-from hyperfed.kueue import children as kueue
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.model.changelog import EventKind
 from hyperfed_hub.plugins.interface import Mutator
-from hyperfed_hub.plugins.mutators.shared_gpus import sharing_notes
 from hyperfed_hub.policy.catalog import Catalog
 
 Schedulers = tuple[GangScheduler, ...]
@@ -36,10 +34,3 @@ def lacks_scheduler(template: Template) -> bool:
     job = template.job
     lacks = isinstance(job, PodGroupJob) and job.needs_scheduler and not job.scheduler
     return lacks and not template.submission and sum(job.gang_sizes()) > 1
-
-
-def departures(template: Template) -> list[str]:
-    """Lists the settings of the manifest that the cluster overrules, and what shared GPUs cost."""
-    job = template.job
-    overruled = job.departures() if isinstance(job, PodGroupJob) else ()
-    return [*overruled, *kueue.departures(template.manifest["metadata"]), *sharing_notes(template)]

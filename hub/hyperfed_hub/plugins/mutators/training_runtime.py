@@ -13,8 +13,8 @@ from hyperfed.manifests.parsing.limits import MAX_PODS
 from hyperfed.shortening import shortened
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.model.changelog import EventKind
+from hyperfed_hub.plugins.departures import departures
 from hyperfed_hub.plugins.interface import MutationError, Mutator
-from hyperfed_hub.plugins.mutators.gang_scheduler import departures
 from hyperfed_hub.policy.catalog import Catalog
 
 

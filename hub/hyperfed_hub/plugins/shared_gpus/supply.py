@@ -1,6 +1,6 @@
 """Works out the terms on which one cluster's nodes can meet a demand for GPUs."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -66,22 +66,10 @@ def terms_in(cluster: ClusterInfo, demand: Demand) -> Terms | str:
     return answers[demand]
 
 
-_SORTS: WeakKeyDictionary[NodeTable, list[_Sort]] = WeakKeyDictionary()
-
-
-def _sorts(table: NodeTable) -> list[_Sort]:
-    if table not in _SORTS:
-        found: dict[Hashable, _Sort] = {}
-        for position, node in enumerate(table.nodes):
-            sample, nodes = found.get(key := (node.sort, id(node.allocatable)), (node, 0))
-            found[key] = _Sort(sample, nodes | 1 << position)
-        _SORTS[table] = list(found.values())
-    return _SORTS[table]
-
-
 class _Supply:
     def __init__(self, cluster: ClusterInfo, demand: Demand) -> None:
         self._cluster, self._demand, self._table = cluster, demand, cluster.table
+        self._sorts = [_Sort(*each) for each in self._table.identical]
         rules = demand.rules
         self._selected = ALL
         if rules.selector or rules.terms or rules.gpu_types or rules.gpu_type:
@@ -90,7 +78,7 @@ class _Supply:
     def _offering(self, resource: str) -> list[_Sort]:
         return [
             sort._replace(nodes=sort.nodes & self._selected)
-            for sort in _sorts(self._table)
+            for sort in self._sorts
             if sort.nodes & self._selected and sort.sample.allocatable.get(resource)
         ]
 
@@ -105,7 +93,7 @@ class _Supply:
         return terms
 
     def _on_cards(self, scheme: Scheme) -> Terms:
-        if any(sort.scheme is scheme for sort in _sorts(self._table)):
+        if any(sort.scheme is scheme for sort in self._sorts):
             has = (sort.sample.allocatable for sort in self._offering(scheme.cards))
             cards = (card for own in has for card in cards_in(scheme, own, own) if card.slots > 0)
             sizes = {(card.memory, card.slots) for card in cards}
@@ -145,7 +133,7 @@ class _Supply:
         others = [sort for sort in offering if sort.scheme is not HAMI]
         whole = [sort for sort in others if sort.unit(GPU) == WHOLE]
         shared = [sort for sort in others if sort.unit(GPU) != WHOLE]
-        bypass = any(sort.scheme is HAMI for sort in _sorts(self._table))
+        bypass = any(sort.scheme is HAMI for sort in self._sorts)
         if self._demand.accepts_shared and (usable := self._serving(GPU, shared)):
             return self._priced(GPU, usable, offering)._replace(bypass=bypass)
         if whole or not offering:
