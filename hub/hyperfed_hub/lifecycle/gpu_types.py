@@ -11,7 +11,7 @@ from dataclasses import replace
 from hyperfed.gpu_types import acceptable
 from hyperfed.quantity import accelerators_among
 from hyperfed_hub.assignments.gpu_nodes import gpu_nodes
-from hyperfed_hub.cache.node_fit import ALL
+from hyperfed_hub.cache.node_table import ALL
 from hyperfed_hub.lifecycle.context import WorkloadContext
 from hyperfed_hub.model.records import Child, Stage
 from hyperfed_hub.model.reports import ChildReport

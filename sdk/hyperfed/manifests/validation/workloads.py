@@ -13,7 +13,10 @@ from hyperfed.registry import builtin_kind
 _MULTIKUEUE = "kueue.x-k8s.io/multikueue"
 _ONLY_KUEUE = {
     ("annotations", "kueue.x-k8s.io/job-min-parallelism"): "the job waits until all its pods fit",
-    ("labels", "kueue.x-k8s.io/max-exec-time-seconds"): "only a member with Kueue enforces it; set activeDeadlineSeconds instead",
+    (
+        "labels",
+        "kueue.x-k8s.io/max-exec-time-seconds",
+    ): "only a member with Kueue enforces it; set activeDeadlineSeconds instead",
 }
 
 
