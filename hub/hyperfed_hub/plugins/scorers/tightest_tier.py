@@ -9,7 +9,6 @@ from hyperfed_hub.plugins.topology.domains import (
     Room,
     pods_by_shape,
     tiers_of,
-    unconstrained,
     widest,
 )
 
@@ -30,11 +29,16 @@ class TightestTier(Scorer[_Wishes]):
             for constraint in pod_set.shape.topology if pod_set.pods else ():
                 level = constraint.level
                 if not constraint.hard or (alone and (level.tier_name or (level.tier or 0) > 1)):
-                    wishes.setdefault(constraint, []).append(unconstrained(pod_set))
+                    wishes.setdefault(constraint, []).append(_as_fitted(pod_set))
         return tuple((c, tuple(own)) for c, own in wishes.items())[:_MOST_CONSTRAINTS] or None
 
     def score(self, key: _Wishes, candidate: Candidate) -> Score:
         return (sum(_steps(candidate.free, *wish) for wish in key),)
+
+
+def _as_fitted(pod_set: PodSet) -> PodSet:
+    """Claims that are only named take no room, and would give each namespace its own rankings."""
+    return pod_set._replace(shape=pod_set.shape._replace(topology=(), unread_claims=()))
 
 
 def _steps(free: FreeCapacity, constraint: Constraint, pod_sets: tuple[PodSet, ...]) -> int:
