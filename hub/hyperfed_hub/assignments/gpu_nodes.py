@@ -13,8 +13,9 @@ from weakref import WeakKeyDictionary
 from hyperfed.gpu_types import matches
 from hyperfed.pods import HOSTNAME
 from hyperfed.selectors import Requirement, Selector
-from hyperfed_hub.cache.node_table import NodeTable, members
+from hyperfed_hub.cache.node_table import ALL, NodeTable, members
 from hyperfed_hub.model.gpu_labels import labelled_type
+from hyperfed_hub.model.records import Child
 
 _MOST_SPARE_HOSTS = 256
 _SPARE_HOSTS_OF_WORKLOAD = 10_000
@@ -50,6 +51,15 @@ def gpu_nodes(
     others = islice(members((unlabelled & within or unlabelled) & ~own), spare)
     names = sorted(table.nodes[position].host for position in (*members(own), *others))
     return (*selectors, (Requirement(HOSTNAME, "In", tuple(names)),))
+
+
+def domains_of(child: Child, table: NodeTable) -> int:
+    """The nodes that its network domains leave to its GPU pods."""
+    within = 0
+    for pod_set in child.template.gpu_pod_sets:
+        required = child.required_nodes.get(pod_set.name)
+        within |= table.selected(required, ()) if required else ALL
+    return within
 
 
 def _describe(table: NodeTable, gpu_type: str) -> _Nodes:

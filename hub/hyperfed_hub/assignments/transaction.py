@@ -14,12 +14,11 @@ from hyperfed.kinds.volumes import claim_names
 from hyperfed.kinds.workload import Workload
 from hyperfed.manifests.validation.annotations import Options
 from hyperfed.shortening import limit_among, shortened
-from hyperfed_hub.assignments.gpu_nodes import gpu_nodes
+from hyperfed_hub.assignments.gpu_nodes import domains_of, gpu_nodes
 from hyperfed_hub.assignments.ranks import ranked
 from hyperfed_hub.assignments.shared_device_claims import held_to_shared_claims
 from hyperfed_hub.cache import kueue_flavors
 from hyperfed_hub.cache.cluster_info import ClusterInfo
-from hyperfed_hub.cache.node_table import ALL
 from hyperfed_hub.cache.quota import QuotaTree
 from hyperfed_hub.model.health import availability
 from hyperfed_hub.model.history import updated_runs
@@ -255,10 +254,8 @@ class Transaction:
                 self.note("Regrouped", text, child.name, warning=True)
 
     def _hold_to_gpu_type(self, move: Move, member: ClusterInfo) -> None:
-        child, table, within = self.children[move.group.key(move.position)], member.table, 0
-        for pod_set in move.template.gpu_pod_sets:
-            required = child.required_nodes.get(pod_set.name)
-            within |= table.selected(required, ()) if required else ALL
+        child, table = self.children[move.group.key(move.position)], member.table
+        within = domains_of(child, table)
         nodes = gpu_nodes(table, move.template.gpu_type, move.hosts, len(self.children), within)
         self.put(replace(child, gpu_nodes=nodes))
 

@@ -309,11 +309,11 @@ class GangTermination(WorkloadContext):
 
         That shows only once they have lapsed, since their own reservations fill the room before.
         """
-        held = [child for child in late if child.domains or child.gpu_nodes]
         if not all(child.lapsed for child in late):
             return False
         if not all(map(knows_nodes, late)):
             return True
+        held = [child for child in late if child.domains or child.gpu_nodes]
         free = {child.cluster: self.members[child.cluster].free_capacity() for child in held}
         for child in held:
             if not (taken := registry.NODE_FIT.fit(free[child.cluster], as_held(child))):

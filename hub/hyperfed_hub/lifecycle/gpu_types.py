@@ -10,8 +10,7 @@ from dataclasses import replace
 
 from hyperfed.gpu_types import acceptable
 from hyperfed.quantity import accelerators_among
-from hyperfed_hub.assignments.gpu_nodes import gpu_nodes
-from hyperfed_hub.cache.node_table import ALL
+from hyperfed_hub.assignments.gpu_nodes import domains_of, gpu_nodes
 from hyperfed_hub.lifecycle.context import WorkloadContext
 from hyperfed_hub.model.records import Child, Stage
 from hyperfed_hub.model.reports import ChildReport
@@ -23,7 +22,7 @@ class GpuTypes(WorkloadContext):
             report, template = self.report(child), child.template
             if report and template.gpu_pod_sets and (gpu_type := self._found(child, report)):
                 table = self.members[child.cluster].table
-                within = ALL
+                within = domains_of(child, table)
                 nodes = child.gpu_nodes or gpu_nodes(
                     table, gpu_type, [report.usage], len(self.txn.children), within
                 )
