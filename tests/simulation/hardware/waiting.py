@@ -21,7 +21,8 @@ def check_waiting(world):
         and (_is_unstarted(world, uid) or _lacks_a_child(world, uid, spec))
     }
     for uid, shape in waiting.items():
-        others = (each for other, each in waiting.items() if other != uid)
+        # The hub learns that a member refuses a job's ConfigMap only when it sends the job there.
+        others = (each._replace(configured=False) for at, each in waiting.items() if at != uid)
         if _has_a_namesake(world, uid) or not _could_start(world, uid, shape):
             world.time.tally["check: a job waits for good reason"] += 1
         elif any(could_ever_start(world, each) for each in others):
