@@ -30,6 +30,7 @@ _HELD = (
     "jobflow",
     "jobtemplate",
     *_WORKLOADS,
+    "jobset",
     "propagationpolicy",
     "overridepolicy",
     *_TRAVELLING,

@@ -217,3 +217,11 @@ def test_a_fault_in_the_fleet_file_is_named(tmp_path, fields, fault):
     (path := tmp_path / "fleet.yaml").write_text(text.replace("FIELDS", fields))
     with pytest.raises(InvalidError, match=fault):
         load_fleet(path)
+
+
+@pytest.mark.parametrize("kind", jobs.KINDS)
+def test_a_labelled_job_of_each_kind_is_suspended(kind):
+    job = jobs.Job(kind, jobs.sample(kind))
+    assert not job.suspended
+    spec = jobs.defaults(job, False)["spec"]
+    assert (spec["runPolicy"] if kind in ("PyTorchJob", "TFJob") else spec)["suspend"] is True

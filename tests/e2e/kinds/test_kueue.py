@@ -12,7 +12,7 @@ pytestmark = pytest.mark.long
 UPSTREAM = REFERENCE / "upstream"
 QUEUE_NAME = "kueue.x-k8s.io/queue-name"
 KUEUE = {
-    "integrations": ["Job", "PyTorchJob"],
+    "integrations": ["Job", "PyTorchJob", "JobSet", "TrainJob"],
     "resourceFlavors": [{"name": name, "nodeLabels": {"pool": name}} for name in ("old", "new")],
     "clusterQueues": [
         {
@@ -84,6 +84,47 @@ def test_a_pytorchjob_is_admitted_in_the_flavor_that_has_room(fed):
     fed.running(job, pods=3)
     assert fed["lyon"].get("PyTorchJob", "train")["metadata"]["labels"][QUEUE_NAME] == "default"
     assert {pod["spec"]["nodeSelector"]["pool"] for pod in fed["lyon"].pods("train")} == {"new"}
+
+
+def trainjob(name, pods):
+    trainer = {"numNodes": pods, "resourcesPerNode": {"limits": {GPU: "1"}}}
+    notes = {"metadata": pod_template()["metadata"]}
+    patch = {"replicatedJobs": [{"name": "node", "template": {"spec": {"template": notes}}}]}
+    spec = {
+        "runtimeRef": {"name": "torch-distributed"},
+        "trainer": trainer,
+        "runtimePatches": [
+            {"manager": "example.com/test", "trainingRuntimeSpec": {"template": {"spec": patch}}}
+        ],
+    }
+    return manifest("trainer.kubeflow.org/v1alpha1", "TrainJob", name, spec=spec)
+
+
+def jobset(name, pods):
+    jobs = [{"name": "node", "template": {"spec": batch_job(name, pods, completions=pods)["spec"]}}]
+    return manifest("jobset.x-k8s.io/v1alpha2", "JobSet", name, spec={"replicatedJobs": jobs})
+
+
+@pytest.mark.parametrize("fleet", ["our-crds"], indirect=True)
+@pytest.mark.parametrize("build", [trainjob, jobset])
+def test_a_job_of_batch_jobs_is_queued_whole(fed, build):
+    lyon = fed["lyon"]
+    first = fed.apply(in_cluster(build("first", 3), "lyon"))
+    fed.running(first, pods=3)
+    admitted = workload(fed)["metadata"]
+    assert admitted["ownerReferences"][0]["kind"] == build("first", 3)["kind"]
+    second = fed.apply(in_cluster(build("second", 2), "lyon"))
+    fed.waiting(second, "from ClusterQueue team, which uses 3 of its 4 and has 1 available")
+    for active, phase in ((False, "Suspended"), (True, "Running")):
+        lyon.patch("Workload", admitted["name"], {"spec": {"active": active}})
+        fed.reaches(first, phase)
+        if not active:
+            fed.running(second, pods=2)
+            fed.finish(second)
+    fed.running(first, pods=3)
+    assert {pod["spec"]["nodeSelector"]["pool"] for pod in lyon.pods("first")} == {"new"}
+    status = fed.finish(first)
+    assert (status.children[0].attempt, status.gang.restarts) == (1, 0)
 
 
 def test_over_the_quota_a_job_waits_with_numbers_or_goes_elsewhere(fed):

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 
 from hyperfed.jsontypes import Json
 from hyperfed.pods import pod_requests
+from hyperfed_sandbox.standin.kueue import jobsets
+from hyperfed_sandbox.standin.kueue.jobsets import INJECTED, JOBSET, TRAINJOB
 from hyperfed_sandbox.standin.kueue.workloads import (
     JOB_UID,
     QUEUE_NAME,
@@ -34,31 +36,49 @@ from hyperfed_sandbox.standin.plan import Plan, Write
 BATCH_JOB = "BatchJob"
 MIN_PARALLELISM = "kueue.x-k8s.io/job-min-parallelism"
 _ROLES = {"PyTorchJob": "pytorchReplicaSpecs", "TFJob": "tfReplicaSpecs"}
-KINDS = (BATCH_JOB, *_ROLES)
+KINDS = (BATCH_JOB, *_ROLES, JOBSET, TRAINJOB)
 
 _PRIORITY_CLASS = "kueue.x-k8s.io/priority-class"
 _MAX_EXEC_TIME = "kueue.x-k8s.io/max-exec-time-seconds"
-_INJECTED = ("nodeSelector", "tolerations")
+_SUCCESS = {BATCH_JOB: "Complete", JOBSET: "Completed", TRAINJOB: "Complete"}
 
 
 class Job:
-    """A copy of a job of any of the `KINDS`, whose `obj` may be edited."""
+    """A copy of a job of any of the `KINDS`, whose `obj` may be edited.
 
-    def __init__(self, kind: str, obj: Json) -> None:
+    A TrainJob needs its `runtime` for all that concerns its pods.
+    """
+
+    def __init__(self, kind: str, obj: Json, runtime: Json | None = None) -> None:
         self.kind, self.obj, self.batch = kind, copy.deepcopy(obj), kind == BATCH_JOB
         self.spec: Json = self.obj["spec"]
         self.labels: dict[str, str] = self.obj["metadata"].get("labels") or {}
-        self.status = status_of(obj)
+        self.status, self._runtime = status_of(obj), runtime
+        self._replicated = kind in (JOBSET, TRAINJOB)
 
     @property
     def suspended(self) -> bool:
-        return bool((self.spec if self.batch else self.spec.get("runPolicy") or {}).get("suspend"))
+        holder = self.spec.get("runPolicy") or {} if self.kind in _ROLES else self.spec
+        return bool(holder.get("suspend"))
 
     def set_suspended(self, suspend: bool) -> None:
-        (self.spec if self.batch else self.spec.setdefault("runPolicy", {}))["suspend"] = suspend
+        holder = self.spec.setdefault("runPolicy", {}) if self.kind in _ROLES else self.spec
+        holder["suspend"] = suspend
+
+    def _jobs(self) -> list[Json]:
+        return jobsets.replicated_jobs(self.obj, self._runtime)
 
     def pod_sets(self) -> list[Json]:
-        """Their templates are those of `obj`, not copies."""
+        """Their templates are those of `obj`, not copies, unless it is a TrainJob."""
+        if self._replicated:
+            return [
+                {
+                    "name": job["name"],
+                    "count": jobsets.pods_of(job, job.get("replicas", 1)),
+                    "template": job["template"]["spec"]["template"],
+                }
+                for job in self._jobs()
+            ]
         if not self.batch:
             return [
                 {
@@ -76,6 +96,8 @@ class Job:
 
     @property
     def has_pods(self) -> bool:
+        if self._replicated:
+            return any(jobsets.counted(self.obj, "active").values())
         counts = (
             [self.status] if self.batch else (self.status.get("replicaStatuses") or {}).values()
         )
@@ -83,6 +105,9 @@ class Job:
 
     @property
     def pods_ready(self) -> bool:
+        if self._replicated:
+            up = (sum(jobsets.counted(self.obj, s).values()) for s in ("ready", "succeeded"))
+            return bool(sum(up) == sum(job.get("replicas", 1) for job in self._jobs()))
         if not self.batch:
             return holds(self.obj, "Running")
         done = self.status.get("succeeded", 0) + self.status.get("ready", 0)
@@ -92,10 +117,17 @@ class Job:
     def outcome(self) -> str:
         if holds(self.obj, "Failed"):
             return "Failed"
-        return "Succeeded" if holds(self.obj, "Complete" if self.batch else "Succeeded") else ""
+        return "Succeeded" if holds(self.obj, _SUCCESS.get(self.kind, "Succeeded")) else ""
 
     def reclaimable_pods(self) -> list[Json] | None:
-        """The pods of a batch Job that no work is left for."""
+        """The pods that no work is left for."""
+        if self._replicated:
+            ended = jobsets.counted(self.obj, "succeeded")
+            return [
+                {"name": job["name"], "count": jobsets.pods_of(job, ended[job["name"]])}
+                for job in self._jobs()
+                if ended.get(job["name"])
+            ] or None
         if not (self.batch and (done := self.status.get("succeeded"))):
             return None
         count = self.pod_sets()[0]["count"]
@@ -177,8 +209,8 @@ def _matches(job: Job, workload: Json) -> bool:
 
 
 def _start(job: Job, workload: Json, context: Context, now: float) -> Write:
-    assignments = admission_of(workload)["podSetAssignments"]
-    for pod_set, assignment in zip(job.pod_sets(), assignments, strict=True):
+    pod_sets, assignments = job.pod_sets(), admission_of(workload)["podSetAssignments"]
+    for pod_set, assignment in zip(pod_sets, assignments, strict=True):
         template = pod_set["template"]
         pod = template["spec"]
         for name in sorted(set((assignment.get("flavors") or {}).values())):
@@ -190,9 +222,11 @@ def _start(job: Job, workload: Json, context: Context, now: float) -> Write:
                 return Write("status", "Workload", failed)
             tolerations = pod.get("tolerations") or []
             tolerations += [t for t in flavor.get("tolerations") or () if t not in tolerations]
-            pod |= {k: v for k, v in zip(_INJECTED, (own | labels, tolerations), strict=True) if v}
+            pod |= {k: v for k, v in zip(INJECTED, (own | labels, tolerations), strict=True) if v}
         if "minCount" in pod_set:
             job.spec["parallelism"] = assignment["count"]
+    if job.kind == TRAINJOB:
+        jobsets.set_patch(job.obj, pod_sets)
     job.set_suspended(False)
     return Write("update", job.kind, job.obj)
 
@@ -209,11 +243,13 @@ def _stop(job: Job, workload: Json | None) -> list[Write]:
     originals = workload["spec"]["podSets"] if workload else ()
     for pod_set, original in zip(job.pod_sets(), originals, strict=False):
         pod, kept = pod_set["template"]["spec"], original["template"]["spec"]
-        for field in _INJECTED:
+        for field in INJECTED:
             pod.pop(field, None)
             pod |= {field: kept[field]} if field in kept else {}
         if "minCount" in original:
             job.spec["parallelism"] = original["count"]
+    if job.kind == TRAINJOB and "runtimePatches" in job.spec:
+        jobsets.set_patch(job.obj, [])
     return [] if job.spec == before else [Write("update", job.kind, job.obj)]
 
 
@@ -232,6 +268,8 @@ def defaults(job: Job, has_default_queue: bool) -> Json:
         job.labels = job.obj["metadata"]["labels"] = job.labels | {QUEUE_NAME: "default"}
     if QUEUE_NAME in job.labels:
         job.set_suspended(True)
+        if job.kind == TRAINJOB:
+            jobsets.set_patch(job.obj, [])
     return job.obj
 
 
@@ -240,7 +278,12 @@ def sample(kind: str) -> Json:
     pod = {"restartPolicy": "Never", "containers": [{"name": "main", "image": "none"}]}
     spec: Json = {"template": {"spec": pod}}
     metadata = {"name": "probe", "labels": {QUEUE_NAME: "default"}}
-    spec = spec if kind == BATCH_JOB else {_ROLES[kind]: {"Worker": spec}}
+    if kind in _ROLES:
+        spec = {_ROLES[kind]: {"Worker": spec}}
+    elif kind == JOBSET:
+        spec = {"replicatedJobs": [{"name": "main", "template": {"spec": spec}}]}
+    elif kind == TRAINJOB:
+        spec = {"runtimeRef": {"name": "torch-distributed"}}
     return header_of(kind) | {"metadata": metadata, "spec": spec}
 
 

@@ -2,18 +2,23 @@
 
 import math
 import time
+from collections.abc import Iterator
 
 from hyperfed.jsontypes import Json
 from hyperfed.kube import KubeClient
 from hyperfed_sandbox.standin.cache import ObjectCache, next_time
 from hyperfed_sandbox.standin.kueue import jobs, upkeep
+from hyperfed_sandbox.standin.kueue.jobsets import JOBSET, TRAINJOB
 from hyperfed_sandbox.standin.kueue.scheduler import Objects, schedule
 from hyperfed_sandbox.standin.kueue.workloads import JOB_UID
-from hyperfed_sandbox.standin.objects import KUEUE_KINDS, Key, header_of
+from hyperfed_sandbox.standin.objects import KUEUE_KINDS, Key, controller_of, header_of
 from hyperfed_sandbox.standin.plan import Plan
+from hyperfed_sandbox.standin.trainer.runtimes import RUNTIME_KINDS, runtime_key
 from hyperfed_sandbox.standin.workqueue import WorkQueue
 
 _EVERYTHING = ("", "")
+_OPTIONAL = (JOBSET, TRAINJOB, *RUNTIME_KINDS)
+"""A member may lack their CRDs."""
 
 
 class Kueue:
@@ -24,7 +29,7 @@ class Kueue:
         """Those that it manages."""
         self._pods_ready_seconds = pods_ready_seconds
         self._work = WorkQueue(self._decide, 0.05)
-        watched = (*KUEUE_KINDS, "Namespace", "PriorityClass", *self.kinds)
+        watched = (*KUEUE_KINDS, "Namespace", "PriorityClass", *set(self.kinds) - set(_OPTIONAL))
         self._cache = ObjectCache(client, watched, lambda *_: self._work.add(_EVERYTHING))
 
     @property
@@ -32,9 +37,13 @@ class Kueue:
         return self._cache.current
 
     async def run(self) -> None:
-        await self._cache.run()
+        await self._cache.run(_OPTIONAL)
 
     def with_defaults(self, kind: str, namespace: str, obj: Json) -> Json:
+        # Only the outermost job is queued, and a TrainJob's batch Jobs belong to its JobSet.
+        owner = controller_of(obj).get("kind")
+        if owner in self.kinds or (owner == JOBSET and TRAINJOB in self.kinds):
+            return obj
         has_default = (namespace, "default") in self._cache["LocalQueue"]
         return jobs.defaults(jobs.Job(kind, obj), has_default)
 
@@ -64,13 +73,23 @@ class Kueue:
         )
         by_job = {(each["metadata"].get("labels") or {}).get(JOB_UID): each for each in workloads}
         plans = [
-            jobs.reconcile_job(
-                jobs.Job(kind, obj), by_job.get(obj["metadata"]["uid"]), context, now
-            )
-            for kind in self.kinds
-            for obj in self._cache[kind].values()
+            jobs.reconcile_job(job, by_job.get(job.obj["metadata"]["uid"]), context, now)
+            for job in self._managed()
         ]
         return Plan().then(*(write for plan in plans for step in plan.steps for write in step))
+
+    def _managed(self) -> Iterator[jobs.Job]:
+        for kind in self.kinds:
+            for obj in self._all(kind).values():
+                if kind != TRAINJOB:
+                    yield jobs.Job(kind, obj)
+                    continue
+                runtime_kind, key = runtime_key(obj)
+                if runtime := self._all(runtime_kind).get(key):
+                    yield jobs.Job(kind, obj, runtime)
+
+    def _all(self, kind: str) -> dict[Key, Json]:
+        return self._cache[kind] if kind in self._cache else {}  # noqa: SIM401 - it is no dict
 
     def _schedule(self, now: float) -> Plan:
         return schedule(self._objects(), now)
