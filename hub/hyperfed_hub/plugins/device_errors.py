@@ -126,9 +126,20 @@ def _failure(choice: Choice, group: Group, miss: Miss) -> str:
     whose = whose if miss.expression else f"a selector of the DeviceClass {choice.device_class}"
     driver, cause = group.fields["driver"], miss.error
     if missing := _MISSING.search(cause):
-        names = (_short(n, group) for n in (*group.fields["attributes"], *group.fields["capacity"]))
-        cause = f"it has no {missing[1]}, only {', '.join(sorted(names)) or 'its driver'}"
+        cause = _absence(missing[1], group)
     return f"{whose} fails on a device of {driver}: {cause}"
+
+
+def _absence(wanted: str, group: Group) -> str:
+    """Words a name that a selector didn't find, perhaps because it looked in the wrong place."""
+    names = [(field, name) for field in ("attributes", "capacity") for name in group.fields[field]]
+    for field, name in names:
+        domain, _, last = name.rpartition("/")
+        if last == wanted:
+            domain = domain or group.fields["driver"]
+            return f"it has {last} only as device.{field}['{domain}'].{last}"
+    others = ", ".join(sorted(_short(name, group) for _, name in names))
+    return f"it has no {wanted}, only {others or 'its driver'}"
 
 
 def _lack(choice: Choice, devices: NodeDevices, nodes: Iterable[_Node], present: set[Group]) -> str:

@@ -29,7 +29,7 @@ from hyperfed_hub.policy.catalog import Catalog
 from hyperfed_hub.policy.division import Strategy
 from hyperfed_hub.scheduler.schedule import capacities_for, growing
 from hyperfed_hub.scheduler.snapshot import Snapshot, View
-from hyperfed_hub.status.findings import Findings, investigate
+from hyperfed_hub.status.findings import Findings, cluster_names_setting, investigate
 from hyperfed_hub.status.reason_cache import HAS_ROOM, IdenticalChildren, ReasonCache
 
 RAN_OUT = "no place found yet, since the search ran out of its budget"
@@ -198,7 +198,8 @@ class Explainer:
         groups, members = request.workload.groups.values(), self.snapshot.members
         named = {name for group in groups for name in group.cluster_names}
         if missing := sorted(name for name in named if name not in members):
-            yield f"clusterNames has {listed(missing)}, which no cluster is called"
+            setting = cluster_names_setting(request.workload)
+            yield f"{setting} has {listed(missing)}, which no cluster is called"
         if why := max(child.candidates.one_cluster for child in request.all_children):
             yield f"all of it goes to one cluster, since {why}"
         for policy in dict.fromkeys(child.candidates.policy for child in request.all_children):

@@ -100,6 +100,11 @@ class _Searches:
                     break
 
 
+def cluster_names_setting(workload: Workload) -> str:
+    """The annotation or the field in which the workload names its clusters."""
+    return "hyperfed.io/cluster-names" if workload.options.cluster_names else "clusterNames"
+
+
 def _relaxations(workload: Workload) -> Iterator[tuple[str, Workload]]:
     """Edits that a user could make, each with the workload that would result."""
     groups, options = workload.groups, workload.options
@@ -110,7 +115,7 @@ def _relaxations(workload: Workload) -> Iterator[tuple[str, Workload]]:
         yield "without spread: Distinct", replace(workload, options=relaxed)
     if any(group.cluster_names for group in groups.values()):
         anywhere = {name: replace(group, cluster_names=()) for name, group in groups.items()}
-        yield "without clusterNames", replace(workload, groups=anywhere)
+        yield f"without {cluster_names_setting(workload)}", replace(workload, groups=anywhere)
     if options.gpu_types:
         untyped = {
             name: replace(group, template=group.template.with_gpu_types(()), _variants={})

@@ -121,6 +121,11 @@ def test_the_inventory_does_not_grow_with_the_nodes():
         (template(choice(2)), 3, "has devices for 2 of the 3 pods of task worker"),
         (template(choice(1, f"{GPU}.productName == 'B200'")), 1, f"is {A100} or {H100}"),
         (template(choice(1, f"{GPU}.model == 'x'")), 1, "no model, only index, productName, type"),
+        (
+            template(choice(1, "device.attributes['nvidia.com'].type == 'gpu'")),
+            1,
+            "it has type only as device.attributes['gpu.nvidia.com'].type",
+        ),
         (template(choice(1, f"{GPU}.index == 0")), 1, "only its agent knows index"),
         (template(choice(of="tpu")), 1, f"has no DeviceClass tpu, only {d.NVIDIA}, {MIG}, {NIC}"),
         (template(choice(of=NIC)), 1, f"no usable node has a device of class {NIC}"),
@@ -132,6 +137,13 @@ def test_the_reason_says_what_there_is(wanted, pods, reason):
     world.apply(wanted, claiming(wanted, pods=pods))
     assert reason in world.reason()
     assert world.reasons()["a"][1]
+
+
+def test_a_capacity_that_is_read_as_an_attribute_is_pointed_to():
+    world = DeviceWorld().add("a", gpus(fields={"capacity": {"memory": {"value": "80Gi"}}}))
+    wanted = template(choice(1, f"{GPU}.memory == '80Gi'"))
+    world.apply(wanted, claiming(wanted))
+    assert "it has memory only as device.capacity['gpu.nvidia.com'].memory" in world.reason()
 
 
 def test_a_job_waits_for_its_template_and_then_for_devices():

@@ -157,6 +157,14 @@ HINTS = {
         b.hyperjob(b.part(clusterNames=["x"]), name="job"),
         "clusterNames has x, which no cluster is called",
     ),
+    "a typo in the annotation": (
+        b.annotated(job(), **{"cluster-names": "x"}),
+        "hyperfed.io/cluster-names has x, which no cluster is called",
+    ),
+    "the annotation": (
+        b.annotated(job(), **{"cluster-names": "x"}),
+        "without hyperfed.io/cluster-names, it would start now on a",
+    ),
     "Distinct": (
         b.annotated(gang(children=3), spread="Distinct"),
         "without spread: Distinct, it would start now on a, b",
