@@ -117,12 +117,12 @@ async def test_an_agent_with_no_journal_finds_a_job_and_its_group(rig, kube, nam
 
 @as_documented
 async def test_a_kind_beyond_the_agents_rights_is_refused_and_harms_no_other(rig, kube, namespace):
-    barred = KindWork(Ref("apps/v1", "StatefulSet"), lambda _: {}, "barred", namespace=namespace)
+    barred = KindWork(Ref("apps/v1", "DaemonSet"), lambda _: {}, "barred", namespace=namespace)
     other = Work("other", namespace=namespace)
     stream = await rig.start(barred.order(CREATE), other.order(CREATE))
     refusal = await stream.until(barred, "REJECTED")
     assert refusal.reason == "Forbidden"
-    assert "can't watch apps/v1 StatefulSet" in refusal.message
+    assert "can't watch apps/v1 DaemonSet" in refusal.message
     await stream.until(other, "PRESENT")
     assert stream.member.trouble == ""
     stream.orders(barred.order(REMOVE))

@@ -12,7 +12,7 @@ from tests.sdk.manifests.builders import group, hyperjob, manifest, task, vcjob,
 from tests.sdk.manifests.kinds import definition, one_of_each
 from tests.services.access.callers import new_token
 from tests.services.objects import config_map, job, names, secret
-from tests.support import REFERENCE, needs_reference, until
+from tests.support import REFERENCE, ROOT, needs_reference, until
 
 
 def test_apply_says_what_it_did(cli, write):
@@ -101,6 +101,9 @@ def test_every_kind_can_be_shown(cli, client, member):
     client.apply(
         *one_of_each(), definition(), definition("old", registry.RESOURCE_INTERFACE, version="v0")
     )
+    everything = yaml.safe_load_all((ROOT / "tests/sdk/manifests/everything.yaml").read_text())
+    rest = {kind.name for kind in registry.KINDS if not client.list(kind.key, all_namespaces=True)}
+    client.apply(*(obj for obj in everything if obj["kind"] in rest))
     for kind in registry.KINDS:
         name = client.list(kind.key, all_namespaces=True)[0].name
         word = "jobs.batch" if kind is registry.BATCH_JOB else kind.plural

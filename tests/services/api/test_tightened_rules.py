@@ -50,7 +50,7 @@ async def test_a_bridged_job_stays_accepted_until_its_spec_is_edited(store):
     acting.set(ADMIN)
     writer, key = ObjectWriter(store, None, SYSTEM_CLOCK), (registry.HYPERJOB, NAME)
     await writer.take(bridged(as_stored(), "u", "control"))
-    dependencies = SimpleNamespace(bring=AsyncMock(return_value=[]))
+    dependencies = SimpleNamespace(bring=AsyncMock(return_value=[]), attached_to=lambda _: set())
     admission = Admission(store.listers, writer, SimpleNamespace(origin="control"), dependencies)
     stored, warnings = await admission._store(key, b.annotated(job(), suspend="true"), "u", False)
     assert stored.workload.options.suspend
