@@ -6,7 +6,7 @@ A set of nodes is an int with one bit for each node.
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from hyperfed.admission import tolerating_extended
@@ -75,6 +75,15 @@ class Ask(NamedTuple):
 
     def spare(self, free: Free) -> int:
         return sum(free[column] for column in self.accelerators)
+
+
+# Every cluster keeps an `Ask` for every shape of pod, and like clusters have equal ones.
+_shared_ask = lru_cache(maxsize=1 << 13)(Ask)
+
+
+@lru_cache(maxsize=1 << 12)
+def _shared_amounts(*amounts: tuple[int, int]) -> tuple[tuple[int, int], ...]:
+    return amounts
 
 
 def members(nodes: int) -> Iterator[int]:
@@ -247,7 +256,7 @@ class NodeTable:
         if len(self._asks) > CACHE_LIMIT:
             self._asks.clear()
         requests = [pair for pair in shape.requests if pair[0] not in self.devices.extended]
-        amounts = tuple((self.column[r], n) for r, n in requests if r in self.column)
+        amounts = _shared_amounts(*[(self.column[r], n) for r, n in requests if r in self.column])
         served = len(amounts) == len(requests)
         extended = [column for column, name in enumerate(self.resources) if is_extended(name)]
         ask = Ask(
@@ -264,7 +273,7 @@ class NodeTable:
         )
         if shape.claims or len(requests) < len(shape.requests):
             ask = self._with_devices(ask, shape)
-        self._asks[shape] = ask
+        self._asks[shape] = ask = _shared_ask(*ask)
         return ask
 
     def _with_devices(self, ask: Ask, shape: PodShape) -> Ask:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from hyperfed import marks, registry
@@ -177,11 +178,15 @@ def path_of(name: str) -> str:
     return at("metadata.annotations", PREFIX + name)
 
 
+def _is_option(key: str, text: object) -> bool:
+    return key.startswith(PREFIX) and key not in _MARKS and isinstance(text, str)
+
+
 def check_options(annotations: Mapping[str, object], report: Report) -> Options:
     """Read the options. A faulty one is reported, and keeps its default."""
     values, given = {}, set()
     for key, text in annotations.items():
-        if not key.startswith(PREFIX) or key in _MARKS or not isinstance(text, str):
+        if not _is_option(key, text):
             continue
         name = key.removeprefix(PREFIX)
         if name not in _READERS:
@@ -190,7 +195,7 @@ def check_options(annotations: Mapping[str, object], report: Report) -> Options:
             continue
         attribute = "spread_distinct" if name == "spread" else name.replace("-", "_")
         try:
-            values[attribute] = _READERS[name](text)
+            values[attribute] = _READERS[name](str(text))
         except ValueError as error:
             report.error(path_of(name), str(error))
         given.add(name)
@@ -201,8 +206,14 @@ def read_options(annotations: Mapping[str, str] | None) -> Options:
     """Read the options. Raises InvalidError, though never for a checked workload."""
     if not annotations:
         return _DEFAULTS
+    return _read_options(*[item for item in annotations.items() if _is_option(*item)])
+
+
+@lru_cache(maxsize=256)
+def _read_options(*annotations: tuple[str, str]) -> Options:
+    """Many jobs have the same options, and so share one object."""
     report = Report()
-    options = check_options(annotations, report)
+    options = check_options(dict(annotations), report)
     if report.errors:
         raise InvalidError(report.errors)
     return options
