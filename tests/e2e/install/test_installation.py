@@ -39,7 +39,8 @@ class Site:
     def install_hub(self, **values):
         with ThreadPoolExecutor() as pool:
             helm = pool.submit(self.control.install, "hub", "--timeout=90s", **values)
-            waiting = ("get", "pods", "--field-selector=status.phase=Pending", "-o", "name")
+            pending = "--field-selector=status.phase=Pending"
+            waiting = ("get", "pods", pending, "-l", "job-name=hyperfed-keys", "-o", "name")
             name = until(lambda: self.control.kubectl(*waiting).strip() or helm.done())
             assert name is not True, helm.result()
             self.execute(self.pod(self.control, "hyperfed-keys").command())
