@@ -195,7 +195,7 @@ class Case:
                 yield _slice(node, "old", stale, generation=1, resourceSliceCount=1)
             if used := [device for device in node.devices if device.used and device not in own]:
                 tenant = d.claim(d.choice(len(used)), name=f"tenant-{node.name}")
-                yield tenant | _allocation(node, used)
+                yield tenant | {"status": _allocated(node, used)}
         yield from map(_claim_object, self.claims)
 
     def pod_order(self):
@@ -267,15 +267,13 @@ def _slice(node, suffix, devices, **pool):
     return obj
 
 
-def _allocation(node, devices):
+def _allocated(node, devices):
     status = d.allocated(node.name)["status"]
     status["allocation"]["devices"]["results"] = [
         {"request": "r0", "driver": device.driver, "pool": node.name, "device": device.name}
         for device in devices
     ]
-    # The scheduler takes the devices from a claim that nothing uses.
-    user = {"apiGroup": "example.com", "resource": "tenants", "name": "other", "uid": "other"}
-    return {"status": status | {"reservedFor": [user]}}
+    return status
 
 
 def _claim_object(claim):
@@ -290,4 +288,10 @@ def _claim_object(claim):
         | ({"requests": [f"r{n}" for n in some]} if len(some) < len(requests) else {})
         for attribute, some in claim.constraints
     ]
-    return obj | _allocation(claim.allocated[0], claim.allocated[1:]) if claim.allocated else obj
+    if not claim.allocated:
+        return obj
+    # The scheduler takes the devices from a pod's claim that nothing uses. Other claims get no such
+    # user, since the claim controller retries each for ever, which delays its other work.
+    user = {"apiGroup": "example.com", "resource": "tenants", "name": "other", "uid": "other"}
+    status = _allocated(claim.allocated[0], claim.allocated[1:])
+    return obj | {"status": status | {"reservedFor": [user]}}
