@@ -87,7 +87,7 @@ async def run(case, planned, cluster):
 @pytest.mark.parametrize(
     "seeds",
     [
-        pytest.param(range(6), id="few", marks=pytest.mark.variant),
+        pytest.param(range(6), id="few"),
         pytest.param(range(FROM, FROM + SEEDS), id="many", marks=pytest.mark.long),
     ],
 )
