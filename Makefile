@@ -22,7 +22,7 @@ demo: install
 WORKERS ?= 4
 PYTEST = $(BIN)/pytest -q -n $(WORKERS) --dist loadgroup --no-loadscope-reorder $(ARGS)
 
-# VARIANTS=1 adds the costlier forms of some tests, as in CI.
+# VARIANTS=1 adds the costlier forms of some tests.
 test: install
 	$(PYTEST) -m "not long$(if $(VARIANTS),, and not variant)"
 
