@@ -325,11 +325,9 @@ class GangTermination(WorkloadContext):
         """Withdraw a gang that runs in part, if a child that it needs finds no cluster in time."""
         txn, timeout = self.txn, self.workload.options.start_timeout
         absent = [child for child in self.in_stage(Stage.WAITING) if not child.keeps_room]
-        heard = [self.members[c.cluster].ready_since or 0 for c in with_nodes if self.heard_from(c)]
-        if not (absent and heard):
+        if not absent or self._has_minimum_without(absent):
             return
-        since = max(min(child.since for child in absent), min(heard))
-        if not self._has_minimum_without(absent) and txn.due(since + timeout):
+        if self._waited_too_long(with_nodes, min(child.since for child in absent)):
             cause = f"{listed(child.name for child in absent)} found no room in {period(timeout)}"
             txn.withdraw(self.placed(), "StartTimeout", f"withdrawn: {cause}")
 
@@ -342,12 +340,17 @@ class GangTermination(WorkloadContext):
         short = {group.name for group in groups if not is_whole(group, txn.children.values())}
         parts = [child for child in placed if child.group in short]
         if parts or (placed and not self._has_minimum_without([])):
-            heard = [self.members[c.cluster].ready_since or 0 for c in placed if self.heard_from(c)]
-            if not (heard and txn.due(max(since, min(heard)) + timeout)):
+            if not self._waited_too_long(placed, since):
                 return
             cause = f"what the restore didn't find of it had no room in {period(timeout)}"
             self._withdraw_start(parts, "StartTimeout", f"withdrawn: {cause}")
         txn.gang = replace(txn.gang, partial_since=None)
+
+    def _waited_too_long(self, children: list[Child], since: float) -> bool:
+        """Whether the start timeout has passed. It runs only while one of them is heard from."""
+        heard = [self.members[c.cluster].ready_since or 0 for c in children if self.heard_from(c)]
+        timeout = self.workload.options.start_timeout
+        return bool(heard) and self.txn.due(max(since, min(heard)) + timeout)
 
     def release(self) -> None:
         """End the backoffs and avoidances whose time is over."""
