@@ -9,7 +9,6 @@ from hyperfed.dra.identity import MOST_SELECTORS
 from hyperfed.dra.inventory import Group
 from hyperfed.kinds.podsets import PodSet
 from hyperfed.shortening import shortened
-from hyperfed_hub.cache.dra.allocator import ErraticError
 from hyperfed_hub.cache.dra.node_devices import DeviceAsk, NodeDevices
 from hyperfed_hub.cache.dra.selection import Miss, select
 from hyperfed_hub.cache.node_fit import FreeCapacity
@@ -31,7 +30,7 @@ def device_shortage(capacity: FreeCapacity, pod_set: PodSet, eligible: int) -> s
         if table.totals[resource] and not plain:
             return f"offers its {resource} only to pods with resourceClaims"
     ask = capacity.ask(shape).devices
-    if ask and ask.erring and (fault := _fault(capacity, ask, eligible)):
+    if ask and (fault := claim_fault(capacity, ask, eligible)):
         return fault
     held = [claim.name for claim in ask.shared] if ask else []
     for claim in filter(None, (claim.shared for claim in shape.claims)):
@@ -48,16 +47,10 @@ def device_shortage(capacity: FreeCapacity, pod_set: PodSet, eligible: int) -> s
     return f"has room for {pods}, which share the ResourceClaim {listed(held)} and so its node"
 
 
-def contention_error(at_risk: PodSet, *, gave_up: bool) -> str:
-    unsure = ", as far as a bounded search can tell" if gave_up else ""
-    return (
-        f"has room for its pods only if they are scheduled in the right order{unsure}: other tasks "
-        f"could take what task {at_risk.name} needs; give the tasks different devices or nodes"
-    )
-
-
-def _fault(capacity: FreeCapacity, ask: DeviceAsk, eligible: int) -> str:
+def claim_fault(capacity: FreeCapacity, ask: DeviceAsk, eligible: int) -> str:
     """Words the first error that could make kube-scheduler give up on the pod."""
+    if not ask.erring:
+        return ""
     devices = capacity.table.devices
     buckets = (free for free, bucket in capacity.buckets.items() if bucket & eligible)
     layouts = dict.fromkeys(devices.on(free)[0] for free in buckets)
@@ -78,13 +71,6 @@ def _claim_shortage(capacity: FreeCapacity, pod_set: PodSet, ask: DeviceAsk, eli
     fits = max((n for n, _ in each), default=0) if ask.shared else sum(n * m for n, m in each)
     if found or fits >= pod_set.pods:
         return found
-    if ErraticError in ask.unknown:
-        return (
-            "its claims combine allocationMode: All with other requests or alternatives in a way "
-            "that kube-scheduler 1.34 gets wrong; ask for a count"
-        )
-    if ask.unknown:
-        return "its claims have too many combinations of devices to try; simplify them"
     if fits:
         room = (
             f"has devices for {fits} of the {counted(pod_set.pods, 'pod')} of task {pod_set.name}"

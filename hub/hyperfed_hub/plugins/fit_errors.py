@@ -11,6 +11,7 @@ from hyperfed_hub.cache.kueue_quota import KueueQuota
 from hyperfed_hub.cache.node_fit import FreeCapacity
 from hyperfed_hub.cache.node_table import NodeTable, obstacle
 from hyperfed_hub.model.text import counted
+from hyperfed_hub.plugins.device_doubts import device_doubt
 from hyperfed_hub.plugins.device_errors import device_shortage
 from hyperfed_hub.plugins.shared_gpus.card_errors import card_shortage
 
@@ -26,6 +27,10 @@ def fit_error(capacity: FreeCapacity, pod_sets: Sequence[PodSet]) -> str:
         return "has no nodes"
     if capacity.quota and any(pod_set.shape.local_queue for pod_set in pod_sets):
         return _under_kueue(capacity, pod_sets)
+    if any(pod_set.shape.claims for pod_set in pod_sets) and (
+        doubt := device_doubt(capacity, pod_sets)
+    ):
+        return doubt
     rest, beside = capacity, ""
     for pod_set in sorted((s for s in pod_sets if s.pods), key=lambda s: capacity.slots(s.shape)):
         if capacity.slots(pod_set.shape) < pod_set.pods:

@@ -9,7 +9,7 @@ from hyperfed.kinds.podsets import PodSet
 from hyperfed_hub.cache.dra.contention import Contention
 from hyperfed_hub.cache.node_fit import FreeCapacity, NodeAssignment
 from hyperfed_hub.cache.node_table import ALL
-from hyperfed_hub.plugins.device_errors import contention_error
+from hyperfed_hub.plugins.device_doubts import contention_error
 from hyperfed_hub.plugins.fit_errors import fit_error
 from hyperfed_hub.plugins.interface import Assignment, NodeFit, NoFit
 

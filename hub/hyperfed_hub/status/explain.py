@@ -24,6 +24,7 @@ from hyperfed_hub.placement.children import lacks_nothing, settled_children
 from hyperfed_hub.placement.missing import find_requests
 from hyperfed_hub.placement.request import ChildRequest, GangRequest
 from hyperfed_hub.placement.verdict import Unschedulable
+from hyperfed_hub.plugins.device_doubts import UNSURE
 from hyperfed_hub.plugins.interface import Reason
 from hyperfed_hub.policy.catalog import Catalog
 from hyperfed_hub.policy.division import Strategy
@@ -33,6 +34,7 @@ from hyperfed_hub.status.findings import Findings, cluster_names_setting, invest
 from hyperfed_hub.status.reason_cache import HAS_ROOM, IdenticalChildren, ReasonCache
 
 RAN_OUT = "no place found yet, since the search ran out of its budget"
+NOT_SURE = "no cluster is sure to start all of it"
 _RETRIED = "the hub searches again, with a larger budget and whenever room comes free"
 _KINDS_EXPLAINED = 4
 
@@ -109,6 +111,8 @@ class Explainer:
         if not self.snapshot.members:
             return Explanation("no cluster has joined", hints=("add one with `cluster join`",))
         verdict = "never fits this fleet as it is" if never else "no room now"
+        if _has_claims(request) and any(UNSURE in reason.message for reason in reasons):
+            verdict = NOT_SURE
         if never:
             # Then no cluster's wait ends with other work, whatever part it has room for.
             reasons = tuple(reason._replace(never=True) for reason in reasons)
@@ -210,6 +214,11 @@ class Explainer:
                 yield f"the weights of {policy} fix each cluster's part, whatever is free there"
             if policy and policy.spreads:
                 yield f"{policy} limits the spread by {listed(map(str, policy.spreads))}"
+
+
+def _has_claims(request: GangRequest) -> bool:
+    locals_ = (local for child in request.all_children for local in child.candidates.locals)
+    return any(s.shape.claims for local in locals_ for s in local.template.pod_sets())
 
 
 def _together(cluster: str, by_child: Mapping[str, Reason]) -> Reason:

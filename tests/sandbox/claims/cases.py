@@ -6,13 +6,14 @@ from dataclasses import replace
 from itertools import chain
 
 from hyperfed.pods import PREFERRED, REQUIRED
+from hyperfed_hub.status.explain import NOT_SURE
 from tests.hub import builders as b
 from tests.hub import devices as d
 from tests.hub.devices import GPU, MIG, NIC, NVIDIA
 from tests.sandbox.claims.model import ALL, Choice, Claim, Device, Model, Node, Selector, Task
 
 LABEL = "example.com/case"
-BOUND, PENDING = "fits", "doesn't fit"
+BOUND, PENDING, UNSURE = "fits", "doesn't fit", "might not be bound"
 BY_ORDER = "refused: depends on the scheduler's order"
 BY_DEVICE_ORDER = "refused: depends on the order of a slice's devices"
 ERRATIC = "refused: meets a fault of the scheduler with All"
@@ -204,7 +205,7 @@ class Case:
         return random.Random(self.seed).sample(order, len(order))
 
     def judge(self, planned):
-        """Name the hub's answer, or fail if the model contradicts it."""
+        """Name the cause of the hub's answer, or fail if the model contradicts it."""
         model, tasks = Model(self.nodes, CLASSES), self.tasks
         if planned.placed:
             sent = pod_specs(planned.children[0][1])
@@ -214,6 +215,7 @@ class Case:
             return BOUND
         if not model.can_end(tasks, bound=True):
             return ERRATIC if model.erratic else PENDING
+        assert said(planned) == UNSURE, "the hub says that it can't fit, but some order binds it"
         if model.can_end(tasks, bound=False) or model.erratic:
             return ERRATIC if model.erratic else BY_ORDER
         if model.has_faulty_claim(tasks):
@@ -229,6 +231,13 @@ class Case:
             if Model(nodes, CLASSES).can_end(tasks, bound=False):
                 return BY_DEVICE_ORDER
         raise AssertionError("the hub refused it, but it is bound in every order")
+
+
+def said(planned):
+    """Name the hub's answer by its own words."""
+    if planned.placed:
+        return BOUND
+    return UNSURE if planned.explanation.message.startswith(NOT_SURE) else PENDING
 
 
 def pod_specs(job):

@@ -16,7 +16,15 @@ from hyperfed_services.wire.agent_messages import add_part
 from tests.agent.rig import Rig
 from tests.hub import builders as b
 from tests.hub.world import World
-from tests.sandbox.claims.cases import BOUND, LABEL, PENDING, Case, class_objects, pod_specs
+from tests.sandbox.claims.cases import (
+    BOUND,
+    LABEL,
+    PENDING,
+    Case,
+    class_objects,
+    pod_specs,
+    said,
+)
 from tests.sandbox.device_cluster import device_cluster, plain_node
 from tests.support import eventually
 
@@ -74,8 +82,8 @@ async def run(case, planned, cluster):
             break
     try:
         assert not (sent and refusal), f"the hub placed it, but kube-scheduler says: {refusal}"
-        answer = case.judge(planned)
-        assert refusal or answer != PENDING, "the hub refused it, but kube-scheduler bound it"
+        answer, cause = said(planned), case.judge(planned)
+        assert refusal or PENDING not in (answer, cause), "it can't fit, but it was bound"
     except AssertionError as error:
         first = case.seed - case.seed % AT_ONCE
         print(f"seed {case.seed}: {error}\n  {planned.explanation}")

@@ -31,6 +31,10 @@ class SearchTooLongError(UnknownResultError):
     pass
 
 
+class OrderError(UnknownResultError):
+    """One more pod fits or not, depending on which devices the earlier ones were given."""
+
+
 class ErraticError(UnknownResultError):
     """Kubernetes 1.34 would come to one of its two faults with `allocationMode: All`.
 

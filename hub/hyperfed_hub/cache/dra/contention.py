@@ -6,9 +6,10 @@ one may take the devices that only another can use.
 """
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from contextlib import suppress
+from functools import lru_cache, reduce
 from itertools import combinations
-from operator import add, le
+from operator import add, le, or_
 from typing import NamedTuple
 
 from hyperfed.kinds.podsets import PodSet
@@ -59,6 +60,23 @@ class Contention:
                     reach[position] = allowed[position]
         return None
 
+    def may_all_fit(self) -> bool:
+        """Whether some order of pods and devices has room for all. Past the limit that is False."""
+        sets = self._sets()
+        usable = [self._free.usable(pod_set.shape) for pod_set in self._pod_sets]
+        wanted, totals = tuple(own.pods for own in sets), {(0,) * len(sets)}
+        with suppress(UnknownResultError):
+            for free, nodes in self._alike(reduce(or_, usable), usable):
+                ways = {(0,) * len(sets)}
+                for pods, n, outcomes in _steps(_coming(sets, usable, nodes), free):
+                    self._spend(_POD_COST * max(outcomes, 1))
+                    ways.add(_plus_one(pods, n) if outcomes else pods)
+                for _ in range(nodes.bit_count()):
+                    self._spend(_SUM_COST * len(sets) * len(totals) * len(ways))
+                    sums = (map(add, total, way) for total in totals for way in ways)
+                    totals = {tuple(map(min, wanted, each)) for each in sums}
+        return wanted in totals
+
     def _sets(self) -> list[_Set]:
         shapes = [pod_set.shape for pod_set in self._pod_sets]
         return [
@@ -99,9 +117,7 @@ class Contention:
         most = tuple(own.pods - (n == position) for n, own in enumerate(sets))
         totals = [(0,) * len(sets)]
         for free, nodes in self._alike(reach[position], reach):
-            pairs = zip(sets, reach, strict=True)
-            coming = tuple(own if its & nodes else own._replace(pods=0) for own, its in pairs)
-            if not (found := _closing(coming, position, free)):
+            if not (found := _closing(_coming(sets, reach, nodes), position, free)):
                 raise UnknownResultError
             ways, work = found
             self._spend(work)
@@ -130,6 +146,11 @@ class Contention:
             raise UnknownResultError
 
 
+def _coming(sets: Sequence[_Set], reach: Sequence[int], nodes: int) -> tuple[_Set, ...]:
+    pairs = zip(sets, reach, strict=True)
+    return tuple(own if its & nodes else own._replace(pods=0) for own, its in pairs)
+
+
 def _least(counts: list[_Pods]) -> list[_Pods]:
     """Leave out those that another undercuts in one pod set alone."""
     for n in range(len(counts[0]) if len(counts) > 1 else 0):
@@ -144,23 +165,34 @@ def _closing(sets: tuple[_Set, ...], position: int, free: Free) -> tuple[list[_P
     if coming == [position]:
         room = sets[position].ask.per_node(free)
         return [tuple(room * (n == position) for n in range(len(sets)))], _POD_COST
-    every = order_matters_on(free, [asked for n in coming if (asked := sets[n].ask.devices)])
-    states = [((0,) * len(sets), free)]
-    seen, closing, work = set(states), [], 0
-    for pods, left in states:
-        for n in (n for n in coming if pods[n] < sets[n].pods):
-            try:
-                afters = _after_one(sets, n, pods, left, every=every)
-            except UnknownResultError:
+    closing, work = [], 0
+    try:
+        for pods, n, outcomes in _steps(sets, free):
+            if (work := work + _POD_COST * max(outcomes, 1)) > _MOST_WORK:
                 return None
-            if (work := work + _POD_COST * max(len(afters), 1)) > _MOST_WORK:
-                return None
-            if n == position and not afters:
+            if n == position and not outcomes:
                 closing.append(pods)
-            more = (*pods[:n], pods[n] + 1, *pods[n + 1 :])
+    except UnknownResultError:
+        return None
+    return _least(closing), work
+
+
+def _steps(sets: Sequence[_Set], free: Free) -> Iterator[tuple[_Pods, int, int]]:
+    """Yields the pods that a node may have, a pod set's position, and the ways to add its pod."""
+    asks = [asked for own in sets if own.pods and (asked := own.ask.devices)]
+    every, states = order_matters_on(free, asks), [((0,) * len(sets), free)]
+    seen = set(states)
+    for pods, left in states:
+        for n in (n for n, own in enumerate(sets) if pods[n] < own.pods):
+            afters = _after_one(sets, n, pods, left, every=every)
+            yield pods, n, len(afters)
+            more = _plus_one(pods, n)
             states += (new := [(more, after) for after in afters if (more, after) not in seen])
             seen.update(new)
-    return _least(closing), work
+
+
+def _plus_one(pods: _Pods, position: int) -> _Pods:
+    return (*pods[:position], pods[position] + 1, *pods[position + 1 :])
 
 
 def _after_one(

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
+from typing import NamedTuple
 
 from hyperfed.dra.claims import read_spec
 from hyperfed.dra.inventory import LAYOUT, PREFIX, Inventory, Layout
@@ -14,6 +15,7 @@ from hyperfed_hub.cache.dra.aborts import fault_of_all
 from hyperfed_hub.cache.dra.allocator import (
     Counts,
     Option,
+    OrderError,
     Request,
     SearchTooLongError,
     UnknownResultError,
@@ -29,6 +31,13 @@ _MANY = 1 << 62
 _STATES_KEPT = 1024
 _MOST_OUTCOMES = 256
 _NO_LAYOUT = Layout((), (), ())
+
+
+class Room(NamedTuple):
+    pods: int
+    """How many a node is sure to take, whichever devices its scheduler gives them."""
+    doubt: type[UnknownResultError] | None = None
+    """Why it may take more."""
 
 
 class NodeDevices:
@@ -85,10 +94,8 @@ class DeviceAsk:
         extended: tuple[tuple[str, int], ...],
     ) -> None:
         self.claims, self.extended = claims, extended
-        self.unknown: set[type[UnknownResultError]] = set()
-        """Why some nodes may take more pods than were counted."""
         self._devices, self._span = devices, devices.span
-        self._counts: dict[Free, int] = {}
+        self._rooms: dict[Free, Room] = {}
         self._requests: dict[tuple[Layout, bool], tuple[Request, ...]] = {}
         inventory = devices.inventory
         selections = [
@@ -120,13 +127,17 @@ class DeviceAsk:
         specs, inventory = (read_spec(c.devices) for c in self.claims), self._devices.inventory
         return next(filter(None, (fault_of_all(spec, inventory, layout) for spec in specs)), "")
 
-    def per_node(self, free: Free, most: int) -> int:
-        """How many such pods a node is sure to take, whichever devices its scheduler gives them."""
-        if (count := self._counts.get(key := free[self._span])) is None:
-            if len(self._counts) > _STATES_KEPT:
-                self._counts.clear()
+    def room(self, free: Free) -> Room:
+        """What a node's DRA devices have room for."""
+        if (room := self._rooms.get(key := free[self._span])) is None:
+            if len(self._rooms) > _STATES_KEPT:
+                self._rooms.clear()
             layout, _, counts = self._devices.on(free)
-            count = self._counts[key] = self._count(layout, counts)
+            room = self._rooms[key] = self._count(layout, counts)
+        return room
+
+    def per_node(self, free: Free, most: int) -> int:
+        count = self.room(free).pods
         if self.extended:
             for column, amount in self._from_plugins(self._devices.on(free)[0]):
                 count = min(count, 0 if column is None else free[column] // amount)
@@ -168,19 +179,21 @@ class DeviceAsk:
             if not any(resource in group.extended for group in layout.groups):
                 yield self._devices.column.get(resource), amount
 
-    def _count(self, layout: Layout, free: Counts) -> int:
+    def _count(self, layout: Layout, free: Counts) -> Room:
         count, states, every = 0, {free}, order_matters(requests := self._on(layout, True))
         try:
             while all(allocate(requests, layout, state, one_of=len(states)) for state in states):
                 before, states = states, self._following(requests, layout, states, every=every)
                 count, requests = count + 1, self._on(layout, False)
                 if states == before and count > 1:
-                    return _MANY
+                    return Room(_MANY)
                 if not states:
                     raise SearchTooLongError
+            if any(allocate(requests, layout, state, one_of=len(states)) for state in states):
+                raise OrderError
         except UnknownResultError as error:
-            self.unknown.add(type(error))
-        return count
+            return Room(count, type(error))
+        return Room(count)
 
     @staticmethod
     def _following(
