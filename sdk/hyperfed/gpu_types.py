@@ -9,6 +9,9 @@ from collections.abc import Collection, Iterable
 from functools import lru_cache
 from itertools import accumulate
 
+ANY_TYPE = "ANY"
+"""It matches every type, so that a job's pods get any one of them."""
+
 _LONGEST = 63
 _TYPES_SHOWN = 20
 _WORD = re.compile("[A-Z0-9]+")
@@ -59,6 +62,8 @@ def type_of_product(product: str) -> str:
 @lru_cache(maxsize=4096)
 def matches(wanted: str, gpu_type: str) -> bool:
     """Whether `wanted` is the type's first words, or the full name of a product of that type."""
+    if wanted == ANY_TYPE:
+        return True
     beginnings = accumulate(_words(gpu_type))
     return "".join(_words(wanted)) in beginnings or type_of_product(wanted) == gpu_type
 

@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 
 from hyperfed import marks, registry
 from hyperfed.errors import InvalidError
-from hyperfed.gpu_types import spelled
+from hyperfed.gpu_types import ANY_TYPE, spelled
+from hyperfed.manifests.parsing.limits import MAX_PODS
 from hyperfed.manifests.validation import names
 from hyperfed.manifests.validation.report import Report, at, did_you_mean, not_among, show
+from hyperfed.quantity import parse_quantity
 
 PREFIX = "hyperfed.io/"
 
@@ -22,6 +24,7 @@ _DURATION = re.compile(rf"[-+]?(?:(?:{_TERM.pattern})+|0)")
 _LONGEST_SECONDS = 2**63 / 1e9
 _GPU_TYPE = re.compile("[A-Za-z0-9][A-Za-z0-9 ._-]{0,62}")
 _MOST_GPU_TYPES = 16
+_MOST_GPU_TOTALS = 8
 
 
 class Target(NamedTuple):
@@ -39,6 +42,17 @@ class Target(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.kind}/{self.name}"
+
+
+class GpuTotal(NamedTuple):
+    """One alternative of the annotation `gpus`: the GPUs of all of a job's pods together."""
+
+    gpu_type: str
+    """Empty for a bare count."""
+    gpus: int
+
+    def __str__(self) -> str:
+        return f"{self.gpu_type}:{self.gpus}" if self.gpu_type else str(self.gpus)
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +75,10 @@ class Options:
     same_cluster_as: Target | None = None
     gpu_types: tuple[str, ...] = ()
     shared_gpus: bool = False
+    gpus: tuple[GpuTotal, ...] = ()
+    cpus_per_gpu: int = 0
+    memory_per_gpu: int = 0
+    """Both in thousandths."""
     given: frozenset[str] = field(default=frozenset(), compare=False)
     """The names of the annotations that are set."""
 
@@ -137,6 +155,31 @@ def _gpu_types(text: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(spelled, found)))
 
 
+def parse_gpus(text: str) -> tuple[GpuTotal, ...]:
+    """Return the alternatives of a text such as `H100:16,A100:32` or `8`. Raises ValueError."""
+    entries = text.split(",", _MOST_GPU_TOTALS)
+    if len(entries) > _MOST_GPU_TOTALS:
+        raise ValueError(f"may list at most {_MOST_GPU_TOTALS} alternatives")
+    return tuple(dict.fromkeys(map(_gpu_total, entries)))
+
+
+def _gpu_total(entry: str) -> GpuTotal:
+    name, colon, count = map(str.strip, entry.partition(":"))
+    if not colon:
+        name, count = (name, "1") if name[:1].isalpha() else (ANY_TYPE, name)
+    if not (_GPU_TYPE.fullmatch(name) and re.fullmatch("[0-9]{1,9}", count)):
+        raise ValueError(f"{show(entry.strip())} is not COUNT or TYPE:COUNT, such as 8 or H100:16")
+    if (gpus := int(count)) > MAX_PODS:
+        raise ValueError(f"{gpus:,} GPUs are over the limit of {MAX_PODS:,}")
+    return GpuTotal(spelled(name) if gpus and spelled(name) != ANY_TYPE else "", gpus)
+
+
+def _amount(text: str) -> int:
+    if (amount := parse_quantity(text)) <= 0:
+        raise ValueError("must be more than zero")
+    return amount
+
+
 def _target(text: str) -> Target:
     word, slash, name = text.strip().partition("/")
     if not slash:
@@ -171,6 +214,9 @@ _READERS: dict[str, Callable[[str], Any]] = {
     "same-cluster-as": _target,
     "gpu-types": _gpu_types,
     "shared-gpus": _flag,
+    "gpus": parse_gpus,
+    "cpus-per-gpu": _amount,
+    "memory-per-gpu": _amount,
 }
 
 
