@@ -105,6 +105,12 @@ FLOW_TEMPLATE = "volcano.sh/createdByJobTemplate"
 PROBES = "hyperfed.io/probes"
 """Annotation on a step's workload: the probes that later steps wait for, as JSON."""
 
+ARRAY_NAME = "hyperfed.io/array-name"
+"""Label on a task of an array: the array's name."""
+
+ARRAY_TASK = "hyperfed.io/array-task"
+"""Annotation on such a task and on its children: `TaskId.mark`."""
+
 WORLD = "hyperfed.io/world"
 """Annotation on a child of a HyperJob with plugins: a digest of them and of all groups' sizes."""
 
@@ -142,6 +148,8 @@ ALL = (
     PROGRESS,
     PARALLELISM,
     PARTITIONS,
+    ARRAY_NAME,
+    ARRAY_TASK,
 )
 
 

@@ -147,6 +147,48 @@ class StepStatus(_Model):
     run: int = 0
 
 
+class ArrayTask(_Model):
+    """A task of an array that has a job now."""
+
+    index: int
+    name: str
+    phase: str
+    clusters: list[str] = Field(default_factory=list)
+    message: str = ""
+
+
+class FailedTask(_Model):
+    index: int
+    reason: str = ""
+    message: str = ""
+    exit_code: int | None = None
+
+
+class ArrayStatus(_Model):
+    total: int
+    """The sum of `succeeded`, `failed`, `running` and `waiting`."""
+    succeeded: int = 0
+    failed: int = 0
+    running: int = 0
+    waiting: int = 0
+    backlog: int = 0
+    """The waiting tasks that have yet to join the queue. 0 while the array is suspended."""
+    limit: int | None = None
+    run: int = 1
+    """1, and one more for each `retry`."""
+    succeeded_indexes: str = ""
+    failed_indexes: str = ""
+    """Both in Slurm's notation. After 2,000 characters, "..." stands for the rest."""
+    next_index: int | None = None
+    """The first task that waits in the queue. `Status.waiting` is about this one."""
+    clusters: dict[str, int] = Field(default_factory=dict)
+    """How many tasks each cluster has now."""
+    tasks: list[ArrayTask] = Field(default_factory=list)
+    """At most ten of the unfinished ones, those with a message first."""
+    failures: list[FailedTask] = Field(default_factory=list)
+    """The first ten that failed in this run."""
+
+
 class Status(PodCounts):
     """The status of any kind. Fields that a kind doesn't have keep their defaults."""
 
@@ -161,6 +203,8 @@ class Status(PodCounts):
     gang: GangStatus = Field(default_factory=GangStatus)
     waiting: Waiting | None = None
     events: list[Event] = Field(default_factory=list)
+    array: ArrayStatus | None = None
+    """Only an array has it, and an array has no `children`."""
 
     # Clusters
     kubernetes_version: str = ""

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from hyperfed.resources import ChildStatus, Resource, Status
+from hyperfed.resources import ArrayStatus, ChildStatus, Resource, Status
 
 _LISTED = 6
 _UNDER_WAY = ("Pending", "Starting", "Running", "Suspended")
@@ -11,11 +11,15 @@ _UNDER_WAY = ("Pending", "Starting", "Running", "Suspended")
 
 def child_summary(status: Status) -> str:
     """Return placed children out of all children, such as "2/3"."""
+    if status.array:
+        return f"{status.array.succeeded}/{status.array.total} tasks"
     return f"{sum(bool(child.cluster) for child in status.children)}/{len(status.children)}"
 
 
 def pod_summary(status: Status) -> str:
     """Return working or succeeded pods out of the wanted ones, such as "7/8"."""
+    if status.array:
+        return str(status.running)
     up = sum(child.running - child.not_ready + child.succeeded for child in status.children)
     return f"{up}/{sum(map(wanted_pods, status.children))}"
 
@@ -27,6 +31,7 @@ def wanted_pods(child: ChildStatus) -> int:
 
 def cluster_summary(status: Status) -> str:
     counts = Counter(child.cluster for child in status.children if child.cluster)
+    counts.update(status.array.clusters if status.array else ())
     shown = [name if count == 1 else f"{name}({count})" for name, count in sorted(counts.items())]
     return ",".join(shown[:4]) + (f",+{len(shown) - 4}" if len(shown) > 4 else "") or "-"
 
@@ -41,8 +46,23 @@ def cluster_restriction(cluster: Resource) -> str:
     return next((word for key, word in flags if cluster.spec.get(key)), "")
 
 
+def task_counts(array: ArrayStatus) -> str:
+    return (
+        f"{array.succeeded} succeeded, {array.failed} failed, "
+        f"{array.running} running, {array.waiting} waiting"
+    )
+
+
 def headline(status: Status) -> str:
     """Return the most important message about a workload, if there is one."""
+    if not (array := status.array):
+        return message(status)
+    trouble = next((f"task {t.index}: {t.message}" for t in array.tasks if t.message), "")
+    return "; ".join(filter(None, (task_counts(array), trouble or message(status))))
+
+
+def message(status: Status) -> str:
+    """Return why a workload waits, has failed or is in trouble."""
     if waiting := status.waiting:
         place = f"#{waiting.position} in queue {waiting.queue}; " if waiting.position else ""
         return place + waiting.message

@@ -13,6 +13,7 @@ import orjson
 
 from hyperfed import marks
 from hyperfed.admission import mark_of, read_change, read_mark
+from hyperfed.arrays.tasks import TaskId
 from hyperfed.dra import mark as claims_mark
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.child import Quorum
@@ -158,6 +159,13 @@ class Template:
         """Return it with what `other` accepts of GPUs, which no override changes."""
         typed = self.with_gpu_types(other.gpu_types)
         return typed.accepting_shared_gpus() if other.accepts_shared_gpus else typed
+
+    @property
+    def array_task(self) -> TaskId | None:
+        return TaskId.read(mark) if (mark := self._annotation(marks.ARRAY_TASK)) else None
+
+    def with_array_task(self, task: TaskId | None) -> "Template":
+        return self._with_annotation(marks.ARRAY_TASK, task.mark if task else "")
 
     @property
     def gpu_terms(self) -> Mapping[str, terms.Terms]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from hyperfed import marks
+from hyperfed.arrays.tasks import TaskId
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.hyperjob.plugins import Torch, read_torch
 from hyperfed.kinds.hyperjob.splitting import Split, split_of, static_shares
@@ -77,11 +78,12 @@ class Group:
     def made_from(self, manifest: Json) -> "Group":
         """Return the same group with another manifest for its children, as overrides make it."""
         metadata = {key: value for key, value in manifest["metadata"].items() if key != "name"}
+        task = self.template.array_task
         if self.template.kind is not VCJOB:
             template = _generic_template(manifest).with_gpu_options(self.template)
-            return replace(self, template=template, _variants={})
+            return replace(self, template=template.with_array_task(task), _variants={})
         template = _template(metadata, _member_spec(manifest["spec"]))
-        template = template.with_gpu_options(self.template)
+        template = template.with_gpu_options(self.template).with_array_task(task)
         split = self.split
         if split:
             names = [pod_set.name for pod_set in template.pod_sets()]
@@ -117,6 +119,7 @@ class Workload:
     """Its children form one process group."""
     annotations: Mapping[str, str] = field(default_factory=dict)
     """All of them, for scheduler plugins. `options` has the hub's own, parsed."""
+    array_task: TaskId | None = None
 
     def __str__(self) -> str:
         return f"{self.kind.key} {self.namespace}/{self.name}"
@@ -150,6 +153,11 @@ def read_workload(obj: Json, created: float = 0.0) -> Workload:
         groups = [replace(group, template=group.template.with_gpu_types(types)) for group in groups]
     if options.shared_gpus:
         groups = [replace(g, template=g.template.accepting_shared_gpus()) for g in groups]
+    task = None
+    if mark := metadata.get("annotations", {}).get(marks.ARRAY_TASK):
+        task = TaskId.read(mark)
+        # The array applies the TTL, since it knows when the task's output has been read.
+        groups = [replace(g, template=g.template.with_array_task(task), ttl=None) for g in groups]
     return Workload(
         kind=kind,
         namespace=metadata["namespace"],
@@ -160,6 +168,7 @@ def read_workload(obj: Json, created: float = 0.0) -> Workload:
         labels=metadata.get("labels", {}),
         annotations=metadata.get("annotations", {}),
         options=options,
+        array_task=task,
         groups={group.name: group for group in groups},
         min_available=(spec.get("minAvailable") or None) if kind is HYPERJOB else None,
         max_domains=spec.get("maxDomains") if kind is HYPERJOB else None,

@@ -9,6 +9,8 @@ import orjson
 
 from hyperfed import marks, registry
 from hyperfed.allowance import privileges_of
+from hyperfed.arrays.tasks import ANNOTATION as ARRAY
+from hyperfed.arrays.validation import check_array
 from hyperfed.errors import InvalidError, Problem
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.jobflow.validation import JOB_TEMPLATE_SCHEMA, JOBFLOW_SCHEMA
@@ -131,6 +133,9 @@ def _validate(
 
 
 def _outcome(obj: Json, report: Report) -> tuple[Json, list[Problem]]:
+    if not report.errors and ARRAY in obj["metadata"].get("annotations", ()):
+        kind = registry.kind_of(obj)
+        check_array(obj, kind, schema_of(kind), report)
     if report.errors:
         raise InvalidError(report.errors)
     # Normalising can add bytes, and the result must pass when it is checked again.

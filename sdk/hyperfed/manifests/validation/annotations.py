@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from hyperfed import marks, registry
+from hyperfed.arrays.indexes import Array, parse_array
 from hyperfed.errors import InvalidError
 from hyperfed.gpu_types import ANY_TYPE, spelled
 from hyperfed.manifests.parsing.limits import MAX_PODS
@@ -75,6 +76,7 @@ class Options:
     same_cluster_as: Target | None = None
     gpu_types: tuple[str, ...] = ()
     shared_gpus: bool = False
+    array: Array | None = None
     gpus: tuple[GpuTotal, ...] = ()
     cpus_per_gpu: int = 0
     memory_per_gpu: int = 0
@@ -214,6 +216,7 @@ _READERS: dict[str, Callable[[str], Any]] = {
     "same-cluster-as": _target,
     "gpu-types": _gpu_types,
     "shared-gpus": _flag,
+    "array": parse_array,
     "gpus": parse_gpus,
     "cpus-per-gpu": _amount,
     "memory-per-gpu": _amount,
