@@ -50,6 +50,9 @@ GPU_TYPES = "hyperfed.io/gpu-types"
 GPU_TYPE = "hyperfed.io/assigned-gpu-type"
 """Annotation on such a child: the one type that its GPU pods are held to."""
 
+GPU_SIZE = "hyperfed.io/assigned-size"
+"""Annotation on a child of a job that the hub sizes: "type:GPUs:GPUs of each pod:resource"."""
+
 SHARED_GPUS = "hyperfed.io/shared-gpus"
 """Annotation by a user on a workload, and so on its children: `nvidia.com/gpu` may be parts."""
 
@@ -112,7 +115,7 @@ ARRAY_TASK = "hyperfed.io/array-task"
 """Annotation on such a task and on its children: `TaskId.mark`."""
 
 WORLD = "hyperfed.io/world"
-"""Annotation on a child of a HyperJob with plugins: a digest of them and of all groups' sizes."""
+"""Annotation on a child of a HyperJob with plugins or `gpus`: a digest of all that sizes it."""
 
 AS_STARTED = (
     OUTLINE,
@@ -141,6 +144,7 @@ ALL = (
     ADMISSION,
     DEVICE_CLAIMS,
     GPU_TYPE,
+    GPU_SIZE,
     GPU_TERMS,
     TYPE,
     POD_SETS,

@@ -70,7 +70,9 @@ class ChildStatus(JobState, PodCounts, Breached):
     replicas: int = 0
     """How many pods it is to have."""
     gpu_type: str = ""
-    """The type that its GPU pods are held to, if the job has `hyperfed.io/gpu-types`."""
+    """The type that its GPU pods are held to, if they are held to one."""
+    gpus_per_pod: int = 0
+    """The GPUs that the hub gave each pod, if the job has `hyperfed.io/gpus`."""
     domains: list[str] = Field(default_factory=list)
     """The network domains that were chosen for it, if it has a topology constraint."""
     not_ready: int = 0
@@ -313,6 +315,7 @@ class PlannedChild(_Model):
     cluster: str
     pods: int
     gpu_type: str = ""
+    gpus_per_pod: int = 0
     manifest: dict[str, Any]
     companions: list[dict[str, Any]] = Field(default_factory=list)
     """What the member would get with it, such as a PodGroup."""
@@ -358,6 +361,7 @@ class WorkloadPlan(_Model):
                 "cluster": c.cluster,
                 "pods": c.pods,
                 "gpu_type": c.gpu_type,
+                "gpus_per_pod": c.gpus_per_pod,
                 "domains": list(c.domains),
                 "manifest": orjson.loads(c.manifest),
                 "companions": list(map(orjson.loads, (*c.companions, *c.other_companions))),

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from hyperfed.kinds.batch.progress import Progress
+from hyperfed.kinds.gpu_size import Size
 from hyperfed.kinds.paths import with_entries
 from hyperfed.kinds.podsets import Ref
 from hyperfed.kinds.template import Template
@@ -269,6 +270,8 @@ def test_every_filter_names_the_events_that_change_its_answer():
     found = find_candidates(children[2], state.catalog, state.members, patient=True)
     follower = FollowerPods.of(found.feasible, found.locals, elastic=False)
     children.append(children[0]._replace(tie=Tie(follower_children=(follower,))))
+    sized = replace(children[0].workload, size=Size("", 16, 1, b.GPU))
+    children.append(children[0]._replace(workload=sized))
     checks = [pair for child in children for pair in filter_keys(child, patient=False)]
 
     def answers():

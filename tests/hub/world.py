@@ -175,6 +175,7 @@ class FakeMember:
             "progress": job.progress,
             "fence_seconds": job.child.fence,
             "gpu_type": job.child.template.gpu_type,
+            "gpu_size": job.child.template.size.mark if job.child.template.size else "",
         }
         return ChildReport(
             id_,

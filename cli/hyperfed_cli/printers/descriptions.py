@@ -10,6 +10,7 @@ from hyperfed.resources import (
     ClusterNetwork,
     GangStatus,
     KueueStatus,
+    PlannedChild,
     Reason,
     Resource,
     Status,
@@ -133,6 +134,15 @@ def _pods(child: ChildStatus) -> str:
     return f"{shown or 0} of {summaries.wanted_pods(child)}"
 
 
+def _gpu_columns(children: Sequence[ChildStatus | PlannedChild]) -> dict[str, list[object]]:
+    """Return the columns about GPUs in which some child has a value."""
+    columns: dict[str, list[object]] = {
+        "GPUS-PER-POD": [child.gpus_per_pod or "-" for child in children],
+        "GPU-TYPE": [child.gpu_type or "-" for child in children],
+    }
+    return {heading: cells for heading, cells in columns.items() if set(cells) - {"-"}}
+
+
 def _workload(item: Resource) -> Iterator[str]:
     status = item.status
     for condition in status.conditions:
@@ -140,7 +150,7 @@ def _workload(item: Resource) -> Iterator[str]:
     if waiting := status.waiting:
         headline = one_line(summaries.headline(status))
         yield f"Waiting: {headline}" + _why(waiting.reasons, waiting.hints)
-    typed = any(child.gpu_type for child in status.children)
+    gpus = _gpu_columns(status.children)
     children = [
         (
             child.name,
@@ -148,12 +158,12 @@ def _workload(item: Resource) -> Iterator[str]:
             child.attempt or "-",
             child.phase,
             _pods(child),
-            *[child.gpu_type or "-"] * typed,
+            *(cells[row] for cells in gpus.values()),
             _remarks(child),
         )
-        for child in status.children
+        for row, child in enumerate(status.children)
     ]
-    headings = "NAME", "CLUSTER", "ATTEMPT", "PHASE", "PODS", *["GPU-TYPE"] * typed, "MESSAGE"
+    headings = "NAME", "CLUSTER", "ATTEMPT", "PHASE", "PODS", *gpus, "MESSAGE"
     yield _section("Children", [headings, *children])
     if domains := [(c.name, ", ".join(c.domains)) for c in status.children if c.domains]:
         yield _section("Network domains", domains)
@@ -208,9 +218,12 @@ def plan_text(plan: WorkloadPlan, after: str = "") -> str:
     kind = kind_for(plan.api_version, plan.kind)
     lines = [f"{kind.key}/{plan.name} {verdict}" + (f" after {after}" if after else "")]
     if plan.children:
-        typed = any(child.gpu_type for child in plan.children)
-        rows = [(c.name, c.cluster, c.pods, *[c.gpu_type or "-"] * typed) for c in plan.children]
-        lines.append(table([("CHILD", "CLUSTER", "PODS", *["GPU-TYPE"] * typed), *rows], _INDENT))
+        gpus = _gpu_columns(plan.children)
+        rows = [
+            (child.name, child.cluster, child.pods, *(cells[row] for cells in gpus.values()))
+            for row, child in enumerate(plan.children)
+        ]
+        lines.append(table([("CHILD", "CLUSTER", "PODS", *gpus), *rows], _INDENT))
     for child in plan.children:
         lines += [
             f"{_INDENT}With a {item['kind']} of {item['apiVersion']} in {child.cluster}"

@@ -48,7 +48,9 @@ def declines_policy(spec: Json) -> bool:
 
 
 def _own_variables(child: Child, rank_info: RankInfo, offset: int) -> podsets.Variables:
+    size = child.template.size
     return {
+        **({"HYPERFED_GPUS_PER_POD": str(size.per_pod)} if size else {}),
         "HYPERFED_WORKLOAD": rank_info.workload,
         "HYPERFED_CLUSTER": child.cluster,
         "HYPERFED_CHILD_INDEX": str(rank_info.index),

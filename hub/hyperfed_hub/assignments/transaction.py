@@ -325,7 +325,9 @@ class Transaction:
         group, earlier = move.group, move.child
         name = group.object_name(move.position)
         if not move.paused:
-            self.note("Placed", f"{counted(move.template.pods, 'pod')} on {move.cluster}", name)
+            pods, size = counted(move.template.pods, "pod"), move.template.size
+            pods += f" of {counted(size.per_pod, 'GPU')}" if size and size.gpus else ""
+            self.note("Placed", f"{pods} on {move.cluster}", name)
             for text in departures(move.template):
                 self.note("Adapted", f"in {move.cluster}, {text}", name, warning=True)
             if unfitted := "; ".join(move.template.unfitted_claims):

@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+from hyperfed.gpu_types import matches
 from hyperfed.pods import CONDITION_TAINTS
 from hyperfed.quantity import UNIT, accelerators_among
 from hyperfed.sharing.cards import GPU
@@ -13,6 +14,7 @@ from hyperfed_hub.cache.node_table import Free, NodeTable
 from hyperfed_hub.model.reports import Node
 
 _INSTALLED = "nvidia.com/gpu.count"
+_MOST_NODE_GPUS = 1024
 
 
 class GpuNode(NamedTuple):
@@ -45,6 +47,21 @@ class GpuGroup(NamedTuple):
         return by_dra + (0 if column is None else max(free[column], 0))
 
 
+class NodeSize(NamedTuple):
+    """What the sizing of a job needs to know of some nodes."""
+
+    gpu_type: str
+    resource: str
+    gpus: int
+    needs_claim: bool
+    """DRA supplies their GPUs, and not to a pod that requests the resource."""
+
+    def is_of(self, wanted: str) -> bool:
+        """Whether an entry of `gpu-types` matches. The empty one matches even without a type."""
+        return not wanted or (bool(self.gpu_type) and matches(wanted, self.gpu_type))
+
+
+_SIZES = WeakKeyDictionary[NodeTable, frozenset[NodeSize]]()
 _GROUPS = WeakKeyDictionary[NodeTable, list[GpuGroup]]()
 
 
@@ -53,6 +70,23 @@ def gpu_groups(table: NodeTable) -> list[GpuGroup]:
     if table not in _GROUPS:
         _GROUPS[table] = _grouped(table)
     return _GROUPS[table]
+
+
+def node_sizes(table: NodeTable) -> frozenset[NodeSize]:
+    if table not in _SIZES:
+        _SIZES[table] = frozenset(
+            NodeSize(about.gpu_type, about.resource, gpus, _needs_claim(table, about, sample))
+            for about, _, nodes in gpu_groups(table)
+            if (gpus := min((about.offered + about.withheld) // UNIT, _MOST_NODE_GPUS))
+            for sample, alike in table.identical
+            if alike & nodes
+        )
+    return _SIZES[table]
+
+
+def _needs_claim(table: NodeTable, about: GpuNode, node: Node) -> bool:
+    by_plugin = about.shared or about.withheld or node.allocatable.get(about.resource)
+    return not (by_plugin or about.resource in table.devices.extended)
 
 
 def _grouped(table: NodeTable) -> list[GpuGroup]:

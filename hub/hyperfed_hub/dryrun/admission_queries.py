@@ -61,7 +61,8 @@ def _unlike(requests: Iterable[GangRequest]) -> Iterable[ChildRequest]:
     return {
         id(child_request.options): child_request
         for request in requests
-        for child_request in request.all_children
+        for size in request.each_size
+        for child_request in size.all_children
     }.values()
 
 

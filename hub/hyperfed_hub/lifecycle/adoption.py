@@ -4,15 +4,19 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from hyperfed.kinds import phases
+from hyperfed.kinds.gpu_size import Size, read_size
 from hyperfed.kinds.template import Template
 from hyperfed.kinds.workload import Group
+from hyperfed.quantity import UNIT
 from hyperfed.registry import VCJOB
 from hyperfed_hub.cache.cluster_index import reporting
+from hyperfed_hub.cache.gpu_counts import node_sizes
 from hyperfed_hub.lifecycle.context import WorkloadContext
 from hyperfed_hub.model.records import Child, Stage
 from hyperfed_hub.model.reports import ChildReport, Presence
 from hyperfed_hub.placement.children import divisible, is_whole, settled_children
 from hyperfed_hub.placement.chosen_domains import knows_nodes, with_domains_around
+from hyperfed_hub.placement.size_choice import sizes_for
 
 
 class Adoption(WorkloadContext):
@@ -79,8 +83,32 @@ class Adoption(WorkloadContext):
                 return (group, int(last)) if group.open or int(last) < group.replicas else None
         return None
 
+    def _size(self, cluster: str, report: ChildReport) -> Size:
+        """The size on its object or a sibling's. For an older agent, the one that its pods suit."""
+        reports = [each for _, each in self._reports() if each.id.attempt == report.id.attempt]
+        if marked := next(filter(None, (read_size(r.gpu_size) for r in (report, *reports))), None):
+            return marked
+        member, pods = self.members[cluster], sum(each.total("replicas") for each in reports)
+        types = {member.nodes[name].gpu_type for name in report.usage if name in member.nodes}
+        nodes = node_sizes(member.table)
+        own = [node for node in nodes if not types or node.gpu_type in types]
+
+        def likeness(size: Size) -> tuple[bool, ...]:
+            used = sum(amounts.get(size.resource, 0) for amounts in report.usage.values())
+            return (
+                not size.gpus or any(node.is_of(size.gpu_type) for node in own),
+                used == size.per_pod * UNIT * report.total("bound"),
+                size.pods == pods,
+                size.pods > pods,
+            )
+
+        totals, ranked = self.workload.options.gpus, self.workload.ranked
+        return max(sizes_for(totals, nodes, distributed=ranked), key=likeness)
+
     def _adopt(self, cluster: str, report: ChildReport, group: Group, index: int) -> None:
         txn, known = self.txn, self.txn.children.get(report.id.child)
+        if self.workload.size:
+            group = self.workload.sized(self._size(cluster, report)).groups[group.name]
         share = _share(group, index, report) or (known.share if known and group.open else None)
         source = group.variant(index, share)
         local = self.local(group, index, cluster, share) or source

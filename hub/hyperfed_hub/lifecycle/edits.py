@@ -57,7 +57,10 @@ class Edits(WorkloadContext):
         return member is not None and (member.spec.draining or member.spec.evicted & member.ready)
 
     def _still_applies(self, refusal: Refusal) -> bool:
-        child, group = refusal.child, self.workload.groups.get(refusal.child.group)
+        child, workload = refusal.child, self.workload
+        if workload.size and child.template.size:
+            workload = workload.sized(child.template.size)
+        group = workload.groups.get(child.group)
         report = self.report(child)
         if report and report.presence is Presence.ACCEPTED:
             return False

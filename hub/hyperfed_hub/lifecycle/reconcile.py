@@ -35,7 +35,12 @@ from hyperfed_hub.model.records import Child, End, Outcome, Placement, Stage
 from hyperfed_hub.model.reports import AttemptId
 from hyperfed_hub.model.skipping import MIN_SUCCESS_REACHED, has_enough, why_skipped
 from hyperfed_hub.model.text import counted, listed
-from hyperfed_hub.placement.children import lacks_nothing, minimum_children, settled_children
+from hyperfed_hub.placement.children import (
+    as_placed,
+    lacks_nothing,
+    minimum_children,
+    settled_children,
+)
 from hyperfed_hub.policy.catalog import Catalog
 
 _COUNTED_PHASES = ("Completed", "Failed", "Aborted", "Terminated")
@@ -120,9 +125,10 @@ def _follow(
     quota: QuotaTree,
     relocate: Relocate,
 ) -> None:
+    Adoption(txn, members, workload, catalog).adopt()
+    workload = as_placed(workload, txn.children.values())
     context = txn, members, workload, catalog, quota, relocate
-    reports, adoption = Observation(txn, members), Adoption(*context)
-    adoption.adopt()
+    reports = Observation(txn, members)
     Volumes(*context).note_use()
     reports.retries = workload.torch is not None and GangTermination(*context).may_retry()
     for child in list(txn.children.values()):
@@ -130,7 +136,7 @@ def _follow(
     if workload.options.gpu_types:
         GpuTypes(*context).learn()
     if txn.held:
-        adoption.end_hold()
+        Adoption(*context).end_hold()
     if not txn.held:
         Edits(*context).follow()
         Following(*context).follow()
@@ -138,16 +144,18 @@ def _follow(
         RuntimeEdits(*context).follow()
         LateServices(*context).warn()
     reports.settle_checks()
-    gang = GangTermination(*context)
     if txn.children or txn.gang.suspended:
         ClusterLoss(*context).run()
+        # A failover may have given it another size.
+        workload = as_placed(workload, txn.children.values())
+        context = txn, members, workload, catalog, quota, relocate
         KueueAdmission(*context).follow()
         MemberSuspension(*context).follow()
         Charging(*context).follow()
-        gang.run()
+        GangTermination(*context).run()
         if workload.ranked and not txn.gang.suspended:
             GroupRestart(*context).keep()
-    gang.release()
+    GangTermination(*context).release()
     Volumes(*context).release()
     if not txn.held:
         _conclude(txn, workload)

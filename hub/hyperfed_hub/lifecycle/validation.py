@@ -5,10 +5,10 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from hyperfed.errors import Problem
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.workload import Group, Workload, read_workload
-from hyperfed.manifests.validation.annotations import path_of
+from hyperfed.manifests.validation.annotations import path_of, read_options
 from hyperfed.registry import VCJOB, kind_of
 from hyperfed_hub.model.records import Placement
-from hyperfed_hub.placement.children import wanted_share
+from hyperfed_hub.placement.children import as_placed, wanted_share
 from hyperfed_hub.placement.open_groups.layouts import MOST_CHILDREN
 from hyperfed_hub.policy.catalog import Catalog, targeting, with_rules
 from hyperfed_hub.policy.overrides import OverrideError, Rule
@@ -85,7 +85,8 @@ def review_edit(
             message = f"can't change: {workload.name} has ended as {placement.outcome.type}"
             yield Problem(message, path, "delete it and apply it again, or use a new name")
         return
-    seen = set()
+    seen, workload = set(), as_placed(workload, placement.children.values())
+    totals = read_options(old["metadata"].get("annotations")).gpus
     for child in () if restart or workload.options.restart_on_edit else placement.children.values():
         group = workload.groups.get(child.group)
         if not (child.issued and group and (wanted := wanted_share(group, child))):
@@ -96,9 +97,14 @@ def review_edit(
             where = first_difference(*(t.job.fixed_part() for t in (child.template, template)))
             within = _group_path(workload, group, "templateSpec") if template.kind is VCJOB else ""
             path = (within + where).removeprefix(".")
+            if totals != workload.options.gpus:
+                path = path_of("gpus")
+            elif template.gpu_types != child.template.gpu_types:
+                path = path_of("gpu-types")
+            editable = "priority" if totals else template.job.editable
             yield Problem(
-                f"can't change while {child.name} runs; only {template.job.editable} can",
-                path if template.gpu_types == child.template.gpu_types else path_of("gpu-types"),
+                f"can't change while {child.name} runs; only {editable} can",
+                path,
                 "`apply --restart` replaces the running children",
             )
 

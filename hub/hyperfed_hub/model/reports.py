@@ -120,6 +120,8 @@ class ChildReport:
     """The IP addresses of its pods. None unless the agent was asked for them."""
     gpu_type: str = ""
     """The one that its object is marked with. An older agent doesn't say."""
+    gpu_size: str = ""
+    """Likewise."""
     kueue: KueueState | None = None
     """None unless its member's Kueue has a Workload for it."""
     reserved: QueueUsage = field(default_factory=lambda: NO_QUEUE_USAGE)

@@ -204,7 +204,9 @@ def _follower_pods(
     target: ChildInfo, catalog: Catalog, members: Mapping[str, ClusterInfo]
 ) -> Iterator[FollowerPods]:
     """Yields one child of each of the followers' groups, as if it were free to go anywhere."""
-    groups = ((each, group) for each in target.tie.followers for group in each.groups.values())
+    # The pods of a job that the hub sizes aren't known yet.
+    known = (each for each in target.tie.followers if not each.size)
+    groups = ((each, group) for each in known for group in each.groups.values())
     for follower, group in islice((pair for pair in groups if pair[1].replicas), MOST_TIED):
         record = catalog.ties.placements.get(follower.uid) or Placement(follower.uid, "")
         info = child_info(catalog, follower, record, group, 0)

@@ -50,6 +50,23 @@ def added_pods(child: Child, wanted: Template) -> tuple[PodSet, ...]:
     return tuple(b._replace(pods=max(b.pods - a.pods, 0)) for a, b in zip(now, then, strict=True))
 
 
+def as_placed(workload: Workload, children: Iterable[Child]) -> Workload:
+    """Return the workload in the size that its children have, if it has the annotation `gpus`.
+
+    A waiting child's size counts only while the annotation still lists its total.
+    """
+    if not workload.size:
+        return workload
+    sizes = [
+        (child.attempt, child.placed, size)
+        for child in children
+        if (size := child.template.size)
+        and (child.stage is not Stage.WAITING or size.total in workload.options.gpus)
+    ]
+    # After a restore, the record may also have children of an earlier attempt's size.
+    return workload.sized(max(sizes)[-1]) if sizes else workload
+
+
 def lacks_nothing(workload: Workload, placement: Placement) -> bool:
     """Whether every child has a cluster and the right size. It is quick, as most calls say yes."""
     by_group = defaultdict(list)
@@ -57,7 +74,8 @@ def lacks_nothing(workload: Workload, placement: Placement) -> bool:
         if child.stage is Stage.WAITING:
             return False
         by_group[child.group].append(child)
-    return all(_as_wanted(group, by_group[name]) for name, group in workload.groups.items())
+    groups = as_placed(workload, placement.children.values()).groups
+    return all(_as_wanted(group, by_group[name]) for name, group in groups.items())
 
 
 def _as_wanted(group: Group, children: list[Child]) -> bool:

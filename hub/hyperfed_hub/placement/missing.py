@@ -1,19 +1,22 @@
 """Works out what a workload still lacks, and turns that into requests for the planner."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from hyperfed.kinds.gpu_size import Size
 from hyperfed.kinds.podsets import PodSet
 from hyperfed.kinds.template import Template
 from hyperfed.kinds.workload import Group, Workload
 from hyperfed_hub.cache.cluster_info import ClusterInfo
+from hyperfed_hub.cache.gpu_type_index import node_sizes_in
 from hyperfed_hub.model.records import Child, Placement, Stage
 from hyperfed_hub.model.skipping import has_enough, reached_min_success
 from hyperfed_hub.placement.candidates import Candidates, child_info, find_candidates
 from hyperfed_hub.placement.children import (
     added_pods,
+    as_placed,
     divisible,
     lacks_nothing,
     minimum_children,
@@ -26,6 +29,7 @@ from hyperfed_hub.placement.request import (
     OpenGroup,
     Options,
 )
+from hyperfed_hub.placement.size_choice import sizes_for
 from hyperfed_hub.plugins.framework import scorer_keys
 from hyperfed_hub.plugins.interface import ChildInfo
 from hyperfed_hub.policy.catalog import Catalog
@@ -56,17 +60,64 @@ def find_requests(
         return []
     if catalog.ties.awaited(workload, placement):
         return []
-    return _Builder(workload, placement, catalog, members, patient).build()
+    children = placement.children.values()
+    if workload.size and len(children) < 2 and _all_wait(children):
+        sizes = _in_each_size(workload, placement, members)
+        found = [r for each in sizes for r in _Builder(*each, catalog, members, patient).build()]
+        return [_any_of(found)] if found else []
+    return _Builder(as_placed(workload, children), placement, catalog, members, patient).build()
+
+
+def _all_wait(children: Iterable[Child]) -> bool:
+    return all(child.stage is Stage.WAITING for child in children)
+
+
+def _sizes(workload: Workload, members: Mapping[str, ClusterInfo]) -> list[Size]:
+    return sizes_for(workload.options.gpus, node_sizes_in(members), distributed=workload.ranked)
+
+
+def _in_each_size(
+    workload: Workload, placement: Placement, members: Mapping[str, ClusterInfo]
+) -> Iterator[tuple[Workload, Placement]]:
+    """A lone child that waits, as for its volume, stands for the whole job in every size."""
+    for size in _sizes(workload, members):
+        sized, record = workload.sized(size), placement
+        [group] = sized.groups.values()
+        if group.auto and len(placement.children) == 1:
+            resized = {key: replace(c, share=size.pods) for key, c in placement.children.items()}
+            record = replace(placement, children=resized)
+        yield sized, record
+
+
+def _any_of(sizes: Sequence[GangRequest]) -> GangRequest:
+    return replace(sizes[0], sizes=sizes) if len(sizes) > 1 else sizes[0]
 
 
 def request_for(
     workload: Workload,
     placement: Placement,
-    waiting: Iterable[Child],
+    waiting: Sequence[Child],
     catalog: Catalog,
     members: Mapping[str, ClusterInfo],
 ) -> GangRequest:
-    """Asks for just these children, all together. An automatic split may be split anew."""
+    """Asks for just these children, all together. An automatic split may be split anew.
+
+    If they are all that the job has, it may also get another size.
+    """
+    whole = len(waiting) == len(placement.children)
+    if not (workload.size and whole) or any(claim.used for claim in placement.volume_claims):
+        return _request_for(workload, placement, waiting, catalog, members)
+    sizes = map(workload.sized, _sizes(workload, members))
+    return _any_of([_request_for(each, placement, waiting, catalog, members) for each in sizes])
+
+
+def _request_for(
+    workload: Workload,
+    placement: Placement,
+    waiting: Sequence[Child],
+    catalog: Catalog,
+    members: Mapping[str, ClusterInfo],
+) -> GangRequest:
     builder = _Builder(workload, placement, catalog, members, patient=False)
     gang = GangConstraints.of(workload)
     request = GangRequest(workload, gang, placed=builder.placed(), begun=True)

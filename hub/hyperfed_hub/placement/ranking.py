@@ -295,6 +295,7 @@ def _is_uniform(request: GangRequest) -> bool:
         max_domains=gang.max_domains,
         ranked=gang.ranked,
         gpu_types=gang.gpu_types,
+        size=gang.size,
         one_network=gang.one_network and count == 1 and not request.open_groups,
     )
     return (

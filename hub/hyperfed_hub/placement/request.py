@@ -8,10 +8,12 @@ are built from those two, so a new constraint reaches every cache without an edi
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import and_
 from typing import NamedTuple
 
 from hyperfed.kinds.batch.progress import NO_PROGRESS, Progress
+from hyperfed.kinds.gpu_size import Size
 from hyperfed.kinds.podsets import PodSet
 from hyperfed.kinds.template import Template
 from hyperfed.kinds.workload import Group, Workload
@@ -54,6 +56,8 @@ class GangConstraints(NamedTuple):
     """The children must be able to reach each other."""
     gpu_types: tuple[str, ...] = ()
     """The children of each group get one of these. `GpuChoice` settles that before each plan."""
+    size: Size | None = None
+    """Set if the hub sizes the job. Its children have that size already."""
 
     @classmethod
     def of(cls, workload: Workload) -> "GangConstraints":
@@ -68,6 +72,7 @@ class GangConstraints(NamedTuple):
             ranked=workload.ranked,
             one_network=bool(workload.torch),
             gpu_types=workload.options.gpu_types,
+            size=workload.size,
         )
 
 
@@ -219,6 +224,12 @@ class GangRequest:
     """Without it the gang is below its minimum, or nothing of it runs."""
     begun: bool = False
     """Some child is running or has ended."""
+    sizes: Sequence["GangRequest"] = ()
+    """If the hub may pick among several sizes, a request for each. This one copies the first."""
+
+    @property
+    def each_size(self) -> Sequence["GangRequest"]:
+        return self.sizes or (self,)
 
     @property
     def all_children(self) -> list[ChildRequest]:
@@ -233,6 +244,12 @@ class GangRequest:
     @cached_property
     def least(self) -> Usage:
         """The least quota with which it could be placed."""
+        if self.sizes:
+            total = usage_of(())
+            for queue in self.sizes[0].least:
+                own = (each.least.get(queue, Counter()) for each in self.sizes)
+                total[queue] = reduce(and_, own)
+            return total
         chosen = sorted(self.all_children, key=ChildRequest.dispensability)[: self.need]
         total = usage_of(())
         for each in chosen:
@@ -246,6 +263,8 @@ class GangRequest:
     @property
     def equivalence_key(self) -> Hashable:
         """Equal for two requests if one fails wherever the other does."""
+        if self.sizes:
+            return tuple(each.equivalence_key for each in self.sizes)
         children = self.all_children
         policies = (each.candidates.policy for each in children)
         # Ties between weights are broken by the workload's UID.

@@ -14,6 +14,7 @@ from hyperfed_hub.plugins.filters.cordon import Cordon
 from hyperfed_hub.plugins.filters.device_claims import DeviceClaims
 from hyperfed_hub.plugins.filters.gang_scheduler import GangScheduler
 from hyperfed_hub.plugins.filters.gpu_types import HAS_GPU_TYPE
+from hyperfed_hub.plugins.filters.node_sizes import SuitsNodeSizes
 from hyperfed_hub.plugins.filters.optional_dependencies import OptionalDependencies, TakesServices
 from hyperfed_hub.plugins.filters.policy.cluster_affinity import ClusterAffinity
 from hyperfed_hub.plugins.filters.policy.dependent_overrides import DependentOverrides
@@ -59,6 +60,7 @@ FILTERS: list[Filter[Any]] = [
     Taints(),
     TemplateError(),
     HAS_GPU_TYPE,
+    SuitsNodeSizes(),
     ServedKind(),
     HasRuntime(),
     RuntimeSuits(),

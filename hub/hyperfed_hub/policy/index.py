@@ -182,5 +182,9 @@ class Users(Generic[K]):
         for key in keys:
             self._users.setdefault(key, {})[uid] = None
 
+    @property
+    def used(self) -> Collection[K]:
+        return self._users
+
     def of(self, keys: Iterable[K]) -> Iterator[str]:
         return (uid for key in keys for uid in self._users.get(key, ()))

@@ -43,6 +43,15 @@ class QueueingHint(NamedTuple):
 
     @classmethod
     def of(cls, request: GangRequest) -> "QueueingHint":
+        if request.sizes:
+            hints = [cls.of(each) for each in request.sizes]
+            return cls(
+                frozenset(minimum for hint in hints for minimum in hint.minimums),
+                frozenset(queue for hint in hints for queue in hint.queues),
+                frozenset(event for hint in hints for event in hint.retry_on),
+                by_count=all(hint.by_count for hint in hints),
+                fixed_cost=False,
+            )
         minimums = {
             MinimumRequest(each.candidates.feasible, variant, tuple(s for s in form if s.pods))
             for each in request.child_requests

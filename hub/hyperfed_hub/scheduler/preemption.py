@@ -15,11 +15,11 @@ from hyperfed_hub.cache.state import assumed_pods, freed_without
 from hyperfed_hub.model.reports import AttemptId
 from hyperfed_hub.model.usage import Usage
 from hyperfed_hub.placement.budget import Budget
-from hyperfed_hub.placement.gpu_choice import GpuChoice
 from hyperfed_hub.placement.planner import plan
 from hyperfed_hub.placement.proposal import Proposal, added_usage
 from hyperfed_hub.placement.ranking import depends_on_capacity_alone
 from hyperfed_hub.placement.request import GangRequest
+from hyperfed_hub.placement.size_choice import choice_among
 from hyperfed_hub.queueing.hints import QueueingHint
 from hyperfed_hub.scheduler.domain_victims import by_domain
 from hyperfed_hub.scheduler.reprieve import Reprieve
@@ -88,7 +88,8 @@ def _selections(
     for priority in sorted({victim.priority for victim in victims}) if large else ():
         cheap = (victim for victim in victims if victim.priority <= priority)
         by_cluster = _by_cluster(snapshot, cheap)
-        usable = {name for child_request in request.all_children for name in child_request.options}
+        children = (child for each in request.each_size for child in each.all_children)
+        usable = {name for child in children for name in child.options}
         groups = [group for name, group in by_cluster.items() if name in usable]
         count = _CLUSTERS_COMPARED
         while groups:
@@ -113,7 +114,7 @@ class _Trials:
 
     def __init__(self, snapshot: Snapshot, request: GangRequest, budget: Budget) -> None:
         self.snapshot, self.request, self.budget = snapshot, request, budget
-        self.gpus = GpuChoice(request, snapshot.reported)
+        self.gpus = choice_among(request.each_size, snapshot.reported)
         self._footprints: dict[str, _Footprint] = {}
         self._capped = any(queue.capability for queue in snapshot.quota.queues.values())
         capacities = {

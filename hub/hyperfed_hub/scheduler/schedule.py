@@ -5,20 +5,20 @@ that they pass. It changes nothing; only the scheduler's cycle stores a verdict.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
 from hyperfed_hub.cache.node_fit import FreeCapacity
-from hyperfed_hub.cache.quota import QuotaTree
+from hyperfed_hub.cache.quota import QuotaTree, Shortfall
 from hyperfed_hub.model.records import Child
 from hyperfed_hub.model.usage import Usage, usage_of
 from hyperfed_hub.placement.budget import Budget
-from hyperfed_hub.placement.gpu_choice import GpuChoice
 from hyperfed_hub.placement.planner import plan
 from hyperfed_hub.placement.proposal import Proposal, added_usage
 from hyperfed_hub.placement.ranking import FEW, depends_on_capacity_alone, nearness
 from hyperfed_hub.placement.request import GangRequest
+from hyperfed_hub.placement.size_choice import choice_among
 from hyperfed_hub.placement.verdict import Placed, Preempts, Unschedulable, Verdict
 from hyperfed_hub.plugins import registry
 from hyperfed_hub.policy.catalog import Priority, Queue
@@ -58,7 +58,10 @@ def _place(
     quota = snapshot.quota if snapshot.view is View.AVAILABLE and paid is None else None
     if quota and (shortfall := quota.shortfall(request.least)):
         return Unschedulable(shortfall)
-    proposal = GpuChoice(request, snapshot.reported).first(
+    sizes = _payable_sizes(snapshot, request, paid)
+    if isinstance(sizes, Shortfall):
+        return Unschedulable(sizes)
+    proposal = choice_among(sizes, snapshot.reported).first(
         lambda typed: _propose(snapshot, typed, quota, budget),
         budget,
         whole=snapshot.view is View.AVAILABLE,
@@ -66,6 +69,27 @@ def _place(
     if not proposal:
         return Unschedulable()
     return Placed(proposal) if paid is None else _moved(snapshot, proposal, paid)
+
+
+def _payable_sizes(
+    snapshot: Snapshot, request: GangRequest, paid: Usage | None
+) -> Sequence[GangRequest] | Shortfall:
+    """Leave out the sizes that quota rules out. Views without quota go by what it never allows."""
+    if not request.sizes:
+        return (request,)
+    lacks = {each: snapshot.quota.shortfall(_beyond(each.least, paid)) for each in request.sizes}
+    if snapshot.view is not View.AVAILABLE:
+        return [each for each, lack in lacks.items() if not (lack and lack.never)] or request.sizes
+    payable = [each for each, lack in lacks.items() if not lack]
+    return payable or min(filter(None, lacks.values()), key=lambda lack: lack.never)
+
+
+def _beyond(cost: Usage, paid: Usage | None) -> Usage:
+    paid = paid or usage_of(())
+    extra = {
+        queue: cost.get(queue, Counter()) - paid.get(queue, Counter()) for queue in cost | paid
+    }
+    return defaultdict(Counter, extra)
 
 
 def _propose(
@@ -159,10 +183,7 @@ def _nearest_first(
 
 def _moved(snapshot: Snapshot, proposal: Proposal, paid: Usage) -> Placed | Unschedulable:
     """A move needs quota only for what an edit or an override has added to its cost."""
-    quota, extra = snapshot.quota, added_usage(proposal.moves)
-    for queue, amounts in paid.items():
-        extra[queue].subtract(amounts)
-    extra = defaultdict(Counter, {queue: +amounts for queue, amounts in extra.items()})
+    quota, extra = snapshot.quota, _beyond(added_usage(proposal.moves), paid)
     if shortfall := quota.shortfall(extra):
         return Unschedulable(shortfall)
     for queue in snapshot.closed_queues:

@@ -11,6 +11,8 @@ from itertools import islice
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+from hyperfed_hub.cache.gpu_counts import NodeSize
+from hyperfed_hub.cache.gpu_type_index import node_sizes_in
 from hyperfed_hub.cache.state import FleetState, PendingEvents
 from hyperfed_hub.lifecycle import reconcile
 from hyperfed_hub.lifecycle.shared_claims import advance_claim
@@ -78,6 +80,8 @@ class Scheduler:
         self._wakes: dict[str, float] = {}
         self._running = Running(state.catalog)
         self._shape_users = Users[str]()
+        self._sized_for = Users[frozenset[NodeSize]]()
+        """The waiting workloads with the annotation `gpus`, by the nodes that gave their sizes."""
         self._shares, self._starved_searches = NamespaceShares(), StarvedSearches()
         self._failovers = Failovers(lambda: self.snapshot(self.now))
         self._verdicts = WeakKeyDictionary[EquivalenceClass, Unschedulable]()
@@ -243,7 +247,7 @@ class Scheduler:
             state.read_clocks(self.now)
         events, state.events = state.events, PendingEvents(state.events.workloads)
         self._freed |= events.rules or events.freed
-        if events.rules and (uids := self._concerned(events)):
+        if uids := [*(self._concerned(events) if events.rules else ()), *self._to_resize()]:
             workloads, priority = state.workloads, state.catalog.priority
             queued = [workloads[uid] for uid in uids if uid in self.waiting and uid in workloads]
             queued.sort(key=lambda workload: (-priority(workload).value, workload.created))
@@ -258,6 +262,14 @@ class Scheduler:
             uids += (workload.uid for workload in waiting if workload.queue in events.queues)
         uids += (uid for uid in events.requeued if uid in workloads)
         return [uid for uid in dict.fromkeys(uids) if not self.is_outdated(uid)]
+
+    def _to_resize(self) -> list[str]:
+        """List the waiting workloads whose sizes are for nodes that the fleet no longer has."""
+        if not (known := self._sized_for.used):
+            return []
+        nodes = node_sizes_in(self.state.members)
+        uids = self._sized_for.of([each for each in known if each != nodes])
+        return [uid for uid in uids if not self.is_outdated(uid)]
 
     def _reconcile_touched(self) -> bool:
         """Return whether a cycle may run, which it may once it can see all the earlier arrivals."""
@@ -346,7 +358,9 @@ class Scheduler:
         if requests or uid in self.waiting:
             self._reserved = None
         self.pending.put(uid, requests, priority)
-        children = [child for request in requests for child in request.all_children]
+        sized = requests and requests[0].workload.size
+        self._sized_for.put(uid, {node_sizes_in(state.members)} if sized else set())
+        children = [c for each in requests for size in each.each_size for c in size.all_children]
         templates = (group.template for child in children for group in child.candidates.locals)
         state.claims.waiting.put(uid, {ref for each in templates for ref in claims_in(each)})
         self._shape_users.put(uid, {s for child in children for s in child.candidates.shapes})

@@ -32,6 +32,7 @@ from hyperfed_hub.scheduler.schedule import capacities_for, growing
 from hyperfed_hub.scheduler.snapshot import Snapshot, View
 from hyperfed_hub.status.findings import Findings, cluster_names_setting, investigate
 from hyperfed_hub.status.reason_cache import HAS_ROOM, IdenticalChildren, ReasonCache
+from hyperfed_hub.status.size_reasons import sized_hints, sized_lack, sized_reasons
 
 RAN_OUT = "no place found yet, since the search ran out of its budget"
 NOT_SURE = "no cluster is sure to start all of it"
@@ -97,7 +98,7 @@ class Explainer:
 
     def describe(self, request: GangRequest, findings: Findings) -> Explanation:
         quota, cost, never = self.snapshot.quota, findings.cost, findings.never
-        reasons = self._reasons(request) if cost is None else ()
+        reasons = self._reasons(request) if cost is None or request.sizes else ()
         if shortfall := quota.shortfall(request.least if cost is None else cost):
             hint = f"raise the capability of queue {shortfall.queue}"
             # A child that grows keeps what it has meanwhile.
@@ -119,9 +120,13 @@ class Explainer:
         hints = (*self._hints(request), *findings.edits)
         if findings.ran_out:
             verdict, hints = RAN_OUT, (_RETRIED, *hints)
-        lack = (never and self._unserved(request)) or _lack(request)
-        if request.workload.options.gpu_types:
-            lack += self._gpu_types(request)
+        lack = self._unserved(request) if never else ""
+        if request.workload.size and not request.begun:
+            lack = lack or sized_lack(request, self.snapshot)
+            hints = (*sized_hints(request, self.snapshot), *hints)
+        else:
+            lack = lack or _lack(request)
+            lack += self._gpu_types(request) if request.workload.options.gpu_types else ""
         if apart := findings.apart:
             lack += f"; {apart} have the room, but aren't declared to be in one network"
             hints += ("if their pods can reach each other, say so with `cluster set --network`",)
@@ -160,6 +165,8 @@ class Explainer:
         return ""
 
     def _reasons(self, request: GangRequest) -> tuple[Reason, ...]:
+        if request.sizes:
+            return sized_reasons(request, self._reasons)
         kinds: dict[int, list[ChildRequest]] = {}
         for child_request in request.all_children:
             kinds.setdefault(id(child_request.options), []).append(child_request)

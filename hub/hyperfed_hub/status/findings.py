@@ -116,6 +116,8 @@ def _relaxations(workload: Workload) -> Iterator[tuple[str, Workload]]:
     if any(group.cluster_names for group in groups.values()):
         anywhere = {name: replace(group, cluster_names=()) for name, group in groups.items()}
         yield f"without {cluster_names_setting(workload)}", replace(workload, groups=anywhere)
+    if workload.size:
+        return
     if options.gpu_types:
         untyped = {
             name: replace(group, template=group.template.with_gpu_types(()), _variants={})

@@ -1,14 +1,13 @@
-"""Warns of a `gpu-types` annotation that can't do what its author meant."""
+"""Warns of an annotation `gpu-types` or `gpus` that can't do what its author meant."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cache
 
-from hyperfed import marks
 from hyperfed.errors import Problem
 from hyperfed.gpu_types import unknown_types
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.workload import read_workload
-from hyperfed.manifests.validation.annotations import path_of, read_options
+from hyperfed.manifests.validation.annotations import PREFIX, path_of, read_options
 from hyperfed.registry import FLOW_KINDS, kind_of
 
 _MOST_OBJECTS = 20
@@ -19,15 +18,23 @@ def gpu_type_warnings(
     objects: Iterable[Json], fleet_types: Callable[[], Collection[str]]
 ) -> Iterator[tuple[int, Problem]]:
     """Yield warnings with their objects' positions. Equal annotations are looked at once."""
-    seen, existing, path = set[str](), cache(fleet_types), path_of("gpu-types")
+    seen, existing = set[tuple[str, str]](), cache(fleet_types)
     for index, obj in enumerate(objects):
-        text = obj["metadata"].get("annotations", {}).get(marks.GPU_TYPES)
-        if not text or text in seen or len(seen) == _MOST_OBJECTS or not _takes_options(obj):
+        notes = obj["metadata"].get("annotations", {})
+        name = "gpus" if PREFIX + "gpus" in notes else "gpu-types"
+        text = notes.get(PREFIX + name)
+        if not text or (name, text) in seen or len(seen) == _MOST_OBJECTS:
             continue
-        seen.add(text)
-        if _has_no_gpu_pods(obj):
+        if not _takes_options(obj):
+            continue
+        seen.add((name, text))
+        options, path = read_options({PREFIX + name: text}), path_of(name)
+        if options.gpu_types and _has_no_gpu_pods(obj):
             yield index, Problem("has no effect, since no pod asks for a GPU", path)
-        if unknown := unknown_types(read_options({marks.GPU_TYPES: text}).gpu_types, existing()):
+        wanted = options.gpu_types or {
+            each.gpu_type: None for each in options.gpus if each.gpu_type
+        }
+        if wanted and (unknown := unknown_types(wanted, existing())):
             yield index, Problem(unknown, path, "see `hyperfed get gpus`")
 
 

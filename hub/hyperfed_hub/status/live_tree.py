@@ -12,6 +12,7 @@ from hyperfed.kinds.workload import Group, Workload
 from hyperfed.registry import HYPERJOB
 from hyperfed.trees import Node, Pod, Totals, build_tree
 from hyperfed_hub.model.records import Child, Placement, Stage
+from hyperfed_hub.placement.children import as_placed
 
 
 @dataclass(slots=True)
@@ -33,6 +34,7 @@ def live_tree(
 ) -> Node:
     """`obj` is as clients see it, with its status. The pods are by child key."""
     root, status = build_tree(obj), obj["status"]
+    workload = as_placed(workload, placement.children.values())
     known = {(child.group, child.index): child for child in placement.children.values()}
     shape_of = cache(lambda template: build_tree(template.manifest))
     groups: dict[str, list[Node]] = {name: [] for name in workload.groups}

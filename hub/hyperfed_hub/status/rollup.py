@@ -115,6 +115,8 @@ def _slots(group: Group, known: dict[int, Child]) -> Iterator[tuple[int, int | N
 def _placed(child: Child, report: ChildReport | None, earlier: Json) -> Json:
     entry: Json = {"cluster": child.cluster, "attempt": child.attempt}
     entry |= {"replicas": child.template.pods, "gpuType": child.template.gpu_type}
+    if size := child.template.size:
+        entry["gpusPerPod"] = size.per_pod
     entry["domains"] = list(child.domains) or ""
     if child.charged_pods and not child.end:
         # With the pods that were added in the member.

@@ -18,6 +18,7 @@ from hyperfed.dra import mark as claims_mark
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.child import Quorum
 from hyperfed.kinds.gpu_pods import accepting, is_held, of_gpu_type
+from hyperfed.kinds.gpu_size import Size, read_size
 from hyperfed.kinds.parts import value_at
 from hyperfed.kinds.paths import with_value, without
 from hyperfed.kinds.podsets import PodSet, QueueRequest, Ref, host_anti_affinity, total_charge
@@ -80,6 +81,8 @@ class Template:
         if self.gpu_types:
             # They decide its pods' node affinity.
             fixed = fixed, self.gpu_types
+        if size := self._annotation(marks.GPU_SIZE):
+            fixed = fixed, size
         # Its pods were told the sizes of all children, and can't be told new ones.
         world = self.manifest["metadata"].get("annotations", {}).get(marks.WORLD)
         return digest_of([fixed, world] if world else fixed)
@@ -149,6 +152,11 @@ class Template:
         return typed
 
     @property
+    def size(self) -> Size | None:
+        """That of its whole job, if the job has the annotation `gpus`."""
+        return read_size(self._annotation(marks.GPU_SIZE))
+
+    @property
     def accepts_shared_gpus(self) -> bool:
         return bool(self._annotation(marks.SHARED_GPUS))
 
@@ -157,7 +165,8 @@ class Template:
 
     def with_gpu_options(self, other: "Template") -> "Template":
         """Return it with what `other` accepts of GPUs, which no override changes."""
-        typed = self.with_gpu_types(other.gpu_types)
+        sized = self._with_annotation(marks.GPU_SIZE, other._annotation(marks.GPU_SIZE))
+        typed = sized.with_gpu_types(other.gpu_types)
         return typed.accepting_shared_gpus() if other.accepts_shared_gpus else typed
 
     @property

@@ -10,8 +10,11 @@ from functools import cached_property
 from hyperfed import marks
 from hyperfed.arrays.tasks import TaskId
 from hyperfed.jsontypes import Json
+from hyperfed.kinds.gpu_size import Size, usual_size
 from hyperfed.kinds.hyperjob.plugins import Torch, read_torch
+from hyperfed.kinds.hyperjob.sizing import sized_spec, split_for
 from hyperfed.kinds.hyperjob.splitting import Split, split_of, static_shares
+from hyperfed.kinds.paths import with_entries
 from hyperfed.kinds.template import Template, digest_of
 from hyperfed.kinds.vcjob import child
 from hyperfed.manifests.validation.annotations import Options, read_options
@@ -119,6 +122,10 @@ class Workload:
     """Its children form one process group."""
     annotations: Mapping[str, str] = field(default_factory=dict)
     """All of them, for scheduler plugins. `options` has the hub's own, parsed."""
+    size: Size | None = None
+    """With the annotation `gpus`, the size that `groups` has. At first that is a usual one."""
+    _by_size: dict[Size | None, Group] = field(default_factory=dict, repr=False)
+    """Its group in each size so far. Under None it is as the manifest has it."""
     array_task: TaskId | None = None
 
     def __str__(self) -> str:
@@ -129,6 +136,30 @@ class Workload:
         """The queue in which it waits. Each group's pods are charged to that group's own queue."""
         return next(iter(self.groups.values())).template.queue
 
+    def sized(self, size: Size) -> "Workload":
+        """Return the ordinary workload that a job with the annotation `gpus` is in that size."""
+        if size == self.size:
+            return self
+        [own] = self.groups.values()
+        if not (group := self._by_size.get(size)):
+            unsized = self._by_size.setdefault(None, own)
+            group = self._by_size[size] = _sized(unsized, size, self.options, self.ranked)
+        if group.cluster_names != own.cluster_names:
+            group = replace(group, cluster_names=own.cluster_names)
+        options = self.options
+        if options.gpu_types != group.template.gpu_types:
+            options = replace(options, gpu_types=group.template.gpu_types)
+        return replace(self, groups={group.name: group}, options=options, size=size)
+
+
+def _sized(group: Group, size: Size, options: Options, distributed: bool) -> Group:
+    notes = {marks.GPU_SIZE: size.mark}
+    notes |= {marks.GPU_TYPES: size.gpu_type} if size.gpu_type else {}
+    manifest = with_entries(group.template.manifest, ("metadata", "annotations"), notes)
+    template = Template(manifest | {"spec": sized_spec(group.template.spec, size, options)})
+    split = split_for(size.pods, size.resource, options, distributed=distributed)
+    return replace(group, template=template, split=split, _variants={})
+
 
 def read_workload(obj: Json, created: float = 0.0) -> Workload:
     """Read an object that `hyperfed.manifests.check` has passed. `created` gives its age."""
@@ -137,7 +168,8 @@ def read_workload(obj: Json, created: float = 0.0) -> Workload:
     plugins = spec.get("plugins", {}) if kind is HYPERJOB else {}
     if kind is HYPERJOB:
         groups = [_replicated_job(metadata, item, options) for item in spec["replicatedJobs"]]
-        groups = _with_world_mark(groups, plugins) if plugins else groups
+        if plugins or options.gpus:
+            groups = _with_world_mark(groups, plugins, options)
     elif kind is VCJOB:
         groups = [_plain_job(metadata, spec)]
     else:
@@ -158,7 +190,7 @@ def read_workload(obj: Json, created: float = 0.0) -> Workload:
         task = TaskId.read(mark)
         # The array applies the TTL, since it knows when the task's output has been read.
         groups = [replace(g, template=g.template.with_array_task(task), ttl=None) for g in groups]
-    return Workload(
+    workload = Workload(
         kind=kind,
         namespace=metadata["namespace"],
         name=metadata["name"],
@@ -175,14 +207,17 @@ def read_workload(obj: Json, created: float = 0.0) -> Workload:
         ranked=bool(plugins),
         torch=read_torch(plugins["pytorch"] or ()) if "pytorch" in plugins else None,
     )
+    if options.gpus:
+        return workload.sized(usual_size(options.gpus[0], distributed=workload.ranked))
+    return workload
 
 
-def _with_world_mark(groups: list[Group], plugins: Json) -> list[Group]:
+def _with_world_mark(groups: list[Group], plugins: Json, options: Options) -> list[Group]:
     sizes = [
         (g.name, g.auto, g.shares, [task["replicas"] for task in g.template.spec["tasks"]])
         for g in groups
     ]
-    world = {marks.WORLD: digest_of([plugins, sizes])}
+    world = {marks.WORLD: digest_of([plugins, sizes, *map(str, options.gpus)])}
 
     def marked(group: Group) -> Group:
         metadata = group.template.manifest["metadata"]

@@ -51,6 +51,7 @@ class PlannedChild(_message.Message):
     DEPARTURES_FIELD_NUMBER: _builtins.int
     OTHER_COMPANIONS_FIELD_NUMBER: _builtins.int
     GPU_TYPE_FIELD_NUMBER: _builtins.int
+    GPUS_PER_POD_FIELD_NUMBER: _builtins.int
     DOMAINS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     cluster: _builtins.str
@@ -58,7 +59,9 @@ class PlannedChild(_message.Message):
     manifest: _builtins.bytes
     """The object as the member would get it, as JSON."""
     gpu_type: _builtins.str
-    """The type that its GPU pods would be held to. Empty unless the job has `hyperfed.io/gpu-types`."""
+    """The type that its GPU pods would be held to. Empty if they may use any."""
+    gpus_per_pod: _builtins.int
+    """The GPUs that the hub would give each pod. 0 unless the job has `hyperfed.io/gpus`."""
     @_builtins.property
     def companions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """The PodGroups that the member would get with it, each as JSON."""
@@ -88,11 +91,12 @@ class PlannedChild(_message.Message):
         departures: _abc.Iterable[_builtins.str] | None = ...,
         other_companions: _abc.Iterable[_builtins.bytes] | None = ...,
         gpu_type: _builtins.str = ...,
+        gpus_per_pod: _builtins.int = ...,
         domains: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "companions", b"companions", "departures", b"departures", "domains", b"domains", "gpu_type", b"gpu_type", "manifest", b"manifest", "name", b"name", "other_companions", b"other_companions", "pods", b"pods"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "companions", b"companions", "departures", b"departures", "domains", b"domains", "gpu_type", b"gpu_type", "gpus_per_pod", b"gpus_per_pod", "manifest", b"manifest", "name", b"name", "other_companions", b"other_companions", "pods", b"pods"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -173,6 +173,7 @@ def _child(message: member_pb2.ChildReport) -> ChildReport | None:
         min_available=message.min_available,
         fence_seconds=message.fence_seconds,
         gpu_type=message.gpu_type[:_WORD_LENGTH],
+        gpu_size=shortened(message.gpu_size),
         kueue=_KUEUE_STATES.get(message.kueue.state),
         reserved=_queue_usage(message.kueue.reserved),
         addresses=_addresses(message) if message.HasField("addresses") else None,

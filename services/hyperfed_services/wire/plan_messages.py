@@ -73,6 +73,7 @@ def _plan_message(item: Preview, visible_namespaces: Container[str]) -> pb.Workl
                 cluster=child.cluster,
                 pods=child.template.pods,
                 gpu_type=child.template.gpu_type,
+                gpus_per_pod=child.template.size.per_pod if child.template.size else 0,
                 domains=child.domains,
                 manifest=orjson.dumps(manifest),
                 companions=map(orjson.dumps, planned_companions(workload.uid, child)),

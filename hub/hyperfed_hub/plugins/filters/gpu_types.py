@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from hyperfed.gpu_types import listed_types
+from hyperfed.gpu_types import ANY_TYPE, listed_types
 from hyperfed.pods import NodeRules
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.model.changelog import EventKind
@@ -36,6 +36,8 @@ class HasGpuType(Filter[Wanted]):
         table, rules = cluster.table, key.rules
         if table.of_gpu_type(rules) or not (cluster.connected or cluster.nodes):
             return None
+        if ANY_TYPE in rules.gpu_types:
+            return "has no GPUs of known type"
         has = (
             f"only {listed_types(table.gpu_types)}" if table.gpu_types else "nor any of known type"
         )

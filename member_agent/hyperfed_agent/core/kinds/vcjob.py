@@ -44,6 +44,7 @@ def read(cluster: str, obj: Json) -> Job:
         annotated=bool(ownership.annotations(obj)),
         partitions=ownership.annotations(obj).get(marks.PARTITIONS, ""),
         gpu_type=ownership.annotations(obj).get(marks.GPU_TYPE, ""),
+        gpu_size=ownership.annotations(obj).get(marks.GPU_SIZE, ""),
     )
 
 

@@ -209,6 +209,7 @@ def report(child: Child, job_pods: JobPods) -> pb.ChildReport | None:
         probes={id_: t.failure for id_, t in child.probe_states.items() if t.passed or t.failure},
         progress=_progress(child),
         gpu_type=child.job.gpu_type if child.job else "",
+        gpu_size=child.job.gpu_size if child.job else "",
         kueue=child.kueue,
         addresses=_addresses(job_pods) if child.order and child.order.wants_addresses else None,
     )

@@ -7,6 +7,8 @@ from hyperfed.errors import InvalidError
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.hyperjob.model import HyperJob
 from hyperfed.kinds.hyperjob.plugins import check_plugins, check_rendezvous
+from hyperfed.kinds.hyperjob.sizing import split_for
+from hyperfed.kinds.hyperjob.sizing_rules import check_sizing
 from hyperfed.kinds.hyperjob.splitting import (
     RENDEZVOUS_PLUGINS,
     Split,
@@ -63,11 +65,19 @@ def check_hyperjob(obj: Json, report: Report) -> None:
         report.error(path_of("cluster-names"), "a HyperJob has clusterNames in each replicatedJob")
     spec = mapping_at(obj, "spec")
     torch = check_plugins(mapping_at(spec, "plugins"), report)
+    sized = None
+    if options.gpus:
+        faults = len(report.errors)
+        check_sizing(spec, options, torch, report)
+        # Its names must be short enough for the most pods, which have one GPU each.
+        most, several = max(total.gpus for total in options.gpus), bool(spec.get("plugins"))
+        sized = split_for(most, "", options, distributed=several and len(report.errors) == faults)
     domains = spec.get("maxDomains") if report.sound("spec.maxDomains") else None
     sound = report.sound("spec")
     written = list(mappings_at(spec, "replicatedJobs", "spec"))
     checked = (
-        _check_group(item, path, domains, report, bool(torch), options) for path, item in written
+        _check_group(item, path, domains, report, bool(torch), options, sized)
+        for path, item in written
     )
     groups = [group for group in checked if group]
     report.unique((f"{group.path}.name", group.name) for group in groups)
@@ -87,23 +97,30 @@ def check_hyperjob(obj: Json, report: Report) -> None:
 
 
 def _check_group(
-    group: Json, path: str, domains: int | None, report: Report, has_torch: bool, options: Options
+    group: Json,
+    path: str,
+    domains: int | None,
+    report: Report,
+    has_torch: bool,
+    options: Options,
+    sized: Split | None,
 ) -> _Group | None:
+    """`sized` is the largest split that the annotation `gpus` may give it."""
     sound = report.sound(path)
     spec = mapping_at(group, "templateSpec")
     if not check_job_spec(spec, f"{path}.templateSpec", report) or not sound:
         return None
     replicas = group.get("replicas", 1)
-    if "splitPolicy" not in group:
+    if "splitPolicy" not in group and not sized:
         warn_of_partial_gang(spec, f"{path}.templateSpec", report)
         return _Group(path, group["name"], spec, None, replicas, replicas)
-    auto = group["splitPolicy"]["mode"] == "auto"
+    auto = bool(sized) or group["splitPolicy"]["mode"] == "auto"
     if auto and replicas != 1:
         hint = "the hub picks the number of children; use static to set it yourself"
         report.error(f"{path}.replicas", "must be 1 when splitPolicy.mode is auto", hint)
         return None
     try:
-        split = split_of(group, options.claimed_gpus) if report.sound(path) else None
+        split = (sized or split_of(group, options.claimed_gpus)) if report.sound(path) else None
     except InvalidError as error:
         for problem in error.problems:
             report.error(f"{path}.{problem.path}", problem.message, problem.hint)

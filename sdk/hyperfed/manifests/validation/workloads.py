@@ -8,7 +8,7 @@ from hyperfed.manifests.parsing.plain import mapping_at, mappings_at
 from hyperfed.manifests.validation.annotations import Options, check_options, path_of
 from hyperfed.manifests.validation.report import Report, at, show
 from hyperfed.manifests.validation.topology import warn_of_misplaced
-from hyperfed.registry import builtin_kind
+from hyperfed.registry import HYPERJOB, builtin_kind
 
 _MULTIKUEUE = "kueue.x-k8s.io/multikueue"
 _ONLY_KUEUE = {
@@ -35,6 +35,12 @@ def check_annotations(obj: Json, report: Report) -> Options:
     target, kind = options.same_cluster_as, builtin_kind(obj["apiVersion"], obj["kind"])
     if target and kind and (target.kinds[0], target.name) == (kind.key, metadata.get("name")):
         report.error(path_of("same-cluster-as"), "names the workload itself")
+    if "gpus" in options.given and kind is not HYPERJOB:
+        hint = "give the containers their GPUs, and choose their type with hyperfed.io/gpu-types"
+        report.error(path_of("gpus"), f"is only for a HyperJob, not for a {obj['kind']}", hint)
+    for name in ("cpus-per-gpu", "memory-per-gpu"):
+        if name in options.given and "gpus" not in options.given:
+            report.error(path_of(name), "needs hyperfed.io/gpus", "or set the container's requests")
     return options
 
 
