@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from email.utils import parsedate_to_datetime
 from pathlib import Path
@@ -20,11 +20,14 @@ from hyperfed.kube.login import Login
 from hyperfed.kube.pauses import Pauses, retry_after
 
 Params = Mapping[str, str]
+Socket = aiohttp.ClientWebSocketResponse[Literal[True]]
 
 REQUEST_SECONDS = 30
 OVERDUE_SECONDS = 15
 _CHUNK_BYTES = 32 << 10
 _JSON = "application/json"
+_HEADERS = {"Accept": _JSON, "User-Agent": f"hyperfed/{__version__}"}
+_CONNECT_SECONDS = 10
 
 
 class KubeError(HyperfedError):
@@ -63,7 +66,7 @@ class KubeClient:
         self._dated = ("", 0.0, 0.0)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
-            headers={"Accept": _JSON, "User-Agent": f"hyperfed/{__version__}"},
+            headers=_HEADERS,
             cookie_jar=aiohttp.DummyCookieJar(),
         )
 
@@ -171,6 +174,55 @@ class KubeClient:
                 body = body[-2 * _CHUNK_BYTES :] + chunk
         return body
 
+    @asynccontextmanager
+    async def socket(
+        self, path: str, query: Sequence[tuple[str, str]], protocols: Sequence[str]
+    ) -> AsyncIterator[Socket]:
+        """Open a WebSocket with one of `protocols`. Leaving the block drops its connection."""
+
+        async def upgraded(
+            request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+        ) -> aiohttp.ClientResponse:
+            # By itself, aiohttp would follow a redirect and discard the message of a refusal.
+            response = await send(request)
+            if response.status != 101:
+                async with response:
+                    raise await self._refused("GET", path, response)
+            return response
+
+        async def connect(now: Credentials) -> Socket:
+            return await session.ws_connect(
+                now.server + path,
+                params=query,
+                protocols=protocols,
+                headers={"Authorization": now.authorization} if now.authorization else {},
+                ssl=now.tls or True,
+                server_hostname=now.server_name,
+                proxy=now.proxy,
+            )
+
+        await self._check_pause("GET", path)
+        async with aiohttp.ClientSession(
+            headers=_HEADERS,
+            middlewares=[upgraded],
+            timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
+        ) as session:
+            used = self._login.current()
+            try:
+                async with asyncio.timeout(REQUEST_SECONDS):
+                    try:
+                        socket = await connect(used)
+                    except KubeError as refusal:
+                        if refusal.status != 401:
+                            raise
+                        socket = await connect(await self._login.replacing(used))
+            except (aiohttp.ClientError, OSError) as error:
+                raise KubeError(0, "Unreachable", _unreachable(used, error)) from error
+            if socket.protocol is None:
+                message = f"the API server speaks none of {', '.join(protocols)}"
+                raise KubeError(501, "NotImplemented", message)
+            yield socket
+
     async def _call(
         self,
         method: str,
@@ -214,15 +266,10 @@ class KubeClient:
                 server_hostname=now.server_name,
                 proxy=now.proxy,
                 allow_redirects=False,
-                timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=10),
+                timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=_CONNECT_SECONDS),
             )
 
-        # Fail instead of waiting: after the pause, the caller may have lost the right to write.
-        if left := self._pauses.left(method, path):
-            await asyncio.sleep(0)
-            refusal = KubeError(429, "TooManyRequests", "the API server has asked for a pause")
-            refusal.retry_after = left
-            raise refusal
+        await self._check_pause(method, path)
         used = self._login.current()
         try:
             response = await send(used)
@@ -231,20 +278,33 @@ class KubeClient:
                 response = await send(await self._login.replacing(used))
             async with response:
                 if response.status >= 300:
-                    refusal = _refusal(response.status, await response.read())
-                    refusal.retry_after = retry_after(response.status, response.headers)
-                    if refusal.retry_after:
-                        self._pauses.begin(method, path, refusal.retry_after)
-                    raise refusal
+                    raise await self._refused(method, path, response)
                 yield response
         except (aiohttp.ClientError, OSError, orjson.JSONDecodeError) as error:
             raise KubeError(0, "Unreachable", _unreachable(used, error)) from error
+
+    async def _check_pause(self, method: str, path: str) -> None:
+        # Fail instead of waiting: after the pause, the caller may have lost the right to write.
+        if left := self._pauses.left(method, path):
+            await asyncio.sleep(0)
+            refusal = KubeError(429, "TooManyRequests", "the API server has asked for a pause")
+            refusal.retry_after = left
+            raise refusal
+
+    async def _refused(self, method: str, path: str, response: aiohttp.ClientResponse) -> KubeError:
+        refusal = _refusal(response.status, await response.read())
+        refusal.retry_after = retry_after(response.status, response.headers)
+        if refusal.retry_after:
+            self._pauses.begin(method, path, refusal.retry_after)
+        return refusal
 
 
 def _unreachable(used: Credentials, error: Exception) -> str:
     cause = str(error) or "it didn't answer in time"
     if isinstance(error, aiohttp.ClientHttpProxyError):
         cause = f"it answers {error.status}"  # The error's own text has the proxy's password.
+    elif isinstance(error, aiohttp.WSServerHandshakeError):
+        cause = error.message  # The error's own text has the URL, and so a command's arguments.
     way = f" through the proxy {used.proxy.origin()}" if used.proxy else ""
     return f"can't reach {used.server}{way}: {cause}"
 
