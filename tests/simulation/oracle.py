@@ -9,6 +9,7 @@ from collections import Counter
 from tests.simulation.history import identity
 from tests.simulation.specs import QUOTA_GPUS, gpus_per_pod
 from tests.simulation.timeline import Violation
+from tests.simulation.totals import allows
 
 PLACED = ("Checking", "Creating", "Created")
 _DRIFT = 0.99
@@ -253,6 +254,8 @@ class Oracle:
         fresh = fresh and not any(child.end for child in settled)
         if fresh and not self._is_whole(uid, settled):
             raise Violation(2, f"only part of {uid} is placed")
+        if fresh and (shape := self._world.store.specs[uid].shape).totals:
+            self._check_size(uid, shape, settled)
         promised, charged = self._promised()
         for child in granted:
             self._check_room(*_supply_of(child), promised[_supply_of(child)])
@@ -261,6 +264,13 @@ class Oracle:
             )
             if child.template.queue == "team" and charged > QUOTA_GPUS and not moved:
                 raise Violation(2, f"{charged} GPUs are promised from a quota of {QUOTA_GPUS}")
+
+    def _check_size(self, uid, shape, children):
+        gpus = sum(map(gpus_of, children))
+        each, *others = {gpus_per_pod(task_of(child))[0] for child in children}
+        if others or not allows(shape, gpus, each):
+            raise Violation(2, f"{uid} gets {gpus} GPUs in pods of {each}, for {shape.totals}")
+        self._time.tally["check: a job gets one of its totals"] += 1
 
     def _check_room(self, name, claimed, promised):
         cluster = self._world.clusters[name]

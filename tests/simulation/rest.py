@@ -3,6 +3,7 @@
 from hyperfed import marks
 from hyperfed_hub.status.pending_status import PendingStatus
 from tests.simulation.timeline import Violation
+from tests.simulation.totals import allows
 
 
 def check_rest(world):
@@ -64,7 +65,12 @@ def _check_running(world, uid, shape, running, jobs, waiting):
     have = {job.key for job in jobs if job in running or job.ended}
     pods = sum(len(job.pods) for job in running)
     shapes = [spec.shape for spec in world.history.specs[uid]]
-    if shape.kind == "auto":
+    if shape.totals:
+        gpus, per_pod = sum(p.gpus for j in running for p in j.pods), running[0].pods[0].gpus
+        # An adopted job keeps the size of a spec that the restore has undone.
+        allowed = shapes if world.history.restored_at else [shape]
+        whole = any(allows(each, gpus, per_pod) for each in allowed) or any(j.ended for j in jobs)
+    elif shape.kind == "auto":
         whole = pods >= min(each.pods for each in shapes) or any(job.ended for job in jobs)
     else:
         whole = len(have) >= min(each.needed for each in shapes)

@@ -10,6 +10,7 @@ GPU = "nvidia.com/gpu"
 NAMESPACE = "default"
 QUOTA_GPUS = 16
 ENDLESS_IMAGE = "endless"
+_MOST_CLUSTERS = 3
 
 
 class Shape(NamedTuple):
@@ -29,6 +30,9 @@ class Shape(NamedTuple):
     version: int = 0
     needs: Needs | None = None
     """Set in the worlds with hardware."""
+    totals: tuple[tuple[str, int], ...] = ()
+    """The types and counts of the annotation `gpus`. Only an auto job has them."""
+    distributed: bool = False
 
     @property
     def needed(self):
@@ -51,6 +55,7 @@ class Spec(NamedTuple):
         if self.shape.kind == "plain":
             return [self.name]
         count = self.shape.pods if self.shape.kind == "auto" else self.shape.children
+        count = _MOST_CLUSTERS if self.shape.totals else count
         return [f"{self.name}-g-{index}" for index in range(count)]
 
     def manifest(self):
@@ -67,9 +72,14 @@ class Spec(NamedTuple):
         if self.suspend is not None:
             options["suspend"] = str(self.suspend).lower()
         annotations = {f"hyperfed.io/{name}": value for name, value in options.items()}
-        annotations |= annotations_of(self.shape)
+        annotations |= _annotations(self.shape)
         metadata = {"name": self.name, "namespace": NAMESPACE, "annotations": annotations}
         return _checked(self.shape) | {"metadata": metadata}
+
+
+def _annotations(shape):
+    totals = ",".join(f"{gpu_type}:{gpus}".lstrip(":") for gpu_type, gpus in shape.totals)
+    return {"hyperfed.io/gpus": totals} if totals else annotations_of(shape)
 
 
 def random_spec(name, random, clusters):
@@ -117,9 +127,11 @@ def job_spec(shape):
         container["envFrom"] = [{"configMapRef": {"name": "settings"}}]
     pod = {"restartPolicy": "Never", "terminationGracePeriodSeconds": 3, "containers": [container]}
     task = {"name": "worker", "replicas": shape.pods, "template": {"spec": pod}}
+    if shape.totals:
+        del container["resources"], task["replicas"]
     spec = {"queue": shape.queue, "tasks": [task]}
     spec |= {"priorityClassName": "urgent"} if shape.urgent else {}
-    if shape.needs:
+    if shape.needs and not shape.totals:
         add_needs(spec, shape)
     return spec | ({} if shape.ttl is None else {"ttlSecondsAfterFinished": shape.ttl})
 
@@ -143,14 +155,13 @@ def _checked(shape):
     if shape.kind == "plain":
         return _check("batch.volcano.sh/v1alpha1", "Job", "job", spec=job_spec(shape))
     group = {"name": "g", "replicas": shape.children, "templateSpec": job_spec(shape)}
-    if shape.kind != "fixed":
+    if shape.kind != "fixed" and not shape.totals:
         total = shape.pods * shape.gpus
         group["splitPolicy"] = {"mode": shape.kind, "accelerators": total, "acceleratorType": GPU}
     group |= {"clusterNames": [shape.pinned]} if shape.pinned else {}
     spec = {"replicatedJobs": [group], **({"minAvailable": shape.minimum} if shape.minimum else {})}
-    return _check(
-        "training.volcano.sh/v1alpha1", "HyperJob", "job", annotations_of(shape), spec=spec
-    )
+    spec |= {"plugins": {"env": []}} if shape.distributed else {}
+    return _check("training.volcano.sh/v1alpha1", "HyperJob", "job", _annotations(shape), spec=spec)
 
 
 @cache

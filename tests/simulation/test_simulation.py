@@ -65,6 +65,15 @@ def test_the_promises_hold_on_the_first_seeds():
         assert not result.error, result.story()
 
 
+def test_the_promises_hold_for_jobs_that_the_hub_sizes():
+    tally = Counter()
+    for seed in range(612, 620):
+        result = simulate(seed)
+        assert not result.error, result.story()
+        tally += result.tally
+    assert tally["check: a job gets one of its totals"]
+
+
 def test_a_child_that_grows_while_it_cannot_start_is_charged_for_it():
     result = simulate(9460)
     assert not result.error, result.story()

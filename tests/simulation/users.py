@@ -4,6 +4,7 @@ from hyperfed.registry import CLUSTER
 from tests.simulation.hardware.needs import resized, retyped, with_needs
 from tests.simulation.hardware.waiting import could_ever_start
 from tests.simulation.specs import as_sweep, claim_templates, random_spec, shared_objects
+from tests.simulation.totals import with_totals
 
 NAMES = ("a", "b", "c", "d")
 
@@ -41,7 +42,12 @@ class Users:
             elif self._world.loses_clusters:
                 shape = spec.shape._replace(endless=self._time.chance(0.7), gpus=4)
                 spec = spec._replace(shape=shape, on_loss=spec.on_loss.replace("Wait", "Fence"))
+            if self._world.totals and not spec.min_success and self._time.chance(0.7):
+                spec = spec._replace(shape=self._with_totals(spec.shape))
             self._put(spec, "apply")
+
+    def _with_totals(self, shape):
+        return with_totals(shape, self._random, self._world.hardware)
 
     def _with_needs(self, shape):
         """Most such jobs are ones that the fleet could run."""
@@ -65,7 +71,9 @@ class Users:
         shape, what = spec.shape, random.choice(("size", "children", "template", "loss mode"))
         if what == "loss mode":
             spec = spec._replace(on_loss=random.choice(("Wait", "Failover", "Fence")))
-        elif what == "template" and shape.needs and self._time.chance(0.5):
+        elif shape.totals and what != "template":
+            what, shape = "totals", self._with_totals(shape)
+        elif what == "template" and shape.needs and not shape.totals and self._time.chance(0.5):
             what, shape = "GPU types", retyped(shape, random)
         elif what == "template":
             shape = shape._replace(version=1 - shape.version)

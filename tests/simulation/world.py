@@ -42,11 +42,17 @@ def hardware_seeds(first=0):
     return filter(has_hardware, itertools.count(first))
 
 
+def has_totals(seed):
+    """Whether most jobs have the annotation `gpus`: in seeds 600 to 749, 1350 to 1499 and so on."""
+    return seed // 150 % 5 == 4
+
+
 class World:
     def __init__(self, seed):
         self.time = time = Timeline(seed)
         self.hardware = has_hardware(seed)
         """Whether its fleet has GPU types, racks and DRA devices, and its jobs ask for them."""
+        self.totals = has_totals(seed)
         self.hub_clock = Clock(time)
         self.pace = time.random.choice((0.02, 0.5, 1, 1.5))
         """For how long the hub lets events pile up before it looks."""

@@ -28,6 +28,9 @@ class HardwareOracle(Oracle):
             partition = pod.index // PARTITION_PODS
             together = [p for p in held_pods(job) if p.index // PARTITION_PODS == partition]
             self._check_domain(pod, together, "rack", "partition")
+        if shape.totals:
+            wanted = [gpu_type or "H100 A100" for gpu_type, _ in shape.totals]
+            needs = needs._replace(gpu_types=tuple(" ".join(wanted).split()))
         if needs.gpu_types:
             self._check_type(pod, needs)
         if shape.queue == "team":
@@ -61,7 +64,7 @@ class HardwareOracle(Oracle):
     def _may_mix(self, *jobs):
         if any(identity(job) in self._history.condemned_at for job in jobs):
             return "one child being removed"
-        if len({self._shape(job).needs.gpu_types for job in jobs}) > 1:
+        if len({(self._shape(job).needs.gpu_types, self._shape(job).totals) for job in jobs}) > 1:
             return "a restore undid an edit of the list" if self._history.restored_at else None
         return None
 

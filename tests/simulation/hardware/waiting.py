@@ -9,6 +9,7 @@ from tests.simulation.hardware.needs import PARTITION_PODS
 from tests.simulation.hardware.oracle import held_pods, machine_of
 from tests.simulation.specs import QUOTA_GPUS
 from tests.simulation.timeline import Violation
+from tests.simulation.totals import as_splits
 
 
 def check_waiting(world):
@@ -33,6 +34,8 @@ def check_waiting(world):
 
 
 def could_ever_start(world, shape):
+    if shape.totals:
+        return any(could_ever_start(world, each) for each in as_splits(shape))
     return _fits(world, shape, _types(shape), lambda *_: NODE_GPUS)
 
 
@@ -64,6 +67,8 @@ def _has_a_namesake(world, uid):
 
 
 def _could_start(world, uid, shape):
+    if shape.totals:
+        return any(_could_start(world, uid, each) for each in as_splits(shape))
     types = _types(shape)
     if running := _pods(world, uid):
         shape = shape._replace(children=1, minimum=0)
