@@ -147,6 +147,7 @@ class Sandbox:
         bridged = members.CONTROL in self.parts()
         return [
             *(*_CLI, "hub", "--data-dir", self._hub_config.parent, "--listen", address),
+            *("--bundle-store", self._hub_config.parent / "bundles"),
             *("--etcd", etcd.endpoint, "--etcd-ca", tls.ca),
             *("--etcd-cert", tls.cert, "--etcd-key", tls.key),
             *(("--kubeconfig", control, "--bridge-kind", "all") if bridged else ()),

@@ -56,6 +56,9 @@ GPU_SIZE = "hyperfed.io/assigned-size"
 SHARED_GPUS = "hyperfed.io/shared-gpus"
 """Annotation by a user on a workload, and so on its children: `nvidia.com/gpu` may be parts."""
 
+WORKDIR = "hyperfed.io/workdir"
+"""Annotation by a user on a workload, and so on its children: the bundle that its pods start in."""
+
 GPU_TERMS = "hyperfed.io/gpu-terms"
 """Annotation on a child in a cluster that shares GPUs: each task's `Terms`, as JSON."""
 

@@ -64,6 +64,10 @@ class HubSettings:
     """What config.yaml names instead of this process, which `local.yaml` beside it then names."""
     tls_sans: tuple[str, ...] = ()
     """Names for its certificate, besides those in its addresses."""
+    bundle_store: str = ""
+    """A folder or `s3://BUCKET/PREFIX`. Empty means one in `data_dir`, or none with `etcd`."""
+    bundle_endpoint: str = ""
+    """The URL of an S3 server other than AWS's."""
 
     @property
     def has_peers(self) -> bool:

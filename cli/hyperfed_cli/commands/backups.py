@@ -19,6 +19,7 @@ def backup(file: File, config: ConfigOption = None) -> None:
     with connect(config) as hub:
         hub.backup(file)
     complain("The backup is encrypted. Save the hub's pki folder too: nothing else opens it.")
+    complain("If jobs have a workdir, now copy the hub's bundles folder or its --bundle-store too.")
     say(f"saved {file}")
 
 

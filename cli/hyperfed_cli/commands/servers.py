@@ -213,6 +213,13 @@ def hub(
         Path | None, typer.Option(help="A certificate for it that browsers trust.")
     ] = None,
     dashboard_key: Annotated[Path | None, typer.Option(help="That certificate's key.")] = None,
+    bundle_store: Annotated[
+        str,
+        typer.Option(help="Keeps jobs' workdirs: a folder, or s3://BUCKET/PREFIX."),
+    ] = "",
+    bundle_endpoint: Annotated[
+        str, typer.Option(metavar="URL", help="That bucket's server, if it isn't AWS.")
+    ] = "",
     metrics_listen: MetricsListen = "",
     log_format: LogFormatOption = LogFormat.TEXT,
 ) -> None:
@@ -233,6 +240,8 @@ def hub(
         dashboard_listen=dashboard_listen,
         dashboard_cert=dashboard_cert,
         dashboard_key=dashboard_key,
+        bundle_store=bundle_store,
+        bundle_endpoint=bundle_endpoint,
         rate_limit=rate_limit,
         token_audience=token_audience,
         services=_addresses(only) or PARTS,

@@ -79,14 +79,17 @@ def review_edit(
     """`workload` is read from `new`."""
     if placement is None:
         return
+    before = read_options(old["metadata"].get("annotations"))
     if placement.outcome:
+        path = path_of("workdir") if before.workdir != workload.options.workdir else ""
         if old.get("spec") != new.get("spec"):
             path = "spec" + first_difference(old.get("spec"), new.get("spec"))
+        if path:
             message = f"can't change: {workload.name} has ended as {placement.outcome.type}"
             yield Problem(message, path, "delete it and apply it again, or use a new name")
         return
     seen, workload = set(), as_placed(workload, placement.children.values())
-    totals = read_options(old["metadata"].get("annotations")).gpus
+    totals = before.gpus
     for child in () if restart or workload.options.restart_on_edit else placement.children.values():
         group = workload.groups.get(child.group)
         if not (child.issued and group and (wanted := wanted_share(group, child))):
@@ -101,6 +104,8 @@ def review_edit(
                 path = path_of("gpus")
             elif template.gpu_types != child.template.gpu_types:
                 path = path_of("gpu-types")
+            elif template.workdir != child.template.workdir:
+                path = path_of("workdir")
             editable = "priority" if totals else template.job.editable
             yield Problem(
                 f"can't change while {child.name} runs; only {editable} can",

@@ -15,6 +15,7 @@ import orjson
 from hyperfed import errors, manifests
 from hyperfed.client import messages
 from hyperfed.client.admin import OperatorCalls
+from hyperfed.client.bundles import BundleCalls
 from hyperfed.client.connection import HubRefusalError
 from hyperfed.client.inventory import InventoryCalls
 from hyperfed.client.logs import LogCalls
@@ -40,7 +41,7 @@ T = TypeVar("T")
 Input = Source | Resource | Loaded | Sequence[Source | Resource]
 
 
-class AsyncClient(WatchCalls, LogCalls, OperatorCalls, TokenCalls, InventoryCalls):
+class AsyncClient(WatchCalls, LogCalls, OperatorCalls, TokenCalls, InventoryCalls, BundleCalls):
     """A client of a hub. Methods that act on one object take a Resource, or a kind and a name.
 
     `timeout` bounds each call. Every failure is a `hyperfed.HyperfedError`.

@@ -71,6 +71,8 @@ class Client:
     apply = _blocking(AsyncClient.apply)
     apply_detailed = _blocking(AsyncClient.apply_detailed)
     plan = _blocking(AsyncClient.plan)
+    upload_bundle = _blocking(AsyncClient.upload_bundle)
+    download_bundle = _blocking(AsyncClient.download_bundle)
     definitions = _blocking(AsyncClient.definitions)
     get = _blocking(AsyncClient.get)
     list = _blocking(AsyncClient.list)

@@ -3,7 +3,7 @@
 import asyncio
 import threading
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import aclosing, asynccontextmanager
 from typing import Any, TypeVar
 
@@ -30,6 +30,7 @@ from hyperfed.v1 import (
     api_pb2,
     api_pb2_grpc,
     backup_pb2_grpc,
+    bundle_pb2_grpc,
     controller_pb2_grpc,
     dashboard_pb2_grpc,
     inventory_pb2_grpc,
@@ -47,6 +48,7 @@ _STUBS = (
     controller_pb2_grpc.ControllerServiceStub,
     aggregator_pb2_grpc.AggregatorServiceStub,
     backup_pb2_grpc.BackupServiceStub,
+    bundle_pb2_grpc.BundleServiceStub,
     inventory_pb2_grpc.InventoryServiceStub,
     logs_pb2_grpc.LogServiceStub,
     tree_pb2_grpc.TreeServiceStub,
@@ -60,6 +62,8 @@ _ERRORS: dict[grpc.StatusCode, Callable[[str], errors.HyperfedError]] = {
     grpc.StatusCode.PERMISSION_DENIED: errors.ForbiddenError,
 }
 _PASSING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
+_BROKEN_WRITE = "execute_batch"
+"""grpc.aio may report this in place of the status, if a call ends while a message is sent."""
 
 
 class HubRefusalError(errors.InvalidError):
@@ -169,6 +173,8 @@ class Connection:
             return errors.ConfigError(f"the server at {address} isn't signed by the configured CA")
         if code is grpc.StatusCode.DEADLINE_EXCEEDED:
             details = "no answer came in time"
+        elif code is grpc.StatusCode.INTERNAL and _BROKEN_WRITE in details:
+            details = "the call broke off"
         elif code not in _PASSING:
             return errors.HyperfedError(details or code.name)
         elif "Connection refused" in details:
@@ -184,10 +190,21 @@ class Connection:
     async def call(
         self, method: str, request: object, timeout: float, token: str | None = None
     ) -> Any:
+        return await self._call(method, lambda: request, timeout, token)
+
+    async def send(
+        self, method: str, requests: Callable[[], Iterator[object]], timeout: float
+    ) -> Any:
+        """Make a call whose requests are a stream. `requests` begins that anew for each try."""
+        return await self._call(method, requests, timeout, None)
+
+    async def _call(
+        self, method: str, request: Callable[[], object], timeout: float, token: str | None
+    ) -> Any:
         address, failures = self._address, dict[str, Any]()
         for name in self._names.of(address):
             async with self._trying(address, name, failures) as methods:
-                call = methods[method](request, timeout=timeout, metadata=self._metadata(token))
+                call = methods[method](request(), timeout=timeout, metadata=self._metadata(token))
                 return await self._answer(call)
         raise AssertionError("the last name's failure is raised")
 

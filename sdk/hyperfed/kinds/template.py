@@ -83,6 +83,8 @@ class Template:
             fixed = fixed, self.gpu_types
         if size := self._annotation(marks.GPU_SIZE):
             fixed = fixed, size
+        if self.workdir:
+            fixed = fixed, self.workdir
         # Its pods were told the sizes of all children, and can't be told new ones.
         world = self.manifest["metadata"].get("annotations", {}).get(marks.WORLD)
         return digest_of([fixed, world] if world else fixed)
@@ -168,6 +170,14 @@ class Template:
         sized = self._with_annotation(marks.GPU_SIZE, other._annotation(marks.GPU_SIZE))
         typed = sized.with_gpu_types(other.gpu_types)
         return typed.accepting_shared_gpus() if other.accepts_shared_gpus else typed
+
+    @property
+    def workdir(self) -> str:
+        """The digest of the bundle that its pods start in, if any."""
+        return self._annotation(marks.WORKDIR)
+
+    def with_workdir(self, digest: str) -> "Template":
+        return self._with_annotation(marks.WORKDIR, digest)
 
     @property
     def array_task(self) -> TaskId | None:

@@ -81,11 +81,12 @@ class Group:
     def made_from(self, manifest: Json) -> "Group":
         """Return the same group with another manifest for its children, as overrides make it."""
         metadata = {key: value for key, value in manifest["metadata"].items() if key != "name"}
-        task = self.template.array_task
+        task, workdir = self.template.array_task, self.template.workdir
         if self.template.kind is not VCJOB:
             template = _generic_template(manifest).with_gpu_options(self.template)
-            return replace(self, template=template.with_array_task(task), _variants={})
-        template = _template(metadata, _member_spec(manifest["spec"]))
+            template = template.with_array_task(task).with_workdir(workdir)
+            return replace(self, template=template, _variants={})
+        template = _template(metadata, _member_spec(manifest["spec"])).with_workdir(workdir)
         template = template.with_gpu_options(self.template).with_array_task(task)
         split = self.split
         if split:
@@ -185,6 +186,8 @@ def read_workload(obj: Json, created: float = 0.0) -> Workload:
         groups = [replace(group, template=group.template.with_gpu_types(types)) for group in groups]
     if options.shared_gpus:
         groups = [replace(g, template=g.template.accepting_shared_gpus()) for g in groups]
+    if options.workdir:
+        groups = [replace(g, template=g.template.with_workdir(options.workdir)) for g in groups]
     task = None
     if mark := metadata.get("annotations", {}).get(marks.ARRAY_TASK):
         task = TaskId.read(mark)

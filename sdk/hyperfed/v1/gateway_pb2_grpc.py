@@ -50,6 +50,11 @@ class GatewayServiceStub:
                 request_serializer=hyperfed_dot_v1_dot_gateway__pb2.AnswerRequest.SerializeToString,
                 response_deserializer=hyperfed_dot_v1_dot_gateway__pb2.AnswerResponse.FromString,
                 _registered_method=True)
+        self.FetchBundle = channel.unary_stream(
+                '/hyperfed.v1.GatewayService/FetchBundle',
+                request_serializer=hyperfed_dot_v1_dot_gateway__pb2.FetchBundleRequest.SerializeToString,
+                response_deserializer=hyperfed_dot_v1_dot_gateway__pb2.FetchBundleResponse.FromString,
+                _registered_method=True)
 
 
 class GatewayServiceServicer:
@@ -79,6 +84,14 @@ class GatewayServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def FetchBundle(self, request, context):
+        """Streams a bundle, with the cluster's credential, from any gateway. It is refused, or ends, with
+        PERMISSION_DENIED unless the cluster is to create or keep a child that names the bundle.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_GatewayServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -96,6 +109,11 @@ def add_GatewayServiceServicer_to_server(servicer, server):
                     servicer.Answer,
                     request_deserializer=hyperfed_dot_v1_dot_gateway__pb2.AnswerRequest.FromString,
                     response_serializer=hyperfed_dot_v1_dot_gateway__pb2.AnswerResponse.SerializeToString,
+            ),
+            'FetchBundle': grpc.unary_stream_rpc_method_handler(
+                    servicer.FetchBundle,
+                    request_deserializer=hyperfed_dot_v1_dot_gateway__pb2.FetchBundleRequest.FromString,
+                    response_serializer=hyperfed_dot_v1_dot_gateway__pb2.FetchBundleResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -180,6 +198,33 @@ class GatewayService:
             '/hyperfed.v1.GatewayService/Answer',
             hyperfed_dot_v1_dot_gateway__pb2.AnswerRequest.SerializeToString,
             hyperfed_dot_v1_dot_gateway__pb2.AnswerResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FetchBundle(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/hyperfed.v1.GatewayService/FetchBundle',
+            hyperfed_dot_v1_dot_gateway__pb2.FetchBundleRequest.SerializeToString,
+            hyperfed_dot_v1_dot_gateway__pb2.FetchBundleResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -43,6 +43,10 @@ class GatewayServiceStub:
     """The answer to one question, with the same credential and to the same gateway as the stream
     that brought it. The hub ends the call early when nobody waits for the rest.
     """
+    FetchBundle: _grpc.UnaryStreamMultiCallable[_gateway_pb2.FetchBundleRequest, _gateway_pb2.FetchBundleResponse]
+    """Streams a bundle, with the cluster's credential, from any gateway. It is refused, or ends, with
+    PERMISSION_DENIED unless the cluster is to create or keep a child that names the bundle.
+    """
 
 @_typing.type_check_only
 class GatewayServiceAsyncStub(GatewayServiceStub):
@@ -58,6 +62,10 @@ class GatewayServiceAsyncStub(GatewayServiceStub):
     Answer: _aio.StreamUnaryMultiCallable[_gateway_pb2.AnswerRequest, _gateway_pb2.AnswerResponse]  # type: ignore[assignment]
     """The answer to one question, with the same credential and to the same gateway as the stream
     that brought it. The hub ends the call early when nobody waits for the rest.
+    """
+    FetchBundle: _aio.UnaryStreamMultiCallable[_gateway_pb2.FetchBundleRequest, _gateway_pb2.FetchBundleResponse]  # type: ignore[assignment]
+    """Streams a bundle, with the cluster's credential, from any gateway. It is refused, or ends, with
+    PERMISSION_DENIED unless the cluster is to create or keep a child that names the bundle.
     """
 
 class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -89,6 +97,16 @@ class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_gateway_pb2.AnswerResponse, _abc.Awaitable[_gateway_pb2.AnswerResponse]]:
         """The answer to one question, with the same credential and to the same gateway as the stream
         that brought it. The hub ends the call early when nobody waits for the rest.
+        """
+
+    @_abc_1.abstractmethod
+    def FetchBundle(
+        self,
+        request: _gateway_pb2.FetchBundleRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_gateway_pb2.FetchBundleResponse], _abc.AsyncIterator[_gateway_pb2.FetchBundleResponse]]:
+        """Streams a bundle, with the cluster's credential, from any gateway. It is refused, or ends, with
+        PERMISSION_DENIED unless the cluster is to create or keep a child that names the bundle.
         """
 
 def add_GatewayServiceServicer_to_server(servicer: GatewayServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -37,6 +37,7 @@ origin: ContextVar[Json | None] = ContextVar("origin", default=None)
 
 _OBJECTS, _TOKENS = fmt.key(fmt.OBJECTS, ""), fmt.key(fmt.TOKENS, "")
 _JOINS, _RETIRED = fmt.key(fmt.JOINS, ""), fmt.key(fmt.RETIRED, "")
+_BUNDLES = fmt.key(fmt.BUNDLES, "")
 _REFUSALS_PER_SECOND = 50
 
 Action = tuple[str, Json]
@@ -137,7 +138,7 @@ class AuditLog:
         actions = [
             self._action(key, value)
             for key, value in txn.writes.items()
-            if key.startswith((_OBJECTS, _TOKENS, _RETIRED))
+            if key.startswith((_OBJECTS, _TOKENS, _RETIRED, _BUNDLES))
         ]
         if actions:
             id_ = secrets.token_hex(6)
@@ -172,7 +173,7 @@ class AuditLog:
         else:
             known = self._listers.revision_of(key)
             action = "delete" if value is None else "update" if known else "create"
-            parts = key.removeprefix(_OBJECTS).split("/")
+            parts = key.replace(_BUNDLES, "bundle/").removeprefix(_OBJECTS).split("/")
             details = dict(zip(("kind", "namespace", "name"), parts, strict=True))
         return action, {field: text for field, text in details.items() if text}
 

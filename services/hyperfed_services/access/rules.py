@@ -50,6 +50,13 @@ def _writer(verb: str) -> Check:
     return check
 
 
+def _submitter(action: str) -> Check:
+    def check(caller: Caller, request: Any, find: FindKind) -> None:
+        caller.require(Role.SUBMITTER, request.namespace or "default", action)
+
+    return check
+
+
 def _deleter(caller: Caller, request: Any, find: FindKind) -> None:
     caller.require_anywhere(Role.SUBMITTER, "delete objects")
     for each in request.objects:
@@ -97,6 +104,12 @@ _RULES = {
     "InventoryService/ListNodes": Rule(_CLIENT, _anywhere(Role.VIEWER, "list nodes")),
     "InventoryService/GetNetwork": Rule(_CLIENT, _anywhere(Role.VIEWER, "read networks")),
     "BackupService/Backup": Rule(_CLIENT, _hub_admin("take a backup"), audited=True),
+    "BundleService/OfferBundle": Rule(_CLIENT, _submitter("upload a bundle")),
+    "BundleService/UploadBundle": Rule(
+        _CLIENT, _anywhere(Role.SUBMITTER, "upload a bundle"), audited=True
+    ),
+    # A folder may hold far more than a manifest shows, and a submitter could read it in a job.
+    "BundleService/DownloadBundle": Rule(_CLIENT, _submitter("download a bundle"), audited=True),
     "TreeService/Tree": Rule(_CLIENT, _reader),
     "LogService/Logs": Rule(_CLIENT, _reader),
     "LogService/Failures": Rule(_CLIENT, _reader),
@@ -112,6 +125,7 @@ _RULES = {
     "GatewayService/Join": Rule(_AGENT, audited=True),
     "GatewayService/Connect": Rule(_AGENT),
     "GatewayService/Answer": Rule(_AGENT),
+    "GatewayService/FetchBundle": Rule(_AGENT),
     "InquiryService/Ask": Rule(_PEER),
     "LeaderService/Forward": Rule(_PEER),
     "LeaderService/NoteHeartbeat": Rule(_PEER),

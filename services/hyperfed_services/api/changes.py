@@ -28,6 +28,7 @@ from hyperfed_hub.policy.selection import ResourceSelector
 from hyperfed_services.api.definitions import definition_problems
 from hyperfed_services.api.override_checks import OverrideChecks
 from hyperfed_services.api.ownership import refuse_other_owner
+from hyperfed_services.bundles.records import BundleId, bundle_problem
 from hyperfed_services.controllers.flows.edits import flow_problems
 from hyperfed_services.rpc import RefusedError
 from hyperfed_services.runtime.steps import Steps, at_once
@@ -171,15 +172,19 @@ class Review:
         self.expect = {OBJECTS_GUARD: listers.revision_of(OBJECTS_GUARD)}
         """The revisions of what it has read. The write must be conditional on them."""
 
-    def changes(self, objects: Sequence[Json], now: float, *, restart: bool) -> Steps[list[Change]]:
+    def changes(
+        self, objects: Sequence[Json], now: float, *, restart: bool, need_bundles: bool
+    ) -> Steps[list[Change]]:
         changes = []
         for position, obj in enumerate(objects):
             changes.append(change_for(obj, self._listers, now + position * _TICK))
             yield OBJECT_COST
-        yield from self.check(changes, restart=restart)
+        yield from self.check(changes, restart=restart, need_bundles=need_bundles)
         return changes
 
-    def check(self, changes: Sequence[Change], *, restart: bool = False) -> Steps[None]:
+    def check(
+        self, changes: Sequence[Change], *, restart: bool = False, need_bundles: bool = True
+    ) -> Steps[None]:
         """Raises RefusedError with every problem."""
         listers = self._listers
         yield from self._overrides.prepare(listers.catalog, [c.new for c in changes if c.writes])
@@ -205,6 +210,7 @@ class Review:
             if old and new.kind is VOLUME_CLAIM:
                 problems += [(index, problem) for problem in edit_problems(old.object, new.object)]
         problems += flow_problems(listers, changes, restart=restart)
+        problems += _bundle_problems(changes, listers) if need_bundles else ()
         if problems:
             raise RefusedError(sorted(problems, key=lambda pair: pair[0]))
 
@@ -238,6 +244,14 @@ class Review:
     def _unfinished(self, uid: str) -> Stored | None:
         placement = self._listers.placements.get(uid)
         return None if placement and placement.outcome else self._listers.workloads.get(uid)
+
+
+def _bundle_problems(changes: Sequence[Change], listers: Listers) -> Iterator[tuple[int, Problem]]:
+    """A job whose bundle was lost can still be suspended and edited."""
+    for index, (old, new) in enumerate(changes):
+        problem = bundle_problem(listers, new.object)
+        if problem and not (old and BundleId.named_by(old.object) == BundleId.named_by(new.object)):
+            yield index, problem
 
 
 def _repeats(changes: Sequence[Change]) -> Iterator[tuple[int, Problem]]:

@@ -9,6 +9,7 @@ from hyperfed.v1 import inventory_pb2 as pb
 from hyperfed.v1 import inventory_pb2_grpc as pb_grpc
 from hyperfed.v1 import leader_pb2
 from hyperfed_hub.status.gpu_warnings import gpu_type_warnings
+from hyperfed_services.bundles.records import bundle_problem
 from hyperfed_services.election.client import LeaderClient
 from hyperfed_services.rpc import Context
 from hyperfed_services.store import format as fmt
@@ -21,10 +22,11 @@ _MOST_NAMES = 100
 
 def fleet_warnings(objects: Iterable[Json], listers: Listers) -> list[tuple[int, Problem]]:
     """Judges by the clusters' stored statuses, so that an apply needn't wait for the controller."""
-    statuses = listers.summaries.values()
-    return list(
-        gpu_type_warnings(objects, lambda: {t for s in statuses for t in s.get("gpuTypes", ())})
-    )
+    statuses, objects = listers.summaries.values(), list(objects)
+    return [
+        *gpu_type_warnings(objects, lambda: {t for s in statuses for t in s.get("gpuTypes", ())}),
+        *((n, found) for n, obj in enumerate(objects) if (found := bundle_problem(listers, obj))),
+    ]
 
 
 class InventoryApi(pb_grpc.InventoryServiceServicer):

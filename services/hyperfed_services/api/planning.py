@@ -23,7 +23,8 @@ class Planning(pb_grpc.ControllerServiceServicer):
 
     async def Plan(self, request: pb.PlanRequest, context: Context) -> pb.PlanResponse:
         objects, warnings = await checked(request.objects, definitions(self._listers))
-        changes = await self._writer.dry_run(objects, restart=True)
+        # A plan needs no upload. It warns of a bundle that isn't there.
+        changes = await self._writer.dry_run(objects, restart=True, need_bundles=False)
         question = leader_pb2.PreviewRequest(
             objects=[orjson.dumps(change.new.object) for change in changes],
             revision=self._listers.revision,

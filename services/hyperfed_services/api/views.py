@@ -17,6 +17,7 @@ from hyperfed_hub.model.text import timestamp
 from hyperfed_hub.status.cluster_status import cluster_status
 from hyperfed_hub.status.rollup import roll_up
 from hyperfed_services.api.remaining_jobs import FINISHED, remaining_jobs
+from hyperfed_services.bundles.records import missing_events
 from hyperfed_services.controllers.flows.cache import FlowCache
 from hyperfed_services.election.client import LeaderClient
 from hyperfed_services.runtime.clock import Clock
@@ -154,7 +155,9 @@ class Views:
             else child
             for child in status["children"]
         ]
-        events = list(map(event_json, placement.events))
+        events = list(
+            map(event_json, (*placement.events, *missing_events(self._listers, workload)))
+        )
         waiting = details.waiting.get(uid)
         extra = {"children": children, "events": events, "waiting": waiting and read(waiting)}
         return status | {field: value for field, value in extra.items() if value}

@@ -124,11 +124,17 @@ class ObjectWriter:
     def _named(self, objects: Sequence[Json]) -> list[Json]:
         return [name_generated(obj, self._listers) for obj in objects]
 
-    def _applying(self, named: Sequence[Json], restart: bool) -> _Prepare:
-        return lambda review: review.changes(named, self._clock.now(), restart=restart)
+    def _applying(
+        self, named: Sequence[Json], restart: bool, need_bundles: bool = True
+    ) -> _Prepare:
+        return lambda review: review.changes(
+            named, self._clock.now(), restart=restart, need_bundles=need_bundles
+        )
 
-    async def dry_run(self, objects: Sequence[Json], *, restart: bool) -> list[Change]:
-        prepare = self._applying(self._named(objects), restart)
+    async def dry_run(
+        self, objects: Sequence[Json], *, restart: bool, need_bundles: bool = True
+    ) -> list[Change]:
+        prepare = self._applying(self._named(objects), restart, need_bundles)
         return await in_slices(prepare(self._review(OverrideChecks())))
 
     def dry_run_at_once(self, objects: Sequence[Json]) -> list[Change]:
@@ -169,7 +175,8 @@ class ObjectWriter:
         hold: dict[str, bytes | None] = {}
 
         def prepare(review: Review) -> Steps[list[Change]]:
-            [change] = changes = yield from self._applying(self._named([obj]), False)(review)
+            applying = self._applying(self._named([obj]), False, need_bundles=not held)
+            [change] = changes = yield from applying(review)
             new = change.new
             hold.clear()
             if new.kind.runs and not change.old:

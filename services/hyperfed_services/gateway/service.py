@@ -1,18 +1,29 @@
-"""Serves the gRPC methods that agents call: Join, Connect and Answer."""
+"""Serves the gRPC methods that agents call: Join, Connect, Answer and FetchBundle."""
 
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from hyperfed.errors import AuthError, HyperfedError, InvalidError, NotFoundError, UnavailableError
+from hyperfed.errors import (
+    AuthError,
+    ForbiddenError,
+    HyperfedError,
+    InvalidError,
+    NotFoundError,
+    UnavailableError,
+)
 from hyperfed.v1 import gateway_pb2 as pb
 from hyperfed.v1 import gateway_pb2_grpc as pb_grpc
 from hyperfed_services.access.credentials import AgentCredentials
+from hyperfed_services.bundles.records import BundleId
+from hyperfed_services.bundles.service import send
+from hyperfed_services.bundles.store import BundleStore
 from hyperfed_services.election.client import LeaderClient
 from hyperfed_services.gateway.assignments import AssignmentCache, Outbox
+from hyperfed_services.gateway.bundles import BundleNeed
 from hyperfed_services.gateway.failures import collect
 from hyperfed_services.gateway.queries import OPENING_SECONDS, AgentQueries
 from hyperfed_services.gateway.relay import Relay
@@ -62,6 +73,7 @@ class Gateway(pb_grpc.GatewayServiceServicer):
         agent_credentials: AgentCredentials,
         register: Callable[[str], Awaitable[None]],
         leaders: LeaderClient,
+        bundles: BundleStore,
         clock: Clock,
         address: str,
     ) -> None:
@@ -73,6 +85,7 @@ class Gateway(pb_grpc.GatewayServiceServicer):
             agent_credentials,
         )
         self._register, self._leaders, self._address = register, leaders, address
+        self._bundles = bundles
         self._assignments = AssignmentCache(store.listers, clock)
         self._sessions: dict[str, _Session] = {}
         self._by_member: dict[str, _Session] = {}
@@ -167,6 +180,27 @@ class Gateway(pb_grpc.GatewayServiceServicer):
         self._note_shown(self._sessions[cluster], bearer_token(context))
         await queries.take(first.question_id, request_iterator)
         return pb.AnswerResponse()
+
+    async def FetchBundle(  # type: ignore[override]  # grpc.aio also takes writes to the context
+        self, request: pb.FetchBundleRequest, context: Context
+    ) -> None:
+        cluster = self._agent_credentials.check_agent(credential := bearer_token(context))
+        id_ = BundleId.checked(request.namespace, request.name)
+        need = BundleNeed(self._assignments.clusters[cluster], id_)
+
+        def check() -> None:
+            self._agent_credentials.check_agent(credential)
+            if not need.holds():
+                raise ForbiddenError(f"{cluster} has no child that needs {id_}")
+
+        # The agent's order may have come from a gateway that was ahead of this one.
+        await self._cache.sync()
+        check()
+        download = self._bundles.download(id_, request.offset, f"cluster {cluster}")
+        async with aclosing(download) as chunks:
+            async for chunk, size in chunks:
+                check()
+                await send(context, pb.FetchBundleResponse(chunk=chunk, size=size), self._clock)
 
     async def _open(self, credential: str, requests: AsyncIterator[pb.ConnectRequest]) -> _Session:
         cluster = self._agent_credentials.check_agent(credential)

@@ -38,7 +38,7 @@ def _placements(backup: Mapping[str, bytes]) -> dict[str, Placement]:
 
 def restored_records(backup: Mapping[str, bytes]) -> dict[str, bytes]:
     """Returns the records to store, apart from credentials and tokens."""
-    unchanged = fmt.SUMMARIES, fmt.FAILURES, fmt.RETIRED, fmt.REFUSALS
+    unchanged = fmt.SUMMARIES, fmt.FAILURES, fmt.RETIRED, fmt.REFUSALS, fmt.BUNDLES
     records = {key: value for key, value in backup.items() if section_of(key) in unchanged}
     placements, statuses = _placements(backup), _section(backup, fmt.STATUSES)
     for path, value in _section(backup, fmt.OBJECTS).items():

@@ -1,4 +1,4 @@
-"""Finds etcd, Kubernetes, helm and buf, and installs from conda-forge those that are missing."""
+"""Finds programs such as etcd and Kubernetes, and installs the missing ones from conda-forge."""
 
 import asyncio
 import os
@@ -20,6 +20,7 @@ _PACKAGES = {
     "kubectl": "kubernetes-client",
     "helm": "kubernetes-helm",
     "buf": "buf",
+    "weed": "seaweedfs",
 }
 _VERSIONS = {
     "etcd": "3",
@@ -27,6 +28,7 @@ _VERSIONS = {
     "kubernetes-client": "1.34",
     "kubernetes-helm": "3",
     "buf": "1",
+    "seaweedfs": "4",
 }
 _CONSTRAINTS = ["etcd>=3.4"]
 _COMPLETE = ".complete"

@@ -1,5 +1,6 @@
 """Builds what the services of one hub process share: the store, the keys, the gRPC server."""
 
+import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing, nullcontext, suppress
@@ -19,6 +20,7 @@ from hyperfed_services.api.views import Views
 from hyperfed_services.api.writer import ObjectWriter
 from hyperfed_services.bridge.refusals import RefusalRecords
 from hyperfed_services.bridge.scope import Scope
+from hyperfed_services.bundles.store import BundleStore, open_files
 from hyperfed_services.controllers.flows.cache import FlowCache
 from hyperfed_services.election.client import LeaderClient
 from hyperfed_services.election.leader_service import LeaderService
@@ -55,6 +57,7 @@ class Dependencies:
     cache: WatchCache
     listers: Listers
     objects: ObjectWriter
+    bundles: BundleStore
     flows: FlowCache
     views: Views
     agent_credentials: AgentCredentials
@@ -80,6 +83,7 @@ async def open_dependencies(
     """Reads the whole store first, and waits for etcd for as long as that takes."""
     keys = Keys(settings.data_dir, settings.pki_dir)
     cipher = etcd.cipher = keys.cipher(plain=settings.plain_secrets, clock=clock)
+    files = await asyncio.to_thread(open_files, settings)
     cache = WatchCache(etcd, clock)
     store, listers = StoreWriter(etcd, cache, clock), cache.listers
     await _load(store, keys, settings, clock)
@@ -95,6 +99,7 @@ async def open_dependencies(
     flows = FlowCache(listers, objects.dry_run_at_once, clock)
     views = Views(listers, leaders, clock, flows)
     async with AsyncExitStack() as stack:
+        bundles = stack.enter_context(closing(BundleStore(files, store, keys.identity, clock)))
         access = await stack.enter_async_context(access_control(settings, keys, store, clock))
         listener = Listener(settings, keys, [*call_observers(clock), access.guard])
         stack.push_async_callback(leaders.close)
@@ -108,6 +113,7 @@ async def open_dependencies(
             cache=cache,
             listers=listers,
             objects=objects,
+            bundles=bundles,
             flows=flows,
             views=views,
             agent_credentials=agent_credentials,

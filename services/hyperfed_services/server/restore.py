@@ -114,7 +114,8 @@ async def _replace(
     for section in (fmt.STAGED, fmt.BATCHES):
         await etcd.delete(fmt.key(section, ""), prefix=True)
     # Credentials and tokens stay, so that not even an interrupted restore undoes a revocation.
-    for section in {*SECTIONS, fmt.JOINS} - {fmt.CREDENTIALS, fmt.TOKENS, fmt.RETIRED}:
+    kept = {fmt.CREDENTIALS, fmt.TOKENS, fmt.RETIRED}
+    for section in {*SECTIONS, fmt.JOINS, fmt.DISCARDS} - kept:
         await etcd.delete(fmt.key(section, ""), prefix=True)
     txns = [Txn()]
     for key, value in [*records.items(), (SEAL, None)]:

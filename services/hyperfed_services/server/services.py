@@ -16,6 +16,7 @@ from hyperfed.v1 import (
     aggregator_pb2_grpc,
     api_pb2_grpc,
     backup_pb2_grpc,
+    bundle_pb2_grpc,
     controller_pb2_grpc,
     dashboard_pb2_grpc,
     gateway_pb2_grpc,
@@ -32,6 +33,8 @@ from hyperfed_services.api.planning import Planning, Strays
 from hyperfed_services.api.service import Api
 from hyperfed_services.api.trees import Trees
 from hyperfed_services.bridge.refusals import RefusalRecords
+from hyperfed_services.bundles.collector import Collector
+from hyperfed_services.bundles.service import Bundles
 from hyperfed_services.controllers.aggregator import Aggregator
 from hyperfed_services.controllers.controller import Controller
 from hyperfed_services.controllers.flows.driver import drive_flows
@@ -78,7 +81,13 @@ async def _gateway(deps: Dependencies) -> AsyncIterator[None]:
     settings, listener = deps.settings, deps.listener
     register = partial(deps.objects.register, unconfirmed=True)
     deps.proxy.gateway = gateway = Gateway(
-        deps.store, deps.agent_credentials, register, deps.leaders, deps.clock, listener.address
+        deps.store,
+        deps.agent_credentials,
+        register,
+        deps.leaders,
+        deps.bundles,
+        deps.clock,
+        listener.address,
     )
     listener.add(gateway_pb2_grpc.add_GatewayServiceServicer_to_server, gateway)
     listener.add(inquiry_pb2_grpc.add_InquiryServiceServicer_to_server, AgentProxyService(gateway))
@@ -106,6 +115,7 @@ def _api(deps: Dependencies) -> AbstractAsyncContextManager[None]:
     inventory = InventoryApi(listers, deps.leaders)
     add(inventory_pb2_grpc.add_InventoryServiceServicer_to_server, inventory)
     add(backup_pb2_grpc.add_BackupServiceServicer_to_server, backups)
+    add(bundle_pb2_grpc.add_BundleServiceServicer_to_server, Bundles(deps.bundles, clock))
     add(access_pb2_grpc.add_AccessServiceServicer_to_server, deps.access.service)
     add(logs_pb2_grpc.add_LogServiceServicer_to_server, logs)
     add(tree_pb2_grpc.add_TreeServiceServicer_to_server, trees)
@@ -158,6 +168,11 @@ async def _retention(deps: Dependencies) -> None:
         await expire_workloads(deps.listers, deps.objects, seconds, deps.clock, spared)
 
 
+async def _bundles(deps: Dependencies) -> None:
+    if deps.bundles.configured:
+        await Collector(deps.bundles, deps.store, deps.clock).run()
+
+
 def _with_controller(name: str, work: Callable[[Dependencies], Work]) -> ServiceSpec:
     """A task that runs wherever the controller leads."""
     return ServiceSpec(name, fmt.CONTROLLER, background(work), (fmt.CONTROLLER,))
@@ -169,6 +184,7 @@ SERVICES = (
     ServiceSpec("batches", None, background(lambda d: d.store.batches.finish_abandoned())),
     ServiceSpec("keys", None, background(lambda d: follow_keys(d.cipher, d.clock))),
     ServiceSpec("gateway", None, _gateway, ("gateway",)),
+    ServiceSpec("uploads", None, background(lambda d: d.bundles.discard_own()), ("api",)),
     ServiceSpec("api", None, _api, ("api",)),
     ServiceSpec("leader-service", None, _leader_service, fmt.ROLES),
     ServiceSpec("controller", fmt.CONTROLLER, _controller, (fmt.CONTROLLER,)),
@@ -178,6 +194,7 @@ SERVICES = (
     _with_controller("compaction", _compaction),
     _with_controller("retention", _retention),
     _with_controller("flows", lambda d: drive_flows(d.listers, d.flows, d.term, d.clock)),
+    _with_controller("bundles", _bundles),
     _with_controller("bridge", _bridge),
     ServiceSpec("aggregator", fmt.AGGREGATOR, _aggregator, (fmt.AGGREGATOR,)),
 )

@@ -44,6 +44,10 @@ class Listers:
         self.retired: Mapping[str, Json] = records[fmt.RETIRED]
         self.refusals: Mapping[str, Json] = records[fmt.REFUSALS]
         """The control cluster's objects that the bridge refused, by KIND/NAMESPACE/NAME."""
+        self.bundles: Mapping[str, Json] = records[fmt.BUNDLES]
+        """By NAMESPACE/DIGEST."""
+        self.discards: Mapping[str, Json] = records[fmt.DISCARDS]
+        """The files in the bundle store that are being uploaded or deleted, by name."""
         self.guards: Mapping[str, Json] = records[fmt.GUARDS]
 
     @property

@@ -112,6 +112,9 @@ TABLE = {
     "GetNetwork": [({"cluster": "west"}, CLIENTS)],
     "CreateJoinToken": [({"cluster": "south"}, HUB_ADMINS)],
     "Backup": [({}, HUB_ADMINS)],
+    "OfferBundle": [({"namespace": "team"}, WRITERS)],
+    "UploadBundle": [({"offer": {"namespace": "team"}}, WRITERS)],
+    "DownloadBundle": [({"namespace": "team"}, WRITERS)],
     "CreateToken": [
         ({"roles": {"team": "admin"}}, ADMINS),
         ({"roles": {"team": "viewer", "other": "viewer"}}, HUB_ADMINS),
@@ -125,6 +128,8 @@ TABLE = {
     "Connect": [({"hello": {"cluster": "west"}}, {"agent"})],
     # An answer names no cluster: it counts for the one whose credential it has.
     "Answer": [({}, {"agent", "agent of another cluster"})],
+    # tests/services/bundles/ has which agent gets which bundle.
+    "FetchBundle": [({}, {"agent", "agent of another cluster"})],
     "Ask": [({}, PEER)],
     "Forward": [({}, PEER)],
     "NoteHeartbeat": [({}, PEER)],

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from hyperfed import marks, registry
 from hyperfed.arrays.indexes import Array, parse_array
+from hyperfed.bundles.limits import DIGEST_FORM, is_digest
 from hyperfed.errors import InvalidError
 from hyperfed.gpu_types import ANY_TYPE, spelled
 from hyperfed.manifests.parsing.limits import MAX_PODS
@@ -76,6 +77,7 @@ class Options:
     same_cluster_as: Target | None = None
     gpu_types: tuple[str, ...] = ()
     shared_gpus: bool = False
+    workdir: str = ""
     array: Array | None = None
     gpus: tuple[GpuTotal, ...] = ()
     cpus_per_gpu: int = 0
@@ -182,6 +184,12 @@ def _amount(text: str) -> int:
     return amount
 
 
+def _digest(text: str) -> str:
+    if not is_digest(text):
+        raise ValueError(f"{show(text)} is not the name of an uploaded bundle, {DIGEST_FORM}")
+    return text
+
+
 def _target(text: str) -> Target:
     word, slash, name = text.strip().partition("/")
     if not slash:
@@ -216,6 +224,7 @@ _READERS: dict[str, Callable[[str], Any]] = {
     "same-cluster-as": _target,
     "gpu-types": _gpu_types,
     "shared-gpus": _flag,
+    "workdir": _digest,
     "array": parse_array,
     "gpus": parse_gpus,
     "cpus-per-gpu": _amount,

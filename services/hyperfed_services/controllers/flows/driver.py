@@ -68,7 +68,7 @@ class _Driver:
         woken = list(flows.jobs_in(delta))
         # A workload that is new can't be what a step has waited for.
         edited = any(old or (new and not new.workload) for old, new in delta.objects)
-        if edited or delta.records[fmt.REFUSALS]:
+        if edited or delta.records[fmt.REFUSALS] or delta.records[fmt.BUNDLES]:
             woken += self._release(Cause.OBJECTS)
         if delta.records[fmt.SUMMARIES]:
             woken += self._release(Cause.CLUSTERS)
