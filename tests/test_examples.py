@@ -21,6 +21,7 @@ PLACES = {
     "pipeline.yaml": [("north", 1), ("west", 16), ("east", 9), ("east", 1), ("north", 1)],
     "team-queue.yaml": [("north", 2)],
     "dra.yaml": [("west", 2)],
+    "gpu-total.yaml": [("west", 2)],
     "gpu-types.yaml": [("west", 14)],
     "with-a-service.yaml": [("east", 1), ("east", 1)],
     "own-kind.yaml": [("north", 2)],

@@ -42,6 +42,16 @@ def test_a_typed_job_and_the_gpus_that_it_leaves(cli, west, write):
     assert "there is no cluster east" in cli("get gpus --cluster east", status=1).err
 
 
+def test_a_job_with_a_total_shows_the_pods_that_it_gets(cli, west, write):
+    job = b.hyperjob(b.part(gpus=0), name="job", plugins={"pytorch": []})
+    write("job.yaml", b.annotated(job, gpus="B200:8,h100:12"))
+    until(lambda: "type B200; the fleet has" in cli("apply --dry-run -f job.yaml").err)
+    assert ["job-g-0", "west", "2", "6", "H100"] in cli("plan -f job.yaml").rows
+    cli("apply -f job.yaml")
+    cli("wait hj/job --for condition=Running --timeout 30s")
+    assert any(row[-2:] == ["6", "H100"] for row in cli("describe hj job").rows)
+
+
 def test_describe_lists_a_cluster_s_domains_or_says_that_it_has_none(cli, west):
     assert "Network domains: none; the cluster reports no" in cli("describe cluster west").out
     for name in ("west-0", "west-1", "west-2"):

@@ -65,6 +65,7 @@ def test_the_promises_hold_on_the_first_seeds():
         assert not result.error, result.story()
 
 
+@pytest.mark.variant
 def test_the_promises_hold_for_jobs_that_the_hub_sizes():
     tally = Counter()
     for seed in range(612, 620):

@@ -34,7 +34,8 @@ def sized_lack(request: GangRequest, snapshot: Snapshot) -> str:
         sizes = _sizes(own)
         total = sizes[0].total
         pods = {f"{s.pods} pods of {s.per_pod}" if s.pods > 1 else "one pod": None for s in sizes}
-        text = f"{_name(total)} as {' or '.join(pods)}"
+        alike = " of one type" if not total.gpu_type and sizes[-1].pods > 1 else ""
+        text = f"{_name(total)}{alike} as {' or '.join(pods)}"
         most = max((node.gpus for node in nodes_for(total, nodes)), default=0)
         if not workload.ranked and 0 < most < total.gpus:
             text += f" (no node has more than {most})"
