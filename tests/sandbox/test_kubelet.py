@@ -2,8 +2,16 @@ from ipaddress import ip_address, ip_network
 
 import pytest
 
-from hyperfed_sandbox.standin.node.kubelet import EXIT_CODE, READY, RUN_SECONDS, STOP_SECONDS
-from hyperfed_sandbox.standin.objects import is_ready
+from hyperfed_sandbox.standin.node.kubelet import (
+    EXIT_CODE,
+    READY,
+    RUN_SECONDS,
+    STOP_SECONDS,
+    Command,
+    sync_pod,
+)
+from hyperfed_sandbox.standin.objects import condition, is_ready
+from hyperfed_sandbox.standin.plan import Write
 from tests.sandbox.builders import node, pod_spec
 from tests.sandbox.cluster import Cluster
 
@@ -87,3 +95,46 @@ def test_init_containers_are_done_and_sidecars_run():
     containers = [{"name": "init"}, {"name": "sidecar", "restartPolicy": "Always"}]
     statuses = running({}, initContainers=containers).pods["p"]["status"]["initContainerStatuses"]
     assert [list(status["state"]) for status in statuses] == [["terminated"], ["running"]]
+
+
+def initializing(policy):
+    """A pod whose commands really run. The function takes the exit code of what runs in it."""
+    cluster = Cluster(node("n"))
+    inits = [{"name": "a"}, {"name": "sidecar", "restartPolicy": "Always"}, {"name": "b"}]
+    spec = pod_spec(nodeName="n", restartPolicy=policy, initContainers=inits)
+    cluster.add("Pod", {"metadata": {"name": "p"}, "spec": spec})
+
+    def step(code=None):
+        cluster.now += 1
+        cluster.carry_out(sync_pod(cluster.pods["p"], node("n"), cluster.now, Command(code)))
+        status = cluster.pods["p"]["status"]
+        both = status["initContainerStatuses"] + status["containerStatuses"]
+        states = (f"{next(iter(c['state']))}/{c['restartCount']}" for c in both)
+        return " ".join([status["phase"], *states])
+
+    return cluster, step
+
+
+def test_real_init_containers_run_in_turn_and_only_once():
+    cluster, step = initializing("Always")
+    assert step() == step() == "Pending running/0 waiting/0 waiting/0 waiting/0"
+    assert container(cluster)["state"] == {"waiting": {"reason": "PodInitializing"}}
+    assert condition(cluster.pods["p"], "Initialized")["status"] == "False"
+    assert not is_ready(cluster.pods["p"])
+    assert step(0) == "Pending terminated/0 running/0 running/0 waiting/0"
+    assert step(1) == "Pending terminated/0 running/0 running/1 waiting/0"
+    assert step(1) == step() == "Pending terminated/0 running/0 waiting/1 waiting/0"
+    cluster.now += 10
+    assert step() == "Pending terminated/0 running/0 running/2 waiting/0"
+    assert step(0) == "Running terminated/0 running/0 terminated/2 running/0"
+    assert is_ready(cluster.pods["p"])
+    assert step(1) == "Running terminated/0 running/0 terminated/2 running/1"
+
+
+@pytest.mark.parametrize(("policy", "code"), [("Never", 3), ("Always", 0)])
+def test_a_pod_fails_with_its_init_container_or_if_deleted_meanwhile(policy, code):
+    cluster, step = initializing(policy)
+    step()
+    if not code:
+        cluster.write(Write("delete", "Pod", cluster.pods["p"]))
+    assert step(code) == "Failed terminated/0 waiting/0 waiting/0 waiting/0"

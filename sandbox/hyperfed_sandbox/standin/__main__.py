@@ -22,7 +22,7 @@ from hyperfed_sandbox.standin.kueue.manager import Kueue
 from hyperfed_sandbox.standin.member import Member
 from hyperfed_sandbox.standin.node.pod_names import PodNames, Zone
 from hyperfed_sandbox.standin.provision import install, populate, provision, provision_kueue
-from hyperfed_sandbox.standin.servers import kueue_webhook, logs, webhook
+from hyperfed_sandbox.standin.servers import kubelet, kueue_webhook, webhook
 from hyperfed_sandbox.standin.settings import ControlSettings, MemberSettings, Settings
 from hyperfed_sandbox.standin.trainer.runtimes import initial_runtimes
 
@@ -80,7 +80,7 @@ async def run(settings: Settings) -> None:
     try:
         if settings.control and not settings.control.provisioned.exists():
             await set_up_control(settings.control)
-        await logs.serve(settings, members)
+        await kubelet.serve(settings, members)
         await webhook.serve(settings, members, kueues)
         await asyncio.gather(*map(simulate, settings.members))
     finally:

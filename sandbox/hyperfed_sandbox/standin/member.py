@@ -19,10 +19,11 @@ from hyperfed_sandbox.standin.objects import (
     KINDS,
     Key,
     deleting,
+    ended,
     key_of,
     owning_job,
     path_of,
-    phase_of,
+    status_of,
 )
 from hyperfed_sandbox.standin.plan import Notice, Plan
 from hyperfed_sandbox.standin.scheduling import handover
@@ -40,6 +41,7 @@ from hyperfed_sandbox.standin.workqueue import WorkQueue
 _CHILDREN = ("Pod", "PodGroup", *plugins.OBJECT_KINDS)
 _VOLCANOS = ("Namespace", "Job", "Queue", "Command", CLAIM, *_CHILDREN)
 _EVERYTHING = ("", "")
+_SETTLE_SECONDS = 2
 _SCHEDULE_PERIOD = 1
 """Volcano's scheduling period. It is used only when an operator waits for its PodGroup."""
 
@@ -73,7 +75,7 @@ class Member:
         self.trainer = TrainerOperator(self._cache)
         self._domains = ComputeDomainController(self._cache)
         self._kubelet = WorkQueue(self._sync_pod)
-        self._runner = names and Commands(client, self.outputs, names, self._kubelet.add)
+        self.commands = names and Commands(client, self.outputs, names, self._kubelet.add)
         self._jobs = WorkQueue(self._control_job, 0.02)
         self._queues = WorkQueue(self._control_queue, 0.1)
         self._scheduler = WorkQueue(self._schedule, _SCHEDULE_PERIOD if operator_gangs else 0.05)
@@ -88,6 +90,11 @@ class Member:
 
     def pod(self, namespace: str, name: str) -> Json | None:
         return self._cache["Pod"].get((namespace, name))
+
+    async def reported_pod(self, namespace: str, name: str) -> Json | None:
+        """The pod with the status that its kubelet is writing, which others may have seen first."""
+        await self._kubelet.settle((namespace, name), _SETTLE_SECONDS)
+        return self.pod(namespace, name)
 
     def namespace(self, name: str) -> Json | None:
         return self._cache["Namespace"].get(("", name))
@@ -186,7 +193,7 @@ class Member:
             if pod and self._awaits_gang(pod):
                 self._held.add(key)
                 return Plan()
-            command = self._runner.follow(key, pod) if self._runner else None
+            command = self.commands.follow(key, pod) if self.commands else None
             if pod is None:
                 return Plan()
             node = self._cache["Node"].get(("", pod["spec"].get("nodeName")))
@@ -195,7 +202,8 @@ class Member:
         return next_time(*await self._decide(decide))
 
     def _awaits_gang(self, pod: Json) -> bool:
-        unstarted = self._real_scheduler and phase_of(pod) == "Pending" and not deleting(pod)
+        started = "startTime" in status_of(pod) or ended(pod)
+        unstarted = self._real_scheduler and not started and not deleting(pod)
         if not (unstarted and (gang := handover.gang_of(pod)) and gang[0] in self._cache):
             return False
         siblings = (p for p in self._cache["Pod"].values() if handover.gang_of(p) == gang)

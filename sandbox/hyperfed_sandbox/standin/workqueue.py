@@ -28,6 +28,11 @@ class WorkQueue:
         if key not in self._workers:
             self._workers[key] = asyncio.create_task(self._work(key))
 
+    async def settle(self, key: Key, seconds: float) -> None:
+        """Wait until the work on the key is done, but for no longer than `seconds`."""
+        if worker := self._workers.get(key):
+            await asyncio.wait([worker], timeout=seconds)
+
     async def _work(self, key: Key) -> None:
         wake_at = math.inf
         while key in self._dirty:

@@ -2,38 +2,23 @@
 
 import asyncio
 import logging
-import os
-import sys
-import tempfile
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
 
 from hyperfed.jsontypes import Json
-from hyperfed.kube import KubeClient, KubeError
-from hyperfed_sandbox.standin.node import environment
-from hyperfed_sandbox.standin.node.kubelet import SIGKILL, SIGTERM, Command, current_run
-from hyperfed_sandbox.standin.node.output import Output, Outputs
+from hyperfed.kube import KubeClient
+from hyperfed_sandbox.standin.node.containers import START_ERROR, Container
+from hyperfed_sandbox.standin.node.kubelet import SIGKILL, Command, Run, current_run, is_sidecar
+from hyperfed_sandbox.standin.node.output import Outputs
+from hyperfed_sandbox.standin.node.pod_folder import PodFolder
 from hyperfed_sandbox.standin.node.pod_names import PodNames
-from hyperfed_sandbox.standin.objects import Key, deleting, key_of, path_of
+from hyperfed_sandbox.standin.objects import Key, deleting, ended, key_of
 
 log = logging.getLogger(__name__)
-
-_SUPERVISOR = (sys.executable, "-I", str(Path(__file__).with_name("supervisor.py")))
-_INHERITED = ("PATH", "HOME", "LANG", "USER")
-_NAME_PATIENCE_SECONDS = 120
-_START_ERROR = 128
 
 
 def has_command(pod: Json) -> bool:
     return any(container.get("command") for container in pod["spec"]["containers"])
-
-
-def _working_folder(container: Json) -> str:
-    """The container's workingDir if it exists on this machine, which it seldom does."""
-    folder: str = container.get("workingDir", "")
-    return folder if Path(folder).is_dir() else ""
 
 
 class Commands:
@@ -43,148 +28,96 @@ class Commands:
         self, client: KubeClient, outputs: Outputs, names: PodNames, wake: Callable[[Key], None]
     ) -> None:
         self.client, self.outputs, self.names, self.wake = client, outputs, names, wake
-        self._runs: dict[Key, _Run] = {}
-        self._born = time.time()
+        self.born = time.time()
+        self._pods: dict[Key, _Pod] = {}
+        self._removals: set[asyncio.Task[None]] = set()
 
     def follow(self, key: Key, pod: Json | None) -> Command | None:
         """Start and stop processes to match the pod's status. None if the pod is simulated."""
-        current = current_run(pod) if pod else None
-        wanted = (pod["metadata"]["uid"], current[0]) if pod and current else None
-        if (run := self._runs.get(key)) and run.id != wanted:
-            self._runs.pop(key).kill()
+        uid = pod["metadata"]["uid"] if pod and not ended(pod) else None
+        if key in self._pods and self._pods[key].uid != uid:
+            removal = asyncio.create_task(self._pods.pop(key).remove())
+            self._removals.add(removal)
+            removal.add_done_callback(self._removals.discard)
         if not (pod and has_command(pod)):
             return None
-        if not (current and wanted):
+        if not uid:
             return Command()
-        if key not in self._runs:
-            if current[1] < self._born:
-                # Its processes died with the stand-in that started them.
-                return Command(SIGKILL)
-            self._runs[key] = _Run(self, pod, wanted)
-        run = self._runs[key]
-        if deleting(pod):
-            run.stop(pod["metadata"].get("deletionGracePeriodSeconds", 0))
-        return Command(run.exit_code)
+        if key not in self._pods:
+            self._pods[key] = _Pod(self, pod)
+        return self._pods[key].follow(pod)
+
+    def containers(self, key: Key) -> dict[str, Container]:
+        """The latest run of each of the pod's containers that has had one."""
+        return self._pods[key].containers if key in self._pods else {}
 
 
-class _Run:
-    """Init containers in order, and then the others until all have succeeded or one has failed."""
+class _Pod:
+    """A pod's containers and folder, from its start until it ends or is deleted."""
 
-    def __init__(self, host: Commands, pod: Json, id_: tuple[str, int]) -> None:
-        self.id, self._host, self._pod = id_, host, pod
-        self.exit_code: int | None = None
-        self._stdins: list[asyncio.StreamWriter] = []
-        self._ending = 0
-        """The exit code of a container that now needn't start."""
-        self._task = asyncio.create_task(self._run())
+    def __init__(self, host: Commands, pod: Json) -> None:
+        self.uid: str = pod["metadata"]["uid"]
+        self.containers: dict[str, Container] = {}
+        self._host, self._key, self._folder = host, key_of(pod), PodFolder(pod)
+        self._run: Run | None = None
+        self._exit: asyncio.Task[int] | None = None
+        self._grace: asyncio.TimerHandle | None = None
 
-    def stop(self, grace: float) -> None:
-        if not self._ending:
-            self._ending = SIGTERM
-            for stdin in self._stdins:
-                stdin.write(b"\n")
-            asyncio.get_running_loop().call_later(grace, self.kill)
+    def follow(self, pod: Json) -> Command:
+        if not (run := current_run(pod)):
+            return Command()
+        if run.since < self._host.born:
+            # Its processes died with the stand-in that started them.
+            return Command(SIGKILL)
+        if run != self._run or not self._exit:
+            self._run = run
+            self._exit = asyncio.create_task(self._wait(self._start(pod, run)))
+            self._exit.add_done_callback(lambda _: self._host.wake(self._key))
+        if deleting(pod) and not self._grace:
+            for container in self.containers.values():
+                container.terminate()
+            grace = pod["metadata"].get("deletionGracePeriodSeconds", 0)
+            self._grace = asyncio.get_running_loop().call_later(grace, self._kill)
+        return Command(self._exit.result() if self._exit.done() else None)
 
-    def kill(self) -> None:
-        self._ending = SIGKILL
-        while self._stdins:
-            self._stdins.pop().close()
+    async def remove(self) -> None:
+        if self._grace:
+            self._grace.cancel()
+        self._kill()
+        await asyncio.gather(*(c.task for c in self.containers.values()), return_exceptions=True)
+        await asyncio.to_thread(self._folder.remove)
 
-    async def _run(self) -> None:
+    def _kill(self) -> None:
+        for container in self.containers.values():
+            container.kill()
+
+    def _start(self, pod: Json, run: Run) -> list[Container]:
+        """Start the run's containers, and the sidecars before them that don't run."""
+        host, inits = self._host, pod["spec"].get("initContainers", [])
+
+        def start(spec: Json, restarts: int) -> Container:
+            output = host.outputs.of(pod, spec["name"], restarts)
+            self.containers[spec["name"]] = Container(host.client, host.names, pod, spec, output)
+            return self.containers[spec["name"]]
+
+        for spec in filter(is_sidecar, inits[: run.init]):
+            earlier = self.containers.get(spec["name"])
+            if spec.get("command") and (not earlier or earlier.task.done()):
+                start(spec, 0)
+        specs = pod["spec"]["containers"] if run.init is None else [inits[run.init]]
+        return [start(spec, run.restarts) for spec in specs if spec.get("command")]
+
+    async def _wait(self, containers: list[Container]) -> int:
+        """Wait until all have succeeded or one has failed, which ends the others."""
+        code, tasks = 0, [container.task for container in containers]
         try:
-            with tempfile.TemporaryDirectory(prefix="pod-", ignore_cleanup_errors=True) as home:
-                async with asyncio.TaskGroup() as tasks:
-                    code = await self._containers(tasks, home)
-                    self.kill()
+            for finished in asyncio.as_completed(tasks):
+                if code := await finished:
+                    break
         except Exception:
-            log.exception("can't run %s", "/".join(key_of(self._pod)))
-            self.kill()
-            code = _START_ERROR
-        self.exit_code = code
-        self._host.wake(key_of(self._pod))
-
-    async def _containers(self, tasks: asyncio.TaskGroup, home: str) -> int:
-        spec = self._pod["spec"]
-
-        def start(container: Json, restarts: int) -> asyncio.Task[int]:
-            output = self._host.outputs.of(self._pod, container["name"], restarts)
-            return tasks.create_task(self._container(container, output, home))
-
-        for container in (c for c in spec.get("initContainers", ()) if c.get("command")):
-            started = start(container, 0)
-            if container.get("restartPolicy") != "Always" and (code := await started):
-                return code
-        running = [start(c, self.id[1]) for c in spec["containers"] if c.get("command")]
-        for ended in asyncio.as_completed(running):
-            if code := await ended:
-                return code
-        return 0
-
-    async def _container(self, container: Json, output: Output, home: str) -> int:
-        if not (prepared := await self._prepare(container, output)):
-            return self._ending
-        words, own = prepared
-        env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-        env |= {"HOSTNAME": self._pod["spec"].get("hostname") or key_of(self._pod)[1]}
-        try:
-            process = await asyncio.create_subprocess_exec(
-                *_SUPERVISOR,
-                *words,
-                env=env | {"TMPDIR": home} | own,
-                cwd=_working_folder(container) or home,
-                stdin=asyncio.subprocess.PIPE,
-                stdout=asyncio.subprocess.PIPE,
-                stderr=asyncio.subprocess.STDOUT,
-                start_new_session=True,
-            )
-        except (OSError, ValueError) as error:
-            output.write(f"sandbox: can't start {container['name']}: {error}\n".encode())
-            return _START_ERROR
-        assert process.stdin
-        assert process.stdout
-        self._stdins.append(process.stdin)
-        if self._ending:
-            process.stdin.close()
-        while data := await process.stdout.read(1 << 16):
-            output.write(data)
-        code = await process.wait()
-        if process.stdin in self._stdins:
-            self._stdins.remove(process.stdin)
-        return code if code >= 0 else 128 - code
-
-    async def _prepare(
-        self, container: Json, output: Output
-    ) -> tuple[list[str], dict[str, str]] | None:
-        """Its command line and variables, once what they name exists. None if it is stopped."""
-        deadline, said = time.monotonic() + _NAME_PATIENCE_SECONDS, ""
-        while not self._ending:
-            try:
-                own = environment.variables(self._pod, container, await self._objects(container))
-            except environment.MissingError as error:
-                missing = str(error)
-            else:
-                unknown: set[str] = set()
-                own = {name: self._resolved(value, unknown) for name, value in own.items()}
-                words = [
-                    self._resolved(w, unknown) for w in environment.command_line(container, own)
-                ]
-                if not unknown or time.monotonic() > deadline:
-                    return words, own
-                missing = min(unknown)
-            if missing != said:
-                output.write(f"sandbox: waiting for {missing}\n".encode())
-            said = missing
-            await asyncio.sleep(0.5)
-        return None
-
-    def _resolved(self, text: str, unknown: set[str]) -> str:
-        text, names = self._host.names.resolve(text, key_of(self._pod)[0])
-        unknown |= names
-        return text
-
-    async def _objects(self, container: Json) -> dict[environment.Source, Json]:
-        found, namespace = {}, key_of(self._pod)[0]
-        for kind, name in set(environment.sources(container)):
-            with suppress(KubeError):
-                found[kind, name] = await self._host.client.get(path_of(kind, namespace, name))
-        return found
+            log.exception("can't run %s", "/".join(self._key))
+            code = START_ERROR
+        for container in containers:
+            container.kill()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        return code

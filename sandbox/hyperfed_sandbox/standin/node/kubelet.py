@@ -1,6 +1,7 @@
 """Simulates a kubelet. A pod's annotations, or its real command, say when and how it ends.
 
-All of a pod's containers start and end together. Init containers take no time.
+All of a pod's main containers start and end together. Init containers run before them, one at a
+time, if the pod's commands really run. Otherwise they take no time.
 """
 
 import math
@@ -34,7 +35,7 @@ _SERVING = ("ReplicaSet", "StatefulSet")
 
 
 @dataclass(frozen=True, slots=True)
-class _Run:
+class Run:
     """What the containers are doing, and since when."""
 
     state: str
@@ -43,6 +44,8 @@ class _Run:
     last_exit: Json | None = None
     backoff: int = 0
     """The wait before the next restart."""
+    init: int | None = None
+    """The index of the init container that this is about, or None for the main containers."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,10 +55,14 @@ class Command:
     exit_code: int | None = None
 
 
-def current_run(pod: Json) -> tuple[int, float] | None:
-    """The restart count and the start of its containers, if its status says that they run."""
+def current_run(pod: Json) -> Run | None:
+    """What runs in the pod, according to its status."""
     run = _read(pod)
-    return (run.restarts, run.since) if run and run.state == "running" and not ended(pod) else None
+    return run if run and run.state == "running" and not ended(pod) else None
+
+
+def is_sidecar(init_container: Json) -> bool:
+    return init_container.get("restartPolicy") == "Always"
 
 
 def sync_pod(pod: Json, node: Json | None, now: float, command: Command | None = None) -> Plan:
@@ -76,7 +83,7 @@ def sync_pod(pod: Json, node: Json | None, now: float, command: Command | None =
     return plan
 
 
-def _due(pod: Json, run: _Run, command: Command | None) -> float:
+def _due(pod: Json, run: Run, command: Command | None) -> float:
     if command and run.state == "running":
         return math.inf if command.exit_code is None else 0
     if run.state == "waiting":
@@ -85,13 +92,15 @@ def _due(pod: Json, run: _Run, command: Command | None) -> float:
     return run.since + _number(pod, RUN_SECONDS, math.inf if serves else 5)
 
 
-def _advance(pod: Json, run: _Run | None, now: float, command: Command | None) -> _Run:
+def _advance(pod: Json, run: Run | None, now: float, command: Command | None) -> Run:
     if run is None:
-        return _Run("running", now)
+        return _next_run(pod, 0, now) if command else Run("running", now)
     if now < _due(pod, run, command):
         return run
     if run.state == "running":
         code = (command.exit_code or 0) if command else int(min(_number(pod, EXIT_CODE, 0), 255))
+        if run.init is not None and code == 0:
+            return _next_run(pod, run.init + 1, now)
         run = replace(run, last_exit=_exit(code, run.since, now))
         policy = pod["spec"].get("restartPolicy", "Always")
         if policy == "Never" or (policy == "OnFailure" and code == 0):
@@ -101,7 +110,14 @@ def _advance(pod: Json, run: _Run | None, now: float, command: Command | None) -
         if run.backoff:
             return replace(run, state="waiting", since=now)
     backoff = min(run.backoff * 2 or _FIRST_BACKOFF, _LONGEST_BACKOFF)
-    return _Run("running", now, run.restarts + 1, run.last_exit, backoff)
+    return Run("running", now, run.restarts + 1, run.last_exit, backoff, run.init)
+
+
+def _next_run(pod: Json, first: int, now: float) -> Run:
+    """Start the next init container from the index `first`, or else the main containers."""
+    inits = pod["spec"].get("initContainers", ())
+    waited_for = (index for index in range(first, len(inits)) if not is_sidecar(inits[index]))
+    return Run("running", now, init=next(waited_for, None))
 
 
 def _stop(pod: Json, now: float, command: Command | None) -> Plan:
@@ -109,7 +125,7 @@ def _stop(pod: Json, now: float, command: Command | None) -> Plan:
     if ended(pod):
         # With no grace left, only a finalizer holds the pod.
         return Plan().then(Write("release", "Pod", pod)) if grace else Plan()
-    run = _read(pod) or _Run("waiting", now)
+    run = _read(pod) or Run("waiting", now)
     if command and run.state == "running":
         if command.exit_code is None:
             return Plan()
@@ -145,17 +161,26 @@ def _exit(code: int, started: float, now: float) -> Json:
 
 # Kubernetes' timestamps are whole seconds and it has no field for the back-off, so the container's
 # id carries both. That way nothing has to be remembered here.
-def _container_id(run: _Run) -> str:
+def _container_id(run: Run) -> str:
     return f"sandbox://{run.since:.3f}/{run.backoff}"
 
 
-def _read(pod: Json) -> _Run | None:
+def _read(pod: Json) -> Run | None:
+    status = status_of(pod)
+    if run := _read_container((status.get("containerStatuses") or [{}])[0], None):
+        return run
+    # The pod has come as far as the last init container that has started.
+    statuses = enumerate(status.get("initContainerStatuses", ()))
+    runs = [_read_container(container, index) for index, container in statuses]
+    return next(filter(None, reversed(runs)), None)
+
+
+def _read_container(container: Json, init: int | None) -> Run | None:
     try:
-        container = status_of(pod)["containerStatuses"][0]
         since, backoff = container["containerID"].removeprefix("sandbox://").split("/")
         [state] = container["state"]
         last_exit = container.get("lastState", {}).get("terminated")
-        return _Run(state, float(since), container["restartCount"], last_exit, int(backoff))
+        return Run(state, float(since), container["restartCount"], last_exit, int(backoff), init)
     except (LookupError, ValueError):
         return None
 
@@ -167,11 +192,12 @@ def pod_address(pod: Json) -> str:
     )
 
 
-def _report(pod: Json, run: _Run, now: float) -> Plan:
-    ready = run.state == "running" and annotations(pod).get(READY) != "false"
-    phase = "Running"
+def _report(pod: Json, run: Run, now: float) -> Plan:
+    initialized = run.init is None
+    ready = initialized and run.state == "running" and annotations(pod).get(READY) != "false"
+    phase = "Running" if initialized else "Pending"
     if run.state == "terminated" and run.last_exit:
-        phase = "Failed" if run.last_exit["exitCode"] else "Succeeded"
+        phase = "Failed" if run.last_exit["exitCode"] or not initialized else "Succeeded"
     before = status_of(pod)
     ip = pod_address(pod)
     status: Json = before | {
@@ -180,17 +206,23 @@ def _report(pod: Json, run: _Run, now: float) -> Plan:
         "podIPs": [{"ip": ip}],
         "startTime": before.get("startTime") or timestamp(now),
         "conditions": _conditions(pod, ready, run, now),
-        "containerStatuses": [_container(c, run, ready) for c in pod["spec"]["containers"]],
+        "containerStatuses": [
+            _container(c, run, ready) if initialized else _unstarted(c)
+            for c in pod["spec"]["containers"]
+        ],
     }
     if containers := pod["spec"].get("initContainers"):
         started = parse_time(status["startTime"])
-        status["initContainerStatuses"] = [_init_container(c, run, started) for c in containers]
-    if all(status[part] == before.get(part) for part in ("phase", "containerStatuses")):
+        status["initContainerStatuses"] = [
+            _init_container(pod, index, run, started, now) for index in range(len(containers))
+        ]
+    parts = ("phase", "containerStatuses", "initContainerStatuses")
+    if all(status.get(part) == before.get(part) for part in parts):
         return Plan()
     return Plan().then(Write("status", "Pod", pod | {"status": status}))
 
 
-def _container(container: Json, run: _Run, ready: bool) -> Json:
+def _container(container: Json, run: Run, ready: bool) -> Json:
     name = container["name"]
     details = {
         "running": {"startedAt": timestamp(run.since)},
@@ -214,21 +246,47 @@ def _container(container: Json, run: _Run, ready: bool) -> Json:
     }
 
 
-def _init_container(container: Json, run: _Run, started: float) -> Json:
-    if container.get("restartPolicy") == "Always" and run.state != "terminated":
-        return _container(container, _Run("running", started), True)
-    done = _Run("terminated", started, last_exit=_exit(0, started, started))
+def _unstarted(container: Json) -> Json:
+    return {
+        "name": container["name"],
+        "image": container.get("image", ""),
+        "imageID": "",
+        "ready": False,
+        "started": False,
+        "restartCount": 0,
+        "state": {"waiting": {"reason": "PodInitializing"}},
+        "lastState": {},
+    }
+
+
+def _init_container(pod: Json, index: int, run: Run, started: float, now: float) -> Json:
+    container = pod["spec"]["initContainers"][index]
+    if run.init is not None and index >= run.init:
+        return _container(container, run, False) if index == run.init else _unstarted(container)
+    if is_sidecar(container) and run.state != "terminated":
+        return _container(container, Run("running", started), True)
+    statuses = status_of(pod).get("initContainerStatuses")
+    earlier = _read_container(statuses[index], index) if statuses else None
+    if not earlier or is_sidecar(container):
+        done = Run("terminated", started, last_exit=_exit(0, started, started))
+    elif earlier.state == "terminated":
+        return dict(status_of(pod)["initContainerStatuses"][index])
+    else:
+        done = replace(earlier, state="terminated", last_exit=_exit(0, earlier.since, now))
     return _container(container, done, True)
 
 
-def _conditions(pod: Json, ready: bool, run: _Run, now: float) -> list[Json]:
-    values = {"PodScheduled": True, "Initialized": True, "ContainersReady": ready, "Ready": ready}
+def _conditions(pod: Json, ready: bool, run: Run, now: float) -> list[Json]:
+    values = {"PodScheduled": True, "Initialized": run.init is None}
+    values |= {"ContainersReady": ready, "Ready": ready}
     conditions = [c for c in status_of(pod).get("conditions") or () if c["type"] not in values]
     for kind, value in values.items():
         old = condition(pod, kind)
         since = old.get("lastTransitionTime") if old.get("status") == str(value) else None
         new = {"type": kind, "status": str(value), "lastTransitionTime": since or timestamp(now)}
-        if not value:
+        if not value and kind == "Initialized":
+            new["reason"] = "ContainersNotInitialized"
+        elif not value:
             new["reason"] = "PodCompleted" if run.state == "terminated" else "ContainersNotReady"
         conditions.append(new)
     return conditions
