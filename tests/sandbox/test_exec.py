@@ -168,6 +168,18 @@ async def test_only_a_pods_own_ports_are_reached(kube, port):
                 await connection.read()
 
 
+async def test_what_is_written_last_reaches_the_port(kube):
+    script = (
+        "import socket; s = socket.create_server(('127.0.0.1', 0)); "
+        "print(s.getsockname()[1], flush=True); print(len(s.accept()[0].makefile('rb').read()))"
+    )
+    async with pod_exec(kube, "default", "p", [sys.executable, "-c", script]) as server:
+        port = int((await anext(server.output())).data)
+        async with pod_port_forward(kube, "default", "p", port) as connection:
+            await connection.write(b"last")
+        assert (await server.communicate()).stdout.strip() == b"4"
+
+
 async def test_an_init_container_fills_a_volume_that_outlasts_a_restart(member, kube):
     def status():
         return member.get("Pod", "w")["status"]
@@ -216,7 +228,7 @@ def test_kubectl_opens_a_terminal(kubectl):
     command = [*kubectl, "exec", "-it", "p", "--", "sh", "-c", script]
     with (
         subprocess.Popen(command, stdin=theirs, stdout=theirs) as process,
-        open(ours, "r+b", 0) as tty,
+        os.fdopen(ours, "r+b", 0) as tty,
     ):
         os.close(theirs)
         assert tty.readline().strip() == b"go"

@@ -11,7 +11,7 @@ import yaml
 from hyperfed.errors import ConflictError, HyperfedError, InvalidError, NotFoundError
 from hyperfed.fleet import Fleet
 from hyperfed.fleet.device_objects import TENANTS
-from hyperfed.kube import KubeClient, KubeError
+from hyperfed.kube import KubeClient, KubeError, pod_exec, pod_port_forward
 from hyperfed_sandbox import Sandbox
 from hyperfed_sandbox.members import local_members
 from hyperfed_sandbox.standin.crds import volcano_crds
@@ -111,6 +111,19 @@ async def test_a_kubeflow_gang_runs_to_its_end(space, kind, leader, pod):
     await space.end_pod(pod)
     for gone in (kind, "Pod", "Service", "ConfigMap"):
         await space.holds(gone, [])
+
+
+async def test_without_run_commands_init_containers_pass_and_exec_is_refused(space):
+    waiting = {"name": "init", "image": "none", "command": ["sleep", "600"]}
+    await space.create("Job", vcjob(task(replicas=1, spec=pod_spec(initContainers=[waiting]))))
+    await space.reaches("Running", running=1)
+    pod = (space.client, space.name, "j-worker-0")
+    async with pod_exec(*pod, ["true"], container="main") as process:
+        with pytest.raises(KubeError, match=r"--run-commands.*without that flag"):
+            await process.communicate()
+    with pytest.raises(KubeError, match=r"--run-commands.*without that flag"):
+        async with pod_port_forward(*pod, 80):
+            pass
 
 
 async def test_a_slow_pod_is_seen_to_terminate(space):

@@ -54,6 +54,8 @@ class Container:
 
     def exec(self, words: Sequence[str], *, tty: bool) -> Process:
         """Start a further command, which ends with the container at the latest."""
+        if not self.running:
+            raise ProcessLookupError("the container has stopped")
         env = ({"TERM": "xterm"} if tty else {}) | self._env
         program = str(self._folder / words[0]) if "/" in words[0] else words[0]
         if not shutil.which(program, path=env.get("PATH", os.defpath)):

@@ -20,7 +20,8 @@ _LINGER_SECONDS = 1
 
 
 async def serve(containers: Mapping[str, Container], request: web.Request) -> web.StreamResponse:
-    socket = web.WebSocketResponse(protocols=[V4], compress=False)
+    # Closing as soon as the client does would drop what it sent last.
+    socket = web.WebSocketResponse(protocols=[V4], compress=False, autoclose=False)
     if socket.can_prepare(request):
         numbers = [_port(text) for text in request.query.get("port", "").split(",")]
         if not all(numbers):
