@@ -88,7 +88,11 @@ class PodExec:
     def __init__(self, channels: _Channels) -> None:
         self._channels = channels
         self.exit_code: int | None = None
-        """It is set when `output` ends, unless the socket closed without a status."""
+        """It is set when `output` ends, unless the socket closed without a status.
+
+        An API server also reports 0 if it loses its connection to the kubelet. So a command whose
+        success matters must give a sign of its own.
+        """
 
     @property
     def can_close_stdin(self) -> bool:
