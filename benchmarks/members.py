@@ -97,15 +97,27 @@ class Member(Driver, ABC):
     def __init__(
         self, name: str, tally: Tally, nodes: Iterable[Node], namespaces: Iterable[str]
     ) -> None:
-        journal = Journal(Path(":memory:"))
-        super().__init__(Core(name, journal.load()), journal, _NO_CLIENT, _NO_ELECTION)
         self.name, self._tally = name, tally
         self.jobs: dict[Ref, _Job] = {}
         self._dependencies: dict[Ref, Json] = {}
         self._uids = itertools.count()
-        for node in nodes:
+        self._all_nodes, self._namespaces = list(nodes), list(namespaces)
+        self._journal = Journal(Path(":memory:"))
+        self.restart_agent()
+
+    def restart_agent(self) -> None:
+        """Make an agent that has only its journal, and show it what the cluster has."""
+        name, journal = self.name, self._journal
+        super().__init__(Core(name, journal.load()), journal, _NO_CLIENT, _NO_ELECTION)
+        for node in self._all_nodes:
             self.core.node_changed(None, node)
-        for kind, word in (*((NAMESPACE, space) for space in namespaces), (QUEUE, "default")):
+        for ref, dependency in self._dependencies.items():
+            self._dependency_changed(ref.type, None, dependency)
+        for kept in self.jobs.values():
+            self.core.job_changed(None, kept.seen)
+            for pod in kept.pods:
+                self.core.pod_changed(None, pod)
+        for kind, word in (*((NAMESPACE, each) for each in self._namespaces), (QUEUE, "default")):
             fixture = {"metadata": {"name": word, "uid": word}}
             self.core.object_changed(None, readers.read_object_info(name, kind, fixture))
         self.core.kind_changed(vcjob.TYPE, WATCHED)

@@ -24,6 +24,7 @@ PLACES = {
     "gpu-total.yaml": [("west", 2)],
     "gpu-types.yaml": [("west", 14)],
     "with-a-service.yaml": [("east", 1), ("east", 1)],
+    "sweep.yaml": [("north", 1)] * 4,
     "own-kind.yaml": [("north", 2)],
     "trainjob.yaml": [("north", 3)],
     "tensorflow-gang.yaml": [("north", 4)],

@@ -9,6 +9,7 @@ from hyperfed.jsontypes import Json
 from hyperfed.kinds.trainjob.resolving import among_runtimes
 from hyperfed.kinds.trainjob.runtimes import RUNTIME_KINDS
 from hyperfed.manifests.defined import definition_for
+from hyperfed.manifests.validation.annotations import read_options
 from hyperfed.registry import DEFINITIONS, JOBFLOW, TRAINJOB, kind_of
 from hyperfed.trees import Node, build_tree, read_definition
 from hyperfed.trees.flows import flow_tree
@@ -46,7 +47,10 @@ def trees_in(files: Sequence[str], namespace: str | None, config: Path | None = 
         if not definition and kind_of(obj) is TRAINJOB:
             obj = among_runtimes(obj, runtimes)
         try:
-            roots.append(build_tree(obj | {"status": document.status}, definition))
+            roots.append(root := build_tree(obj | {"status": document.status}, definition))
+            if array := read_options(obj["metadata"].get("annotations")).array:
+                each = f"one task of an array of {len(array.indexes)}"
+                root.note = "; ".join(filter(None, (each, root.note)))
         except InvalidError as error:
             faults += map(document.locate, error.problems)
     if faults:

@@ -18,6 +18,7 @@ class LogOptions(TypedDict, total=False):
     tail: int | None
     since: int
     step: str
+    index: int | None
     child: str
     task: str
     pod: str
@@ -38,11 +39,14 @@ class LogSource:
     task: str
     pod: str
     container: str
+    index: int | None = None
+    """That of its task, in an array."""
 
     @classmethod
     def of(cls, origin: pb.LogOrigin, lines: pb.LogLines) -> Self:
         where = origin.cluster, origin.step, origin.child, origin.attempt
-        return cls(*where, lines.task, lines.pod, lines.container)
+        index = origin.index if origin.HasField("index") else None
+        return cls(*where, lines.task, lines.pod, lines.container, index)
 
 
 class LogLine(NamedTuple):

@@ -71,8 +71,8 @@ def test_a_flow_is_followed_suspended_and_retried(cli, client, member, write):
     assert cli("get jf").rows[1][:5] == ["demo", "Running", "0/4", "prepare", "train,tidy"]
     assert cli("get jt").rows[1][:4] == ["t", "1", "2", "demo-prepare"]
     assert "only a failed flow can be retried" in cli("retry jf demo", status=1).err
-    assert cli("retry jf --all").err == "No matching flow has failed.\n"
-    assert "only a jobflow" in cli("retry vcjob demo-prepare", status=2).err
+    assert cli("retry jf --all").err == "No matching flow or array has failed.\n"
+    assert "only a jobflow" in cli("retry vcjob demo-prepare", status=1).err
 
     assert cli("suspend jf demo").out == "jobflow/demo suspended\n"
     until(lambda: not east.running)

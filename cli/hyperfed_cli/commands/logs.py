@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 _DESCRIBED_LINES = 15
+_DESCRIBED_TASKS = 3
 _STYLE = re.compile(r"\x1b\[[0-9;]*[mK]")
 
 
@@ -33,6 +34,9 @@ def logs(
     ] = -1,
     since: Annotated[str, typer.Option(help="Only newer lines, such as 10m.")] = "",
     step: Annotated[str, _named("One step of a flow.")] = "",
+    index: Annotated[
+        int | None, typer.Option(min=0, max=2**31, metavar="N", help="One task of an array.")
+    ] = None,
     child: Annotated[str, _named("One child, or one group.")] = "",
     task: Annotated[str, _named("One task or role.")] = "",
     pod: Annotated[str, _named("One pod.")] = "",
@@ -64,6 +68,7 @@ def logs(
             tail=None if tail < 0 else tail,
             since=window,
             step=step,
+            index=index,
             child=child,
             task=task,
             pod=pod,
@@ -85,7 +90,8 @@ def _label(line: "LogLine", with_container: bool) -> str:
     source = line.source
     container = f"/{source.container}" * with_container
     attempt = f" attempt {source.attempt}" * (source.attempt > 1 or line.kept)
-    return f"[{source.cluster}/{source.pod}{container}{attempt}] "
+    index = "" if source.index is None else f"{source.index} "
+    return f"[{index}{source.cluster}/{source.pod}{container}{attempt}] "
 
 
 def _shown(text: str) -> str:
@@ -94,16 +100,27 @@ def _shown(text: str) -> str:
 
 
 def failure_text(failures: Sequence["Failure"]) -> str:
-    first, source = failures[0], failures[0].source
+    """Describe the first failure or, in an array, that of each of the first few tasks."""
+    firsts: dict[int | None, Failure] = {}
+    for failure in failures:
+        firsts.setdefault(failure.source.index, failure)
+    shown = list(firsts.values())[:_DESCRIBED_TASKS]
+    text = "\n\n".join(map(_one_failure, shown))
+    if len(failures) > len(shown) or any(len(each.lines) > _DESCRIBED_LINES for each in shown):
+        text += f"\n  `hyperfed logs --previous` has all that is kept ({len(failures)} in all)"
+    return text
+
+
+def _one_failure(first: "Failure") -> str:
+    source = first.source
+    title = "First failure" if source.index is None else f"Task {source.index}"
     reason = f" ({first.reason})" if first.reason not in ("", "Error") else ""
     lines = [
-        f"First failure: container {source.container} of pod {source.pod} exited with code "
+        f"{title}: container {source.container} of pod {source.pod} exited with code "
         f"{first.exit_code}{reason}, {age(first.time)} ago",
         f"  Attempt {source.attempt} of {source.child}, on node {first.node} in {source.cluster}",
         *(f"  | {_shown(line)}" for line in first.lines[-_DESCRIBED_LINES:]),
     ]
     if first.trouble:
         lines.append(f"  No last lines: {first.trouble}")
-    if len(failures) > 1 or len(first.lines) > _DESCRIBED_LINES:
-        lines.append(f"  `hyperfed logs --previous` has all that is kept ({len(failures)} in all)")
     return "\n".join(lines)

@@ -28,7 +28,7 @@ from hyperfed_cli.options import (
 from hyperfed_cli.output import complain, dump, say, showing_warnings
 
 if TYPE_CHECKING:
-    from hyperfed import Client
+    from hyperfed import Client, Resource
 
 app = typer.Typer()
 Every = Annotated[bool, typer.Option("--all", help="All objects of the kind.")]
@@ -161,21 +161,24 @@ def retry(
     files: OptionalFiles = None,
     namespace: NamespaceOption = None,
     selector: SelectorOption = "",
-    every: Annotated[bool, typer.Option("--all", help="All flows that have failed.")] = False,
+    every: Annotated[bool, typer.Option("--all", help="All that have failed.")] = False,
     config: ConfigOption = None,
 ) -> None:
-    """Run the steps of a failed JobFlow that didn't succeed again."""
-    wanted = [t for t in targets(words, files, namespace, config) if t.kind is JOBFLOW or words]
-    if not wanted or any(target.kind is not JOBFLOW for target in wanted):
-        raise typer.BadParameter("only a jobflow can be retried")
+    """Run what didn't succeed of a failed JobFlow or array again."""
+    wanted = [t for t in targets(words, files, namespace, config) if t.kind.runs or words]
+    if not wanted or not all(target.kind.runs for target in wanted):
+        raise typer.BadParameter("only a jobflow or an array can be retried")
     with connect(config, namespace) as hub:
         named = each_named(hub, wanted, selector, every=every)
-        if selector or every:
-            flows = hub.list(JOBFLOW.key, selector=selector)
-            failed = {flow.name for flow in flows if flow.status.phase == "Failed"}
-            named = [target for target in named if target.name in failed]
+        if selector or every or files:
+            found = (hub.get(t.kind.key, t.name, namespace=t.namespace) for t in named)
+            named = [t for t, item in zip(named, found, strict=True) if _can_be_retried(item)]
         if not named:
-            complain("No matching flow has failed.")
+            complain("No matching flow or array has failed.")
         for target in named:
-            flow = hub.retry(target.kind.key, target.name, namespace=target.namespace)
-            say(f"{target} retried as run {flow.status.run}")
+            status = hub.retry(target.kind.key, target.name, namespace=target.namespace).status
+            say(f"{target} retried as run {status.array.run if status.array else status.run}")
+
+
+def _can_be_retried(item: "Resource") -> bool:
+    return item.status.phase == "Failed" and (item.type is JOBFLOW or bool(item.status.array))

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from typer.core import TyperArgument, TyperGroup, TyperOption
 
-from hyperfed.registry import JOBFLOW, KINDS
+from hyperfed.registry import KINDS
 from hyperfed_cli.completion import lookups
 from hyperfed_cli.completion.position import Position
 from hyperfed_cli.output import one_line
@@ -13,7 +13,7 @@ from hyperfed_cli.output import one_line
 _FILES = ":files"
 _PATH = re.compile(r"\W*(file|path|dir|directory|folder)\W*", re.IGNORECASE)
 _CONDITIONS = ("Pending", "Starting", "Running", "Suspended", "Completed", "Failed", "Finished")
-_FOR_WHAT_RUNS = ("logs", "resume", "suspend", "tree")
+_FOR_WHAT_RUNS = ("logs", "resume", "retry", "suspend", "tree")
 # Bash puts a word on the line as it is, so one that would need quoting isn't offered.
 _PLAIN = re.compile(r"[\w.,=/@+-]+", re.ASCII)
 
@@ -85,8 +85,6 @@ def _objects(at: Position) -> list[str]:
 
 def _kinds(at: Position) -> list[str]:
     command = at.path[0]
-    if command == "retry":
-        return [JOBFLOW.key]
     kinds = [kind for kind in KINDS if kind.runs or command not in _FOR_WHAT_RUNS]
     words = [kind.key for kind in kinds] + ["all", "gpus", "nodes", "strays"] * (command == "get")
     short = [name for kind in kinds for name in kind.short_names]

@@ -17,7 +17,7 @@ from hyperfed.resources import (
     WorkloadPlan,
 )
 from hyperfed_cli.output import age, duration, one_line, table
-from hyperfed_cli.printers import flows, tables
+from hyperfed_cli.printers import arrays, flows, tables
 from hyperfed_cli.printers.inventory import domain_rows
 from hyperfed_cli.printers.yaml_out import to_yaml
 
@@ -37,7 +37,11 @@ def description(item: Resource) -> str:
         "Annotations": tables.labels(notes),
         "Age": age(metadata.creation_timestamp),
     }
-    if kind.workload:
+    if array := item.status.array:
+        facts |= {"Phase": item.status.phase, **arrays.array_facts(array)}
+        facts["Clusters"] = summaries.cluster_summary(item.status)
+        sections = [*_end_or_wait(item.status), *arrays.array_sections(item, array)]
+    elif kind.workload:
         facts |= {"Phase": item.status.phase, "Problem": _problem(item.status)}
         facts["Pods"] = f"{summaries.pod_summary(item.status)} up"
         facts |= _gang_facts(item.status.gang)
@@ -143,13 +147,17 @@ def _gpu_columns(children: Sequence[ChildStatus | PlannedChild]) -> dict[str, li
     return {heading: cells for heading, cells in columns.items() if set(cells) - {"-"}}
 
 
-def _workload(item: Resource) -> Iterator[str]:
-    status = item.status
+def _end_or_wait(status: Status) -> Iterator[str]:
     for condition in status.conditions:
         yield one_line(f"{condition.type}: {condition.message} ({condition.reason})")
     if waiting := status.waiting:
-        headline = one_line(summaries.headline(status))
+        headline = one_line(summaries.message(status))
         yield f"Waiting: {headline}" + _why(waiting.reasons, waiting.hints)
+
+
+def _workload(item: Resource) -> Iterator[str]:
+    status = item.status
+    yield from _end_or_wait(status)
     gpus = _gpu_columns(status.children)
     children = [
         (

@@ -48,15 +48,17 @@ class WaitProgress:
             self._live.update(Group(Text(one_line(line)), _bars(item)), refresh=True)
             return
         printed, said, when = self._said
-        if (status.phase, headline) != printed or (
-            line != said and time.monotonic() > when + _QUIET_SECONDS
-        ):
+        # An array's counts change too often to print each time.
+        gist = status.phase, "" if status.array else headline
+        if gist != printed or (line != said and time.monotonic() > when + _QUIET_SECONDS):
             complain(one_line(line))
-            self._said = (status.phase, headline), line, time.monotonic()
+            self._said = gist, line, time.monotonic()
 
 
 def _bars(item: Resource) -> Table:
     grid = Table.grid(padding=(0, 2), pad_edge=True)
+    if array := item.status.array:
+        grid.add_row(ProgressBar(array.total, array.succeeded + array.failed, width=48))
     for child in item.status.children[:_CHILDREN_SHOWN]:
         up = child.running + child.succeeded
         grid.add_row(

@@ -8,6 +8,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from hyperfed import marks
+from hyperfed.arrays.tasks import INDEX_VARIABLE
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.batch.progress import resuming
 from hyperfed.kinds.parts import value_at
@@ -186,6 +187,8 @@ def child_manifest(uid: str, child: Child, catalog: Catalog) -> Json:
     ref = Ref(template.manifest["kind"], template.namespace, child.name)
     # So that a checkpoint store can tell an old copy from the present one.
     variables = {"HYPERFED_ATTEMPT": str(child.attempt)}
+    if task := template.array_task:
+        variables[INDEX_VARIABLE] = str(task.number)
     hints = [list(hosts) if len(hosts) <= _MOST_HINTED_NODES else [] for hosts in child.hosts]
     owner = marks.owner_label(uid, child.key, child.attempt)
     job = with_gpu_terms(with_node_affinity(template, child)).job

@@ -9,7 +9,8 @@ from hyperfed.kinds.podsets import Ref
 from hyperfed.kinds.workload import Workload
 from hyperfed.manifests.validation.annotations import Options
 from hyperfed.registry import FLOW_KINDS, HYPERJOB, JOB_TEMPLATE, JOBFLOW, VCJOB, kind_of
-from hyperfed_hub.dryrun.plan import Preview, previewing, with_objects
+from hyperfed_hub.dryrun.array_plan import previewing_with_arrays
+from hyperfed_hub.dryrun.plan import Preview, with_objects
 from hyperfed_hub.flows.gates import lacking, unsound
 from hyperfed_hub.policy.catalog import Catalog
 from hyperfed_hub.scheduler.budgets import UNHURRIED, Pacer
@@ -31,7 +32,7 @@ def preview_in_turns(
     less what the steps of their own stage take, since the earlier stages will have ended.
     """
     if not any(kind_of(obj) is JOBFLOW for obj in objects):
-        yield from previewing(scheduler, objects, now, pacer)
+        yield from previewing_with_arrays(scheduler, objects, now, pacer)
         return
     rules = [obj for obj in objects if not kind_of(obj).workload]
     catalog = with_objects(scheduler.state.catalog, rules)
@@ -40,7 +41,7 @@ def preview_in_turns(
     def place(items: Sequence[Json | Preview]) -> Generator[None, None, list[Preview]]:
         jobs = [item for item in items if not isinstance(item, Preview)]
         previews = []
-        for one in previewing(scheduler, [*rules, *jobs], now, pacer):
+        for one in previewing_with_arrays(scheduler, [*rules, *jobs], now, pacer):
             previews.append(one)
             yield None
         placed = filter(None, previews)

@@ -9,14 +9,17 @@ from typing import NamedTuple
 
 from hyperfed import selectors
 from hyperfed.jsontypes import Json
-from hyperfed.kinds.workload import Group, Workload
+from hyperfed.kinds.workload import HYPERJOB_LABEL, Group, Workload
 
 ANY = ("any",)
 """The key that every object has."""
 
 
 class Subject(NamedTuple):
-    """An object that a policy might select: a workload, or one of its children."""
+    """An object that a policy might select: a workload, or one of its children.
+
+    The job of an array's task goes by the array's name, since that is what policies know.
+    """
 
     api_version: str
     kind: str
@@ -26,12 +29,16 @@ class Subject(NamedTuple):
 
     @classmethod
     def of(cls, workload: Workload) -> "Subject":
-        kind = workload.kind
-        return cls(kind.api_version, kind.name, workload.namespace, workload.name, workload.labels)
+        kind, task = workload.kind, workload.array_task
+        name = task.array if task else workload.name
+        return cls(kind.api_version, kind.name, workload.namespace, name, workload.labels)
 
     @classmethod
     def of_child(cls, workload: Workload, group: Group, name: str) -> "Subject":
         child, labels = group.template.manifest, group.template.labels
+        if task := workload.array_task:
+            name = name.replace(workload.name, task.array, 1)
+            labels = labels | {HYPERJOB_LABEL: task.array} if HYPERJOB_LABEL in labels else labels
         return cls(child["apiVersion"], child["kind"], workload.namespace, name, labels)
 
     def keys(self) -> Iterator[Hashable]:
@@ -64,10 +71,12 @@ class ResourceSelector(NamedTuple):
 
     def selects(self, workload: Workload) -> bool:
         """Whether it matches the workload, or any child that the workload may have."""
+        task = workload.array_task
+        name = self.name.replace(task.array, workload.name, 1) if task else self.name
         return self.matches(Subject.of(workload)) or any(
-            self.matches(Subject.of_child(workload, group, self.name))
+            self.matches(Subject.of_child(workload, group, name))
             for group in workload.groups.values()
-            if not self.name or _names_child(self.name, group)
+            if not name or _names_child(name, group)
         )
 
     def key_sets(self) -> list[list[Hashable]]:

@@ -8,7 +8,7 @@ from hyperfed.kinds.workload import Group, Workload
 from hyperfed.registry import HYPERJOB
 from hyperfed.shortening import limit_among, shortened
 from hyperfed_hub.lifecycle import probing, task_counts
-from hyperfed_hub.model.records import GANG, Child, Placement, Stage
+from hyperfed_hub.model.records import GANG, Child, Outcome, Placement, Stage
 from hyperfed_hub.model.reports import ChildReport, Presence
 from hyperfed_hub.model.skipping import why_skipped
 from hyperfed_hub.model.text import counted, timestamp
@@ -57,22 +57,26 @@ def roll_up(
         "children": children,
         "gang": _gang(placement),
     }
-    if outcome := placement.outcome:
-        condition = {"type": outcome.type, "status": "True", "reason": outcome.reason}
-        time = timestamp(outcome.at)
-        status["conditions"] = [
-            condition | {"message": outcome.message, "lastTransitionTime": time}
-        ]
-        if not workload.kind.adapter.runs_as_vcjobs:
-            status["completionTime"] = time
-            # Scripts that were written for the kind wait for its own word.
-            if outcome.type == "Completed" and (own := workload.kind.adapter.success_condition):
-                status["conditions"].append(status["conditions"][0] | {"type": own})
+    if placement.outcome:
+        status |= end_of(workload, placement.outcome)
     if workload.kind is HYPERJOB:
         rolled = [_group_status(name, entries) for name, entries in groups.items()]
         return status | {"splitCount": len(children), "replicatedJobsStatus": rolled}
     status |= own_counts(workload, placement, report_of, previous)
     return status | _pod_totals(children) | {"state": _plain_state(children, status["phase"])}
+
+
+def end_of(workload: Workload, outcome: Outcome) -> Json:
+    """The fields of a status that say how the workload has ended."""
+    condition = {"type": outcome.type, "status": "True", "reason": outcome.reason}
+    time, adapter = timestamp(outcome.at), workload.kind.adapter
+    conditions = [condition | {"message": outcome.message, "lastTransitionTime": time}]
+    if adapter.runs_as_vcjobs:
+        return {"conditions": conditions}
+    # Scripts that were written for the kind wait for its own word.
+    if outcome.type == "Completed" and adapter.success_condition:
+        conditions.append(conditions[0] | {"type": adapter.success_condition})
+    return {"conditions": conditions, "completionTime": time}
 
 
 def _idle(workload: Workload, placement: Placement) -> Json:

@@ -56,7 +56,7 @@ class IndexSet:
 
     def text(self, most: int) -> str:
         """Return it in Slurm's notation. Beyond `most` characters, "..." stands for the rest."""
-        parts = []
+        parts: list[str] = []
         for part in self._ranges():
             if (most := most - len(part) - 1) < -1:
                 return ",".join([*parts, "..."])

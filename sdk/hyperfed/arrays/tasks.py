@@ -79,7 +79,7 @@ def task_marks(array: Json, task: TaskId, *, suspend: bool) -> Json:
     }
 
 
-def render_task(array: Json, task: TaskId) -> Json:
+def render_task(array: Json, task: TaskId, *, suspend: bool = False) -> Json:
     """Return the job of one task of a checked array. It shares the array's spec."""
     own = {"name": task.name, "namespace": array["metadata"]["namespace"], "uid": task.uid}
-    return array | {"metadata": own | {"generation": 1} | task_marks(array, task, suspend=False)}
+    return array | {"metadata": own | {"generation": 1} | task_marks(array, task, suspend=suspend)}

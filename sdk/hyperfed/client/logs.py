@@ -36,7 +36,7 @@ class LogCalls(Caller):
         """Like `logs`, with the lines as they arrive and the hub's notes between them."""
         if unknown := options.keys() - LogOptions.__annotations__.keys():
             raise TypeError(f"logs have no option {min(unknown)!r}")
-        tail = options.get("tail")
+        tail, index = options.get("tail"), options.get("index")
         choice = logs_pb2.LogChoice(
             task=options.get("task", ""),
             pod=options.get("pod", ""),
@@ -49,6 +49,7 @@ class LogCalls(Caller):
         request = logs_pb2.LogsRequest(
             **self._target(target, name, options.get("namespace")),
             step=options.get("step", ""),
+            index=None if index is None else whole_number(index, "index"),
             child=options.get("child", ""),
             attempt=whole_number(options.get("attempt", 0), "attempt"),
             previous=options.get("previous", False),

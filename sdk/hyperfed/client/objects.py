@@ -118,7 +118,7 @@ class ObjectCalls(Caller):
     async def retry(
         self, target: Resource | str, name: str = "", *, namespace: str | None = None
     ) -> Resource:
-        """Run the steps of a failed JobFlow that didn't succeed again, as a new run."""
+        """Run what didn't succeed of a failed JobFlow or array again, as a new run."""
         request = api_pb2.RetryRequest(**self._target(target, name, namespace))
         return Resource.from_json((await self._call("Retry", request, repeatable=False)).object)
 

@@ -85,7 +85,8 @@ class WatchCalls(ObjectCalls):
         last = await self._latest(target) if isinstance(target, Resource) else None
         if not isinstance(target, Resource):
             target = last = await self.get(target, name, namespace=namespace)
-        uid = target.metadata.uid
+        # The given name may be the short one of an array's task.
+        uid, where["name"] = target.metadata.uid, target.name
 
         def see(resource: Resource | None) -> bool:
             if resource is None or resource.metadata.uid != uid:

@@ -135,7 +135,7 @@ class ApiServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Retry(self, request, context):
-        """Runs the steps of a failed JobFlow that didn't succeed again, as a new run.
+        """Runs what didn't succeed of a failed JobFlow or array again, as a new run.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

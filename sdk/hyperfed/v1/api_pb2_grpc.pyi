@@ -47,7 +47,7 @@ class ApiServiceStub:
     DeleteMany: _grpc.UnaryUnaryMultiCallable[_api_pb2.DeleteManyRequest, _api_pb2.DeleteManyResponse]
     """Deletes objects other than clusters together. If one is refused, none is deleted."""
     Retry: _grpc.UnaryUnaryMultiCallable[_api_pb2.RetryRequest, _api_pb2.RetryResponse]
-    """Runs the steps of a failed JobFlow that didn't succeed again, as a new run."""
+    """Runs what didn't succeed of a failed JobFlow or array again, as a new run."""
     CreateJoinToken: _grpc.UnaryUnaryMultiCallable[_api_pb2.CreateJoinTokenRequest, _api_pb2.CreateJoinTokenResponse]
     """Registers a cluster if it is new, and makes a single-use token for its agent."""
 
@@ -70,7 +70,7 @@ class ApiServiceAsyncStub(ApiServiceStub):
     DeleteMany: _aio.UnaryUnaryMultiCallable[_api_pb2.DeleteManyRequest, _api_pb2.DeleteManyResponse]  # type: ignore[assignment]
     """Deletes objects other than clusters together. If one is refused, none is deleted."""
     Retry: _aio.UnaryUnaryMultiCallable[_api_pb2.RetryRequest, _api_pb2.RetryResponse]  # type: ignore[assignment]
-    """Runs the steps of a failed JobFlow that didn't succeed again, as a new run."""
+    """Runs what didn't succeed of a failed JobFlow or array again, as a new run."""
     CreateJoinToken: _aio.UnaryUnaryMultiCallable[_api_pb2.CreateJoinTokenRequest, _api_pb2.CreateJoinTokenResponse]  # type: ignore[assignment]
     """Registers a cluster if it is new, and makes a single-use token for its agent."""
 
@@ -138,7 +138,7 @@ class ApiServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _api_pb2.RetryRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_api_pb2.RetryResponse, _abc.Awaitable[_api_pb2.RetryResponse]]:
-        """Runs the steps of a failed JobFlow that didn't succeed again, as a new run."""
+        """Runs what didn't succeed of a failed JobFlow or array again, as a new run."""
 
     @_abc_1.abstractmethod
     def CreateJoinToken(

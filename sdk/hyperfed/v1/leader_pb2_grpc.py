@@ -71,6 +71,11 @@ class LeaderServiceStub:
                 request_serializer=hyperfed_dot_v1_dot_leader__pb2.CountPodsRequest.SerializeToString,
                 response_deserializer=hyperfed_dot_v1_dot_leader__pb2.CountPodsResponse.FromString,
                 _registered_method=True)
+        self.KeepTasks = channel.unary_unary(
+                '/hyperfed.v1.LeaderService/KeepTasks',
+                request_serializer=hyperfed_dot_v1_dot_leader__pb2.KeepTasksRequest.SerializeToString,
+                response_deserializer=hyperfed_dot_v1_dot_leader__pb2.KeepTasksResponse.FromString,
+                _registered_method=True)
         self.CountGpus = channel.unary_unary(
                 '/hyperfed.v1.LeaderService/CountGpus',
                 request_serializer=hyperfed_dot_v1_dot_leader__pb2.CountGpusRequest.SerializeToString,
@@ -141,6 +146,13 @@ class LeaderServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def KeepTasks(self, request, context):
+        """Asks that the jobs of arrays' ended tasks stay for 10 s more, since their logs are being read.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def CountGpus(self, request, context):
         """These three answer InventoryService's calls.
         """
@@ -197,6 +209,11 @@ def add_LeaderServiceServicer_to_server(servicer, server):
                     servicer.CountPods,
                     request_deserializer=hyperfed_dot_v1_dot_leader__pb2.CountPodsRequest.FromString,
                     response_serializer=hyperfed_dot_v1_dot_leader__pb2.CountPodsResponse.SerializeToString,
+            ),
+            'KeepTasks': grpc.unary_unary_rpc_method_handler(
+                    servicer.KeepTasks,
+                    request_deserializer=hyperfed_dot_v1_dot_leader__pb2.KeepTasksRequest.FromString,
+                    response_serializer=hyperfed_dot_v1_dot_leader__pb2.KeepTasksResponse.SerializeToString,
             ),
             'CountGpus': grpc.unary_unary_rpc_method_handler(
                     servicer.CountGpus,
@@ -405,6 +422,33 @@ class LeaderService:
             '/hyperfed.v1.LeaderService/CountPods',
             hyperfed_dot_v1_dot_leader__pb2.CountPodsRequest.SerializeToString,
             hyperfed_dot_v1_dot_leader__pb2.CountPodsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def KeepTasks(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hyperfed.v1.LeaderService/KeepTasks',
+            hyperfed_dot_v1_dot_leader__pb2.KeepTasksRequest.SerializeToString,
+            hyperfed_dot_v1_dot_leader__pb2.KeepTasksResponse.FromString,
             options,
             channel_credentials,
             insecure,

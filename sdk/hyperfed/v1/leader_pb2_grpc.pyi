@@ -49,6 +49,8 @@ class LeaderServiceStub:
     """Returns the gateway that has a cluster's stream."""
     CountPods: _grpc.UnaryUnaryMultiCallable[_leader_pb2.CountPodsRequest, _leader_pb2.CountPodsResponse]
     """Returns the aggregator's latest counts of one workload's pods."""
+    KeepTasks: _grpc.UnaryUnaryMultiCallable[_leader_pb2.KeepTasksRequest, _leader_pb2.KeepTasksResponse]
+    """Asks that the jobs of arrays' ended tasks stay for 10 s more, since their logs are being read."""
     CountGpus: _grpc.UnaryUnaryMultiCallable[_leader_pb2.CountGpusRequest, _leader_pb2.CountGpusResponse]
     """These three answer InventoryService's calls."""
     ReadNodes: _grpc.UnaryUnaryMultiCallable[_leader_pb2.ReadNodesRequest, _leader_pb2.ReadNodesResponse]
@@ -75,6 +77,8 @@ class LeaderServiceAsyncStub(LeaderServiceStub):
     """Returns the gateway that has a cluster's stream."""
     CountPods: _aio.UnaryUnaryMultiCallable[_leader_pb2.CountPodsRequest, _leader_pb2.CountPodsResponse]  # type: ignore[assignment]
     """Returns the aggregator's latest counts of one workload's pods."""
+    KeepTasks: _aio.UnaryUnaryMultiCallable[_leader_pb2.KeepTasksRequest, _leader_pb2.KeepTasksResponse]  # type: ignore[assignment]
+    """Asks that the jobs of arrays' ended tasks stay for 10 s more, since their logs are being read."""
     CountGpus: _aio.UnaryUnaryMultiCallable[_leader_pb2.CountGpusRequest, _leader_pb2.CountGpusResponse]  # type: ignore[assignment]
     """These three answer InventoryService's calls."""
     ReadNodes: _aio.UnaryUnaryMultiCallable[_leader_pb2.ReadNodesRequest, _leader_pb2.ReadNodesResponse]  # type: ignore[assignment]
@@ -140,6 +144,14 @@ class LeaderServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_leader_pb2.CountPodsResponse, _abc.Awaitable[_leader_pb2.CountPodsResponse]]:
         """Returns the aggregator's latest counts of one workload's pods."""
+
+    @_abc_1.abstractmethod
+    def KeepTasks(
+        self,
+        request: _leader_pb2.KeepTasksRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_leader_pb2.KeepTasksResponse, _abc.Awaitable[_leader_pb2.KeepTasksResponse]]:
+        """Asks that the jobs of arrays' ended tasks stay for 10 s more, since their logs are being read."""
 
     @_abc_1.abstractmethod
     def CountGpus(

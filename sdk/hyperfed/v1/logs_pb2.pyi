@@ -101,6 +101,7 @@ class LogsRequest(_message.Message):
     PREVIOUS_FIELD_NUMBER: _builtins.int
     CHOICE_FIELD_NUMBER: _builtins.int
     UID_FIELD_NUMBER: _builtins.int
+    INDEX_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
     """A kind, its plural or its short name."""
     namespace: _builtins.str
@@ -115,6 +116,8 @@ class LogsRequest(_message.Message):
     """Only the kept lines of failures, of any attempt."""
     uid: _builtins.str
     """If set, another workload of the same name is not found."""
+    index: _builtins.int
+    """One task, if the object is an array."""
     @_builtins.property
     def choice(self) -> Global___LogChoice: ...
     def __init__(
@@ -129,12 +132,15 @@ class LogsRequest(_message.Message):
         previous: _builtins.bool = ...,
         choice: Global___LogChoice | None = ...,
         uid: _builtins.str = ...,
+        index: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["choice", b"choice"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_index", b"_index", "choice", b"choice", "index", b"index"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "child", b"child", "choice", b"choice", "kind", b"kind", "name", b"name", "namespace", b"namespace", "previous", b"previous", "step", b"step", "uid", b"uid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_index", b"_index", "attempt", b"attempt", "child", b"child", "choice", b"choice", "index", b"index", "kind", b"kind", "name", b"name", "namespace", b"namespace", "previous", b"previous", "step", b"step", "uid", b"uid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__index: _TypeAlias = _typing.Literal["index"]  # noqa: Y015
+    _WhichOneofArgType__index: _TypeAlias = _typing.Literal["_index", b"_index"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__index) -> _WhichOneofReturnType__index | None: ...
 
 Global___LogsRequest: _TypeAlias = LogsRequest  # noqa: Y015
 
@@ -184,10 +190,13 @@ class LogOrigin(_message.Message):
     CHILD_FIELD_NUMBER: _builtins.int
     ATTEMPT_FIELD_NUMBER: _builtins.int
     CLUSTER_FIELD_NUMBER: _builtins.int
+    INDEX_FIELD_NUMBER: _builtins.int
     step: _builtins.str
     child: _builtins.str
     attempt: _builtins.int
     cluster: _builtins.str
+    index: _builtins.int
+    """The task, if it is one of an array."""
     def __init__(
         self,
         *,
@@ -195,12 +204,15 @@ class LogOrigin(_message.Message):
         child: _builtins.str = ...,
         attempt: _builtins.int = ...,
         cluster: _builtins.str = ...,
+        index: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_index", b"_index", "index", b"index"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "child", b"child", "cluster", b"cluster", "step", b"step"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_index", b"_index", "attempt", b"attempt", "child", b"child", "cluster", b"cluster", "index", b"index", "step", b"step"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__index: _TypeAlias = _typing.Literal["index"]  # noqa: Y015
+    _WhichOneofArgType__index: _TypeAlias = _typing.Literal["_index", b"_index"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__index) -> _WhichOneofReturnType__index | None: ...
 
 Global___LogOrigin: _TypeAlias = LogOrigin  # noqa: Y015
 

@@ -134,6 +134,7 @@ _RULES = {
     "LeaderService/FindStrays": Rule(_PEER),
     "LeaderService/Locate": Rule(_PEER),
     "LeaderService/CountPods": Rule(_PEER),
+    "LeaderService/KeepTasks": Rule(_PEER),
     "LeaderService/CountGpus": Rule(_PEER),
     "LeaderService/ReadNodes": Rule(_PEER),
     "LeaderService/ReadNetwork": Rule(_PEER),

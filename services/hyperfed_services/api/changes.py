@@ -29,6 +29,7 @@ from hyperfed_services.api.definitions import definition_problems
 from hyperfed_services.api.override_checks import OverrideChecks
 from hyperfed_services.api.ownership import refuse_other_owner
 from hyperfed_services.bundles.records import BundleId, bundle_problem
+from hyperfed_services.controllers.arrays.edits import array_problems
 from hyperfed_services.controllers.flows.edits import flow_problems
 from hyperfed_services.rpc import RefusedError
 from hyperfed_services.runtime.steps import Steps, at_once
@@ -198,6 +199,7 @@ class Review:
             names = yield from self._lookups.names()
             found = [*names.clashes(workload, replaced), *batch.clashes(workload)]
             batch.add(workload)
+            found += array_problems(listers, old, new, self.expect)
             if old:
                 key, placement = fmt.key(fmt.PLACEMENTS, new.uid), listers.placements.get(new.uid)
                 self.expect[key] = listers.revision_of(key)

@@ -8,6 +8,7 @@ from hyperfed.errors import ConflictError, InvalidError, NotFoundError, Problem
 from hyperfed.registry import CLUSTER, DEFINITIONS, Kind
 from hyperfed_services.api.definitions import refuse_if_used
 from hyperfed_services.api.ownership import refuse_if_bridged
+from hyperfed_services.controllers.arrays.edits import refuse_if_ended_task
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.format import Name, Stored
 from hyperfed_services.store.listers import Listers
@@ -26,6 +27,7 @@ def check_deletion(
 ) -> None:
     if wanted.uid and wanted.uid != stored.uid:
         raise ConflictError(f"{stored.kind.key} {stored.name[1]} has been replaced by a new one")
+    refuse_if_ended_task(listers, stored)
     if not wanted.force:
         refuse_if_bridged(stored, "delete it there or, if that is gone, with --force")
     if stored.kind in DEFINITIONS:
@@ -33,11 +35,11 @@ def check_deletion(
 
 
 def step_conditions(listers: Listers, stored: Stored) -> dict[str, int]:
-    """Returns conditions that fail the deletion of a flow's step if it ends meanwhile.
+    """Returns conditions that fail the deletion of a step or a task if it ends meanwhile.
 
-    The step's result must reach its flow's record before its workload goes.
+    Its result must reach the record of its flow or its array before its workload goes.
     """
-    if not (stored.workload and marks.FLOW in stored.workload.labels):
+    if not (stored.array_task or (stored.workload and marks.FLOW in stored.workload.labels)):
         return {}
     placement = fmt.key(fmt.PLACEMENTS, stored.uid)
     return {placement: listers.revision_of(placement)}

@@ -31,7 +31,8 @@ class DerivedPolicies(Mapping[Name, Json]):
 
     def __iter__(self) -> Iterator[Name]:
         for (namespace, _), stored in self._listers.objects[HYPERJOB].items():
-            if stored.workload and self._namespace in ("", namespace):
+            listed = not (stored.array or stored.array_task) and self._namespace in ("", namespace)
+            if stored.workload and listed:
                 names = policy_names(stored.workload, self._listers.placements.get(stored.uid))
                 yield from ((namespace, name) for name in names)
 

@@ -2,12 +2,15 @@
 
 import orjson
 
+from hyperfed.jsontypes import Json
 from hyperfed.v1 import aggregator_pb2, aggregator_pb2_grpc, leader_pb2
 from hyperfed.v1 import controller_pb2 as pb
 from hyperfed.v1 import controller_pb2_grpc as pb_grpc
 from hyperfed_services.access.roles import Role, current_caller
+from hyperfed_services.api.changes import Change
 from hyperfed_services.api.inventory import fleet_warnings
 from hyperfed_services.api.writer import ObjectWriter, checked
+from hyperfed_services.controllers.arrays.storage import status_of
 from hyperfed_services.election.client import LeaderClient
 from hyperfed_services.rpc import Context, problem_messages
 from hyperfed_services.store import format as fmt
@@ -21,12 +24,18 @@ class Planning(pb_grpc.ControllerServiceServicer):
     def __init__(self, listers: Listers, leaders: LeaderClient, writer: ObjectWriter) -> None:
         self._listers, self._leaders, self._writer = listers, leaders, writer
 
+    def _planned(self, change: Change) -> Json:
+        """An array that exists has its status, since the scheduler knows only of its tasks."""
+        if change.old and change.old.array:
+            return change.new.object | {"status": status_of(self._listers, change.old)}
+        return change.new.object
+
     async def Plan(self, request: pb.PlanRequest, context: Context) -> pb.PlanResponse:
         objects, warnings = await checked(request.objects, definitions(self._listers))
         # A plan needs no upload. It warns of a bundle that isn't there.
         changes = await self._writer.dry_run(objects, restart=True, need_bundles=False)
         question = leader_pb2.PreviewRequest(
-            objects=[orjson.dumps(change.new.object) for change in changes],
+            objects=[orjson.dumps(self._planned(change)) for change in changes],
             revision=self._listers.revision,
             visible_namespaces=current_caller().roles,
         )

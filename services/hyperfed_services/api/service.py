@@ -4,15 +4,15 @@ import base64
 import bisect
 import math
 from collections.abc import Mapping, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from itertools import accumulate, islice
 
 import orjson
 
 from hyperfed import selectors
-from hyperfed.errors import InvalidError
+from hyperfed.errors import InvalidError, NotFoundError
 from hyperfed.jsontypes import Json
-from hyperfed.registry import JOBFLOW, PROPAGATION_POLICY, QUEUE, Kind
+from hyperfed.registry import PROPAGATION_POLICY, QUEUE, Kind
 from hyperfed.transport import PART_BYTES, JoinToken
 from hyperfed.v1 import api_pb2 as pb
 from hyperfed.v1 import api_pb2_grpc as pb_grpc
@@ -152,7 +152,9 @@ class Api(pb_grpc.ApiServiceServicer):
 
     async def Get(self, request: pb.GetRequest, context: Context) -> pb.GetResponse:
         kind, name = _target(request, self._listers)
-        details = await self._views.describe([self._listers.objects[kind].get(name)])
+        details = DescribeResponse()
+        with suppress(NotFoundError):
+            details = await self._views.describe([find(self._listers, kind, name)])
         if name not in self._listers.objects[kind] and (
             derived := (await self._unstored(kind, name[0])).get(name)
         ):
@@ -222,11 +224,8 @@ class Api(pb_grpc.ApiServiceServicer):
         return pb.DeleteManyResponse(missing=problem_messages(missing))
 
     async def Retry(self, request: pb.RetryRequest, context: Context) -> pb.RetryResponse:
-        kind, name = self._writable(request)
-        if kind is not JOBFLOW:
-            raise InvalidError(f"only a jobflow can be retried, and not a {kind.key}")
-        flow = await self._writer.retry(name)
-        return pb.RetryResponse(object=self._views.encoded(flow, DescribeResponse()))
+        stored = await self._writer.retry(*self._writable(request))
+        return pb.RetryResponse(object=self._views.encoded(stored, DescribeResponse()))
 
     async def CreateJoinToken(
         self, request: pb.CreateJoinTokenRequest, context: Context

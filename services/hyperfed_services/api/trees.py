@@ -9,6 +9,7 @@ from hyperfed.errors import InvalidError
 from hyperfed.jsontypes import Json
 from hyperfed.registry import HYPERJOB, JOB_TEMPLATE, JOBFLOW, VCJOB
 from hyperfed.trees import Node
+from hyperfed.trees.arrays import array_tree
 from hyperfed.trees.flows import flow_tree
 from hyperfed.v1 import tree_pb2 as pb
 from hyperfed.v1 import tree_pb2_grpc as pb_grpc
@@ -22,7 +23,7 @@ from hyperfed_services.rpc import Context
 from hyperfed_services.runtime.clock import Clock
 from hyperfed_services.store.format import Stored
 from hyperfed_services.store.listers import Listers
-from hyperfed_services.store.lookup import find, find_kind
+from hyperfed_services.store.lookup import find, find_kind, task_job
 
 _STEPS_AT_ONCE = 16
 
@@ -51,6 +52,7 @@ class Trees(pb_grpc.TreeServiceServicer):
         # Read again, so that the object, its status and its placement have one revision.
         stored = find(listers, kind, name)
         build = self._of_flow if kind is JOBFLOW else self._of_workload
+        build = self._of_array if stored.array else build
         root = await build(stored, self._views.full(stored, details), request.pods)
         return await asyncio.to_thread(lambda: orjson.dumps(root.to_json()))
 
@@ -63,6 +65,13 @@ class Trees(pb_grpc.TreeServiceServicer):
             placement, listers.revision, self._leaders, proxy, self._clock
         )
         return await asyncio.to_thread(live_tree, obj, workload, placement, observed)
+
+    async def _of_array(self, stored: Stored, obj: Json, pods: bool) -> Node:
+        listed = obj["status"]["array"].get("tasks", ())
+        jobs = [job for t in listed if (job := task_job(self._listers, stored, t["index"]))]
+        details = await self._views.describe(jobs)
+        trees = (self._of_workload(job, self._views.full(job, details), pods) for job in jobs)
+        return await asyncio.to_thread(array_tree, obj, await asyncio.gather(*trees))
 
     async def _of_flow(self, stored: Stored, obj: Json, pods: bool) -> Node:
         objects, (namespace, name) = self._listers.objects, stored.name

@@ -18,6 +18,7 @@ from hyperfed_hub.status.cluster_status import cluster_status
 from hyperfed_hub.status.rollup import roll_up
 from hyperfed_services.api.remaining_jobs import FINISHED, remaining_jobs
 from hyperfed_services.bundles.records import missing_events
+from hyperfed_services.controllers.arrays.storage import backlogs, next_task, status_of
 from hyperfed_services.controllers.flows.cache import FlowCache
 from hyperfed_services.election.client import LeaderClient
 from hyperfed_services.runtime.clock import Clock
@@ -48,8 +49,10 @@ def _claim_status(record: Placement | None) -> Json:
     return {"copies": [{"cluster": copy.cluster, "used": copy.used} for copy in copies]}
 
 
-def _queue_status(name: str, details: DescribeResponse) -> Json:
+def _queue_status(name: str, details: DescribeResponse, listers: Listers) -> Json:
     status: Json = orjson.loads(details.queues.get(name) or b'{"state": "Open"}')
+    if "pending" in status:
+        status["pending"] += backlogs(listers)[name]
     return status
 
 
@@ -77,6 +80,7 @@ class Views:
         for flow in [s for s in objects if s and s.kind is JOBFLOW and explained]:
             steps = self.flows.unfinished_jobs(flow.uid) if self.flows else []
             objects += map(self._listers.workloads.get, steps[-BATCH:])
+        objects = [next_task(self._listers, s) if s and s.array else s for s in objects]
         live = [s for s in objects if s and (s.workload or s.kind in (CLUSTER, QUEUE))]
         request = DescribeRequest(
             workload_uids=[s.uid for s in live if s.workload and explained],
@@ -112,26 +116,36 @@ class Views:
 
     def encoded(self, stored: Stored, details: DescribeResponse) -> bytes:
         """Returns `full` as JSON. The reasons for waiting can be long, so they aren't parsed."""
-        if not stored.workload:
+        if stored.array or not stored.workload:
             return orjson.dumps(self.full(stored, details))
         status = self._workload_status(stored.workload, details, orjson.Fragment)
         return orjson.dumps(self.bare(stored) | {"status": status})
 
     def full(self, stored: Stored, details: DescribeResponse) -> Json:
         obj, name = self.bare(stored), stored.name[1]
-        if stored.workload:
+        if stored.array:
+            obj["status"] = self._array_status(stored, details)
+        elif stored.workload:
             obj["status"] = self._workload_status(stored.workload, details, orjson.loads)
         elif stored.kind is CLUSTER:
             status = details.clusters.get(name)
             obj["status"] = orjson.loads(status) if status else self._stored_status(name)
             obj["status"] |= _age(name, details)
         elif stored.kind is QUEUE:
-            obj["status"] = _queue_status(name, details)
+            obj["status"] = _queue_status(name, details, self._listers)
         elif stored.kind is VOLUME_CLAIM:
             obj["status"] = _claim_status(self._listers.placements.get(stored.uid))
         elif self.flows and stored.kind in FLOW_KINDS:
             obj["status"] = self.flows.status(stored, partial(_why, details))
         return obj
+
+    def _array_status(self, array: Stored, details: DescribeResponse) -> Json:
+        status, task = status_of(self._listers, array), next_task(self._listers, array)
+        waiting = task and details.waiting.get(task.uid)
+        assert array.workload
+        events = list(map(event_json, missing_events(self._listers, array.workload)))
+        extra = {"events": events, "waiting": waiting and orjson.loads(waiting)}
+        return status | {field: value for field, value in extra.items() if value}
 
     def _stored_status(self, cluster: str) -> Json:
         last = self._listers.summaries.get(cluster)
@@ -180,7 +194,7 @@ class Views:
         request = DescribeRequest(
             queues=[DEFAULT_QUEUE], revision=self._listers.revision, contacts_of=Workloads()
         )
-        status = _queue_status(DEFAULT_QUEUE, await self._ask(request))
+        status = _queue_status(DEFAULT_QUEUE, await self._ask(request), self._listers)
         head = {"apiVersion": QUEUE.api_version, "kind": QUEUE.name}
         body = {"metadata": {"name": DEFAULT_QUEUE}, "spec": {"weight": 1}, "status": status}
         return {("", DEFAULT_QUEUE): head | body}

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import orjson
 
-from hyperfed import selectors
+from hyperfed import marks, selectors
 from hyperfed.errors import ExpiredError
 from hyperfed.jsontypes import Json
 from hyperfed.registry import CLUSTER, JOBFLOW, Kind
@@ -41,12 +41,19 @@ class Filter:
     caller: Caller | None = None
     """If set, only objects that this caller may see pass."""
 
+    @property
+    def shows_tasks(self) -> bool:
+        """The tasks of arrays must be asked for, by name or by their label."""
+        return bool(self.name) or any(each.key == marks.ARRAY_NAME for each in self.selector)
+
     def covers(self, name: Name) -> bool:
         asked = self.namespace in ("", name[0]) and self.name in ("", name[1])
         return asked and (self.caller is None or self.caller.sees(self.kind, name))
 
     def passes(self, name: Name, metadata: Json) -> bool:
-        return self.covers(name) and selectors.matches(self.selector, metadata.get("labels", {}))
+        labels = metadata.get("labels", {})
+        shown = self.shows_tasks or marks.ARRAY_NAME not in labels
+        return shown and self.covers(name) and selectors.matches(self.selector, labels)
 
 
 async def bundled(responses: AsyncIterator[pb.WatchResponse]) -> AsyncGenerator[pb.WatchResponse]:
@@ -91,6 +98,8 @@ class Watches:
             for stored in filter(None, changed):
                 name, wanted = stored.name, watcher.wanted
                 if stored.kind != wanted.kind or not wanted.covers(name):
+                    continue
+                if stored.array_task and not wanted.shows_tasks:
                     continue
                 if name in listers.objects[wanted.kind] or name in watcher.shown:
                     watcher.dirty[name] = None

@@ -20,9 +20,11 @@ from hyperfed.jsontypes import Json
 from hyperfed.manifests.checking import check_again, parse_json
 from hyperfed.manifests.defined import is_definition, needs_jq
 from hyperfed.manifests.parsing.limits import MAX_FILE_BYTES, MAX_PROBLEMS, MIB
-from hyperfed.registry import CLUSTER, DEFINITIONS, JOBFLOW, Kind, is_foreign, kind_of
+from hyperfed.registry import BATCH_JOB, CLUSTER, DEFINITIONS, JOBFLOW, Kind, is_foreign, kind_of
 from hyperfed.telemetry import tracing
 from hyperfed.v1.api_pb2 import Leftover
+from hyperfed_hub.arrays.records import retried as retried_array
+from hyperfed_hub.arrays.status import array_status
 from hyperfed_hub.flows.records import retried
 from hyperfed_hub.lifecycle.restoring import restored_placement
 from hyperfed_hub.policy.catalog import OVERRIDE_KINDS
@@ -41,7 +43,14 @@ from hyperfed_services.api.changes import (
 from hyperfed_services.api.deletion import Wanted, check_deletion, review_many, step_conditions
 from hyperfed_services.api.group_commit import GroupCommit
 from hyperfed_services.api.override_checks import OverrideChecks
+from hyperfed_services.api.ownership import refuse_if_bridged
 from hyperfed_services.api.remaining_jobs import refuse_if_busy, remaining_jobs
+from hyperfed_services.controllers.arrays.storage import (
+    array_key,
+    array_record,
+    encode_array,
+    encode_restored_array,
+)
 from hyperfed_services.controllers.flows.storage import (
     encode_flow,
     encode_restored_flow,
@@ -56,6 +65,7 @@ from hyperfed_services.runtime.steps import Steps, at_once, in_slices
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import MAX_VALUE_BYTES, StoreFullError, Txn, fits
 from hyperfed_services.store.format import Name, Stored
+from hyperfed_services.store.listers import Listers
 from hyperfed_services.store.lookup import existing, find
 from hyperfed_services.store.patches import mentioned, merge_patch
 from hyperfed_services.store.writer import StoreWriter
@@ -181,9 +191,12 @@ class ObjectWriter:
             hold.clear()
             if new.kind.runs and not change.old:
                 listers = self._listers
-                if new.uid in listers.placements if new.workload else has_records(listers, new.uid):
+                records = listers.array_records if new.array else listers.placements
+                if new.uid in records if new.workload else has_records(listers, new.uid):
                     raise UnavailableError("its earlier record is still being removed")
-                if held and new.workload:
+                if held and new.array:
+                    hold[array_key(new.uid)] = encode_restored_array(new.uid, {})
+                elif held and new.workload:
                     placement = fmt.encode_placement(restored_placement(new.workload, None))
                     hold[fmt.key(fmt.PLACEMENTS, new.uid)] = placement
                 elif held:
@@ -208,16 +221,13 @@ class ObjectWriter:
 
         return (await self._write(kind, prepare))[0]
 
-    async def retry(self, name: Name) -> Stored:
-        """Begin a new run of a flow that has failed."""
-        store, listers = self._store, self._listers
+    async def retry(self, kind: Kind, name: Name) -> Stored:
+        """Begin a new run of a flow or an array that has failed."""
         for _ in range(_TRIES):
-            flow = find(listers, JOBFLOW, name)
-            record, key = retried(flow_record(listers, flow.uid), name[1]), flow_key(flow.uid)
-            expect = {key: listers.revision_of(key), fmt.object_key(JOBFLOW, name): flow.revision}
-            if (await store.commit(Txn({key: encode_flow(record)}, expect))).done:
-                return flow
-        raise UnavailableError("the flow kept changing while it was retried; try again")
+            stored = find(self._listers, kind, name)
+            if (await self._store.commit(_next_run(self._listers, stored))).done:
+                return stored
+        raise UnavailableError("it kept changing while it was retried; try again")
 
     async def register(self, cluster: str, *, unconfirmed: bool = False) -> None:
         """Make a record for the cluster if it has none."""
@@ -289,9 +299,8 @@ class ObjectWriter:
         async with self._lock:
             for _ in range(_TRIES):
                 txn = Txn(expect={OBJECTS_GUARD: listers.revision_of(OBJECTS_GUARD)})
-                if name in listers.objects[kind]:
-                    txn.writes = self._guards(kind) | {fmt.object_key(kind, name): None}
                 stored = find(listers, kind, name)
+                txn.writes = self._guards(kind) | {_key(stored): None}
                 check_deletion(listers, stored, Wanted(kind, name, uid, force))
                 txn.expect |= (of_step := step_conditions(listers, stored))
                 if of_step and end_unrecorded(listers, stored):
@@ -370,6 +379,24 @@ class ObjectWriter:
         txn.writes |= self._agent_credentials.revocation(cluster)
         txn.writes[fmt.key(fmt.SUMMARIES, cluster)] = None
         return left
+
+
+def _next_run(listers: Listers, stored: Stored) -> Txn:
+    uid, title = stored.uid, f"{stored.kind.key} {stored.name[1]}"
+    if stored.kind is JOBFLOW:
+        key, flow = flow_key(uid), retried(flow_record(listers, uid), stored.name[1])
+        txn = Txn({key: encode_flow(flow)})
+    elif stored.array and stored.workload:
+        if stored.kind is BATCH_JOB:
+            refuse_if_bridged(stored, "a batch Job that has ended there can't run again")
+        key, record = array_key(uid), retried_array(array_record(listers, uid), title)
+        # With the status, so that a `wait` which follows doesn't see the earlier end.
+        status = fmt.encode(array_status(stored.workload, record))
+        txn = Txn({key: encode_array(record), fmt.key(fmt.STATUSES, uid): status})
+    else:
+        raise InvalidError(f"only a jobflow or an array can be retried, and {title} is neither")
+    txn.expect = {key: listers.revision_of(key), _key(stored): stored.revision}
+    return txn
 
 
 def _key(stored: Stored) -> str:

@@ -31,6 +31,7 @@ from hyperfed_services.bridge.objects import (
 )
 from hyperfed_services.bridge.publisher import Shown
 from hyperfed_services.bridge.statuses import Verdict
+from hyperfed_services.controllers.arrays.storage import array_record
 from hyperfed_services.controllers.flows.storage import flow_record
 from hyperfed_services.store.format import Stored
 from hyperfed_services.store.listers import Listers
@@ -80,6 +81,9 @@ class Admission:
         if stored.kind is JOBFLOW:
             flow = flow_record(self._listers, stored.uid)
             return bool(flow.outcome), flow.held
+        if stored.array:
+            array = array_record(self._listers, stored.uid)
+            return bool(array.outcome), array.held
         placement = self._listers.placements.get(stored.uid)
         return (bool(placement.outcome), placement.held) if placement else (False, False)
 

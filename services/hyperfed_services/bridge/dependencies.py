@@ -113,7 +113,8 @@ class Dependencies:
         if (stored := listers.objects[key[0]].get(key[1])) and self._control.scope.covers(
             key[1][0]
         ):
-            owner = self._flows.flow_of(stored.uid) or stored
+            array = stored.array_task and listers.arrays.get(stored.array_task.array_uid)
+            owner = array or self._flows.flow_of(stored.uid) or stored
             if origin_of(owner.object) is not None:
                 needs = needs_of(stored, listers.placements.get(stored.uid))
                 needs |= self.attached_to(stored)

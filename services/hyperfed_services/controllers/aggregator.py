@@ -138,6 +138,8 @@ class Aggregator:
         return txn, uids
 
     def _writes(self, uid: str) -> dict[str, bytes | None]:
+        if uid in self._listers.arrays:  # Its driver writes its status.
+            return {}
         if (status := self._reports.status(uid)) == self._listers.statuses.get(uid):
             return {}
         return {fmt.key(fmt.STATUSES, uid): None if status is None else fmt.encode(status)}

@@ -16,6 +16,8 @@ from hyperfed_services.store.listers import Listers
 def apply_delta(state: FleetState, listers: Listers, delta: Delta) -> None:
     """Takes over changed objects and refusals. Placements are the scheduler's own to change."""
     for old, new in delta.objects:
+        # The scheduler sees an array only through its tasks.
+        old, new = (None if each and each.array else each for each in (old, new))
         if old and old.workload and not (new and new.uid == old.uid):
             state.remove_workload(old.uid)
         elif old and not new:

@@ -64,7 +64,8 @@ class Index:
                 self._remove(uid)
 
     def _stored(self, uid: str) -> Stored | None:
-        return self._listers.workloads.get(uid) or self._flows.flows.get(uid)
+        stored = self._listers.workloads.get(uid) or self._flows.flows.get(uid)
+        return None if stored and stored.array_task else stored
 
     async def refresh(self) -> None:
         if not self._listening:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 import orjson
+from cachetools import TTLCache
 
 from hyperfed.errors import InvalidError, UnavailableError
 from hyperfed.jsontypes import Json
@@ -30,6 +31,7 @@ from hyperfed_services.wire.agent_messages import attempt_message
 from hyperfed_services.wire.plan_messages import limited_plan_messages
 
 _GATEWAY_SILENCE_SECONDS = 8
+_MOST_FOLLOWED, _FOLLOWED_SECONDS = 20_000, 10
 _PLAN_ROUNDS = 4
 """What a member says of a plan's pods may send them to another, which is then asked too."""
 
@@ -49,6 +51,10 @@ class LeaderService(pb_grpc.LeaderServiceServicer):
         self.terms: dict[str, LeaderTerm] = {}
         self.ask: Callable[[FleetState, Sequence[Question]], Awaitable[bool]] | None = None
         """Has members run pods dry, and says whether anything was learned."""
+        self.followed: TTLCache[str, None] = TTLCache(
+            _MOST_FOLLOWED, _FOLLOWED_SECONDS, clock.monotonic
+        )
+        """The UIDs of arrays' tasks whose logs someone has yet to read."""
 
     def controller(self) -> Controller:
         return self._controller()[0]
@@ -160,6 +166,13 @@ class LeaderService(pb_grpc.LeaderServiceServicer):
         plans: list[WorkloadPlan] = []
         await thread.run_steps(limited_plan_messages(previews, request.visible_namespaces), plans)
         return pb.PreviewResponse(workloads=plans)
+
+    async def KeepTasks(
+        self, request: pb.KeepTasksRequest, context: Context
+    ) -> pb.KeepTasksResponse:
+        self._term(fmt.CONTROLLER)
+        self.followed.update(dict.fromkeys(request.uids))
+        return pb.KeepTasksResponse()
 
     async def CountGpus(
         self, request: pb.CountGpusRequest, context: Context

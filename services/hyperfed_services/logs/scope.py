@@ -1,19 +1,25 @@
 """Resolves a request for logs to the attempts and stored failures that it covers."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
+from hyperfed.arrays.tasks import task_of
 from hyperfed.errors import InvalidError, NotFoundError
 from hyperfed.kinds.reading import parts_of
 from hyperfed.registry import HYPERJOB, JOBFLOW, TRAINJOB
 from hyperfed.v1.logs_pb2 import Failure, LogOrigin, LogsRequest
 from hyperfed_hub.model.records import Child, Stage
 from hyperfed_hub.model.reports import AttemptId
+from hyperfed_hub.model.text import counted
+from hyperfed_services.controllers.arrays.storage import array_record
 from hyperfed_services.controllers.flows.storage import flow_record, step_record
-from hyperfed_services.gateway.failures import failures_of
+from hyperfed_services.gateway.failures import failures_of, identity
 from hyperfed_services.store.format import Stored
 from hyperfed_services.store.listers import Listers
-from hyperfed_services.store.lookup import find, find_kind
+from hyperfed_services.store.lookup import find, find_kind, task_job
+
+_MOST_FAILING_TASKS = 10
 
 
 class Run(NamedTuple):
@@ -21,6 +27,8 @@ class Run(NamedTuple):
 
     id: AttemptId
     origin: LogOrigin
+    leaving: bool = False
+    """It is of an array's task that has ended, so its pods are soon removed."""
 
 
 class Scope:
@@ -39,6 +47,12 @@ class Scope:
 
     def _check(self) -> None:
         request, workload = self._request, self._root.workload
+        if request.HasField("index"):
+            if not (array := self._root.array):
+                raise InvalidError(f"{self.title} is no array, so it has no indexes")
+            if request.index not in array.indexes:
+                known = array.indexes.text(60)
+                raise NotFoundError(f"{self.title} has no index {request.index}; it has {known}")
         if not workload:
             self._require("step", request.step, self._steps())
             return
@@ -81,6 +95,8 @@ class Scope:
         choice, workload = self._request.choice, self._root.workload
         if choice.all_containers or (self._request.previous and not choice.pod):
             return True
+        if self._root.array and not self._request.HasField("index"):
+            return not choice.pod
         lone = workload and workload.kind is not HYPERJOB and sum(self._tasks().values()) == 1
         placement = self._listers.placements.get(self.uid)
         copied = placement is not None and len(placement.children) > 1
@@ -101,6 +117,10 @@ class Scope:
             flow = flow_record(listers, self.uid)
             step = step_record(listers, self.uid, request.step).in_run(flow.run)
             return bool(flow.outcome) or step.state.ended
+        if self._root.array:
+            record = array_record(listers, self.uid)
+            ended = record.succeeded | record.failed
+            return bool(record.outcome) or (request.HasField("index") and request.index in ended)
         if not (placement := listers.placements.get(self.uid)):
             return False
         chosen = [child for child in placement.children.values() if self._covers(child)]
@@ -108,10 +128,36 @@ class Scope:
         narrowed = request.child or request.attempt
         return bool(placement.outcome or (narrowed and chosen and all(done)))
 
+    @property
+    def has_array_tasks(self) -> bool:
+        return bool(self._root.array or self._root.array_task)
+
+    @property
+    def removed(self) -> str:
+        """Says how many of an array's tasks can no longer be read, if any."""
+        if not self._root.array or self._request.HasField("index"):
+            return ""
+        record = array_record(self._listers, self.uid)
+        kept = len(self._task_jobs()) - len(record.active)
+        gone = len(record.succeeded) + len(record.failed) - kept
+        return f"the pods of {counted(gone, 'task')} that ended earlier are gone" * (gone > 0)
+
+    def _task_jobs(self) -> list[Stored]:
+        """The jobs of an array's present run, by index."""
+        listers, request = self._listers, self._request
+        if request.HasField("index"):
+            return list(filter(None, [task_job(listers, self._root, request.index)]))
+        run, jobs = array_record(listers, self.uid).run, listers.tasks.get(self.uid, {}).values()
+        found = {t.number: job for job in jobs if (t := job.array_task) and t.run == run}
+        return [found[index] for index in sorted(found)]
+
     def _covers(self, child: Child) -> bool:
         return self._request.child in ("", child.name, child.group)
 
     def _workloads(self) -> Iterator[tuple[str, Stored]]:
+        if self._root.array:
+            yield from (("", job) for job in self._task_jobs())
+            return
         if self._root.workload:
             yield "", self._root
             return
@@ -132,23 +178,44 @@ class Scope:
                     origin = LogOrigin(
                         step=step, child=child.name, attempt=child.attempt, cluster=child.cluster
                     )
-                    found.append(Run(AttemptId(job.uid, child.key, child.attempt), origin))
+                    if job.array_task:
+                        origin.index = job.array_task.number
+                    leaving = bool(job.array_task and placement and placement.outcome)
+                    found.append(Run(AttemptId(job.uid, child.key, child.attempt), origin, leaving))
         return found
 
     def failures(self) -> list[Failure]:
         """The earliest first, of any attempt unless one was asked for."""
         request, choice, found = self._request, self._request.choice, []
-        for step, job in self._workloads():
-            for failure in failures_of(self._listers, job.uid):
-                origin, lines = failure.origin, failure.lines
-                origin.step = step
-                group = origin.child.removeprefix(f"{job.name[1]}-").rpartition("-")[0]
-                if (
-                    request.child in ("", origin.child, group)
-                    and request.attempt in (0, origin.attempt)
-                    and choice.task in ("", lines.task)
-                    and choice.pod in ("", lines.pod)
-                    and choice.container in ("", lines.container)
-                ):
-                    found.append(failure)
+        for name, failure in self._array_failures() if self._root.array else self._own_failures():
+            origin, lines = failure.origin, failure.lines
+            group = origin.child.removeprefix(f"{name}-").rpartition("-")[0]
+            if (
+                request.child in ("", origin.child, group)
+                and request.attempt in (0, origin.attempt)
+                and choice.task in ("", lines.task)
+                and choice.pod in ("", lines.pod)
+                and choice.container in ("", lines.container)
+            ):
+                found.append(failure)
         return sorted(found, key=lambda failure: (failure.finished_at, failure.seen_at))
+
+    def _own_failures(self) -> Iterator[tuple[str, Failure]]:
+        """Each comes after the name of its workload."""
+        jobs = (pair for pair in self._workloads() if pair[1].uid in self._listers.failures)
+        for step, job in islice(jobs, _MOST_FAILING_TASKS if self._root.array else None):
+            for failure in failures_of(self._listers, job.uid):
+                failure.origin.step = step
+                if job.array_task:
+                    failure.origin.index = job.array_task.number
+                yield job.name[1], failure
+
+    def _array_failures(self) -> list[tuple[str, Failure]]:
+        """Those of a few tasks that have a job, and the array's copies of those that failed."""
+        request, run = self._request, array_record(self._listers, self.uid).run
+        copies = (
+            (task_of(self._root.object, run, failure.origin.index).name, failure)
+            for failure in failures_of(self._listers, self.uid)
+            if failure.origin.index == request.index or not request.HasField("index")
+        )
+        return list({identity(pair[1]): pair for pair in (*copies, *self._own_failures())}.values())

@@ -3,22 +3,30 @@
 import asyncio
 from collections.abc import AsyncGenerator, Iterable, Iterator
 from contextlib import aclosing, suppress
+from itertools import islice
 
 from hyperfed.errors import InvalidError, NotFoundError, UnavailableError
 from hyperfed.logs import MOST_POSITIONS, note_position
 from hyperfed.v1 import logs_pb2 as pb
 from hyperfed.v1 import logs_pb2_grpc as pb_grpc
 from hyperfed.v1.inquiry_pb2 import LogsQuestion, Question
+from hyperfed.v1.leader_pb2 import KeepTasksRequest
+from hyperfed_hub.arrays.removal import MOST_AWAITED
 from hyperfed_hub.model.reports import AttemptId
 from hyperfed_services.api.agent_proxy import AgentProxy
+from hyperfed_services.election.client import LeaderClient
 from hyperfed_services.gateway.failures import identity
 from hyperfed_services.logs.scope import Run, Scope
 from hyperfed_services.rpc import Context
 from hyperfed_services.runtime.clock import Clock
+from hyperfed_services.store import format as fmt
 from hyperfed_services.store.listers import Listers
 from hyperfed_services.wire.agent_messages import attempt_message
 
 MOST_FOLLOWED = 64
+_MOST_LEAVING = 16
+"""So many more are read of an array's ended tasks, which can't wait for those that run."""
+_KEEP_SECONDS = 2
 _LOOK_SECONDS = 0.1
 _RETRY_SECONDS = 1
 
@@ -26,9 +34,11 @@ _RETRY_SECONDS = 1
 class Logs(pb_grpc.LogServiceServicer):
     """`read` and `failures` check no roles, so whoever serves them must."""
 
-    def __init__(self, listers: Listers, proxy: AgentProxy, clock: Clock) -> None:
+    def __init__(
+        self, listers: Listers, proxy: AgentProxy, leaders: LeaderClient, clock: Clock
+    ) -> None:
         self._clock = clock
-        self._listers, self._proxy = listers, proxy
+        self._listers, self._proxy, self._leaders = listers, proxy, leaders
 
     async def Logs(  # type: ignore[override]  # grpc.aio also takes writes to the context
         self, request: pb.LogsRequest, context: Context
@@ -55,10 +65,26 @@ class Logs(pb_grpc.LogServiceServicer):
             raise InvalidError(f"at most {MOST_POSITIONS:,} containers' logs can be resumed")
         scope = Scope(self._listers, request)
         yield pb.LogsResponse(uid=scope.uid, several=scope.several)
+        if note := scope.removed:
+            yield pb.LogsResponse(note=note)
         reading = _Reading(self._listers, self._proxy, scope, request, self._clock)
-        async with aclosing(reading.follow() if choice.follow else reading.once()) as responses:
-            async for response in responses:
-                yield response
+        keeping = asyncio.create_task(self._keep_tasks(scope, reading), name="keep-tasks")
+        try:
+            async with aclosing(reading.follow() if choice.follow else reading.once()) as responses:
+                async for response in responses:
+                    yield response
+        finally:
+            keeping.cancel()
+
+    async def _keep_tasks(self, scope: Scope, reading: "_Reading") -> None:
+        """Has an array keep its ended tasks until they are read, however slow the client is."""
+        while scope.has_array_tasks:
+            unread = (run.id.uid for run in scope.runs() if run.leaving and reading.lacks(run))
+            if uids := list(islice(unread, MOST_AWAITED)):
+                with suppress(UnavailableError):
+                    request = KeepTasksRequest(uids=uids)
+                    await self._leaders.call(fmt.CONTROLLER, "KeepTasks", request, _KEEP_SECONDS)
+            await self._clock.sleep(_KEEP_SECONDS)
 
 
 class _Reading:
@@ -76,9 +102,16 @@ class _Reading:
         self._positions = dict(request.choice.positions)
         self._responses: asyncio.Queue[pb.LogsResponse] = asyncio.Queue(1)
         self._pumps: dict[AttemptId, asyncio.Task[None]] = {}
+        self._sources: dict[AttemptId, set[str]] = {}
+        """The containers that each attempt has sent lines of."""
+        self._read: set[AttemptId] = set()
         self._fitted = False
         self._mismatches: dict[AttemptId, str] = {}
         self._sent: set[tuple[str, int]] = set()
+        self._seen_live: set[tuple[str, int]] = set()
+
+    def lacks(self, run: Run) -> bool:
+        return run.id not in self._read
 
     async def once(self) -> AsyncGenerator[pb.LogsResponse]:
         scope, request = self._scope, self._request
@@ -163,12 +196,24 @@ class _Reading:
         pumps = self._pumps
         for task in filter(asyncio.Task.done, pumps.values()):
             task.result()
+        # An array has far more tasks in all than at any one time.
+        for id_ in [id_ for id_ in self._read if id_.uid not in self._listers.workloads]:
+            self._forget(id_)
         busy = {task.get_name() for task in pumps.values() if not task.done()}
         new = [run for run in runs if run.id not in pumps]
-        for run in new[: max(MOST_FOLLOWED - len(busy), 0)]:
+        room = max(MOST_FOLLOWED - len(busy), 0)
+        leaving = (run for run in new[room:] if run.leaving)
+        spare = max(MOST_FOLLOWED + _MOST_LEAVING - len(busy) - room, 0)
+        for run in (*new[:room], *islice(leaving, spare)):
             pump = self._pump(run, run.id in tailed)
             pumps[run.id] = asyncio.create_task(pump, name=_name(run.origin))
         return busy | {_name(run.origin) for run in new}
+
+    def _forget(self, id_: AttemptId) -> None:
+        self._read.remove(id_)
+        del self._pumps[id_]
+        for source in self._sources.pop(id_, ()):
+            self._positions.pop(source, None)
 
     async def _next(self, deadline: float) -> pb.LogsResponse | None:
         if (left := deadline - self._clock.monotonic()) > 0:
@@ -181,6 +226,9 @@ class _Reading:
         """Asks again after each loss of the agent, for as long as the attempt matters."""
         choice, warned = pb.LogChoice(), False
         choice.CopyFrom(self._choice)
+        if run.origin.HasField("index") and not tailed:
+            # They are those of earlier tasks, and may be many.
+            choice.ClearField("positions")
         while True:
             if not tailed:
                 choice.ClearField("tail")
@@ -191,7 +239,7 @@ class _Reading:
                         await self._responses.put(response)
                 return
             except UnavailableError as error:
-                if self._scope.over or run not in self._scope.runs():
+                if self._scope.over or all(run.id != now.id for now in self._scope.runs()):
                     await self._responses.put(_gap(run, error))
                     return
                 if not warned:
@@ -202,7 +250,10 @@ class _Reading:
 
     async def _ask(self, run: Run, choice: pb.LogChoice) -> AsyncGenerator[pb.LogsResponse]:
         question = LogsQuestion(id=attempt_message(run.id), choice=choice)
-        question.choice.positions.update(self._positions if choice.follow else {})
+        sources = self._sources.setdefault(run.id, set())
+        question.choice.positions.update(
+            {s: self._positions[s] for s in sources & self._positions.keys()}
+        )
         async with aclosing(
             self._proxy.ask(run.origin.cluster, Question(logs=question))
         ) as answers:
@@ -211,6 +262,7 @@ class _Reading:
                 match part.WhichOneof("message"):
                     case "lines":
                         note_position(self._positions, part.lines)
+                        sources.add(part.lines.source)
                         yield pb.LogsResponse(origin=run.origin, lines=part.lines)
                     case "note":
                         yield pb.LogsResponse(origin=run.origin, note=f"{child}: {part.note}")
@@ -220,6 +272,7 @@ class _Reading:
                         self._mismatches[run.id] = f"{child} has {part.misfit[:1000]}"
                     case "fitting":
                         self._fitted = True
+        self._read.add(run.id)
 
     def _kept(self, failures: Iterable[pb.Failure]) -> Iterator[pb.LogsResponse]:
         """Yields the stored failures of containers whose log wasn't read live."""
@@ -227,7 +280,9 @@ class _Reading:
         for failure in failures:
             lines, origin = failure.lines, failure.origin
             mark = f"{lines.source}#{failure.restarts}"
-            if identity(failure) in self._sent or {lines.source, mark} & self._positions.keys():
+            if {lines.source, mark} & self._positions.keys():
+                self._seen_live.add(identity(failure))
+            if identity(failure) in self._sent or identity(failure) in self._seen_live:
                 continue
             self._sent.add(identity(failure))
             if (

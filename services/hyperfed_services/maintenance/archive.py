@@ -20,7 +20,7 @@ VERSION = 2
 SECTIONS = (
     *(fmt.TEMPLATES, fmt.OBJECTS, fmt.PLACEMENTS),
     *(fmt.STATUSES, fmt.SUMMARIES, fmt.CREDENTIALS, fmt.TOKENS),
-    *(fmt.FLOWS, fmt.STEPS, fmt.FAILURES, fmt.RETIRED, fmt.REFUSALS),
+    *(fmt.FLOWS, fmt.STEPS, fmt.ARRAYS, fmt.FAILURES, fmt.RETIRED, fmt.REFUSALS),
     fmt.BUNDLES,
 )
 """Join tokens and guard keys are left out, since they mean nothing after a restore."""

@@ -29,7 +29,7 @@ _EXPENDABLE = SECRETS, fmt.key(fmt.FAILURES, "")
 """The loss of these affects neither where nor how a job runs."""
 _OF_WORK = (
     *(fmt.PLACEMENTS, fmt.TEMPLATES, fmt.STATUSES, fmt.FAILURES),
-    *(fmt.FLOWS, fmt.STEPS, fmt.STAGED),
+    *(fmt.FLOWS, fmt.STEPS, fmt.ARRAYS, fmt.STAGED),
 )
 
 

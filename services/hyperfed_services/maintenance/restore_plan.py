@@ -9,6 +9,7 @@ from hyperfed_hub.lifecycle.restoring import restored_object, restored_placement
 from hyperfed_hub.model.records import Placement
 from hyperfed_services.access.credentials import lowest_rank
 from hyperfed_services.access.tokens import held
+from hyperfed_services.controllers.arrays.storage import array_key, encode_restored_array
 from hyperfed_services.controllers.flows.storage import (
     encode_restored_flow,
     encode_restored_step,
@@ -50,7 +51,9 @@ def restored_records(backup: Mapping[str, bytes]) -> dict[str, bytes]:
         records[fmt.object_key(new.kind, new.name)] = new.encoded()
         if new.kind is JOBFLOW:
             records[flow_key(new.uid)] = encode_restored_flow(new.uid, backup)
-        if new.workload:
+        if new.array:
+            records[array_key(new.uid)] = encode_restored_array(new.uid, backup)
+        elif new.workload:
             placement = restored_placement(new.workload, placements.get(new.uid))
             placements[new.uid] = placement
             if placement.outcome and new.uid in statuses:

@@ -7,6 +7,7 @@ from itertools import filterfalse
 from hyperfed.errors import ConflictError, NotFoundError, UnavailableError
 from hyperfed.registry import JOBFLOW
 from hyperfed_services.api.writer import ObjectWriter
+from hyperfed_services.controllers.arrays.storage import array_record
 from hyperfed_services.controllers.flows.storage import flow_record
 from hyperfed_services.runtime.clock import Clock
 from hyperfed_services.store.format import Stored
@@ -28,8 +29,11 @@ async def expire_workloads(
             stored
             for uid, placement in listers.placements.items()
             if placement.outcome and placement.outcome.at <= cutoff
-            if (stored := listers.workloads.get(uid))
+            if (stored := listers.workloads.get(uid)) and not stored.array_task
         ]
+        for uid, array in listers.arrays.items():
+            outcome = array_record(listers, uid).outcome
+            due += [array] if outcome and outcome.at <= cutoff else []
         for flow in listers.objects[JOBFLOW].values():
             outcome = flow_record(listers, flow.uid).outcome
             due += [flow] if outcome and outcome.at <= cutoff else []

@@ -36,6 +36,7 @@ from hyperfed_services.bridge.refusals import RefusalRecords
 from hyperfed_services.bundles.collector import Collector
 from hyperfed_services.bundles.service import Bundles
 from hyperfed_services.controllers.aggregator import Aggregator
+from hyperfed_services.controllers.arrays.driver import drive_arrays
 from hyperfed_services.controllers.controller import Controller
 from hyperfed_services.controllers.flows.driver import drive_flows
 from hyperfed_services.dashboard.hardware import Hardware
@@ -105,7 +106,7 @@ def _api(deps: Dependencies) -> AbstractAsyncContextManager[None]:
     backups = Backups(deps.store.etcd, deps.cipher, clock)
     trees, logs = (
         Trees(listers, views, deps.leaders, deps.proxy, clock),
-        Logs(listers, deps.proxy, clock),
+        Logs(listers, deps.proxy, deps.leaders, clock),
     )
     pages = Pages(listers, views, deps.flows, trees, logs, Hardware(deps.leaders, clock), clock)
     dashboard = Dashboard(cache, pages, clock)
@@ -148,6 +149,10 @@ async def _aggregator(deps: Dependencies) -> AsyncIterator[None]:
     ):
         async with running(aggregator.run()):
             yield
+
+
+async def _arrays(deps: Dependencies) -> None:
+    await drive_arrays(deps.listers, deps.leader_service.followed, deps.term, deps.clock)
 
 
 async def _bridge(deps: Dependencies) -> None:
@@ -195,6 +200,7 @@ SERVICES = (
     _with_controller("retention", _retention),
     _with_controller("flows", lambda d: drive_flows(d.listers, d.flows, d.term, d.clock)),
     _with_controller("bundles", _bundles),
+    _with_controller("arrays", _arrays),
     _with_controller("bridge", _bridge),
     ServiceSpec("aggregator", fmt.AGGREGATOR, _aggregator, (fmt.AGGREGATOR,)),
 )

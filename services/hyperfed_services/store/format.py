@@ -11,6 +11,8 @@ from typing import Any
 import orjson
 from pydantic import TypeAdapter
 
+from hyperfed.arrays.indexes import Array
+from hyperfed.arrays.tasks import TaskId
 from hyperfed.errors import ConfigError
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.template import Template
@@ -31,6 +33,7 @@ SUMMARIES = "summaries"
 FAILURES = "failures"
 FLOWS = "flows"
 STEPS = "steps"
+ARRAYS = "arrays"
 JOINS = "joins"
 CREDENTIALS = "credentials"
 TOKENS = "tokens"
@@ -109,6 +112,15 @@ class Stored:
         self.workload: Workload | None = None
         if self.kind.workload:
             self.workload = read_workload(self.object, self.created)
+
+    @property
+    def array(self) -> Array | None:
+        """Set for an array. That is a workload which is never placed, since its tasks are."""
+        return self.workload.options.array if self.workload else None
+
+    @property
+    def array_task(self) -> TaskId | None:
+        return self.workload.array_task if self.workload else None
 
     def encoded(self) -> bytes:
         record = {"object": self.object, "created": self.created, "patched": self.patched}

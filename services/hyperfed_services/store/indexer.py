@@ -44,6 +44,8 @@ class Indexer:
         self.loads = 0
         self.objects: defaultdict[Kind, dict[Name, Stored]] = defaultdict(dict)
         self.workloads: dict[str, Stored] = {}
+        self.arrays: dict[str, Stored] = {}
+        self.tasks: dict[str, dict[str, Stored]] = {}
         self.catalog = Catalog()
         self.templates: dict[str, dict[str, Template]] = {}
         self.placements: dict[str, Placement] = {}
@@ -107,13 +109,13 @@ class Indexer:
             self._kinds.setdefault(word, new.kind)
         table = self.objects[self._kinds[word]] if word in self._kinds else {}
         if old := table.pop((namespace, name), None):
-            self.workloads.pop(old.uid, None)
+            self._remove_workload(old)
             if not old.workload:
                 self.catalog.remove(ref_of(old.object))
         if new:
             table[new.name] = new
             if new.workload:
-                self.workloads[new.uid] = new
+                self._add_workload(new)
             elif new.kind.name not in POLICY_KINDS:
                 self.catalog.put(new.object)
         if either := old or new:
@@ -121,6 +123,21 @@ class Indexer:
             if not (old and new) and (names := self._names.get(self._kinds[word])) is not None:
                 at = bisect.bisect_left(names, either.name)
                 names[at : at + bool(old)] = [new.name] if new else []
+
+    def _add_workload(self, new: Stored) -> None:
+        self.workloads[new.uid] = new
+        if new.array:
+            self.arrays[new.uid] = new
+        elif task := new.array_task:
+            self.tasks.setdefault(task.array_uid, {})[new.uid] = new
+
+    def _remove_workload(self, old: Stored) -> None:
+        self.workloads.pop(old.uid, None)
+        self.arrays.pop(old.uid, None)
+        if task := old.array_task:
+            del self.tasks[task.array_uid][old.uid]
+            if not self.tasks[task.array_uid]:
+                del self.tasks[task.array_uid]
 
     def _set_template(self, path: str, manifest: Json | Template | None) -> None:
         uid, digest = path.split("/")

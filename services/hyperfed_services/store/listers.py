@@ -34,6 +34,11 @@ class Listers:
         self.steps: Mapping[str, Json] = records[fmt.STEPS]
         """By UID/STEP."""
 
+        # By the UID of an array. Arrays and their tasks' jobs are among the workloads too.
+        self.arrays: Mapping[str, Stored] = indexer.arrays
+        self.array_records: Mapping[str, Json] = records[fmt.ARRAYS]
+        self.tasks: Mapping[str, Mapping[str, Stored]] = indexer.tasks
+
         # By cluster.
         self.summaries: Mapping[str, Json] = records[fmt.SUMMARIES]
         self.credentials: Mapping[str, Json] = records[fmt.CREDENTIALS]

@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 from hyperfed.quantity import UNIT, is_accelerator, parse_quantity
 from hyperfed.telemetry import metrics
 from hyperfed.telemetry.metrics import Reading
+from hyperfed_services.controllers.arrays.storage import backlogs
 from hyperfed_services.controllers.controller import Controller
 from hyperfed_services.election.leader_service import LeaderService
 from hyperfed_services.runtime.clock import Clock
@@ -56,7 +57,7 @@ def offer_gauges(
         ("cluster_free_gpus", "Accelerators that new work could get", partial(_gpus, "free")),
         ("cluster_nodes", "Nodes of a cluster", partial(_nodes, "total")),
         ("cluster_ready_nodes", "Nodes that are ready and schedulable", partial(_nodes, "ready")),
-        ("queue_depth", "Workloads that wait in a queue", _depths),
+        ("queue_depth", "Workloads that wait in a queue", partial(_depths, listers)),
         (
             "queue_oldest_wait_seconds",
             "The longest present wait in a queue",
@@ -65,6 +66,7 @@ def offer_gauges(
         ("queue_used_gpus", "Accelerators charged to a queue", _used),
         ("queue_quota_gpus", "Accelerators that a queue may use", _quotas),
         ("workloads", "Stored workloads", partial(_phases, listers)),
+        ("array_tasks", "Tasks of the stored arrays", partial(_array_tasks, listers)),
     ]
     for name, description, read in fleet:
         metrics.gauge(f"hyperfed_{name}", description, partial(if_leading, read))
@@ -111,9 +113,9 @@ def _queues(controller: Controller) -> dict[str, float]:
     return dict.fromkeys(("default", *controller.state.catalog.queues), 0)
 
 
-def _depths(controller: Controller) -> Readings:
+def _depths(listers: Listers, controller: Controller) -> Readings:
     depths = Counter(entries[0].queue for entries in controller.scheduler.waiting.values())
-    for queue, depth in (_queues(controller) | dict(depths)).items():
+    for queue, depth in (_queues(controller) | dict(depths + backlogs(listers))).items():
         yield depth, {"queue": queue}
 
 
@@ -140,11 +142,19 @@ def _quotas(controller: Controller) -> Readings:
         yield from _accelerators(queue.capability, queue=name)
 
 
+def _array_tasks(listers: Listers, _: Controller) -> Readings:
+    arrays = [listers.statuses[uid]["array"] for uid in listers.arrays if uid in listers.statuses]
+    for state in ("succeeded", "failed", "running", "waiting"):
+        yield sum(array[state] for array in arrays), {"state": state}
+
+
 def _phases(listers: Listers, _: Controller) -> Readings:
     statuses = listers.statuses
     phases = Counter(dict.fromkeys(("Pending", "Running", "Completed", "Failed"), 0))
     for uid, stored in listers.workloads.items():
         assert stored.workload
+        if stored.array_task:
+            continue
         unplaced = "Suspended" if stored.workload.options.suspend else "Pending"
         phases[statuses[uid]["phase"] if uid in statuses else unplaced] += 1
     for phase, count in phases.items():

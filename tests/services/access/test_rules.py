@@ -138,6 +138,7 @@ TABLE = {
     "FindStrays": [({}, PEER)],
     "Locate": [({}, PEER)],
     "CountPods": [({}, PEER)],
+    "KeepTasks": [({}, PEER)],
     "CountGpus": [({}, PEER)],
     "ReadNodes": [({}, PEER)],
     "ReadNetwork": [({}, PEER)],

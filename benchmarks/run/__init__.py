@@ -1,0 +1,1 @@
+"""Measures running code: `hyperfed run`, its bundles, and arrays."""
