@@ -45,6 +45,20 @@ etcd:
   resources:
     requests: {cpu: 200m, memory: 256Mi}
 
+# Where the code of jobs with a workdir is kept. Set s3.bucket or claim. The pods' own folders are
+# neither shared nor lasting, so without either the hub refuses uploads.
+bundles:
+  s3:
+    bucket: ""
+    prefix: ""
+    # The server's URL, if it isn't AWS.
+    endpoint: ""
+    region: ""
+    # A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Empty leaves it to the pods' identity.
+    credentialsSecret: ""
+  # Instead, a PersistentVolumeClaim of yours that is ReadWriteMany.
+  claim: ""
+
 bridge:
   # What the hub takes from this cluster's API: names of files in kinds/, batchjob, or all.
   # Leave out what a controller of this cluster would run too. [] turns the bridge off.

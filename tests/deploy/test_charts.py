@@ -1,5 +1,7 @@
 """Tests the charts without a cluster. tests/e2e/install/test_charts.py has the rest."""
 
+import json
+
 import pytest
 import yaml
 
@@ -35,6 +37,8 @@ def test_a_chart_passes_lint_and_has_the_projects_version(chart, values):
         ("agent", JOINED | {"allowNamespaces": ["a"], "secretNamespaces": ["b"]}, "run in b"),
         ("agent", JOINED | {"stateClaim": "state"}, "needs kind=Deployment and replicas=1"),
         ("agent", JOINED | {"joinToken": "a", "joinTokenSecret": "b"}, "not both"),
+        ("hub", {"bundles": {"claim": "a", "s3": {"bucket": "b"}}}, "not both"),
+        ("hub", {"bundles": {"s3": {"region": "a"}}}, "needs a bucket"),
         ("hub", {"bridge": {"kinds": ["hj"]}}, "hj is not one of batchjob, "),
         ("hub", {"etcd": {"endpoints": ["https://etcd:2379"]}}, "needs etcd.tlsSecret"),
         ("hub", {"etcd": {"replicas": 2}}, "replicas"),
@@ -108,6 +112,24 @@ def test_an_agent_that_ignores_kueue_may_not_read_its_workloads(ignores):
     granted = {r for obj in objects for rule in obj.get("rules", ()) for r in rule["resources"]}
     [container] = workloads(objects)["agent"]["spec"]["template"]["spec"]["containers"]
     assert ("--ignore-kueue" in container["args"], "workloads" in granted) == (ignores, not ignores)
+
+
+def test_the_bundle_store_goes_to_the_services_that_use_it():
+    def pods(**bundles):
+        found = workloads(render("hub", apart={"enabled": True}, bundles=bundles)).items()
+        return {name: json.dumps(obj["spec"]["template"]) for name, obj in found}
+
+    s3 = {"bucket": "b", "prefix": "p", "endpoint": "https://s3", "credentialsSecret": "login"}
+    in_s3, on_claim = pods(s3=s3), pods(claim="shared")
+    for found, text in (
+        (in_s3, '"--bundle-store=s3://b/p", "--bundle-endpoint=https://s3"'),
+        (in_s3, '{"name": "login", "key": "AWS_SECRET_ACCESS_KEY"}'),
+        (on_claim, "--bundle-store=/var/lib/hyperfed-bundles"),
+        (on_claim, '"mountPath": "/var/lib/hyperfed-bundles"'),
+        (on_claim, '{"claimName": "shared"}'),
+    ):
+        given = {name for name, pod in found.items() if text in pod}
+        assert given == {"hub-api", "hub-controller", "hub-gateway"}, text
 
 
 def test_a_hub_renders_the_same_each_time_and_holds_no_key():

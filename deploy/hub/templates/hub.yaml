@@ -10,6 +10,9 @@
 {{- else }}
 {{- range include "hub.etcdHosts" . | splitList "," }}{{ $etcd = append $etcd (printf "https://%s:2379" .) }}{{ end }}
 {{- end }}
+{{- $s3 := .Values.bundles.s3 }}
+{{- if and $s3.bucket .Values.bundles.claim }}{{ fail "set bundles.s3.bucket or bundles.claim, not both" }}{{ end }}
+{{- if and (not $s3.bucket) (values $s3 | compact) }}{{ fail "bundles.s3 needs a bucket" }}{{ end }}
 {{- $kinds := .Values.bridge.kinds }}
 {{- range .Values.bridge.definedKinds }}{{ $kinds = append $kinds (print (lower .kind) "." .group) }}{{ end }}
 
@@ -21,6 +24,8 @@
 {{- $dashboard := and $serves $ports.dashboard }}
 {{- $dashboardTls := and $dashboard $.Values.dashboardTlsSecret }}
 {{- $bridges := and $kinds (has $part (list "hub" "controller")) }}
+{{- $bucket := and (ne $part "aggregator") $s3.bucket }}
+{{- $claim := and (ne $part "aggregator") $.Values.bundles.claim }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -69,6 +74,14 @@ spec:
             {{- if and $bridges $.Values.bridge.namespaces }}
             - --bridge-namespace={{ join "," $.Values.bridge.namespaces }}
             {{- end }}
+            {{- if $bucket }}
+            - {{ printf "--bundle-store=s3://%s/%s" $bucket $s3.prefix | quote }}
+            {{- with $s3.endpoint }}
+            - {{ print "--bundle-endpoint=" . | quote }}
+            {{- end }}
+            {{- else if $claim }}
+            - --bundle-store=/var/lib/hyperfed-bundles
+            {{- end }}
             {{- if $.Values.auditLog }}
             - --audit-log=-
             {{- end }}
@@ -94,6 +107,15 @@ spec:
             # For `kubectl exec POD -- hyperfed ...`.
             - {name: HYPERFED_CONFIG, value: /var/lib/hyperfed/local.yaml}
             - {name: HYPERFED_IMAGE, value: {{ quote $.Values.image }}}
+            {{- end }}
+            {{- if and $bucket $s3.region }}
+            - {name: AWS_REGION, value: {{ quote $s3.region }}}
+            {{- end }}
+            {{- if and $bucket $s3.credentialsSecret }}
+            {{- range list "AWS_ACCESS_KEY_ID" "AWS_SECRET_ACCESS_KEY" }}
+            - name: {{ . }}
+              valueFrom: {secretKeyRef: {name: {{ quote $s3.credentialsSecret }}, key: {{ . }}}}
+            {{- end }}
             {{- end }}
             {{- range $.Values.env }}
             - {{ toJson . }}
@@ -128,7 +150,14 @@ spec:
             {{- if $dashboardTls }}
             - {name: dashboard, mountPath: /etc/hyperfed/dashboard, readOnly: true}
             {{- end }}
+            {{- if $claim }}
+            - {name: bundles, mountPath: /var/lib/hyperfed-bundles, readOnly: {{ eq $part "gateway" }}}
+            {{- end }}
       volumes:
+        {{- if $claim }}
+        - name: bundles
+          persistentVolumeClaim: {claimName: {{ quote $claim }}}
+        {{- end }}
         - name: data
           emptyDir: {medium: Memory}
         - name: scratch

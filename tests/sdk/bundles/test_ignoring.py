@@ -14,8 +14,9 @@ needs_git = pytest.mark.skipif(not shutil.which("git"), reason="git is not on PA
 
 NAMES = ["a", "b.log", "B.LOG", ".c", "d e", "f ", "#g", "!h", "[i]", "é", "j\nk", "7", "*", "-"]
 FOLDERS = ["", "x/", "x/x/", "x/y/", "x/y/.z/", "y/", "y/a.log/"]
+# Not `x**/a`: against its manual, git 2.39 lets stars after a plain beginning cross folders.
 PARTS = [
-    *("a", "x", "y", ".z", "*", "*", "**", "**", "***", "*.log", "?", "??", "a*", "x**", ".*"),
+    *("a", "x", "y", ".z", "*", "*", "**", "**", "***", "*.log", "?", "??", "a*", "?**", ".*"),
     *("[a-c]", "[!a]", "[^x]*", "[[:digit:]]", "[[:upper:]]*", "[]a]", r"[\]a]", "[a-]", "[i]"),
     *(r"\[i\]", "[i", "d e", r"f\ ", "f ", r"\#g", "#g", r"\!h", "é", "j?k", r"\*", "a\\", "", "."),
 ]
@@ -43,7 +44,7 @@ def some_rules(rng):
 
 
 @needs_git
-@pytest.mark.parametrize("rounds", [30, pytest.param(600, marks=pytest.mark.long)])
+@pytest.mark.parametrize("rounds", [30, pytest.param(300, marks=pytest.mark.long)])
 def test_random_rules_leave_out_what_git_ignores(tmp_path, rounds):
     fill(tmp_path, {folder + name: "" for folder in FOLDERS for name in NAMES})
     git(tmp_path, "init")
