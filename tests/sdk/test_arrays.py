@@ -107,6 +107,12 @@ def _is_refused(obj):
     return False
 
 
+def test_a_job_without_pods_of_its_own_is_no_array():
+    spec = {"entrypoint": "true", "clusterSelector": {"ray.io/cluster": "shared"}}
+    obj = manifest(registry.find_kind("rayjob"), spec=spec)
+    assert "no pod template that could get HYPERFED_ARRAY_INDEX" in fault(array(obj))
+
+
 def test_a_large_job_is_no_array():
     large = task(pod={"containers": [container(args=["x" * 300_000])]})
     assert "at most 256 KiB" in fault(array(vcjob(large)))

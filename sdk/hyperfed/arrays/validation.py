@@ -5,14 +5,15 @@ from copy import deepcopy
 import orjson
 
 from hyperfed.arrays.indexes import parse_array
-from hyperfed.arrays.tasks import ANNOTATION, TaskId
+from hyperfed.arrays.tasks import ANNOTATION, INDEX_VARIABLE, TaskId
 from hyperfed.jsontypes import Json
+from hyperfed.kinds.reading import parts_of
 from hyperfed.manifests.validation.annotations import path_of
 from hyperfed.manifests.validation.metadata import given_name
 from hyperfed.manifests.validation.names import MAX_LABEL
 from hyperfed.manifests.validation.report import Report, show
 from hyperfed.manifests.validation.schema import Schema
-from hyperfed.registry import Kind
+from hyperfed.registry import TRAINJOB, Kind
 
 MAX_BYTES = 256 << 10
 
@@ -24,6 +25,8 @@ def check_array(obj: Json, kind: Kind, schema: Schema, report: Report) -> None:
         report.error(path, "a flow's step can't be an array", hint)
     elif kind.adapter.is_service(obj):
         report.error(path, f"is for jobs that run to completion, and this {kind.name} never does")
+    elif kind is not TRAINJOB and not any(part.spec_at for part in parts_of(obj)):
+        report.error(path, f"this {kind.name} has no pod template that could get {INDEX_VARIABLE}")
     elif len(orjson.dumps(obj)) > MAX_BYTES:
         message = f"an array may have at most {MAX_BYTES >> 10} KiB, since each task is a copy"
         report.error(path, message, "move large content into a ConfigMap")

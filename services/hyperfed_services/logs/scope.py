@@ -168,21 +168,33 @@ class Scope:
                 yield each, job
 
     def runs(self) -> list[Run]:
-        found = []
-        for step, job in self._workloads():
-            placement = self._listers.placements.get(job.uid)
-            for child in placement.children.values() if placement else ():
-                remains = child.end and child.ran and child.cluster and not child.expired
-                wanted = self._covers(child) and self._request.attempt in (0, child.attempt)
-                if wanted and (child.stage is Stage.CREATED or remains):
-                    origin = LogOrigin(
-                        step=step, child=child.name, attempt=child.attempt, cluster=child.cluster
-                    )
-                    if job.array_task:
-                        origin.index = job.array_task.number
-                    leaving = bool(job.array_task and placement and placement.outcome)
-                    found.append(Run(AttemptId(job.uid, child.key, child.attempt), origin, leaving))
-        return found
+        return [run for step, job in self._workloads() for run in self._runs_of(job, step)]
+
+    def leaving_runs(self) -> list[Run]:
+        jobs = (job for _, job in self._workloads() if self._is_leaving(job))
+        return [run for job in jobs for run in self._runs_of(job)]
+
+    def still_has(self, run: Run) -> bool:
+        job = self._listers.workloads.get(run.id.uid)
+        return job is not None and any(now.id == run.id for now in self._runs_of(job))
+
+    def _is_leaving(self, job: Stored) -> bool:
+        placement = self._listers.placements.get(job.uid)
+        return bool(placement and placement.outcome and job.array_task)
+
+    def _runs_of(self, job: Stored, step: str = "") -> Iterator[Run]:
+        placement = self._listers.placements.get(job.uid)
+        for child in placement.children.values() if placement else ():
+            remains = child.end and child.ran and child.cluster and not child.expired
+            wanted = self._covers(child) and self._request.attempt in (0, child.attempt)
+            if wanted and (child.stage is Stage.CREATED or remains):
+                origin = LogOrigin(
+                    step=step, child=child.name, attempt=child.attempt, cluster=child.cluster
+                )
+                if job.array_task:
+                    origin.index = job.array_task.number
+                id_ = AttemptId(job.uid, child.key, child.attempt)
+                yield Run(id_, origin, self._is_leaving(job))
 
     def failures(self) -> list[Failure]:
         """The earliest first, of any attempt unless one was asked for."""

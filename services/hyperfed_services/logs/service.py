@@ -79,7 +79,7 @@ class Logs(pb_grpc.LogServiceServicer):
     async def _keep_tasks(self, scope: Scope, reading: "_Reading") -> None:
         """Has an array keep its ended tasks until they are read, however slow the client is."""
         while scope.has_array_tasks:
-            unread = (run.id.uid for run in scope.runs() if run.leaving and reading.lacks(run))
+            unread = (run.id.uid for run in scope.leaving_runs() if reading.lacks(run))
             if uids := list(islice(unread, MOST_AWAITED)):
                 with suppress(UnavailableError):
                     request = KeepTasksRequest(uids=uids)
@@ -239,7 +239,7 @@ class _Reading:
                         await self._responses.put(response)
                 return
             except UnavailableError as error:
-                if self._scope.over or all(run.id != now.id for now in self._scope.runs()):
+                if self._scope.over or not self._scope.still_has(run):
                     await self._responses.put(_gap(run, error))
                     return
                 if not warned:

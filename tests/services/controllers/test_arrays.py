@@ -20,6 +20,8 @@ from hyperfed_hub.arrays.advancing import FEWEST_QUEUED, advance
 from hyperfed_hub.arrays.records import ArrayRecord
 from hyperfed_hub.arrays.removal import LEAST_SECONDS
 from hyperfed_hub.arrays.status import array_status
+from hyperfed_services.api.ownership import bridged
+from hyperfed_services.bridge.statuses import Verdict, forms
 from hyperfed_services.controllers.arrays.storage import encode_array
 from hyperfed_services.gateway import failures
 from hyperfed_services.logs.service import Logs
@@ -27,6 +29,7 @@ from hyperfed_services.maintenance.archive import SECTIONS, section_of
 from hyperfed_services.maintenance.restore_plan import restored_records
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.lookup import find
+from hyperfed_services.telemetry import gauges
 from tests.sdk.manifests.builders import manifest, task, vcjob, with_metadata
 from tests.services.objects import job
 from tests.services.virtual_hubs import VirtualHubs, apply
@@ -317,6 +320,34 @@ async def test_a_restored_array_starts_nothing_until_resumed_and_adopts_what_run
         await rig.finish()
         assert (await rig.status()).phase == "Completed"
         assert sorted(west.started) == list(range(6))
+
+
+async def test_a_bridged_array_is_held_after_a_loss_and_shows_its_counts(start):
+    pod = task()["template"]
+    obj = array("0-9%2", manifest(registry.BATCH_JOB, "sweep", spec={"template": pod}))
+    async with start(west := VirtualMember(4)) as rig:
+        rig.kind, views = registry.BATCH_JOB, rig.hub.views
+        await rig.hub.objects.take(bridged(check(obj)[0], "uid", "control"), held=True)
+        await rig.run()
+        assert (west.started, (await rig.status()).phase) == ([], "Suspended")
+        resumed = check(array("0-9%2", obj, suspend="false"))[0]
+        stored = await rig.hub.objects.take(bridged(resumed, "uid", "control"))
+        await rig.run()
+        await rig.finish(0)
+
+        listers, controller = rig.hub.listers, rig.hub.leader_service.controller()
+        assert list(gauges._depths(listers, controller)) == [(7, {"queue": "default"})]
+        assert [count for count, _ in gauges._array_tasks(listers, controller)] == [1, 0, 2, 7]
+        assert sum(count for count, _ in gauges._phases(listers, controller)) == 1
+        held = views.full(stored, await views.describe([stored]))["status"]
+        summary = forms(registry.VCJOB, stored.object, held, Verdict(), "now")[0]["summary"]
+        assert (summary["children"], summary["clusters"]) == ("1/10 tasks", "west(2)")
+
+        for _ in range(5):
+            await rig.finish()
+        held = views.full(stored, await views.describe([stored]))["status"]
+        [shown] = forms(rig.kind, stored.object, held, Verdict(), "now")
+        assert shown["conditions"][-1]["type"] == "Complete"
 
 
 def lossy(link, chance):
