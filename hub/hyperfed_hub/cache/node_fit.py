@@ -52,7 +52,7 @@ class FreeCapacity:
         # The nodes with a pod that has a tag (True) or avoids it (False). A shared claim
         # counts as a tag of the pods that were first to get its devices.
         self._marks = marks or {}
-        self._slots: dict[PodShape, int] = {}
+        self._slots: dict[PodShape | tuple[Ask, int], int] = {}
 
     @classmethod
     def empty(cls, table: NodeTable) -> "FreeCapacity":
@@ -108,7 +108,9 @@ class FreeCapacity:
 
     def openings(self, shape: PodShape, within: int = ALL) -> Iterator[tuple[Free, int, int]]:
         """Each bucket that can take the pod: its amounts, usable nodes, and pods for each."""
-        ask, usable = self.ask(shape), self.usable(shape) & within
+        return self._openings(self.ask(shape), self.usable(shape) & within)
+
+    def _openings(self, ask: Ask, usable: int) -> Iterator[tuple[Free, int, int]]:
         if ask.devices and ask.devices.shared:
             usable = self._roomiest(ask, usable)
         for free, bucket in self.buckets.items() if usable else ():
@@ -125,10 +127,7 @@ class FreeCapacity:
         """How many such pods fit."""
         slots = self._slots.get(shape)
         if slots is None:
-            slots = self.slots_among(shape, ALL)
-            if len(self._slots) > CACHE_LIMIT:
-                self._slots.clear()
-            self._slots[shape] = slots
+            self._remember(shape, slots := self.slots_among(shape, ALL))
         return slots
 
     def slots_among(self, shape: PodShape, within: int) -> int:
@@ -136,7 +135,19 @@ class FreeCapacity:
             # All pods of a pod set get the same flavors.
             room = self.quota.room(shape)
             return max((min(self.slots_among(a.shape, within), n) for a, n in room), default=0)
-        return sum(nodes.bit_count() * each for _, nodes, each in self.openings(shape, within))
+        if not (usable := self.usable(shape) & within):
+            return 0
+        # Shapes that differ only in their GPU types or their topology mostly share both.
+        key = self.ask(shape), usable
+        if (slots := self._slots.get(key)) is None:
+            slots = sum(nodes.bit_count() * each for _, nodes, each in self._openings(*key))
+            self._remember(key, slots)
+        return slots
+
+    def _remember(self, key: PodShape | tuple[Ask, int], slots: int) -> None:
+        if len(self._slots) > CACHE_LIMIT:
+            self._slots.clear()
+        self._slots[key] = slots
 
     def preference(self, shape: PodShape, pods: int) -> int:
         """The weights of their preferred node affinity that these pods would get, added up."""

@@ -120,26 +120,32 @@ class _Threshold(NamedTuple):
             return True
         if capacity.slots(self.shape) < self.pods:
             return False
-        return not self.shape.rules.gpu_types or any(
+        return not _counts_by_type(capacity, self.shape) or any(
             slots >= self.pods for slots in _slots_by_type(capacity, self.shape).values()
         )
 
     def gains(self, before: FreeCapacity, after: FreeCapacity) -> bool:
         if self.shape is None or not self.by_count:
             return True
-        if self.shape.rules.gpu_types:
+        if _counts_by_type(after, self.shape) or (
+            before.table is not after.table and self.shape.rules.gpu_types
+        ):
             had, has = _slots_by_type(before, self.shape), _slots_by_type(after, self.shape)
             return any(slots > had.get(gpu_type, 0) for gpu_type, slots in has.items())
         return after.slots(self.shape) > before.slots(self.shape)
 
     @property
     def coarse(self) -> "_Threshold":
-        """A weaker one, of accelerators alone. Jobs that differ only in CPU and memory share it."""
+        """A weaker one, of accelerators alone. Jobs share it whatever their CPU or topology."""
         # Under Kueue, CPU and memory can bring a flavor with tolerations.
         if self.shape is None or self.shape.local_queue:
             return self
         requests = tuple(request for request in self.shape.requests if is_extended(request[0]))
-        return self._replace(shape=self.shape._replace(requests=requests))
+        return self._replace(shape=self.shape._replace(requests=requests, topology=()))
+
+
+def _counts_by_type(capacity: FreeCapacity, shape: PodShape) -> bool:
+    return bool(shape.rules.gpu_types) and len(capacity.table.gpu_types) > 1
 
 
 def _slots_by_type(capacity: FreeCapacity, shape: PodShape) -> dict[str, int]:

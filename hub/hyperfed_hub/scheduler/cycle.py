@@ -85,10 +85,11 @@ class Cycle:
 
     def pass_over(self, classes: Iterable[EquivalenceClass]) -> None:
         """Give no turn to these, which would fail. A starved one keeps it, for its reservation."""
-        for eq_class in classes:
-            if not (eq_class in self._over or self._is_starved(eq_class.entries[0])):
-                self._over.add(eq_class)
-                self.passed_over.append(eq_class)
+        passed = [each for each in classes if each not in self._over]
+        if self._queued.starved:
+            passed = [each for each in passed if not self._is_starved(each.entries[0])]
+        self._over.update(passed)
+        self.passed_over += passed
 
     def reserve_all(self, preemptions: Mapping[str, Preemption]) -> None:
         """Make all the reservations that a cycle could, and place nothing."""
@@ -132,7 +133,7 @@ class Cycle:
         return any(hint.could_use(c, members[c].free_capacity()) for c in self.snapshot.reserved)
 
     def _is_starved(self, entry: Entry) -> bool:
-        return entry.request.essential and self._queued.is_starved(entry.request.workload.created)
+        return self._queued.is_starved(entry.request.workload.created) and entry.request.essential
 
     def _in_order(self, queues: Iterable[str], *, placing: bool) -> Iterator[Entry]:
         streams = {queue: self._in_queue(queue, placing) for queue in queues}
@@ -154,21 +155,34 @@ class Cycle:
                 heapq.heappush(heap, (eq_class.entries[0].order, 0, eq_class))
 
         add_next_starved()
+        dropped = len(self.passed_over)
         while heap and queue not in self.snapshot.closed_queues:
+            if 2 * (len(self.passed_over) - dropped) > len(heap):
+                # One start often takes the room that woke hundreds of classes.
+                dropped, before = len(self.passed_over), len(heap)
+                heap[:] = [
+                    item for item in heap if not (item[2] in self._over and item[2] in active)
+                ]
+                heapq.heapify(heap)
+                self._count_done(queue, before - len(heap))
+                if not (heap and self._due):
+                    break
             _, position, eq_class = heapq.heappop(heap)
             if eq_class not in self._over:
                 yield eq_class.entries[position]
             if eq_class not in self._over and position + 1 < len(eq_class.entries):
                 heapq.heappush(heap, (eq_class.entries[position + 1].order, position + 1, eq_class))
             elif eq_class in active:
-                self._due[queue] -= 1
-                if not self._due[queue]:
-                    del self._due[queue]
+                self._count_done(queue, 1)
             if eq_class not in active and not position:
                 add_next_starved()
             if placing and not self._due:
                 return
         self._due.pop(queue, None)
+
+    def _count_done(self, queue: str, classes: int) -> None:
+        if left := self._due.pop(queue, 0) - classes:
+            self._due[queue] = left
 
     def _may_reserve(self, queue: str, placing: bool) -> bool:
         """Whether another starved class of the queue could get nodes, or quota that matters."""
