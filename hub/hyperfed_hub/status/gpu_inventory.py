@@ -35,10 +35,14 @@ class GpuInventory:
                 continue
             free = member.free_capacity()
             available = reserved.get(name, free)
-            basis = free, available, member.ready
+            basis = free, available, member.ready, _takes_work(member)
             if name not in self._known or self._known[name][0] != basis:
                 self._known[name] = basis, gpu_rows(member, available)
             yield self._known[name][1]
+
+
+def _takes_work(member: ClusterInfo) -> bool:
+    return not (member.spec.cordoned or member.info.journal_trouble)
 
 
 def gpu_rows(member: ClusterInfo, available: FreeCapacity) -> list[Json]:
@@ -66,6 +70,7 @@ class GpuCounter:
         capacity = member.free_capacity()
         available = available if available.table is capacity.table else capacity
         self._cluster, self._real = member.spec.name, capacity.table.real
+        self._takes_work = _takes_work(member)
         self._by_type: dict[tuple[str, str], dict[GpuNode, _Alike]] = {}
         for group in gpu_groups(capacity.table):
             about = group.about
@@ -76,7 +81,7 @@ class GpuCounter:
                 continue
             free = _by_free(capacity, group)
             alike.by_free.update(free)
-            if about.offered and not member.spec.cordoned:
+            if about.offered and self._takes_work:
                 left = free if available is capacity else _by_free(available, group)
                 alike.startable |= sum(n for amount, n in left.items() if amount >= about.offered)
 
@@ -102,7 +107,7 @@ class GpuCounter:
             autoscalable += about.offered * (own & ~self._real).bit_count()
             for amount, nodes in alike.by_free.items():
                 count = (nodes & within).bit_count()
-                free += amount * count
+                free += amount * count if self._takes_work else 0
                 used += (about.offered - amount) * count
         counts = total, free, used, total - free - used, autoscalable
         return dict(zip(COUNTS, map(as_gpus, counts), strict=True))

@@ -47,11 +47,19 @@ def test_no_gang_could_start_on_what_is_reserved_cordoned_or_silent():
     world.join("b", [A100], unschedulable=True)
     inventory = GpuInventory(world.scheduler)
     assert counts(world.scheduler, inventory)["H100", "a"] == (24, 16, 8, 0, (2, 16))
-    assert counts(world.scheduler, inventory)["A100-80GB", "b"] == (8, 8, 0, 0, (0, 0))
+    assert counts(world.scheduler, inventory)["A100-80GB", "b"] == (8, 0, 0, 8, (0, 0))
     world.wait(HOLD_AFTER)
     assert counts(world.scheduler, inventory)["H100", "a"] == (24, 16, 8, 0, (0, 0))
     world.disconnect("b")
     assert counts(world.scheduler, inventory)["A100-80GB", "b"] == (8, 0, 0, 8, (0, 0))
+
+
+def test_a_cordoned_cluster_has_nothing_free_and_its_jobs_keep_their_gpus():
+    world = World(b.job(), a=[H100] * 3)
+    inventory = GpuInventory(world.scheduler)
+    for cordoned, expected in ((True, (24, 0, 8, 16, (0, 0))), (False, (24, 16, 8, 0, (2, 16)))):
+        world.configure("a", unschedulable=cordoned)
+        assert counts(world.scheduler, inventory)["H100", "a"] == expected
 
 
 def test_an_autoscaler_s_gpus_are_counted_apart():
