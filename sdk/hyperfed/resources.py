@@ -77,6 +77,8 @@ class ChildStatus(JobState, PodCounts, Breached):
     """The network domains that were chosen for it, if it has a topology constraint."""
     not_ready: int = 0
     """Those of its running pods that do no work, such as one that crashes again and again."""
+    restarts: int = 0
+    """How often its member has restarted its containers or its pods, in this attempt."""
     breach_reason: str = ""
     breached_tasks: list[str] = Field(default_factory=list)
     report_age_seconds: int | None = None

@@ -1,11 +1,13 @@
-"""Summarises a status in a few words, for the columns of `hyperfed get` and `kubectl get`."""
+"""Summarises a status in a few words, for `hyperfed get`, `kubectl get` and the dashboard."""
 
 from collections import Counter
 from collections.abc import Sequence
 
+from hyperfed.quantity import is_extended
 from hyperfed.resources import ArrayStatus, ChildStatus, Resource, Status
 
 _LISTED = 6
+_OTHER_POD_STATES = ("succeeded", "failed", "pending", "terminating", "unknown")
 _UNDER_WAY = ("Pending", "Starting", "Running", "Suspended")
 
 
@@ -27,6 +29,28 @@ def pod_summary(status: Status) -> str:
 def wanted_pods(child: ChildStatus) -> int:
     """A batch Job runs pods one after another, so it may have had more than `replicas`."""
     return max(child.replicas, child.succeeded + child.running)
+
+
+def pod_states(child: ChildStatus) -> str:
+    """Return a child's pods by state, such as "1 running, 1 not ready of 2"."""
+    counts = {"running": child.running - child.not_ready, "not ready": child.not_ready}
+    counts |= {state: getattr(child, state) for state in _OTHER_POD_STATES}
+    shown = ", ".join(f"{count} {state}" for state, count in counts.items() if count)
+    return f"{shown or 0} of {wanted_pods(child)}"
+
+
+def member_restarts(status: Status) -> int:
+    """Return the restarts that members made by themselves, in the children's present attempts."""
+    return sum(child.restarts for child in status.children)
+
+
+def queue_usage(queue: Resource) -> list[tuple[str, str, str | None]]:
+    """Return each resource that has a quota or is a device, with its use and its quota."""
+    used, quota = queue.status.allocated, queue.spec.get("capability", {})
+    return [
+        (name, used.get(name, "0"), str(quota[name]) if name in quota else None)
+        for name in sorted({*quota, *filter(is_extended, used)})
+    ]
 
 
 def cluster_summary(status: Status) -> str:
@@ -69,6 +93,12 @@ def message(status: Status) -> str:
     if status.phase == "Failed":
         return status.conditions[0].message
     return child_trouble(status)
+
+
+def problem(status: Status) -> str:
+    """Return what is wrong with a workload that has crashing pods, or too few."""
+    unwell = any(child.not_ready or child.min_available_breached for child in status.children)
+    return child_trouble(status) if unwell else ""
 
 
 def child_trouble(status: Status) -> str:

@@ -22,7 +22,6 @@ from hyperfed_cli.printers.inventory import domain_rows
 from hyperfed_cli.printers.yaml_out import to_yaml
 
 _INDENT = "  "
-_OTHER_POD_STATES = ("succeeded", "failed", "pending", "terminating", "unknown")
 
 
 def description(item: Resource) -> str:
@@ -42,9 +41,10 @@ def description(item: Resource) -> str:
         facts["Clusters"] = summaries.cluster_summary(item.status)
         sections = [*_end_or_wait(item.status), *arrays.array_sections(item, array)]
     elif kind.workload:
-        facts |= {"Phase": item.status.phase, "Problem": _problem(item.status)}
+        facts |= {"Phase": item.status.phase, "Problem": summaries.problem(item.status)}
         facts["Pods"] = f"{summaries.pod_summary(item.status)} up"
         facts |= _gang_facts(item.status.gang)
+        facts["Restarts in clusters"] = str(summaries.member_restarts(item.status) or "")
         sections = list(_workload(item))
     elif kind is JOBFLOW:
         facts |= flows.flow_facts(item.status)
@@ -60,11 +60,6 @@ def description(item: Resource) -> str:
         sections = [to_yaml(rest).rstrip()] if rest else []
     shown = [(f"{name}:", value) for name, value in facts.items() if value not in ("", "-")]
     return "\n\n".join([table(shown), *sections])
-
-
-def _problem(status: Status) -> str:
-    unwell = any(child.not_ready or child.min_available_breached for child in status.children)
-    return summaries.child_trouble(status) if unwell else ""
 
 
 def _gang_facts(gang: GangStatus) -> dict[str, str]:
@@ -131,13 +126,6 @@ def _section(title: str, rows: Sequence[Sequence[object]]) -> str:
     return f"{title}:\n{table(rows, _INDENT)}"
 
 
-def _pods(child: ChildStatus) -> str:
-    counts = {"running": child.running - child.not_ready, "not ready": child.not_ready}
-    counts |= {state: getattr(child, state) for state in _OTHER_POD_STATES}
-    shown = ", ".join(f"{count} {state}" for state, count in counts.items() if count)
-    return f"{shown or 0} of {summaries.wanted_pods(child)}"
-
-
 def _gpu_columns(children: Sequence[ChildStatus | PlannedChild]) -> dict[str, list[object]]:
     """Return the columns about GPUs in which some child has a value."""
     columns: dict[str, list[object]] = {
@@ -165,7 +153,7 @@ def _workload(item: Resource) -> Iterator[str]:
             child.cluster or "-",
             child.attempt or "-",
             child.phase,
-            _pods(child),
+            summaries.pod_states(child),
             *(cells[row] for cells in gpus.values()),
             _remarks(child),
         )

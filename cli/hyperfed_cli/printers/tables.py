@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 from hyperfed.pods import Taint
-from hyperfed.quantity import accelerators_among, format_quantity, is_extended, parse_quantity
+from hyperfed.quantity import accelerators_among, format_quantity, parse_quantity
 from hyperfed.registry import described_type
 from hyperfed.resources import Resource
 from hyperfed.summaries import (
@@ -14,6 +14,7 @@ from hyperfed.summaries import (
     headline,
     listed,
     pod_summary,
+    queue_usage,
     step_count,
     under_way,
 )
@@ -102,10 +103,9 @@ def _cluster(item: Resource) -> Row:
 
 
 def _queue(item: Resource) -> Row:
-    used, quota = item.status.allocated, item.spec.get("capability", {})
-    shown = sorted({*quota, *filter(is_extended, used)})
+    usage = [f"{name} {used}/{quota or '-'}" for name, used, quota in queue_usage(item)]
     return {
-        "USED/QUOTA": ", ".join(f"{r} {used.get(r, 0)}/{quota.get(r, '-')}" for r in shown) or "-",
+        "USED/QUOTA": ", ".join(usage) or "-",
         "WAITING": item.status.pending,
         "WEIGHT": item.spec.get("weight") or 1,
         "PRIORITY": item.spec.get("priority", 0),

@@ -16,6 +16,9 @@ class Edits(WorkloadContext):
             self._follow(child)
         if workload.options.suspend:
             txn.withdraw(txn.children.values(), "Suspended", "removed until the job is resumed")
+        # An array suspends and resumes its tasks all the time, to keep to its limit.
+        if workload.options.suspend != (txn.gang.resumed_at is None) and not workload.array_task:
+            txn.gang = replace(txn.gang, resumed_at=None if workload.options.suspend else txn.now)
         self._drain()
         txn.refusals = [refusal for refusal in txn.refusals if self._still_applies(refusal)]
 

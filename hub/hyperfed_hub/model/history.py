@@ -33,5 +33,13 @@ def all_runs(placement: Placement) -> list[Run]:
     return list(runs.values())
 
 
+def waiting_since(created: float, placement: Placement | None) -> float:
+    """When a workload that has no cluster now was created, was resumed or lost its last one."""
+    if not placement:
+        return created
+    ends = (run.ended or 0 for run in placement.runs)
+    return max(created, placement.gang.resumed_at or 0, *ends)
+
+
 def _issued(children: Mapping[str, Child]) -> dict[tuple[str, int], Child]:
     return {(child.name, child.attempt): child for child in children.values() if child.issued}

@@ -351,6 +351,8 @@ class Gang:
     """When the `addresses` of its children last changed."""
     partial_since: float | None = None
     """When it was resumed after a restore without all its children. None once it has enough."""
+    resumed_at: float | None = 0.0
+    """When the workload's `suspend` was last lifted. None while it is set. It is only shown."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -125,6 +125,7 @@ class ChildReport:
     kueue: KueueState | None = None
     """None unless its member's Kueue has a Workload for it."""
     reserved: QueueUsage = field(default_factory=lambda: NO_QUEUE_USAGE)
+    restarts: int = 0
 
     @property
     def goes_on(self) -> bool:

@@ -22,6 +22,7 @@ _REPORTED = (
 )
 _MOST_GPU_TYPES = 64
 _QUEUES_SHOWN = 100
+_CANNOT_READ = "its agent can't read the API server"
 
 
 def cluster_status(member: ClusterInfo | None, last: Json, now: float) -> Json:
@@ -47,7 +48,7 @@ def cluster_status(member: ClusterInfo | None, last: Json, now: float) -> Json:
     elif member and member.ready:
         phase, message = "Ready", ""
     elif member and member.info.trouble:
-        phase, message = "Degraded", f"its agent can't read the API server: {member.info.trouble}"
+        phase, message = "Degraded", f"{_CANNOT_READ}: {member.info.trouble}"
     elif status:
         phase, message = "Disconnected", "its agent is not connected"
     else:
@@ -88,3 +89,12 @@ def lost_at(status: Json) -> float | None:
     if status["phase"] == "Ready":
         return None
     return datetime.fromisoformat(status["conditions"][0]["lastTransitionTime"]).timestamp()
+
+
+def silent_since(status: Json, now: float) -> float | None:
+    """When the cluster's figures were last current, or None if they still are."""
+    cannot_read = status["conditions"][0]["message"].startswith(_CANNOT_READ)
+    if not (cannot_read or status["phase"] == "Disconnected"):
+        return None
+    heard: float = now - status.get("reportAgeSeconds", 0)
+    return min(lost_at(status) or now, heard)

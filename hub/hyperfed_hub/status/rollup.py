@@ -51,11 +51,12 @@ def roll_up(
     children = [entry for entries in groups.values() for entry in entries]
     for entry in (entry for entry in children if "message" in entry):
         entry["message"] = shortened(entry["message"], limit_among(len(children)))
+    phase = _phase(workload, placement, children)
     status: Json = {
-        "phase": _phase(workload, placement, children),
+        "phase": phase,
         "observedGeneration": workload.generation,
         "children": children,
-        "gang": _gang(placement),
+        "gang": _gang(placement, phase),
     }
     if placement.outcome:
         status |= end_of(workload, placement.outcome)
@@ -91,9 +92,9 @@ def _breach(since: float | None) -> Json:
     return {"minAvailableBreached": since is not None, **began}
 
 
-def _gang(placement: Placement) -> Json:
+def _gang(placement: Placement, phase: str) -> Json:
     gang = placement.gang
-    breaches = {} if placement.outcome else gang.breaches
+    breaches = {} if placement.outcome or phase == "Suspended" else gang.breaches
     groups = {name: timestamp(since) for name, since in breaches.items() if name != GANG}
     return _breach(breaches.get(GANG)) | {
         "restarts": gang.restarts,
@@ -122,6 +123,8 @@ def _placed(child: Child, report: ChildReport | None, earlier: Json) -> Json:
     if size := child.template.size:
         entry["gpusPerPod"] = size.per_pod
     entry["domains"] = list(child.domains) or ""
+    # A pod's count goes with the pod.
+    entry["restarts"] = max(report.restarts if report else 0, earlier.get("restarts", 0)) or ""
     if child.charged_pods and not child.end:
         # With the pods that were added in the member.
         pod_sets = child.template.quorum.pod_sets

@@ -239,6 +239,7 @@ class Job(NamedTuple):
     partitions: str = ""  # Its annotation with the domain of each partition.
     gpu_type: str = ""  # Its annotation with the GPU type that the hub chose.
     gpu_size: str = ""  # Its annotation with the size that the hub chose.
+    retries: int = 0  # How often its controller has restarted it.
 
 
 class Owner(NamedTuple):

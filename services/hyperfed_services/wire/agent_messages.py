@@ -172,6 +172,7 @@ def _child(message: member_pb2.ChildReport) -> ChildReport | None:
         usage=nodes.read_usage(HalfParsedChild.FromString(message.SerializeToString())),
         min_available=message.min_available,
         fence_seconds=message.fence_seconds,
+        restarts=min(message.restarts, 2**31),
         gpu_type=message.gpu_type[:_WORD_LENGTH],
         gpu_size=shortened(message.gpu_size),
         kueue=_KUEUE_STATES.get(message.kueue.state),

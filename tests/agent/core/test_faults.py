@@ -80,12 +80,15 @@ def test_a_crash_loop_is_faulty_until_a_run_lasts(running, lasted, stable_after,
     running.pod(work, 1, status=main(waits("CrashLoopBackOff", restartCount=1, **past)))
     told = len(running.hub.parts)
     for restarts in (2, 3, 4):
-        running.pod(work, 1, status=main(waits("CrashLoopBackOff", **past)))
+        waited = past | {"restartCount": restarts - 1}
+        running.pod(work, 1, status=main(waits("CrashLoopBackOff", **waited)))
         running.advance(100)
         container = runs(since=running.now + skew, restartCount=restarts, **past)
         running.pod(work, 1, status=main(container))
         running.advance(stable_after - 0.5)
-    assert len(running.hub.parts) == told
+        # One report for each restart, so the pod never looked well in between.
+        assert len(running.hub.parts) == told + restarts - 1
+        assert (running.hub.child(work).restarts, verdict(running)) == (restarts, (1, "Crashed"))
     assert running.hub.child(work).message == "pod j-worker-1: container main exited with code 1"
     running.advance(0.5)
     assert verdict(running) == (0, "")
@@ -100,6 +103,13 @@ def test_a_restart_of_the_agent_does_not_restart_the_wait_for_a_stable_run(runni
     assert verdict(running) == (0, "")
     running.restart()
     assert verdict(running) == (0, "")
+
+
+def test_volcano_s_retries_count_as_restarts(running):
+    running.pod(work, 0, status=main(runs(restartCount=1, lastState=ended(1))))
+    job = running.objects[work.ref]
+    running.put(job | {"status": job["status"] | {"retryCount": 2}})
+    assert running.hub.child(work).restarts == 3
 
 
 def test_pods_share_the_fate_of_their_node(running):

@@ -45,6 +45,7 @@ def read(cluster: str, obj: Json) -> Job:
         partitions=ownership.annotations(obj).get(marks.PARTITIONS, ""),
         gpu_type=ownership.annotations(obj).get(marks.GPU_TYPE, ""),
         gpu_size=ownership.annotations(obj).get(marks.GPU_SIZE, ""),
+        retries=size(status.get("retryCount")),
     )
 
 

@@ -211,6 +211,7 @@ def report(child: Child, job_pods: JobPods) -> pb.ChildReport | None:
         gpu_type=child.job.gpu_type if child.job else "",
         gpu_size=child.job.gpu_size if child.job else "",
         kueue=child.kueue,
+        restarts=job_pods.restarts + (child.job.retries if child.job else 0),
         addresses=_addresses(job_pods) if child.order and child.order.wants_addresses else None,
     )
 

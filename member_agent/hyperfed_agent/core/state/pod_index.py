@@ -18,6 +18,8 @@ class JobPods:
     counts: dict[str, Counter[str]] = field(default_factory=dict)
     """By task, then by TaskReport field."""
     unbound: int = 0
+    restarts: int = 0
+    """Of all their containers."""
     bound: dict[str, dict[str, None]] = field(default_factory=dict)
     """Names of pods, by node."""
     usage: Usage = field(default_factory=Usage)
@@ -62,6 +64,7 @@ class JobPods:
     def _count(self, pod: Pod, sign: int) -> None:
         counts = self.counts.setdefault(pod.task, Counter())
         counts[pod.state] += sign
+        self.restarts += sign * sum(container.restarts for container in pod.containers)
         if pod.bound:
             counts["bound"] += sign
             neighbours = self.bound.setdefault(pod.node, {})
