@@ -7,10 +7,10 @@ from contextlib import aclosing, asynccontextmanager
 import pytest
 
 from hyperfed.kube import KubeError
+from hyperfed.logs.lines import LONGEST_LINE, Lines
 from hyperfed.v1.inquiry_pb2 import FailuresQuestion, LogsQuestion
 from hyperfed_agent.queries import logs
 from hyperfed_agent.queries.failures import KEPT_BYTES, FailureLog, last_lines
-from hyperfed_agent.queries.lines import LONGEST_LINE, Lines
 from tests.agent.bench import Bench
 from tests.agent.objects import CREATE, Work
 

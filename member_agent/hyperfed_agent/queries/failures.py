@@ -6,12 +6,12 @@ from collections.abc import AsyncGenerator
 from datetime import UTC, datetime
 
 from hyperfed.kube import KubeClient, KubeError
+from hyperfed.logs.lines import Lines
 from hyperfed.shortening import shortened
 from hyperfed.v1.inquiry_pb2 import Answer, FailureAnswer, FailuresQuestion
 from hyperfed.v1.logs_pb2 import Failure
 from hyperfed_agent.core.core import Core
 from hyperfed_agent.core.model import Attempt, Exit, Pod
-from hyperfed_agent.queries.lines import Lines
 from hyperfed_agent.queries.logs import heading, log_path
 
 KEPT_LINES = 100

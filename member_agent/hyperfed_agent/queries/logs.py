@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from hyperfed.errors import UnavailableError
 from hyperfed.kube import KubeClient, KubeError
+from hyperfed.logs.lines import Lines
 from hyperfed.shortening import shortened
 from hyperfed.v1.inquiry_pb2 import Answer, LogsAnswer, LogsQuestion
 from hyperfed.v1.logs_pb2 import LogChoice, LogLines
@@ -15,7 +16,6 @@ from hyperfed_agent.core.core import AttemptView, Core
 from hyperfed_agent.core.model import Attempt, Container, Pod
 from hyperfed_agent.core.resources import POD
 from hyperfed_agent.paths import path_of
-from hyperfed_agent.queries.lines import Lines
 
 BYTES_PER_SECOND = 4 << 20
 """The limit for all readers together, since reports share the connection and the CPU."""

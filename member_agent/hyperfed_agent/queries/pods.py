@@ -33,8 +33,8 @@ async def answer_pods(
             yield pb.Answer(pods=pb.PodsAnswer(id=id_, unknown=made is None))
             continue
         ref, tasks = made
-        for selector in _selectors(attempt, ref):
-            async for page in _pages(client, ref.namespace, selector):
+        for selector in selectors(attempt, ref):
+            async for page in pages(client, ref.namespace, selector):
                 ours = [obj for obj in page if obj["metadata"]["name"] in tasks]
                 pods = [read_pod(obj, tasks.pop(obj["metadata"]["name"])) for obj in ours]
                 yield pb.Answer(pods=pb.PodsAnswer(id=id_, pods=pods))
@@ -42,7 +42,7 @@ async def answer_pods(
                 break
 
 
-def _selectors(attempt: Attempt, ref: Ref) -> Iterator[str]:
+def selectors(attempt: Attempt, ref: Ref) -> Iterator[str]:
     if ref.type == vcjob.TYPE:
         yield f"{vcjob.JOB_LABEL}={ref.name}"
     else:
@@ -50,7 +50,7 @@ def _selectors(attempt: Attempt, ref: Ref) -> Iterator[str]:
         yield ""  # Pods from a template that the hub couldn't label.
 
 
-async def _pages(client: KubeClient, namespace: str, selector: str) -> AsyncIterator[list[Json]]:
+async def pages(client: KubeClient, namespace: str, selector: str) -> AsyncIterator[list[Json]]:
     params = {"labelSelector": selector, "limit": str(_PAGE)}
     while True:
         page = await client.get(path_of(POD.at(namespace)), params)
