@@ -21,6 +21,7 @@ from hyperfed_agent.queries import Dispatcher
 from hyperfed_agent.queries.admission import answer_admission
 from hyperfed_agent.queries.failures import FailureLog
 from hyperfed_agent.queries.logs import LogAnswers
+from hyperfed_agent.queries.pod_list import answer_pod_list
 from hyperfed_agent.queries.pods import answer_pods
 from hyperfed_agent.watch.gangs import GangChoice
 from hyperfed_agent.watch.watches import Watches
@@ -69,6 +70,7 @@ class Term:
         dispatcher = Dispatcher(
             {
                 "pods": partial(answer_pods, self._core, self._client),
+                "pod_list": partial(answer_pod_list, self._core, self._client),
                 "logs": LogAnswers(self._core, self._client).answer,
                 "failures": failures.answer,
                 "admission": partial(answer_admission, self._driver),

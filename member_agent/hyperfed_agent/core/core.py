@@ -6,7 +6,7 @@ node usage and bound pods describe the same moment.
 """
 
 import math
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from hyperfed.allowance import Allowance
@@ -168,6 +168,9 @@ class Core:
         subject = self._workqueue.subject_of(lock)
         child = self._index.children.get(subject) if isinstance(subject, Attempt) else None
         return (child.order.trace, child.key) if child and child.order else None
+
+    def attempts_of(self, workload_uids: Container[str]) -> list[Attempt]:
+        return [key for key in self._index.children if key.workload_uid in workload_uids]
 
     def pod_tasks(self, attempt: Attempt) -> tuple[Ref, dict[str, str]] | None:
         """An attempt's object, and the task of each pod by name. None if it wasn't made here."""

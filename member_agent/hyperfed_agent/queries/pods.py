@@ -34,7 +34,7 @@ async def answer_pods(
             continue
         ref, tasks = made
         for selector in selectors(attempt, ref):
-            async for page in pages(client, ref.namespace, selector):
+            async for page in pages(client, ref.namespace, {"labelSelector": selector}):
                 ours = [obj for obj in page if obj["metadata"]["name"] in tasks]
                 pods = [read_pod(obj, tasks.pop(obj["metadata"]["name"])) for obj in ours]
                 yield pb.Answer(pods=pb.PodsAnswer(id=id_, pods=pods))
@@ -50,8 +50,10 @@ def selectors(attempt: Attempt, ref: Ref) -> Iterator[str]:
         yield ""  # Pods from a template that the hub couldn't label.
 
 
-async def pages(client: KubeClient, namespace: str, selector: str) -> AsyncIterator[list[Json]]:
-    params = {"labelSelector": selector, "limit": str(_PAGE)}
+async def pages(
+    client: KubeClient, namespace: str, choice: dict[str, str]
+) -> AsyncIterator[list[Json]]:
+    params = choice | {"limit": str(_PAGE)}
     while True:
         page = await client.get(path_of(POD.at(namespace)), params)
         yield page.get("items") or []

@@ -18,6 +18,7 @@ from hyperfed.client.admin import OperatorCalls
 from hyperfed.client.bundles import BundleCalls
 from hyperfed.client.connection import HubRefusalError
 from hyperfed.client.inventory import InventoryCalls
+from hyperfed.client.listings import ListingCalls
 from hyperfed.client.logs import LogCalls
 from hyperfed.client.retries import ConfigSource
 from hyperfed.client.tokens import TokenCalls
@@ -41,7 +42,9 @@ T = TypeVar("T")
 Input = Source | Resource | Loaded | Sequence[Source | Resource]
 
 
-class AsyncClient(WatchCalls, LogCalls, OperatorCalls, TokenCalls, InventoryCalls, BundleCalls):
+class AsyncClient(
+    WatchCalls, LogCalls, ListingCalls, OperatorCalls, TokenCalls, InventoryCalls, BundleCalls
+):
     """A client of a hub. Methods that act on one object take a Resource, or a kind and a name.
 
     `timeout` bounds each call. Every failure is a `hyperfed.HyperfedError`.

@@ -80,6 +80,8 @@ class Client:
     network = _blocking(AsyncClient.network)
     nodes = _iterating(AsyncClient.nodes)
     tree = _blocking(AsyncClient.tree)
+    pods = _blocking(AsyncClient.pods)
+    events = _blocking(AsyncClient.events)
     logs = _iterating(AsyncClient.logs)
     log_batches = _iterating(AsyncClient.log_batches)
     failures = _blocking(AsyncClient.failures)

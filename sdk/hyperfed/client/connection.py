@@ -34,6 +34,7 @@ from hyperfed.v1 import (
     controller_pb2_grpc,
     dashboard_pb2_grpc,
     inventory_pb2_grpc,
+    listing_pb2_grpc,
     logs_pb2_grpc,
     tree_pb2_grpc,
 )
@@ -50,6 +51,7 @@ _STUBS = (
     backup_pb2_grpc.BackupServiceStub,
     bundle_pb2_grpc.BundleServiceStub,
     inventory_pb2_grpc.InventoryServiceStub,
+    listing_pb2_grpc.ListingServiceStub,
     logs_pb2_grpc.LogServiceStub,
     tree_pb2_grpc.TreeServiceStub,
 )

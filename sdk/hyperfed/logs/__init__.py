@@ -8,6 +8,8 @@ from typing import NamedTuple, Self, TypedDict
 from hyperfed.v1 import logs_pb2 as pb
 
 MOST_POSITIONS = 20_000
+SAVED_LINES, SAVED_BYTES = 10_000, 1 << 20
+"""The most that the hub saves of one container's log."""
 
 
 class LogOptions(TypedDict, total=False):

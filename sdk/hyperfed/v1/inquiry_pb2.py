@@ -26,7 +26,7 @@ from hyperfed.v1 import logs_pb2 as hyperfed_dot_v1_dot_logs__pb2
 from hyperfed.v1 import member_pb2 as hyperfed_dot_v1_dot_member__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19hyperfed/v1/inquiry.proto\x12\x0bhyperfed.v1\x1a\x16hyperfed/v1/logs.proto\x1a\x18hyperfed/v1/member.proto\"\xdc\x01\n\x08Question\x12\n\n\x02id\x18\x01 \x01(\t\x12)\n\x04pods\x18\x02 \x01(\x0b\x32\x19.hyperfed.v1.PodsQuestionH\x00\x12)\n\x04logs\x18\x03 \x01(\x0b\x32\x19.hyperfed.v1.LogsQuestionH\x00\x12\x31\n\x08\x66\x61ilures\x18\x04 \x01(\x0b\x32\x1d.hyperfed.v1.FailuresQuestionH\x00\x12\x33\n\tadmission\x18\x05 \x01(\x0b\x32\x1e.hyperfed.v1.AdmissionQuestionH\x00\x42\x06\n\x04kind\"\xc4\x01\n\x06\x41nswer\x12\'\n\x04pods\x18\x01 \x01(\x0b\x32\x17.hyperfed.v1.PodsAnswerH\x00\x12\'\n\x04logs\x18\x02 \x01(\x0b\x32\x17.hyperfed.v1.LogsAnswerH\x00\x12-\n\x07\x66\x61ilure\x18\x03 \x01(\x0b\x32\x1a.hyperfed.v1.FailureAnswerH\x00\x12\x31\n\tadmission\x18\x04 \x01(\x0b\x32\x1c.hyperfed.v1.AdmissionAnswerH\x00\x42\x06\n\x04kind\"8\n\x0cPodsQuestion\x12(\n\x08\x61ttempts\x18\x01 \x03(\x0b\x32\x16.hyperfed.v1.AttemptId\"a\n\nPodsAnswer\x12\"\n\x02id\x18\x01 \x01(\x0b\x32\x16.hyperfed.v1.AttemptId\x12\x1e\n\x04pods\x18\x02 \x03(\x0b\x32\x10.hyperfed.v1.Pod\x12\x0f\n\x07unknown\x18\x03 \x01(\x08\"i\n\x03Pod\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04task\x18\x02 \x01(\t\x12\r\n\x05phase\x18\x03 \x01(\t\x12\r\n\x05ready\x18\x04 \x01(\x08\x12\x0c\n\x04node\x18\x05 \x01(\t\x12\n\n\x02ip\x18\x06 \x01(\t\x12\x0e\n\x06reason\x18\x07 \x01(\t\"Z\n\x0cLogsQuestion\x12\"\n\x02id\x18\x01 \x01(\x0b\x32\x16.hyperfed.v1.AttemptId\x12&\n\x06\x63hoice\x18\x02 \x01(\x0b\x32\x16.hyperfed.v1.LogChoice\"\x83\x01\n\nLogsAnswer\x12&\n\x05lines\x18\x01 \x01(\x0b\x32\x15.hyperfed.v1.LogLinesH\x00\x12\x0e\n\x04note\x18\x02 \x01(\tH\x00\x12\r\n\x03gap\x18\x03 \x01(\tH\x00\x12\x10\n\x06misfit\x18\x04 \x01(\tH\x00\x12\x11\n\x07\x66itting\x18\x05 \x01(\rH\x00\x42\t\n\x07message\"\x12\n\x10\x46\x61iluresQuestion\"Z\n\rFailureAnswer\x12\"\n\x02id\x18\x01 \x01(\x0b\x32\x16.hyperfed.v1.AttemptId\x12%\n\x07\x66\x61ilure\x18\x02 \x01(\x0b\x32\x14.hyperfed.v1.Failure\"9\n\x11\x41\x64missionQuestion\x12$\n\x04pods\x18\x01 \x03(\x0b\x32\x16.hyperfed.v1.PodSample\"#\n\x0f\x41\x64missionAnswer\x12\x10\n\x08reported\x18\x01 \x03(\t\"F\n\nAskRequest\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\x12\'\n\x08question\x18\x02 \x01(\x0b\x32\x15.hyperfed.v1.Question\"R\n\x0b\x41skResponse\x12%\n\x06\x61nswer\x18\x01 \x01(\x0b\x32\x13.hyperfed.v1.AnswerH\x00\x12\x11\n\x07trouble\x18\x02 \x01(\tH\x00\x42\t\n\x07message2L\n\x0eInquiryService\x12:\n\x03\x41sk\x12\x17.hyperfed.v1.AskRequest\x1a\x18.hyperfed.v1.AskResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19hyperfed/v1/inquiry.proto\x12\x0bhyperfed.v1\x1a\x16hyperfed/v1/logs.proto\x1a\x18hyperfed/v1/member.proto\"\xfd\x02\n\x08Question\x12\n\n\x02id\x18\x01 \x01(\t\x12)\n\x04pods\x18\x02 \x01(\x0b\x32\x19.hyperfed.v1.PodsQuestionH\x00\x12)\n\x04logs\x18\x03 \x01(\x0b\x32\x19.hyperfed.v1.LogsQuestionH\x00\x12\x31\n\x08\x66\x61ilures\x18\x04 \x01(\x0b\x32\x1d.hyperfed.v1.FailuresQuestionH\x00\x12\x33\n\tadmission\x18\x05 \x01(\x0b\x32\x1e.hyperfed.v1.AdmissionQuestionH\x00\x12\x31\n\x08pod_list\x18\xaa\x01 \x01(\x0b\x32\x1c.hyperfed.v1.PodListQuestionH\x00\x12\x35\n\nsaved_logs\x18\xab\x01 \x01(\x0b\x32\x1e.hyperfed.v1.SavedLogsQuestionH\x00\x12\x35\n\nawait_logs\x18\xac\x01 \x01(\x0b\x32\x1e.hyperfed.v1.AwaitLogsQuestionH\x00\x42\x06\n\x04kind\"\xaa\x02\n\x06\x41nswer\x12\'\n\x04pods\x18\x01 \x01(\x0b\x32\x17.hyperfed.v1.PodsAnswerH\x00\x12\'\n\x04logs\x18\x02 \x01(\x0b\x32\x17.hyperfed.v1.LogsAnswerH\x00\x12-\n\x07\x66\x61ilure\x18\x03 \x01(\x0b\x32\x1a.hyperfed.v1.FailureAnswerH\x00\x12\x31\n\tadmission\x18\x04 \x01(\x0b\x32\x1c.hyperfed.v1.AdmissionAnswerH\x00\x12/\n\x08pod_list\x18\xaa\x01 \x01(\x0b\x32\x1a.hyperfed.v1.PodListAnswerH\x00\x12\x33\n\nsaved_logs\x18\xab\x01 \x01(\x0b\x32\x1c.hyperfed.v1.SavedLogsAnswerH\x00\x42\x06\n\x04kind\"8\n\x0cPodsQuestion\x12(\n\x08\x61ttempts\x18\x01 \x03(\x0b\x32\x16.hyperfed.v1.AttemptId\"a\n\nPodsAnswer\x12\"\n\x02id\x18\x01 \x01(\x0b\x32\x16.hyperfed.v1.AttemptId\x12\x1e\n\x04pods\x18\x02 \x03(\x0b\x32\x10.hyperfed.v1.Pod\x12\x0f\n\x07unknown\x18\x03 \x01(\x08\"i\n\x03Pod\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04task\x18\x02 \x01(\t\x12\r\n\x05phase\x18\x03 \x01(\t\x12\r\n\x05ready\x18\x04 \x01(\x08\x12\x0c\n\x04node\x18\x05 \x01(\t\x12\n\n\x02ip\x18\x06 \x01(\t\x12\x0e\n\x06reason\x18\x07 \x01(\t\"5\n\x0fPodListQuestion\x12\x15\n\rworkload_uids\x18\x01 \x03(\t\x12\x0b\n\x03pod\x18\x02 \x01(\t\"7\n\rPodListAnswer\x12&\n\x04pods\x18\x01 \x03(\x0b\x32\x18.hyperfed.v1.WorkloadPod\"3\n\x0bWorkloadPod\x12\x14\n\x0cworkload_uid\x18\x01 \x01(\t\x12\x0e\n\x06object\x18\x02 \x01(\x0c\"Z\n\x0cLogsQuestion\x12\"\n\x02id\x18\x01 \x01(\x0b\x32\x16.hyperfed.v1.AttemptId\x12&\n\x06\x63hoice\x18\x02 \x01(\x0b\x32\x16.hyperfed.v1.LogChoice\"\x83\x01\n\nLogsAnswer\x12&\n\x05lines\x18\x01 \x01(\x0b\x32\x15.hyperfed.v1.LogLinesH\x00\x12\x0e\n\x04note\x18\x02 \x01(\tH\x00\x12\r\n\x03gap\x18\x03 \x01(\tH\x00\x12\x10\n\x06misfit\x18\x04 \x01(\tH\x00\x12\x11\n\x07\x66itting\x18\x05 \x01(\rH\x00\x42\t\n\x07message\"\x12\n\x10\x46\x61iluresQuestion\"Z\n\rFailureAnswer\x12\"\n\x02id\x18\x01 \x01(\x0b\x32\x16.hyperfed.v1.AttemptId\x12%\n\x07\x66\x61ilure\x18\x02 \x01(\x0b\x32\x14.hyperfed.v1.Failure\"6\n\x11SavedLogsQuestion\x12\x0f\n\x07receipt\x18\x01 \x01(\t\x12\x10\n\x08\x64\x65\x63lined\x18\x02 \x01(\x08\"G\n\x0fSavedLogsAnswer\x12#\n\x04logs\x18\x01 \x03(\x0b\x32\x15.hyperfed.v1.SavedLog\x12\x0f\n\x07receipt\x18\x02 \x01(\t\"\xd0\x02\n\x08SavedLog\x12\"\n\x02id\x18\x01 \x01(\x0b\x32\x16.hyperfed.v1.AttemptId\x12&\n\x06origin\x18\x02 \x01(\x0b\x32\x16.hyperfed.v1.LogOrigin\x12\x12\n\narray_task\x18\x03 \x01(\t\x12$\n\x05lines\x18\x04 \x01(\x0b\x32\x15.hyperfed.v1.LogLines\x12(\n\x04rank\x18\x05 \x01(\x0e\x32\x1a.hyperfed.v1.SavedLog.Rank\x12\x19\n\x11\x64\x65\x66\x61ult_container\x18\x06 \x01(\x08\x12\x0b\n\x03\x63ut\x18\x07 \x01(\x08\x12\x0f\n\x07trouble\x18\x08 \x01(\t\x12\x0c\n\x04pods\x18\t \x01(\r\"M\n\x04Rank\x12\x14\n\x10RANK_UNSPECIFIED\x10\x00\x12\x0f\n\x0bRANK_FAILED\x10\x01\x12\x0e\n\nRANK_FIRST\x10\x02\x12\x0e\n\nRANK_OTHER\x10\x03\" \n\x11\x41waitLogsQuestion\x12\x0b\n\x03uid\x18\x01 \x01(\t\"9\n\x11\x41\x64missionQuestion\x12$\n\x04pods\x18\x01 \x03(\x0b\x32\x16.hyperfed.v1.PodSample\"#\n\x0f\x41\x64missionAnswer\x12\x10\n\x08reported\x18\x01 \x03(\t\"F\n\nAskRequest\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\x12\'\n\x08question\x18\x02 \x01(\x0b\x32\x15.hyperfed.v1.Question\"R\n\x0b\x41skResponse\x12%\n\x06\x61nswer\x18\x01 \x01(\x0b\x32\x13.hyperfed.v1.AnswerH\x00\x12\x11\n\x07trouble\x18\x02 \x01(\tH\x00\x42\t\n\x07message2L\n\x0eInquiryService\x12:\n\x03\x41sk\x12\x17.hyperfed.v1.AskRequest\x1a\x18.hyperfed.v1.AskResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,31 +34,47 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'hyperfed.v1.inquiry_pb2', _
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_QUESTION']._serialized_start=93
-  _globals['_QUESTION']._serialized_end=313
-  _globals['_ANSWER']._serialized_start=316
-  _globals['_ANSWER']._serialized_end=512
-  _globals['_PODSQUESTION']._serialized_start=514
-  _globals['_PODSQUESTION']._serialized_end=570
-  _globals['_PODSANSWER']._serialized_start=572
-  _globals['_PODSANSWER']._serialized_end=669
-  _globals['_POD']._serialized_start=671
-  _globals['_POD']._serialized_end=776
-  _globals['_LOGSQUESTION']._serialized_start=778
-  _globals['_LOGSQUESTION']._serialized_end=868
-  _globals['_LOGSANSWER']._serialized_start=871
-  _globals['_LOGSANSWER']._serialized_end=1002
-  _globals['_FAILURESQUESTION']._serialized_start=1004
-  _globals['_FAILURESQUESTION']._serialized_end=1022
-  _globals['_FAILUREANSWER']._serialized_start=1024
-  _globals['_FAILUREANSWER']._serialized_end=1114
-  _globals['_ADMISSIONQUESTION']._serialized_start=1116
-  _globals['_ADMISSIONQUESTION']._serialized_end=1173
-  _globals['_ADMISSIONANSWER']._serialized_start=1175
-  _globals['_ADMISSIONANSWER']._serialized_end=1210
-  _globals['_ASKREQUEST']._serialized_start=1212
-  _globals['_ASKREQUEST']._serialized_end=1282
-  _globals['_ASKRESPONSE']._serialized_start=1284
-  _globals['_ASKRESPONSE']._serialized_end=1366
-  _globals['_INQUIRYSERVICE']._serialized_start=1368
-  _globals['_INQUIRYSERVICE']._serialized_end=1444
+  _globals['_QUESTION']._serialized_end=474
+  _globals['_ANSWER']._serialized_start=477
+  _globals['_ANSWER']._serialized_end=775
+  _globals['_PODSQUESTION']._serialized_start=777
+  _globals['_PODSQUESTION']._serialized_end=833
+  _globals['_PODSANSWER']._serialized_start=835
+  _globals['_PODSANSWER']._serialized_end=932
+  _globals['_POD']._serialized_start=934
+  _globals['_POD']._serialized_end=1039
+  _globals['_PODLISTQUESTION']._serialized_start=1041
+  _globals['_PODLISTQUESTION']._serialized_end=1094
+  _globals['_PODLISTANSWER']._serialized_start=1096
+  _globals['_PODLISTANSWER']._serialized_end=1151
+  _globals['_WORKLOADPOD']._serialized_start=1153
+  _globals['_WORKLOADPOD']._serialized_end=1204
+  _globals['_LOGSQUESTION']._serialized_start=1206
+  _globals['_LOGSQUESTION']._serialized_end=1296
+  _globals['_LOGSANSWER']._serialized_start=1299
+  _globals['_LOGSANSWER']._serialized_end=1430
+  _globals['_FAILURESQUESTION']._serialized_start=1432
+  _globals['_FAILURESQUESTION']._serialized_end=1450
+  _globals['_FAILUREANSWER']._serialized_start=1452
+  _globals['_FAILUREANSWER']._serialized_end=1542
+  _globals['_SAVEDLOGSQUESTION']._serialized_start=1544
+  _globals['_SAVEDLOGSQUESTION']._serialized_end=1598
+  _globals['_SAVEDLOGSANSWER']._serialized_start=1600
+  _globals['_SAVEDLOGSANSWER']._serialized_end=1671
+  _globals['_SAVEDLOG']._serialized_start=1674
+  _globals['_SAVEDLOG']._serialized_end=2010
+  _globals['_SAVEDLOG_RANK']._serialized_start=1933
+  _globals['_SAVEDLOG_RANK']._serialized_end=2010
+  _globals['_AWAITLOGSQUESTION']._serialized_start=2012
+  _globals['_AWAITLOGSQUESTION']._serialized_end=2044
+  _globals['_ADMISSIONQUESTION']._serialized_start=2046
+  _globals['_ADMISSIONQUESTION']._serialized_end=2103
+  _globals['_ADMISSIONANSWER']._serialized_start=2105
+  _globals['_ADMISSIONANSWER']._serialized_end=2140
+  _globals['_ASKREQUEST']._serialized_start=2142
+  _globals['_ASKREQUEST']._serialized_end=2212
+  _globals['_ASKRESPONSE']._serialized_start=2214
+  _globals['_ASKRESPONSE']._serialized_end=2296
+  _globals['_INQUIRYSERVICE']._serialized_start=2298
+  _globals['_INQUIRYSERVICE']._serialized_end=2374
 # @@protoc_insertion_point(module_scope)

@@ -7,6 +7,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from hyperfed.v1 import logs_pb2 as _logs_pb2
 from hyperfed.v1 import member_pb2 as _member_pb2
 import builtins as _builtins
@@ -29,6 +30,9 @@ class Question(_message.Message):
     LOGS_FIELD_NUMBER: _builtins.int
     FAILURES_FIELD_NUMBER: _builtins.int
     ADMISSION_FIELD_NUMBER: _builtins.int
+    POD_LIST_FIELD_NUMBER: _builtins.int
+    SAVED_LOGS_FIELD_NUMBER: _builtins.int
+    AWAIT_LOGS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Random, and set by the gateway."""
     @_builtins.property
@@ -39,6 +43,12 @@ class Question(_message.Message):
     def failures(self) -> Global___FailuresQuestion: ...
     @_builtins.property
     def admission(self) -> Global___AdmissionQuestion: ...
+    @_builtins.property
+    def pod_list(self) -> Global___PodListQuestion: ...
+    @_builtins.property
+    def saved_logs(self) -> Global___SavedLogsQuestion: ...
+    @_builtins.property
+    def await_logs(self) -> Global___AwaitLogsQuestion: ...
     def __init__(
         self,
         *,
@@ -47,12 +57,15 @@ class Question(_message.Message):
         logs: Global___LogsQuestion | None = ...,
         failures: Global___FailuresQuestion | None = ...,
         admission: Global___AdmissionQuestion | None = ...,
+        pod_list: Global___PodListQuestion | None = ...,
+        saved_logs: Global___SavedLogsQuestion | None = ...,
+        await_logs: Global___AwaitLogsQuestion | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "failures", b"failures", "kind", b"kind", "logs", b"logs", "pods", b"pods"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "await_logs", b"await_logs", "failures", b"failures", "kind", b"kind", "logs", b"logs", "pod_list", b"pod_list", "pods", b"pods", "saved_logs", b"saved_logs"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "failures", b"failures", "id", b"id", "kind", b"kind", "logs", b"logs", "pods", b"pods"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "await_logs", b"await_logs", "failures", b"failures", "id", b"id", "kind", b"kind", "logs", b"logs", "pod_list", b"pod_list", "pods", b"pods", "saved_logs", b"saved_logs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["pods", "logs", "failures", "admission"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["pods", "logs", "failures", "admission", "pod_list", "saved_logs", "await_logs"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -68,6 +81,8 @@ class Answer(_message.Message):
     LOGS_FIELD_NUMBER: _builtins.int
     FAILURE_FIELD_NUMBER: _builtins.int
     ADMISSION_FIELD_NUMBER: _builtins.int
+    POD_LIST_FIELD_NUMBER: _builtins.int
+    SAVED_LOGS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def pods(self) -> Global___PodsAnswer: ...
     @_builtins.property
@@ -76,6 +91,10 @@ class Answer(_message.Message):
     def failure(self) -> Global___FailureAnswer: ...
     @_builtins.property
     def admission(self) -> Global___AdmissionAnswer: ...
+    @_builtins.property
+    def pod_list(self) -> Global___PodListAnswer: ...
+    @_builtins.property
+    def saved_logs(self) -> Global___SavedLogsAnswer: ...
     def __init__(
         self,
         *,
@@ -83,12 +102,14 @@ class Answer(_message.Message):
         logs: Global___LogsAnswer | None = ...,
         failure: Global___FailureAnswer | None = ...,
         admission: Global___AdmissionAnswer | None = ...,
+        pod_list: Global___PodListAnswer | None = ...,
+        saved_logs: Global___SavedLogsAnswer | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "failure", b"failure", "kind", b"kind", "logs", b"logs", "pods", b"pods"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "failure", b"failure", "kind", b"kind", "logs", b"logs", "pod_list", b"pod_list", "pods", b"pods", "saved_logs", b"saved_logs"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "failure", b"failure", "kind", b"kind", "logs", b"logs", "pods", b"pods"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "failure", b"failure", "kind", b"kind", "logs", b"logs", "pod_list", b"pod_list", "pods", b"pods", "saved_logs", b"saved_logs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["pods", "logs", "failure", "admission"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["pods", "logs", "failure", "admission", "pod_list", "saved_logs"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -183,6 +204,75 @@ class Pod(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Pod: _TypeAlias = Pod  # noqa: Y015
+
+@_typing.final
+class PodListQuestion(_message.Message):
+    """Asks for the pods of all attempts of these workloads."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORKLOAD_UIDS_FIELD_NUMBER: _builtins.int
+    POD_FIELD_NUMBER: _builtins.int
+    pod: _builtins.str
+    """Only the pods with this name."""
+    @_builtins.property
+    def workload_uids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        workload_uids: _abc.Iterable[_builtins.str] | None = ...,
+        pod: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["pod", b"pod", "workload_uids", b"workload_uids"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PodListQuestion: _TypeAlias = PodListQuestion  # noqa: Y015
+
+@_typing.final
+class PodListAnswer(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PODS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def pods(self) -> _containers.RepeatedCompositeFieldContainer[Global___WorkloadPod]: ...
+    def __init__(
+        self,
+        *,
+        pods: _abc.Iterable[Global___WorkloadPod] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["pods", b"pods"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PodListAnswer: _TypeAlias = PodListAnswer  # noqa: Y015
+
+@_typing.final
+class WorkloadPod(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORKLOAD_UID_FIELD_NUMBER: _builtins.int
+    OBJECT_FIELD_NUMBER: _builtins.int
+    workload_uid: _builtins.str
+    object: _builtins.bytes
+    """As in ListedPod."""
+    def __init__(
+        self,
+        *,
+        workload_uid: _builtins.str = ...,
+        object: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["object", b"object", "workload_uid", b"workload_uid"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WorkloadPod: _TypeAlias = WorkloadPod  # noqa: Y015
 
 @_typing.final
 class LogsQuestion(_message.Message):
@@ -290,6 +380,154 @@ class FailureAnswer(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___FailureAnswer: _TypeAlias = FailureAnswer  # noqa: Y015
+
+@_typing.final
+class SavedLogsQuestion(_message.Message):
+    """The gateway asks this again and again. The answer has one part, as soon as there are logs."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RECEIPT_FIELD_NUMBER: _builtins.int
+    DECLINED_FIELD_NUMBER: _builtins.int
+    receipt: _builtins.str
+    """That of the last answer, whose logs the agent may now forget."""
+    declined: _builtins.bool
+    """The hub keeps no logs, so the agent need read none. Then the answer is empty."""
+    def __init__(
+        self,
+        *,
+        receipt: _builtins.str = ...,
+        declined: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["declined", b"declined", "receipt", b"receipt"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SavedLogsQuestion: _TypeAlias = SavedLogsQuestion  # noqa: Y015
+
+@_typing.final
+class SavedLogsAnswer(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LOGS_FIELD_NUMBER: _builtins.int
+    RECEIPT_FIELD_NUMBER: _builtins.int
+    receipt: _builtins.str
+    @_builtins.property
+    def logs(self) -> _containers.RepeatedCompositeFieldContainer[Global___SavedLog]: ...
+    def __init__(
+        self,
+        *,
+        logs: _abc.Iterable[Global___SavedLog] | None = ...,
+        receipt: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["logs", b"logs", "receipt", b"receipt"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SavedLogsAnswer: _TypeAlias = SavedLogsAnswer  # noqa: Y015
+
+@_typing.final
+class SavedLog(_message.Message):
+    """The end of one container's log. The hub stores this message, so it is a stored format too."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _Rank:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _RankEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[SavedLog._Rank.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        RANK_UNSPECIFIED: SavedLog._Rank.ValueType  # 0
+        RANK_FAILED: SavedLog._Rank.ValueType  # 1
+        RANK_FIRST: SavedLog._Rank.ValueType  # 2
+        """The first pod of a task."""
+        RANK_OTHER: SavedLog._Rank.ValueType  # 3
+
+    class Rank(_Rank, metaclass=_RankEnumTypeWrapper):
+        """Which logs are kept longest. The numbers are in the names of stored files."""
+
+    RANK_UNSPECIFIED: SavedLog.Rank.ValueType  # 0
+    RANK_FAILED: SavedLog.Rank.ValueType  # 1
+    RANK_FIRST: SavedLog.Rank.ValueType  # 2
+    """The first pod of a task."""
+    RANK_OTHER: SavedLog.Rank.ValueType  # 3
+
+    ID_FIELD_NUMBER: _builtins.int
+    ORIGIN_FIELD_NUMBER: _builtins.int
+    ARRAY_TASK_FIELD_NUMBER: _builtins.int
+    LINES_FIELD_NUMBER: _builtins.int
+    RANK_FIELD_NUMBER: _builtins.int
+    DEFAULT_CONTAINER_FIELD_NUMBER: _builtins.int
+    CUT_FIELD_NUMBER: _builtins.int
+    TROUBLE_FIELD_NUMBER: _builtins.int
+    PODS_FIELD_NUMBER: _builtins.int
+    array_task: _builtins.str
+    """The annotation `hyperfed.io/array-task`, since the hub may have removed the task by now."""
+    rank: Global___SavedLog.Rank.ValueType
+    default_container: _builtins.bool
+    cut: _builtins.bool
+    """Earlier lines were left out."""
+    trouble: _builtins.str
+    """Why there is no text, or why its end may be missing."""
+    pods: _builtins.int
+    """How many of the attempt's pods had started."""
+    @_builtins.property
+    def id(self) -> _member_pb2.AttemptId: ...
+    @_builtins.property
+    def origin(self) -> _logs_pb2.LogOrigin:
+        """The agent sets `child`, and the hub the rest."""
+
+    @_builtins.property
+    def lines(self) -> _logs_pb2.LogLines:
+        """The text is as the kubelet gave it."""
+
+    def __init__(
+        self,
+        *,
+        id: _member_pb2.AttemptId | None = ...,
+        origin: _logs_pb2.LogOrigin | None = ...,
+        array_task: _builtins.str = ...,
+        lines: _logs_pb2.LogLines | None = ...,
+        rank: Global___SavedLog.Rank.ValueType = ...,
+        default_container: _builtins.bool = ...,
+        cut: _builtins.bool = ...,
+        trouble: _builtins.str = ...,
+        pods: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "lines", b"lines", "origin", b"origin"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["array_task", b"array_task", "cut", b"cut", "default_container", b"default_container", "id", b"id", "lines", b"lines", "origin", b"origin", "pods", b"pods", "rank", b"rank", "trouble", b"trouble"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SavedLog: _TypeAlias = SavedLog  # noqa: Y015
+
+@_typing.final
+class AwaitLogsQuestion(_message.Message):
+    """The answer is empty. It ends once the gateway has the logs of the pods that are being deleted."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    UID_FIELD_NUMBER: _builtins.int
+    uid: _builtins.str
+    """That of a workload, or of an array."""
+    def __init__(
+        self,
+        *,
+        uid: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["uid", b"uid"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AwaitLogsQuestion: _TypeAlias = AwaitLogsQuestion  # noqa: Y015
 
 @_typing.final
 class AdmissionQuestion(_message.Message):

@@ -42,6 +42,12 @@ def _browser(caller: Caller, request: Any, find: FindKind) -> None:
         caller.require(Role.VIEWER, request.namespace, "list workloads")
 
 
+def _job_lister(caller: Caller, request: Any, find: FindKind) -> None:
+    jobs = request.jobs
+    if jobs.namespace or jobs.name:
+        caller.require(Role.VIEWER, jobs.namespace or "default", "list pods and events")
+
+
 def _writer(verb: str) -> Check:
     def check(caller: Caller, request: Any, find: FindKind) -> None:
         name = request.namespace or "default", request.name
@@ -111,6 +117,8 @@ _RULES = {
     # A folder may hold far more than a manifest shows, and a submitter could read it in a job.
     "BundleService/DownloadBundle": Rule(_CLIENT, _submitter("download a bundle"), audited=True),
     "TreeService/Tree": Rule(_CLIENT, _reader),
+    "ListingService/ListPods": Rule(_CLIENT, _job_lister),
+    "ListingService/ListEvents": Rule(_CLIENT, _job_lister),
     "LogService/Logs": Rule(_CLIENT, _reader),
     "LogService/Failures": Rule(_CLIENT, _reader),
     "DashboardService/ShowFleet": Rule(_CLIENT, _anyone),

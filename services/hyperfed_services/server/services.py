@@ -23,12 +23,14 @@ from hyperfed.v1 import (
     inquiry_pb2_grpc,
     inventory_pb2_grpc,
     leader_pb2_grpc,
+    listing_pb2_grpc,
     logs_pb2_grpc,
     tree_pb2_grpc,
 )
 from hyperfed_services.api import dry_runs
 from hyperfed_services.api.agent_proxy import AgentProxyService
 from hyperfed_services.api.inventory import InventoryApi
+from hyperfed_services.api.listings import Listings
 from hyperfed_services.api.planning import Planning, Strays
 from hyperfed_services.api.service import Api
 from hyperfed_services.api.trees import Trees
@@ -119,6 +121,7 @@ def _api(deps: Dependencies) -> AbstractAsyncContextManager[None]:
     add(bundle_pb2_grpc.add_BundleServiceServicer_to_server, Bundles(deps.bundles, clock))
     add(access_pb2_grpc.add_AccessServiceServicer_to_server, deps.access.service)
     add(logs_pb2_grpc.add_LogServiceServicer_to_server, logs)
+    add(listing_pb2_grpc.add_ListingServiceServicer_to_server, Listings(listers, deps.proxy, clock))
     add(tree_pb2_grpc.add_TreeServiceServicer_to_server, trees)
     add(dashboard_pb2_grpc.add_DashboardServiceServicer_to_server, dashboard)
     return host_dashboard(deps.settings, ca_pem, deps.listener.address)

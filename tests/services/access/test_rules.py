@@ -84,6 +84,7 @@ LISTS = [
     ({"kind": "secret"}, CLIENTS),
     ({"kind": "cluster", "namespace": "team"}, CLIENTS),
 ]
+JOB_LISTS = [({}, CLIENTS), ({"jobs": {"namespace": "team"}}, READERS), ({"jobs": JOB}, READERS)]
 # For each RPC: requests, each with those who get past access control. All others must not.
 TABLE = {
     "Apply": submissions(dry_run=True),
@@ -100,6 +101,8 @@ TABLE = {
     "Tree": [(JOB, READERS)],
     "Logs": [(JOB, READERS)],
     "Failures": [(JOB, READERS)],
+    "ListPods": JOB_LISTS,
+    "ListEvents": JOB_LISTS,
     "List": LISTS,
     "Watch": LISTS,
     "ShowFleet": [({}, CLIENTS)],
