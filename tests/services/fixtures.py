@@ -26,7 +26,7 @@ def _stored_kinds(hub):
         return any(key.startswith(prefix) for key in keys)
 
     # The objects of a large apply may not be under their own keys yet.
-    return [kind for kind in kinds if stored(fmt.OBJECTS, kind.key) or stored(fmt.STAGED)]
+    return [kind for kind in kinds if stored(fmt.OBJECTS, kind.stored_key) or stored(fmt.STAGED)]
 
 
 def _empty(hub):
