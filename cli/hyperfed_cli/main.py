@@ -14,7 +14,10 @@ from hyperfed_cli import completion
 from hyperfed_cli.commands import (
     backups,
     clusters,
+    configs,
+    creating,
     dashboards,
+    editing,
     keys,
     logs,
     offline,
@@ -25,10 +28,12 @@ from hyperfed_cli.commands import (
     trees,
     writing,
 )
+from hyperfed_cli.kubectl_words import KubectlGroup
 from hyperfed_cli.options import ConfigOption, NamespaceOption, defaults
 from hyperfed_cli.output import complain, guarded_streams
 
 app = typer.Typer(
+    cls=KubectlGroup,
     help="Run one GPU training job across many Kubernetes clusters.",
     no_args_is_help=True,
     add_completion=False,
@@ -39,6 +44,8 @@ app = typer.Typer(
 for part in (
     sandboxes,
     writing,
+    creating,
+    editing,
     reading,
     logs,
     trees,
@@ -46,6 +53,7 @@ for part in (
     offline,
     clusters,
     tokens,
+    configs,
     servers,
     keys,
     backups,
@@ -60,6 +68,12 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
+@app.command(hidden=True)
+def version(_: Annotated[bool, typer.Option("--client", hidden=True)] = False) -> None:
+    """Show this command's version."""
+    _show_version(True)
+
+
 @app.callback()
 def _before_command(
     config: ConfigOption = None,
@@ -68,7 +82,7 @@ def _before_command(
         bool, typer.Option("--version", help="Show the version.", callback=_show_version)
     ] = False,
 ) -> None:
-    defaults.config, defaults.namespace = config, namespace
+    defaults.config, defaults.namespace, defaults.settings = config, namespace, {}
 
 
 def main() -> None:

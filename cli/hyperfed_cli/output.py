@@ -61,15 +61,15 @@ def live_console() -> "Console":
     return Console(file=stream, markup=False, emoji=False, highlight=False)
 
 
-def _print(text: str, stream: TextIO) -> None:
+def _print(text: str, stream: TextIO, end: str = "\n") -> None:
     # One character that the terminal lacks must not cost the reader all the rest.
     encoding = getattr(stream, "encoding", None) or "utf-8"
     shown = sanitised(text).encode(encoding, "backslashreplace").decode(encoding)
-    print(shown, file=stream, flush=True)
+    print(shown, end=end, file=stream, flush=True)
 
 
-def say(text: str) -> None:
-    _print(text, sys.stdout)
+def say(text: str, end: str = "\n") -> None:
+    _print(text, sys.stdout, end)
 
 
 def complain(text: str) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Self
 
 import hyperfed
+from hyperfed.config import ClientConfig
 from hyperfed.errors import InvalidError, UnavailableError
 from hyperfed.files import write_private
 from hyperfed.fleet import Fleet
@@ -182,7 +183,7 @@ class Sandbox:
         return agents
 
     def _publish_config(self) -> None:
-        write_private(self.config, self._hub_config.read_text())
+        ClientConfig.load(self._hub_config).renew(self.config)
 
     def _wait_for_agent(self, cluster: str, watching: list[str]) -> None:
         def ready() -> bool:

@@ -2,7 +2,8 @@
 
 import os
 import re
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import platformdirs
@@ -18,8 +19,12 @@ _FIELDS = {
     "insecurePlaintext": bool,
     "gateways": list,
     "tokenFile": str,
+    "namespace": str,
 }
 _ADDRESS = re.compile(r"[\w.:%\[\]-]+")
+
+_NAMESPACE = re.compile(r"([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?")
+_NAMESPACE_RULE = "a namespace has at most 63 lower-case letters, digits and inner dashes"
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +37,8 @@ class ClientConfig:
     """The addresses that agents dial, if they differ from `hubs`."""
     token_file: Path | None = None
     """A file that replaces `token`, for a token that is renewed, as a pod's is."""
+    namespace: str = ""
+    """The namespace for calls and manifests that name none."""
 
     def current_token(self) -> str:
         if not self.token_file:
@@ -46,9 +53,16 @@ class ClientConfig:
 
     def save(self, path: Path) -> None:
         values = [list(self.hubs), self.token, self.ca_pem, self.plaintext, list(self.gateways)]
-        values.append(self.token_file and str(self.token_file.absolute()))
+        values += [self.token_file and str(self.token_file.absolute()), self.namespace]
         data = {name: value for name, value in zip(_FIELDS, values, strict=True) if value}
         write_private(path, yaml.safe_dump(data, sort_keys=False))
+
+    def renew(self, path: Path) -> None:
+        """Save it, and keep the namespace that a user has set in that file."""
+        namespace = ""
+        with suppress(ConfigError):
+            namespace = ClientConfig.load(path).namespace
+        replace(self, namespace=namespace).save(path)
 
     @classmethod
     def load(cls, path: Path) -> "ClientConfig":
@@ -73,10 +87,12 @@ class ClientConfig:
             raise ConfigError(f"{path}: give token or tokenFile, and not both")
         if not named.isprintable():
             raise ConfigError(f"{path}: tokenFile has characters that no file's name has")
+        if not _NAMESPACE.fullmatch(namespace := data.get("namespace", "")):
+            raise ConfigError(f"{path}: {_NAMESPACE_RULE}")
         hubs, plaintext = tuple(data["hubs"]), data.get("insecurePlaintext", False)
         gateways = tuple(map(str, data.get("gateways", ())))
         token_file = (path.parent / named).absolute() if named else None
-        return cls(hubs, token, data.get("ca", ""), plaintext, gateways, token_file)
+        return cls(hubs, token, data.get("ca", ""), plaintext, gateways, token_file, namespace)
 
 
 def _checked_token(text: str, source: Path) -> str:
@@ -86,14 +102,37 @@ def _checked_token(text: str, source: Path) -> str:
     return token
 
 
+def set_namespace(path: Path, namespace: str) -> None:
+    """Set the file's default namespace, or remove it if empty. Comments and a link stay."""
+    if not _NAMESPACE.fullmatch(namespace):
+        raise ConfigError(f"can't use {namespace[:80]!r}: {_NAMESPACE_RULE}")
+    ClientConfig.load(path)
+    raw, setting = path.read_bytes(), {"namespace": namespace} if namespace else {}
+    wanted = {k: v for k, v in yaml.safe_load(raw).items() if k != "namespace"} | setting
+    text = yaml.safe_dump(wanted, sort_keys=False)
+    # An edit of one line doesn't suit every file, such as one in JSON.
+    with suppress(yaml.YAMLError, ValueError):
+        edited = re.sub(r"(?m)^namespace:.*\n?", "", raw.decode()).removesuffix("\n") + "\n"
+        edited += yaml.safe_dump(setting) if setting else ""
+        text = edited if yaml.safe_load(edited) == wanted else text
+    try:
+        write_private(path.resolve(), text)
+    except OSError as error:
+        raise ConfigError(f"can't write {path}: {error.strerror}") from None
+
+
 def find_config(given: str | os.PathLike[str] | None = None) -> ClientConfig:
-    """Read the first of: `given`, HYPERFED_CONFIG, the user's config, a local federation's."""
+    return ClientConfig.load(config_path(given))
+
+
+def config_path(given: str | os.PathLike[str] | None = None) -> Path:
+    """Return the first of: `given`, HYPERFED_CONFIG, the user's config, a local federation's."""
     if path := given or os.environ.get("HYPERFED_CONFIG"):
-        return ClientConfig.load(Path(path))
+        return Path(path)
     own = platformdirs.user_config_path("hyperfed") / "config.yaml"
     for candidate in (own, platformdirs.user_state_path("hyperfed") / "sandbox" / "config.yaml"):
         if candidate.exists():
-            return ClientConfig.load(candidate)
+            return candidate
     raise ConfigError(
         f"no hub is configured: pass --config, set HYPERFED_CONFIG, copy a hub's config.yaml to "
         f"{own}, or run `hyperfed sandbox up`"

@@ -392,6 +392,11 @@ def find_kind(word: str, defined: Iterable[Kind] = ()) -> Kind:
     raise InvalidError([Problem(f"there is no kind {word[:_SHOWN]!r}", hint=hint)])
 
 
+def means_kind(word: str, defined: Iterable[Kind] = ()) -> bool:
+    """Whether at least one kind goes by this word."""
+    return word.lower() in _BY_WORD or any(word.lower() in _words(kind) for kind in defined)
+
+
 def _outlined(obj: Json) -> bool:
     metadata = obj.get("metadata")
     notes = metadata.get("annotations") if isinstance(metadata, dict) else None

@@ -141,7 +141,7 @@ def test_a_defined_kind_from_apply_to_delete(cli, client, write):
     assert deleted == "trainer.example.com/demo deleted\nkarta/trainers deleted\n"
     assert next(event for event in events if event.type == "DELETED").resource.name == "demo"
     events.close()
-    assert "there is no kind 'trainer'" in cli("get trainer", status=2).err
+    assert "there is no kind 'trainer'" in cli("get trainer demo", status=2).err
 
 
 def test_a_changed_definition_counts_from_a_workloads_next_apply(client):

@@ -9,7 +9,7 @@ import typer
 
 from hyperfed.errors import ConflictError, WaitTimeoutError
 from hyperfed.jsontypes import Json
-from hyperfed_cli.options import ConfigOption, connect, seconds
+from hyperfed_cli.options import ConfigOption, connect, key_edits, seconds
 from hyperfed_cli.output import complain, dump, say
 
 if TYPE_CHECKING:
@@ -158,12 +158,7 @@ def label(
     config: ConfigOption = None,
 ) -> None:
     """Set or remove labels, by which policies select clusters."""
-    labels: Json = {}
-    for edit in edits:
-        key, equals, value = edit.partition("=")
-        if not equals and not key.endswith("-"):
-            raise typer.BadParameter(f"write {edit}=VALUE to set it, or {edit}- to remove it")
-        labels[key if equals else key[:-1]] = value if equals else None
+    labels = key_edits(edits)
     with connect(config) as hub:
         hub.patch("cluster", name, patch={"metadata": {"labels": labels}})
     say(f"cluster/{name} labelled")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hyperfed_cli.options import ConfigOption, NamespaceOption, connect, seconds, targets
+from hyperfed_cli.options import ConfigOption, NamespaceOption, connect, one_target, seconds
 from hyperfed_cli.output import age, complain, say
 
 if TYPE_CHECKING:
@@ -27,7 +27,9 @@ def _named(text: str, *flags: str) -> typer.models.OptionInfo:
 
 @app.command()
 def logs(
-    words: Annotated[list[str], typer.Argument(metavar="OBJECT", help="KIND NAME, or KIND/NAME")],
+    words: Annotated[
+        list[str], typer.Argument(metavar="OBJECT", help="JOB, KIND NAME, or KIND/NAME")
+    ],
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Until the job ends.")] = False,
     tail: Annotated[
         int, typer.Option(min=-1, max=2**31, metavar="N", help="Each container's last N lines.")
@@ -56,14 +58,12 @@ def logs(
     config: ConfigOption = None,
 ) -> None:
     """Show what a job's pods print, in every cluster."""
-    wanted = targets(words, None, namespace, config)
-    if len(wanted) != 1 or not wanted[0].name:
-        raise typer.BadParameter("name one workload, as in `hyperjob NAME`")
+    job = one_target(words, namespace, config)
     window = min(math.ceil(seconds(since, "--since")), 2**31) if since else 0
     with connect(config, namespace) as hub:
         batches = hub.log_batches(
-            wanted[0].kind.key,
-            wanted[0].name,
+            job.kind.key,
+            job.name,
             follow=follow,
             tail=None if tail < 0 else tail,
             since=window,

@@ -15,6 +15,7 @@ from hyperfed_cli.options import (
     Files,
     NamespaceOption,
     connect,
+    default_namespace,
     hub_definitions,
     load,
 )
@@ -78,7 +79,8 @@ def plan(
 ) -> None:
     """Show where jobs would go, or why they would wait. Nothing is stored."""
     stored = None if fleet else partial(hub_definitions, config)
-    loaded = load(files, namespace, hub=stored, skip_unheld=True)
+    home = default_namespace(config, namespace, offline=bool(fleet))
+    loaded = load(files, namespace, default=home, hub=stored, skip_unheld=True)
     if fleet:
         plans = _plan_on_file(loaded, fleet)
     else:

@@ -1,9 +1,8 @@
-"""Commands that read objects on the hub: `get`, `describe` and `wait`."""
+"""Commands that read objects on the hub: `get`, `describe`, `wait` and `api-resources`."""
 
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -16,11 +15,15 @@ from hyperfed.errors import (
     UnavailableError,
     WaitTimeoutError,
 )
-from hyperfed.registry import CLUSTER
+from hyperfed.registry import CLUSTER, KINDS, NAMESPACE, kinds_added_by
 from hyperfed_cli.options import (
     EVERY_WORKLOAD,
+    LISTED_ONLY,
     AllNamespaces,
     ConfigOption,
+    Every,
+    FieldSelectorOption,
+    IgnoreNotFound,
     NamespaceOption,
     OptionalFiles,
     SelectorOption,
@@ -28,35 +31,36 @@ from hyperfed_cli.options import (
     Words,
     connect,
     each_named,
+    hub_definitions,
+    listed_only,
     seconds,
     targets,
 )
-from hyperfed_cli.output import complain, dump, one_line, say, table
+from hyperfed_cli.output import complain, one_line, say, table
 
 if TYPE_CHECKING:
     from hyperfed import Client, Resource
+    from hyperfed_cli.jsonpath_goal import JsonPathGoal
+    from hyperfed_cli.printers.views import View
 
 app = typer.Typer()
-_GPUS, _NODES = ("gpus", "gpu"), ("nodes", "node", "no")
 _NODES_SHOWN = 5000
 
 
-class Form(StrEnum):
-    JSON = "json"
-    YAML = "yaml"
-    WIDE = "wide"
-    NAME = "name"
-
-
 def _fetch(
-    hub: "Client", wanted: Sequence[Target], selector: str, everywhere: bool
+    hub: "Client",
+    wanted: Sequence[Target],
+    selector: str,
+    everywhere: bool,
+    missing_ok: bool = False,
 ) -> list["Resource"]:
     found = []
     for kind, name, namespace in wanted:
         if name and (selector or everywhere):
             raise typer.BadParameter("a name doesn't go with -l or -A")
         if name:
-            found.append(hub.get(kind.key, name, namespace=namespace))
+            with suppress(*[NotFoundError] * missing_ok):
+                found.append(hub.get(kind.key, name, namespace=namespace))
         else:
             found += hub.list(kind.key, selector=selector, all_namespaces=everywhere)
     return found
@@ -69,9 +73,24 @@ def get(
     namespace: NamespaceOption = None,
     everywhere: AllNamespaces = False,
     selector: SelectorOption = "",
+    field_selector: FieldSelectorOption = "",
     output: Annotated[
-        Form | None, typer.Option("--output", "-o", help="A table if not given.")
+        str,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FORMAT",
+            help="wide, name, json, yaml, jsonpath=TEMPLATE or custom-columns=HEADING:PATH,...",
+        ),
+    ] = "",
+    sort_by: Annotated[str, typer.Option(metavar="JSONPATH", help="Such as .status.phase.")] = "",
+    no_headers: Annotated[bool, typer.Option("--no-headers", help="Only the rows.")] = False,
+    show_labels: Annotated[bool, typer.Option("--show-labels", help="A column of labels.")] = False,
+    label_columns: Annotated[
+        list[str] | None,
+        typer.Option("--label-columns", "-L", metavar="KEYS", help="A column for each label."),
     ] = None,
+    ignore_not_found: IgnoreNotFound = False,
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Then show each change.")] = False,
     cluster: Annotated[str, typer.Option(help="For gpus and nodes: only this cluster's.")] = "",
     limit: Annotated[
@@ -85,94 +104,120 @@ def get(
     `get gpus [TYPE]...` counts GPUs by type and cluster, and `get nodes` lists members' nodes.
     `get strays` lists jobs in members that a hub once created and this one doesn't know.
     """
-    from hyperfed_cli.printers.tables import tables
+    from hyperfed_cli.commands.inventory import get_gpus, get_nodes, get_strays
+    from hyperfed_cli.printers.views import View
 
+    view = View(
+        output,
+        sort_by=sort_by,
+        field_selector=field_selector,
+        headers=not no_headers,
+        show_labels=show_labels,
+        label_columns=label_columns or (),
+    )
     first, *names = words or [""]
-    given = {"-w": watch, "-f": files, "-l": selector, "--cluster": cluster}
-    _check_options(first, given | {"--limit": limit is not None})
-    if first in (*_GPUS, *_NODES):
-        from hyperfed_cli.commands.inventory import get_gpus, get_nodes
-
+    given = {"-w": watch, "-f": files, "-l": selector, "--cluster": cluster, "a name": names}
+    given |= {"--limit": limit is not None, "--ignore-not-found": ignore_not_found}
+    _check_options(listed := listed_only(first), given)
+    if listed in ("gpus", "nodes", "strays"):
         with connect(config) as hub:
-            if first in _GPUS:
-                return get_gpus(hub, names, cluster, output or "")
+            if listed == "gpus":
+                return get_gpus(hub, names, cluster, view)
+            if listed == "strays":
+                return get_strays(hub, view)
             most = _NODES_SHOWN if limit is None else limit
-            return get_nodes(hub, names, cluster, selector, most, output or "")
-    if words in (["strays"], ["stray"]):
-        if watch:
-            raise typer.BadParameter("strays can't be watched")
-        with connect(config) as hub:
-            return _strays(hub, output)
-    wanted = targets(words, files, namespace, config)
+            return get_nodes(hub, names, cluster, selector, most, view)
+    try:
+        wanted = targets(words, files, namespace, config, missing_ok=ignore_not_found)
+    except NotFoundError as error:
+        raise NotFoundError(f"{error}; `hyperfed api-resources` lists the kinds") from None
+    if not wanted:
+        return None
     with connect(config, namespace) as hub:
         if watch:
-            return _watch(hub, wanted, selector, everywhere, output)
-        items = _fetch(hub, wanted, selector, everywhere)
+            return _watch(hub, wanted, selector, everywhere, view)
+        items = _fetch(hub, wanted, selector, everywhere, ignore_not_found)
         if wanted[0].kind is CLUSTER and (strays := len(hub.strays())):
             complain(
                 f"warning: the hub doesn't know {strays} of its members' jobs; see `get strays`"
             )
-    if output in (Form.JSON, Form.YAML):
-        objects = [item.to_dict() for item in items]
-        listing = {"apiVersion": "v1", "kind": "List", "items": objects}
-        dump(objects[0] if len(wanted) == 1 and wanted[0].name else listing, output or "")
-    elif not items:
-        place = (
-            f" in namespace {hub.namespace}" if wanted[0].kind.namespaced and not everywhere else ""
-        )
-        sought = " or ".join(target.kind.key for target in wanted)
-        sought = "workloads" if words and words[0] in EVERY_WORKLOAD else sought
-        complain(f"No {sought} found{place}.")
-    elif output is Form.NAME:
-        say("\n".join(f"{item.type.key}/{item.name}" for item in items))
-    else:
-        say("\n\n".join(map(table, tables(items, wide=bool(output), namespaces=everywhere))))
+    if items or not ignore_not_found:
+        _show(view, first, wanted, items, None if everywhere else hub.namespace)
     return None
 
 
-def _check_options(word: str, given: Mapping[str, object]) -> None:
-    useless = ["--cluster", "--limit"]
-    if word in (*_GPUS, *_NODES):
-        useless = ["-w", "-f", *["-l", "--limit"] * (word in _GPUS)]
-    if flag := next(filter(given.get, useless), ""):
-        raise typer.BadParameter(f"{flag} doesn't go with {word or 'objects'}")
+def _show(
+    view: "View", word: str, wanted: Sequence[Target], items: list["Resource"], home: str | None
+) -> None:
+    from hyperfed_cli.printers.tables import object_listing
+
+    kind, name, _ = wanted[0]
+    sought = " or ".join(target.kind.key for target in wanted)
+    sought = "workloads" if word in EVERY_WORKLOAD else sought
+    nothing = f"No {sought} found{f' in namespace {home}' if kind.namespaced and home else ''}."
+    if kind is NAMESPACE:
+        nothing += " A namespace needs no object; `get all -A` shows those in use."
+    listing = object_listing(items, namespaces=not home)
+    view.show(listing, items, nothing=nothing, single=len(wanted) == 1 and bool(name))
+    if word in ("job", "jobs") and not name and not view.form:
+        complain("`jobs` means Volcano's Jobs; `get all` lists the jobs of every kind.")
 
 
-def _strays(hub: "Client", output: Form | None) -> None:
-    strays = hub.strays()
-    if output in (Form.JSON, Form.YAML):
-        dump({"items": [stray.model_dump(by_alias=True) for stray in strays]}, output or "")
-    elif strays:
-        rows = [(s.cluster, s.namespace, s.name, s.phase or "-", s.attempt) for s in strays]
-        say(table([("CLUSTER", "NAMESPACE", "NAME", "PHASE", "ATTEMPT"), *rows]))
-    else:
-        complain("No strays found.")
+_USELESS = {
+    "": ("--cluster", "--limit"),
+    "gpus": ("-w", "-f", "--ignore-not-found", "-l", "--limit"),
+    "nodes": ("-w", "-f", "--ignore-not-found"),
+    "strays": ("-w", "-f", "--ignore-not-found", "-l", "--limit", "--cluster", "a name"),
+}
+
+
+def _check_options(listed: str, given: Mapping[str, object]) -> None:
+    if flag := next(filter(given.get, _USELESS.get(listed, ())), ""):
+        raise typer.BadParameter(f"{flag} doesn't go with {listed or 'objects'}")
 
 
 def _watch(
-    hub: "Client", wanted: Sequence[Target], selector: str, everywhere: bool, output: Form | None
+    hub: "Client", wanted: Sequence[Target], selector: str, everywhere: bool, view: "View"
 ) -> None:
-    from hyperfed_cli.printers.tables import WatchPrinter
+    from hyperfed_cli.printers.tables import WatchPrinter, object_listing
 
     if len(wanted) > 1:
         raise typer.BadParameter("-w follows one kind or one object")
+    if view.sort_by:
+        raise typer.BadParameter("--sort-by doesn't go with -w")
     kind, name, namespace = wanted[0]
-    ticker = WatchPrinter(_fetch(hub, wanted, selector, everywhere), bool(output), everywhere)
+    listing = object_listing((), namespaces=everywhere)
+    matches, matched = view.matcher(listing), set[str]()
+    ticker = WatchPrinter(view, listing, _fetch(hub, wanted, selector, everywhere))
     while True:
         events = hub.watch(
             kind.key, name, namespace=namespace, all_namespaces=everywhere, selector=selector
         )
         try:
             for event in events:
-                if output in (Form.JSON, Form.YAML):
-                    print("---\n" * (output is Form.YAML), end="")
-                    dump(event.resource.to_dict(), output or "")
-                elif output is Form.NAME:
-                    say(f"{kind.key}/{event.resource.name}")
-                elif line := ticker.line(event.resource, deleted=event.type == "DELETED"):
+                item, deleted = event.resource, event.type == "DELETED"
+                # An object is shown once more when it stops matching.
+                shown = item.metadata.uid in matched or matches(item)
+                (matched.add if matches(item) and not deleted else matched.discard)(
+                    item.metadata.uid
+                )
+                if shown and not view.tabular:
+                    view.show_change(listing, item)
+                elif shown and (line := ticker.line(item, deleted=deleted)):
                     say(line)
         except ExpiredError:
             complain("warning: the hub was away for too long; showing everything anew")
+
+
+@app.command(hidden=True)
+def api_resources(config: ConfigOption = None) -> None:
+    """List the kinds of object, with their short names."""
+    rows: list[Sequence[object]] = [("NAME", "SHORTNAMES", "APIVERSION", "NAMESPACED", "KIND")]
+    for kind in dict.fromkeys([*KINDS, *kinds_added_by(hub_definitions(config))]):
+        short = ",".join(name for name in kind.short_names if name != kind.key)
+        rows.append((kind.key, short, kind.api_version, str(kind.namespaced).lower(), kind.name))
+    say(table(rows))
+    complain(f"`get` also lists {', '.join(LISTED_ONLY)}.")
 
 
 @app.command()
@@ -221,23 +266,21 @@ def wait(
     words: Words = None,
     files: OptionalFiles = None,
     goal: Annotated[
-        str, typer.Option("--for", help="condition=Completed, condition=Running, delete and so on.")
+        str, typer.Option("--for", help="condition=NAME, delete, or jsonpath=PATH[=VALUE].")
     ] = "condition=Completed",
     timeout: Annotated[str, typer.Option(help="Such as 90s or 2h; for ever if not given.")] = "",
     namespace: NamespaceOption = None,
     selector: SelectorOption = "",
-    every: Annotated[bool, typer.Option("--all", help="All objects of the kind.")] = False,
+    every: Every = False,
     config: ConfigOption = None,
 ) -> None:
     """Wait for a condition. Fails as soon as it can't come."""
     from hyperfed_cli.printers.progress import WaitProgress
 
-    prefix, _, condition = goal.removesuffix("=True").removesuffix("=true").partition("=")
-    if goal != "delete" and not (prefix == "condition" and condition):
-        raise typer.BadParameter("write condition=NAME or delete", param_hint="--for")
+    condition = _condition(goal)
     limit = seconds(timeout, "--timeout", signed=True) if timeout else -1
     deadline = time.monotonic() + limit if limit >= 0 else None
-    wanted = targets(words, files, namespace, config)
+    wanted = targets(words, files, namespace, config, missing_ok=goal == "delete")
     if files and goal != "delete":
         wanted = [target for target in wanted if target.kind.runs] or wanted
     _check_condition(wanted, condition)
@@ -261,7 +304,22 @@ def wait(
             say(f"{target} condition met")
 
 
-def _check_condition(wanted: Sequence[Target], condition: str) -> None:
+def _condition(goal: str) -> "str | JsonPathGoal":
+    from hyperfed_cli.jsonpath_goal import JsonPathGoal
+
+    if goal.startswith("jsonpath="):
+        try:
+            return JsonPathGoal(goal.removeprefix("jsonpath="))
+        except InvalidError as error:
+            raise typer.BadParameter(str(error), param_hint="--for") from None
+    prefix, _, condition = goal.removesuffix("=True").removesuffix("=true").partition("=")
+    if goal != "delete" and not (prefix == "condition" and condition):
+        message = "write condition=NAME, delete, or jsonpath=PATH[=VALUE]"
+        raise typer.BadParameter(message, param_hint="--for")
+    return condition
+
+
+def _check_condition(wanted: Sequence[Target], condition: "str | JsonPathGoal") -> None:
     from hyperfed.client.wait_conditions import WaitCondition
 
     try:

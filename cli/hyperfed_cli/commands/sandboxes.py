@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hyperfed_cli.output import complain, say, table
+from hyperfed_cli.output import complain, say
 
 if TYPE_CHECKING:
     from hyperfed import Client
@@ -27,9 +27,11 @@ def _open(folder: Path | None) -> "Sandbox":
 
 
 def _show_clusters(hub: "Client") -> None:
-    from hyperfed_cli.printers.tables import tables
+    from hyperfed_cli.printers.tables import object_listing
+    from hyperfed_cli.printers.views import View
 
-    say(table(tables(hub.list("cluster"), wide=False, namespaces=False)[0]))
+    listing = object_listing((), namespaces=False)
+    View().show(listing, hub.list("cluster"), nothing="No cluster found.")
 
 
 @app.command()

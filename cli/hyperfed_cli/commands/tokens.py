@@ -99,7 +99,7 @@ def create(
         made = hub.create_token(name, roles, ttl=lifetime, service_account=service_account)
         try:
             if save:
-                replace(hub.config, token=made.secret, token_file=None).save(save)
+                replace(hub.config, token=made.secret, token_file=None, namespace="").save(save)
         except OSError:
             hub.revoke_token(name)
             raise

@@ -1,7 +1,6 @@
 """Commands that change objects on the hub."""
 
 from collections.abc import Iterator
-from enum import StrEnum
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,14 +11,21 @@ from hyperfed.kinds.phases import SUSPENDED
 from hyperfed.registry import CLUSTER, JOBFLOW
 from hyperfed_cli.options import (
     AllNamespaces,
+    ApplyForm,
     ConfigOption,
+    DryRun,
+    Every,
+    FieldSelectorOption,
     Files,
+    IgnoreNotFound,
     NamespaceOption,
     OptionalFiles,
+    Restart,
     SelectorOption,
     Target,
     Words,
     connect,
+    default_namespace,
     each_named,
     hub_definitions,
     load,
@@ -31,28 +37,20 @@ if TYPE_CHECKING:
     from hyperfed import Client, Resource
 
 app = typer.Typer()
-Every = Annotated[bool, typer.Option("--all", help="All objects of the kind.")]
-
-
-class ApplyForm(StrEnum):
-    JSON = "json"
-    YAML = "yaml"
-    NAME = "name"
 
 
 @app.command()
 def apply(
     files: Files,
     namespace: NamespaceOption = None,
-    restart: Annotated[
-        bool, typer.Option("--restart", help="Let a template edit replace running children.")
-    ] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check, and store nothing.")] = False,
+    restart: Restart = False,
+    dry_run: DryRun = False,
     output: Annotated[ApplyForm | None, typer.Option("--output", "-o")] = None,
     config: ConfigOption = None,
 ) -> None:
     """Create or update the objects in manifests: all or none."""
-    loaded = load(files, namespace, hub=partial(hub_definitions, config))
+    home = default_namespace(config, namespace)
+    loaded = load(files, namespace, default=home, hub=partial(hub_definitions, config))
     with connect(config, namespace) as hub, showing_warnings():
         results = hub.apply_detailed(loaded, restart=restart, dry_run=dry_run)
     if output in (ApplyForm.JSON, ApplyForm.YAML):
@@ -72,27 +70,41 @@ def delete(
     selector: SelectorOption = "",
     every: Every = False,
     everywhere: AllNamespaces = False,
-    ignore_not_found: Annotated[
-        bool, typer.Option("--ignore-not-found", help="A missing object is no failure.")
-    ] = False,
+    field_selector: FieldSelectorOption = "",
+    ignore_not_found: IgnoreNotFound = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the objects.")] = False,
+    wait: Annotated[bool, typer.Option("--wait", hidden=True)] = False,
     force: Annotated[
         bool, typer.Option("--force", help="Also what comes from a control cluster.")
     ] = False,
     config: ConfigOption = None,
 ) -> None:
     """Delete objects: all or none. A job's children and pods go from every cluster."""
-    wanted, missing = targets(words, files, namespace, config), False
+    wanted, missing = targets(words, files, namespace, config, missing_ok=ignore_not_found), False
     with connect(config, namespace) as hub:
-        named = each_named(hub, wanted, selector, every=every, everywhere=everywhere)
-        if not named:
+        named = each_named(
+            hub, wanted, selector, every=every, everywhere=everywhere, field_selector=field_selector
+        )
+        if wanted and not named:
             complain("Nothing matches.")
-        for target, absence in _deletions(hub, named, force):
+        for target, absence in _lookups(hub, named) if dry_run else _deletions(hub, named, force):
             if not absence:
-                say(f"{target} deleted")
+                say(f"{target} deleted{' (dry run)' * dry_run}")
             elif not ignore_not_found:
                 complain(f"error: {absence}")
                 missing = True
+    if wait and not dry_run and any(target.kind.runs for target in named):
+        complain("warning: the name is free now, but --wait doesn't wait for the pods to stop")
     raise typer.Exit(int(missing))
+
+
+def _lookups(hub: "Client", named: list[Target]) -> Iterator[tuple[Target, str]]:
+    for target in named:
+        try:
+            hub.get(target.kind.key, target.name, namespace=target.namespace)
+            yield target, ""
+        except NotFoundError as error:
+            yield target, str(error)
 
 
 def _deletions(hub: "Client", named: list[Target], force: bool) -> Iterator[tuple[Target, str]]:

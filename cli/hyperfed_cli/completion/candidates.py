@@ -5,15 +5,17 @@ from collections.abc import Iterable
 
 from typer.core import TyperArgument, TyperGroup, TyperOption
 
-from hyperfed.registry import KINDS
+from hyperfed.registry import KINDS, means_kind
 from hyperfed_cli.completion import lookups
 from hyperfed_cli.completion.position import Position
+from hyperfed_cli.options import listed_only
 from hyperfed_cli.output import one_line
+from hyperfed_cli.printers.views import FORMS
 
 _FILES = ":files"
 _PATH = re.compile(r"\W*(file|path|dir|directory|folder)\W*", re.IGNORECASE)
 _CONDITIONS = ("Pending", "Starting", "Running", "Suspended", "Completed", "Failed", "Finished")
-_FOR_WHAT_RUNS = ("logs", "resume", "retry", "suspend", "tree")
+_FOR_WHAT_RUNS = ("dashboard", "logs", "rerun", "resume", "retry", "suspend", "tree")
 # Bash puts a word on the line as it is, so one that would need quoting isn't offered.
 _PLAIN = re.compile(r"[\w.,=/@+-]+", re.ASCII)
 
@@ -55,8 +57,18 @@ def _values(at: Position, parameter: TyperOption | TyperArgument) -> Iterable[st
             return lookups.ask(at, lambda hub: (token.name for token in hub.tokens()))
         case ["logs"], "child" | "step" as part if at.arguments:
             return lookups.ask(at, lambda hub: lookups.parts(hub, at.arguments[:2], part))
+        case ["get"], "sort_by":
+            return [".metadata.name", ".metadata.creationTimestamp", ".status.phase"]
+        case _, "field_selector":
+            phases = (f"status.phase={name}" for name in _CONDITIONS if name != "Finished")
+            return ["metadata.name=", *phases]
+        case ["get"], "output":
+            return FORMS
+        case ["create"], "what" if len(at.arguments) < 2:
+            second = ["generic"] * (at.arguments == ["secret"])
+            return second if at.arguments else ["configmap", "namespace", "secret"]
         case ["wait"], "goal":
-            return ["delete", *(f"condition={name}" for name in _CONDITIONS)]
+            return ["delete", "jsonpath=", *(f"condition={name}" for name in _CONDITIONS)]
     return ()
 
 
@@ -75,12 +87,28 @@ def _objects(at: Position) -> list[str]:
         found = [f"{kind}/{name}" for name in _names(at, kind)]
     elif not at.arguments:
         earlier, comma, _ = at.typed.rpartition(",")
-        return [earlier + comma + word for word in _kinds(at)]
+        kinds = [earlier + comma + word for word in _kinds(at)]
+        # After `get`, a kind is nearly always meant, and it needs no call to the hub.
+        if comma or (at.path == ["get"] and any(word.startswith(at.typed) for word in kinds)):
+            return kinds
+        jobs = _jobs(at)
+        return jobs if jobs and not at.typed else [*jobs, *kinds]
     elif "/" in at.arguments[0]:
         return [f"{word}/" for word in _kinds(at)]
     else:
-        return [name for name in _names(at, at.arguments[0]) if name not in at.arguments[1:]]
+        first = at.arguments[0]
+        names = _names(at, first)
+        if not (names or means_kind(first) or listed_only(first)):
+            is_job = lookups.ask(at, lambda hub: [hub.resolve(first)])
+            return [name for name in _jobs(at) if name not in at.arguments] if is_job else []
+        return [name for name in names if name not in at.arguments[1:]]
     return [word for word in found if word not in at.arguments]
+
+
+def _jobs(at: Position) -> list[str]:
+    """A name that is also a kind's word can't stand alone."""
+    names = lookups.ask(at, lambda hub: hub.job_names(at.typed))
+    return [name for name in names if not (means_kind(name) or listed_only(name))]
 
 
 def _kinds(at: Position) -> list[str]:

@@ -22,16 +22,11 @@ _PATIENCE_SECONDS = 2
 
 def ask(at: Position, question: Callable[["Client"], Iterable[str]]) -> list[str]:
     """Run `question` against the hub, and return the names that arrived in time."""
-    config = at.values.get("config")
-    try:
-        path = Path(config).expanduser() if config else None
-        hub = connect(path, at.values.get("namespace"), timeout=_PATIENCE_SECONDS)
-    except (HyperfedError, RuntimeError):  # The latter for an unknown ~user.
-        return []
     found: list[str] = []
 
     def gather() -> None:
-        with suppress(HyperfedError, UnicodeError), hub:
+        # A RuntimeError comes of an unknown ~user.
+        with suppress(HyperfedError, RuntimeError, UnicodeError), _connect(at) as hub:
             for name in question(hub):
                 found.append(name)
 
@@ -40,6 +35,12 @@ def ask(at: Position, question: Callable[["Client"], Iterable[str]]) -> list[str
     asking.start()
     asking.join(_PATIENCE_SECONDS)
     return found.copy()
+
+
+def _connect(at: Position) -> "Client":
+    config = at.values.get("config")
+    path = Path(config).expanduser() if config else None
+    return connect(path, at.values.get("namespace"), timeout=_PATIENCE_SECONDS)
 
 
 def namespaces(hub: "Client") -> Iterator[str]:
@@ -57,7 +58,8 @@ def defined_kinds(hub: "Client") -> list[str]:
 
 
 def parts(hub: "Client", target: Sequence[str], part: str) -> list[str]:
-    status = hub.get(*target).status
+    bare = len(target) == 1 and "/" not in target[0]
+    status = hub.get(*[hub.resolve(target[0])] if bare else target).status
     if part == "child":
         return [child.name for child in status.children]
     return [step.name for step in status.steps]

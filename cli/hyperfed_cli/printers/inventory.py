@@ -1,9 +1,10 @@
-"""Defines the columns of `get gpus`, `get nodes` and a cluster's network domains."""
+"""Defines the columns of `get gpus`, `get nodes`, `get strays` and a cluster's network domains."""
 
 from collections.abc import Iterator, Sequence
 
-from hyperfed.resources import DomainContents, GpuCount, MemberNode, NetworkTier
+from hyperfed.resources import DomainContents, GpuCount, MemberNode, NetworkTier, Stray
 from hyperfed_cli.printers.tables import labels
+from hyperfed_cli.printers.views import Listing, Row
 
 Rows = Iterator[Sequence[object]]
 
@@ -17,33 +18,65 @@ def _gang(count: GpuCount) -> str:
     return f"{gang.nodes}x{gang.gpus / gang.nodes:g}" if gang.nodes else "0"
 
 
-def gpu_rows(counts: Sequence[GpuCount], *, wide: bool) -> Rows:
-    more = ["AUTOSCALABLE", "RESOURCE"] * wide
-    yield "TYPE", "CLUSTER", "TOTAL", "FREE", "USED", "UNHEALTHY", "LARGEST-GANG", *more
-    for count in counts:
-        yield (
-            _type(count),
-            count.cluster,
-            count.total,
-            count.free,
-            count.used,
-            count.unhealthy,
-            _gang(count),
-            *[count.autoscalable, count.resource] * wide,
-        )
+def _gpu_row(count: GpuCount, wide: bool) -> Row:
+    row: Row = {
+        "TYPE": _type(count),
+        "CLUSTER": count.cluster,
+        "TOTAL": count.total,
+        "FREE": count.free,
+        "USED": count.used,
+        "UNHEALTHY": count.unhealthy,
+        "LARGEST-GANG": _gang(count),
+    }
+    return row | {"AUTOSCALABLE": count.autoscalable, "RESOURCE": count.resource} if wide else row
 
 
-def node_rows(nodes: Sequence[MemberNode], *, wide: bool) -> Rows:
-    more = ["CPU", "MEMORY", "TAINTS", "LABELS"] * wide
-    yield "CLUSTER", "NAME", "STATUS", "GPU-TYPE", "GPUS-FREE", "GPUS-TOTAL", *more
-    for node in nodes:
-        status = node.status + ",SchedulingDisabled" * node.unschedulable
-        row = [node.cluster, node.name, status, node.gpu_type or "-", node.free_gpus, node.gpus]
-        if wide:
-            amounts = map(node.resources.get, ("cpu", "memory"))
-            row += [f"{amount.free}/{amount.total}" if amount else "-" for amount in amounts]
-            row += [",".join(node.taints) or "-", labels(node.labels)]
-        yield row
+def _node_row(node: MemberNode, wide: bool) -> Row:
+    row: Row = {
+        "CLUSTER": node.cluster,
+        "NAME": node.name,
+        "STATUS": node.status + ",SchedulingDisabled" * node.unschedulable,
+        "GPU-TYPE": node.gpu_type or "-",
+        "GPUS-FREE": node.free_gpus,
+        "GPUS-TOTAL": node.gpus,
+    }
+    if wide:
+        for name in ("cpu", "memory"):
+            amount = node.resources.get(name)
+            row[name.upper()] = f"{amount.free}/{amount.total}" if amount else "-"
+        row |= {"TAINTS": ",".join(node.taints) or "-", "LABELS": labels(node.labels)}
+    return row
+
+
+def _stray_row(stray: Stray, wide: bool) -> Row:
+    return {
+        "CLUSTER": stray.cluster,
+        "NAMESPACE": stray.namespace,
+        "NAME": stray.name,
+        "PHASE": stray.phase or "-",
+        "ATTEMPT": stray.attempt,
+    }
+
+
+GPUS = Listing[GpuCount](
+    record=lambda count: count.model_dump(by_alias=True),
+    name=lambda count: count.type or count.resource,
+    row=_gpu_row,
+    fields=("type", "cluster", "resource"),
+    shares_names=True,
+)
+NODES = Listing[MemberNode](
+    record=lambda node: node.model_dump(by_alias=True),
+    name=lambda node: f"{node.cluster}/{node.name}",
+    row=_node_row,
+    fields=("metadata.name", "cluster", "status", "unschedulable", "gpuType"),
+)
+STRAYS = Listing[Stray](
+    record=lambda stray: stray.model_dump(by_alias=True),
+    name=lambda stray: f"{stray.cluster}/{stray.namespace}/{stray.name}",
+    row=_stray_row,
+    fields=("metadata.name", "metadata.namespace", "cluster", "phase"),
+)
 
 
 def domain_rows(tier: NetworkTier) -> Rows:

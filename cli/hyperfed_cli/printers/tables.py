@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from hyperfed.pods import Taint
 from hyperfed.quantity import accelerators_among, format_quantity, parse_quantity
@@ -19,8 +20,8 @@ from hyperfed.summaries import (
     under_way,
 )
 from hyperfed_cli.output import age, one_line
+from hyperfed_cli.printers.views import Listing, Row, View
 
-Row = dict[str, object]
 _WIDE = "+"
 """Starts the heading of a column that only `-o wide` shows."""
 
@@ -161,7 +162,7 @@ _COLUMNS: dict[str, Callable[[Resource], Row]] = {
 }
 
 
-def _row(item: Resource, *, wide: bool, namespaces: bool, with_kind: bool = False) -> Row:
+def _row(item: Resource, wide: bool, *, namespaces: bool, with_kind: bool) -> Row:
     kind = item.type
     row: Row = {"NAMESPACE": item.namespace} if namespaces and kind.namespaced else {}
     row["NAME"] = f"{kind.key}/{item.name}" if with_kind else item.name
@@ -173,47 +174,41 @@ def _row(item: Resource, *, wide: bool, namespaces: bool, with_kind: bool = Fals
     return row
 
 
-def tables(
-    items: Sequence[Resource], *, wide: bool, namespaces: bool
-) -> list[list[Sequence[object]]]:
-    """Return the rows of each table. Kinds with the same columns share a table."""
+def object_listing(items: Sequence[Resource], *, namespaces: bool) -> Listing[Resource]:
     mixed = len({item.type for item in items}) > 1
-    by_headings: dict[tuple[str, ...], list[Sequence[object]]] = {}
-    for item in items:
-        row = _row(item, wide=wide, namespaces=namespaces, with_kind=mixed)
-        by_headings.setdefault(tuple(row), [tuple(row)]).append(tuple(row.values()))
-    return list(by_headings.values())
+    return Listing(
+        record=Resource.to_dict,
+        name=lambda item: f"{item.type.key}/{item.name}",
+        row=partial(_row, namespaces=namespaces, with_kind=mixed),
+    )
 
 
 class WatchPrinter:
     """Formats rows for `get -w`. Columns only widen, and an unchanged row is left out."""
 
-    def __init__(self, items: Sequence[Resource], wide: bool, namespaces: bool) -> None:
-        self._options = {"wide": wide, "namespaces": namespaces}
+    def __init__(self, view: View, listing: Listing[Resource], items: Sequence[Resource]) -> None:
+        self._cells, self._headed = partial(view.cells, listing), not view.headers
         self._widths: Counter[str] = Counter({"PHASE": len("Completed"), "PODS": 7, "CLUSTERS": 12})
-        self._last: dict[str, Row] = {}
-        self._headed = False
+        self._last: dict[str, list[object]] = {}
         for item in items:
-            self._format(_row(item, **self._options))
+            self._format(*self._cells(item))
 
-    def _format(self, row: Row) -> str:
-        self._widths |= Counter({key: max(len(key), len(str(v))) for key, v in row.items()})
-        return "   ".join(
-            one_line(value).ljust(self._widths[key]) for key, value in row.items()
-        ).rstrip()
+    def _format(self, headings: Sequence[str], cells: Sequence[object]) -> str:
+        pairs = list(zip(headings, cells, strict=True))
+        self._widths |= Counter({key: max(len(key), len(str(cell))) for key, cell in pairs})
+        return "   ".join(one_line(cell).ljust(self._widths[key]) for key, cell in pairs).rstrip()
 
     def line(self, item: Resource, *, deleted: bool) -> str:
-        row, uid = _row(item, **self._options), item.metadata.uid
-        if deleted:
-            row = {k: v if k.startswith("NAME") else "-" for k, v in row.items()}
-            row[next(key for key in row if not key.startswith("NAME"))] = "Deleted"
-        if self._last.pop(uid, None) == (gist := row | {"AGE": ""}):
+        (headings, cells), uid = self._cells(item), item.metadata.uid
+        others = [n for n, heading in enumerate(headings) if not heading.startswith("NAME")]
+        for position in others if deleted else ():
+            cells[position] = "Deleted" if position == others[0] else "-"
+        gist = [cell for heading, cell in zip(headings, cells, strict=True) if heading != "AGE"]
+        if self._last.pop(uid, None) == gist and not deleted:
             self._last[uid] = gist
             return ""
         self._last |= {} if deleted else {uid: gist}
-        text = self._format(row)
-        heading, self._headed = (
-            "" if self._headed else self._format({k: k for k in row}) + "\n",
-            True,
-        )
+        text = self._format(headings, cells)
+        heading = "" if self._headed else self._format(headings, headings) + "\n"
+        self._headed = True
         return heading + text

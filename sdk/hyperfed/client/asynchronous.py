@@ -5,9 +5,9 @@ event loop.
 """
 
 import builtins
-import sys
-import warnings
+import contextlib
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import orjson
@@ -18,14 +18,21 @@ from hyperfed.client.admin import OperatorCalls
 from hyperfed.client.bundles import BundleCalls
 from hyperfed.client.connection import HubRefusalError
 from hyperfed.client.inventory import InventoryCalls
+from hyperfed.client.job_names import JobNameCalls
 from hyperfed.client.listings import ListingCalls
 from hyperfed.client.logs import LogCalls
+from hyperfed.client.manifest_warnings import warn
+from hyperfed.client.objects import EDIT_TRIES, plain_json
 from hyperfed.client.retries import ConfigSource
 from hyperfed.client.tokens import TokenCalls
 from hyperfed.client.watching import WatchCalls
+from hyperfed.edits.differences import at_version, editable, merge_patch_between, rebased
+from hyperfed.edits.reruns import check_rerun, rerun_manifest, rerun_names
+from hyperfed.jsontypes import Json
 from hyperfed.manifests import Loaded, Source
 from hyperfed.manifests.defined import needs_jq
 from hyperfed.manifests.loading import lacks_definitions, read
+from hyperfed.registry import DEFINITIONS
 from hyperfed.resources import (
     Applied,
     Resource,
@@ -43,7 +50,14 @@ Input = Source | Resource | Loaded | Sequence[Source | Resource]
 
 
 class AsyncClient(
-    WatchCalls, LogCalls, ListingCalls, OperatorCalls, TokenCalls, InventoryCalls, BundleCalls
+    WatchCalls,
+    JobNameCalls,
+    LogCalls,
+    ListingCalls,
+    OperatorCalls,
+    TokenCalls,
+    InventoryCalls,
+    BundleCalls,
 ):
     """A client of a hub. Methods that act on one object take a Resource, or a kind and a name.
 
@@ -72,11 +86,15 @@ class AsyncClient(
         namespace = namespace or self._chosen_namespace
         loaded = await run(
             lambda: manifests.load(
-                inputs, namespace=namespace, definitions=known, skip_unheld=skip_unheld
+                inputs,
+                namespace=namespace,
+                default_namespace=self.namespace,
+                definitions=known,
+                skip_unheld=skip_unheld,
             )
         )
         for problem in loaded.warnings:
-            warnings.warn(str(problem), errors.ManifestWarning, stacklevel=_callers_level())
+            warn(problem)
         return loaded
 
     async def _submit(
@@ -90,8 +108,7 @@ class AsyncClient(
             raise errors.InvalidError(located) from None
         for each in response.fleet_warnings:
             found = errors.Problem(each.message, each.path, each.hint)
-            text = str(loaded.documents[each.index].locate(found))
-            warnings.warn(text, errors.ManifestWarning, stacklevel=_callers_level())
+            warn(loaded.documents[each.index].locate(found))
         return response
 
     async def apply(
@@ -126,6 +143,68 @@ class AsyncClient(
         response = await self._submit("Apply", request, loaded, repeatable=named)
         return [messages.applied(result) for result in response.results]
 
+    async def create(
+        self, *sources: Input, namespace: str | None = None, dry_run: bool = False
+    ) -> builtins.list[Resource]:
+        """Like `apply`, but raises ConflictError and stores nothing if an object exists already."""
+        loaded = await self._load(sources, namespace)
+        documents = [replace(d, object=at_version(d.object, "0")) for d in loaded.documents]
+        request = api_pb2.ApplyRequest(dry_run=dry_run)
+        response = await self._submit("Apply", request, Loaded(documents, []), repeatable=dry_run)
+        return [messages.applied(result).resource for result in response.results]
+
+    async def edit(self, original: Resource, edited: Json, *, restart: bool = False) -> Applied:
+        """Store what `edited` changes in `original`, and keep what others have changed since.
+
+        Raises ConflictError if they changed the same field. A Secret's hidden values stay.
+        """
+        ours = editable(plain_json(edited, "the object"))
+        if edited.get("status", status := original.to_dict().get("status")) != status:
+            warn(errors.Problem("is dropped: only the hub sets it", "status"))
+        current, where = original, self._target(original, "", None)
+        for _ in range(EDIT_TRIES):
+            new, version = rebased(original, ours, current), current.metadata.resource_version
+            changes = merge_patch_between(editable(current.to_dict()), new)
+            with contextlib.suppress(errors.ConflictError):
+                # The hub runs no definition for a patch.
+                if original.type in DEFINITIONS or (
+                    original.type.defined and changes.keys() - {"metadata"}
+                ):
+                    whole = at_version(new, version)
+                    return (
+                        await self.apply_detailed(
+                            whole, namespace=original.namespace, restart=restart
+                        )
+                    )[0]
+                return await self._merge_patch(where, at_version(changes, version), restart, False)
+            current = await self.get(original)
+        raise errors.ConflictError(f"{original.type.key} {original.name} keeps being changed")
+
+    async def rerun(
+        self,
+        target: Resource | str,
+        name: str = "",
+        *,
+        new_name: str = "",
+        namespace: str | None = None,
+        dry_run: bool = False,
+    ) -> Resource:
+        """Run an ended job, array or flow again as a new one, from its manifest and its bundle.
+
+        The old one stays. Without `new_name`, the new one is the first free NAME-run2, NAME-run3...
+        """
+        job = await self.get(target, name, namespace=namespace)
+        check_rerun(job)
+        for choice in [new_name] if new_name else rerun_names(job.name):
+            # A name that another kind has would make both ambiguous.
+            if new_name or not (await self._find_job(choice, job.namespace)).kinds:
+                with contextlib.suppress(*[] if new_name else [errors.ConflictError]):
+                    manifest = rerun_manifest(job, choice)
+                    return (await self.create(manifest, namespace=job.namespace, dry_run=dry_run))[
+                        0
+                    ]
+        raise AssertionError("the names never run out")
+
     async def plan(
         self, *sources: Input, namespace: str | None = None
     ) -> builtins.list[WorkloadPlan]:
@@ -133,11 +212,3 @@ class AsyncClient(
         loaded = await self._load(sources, namespace, skip_unheld=True)
         response = await self._submit("Plan", controller_pb2.PlanRequest(), loaded)
         return [WorkloadPlan.from_message(message) for message in response.workloads]
-
-
-def _callers_level() -> int:
-    """Return the `stacklevel` of the first frame outside this package."""
-    level, frame = 1, sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__package__") == __package__:
-        level, frame = level + 1, frame.f_back
-    return level

@@ -2,15 +2,21 @@
 
 import builtins
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any, get_args
 
 import orjson
 
 from hyperfed import errors
+from hyperfed.client import messages
+from hyperfed.client.manifest_warnings import warn
 from hyperfed.client.retries import Caller, whole_number
+from hyperfed.edits.differences import at_version, merge_patch_between
+from hyperfed.edits.patches import PatchType, patched
 from hyperfed.jsontypes import Json
 from hyperfed.registry import DEFINITIONS, Kind, find_kind, kinds_added_by
 from hyperfed.resources import (
+    Applied,
     Resource,
     ResourceList,
 )
@@ -22,6 +28,15 @@ from hyperfed.v1 import (
 
 _SUSPEND = "hyperfed.io/suspend"
 _LIST_RESTARTS = 5
+EDIT_TRIES = 10
+"""How often an edit is worked out anew because another came between."""
+
+
+def plain_json(value: object, what: str) -> Any:
+    try:
+        return orjson.loads(orjson.dumps(value))
+    except orjson.JSONEncodeError as error:
+        raise errors.InvalidError(f"{what} can't be written as JSON: {error}") from None
 
 
 class ObjectCalls(Caller):
@@ -86,15 +101,68 @@ class ObjectCalls(Caller):
                 return items
 
     async def patch(
-        self, target: Resource | str, name: str = "", *, patch: Json, namespace: str | None = None
+        self,
+        target: Resource | str,
+        name: str = "",
+        *,
+        patch: Json | Sequence[Json],
+        type: PatchType = "merge",
+        namespace: str | None = None,
+        restart: bool = False,
+        dry_run: bool = False,
     ) -> Resource:
-        """Apply a JSON Merge Patch. What it sets outlasts an `apply` that doesn't mention it."""
-        where = self._target(target, name, namespace)
-        try:
-            request = api_pb2.PatchRequest(**where, patch=orjson.dumps(patch))
-        except orjson.JSONEncodeError as error:
-            raise errors.InvalidError(f"the patch can't be written as JSON: {error}") from None
-        return Resource.from_json((await self._call("Patch", request)).result.object)
+        """Change some fields. What a patch sets outlasts an `apply` that doesn't mention it.
+
+        `type` is as in kubectl. `restart` lets a template edit replace running children.
+        """
+        result = await self.patch_detailed(
+            target,
+            name,
+            patch=patch,
+            type=type,
+            namespace=namespace,
+            restart=restart,
+            dry_run=dry_run,
+        )
+        return result.resource
+
+    async def patch_detailed(
+        self,
+        target: Resource | str,
+        name: str = "",
+        *,
+        patch: Json | Sequence[Json],
+        type: PatchType = "merge",
+        namespace: str | None = None,
+        restart: bool = False,
+        dry_run: bool = False,
+    ) -> Applied:
+        """Like `patch`, and says whether the object changed."""
+        if type not in get_args(PatchType):
+            raise errors.InvalidError(f"a patch's type is merge, json or strategic, not {type!r}")
+        where, plain = self._target(target, name, namespace), plain_json(patch, "the patch")
+        if type == "merge":
+            return await self._merge_patch(where, plain, restart, dry_run)
+        # The hub takes only merge patches. So a patch never sees a Secret's values.
+        for tries_left in reversed(range(EDIT_TRIES)):
+            old = (await self.get(target, name, namespace=namespace)).to_dict()
+            new = patched(old, plain, type)
+            changes = at_version(
+                merge_patch_between(old, new),
+                new["metadata"].get("resourceVersion") or old["metadata"].get("resourceVersion"),
+            )
+            with contextlib.suppress(*[errors.ConflictError] if tries_left else []):
+                return await self._merge_patch(where, changes, restart, dry_run)
+        raise AssertionError("the last conflict is raised")
+
+    async def _merge_patch(
+        self, where: dict[str, str], patch: Json, restart: bool, dry_run: bool
+    ) -> Applied:
+        request = api_pb2.PatchRequest(**where, patch=orjson.dumps(patch), restart=restart)
+        response = await self._call("DryRunPatch" if dry_run else "Patch", request)
+        for each in response.warnings:
+            warn(errors.Problem(each.message, each.path, each.hint))
+        return messages.applied(response.result)
 
     async def suspend(
         self, target: Resource | str, name: str = "", *, namespace: str | None = None

@@ -25,7 +25,8 @@ class Caller:
         self, config: ConfigSource = None, *, namespace: str | None = None, timeout: float = 60
     ) -> None:
         self.config = config if isinstance(config, ClientConfig) else find_config(config)
-        self.namespace, self._chosen_namespace = namespace or "default", namespace
+        self.namespace = namespace or self.config.namespace or "default"
+        self._chosen_namespace = namespace
         self._timeout = timeout
         self._connection = self._connection_type(self.config)
 

@@ -1,5 +1,6 @@
 """Decides whether an object meets the condition of a `wait`, or can no longer meet it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from hyperfed.errors import InvalidError, WaitFailedError
@@ -17,10 +18,14 @@ _SYNONYMS = dict.fromkeys(("complete", "succeeded", "succeed"), "completed")
 class WaitCondition:
     kind: Kind
     name: str
-    condition: str
+    condition: str | Callable[[Resource], bool]
 
     @classmethod
-    def of(cls, kind: Kind, name: str, condition: str) -> "WaitCondition":
+    def of(
+        cls, kind: Kind, name: str, condition: str | Callable[[Resource], bool]
+    ) -> "WaitCondition":
+        if callable(condition):
+            return cls(kind, name, condition)
         known = _WORKLOAD_GOALS if kind.runs else _CLUSTER_GOALS if kind is CLUSTER else ()
         wanted = _SYNONYMS.get(condition.lower(), condition.lower())
         for candidate in known:
@@ -34,6 +39,8 @@ class WaitCondition:
 
     def reached(self, resource: Resource) -> bool:
         """Whether the condition is met. Raises WaitFailedError once it never can be."""
+        if callable(self.condition):
+            return self.condition(resource)
         status = resource.status
         if status.phase == self.condition or (
             self.condition == "Finished" and status.phase in _ENDS
@@ -44,8 +51,10 @@ class WaitCondition:
         return False
 
     def missed(self, last: Resource | None) -> str:
-        text = f"timed out waiting for {self} to be {self.condition}"
-        if last is None:
+        verb = "meet" if callable(self.condition) else "be"
+        goal = getattr(self.condition, "__name__", self.condition)
+        text = f"timed out waiting for {self} to {verb} {goal}"
+        if last is None or not last.status.phase:
             return text
         waiting = last.status.waiting
         return f"{text}; it is {last.status.phase}" + (f": {waiting.message}" if waiting else "")

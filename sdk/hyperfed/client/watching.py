@@ -69,13 +69,14 @@ class WatchCalls(ObjectCalls):
         target: Resource | str,
         name: str = "",
         *,
-        condition: str = "Completed",
+        condition: str | Callable[[Resource], bool] = "Completed",
         timeout: float | None = None,
         namespace: str | None = None,
         progress: Callable[[Resource], object] | None = None,
     ) -> Resource:
         """Wait for a phase, or for "Finished", which is either end. It outlasts hub restarts.
 
+        `condition` may also be a function that tests the object.
         Raises WaitFailedError as soon as the condition can't come, and WaitTimeoutError.
         """
         where = self._target(target, name, namespace)

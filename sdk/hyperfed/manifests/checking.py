@@ -103,9 +103,13 @@ def check(
 
 
 def check_again(obj: Json, before: Json) -> Json:
+    return check_edit(obj, before)[0]
+
+
+def check_edit(obj: Json, before: Json) -> tuple[Json, list[Problem]]:
     """Check an edit of a checked object. A defined kind keeps its outline, so no jq runs."""
     if not registry.kind_of(before).defined:
-        return check(obj, stored=before)[0]
+        return check(obj, stored=before)
     obj = plain_copy(obj)
     if obj | {"metadata": None} != before | {"metadata": None}:
         message = f"a patch can change only the labels and annotations of a {before['kind']}"
@@ -115,7 +119,7 @@ def check_again(obj: Json, before: Json) -> Json:
     if not report.errors:
         outline = before["metadata"]["annotations"][marks.OUTLINE]
         obj["metadata"].setdefault("annotations", {})[marks.OUTLINE] = outline
-    return _outcome(obj, report)[0]
+    return _outcome(obj, report)
 
 
 def _validate(

@@ -63,6 +63,7 @@ def load(
     sources: Iterable[Source | Contents],
     *,
     namespace: str | None = None,
+    default_namespace: str = "",
     definitions: Sequence[Json] = (),
     skip_unheld: bool = False,
     for_tree: bool = False,
@@ -70,14 +71,16 @@ def load(
     """Read and check every source. Raises InvalidError with the faults of all of them.
 
     A path names a file, a folder of manifests, or standard input as `-`. `namespace` fills in a
-    missing namespace, and is a fault where an object names another. Karta definitions among
-    the sources add kinds, as do the checked ones in `definitions`. With `skip_unheld`, a document
-    of any other kind is left out with a warning, unless nothing else remains. One that only a
-    member's owner creates always is. A bare Pod becomes a workload of one pod.
+    missing namespace, and is a fault where an object names another. Without it,
+    `default_namespace` fills in a missing one. Karta definitions among the sources add kinds, as
+    do the checked ones in `definitions`. With `skip_unheld`, a document of any other kind is left
+    out with a warning, unless nothing else remains. One that only a member's owner creates always
+    is. A bare Pod becomes a workload of one pod.
     """
     inputs = read(sources)
     known = [*definitions, *_definitions_in(inputs)]
-    templates = gpus_by_template((entry.value for entry in _entries(inputs)), namespace)
+    home = namespace or default_namespace
+    templates = gpus_by_template((entry.value for entry in _entries(inputs)), home)
     unheld: list[Problem] = []
     loaded = Loaded([], [])
     faults: list[Problem] = []
@@ -89,7 +92,8 @@ def load(
         for entry in _entries([contents]):
             if len(faults) + len(found) > MAX_PROBLEMS:
                 break
-            value = with_claimed_gpus(entry.value, templates, namespace)
+            value = with_claimed_gpus(entry.value, templates, home)
+            value = value if namespace else _at_home(value, home)
             try:
                 obj, warnings = _check(value, namespace, known, for_tree=for_tree)
             except InvalidError as error:
@@ -121,6 +125,15 @@ def load(
     if not for_tree:
         loaded.warnings.extend(islice(_review_services(loaded), MAX_PROBLEMS))
     return loaded
+
+
+def _at_home(value: Any, namespace: str) -> Any:
+    """Return the object in that namespace, unless it names another or is malformed."""
+    metadata = value.get("metadata") if isinstance(value, dict) else None
+    if namespace and isinstance(metadata, dict) and metadata.get("namespace") in (None, ""):
+        value = copy(value)
+        value["metadata"] = metadata | {"namespace": namespace}
+    return value
 
 
 def _check(

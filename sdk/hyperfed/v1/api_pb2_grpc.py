@@ -46,10 +46,20 @@ class ApiServiceStub:
                 request_serializer=hyperfed_dot_v1_dot_api__pb2.PatchRequest.SerializeToString,
                 response_deserializer=hyperfed_dot_v1_dot_api__pb2.PatchResponse.FromString,
                 _registered_method=True)
+        self.DryRunPatch = channel.unary_unary(
+                '/hyperfed.v1.ApiService/DryRunPatch',
+                request_serializer=hyperfed_dot_v1_dot_api__pb2.PatchRequest.SerializeToString,
+                response_deserializer=hyperfed_dot_v1_dot_api__pb2.PatchResponse.FromString,
+                _registered_method=True)
         self.Get = channel.unary_unary(
                 '/hyperfed.v1.ApiService/Get',
                 request_serializer=hyperfed_dot_v1_dot_api__pb2.GetRequest.SerializeToString,
                 response_deserializer=hyperfed_dot_v1_dot_api__pb2.GetResponse.FromString,
+                _registered_method=True)
+        self.FindJob = channel.unary_unary(
+                '/hyperfed.v1.ApiService/FindJob',
+                request_serializer=hyperfed_dot_v1_dot_api__pb2.FindJobRequest.SerializeToString,
+                response_deserializer=hyperfed_dot_v1_dot_api__pb2.FindJobResponse.FromString,
                 _registered_method=True)
         self.List = channel.unary_unary(
                 '/hyperfed.v1.ApiService/List',
@@ -102,8 +112,22 @@ class ApiServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def DryRunPatch(self, request, context):
+        """Answers as Patch would, and stores nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Get(self, request, context):
         """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FindJob(self, request, context):
+        """Says which kinds have a job or a flow of this name.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -161,10 +185,20 @@ def add_ApiServiceServicer_to_server(servicer, server):
                     request_deserializer=hyperfed_dot_v1_dot_api__pb2.PatchRequest.FromString,
                     response_serializer=hyperfed_dot_v1_dot_api__pb2.PatchResponse.SerializeToString,
             ),
+            'DryRunPatch': grpc.unary_unary_rpc_method_handler(
+                    servicer.DryRunPatch,
+                    request_deserializer=hyperfed_dot_v1_dot_api__pb2.PatchRequest.FromString,
+                    response_serializer=hyperfed_dot_v1_dot_api__pb2.PatchResponse.SerializeToString,
+            ),
             'Get': grpc.unary_unary_rpc_method_handler(
                     servicer.Get,
                     request_deserializer=hyperfed_dot_v1_dot_api__pb2.GetRequest.FromString,
                     response_serializer=hyperfed_dot_v1_dot_api__pb2.GetResponse.SerializeToString,
+            ),
+            'FindJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.FindJob,
+                    request_deserializer=hyperfed_dot_v1_dot_api__pb2.FindJobRequest.FromString,
+                    response_serializer=hyperfed_dot_v1_dot_api__pb2.FindJobResponse.SerializeToString,
             ),
             'List': grpc.unary_unary_rpc_method_handler(
                     servicer.List,
@@ -264,6 +298,33 @@ class ApiService:
             _registered_method=True)
 
     @staticmethod
+    def DryRunPatch(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hyperfed.v1.ApiService/DryRunPatch',
+            hyperfed_dot_v1_dot_api__pb2.PatchRequest.SerializeToString,
+            hyperfed_dot_v1_dot_api__pb2.PatchResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def Get(request,
             target,
             options=(),
@@ -280,6 +341,33 @@ class ApiService:
             '/hyperfed.v1.ApiService/Get',
             hyperfed_dot_v1_dot_api__pb2.GetRequest.SerializeToString,
             hyperfed_dot_v1_dot_api__pb2.GetResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FindJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hyperfed.v1.ApiService/FindJob',
+            hyperfed_dot_v1_dot_api__pb2.FindJobRequest.SerializeToString,
+            hyperfed_dot_v1_dot_api__pb2.FindJobResponse.FromString,
             options,
             channel_credentials,
             insecure,

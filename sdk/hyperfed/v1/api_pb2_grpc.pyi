@@ -39,7 +39,11 @@ class ApiServiceStub:
     """Creates or replaces objects. If one is refused, none is stored."""
     Patch: _grpc.UnaryUnaryMultiCallable[_api_pb2.PatchRequest, _api_pb2.PatchResponse]
     """Edits one object. What a patch sets outlasts an Apply that doesn't mention it."""
+    DryRunPatch: _grpc.UnaryUnaryMultiCallable[_api_pb2.PatchRequest, _api_pb2.PatchResponse]
+    """Answers as Patch would, and stores nothing."""
     Get: _grpc.UnaryUnaryMultiCallable[_api_pb2.GetRequest, _api_pb2.GetResponse]
+    FindJob: _grpc.UnaryUnaryMultiCallable[_api_pb2.FindJobRequest, _api_pb2.FindJobResponse]
+    """Says which kinds have a job or a flow of this name."""
     List: _grpc.UnaryUnaryMultiCallable[_api_pb2.ListRequest, _api_pb2.ListResponse]
     Watch: _grpc.UnaryStreamMultiCallable[_api_pb2.WatchRequest, _api_pb2.WatchResponse]
     """Sends the latest state of whatever changes. States in between may be skipped."""
@@ -62,7 +66,11 @@ class ApiServiceAsyncStub(ApiServiceStub):
     """Creates or replaces objects. If one is refused, none is stored."""
     Patch: _aio.UnaryUnaryMultiCallable[_api_pb2.PatchRequest, _api_pb2.PatchResponse]  # type: ignore[assignment]
     """Edits one object. What a patch sets outlasts an Apply that doesn't mention it."""
+    DryRunPatch: _aio.UnaryUnaryMultiCallable[_api_pb2.PatchRequest, _api_pb2.PatchResponse]  # type: ignore[assignment]
+    """Answers as Patch would, and stores nothing."""
     Get: _aio.UnaryUnaryMultiCallable[_api_pb2.GetRequest, _api_pb2.GetResponse]  # type: ignore[assignment]
+    FindJob: _aio.UnaryUnaryMultiCallable[_api_pb2.FindJobRequest, _api_pb2.FindJobResponse]  # type: ignore[assignment]
+    """Says which kinds have a job or a flow of this name."""
     List: _aio.UnaryUnaryMultiCallable[_api_pb2.ListRequest, _api_pb2.ListResponse]  # type: ignore[assignment]
     Watch: _aio.UnaryStreamMultiCallable[_api_pb2.WatchRequest, _api_pb2.WatchResponse]  # type: ignore[assignment]
     """Sends the latest state of whatever changes. States in between may be skipped."""
@@ -96,11 +104,27 @@ class ApiServiceServicer(metaclass=_abc_1.ABCMeta):
         """Edits one object. What a patch sets outlasts an Apply that doesn't mention it."""
 
     @_abc_1.abstractmethod
+    def DryRunPatch(
+        self,
+        request: _api_pb2.PatchRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_api_pb2.PatchResponse, _abc.Awaitable[_api_pb2.PatchResponse]]:
+        """Answers as Patch would, and stores nothing."""
+
+    @_abc_1.abstractmethod
     def Get(
         self,
         request: _api_pb2.GetRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_api_pb2.GetResponse, _abc.Awaitable[_api_pb2.GetResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def FindJob(
+        self,
+        request: _api_pb2.FindJobRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_api_pb2.FindJobResponse, _abc.Awaitable[_api_pb2.FindJobResponse]]:
+        """Says which kinds have a job or a flow of this name."""
 
     @_abc_1.abstractmethod
     def List(

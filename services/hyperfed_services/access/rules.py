@@ -48,6 +48,10 @@ def _job_lister(caller: Caller, request: Any, find: FindKind) -> None:
         caller.require(Role.VIEWER, jobs.namespace or "default", "list pods and events")
 
 
+def _finder(caller: Caller, request: Any, find: FindKind) -> None:
+    caller.require(Role.VIEWER, request.namespace or "default", f"look for {request.name[:253]}")
+
+
 def _writer(verb: str) -> Check:
     def check(caller: Caller, request: Any, find: FindKind) -> None:
         name = request.namespace or "default", request.name
@@ -97,7 +101,9 @@ _CLIENT, _AGENT, _PEER = Gate.CLIENT, Gate.AGENT, Gate.PEER
 _RULES = {
     "ApiService/Apply": Rule(_CLIENT, _anywhere(Role.SUBMITTER, "apply objects"), optimistic=True),
     "ApiService/Patch": Rule(_CLIENT, _writer("edit")),
+    "ApiService/DryRunPatch": Rule(_CLIENT, _writer("edit")),
     "ApiService/Get": Rule(_CLIENT, _reader),
+    "ApiService/FindJob": Rule(_CLIENT, _finder),
     "ApiService/List": Rule(_CLIENT, _lister),
     "ApiService/Watch": Rule(_CLIENT, _lister),
     "ApiService/Delete": Rule(_CLIENT, _writer("delete")),

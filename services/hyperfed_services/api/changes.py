@@ -102,6 +102,8 @@ def change_for(obj: Json, listers: Listers, now: float, patched: Json | None = N
         metadata.setdefault("uid", str(uuid.uuid4()))
         metadata |= {"generation": 1, "creationTimestamp": timestamp(now)}
         return Change(None, Stored(obj, now))
+    if version == "0":
+        raise ConflictError(f"{old.kind.key} {old.name[1]} exists already")
     refuse_other_owner(old, obj)
     if old.kind.defined and not kind_of(obj).defined:
         obj = _still_defined(obj, old.object)

@@ -24,6 +24,7 @@ from hyperfed_services.api.changes import OBJECT_COST, Change
 from hyperfed_services.api.deletion import Wanted
 from hyperfed_services.api.derived_policies import DerivedPolicies
 from hyperfed_services.api.inventory import fleet_warnings
+from hyperfed_services.api.job_names import find_job
 from hyperfed_services.api.suggestions import suggestions
 from hyperfed_services.api.views import BATCH, Views
 from hyperfed_services.api.watches import Filter, Watches, bundled
@@ -130,8 +131,23 @@ class Api(pb_grpc.ApiServiceServicer):
         )
 
     async def Patch(self, request: pb.PatchRequest, context: Context) -> pb.PatchResponse:
-        change = await self._writer.patch(*self._writable(request), request.patch)
-        return pb.PatchResponse(result=(await self._results([change]))[0])
+        return await self._patch(request, dry_run=False)
+
+    async def DryRunPatch(self, request: pb.PatchRequest, context: Context) -> pb.PatchResponse:
+        return await self._patch(request, dry_run=True)
+
+    async def _patch(self, request: pb.PatchRequest, *, dry_run: bool) -> pb.PatchResponse:
+        change, warnings = await self._writer.patch(
+            *self._writable(request), request.patch, restart=request.restart, dry_run=dry_run
+        )
+        doubts = list(fleet_warnings([change.new.object], self._listers))
+        if doubts and change.old:
+            known = list(fleet_warnings([change.old.object], self._listers))
+            doubts = [doubt for doubt in doubts if doubt not in known]
+        return pb.PatchResponse(
+            result=(await self._results([change]))[0],
+            warnings=problem_messages([*((0, warning) for warning in warnings), *doubts]),
+        )
 
     def _derived(self, kind: Kind, namespace: str) -> Mapping[Name, Json]:
         return DerivedPolicies(self._listers, namespace) if kind is PROPAGATION_POLICY else {}
@@ -160,6 +176,10 @@ class Api(pb_grpc.ApiServiceServicer):
         ):
             return pb.GetResponse(object=orjson.dumps(derived))
         return pb.GetResponse(object=self._views.encoded(find(self._listers, kind, name), details))
+
+    async def FindJob(self, request: pb.FindJobRequest, context: Context) -> pb.FindJobResponse:
+        name = request.namespace or "default", request.name[:300]
+        return find_job(self._listers, current_caller(), name, nearby=request.nearby)
 
     async def List(self, request: pb.ListRequest, context: Context) -> pb.ListResponse:
         wanted, cache, listers = _filter(request, self._listers), self._cache, self._listers

@@ -9,6 +9,7 @@ import orjson
 from hyperfed.errors import UnavailableError
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.workload import Workload
+from hyperfed.manifests.objects.dependencies import HIDDEN
 from hyperfed.registry import CLUSTER, FLOW_KINDS, JOBFLOW, QUEUE, SECRET, VOLUME_CLAIM
 from hyperfed.v1.leader_pb2 import DescribeRequest, DescribeResponse, Workloads
 from hyperfed_hub.cache.quota import DEFAULT_QUEUE
@@ -26,8 +27,6 @@ from hyperfed_services.store import format as fmt
 from hyperfed_services.store.format import Name, Stored
 from hyperfed_services.store.listers import Listers
 
-HIDDEN = "<hidden>"
-"""Stands for a Secret's value. It isn't base64, so applying it back is refused."""
 BATCH = 50
 """How many objects one call to the controller describes."""
 _DESCRIBE_SECONDS = 3

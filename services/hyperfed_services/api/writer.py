@@ -17,7 +17,7 @@ from hyperfed.errors import (
     UnavailableError,
 )
 from hyperfed.jsontypes import Json
-from hyperfed.manifests.checking import check_again, parse_json
+from hyperfed.manifests.checking import check_edit, parse_json
 from hyperfed.manifests.defined import is_definition, needs_jq
 from hyperfed.manifests.parsing.limits import MAX_FILE_BYTES, MAX_PROBLEMS, MIB
 from hyperfed.registry import BATCH_JOB, CLUSTER, DEFINITIONS, JOBFLOW, Kind, is_foreign, kind_of
@@ -205,21 +205,30 @@ class ObjectWriter:
 
         return (await self._write(kind_of(obj), prepare, hold))[0].new
 
-    async def patch(self, kind: Kind, name: Name, raw: bytes) -> Change:
-        patch = _read_patch(raw)
+    async def patch(
+        self, kind: Kind, name: Name, raw: bytes, *, restart: bool = False, dry_run: bool = False
+    ) -> tuple[Change, list[Problem]]:
+        """Returns the change, and the warnings that the object didn't have before."""
+        patch, warnings = _read_patch(raw), list[Problem]()
         if kind in DEFINITIONS:
             raise InvalidError("a definition can't be patched; apply the whole object")
 
         def prepare(review: Review) -> Steps[list[Change]]:
             old = find(self._listers, kind, name)
-            obj = check_again(merge_patch(old.object, patch), old.object)
+            try:
+                obj, found = check_edit(merge_patch(old.object, patch), old.object)
+            except InvalidError as error:
+                raise RefusedError((0, problem) for problem in error.problems) from None
+            warnings[:] = _new_warnings(found, old.object, patch)
             if "name" not in obj["metadata"] or existing(obj, self._listers) is not old:
                 raise InvalidError("a patch can't change an object's kind, namespace or name")
             change = change_for(obj, self._listers, self._clock.now(), _lasting(old, patch, obj))
-            yield from review.check([change])
+            yield from review.check([change], restart=restart)
             return [change]
 
-        return (await self._write(kind, prepare))[0]
+        if dry_run:
+            return (await in_slices(prepare(self._review(OverrideChecks()))))[0], warnings
+        return (await self._write(kind, prepare))[0], warnings
 
     async def retry(self, kind: Kind, name: Name) -> Stored:
         """Begin a new run of a flow or an array that has failed."""
@@ -418,6 +427,15 @@ def _lasting(old: Stored, patch: Json, obj: Json) -> Json:
     # Checking has folded a Secret's `stringData` into its `data`.
     folded = {"data": places.get("stringData", {}), "metadata": {"resourceVersion": None}}
     return mentioned(merge_patch(places, folded), obj)
+
+
+def _new_warnings(found: list[Problem], old: Json, patch: Json) -> list[Problem]:
+    known = set[Problem]()
+    # The patch may mend what an earlier release let in.
+    with suppress(InvalidError):
+        known.update(check_edit(old, old)[1] if found else ())
+    dropped = [Problem("is dropped: only the hub sets it", "status")] * ("status" in patch)
+    return [*dropped, *(problem for problem in found if problem not in known)]
 
 
 def _read_patch(raw: bytes) -> Json:

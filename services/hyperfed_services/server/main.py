@@ -136,8 +136,10 @@ def _write_configs(settings: HubSettings, keys: Keys, address: str) -> None:
     if settings.load_balancer:
         gateways = settings.gateways or hubs
         local = ClientConfig((address,), keys.admin_token, ca_pem, settings.plaintext, gateways)
-        local.save(config.with_name("local.yaml"))
-    ClientConfig(hubs, keys.admin_token, ca_pem, settings.plaintext, settings.gateways).save(config)
+        local.renew(config.with_name("local.yaml"))
+    ClientConfig(hubs, keys.admin_token, ca_pem, settings.plaintext, settings.gateways).renew(
+        config
+    )
 
 
 def _obstacle(deps: Dependencies) -> str:

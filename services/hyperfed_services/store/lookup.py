@@ -1,5 +1,7 @@
 """Looks up stored objects and kinds by the names that callers give."""
 
+from itertools import islice
+
 from hyperfed.arrays.tasks import split_short_name, task_of
 from hyperfed.errors import NotFoundError
 from hyperfed.jsontypes import Json
@@ -21,6 +23,9 @@ def find(listers: Listers, kind: Kind, name: Name) -> Stored:
     where = f" in namespace {name[0][:63]}" if name[0] else ""
     if kind is VCJOB and name in listers.objects[BATCH_JOB]:
         where += f"; for the batch Job of that name, write {BATCH_JOB.key} or job.batch"
+    elif kind.runs:
+        others = (k for k, held in listers.objects.items() if k.runs and name in held)
+        where += "".join(f"; did you mean {other.key}/{name[1]}?" for other in islice(others, 1))
     raise NotFoundError(f"there is no {kind.key} {name[1][:253]}{where}")
 
 

@@ -90,6 +90,8 @@ TABLE = {
     "Apply": submissions(dry_run=True),
     "Plan": submissions(),
     "Patch": changes(patch=b"{}"),
+    "DryRunPatch": changes(patch=b"{}"),
+    "FindJob": [({"namespace": "team", "name": "absent"}, READERS)],
     "Delete": changes(),
     "DeleteMany": [({"objects": [JOB, each]}, allowed & WRITERS) for each, allowed in changes()],
     "Retry": changes(),

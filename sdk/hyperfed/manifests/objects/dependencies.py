@@ -14,6 +14,9 @@ from hyperfed.manifests.validation.fields import Int32, Manifest, Model
 from hyperfed.manifests.validation.metadata import given_name
 from hyperfed.manifests.validation.report import Report, at, wrong_type
 
+HIDDEN = "<hidden>"
+"""Stands for a Secret's value in what the hub returns. It is refused as a value."""
+_NOT_A_VALUE = f"{HIDDEN} only stands for a value; give the value itself"
 _SECRET_KEYS = {
     "kubernetes.io/dockerconfigjson": (".dockerconfigjson",),
     "kubernetes.io/dockercfg": (".dockercfg",),
@@ -120,12 +123,15 @@ def check_secret(obj: Json, report: Report) -> None:
         return
     data = obj.get("data", {})
     for key, text in obj.pop("stringData", {}).items():
+        if text == HIDDEN:
+            report.error(at("stringData", key), _NOT_A_VALUE)
         data[key] = base64.b64encode(text.encode()).decode()
         obj["data"] = data
     values = {key: _decode(text) for key, text in data.items()}
     for key, value in values.items():
         if value is None:
-            report.error(at("data", key), "must be base64", "plain text goes under stringData")
+            hint = _NOT_A_VALUE if data[key] == HIDDEN else "plain text goes under stringData"
+            report.error(at("data", key), "must be base64", hint)
     _check_secret_type(obj, values, report)
 
 

@@ -1,5 +1,6 @@
 """Reads files, folders and standard input into documents."""
 
+import io
 import os
 import re
 import sys
@@ -65,6 +66,15 @@ def read_file(path: str | os.PathLike[str]) -> Contents:
     except InvalidError as error:
         entries, faults = [], list(error.problems)
     return Contents(shown, entries, [replace(fault, file=shown) for fault in faults])
+
+
+def read_text(text: str, source: str) -> Contents:
+    """Read documents that are in no file. `source` stands for one in messages."""
+    try:
+        entries, faults = _parse(io.BytesIO(text.encode()))
+    except InvalidError as error:
+        entries, faults = [], list(error.problems)
+    return Contents(source, entries, [replace(fault, file=source) for fault in faults])
 
 
 def _unreadable(name: str, error: OSError) -> Contents:
