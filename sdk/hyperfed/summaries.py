@@ -8,7 +8,7 @@ from hyperfed.resources import ArrayStatus, ChildStatus, Resource, Status
 
 _LISTED = 6
 _OTHER_POD_STATES = ("succeeded", "failed", "pending", "terminating", "unknown")
-_UNDER_WAY = ("Pending", "Starting", "Running", "Suspended")
+UNDER_WAY = ("Pending", "Starting", "Running", "Suspended")
 
 
 def child_summary(status: Status) -> str:
@@ -114,7 +114,7 @@ def listed(names: Sequence[str]) -> str:
 
 
 def under_way(status: Status) -> list[str]:
-    return [step.name for step in status.steps if step.phase in _UNDER_WAY]
+    return [step.name for step in status.steps if step.phase in UNDER_WAY]
 
 
 def step_count(status: Status) -> str:

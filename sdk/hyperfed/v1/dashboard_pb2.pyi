@@ -116,8 +116,9 @@ class ShowWorkloadsRequest(_message.Message):
     CLUSTER_FIELD_NUMBER: _builtins.int
     PHASE_FIELD_NUMBER: _builtins.int
     PAGE_FIELD_NUMBER: _builtins.int
+    ONCE_FIELD_NUMBER: _builtins.int
     search: _builtins.str
-    """Words that must all occur in NAMESPACE/NAME or a label's KEY=VALUE, in any case."""
+    """Label selectors, and words that must all occur in NAMESPACE/NAME or a label, in any case."""
     namespace: _builtins.str
     kind: _builtins.str
     queue: _builtins.str
@@ -125,6 +126,8 @@ class ShowWorkloadsRequest(_message.Message):
     phase: _builtins.str
     page: _builtins.int
     """Counted from 1. A page beyond the end gives the last page."""
+    once: _builtins.bool
+    """Leaves out each flow that the job of one of its steps stands for, as the fleet's counts do."""
     def __init__(
         self,
         *,
@@ -135,10 +138,11 @@ class ShowWorkloadsRequest(_message.Message):
         cluster: _builtins.str = ...,
         phase: _builtins.str = ...,
         page: _builtins.int = ...,
+        once: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "kind", b"kind", "namespace", b"namespace", "page", b"page", "phase", b"phase", "queue", b"queue", "search", b"search"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "kind", b"kind", "namespace", b"namespace", "once", b"once", "page", b"page", "phase", b"phase", "queue", b"queue", "search", b"search"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
@@ -30,25 +31,39 @@ class FleetGpus(NamedTuple):
     by_cluster: dict[str, list[Json]]
 
 
+@dataclass(frozen=True)
+class Answer(Generic[T]):
+    value: T | None = None
+    trouble: str = ""
+    """Why the value is old or missing, if it is."""
+    counted_at: float | None = None
+    """The time of an old value."""
+
+    @property
+    def staleness(self) -> Json:
+        return {"trouble": self.trouble, "countedAt": self.counted_at}
+
+
 class _Shared(Generic[T]):
     """The latest answer to one question. The longer it took, the longer it is used."""
 
     def __init__(self, ask: Callable[[], Awaitable[T]], clock: Clock) -> None:
         self._ask, self._clock, self._lock = ask, clock, asyncio.Lock()
-        self._answer: T | None = None
-        self._trouble, self._until = "", float("-inf")
+        self._answer: Answer[T] = Answer()
+        self._answered_at: float | None = None
+        self._until = float("-inf")
 
-    async def get(self) -> tuple[T | None, str]:
-        """The text says why the answer is old or missing, if it is."""
+    async def get(self) -> Answer[T]:
         async with self._lock:
             if (began := self._clock.monotonic()) >= self._until:
                 try:
-                    self._answer, self._trouble = await self._ask(), ""
+                    self._answer, self._answered_at = Answer(await self._ask()), self._clock.now()
                     rest = min((self._clock.monotonic() - began) * _REST_PER_SECOND, _MOST_REST)
                 except UnavailableError as error:
-                    self._trouble, rest = str(error), 0
+                    self._answer = Answer(self._answer.value, str(error), self._answered_at)
+                    rest = 0
                 self._until = self._clock.monotonic() + max(rest, _LEAST_REST)
-        return self._answer, self._trouble
+        return self._answer
 
 
 class Hardware:
@@ -57,10 +72,10 @@ class Hardware:
         self._gpus = _Shared(self._count_gpus, clock)
         self._networks = LRUCache[str, _Shared[orjson.Fragment]](_NETWORKS_KEPT)
 
-    async def gpus(self) -> tuple[FleetGpus | None, str]:
+    async def gpus(self) -> Answer[FleetGpus]:
         return await self._gpus.get()
 
-    async def network(self, cluster: str) -> tuple[orjson.Fragment | None, str]:
+    async def network(self, cluster: str) -> Answer[orjson.Fragment]:
         if cluster not in self._networks:
             self._networks[cluster] = _Shared(partial(self._read_network, cluster), self._clock)
         return await self._networks[cluster].get()

@@ -3,14 +3,19 @@
 import asyncio
 import bisect
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from operator import attrgetter
 from typing import NamedTuple
 
+from hyperfed.jsontypes import Json
 from hyperfed.registry import JOBFLOW
+from hyperfed.summaries import UNDER_WAY
+from hyperfed_hub.model.history import waiting_since
+from hyperfed_services.controllers.arrays.storage import next_task, status_of
 from hyperfed_services.controllers.flows.cache import FlowCache
+from hyperfed_services.dashboard.search import Search
 from hyperfed_services.runtime.clock import Clock, yield_to_loop
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.format import Stored
@@ -31,6 +36,10 @@ class Facet(NamedTuple):
     queue: str
     clusters: tuple[str, ...]
     phase: str
+    is_task: bool = False
+    """It is a task of an array, which has a row of its own."""
+    has_step: bool = False
+    """It is a flow, and the job of one of its steps stands for it in counts."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +48,9 @@ class Entry:
     stored: Stored
     facet: Facet
     text: str
+    labels: Json
+    since: float
+    """When its wait began, if it waits. That is never before its creation."""
 
 
 class Index:
@@ -56,7 +68,8 @@ class Index:
     def _on_delta(self, delta: Delta) -> None:
         objects = (s for pair in delta.objects for s in pair if s and s.kind.runs)
         flows = (s for s in self._flows.changed(delta) if s and s.kind is JOBFLOW)
-        for uid in (*(s.uid for s in (*objects, *flows)), *delta.records[fmt.STATUSES]):
+        recorded = *delta.placements, *delta.records[fmt.STATUSES]
+        for uid in (*(s.uid for s in (*objects, *flows)), *recorded):
             if self._stored(uid):
                 self._stale.add(uid)
             else:
@@ -64,8 +77,7 @@ class Index:
                 self._remove(uid)
 
     def _stored(self, uid: str) -> Stored | None:
-        stored = self._listers.workloads.get(uid) or self._flows.flows.get(uid)
-        return None if stored and stored.array_task else stored
+        return self._listers.workloads.get(uid) or self._flows.flows.get(uid)
 
     async def refresh(self) -> None:
         if not self._listening:
@@ -86,7 +98,7 @@ class Index:
         labels = stored.object["metadata"].get("labels", {})
         text = " ".join(["/".join(stored.name), *map("=".join, labels.items())]).lower()
         order = stored.created, stored.name[1], stored.uid
-        entry = Entry(order, stored, self._facet(stored), text)
+        entry = Entry(order, stored, self._facet(stored), text, labels, self._since(stored))
         self._remove(stored.uid)
         self._entries[stored.uid] = entry
         self.tally[entry.facet] += 1
@@ -99,34 +111,77 @@ class Index:
             if not self.tally[entry.facet]:
                 del self.tally[entry.facet]
 
+    def _since(self, stored: Stored) -> float:
+        job = (next_task(self._listers, stored) if stored.array else None) or stored
+        began = waiting_since(job.created, self._listers.placements.get(job.uid))
+        return max(began, stored.created)
+
     def _facet(self, stored: Stored) -> Facet:
-        if workload := stored.workload:
-            status = self._listers.statuses.get(stored.uid, {})
-            clusters = {child.get("cluster", "") for child in status.get("children", ())}
-            unseen = "Suspended" if workload.options.suspend else "Pending"
-            queue, phase = workload.queue, status.get("phase", unseen)
-        else:
+        has_step = False
+        if not (workload := stored.workload):
             status = self._flows.status(stored, lambda _: "")
             clusters = {name for step in status["steps"] for name in step.get("clusters", ())}
-            queue, phase = "", status["phase"]
-        return Facet(stored.name[0], stored.kind.key, queue, tuple(sorted(clusters - {""})), phase)
+            jobs, phases = (
+                step_jobs(self._listers, self._flows, stored),
+                (*UNDER_WAY, status["phase"]),
+            )
+            has_step = any(s["name"] in jobs and s["phase"] in phases for s in status["steps"])
+        elif stored.array:
+            status = status_of(self._listers, stored)
+            clusters = set(status["array"].get("clusters", ()))
+        else:
+            unseen = "Suspended" if workload.options.suspend else "Pending"
+            status = self._listers.statuses.get(stored.uid) or {"phase": unseen}
+            clusters = {child.get("cluster", "") for child in status.get("children", ())}
+        return Facet(
+            namespace=stored.name[0],
+            kind=stored.kind.key,
+            queue=workload.queue if workload else "",
+            clusters=tuple(sorted(clusters - {""})),
+            phase=status["phase"],
+            is_task=bool(stored.array_task),
+            has_step=has_step,
+        )
 
-    async def matching(self, words: Sequence[str]) -> tuple[list[Entry], Counter[Facet]]:
-        """The entries that have every word, the newest first, and their tally."""
+    async def matching(self, search: Search) -> tuple[list[Entry], Counter[Facet]]:
+        """The entries that the search finds, the newest first, and their tally."""
         await self.refresh()
-        entries = self._oldest_first[::-1]
-        if not words:
+        entries = [] if search.problem else self._oldest_first[::-1]
+        if search == Search():
             return entries, self.tally.copy()
         found: list[Entry] = []
         tally: Counter[Facet] = Counter()
         for start in range(0, len(entries), _TURN_ENTRIES):
             some = entries[start : start + _TURN_ENTRIES]
-            for word in words:
+            for word in search.words:
                 some = [entry for entry in some if word in entry.text]
+            for requirement in search.selector:
+                some = [entry for entry in some if requirement.matches(entry.labels)]
+                await yield_to_loop()
             found += some
             tally.update(entry.facet for entry in some)
             await yield_to_loop()
         return found, tally
+
+    def longest_waiting(self, facets: Container[Facet], count: int) -> list[Entry]:
+        """The entries of these facets whose waits began first."""
+        best: list[Entry] = []
+        for entry in self._oldest_first if count else ():
+            if len(best) == count and entry.stored.created >= best[-1].since:
+                break
+            if entry.facet in facets:
+                bisect.insort(best, entry, key=attrgetter("since"))
+                del best[count:]
+        return best
+
+
+def step_jobs(listers: Listers, flows: FlowCache, flow: Stored) -> dict[str, Stored]:
+    """The latest job of each step, unless that has been deleted."""
+    return {
+        step: job
+        for step, record in flows.records.get(flow.uid, {}).items()
+        if record.latest and (job := listers.workloads.get(record.latest.uid))
+    }
 
 
 def _created(stored: Stored) -> float:

@@ -1,7 +1,7 @@
 """Builds the data of each dashboard page, limited to what the caller may see."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 
 import orjson
@@ -11,17 +11,21 @@ from hyperfed import marks
 from hyperfed.errors import InvalidError
 from hyperfed.jsontypes import Json
 from hyperfed.registry import CLUSTER, QUEUE, Kind
+from hyperfed.resources import Status
 from hyperfed.v1 import dashboard_pb2 as pb
 from hyperfed.v1.logs_pb2 import FailuresRequest
 from hyperfed.v1.tree_pb2 import TreeRequest
+from hyperfed_hub.cache.quota import DEFAULT_QUEUE
 from hyperfed_hub.model.history import all_runs
+from hyperfed_hub.status.cluster_status import silent_since
 from hyperfed_services.access.roles import Caller, Role
 from hyperfed_services.api.trees import Trees
-from hyperfed_services.api.views import Views, event_json
+from hyperfed_services.api.views import BATCH, Views, event_json
 from hyperfed_services.controllers.flows.cache import FlowCache
 from hyperfed_services.dashboard import rows
-from hyperfed_services.dashboard.hardware import FleetGpus, Hardware
-from hyperfed_services.dashboard.index import Facet, Index, window
+from hyperfed_services.dashboard.hardware import Answer, FleetGpus, Hardware
+from hyperfed_services.dashboard.index import Facet, Index, step_jobs, window
+from hyperfed_services.dashboard.search import read_search, words_of
 from hyperfed_services.logs.service import Logs
 from hyperfed_services.runtime.clock import Clock
 from hyperfed_services.store.format import Stored
@@ -30,12 +34,20 @@ from hyperfed_services.store.lookup import find, find_kind
 
 PAGE_SIZE = 50
 _LONGEST_WAITING = 5
-_MOST_WORDS = 16
 _DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
 
-def _visible(tally: Counter[Facet], caller: Caller) -> dict[Facet, int]:
-    return {f: count for f, count in tally.items() if caller.allows(Role.VIEWER, f.namespace)}
+def _visible(tally: Counter[Facet], caller: Caller, *, tasks: bool = False) -> dict[Facet, int]:
+    return {
+        facet: count
+        for facet, count in tally.items()
+        if caller.allows(Role.VIEWER, facet.namespace) and (tasks or not facet.is_task)
+    }
+
+
+def _counted(tally: Counter[Facet], caller: Caller) -> dict[Facet, int]:
+    """Work counts once: an array without its tasks, and a flow's steps without the flow."""
+    return {f: count for f, count in _visible(tally, caller).items() if not f.has_step}
 
 
 def _running(facets: dict[Facet, int]) -> Counter[str]:
@@ -45,12 +57,6 @@ def _running(facets: dict[Facet, int]) -> Counter[str]:
         if facet.phase == "Running":
             running.update(dict.fromkeys(facet.clusters, count))
     return running
-
-
-def _words(search: str) -> list[str]:
-    if len(words := search.lower().split()) > _MOST_WORDS:
-        raise InvalidError(f"a search takes at most {_MOST_WORDS} words")
-    return words
 
 
 class Pages:
@@ -66,66 +72,88 @@ class Pages:
     ) -> None:
         self._listers, self._views, self._flows, self._trees = listers, views, flows, trees
         self._logs, self._hardware, self._index = logs, hardware, Index(listers, flows, clock)
+        self._clock = clock
+
+    def _row(self, stored: Stored, status: Status) -> Json:
+        uids = self._listers.tasks.get(stored.uid, ()) if stored.array else [stored.uid]
+        placements = filter(None, map(self._listers.placements.get, uids))
+        return rows.workload_row(stored, status, placements)
 
     async def _rows(self, chosen: Sequence[Stored]) -> list[Json]:
-        details, placements = await self._views.describe(chosen), self._listers.placements
-        return [
-            rows.workload_row(stored, self._views.full(stored, details), placements.get(stored.uid))
-            for stored in chosen
-        ]
+        details = await self._views.describe(chosen)
+        return [self._row(s, rows.status_of(self._views.full(s, details))) for s in chosen]
+
+    def _silent(self, statuses: Mapping[str, Json]) -> dict[str, float]:
+        """Since when each of these clusters hasn't reported, if it doesn't."""
+        now = self._clock.now()
+        return {name: at for name, status in statuses.items() if (at := silent_since(status, now))}
+
+    async def _silent_under(self, workloads: Iterable[Json]) -> dict[str, float]:
+        """The silent clusters of those rows that haven't ended."""
+        summaries, clusters = self._listers.summaries, self._listers.objects[CLUSTER]
+        live = (row for row in workloads if row["phase"] not in ("Completed", "Failed"))
+        statuses = {n: summaries[n] for row in live for n in row["clusters"] if n in summaries}
+        # Only the controller knows the time of the last report.
+        asked = [clusters["", name] for name in self._silent(statuses) if ("", name) in clusters]
+        described = await self._described(asked[:BATCH])
+        return self._silent(statuses | {name: obj["status"] for name, obj in described.items()})
+
+    def _payer(self, queue: str) -> str:
+        return queue if not queue or queue in self._listers.catalog.queues else DEFAULT_QUEUE
 
     async def fleet(self, caller: Caller, request: pb.ShowFleetRequest) -> Json:
-        entries, tally = await self._index.matching(())
-        facets = _visible(tally, caller)
+        await self._index.refresh()
+        facets = _counted(self._index.tally, caller)
         phases = Counter[str]()
         by_queue: defaultdict[str, Counter[str]] = defaultdict(Counter)
         for facet, count in facets.items():
             phases[facet.phase] += count
             if facet.queue:
-                by_queue[facet.queue][facet.phase] += count
+                by_queue[self._payer(facet.queue)][facet.phase] += count
         pending = {facet for facet in facets if facet.phase == "Pending"}
-        size = min(phases["Pending"], _LONGEST_WAITING)
-        waiting = await self._rows(window(entries[::-1], pending.__contains__, 0, size))
+        longest = self._index.longest_waiting(pending, min(phases["Pending"], _LONGEST_WAITING))
+        waiting = await self._rows([entry.stored for entry in longest])
         queues = await self._described(self._seen(QUEUE, caller))
-        if by_queue.keys() - queues.keys():
+        if DEFAULT_QUEUE in by_queue:
             queues |= {name: obj for (_, name), obj in (await self._views.default_queue()).items()}
         return {
             "phases": phases,
-            "waiting": waiting,
+            "waiting": [row | {"since": e.since} for row, e in zip(waiting, longest, strict=True)],
             **await self._clusters(caller, request, _running(facets)),
-            "queues": [
-                rows.queue_row(name, queues.get(name), by_queue[name])
-                for name in sorted({*queues, *by_queue})
-            ],
+            "queues": [rows.queue_row(queues[name], by_queue[name]) for name in sorted(queues)],
         }
 
     async def _clusters(
         self, caller: Caller, request: pb.ShowFleetRequest, running: Counter[str]
     ) -> Json:
         """Only the clusters that are listed have their statuses computed."""
-        words, seen = _words(request.search), self._seen(CLUSTER, caller)
-        counted, trouble = await self._hardware.gpus() if seen else (None, "")
-        by_type, gpus = counted or FleetGpus([], {})
+        words, seen = words_of(request.search), self._seen(CLUSTER, caller)
+        counted = await self._hardware.gpus() if seen else Answer[FleetGpus]()
+        by_type, gpus = counted.value or FleetGpus([], {})
         found = [s for s in seen if _is_wanted(s, words, request.gpu_type, gpus.get(s.name[1], ()))]
         listed = await self._described(found[: request.limit or None])
-        statuses = {**self._listers.summaries, **{n: obj["status"] for n, obj in listed.items()}}
-        ready = sum(statuses.get(s.name[1], {}).get("phase") == "Ready" for s in seen)
+        summaries, now = self._listers.summaries, self._clock.now()
+        statuses = {s.name[1]: summaries[s.name[1]] for s in seen if s.name[1] in summaries}
+        statuses |= {name: obj["status"] for name, obj in listed.items()}
+        ready = sum(status["phase"] == "Ready" for status in statuses.values())
         return {
             "clusters": [
-                rows.cluster_row(obj, running[name]) | {"gpus": gpus.get(name, [])}
+                rows.cluster_row(obj, running[name], now) | {"gpus": gpus.get(name, [])}
                 for name, obj in listed.items()
             ],
             "clusterCounts": {"total": len(seen), "ready": ready, "found": len(found)},
-            "gpus": None if trouble and not counted else by_type,
-            "trouble": trouble,
+            "gpus": None if counted.trouble and not counted.value else by_type,
+            "silent": self._silent(statuses),
+            **counted.staleness,
         }
 
     async def cluster(self, caller: Caller, name: str) -> Json:
         obj = (await self._described([find(self._listers, CLUSTER, ("", name))]))[name]
-        network, trouble = await self._hardware.network(name)
+        network = await self._hardware.network(name)
         await self._index.refresh()
-        running = _running(_visible(self._index.tally, caller))[name]
-        return rows.cluster_row(obj, running) | {"network": network, "trouble": trouble}
+        running = _running(_counted(self._index.tally, caller))[name]
+        row = rows.cluster_row(obj, running, self._clock.now())
+        return row | {"network": network.value} | network.staleness
 
     def _seen(self, kind: Kind, caller: Caller) -> list[Stored]:
         table = self._listers.objects[kind]
@@ -136,10 +164,11 @@ class Pages:
         return {stored.name[1]: self._views.full(stored, details) for stored in chosen}
 
     async def workloads(self, caller: Caller, request: pb.ShowWorkloadsRequest) -> Json:
-        entries, tally = await self._index.matching(_words(request.search))
+        search = read_search(request.search)
+        entries, tally = await self._index.matching(search)
         phases, wanted = Counter[str](), set[Facet]()
-        for facet, count in _visible(tally, caller).items():
-            if _passes(facet, request):
+        for facet, count in _visible(tally, caller, tasks=search.shows_tasks).items():
+            if _passes(facet, self._payer(facet.queue), request):
                 phases[facet.phase] += count
                 if request.phase in ("", facet.phase):
                     wanted.add(facet)
@@ -149,8 +178,11 @@ class Pages:
         start = (page - 1) * PAGE_SIZE
         chosen = window(entries, wanted.__contains__, start, min(PAGE_SIZE, total - start))
         known = _visible(self._index.tally, caller)
+        listed = await self._rows(chosen)
         return {
-            "rows": await self._rows(chosen),
+            "rows": listed,
+            "silent": await self._silent_under(listed),
+            "problem": search.problem,
             "first": start + 1,
             "total": total,
             "page": page,
@@ -183,22 +215,32 @@ class Pages:
         if request.manifest:
             view["manifest"] = _manifest(stored.object)
         if request.tree and (failures := self._logs.failures(FailuresRequest(**target))):
-            view["failure"] = rows.failure_row(failures[0])
-        flow = self._flows.flow_of(stored.uid)
-        return (view | rows.workload_row(stored, obj, placement)) | {
-            "labels": obj["metadata"].get("labels", {}),
+            first, *others = map(rows.failure_row, failures)
+            view["failure"] = first
+            view["failures"] = [row | {"lines": []} for row in (first, *others[-PAGE_SIZE:])]
+        flow, status = self._flows.flow_of(stored.uid), rows.status_of(obj)
+        steps = step_jobs(listers, self._flows, stored)
+        containers = (
+            rows.container_names(job, listers.placements.get(job.uid))
+            for job in (stored, *steps.values())
+        )
+        view |= self._row(stored, status) | rows.workload_facts(stored, status)
+        view |= {
             "flow": flow and flow.name[1],
             "status": obj["status"],
             "runs": [asdict(run) for run in all_runs(placement)] if placement else [],
-            "stepEvents": self._step_events(stored),
+            "stepsWithJobs": sorted(steps),
+            "stepEvents": self._step_events(steps),
+            "containers": sorted(set[str]().union(*containers)),
         }
+        return view | {"silent": await self._silent_under([view])}
 
-    def _step_events(self, flow: Stored) -> list[Json]:
+    def _step_events(self, jobs: Mapping[str, Stored]) -> list[Json]:
         """A flow has no events of its own, so it shows the latest of its steps' workloads."""
         events = [
             (event, step)
-            for step, record in self._flows.records.get(flow.uid, {}).items()
-            if record.latest and (placement := self._listers.placements.get(record.latest.uid))
+            for step, job in jobs.items()
+            if (placement := self._listers.placements.get(job.uid))
             for event in placement.events
         ]
         events.sort(key=lambda pair: pair[0].at)
@@ -211,11 +253,12 @@ def _is_wanted(cluster: Stored, words: Sequence[str], gpu_type: str, gpus: Itera
     return typed and all(word in text for word in words)
 
 
-def _passes(facet: Facet, request: pb.ShowWorkloadsRequest) -> bool:
+def _passes(facet: Facet, payer: str, request: pb.ShowWorkloadsRequest) -> bool:
     return (
         request.namespace in ("", facet.namespace)
         and request.kind in ("", facet.kind)
-        and request.queue in ("", facet.queue)
+        and request.queue in ("", facet.queue, payer)
+        and not (request.once and facet.has_step)
         and request.cluster in ("", *facet.clusters)
     )
 

@@ -1,26 +1,32 @@
 """Reduces objects and their statuses to the rows that pages show. It does no I/O."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 import orjson
 
 from hyperfed import summaries
 from hyperfed.jsontypes import Json
-from hyperfed.quantity import UNIT, is_accelerator, parse_quantity
+from hyperfed.quantity import UNIT, format_quantity, parse_quantity
 from hyperfed.registry import JOBFLOW
-from hyperfed.resources import Resource
+from hyperfed.resources import Resource, Status
 from hyperfed.sharing.units import accelerators_charged
 from hyperfed.v1.logs_pb2 import Failure
 from hyperfed_hub.model.records import Placement
+from hyperfed_hub.status.cluster_status import silent_since
 from hyperfed_hub.status.gpu_inventory import COUNTS
 from hyperfed_services.store.format import Stored
 
 _LAST_LINES = 6
+_SHOWN_OPTIONS = ("gpus", "array", "workdir", "time-limit")
 
 
-def workload_row(stored: Stored, obj: Json, placement: Placement | None) -> Json:
-    status = Resource.from_json(orjson.dumps(obj)).status
+def status_of(obj: Json) -> Status:
+    return Resource.from_json(orjson.dumps(obj)).status
+
+
+def workload_row(stored: Stored, status: Status, placements: Iterable[Placement]) -> Json:
+    """`placements` has the workload's own, or those of an array's tasks."""
     row: Json = {
         "kind": stored.kind.key,
         "kindName": stored.kind.name,
@@ -34,20 +40,51 @@ def workload_row(stored: Stored, obj: Json, placement: Placement | None) -> Json
     if stored.kind is JOBFLOW or not stored.workload:
         clusters = {name for step in status.steps for name in step.clusters}
         return row | {"steps": summaries.step_count(status), "clusters": sorted(clusters)}
-    holding = placement.children.values() if placement else ()
-    requests = [child.charge for child in holding]
+    charges = (child.charge for each in placements for child in each.children.values())
+    clusters = {child.cluster for child in status.children if child.cluster}
+    if status.array:
+        row["tasks"], clusters = summaries.child_summary(status), set(status.array.clusters)
     return row | {
         "queue": stored.workload.queue,
         "pods": summaries.pod_summary(status),
-        "gpus": sum(map(accelerators_charged, requests)) / UNIT,
-        "clusters": sorted({child.cluster for child in status.children if child.cluster}),
+        "problem": summaries.problem(status),
+        "gpus": sum(map(accelerators_charged, charges)) / UNIT,
+        "clusters": sorted(clusters),
     }
+
+
+def workload_facts(stored: Stored, status: Status) -> Json:
+    """What a workload's own page shows beyond its row and its status."""
+    metadata = stored.object["metadata"]
+    notes = metadata.get("annotations", {})
+    return {
+        "labels": metadata.get("labels", {}),
+        "options": {name: notes.get(f"hyperfed.io/{name}") for name in _SHOWN_OPTIONS},
+        "array": stored.array_task and stored.array_task.array,
+        "index": stored.array_task and stored.array_task.number,
+        "memberRestarts": summaries.member_restarts(status),
+        "childPods": {child.name: summaries.pod_states(child) for child in status.children},
+    }
+
+
+def container_names(job: Stored, placement: Placement | None) -> set[str]:
+    """The children's templates have what overrides and the hub have added."""
+    templates = [group.template for group in job.workload.groups.values()] if job.workload else []
+    templates += (child.template for child in placement.children.values()) if placement else ()
+    return {
+        container.get("name", "")
+        for template in {template.digest: template for template in templates}.values()
+        for pod in template.job.pod_specs()
+        for field in ("initContainers", "containers")
+        for container in pod.get(field) or ()
+    } - {""}
 
 
 def failure_row(failure: Failure) -> Json:
     lines = failure.lines.text.decode(errors="replace").split("\n")[:-1]
     return {
         "pod": failure.lines.pod,
+        "child": failure.origin.child,
         "cluster": failure.origin.cluster,
         "attempt": failure.origin.attempt,
         "exitCode": failure.exit_code,
@@ -57,7 +94,7 @@ def failure_row(failure: Failure) -> Json:
     }
 
 
-def cluster_row(obj: Json, running: int) -> Json:
+def cluster_row(obj: Json, running: int, now: float) -> Json:
     item = Resource.from_json(orjson.dumps(obj))
     status = obj["status"]
     return {
@@ -69,6 +106,7 @@ def cluster_row(obj: Json, running: int) -> Json:
         "version": status.get("kubernetesVersion", ""),
         "nodes": status.get("nodes"),
         "running": running,
+        "silentSince": silent_since(status, now),
     }
 
 
@@ -90,30 +128,24 @@ def gpu_totals(counts: Iterable[Json]) -> list[Json]:
     ]
 
 
-def queue_row(name: str, obj: Json | None, phases: Counter[str]) -> Json:
-    """Workloads may name a queue that has no object."""
-    spec = obj.get("spec", {}) if obj else {}
-    used: Mapping[str, str] = obj["status"].get("allocated", {}) if obj else {}
-    quota = spec.get("capability", {})
+def queue_row(obj: Json, phases: Counter[str]) -> Json:
+    """Its use and its waiting jobs are those of `get queues`. `phases` has the caller's jobs."""
+    queue = Resource.from_json(orjson.dumps(obj))
     return {
-        "name": name,
-        "weight": spec.get("weight") or 1,
-        "priority": spec.get("priority", 0),
+        "name": queue.name,
+        "weight": queue.spec.get("weight") or 1,
+        "priority": queue.spec.get("priority", 0),
         "phases": phases,
-        "resources": [
-            _usage(resource, used.get(resource, "0"), quota.get(resource))
-            for resource in sorted({*quota, *filter(is_accelerator, used)})
-        ],
+        "known": "allocated" in obj["status"],
+        "waiting": queue.status.pending,
+        "resources": [_usage(*each) for each in summaries.queue_usage(queue)],
     }
 
 
-def _usage(resource: str, used: str, quota: str | int | None) -> Json:
+def _usage(resource: str, used: str, quota: str | None) -> Json:
     usage: Json = {"name": resource, "used": used}
     if quota is None:
         return usage
-    limit = _number(quota)
-    return usage | {"quota": str(quota), "share": _number(used) / limit if limit else 1}
-
-
-def _number(quantity: str | int) -> float:
-    return parse_quantity(quantity) / UNIT
+    amount, limit = parse_quantity(used), parse_quantity(quota)
+    excess = format_quantity(amount - limit, resource) if amount > limit else None
+    return usage | {"quota": quota, "share": amount / limit if limit else 1, "excess": excess}

@@ -15,10 +15,12 @@ from hyperfed_services.access.roles import current_caller
 from hyperfed_services.dashboard.pages import Pages
 from hyperfed_services.rpc import Context
 from hyperfed_services.runtime.clock import Clock
+from hyperfed_services.store import format as fmt
 from hyperfed_services.store.watch_cache import WatchCache
 
 _LEAST_PAUSE = 0.25
 _MOST_PAUSE = 5
+"""A page takes a silence of 7 s for a frozen hub."""
 _PAUSE_PER_CPU_SECOND = 20
 _QUIET_SECONDS = 3
 """Reasons, free GPUs and counts of pods change without a write to the store."""
@@ -67,13 +69,14 @@ class Dashboard(pb_grpc.DashboardServiceServicer):
             if not self._cache.healthy:
                 raise UnavailableError("the hub is out of touch with etcd")
             revision, began = self._listers.revision, time.thread_time()
-            view = orjson.dumps(await look(), option=orjson.OPT_SORT_KEYS)
+            # Without its leaders, the hub hears nothing from the members.
+            unled = [r for r in fmt.ROLES if f"{fmt.LEADER}/{r}" not in self._listers.guards]
+            view = orjson.dumps(await look() | {"unled": unled}, option=orjson.OPT_SORT_KEYS)
             cost = time.thread_time() - began
             await context.write(response(view=b"" if view == shown else view))
             shown = view
-            await self._clock.sleep(
-                max(least_pause, min(cost * _PAUSE_PER_CPU_SECOND, _MOST_PAUSE))
-            )
+            pause = max(least_pause, min(cost * _PAUSE_PER_CPU_SECOND, _MOST_PAUSE))
+            await self._clock.sleep(pause)
             with suppress(TimeoutError):
-                async with self._clock.timeout(_QUIET_SECONDS):
+                async with self._clock.timeout(max(_QUIET_SECONDS - pause, 0)):
                     await self._cache.reach(revision + 1)

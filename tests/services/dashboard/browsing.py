@@ -1,6 +1,7 @@
 """Starts a real Chromium, and a hub with data for the dashboard to show."""
 
 import os
+import queue
 import shutil
 import threading
 from contextlib import contextmanager, suppress
@@ -97,7 +98,8 @@ class Member(ScriptedAgent):
 
     def answer_next(self, answers):
         def requests():
-            yield gateway_pb2.AnswerRequest(question_id=self.questions.get(timeout=60).id)
+            self.asked = self.questions.get(timeout=60)
+            yield gateway_pb2.AnswerRequest(question_id=self.asked.id)
             yield from (gateway_pb2.AnswerRequest(answer=answer) for answer in answers)
             yield gateway_pb2.AnswerRequest(end={})
 
@@ -106,6 +108,39 @@ class Member(ScriptedAgent):
                 self.answer(requests())
 
         threading.Thread(target=run, daemon=True).start()
+
+    def logs(self):
+        """Returns a queue for the messages of its next answer about logs. None ends that."""
+        self.answer_next(iter((answers := queue.Queue()).get, None))
+        return answers
+
+    def crash_loop(self, restarts):
+        """One pod of each running child crashes again and again."""
+        with self._lock:
+            running = [child for child in self._children.values() if child.phase == "Running"]
+            for child in running:
+                child.tasks[0].faulty = child.tasks[0].not_ready = 1
+                child.reason, child.message = "Crashed", f"pod {MARKUP} exited with code 1"
+                child.restarts = restarts
+            self.send(report=self._report(running, ()))
+
+
+def printed(pod, *lines, second=0, **fields):
+    """An agent's message with lines of a pod's log."""
+    text = "".join(f"2030-01-01T00:00:{second:02}Z {line}\n" for line in lines).encode()
+    return {"logs": {"lines": {"pod": pod, "source": pod, "text": text} | fields}}
+
+
+def select(locator):
+    locator.evaluate("element => getSelection().selectAllChildren(element)")
+
+
+def selected(page):
+    return page.evaluate("() => String(getSelection())")
+
+
+def fact(page, term):
+    return page.locator(f'.facts [data-key="{term}"] dd')
 
 
 def training(name, namespace, *, children=1, pods=1, queue="research", clusters=None, **metadata):

@@ -1,6 +1,5 @@
 """Tests the dashboard in Chromium, against real hubs."""
 
-import queue
 import re
 import signal
 import statistics
@@ -10,16 +9,21 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from playwright.sync_api import expect
 
+from hyperfed_cli.printers.descriptions import description
 from hyperfed_services.runtime.processes import spawn
 from tests.services.access.callers import new_token
 from tests.services.dashboard.browsing import (
     MARKUP,
     PHONE,
     Member,
+    fact,
     hub_with_dashboard,
     names,
     part,
     populate,
+    printed,
+    select,
+    selected,
     sign_in,
     training,
     visiting,
@@ -80,7 +84,7 @@ def test_the_fleet_shows_gpus_queues_and_what_waits(page):
 
 def test_the_list_is_searched_filtered_and_paged(page, submit):
     page.goto("/#/workloads")
-    page.get_by_label("Search").fill("TEAM=found llm/")
+    page.get_by_label("Search").fill("team=foundation LLM/")
     expect(names(page)).to_have_text(["pretrain"])
     expect(page.get_by_label("Search")).to_be_focused()
     page.get_by_label("Search").fill(MARKUP)
@@ -102,6 +106,88 @@ def test_the_list_is_searched_filtered_and_paged(page, submit):
     expect(names(page)).to_have_text(["sweep-51", "sweep-50"])
 
 
+def test_a_label_is_selected_exactly_and_the_box_follows_the_address(page):
+    page.goto("/#/workloads?namespace=llm")
+    search = page.get_by_label("Search")
+    search.fill("team=found")
+    expect(page.locator(".empty")).to_contain_text("No workload matches")
+    search.fill("team in (foundation, other)")
+    expect(names(page)).to_have_text(["pretrain"])
+    search.fill("team=a=b")
+    expect(page.locator(".empty")).to_contain_text("'team=a=b' is not a label selector")
+    search.fill("a " * 17)
+    expect(page.get_by_role("alert")).to_contain_text("at most 16 words")
+    page.go_back()
+    expect(search).to_have_value("")
+    expect(names(page)).to_contain_text(["finetune", "pretrain"])
+
+
+def test_an_update_leaves_the_focus_and_the_selection_where_they_are(page, scene, submit):
+    first = submit(training("kept-1", "vision", pods=99))
+    page.goto("/#/workloads?search=kept-&phase=Pending")
+    expect(names(page)).to_have_text(["kept-1"])
+    link = page.get_by_role("link", name="kept-1")
+    link.focus()
+    select(link)
+    second = submit(training("kept-2", "vision", pods=99))
+    expect(names(page)).to_have_text(["kept-2", "kept-1"])
+    # A row that no longer belongs stays for as long as it is in use, and says so.
+    scene.client.suspend(first)
+    expect(page.locator("tr[data-outdated]")).to_contain_text("kept-1")
+    expect(page.get_by_role("status")).to_have_text("Partly paused")
+    expect(link).to_be_focused()
+    assert selected(page) == "kept-1"
+    page.get_by_label("Search").click()
+    scene.client.suspend(second)
+    expect(names(page)).to_have_count(0)
+
+
+def test_a_crash_loop_is_in_the_heading_the_counts_and_the_timeline(page, scene, south, submit):
+    submit(training("loop", "llm", pods=2, clusters=["south"]))
+    page.goto("/#/workloads/llm/hyperjob/loop")
+    expect(fact(page, "Pods up")).to_have_text("2/2")
+    south.crash_loop(restarts=4)
+    expect(page.locator(".title .badge")).to_have_text(["Running", "Degraded"])
+    expect(page.locator(".bar")).to_have_text("#1 south · Running · 4 restarts")
+    described = description(scene.client.get("hyperjob", "loop", namespace="llm"))
+    described = " ".join(described.split())
+    for line in ("Pods: 1/2 up", "Restarts in clusters: 4", "1 running, 1 not ready of 2"):
+        assert line in described
+    expect(fact(page, "Pods up")).to_have_text("1/2")
+    expect(fact(page, "Restarts in clusters")).to_have_text("4")
+    expect(part(page, "Children")).to_contain_text("1 running, 1 not ready of 2")
+    assert MARKUP in page.locator(".problem").inner_text() in described
+
+
+@pytest.mark.variant
+def test_each_busy_pod_keeps_its_newest_lines_and_the_reader_is_left_in_peace(page, south, submit):
+    submit(training("busy", "llm", clusters=["south"]))
+    answers = south.logs()
+    page.goto("/#/workloads/llm/hyperjob/busy?tab=logs")
+    for pod in range(16):
+        answers.put(printed(f"p{pod}", *(f"old {n}" for n in range(199))))
+        answers.put(printed(f"p{pod}", "newest", second=30 - pod))
+    expect(page.locator(".log-limit")).to_contain_text("left out 1,200 earlier lines")
+    rows = page.locator(".log > div")
+    assert rows.all_text_contents()[-16:] == [f"p{pod} newest" for pod in reversed(range(16))]
+
+    pods = page.get_by_label("Pod", exact=True)
+    expect(pods.locator("option")).to_have_count(17)
+    page.locator(".log").evaluate("pane => pane.scrollTop = 100")
+    top = rows.first.text_content()
+    pods.click()
+    answers.put(printed("late", *["more"] * 300, second=40))
+    expect(page.get_by_role("status")).to_have_text("Partly paused")
+    assert pods.evaluate("menu => menu.matches(':open')")
+    assert page.locator(".log").evaluate("pane => pane.scrollTop") == 100
+    assert rows.first.text_content() == top
+    page.keyboard.press("Escape")
+    page.get_by_role("button", name="Show 300 new lines").click()
+    expect(rows.last).to_have_text("late more")
+    expect(rows.last).to_be_in_viewport()
+    answers.put(None)
+
+
 def test_a_workload_shows_its_tree_attempts_events_and_manifest(page):
     page.goto("/#/workloads?search=pretrain")
     page.get_by_role("link", name="pretrain").click()
@@ -112,11 +198,14 @@ def test_a_workload_shows_its_tree_attempts_events_and_manifest(page):
     expect(page.locator(".manifest")).to_contain_text("kind: HyperJob")
 
 
-def test_a_waiting_workload_says_why_for_each_cluster(page):
+def test_a_waiting_workload_says_why_for_each_cluster(page, scene):
     page.goto("/#/workloads/llm/hyperjob/scale-up")
     reasons = part(page, "Why it waits").get_by_role("listitem")
     expect(reasons).to_contain_text(["eastnot now", "northnever", "westnot now"])
     expect(part(page, "Timeline")).to_contain_text("No attempts to show")
+    waiting = scene.client.get("hyperjob", "scale-up", namespace="llm").status.waiting
+    expect(reasons).to_contain_text([reason.message for reason in waiting.reasons])
+    expect(reasons.first).to_contain_text(re.compile(r"\d+ nvidia.com/gpu"))
 
 
 def test_a_flow_is_a_graph_that_leads_to_its_steps(page):
@@ -142,6 +231,7 @@ def test_pages_follow_a_workload_from_before_it_exists_until_it_is_deleted(page,
     expect(page.locator(".bar")).to_have_text(["#1 south · Running"])
     scene.client.suspend(item)
     expect(page.locator(".title .badge")).to_have_text("Suspended")
+    expect(part(page, "Tree").locator("tbody tr").first.locator(".badge")).to_have_text("Suspended")
     scene.client.resume(item)
     expect(page.locator(".bar")).to_have_text(["#1 south · Suspended", "#2 south · Running"])
 
@@ -174,11 +264,10 @@ def test_markup_stays_text_in_names_notes_and_logs(page, south, submit):
 
 def test_logs_are_followed_as_text_and_a_flood_is_bounded(page, south, submit):
     def say(*lines):
-        text = "".join(f"2030-01-01T00:00:00Z {line}\n" for line in lines).encode()
-        answers.put({"logs": {"lines": {"pod": "talk-0", "task": "worker", "text": text}}})
+        answers.put(printed("talk-0", *lines))
 
     submit(training("talk", "llm", clusters=["south"]))
-    south.answer_next(iter((answers := queue.Queue()).get, None))
+    answers = south.logs()
     page.goto("/#/workloads/llm/hyperjob/talk?tab=logs")
     say(MARKUP, "\x1b[31mred\x1b[0m", "10%\r100%", "\x1b]0;title\x07 größe")
     lines = page.locator(".log span")
@@ -204,6 +293,7 @@ def test_the_first_failure_is_shown_with_its_last_lines(page, south, submit):
     south.answer_next([{"failure": {"id": attempt, "failure": failure}}])
     expect(part(page, "First failure")).to_contain_text("south exited with code 137 (OOMKilled)")
     expect(part(page, "First failure").locator("pre")).to_have_text(MARKUP)
+    expect(page.locator(".crash")).to_have_attribute("title", re.compile("crash-0 .* code 137"))
     page.get_by_role("link", name="All failures").click()
     expect(page.locator(".log span")).to_have_text([MARKUP])
 

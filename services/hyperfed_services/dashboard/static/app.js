@@ -1,23 +1,27 @@
 // Chooses the page for the address, keeps it current, and asks for a token when there is none.
 
 import { cluster } from "./cluster.js";
-import { h, plain, update } from "./dom.js";
+import { h, plain } from "./dom.js";
 import { fleet } from "./fleet.js";
-import { call, follow, forgetToken, keepToken, token } from "./hub.js";
+import { call, follow, forgetToken, keepToken, now, token } from "./hub.js";
 import { list } from "./list.js";
 import { here, route } from "./route.js";
 import { signIn } from "./sign-in.js";
-import { empty } from "./widgets.js";
+import { update } from "./update.js";
+import { age, empty } from "./widgets.js";
 import { workload } from "./workload.js";
 
 const [top, trouble, main] = ["top", "trouble", "page"].map((id) => document.getElementById(id));
 const FAULTS = { 400: "That can't be shown", 403: "Not allowed", 404: "Not found" };
-const PATIENCE_SECONDS = 45;
+/** The hub speaks at least every 5 s. A silent stream is soon said to be so, and later replaced. */
+const [SILENCE_SECONDS, PATIENCE_SECONDS] = [7, 45];
 
 let caller = "";
 let refusal = "";
 /** The open page: what it has asked for, its last view or fault, and how to stop it. */
 let shown = {};
+/** The user has asked for another view, and has yet to get it. */
+let navigating = true;
 
 function pageFor({ path, query }) {
   if (!path.length) return fleet(query);
@@ -27,16 +31,45 @@ function pageFor({ path, query }) {
   return { title: "Not found" };
 }
 
-function header() {
+const isSilent = () => shown.stop && !shown.fault && now() - shown.heardAt > SILENCE_SECONDS;
+
+/** A search that is refused leaves the page, so that it can be corrected. */
+const isRefusedSearch = () => shown.fault?.status === 400 && shown.view && route().query.search;
+
+const isBroken = () => shown.fault && !shown.fault.passing && !isRefusedSearch();
+
+function connection(held) {
+  if (shown.fault?.passing) return h("span.badge.warn", "Reconnecting");
+  if (isSilent()) return h("span.badge.warn", "No answer");
+  if (!shown.live) return null;
+  if (shown.view.unled?.length) return h("span.badge.warn", "Not current");
+  const title = "What you are pointing at, have selected or have opened is updated afterwards";
+  return held ? h("span.badge.idle", { title }, "Partly paused") : h("span.badge.good", "Live");
+}
+
+function warning() {
+  const { view, fault, currentAt } = shown;
+  const stale = view && [
+    " What you see may be out of date",
+    currentAt && [": it is from ", age(currentAt, " ago")],
+    ".",
+  ];
+  if (fault?.passing) return [`No contact: ${fault.message}. Trying again.`, stale];
+  if (isSilent()) return ["The hub isn't answering.", stale];
+  if (isRefusedSearch()) return [`That search can't be made: ${fault.message}.`, stale];
+  const unled = !fault && view?.unled?.join(" or ");
+  return unled && [`The hub has no leading ${unled}.`, stale];
+}
+
+function header(held) {
   const [place = ""] = route().path;
   const item = (to, text) =>
     h("a", { href: `#/${to}`, "aria-current": to === place && "page" }, text);
-  const state = shown.fault?.passing ? ["warn", "Reconnecting"] : shown.live && ["good", "Live"];
   return [
     h("a.brand", { href: "#/" }, h("img", { src: "icon.svg", alt: "" }), h("span", "hyperfed")),
     token() && [
       h("nav", item("", "Fleet"), item("workloads", "Workloads")),
-      h("span.state", { role: "status" }, state && h(`span.badge.${state[0]}`, state[1])),
+      h("span.state", { role: "status" }, connection(held)),
       h("span.caller", caller),
       h("button.quiet", { onclick: () => signOut("") }, "Sign out"),
     ],
@@ -46,20 +79,19 @@ function header() {
 function content() {
   const { page, view, fault } = shown;
   if (!token()) return signIn(refusal, enter);
-  const back = page.back ?? h("a", { href: "#/workloads" }, "All workloads");
+  const back = page.back?.(view) ?? h("a", { href: "#/workloads" }, "All workloads");
   if (!page.method) return empty("Not found", "The dashboard has no such page. ", back);
-  if (fault && !fault.passing)
-    return empty(FAULTS[fault.status] ?? "Error", `${fault.message}. `, back);
+  if (isBroken()) return empty(FAULTS[fault.status] ?? "Error", `${fault.message}. `, back);
   return view ? page.draw(view) : h("p.loading", "Loading…");
 }
 
 function draw() {
-  const { page, view, fault } = shown;
+  const { page, fault } = shown;
   document.title = `${plain(token() ? page.title : "Sign in")} · hyperfed`;
-  update(top, header());
-  const stale = view ? " What you see may be out of date." : "";
-  update(trouble, fault?.passing && `No contact: ${fault.message}. Trying again.${stale}`);
-  update(main, content());
+  const held = update(main, content(), { live: !navigating && !isBroken() });
+  navigating &&= !shown.live;
+  update(top, header(held));
+  update(trouble, warning());
   main.setAttribute("aria-busy", Boolean(token() && page.method && !shown.live && !fault));
 }
 
@@ -68,8 +100,13 @@ function close() {
   shown.stop = null;
 }
 
-/** The stream stays if only the drawing differs, and the old view until the new one comes. */
 function open() {
+  navigating = true;
+  connect();
+}
+
+/** The stream stays if only the drawing differs, and the old view until the new one comes. */
+function connect() {
   const address = route();
   const page = pageFor(address);
   const [place, asked] = [address.path.join("/"), JSON.stringify(page.request)];
@@ -80,7 +117,8 @@ function open() {
   if (!same || asked !== shown.asked || !wanted) {
     close();
     shown.page?.leave?.();
-    shown = { place, asked, view: same && token() ? shown.view : null };
+    const { view, currentAt } = same && token() ? shown : {};
+    shown = { place, asked, view, currentAt };
   }
   shown.page = page;
   if (wanted && !shown.stop) shown.stop = subscribe(page);
@@ -88,12 +126,20 @@ function open() {
 }
 
 function subscribe({ method, request }) {
+  shown.heardAt = now();
   return follow(method, () => request, {
     patience: PATIENCE_SECONDS,
     // A workload may be made again, and a cluster may join.
     mends: (fault) => fault.status === 404,
+    onHeard() {
+      const wasSilent = isSilent();
+      shown.heardAt = now();
+      if (shown.live && !shown.view.unled?.length) shown.currentAt = now();
+      if (wasSilent) draw();
+    },
     onData(view) {
       Object.assign(shown, { view, live: true, fault: null });
+      if (!view.unled?.length) shown.currentAt = now();
       if (!caller) identify();
       draw();
     },
@@ -149,6 +195,6 @@ async function arrive() {
 addEventListener("hashchange", arrive);
 await arrive();
 addEventListener("storage", open);
-document.addEventListener("visibilitychange", open);
-// Ages and running bars move on their own.
+document.addEventListener("visibilitychange", connect);
+// Ages and running bars move on their own, and a silence is noticed.
 setInterval(() => document.hidden || draw(), 2000);

@@ -4,6 +4,7 @@ import { h } from "./dom.js";
 import { countColumns, countTrouble, gang, typeName, usage } from "./gpus.js";
 import { listLink } from "./route.js";
 import {
+  age,
   badge,
   counted,
   empty,
@@ -11,6 +12,7 @@ import {
   number,
   searchBox,
   section,
+  silence,
   some,
   sum,
   table,
@@ -24,16 +26,17 @@ export const cluster = (name, query) => ({
   method: "ShowCluster",
   request: { name },
   draw: (view) => draw(view, query),
-  back: fleetLink(),
+  back: fleetLink,
 });
 
 function draw(view, query) {
-  const { name, phase, restriction, message, nodes, network, trouble } = view;
-  const running = listLink({ cluster: name, phase: "Running" });
-  // Each part is always there, so that the search box keeps its element and the focus.
+  const { name, phase, restriction, message, nodes, network, silentSince } = view;
+  const running = listLink({ cluster: name, phase: "Running", once: 1 });
+  const badges = h("span", restriction && badge(restriction), badge(phase), silence(silentSince));
+  const last = silentSince && [". Its nodes and jobs are as they were ", age(silentSince, " ago.")];
   return [
     h("nav.crumbs", fleetLink()),
-    h("div.title", h("h1", name), h("span", restriction && badge(restriction), badge(phase))),
+    h("div.title", h("h1", name), badges),
     factList({
       Nodes: nodes && `${number(nodes.ready)} of ${number(nodes.total)} usable`,
       Region: view.region,
@@ -42,8 +45,8 @@ function draw(view, query) {
     }),
     h(
       "div.notices.spaced",
-      message && h("p.notice.warn", message),
-      countTrouble(trouble, network),
+      message && h("p.notice.warn", message, last),
+      countTrouble(view),
       network?.problem && h("p.notice.warn", h("strong", "Network: "), network.problem),
     ),
     section("GPUs", network?.reported ? gpus(network.gpus) : unknown(network)),
@@ -72,7 +75,7 @@ function tiers(all, query) {
   return [
     h(
       "div.toolbar",
-      searchBox("Search domains and GPU types", query.search),
+      searchBox("Search domains and GPU types"),
       toggle("free", "Most free GPUs first", query.free),
     ),
     all.map((one) => tier(one, query)),

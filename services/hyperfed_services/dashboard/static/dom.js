@@ -1,7 +1,7 @@
-// Builds and updates elements. Text only ever becomes a text node, so none of it can be markup.
+// Builds elements. Text only ever becomes a text node, so none of it can be markup.
 
 const SVG = new Set(["svg", "path"]);
-const HANDLERS = ["onclick", "oninput", "onchange", "onsubmit", "onscroll"];
+export const HANDLERS = ["onclick", "oninput", "onchange", "onsubmit", "onscroll"];
 // Control characters, and those that would turn the text around them backwards.
 const UNSEEN = /[\0-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069]/g;
 
@@ -27,37 +27,8 @@ export function h(spec, ...children) {
   return element;
 }
 
-const nodes = (children) =>
+export const nodes = (children) =>
   children
     .flat(Infinity)
     .filter((child) => child || child === 0)
     .map((child) => (child instanceof Node ? child : document.createTextNode(plain(child))));
-
-/** Makes `parent` hold `children`, changing only what differs: focus and selections stay. */
-export function update(parent, ...children) {
-  const [old, wanted] = [[...parent.childNodes], nodes(children)];
-  wanted.forEach((node, i) => (old[i] ? morph(old[i], node) : parent.append(node)));
-  old.slice(wanted.length).forEach((node) => node.remove());
-}
-
-function morph(old, wanted) {
-  if (old.nodeName !== wanted.nodeName || old.id !== wanted.id) return old.replaceWith(wanted);
-  if (old.nodeType === Node.TEXT_NODE) {
-    if (old.data !== wanted.data) old.data = wanted.data;
-    return;
-  }
-  for (const name of new Set([...old.getAttributeNames(), ...wanted.getAttributeNames()])) {
-    const value = wanted.getAttribute(name);
-    if (value === old.getAttribute(name)) continue;
-    if (value === null) old.removeAttribute(name);
-    else if (name === "style") old.style.cssText = wanted.style.cssText;
-    else old.setAttribute(name, value);
-  }
-  for (const name of HANDLERS) old[name] = wanted[name];
-  const { value, checked } = wanted;
-  // Whoever marks an element so fills it themselves.
-  if (!old.hasAttribute("data-own")) update(old, [...wanted.childNodes]);
-  if (old.type === "checkbox") old.checked = checked;
-  else if (old.matches("select, [type=search]:not(:focus)") && old.value !== value)
-    old.value = value;
-}

@@ -15,6 +15,8 @@ import {
   number,
   searchBox,
   section,
+  silence,
+  silenceNotice,
   sum,
   table,
 } from "./widgets.js";
@@ -28,16 +30,19 @@ export function fleet(query) {
   return { title: "Fleet", method: "ShowFleet", request, draw: (view) => draw(view, query) };
 }
 
+/** The list that has as many rows as a count on this page. */
+const counting = (query) => listLink({ ...query, once: 1 });
+
 function draw(view, query) {
-  const { gpus, queues, waiting, trouble } = view;
+  const { gpus, queues, waiting, silent } = view;
   const noQueues = empty("No queues yet", "A Queue gives a team its quota and its share.");
-  const allWaiting = h("a", { href: listLink({ phase: "Pending" }) }, "All that wait");
+  const consequence = "GPUs there count as unhealthy, and jobs as they were last reported";
+  const allWaiting = h("a", { href: counting({ phase: "Pending" }) }, "All that wait");
   return [
     h("h1", "Fleet"),
     figures(view),
-    // These two are always there, so that the search box keeps its element and the focus.
-    h("div.notices.spaced", countTrouble(trouble, gpus)),
-    h("div", gpus?.length > 0 && section("GPUs by type", types(gpus))),
+    h("div.notices.spaced", countTrouble(view), silenceNotice(silent, consequence)),
+    gpus?.length > 0 && section("GPUs by type", types(gpus)),
     section("Clusters", clusterList(view, query)),
     section("Queues", queues.length ? table(QUEUE_COLUMNS, queues) : noQueues),
     waiting.length > 0 && section("Waiting longest", table(WAITING_COLUMNS, waiting), allWaiting),
@@ -50,7 +55,7 @@ function figures({ gpus, clusterCounts, phases }) {
     h("strong", number(value), total !== undefined && h("small", ` of ${number(total)}`)),
   ];
   const count = (label, phase) =>
-    h("a.card.figure", { href: listLink({ phase }) }, figure(label, phases[phase] ?? 0));
+    h("a.card.figure", { href: counting({ phase }) }, figure(label, phases[phase] ?? 0));
   const all = (field) => sum(gpus.map((type) => type[field]));
   const uncounted = [h("span", "GPUs free"), h("strong", "Not known")];
   return h(
@@ -90,7 +95,7 @@ function clusterList({ clusters, clusterCounts, gpus }, query) {
   return [
     h(
       "div.toolbar.above",
-      searchBox("Search names and regions", query.search, { clusters: "" }),
+      searchBox("Search names and regions", { clusters: "" }),
       menu("type", "GPU type", "All GPU types", names, query.type, { clusters: "" }),
     ),
     cards.length
@@ -105,48 +110,56 @@ function cluster(row, fleetGpus) {
   const facts = [nodes && `${nodes.ready} of ${counted(nodes.total, "node")}`, region, version];
   const none = fleetGpus && phase === "Ready" ? "No GPUs" : "GPUs not known";
   return h(
-    "article.card.cluster",
+    `article.card.cluster${row.silentSince ? ".stale" : ""}`,
     { "aria-label": name },
     h(
       "div.heading",
       h("h3", h("a", { href: clusterLink(name) }, name)),
       h("span", restriction && badge(restriction), badge(phase)),
     ),
+    row.silentSince && h("p", silence(row.silentSince)),
     gpus.length ? gpus.map(usage) : nodes && h("p.faint", none),
     message && h("p.notice.warn", message),
     h(
       "footer",
       h("span.faint", facts.filter(Boolean).join(" · ")),
-      h("a", { href: listLink({ cluster: name, phase: "Running" }) }, `${number(running)} running`),
+      h("a", { href: counting({ cluster: name, phase: "Running" }) }, `${number(running)} running`),
     ),
   );
 }
 
-const quota = ({ name, used, quota: limit, share }) =>
+const quota = ({ name, used, quota: limit, share, excess }) =>
   h(
     "div.usage",
     h(
       "div",
-      h("span", h("strong", used), limit ? ` of ${limit}` : ", no limit"),
+      h(
+        "span",
+        h("strong", used),
+        limit ? ` of ${limit}` : ", no limit",
+        excess && h("span.excess.badge.bad", `${excess} over quota`),
+      ),
       h("span.faint", name),
     ),
-    limit && meter(share, `${name} used`, share >= 1 ? "warn" : "busy"),
+    limit && meter(share, `${name} used`, excess ? "bad" : share >= 1 ? "warn" : "busy"),
   );
 
-const inPhase =
-  (phase) =>
-  ({ name, phases }) =>
-    h("a", { href: listLink({ queue: name, phase }) }, number(phases[phase] ?? 0));
+function quotas({ known, resources }) {
+  if (!known) return h("span.faint", "Not known");
+  return resources.length ? resources.map(quota) : h("span.faint", "No quota");
+}
+
+const jobs = (queue, phase, count) => h("a", { href: listLink({ queue, phase }) }, number(count));
+
+/** A running array has waiting tasks too, so the list may need every phase. */
+const waitingIn = ({ name, known, waiting, phases }) =>
+  known && jobs(name, waiting === (phases.Pending ?? 0) && "Pending", waiting);
 
 const QUEUE_COLUMNS = [
   ["Queue", ({ name }) => h("a.name", { href: listLink({ queue: name }) }, name), "lead"],
-  [
-    "Quota used",
-    ({ resources }) => (resources.length ? resources.map(quota) : h("span.faint", "No quota")),
-    "wide",
-  ],
-  ["Running", inPhase("Running"), "count"],
-  ["Waiting", inPhase("Pending"), "count"],
+  ["Quota used", quotas, "wide"],
+  ["Running", ({ name, phases }) => jobs(name, "Running", phases.Running ?? 0), "count"],
+  ["Waiting", waitingIn, "count"],
   ["Weight", ({ weight }) => weight, "count"],
   ["Priority", ({ priority }) => priority, "count"],
 ];
@@ -154,5 +167,5 @@ const QUEUE_COLUMNS = [
 const WAITING_COLUMNS = [
   ["Workload", nameCell, "lead"],
   ["Why", ({ message }) => message, "wide.most"],
-  ["Age", ({ created }) => age(created), "count"],
+  ["Waiting for", ({ since }) => age(since), "count"],
 ];

@@ -1,7 +1,7 @@
 // Shows counts of GPUs. Each count is a row of `hyperfed get gpus`, or a sum of such rows.
 
 import { h } from "./dom.js";
-import { counted, number, percent } from "./widgets.js";
+import { age, counted, number, percent } from "./widgets.js";
 
 export const typeName = ({ type, resource }) => type || resource;
 
@@ -63,10 +63,10 @@ export const countColumns = (counts) =>
   ].filter(Boolean);
 
 /** Says why the counts are old or missing, if they are. */
-export const countTrouble = (trouble, haveOld) =>
+export const countTrouble = ({ trouble, countedAt }) =>
   trouble &&
   h(
     "p.notice.warn",
     `GPUs can't be counted: ${trouble}.`,
-    haveOld && " These are the last figures.",
+    countedAt && [" These figures are from ", age(countedAt, " ago"), "."],
   );

@@ -1,8 +1,8 @@
 // A flow's steps from left to right, each after those that it depends on.
 
 import { h } from "./dom.js";
-import { workloadLink } from "./route.js";
-import { duration, sum, tone } from "./widgets.js";
+import { here, workloadLink } from "./route.js";
+import { age, badge, duration, factList, section, sum, tone } from "./widgets.js";
 
 const [WIDTH, HEIGHT, ACROSS, DOWN, MARGIN] = [176, 54, 232, 74, 20];
 
@@ -46,8 +46,35 @@ function edge(from, to) {
   return h("path", { d: `M${x1},${y1}${way}h8m-5,-4l5,4l-5,4` });
 }
 
-export const stepLink = ({ namespace }, { job, kind }) =>
-  job && workloadLink({ namespace, name: job, kind: kind === "HyperJob" ? "hyperjob" : "vcjob" });
+/** A step without a job, as before its start or after the job's deletion, is shown in the flow. */
+function stepLink({ namespace, stepsWithJobs }, { name, job, kind }) {
+  if (!(job && stepsWithJobs.includes(name))) return here({ step: name });
+  return workloadLink({ namespace, name: job, kind: kind === "HyperJob" ? "hyperjob" : "vcjob" });
+}
+
+/** What the flow has kept of one step. */
+export function stepResult(flow, name) {
+  const step = flow.status.steps.find((each) => each.name === name);
+  if (!step) return null;
+  const tasks = Object.entries(flow.status.conditions?.[step.job]?.taskStatusCount ?? {});
+  const pods = tasks.flatMap(([task, { phase }]) =>
+    Object.entries(phase).map(([state, count]) => `${task}: ${count} ${state.toLowerCase()}`),
+  );
+  const job = flow.stepsWithJobs.includes(name)
+    ? h("a", { href: stepLink(flow, step) }, step.job)
+    : `${step.job} (deleted)`;
+  const facts = factList({
+    Phase: badge(step.phase),
+    Job: step.job && job,
+    Clusters: step.clusters?.join(", "),
+    Pods: pods.join(", "),
+    Started: step.startTime && age(step.startTime, " ago"),
+    Duration: step.job && duration(step.durationSeconds),
+    Retries: step.retries,
+    Message: step.message,
+  });
+  return section(`Step ${name}`, h("div.result.card", facts));
+}
 
 export function graph(flow) {
   const { steps } = flow.status;
@@ -61,7 +88,7 @@ export function graph(flow) {
     const took = step.job ? ` · ${duration(step.durationSeconds)}` : "";
     return h(
       `a.step.${tone(step.phase)}`,
-      { style, href: stepLink(flow, step), title: step.message ?? step.name },
+      { style, href: stepLink(flow, step), title: step.message ?? step.name, "data-key": step.name },
       h("strong", step.name),
       h("span", step.phase + took),
     );
@@ -70,7 +97,7 @@ export function graph(flow) {
     step.targets.map((target) => edge(places.get(target), places.get(step.name))),
   );
   return h(
-    "div.card.graph",
+    "div.graph.card",
     h("svg", { width, height, "aria-hidden": "true" }, edges),
     steps.map(box),
   );

@@ -37,7 +37,7 @@ async function* lines(response) {
 }
 
 /** The messages of one call. It throws a Fault unless the hub has ended it in good order. */
-async function* messages(method, request, { signal, secret = token(), patience }) {
+async function* messages(method, request, { signal, secret = token(), patience, onHeard }) {
   const silence = new AbortController();
   let timer;
   const heard = () => {
@@ -59,6 +59,7 @@ async function* messages(method, request, { signal, secret = token(), patience }
       const { data, error, end } = JSON.parse(line || "{}");
       if (error) throw new Fault(error);
       if (end) return;
+      onHeard?.();
       if (data !== undefined) yield data;
     }
   } catch (error) {
@@ -80,13 +81,13 @@ export async function call(method, request, secret) {
  * Follows a stream, and calls again after a fault that `mends` says may pass. `request` is a
  * function, so that it can resume. Returns a function that stops it.
  */
-export function follow(method, request, { onData, onFault, onEnd, patience, mends }) {
+export function follow(method, request, { onData, onFault, onEnd, onHeard, patience, mends }) {
   const stop = new AbortController();
   const { signal } = stop;
   (async () => {
     for (let pause = 250; !signal.aborted; pause = Math.min(pause * 2, 4000)) {
       try {
-        for await (const data of messages(method, request(), { signal, patience })) {
+        for await (const data of messages(method, request(), { signal, patience, onHeard })) {
           if (signal.aborted) return;
           pause = 250;
           onData(data);

@@ -2,7 +2,18 @@
 
 import { h } from "./dom.js";
 import { here, listLink, workloadLink } from "./route.js";
-import { age, badge, empty, menu, number, searchBox, sum, table } from "./widgets.js";
+import {
+  age,
+  badge,
+  clusterNames,
+  empty,
+  menu,
+  number,
+  searchBox,
+  sum,
+  table,
+  toggle,
+} from "./widgets.js";
 
 const PHASES = ["Pending", "Starting", "Running", "Suspended", "Completed", "Failed"];
 const MENUS = { namespace: "Namespace", kind: "Kind", queue: "Queue", cluster: "Cluster" };
@@ -10,6 +21,7 @@ const FILTERS = ["search", "phase", ...Object.keys(MENUS)];
 
 export function list(query) {
   const request = Object.fromEntries(FILTERS.map((field) => [field, query[field]]));
+  request.once = Boolean(query.once);
   request.page = /^\d{1,9}$/.test(query.page) ? Number(query.page) : 1;
   return {
     title: "Workloads",
@@ -23,14 +35,20 @@ function draw(view, query) {
   const menus = Object.entries(MENUS).map(([field, label]) =>
     menu(field, label, `All ${field}s`, view.choices[field], query[field], { page: "" }),
   );
+  const clear = h("a", { href: listLink() }, "Clear the search and filters");
   const nothing = FILTERS.some((field) => query[field])
-    ? empty("No workload matches", h("a", { href: listLink() }, "Clear the search and filters"))
+    ? empty("No workload matches", view.problem && `${view.problem}. `, clear)
     : empty("No workloads yet", "Submit one with ", h("code", "hyperfed apply -f FILE"), ".");
   return [
     h("h1", "Workloads"),
-    h("div.toolbar", searchBox("Search names and labels", query.search, { page: "" }), menus),
+    h(
+      "div.toolbar",
+      searchBox("Search names, or labels as in team=vision", { page: "" }),
+      menus,
+      toggle("once", "Steps in place of flows", query.once),
+    ),
     phases(view.phases, query.phase ?? ""),
-    view.rows.length ? [table(COLUMNS, view.rows), pager(view)] : nothing,
+    view.rows.length ? [table(columns(view.silent), view.rows), pager(view)] : nothing,
   ];
 }
 
@@ -70,15 +88,23 @@ export const nameCell = (row) => [
   h("div.faint", `${row.namespace} · ${row.kindName}`),
 ];
 
-const clusters = ({ clusters: names }) =>
-  names.slice(0, 3).join(", ") + (names.length > 3 ? ` +${names.length - 3}` : "");
+export const phaseBadges = ({ phase, problem }) => [badge(phase), problem && badge("Degraded")];
 
-const COLUMNS = [
+const progress = ({ tasks, pods, steps }) => tasks ?? (pods ? `${pods} pods` : `${steps} steps`);
+
+/** The silent ones come first, so that they aren't cut off. An ended job's figures are final. */
+function clusters({ clusters: names, phase }, silent) {
+  const stale = ["Completed", "Failed"].includes(phase) ? {} : silent;
+  const first = names.toSorted((a, b) => Object.hasOwn(stale, b) - Object.hasOwn(stale, a));
+  return [clusterNames(first.slice(0, 3), stale), names.length > 3 && ` +${names.length - 3}`];
+}
+
+const columns = (silent) => [
   ["Name", nameCell, "lead"],
-  ["Phase", ({ phase }) => badge(phase), "bare"],
-  ["Progress", ({ pods, steps }) => (pods ? `${pods} pods` : `${steps} steps`), "bare.tight"],
+  ["Phase", phaseBadges, "bare"],
+  ["Progress", progress, "bare.tight"],
   ["GPUs", ({ gpus }) => gpus > 0 && number(gpus), "count"],
-  ["Clusters", clusters],
+  ["Clusters", (row) => clusters(row, silent)],
   ["Queue", ({ queue }) => queue, "tight"],
   ["Age", ({ created }) => age(created), "count"],
   ["Message", ({ message }) => message && h("div.message", { title: message }, message), "wide"],

@@ -2,14 +2,17 @@
 
 import { h } from "./dom.js";
 import { now } from "./hub.js";
-import { date, duration, empty, percent, seconds, some, tone } from "./widgets.js";
+import { counted, date, duration, empty, percent, seconds, some, tone } from "./widgets.js";
 
 function attempts({ runs, status }) {
-  const phases = new Map(status.children.map(({ name, phase }) => [name, phase]));
+  const children = new Map(status.children.map((child) => [child.name, child]));
   return runs.map(({ child, attempt, cluster, began, ended, outcome }) => {
-    const state = ended === null ? (phases.get(child) ?? "Running") : outcome;
-    const color = tone(state, state === "Suspended" ? "idle" : "warn");
-    return { lane: child, began, ended, color, text: `#${attempt} ${cluster} · ${state}` };
+    const present = children.get(child)?.attempt === attempt ? children.get(child) : {};
+    const state = ended === null ? (present.phase ?? "Running") : outcome;
+    const color = present.notReady ? "warn" : tone(state, state === "Suspended" ? "idle" : "warn");
+    const restarts = present.restarts ? ` · ${counted(present.restarts, "restart")}` : "";
+    const text = `#${attempt} ${cluster} · ${state}${restarts}`;
+    return { lane: child, began, ended, color, text };
   });
 }
 
@@ -43,16 +46,21 @@ export function timeline(view, query) {
     const title = `${text}, for ${duration((ended ?? end) - began)} from ${date(began).toLocaleString()}`;
     return h(`div.bar.${color}`, { style, title }, h("span", text));
   };
+  const crash = ({ pod, exitCode, at: time }) => {
+    const title = `${pod} exited with code ${exitCode} at ${date(time).toLocaleString()}`;
+    return h("div.crash.bad", { style: { left: percent(at(time)) }, title });
+  };
+  const crashes = Map.groupBy(view.failures ?? [], ({ child }) => child);
   const [lanes, more] = some([...Map.groupBy(spans, ({ lane }) => lane)], "lanes", query);
   const clock = (time) =>
     end - start > 86400 ? date(time).toLocaleDateString() : date(time).toLocaleTimeString();
   const ticks = [clock(start), `${duration(end - start)} in all`, over ? clock(end) : "now"];
   return [
     h(
-      "div.card.timeline",
+      "div.timeline.card",
       lanes.map(([name, own]) => [
-        h("div.name", { title: name }, name),
-        h("div.lane", own.map(bar)),
+        h("div.name", { title: name, "data-key": name }, name),
+        h("div.lane", { "data-key": name }, own.map(bar), crashes.get(name)?.map(crash)),
       ]),
       h(
         "div.axis.faint",

@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { now } from "./hub.js";
-import { here, route } from "./route.js";
+import { clusterLink, here, route } from "./route.js";
 
 const TONES = {
   good: ["Completed", "Succeeded", "Ready"],
@@ -55,28 +55,53 @@ export const meter = (share, label, color = "busy") =>
 export const section = (title, content, aside) =>
   h("section", { "aria-label": title }, h("div.heading", h("h2", title), aside), content);
 
-export const empty = (title, ...advice) => h("div.card.empty", h("strong", title), h("p", advice));
+export const empty = (title, ...advice) => h("div.empty.card", h("strong", title), h("p", advice));
 
-/** Each column is [heading, cell of a row, class]. On a phone, a row of `stacked` is a block. */
+/** Marks figures that a cluster last reported at `since`, if it is silent. */
+export const silence = (since) => since && h("span.silence.badge.warn", "Silent for ", age(since));
+
+/** Links to clusters. `silent` has the time of the last report of those that are silent. */
+export const clusterNames = (names, silent) =>
+  names.map((name, i) => [
+    i > 0 && ", ",
+    h("a", { href: clusterLink(name), "data-key": name }, name),
+    Object.hasOwn(silent, name) && silence(silent[name]),
+  ]);
+
+/** Names the silent clusters, the longest silent first. */
+export function silenceNotice(silent, consequence) {
+  const names = Object.keys(silent).sort((a, b) => silent[a] - silent[b]);
+  const rest = names.length > 5 && ` and ${number(names.length - 5)} more`;
+  const which = [clusterNames(names.slice(0, 5), silent), rest];
+  const title = h("strong", "Not reporting: ");
+  return names.length > 0 && h("p.silent.notice.warn", title, which, ` — ${consequence}.`);
+}
+
+/**
+ * Each column is [heading, cell of a row, class]. A row is known across updates by its `key`, `uid`
+ * or `name`. On a phone, a row of `stacked` is a block.
+ */
 export function table(columns, rows, style = "stacked") {
   const cell = (tag, kind) => (kind ? `${tag}.${kind}` : tag);
   const line = (row) =>
     h(
       "tr",
+      { "data-key": row.key ?? row.uid ?? row.name },
       columns.map(([title, of, kind]) => h(cell("td", kind), { "data-label": title }, of(row))),
     );
   const head = h(
     "tr",
     columns.map(([title, , kind]) => h(cell("th", kind), title)),
   );
-  return h("div.card.scroll", h(`table.${style}`, h("thead", head), h("tbody", rows.map(line))));
+  return h("div.scroll.card", h(`table.${style}`, h("thead", head), h("tbody", rows.map(line))));
 }
 
 /** A menu for one field of the address. A value that isn't among `values` is still shown. */
-export function menu(field, label, all, values, chosen = "", changes = {}) {
+export function menu(field, label, all, values, chosen = "", changes = {}, text = String) {
   const onchange = ({ target }) => location.assign(here({ ...changes, [field]: target.value }));
   const option = (value) => {
-    const element = h("option", { selected: value === chosen }, value || all);
+    const attributes = { selected: value === chosen, "data-key": value };
+    const element = h("option", attributes, value ? text(value) : all);
     element.value = value;
     return element;
   };
@@ -87,17 +112,26 @@ export function menu(field, label, all, values, chosen = "", changes = {}) {
   );
 }
 
-let typing;
+/** What was typed at an address, and isn't part of it yet. */
+let typed = null;
 
-/** A box for the field `search` of the address. */
-export function searchBox(placeholder, value, changes = {}) {
-  const oninput = ({ target }) => {
-    const place = route().path.join();
-    const go = () => location.replace(here({ ...changes, search: target.value }));
-    clearTimeout(typing);
-    typing = setTimeout(() => route().path.join() === place && go(), 150);
-  };
-  return h("input", { type: "search", "aria-label": "Search", placeholder, value, oninput });
+/** A box for one field of the address, which it follows. */
+export function searchBox(placeholder, changes = {}, field = "search", label = "Search") {
+  const value = () => route().query[field] ?? "";
+  const isPending = () => typed?.at === location.hash;
+  function onchange() {
+    // A search is one step of the history, however many letters it has.
+    const go = value() ? "replace" : "assign";
+    if (isPending()) location[go](here({ ...changes, [field]: typed.text }));
+    typed = null;
+  }
+  function oninput({ target }) {
+    clearTimeout(typed?.timer);
+    typed = { at: location.hash, text: target.value, timer: setTimeout(onchange, 150) };
+  }
+  const box = h("input", { type: "search", "aria-label": label, placeholder, oninput, onchange });
+  box.value = isPending() ? typed.text : value();
+  return box;
 }
 
 /** Terms with their values. One without a value is left out. */
@@ -105,7 +139,7 @@ export function factList(known) {
   const given = Object.entries(known).filter(([, value]) => value);
   return h(
     "dl.facts",
-    given.map(([term, value]) => h("div", h("dt", term), h("dd", value))),
+    given.map(([term, value]) => h("div", { "data-key": term }, h("dt", term), h("dd", value))),
   );
 }
 

@@ -1,19 +1,22 @@
 // One workload or flow.
 
+import { array } from "./array.js";
+import { children } from "./children.js";
 import { h } from "./dom.js";
-import { graph } from "./graph.js";
+import { graph, stepResult } from "./graph.js";
+import { phaseBadges } from "./list.js";
 import { logs, readable, stopLogs } from "./logs.js";
-import { clusterLink, listLink, workloadLink } from "./route.js";
+import { listLink, workloadLink } from "./route.js";
 import { timeline } from "./timeline.js";
 import { tree } from "./tree.js";
 import {
   age,
-  badge,
+  clusterNames,
   empty,
   factList,
   number,
   section,
-  some,
+  silenceNotice,
   table,
   toggle,
   tone,
@@ -30,6 +33,8 @@ export function workload([namespace, kind, name], query) {
     request: { namespace, kind, name, ...parts },
     draw: (view) => draw(view, tab, query),
     leave: stopLogs,
+    // The job of a task is deleted soon after its end.
+    back: (last) => (last?.array ? toArray(last, `Its array, ${last.array}`) : null),
   };
 }
 
@@ -45,18 +50,34 @@ function draw(view, tab, query) {
       " / ",
       h("a", { href: listLink({ namespace: view.namespace }) }, view.namespace),
     ),
-    h("div.title", h("h1", view.name), badge(view.phase)),
+    h("div.title", h("h1", view.name), h("span", phaseBadges(view))),
     facts(view),
+    h(
+      "div.notices.spaced",
+      view.problem && h("p.problem.notice.warn", h("strong", "Problem: "), view.problem),
+      silenceNotice(view.silent, "what this page says of pods there is from the last report"),
+    ),
     h("nav.tabs", { "aria-label": "Views" }, tabs),
     h("div", { id: `tab-${tab}` }, body(view, query)),
   ];
 }
 
-const toCluster = (name) => name && h("a", { href: clusterLink(name) }, name);
+const toArray = (task, text) => h("a", { href: workloadLink({ ...task, name: task.array }) }, text);
+
+function breaches({ breachedSince, breachedGroups = {} } = {}) {
+  const parts = Object.entries(breachedGroups).map(([name, since]) => [`group ${name}`, since]);
+  if (breachedSince) parts.unshift(["the whole gang", breachedSince]);
+  const text = ([part, since], i) => [i > 0 && ", ", part, " for ", age(since)];
+  return parts.length && parts.map(text);
+}
+
+/** The digest is long, so the rest of it is in the tooltip. */
+const bundle = (digest) => digest && h("code", { title: digest }, `${digest.slice(0, 19)}…`);
 
 function facts(view) {
-  const { queue, flow, gpus, status } = view;
-  const clusters = view.clusters.map((name, i) => [i > 0 && ", ", toCluster(name)]);
+  const { queue, flow, gpus, status, options } = view;
+  const clusters = clusterNames(view.clusters, {});
+  const { run } = status.array ?? status;
   const labels = Object.entries(view.labels).map(([key, value]) =>
     h("a.label", { href: listLink({ search: `${key}=${value}` }) }, `${key}=${value}`),
   );
@@ -64,11 +85,19 @@ function facts(view) {
     Kind: view.kindName,
     Flow: flow && h("a", { href: workloadLink({ ...view, kind: "jobflow", name: flow }) }, flow),
     Queue: queue && h("a", { href: listLink({ queue }) }, queue),
-    "Pods up": view.pods,
+    "Task of": view.array && [toArray(view, view.array), `, index ${view.index}`],
+    Array: options.array,
+    [status.array ? "Pods running" : "Pods up"]: view.pods,
     "Steps done": view.steps,
     GPUs: gpus && number(gpus),
+    [status.array ? "GPUs for each task" : "GPUs asked for"]: options.gpus,
     Clusters: clusters.length && clusters,
     Restarts: status.gang?.restarts,
+    "Restarts in clusters": view.memberRestarts && number(view.memberRestarts),
+    "Below minimum": breaches(status.gang),
+    Run: run > 1 && run,
+    "Time limit": options["time-limit"],
+    Workdir: bundle(options.workdir),
     Created: age(view.created, " ago"),
     Labels: labels.length && labels,
   });
@@ -78,37 +107,25 @@ const manifest = (view) => h("pre.card.manifest", { tabindex: 0 }, view.manifest
 
 function overview(view, query) {
   const { status } = view;
-  const events = [...(status.events ?? view.stepEvents)].reverse();
+  const notices = h(
+    "div.notices",
+    outcome(view),
+    status.waiting && waiting(status.waiting),
+    view.failure && failure(view),
+  );
+  if (status.array) return [notices, array(view)];
+  const events = (status.events ?? view.stepEvents)
+    .map((event) => ({ ...event, key: [event.time, event.step, event.message].join() }))
+    .reverse();
   return [
-    h(
-      "div.notices",
-      outcome(view),
-      status.waiting && waiting(status.waiting),
-      view.failure && failure(view),
-    ),
-    status.steps && section("Flow", graph(view)),
-    // It is always there, so that the sections below keep their elements when a child is placed.
-    h("div", hardware(status.children ?? [], query)),
+    notices,
+    status.steps && [section("Flow", graph(view)), stepResult(view, query.step)],
+    children(view, query),
     section("Tree", view.tree && tree(view.tree, query), toggle("pods", "Show pods", query.pods)),
     section("Timeline", timeline(view, query)),
     section("Events", events.length ? table(EVENT_COLUMNS, events) : empty("No events yet")),
   ];
 }
-
-function hardware(children, query) {
-  if (!children.some(({ gpuType, domains }) => gpuType || domains)) return null;
-  const [shown, more] = some(children, "children", query);
-  return section("Hardware", [table(HARDWARE_COLUMNS, shown), more]);
-}
-
-const orAny = (chosen, { cluster }) => chosen || (cluster && h("span.faint", "Any"));
-
-const HARDWARE_COLUMNS = [
-  ["Child", ({ name }) => h("span.name", name), "lead"],
-  ["Cluster", ({ cluster }) => toCluster(cluster) || h("span.faint", "None yet"), "tight"],
-  ["GPU type", (child) => orAny(child.gpuType, child)],
-  ["Network domains", (child) => orAny(child.domains?.join(", "), child)],
-];
 
 function outcome({ status, phase }) {
   const { reason, message } = status.steps ? status : (status.conditions?.[0] ?? {});
@@ -137,6 +154,7 @@ function waiting({ message, never, reasons = [], hints = [], position, queue }) 
   const verdict = (reason) =>
     h(
       "li",
+      { "data-key": reason.cluster },
       h("strong", reason.cluster),
       h("span.verdict", reason.never ? "never" : "not now"),
       h("span", reason.message),
