@@ -54,6 +54,14 @@ class GangStatus(Breached):
     breached_groups: dict[str, datetime] = Field(default_factory=dict)
 
 
+class RunningTime(_Model):
+    """For how long a job has run, over all its attempts."""
+
+    seconds: int = 0
+    since: datetime | None = None
+    """When the present period began, which `seconds` leaves out. None while the job doesn't run."""
+
+
 class ProbeResult(_Model):
     id: str
     probe: str
@@ -207,6 +215,8 @@ class Status(PodCounts):
     gang: GangStatus = Field(default_factory=GangStatus)
     waiting: Waiting | None = None
     events: list[Event] = Field(default_factory=list)
+    running_time: RunningTime | None = None
+    """Only a job with the annotation `time-limit` has it."""
     array: ArrayStatus | None = None
     """Only an array has it, and an array has no `children`."""
 

@@ -1,6 +1,7 @@
 """Formats what `describe` and `plan` print."""
 
 from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime, timedelta
 
 from hyperfed import marks, summaries
 from hyperfed.kueue.children import submission_of
@@ -38,11 +39,13 @@ def description(item: Resource) -> str:
     }
     if array := item.status.array:
         facts |= {"Phase": item.status.phase, **arrays.array_facts(array)}
+        facts["Time limit"] = _time_limit(item)
         facts["Clusters"] = summaries.cluster_summary(item.status)
         sections = [*_end_or_wait(item.status), *arrays.array_sections(item, array)]
     elif kind.workload:
         facts |= {"Phase": item.status.phase, "Problem": summaries.problem(item.status)}
         facts["Pods"] = f"{summaries.pod_summary(item.status)} up"
+        facts["Time limit"] = _time_limit(item)
         facts |= _gang_facts(item.status.gang)
         facts["Restarts in clusters"] = str(summaries.member_restarts(item.status) or "")
         sections = list(_workload(item))
@@ -60,6 +63,14 @@ def description(item: Resource) -> str:
         sections = [to_yaml(rest).rstrip()] if rest else []
     shown = [(f"{name}:", value) for name, value in facts.items() if value not in ("", "-")]
     return "\n\n".join([table(shown), *sections])
+
+
+def _time_limit(item: Resource) -> str:
+    limit = item.metadata.annotations.get("hyperfed.io/time-limit", "")
+    if not (limit and (running := item.status.running_time)):
+        return f"{limit} for each task" if limit and item.status.array else limit
+    present = (datetime.now(UTC) - running.since).total_seconds() if running.since else 0
+    return f"{limit}, of which {timedelta(seconds=running.seconds + max(int(present), 0))} is used"
 
 
 def _gang_facts(gang: GangStatus) -> dict[str, str]:

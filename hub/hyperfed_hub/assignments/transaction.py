@@ -30,6 +30,7 @@ from hyperfed_hub.model.records import (
     Event,
     Placement,
     Run,
+    RunningTime,
     Stage,
     Tombstone,
     VolumeClaim,
@@ -63,7 +64,7 @@ class Transaction:
         self.spent_attempts = placement.spent_attempts
         self.outcome, self.gang, self.held = placement.outcome, placement.gang, placement.held
         self.homes, self.finished = placement.homes, placement.finished
-        self.volume_claims = list(placement.volume_claims)
+        self.volume_claims, self.running = list(placement.volume_claims), placement.running
         self.wake: float | None = None
         """The earliest time that `due` was asked about and that is still to come."""
         self._notes: dict[tuple[str, str, bool], list[str]] = {}
@@ -91,7 +92,15 @@ class Transaction:
             shelved=tuple(self.shelved),
             finished=self.finished,
             volume_claims=tuple(self.volume_claims),
+            running=self.running_time(),
         )
+
+    def running_time(self) -> RunningTime:
+        """Begin or end the present period, as the children are now."""
+        seconds, since = self.running.seconds, self.running.since
+        if any(child.runs for child in self.children.values()):
+            return RunningTime(seconds, self.now) if since is None else self.running
+        return self.running if since is None else RunningTime(seconds + max(self.now - since, 0))
 
     def due(self, when: float) -> bool:
         """Whether the time has come. If not, the record is looked at again when it has."""
@@ -360,7 +369,14 @@ class Transaction:
 def _edited(record: Transaction | Placement) -> tuple[object, ...]:
     lists = tuple(record.tombstones), tuple(record.refusals), tuple(record.shelved)
     facts = record.spent_attempts, record.outcome, record.gang, record.homes, record.held
-    return record.children, lists, facts, record.finished, tuple(record.volume_claims)
+    return (
+        record.children,
+        lists,
+        facts,
+        record.finished,
+        tuple(record.volume_claims),
+        record.running,
+    )
 
 
 def _cleared(child: Child) -> Child:

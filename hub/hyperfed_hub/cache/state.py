@@ -484,4 +484,4 @@ def _relevant_parts(report: ChildReport | None) -> object:
         return None
     admission = report.reason == PODS_CHANGED, refuses_pods(report)
     state = report.presence, report.phase, report.revision, report.tasks, report.progress
-    return state, report.fence_seconds, report.addresses, admission, report.kueue
+    return state, report.fence_seconds, report.addresses, admission, report.kueue, report.disrupted

@@ -16,7 +16,7 @@ from hyperfed.kinds import phases
 from hyperfed_hub.cache.refusals import AVOID_SECONDS, refit, refuses_pods
 from hyperfed_hub.lifecycle.context import WorkloadContext
 from hyperfed_hub.model.health import Availability, assess, availability, is_working
-from hyperfed_hub.model.records import GANG, Breach, Child, End, Stage, changed
+from hyperfed_hub.model.records import GANG, Breach, Child, End, Outcome, Stage, changed
 from hyperfed_hub.model.reports import KueueState, Presence
 from hyperfed_hub.model.text import counted, listed, period
 from hyperfed_hub.placement.candidates import child_info, find_candidates
@@ -171,6 +171,17 @@ class GangTermination(WorkloadContext):
             elif child.placed:
                 txn.requeue(child)
 
+    def _fail(self, reason: str, cause: str) -> None:
+        """Stop all children, and end the workload with a reason of the hub's own."""
+        txn = self.txn
+        for child in self.in_stage(Stage.WAITING):
+            # Its next attempt never starts, so its last one is the one to show.
+            txn.put(replace(child, attempt=child.withdrawn or child.attempt))
+        self._stop(reason, f"stopped, since {cause}", txn.now)
+        txn.gang = replace(txn.gang, failure=None)
+        txn.outcome, txn.refusals = Outcome("Failed", reason, cause, txn.now), []
+        txn.note("Failed", cause, warning=True)
+
     def _overdue(self, child: Child, has_minimum: bool) -> bool:
         if not (child.breach and self.heard_from(child)):
             return False
@@ -196,28 +207,34 @@ class GangTermination(WorkloadContext):
         )
         if failed := [c.name for c in overdue if c.breach and c.breach.reason == _FAILED]:
             cause = f"{listed(failed)} failed"
-        restarts, allowed = txn.gang.restarts + 1, self.workload.options.max_restarts
-        if restarts > allowed:
-            text = f"{cause}, after {counted(restarts - 1, 'restart')}"
-            self._stop("RestartLimitReached", text, txn.now)
+        children = overdue if has_minimum else self.placed()
+        if not self._recycle_children(children, cause, alone=has_minimum):
             return
-        txn.gang = replace(
-            txn.gang, restarts=restarts, recycling=txn.gang.recycling or not has_minimum
-        )
-        backoff = min(_FIRST_BACKOFF_SECONDS * 2 ** min(restarts - 2, 10), _LONGEST_BACKOFF_SECONDS)
-        not_before = txn.now + backoff if restarts > 1 else 0.0
-        for child in overdue if has_minimum else self.placed():
-            # It keeps its nodes until it can be placed again, or newer work would step in.
-            waiting = txn.requeue(child)
-            txn.put(replace(waiting, keeps_room=True, hosts=child.hosts, not_before=not_before))
-            scope = "alone" if has_minimum else "with the whole gang"
-            text = f"recycled {scope}, restart {restarts} of {allowed}: {cause}"
-            txn.note("Recycled", text, child.name, warning=True)
         for child in overdue:
             # Karmada's application failover is meant to move the job, where that is possible.
             policy = self.policy(child)
             if policy and policy.patience is not None and self._has_alternative(child):
                 txn.avoid(child.cluster, max(policy.patience, 1), f"{child.name} failed there")
+
+    def _recycle_children(self, children: list[Child], cause: str, *, alone: bool) -> bool:
+        """If no restart is left, it stops the whole gang instead and returns False."""
+        txn = self.txn
+        restarts, allowed = txn.gang.restarts + 1, self.workload.options.max_restarts
+        if restarts > allowed:
+            text = f"{cause}, after {counted(restarts - 1, 'restart')}"
+            self._stop("RestartLimitReached", text, txn.now)
+            return False
+        txn.gang = replace(txn.gang, restarts=restarts, recycling=txn.gang.recycling or not alone)
+        backoff = min(_FIRST_BACKOFF_SECONDS * 2 ** min(restarts - 2, 10), _LONGEST_BACKOFF_SECONDS)
+        not_before = txn.now + backoff if restarts > 1 else 0.0
+        for child in children:
+            # It keeps its nodes until it can be placed again, or newer work would step in.
+            waiting = txn.requeue(child)
+            txn.put(replace(waiting, keeps_room=True, hosts=child.hosts, not_before=not_before))
+            scope = "alone" if alone else "with the whole gang"
+            text = f"recycled {scope}, restart {restarts} of {allowed}: {cause}"
+            txn.note("Recycled", text, child.name, warning=True)
+        return True
 
     def _has_alternative(self, child: Child) -> bool:
         workload = self.workload

@@ -26,9 +26,11 @@ from hyperfed_hub.lifecycle.gpu_types import GpuTypes
 from hyperfed_hub.lifecycle.group_restart import GroupRestart
 from hyperfed_hub.lifecycle.kueue import KueueAdmission
 from hyperfed_hub.lifecycle.observation import Observation
+from hyperfed_hub.lifecycle.pod_failure import PodFailures
 from hyperfed_hub.lifecycle.progress import JobProgress
 from hyperfed_hub.lifecycle.services import LateServices
 from hyperfed_hub.lifecycle.suspension import MemberSuspension
+from hyperfed_hub.lifecycle.time_limit import TimeLimit
 from hyperfed_hub.lifecycle.training_runtime import RuntimeEdits
 from hyperfed_hub.lifecycle.volumes import Volumes, remove_claims
 from hyperfed_hub.model.records import Child, End, Outcome, Placement, Stage
@@ -130,7 +132,13 @@ def _follow(
     context = txn, members, workload, catalog, quota, relocate
     reports = Observation(txn, members)
     Volumes(*context).note_use()
-    reports.retries = workload.torch is not None and GangTermination(*context).may_retry()
+    if workload.options.fails_with_pod or txn.gang.failure:
+        PodFailures(*context).follow()
+        if txn.outcome:
+            return
+        reports.retries = txn.gang.failure is not None
+    else:
+        reports.retries = workload.torch is not None and GangTermination(*context).may_retry()
     for child in list(txn.children.values()):
         reports.observe(child)
     if workload.options.gpu_types:
@@ -144,6 +152,9 @@ def _follow(
         RuntimeEdits(*context).follow()
         LateServices(*context).warn()
     reports.settle_checks()
+    if txn.gang.failure:
+        ClusterLoss(*context).run()
+        return
     if txn.children or txn.gang.suspended:
         ClusterLoss(*context).run()
         # A failover may have given it another size.
@@ -159,6 +170,8 @@ def _follow(
     Volumes(*context).release()
     if not txn.held:
         _conclude(txn, workload)
+    if workload.options.time_limit and not (txn.held or txn.outcome):
+        TimeLimit(*context).enforce()
 
 
 def _expiry(workload: Workload, child: Child) -> float | None:

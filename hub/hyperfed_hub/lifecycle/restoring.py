@@ -5,7 +5,7 @@ from dataclasses import replace
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.workload import Workload
 from hyperfed_hub.lifecycle.volumes import claim_of
-from hyperfed_hub.model.records import Child, Gang, Placement, Stage
+from hyperfed_hub.model.records import Child, Gang, Placement, RunningTime, Stage
 
 _SUSPEND = "hyperfed.io/suspend"
 
@@ -40,7 +40,8 @@ def restored_placement(workload: Workload, placement: Placement | None) -> Place
     children = {key: _restored_child(child) for key, child in placement.children.items()}
     gang = Gang(restarts=placement.gang.restarts)
     placement = replace(placement, children=children, refusals=(), gang=gang, held=True)
-    return _keeping_claims(placement)
+    # Nobody knows when the period that was under way has ended.
+    return _keeping_claims(replace(placement, running=RunningTime(placement.running.seconds)))
 
 
 def _keeping_claims(placement: Placement) -> Placement:

@@ -204,6 +204,11 @@ class Child:
         return self.keeps_room or self.placed
 
     @property
+    def runs(self) -> bool:
+        """Whether this attempt has got its nodes, and isn't suspended in its member."""
+        return self.started and self.stage is Stage.CREATED and self.suspended_since is None
+
+    @property
     def issued(self) -> bool:
         """Whether a member may be running it."""
         return self.stage in (Stage.CREATING, Stage.CREATED)
@@ -324,6 +329,25 @@ class Avoidance:
     cause: str = ""
 
 
+@dataclass(frozen=True, slots=True)
+class PodFailure:
+    """A failed pod that fails its workload, unless a disruption turns out to be the cause."""
+
+    at: float
+    cause: str
+    nodes: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """By cluster: the nodes on which the other pods were told to stop."""
+
+
+@dataclass(frozen=True, slots=True)
+class RunningTime:
+    """For how long some child of a workload has run, over all attempts."""
+
+    seconds: float = 0.0
+    since: float | None = None
+    """When the present period began, which `seconds` leaves out. None while no child runs."""
+
+
 GANG = "*"
 """The key in `Gang.breaches` that stands for the whole workload."""
 
@@ -353,6 +377,8 @@ class Gang:
     """When it was resumed after a restore without all its children. None once it has enough."""
     resumed_at: float | None = 0.0
     """When the workload's `suspend` was last lifted. None while it is set. It is only shown."""
+    failure: PodFailure | None = None
+    """Nothing is placed until the hub has decided on it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -405,6 +431,7 @@ class Placement:
     finished: dict[str, Finished] = field(default_factory=dict)
     """A batch Job's progress, by cluster."""
     volume_claims: tuple[VolumeClaim, ...] = ()
+    running: RunningTime = RunningTime()
 
     def volume_home(self, key: str) -> str:
         """The cluster that a waiting child has to return to, if any."""

@@ -122,6 +122,7 @@ class ChildReport:
     """The one that its object is marked with. An older agent doesn't say."""
     gpu_size: str = ""
     """Likewise."""
+    disrupted: bool = False
     kueue: KueueState | None = None
     """None unless its member's Kueue has a Workload for it."""
     reserved: QueueUsage = field(default_factory=lambda: NO_QUEUE_USAGE)

@@ -54,7 +54,7 @@ def find_requests(
         return []
     if placement.gang.doomed_since is not None or catalog.namesake(workload, placement):
         return []
-    if placement.gang.suspended or lacks_nothing(workload, placement):
+    if placement.gang.suspended or placement.gang.failure or lacks_nothing(workload, placement):
         return []
     if catalog.unaccepted and catalog.awaited(workload, placement):
         return []

@@ -272,6 +272,8 @@ def _recovering(placement: Placement) -> Explanation | None:
         )
         hint = "resume it in that cluster, or queue it again with `hyperfed suspend` and `resume`"
         return Explanation(f"is suspended in its cluster: {names}", hints=(hint,))
+    if failure := placement.gang.failure:
+        return Explanation(f"is being stopped, since {failure.cause}")
     if stranded := {child.cluster: child.stranded for child in children if child.stranded}:
         hint = "`hyperfed cluster evict` gives the cluster up"
         return Explanation("; ".join(stranded.values()), hints=(hint,))

@@ -8,7 +8,7 @@ from hyperfed.kinds.workload import Group, Workload
 from hyperfed.registry import HYPERJOB
 from hyperfed.shortening import limit_among, shortened
 from hyperfed_hub.lifecycle import probing, task_counts
-from hyperfed_hub.model.records import GANG, Child, Outcome, Placement, Stage
+from hyperfed_hub.model.records import GANG, Child, Outcome, Placement, RunningTime, Stage
 from hyperfed_hub.model.reports import ChildReport, Presence
 from hyperfed_hub.model.skipping import why_skipped
 from hyperfed_hub.model.text import counted, timestamp
@@ -58,6 +58,8 @@ def roll_up(
         "children": children,
         "gang": _gang(placement, phase),
     }
+    if workload.options.time_limit:
+        status["runningTime"] = _running_time(placement.running)
     if placement.outcome:
         status |= end_of(workload, placement.outcome)
     if workload.kind is HYPERJOB:
@@ -85,6 +87,11 @@ def _idle(workload: Workload, placement: Placement) -> Json:
     if placement.outcome:
         return {"phase": "Skipped", **why_skipped(placement.outcome, placement.gang)._asdict()}
     return {"phase": "Suspended" if workload.options.suspend or placement.held else "Waiting"}
+
+
+def _running_time(running: RunningTime) -> Json:
+    present = {} if running.since is None else {"since": timestamp(running.since)}
+    return {"seconds": round(running.seconds), **present}
 
 
 def _breach(since: float | None) -> Json:

@@ -315,6 +315,7 @@ class Pod(NamedTuple):
     topology_gate: TopologyGate | None = None
     partition: int | None = None  # The one that the agent has put it in.
     claims: int = 0  # How many DRA claims a bound pod has.
+    evicted: bool = False  # It has failed because its node ended or refused it.
 
     @property
     def bound(self) -> bool:

@@ -769,6 +769,7 @@ class ChildReport(_message.Message):
     ADDRESSES_FIELD_NUMBER: _builtins.int
     GPU_TYPE_FIELD_NUMBER: _builtins.int
     GPU_SIZE_FIELD_NUMBER: _builtins.int
+    DISRUPTED_FIELD_NUMBER: _builtins.int
     KUEUE_FIELD_NUMBER: _builtins.int
     RESTARTS_FIELD_NUMBER: _builtins.int
     presence: Global___Presence.ValueType
@@ -790,6 +791,8 @@ class ChildReport(_message.Message):
     """The object's mark of the GPU type that its pods are held to, if it has one."""
     gpu_size: _builtins.str
     """The object's mark of the size that the hub chose for its job, if it has one."""
+    disrupted: _builtins.bool
+    """The cluster has evicted one of its pods, or someone has deleted one that had a node."""
     restarts: _builtins.int
     """How often the containers of its present pods were restarted, plus a VCJob's `retryCount`."""
     @_builtins.property
@@ -837,12 +840,13 @@ class ChildReport(_message.Message):
         addresses: Global___PodAddresses | None = ...,
         gpu_type: _builtins.str = ...,
         gpu_size: _builtins.str = ...,
+        disrupted: _builtins.bool = ...,
         kueue: Global___KueueStatus | None = ...,
         restarts: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["addresses", b"addresses", "id", b"id", "kueue", b"kueue", "object", b"object", "progress", b"progress"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["addresses", b"addresses", "fence_seconds", b"fence_seconds", "gpu_size", b"gpu_size", "gpu_type", b"gpu_type", "id", b"id", "kueue", b"kueue", "last_transition_time", b"last_transition_time", "member_uid", b"member_uid", "message", b"message", "min_available", b"min_available", "object", b"object", "phase", b"phase", "presence", b"presence", "probes", b"probes", "progress", b"progress", "reason", b"reason", "restarts", b"restarts", "revision", b"revision", "tasks", b"tasks", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["addresses", b"addresses", "disrupted", b"disrupted", "fence_seconds", b"fence_seconds", "gpu_size", b"gpu_size", "gpu_type", b"gpu_type", "id", b"id", "kueue", b"kueue", "last_transition_time", b"last_transition_time", "member_uid", b"member_uid", "message", b"message", "min_available", b"min_available", "object", b"object", "phase", b"phase", "presence", b"presence", "probes", b"probes", "progress", b"progress", "reason", b"reason", "restarts", b"restarts", "revision", b"revision", "tasks", b"tasks", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -175,6 +175,7 @@ def _child(message: member_pb2.ChildReport) -> ChildReport | None:
         restarts=min(message.restarts, 2**31),
         gpu_type=message.gpu_type[:_WORD_LENGTH],
         gpu_size=shortened(message.gpu_size),
+        disrupted=message.disrupted,
         kueue=_KUEUE_STATES.get(message.kueue.state),
         reserved=_queue_usage(message.kueue.reserved),
         addresses=_addresses(message) if message.HasField("addresses") else None,

@@ -98,7 +98,7 @@ def read_pod(obj: Json) -> Pod:
             claims=_claim_count(spec, status),
         )
     if state != "pending":
-        return pod
+        return pod._replace(evicted=state == "failed" and _is_evicted(status))
     gates = [gate.get("name") for gate in spec.get("schedulingGates") or ()]
     if is_generic and marks.QUOTA_GATE in gates:
         return pod._replace(gate=gates.index(marks.QUOTA_GATE), unscheduled=_GATED)
@@ -146,6 +146,12 @@ def read_object_info(cluster: str, kind: Ref, obj: Json) -> ObjectInfo:
 
 def _condition(status: Json, kind: str) -> Json:
     return next((c for c in status.get("conditions") or () if c.get("type") == kind), {})
+
+
+def _is_evicted(status: Json) -> bool:
+    """A kubelet gives the pod a reason only if it ends or refuses the pod itself."""
+    by_kubelet = status.get("reason") not in (None, "", "DeadlineExceeded")
+    return by_kubelet or _condition(status, "DisruptionTarget").get("status") == "True"
 
 
 def _claim_count(spec: Json, status: Json) -> int:

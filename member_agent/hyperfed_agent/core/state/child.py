@@ -81,6 +81,8 @@ class Child:
     """The task of each faulty pod that is in the phase Running."""
     named_fault: tuple[str, Cause] | None = None
     """The faulty pod that the report names."""
+    disrupted: bool = False
+    """One of its pods was evicted, or was deleted while it had a node."""
     fence_mark: float = 0.0
     """The fence that is written on the object."""
     former_fence: float | None = None
@@ -210,6 +212,7 @@ def report(child: Child, job_pods: JobPods) -> pb.ChildReport | None:
         progress=_progress(child),
         gpu_type=child.job.gpu_type if child.job else "",
         gpu_size=child.job.gpu_size if child.job else "",
+        disrupted=child.disrupted,
         kueue=child.kueue,
         restarts=job_pods.restarts + (child.job.retries if child.job else 0),
         addresses=_addresses(job_pods) if child.order and child.order.wants_addresses else None,

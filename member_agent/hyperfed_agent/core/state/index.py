@@ -260,6 +260,7 @@ class AttemptIndex:
     def _pod_changed(self, owner: Owner, old: Pod | None, new: Pod | None) -> None:
         self.pod_index.pod_changed(owner, old, new)
         if child := self._parent(owner.uid):
+            child.disrupted |= _is_disruption(old, new)
             self.save(child, self._with_ends(child, child.record, ()))
         if not new:
             if not self.pod_index.any_under(owner.ref):
@@ -323,3 +324,11 @@ class AttemptIndex:
     def _wake(self, ref: Ref) -> None:
         for key in self._assigned.get(ref, ()):
             self.workqueue.touch(key)
+
+
+def _is_disruption(old: Pod | None, new: Pod | None) -> bool:
+    if new and new.evicted:
+        return True
+    if not (old and old.bound):
+        return False
+    return not new or new.state == "terminating" or new.instance != old.instance

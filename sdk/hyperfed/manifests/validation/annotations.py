@@ -23,6 +23,8 @@ _SECONDS = {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6, "ms": 1e-3
 _SECONDS |= {"s": 1, "m": 60, "h": 3600}
 _TERM = re.compile(rf"([0-9]++\.?[0-9]*+|\.[0-9]++)({'|'.join(_SECONDS)})")
 _DURATION = re.compile(rf"[-+]?(?:(?:{_TERM.pattern})+|0)")
+_DAYS = re.compile(r"([0-9]{1,6}(?:\.[0-9]{1,6})?)d([0-9].*)?")
+_SLURM_TIME = re.compile(r"(?:([0-9]{1,5})-)?([0-9]{1,6})(?::([0-9]{1,2}))?(?::([0-9]{1,2}))?")
 _LONGEST_SECONDS = 2**63 / 1e9
 _GPU_TYPE = re.compile("[A-Za-z0-9][A-Za-z0-9 ._-]{0,62}")
 _MOST_GPU_TYPES = 16
@@ -70,6 +72,8 @@ class Options:
     termination_delay: float = 600.0
     start_timeout: float = 600.0
     max_restarts: int = 3
+    fails_with_pod: bool = False
+    time_limit: float = 0.0
     on_cluster_loss: str = "Wait"
     cluster_loss_timeout: float = 300.0
     cluster_names: tuple[str, ...] = ()
@@ -113,6 +117,23 @@ def _delay(text: str) -> float:
 def _timeout(text: str) -> float:
     if (seconds := parse_duration(text)) <= 0:
         raise ValueError("must be longer than zero")
+    return seconds
+
+
+def parse_time_limit(text: str) -> float:
+    """Return the seconds of `4h`, `1d12h`, or Slurm's `[D-]HH:MM:SS`. Raises ValueError."""
+    if slurm := _SLURM_TIME.fullmatch(text):
+        if slurm[1] is None and slurm[4] is None:
+            raise ValueError(f"{show(text)} is ambiguous; write units, as in 90m, or HH:MM:SS")
+        days, hours, minutes, rest = map(int, slurm.groups("0"))
+        seconds = ((days * 24.0 + hours) * 60 + minutes) * 60 + rest
+    else:
+        found = _DAYS.fullmatch(text)
+        if not _DURATION.fullmatch(within_day := (found[2] or "0") if found else text):
+            raise ValueError(f"{show(text)} is not a time such as 90m, 4h, 1d12h or 1-12:00:00")
+        seconds = parse_duration(within_day) + (float(found[1]) * 86400 if found else 0)
+    if seconds <= 0:
+        raise ValueError("must be longer than zero; for no limit, leave it out")
     return seconds
 
 
@@ -217,6 +238,8 @@ _READERS: dict[str, Callable[[str], Any]] = {
     "termination-delay": _delay,
     "start-timeout": _timeout,
     "max-restarts": _count,
+    "on-pod-failure": lambda text: _choice(text, "Continue", "Fail") == "Fail",
+    "time-limit": parse_time_limit,
     "on-cluster-loss": lambda text: _choice(text, "Wait", "Failover", "Fence"),
     "cluster-loss-timeout": _timeout,
     "cluster-names": _cluster_names,
@@ -230,6 +253,7 @@ _READERS: dict[str, Callable[[str], Any]] = {
     "cpus-per-gpu": _amount,
     "memory-per-gpu": _amount,
 }
+_ATTRIBUTES = {"spread": "spread_distinct", "on-pod-failure": "fails_with_pod"}
 
 
 def path_of(name: str) -> str:
@@ -251,7 +275,7 @@ def check_options(annotations: Mapping[str, object], report: Report) -> Options:
             hint = did_you_mean(name, _READERS) or f"there are {', '.join(_READERS)}"
             report.error(path_of(name), "is not one of hyperfed's annotations", hint)
             continue
-        attribute = "spread_distinct" if name == "spread" else name.replace("-", "_")
+        attribute = _ATTRIBUTES.get(name, name.replace("-", "_"))
         try:
             values[attribute] = _READERS[name](str(text))
         except ValueError as error:

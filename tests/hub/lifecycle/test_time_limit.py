@@ -1,0 +1,135 @@
+"""A job fails once it has run for its time limit, counted over all its attempts."""
+
+import pytest
+
+from hyperfed.manifests.validation.annotations import parse_time_limit
+from hyperfed_hub.lifecycle.restoring import restored_placement
+from hyperfed_hub.model.records import RunningTime
+from tests.hub import builders as b
+from tests.hub import kinds
+from tests.hub.world import World
+
+
+def limited(workload=None, limit="100s", **options):
+    return b.annotated(workload or b.job(), time_limit=limit, **options)
+
+
+def assert_fails_after(world, seconds):
+    world.wait(seconds - 1)
+    assert world.phase() == "Running"
+    world.wait(1)
+    [end] = world.status()["conditions"]
+    assert (end["type"], end["reason"], world.attempts()) == ("Failed", "TimeLimitExceeded", [])
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [
+        ("4h", 14400),
+        ("90m", 5400),
+        ("1d12h", 129600),
+        ("1.5d", 129600),
+        ("36:00:30", 129630),
+        ("1-12:00:30", 129630),
+        ("1-12", 129600),
+        ("0-0:05", 300),
+    ],
+)
+def test_the_forms_of_a_limit(text, seconds):
+    assert parse_time_limit(text) == seconds
+
+
+@pytest.mark.parametrize(
+    ("words", "texts"),
+    [
+        ("is ambiguous", ["90", "4:30", "0"]),
+        ("longer than zero", ["0s", "-1h", "0d", "00:00:00"]),
+        ("is not a time", ["", "d", "1d-1h", "1d2d", "4 hours", "1:2:3:4", "1.5"]),
+    ],
+)
+def test_what_is_no_limit(words, texts):
+    for text in texts:
+        with pytest.raises(ValueError, match=words):
+            parse_time_limit(text)
+
+
+@pytest.mark.parametrize("workload", [b.job(), b.auto(3), kinds.tfjob(), kinds.batch_job()])
+def test_any_kind_is_stopped_at_its_limit(workload):
+    world = kinds.KindWorld(limited(workload), a=2, b=2)
+    assert_fails_after(world, 100)
+    assert world.status()["runningTime"] == {"seconds": 100}
+
+
+def test_neither_waiting_nor_suspended_nor_preempted_time_counts():
+    world = World(b.priority_class("high", 10), b.job("first"), limited(), a=1)
+    world.wait(500)
+    world.members["a"].binds = False
+    world.finish("first")
+    world.wait(500)
+    world.members["a"].binds = True
+    world.settle()
+    world.wait(10)
+    world.apply(limited(suspend="true"))
+    world.wait(500)
+    world.apply(limited())
+    world.wait(20)
+    world.apply(b.job("urgent", priorityClassName="high"))
+    world.wait(500)
+    assert world.status()["runningTime"] == {"seconds": 30}
+    world.finish("urgent")
+    assert_fails_after(world, 70)
+
+
+def test_it_costs_no_write_while_it_runs_and_outlasts_a_restart_of_the_hub():
+    world = World(limited(), a=1)
+    writes = world.writes
+    world.wait(30)
+    world.restart()
+    world.wait(30)
+    assert world.writes == writes
+    assert_fails_after(world, 40)
+
+
+def test_a_job_that_finished_while_the_hub_was_away_keeps_its_result():
+    world = World(limited(), a=1)
+    [(member, id_)] = world.attempts()
+    member.finish(id_)
+    world.now += 500
+    world.restart()
+    world.decide()
+    world.settle()
+    assert world.phase() == "Completed"
+
+
+def test_a_silent_clusters_job_is_stopped_when_that_is_back():
+    world = World(limited(), a=1)
+    world.disconnect("a")
+    world.wait(500)
+    world.reconnect("a")
+    assert (world.phase(), world.attempts()) == ("Failed", [])
+
+
+@pytest.mark.parametrize("before", [limited(), b.job()])
+def test_it_can_be_raised_or_added_without_a_restart(before):
+    world = World(before, a=1)
+    world.wait(90)
+    world.apply(limited(limit="5m"))
+    assert_fails_after(world, 210)
+    assert world.runs() == [("job", 1)]
+
+
+def test_a_job_that_waits_fails_if_its_limit_is_lowered_below_its_use():
+    world = World(limited(b.auto(2)), a=2)
+    world.wait(50)
+    world.apply(limited(b.auto(2), suspend="true"))
+    world.apply(limited(b.auto(2), "40s", suspend="true"))
+    assert world.status()["conditions"][0]["reason"] == "TimeLimitExceeded"
+
+
+def test_a_restore_counts_only_the_periods_that_had_ended():
+    world = World(limited(), a=1)
+    world.wait(10)
+    world.apply(limited(suspend="true"))
+    world.apply(limited())
+    workload = world.state.workloads[world.uids["job"]]
+    assert restored_placement(workload, world.placement()).running == RunningTime(10)
