@@ -26,6 +26,7 @@ from hyperfed_agent.telemetry import observed
 log = logging.getLogger(__name__)
 
 _QUIET = ("get", "list", "dry-run", "probe")
+HOLD_SECONDS = 2
 _CREATION_SECONDS = 0.15
 _BURST_SECONDS = 0.02
 """While several writes are under way, their replies and events share a step."""
@@ -44,8 +45,8 @@ class Driver:
         self.kind_wanted = asyncio.Event()
         """Set when the core needs a kind that isn't watched yet."""
         self.plurals: dict[Ref, str] = {}
-        self.before_deleting: Callable[[str], Awaitable[None]] | None = None
-        """Awaited before each delete, with the object's namespace."""
+        self.before_deleting: Callable[[Call], Awaitable[None]] | None = None
+        """Awaited before each delete, for at most `HOLD_SECONDS`."""
         self.shared_journal: SharedJournal | None = None
         self.core = core
         self._journal = journal
@@ -115,6 +116,10 @@ class Driver:
     async def _carry_out(self, call: Call) -> None:
         writes = call.request.verb not in _QUIET
         self._writing += writes
+        if call.request.verb == "delete" and self.before_deleting:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(HOLD_SECONDS):
+                    await self.before_deleting(call)
         if metrics.enabled() or tracing.enabled():
             reply = await observed(self._ask, call, self.core)
         else:
@@ -137,8 +142,6 @@ class Driver:
     async def _send_as_leader(self, request: Request) -> Json:
         if request.verb == "delete" and self.shared_journal:
             await self.shared_journal.before_deleting(request.uid)
-        if request.verb == "delete" and self.before_deleting:
-            await self.before_deleting(request.ref.namespace)
         if request.verb in ("get", "list", "probe"):
             return await self._send(request)
         if not self._election.writable_for:

@@ -12,6 +12,8 @@ from hyperfed_agent.connection.identity import Identity
 from hyperfed_agent.connection.renewal import Renewal
 from hyperfed_agent.connection.stream import HubConnection
 from hyperfed_agent.core.core import Core
+from hyperfed_agent.core.model import Pod
+from hyperfed_agent.core.workqueue import Call
 from hyperfed_agent.driver import Driver
 from hyperfed_agent.election import handover
 from hyperfed_agent.election.election import Election
@@ -23,6 +25,7 @@ from hyperfed_agent.queries.failures import FailureLog
 from hyperfed_agent.queries.logs import LogAnswers
 from hyperfed_agent.queries.pod_list import answer_pod_list
 from hyperfed_agent.queries.pods import answer_pods
+from hyperfed_agent.queries.saved_logs import LogSaver
 from hyperfed_agent.watch.gangs import GangChoice
 from hyperfed_agent.watch.watches import Watches
 
@@ -46,6 +49,8 @@ class Term:
         self._election = election
         self._core = Core(me.cluster, journal.load(), allowance)
         self._driver = Driver(self._core, journal, client, election)
+        self._failures, self._saver = FailureLog(self._core, client), LogSaver(self._core, client)
+        self._driver.before_deleting = self._before_deleting
         self._inherited: float | None = None
 
     @property
@@ -65,14 +70,15 @@ class Term:
         topology_labels: tuple[str, ...] = (),
         ignore_kueue: bool = False,
     ) -> None:
-        failures = FailureLog(self._core, self._client)
-        self._driver.before_deleting = failures.settle
+        failures, saver = self._failures, self._saver
         dispatcher = Dispatcher(
             {
                 "pods": partial(answer_pods, self._core, self._client),
                 "pod_list": partial(answer_pod_list, self._core, self._client),
                 "logs": LogAnswers(self._core, self._client).answer,
                 "failures": failures.answer,
+                "saved_logs": saver.answer,
+                "await_logs": saver.await_stored,
                 "admission": partial(answer_admission, self._driver),
             }
         )
@@ -93,12 +99,22 @@ class Term:
             shared.on_trouble = lambda: watches.journal_changed(shared.trouble)
             shared.on_trouble()
             tasks.create_task(shared.run(), name="shared journal")
-            watches.on_pod = failures.pod_changed
+            watches.on_pod = self._pod_changed
+            tasks.create_task(saver.run(), name="saved logs")
             tasks.create_task(failures.run(), name="failures")
             tasks.create_task(watches.run(), name="watches")
             while True:
                 watches.lease_changed(self._election.trouble)
                 await self._election.next_trouble()
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        self._failures.pod_changed(new)
+        self._saver.pod_changed(old, new)
+
+    async def _before_deleting(self, call: Call) -> None:
+        if deleted := self._core.pods_deleted_by(call):
+            await self._saver.before_deleting(*deleted)
+        await self._failures.settle(call.request.ref.namespace)
 
     async def _await_lease(self) -> None:
         if not self._election.leads:

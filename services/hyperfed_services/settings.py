@@ -12,6 +12,7 @@ RETENTION = 30 * 24 * 3600.0
 HISTORY = 600.0
 CREDENTIAL_TTL = 90 * 24 * 3600.0
 RATE_LIMIT = 2000.0
+LOG_QUOTA = 10 << 30
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +69,8 @@ class HubSettings:
     """A folder or `s3://BUCKET/PREFIX`. Empty means one in `data_dir`, or none with `etcd`."""
     bundle_endpoint: str = ""
     """The URL of an S3 server other than AWS's."""
+    log_quota: int = LOG_QUOTA
+    """The bytes of saved logs that the bundle store may hold; 0 to save none."""
 
     @property
     def has_peers(self) -> bool:

@@ -105,7 +105,8 @@ def test_the_first_failure_outlives_its_pod_and_the_hub(fed):
     until(lambda: any(line.source.attempt == 2 for line in follower.lines))
     fed.restart("hub")
     assert fed.hub.failures(job) == [failure]
-    assert texts(fed, job, previous=True) == texts(fed, job, attempt=1) == list(failure.lines)
+    assert texts(fed, job, previous=True) == list(failure.lines)
+    assert texts(fed, job, attempt=1, pod=WEST) == list(failure.lines)
     assert texts(fed, job, previous=True, tail=1) == ["main exited with code 3"]
     assert "CUDA out of memory" not in texts(fed, job)
     described = fed.cli("describe", "hj/llm").stdout

@@ -3,6 +3,7 @@
 import queue
 import random
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 from aetcd import rpc
@@ -81,7 +82,8 @@ def test_a_failure_is_stored_once_and_shown_when_its_pod_has_gone(hub, client, m
 
 
 def test_a_follower_that_looks_at_a_failure_again_does_not_repeat_it():
-    reading = _Reading(None, None, None, LogsRequest(choice={"tail": 1}), SYSTEM_CLOCK)
+    request, scope = LogsRequest(choice={"tail": 1}), SimpleNamespace(runs=list)
+    reading = _Reading(None, None, None, scope, request, SYSTEM_CLOCK)
     failures = [Failure(lines={"source": "pod", "text": b"- one\n- two\n"})]
     assert [response.lines.text for response in reading._kept(failures)] == [b"", b"- two\n"]
     assert not list(reading._kept(failures))

@@ -217,6 +217,12 @@ def hub(
         str,
         typer.Option(help="Keeps jobs' workdirs: a folder, or s3://BUCKET/PREFIX."),
     ] = "",
+    log_quota: Annotated[
+        int,
+        typer.Option(
+            min=0, metavar="MIB", help="For the logs of pods that are gone; 0 saves none."
+        ),
+    ] = 10240,
     bundle_endpoint: Annotated[
         str, typer.Option(metavar="URL", help="That bucket's server, if it isn't AWS.")
     ] = "",
@@ -242,6 +248,7 @@ def hub(
         dashboard_key=dashboard_key,
         bundle_store=bundle_store,
         bundle_endpoint=bundle_endpoint,
+        log_quota=log_quota << 20,
         rate_limit=rate_limit,
         token_audience=token_audience,
         services=_addresses(only) or PARTS,

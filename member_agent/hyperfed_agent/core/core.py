@@ -5,6 +5,7 @@ it sends the step's requests or any report. It must take a report only right aft
 node usage and bound pods describe the same moment.
 """
 
+import heapq
 import math
 from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -87,6 +88,8 @@ class AttemptView(NamedTuple):
     pods: Sequence[Pod] = ()
     ended: bool = True
     removed: bool = True
+    name: str = ""
+    array_task: str = ""
 
 
 class Core:
@@ -184,7 +187,22 @@ class Core:
         if not (child and child.record.created):
             return AttemptView()
         pods, record = list(self._index.pods_of(child).pods.values()), child.record
-        return AttemptView(record.ref.namespace, pods, record.ended, not child.lives)
+        ref = record.ref
+        return AttemptView(ref.namespace, pods, record.ended, not child.lives, ref.name)
+
+    def last_ended(self, count: int) -> list[Attempt]:
+        """The attempts that ended last, of those whose objects are still there."""
+        children = self._index.children.values()
+        ended = ((c.record.since, c.key) for c in children if c.record.ended and c.lives)
+        return [key for _, key in heapq.nlargest(count, ended)]
+
+    def pods_deleted_by(self, call: Call) -> tuple[Attempt, str] | None:
+        """The attempt whose pods a deletion takes away, and the pod's name if it is only one."""
+        subject, ref = self._workqueue.subject_of(call.lock), call.request.ref
+        child = self._index.children.get(subject) if isinstance(subject, Attempt) else None
+        if child and ref == child.record.ref:
+            return child.key, ""
+        return (child.key, ref.name) if child and ref.type == POD else None
 
     def attempt_of_pod(self, pod: Pod) -> tuple[Attempt, str, Pod] | None:
         """A pod's attempt and namespace, and the pod with its task. None unless it is ours."""

@@ -20,7 +20,6 @@ _PER_ATTEMPT = 4
 """When a gang fails, its first few failures show why."""
 _MOST_ATTEMPTS = 256
 _READ_SECONDS = 10
-_HOLD_SECONDS = 2
 _AT_ONCE = 16
 
 
@@ -52,9 +51,9 @@ class FailureLog:
                 task.add_done_callback(self._reads.pop)
 
     async def settle(self, namespace: str) -> None:
-        """Wait briefly for the namespace's log reads, so that a deletion doesn't cut them off."""
+        """Wait for the namespace's log reads, so that a deletion doesn't cut them off."""
         if reads := [task for task, home in self._reads.items() if home == namespace]:
-            await asyncio.wait(reads, timeout=_HOLD_SECONDS)
+            await asyncio.wait(reads)
 
     async def run(self) -> None:
         """Wait until cancelled, and then cancel the log reads."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Iterable, Iterator
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 
@@ -34,6 +34,11 @@ def log_path(namespace: str, pod: str) -> str:
 def heading(pod: Pod, container: str) -> LogLines:
     source = f"{pod.instance}/{container}"
     return LogLines(pod=pod.name, task=pod.task, container=container, source=source)
+
+
+def in_order(pods: Iterable[Pod]) -> list[Pod]:
+    """By length first, so that worker-10 comes after worker-9."""
+    return sorted(pods, key=lambda pod: (pod.task, len(pod.name), pod.name))
 
 
 class LogAnswers:
@@ -148,11 +153,9 @@ class _Reading:
 
     def _choose(self, seen: AttemptView) -> list[tuple[Pod, Container]]:
         choice = self._choice
-        # By length first, so that worker-10 comes after worker-9.
-        pods = sorted(seen.pods, key=lambda pod: (pod.task, len(pod.name), pod.name))
         return [
             (pod, container)
-            for pod in pods
+            for pod in in_order(seen.pods)
             if choice.task in ("", pod.task) and choice.pod in ("", pod.name)
             for container in pod.containers
             if container.name == choice.container

@@ -101,7 +101,7 @@ class Watches:
         self._topology = ClusterTopology(topology_labels, core.node_changed)
         self._topology_watches = TopologyWatches(client, self._topology, self._publish)
         self._add(NODE, readers.read_node, self._topology.node_changed)
-        self.on_pod: Callable[[Pod | None], None] = lambda _: None
+        self.on_pod: Callable[[Pod | None, Pod | None], None] = lambda old, new: None
         self._add(POD, readers.read_pod, self._pod_changed)
         self._add(vcjob.TYPE, partial(vcjob.read, core.cluster), core.job_changed, core.job_deleted)
         private = [ref.at(name) for ref in PRIVATE for name in _watched_in(ref, core.allowance)]
@@ -152,7 +152,7 @@ class Watches:
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         self._driver.core.pod_changed(old, new)
-        self.on_pod(new)
+        self.on_pod(old, new)
 
     def lease_changed(self, trouble: str) -> None:
         self._lease_trouble = trouble

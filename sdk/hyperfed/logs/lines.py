@@ -19,6 +19,19 @@ def _instant(stamp: bytes) -> tuple[datetime, int]:
     return second, int(digits[:9].ljust(9, "0"))
 
 
+def last_time(text: bytes) -> int:
+    """The time of a log's last line, or of a position, in nanoseconds. 0 if it has none."""
+    end = len(text) - 1
+    # A kubelet may end a log with a message of its own, which has no time.
+    for _ in range(3):
+        start = text.rfind(b"\n", 0, max(end, 0)) + 1
+        if stamp := _stamp_of(text[start : start + 40]):
+            second, nanoseconds = _instant(stamp)
+            return max(int(second.timestamp()) * 10**9 + nanoseconds, 0)
+        end = start - 1
+    return 0
+
+
 class Lines:
     """Kubernetes resumes a log only at a whole second, so what it repeats is dropped here.
 

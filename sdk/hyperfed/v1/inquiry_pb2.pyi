@@ -509,7 +509,7 @@ Global___SavedLog: _TypeAlias = SavedLog  # noqa: Y015
 
 @_typing.final
 class AwaitLogsQuestion(_message.Message):
-    """The answer is empty. It ends once the gateway has the logs of the pods that are being deleted."""
+    """The answer has one empty part, once the gateway has the logs of the pods that are being deleted."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

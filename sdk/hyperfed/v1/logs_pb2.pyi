@@ -111,7 +111,7 @@ class LogsRequest(_message.Message):
     child: _builtins.str
     """A child's name, or a group's."""
     attempt: _builtins.int
-    """0 for the current attempt. Of an earlier one, only the lines of its failures are kept."""
+    """0 for the latest attempt. Of pods that are gone, the hub has saved the last lines."""
     previous: _builtins.bool
     """Only the kept lines of failures, of any attempt."""
     uid: _builtins.str
@@ -232,7 +232,7 @@ class LogsResponse(_message.Message):
     gap: _builtins.str
     """Why some lines won't come. The others still do."""
     kept: _builtins.bool
-    """The lines come from a failure that the hub has stored, and not from the pod."""
+    """The lines come from a failure that the hub has stored, and not from the pod's log."""
     uid: _builtins.str
     """Only in the first message, which has nothing else: the workload's UID, and whether the request
     may come to cover several containers.

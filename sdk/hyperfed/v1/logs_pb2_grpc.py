@@ -52,7 +52,7 @@ class LogServiceServicer:
     """
 
     def Logs(self, request, context):
-        """Streams what the pods of a workload or a flow have printed, from their clusters.
+        """Streams what the pods of a workload or a flow have printed, from their clusters or saved.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

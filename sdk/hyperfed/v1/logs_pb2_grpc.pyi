@@ -34,7 +34,7 @@ class LogServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> LogServiceAsyncStub: ...
     Logs: _grpc.UnaryStreamMultiCallable[_logs_pb2.LogsRequest, _logs_pb2.LogsResponse]
-    """Streams what the pods of a workload or a flow have printed, from their clusters."""
+    """Streams what the pods of a workload or a flow have printed, from their clusters or saved."""
     Failures: _grpc.UnaryUnaryMultiCallable[_logs_pb2.FailuresRequest, _logs_pb2.FailuresResponse]
     """Returns the failures of containers that the hub has kept, the earliest first."""
 
@@ -44,7 +44,7 @@ class LogServiceAsyncStub(LogServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Logs: _aio.UnaryStreamMultiCallable[_logs_pb2.LogsRequest, _logs_pb2.LogsResponse]  # type: ignore[assignment]
-    """Streams what the pods of a workload or a flow have printed, from their clusters."""
+    """Streams what the pods of a workload or a flow have printed, from their clusters or saved."""
     Failures: _aio.UnaryUnaryMultiCallable[_logs_pb2.FailuresRequest, _logs_pb2.FailuresResponse]  # type: ignore[assignment]
     """Returns the failures of containers that the hub has kept, the earliest first."""
 
@@ -57,7 +57,7 @@ class LogServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _logs_pb2.LogsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_logs_pb2.LogsResponse], _abc.AsyncIterator[_logs_pb2.LogsResponse]]:
-        """Streams what the pods of a workload or a flow have printed, from their clusters."""
+        """Streams what the pods of a workload or a flow have printed, from their clusters or saved."""
 
     @_abc_1.abstractmethod
     def Failures(

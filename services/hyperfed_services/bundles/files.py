@@ -1,8 +1,9 @@
 """Keeps bundles' files in a folder, and defines what any other place for them must do."""
 
 import os
+import secrets
 import shutil
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Protocol
@@ -28,6 +29,12 @@ class Files(Protocol):
 
     def sizes(self) -> dict[str, int]:
         """The size of every file, by name."""
+
+    def put(self, name: str, data: bytes) -> None:
+        """Writes a small file, whose name may have slashes. A power cut may lose it."""
+
+    def walk(self, folder: str) -> Iterator[tuple[str, int]]:
+        """Yields the name and the size of each file below `folder`, which ends in a slash."""
 
     def delete(self, name: str) -> None:
         """It is no error if the file is gone."""
@@ -74,5 +81,23 @@ class Folder:
             return {name: size for name, size in found if size is not None}
         return {}
 
+    def put(self, name: str, data: bytes) -> None:
+        partial = self._path / f"{name}.{secrets.token_hex(4)}.part"
+        partial.parent.mkdir(parents=True, exist_ok=True)
+        partial.write_bytes(data)
+        partial.replace(self._path / name)
+
+    def walk(self, folder: str) -> Iterator[tuple[str, int]]:
+        with suppress(FileNotFoundError), os.scandir(self._path / folder) as found:
+            for each in found:
+                if each.is_dir():
+                    yield from self.walk(f"{folder}{each.name}/")
+                else:
+                    with suppress(FileNotFoundError):
+                        yield folder + each.name, each.stat().st_size
+
     def delete(self, name: str) -> None:
         (self._path / name).unlink(missing_ok=True)
+        if "/" in name:
+            with suppress(OSError):  # Unless it is empty now.
+                (self._path / name).parent.rmdir()

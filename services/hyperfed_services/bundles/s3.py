@@ -91,6 +91,17 @@ class Bucket:
             objects = (each for page in pages for each in page.get("Contents", ()))
             return {each["Key"].removeprefix(self._prefix): each["Size"] for each in objects}
 
+    def put(self, name: str, data: bytes) -> None:
+        with _translated():
+            self._s3.put_object(**self._at(name), Body=data)
+
+    def walk(self, folder: str) -> Iterator[tuple[str, int]]:
+        where = {"Bucket": self._bucket, "Prefix": self._prefix + folder}
+        with _translated():
+            for page in self._s3.get_paginator("list_objects_v2").paginate(**where):
+                for each in page.get("Contents", ()):
+                    yield each["Key"].removeprefix(self._prefix), each["Size"]
+
     def delete(self, name: str) -> None:
         with suppress(FileNotFoundError), _translated():
             self._s3.delete_object(**self._at(name))

@@ -9,6 +9,7 @@ from google.protobuf.json_format import MessageToDict, ParseDict
 from hyperfed.errors import UnavailableError
 from hyperfed.v1.inquiry_pb2 import FailureAnswer, FailuresQuestion, Question
 from hyperfed.v1.logs_pb2 import Failure, LogOrigin
+from hyperfed.v1.member_pb2 import AttemptId
 from hyperfed_services.gateway.queries import AgentQueries
 from hyperfed_services.runtime.clock import Clock
 from hyperfed_services.store import format as fmt
@@ -73,7 +74,9 @@ async def _store(store: StoreWriter, cluster: str, answer: FailureAnswer) -> Non
     key = fmt.key(fmt.FAILURES, uid)
     if new.ByteSize() > _LARGEST or not all(0 <= at < 2**35 for at in _time(new)):
         return
-    while uid in store.listers.workloads and (name := _child_name(store.listers, cluster, answer)):
+    while uid in store.listers.workloads and (
+        name := child_name(store.listers, cluster, answer.id)
+    ):
         new.origin.CopyFrom(LogOrigin(child=name, attempt=answer.id.attempt, cluster=cluster))
         before = failures_of(store.listers, uid)
         if identity(new) in map(identity, before):
@@ -85,9 +88,8 @@ async def _store(store: StoreWriter, cluster: str, answer: FailureAnswer) -> Non
             return
 
 
-def _child_name(listers: Listers, cluster: str, answer: FailureAnswer) -> str:
+def child_name(listers: Listers, cluster: str, id_: AttemptId) -> str:
     """Returns "" if the attempt is another cluster's. For old attempts that isn't known."""
-    id_ = answer.id
     if not (placement := listers.placements.get(id_.workload_uid)):
         return ""
     for stone in placement.tombstones:

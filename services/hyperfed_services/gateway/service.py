@@ -27,9 +27,11 @@ from hyperfed_services.gateway.bundles import BundleNeed
 from hyperfed_services.gateway.failures import collect
 from hyperfed_services.gateway.queries import OPENING_SECONDS, AgentQueries
 from hyperfed_services.gateway.relay import Relay
+from hyperfed_services.gateway.saved_logs import collect_logs
 from hyperfed_services.rpc import Context, DuplicateError, SupersededError, bearer_token
 from hyperfed_services.runtime.clock import Clock
 from hyperfed_services.runtime.pacing import heartbeat_pause
+from hyperfed_services.saved_logs.store import LogStore
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.indexer import Delta
 from hyperfed_services.store.writer import StoreWriter
@@ -74,6 +76,7 @@ class Gateway(pb_grpc.GatewayServiceServicer):
         register: Callable[[str], Awaitable[None]],
         leaders: LeaderClient,
         bundles: BundleStore,
+        saved_logs: LogStore | None,
         clock: Clock,
         address: str,
     ) -> None:
@@ -85,7 +88,7 @@ class Gateway(pb_grpc.GatewayServiceServicer):
             agent_credentials,
         )
         self._register, self._leaders, self._address = register, leaders, address
-        self._bundles = bundles
+        self._bundles, self._saved_logs = bundles, saved_logs
         self._assignments = AssignmentCache(store.listers, clock)
         self._sessions: dict[str, _Session] = {}
         self._by_member: dict[str, _Session] = {}
@@ -147,6 +150,11 @@ class Gateway(pb_grpc.GatewayServiceServicer):
         if session.queries.knows("failures"):
             failures = collect(self._store, session.cluster, session.queries, self._clock)
             tasks.append(asyncio.create_task(failures, name="gateway-failures"))
+        if (queries := session.queries).knows("saved_logs"):
+            logs = collect_logs(
+                self._saved_logs, self._listers, session.cluster, queries, self._clock
+            )
+            tasks.append(asyncio.create_task(logs, name="gateway-logs"))
         if session.renews:
             tasks.append(asyncio.create_task(self._renew(session, context), name="gateway-renew"))
             tasks.append(asyncio.create_task(self._end_earlier(session), name="gateway-renewed"))

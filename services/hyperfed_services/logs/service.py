@@ -1,12 +1,13 @@
-"""Merges the logs of a workload's attempts, which it reads from their clusters' agents."""
+"""Merges the logs of a workload's attempts, from their clusters' agents and from the store."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterable, Iterator
+from collections.abc import AsyncGenerator, Collection, Iterable, Iterator
 from contextlib import aclosing, suppress
 from itertools import islice
 
 from hyperfed.errors import InvalidError, NotFoundError, UnavailableError
 from hyperfed.logs import MOST_POSITIONS, note_position
+from hyperfed.shortening import LONGEST_MESSAGE
 from hyperfed.v1 import logs_pb2 as pb
 from hyperfed.v1 import logs_pb2_grpc as pb_grpc
 from hyperfed.v1.inquiry_pb2 import LogsQuestion, Question
@@ -16,9 +17,11 @@ from hyperfed_hub.model.reports import AttemptId
 from hyperfed_services.api.agent_proxy import AgentProxy
 from hyperfed_services.election.client import LeaderClient
 from hyperfed_services.gateway.failures import identity
+from hyperfed_services.logs.saved import Name, SavedReading, name_of
 from hyperfed_services.logs.scope import Run, Scope
 from hyperfed_services.rpc import Context
 from hyperfed_services.runtime.clock import Clock
+from hyperfed_services.saved_logs.store import LogStore
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.listers import Listers
 from hyperfed_services.wire.agent_messages import attempt_message
@@ -35,9 +38,14 @@ class Logs(pb_grpc.LogServiceServicer):
     """`read` and `failures` check no roles, so whoever serves them must."""
 
     def __init__(
-        self, listers: Listers, proxy: AgentProxy, leaders: LeaderClient, clock: Clock
+        self,
+        listers: Listers,
+        proxy: AgentProxy,
+        leaders: LeaderClient,
+        saved: LogStore | None,
+        clock: Clock,
     ) -> None:
-        self._clock = clock
+        self._saved, self._clock = saved, clock
         self._listers, self._proxy, self._leaders = listers, proxy, leaders
 
     async def Logs(  # type: ignore[override]  # grpc.aio also takes writes to the context
@@ -65,9 +73,7 @@ class Logs(pb_grpc.LogServiceServicer):
             raise InvalidError(f"at most {MOST_POSITIONS:,} containers' logs can be resumed")
         scope = Scope(self._listers, request)
         yield pb.LogsResponse(uid=scope.uid, several=scope.several)
-        if note := scope.removed:
-            yield pb.LogsResponse(note=note)
-        reading = _Reading(self._listers, self._proxy, scope, request, self._clock)
+        reading = _Reading(self._listers, self._proxy, self._saved, scope, request, self._clock)
         keeping = asyncio.create_task(self._keep_tasks(scope, reading), name="keep-tasks")
         try:
             async with aclosing(reading.follow() if choice.follow else reading.once()) as responses:
@@ -92,6 +98,7 @@ class _Reading:
         self,
         listers: Listers,
         proxy: AgentProxy,
+        store: LogStore | None,
         scope: Scope,
         request: pb.LogsRequest,
         clock: Clock,
@@ -100,8 +107,13 @@ class _Reading:
         self._listers, self._proxy, self._scope = listers, proxy, scope
         self._request, self._choice = request, request.choice
         self._positions = dict(request.choice.positions)
+        self._saves = store is not None
+        self._saved = SavedReading(store, proxy, scope, request, self._positions, clock)
+        self._gaps: list[tuple[Run, str]] = []
+        """They wait until it is known whether saved logs fill them."""
         self._responses: asyncio.Queue[pb.LogsResponse] = asyncio.Queue(1)
-        self._pumps: dict[AttemptId, asyncio.Task[None]] = {}
+        self._started: set[AttemptId] = set()
+        self._pumps: dict[asyncio.Task[None], Run] = {}
         self._sources: dict[AttemptId, set[str]] = {}
         """The containers that each attempt has sent lines of."""
         self._read: set[AttemptId] = set()
@@ -115,40 +127,76 @@ class _Reading:
 
     async def once(self) -> AsyncGenerator[pb.LogsResponse]:
         scope, request = self._scope, self._request
-        for run in [] if request.previous else scope.runs():
+        if not request.previous:
+            async with aclosing(self._read_all()) as responses:
+                async for response in responses:
+                    yield response
+        failures = scope.failures()
+        wanted = failures if request.previous or request.attempt else self._latest(failures)
+        for response in (*self._kept(wanted), *self._settled_gaps(())):
+            yield response
+        if not (self._fitted or self._saved.fitted or wanted):
+            self._refuse_mismatch()
+            yield pb.LogsResponse(note=self._why_nothing(bool(failures)))
+
+    async def _read_all(self) -> AsyncGenerator[pb.LogsResponse]:
+        """Attempts that are gone come first, and last the pods that went from the others."""
+        async with aclosing(self._saved.read(self._unstarted)) as responses:
+            async for response in responses:
+                yield response
+        for run in self._scope.runs():
+            self._started.add(run.id)
             try:
                 async with aclosing(self._ask(run, self._choice)) as responses:
                     async for response in responses:
                         yield response
             except UnavailableError as error:
-                yield _gap(run, error)
-        failures = scope.failures()
-        wanted = failures if request.previous or request.attempt else self._latest(failures)
-        for response in self._kept(wanted):
-            yield response
-        if not (self._fitted or wanted):
-            self._refuse_mismatch()
-            yield pb.LogsResponse(note=self._why_nothing(bool(failures)))
+                self._gaps.append((run, str(error)))
+            self._saved.look_again(run.owner)
+        async with aclosing(self._saved.read(tuple)) as responses:
+            async for response in responses:
+                yield response
+
+    def _unstarted(self) -> set[Name]:
+        runs = self._scope.runs(starting=True)
+        return {name_of(run.origin) for run in runs if run.id not in self._started}
+
+    def _is_saved(self, run: Run) -> bool:
+        now = self._scope.current(run)
+        return not (now and now.running) and bool(self._saved.sources(run.owner, run.origin))
+
+    def _settled_gaps(self, busy: Collection[Name]) -> Iterator[pb.LogsResponse]:
+        gaps, self._gaps = self._gaps, []
+        for run, cause in gaps:
+            if name_of(run.origin) in busy:
+                self._gaps.append((run, cause))
+            elif not self._is_saved(run):
+                yield pb.LogsResponse(origin=run.origin, gap=f"{run.origin.child}: {cause}")
 
     def _latest(self, failures: list[pb.Failure]) -> list[pb.Failure]:
         """Leaves out the failures of children that have run again since."""
-        present = {run.origin.child: run.origin.attempt for run in self._scope.runs()}
-        latest = {failure.origin.child: failure.origin.attempt for failure in failures} | present
-        return [f for f in failures if f.origin.attempt == latest[f.origin.child]]
+        known = [*(name_of(failure.origin) for failure in failures), *self._saved.latest.items()]
+        latest = dict(sorted(known)).items()
+        return [failure for failure in failures if name_of(failure.origin) in latest]
 
     def _why_nothing(self, has_failures: bool) -> str:
-        title = self._scope.title
-        if self._request.previous or self._request.attempt:
+        title, request = self._scope.title, self._request
+        if request.previous:
             return f"no failure is kept for this choice of {title}"
-        hint = "; earlier attempts have left their last lines" if has_failures else ""
-        return f"{title} has no pods {'left' if self._scope.over else 'yet'}{hint}"
+        if request.attempt or self._saved.latest.keys() - {n for n, _ in self._saved.present}:
+            why = f"no log is saved for this choice of {title}"
+        else:
+            why = f"{title} has no pods {'left' if self._scope.over else 'yet'}"
+        if not self._saves and (request.attempt or self._scope.over):
+            why += "; this hub saves no logs, which takes --bundle-store and a --log-quota"
+        return why + "; earlier attempts have left their last lines" * has_failures
 
     def _mismatch(self) -> str:
         some = "; ".join(list(self._mismatches.values())[:3])
         return f"no container of {self._scope.title} fits the choice: {some}"
 
     def _refuse_mismatch(self) -> None:
-        if self._mismatches and not (self._fitted or self._sent):
+        if self._mismatches and not (self._fitted or self._saved.fitted or self._sent):
             raise NotFoundError(self._mismatch())
 
     async def follow(self) -> AsyncGenerator[pb.LogsResponse]:
@@ -165,9 +213,9 @@ class _Reading:
                 async for response in responses:
                     yield response
         finally:
-            for task in self._pumps.values():
+            for task in self._pumps:
                 task.cancel()
-            await asyncio.gather(*self._pumps.values(), return_exceptions=True)
+            await asyncio.gather(*self._pumps, return_exceptions=True)
         self._refuse_mismatch()
         if scope.deleted:
             yield pb.LogsResponse(note=f"{scope.title} was deleted")
@@ -178,11 +226,14 @@ class _Reading:
             if revision != self._listers.revision:
                 revision = self._listers.revision
                 runs, failures, over = scope.runs(), scope.failures(), scope.over
-            busy, drained = self._start_pumps(runs, tailed), self._responses.empty()
-            # What is still being read may yet bring the same lines live.
-            for response in self._kept(f for f in failures if _name(f.origin) not in busy):
-                yield response
-            if over and drained and not busy:
+            busy = self._start_pumps(runs, tailed)
+            if not self._responses.empty():
+                yield self._responses.get_nowait()
+            if (over and not busy) or self._clock.monotonic() >= self._saved.due_at:
+                async with aclosing(self._catch_up(busy, failures)) as responses:
+                    async for response in responses:
+                        yield response
+            if over and not busy:
                 return
             if runs and not (warned or self._fitted) and len(self._mismatches) >= len(runs):
                 warned = True
@@ -191,29 +242,38 @@ class _Reading:
             while next_response := await self._next(look_at):
                 yield next_response
 
-    def _start_pumps(self, runs: list[Run], tailed: set[AttemptId]) -> set[str]:
-        """Returns the names of the attempts that are being read, or have yet to be."""
+    async def _catch_up(
+        self, busy: set[Name], failures: list[pb.Failure]
+    ) -> AsyncGenerator[pb.LogsResponse]:
+        """Yields what the hub has of the attempts that can no longer bring the same lines live."""
+        async with aclosing(self._saved.read(lambda: busy | self._unstarted())) as responses:
+            async for response in responses:
+                yield response
+        if not self._request.attempt:
+            failures = [each for each in failures if self._saved.is_chosen(name_of(each.origin))]
+        settled = (each for each in failures if name_of(each.origin) not in busy)
+        for response in (*self._kept(settled), *self._settled_gaps(busy)):
+            yield response
+
+    def _start_pumps(self, runs: list[Run], tailed: set[AttemptId]) -> set[Name]:
+        """Returns the attempts that are being read, or have yet to be."""
         pumps = self._pumps
-        for task in filter(asyncio.Task.done, pumps.values()):
+        for task in list(filter(asyncio.Task.done, pumps)):
+            self._saved.look_again(pumps.pop(task).owner)
             task.result()
         # An array has far more tasks in all than at any one time.
         for id_ in [id_ for id_ in self._read if id_.uid not in self._listers.workloads]:
-            self._forget(id_)
-        busy = {task.get_name() for task in pumps.values() if not task.done()}
-        new = [run for run in runs if run.id not in pumps]
-        room = max(MOST_FOLLOWED - len(busy), 0)
+            self._read.remove(id_)
+            self._started.remove(id_)
+            self._sources.pop(id_, None)
+        new = [run for run in runs if run.id not in self._started]
+        room = max(MOST_FOLLOWED - len(pumps), 0)
         leaving = (run for run in new[room:] if run.leaving)
-        spare = max(MOST_FOLLOWED + _MOST_LEAVING - len(busy) - room, 0)
+        spare = max(MOST_FOLLOWED + _MOST_LEAVING - len(pumps) - room, 0)
         for run in (*new[:room], *islice(leaving, spare)):
-            pump = self._pump(run, run.id in tailed)
-            pumps[run.id] = asyncio.create_task(pump, name=_name(run.origin))
-        return busy | {_name(run.origin) for run in new}
-
-    def _forget(self, id_: AttemptId) -> None:
-        self._read.remove(id_)
-        del self._pumps[id_]
-        for source in self._sources.pop(id_, ()):
-            self._positions.pop(source, None)
+            self._started.add(run.id)
+            pumps[asyncio.create_task(self._pump(run, run.id in tailed), name="logs")] = run
+        return {name_of(run.origin) for run in (*pumps.values(), *new)}
 
     async def _next(self, deadline: float) -> pb.LogsResponse | None:
         if (left := deadline - self._clock.monotonic()) > 0:
@@ -239,8 +299,8 @@ class _Reading:
                         await self._responses.put(response)
                 return
             except UnavailableError as error:
-                if self._scope.over or not self._scope.still_has(run):
-                    await self._responses.put(_gap(run, error))
+                if self._scope.over or not self._scope.current(run) or self._is_saved(run):
+                    self._gaps.append((run, str(error)))
                     return
                 if not warned:
                     note = f"{run.origin.child}: {error}; trying again"
@@ -250,7 +310,7 @@ class _Reading:
 
     async def _ask(self, run: Run, choice: pb.LogChoice) -> AsyncGenerator[pb.LogsResponse]:
         question = LogsQuestion(id=attempt_message(run.id), choice=choice)
-        sources = self._sources.setdefault(run.id, set())
+        sources = self._sources.setdefault(run.id, self._saved.sources(run.owner, run.origin))
         question.choice.positions.update(
             {s: self._positions[s] for s in sources & self._positions.keys()}
         )
@@ -262,12 +322,13 @@ class _Reading:
                 match part.WhichOneof("message"):
                     case "lines":
                         note_position(self._positions, part.lines)
+                        self._saved.note_live(run.origin, part.lines)
                         sources.add(part.lines.source)
                         yield pb.LogsResponse(origin=run.origin, lines=part.lines)
                     case "note":
                         yield pb.LogsResponse(origin=run.origin, note=f"{child}: {part.note}")
                     case "gap":
-                        yield _gap(run, part.gap)
+                        self._gaps.append((run, part.gap[:LONGEST_MESSAGE]))
                     case "misfit":
                         self._mismatches[run.id] = f"{child} has {part.misfit[:1000]}"
                     case "fitting":
@@ -275,7 +336,7 @@ class _Reading:
         self._read.add(run.id)
 
     def _kept(self, failures: Iterable[pb.Failure]) -> Iterator[pb.LogsResponse]:
-        """Yields the stored failures of containers whose log wasn't read live."""
+        """Yields the stored failures of containers whose log wasn't read."""
         choice = self._choice
         for failure in failures:
             lines, origin = failure.lines, failure.origin
@@ -285,6 +346,7 @@ class _Reading:
             if identity(failure) in self._sent or identity(failure) in self._seen_live:
                 continue
             self._sent.add(identity(failure))
+            self._saved.failed.add(lines.source)
             if (
                 choice.since_seconds
                 and failure.finished_at < self._clock.now() - choice.since_seconds
@@ -303,11 +365,3 @@ class _Reading:
                 response.lines.text = b"\n".join(whole[max(len(whole) - 1 - choice.tail, 0) :])
             response.lines.source = mark
             yield response
-
-
-def _name(origin: pb.LogOrigin) -> str:
-    return f"{origin.child}/{origin.attempt}"
-
-
-def _gap(run: Run, cause: object) -> pb.LogsResponse:
-    return pb.LogsResponse(origin=run.origin, gap=f"{run.origin.child}: {cause}")

@@ -28,6 +28,7 @@ from hyperfed_services.maintenance.encryption import (
     discard_unreadable,
 )
 from hyperfed_services.runtime.clock import Clock
+from hyperfed_services.saved_logs.store import LogStore
 from hyperfed_services.server.listener import Listener
 from hyperfed_services.settings import HubSettings
 from hyperfed_services.store import format as fmt
@@ -58,6 +59,8 @@ class Dependencies:
     listers: Listers
     objects: ObjectWriter
     bundles: BundleStore
+    saved_logs: LogStore | None
+    """None if the hub saves no logs."""
     flows: FlowCache
     views: Views
     agent_credentials: AgentCredentials
@@ -100,6 +103,9 @@ async def open_dependencies(
     views = Views(listers, leaders, clock, flows)
     async with AsyncExitStack() as stack:
         bundles = stack.enter_context(closing(BundleStore(files, store, keys.identity, clock)))
+        saved_logs = None
+        if files and settings.log_quota:
+            saved_logs = stack.enter_context(closing(LogStore(files, listers, cipher)))
         access = await stack.enter_async_context(access_control(settings, keys, store, clock))
         listener = Listener(settings, keys, [*call_observers(clock), access.guard])
         stack.push_async_callback(leaders.close)
@@ -114,6 +120,7 @@ async def open_dependencies(
             listers=listers,
             objects=objects,
             bundles=bundles,
+            saved_logs=saved_logs,
             flows=flows,
             views=views,
             agent_credentials=agent_credentials,

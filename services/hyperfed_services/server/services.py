@@ -55,6 +55,7 @@ from hyperfed_services.maintenance.encryption import (
     rewrite_records,
 )
 from hyperfed_services.maintenance.retention import expire_workloads
+from hyperfed_services.saved_logs.collector import LogCollector
 from hyperfed_services.server.dependencies import Dependencies
 from hyperfed_services.server.spec import ServiceSpec, Work, background, running
 from hyperfed_services.store import format as fmt
@@ -89,6 +90,7 @@ async def _gateway(deps: Dependencies) -> AsyncIterator[None]:
         register,
         deps.leaders,
         deps.bundles,
+        deps.saved_logs,
         deps.clock,
         listener.address,
     )
@@ -108,7 +110,7 @@ def _api(deps: Dependencies) -> AbstractAsyncContextManager[None]:
     backups = Backups(deps.store.etcd, deps.cipher, clock)
     trees, logs = (
         Trees(listers, views, deps.leaders, deps.proxy, clock),
-        Logs(listers, deps.proxy, deps.leaders, clock),
+        Logs(listers, deps.proxy, deps.leaders, deps.saved_logs, clock),
     )
     pages = Pages(listers, views, deps.flows, trees, logs, Hardware(deps.leaders, clock), clock)
     dashboard = Dashboard(cache, pages, clock)
@@ -176,6 +178,12 @@ async def _retention(deps: Dependencies) -> None:
         await expire_workloads(deps.listers, deps.objects, seconds, deps.clock, spared)
 
 
+async def _saved_logs(deps: Dependencies) -> None:
+    if deps.saved_logs:
+        quota = deps.settings.log_quota
+        await LogCollector(deps.saved_logs, deps.listers, quota, deps.clock).run()
+
+
 async def _bundles(deps: Dependencies) -> None:
     if deps.bundles.configured:
         await Collector(deps.bundles, deps.store, deps.clock).run()
@@ -203,6 +211,7 @@ SERVICES = (
     _with_controller("retention", _retention),
     _with_controller("flows", lambda d: drive_flows(d.listers, d.flows, d.term, d.clock)),
     _with_controller("bundles", _bundles),
+    _with_controller("saved-logs", _saved_logs),
     _with_controller("arrays", _arrays),
     _with_controller("bridge", _bridge),
     ServiceSpec("aggregator", fmt.AGGREGATOR, _aggregator, (fmt.AGGREGATOR,)),

@@ -121,7 +121,7 @@ async def test_tasks_run_within_the_limit_and_retry_runs_only_the_failed(start):
         assert (status.phase, status.conditions[0].message) == ("Failed", "1 of 6 tasks failed: 3")
         assert [(f.index, f.exit_code) for f in status.array.failures] == [(3, 3)]
         assert (west.stored, len(rig.hub.listers.workloads), west.most_running) == (0, 1, 3)
-        logs = Logs(rig.hub.listers, None, None, None)
+        logs = Logs(rig.hub.listers, None, None, None, None)
         [kept] = logs.failures(FailuresRequest(kind="hj", name="sweep"))
         assert (kept.origin.index, kept.lines.text) == (3, b"- boom\n")
 
@@ -274,7 +274,7 @@ class Agent:
 
 
 def follow(rig, **fields):
-    logs = Logs(rig.hub.listers, Agent(rig), rig.hub.leaders, rig.virtual.clock)
+    logs = Logs(rig.hub.listers, Agent(rig), rig.hub.leaders, None, rig.virtual.clock)
     request = LogsRequest(kind="hj", name="sweep", choice={"follow": True}, **fields)
     return aclosing(logs.read(request))
 
