@@ -283,10 +283,12 @@ def test_a_total_of_gpus_shows_the_size_that_the_hub_chose(page, scene, west):
     expect(part(page, "Hardware").locator('td[data-label="GPUs per pod"]')).to_have_text("8")
 
 
-def test_a_job_shows_its_workdir(page, scene, west, tmp_path):
+def test_a_job_shows_its_workdir_and_time_limit(page, scene, west, tmp_path):
     (tmp_path / "train.py").write_text("print(1)")
     with pack(tmp_path) as bundle:
         scene.client.upload_bundle(bundle)
-    scene.client.apply(job("coded", 9, annotations={"hyperfed.io/workdir": bundle.digest}))
+    notes = {"hyperfed.io/workdir": bundle.digest, "hyperfed.io/time-limit": "4h"}
+    scene.client.apply(job("coded", 9, annotations=notes))
     page.goto("/#/workloads/default/hyperjob/coded")
     expect(fact(page, "Workdir").locator("code")).to_have_attribute("title", bundle.digest)
+    expect(fact(page, "Time limit")).to_have_text("4h")
