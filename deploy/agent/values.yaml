@@ -36,6 +36,10 @@ allowKinds: []
 # What the hub's Services and claims may do beyond their jobs: node-ports, load-balancers,
 # external-ips, named-volumes and admin-access. Empty allows none.
 allowPrivileges: []
+# The agent's right to pods/exec, by which it puts a job's --workdir into the job's init container.
+# Restricted: an admission policy keeps it out of all other containers. That needs Kubernetes 1.30,
+# and grants nothing on an older one. Unrestricted: there is no such policy. None: no right.
+workdirAccess: Restricted
 # Kinds that you have added by a definition, such as {group: example.com, resource: trainers}.
 definedKinds: []
 

@@ -47,6 +47,8 @@ class AgentSettings:
     """The node labels that name network domains, the tightest first."""
     ignore_kueue: bool = False
     """The member's Kueue is for other tenants, so the hub places jobs as if there were none."""
+    bundle_cache: Path | None = None
+    """None is `bundles` in the state folder."""
 
 
 async def run(settings: AgentSettings) -> None:
@@ -191,6 +193,7 @@ class _Agent:
             await self._term.run(
                 settings.hubs,
                 settings.plaintext,
+                settings.bundle_cache or settings.state_dir / "bundles",
                 settings.gangs,
                 renewal,
                 settings.topology_labels,

@@ -15,6 +15,7 @@ from hyperfed_agent.core.core import Core
 from hyperfed_agent.core.model import Attempt, Job, Pod, Record, Ref
 from hyperfed_agent.core.requests import Reply, Request
 from hyperfed_agent.core.resources import POD
+from hyperfed_agent.core.workdirs.work import Work
 from hyperfed_agent.core.workqueue import Call
 from hyperfed_agent.election.election import Election
 from hyperfed_agent.journal.local import Journal
@@ -47,6 +48,7 @@ class Driver:
         self.plurals: dict[Ref, str] = {}
         self.before_deleting: Callable[[Call], Awaitable[None]] | None = None
         """Awaited before each delete, for at most `HOLD_SECONDS`."""
+        self.deliver: Callable[[Work], None] = lambda _: None
         self.shared_journal: SharedJournal | None = None
         self.core = core
         self._journal = journal
@@ -72,6 +74,8 @@ class Driver:
                     tasks.create_task(self._carry_out(call))
                 for job, pod in step.task_lookups:
                     tasks.create_task(self._look_up_task(job, pod))
+                for work in step.deliveries:
+                    self.deliver(work)
                 if step.wants_kind:
                     self.kind_wanted.set()
                 self._report_if_wanted()

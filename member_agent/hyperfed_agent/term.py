@@ -3,6 +3,7 @@
 import asyncio
 import time
 from functools import partial
+from pathlib import Path
 
 from hyperfed.allowance import Allowance
 from hyperfed.kube import KubeClient
@@ -28,6 +29,9 @@ from hyperfed_agent.queries.pods import answer_pods
 from hyperfed_agent.queries.saved_logs import LogSaver
 from hyperfed_agent.watch.gangs import GangChoice
 from hyperfed_agent.watch.watches import Watches
+from hyperfed_agent.workdirs.download import Downloader
+from hyperfed_agent.workdirs.files import BundleFiles
+from hyperfed_agent.workdirs.worker import DeliveryWorker
 
 
 class Term:
@@ -65,6 +69,7 @@ class Term:
         self,
         hubs: tuple[str, ...],
         plaintext: bool,
+        bundle_cache: Path,
         gangs: GangChoice | None = None,
         renewal: Renewal | None = None,
         topology_labels: tuple[str, ...] = (),
@@ -85,7 +90,11 @@ class Term:
         connection = HubConnection(
             hubs, self._me, plaintext, self._driver, self._election, dispatcher, renewal
         )
+        files = BundleFiles(bundle_cache)
+        downloader = Downloader(files, hubs, plaintext, lambda: renewal.me if renewal else self._me)
         async with asyncio.TaskGroup() as tasks:
+            worker = DeliveryWorker(self._driver, self._client, files, downloader, tasks)
+            self._driver.deliver = worker.take
             tasks.create_task(self._driver.run(), name="driver")
             tasks.create_task(connection.run(), name="connection")
             if renewal:

@@ -24,6 +24,13 @@ PARTITIONS = "partitions"
 APPS = "apps"
 """The agent reads Deployments and StatefulSets without a definition."""
 
+WORKDIR = "workdir"
+"""The agent streams a job's bundle into its pods, if it also has `POD_EXEC`."""
+
+POD_EXEC = "pod-exec"
+"""The agent's account has the right to `pods/exec`."""
+
 ALL = frozenset(
     {APPS, PARTITIONS, OPTIONAL_DEPENDENCIES, NETWORK_POLICIES, CLAIMS, GATES, PROGRESS}
+    | {WORKDIR, POD_EXEC}
 )

@@ -77,6 +77,8 @@ class Bench:
                 self.hub.apply(part)
             self.requests += [call.request for call in step.calls]
             self.in_flight += step.calls
+            for work in step.deliveries:
+                self.deliver(work)
             for job, pod in step.task_lookups:
                 self.core.task_found(pod, part_for(job, pod, wait=True))
             ready = [call for call in self.in_flight if call.request.verb not in self.stalled]
@@ -86,6 +88,9 @@ class Bench:
             for lock, request in ready:
                 self.core.replied(lock, self._answer(request), self.now)
         raise AssertionError("the core never comes to rest")
+
+    def deliver(self, work):
+        raise AssertionError(f"no pod here has a workdir, but the core asks for {work}")
 
     def advance(self, seconds):
         end = self.now + seconds

@@ -278,6 +278,10 @@ def agent(
     state_dir: Annotated[
         Path | None, typer.Option(help="Keeps the agent's identity and journal.")
     ] = None,
+    bundle_cache: Annotated[
+        Path | None,
+        typer.Option(help="Keeps up to 2 GiB of jobs' workdirs. If not given: in --state-dir."),
+    ] = None,
     kubeconfig: Annotated[
         Path | None, typer.Option(help="If not given: the pod's credentials, or else kubectl's.")
     ] = None,
@@ -340,6 +344,7 @@ def agent(
     settings = AgentSettings(
         hubs=_addresses(hubs),
         state_dir=state_dir or _state_folder("agent"),
+        bundle_cache=bundle_cache,
         kubeconfig=kubeconfig or default_kubeconfig(),
         context=context,
         join_token=join_token_file.read_text(errors="replace") if join_token_file else join_token,

@@ -32,6 +32,12 @@ subjects:
 {{- else }}*{{ end }}
 {{- end }}
 
+{{/* Empty unless it gets pods/exec for that. A ValidatingAdmissionPolicy needs Kubernetes 1.30. */}}
+{{- define "agent.deliversWorkdirs" -}}
+{{- $access := .Values.workdirAccess }}
+{{- if or (eq $access "Unrestricted") (and (eq $access "Restricted") (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version)) }}true{{ end }}
+{{- end }}
+
 {{/* Takes the root, the end of a ClusterRole's name, and a namespace or nothing. */}}
 {{- define "agent.binding" }}
 {{- $root := first . }}

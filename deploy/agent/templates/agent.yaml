@@ -72,6 +72,7 @@ spec:
             - {{ quote . }}
             {{- end }}
             - --state-dir=/var/lib/hyperfed/state
+            - --bundle-cache=/var/cache/hyperfed
             - --lease-namespace={{ .Release.Namespace }}
             {{- if $token }}
             - --join-token-file=/etc/hyperfed/join/token
@@ -132,6 +133,7 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: state, mountPath: /var/lib/hyperfed}
+            - {name: bundles, mountPath: /var/cache/hyperfed}
             - {name: scratch, mountPath: /tmp}
             {{- if $token }}
             - {name: join, mountPath: /etc/hyperfed/join, readOnly: true}
@@ -143,6 +145,9 @@ spec:
           {{- else }}
           emptyDir: {}
           {{- end }}
+        # The agent keeps it under 2 GiB.
+        - name: bundles
+          emptyDir: {sizeLimit: 3Gi}
         - name: scratch
           emptyDir: {}
         {{- with $token }}

@@ -113,6 +113,12 @@ rules:
   - apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io, scheduling.sigs.k8s.io]
     resources: [podgroups]
     verbs: [get, create, patch, delete]
+  {{- if include "agent.deliversWorkdirs" . }}
+  # To put a job's workdir into its init container. See exec-policy.yaml.
+  - apiGroups: [""]
+    resources: [pods/exec]
+    verbs: [get, create]
+  {{- end }}
   {{- $allowed := .Values.allowKinds }}
   {{- if or (not $allowed) (has "vcjob" $allowed) }}
   # For a HyperJob's process groups.

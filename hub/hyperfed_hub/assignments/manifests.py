@@ -191,7 +191,7 @@ def child_manifest(uid: str, child: Child, catalog: Catalog) -> Json:
         variables[INDEX_VARIABLE] = str(task.number)
     hints = [list(hosts) if len(hosts) <= _MOST_HINTED_NODES else [] for hosts in child.hosts]
     owner = marks.owner_label(uid, child.key, child.attempt)
-    job = with_gpu_terms(with_node_affinity(template, child)).job
+    job = with_gpu_terms(with_node_affinity(template, child)).receiving_workdir().job
     launched = job.launched(child.name, owner, hints, variables)
     if child.keeps_claims:
         launched = naming_claims(uid, child.name, launched)

@@ -12,6 +12,7 @@ cluster is silent its children keep their last state, and cause no action here.
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from hyperfed.bundles.delivery import UNDELIVERED, UNSUITED_IMAGE
 from hyperfed.kinds import phases
 from hyperfed_hub.cache.refusals import AVOID_SECONDS, refit, refuses_pods
 from hyperfed_hub.lifecycle.context import WorkloadContext
@@ -38,6 +39,7 @@ class GangTermination(WorkloadContext):
         self._update_gang()
         if not self._stop_if_minimum_unreachable() and not (txn.held or txn.gang.suspended):
             before = dict(txn.children), txn.gang
+            self._follow_workdirs()
             self._recycle()
             self._follow_admission()
             self._time_out_starts()
@@ -274,6 +276,22 @@ class GangTermination(WorkloadContext):
                 refused[child.key] = report.message
         if children := [child for child in self.placed() if child.key in refused]:
             self._leave_refusing(children, refused[children[0].key])
+
+    def _follow_workdirs(self) -> None:
+        """Free the GPUs at once if pods that a child can't do without won't get their files."""
+        for child in self.in_stage(Stage.CREATED):
+            report = self.report(child)
+            if not (report and report.reason in (UNDELIVERED, UNSUITED_IMAGE)):
+                continue
+            needed = child.breach or not report.total("running")
+            if not (needed and self.heard_from(child) and self.txn.children[child.key].placed):
+                continue
+            if report.reason == UNSUITED_IMAGE:
+                self._stop(UNSUITED_IMAGE, f"stopped, since {report.message}", self.txn.now)
+            else:
+                self.txn.avoid(child.cluster, AVOID_SECONDS, report.message)
+                text = f"withdrawn from {child.cluster}, since {report.message}"
+                self._withdraw_start([child], UNDELIVERED, text)
 
     def _leave_refusing(self, children: list[Child], words: str) -> None:
         txn, cause = self.txn, f"{children[0].cluster} refuses its pods: {words}"

@@ -27,6 +27,7 @@ from hyperfed_hub.plugins.filters.template_error import TemplateError
 from hyperfed_hub.plugins.filters.ties import Pinned, TakesFollowers
 from hyperfed_hub.plugins.filters.topology import HasTopology
 from hyperfed_hub.plugins.filters.training_runtime import HasRuntime, RuntimeSuits
+from hyperfed_hub.plugins.filters.workdir import DeliversWorkdir
 from hyperfed_hub.plugins.interface import Filter, Mutator, NodeFit, Scorer
 from hyperfed_hub.plugins.mutators.device_claims import ResolveDeviceClaims
 from hyperfed_hub.plugins.mutators.gang_scheduler import UseGangScheduler
@@ -62,6 +63,7 @@ FILTERS: list[Filter[Any]] = [
     HAS_GPU_TYPE,
     SuitsNodeSizes(),
     ServedKind(),
+    DeliversWorkdir(),
     HasRuntime(),
     RuntimeSuits(),
     HasRayCluster(),

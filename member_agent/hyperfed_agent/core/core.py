@@ -55,6 +55,8 @@ from hyperfed_agent.core.resources import CLAIM, FIXTURES, NAMESPACE, POD, SERVI
 from hyperfed_agent.core.state.child import Child, report
 from hyperfed_agent.core.state.index import LISTING, WATCHED, AttemptIndex
 from hyperfed_agent.core.state.lease import HEARTBEAT_SECONDS, Lease
+from hyperfed_agent.core.workdirs.deliveries import Deliveries
+from hyperfed_agent.core.workdirs.work import Work
 from hyperfed_agent.core.workqueue import Call, WorkQueue
 
 REMEMBER_SECONDS = 7 * 24 * 3600
@@ -79,6 +81,8 @@ class Step(NamedTuple):
     """`Core.kinds` has gained a kind that isn't watched yet."""
     task_lookups: Sequence[tuple[Job, Pod]] = ()
     """Pods whose task only jq can find. Answer each with `Core.task_found`."""
+    deliveries: Sequence[Work] = ()
+    """To be begun in this order. Each outcome goes to `Core.deliveries`."""
 
 
 class AttemptView(NamedTuple):
@@ -106,6 +110,7 @@ class Core:
         self.devices = DeviceReporter(self._index, self._nodes)
         self._lease = Lease(self._workqueue)
         self._health = Health(self._index)
+        self.deliveries = Deliveries(self._index, self._outbox)
         self._dry_runs = DryRuns(self._index, self._outbox)
         self.kueue_queues = KueueQueues(self._outbox)
         self.kueue_workloads = KueueWorkloads(self._index, self._outbox)
@@ -358,9 +363,11 @@ class Core:
         records, self._index.unsaved = self._index.unsaved, {}
         wants_kind, self._wants_kind = self._wants_kind, False
         task_lookups = self._index.unlabelled.take_task_lookups()
-        return Step(
-            records, self._workqueue.take_calls(), self._workqueue.wake_at, wants_kind, task_lookups
-        )
+        deliveries = self.deliveries.take_work(now)
+        times = self._workqueue.wake_at, self.deliveries.wake_at
+        wake_at = min((at for at in times if at is not None and at < math.inf), default=None)
+        calls = self._workqueue.take_calls()
+        return Step(records, calls, wake_at, wants_kind, task_lookups, deliveries)
 
     @property
     def has_report(self) -> bool:
@@ -410,7 +417,7 @@ class Core:
             network_policy.reconcile(self._index, child)
         if child.label and child.intent != pb.INTENT_REMOVE:
             cleanup.reconcile(self._index, child, job_pods)
-        self._health.reconcile(child, job_pods)
+        self._health.reconcile(child, job_pods, self.deliveries.reconcile(child, job_pods))
         self.kueue_workloads.reconcile(child, job_pods)
         reasons.reconcile(self._workqueue, self._dry_runs, child, job_pods)
         probes.reconcile(self._index, child, job_pods)

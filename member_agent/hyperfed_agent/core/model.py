@@ -291,6 +291,14 @@ class TopologyGate(NamedTuple):
     left_to_kueue: bool  # Kueue has admitted its job, and chooses the domains of the slices.
 
 
+class Workdir(NamedTuple):
+    """The bundle that a pod has yet to get, by the state of its init container."""
+
+    digest: str
+    waits: bool  # That container runs.
+    lacks_shell: bool
+
+
 class Pod(NamedTuple):
     name: str
     node: str
@@ -315,6 +323,7 @@ class Pod(NamedTuple):
     topology_gate: TopologyGate | None = None
     partition: int | None = None  # The one that the agent has put it in.
     claims: int = 0  # How many DRA claims a bound pod has.
+    workdir: Workdir | None = None
     evicted: bool = False  # It has failed because its node ended or refused it.
 
     @property

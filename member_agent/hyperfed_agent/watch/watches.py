@@ -33,6 +33,7 @@ from hyperfed_agent.driver import Driver
 from hyperfed_agent.paths import path_of
 from hyperfed_agent.watch.dependency_watches import DependencyWatches
 from hyperfed_agent.watch.device_watches import DeviceWatches
+from hyperfed_agent.watch.exec_right import ExecRight
 from hyperfed_agent.watch.gangs import GangChoice
 from hyperfed_agent.watch.kind_watches import KindWatches
 from hyperfed_agent.watch.kueue_watches import KueueWatches
@@ -111,6 +112,7 @@ class Watches:
         allowed = (k for k in OPTIONAL if not core.allowance.kind_refusal(k.api_version, k.kind))
         unwatched = (kind for kind in allowed if kind not in FIXTURES)
         self._optional = DependencyWatches(unwatched, self._watch_copies)
+        self._exec = ExecRight(client, core.allowance.named_namespaces, self._publish)
         self._operators = OperatorWatches(client, driver, self._publish)
 
     def _watch_copies(self, kind: Ref) -> list[Informer[Any]]:
@@ -175,6 +177,7 @@ class Watches:
             tasks.create_task(self._optional.run(), name="optional dependencies")
             tasks.create_task(self._operators.run(), name="operators' objects")
             tasks.create_task(self._devices.run(), name="devices")
+            tasks.create_task(self._exec.run(), name="right to exec")
             while True:
                 await asyncio.sleep(PROBE_SECONDS)
                 await self._probe_until_answered()
@@ -225,13 +228,13 @@ class Watches:
             allowed_kinds=allowance.kinds,
             allowed_privileges=allowance.privileges,
             dependency_kinds=[f"{ref.api_version}/{ref.kind}" for ref in usable],
-            features=sorted(features.ALL),
+            features=sorted(features.ALL - (set() if self._exec.granted else {features.POD_EXEC})),
             journal_trouble=shortened(self._journal_trouble),
             topology=self._topology.message,
         )
         synced = self._kinds.synced and all(each.synced.is_set() for each in informers.values())
         synced &= self._topology_watches.synced
         synced &= not self._kueue or self._kueue.synced
-        synced &= self._devices.synced
+        synced &= self._devices.synced and self._exec.asked
         self._driver.core.member_changed(member, synced and self._operators.listed())
         self._driver.wake()

@@ -14,6 +14,7 @@ import orjson
 from hyperfed import marks
 from hyperfed.admission import mark_of, read_change, read_mark
 from hyperfed.arrays.tasks import TaskId
+from hyperfed.bundles.pods import receiving
 from hyperfed.dra import mark as claims_mark
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.child import Quorum
@@ -179,6 +180,10 @@ class Template:
     def with_workdir(self, digest: str) -> "Template":
         return self._with_annotation(marks.WORKDIR, digest)
 
+    def receiving_workdir(self) -> "Template":
+        """Return it with the init container and the volume that its workdir needs, if any."""
+        return Template(receiving(self.manifest, self.job, self.workdir)) if self.workdir else self
+
     @property
     def array_task(self) -> TaskId | None:
         return TaskId.read(mark) if (mark := self._annotation(marks.ARRAY_TASK)) else None
@@ -268,7 +273,7 @@ class Template:
     def samples(self) -> tuple[Sample, ...]:
         return tuple(
             Sample(task, f"{self.namespace}/{digest_of(admission_key(pod))}", pod)
-            for task, pod in sample_pods(self.job, self.namespace)
+            for task, pod in sample_pods(self.receiving_workdir().job, self.namespace)
         )
 
     @cached_property

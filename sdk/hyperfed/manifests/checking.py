@@ -11,6 +11,7 @@ from hyperfed import marks, registry
 from hyperfed.allowance import privileges_of
 from hyperfed.arrays.tasks import ANNOTATION as ARRAY
 from hyperfed.arrays.validation import check_array
+from hyperfed.bundles.validation import check_workdir
 from hyperfed.errors import InvalidError, Problem
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.jobflow.validation import JOB_TEMPLATE_SCHEMA, JOBFLOW_SCHEMA
@@ -140,6 +141,8 @@ def _outcome(obj: Json, report: Report) -> tuple[Json, list[Problem]]:
     if not report.errors and ARRAY in obj["metadata"].get("annotations", ()):
         kind = registry.kind_of(obj)
         check_array(obj, kind, schema_of(kind), report)
+    if not report.errors and marks.WORKDIR in obj["metadata"].get("annotations", ()):
+        check_workdir(obj, registry.kind_of(obj), report)
     if report.errors:
         raise InvalidError(report.errors)
     # Normalising can add bytes, and the result must pass when it is checked again.

@@ -82,7 +82,8 @@ def test_the_agent_lacks_the_rights_that_it_does_not_use(restricted):
     assert allows("delete", "pods")
     assert allows("create", "pods")  # For dry runs.
     assert not allows("update", "pods")
-    assert not allows("create", "pods/exec")
+    assert allows("create", "pods/exec")  # For workdirs, within a policy.
+    assert not allows("create", "pods/attach")
     assert not allows("patch", "nodes")
     assert not allows("delete", "namespaces")
     assert not allows("create", "serviceaccounts/token")

@@ -1,10 +1,13 @@
 """Reads container states from a pod's status: crashes, failed pulls, restarts and exits."""
 
+import re
 from collections.abc import Iterator
 from datetime import datetime
 
+from hyperfed.bundles import delivery
+from hyperfed.bundles.limits import is_digest
 from hyperfed.jsontypes import Json
-from hyperfed_agent.core.model import Cause, Container, Exit, RecentRestart, cause
+from hyperfed_agent.core.model import Cause, Container, Exit, RecentRestart, Workdir, cause
 
 STABLE_SECONDS = 600
 """A failure after a run this long is no part of a crash loop."""
@@ -12,6 +15,8 @@ STABLE_SECONDS = 600
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 _LEAST_STABLE_SECONDS = 2
 _NORMAL_WAITS = ("", "ContainerCreating", "PodInitializing")
+_NO_PROGRAM = re.compile("executable file.{0,40} not found")
+_NOT_FOUND_CODE = 127
 
 
 def fault_of(pod: str, spec: Json, status: Json) -> Cause | None:
@@ -72,6 +77,25 @@ def exits_of(spec: Json, status: Json) -> tuple[Exit, ...]:
             said = (failure.get("reason") or "")[:100], (failure.get("message") or "")[-4096:]
             found.append(Exit(*run, failure["exitCode"], *said, _time(failure.get("finishedAt"))))
     return tuple(found)
+
+
+def workdir_of(spec: Json, status: Json) -> Workdir | None:
+    """None if the pod needs no bundle, or has it."""
+    own = next(
+        (c for c in spec.get("initContainers") or () if c.get("name") == delivery.NAME), None
+    )
+    if not own:
+        return None
+    variables = {variable["name"]: variable.get("value") for variable in own.get("env") or ()}
+    statuses = status.get("initContainerStatuses") or ()
+    shown: Json = next((each for each in statuses if each.get("name") == delivery.NAME), {})
+    state, digest = shown.get("state") or {}, variables.get(delivery.DIGEST_VARIABLE) or ""
+    if not is_digest(digest) or (state.get("terminated") or {}).get("exitCode") == 0:
+        return None
+    # containerd fails to start such a container, and CRI-O fails to create it.
+    end = _failure(shown) or state.get("waiting") or {}
+    no_shell = end.get("exitCode") == _NOT_FOUND_CODE or _NO_PROGRAM.search(end.get("message", ""))
+    return Workdir(digest, "running" in state, bool(no_shell) and "running" not in state)
 
 
 def _containers(spec: Json, status: Json) -> Iterator[tuple[Json, bool]]:

@@ -78,6 +78,7 @@ def read_pod(obj: Json) -> Pod:
         partition=whole_number((metadata.get("labels") or {}).get(marks.POD_PARTITION)),
         containers=_shared_containers(containers.containers_of(metadata, spec, status)),
         exits=() if state == "terminating" else containers.exits_of(spec, status),
+        workdir=containers.workdir_of(spec, status),
     )
     if is_generic:
         pod = pod._replace(uid=metadata["uid"], parent_uid=sys.intern(parent.get("uid", "")))

@@ -1,6 +1,6 @@
 """Finds a job's faulty pods, and picks the one that its report names."""
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
 
 from hyperfed.v1 import member_pb2 as pb
 from hyperfed_agent.core.model import Cause, Pod
@@ -42,8 +42,9 @@ class Health:
             self._deleted.remove(name)
             del self._down[name]
 
-    def reconcile(self, child: Child, job_pods: JobPods) -> None:
-        faults: dict[str, Cause] = {}
+    def reconcile(self, child: Child, job_pods: JobPods, known: Mapping[str, Cause]) -> None:
+        """`known` has the faults that the pods' own states don't show."""
+        faults = dict(known)
         for node in job_pods.bound if self._down else ():
             for name in job_pods.bound[node] if node in self._down else ():
                 faults[name] = Cause("NodeNotReady", f"pod {name}: its node {node} isn't ready")

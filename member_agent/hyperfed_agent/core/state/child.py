@@ -108,6 +108,9 @@ class Child:
     kueue: pb.KueueStatus | None = None
     kueue_cause: Cause | None = None
     """Why Kueue holds it back, or has evicted it."""
+    workdir_error: Cause | None = None
+    """Why a pod can't get its workdir."""
+    workdir_wait: Cause | None = None
     force_retry: Retry = field(default_factory=Retry)
     probe_states: dict[str, ProbeState] = field(default_factory=dict)
     """By the probe's id."""
@@ -262,6 +265,7 @@ def _verdict(child: Child, job_pods: JobPods) -> Verdict | None:
         )
         why = (
             (None if record.ending else child.kueue_cause)
+            or child.workdir_error
             or child.error
             or child.gate_error
             or child.policy_error
@@ -271,7 +275,7 @@ def _verdict(child: Child, job_pods: JobPods) -> Verdict | None:
             or child.owner_error
         )
         why = why or child.cleanup_error or (child.wait.cause if child.wait else None)
-        return Verdict(pb.PRESENCE_PRESENT, *(why or Cause()))
+        return Verdict(pb.PRESENCE_PRESENT, *(why or child.workdir_wait or Cause()))
     if record.absent:
         explained = record.deleted or record.ended
         return Verdict(pb.PRESENCE_DELETED if explained else pb.PRESENCE_VANISHED)

@@ -28,6 +28,8 @@ class JobPods:
     """Pods that the hub's scheduling gate holds back."""
     unplaced: dict[str, Pod] = field(default_factory=dict)
     """Pods that wait only for the domain of their partition."""
+    undelivered: dict[str, Pod] = field(default_factory=dict)
+    """Pods that have yet to get their workdir."""
     unhealthy: dict[str, Pod] = field(default_factory=dict)
     """Pods with a fault or a recent restart."""
     runs: dict[str, dict[tuple[str, int], float]] = field(default_factory=dict)
@@ -42,6 +44,7 @@ class JobPods:
             self.unscheduled.pop(old.name, None)
             self.gated.pop(old.name, None)
             self.unplaced.pop(old.name, None)
+            self.undelivered.pop(old.name, None)
             self.unhealthy.pop(old.name, None)
             self.inherited.discard(old.name)
             runs = self.runs.pop(old.name, {})
@@ -58,6 +61,8 @@ class JobPods:
                 self.gated[new.name] = new
             if new.topology_gate:
                 self.unplaced[new.name] = new
+            if new.workdir:
+                self.undelivered[new.name] = new
             if new.fault or new.recent_restarts:
                 self.unhealthy[new.name] = new
 

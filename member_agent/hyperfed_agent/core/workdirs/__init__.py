@@ -1,0 +1,1 @@
+"""Decides which bundles to download and keep, and which pods to send them to."""

@@ -1,0 +1,1 @@
+"""Downloads bundles from the hub and streams them into pods, as the core decides."""
