@@ -1,7 +1,6 @@
 """Implements the `logs` command, and the section on failed containers that `describe` prints."""
 
 import math
-import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,15 +8,15 @@ import typer
 
 from hyperfed_cli.options import ConfigOption, NamespaceOption, connect, one_target, seconds
 from hyperfed_cli.output import age, complain, say
+from hyperfed_cli.printers import log_lines
 
 if TYPE_CHECKING:
-    from hyperfed.logs import Failure, LogLine
+    from hyperfed.logs import Failure
 
 app = typer.Typer()
 
 _DESCRIBED_LINES = 15
 _DESCRIBED_TASKS = 3
-_STYLE = re.compile(r"\x1b\[[0-9;]*[mK]")
 
 
 def _named(text: str, *flags: str) -> typer.models.OptionInfo:
@@ -81,22 +80,10 @@ def logs(
             if note:
                 complain(note)
             elif lines:
-                label = _label(lines[0], all_containers) * (several if prefix is None else prefix)
-                stamped = (f"{n.time} " * timestamps + _shown(n.text) for n in lines)
+                label = log_lines.label(lines[0], with_container=all_containers)
+                label *= several if prefix is None else prefix
+                stamped = (f"{n.time} " * timestamps + log_lines.shown(n.text) for n in lines)
                 say("\n".join(label + line for line in stamped))
-
-
-def _label(line: "LogLine", with_container: bool) -> str:
-    source = line.source
-    container = f"/{source.container}" * with_container
-    attempt = f" attempt {source.attempt}" * (source.attempt > 1 or line.kept)
-    index = "" if source.index is None else f"{source.index} "
-    return f"[{index}{source.cluster}/{source.pod}{container}{attempt}] "
-
-
-def _shown(text: str) -> str:
-    """Strip colours, and keep only the last state of a progress bar that redraws itself."""
-    return _STYLE.sub("", text).rstrip("\r").rpartition("\r")[2]
 
 
 def failure_text(failures: Sequence["Failure"]) -> str:
@@ -119,7 +106,7 @@ def _one_failure(first: "Failure") -> str:
         f"{title}: container {source.container} of pod {source.pod} exited with code "
         f"{first.exit_code}{reason}, {age(first.time)} ago",
         f"  Attempt {source.attempt} of {source.child}, on node {first.node} in {source.cluster}",
-        *(f"  | {_shown(line)}" for line in first.lines[-_DESCRIBED_LINES:]),
+        *(f"  | {log_lines.shown(line)}" for line in first.lines[-_DESCRIBED_LINES:]),
     ]
     if first.trouble:
         lines.append(f"  No last lines: {first.trouble}")
