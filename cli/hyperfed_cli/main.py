@@ -22,6 +22,7 @@ from hyperfed_cli.commands import (
     logs,
     offline,
     reading,
+    running,
     sandboxes,
     servers,
     tokens,
@@ -43,6 +44,7 @@ app = typer.Typer(
 )
 for part in (
     sandboxes,
+    running,
     writing,
     creating,
     editing,

@@ -6,16 +6,17 @@ event loop.
 
 import builtins
 import contextlib
+import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 import orjson
 
 from hyperfed import errors, manifests
 from hyperfed.client import messages
 from hyperfed.client.admin import OperatorCalls
-from hyperfed.client.bundles import BundleCalls
+from hyperfed.client.bundles import BundleCalls, Progress
 from hyperfed.client.connection import HubRefusalError
 from hyperfed.client.inventory import InventoryCalls
 from hyperfed.client.job_names import JobNameCalls
@@ -38,10 +39,14 @@ from hyperfed.resources import (
     Resource,
     WorkloadPlan,
 )
+from hyperfed.run.options import JobOptions
 from hyperfed.v1 import (
     api_pb2,
     controller_pb2,
 )
+
+if TYPE_CHECKING:
+    from hyperfed.bundles.packing import Bundle
 
 __all__ = ["AsyncClient", "ConfigSource", "Input"]
 
@@ -152,6 +157,25 @@ class AsyncClient(
         request = api_pb2.ApplyRequest(dry_run=dry_run)
         response = await self._submit("Apply", request, Loaded(documents, []), repeatable=dry_run)
         return [messages.applied(result).resource for result in response.results]
+
+    async def run(
+        self,
+        command: Sequence[str],
+        *,
+        name: str | None = None,
+        workdir: "str | os.PathLike[str] | Bundle | None" = None,
+        namespace: str | None = None,
+        progress: Progress | None = None,
+        **options: Unpack[JobOptions],
+    ) -> Resource:
+        """Create a job that runs the command, as `hyperfed run --detach` does, and return it.
+
+        Raises ConflictError if the name is taken. `progress` follows the upload of `workdir`.
+        """
+        from hyperfed.client.running import Submission
+
+        submission = Submission(self, self._connection, namespace or self.namespace, self._timeout)
+        return await submission.run(command, name, workdir, progress, options)
 
     async def edit(self, original: Resource, edited: Json, *, restart: bool = False) -> Applied:
         """Store what `edited` changes in `original`, and keep what others have changed since.

@@ -73,6 +73,7 @@ class Client:
     create = _blocking(AsyncClient.create)
     edit = _blocking(AsyncClient.edit)
     rerun = _blocking(AsyncClient.rerun)
+    run = _blocking(AsyncClient.run)
     plan = _blocking(AsyncClient.plan)
     upload_bundle = _blocking(AsyncClient.upload_bundle)
     download_bundle = _blocking(AsyncClient.download_bundle)

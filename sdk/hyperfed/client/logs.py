@@ -55,6 +55,9 @@ class LogCalls(Caller):
             previous=options.get("previous", False),
             choice=choice,
         )
+        if choice.follow and isinstance(target, Resource):
+            # With the UID, the hub needn't be reachable when the following begins.
+            request.uid = target.metadata.uid
         patience = min(self._timeout, RECONNECT_SECONDS)
         async with aclosing(LogReader(self._connection, request).read(patience)) as batches:
             async for batch in batches:

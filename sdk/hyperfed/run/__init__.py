@@ -1,0 +1,1 @@
+"""Turns a command and a few options into an ordinary HyperJob, for `hyperfed run`."""

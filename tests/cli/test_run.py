@@ -1,0 +1,137 @@
+"""Tests `hyperfed run` and the clients' `run`, with a hub and a scripted agent."""
+
+import asyncio
+import json
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import yaml
+
+from hyperfed import AsyncClient, ConflictError, ManifestWarning, UnavailableError
+from hyperfed.client.connection import Connection
+from hyperfed.run.options import DEFAULT_IMAGE
+from hyperfed_cli.printers.runs import RunReport
+from hyperfed_cli.printers.uploads import UploadProgress
+from tests.sdk.bundles.folders import fill
+from tests.sdk.test_run_manifest import container_of
+from tests.support import until
+
+
+@pytest.fixture
+def code(tmp_path):
+    return fill(tmp_path / "code", {"train.py": os.urandom(1 << 20), ".env": b"A=1"})
+
+
+def interrupt_after(monkeypatch, owner, method):
+    original = getattr(owner, method)
+
+    def interrupting(*arguments):
+        monkeypatch.setattr(owner, method, original)
+        original(*arguments)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    monkeypatch.setattr(owner, method, interrupting)
+
+
+def test_a_dry_run_needs_no_hub_and_says_what_it_chose(offline, code, monkeypatch):
+    monkeypatch.delenv("HYPERFED_RUN_IMAGE", raising=False)
+    result = offline("run --dry-run --workdir code -- torchrun train.py")
+    manifest = yaml.safe_load(result.out)
+    assert manifest["metadata"]["name"].startswith("train-")
+    assert container_of(manifest)["image"] == DEFAULT_IMAGE
+    for words in (DEFAULT_IMAGE, "no GPU", "Left out .env: "):
+        assert words in result.err
+    assert "would start" in offline("plan --fleet fleet.yaml -f -", stdin=result.out).out
+
+
+def test_options_after_the_command_are_the_commands(offline, monkeypatch):
+    monkeypatch.setenv("MINE", "a=b")
+    monkeypatch.setenv("HYPERFED_RUN_IMAGE", "ours")
+    own = ["python", "--gpus=2", "--dry-run=client", "-n=x", "--help", "--context", "--", "-o"]
+    out = offline("run --dry-run -o json -e MINE --env EMPTY=", *own).out
+    container = container_of(json.loads(out))
+    assert (container["command"], container["image"]) == (own, "ours")
+    assert container["env"][:2] == [
+        {"name": "MINE", "value": "a=b"},
+        {"name": "EMPTY", "value": ""},
+    ]
+
+
+def test_mistakes_on_the_command_line(offline, code, monkeypatch):
+    assert "isn't set here" in offline("run --env NOT_SET_HERE true", status=2).err
+    assert "--dry-run or --detach" in offline("run -o json true", status=2).err
+    assert offline("run --time-limit 5 true", status=1).err.startswith("error: --time-limit")
+    monkeypatch.chdir(code)
+    assert "unless you add `--workdir .`" in offline("run --dry-run python train.py").err
+
+
+def test_a_job_of_the_same_name_is_left_alone(cli, client, code):
+    first = cli("run -d --name a --workdir code --secret none python train.py")
+    assert first.out == "hyperjob/a created\n"
+    for words in ("Uploading 1 file: ", "Uploaded 1 file (1.0 MiB)", "has no Secret none"):
+        assert words in first.err
+    before = client.get("hj/a").to_dict()
+    (code / "more").write_text("")
+    for flags in ("--workdir code", ""):
+        err = cli(f"run -d --name a {flags} other", status=1).err
+        assert "hyperjob/a exists already" in err
+        assert "Upload" not in err
+    assert client.get("hj/a").to_dict()["spec"] == before["spec"]
+
+
+async def test_a_lost_answer_makes_one_job(hub, client, code, monkeypatch):
+    call, lost = Connection.call, []
+
+    async def losing(self, method, *arguments):
+        answer = await call(self, method, *arguments)
+        if method == "Apply" and not lost:
+            lost.append(answer)
+            raise UnavailableError("the call broke off")
+        return answer
+
+    monkeypatch.setattr(Connection, "call", losing)
+    async with AsyncClient(hub.config_path) as own:
+        with pytest.warns(ManifestWarning, match=".env: is left out"):
+            job = await own.run(["python", "train.py"], workdir=code, gpus=1)
+        twins = [own.run(["true"], name="twin") for _ in range(2)]
+        results = await asyncio.gather(*twins, return_exceptions=True)
+    assert lost
+    assert [each.name for each in client.list("hj")] == [job.name, "twin"]
+    assert sum(isinstance(result, ConflictError) for result in results) == 1
+
+
+def test_the_blocking_client_runs_too(client, code):
+    (code / ".env").unlink()
+    job = client.run(["make"], workdir=code, time_limit="1h")
+    assert job.name.startswith("code-")
+    assert job.metadata.annotations["hyperfed.io/workdir"].startswith("sha256:")
+
+
+def test_an_interrupted_upload_leaves_no_job(cli, client, code, monkeypatch):
+    interrupt_after(monkeypatch, UploadProgress, "show")
+    assert "No job was created" in cli("run --workdir code true", status=130).err
+    assert not client.list("hj")
+
+
+def test_a_job_that_never_fits_says_so_and_outlasts_an_interrupt(cli, client, member, monkeypatch):
+    member("west")
+    show = RunReport.show
+
+    def until_explained(report, job):
+        show(report, job)
+        if job.status.waiting and job.status.waiting.never:
+            os.kill(os.getpid(), signal.SIGINT)
+
+    monkeypatch.setattr(RunReport, "show", until_explained)
+    err = cli("run -n default --name big --gpus 64 true", status=130).err
+    for words in ("It can't start", "Hint: ", "logs -f hj/big -n default", "delete hj/big -n"):
+        assert words in err
+    assert client.get("hj/big").status.phase == "Pending"
+
+
+def test_a_job_that_is_deleted_ends_the_command(cli, client):
+    with ThreadPoolExecutor() as pool:
+        pool.submit(lambda: client.delete(until(lambda: client.list("hj"))[0]))
+        assert cli("run --name gone true", status=1).err.endswith("hyperjob/gone was deleted\n")
