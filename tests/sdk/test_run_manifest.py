@@ -185,7 +185,16 @@ def test_doubtful_commands_get_a_warning(command, words):
         ({"command": ["a", "\udcff"]}, "COMMAND: must be UTF-8"),
         (
             {
-                "command": "torchrun --standalone --nproc-per-node 2 --nnode=2 --node_rank 0 a".split()
+                "command": [
+                    "torchrun",
+                    "--standalone",
+                    "--nproc-per-node",
+                    "2",
+                    "--nnode=2",
+                    "--node_rank",
+                    "0",
+                    "a",
+                ]
             },
             "leave out torchrun's --standalone, --nnode, --node_rank (",
         ),
@@ -194,7 +203,7 @@ def test_doubtful_commands_get_a_warning(command, words):
         ({"image": ""}, "--image: "),
         ({"gpus": "H100:x"}, "--gpus: "),
         ({"array": "9-1"}, "--array: "),
-        ({"time_limit": "90"}, '--time-limit: "90" is ambiguous'),
+        ({"time_limit": "90"}, "--time-limit: '90' is ambiguous"),
         ({"env": {"A B": ""}}, "--env: "),
         ({"env": {"A": 1}}, "--env A: takes strings"),
         ({"env": {"A": ""}, "secrets": ["A=s/k"]}, "--secret: A is set twice"),

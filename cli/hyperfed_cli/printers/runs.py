@@ -130,7 +130,7 @@ class RunReport:
         elif failure:
             why = _exit(failure)
         else:
-            stopped = (child.message for child in status.children if child.phase == "Terminated")
+            stopped = (child.message for child in status.children if child.message)
             own = end.reason == "TimeLimitExceeded"
             why = f"{end.message} ({end.reason})" if own else next(stopped, end.message)
         complain(one_line(f"error: {self._title} failed: {why}"))
