@@ -90,7 +90,11 @@ class DeviceCluster:
     async def verdict(self, spec):
         """Create a pod, and wait until kube-scheduler has bound it or has said why it can't."""
         await self._create_pod(name := f"pod-{next(self._serial)}", spec)
-        verdict = await asyncio.wait_for(self._verdicts[name], 60)
+        try:
+            verdict = await asyncio.wait_for(self._verdicts[name], 60)
+        except TimeoutError:
+            pod = await self.client.get(path_of("Pod", "default", name))
+            raise AssertionError(f"{name} has no verdict: {pod['status']}") from None
         if not verdict.node:
             # It would be tried again after every change of a claim.
             await self.client.delete(path_of("Pod", "default", name), grace_seconds=0)
