@@ -36,6 +36,8 @@ allowKinds: []
 # What the hub's Services and claims may do beyond their jobs: node-ports, load-balancers,
 # external-ips, named-volumes and admin-access. Empty allows none.
 allowPrivileges: []
+# Lets the hub's submitters use exec, port-forward and cp on the pods of their namespaces' jobs.
+allowExec: false
 # The agent's right to pods/exec, by which it puts a job's --workdir into the job's init container.
 # Restricted: an admission policy keeps it out of all other containers. That needs Kubernetes 1.30,
 # and grants nothing on an older one. Unrestricted: there is no such policy. None: no right.

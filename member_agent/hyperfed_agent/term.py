@@ -27,6 +27,7 @@ from hyperfed_agent.queries.logs import LogAnswers
 from hyperfed_agent.queries.pod_list import answer_pod_list
 from hyperfed_agent.queries.pods import answer_pods
 from hyperfed_agent.queries.saved_logs import LogSaver
+from hyperfed_agent.queries.sessions import SessionAnswers
 from hyperfed_agent.watch.gangs import GangChoice
 from hyperfed_agent.watch.watches import Watches
 from hyperfed_agent.workdirs.download import Downloader
@@ -76,6 +77,7 @@ class Term:
         ignore_kueue: bool = False,
     ) -> None:
         failures, saver = self._failures, self._saver
+        sessions = SessionAnswers(self._core, self._client)
         dispatcher = Dispatcher(
             {
                 "pods": partial(answer_pods, self._core, self._client),
@@ -85,6 +87,8 @@ class Term:
                 "saved_logs": saver.answer,
                 "await_logs": saver.await_stored,
                 "admission": partial(answer_admission, self._driver),
+                "pod_choice": sessions.choose,
+                "session": sessions.answer,
             }
         )
         connection = HubConnection(

@@ -174,7 +174,7 @@ class Sandbox:
                 command: list[str | Path] = [
                     *(*_CLI, "agent", "--hub", address, "--state-dir", state),
                     *("--kubeconfig", self.kubeconfig(cluster.name), "--join-token-file", token),
-                    *("--gang-scheduler", cluster.gang_scheduler),
+                    *("--gang-scheduler", cluster.gang_scheduler, "--allow-exec"),
                     *(f"--allow-privilege={word}" for word in cluster.privileges),
                 ]
                 if cluster.topology_source == "Labels":

@@ -45,6 +45,8 @@ class Allowance:
     """Namespaces that hold credentials. A pattern never allows them, only their exact name."""
     privileges: tuple[str, ...] = ()
     """Those of `PRIVILEGES` that are granted. Here an empty list grants none."""
+    exec: bool = False
+    """Users may run commands in their jobs' pods, and connect to those pods' ports."""
 
     @classmethod
     def parse(
@@ -53,6 +55,7 @@ class Allowance:
         kinds: Iterable[str],
         secret_namespaces: str | None = None,
         privileges: Iterable[str] = (),
+        exec: bool = False,
     ) -> Self:
         """Read the agent's flags, whose values may be lists with commas."""
         patterns = _items(namespaces)
@@ -68,7 +71,7 @@ class Allowance:
             if word not in PRIVILEGES:
                 known = ", ".join(PRIVILEGES)
                 raise ConfigError(f"--allow-privilege {word[:80]!r} is not one of {known}")
-        return cls(patterns, keys, _names(secret_namespaces), privileges=granted)
+        return cls(patterns, keys, _names(secret_namespaces), privileges=granted, exec=exec)
 
     @property
     def named_namespaces(self) -> tuple[str, ...]:
@@ -114,6 +117,15 @@ class Allowance:
             if privilege not in self.privileges:
                 return f"{path} needs the privilege {privilege}, which its owner doesn't allow"
         return ""
+
+    def exec_refusal(self, namespace: str) -> str:
+        """Return why users can't reach into the namespace's pods, or "". It may be unknown."""
+        if not self.exec:
+            return (
+                "its owner doesn't allow exec, port-forward and cp; "
+                "ask for allowExec in the agent's chart, or the agent's flag --allow-exec"
+            )
+        return namespace and self.namespace_refusal(namespace)
 
     def job_refusal(self, api_version: str, kind: str, namespace: str) -> str:
         return self.namespace_refusal(namespace) or self.kind_refusal(api_version, kind)

@@ -14,6 +14,8 @@ _QUICKLY = "--disable-openapi-validation"  # test_charts.py has the API server d
 
 
 class ChartedSandbox(Sandbox):
+    allow_exec = False
+
     def _hub_command(self, address, etcd):
         command = super()._hub_command(address, etcd)
         if "--kubeconfig" not in command:
@@ -49,6 +51,7 @@ class ChartedSandbox(Sandbox):
             topologyLabels=cluster.topology if cluster.topology_source == "Labels" else [],
             definedKinds=[_TRAINERS],
             secretNamespaces=["*"],  # Tests send Secrets to namespaces that the hub makes.
+            allowExec=self.allow_exec,
             ports={"health": free_port()},
         )
         pod = Pod(namespace, AGENT, token.with_suffix(""), address="127.0.0.1")

@@ -328,6 +328,9 @@ def agent(
         list[str] | None,
         typer.Option(help="Let the hub's objects use this, such as admin-access. Repeatable."),
     ] = None,
+    allow_exec: Annotated[
+        bool, typer.Option("--allow-exec", help="Let submitters use exec, port-forward and cp.")
+    ] = False,
     secret_namespaces: Annotated[
         str | None,
         typer.Option(help="Touch Secrets only in these, with commas between. Empty is none."),
@@ -350,7 +353,11 @@ def agent(
         join_token=join_token_file.read_text(errors="replace") if join_token_file else join_token,
         lease_namespace=lease_namespace,
         allowance=Allowance.parse(
-            allow_namespace or (), allow_kind or (), secret_namespaces, allow_privilege or ()
+            allow_namespace or (),
+            allow_kind or (),
+            secret_namespaces,
+            allow_privilege or (),
+            allow_exec,
         ),
         health_listen=health_listen,
         topology_labels=tuple(topology_label or ()),

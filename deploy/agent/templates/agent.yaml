@@ -87,6 +87,9 @@ spec:
             {{- range .Values.allowPrivileges }}
             - --allow-privilege={{ . }}
             {{- end }}
+            {{- if .Values.allowExec }}
+            - --allow-exec
+            {{- end }}
             {{- range .Values.topologyLabels }}
             - --topology-label={{ . }}
             {{- end }}

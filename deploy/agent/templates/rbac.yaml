@@ -104,6 +104,12 @@ rules:
   - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]
+  {{- if .Values.allowExec }}
+  # For users' exec, port-forward and cp. Newer API servers ask for both verbs.
+  - apiGroups: [""]
+    resources: [pods/exec, pods/portforward]
+    verbs: [get, create]
+  {{- end }}
   - apiGroups: [""]
     resources: [events]
     verbs: [list]

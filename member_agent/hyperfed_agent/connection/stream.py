@@ -9,18 +9,20 @@ import logging
 import math
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
 
 import grpc
 
 from hyperfed import __version__
 from hyperfed.backoff import doubling
+from hyperfed.errors import UnavailableError
 from hyperfed.jitter import jittered
 from hyperfed.transport import ServerNames, bearer, distrust, open_channel
-from hyperfed.v1.gateway_pb2 import ConnectRequest, ConnectResponse, Hello
+from hyperfed.v1.gateway_pb2 import ConnectRequest, ConnectResponse, Hello, ReadInputRequest
 from hyperfed.v1.gateway_pb2_grpc import GatewayServiceStub
 from hyperfed.v1.inquiry_pb2 import Question
+from hyperfed.v1.session_pb2 import SessionInput
 from hyperfed_agent.connection.identity import Identity
 from hyperfed_agent.connection.renewal import Renewal
 from hyperfed_agent.core.state.lease import HEARTBEAT_SECONDS
@@ -226,7 +228,20 @@ class _Stream:
             while True:
                 question = await self._questions.get()
                 call = self._stub.Answer(metadata=bearer(self._credential))
-                tasks.create_task(self._dispatcher.answer(question, call), name="question")
+                answer = self._dispatcher.answer(question, call, self._read_input(question.id))
+                tasks.create_task(answer, name="question")
+
+    async def _read_input(self, question_id: str) -> AsyncGenerator[SessionInput]:
+        request = ReadInputRequest(question_id=question_id)
+        while True:
+            call = self._stub.ReadInput(request, metadata=bearer(self._credential))
+            try:
+                async for response in call:
+                    yield response.input
+            except grpc.aio.AioRpcError as error:
+                raise UnavailableError(f"the input broke off: {error.details()}") from None
+            finally:
+                call.cancel()
 
     async def _send_heartbeats(self, pause: float) -> None:
         me, driver = self._identity, self._driver

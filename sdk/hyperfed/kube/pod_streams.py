@@ -196,16 +196,20 @@ async def pod_exec(
     container: str = "",
     stdin: bool = False,
     tty: bool = False,
+    only_v4: bool = False,
 ) -> AsyncIterator[PodExec]:
     """Start a command, with no shell. With `tty`, all that it prints comes as stdout.
 
     Leaving the block drops the connection. A real node may let the command run on.
+    With `only_v4` its input can't be closed, but the API server only passes the socket on, so an
+    exit code of 0 is the node's own.
     """
     wanted = {"stdin": stdin, "stdout": True, "stderr": not tty, "tty": tty}
     query = [("command", word) for word in command]
     query += [(name, "true") for name, on in wanted.items() if on]
     query += [("container", container)] if container else []
-    async with _open(client, namespace, pod, "exec", query, (_V5, _V4)) as channels:
+    protocols = (_V4,) if only_v4 else (_V5, _V4)
+    async with _open(client, namespace, pod, "exec", query, protocols) as channels:
         yield PodExec(channels)
 
 

@@ -24,43 +24,48 @@ _sym_db = _symbol_database.Default()
 
 from hyperfed.v1 import inquiry_pb2 as hyperfed_dot_v1_dot_inquiry__pb2
 from hyperfed.v1 import member_pb2 as hyperfed_dot_v1_dot_member__pb2
+from hyperfed.v1 import session_pb2 as hyperfed_dot_v1_dot_session__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19hyperfed/v1/gateway.proto\x12\x0bhyperfed.v1\x1a\x19hyperfed/v1/inquiry.proto\x1a\x18hyperfed/v1/member.proto\"E\n\x12\x46\x65tchBundleRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06offset\x18\x03 \x01(\x04\"2\n\x13\x46\x65tchBundleResponse\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\x12\x0c\n\x04size\x18\x02 \x01(\x04\"<\n\x0bJoinRequest\x12\x0e\n\x06secret\x18\x01 \x01(\t\x12\r\n\x05nonce\x18\x02 \x01(\t\x12\x0e\n\x06renews\x18\x03 \x01(\x08\"3\n\x0cJoinResponse\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\x12\x12\n\ncredential\x18\x02 \x01(\t\"\xaa\x01\n\x0e\x43onnectRequest\x12#\n\x05hello\x18\x01 \x01(\x0b\x32\x12.hyperfed.v1.HelloH\x00\x12%\n\x06report\x18\x02 \x01(\x0b\x32\x13.hyperfed.v1.ReportH\x00\x12+\n\theartbeat\x18\x03 \x01(\x0b\x32\x16.hyperfed.v1.HeartbeatH\x00\x12\x14\n\ncredential\x18\x04 \x01(\tH\x00\x42\t\n\x07message\"\xb1\x01\n\x0f\x43onnectResponse\x12%\n\x06orders\x18\x01 \x01(\x0b\x32\x13.hyperfed.v1.OrdersH\x00\x12+\n\theartbeat\x18\x02 \x01(\x0b\x32\x16.hyperfed.v1.HeartbeatH\x00\x12)\n\x08question\x18\x03 \x01(\x0b\x32\x15.hyperfed.v1.QuestionH\x00\x12\x14\n\ncredential\x18\x04 \x01(\tH\x00\x42\t\n\x07message\"\x7f\n\rAnswerRequest\x12\x15\n\x0bquestion_id\x18\x01 \x01(\tH\x00\x12%\n\x06\x61nswer\x18\x02 \x01(\x0b\x32\x13.hyperfed.v1.AnswerH\x00\x12%\n\x03\x65nd\x18\x03 \x01(\x0b\x32\x16.hyperfed.v1.AnswerEndH\x00\x42\t\n\x07message\"\x1c\n\tAnswerEnd\x12\x0f\n\x07trouble\x18\x01 \x01(\t\"\x10\n\x0e\x41nswerResponse\"e\n\x05Hello\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\x12\x15\n\ragent_version\x18\x02 \x01(\t\x12\x11\n\tmember_id\x18\x03 \x01(\t\x12\x11\n\tquestions\x18\x04 \x03(\t\x12\x0e\n\x06renews\x18\x05 \x01(\x08\"J\n\tHeartbeat\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x14\n\x0crenews_lease\x18\x02 \x01(\x08\x12\x15\n\rpause_seconds\x18\x03 \x01(\x01\"\xde\x03\n\x06Report\x12\x0c\n\x04\x66ull\x18\x01 \x01(\x08\x12\x0c\n\x04more\x18\x02 \x01(\x08\x12\'\n\x06member\x18\x03 \x01(\x0b\x32\x17.hyperfed.v1.MemberInfo\x12 \n\x05nodes\x18\x04 \x03(\x0b\x32\x11.hyperfed.v1.Node\x12%\n\x05usage\x18\x05 \x03(\x0b\x32\x16.hyperfed.v1.NodeUsage\x12\x15\n\rremoved_nodes\x18\x06 \x03(\t\x12*\n\x08\x63hildren\x18\x07 \x03(\x0b\x32\x18.hyperfed.v1.ChildReport\x12\x30\n\x10removed_children\x18\x08 \x03(\x0b\x32\x16.hyperfed.v1.AttemptId\x12&\n\x08\x66ixtures\x18\t \x03(\x0b\x32\x14.hyperfed.v1.Fixture\x12\x30\n\x10removed_fixtures\x18\n \x03(\x0b\x32\x16.hyperfed.v1.ObjectRef\x12-\n\nadmissions\x18\x0b \x03(\x0b\x32\x19.hyperfed.v1.PodAdmission\x12\x1a\n\x12removed_admissions\x18\x0c \x03(\t\x12,\n\x0bqueue_usage\x18\x46 \x03(\x0b\x32\x17.hyperfed.v1.QueueUsage\"\xb5\x02\n\x06Orders\x12\x0c\n\x04\x66ull\x18\x01 \x01(\x08\x12\x0c\n\x04more\x18\x02 \x01(\x08\x12,\n\x0b\x61ssignments\x18\x03 \x03(\x0b\x32\x17.hyperfed.v1.Assignment\x12)\n\twithdrawn\x18\x04 \x03(\x0b\x32\x16.hyperfed.v1.AttemptId\x12-\n\x0c\x64\x65pendencies\x18\x05 \x03(\x0b\x32\x17.hyperfed.v1.Dependency\x12\x36\n\x16withdrawn_dependencies\x18\x06 \x03(\x0b\x32\x16.hyperfed.v1.ObjectRef\x12\x17\n\x0f\x65nds_on_restore\x18\x07 \x01(\x08\x12\x36\n\x10\x64\x65vice_selectors\x18( \x01(\x0b\x32\x1c.hyperfed.v1.DeviceSelectors\"&\n\x0f\x44\x65viceSelectors\x12\x13\n\x0b\x65xpressions\x18\x01 \x03(\t2\xb0\x02\n\x0eGatewayService\x12;\n\x04Join\x12\x18.hyperfed.v1.JoinRequest\x1a\x19.hyperfed.v1.JoinResponse\x12H\n\x07\x43onnect\x12\x1b.hyperfed.v1.ConnectRequest\x1a\x1c.hyperfed.v1.ConnectResponse(\x01\x30\x01\x12\x43\n\x06\x41nswer\x12\x1a.hyperfed.v1.AnswerRequest\x1a\x1b.hyperfed.v1.AnswerResponse(\x01\x12R\n\x0b\x46\x65tchBundle\x12\x1f.hyperfed.v1.FetchBundleRequest\x1a .hyperfed.v1.FetchBundleResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19hyperfed/v1/gateway.proto\x12\x0bhyperfed.v1\x1a\x19hyperfed/v1/inquiry.proto\x1a\x18hyperfed/v1/member.proto\x1a\x19hyperfed/v1/session.proto\"E\n\x12\x46\x65tchBundleRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06offset\x18\x03 \x01(\x04\"2\n\x13\x46\x65tchBundleResponse\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\x12\x0c\n\x04size\x18\x02 \x01(\x04\"<\n\x0bJoinRequest\x12\x0e\n\x06secret\x18\x01 \x01(\t\x12\r\n\x05nonce\x18\x02 \x01(\t\x12\x0e\n\x06renews\x18\x03 \x01(\x08\"3\n\x0cJoinResponse\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\x12\x12\n\ncredential\x18\x02 \x01(\t\"\xaa\x01\n\x0e\x43onnectRequest\x12#\n\x05hello\x18\x01 \x01(\x0b\x32\x12.hyperfed.v1.HelloH\x00\x12%\n\x06report\x18\x02 \x01(\x0b\x32\x13.hyperfed.v1.ReportH\x00\x12+\n\theartbeat\x18\x03 \x01(\x0b\x32\x16.hyperfed.v1.HeartbeatH\x00\x12\x14\n\ncredential\x18\x04 \x01(\tH\x00\x42\t\n\x07message\"\xb1\x01\n\x0f\x43onnectResponse\x12%\n\x06orders\x18\x01 \x01(\x0b\x32\x13.hyperfed.v1.OrdersH\x00\x12+\n\theartbeat\x18\x02 \x01(\x0b\x32\x16.hyperfed.v1.HeartbeatH\x00\x12)\n\x08question\x18\x03 \x01(\x0b\x32\x15.hyperfed.v1.QuestionH\x00\x12\x14\n\ncredential\x18\x04 \x01(\tH\x00\x42\t\n\x07message\"\x7f\n\rAnswerRequest\x12\x15\n\x0bquestion_id\x18\x01 \x01(\tH\x00\x12%\n\x06\x61nswer\x18\x02 \x01(\x0b\x32\x13.hyperfed.v1.AnswerH\x00\x12%\n\x03\x65nd\x18\x03 \x01(\x0b\x32\x16.hyperfed.v1.AnswerEndH\x00\x42\t\n\x07message\"\x1c\n\tAnswerEnd\x12\x0f\n\x07trouble\x18\x01 \x01(\t\"\x10\n\x0e\x41nswerResponse\"\'\n\x10ReadInputRequest\x12\x13\n\x0bquestion_id\x18\x01 \x01(\t\"=\n\x11ReadInputResponse\x12(\n\x05input\x18\x01 \x01(\x0b\x32\x19.hyperfed.v1.SessionInput\"e\n\x05Hello\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\x12\x15\n\ragent_version\x18\x02 \x01(\t\x12\x11\n\tmember_id\x18\x03 \x01(\t\x12\x11\n\tquestions\x18\x04 \x03(\t\x12\x0e\n\x06renews\x18\x05 \x01(\x08\"J\n\tHeartbeat\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x14\n\x0crenews_lease\x18\x02 \x01(\x08\x12\x15\n\rpause_seconds\x18\x03 \x01(\x01\"\xde\x03\n\x06Report\x12\x0c\n\x04\x66ull\x18\x01 \x01(\x08\x12\x0c\n\x04more\x18\x02 \x01(\x08\x12\'\n\x06member\x18\x03 \x01(\x0b\x32\x17.hyperfed.v1.MemberInfo\x12 \n\x05nodes\x18\x04 \x03(\x0b\x32\x11.hyperfed.v1.Node\x12%\n\x05usage\x18\x05 \x03(\x0b\x32\x16.hyperfed.v1.NodeUsage\x12\x15\n\rremoved_nodes\x18\x06 \x03(\t\x12*\n\x08\x63hildren\x18\x07 \x03(\x0b\x32\x18.hyperfed.v1.ChildReport\x12\x30\n\x10removed_children\x18\x08 \x03(\x0b\x32\x16.hyperfed.v1.AttemptId\x12&\n\x08\x66ixtures\x18\t \x03(\x0b\x32\x14.hyperfed.v1.Fixture\x12\x30\n\x10removed_fixtures\x18\n \x03(\x0b\x32\x16.hyperfed.v1.ObjectRef\x12-\n\nadmissions\x18\x0b \x03(\x0b\x32\x19.hyperfed.v1.PodAdmission\x12\x1a\n\x12removed_admissions\x18\x0c \x03(\t\x12,\n\x0bqueue_usage\x18\x46 \x03(\x0b\x32\x17.hyperfed.v1.QueueUsage\"\xb5\x02\n\x06Orders\x12\x0c\n\x04\x66ull\x18\x01 \x01(\x08\x12\x0c\n\x04more\x18\x02 \x01(\x08\x12,\n\x0b\x61ssignments\x18\x03 \x03(\x0b\x32\x17.hyperfed.v1.Assignment\x12)\n\twithdrawn\x18\x04 \x03(\x0b\x32\x16.hyperfed.v1.AttemptId\x12-\n\x0c\x64\x65pendencies\x18\x05 \x03(\x0b\x32\x17.hyperfed.v1.Dependency\x12\x36\n\x16withdrawn_dependencies\x18\x06 \x03(\x0b\x32\x16.hyperfed.v1.ObjectRef\x12\x17\n\x0f\x65nds_on_restore\x18\x07 \x01(\x08\x12\x36\n\x10\x64\x65vice_selectors\x18( \x01(\x0b\x32\x1c.hyperfed.v1.DeviceSelectors\"&\n\x0f\x44\x65viceSelectors\x12\x13\n\x0b\x65xpressions\x18\x01 \x03(\t2\xfe\x02\n\x0eGatewayService\x12;\n\x04Join\x12\x18.hyperfed.v1.JoinRequest\x1a\x19.hyperfed.v1.JoinResponse\x12H\n\x07\x43onnect\x12\x1b.hyperfed.v1.ConnectRequest\x1a\x1c.hyperfed.v1.ConnectResponse(\x01\x30\x01\x12\x43\n\x06\x41nswer\x12\x1a.hyperfed.v1.AnswerRequest\x1a\x1b.hyperfed.v1.AnswerResponse(\x01\x12L\n\tReadInput\x12\x1d.hyperfed.v1.ReadInputRequest\x1a\x1e.hyperfed.v1.ReadInputResponse0\x01\x12R\n\x0b\x46\x65tchBundle\x12\x1f.hyperfed.v1.FetchBundleRequest\x1a .hyperfed.v1.FetchBundleResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'hyperfed.v1.gateway_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_FETCHBUNDLEREQUEST']._serialized_start=95
-  _globals['_FETCHBUNDLEREQUEST']._serialized_end=164
-  _globals['_FETCHBUNDLERESPONSE']._serialized_start=166
-  _globals['_FETCHBUNDLERESPONSE']._serialized_end=216
-  _globals['_JOINREQUEST']._serialized_start=218
-  _globals['_JOINREQUEST']._serialized_end=278
-  _globals['_JOINRESPONSE']._serialized_start=280
-  _globals['_JOINRESPONSE']._serialized_end=331
-  _globals['_CONNECTREQUEST']._serialized_start=334
-  _globals['_CONNECTREQUEST']._serialized_end=504
-  _globals['_CONNECTRESPONSE']._serialized_start=507
-  _globals['_CONNECTRESPONSE']._serialized_end=684
-  _globals['_ANSWERREQUEST']._serialized_start=686
-  _globals['_ANSWERREQUEST']._serialized_end=813
-  _globals['_ANSWEREND']._serialized_start=815
-  _globals['_ANSWEREND']._serialized_end=843
-  _globals['_ANSWERRESPONSE']._serialized_start=845
-  _globals['_ANSWERRESPONSE']._serialized_end=861
-  _globals['_HELLO']._serialized_start=863
-  _globals['_HELLO']._serialized_end=964
-  _globals['_HEARTBEAT']._serialized_start=966
-  _globals['_HEARTBEAT']._serialized_end=1040
-  _globals['_REPORT']._serialized_start=1043
-  _globals['_REPORT']._serialized_end=1521
-  _globals['_ORDERS']._serialized_start=1524
-  _globals['_ORDERS']._serialized_end=1833
-  _globals['_DEVICESELECTORS']._serialized_start=1835
-  _globals['_DEVICESELECTORS']._serialized_end=1873
-  _globals['_GATEWAYSERVICE']._serialized_start=1876
-  _globals['_GATEWAYSERVICE']._serialized_end=2180
+  _globals['_FETCHBUNDLEREQUEST']._serialized_start=122
+  _globals['_FETCHBUNDLEREQUEST']._serialized_end=191
+  _globals['_FETCHBUNDLERESPONSE']._serialized_start=193
+  _globals['_FETCHBUNDLERESPONSE']._serialized_end=243
+  _globals['_JOINREQUEST']._serialized_start=245
+  _globals['_JOINREQUEST']._serialized_end=305
+  _globals['_JOINRESPONSE']._serialized_start=307
+  _globals['_JOINRESPONSE']._serialized_end=358
+  _globals['_CONNECTREQUEST']._serialized_start=361
+  _globals['_CONNECTREQUEST']._serialized_end=531
+  _globals['_CONNECTRESPONSE']._serialized_start=534
+  _globals['_CONNECTRESPONSE']._serialized_end=711
+  _globals['_ANSWERREQUEST']._serialized_start=713
+  _globals['_ANSWERREQUEST']._serialized_end=840
+  _globals['_ANSWEREND']._serialized_start=842
+  _globals['_ANSWEREND']._serialized_end=870
+  _globals['_ANSWERRESPONSE']._serialized_start=872
+  _globals['_ANSWERRESPONSE']._serialized_end=888
+  _globals['_READINPUTREQUEST']._serialized_start=890
+  _globals['_READINPUTREQUEST']._serialized_end=929
+  _globals['_READINPUTRESPONSE']._serialized_start=931
+  _globals['_READINPUTRESPONSE']._serialized_end=992
+  _globals['_HELLO']._serialized_start=994
+  _globals['_HELLO']._serialized_end=1095
+  _globals['_HEARTBEAT']._serialized_start=1097
+  _globals['_HEARTBEAT']._serialized_end=1171
+  _globals['_REPORT']._serialized_start=1174
+  _globals['_REPORT']._serialized_end=1652
+  _globals['_ORDERS']._serialized_start=1655
+  _globals['_ORDERS']._serialized_end=1964
+  _globals['_DEVICESELECTORS']._serialized_start=1966
+  _globals['_DEVICESELECTORS']._serialized_end=2004
+  _globals['_GATEWAYSERVICE']._serialized_start=2007
+  _globals['_GATEWAYSERVICE']._serialized_end=2389
 # @@protoc_insertion_point(module_scope)

@@ -50,6 +50,11 @@ class GatewayServiceStub:
                 request_serializer=hyperfed_dot_v1_dot_gateway__pb2.AnswerRequest.SerializeToString,
                 response_deserializer=hyperfed_dot_v1_dot_gateway__pb2.AnswerResponse.FromString,
                 _registered_method=True)
+        self.ReadInput = channel.unary_stream(
+                '/hyperfed.v1.GatewayService/ReadInput',
+                request_serializer=hyperfed_dot_v1_dot_gateway__pb2.ReadInputRequest.SerializeToString,
+                response_deserializer=hyperfed_dot_v1_dot_gateway__pb2.ReadInputResponse.FromString,
+                _registered_method=True)
         self.FetchBundle = channel.unary_stream(
                 '/hyperfed.v1.GatewayService/FetchBundle',
                 request_serializer=hyperfed_dot_v1_dot_gateway__pb2.FetchBundleRequest.SerializeToString,
@@ -84,6 +89,14 @@ class GatewayServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReadInput(self, request, context):
+        """A session's input, from the gateway that takes its answer. The call ends after about 1 MiB. The
+        agent calls again once it has passed that on, so it never holds more.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def FetchBundle(self, request, context):
         """Streams a bundle, with the cluster's credential, from any gateway. It is refused, or ends, with
         PERMISSION_DENIED unless the cluster is to create or keep a child that names the bundle.
@@ -109,6 +122,11 @@ def add_GatewayServiceServicer_to_server(servicer, server):
                     servicer.Answer,
                     request_deserializer=hyperfed_dot_v1_dot_gateway__pb2.AnswerRequest.FromString,
                     response_serializer=hyperfed_dot_v1_dot_gateway__pb2.AnswerResponse.SerializeToString,
+            ),
+            'ReadInput': grpc.unary_stream_rpc_method_handler(
+                    servicer.ReadInput,
+                    request_deserializer=hyperfed_dot_v1_dot_gateway__pb2.ReadInputRequest.FromString,
+                    response_serializer=hyperfed_dot_v1_dot_gateway__pb2.ReadInputResponse.SerializeToString,
             ),
             'FetchBundle': grpc.unary_stream_rpc_method_handler(
                     servicer.FetchBundle,
@@ -198,6 +216,33 @@ class GatewayService:
             '/hyperfed.v1.GatewayService/Answer',
             hyperfed_dot_v1_dot_gateway__pb2.AnswerRequest.SerializeToString,
             hyperfed_dot_v1_dot_gateway__pb2.AnswerResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadInput(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/hyperfed.v1.GatewayService/ReadInput',
+            hyperfed_dot_v1_dot_gateway__pb2.ReadInputRequest.SerializeToString,
+            hyperfed_dot_v1_dot_gateway__pb2.ReadInputResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -43,6 +43,10 @@ class GatewayServiceStub:
     """The answer to one question, with the same credential and to the same gateway as the stream
     that brought it. The hub ends the call early when nobody waits for the rest.
     """
+    ReadInput: _grpc.UnaryStreamMultiCallable[_gateway_pb2.ReadInputRequest, _gateway_pb2.ReadInputResponse]
+    """A session's input, from the gateway that takes its answer. The call ends after about 1 MiB. The
+    agent calls again once it has passed that on, so it never holds more.
+    """
     FetchBundle: _grpc.UnaryStreamMultiCallable[_gateway_pb2.FetchBundleRequest, _gateway_pb2.FetchBundleResponse]
     """Streams a bundle, with the cluster's credential, from any gateway. It is refused, or ends, with
     PERMISSION_DENIED unless the cluster is to create or keep a child that names the bundle.
@@ -62,6 +66,10 @@ class GatewayServiceAsyncStub(GatewayServiceStub):
     Answer: _aio.StreamUnaryMultiCallable[_gateway_pb2.AnswerRequest, _gateway_pb2.AnswerResponse]  # type: ignore[assignment]
     """The answer to one question, with the same credential and to the same gateway as the stream
     that brought it. The hub ends the call early when nobody waits for the rest.
+    """
+    ReadInput: _aio.UnaryStreamMultiCallable[_gateway_pb2.ReadInputRequest, _gateway_pb2.ReadInputResponse]  # type: ignore[assignment]
+    """A session's input, from the gateway that takes its answer. The call ends after about 1 MiB. The
+    agent calls again once it has passed that on, so it never holds more.
     """
     FetchBundle: _aio.UnaryStreamMultiCallable[_gateway_pb2.FetchBundleRequest, _gateway_pb2.FetchBundleResponse]  # type: ignore[assignment]
     """Streams a bundle, with the cluster's credential, from any gateway. It is refused, or ends, with
@@ -97,6 +105,16 @@ class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_gateway_pb2.AnswerResponse, _abc.Awaitable[_gateway_pb2.AnswerResponse]]:
         """The answer to one question, with the same credential and to the same gateway as the stream
         that brought it. The hub ends the call early when nobody waits for the rest.
+        """
+
+    @_abc_1.abstractmethod
+    def ReadInput(
+        self,
+        request: _gateway_pb2.ReadInputRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_gateway_pb2.ReadInputResponse], _abc.AsyncIterator[_gateway_pb2.ReadInputResponse]]:
+        """A session's input, from the gateway that takes its answer. The call ends after about 1 MiB. The
+        agent calls again once it has passed that on, so it never holds more.
         """
 
     @_abc_1.abstractmethod

@@ -24,57 +24,68 @@ _sym_db = _symbol_database.Default()
 
 from hyperfed.v1 import logs_pb2 as hyperfed_dot_v1_dot_logs__pb2
 from hyperfed.v1 import member_pb2 as hyperfed_dot_v1_dot_member__pb2
+from hyperfed.v1 import session_pb2 as hyperfed_dot_v1_dot_session__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19hyperfed/v1/inquiry.proto\x12\x0bhyperfed.v1\x1a\x16hyperfed/v1/logs.proto\x1a\x18hyperfed/v1/member.proto\"\xfd\x02\n\x08Question\x12\n\n\x02id\x18\x01 \x01(\t\x12)\n\x04pods\x18\x02 \x01(\x0b\x32\x19.hyperfed.v1.PodsQuestionH\x00\x12)\n\x04logs\x18\x03 \x01(\x0b\x32\x19.hyperfed.v1.LogsQuestionH\x00\x12\x31\n\x08\x66\x61ilures\x18\x04 \x01(\x0b\x32\x1d.hyperfed.v1.FailuresQuestionH\x00\x12\x33\n\tadmission\x18\x05 \x01(\x0b\x32\x1e.hyperfed.v1.AdmissionQuestionH\x00\x12\x31\n\x08pod_list\x18\xaa\x01 \x01(\x0b\x32\x1c.hyperfed.v1.PodListQuestionH\x00\x12\x35\n\nsaved_logs\x18\xab\x01 \x01(\x0b\x32\x1e.hyperfed.v1.SavedLogsQuestionH\x00\x12\x35\n\nawait_logs\x18\xac\x01 \x01(\x0b\x32\x1e.hyperfed.v1.AwaitLogsQuestionH\x00\x42\x06\n\x04kind\"\xaa\x02\n\x06\x41nswer\x12\'\n\x04pods\x18\x01 \x01(\x0b\x32\x17.hyperfed.v1.PodsAnswerH\x00\x12\'\n\x04logs\x18\x02 \x01(\x0b\x32\x17.hyperfed.v1.LogsAnswerH\x00\x12-\n\x07\x66\x61ilure\x18\x03 \x01(\x0b\x32\x1a.hyperfed.v1.FailureAnswerH\x00\x12\x31\n\tadmission\x18\x04 \x01(\x0b\x32\x1c.hyperfed.v1.AdmissionAnswerH\x00\x12/\n\x08pod_list\x18\xaa\x01 \x01(\x0b\x32\x1a.hyperfed.v1.PodListAnswerH\x00\x12\x33\n\nsaved_logs\x18\xab\x01 \x01(\x0b\x32\x1c.hyperfed.v1.SavedLogsAnswerH\x00\x42\x06\n\x04kind\"8\n\x0cPodsQuestion\x12(\n\x08\x61ttempts\x18\x01 \x03(\x0b\x32\x16.hyperfed.v1.AttemptId\"a\n\nPodsAnswer\x12\"\n\x02id\x18\x01 \x01(\x0b\x32\x16.hyperfed.v1.AttemptId\x12\x1e\n\x04pods\x18\x02 \x03(\x0b\x32\x10.hyperfed.v1.Pod\x12\x0f\n\x07unknown\x18\x03 \x01(\x08\"i\n\x03Pod\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04task\x18\x02 \x01(\t\x12\r\n\x05phase\x18\x03 \x01(\t\x12\r\n\x05ready\x18\x04 \x01(\x08\x12\x0c\n\x04node\x18\x05 \x01(\t\x12\n\n\x02ip\x18\x06 \x01(\t\x12\x0e\n\x06reason\x18\x07 \x01(\t\"5\n\x0fPodListQuestion\x12\x15\n\rworkload_uids\x18\x01 \x03(\t\x12\x0b\n\x03pod\x18\x02 \x01(\t\"7\n\rPodListAnswer\x12&\n\x04pods\x18\x01 \x03(\x0b\x32\x18.hyperfed.v1.WorkloadPod\"3\n\x0bWorkloadPod\x12\x14\n\x0cworkload_uid\x18\x01 \x01(\t\x12\x0e\n\x06object\x18\x02 \x01(\x0c\"Z\n\x0cLogsQuestion\x12\"\n\x02id\x18\x01 \x01(\x0b\x32\x16.hyperfed.v1.AttemptId\x12&\n\x06\x63hoice\x18\x02 \x01(\x0b\x32\x16.hyperfed.v1.LogChoice\"\x83\x01\n\nLogsAnswer\x12&\n\x05lines\x18\x01 \x01(\x0b\x32\x15.hyperfed.v1.LogLinesH\x00\x12\x0e\n\x04note\x18\x02 \x01(\tH\x00\x12\r\n\x03gap\x18\x03 \x01(\tH\x00\x12\x10\n\x06misfit\x18\x04 \x01(\tH\x00\x12\x11\n\x07\x66itting\x18\x05 \x01(\rH\x00\x42\t\n\x07message\"\x12\n\x10\x46\x61iluresQuestion\"Z\n\rFailureAnswer\x12\"\n\x02id\x18\x01 \x01(\x0b\x32\x16.hyperfed.v1.AttemptId\x12%\n\x07\x66\x61ilure\x18\x02 \x01(\x0b\x32\x14.hyperfed.v1.Failure\"6\n\x11SavedLogsQuestion\x12\x0f\n\x07receipt\x18\x01 \x01(\t\x12\x10\n\x08\x64\x65\x63lined\x18\x02 \x01(\x08\"G\n\x0fSavedLogsAnswer\x12#\n\x04logs\x18\x01 \x03(\x0b\x32\x15.hyperfed.v1.SavedLog\x12\x0f\n\x07receipt\x18\x02 \x01(\t\"\xd0\x02\n\x08SavedLog\x12\"\n\x02id\x18\x01 \x01(\x0b\x32\x16.hyperfed.v1.AttemptId\x12&\n\x06origin\x18\x02 \x01(\x0b\x32\x16.hyperfed.v1.LogOrigin\x12\x12\n\narray_task\x18\x03 \x01(\t\x12$\n\x05lines\x18\x04 \x01(\x0b\x32\x15.hyperfed.v1.LogLines\x12(\n\x04rank\x18\x05 \x01(\x0e\x32\x1a.hyperfed.v1.SavedLog.Rank\x12\x19\n\x11\x64\x65\x66\x61ult_container\x18\x06 \x01(\x08\x12\x0b\n\x03\x63ut\x18\x07 \x01(\x08\x12\x0f\n\x07trouble\x18\x08 \x01(\t\x12\x0c\n\x04pods\x18\t \x01(\r\"M\n\x04Rank\x12\x14\n\x10RANK_UNSPECIFIED\x10\x00\x12\x0f\n\x0bRANK_FAILED\x10\x01\x12\x0e\n\nRANK_FIRST\x10\x02\x12\x0e\n\nRANK_OTHER\x10\x03\" \n\x11\x41waitLogsQuestion\x12\x0b\n\x03uid\x18\x01 \x01(\t\"9\n\x11\x41\x64missionQuestion\x12$\n\x04pods\x18\x01 \x03(\x0b\x32\x16.hyperfed.v1.PodSample\"#\n\x0f\x41\x64missionAnswer\x12\x10\n\x08reported\x18\x01 \x03(\t\"F\n\nAskRequest\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\x12\'\n\x08question\x18\x02 \x01(\x0b\x32\x15.hyperfed.v1.Question\"R\n\x0b\x41skResponse\x12%\n\x06\x61nswer\x18\x01 \x01(\x0b\x32\x13.hyperfed.v1.AnswerH\x00\x12\x11\n\x07trouble\x18\x02 \x01(\tH\x00\x42\t\n\x07message2L\n\x0eInquiryService\x12:\n\x03\x41sk\x12\x17.hyperfed.v1.AskRequest\x1a\x18.hyperfed.v1.AskResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19hyperfed/v1/inquiry.proto\x12\x0bhyperfed.v1\x1a\x16hyperfed/v1/logs.proto\x1a\x18hyperfed/v1/member.proto\x1a\x19hyperfed/v1/session.proto\"\xe6\x03\n\x08Question\x12\n\n\x02id\x18\x01 \x01(\t\x12)\n\x04pods\x18\x02 \x01(\x0b\x32\x19.hyperfed.v1.PodsQuestionH\x00\x12)\n\x04logs\x18\x03 \x01(\x0b\x32\x19.hyperfed.v1.LogsQuestionH\x00\x12\x31\n\x08\x66\x61ilures\x18\x04 \x01(\x0b\x32\x1d.hyperfed.v1.FailuresQuestionH\x00\x12\x33\n\tadmission\x18\x05 \x01(\x0b\x32\x1e.hyperfed.v1.AdmissionQuestionH\x00\x12\x35\n\npod_choice\x18\x8c\x01 \x01(\x0b\x32\x1e.hyperfed.v1.PodChoiceQuestionH\x00\x12\x30\n\x07session\x18\x8d\x01 \x01(\x0b\x32\x1c.hyperfed.v1.SessionQuestionH\x00\x12\x31\n\x08pod_list\x18\xaa\x01 \x01(\x0b\x32\x1c.hyperfed.v1.PodListQuestionH\x00\x12\x35\n\nsaved_logs\x18\xab\x01 \x01(\x0b\x32\x1e.hyperfed.v1.SavedLogsQuestionH\x00\x12\x35\n\nawait_logs\x18\xac\x01 \x01(\x0b\x32\x1e.hyperfed.v1.AwaitLogsQuestionH\x00\x42\x06\n\x04kind\"\x8f\x03\n\x06\x41nswer\x12\'\n\x04pods\x18\x01 \x01(\x0b\x32\x17.hyperfed.v1.PodsAnswerH\x00\x12\'\n\x04logs\x18\x02 \x01(\x0b\x32\x17.hyperfed.v1.LogsAnswerH\x00\x12-\n\x07\x66\x61ilure\x18\x03 \x01(\x0b\x32\x1a.hyperfed.v1.FailureAnswerH\x00\x12\x31\n\tadmission\x18\x04 \x01(\x0b\x32\x1c.hyperfed.v1.AdmissionAnswerH\x00\x12\x33\n\npod_choice\x18\x8c\x01 \x01(\x0b\x32\x1c.hyperfed.v1.PodChoiceAnswerH\x00\x12.\n\x07session\x18\x8d\x01 \x01(\x0b\x32\x1a.hyperfed.v1.SessionOutputH\x00\x12/\n\x08pod_list\x18\xaa\x01 \x01(\x0b\x32\x1a.hyperfed.v1.PodListAnswerH\x00\x12\x33\n\nsaved_logs\x18\xab\x01 \x01(\x0b\x32\x1c.hyperfed.v1.SavedLogsAnswerH\x00\x42\x06\n\x04kind\"8\n\x0cPodsQuestion\x12(\n\x08\x61ttempts\x18\x01 \x03(\x0b\x32\x16.hyperfed.v1.AttemptId\"a\n\nPodsAnswer\x12\"\n\x02id\x18\x01 \x01(\x0b\x32\x16.hyperfed.v1.AttemptId\x12\x1e\n\x04pods\x18\x02 \x03(\x0b\x32\x10.hyperfed.v1.Pod\x12\x0f\n\x07unknown\x18\x03 \x01(\x08\"i\n\x03Pod\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04task\x18\x02 \x01(\t\x12\r\n\x05phase\x18\x03 \x01(\t\x12\r\n\x05ready\x18\x04 \x01(\x08\x12\x0c\n\x04node\x18\x05 \x01(\t\x12\n\n\x02ip\x18\x06 \x01(\t\x12\x0e\n\x06reason\x18\x07 \x01(\t\"5\n\x0fPodListQuestion\x12\x15\n\rworkload_uids\x18\x01 \x03(\t\x12\x0b\n\x03pod\x18\x02 \x01(\t\"7\n\rPodListAnswer\x12&\n\x04pods\x18\x01 \x03(\x0b\x32\x18.hyperfed.v1.WorkloadPod\"3\n\x0bWorkloadPod\x12\x14\n\x0cworkload_uid\x18\x01 \x01(\t\x12\x0e\n\x06object\x18\x02 \x01(\x0c\"Z\n\x0cLogsQuestion\x12\"\n\x02id\x18\x01 \x01(\x0b\x32\x16.hyperfed.v1.AttemptId\x12&\n\x06\x63hoice\x18\x02 \x01(\x0b\x32\x16.hyperfed.v1.LogChoice\"\x83\x01\n\nLogsAnswer\x12&\n\x05lines\x18\x01 \x01(\x0b\x32\x15.hyperfed.v1.LogLinesH\x00\x12\x0e\n\x04note\x18\x02 \x01(\tH\x00\x12\r\n\x03gap\x18\x03 \x01(\tH\x00\x12\x10\n\x06misfit\x18\x04 \x01(\tH\x00\x12\x11\n\x07\x66itting\x18\x05 \x01(\rH\x00\x42\t\n\x07message\"\x12\n\x10\x46\x61iluresQuestion\"Z\n\rFailureAnswer\x12\"\n\x02id\x18\x01 \x01(\x0b\x32\x16.hyperfed.v1.AttemptId\x12%\n\x07\x66\x61ilure\x18\x02 \x01(\x0b\x32\x14.hyperfed.v1.Failure\"6\n\x11SavedLogsQuestion\x12\x0f\n\x07receipt\x18\x01 \x01(\t\x12\x10\n\x08\x64\x65\x63lined\x18\x02 \x01(\x08\"G\n\x0fSavedLogsAnswer\x12#\n\x04logs\x18\x01 \x03(\x0b\x32\x15.hyperfed.v1.SavedLog\x12\x0f\n\x07receipt\x18\x02 \x01(\t\"\xd0\x02\n\x08SavedLog\x12\"\n\x02id\x18\x01 \x01(\x0b\x32\x16.hyperfed.v1.AttemptId\x12&\n\x06origin\x18\x02 \x01(\x0b\x32\x16.hyperfed.v1.LogOrigin\x12\x12\n\narray_task\x18\x03 \x01(\t\x12$\n\x05lines\x18\x04 \x01(\x0b\x32\x15.hyperfed.v1.LogLines\x12(\n\x04rank\x18\x05 \x01(\x0e\x32\x1a.hyperfed.v1.SavedLog.Rank\x12\x19\n\x11\x64\x65\x66\x61ult_container\x18\x06 \x01(\x08\x12\x0b\n\x03\x63ut\x18\x07 \x01(\x08\x12\x0f\n\x07trouble\x18\x08 \x01(\t\x12\x0c\n\x04pods\x18\t \x01(\r\"M\n\x04Rank\x12\x14\n\x10RANK_UNSPECIFIED\x10\x00\x12\x0f\n\x0bRANK_FAILED\x10\x01\x12\x0e\n\nRANK_FIRST\x10\x02\x12\x0e\n\nRANK_OTHER\x10\x03\" \n\x11\x41waitLogsQuestion\x12\x0b\n\x03uid\x18\x01 \x01(\t\"9\n\x11\x41\x64missionQuestion\x12$\n\x04pods\x18\x01 \x03(\x0b\x32\x16.hyperfed.v1.PodSample\"#\n\x0f\x41\x64missionAnswer\x12\x10\n\x08reported\x18\x01 \x03(\t\"y\n\x11PodChoiceQuestion\x12\"\n\x02id\x18\x01 \x01(\x0b\x32\x16.hyperfed.v1.AttemptId\x12\x0c\n\x04task\x18\x02 \x01(\t\x12\x0b\n\x03pod\x18\x03 \x01(\t\x12\x11\n\tcontainer\x18\x04 \x01(\t\x12\x12\n\ntask_order\x18\x05 \x03(\t\"e\n\x0fPodChoiceAnswer\x12\x0b\n\x03pod\x18\x01 \x01(\t\x12\x11\n\tcontainer\x18\x02 \x01(\t\x12\x0f\n\x07several\x18\x03 \x01(\x08\x12\x10\n\x08obstacle\x18\x04 \x01(\t\x12\x0f\n\x07refusal\x18\x05 \x01(\t\"\x81\x01\n\x0fSessionQuestion\x12\"\n\x02id\x18\x01 \x01(\x0b\x32\x16.hyperfed.v1.AttemptId\x12\x0b\n\x03pod\x18\x02 \x01(\t\x12\x11\n\tcontainer\x18\x03 \x01(\t\x12*\n\x06\x61\x63tion\x18\x04 \x01(\x0b\x32\x1a.hyperfed.v1.SessionAction\"t\n\x13RelaySessionRequest\x12&\n\x03\x61sk\x18\x01 \x01(\x0b\x32\x17.hyperfed.v1.AskRequestH\x00\x12*\n\x05input\x18\x02 \x01(\x0b\x32\x19.hyperfed.v1.SessionInputH\x00\x42\t\n\x07message\"B\n\x14RelaySessionResponse\x12*\n\x08response\x18\x01 \x01(\x0b\x32\x18.hyperfed.v1.AskResponse\"F\n\nAskRequest\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\x12\'\n\x08question\x18\x02 \x01(\x0b\x32\x15.hyperfed.v1.Question\"R\n\x0b\x41skResponse\x12%\n\x06\x61nswer\x18\x01 \x01(\x0b\x32\x13.hyperfed.v1.AnswerH\x00\x12\x11\n\x07trouble\x18\x02 \x01(\tH\x00\x42\t\n\x07message2\xa5\x01\n\x0eInquiryService\x12:\n\x03\x41sk\x12\x17.hyperfed.v1.AskRequest\x1a\x18.hyperfed.v1.AskResponse0\x01\x12W\n\x0cRelaySession\x12 .hyperfed.v1.RelaySessionRequest\x1a!.hyperfed.v1.RelaySessionResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'hyperfed.v1.inquiry_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_QUESTION']._serialized_start=93
-  _globals['_QUESTION']._serialized_end=474
-  _globals['_ANSWER']._serialized_start=477
-  _globals['_ANSWER']._serialized_end=775
-  _globals['_PODSQUESTION']._serialized_start=777
-  _globals['_PODSQUESTION']._serialized_end=833
-  _globals['_PODSANSWER']._serialized_start=835
-  _globals['_PODSANSWER']._serialized_end=932
-  _globals['_POD']._serialized_start=934
-  _globals['_POD']._serialized_end=1039
-  _globals['_PODLISTQUESTION']._serialized_start=1041
-  _globals['_PODLISTQUESTION']._serialized_end=1094
-  _globals['_PODLISTANSWER']._serialized_start=1096
-  _globals['_PODLISTANSWER']._serialized_end=1151
-  _globals['_WORKLOADPOD']._serialized_start=1153
-  _globals['_WORKLOADPOD']._serialized_end=1204
-  _globals['_LOGSQUESTION']._serialized_start=1206
-  _globals['_LOGSQUESTION']._serialized_end=1296
-  _globals['_LOGSANSWER']._serialized_start=1299
-  _globals['_LOGSANSWER']._serialized_end=1430
-  _globals['_FAILURESQUESTION']._serialized_start=1432
-  _globals['_FAILURESQUESTION']._serialized_end=1450
-  _globals['_FAILUREANSWER']._serialized_start=1452
-  _globals['_FAILUREANSWER']._serialized_end=1542
-  _globals['_SAVEDLOGSQUESTION']._serialized_start=1544
-  _globals['_SAVEDLOGSQUESTION']._serialized_end=1598
-  _globals['_SAVEDLOGSANSWER']._serialized_start=1600
-  _globals['_SAVEDLOGSANSWER']._serialized_end=1671
-  _globals['_SAVEDLOG']._serialized_start=1674
-  _globals['_SAVEDLOG']._serialized_end=2010
-  _globals['_SAVEDLOG_RANK']._serialized_start=1933
-  _globals['_SAVEDLOG_RANK']._serialized_end=2010
-  _globals['_AWAITLOGSQUESTION']._serialized_start=2012
-  _globals['_AWAITLOGSQUESTION']._serialized_end=2044
-  _globals['_ADMISSIONQUESTION']._serialized_start=2046
-  _globals['_ADMISSIONQUESTION']._serialized_end=2103
-  _globals['_ADMISSIONANSWER']._serialized_start=2105
-  _globals['_ADMISSIONANSWER']._serialized_end=2140
-  _globals['_ASKREQUEST']._serialized_start=2142
-  _globals['_ASKREQUEST']._serialized_end=2212
-  _globals['_ASKRESPONSE']._serialized_start=2214
-  _globals['_ASKRESPONSE']._serialized_end=2296
-  _globals['_INQUIRYSERVICE']._serialized_start=2298
-  _globals['_INQUIRYSERVICE']._serialized_end=2374
+  _globals['_QUESTION']._serialized_start=120
+  _globals['_QUESTION']._serialized_end=606
+  _globals['_ANSWER']._serialized_start=609
+  _globals['_ANSWER']._serialized_end=1008
+  _globals['_PODSQUESTION']._serialized_start=1010
+  _globals['_PODSQUESTION']._serialized_end=1066
+  _globals['_PODSANSWER']._serialized_start=1068
+  _globals['_PODSANSWER']._serialized_end=1165
+  _globals['_POD']._serialized_start=1167
+  _globals['_POD']._serialized_end=1272
+  _globals['_PODLISTQUESTION']._serialized_start=1274
+  _globals['_PODLISTQUESTION']._serialized_end=1327
+  _globals['_PODLISTANSWER']._serialized_start=1329
+  _globals['_PODLISTANSWER']._serialized_end=1384
+  _globals['_WORKLOADPOD']._serialized_start=1386
+  _globals['_WORKLOADPOD']._serialized_end=1437
+  _globals['_LOGSQUESTION']._serialized_start=1439
+  _globals['_LOGSQUESTION']._serialized_end=1529
+  _globals['_LOGSANSWER']._serialized_start=1532
+  _globals['_LOGSANSWER']._serialized_end=1663
+  _globals['_FAILURESQUESTION']._serialized_start=1665
+  _globals['_FAILURESQUESTION']._serialized_end=1683
+  _globals['_FAILUREANSWER']._serialized_start=1685
+  _globals['_FAILUREANSWER']._serialized_end=1775
+  _globals['_SAVEDLOGSQUESTION']._serialized_start=1777
+  _globals['_SAVEDLOGSQUESTION']._serialized_end=1831
+  _globals['_SAVEDLOGSANSWER']._serialized_start=1833
+  _globals['_SAVEDLOGSANSWER']._serialized_end=1904
+  _globals['_SAVEDLOG']._serialized_start=1907
+  _globals['_SAVEDLOG']._serialized_end=2243
+  _globals['_SAVEDLOG_RANK']._serialized_start=2166
+  _globals['_SAVEDLOG_RANK']._serialized_end=2243
+  _globals['_AWAITLOGSQUESTION']._serialized_start=2245
+  _globals['_AWAITLOGSQUESTION']._serialized_end=2277
+  _globals['_ADMISSIONQUESTION']._serialized_start=2279
+  _globals['_ADMISSIONQUESTION']._serialized_end=2336
+  _globals['_ADMISSIONANSWER']._serialized_start=2338
+  _globals['_ADMISSIONANSWER']._serialized_end=2373
+  _globals['_PODCHOICEQUESTION']._serialized_start=2375
+  _globals['_PODCHOICEQUESTION']._serialized_end=2496
+  _globals['_PODCHOICEANSWER']._serialized_start=2498
+  _globals['_PODCHOICEANSWER']._serialized_end=2599
+  _globals['_SESSIONQUESTION']._serialized_start=2602
+  _globals['_SESSIONQUESTION']._serialized_end=2731
+  _globals['_RELAYSESSIONREQUEST']._serialized_start=2733
+  _globals['_RELAYSESSIONREQUEST']._serialized_end=2849
+  _globals['_RELAYSESSIONRESPONSE']._serialized_start=2851
+  _globals['_RELAYSESSIONRESPONSE']._serialized_end=2917
+  _globals['_ASKREQUEST']._serialized_start=2919
+  _globals['_ASKREQUEST']._serialized_end=2989
+  _globals['_ASKRESPONSE']._serialized_start=2991
+  _globals['_ASKRESPONSE']._serialized_end=3073
+  _globals['_INQUIRYSERVICE']._serialized_start=3076
+  _globals['_INQUIRYSERVICE']._serialized_end=3241
 # @@protoc_insertion_point(module_scope)

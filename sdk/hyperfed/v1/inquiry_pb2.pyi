@@ -10,6 +10,7 @@ from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from hyperfed.v1 import logs_pb2 as _logs_pb2
 from hyperfed.v1 import member_pb2 as _member_pb2
+from hyperfed.v1 import session_pb2 as _session_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -30,6 +31,8 @@ class Question(_message.Message):
     LOGS_FIELD_NUMBER: _builtins.int
     FAILURES_FIELD_NUMBER: _builtins.int
     ADMISSION_FIELD_NUMBER: _builtins.int
+    POD_CHOICE_FIELD_NUMBER: _builtins.int
+    SESSION_FIELD_NUMBER: _builtins.int
     POD_LIST_FIELD_NUMBER: _builtins.int
     SAVED_LOGS_FIELD_NUMBER: _builtins.int
     AWAIT_LOGS_FIELD_NUMBER: _builtins.int
@@ -44,6 +47,10 @@ class Question(_message.Message):
     @_builtins.property
     def admission(self) -> Global___AdmissionQuestion: ...
     @_builtins.property
+    def pod_choice(self) -> Global___PodChoiceQuestion: ...
+    @_builtins.property
+    def session(self) -> Global___SessionQuestion: ...
+    @_builtins.property
     def pod_list(self) -> Global___PodListQuestion: ...
     @_builtins.property
     def saved_logs(self) -> Global___SavedLogsQuestion: ...
@@ -57,15 +64,17 @@ class Question(_message.Message):
         logs: Global___LogsQuestion | None = ...,
         failures: Global___FailuresQuestion | None = ...,
         admission: Global___AdmissionQuestion | None = ...,
+        pod_choice: Global___PodChoiceQuestion | None = ...,
+        session: Global___SessionQuestion | None = ...,
         pod_list: Global___PodListQuestion | None = ...,
         saved_logs: Global___SavedLogsQuestion | None = ...,
         await_logs: Global___AwaitLogsQuestion | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "await_logs", b"await_logs", "failures", b"failures", "kind", b"kind", "logs", b"logs", "pod_list", b"pod_list", "pods", b"pods", "saved_logs", b"saved_logs"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "await_logs", b"await_logs", "failures", b"failures", "kind", b"kind", "logs", b"logs", "pod_choice", b"pod_choice", "pod_list", b"pod_list", "pods", b"pods", "saved_logs", b"saved_logs", "session", b"session"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "await_logs", b"await_logs", "failures", b"failures", "id", b"id", "kind", b"kind", "logs", b"logs", "pod_list", b"pod_list", "pods", b"pods", "saved_logs", b"saved_logs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "await_logs", b"await_logs", "failures", b"failures", "id", b"id", "kind", b"kind", "logs", b"logs", "pod_choice", b"pod_choice", "pod_list", b"pod_list", "pods", b"pods", "saved_logs", b"saved_logs", "session", b"session"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["pods", "logs", "failures", "admission", "pod_list", "saved_logs", "await_logs"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["pods", "logs", "failures", "admission", "pod_choice", "session", "pod_list", "saved_logs", "await_logs"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -81,6 +90,8 @@ class Answer(_message.Message):
     LOGS_FIELD_NUMBER: _builtins.int
     FAILURE_FIELD_NUMBER: _builtins.int
     ADMISSION_FIELD_NUMBER: _builtins.int
+    POD_CHOICE_FIELD_NUMBER: _builtins.int
+    SESSION_FIELD_NUMBER: _builtins.int
     POD_LIST_FIELD_NUMBER: _builtins.int
     SAVED_LOGS_FIELD_NUMBER: _builtins.int
     @_builtins.property
@@ -92,6 +103,10 @@ class Answer(_message.Message):
     @_builtins.property
     def admission(self) -> Global___AdmissionAnswer: ...
     @_builtins.property
+    def pod_choice(self) -> Global___PodChoiceAnswer: ...
+    @_builtins.property
+    def session(self) -> _session_pb2.SessionOutput: ...
+    @_builtins.property
     def pod_list(self) -> Global___PodListAnswer: ...
     @_builtins.property
     def saved_logs(self) -> Global___SavedLogsAnswer: ...
@@ -102,14 +117,16 @@ class Answer(_message.Message):
         logs: Global___LogsAnswer | None = ...,
         failure: Global___FailureAnswer | None = ...,
         admission: Global___AdmissionAnswer | None = ...,
+        pod_choice: Global___PodChoiceAnswer | None = ...,
+        session: _session_pb2.SessionOutput | None = ...,
         pod_list: Global___PodListAnswer | None = ...,
         saved_logs: Global___SavedLogsAnswer | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "failure", b"failure", "kind", b"kind", "logs", b"logs", "pod_list", b"pod_list", "pods", b"pods", "saved_logs", b"saved_logs"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "failure", b"failure", "kind", b"kind", "logs", b"logs", "pod_choice", b"pod_choice", "pod_list", b"pod_list", "pods", b"pods", "saved_logs", b"saved_logs", "session", b"session"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "failure", b"failure", "kind", b"kind", "logs", b"logs", "pod_list", b"pod_list", "pods", b"pods", "saved_logs", b"saved_logs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "failure", b"failure", "kind", b"kind", "logs", b"logs", "pod_choice", b"pod_choice", "pod_list", b"pod_list", "pods", b"pods", "saved_logs", b"saved_logs", "session", b"session"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["pods", "logs", "failure", "admission", "pod_list", "saved_logs"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["pods", "logs", "failure", "admission", "pod_choice", "session", "pod_list", "saved_logs"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -572,6 +589,159 @@ class AdmissionAnswer(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___AdmissionAnswer: _TypeAlias = AdmissionAnswer  # noqa: Y015
+
+@_typing.final
+class PodChoiceQuestion(_message.Message):
+    """Chooses one of an attempt's pods for a session."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
+    POD_FIELD_NUMBER: _builtins.int
+    CONTAINER_FIELD_NUMBER: _builtins.int
+    TASK_ORDER_FIELD_NUMBER: _builtins.int
+    task: _builtins.str
+    """These three are as in FindPodRequest."""
+    pod: _builtins.str
+    container: _builtins.str
+    @_builtins.property
+    def id(self) -> _member_pb2.AttemptId: ...
+    @_builtins.property
+    def task_order(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The pods of earlier tasks are preferred."""
+
+    def __init__(
+        self,
+        *,
+        id: _member_pb2.AttemptId | None = ...,
+        task: _builtins.str = ...,
+        pod: _builtins.str = ...,
+        container: _builtins.str = ...,
+        task_order: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["container", b"container", "id", b"id", "pod", b"pod", "task", b"task", "task_order", b"task_order"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PodChoiceQuestion: _TypeAlias = PodChoiceQuestion  # noqa: Y015
+
+@_typing.final
+class PodChoiceAnswer(_message.Message):
+    """It is empty if no pod matches."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    POD_FIELD_NUMBER: _builtins.int
+    CONTAINER_FIELD_NUMBER: _builtins.int
+    SEVERAL_FIELD_NUMBER: _builtins.int
+    OBSTACLE_FIELD_NUMBER: _builtins.int
+    REFUSAL_FIELD_NUMBER: _builtins.int
+    pod: _builtins.str
+    container: _builtins.str
+    several: _builtins.bool
+    obstacle: _builtins.str
+    """Why the pod that matches can't take a session now."""
+    refusal: _builtins.str
+    """What the member's owner doesn't allow."""
+    def __init__(
+        self,
+        *,
+        pod: _builtins.str = ...,
+        container: _builtins.str = ...,
+        several: _builtins.bool = ...,
+        obstacle: _builtins.str = ...,
+        refusal: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["container", b"container", "obstacle", b"obstacle", "pod", b"pod", "refusal", b"refusal", "several", b"several"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PodChoiceAnswer: _TypeAlias = PodChoiceAnswer  # noqa: Y015
+
+@_typing.final
+class SessionQuestion(_message.Message):
+    """The answer is the session's output. The agent gets its input from the gateway's ReadInput."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    POD_FIELD_NUMBER: _builtins.int
+    CONTAINER_FIELD_NUMBER: _builtins.int
+    ACTION_FIELD_NUMBER: _builtins.int
+    pod: _builtins.str
+    container: _builtins.str
+    @_builtins.property
+    def id(self) -> _member_pb2.AttemptId: ...
+    @_builtins.property
+    def action(self) -> _session_pb2.SessionAction: ...
+    def __init__(
+        self,
+        *,
+        id: _member_pb2.AttemptId | None = ...,
+        pod: _builtins.str = ...,
+        container: _builtins.str = ...,
+        action: _session_pb2.SessionAction | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "id", b"id"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "container", b"container", "id", b"id", "pod", b"pod"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SessionQuestion: _TypeAlias = SessionQuestion  # noqa: Y015
+
+@_typing.final
+class RelaySessionRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ASK_FIELD_NUMBER: _builtins.int
+    INPUT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def ask(self) -> Global___AskRequest:
+        """Always the first message."""
+
+    @_builtins.property
+    def input(self) -> _session_pb2.SessionInput: ...
+    def __init__(
+        self,
+        *,
+        ask: Global___AskRequest | None = ...,
+        input: _session_pb2.SessionInput | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["ask", b"ask", "input", b"input", "message", b"message"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ask", b"ask", "input", b"input", "message", b"message"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_message: _TypeAlias = _typing.Literal["ask", "input"]  # noqa: Y015
+    _WhichOneofArgType_message: _TypeAlias = _typing.Literal["message", b"message"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_message) -> _WhichOneofReturnType_message | None: ...
+
+Global___RelaySessionRequest: _TypeAlias = RelaySessionRequest  # noqa: Y015
+
+@_typing.final
+class RelaySessionResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESPONSE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def response(self) -> Global___AskResponse: ...
+    def __init__(
+        self,
+        *,
+        response: Global___AskResponse | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["response", b"response"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["response", b"response"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RelaySessionResponse: _TypeAlias = RelaySessionResponse  # noqa: Y015
 
 @_typing.final
 class AskRequest(_message.Message):

@@ -41,6 +41,11 @@ class InquiryServiceStub:
                 request_serializer=hyperfed_dot_v1_dot_inquiry__pb2.AskRequest.SerializeToString,
                 response_deserializer=hyperfed_dot_v1_dot_inquiry__pb2.AskResponse.FromString,
                 _registered_method=True)
+        self.RelaySession = channel.stream_stream(
+                '/hyperfed.v1.InquiryService/RelaySession',
+                request_serializer=hyperfed_dot_v1_dot_inquiry__pb2.RelaySessionRequest.SerializeToString,
+                response_deserializer=hyperfed_dot_v1_dot_inquiry__pb2.RelaySessionResponse.FromString,
+                _registered_method=True)
 
 
 class InquiryServiceServicer:
@@ -55,6 +60,13 @@ class InquiryServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RelaySession(self, request_iterator, context):
+        """Like Ask, for a question that has input. The call lasts until the caller closes its side too.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_InquiryServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -62,6 +74,11 @@ def add_InquiryServiceServicer_to_server(servicer, server):
                     servicer.Ask,
                     request_deserializer=hyperfed_dot_v1_dot_inquiry__pb2.AskRequest.FromString,
                     response_serializer=hyperfed_dot_v1_dot_inquiry__pb2.AskResponse.SerializeToString,
+            ),
+            'RelaySession': grpc.stream_stream_rpc_method_handler(
+                    servicer.RelaySession,
+                    request_deserializer=hyperfed_dot_v1_dot_inquiry__pb2.RelaySessionRequest.FromString,
+                    response_serializer=hyperfed_dot_v1_dot_inquiry__pb2.RelaySessionResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -93,6 +110,33 @@ class InquiryService:
             '/hyperfed.v1.InquiryService/Ask',
             hyperfed_dot_v1_dot_inquiry__pb2.AskRequest.SerializeToString,
             hyperfed_dot_v1_dot_inquiry__pb2.AskResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RelaySession(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/hyperfed.v1.InquiryService/RelaySession',
+            hyperfed_dot_v1_dot_inquiry__pb2.RelaySessionRequest.SerializeToString,
+            hyperfed_dot_v1_dot_inquiry__pb2.RelaySessionResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -37,6 +37,8 @@ class InquiryServiceStub:
     def __new__(cls, channel: _aio.Channel) -> InquiryServiceAsyncStub: ...
     Ask: _grpc.UnaryStreamMultiCallable[_inquiry_pb2.AskRequest, _inquiry_pb2.AskResponse]
     """Cancelling the call stops the agent's work."""
+    RelaySession: _grpc.StreamStreamMultiCallable[_inquiry_pb2.RelaySessionRequest, _inquiry_pb2.RelaySessionResponse]
+    """Like Ask, for a question that has input. The call lasts until the caller closes its side too."""
 
 @_typing.type_check_only
 class InquiryServiceAsyncStub(InquiryServiceStub):
@@ -47,6 +49,8 @@ class InquiryServiceAsyncStub(InquiryServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Ask: _aio.UnaryStreamMultiCallable[_inquiry_pb2.AskRequest, _inquiry_pb2.AskResponse]  # type: ignore[assignment]
     """Cancelling the call stops the agent's work."""
+    RelaySession: _aio.StreamStreamMultiCallable[_inquiry_pb2.RelaySessionRequest, _inquiry_pb2.RelaySessionResponse]  # type: ignore[assignment]
+    """Like Ask, for a question that has input. The call lasts until the caller closes its side too."""
 
 class InquiryServiceServicer(metaclass=_abc_1.ABCMeta):
     """Lets a hub process query an agent through the gateway that has the agent's stream. It takes the
@@ -60,5 +64,13 @@ class InquiryServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_inquiry_pb2.AskResponse], _abc.AsyncIterator[_inquiry_pb2.AskResponse]]:
         """Cancelling the call stops the agent's work."""
+
+    @_abc_1.abstractmethod
+    def RelaySession(
+        self,
+        request_iterator: _MaybeAsyncIterator[_inquiry_pb2.RelaySessionRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_inquiry_pb2.RelaySessionResponse], _abc.AsyncIterator[_inquiry_pb2.RelaySessionResponse]]:
+        """Like Ask, for a question that has input. The call lasts until the caller closes its side too."""
 
 def add_InquiryServiceServicer_to_server(servicer: InquiryServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -1,7 +1,7 @@
 """Sends queries down one agent's stream, and matches them with the calls that answer them.
 
 An answer is read only as fast as its receiver takes it. So gRPC's flow control reaches the agent,
-and nothing piles up in the hub.
+and nothing piles up in the hub. A session is a query that also has input, which the agent fetches.
 """
 
 import asyncio
@@ -14,18 +14,25 @@ from hyperfed.errors import InvalidError, NotFoundError, UnavailableError
 from hyperfed.shortening import shortened
 from hyperfed.v1.gateway_pb2 import AnswerRequest
 from hyperfed.v1.inquiry_pb2 import Answer, Question
+from hyperfed.v1.session_pb2 import SessionInput
 from hyperfed_services.runtime.clock import Clock
 
 T = TypeVar("T")
+Inputs = asyncio.Queue[SessionInput]
 
 OPENING_SECONDS = 3
 """An agent opens its call at once, however long the answer itself then takes."""
 MOST_OPEN = 256
+MOST_SESSIONS = 128
+"""They are counted apart, since they may stay open for days."""
 _TROUBLE_LIMIT = 500
+_INPUT_BYTES, _LEAST_INPUT_BYTES = 1 << 20, 256
+_FOR_SESSIONS = ("pod_choice", "session")
 
 
 @dataclass(eq=False)
 class _Query:
+    inputs: Inputs | None
     opened: asyncio.Event = field(default_factory=asyncio.Event)
     parts: asyncio.Queue[AnswerRequest] = field(default_factory=lambda: asyncio.Queue(1))
     ended: asyncio.Future[str] = field(default_factory=asyncio.Future)
@@ -69,15 +76,21 @@ class AgentQueries:
             await self._asked.wait()
         return self._unsent.pop(next(iter(self._unsent)))
 
-    async def ask(self, question: Question) -> AsyncGenerator[Answer]:
+    async def ask(self, question: Question, inputs: Inputs | None = None) -> AsyncGenerator[Answer]:
         """Raises UnavailableError unless the whole answer comes. Closing it stops the agent."""
         kind = question.WhichOneof("kind")
         if kind not in self._kinds:
-            raise UnavailableError(f"{self._agent} is too old to tell of {kind}; upgrade it")
-        if len(self._open) >= MOST_OPEN:
+            what = (
+                "for exec, port-forward and cp" if kind in _FOR_SESSIONS else f"to tell of {kind}"
+            )
+            raise UnavailableError(f"{self._agent} is too old {what}; upgrade it")
+        sessions = sum(query.inputs is not None for query in self._open.values())
+        if inputs is not None and sessions >= MOST_SESSIONS:
+            raise UnavailableError(f"{self._agent} has {MOST_SESSIONS} sessions open already")
+        if inputs is None and len(self._open) - sessions >= MOST_OPEN:
             raise UnavailableError(f"{self._agent} is busy with {MOST_OPEN} other questions")
         id_ = secrets.token_urlsafe(18)
-        self._open[id_] = query = _Query()
+        self._open[id_] = query = _Query(inputs)
         self._unsent[id_] = sent = Question()
         sent.CopyFrom(question)
         sent.id = id_
@@ -111,6 +124,15 @@ class AgentQueries:
         except BaseException:
             query.end(f"{self._agent} broke off its answer")
             raise
+
+    async def input_of(self, id_: str) -> AsyncGenerator[SessionInput]:
+        """Yields as much of a session's input as its agent should hold at once."""
+        query, left = self._open.get(id_), _INPUT_BYTES
+        if not query or query.inputs is None:
+            raise NotFoundError("this cluster has no such session")
+        while left > 0:
+            yield (given := await query.unless_ended(query.inputs.get()))
+            left -= max(given.ByteSize(), _LEAST_INPUT_BYTES)
 
 
 async def _pass_on(

@@ -1,4 +1,4 @@
-"""Serves the gRPC methods that agents call: Join, Connect, Answer and FetchBundle."""
+"""Serves the gRPC methods that agents call: Join, Connect, Answer, ReadInput and FetchBundle."""
 
 import asyncio
 import logging
@@ -188,6 +188,16 @@ class Gateway(pb_grpc.GatewayServiceServicer):
         self._note_shown(self._sessions[cluster], bearer_token(context))
         await queries.take(first.question_id, request_iterator)
         return pb.AnswerResponse()
+
+    async def ReadInput(  # type: ignore[override]  # grpc.aio also takes writes to the context
+        self, request: pb.ReadInputRequest, context: Context
+    ) -> None:
+        cluster = self._agent_credentials.check_agent(bearer_token(context))
+        if not (queries := self.queries(cluster)):
+            raise NotFoundError(f"this gateway doesn't hold the stream of {cluster}")
+        async with aclosing(queries.input_of(request.question_id)) as inputs:
+            async for given in inputs:
+                await context.write(pb.ReadInputResponse(input=given))
 
     async def FetchBundle(  # type: ignore[override]  # grpc.aio also takes writes to the context
         self, request: pb.FetchBundleRequest, context: Context

@@ -25,6 +25,7 @@ from hyperfed.v1 import (
     leader_pb2_grpc,
     listing_pb2_grpc,
     logs_pb2_grpc,
+    session_pb2_grpc,
     tree_pb2_grpc,
 )
 from hyperfed_services.api import dry_runs
@@ -58,6 +59,7 @@ from hyperfed_services.maintenance.retention import expire_workloads
 from hyperfed_services.saved_logs.collector import LogCollector
 from hyperfed_services.server.dependencies import Dependencies
 from hyperfed_services.server.spec import ServiceSpec, Work, background, running
+from hyperfed_services.sessions.service import Sessions
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.etcd import StoreFullError
 from hyperfed_services.store.seal import bind_keys
@@ -124,6 +126,8 @@ def _api(deps: Dependencies) -> AbstractAsyncContextManager[None]:
     add(access_pb2_grpc.add_AccessServiceServicer_to_server, deps.access.service)
     add(logs_pb2_grpc.add_LogServiceServicer_to_server, logs)
     add(listing_pb2_grpc.add_ListingServiceServicer_to_server, Listings(listers, deps.proxy, clock))
+    sessions = Sessions(listers, views, deps.proxy, deps.access.audit, clock)
+    add(session_pb2_grpc.add_SessionServiceServicer_to_server, sessions)
     add(tree_pb2_grpc.add_TreeServiceServicer_to_server, trees)
     add(dashboard_pb2_grpc.add_DashboardServiceServicer_to_server, dashboard)
     return host_dashboard(deps.settings, ca_pem, deps.listener.address)

@@ -105,6 +105,8 @@ TABLE = {
     "Failures": [(JOB, READERS)],
     "ListPods": JOB_LISTS,
     "ListEvents": JOB_LISTS,
+    "FindPod": [(JOB, WRITERS)],
+    "OpenSession": [({"start": {"target": JOB}}, WRITERS)],
     "List": LISTS,
     "Watch": LISTS,
     "ShowFleet": [({}, CLIENTS)],
@@ -135,7 +137,9 @@ TABLE = {
     "Answer": [({}, {"agent", "agent of another cluster"})],
     # tests/services/bundles/ has which agent gets which bundle.
     "FetchBundle": [({}, {"agent", "agent of another cluster"})],
+    "ReadInput": [({}, {"agent", "agent of another cluster"})],
     "Ask": [({}, PEER)],
+    "RelaySession": [({}, PEER)],
     "Forward": [({}, PEER)],
     "NoteHeartbeat": [({}, PEER)],
     "Describe": [({}, PEER)],
