@@ -7,10 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from hyperfed import ConflictError, registry
+from hyperfed import ConflictError, InvalidError, registry
+from hyperfed.edits.patches import patched
 from hyperfed_cli import editor
 from tests.sdk.manifests.builders import job_template, jobflow, step, vcjob
-from tests.sdk.manifests.kinds import definition, trainer
+from tests.sdk.manifests.kinds import batch_job, definition, trainer
 from tests.services.bundles.archives import noisy_bundle, using
 from tests.services.controllers.test_arrays import array
 from tests.services.objects import config_map, job, names, secret
@@ -134,6 +135,36 @@ def test_a_defined_kind_and_its_definition_can_be_edited(cli, client, typing):
     assert client.get("karta/trainers").metadata.labels == {"a": "b"}
 
 
+def test_the_built_in_queue_can_be_edited(cli, client, typing):
+    assert "is built in; edit it" in cli("label queue default a=b", status=1).err
+    typing(changing("weight: 1", "weight: 2"))
+    cli("edit queue default")
+    assert client.get("queue/default").spec["weight"] == 2
+
+
+@pytest.mark.parametrize(
+    ("form", "patch"),
+    [
+        ("json", {"op": "add"}),
+        ("json", [{"op": "move", "path": "/a", "from": 5}]),
+        ("json", [{"op": "add", "path": 5, "value": 1}]),
+        ("json", [{"op": ["add"], "path": "/a"}]),
+        ("json", [{"op": "remove", "path": "/spec/template/spec/containers/9"}]),
+        ("json", [{"op": "remove", "path": ""}]),
+        ("json", [{"op": "replace", "path": "/metadata", "value": 1}]),
+        ("strategic", []),
+        ("strategic", {"$patch": "delete"}),
+        ("strategic", {"spec": {"$retainKeys": ["a"]}}),
+        ("strategic", {"spec": {"template": {"spec": {"containers": [{"image": "a"}]}}}}),
+        ("strategic", {"spec": {"template": {"spec": {"containers": [None]}}}}),
+    ],
+)
+def test_a_faulty_patch_is_refused(form, patch):
+    with pytest.raises(InvalidError):
+        patched(batch_job(), patch, form)
+
+
+@pytest.mark.variant
 def test_each_type_of_patch(cli, client, member, tmp_path):
     west = member("west")
     client.apply(job())

@@ -33,7 +33,7 @@ from hyperfed.jsontypes import Json
 from hyperfed.manifests import Loaded, Source
 from hyperfed.manifests.defined import needs_jq
 from hyperfed.manifests.loading import lacks_definitions, read
-from hyperfed.registry import DEFINITIONS
+from hyperfed.registry import DEFINITIONS, QUEUE
 from hyperfed.resources import (
     Applied,
     Resource,
@@ -190,10 +190,7 @@ class AsyncClient(
             new, version = rebased(original, ours, current), current.metadata.resource_version
             changes = merge_patch_between(editable(current.to_dict()), new)
             with contextlib.suppress(errors.ConflictError):
-                # The hub runs no definition for a patch.
-                if original.type in DEFINITIONS or (
-                    original.type.defined and changes.keys() - {"metadata"}
-                ):
+                if not _can_be_patched(current, changes):
                     whole = at_version(new, version)
                     return (
                         await self.apply_detailed(
@@ -236,3 +233,10 @@ class AsyncClient(
         loaded = await self._load(sources, namespace, skip_unheld=True)
         response = await self._submit("Plan", controller_pb2.PlanRequest(), loaded)
         return [WorkloadPlan.from_message(message) for message in response.workloads]
+
+
+def _can_be_patched(item: Resource, changes: Json) -> bool:
+    """The hub runs no definition for a patch, and the built-in default queue isn't stored."""
+    if item.type in DEFINITIONS or (item.type is QUEUE and not item.metadata.uid):
+        return False
+    return not (item.type.defined and changes.keys() - {"metadata"})

@@ -137,8 +137,13 @@ class Api(pb_grpc.ApiServiceServicer):
         return await self._patch(request, dry_run=True)
 
     async def _patch(self, request: pb.PatchRequest, *, dry_run: bool) -> pb.PatchResponse:
+        kind, name = self._writable(request)
+        if kind is QUEUE and name in await self._views.default_queue():
+            raise InvalidError(
+                f"the queue {name[1]} is built in; edit it, or apply one of that name"
+            )
         change, warnings = await self._writer.patch(
-            *self._writable(request), request.patch, restart=request.restart, dry_run=dry_run
+            kind, name, request.patch, restart=request.restart, dry_run=dry_run
         )
         doubts = list(fleet_warnings([change.new.object], self._listers))
         if doubts and change.old:
