@@ -52,6 +52,17 @@ def test_a_watch_shows_changes_until_ctrl_c(start, client, member):
     assert (process.wait(30), process.stderr.read()) == (130, "")
 
 
+@pytest.mark.variant
+def test_a_watch_takes_columns_and_a_field_selector(start, client):
+    client.apply(config_map("a"), config_map("b"))
+    columns = "custom-columns=NAME:.metadata.name,KEY:.data.key"
+    process = start(f"get cm --watch -o {columns} --field-selector metadata.name=b")
+    rows = (line.split() for line in process.stdout)
+    assert [next(rows), next(rows)] == [["NAME", "KEY"], ["b", "1"]]
+    client.apply(config_map("a", "2"), config_map("b", "3"))
+    assert next(rows) == ["b", "3"]
+
+
 def test_a_closed_pipe_ends_it_quietly(start, client):
     client.apply(config_map(value="line\n" * 100_000))
     process = start("get cm -o yaml -w")
