@@ -11,7 +11,10 @@ from hyperfed import Client
 from hyperfed.fleet import Fleet
 from hyperfed_sandbox import Sandbox
 from tests.e2e.builders import GPU, nodes
+from tests.e2e.command import call
 from tests.e2e.member import Member, names
+from tests.e2e.test_run import FLEET as ONE_GPU_EACH
+from tests.e2e.test_run import started
 from tests.support import ROOT, until
 
 TORCH = os.environ.get("HYPERFED_TORCH")
@@ -27,6 +30,34 @@ FLEET = {
         {"name": "east", "network": "fabric", "nodes": [nodes(1)]},
     ]
 }
+TRAIN = """
+import os, sys, time
+import torch, torch.distributed as dist
+
+dist.init_process_group("gloo")
+torch.manual_seed(0)
+model = torch.nn.Linear(4, 1)
+checkpoint, steps, fails_at = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
+first = 0
+if os.path.exists(checkpoint):
+    first, state = torch.load(checkpoint)
+    model.load_state_dict(state)
+for step in range(first, steps):
+    if step == fails_at and dist.get_rank() == 1:
+        raise ValueError("a bug")
+    x = torch.randn(64, 4)
+    loss = (model(x) - x.sum(1, keepdim=True)).square().mean()
+    for weight, slope in zip(model.parameters(), torch.autograd.grad(loss, model.parameters())):
+        dist.all_reduce(slope)
+        weight.data -= 0.05 * slope / dist.get_world_size()
+    if dist.get_rank() == 0:
+        torch.save((step + 1, model.state_dict()), checkpoint + ".new")
+        os.replace(checkpoint + ".new", checkpoint)
+        print(os.environ["HYPERFED_ATTEMPT"], dist.get_world_size(), step, loss.item())
+    if step > 2 and os.environ["HYPERFED_ATTEMPT"] == os.environ.get("SLOW_ATTEMPT"):
+        time.sleep(1)
+dist.destroy_process_group()
+"""
 
 
 def manifests(checkpoints):
@@ -90,3 +121,34 @@ def test_a_split_job_reduces_and_resumes_after_a_rank_is_killed(tmp_path):
     assert steps == [f"step {step}: sum 6" for step in range(done + 1, STEPS + 1)]
     ends = sorted(line for line in printed if " ends with " in line)
     assert ends == [f"rank {rank} ends with {6 * STEPS}" for rank in range(3)]
+
+
+def test_run_trains_resumes_after_an_eviction_and_fails_once_for_a_bug(tmp_path, monkeypatch):
+    (code := tmp_path / "code").mkdir()
+    (code / "train.py").write_text(TRAIN)
+    monkeypatch.chdir(code)
+    monkeypatch.setenv("PATH", f"{TORCH}/bin:{os.environ['PATH']}")
+    monkeypatch.setenv("HYPERFED_CONFIG", str(tmp_path / "sandbox" / "config.yaml"))
+    train = "--workdir", ".", "--", "torchrun", "train.py"
+    with Sandbox(tmp_path / "sandbox") as box:
+        box.up(Fleet.model_validate(ONE_GPU_EACH), run_commands=True)
+        alone = call("run", *train, tmp_path / "a.pt", 3, -1)
+        assert alone.stdout.splitlines()[-1].startswith("1 1 2 ")
+
+        split = "--gpus=2", "--env=GLOO_SOCKET_IFNAME=lo"
+        flags = *split, "--name=resumes", "--env=SLOW_ATTEMPT=1"
+        with started(*flags, *train, tmp_path / "b.pt", 100, -1) as process:
+            first = next(line for line in process.stdout if "] 1 2 0 " in line)
+            west = Member("west", box.kubeconfig("west"), tmp_path)
+            west.delete("Pod", *names(west.pods("resumes-main-0") + west.pods("resumes-main-1")))
+            west.close()
+            out, err = process.communicate()
+        assert process.returncode == 0, out + err
+        again = [line.split()[-2:] for line in out.splitlines() if "] 2 2 " in line]
+        assert int(again[0][0]) > 0
+        assert float(again[-1][1]) < float(first.split()[-1]) / 100
+
+        failed = call("run", *split, *train, tmp_path / "c.pt", 100, 2, status=1)
+        assert "ValueError: a bug" in failed.stdout
+        assert "attempt" not in failed.stderr
+        assert "the command exited with code 1" in failed.stderr.splitlines()[-1]

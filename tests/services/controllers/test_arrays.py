@@ -197,6 +197,14 @@ async def test_the_limit_can_be_edited_and_the_array_suspended(start):
         assert (sorted(west.running), await rig.counts()) == ([4, 5, 6], (4, 0, 3, 13))
 
 
+async def test_a_new_time_limit_reaches_the_tasks_that_run(start):
+    async with start(west := VirtualMember(4)) as rig:
+        await rig.apply(array("0-1", **{"time-limit": "1h"}))
+        await rig.annotate(**{"time-limit": "2h"})
+        limits = {job.workload.options.time_limit for job in rig.hub.listers.workloads.values()}
+        assert (limits, sorted(west.running)) == ({7200}, [0, 1])
+
+
 async def test_other_edits_are_refused_and_a_deleted_task_counts_as_failed(start):
     async with start(VirtualMember(4)) as rig:
         await rig.apply(array("0-2"), job("plain", gpus=1))

@@ -47,7 +47,7 @@ def _edit_problems(
         outcome = array_record(listers, old.uid).outcome
         path = first_difference(before, after).removeprefix(".")
         if not outcome:
-            message = "can't change until the array has ended; only %N and labels can"
+            message = "can't change until the array has ended; only %N, time-limit and labels can"
             yield Problem(message, path, _AGAIN)
         elif outcome.type != "Failed":
             yield Problem(f"can't change: {old.name[1]} has ended as {outcome.type}", path, _AGAIN)
@@ -55,7 +55,8 @@ def _edit_problems(
 
 def _fixed(obj: Json) -> Json:
     """Returns what all the tasks of one run have in common."""
-    notes, free = obj["metadata"]["annotations"], (ANNOTATION, PREFIX + "suspend")
+    notes = obj["metadata"]["annotations"]
+    free = ANNOTATION, PREFIX + "suspend", PREFIX + "time-limit"
     options = {key: text for key, text in notes.items() if key.startswith(PREFIX)}
     return obj | {"metadata": {"annotations": {k: options[k] for k in options.keys() - free}}}
 
