@@ -106,6 +106,14 @@ def test_a_hub_has_rights_on_secrets_only_where_its_owner_says(bridge, granted):
     assert readers_of_secrets(render("hub", bridge=bridge)) == granted
 
 
+@pytest.mark.parametrize("values", [{}, {"allowExec": True}])
+def test_users_reach_into_pods_only_if_the_owner_allows_it(values):
+    objects = render("agent", **JOINED, **values)
+    granted = {r for obj in objects for rule in obj.get("rules", ()) for r in rule["resources"]}
+    [container] = workloads(objects)["agent"]["spec"]["template"]["spec"]["containers"]
+    assert ("--allow-exec" in container["args"]) == ("pods/portforward" in granted) == bool(values)
+
+
 @pytest.mark.parametrize("ignores", [False, True])
 def test_an_agent_that_ignores_kueue_may_not_read_its_workloads(ignores):
     objects = render("agent", **JOINED, ignoreKueue=ignores)

@@ -25,6 +25,7 @@ from hyperfed.client.logs import LogCalls
 from hyperfed.client.manifest_warnings import warn
 from hyperfed.client.objects import EDIT_TRIES, plain_json
 from hyperfed.client.retries import ConfigSource
+from hyperfed.client.sessions import SessionCalls
 from hyperfed.client.tokens import TokenCalls
 from hyperfed.client.watching import WatchCalls
 from hyperfed.edits.differences import at_version, editable, merge_patch_between, rebased
@@ -58,6 +59,7 @@ class AsyncClient(
     WatchCalls,
     JobNameCalls,
     LogCalls,
+    SessionCalls,
     ListingCalls,
     OperatorCalls,
     TokenCalls,

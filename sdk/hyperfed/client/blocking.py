@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from typing import Concatenate, ParamSpec, Self, TypeVar
 
 from hyperfed.client.asynchronous import AsyncClient, ConfigSource
-from hyperfed.client.connection import BlockingConnection
+from hyperfed.client.connection import BlockingConnection, finish, iterate
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -15,22 +15,12 @@ class _Inner(AsyncClient):
     _connection_type = BlockingConnection
 
 
-def _finish(work: Awaitable[T]) -> T:
-    """Run a coroutine that never suspends."""
-    try:
-        next(work.__await__())
-    except StopIteration as done:
-        result: T = done.value
-        return result
-    raise RuntimeError("a blocking call was suspended")
-
-
 def _blocking(
     method: Callable[Concatenate[AsyncClient, P], Awaitable[T]],
 ) -> Callable[Concatenate["Client", P], T]:
     @functools.wraps(method)
     def call(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return _finish(method(self._inner, *args, **kwargs))
+        return finish(method(self._inner, *args, **kwargs))
 
     return call
 
@@ -39,17 +29,10 @@ def _iterating(
     method: Callable[Concatenate[AsyncClient, P], AsyncGenerator[T]],
 ) -> Callable[Concatenate["Client", P], Generator[T]]:
     @functools.wraps(method)
-    def iterate(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Generator[T]:
-        items = method(self._inner, *args, **kwargs)
-        try:
-            while True:
-                yield _finish(anext(items))
-        except StopAsyncIteration:
-            return
-        finally:
-            _finish(items.aclose())
+    def call(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Generator[T]:
+        yield from iterate(method(self._inner, *args, **kwargs))
 
-    return iterate
+    return call
 
 
 class Client:
@@ -91,6 +74,11 @@ class Client:
     logs = _iterating(AsyncClient.logs)
     log_batches = _iterating(AsyncClient.log_batches)
     failures = _blocking(AsyncClient.failures)
+    find_pod = _blocking(AsyncClient.find_pod)
+    exec = _blocking(AsyncClient.exec)
+    port_forward = _blocking(AsyncClient.port_forward)
+    copy_to_pod = _blocking(AsyncClient.copy_to_pod)
+    copy_from_pod = _blocking(AsyncClient.copy_from_pod)
     patch = _blocking(AsyncClient.patch)
     patch_detailed = _blocking(AsyncClient.patch_detailed)
     suspend = _blocking(AsyncClient.suspend)

@@ -3,7 +3,8 @@
 import asyncio
 import threading
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, asynccontextmanager
 from typing import Any, TypeVar
 
@@ -36,6 +37,7 @@ from hyperfed.v1 import (
     inventory_pb2_grpc,
     listing_pb2_grpc,
     logs_pb2_grpc,
+    session_pb2_grpc,
     tree_pb2_grpc,
 )
 
@@ -53,6 +55,7 @@ _STUBS = (
     inventory_pb2_grpc.InventoryServiceStub,
     listing_pb2_grpc.ListingServiceStub,
     logs_pb2_grpc.LogServiceStub,
+    session_pb2_grpc.SessionServiceStub,
     tree_pb2_grpc.TreeServiceStub,
 )
 _ERRORS: dict[grpc.StatusCode, Callable[[str], errors.HyperfedError]] = {
@@ -231,6 +234,14 @@ class Connection:
     async def offload(self, work: Callable[[], T]) -> T:
         return await asyncio.to_thread(work)
 
+    async def offload_long(self, work: Callable[[], T]) -> T:
+        """Like `offload`, in a thread of its own, since the loop has only a few."""
+        pool = ThreadPoolExecutor(1)
+        try:
+            return await asyncio.wrap_future(pool.submit(work))
+        finally:
+            pool.shutdown(wait=False)
+
     async def close(self) -> None:
         while self._channels:
             await self._shut(self._channels.popitem()[1].channel)
@@ -257,3 +268,26 @@ class BlockingConnection(Connection):
 
     async def offload(self, work: Callable[[], T]) -> T:
         return work()
+
+    offload_long = offload
+
+
+def finish(work: Awaitable[T]) -> T:
+    """Run a coroutine that never suspends, such as one of a BlockingConnection."""
+    try:
+        next(work.__await__())
+    except StopIteration as done:
+        result: T = done.value
+        return result
+    raise RuntimeError("a blocking call was suspended")
+
+
+def iterate(items: AsyncGenerator[T]) -> Generator[T]:
+    """Like `finish`, for a generator."""
+    try:
+        while True:
+            yield finish(anext(items))
+    except StopAsyncIteration:
+        return
+    finally:
+        finish(items.aclose())
