@@ -58,7 +58,8 @@ async def saving(server, pods=1):
         }
         name = bench.pod(work, index, "Failed" if code else "Succeeded", status=status).name
         pods = bench.core.view_of(work.key).pods
-        saver.pod_changed(None, next(pod for pod in pods if pod.name == name))
+        saver.pod_changed(None, pod := next(pod for pod in pods if pod.name == name))
+        return pod
 
     try:
         yield saver, work.key, end
@@ -146,6 +147,13 @@ async def test_while_the_hub_is_away_memory_is_bounded_and_ended_pods_wait(monke
         assert len(server.asked) < 5
         logs, _ = await take(saver, 8)
     assert [saved.lines.text for saved in logs] == [server.text] * 8
+
+
+async def test_the_log_of_a_deleted_pod_is_not_taken_from_its_successor():
+    async with saving(server := Server()) as (saver, _, end):
+        saver.pod_changed(end(0), None)
+        [saved], _ = await take(saver)
+    assert (saved.trouble, server.asked) == ("its pod was deleted before it could be read", [])
 
 
 async def test_nothing_is_read_for_a_hub_that_saves_no_logs():

@@ -6,6 +6,7 @@ from hyperfed.arrays.tasks import TaskId
 from hyperfed.errors import NotFoundError
 from hyperfed.v1.gateway_pb2 import AnswerRequest
 from hyperfed.v1.inquiry_pb2 import SavedLog
+from hyperfed_services.gateway.saved_logs import _taken
 from hyperfed_services.saved_logs.collector import GRACE_SECONDS, LogCollector
 from hyperfed_services.saved_logs.entries import (
     ARRAY_BYTES,
@@ -16,6 +17,8 @@ from hyperfed_services.saved_logs.entries import (
     evicted,
     surplus,
 )
+from tests.e2e.builders import tuned
+from tests.services.bundles.test_s3 import URL, endpoint  # noqa: F401
 from tests.services.objects import job
 from tests.services.virtual_hubs import VirtualHubs, apply
 from tests.support import until
@@ -83,6 +86,32 @@ async def test_files_go_with_their_job_or_for_the_quota_and_an_altered_one_is_re
         (root / own.path(new)).rename(root / (other := own._replace(attempt=9)).path(new))
         with pytest.raises(NotFoundError, match="damaged"):
             await store.read(new, other)
+
+
+@pytest.mark.long
+async def test_a_bucket_keeps_them_apart_from_its_bundles(tmp_path, endpoint):  # noqa: F811
+    virtual = VirtualHubs(tmp_path)
+    async with virtual.start(bundle_store=URL, bundle_endpoint=endpoint) as hub:
+        store, logs = hub.saved_logs, {"one": saved("a"), "one-more": saved("b")}
+        await store.write([(uid, Entry.of(log, 0), log) for uid, log in logs.items()])
+        [own] = await store.entries("one")
+        assert (await store.read("one", own), await hub.bundles.file_sizes()) == (logs["one"], {})
+        await store.delete("one")
+        assert (await store.usage()).keys() == {"one-more"}
+
+
+async def test_the_log_of_a_removed_task_is_kept_under_its_array(tmp_path):
+    async with VirtualHubs(tmp_path).start() as hub:
+        [array] = await apply(hub, tuned(job("sweep"), array="0-9", suspend="true"))
+        task = TaskId("sweep", array.uid, 1, 7)
+
+        def taken(uid):
+            log = saved("p", id={"workload_uid": uid}, origin={"child": "c"}, array_task=task.mark)
+            return _taken(hub.saved_logs, hub.listers, "west", log)
+
+        owner, own, log = taken(task.uid)
+        assert (owner, own.run, own.number, log.origin.cluster) == (array.uid, 1, 7, "west")
+        assert taken("another job's") is None
 
 
 def test_only_sound_logs_of_its_own_attempts_are_taken_from_an_agent(hub, client, member):

@@ -192,8 +192,8 @@ class Core:
         if not (child and child.record.created):
             return AttemptView()
         pods, record = list(self._index.pods_of(child).pods.values()), child.record
-        ref = record.ref
-        return AttemptView(ref.namespace, pods, record.ended, not child.lives, ref.name)
+        ref, task = record.ref, child.job.array_task if child.job else ""
+        return AttemptView(ref.namespace, pods, record.ended, not child.lives, ref.name, task)
 
     def last_ended(self, count: int) -> list[Attempt]:
         """The attempts that ended last, of those whose objects are still there."""

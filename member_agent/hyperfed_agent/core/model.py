@@ -238,6 +238,7 @@ class Job(NamedTuple):
     withheld_parallelism: int | None = None  # Set on it once its status has `carried`.
     partitions: str = ""  # Its annotation with the domain of each partition.
     gpu_type: str = ""  # Its annotation with the GPU type that the hub chose.
+    array_task: str = ""  # Its annotation with the task of an array that it runs.
     gpu_size: str = ""  # Its annotation with the size that the hub chose.
     retries: int = 0  # How often its controller has restarted it.
 

@@ -89,7 +89,6 @@ class TailReader:
             saved.trouble = f"{_UNFINISHED}: {_why(error)}" if text else _why(error)
         finally:
             self._followed -= follow
-            tail.deadline = None
         self._cut(tail, text)
         if text.count(b"\n") > SAVED_LINES:
             saved.cut = True
@@ -104,12 +103,17 @@ class TailReader:
         stream = self._client.stream(log_path(tail.namespace, lines.pod), params)
         async with AsyncExitStack() as stack:
             async with self._turn(tail), asyncio.timeout(_READ_SECONDS):
+                if tail.gone:  # Another pod may have its name by now.
+                    raise KubeError(404, "NotFound", "")
                 chunks = await stack.enter_async_context(stream)
             limit = None if follow and not tail.gone else _READ_SECONDS
             async with asyncio.timeout(limit) as tail.deadline:
-                async for chunk in chunks:
-                    text += chunk
-                    self._cut(tail, text)
+                try:
+                    async for chunk in chunks:
+                        text += chunk
+                        self._cut(tail, text)
+                finally:
+                    tail.deadline = None
 
     @asynccontextmanager
     async def _turn(self, tail: Tail) -> AsyncIterator[None]:

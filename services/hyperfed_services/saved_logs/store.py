@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from hyperfed.errors import NotFoundError
 from hyperfed.v1.inquiry_pb2 import SavedLog
-from hyperfed_services.bundles.files import Files
+from hyperfed_services.bundles.files import Files, Folder
 from hyperfed_services.bundles.transfers import Threads
 from hyperfed_services.saved_logs.entries import (
     ARRAY_BYTES,
@@ -65,6 +65,8 @@ class LogStore:
             await self.trim(owner)
 
     async def _has_room(self) -> bool:
+        if not isinstance(self._files, Folder):
+            return True
         full = await self._writers.run(self._files.free_bytes) < _SPARE_DISK_BYTES
         if full and not self._full:
             log.warning("saving no logs while the disk has less than 1 GiB free")

@@ -89,6 +89,7 @@ def read(cluster: str, kind: Ref, obj: Json) -> Job:
         fence=ownership.fence_of(obj),
         annotated=bool(ownership.annotations(obj)),
         partitions=ownership.annotations(obj).get(marks.PARTITIONS, ""),
+        array_task=ownership.annotations(obj).get(marks.ARRAY_TASK, ""),
         gpu_type=ownership.annotations(obj).get(marks.GPU_TYPE, ""),
         owned_objects=ownership.owned_objects_of(obj, ref.namespace),
         unreadable=unreadable,

@@ -43,6 +43,7 @@ def read(cluster: str, obj: Json) -> Job:
         fence=ownership.fence_of(obj),
         annotated=bool(ownership.annotations(obj)),
         partitions=ownership.annotations(obj).get(marks.PARTITIONS, ""),
+        array_task=ownership.annotations(obj).get(marks.ARRAY_TASK, ""),
         gpu_type=ownership.annotations(obj).get(marks.GPU_TYPE, ""),
         gpu_size=ownership.annotations(obj).get(marks.GPU_SIZE, ""),
         retries=size(status.get("retryCount")),
