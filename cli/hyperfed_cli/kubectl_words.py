@@ -13,7 +13,6 @@ _COMMANDS = {
     "cancel": "`hyperfed suspend JOB` stops a job and keeps it; `hyperfed delete JOB` removes it",
     "cluster-info": "use `hyperfed get clusters` and `hyperfed config view`",
     "diff": "`hyperfed plan -f FILE` and `hyperfed apply --dry-run` show what an apply would do",
-    "events": "use `hyperfed get events`",
     "explain": "docs/reference/manifests.md has the fields, and `hyperfed validate` checks them",
     "expose": "apply a Service, or use `hyperfed port-forward`",
     "replace": "use `hyperfed apply -f FILE`",

@@ -261,6 +261,16 @@ def _by_name(
     return found
 
 
+def pod_names(words: Sequence[str]) -> list[str] | None:
+    """Read `pod [NAME]...` or `pod/NAME...`. Returns None if the words mean something else."""
+    if words and listed_only(words[0]) == "pods":
+        return list(words[1:])
+    pairs = [word.partition("/") for word in words]
+    if pairs and all(name and listed_only(kind) == "pods" for kind, _, name in pairs):
+        return [name for _, _, name in pairs]
+    return None
+
+
 def one_target(words: Sequence[str], namespace: str | None, config: Path | None) -> Target:
     """Read words that name exactly one object."""
     wanted = targets(words, None, namespace, config)

@@ -130,7 +130,7 @@ def test_formats_on_every_sort_of_list(cli, client, member, tmp_path):
         ("cancel sft", "suspend JOB"),
         ("config use-context a", "--config"),
         ("get hj --context=a", "--config"),
-        ("describe pod a", "get pods"),
+        ("delete pod a", "get pods"),
         ("create job a", "hyperfed run"),
         ("apply -f a --dry-run=maybe", "--dry-run"),
     ],

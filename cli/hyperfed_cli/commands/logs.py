@@ -2,11 +2,20 @@
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hyperfed_cli.options import ConfigOption, NamespaceOption, connect, one_target, seconds
+from hyperfed.errors import NotFoundError
+from hyperfed_cli.options import (
+    ConfigOption,
+    NamespaceOption,
+    connect,
+    one_target,
+    pod_names,
+    seconds,
+)
 from hyperfed_cli.output import age, complain, say
 from hyperfed_cli.printers import log_lines
 
@@ -27,7 +36,7 @@ def _named(text: str, *flags: str) -> typer.models.OptionInfo:
 @app.command()
 def logs(
     words: Annotated[
-        list[str], typer.Argument(metavar="OBJECT", help="JOB, KIND NAME, or KIND/NAME")
+        list[str], typer.Argument(metavar="OBJECT", help="JOB, POD, KIND NAME, or KIND/NAME")
     ],
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Until the job ends.")] = False,
     tail: Annotated[
@@ -57,12 +66,11 @@ def logs(
     config: ConfigOption = None,
 ) -> None:
     """Show what a job's pods print, in every cluster."""
-    job = one_target(words, namespace, config)
+    job, pod = _job_and_pod(words, pod, namespace, config)
     window = min(math.ceil(seconds(since, "--since")), 2**31) if since else 0
     with connect(config, namespace) as hub:
         batches = hub.log_batches(
-            job.kind.key,
-            job.name,
+            job,
             follow=follow,
             tail=None if tail < 0 else tail,
             since=window,
@@ -84,6 +92,26 @@ def logs(
                 label *= several if prefix is None else prefix
                 stamped = (f"{n.time} " * timestamps + log_lines.shown(n.text) for n in lines)
                 say("\n".join(label + line for line in stamped))
+
+
+def _job_and_pod(
+    words: Sequence[str], pod: str, namespace: str | None, config: Path | None
+) -> tuple[str, str]:
+    """A bare name is a pod's only if no job has it."""
+    no_job = None
+    if (names := pod_names(words)) is None:
+        try:
+            return str(one_target(words, namespace, config)), pod
+        except NotFoundError as error:
+            if pod or len(words) > 1:
+                raise
+            names, no_job = list(words), error
+    if len(names) != 1 or pod:
+        raise typer.BadParameter("name one pod")
+    from hyperfed_cli.commands.listings import job_of_pod
+
+    with connect(config, namespace) as hub:
+        return job_of_pod(hub, names[0], no_job), names[0]
 
 
 def failure_text(failures: Sequence["Failure"]) -> str:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -33,6 +34,8 @@ from hyperfed_cli.options import (
     each_named,
     hub_definitions,
     listed_only,
+    one_target,
+    pod_names,
     seconds,
     targets,
 )
@@ -44,7 +47,11 @@ if TYPE_CHECKING:
     from hyperfed_cli.printers.views import View
 
 app = typer.Typer()
-_NODES_SHOWN = 5000
+_MOST_SHOWN = 5000
+_For = Annotated[
+    str, typer.Option("--for", metavar="JOB", help="For pods and events: only this job's.")
+]
+_Watch = Annotated[bool, typer.Option("--watch", "-w", help="Then show each change.")]
 
 
 def _fetch(
@@ -91,17 +98,21 @@ def get(
         typer.Option("--label-columns", "-L", metavar="KEYS", help="A column for each label."),
     ] = None,
     ignore_not_found: IgnoreNotFound = False,
-    watch: Annotated[bool, typer.Option("--watch", "-w", help="Then show each change.")] = False,
-    cluster: Annotated[str, typer.Option(help="For gpus and nodes: only this cluster's.")] = "",
+    watch: _Watch = False,
+    job: _For = "",
+    cluster: Annotated[
+        str, typer.Option(help="For gpus, nodes and pods: only this cluster's.")
+    ] = "",
     limit: Annotated[
         int | None,
-        typer.Option(min=0, help="For nodes: at most so many; 5000 if not given, 0 for all."),
+        typer.Option(min=0, help="For nodes, pods, events: 5000 if not given, 0 for the most."),
     ] = None,
     config: ConfigOption = None,
 ) -> None:
     """List objects: hyperjobs, vcjobs, clusters, queues and more.
 
     `get gpus [TYPE]...` counts GPUs by type and cluster, and `get nodes` lists members' nodes.
+    `get pods` and `get events` list those of a namespace's jobs, in every cluster.
     `get strays` lists jobs in members that a hub once created and this one doesn't know.
     """
     from hyperfed_cli.commands.inventory import get_gpus, get_nodes, get_strays
@@ -115,9 +126,11 @@ def get(
         show_labels=show_labels,
         label_columns=label_columns or (),
     )
-    first, *names = words or [""]
+    pods = pod_names(words or ())
+    first, *names = (words or [""]) if pods is None else ["pods", *pods]
+    most = _MOST_SHOWN if limit is None else limit
     given = {"-w": watch, "-f": files, "-l": selector, "--cluster": cluster, "a name": names}
-    given |= {"--limit": limit is not None, "--ignore-not-found": ignore_not_found}
+    given |= {"--limit": limit is not None, "--ignore-not-found": ignore_not_found, "--for": job}
     _check_options(listed := listed_only(first), given)
     if listed in ("gpus", "nodes", "strays"):
         with connect(config) as hub:
@@ -125,8 +138,17 @@ def get(
                 return get_gpus(hub, names, cluster, view)
             if listed == "strays":
                 return get_strays(hub, view)
-            most = _NODES_SHOWN if limit is None else limit
             return get_nodes(hub, names, cluster, selector, most, view)
+    if listed:
+        from hyperfed_cli.commands import listings
+
+        choice = listings.Choice(_job(job, namespace, config), everywhere, selector, most)
+        with connect(config, namespace) as hub:
+            if listed == "events":
+                return listings.get_events(hub, choice, view, watch=watch)
+            if watch:
+                return listings.watch_pods(hub, choice, names, cluster, view)
+            return listings.get_pods(hub, choice, names, cluster, view, ignore_not_found)
     try:
         wanted = targets(words, files, namespace, config, missing_ok=ignore_not_found)
     except NotFoundError as error:
@@ -144,6 +166,42 @@ def get(
     if items or not ignore_not_found:
         _show(view, first, wanted, items, None if everywhere else hub.namespace)
     return None
+
+
+def _job(word: str, namespace: str | None, config: Path | None) -> str:
+    return str(one_target([word], namespace, config)) if word else ""
+
+
+@app.command()
+def events(
+    job: _For = "",
+    namespace: NamespaceOption = None,
+    everywhere: AllNamespaces = False,
+    selector: SelectorOption = "",
+    types: Annotated[str, typer.Option(help="Normal or Warning.")] = "",
+    output: Annotated[
+        str, typer.Option("--output", "-o", metavar="FORMAT", help="As for get.")
+    ] = "",
+    no_headers: Annotated[bool, typer.Option("--no-headers", help="Only the rows.")] = False,
+    watch: _Watch = False,
+    config: ConfigOption = None,
+) -> None:
+    """List what has happened to a namespace's jobs, as `get events` does."""
+    wanted = {word.capitalize() for word in types.split(",") if word}
+    if wanted - {"Normal", "Warning"}:
+        raise typer.BadParameter("write Normal, Warning or both", param_hint="--types")
+    get(
+        ["events"],
+        namespace=namespace,
+        everywhere=everywhere,
+        selector=selector,
+        field_selector=f"type={wanted.pop()}" if len(wanted) == 1 else "",
+        output=output,
+        no_headers=no_headers,
+        watch=watch,
+        job=job,
+        config=config,
+    )
 
 
 def _show(
@@ -164,10 +222,12 @@ def _show(
 
 
 _USELESS = {
-    "": ("--cluster", "--limit"),
-    "gpus": ("-w", "-f", "--ignore-not-found", "-l", "--limit"),
-    "nodes": ("-w", "-f", "--ignore-not-found"),
-    "strays": ("-w", "-f", "--ignore-not-found", "-l", "--limit", "--cluster", "a name"),
+    "": ("--cluster", "--limit", "--for"),
+    "pods": ("-f",),
+    "events": ("-f", "--ignore-not-found", "--cluster", "a name"),
+    "gpus": ("-w", "-f", "--ignore-not-found", "-l", "--limit", "--for"),
+    "nodes": ("-w", "-f", "--ignore-not-found", "--for"),
+    "strays": ("-w", "-f", "--ignore-not-found", "-l", "--limit", "--cluster", "a name", "--for"),
 }
 
 
@@ -229,7 +289,12 @@ def describe(
     selector: SelectorOption = "",
     config: ConfigOption = None,
 ) -> None:
-    """Show a job's children, clusters and events, and why it waits."""
+    """Show a job's children, clusters and events, and why it waits. Or show a pod."""
+    if (pods := pod_names(words or ())) is not None and not files:
+        from hyperfed_cli.commands.listings import Choice, describe_pods
+
+        with connect(config, namespace) as hub:
+            return describe_pods(hub, Choice("", everywhere, selector, _MOST_SHOWN), pods)
     wanted = targets(words, files, namespace, config)
     with connect(config, namespace) as hub:
         texts = list(_descriptions(hub, _fetch(hub, wanted, selector, everywhere)))
@@ -237,6 +302,7 @@ def describe(
         say("\n\n\n".join(texts))
     else:
         complain("Nothing found.")
+    return None
 
 
 def _descriptions(hub: "Client", items: Iterable["Resource"]) -> Iterator[str]:

@@ -8,7 +8,7 @@ from typer.core import TyperArgument, TyperGroup, TyperOption
 from hyperfed.registry import KINDS, means_kind
 from hyperfed_cli.completion import lookups
 from hyperfed_cli.completion.position import Position
-from hyperfed_cli.options import listed_only
+from hyperfed_cli.options import LISTED_ONLY, listed_only
 from hyperfed_cli.output import one_line
 from hyperfed_cli.printers.views import FORMS
 
@@ -78,6 +78,8 @@ def _names(at: Position, kind: str) -> list[str]:
     if at.path == ["get"] and kind == "nodes":
         cluster = at.values.get("cluster") or ""
         return lookups.ask(at, lambda hub: (node.name for node in hub.nodes(cluster=cluster)))
+    if listed_only(kind) == "pods":
+        return lookups.ask(at, lambda hub: (pod.name for pod in hub.pods().items))
     return lookups.ask(at, lambda hub: (item.name for item in hub.list(kind)))
 
 
@@ -114,7 +116,7 @@ def _jobs(at: Position) -> list[str]:
 def _kinds(at: Position) -> list[str]:
     command = at.path[0]
     kinds = [kind for kind in KINDS if kind.runs or command not in _FOR_WHAT_RUNS]
-    words = [kind.key for kind in kinds] + ["all", "gpus", "nodes", "strays"] * (command == "get")
+    words = [kind.key for kind in kinds] + ["all", *LISTED_ONLY] * (command == "get")
     short = [name for kind in kinds for name in kind.short_names]
     typed = at.typed.rpartition(",")[2]
     # The hub is asked only when no built-in word fits, which keeps the usual case quick.
