@@ -233,6 +233,8 @@ class Status(PodCounts):
     allowed_kinds: list[str] = Field(default_factory=list)
     allowed_privileges: list[str] = Field(default_factory=list)
     """What its owner has limited the hub to. Empty for no limit."""
+    allows_exec: bool = False
+    """Whether its owner allows exec, port-forward and cp."""
     kueue: KueueStatus | None = None
 
     # Queues, with `pending` as the number of waiting workloads

@@ -124,6 +124,10 @@ def test_a_pod_is_chosen_by_its_name(fed, words):
     assert (done.stdout, done.stderr) == (f"{SECOND}\n", "")
 
 
+def test_a_cluster_shows_that_it_allows_them(fed):
+    assert re.search(r"Exec: +allowed", fed.cli("describe", "cluster", "west").stdout)
+
+
 def test_a_task_of_an_array_is_named_as_in_slurm(fed):
     sweep = job("sweep", "sleep", "600")
     sweep["metadata"]["annotations"] = {"hyperfed.io/array": "3"}

@@ -114,6 +114,7 @@ def _cluster_facts(item: Resource) -> dict[str, str]:
         "Only namespaces": ", ".join(status.allowed_namespaces),
         "Only kinds": ", ".join(status.allowed_kinds),
         "Privileges": ", ".join(status.allowed_privileges),
+        "Exec": "allowed" if status.allows_exec else "",
         "GPU types": ", ".join(status.gpu_types),
         "Network tiers": ", ".join(status.network_tiers),
         "Nodes": f"{status.nodes.ready} of {status.nodes.total} usable" if status.nodes else "",

@@ -19,6 +19,7 @@ _REPORTED = (
     "allowedNamespaces",
     "allowedKinds",
     "allowedPrivileges",
+    "allowsExec",
 )
 _MOST_GPU_TYPES = 64
 _QUEUES_SHOWN = 100
@@ -38,6 +39,7 @@ def cluster_status(member: ClusterInfo | None, last: Json, now: float) -> Json:
         }
         lists["networkTiers"] = tuple(map(numbered, member.info.topology.tiers))
         status |= {key: list(words) for key, words in lists.items() if words}
+        status |= {"allowsExec": True} if allowance.exec else {}
         if setup := member.kueue and member.kueue.setup:
             status["kueue"] = {
                 "clusterQueues": setup.cluster_queues[:_QUEUES_SHOWN],

@@ -227,6 +227,7 @@ class Watches:
             allowed_namespaces=allowance.namespaces,
             allowed_kinds=allowance.kinds,
             allowed_privileges=allowance.privileges,
+            allows_exec=allowance.exec,
             dependency_kinds=[f"{ref.api_version}/{ref.kind}" for ref in usable],
             features=sorted(features.ALL - (set() if self._exec.granted else {features.POD_EXEC})),
             journal_trouble=shortened(self._journal_trouble),

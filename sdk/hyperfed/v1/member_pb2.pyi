@@ -1055,6 +1055,7 @@ class MemberInfo(_message.Message):
     JOURNAL_TROUBLE_FIELD_NUMBER: _builtins.int
     DEPENDENCY_KINDS_FIELD_NUMBER: _builtins.int
     ALLOWED_PRIVILEGES_FIELD_NUMBER: _builtins.int
+    ALLOWS_EXEC_FIELD_NUMBER: _builtins.int
     TOPOLOGY_FIELD_NUMBER: _builtins.int
     trouble: _builtins.str
     """Why the agent can't read its API server. Empty while it can."""
@@ -1063,6 +1064,8 @@ class MemberInfo(_message.Message):
     """Why the agent can't store its journal in the member. It should then get no new work, though it
     still looks after its jobs.
     """
+    allows_exec: _builtins.bool
+    """Its owner allows exec, port-forward and cp. The agent enforces that, and the hub only shows it."""
     @_builtins.property
     def kinds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Workload kinds that the member serves, as "batch.volcano.sh/v1alpha1/Job"."""
@@ -1113,11 +1116,12 @@ class MemberInfo(_message.Message):
         journal_trouble: _builtins.str = ...,
         dependency_kinds: _abc.Iterable[_builtins.str] | None = ...,
         allowed_privileges: _abc.Iterable[_builtins.str] | None = ...,
+        allows_exec: _builtins.bool = ...,
         topology: Global___NetworkTopology | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["topology", b"topology"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "allowed_kinds", b"allowed_kinds", "allowed_namespaces", b"allowed_namespaces", "allowed_privileges", b"allowed_privileges", "dependency_kinds", b"dependency_kinds", "features", b"features", "gang_schedulers", b"gang_schedulers", "journal_trouble", b"journal_trouble", "kinds", b"kinds", "kubernetes_version", b"kubernetes_version", "topology", b"topology", "trouble", b"trouble"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "allowed_kinds", b"allowed_kinds", "allowed_namespaces", b"allowed_namespaces", "allowed_privileges", b"allowed_privileges", "allows_exec", b"allows_exec", "dependency_kinds", b"dependency_kinds", "features", b"features", "gang_schedulers", b"gang_schedulers", "journal_trouble", b"journal_trouble", "kinds", b"kinds", "kubernetes_version", b"kubernetes_version", "topology", b"topology", "trouble", b"trouble"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -240,6 +240,7 @@ def add_part(report: Report, part: gateway_pb2.Report) -> None:
             tuple(pattern[:_NAME_LENGTH] for pattern in info.allowed_namespaces),
             tuple(info.allowed_kinds),
             privileges=tuple(word for word in PRIVILEGES if word in info.allowed_privileges),
+            exec=info.allows_exec,
         )
         report.info = MemberInfo(
             trouble,
