@@ -23,8 +23,6 @@ from hyperfed_agent.paths import path_of
 
 log = logging.getLogger(__name__)
 
-_TERMINAL_BYTES_PER_SECOND = 1 << 20
-"""More would only queue up on the way, and go on scrolling after a Ctrl-C."""
 _QUIET_SECONDS, _REPLY_SECONDS = 1, 10
 """How long a port may be silent once the client has sent all: usually, and if a reply is due."""
 
@@ -139,8 +137,6 @@ class _Session:
             await self._send(
                 SessionOutput(stdout=data) if stream == "stdout" else SessionOutput(stderr=data)
             )
-            if self._tty:
-                await asyncio.sleep(len(data) / _TERMINAL_BYTES_PER_SECOND)
 
     async def _pass_input(self, process: PodExec) -> None:
         if self._tty:
