@@ -60,6 +60,7 @@ def test_names_come_from_the_hub(cli, client, member, hub, monkeypatch):
     assert offered(cli, "describe hj ") == ["eval", "llm"]
     assert offered(cli, "delete hj llm ") == ["eval"]
     assert offered(cli, "logs hj/l") == ["hj/llm"]
+    assert offered(cli, "exec -it ") == offered(cli, "port-forward ") == ["eval", "llm"]
     assert offered(cli, "logs hj llm --child ") == ["llm-trainer-0"]
     for line in ("-n lab get hj ", "get hj -nlab ", "get --namespace=lab hj "):
         assert offered(cli, line) == ["other"]

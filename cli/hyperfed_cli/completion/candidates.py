@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from typer.core import TyperArgument, TyperGroup, TyperOption
 
@@ -12,10 +13,23 @@ from hyperfed_cli.options import LISTED_ONLY, listed_only
 from hyperfed_cli.output import one_line
 from hyperfed_cli.printers.views import FORMS
 
+if TYPE_CHECKING:
+    from hyperfed import Client
+
 _FILES = ":files"
 _PATH = re.compile(r"\W*(file|path|dir|directory|folder)\W*", re.IGNORECASE)
 _CONDITIONS = ("Pending", "Starting", "Running", "Suspended", "Completed", "Failed", "Finished")
-_FOR_WHAT_RUNS = ("dashboard", "logs", "rerun", "resume", "retry", "suspend", "tree")
+_FOR_WHAT_RUNS = (
+    "dashboard",
+    "exec",
+    "logs",
+    "port-forward",
+    "rerun",
+    "resume",
+    "retry",
+    "suspend",
+    "tree",
+)
 # Bash puts a word on the line as it is, so one that would need quoting isn't offered.
 _PLAIN = re.compile(r"[\w.,=/@+-]+", re.ASCII)
 
@@ -49,6 +63,10 @@ def _values(at: Position, parameter: TyperOption | TyperArgument) -> Iterable[st
     match at.path, parameter.name:
         case _, "words":
             return _objects(at)
+        case ["exec" | "port-forward"], "job":
+            return _objects(at)
+        case ["exec" | "port-forward"], "pod" | "task" as part if at.arguments:
+            return lookups.ask(at, lambda hub: _of_pods(hub, at.arguments[0], part))
         case _, "namespace":
             return ["default", *lookups.ask(at, lookups.namespaces)]
         case (["cluster", _], "name") | (["get"], "cluster"):
@@ -70,6 +88,11 @@ def _values(at: Position, parameter: TyperOption | TyperArgument) -> Iterable[st
         case ["wait"], "goal":
             return ["delete", "jsonpath=", *(f"condition={name}" for name in _CONDITIONS)]
     return ()
+
+
+def _of_pods(hub: "Client", job: str, part: str) -> list[str]:
+    pods = hub.pods(job if "/" in job else hub.resolve(job)).items
+    return [pod.name if part == "pod" else pod.task for pod in pods]
 
 
 def _names(at: Position, kind: str) -> list[str]:
