@@ -71,7 +71,7 @@ class RunReport:
         # Most of an array's tasks wait most of the time.
         if not (waiting := status.waiting) or (status.array and status.array.clusters):
             return ""
-        if waiting.message.startswith("is being stopped"):
+        if waiting.message.startswith(("is being stopped", "is suspended")):
             return ""
         if not waiting.never:
             return "\n".join([one_line(f"Waiting: {summaries.message(status)}"), *_why(waiting)])

@@ -11,6 +11,7 @@ first, and the failure counts once they are gone, since a lost node confirms no 
 from collections import defaultdict
 from dataclasses import replace
 
+from hyperfed.bundles.delivery import UNSUITED_IMAGE
 from hyperfed.kinds import phases
 from hyperfed_hub.lifecycle.gang_termination import GangTermination
 from hyperfed_hub.lifecycle.observation import Observation
@@ -59,6 +60,8 @@ class PodFailures(GangTermination):
     def _new_failure(self) -> PodFailure | None:
         for child, report in self._reports():
             failed = report.phase == "Failed" or report.total("failed")
+            # An image that can't take the workdir fails the job with a better reason.
+            failed = failed and report.reason != UNSUITED_IMAGE
             if failed and phases.ENDINGS.get(report.phase) != "Completed":
                 return PodFailure(self.txn.now, f"a pod of {child.name} failed in {child.cluster}")
         return None

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from hyperfed.bundles.delivery import UNSUITED_IMAGE
 from hyperfed_hub.model.reports import TaskReport
 from tests.hub import builders as b
 from tests.hub.world import World
@@ -133,3 +134,15 @@ def test_a_preemption_by_the_hub_costs_nothing():
     assert (world.phase(), world.status()["gang"]["restarts"]) == ("Running", 0)
     world.finish()
     assert world.phase() == "Completed"
+
+
+def test_an_image_that_cant_take_the_workdir_keeps_its_own_explanation():
+    world = training()
+    member = world.members["a"]
+    report_on, why = member._report_on, {"reason": UNSUITED_IMAGE, "message": "it has no sh"}
+    member._report_on = lambda id_, job: replace(report_on(id_, job), **why)
+    fail_in(world, "a")
+    world.wait(30)
+    status = world.status()
+    assert status["phase"] == "Failed"
+    assert "it has no sh" in [child["message"] for child in status["children"]]
