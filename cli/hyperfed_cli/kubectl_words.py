@@ -15,6 +15,7 @@ _COMMANDS = {
     "diff": "`hyperfed plan -f FILE` and `hyperfed apply --dry-run` show what an apply would do",
     "explain": "docs/reference/manifests.md has the fields, and `hyperfed validate` checks them",
     "expose": "apply a Service, or use `hyperfed port-forward`",
+    "help": "use `hyperfed --help`, or `hyperfed COMMAND --help`",
     "replace": "use `hyperfed apply -f FILE`",
     "rollout": "`hyperfed suspend` and `resume` restart a job, and `rerun` repeats an ended one",
     "top": "the hub knows requests, not use; see `hyperfed get gpus`, `get nodes` and `get queues`",
@@ -31,6 +32,7 @@ _OPTIONS = {
     **dict.fromkeys(("-k", "--kustomize"), "pipe `kubectl kustomize FOLDER` to `-f -`"),
     **dict.fromkeys(("-R", "--recursive"), "give each folder its own -f"),
     "--server-side": "the hub always does the applying; leave it out",
+    "--watch-only": "use --watch, which first shows what is there",
     "--validate": "manifests are always checked; leave it out",
 }
 _TRUTH = {"true": True, "false": False}

@@ -215,8 +215,10 @@ def _kinds(text: str, stored: Callable[[], list[Json]]) -> list[Kind]:
     if text in EVERY_WORKLOAD:
         kinds = dict.fromkeys([*KINDS, *kinds_added_by(stored())])
         return [kind for kind in kinds if kind.workload]
+    if not set(EVERY_WORKLOAD).isdisjoint(words := text.split(",")):
+        return list(dict.fromkeys(kind for word in words for kind in _kinds(word, stored)))
     if key := next(filter(None, map(listed_only, text.split(","))), ""):
-        raise typer.BadParameter(f"{key} can only be listed, with `get {key}`; name a job instead")
+        raise typer.BadParameter(f"the hub stores no {key}; `get {key}` shows them, by themselves")
     with suppress(InvalidError):
         return [find_kind(word) for word in text.split(",")]
     defined = list(kinds_added_by(stored()))
@@ -252,6 +254,8 @@ def _by_name(
         except (ConfigError, NotFoundError) as error:
             spellings = [word for kind in KINDS for word in (kind.key, kind.plural)]
             near = [] if position else get_close_matches(name.lower(), spellings, 1, 0.85)
+            # A job may well be called rayjob-1, and a script may delete it twice.
+            near = [] if near and (near[0] in name or (missing_ok and not names[1:])) else near
             if near or (names[1:] and not position and isinstance(error, NotFoundError)):
                 # In `delete confgmap sft`, the job sft isn't meant.
                 hint = f" (did you mean {near[0]}?)" if near else ""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from hyperfed import ConflictError, InvalidError, registry
+from hyperfed import ConflictError, InvalidError, features, registry
 from hyperfed.edits.patches import patched
 from hyperfed_cli import editor
 from tests.sdk.manifests.builders import job_template, jobflow, step, vcjob
@@ -209,6 +209,10 @@ def test_create_replaces_nothing(cli, client, write):
 
 def test_rerun_leaves_the_old_job_and_reuses_its_bundle(cli, client, member, tmp_path):
     west = member("west")
+    *parts, last = west.full_report()
+    last.member.features.extend(features.ALL)
+    for part in (*parts, last):
+        west.send(report=part)
     with noisy_bundle(tmp_path, 10) as bundle:
         client.upload_bundle(bundle)
     client.apply(job("sft"), using(vcjob(name="coded"), bundle.digest, namespace="default"))

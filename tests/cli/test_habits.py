@@ -37,6 +37,7 @@ def test_a_bare_name_means_the_one_job_of_that_name(cli, client, monkeypatch):
     assert cli("delete sft").out == "hyperjob/sft deleted\n"
     assert cli("delete sft --ignore-not-found")[1:] == ("", "")
     cli("wait sft --for=delete")
+    cli("delete rayjob1 --ignore-not-found")
     assert [len(client.list(kind)) for kind in ("secret", "cm")] == [1, 1]
     assert "sft" in names(client.list("queue"))
 
@@ -57,6 +58,7 @@ def test_a_miss_among_many_jobs_fetches_a_bounded_number_of_names(client):
     client.apply([vcjob(name=f"job-{n:03}") for n in range(220)])
     assert client.job_names("job-21") == [f"job-{n}" for n in range(210, 220)]
     assert len(client.job_names()) == 200
+    client.delete_many(client.list("vcjob"))
 
 
 def test_the_default_namespace(cli, client, hub, write, tmp_path, monkeypatch):
@@ -93,6 +95,7 @@ def test_the_default_namespace(cli, client, hub, write, tmp_path, monkeypatch):
     assert "namespace:" not in path.read_text()
 
 
+@pytest.mark.variant
 def test_formats_on_every_sort_of_list(cli, client, member, tmp_path):
     member("west")
     llm, _ = client.apply(with_metadata(job(), labels={"x.io/team": "a"}), job("huge", gpus=64))
@@ -108,6 +111,8 @@ def test_formats_on_every_sort_of_list(cli, client, member, tmp_path):
     assert (heading[-3:], row[6:8]) == (["TEAM", "LABELS", "MESSAGE"], ["a", "x.io/team=a"])
     (tmp_path / "columns").write_text("NAME CLUSTER\nmetadata.name cluster\n")
     assert cli("get no -o custom-columns-file=columns").rows[1] == ["west-0", "west"]
+    assert cli("get node/west-1 -o name").out == "west/west-1\n"
+    assert cli("get all,cluster -o name").out == "hyperjob/huge\nhyperjob/llm\ncluster/west\n"
     assert cli("get gpus -o jsonpath={.items[*].total}").out == "16"
     assert "nothing has the field .stauts" in cli("get hj --sort-by .stauts").err
     assert (

@@ -129,7 +129,7 @@ def replay(
     ] = "",
     output: Annotated[Form, typer.Option("--output", "-o")] = Form.JSON,
 ) -> None:
-    """Run a job trace through the hub's decisions, in virtual time."""
+    """Run a job trace through the scheduler, in virtual time."""
     from hyperfed_cli.options import seconds
     from hyperfed_cli.replay import run_replay
 

@@ -126,8 +126,7 @@ def get(
         show_labels=show_labels,
         label_columns=label_columns or (),
     )
-    pods = pod_names(words or ())
-    first, *names = (words or [""]) if pods is None else ["pods", *pods]
+    first, *names = _kind_first(words or [""])
     most = _MOST_SHOWN if limit is None else limit
     given = {"-w": watch, "-f": files, "-l": selector, "--cluster": cluster, "a name": names}
     given |= {"--limit": limit is not None, "--ignore-not-found": ignore_not_found, "--for": job}
@@ -168,6 +167,16 @@ def get(
     return None
 
 
+def _kind_first(words: list[str]) -> list[str]:
+    """Respell `node/NAME...` and the like, which name no stored objects, as `node NAME...`."""
+    if (pods := pod_names(words)) is not None:
+        return ["pods", *pods]
+    kind, _, name = words[0].partition("/")
+    if name and listed_only(kind):
+        return [kind, *(word.removeprefix(f"{kind}/") for word in words)]
+    return words
+
+
 def _job(word: str, namespace: str | None, config: Path | None) -> str:
     return str(one_target([word], namespace, config)) if word else ""
 
@@ -186,7 +195,7 @@ def events(
     watch: _Watch = False,
     config: ConfigOption = None,
 ) -> None:
-    """List what has happened to a namespace's jobs, as `get events` does."""
+    """List what has happened to jobs, as `get events` does."""
     wanted = {word.capitalize() for word in types.split(",") if word}
     if wanted - {"Normal", "Warning"}:
         raise typer.BadParameter("write Normal, Warning or both", param_hint="--types")
@@ -289,7 +298,7 @@ def describe(
     selector: SelectorOption = "",
     config: ConfigOption = None,
 ) -> None:
-    """Show a job's children, clusters and events, and why it waits. Or show a pod."""
+    """Show a job's children and events, and why it waits. Or show a pod."""
     if (pods := pod_names(words or ())) is not None and not files:
         from hyperfed_cli.commands.listings import Choice, describe_pods
 

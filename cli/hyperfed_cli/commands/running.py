@@ -80,7 +80,7 @@ def run(
     namespace: NamespaceOption = None,
     config: ConfigOption = None,
 ) -> None:
-    """Run a command as a job, show its output, and exit with its result."""
+    """Run a command as a job, and exit with its result."""
     from hyperfed.run.manifest import run_manifest
     from hyperfed.run.naming import generated_name
 
