@@ -19,6 +19,14 @@ if TYPE_CHECKING:
 _FILES = ":files"
 _PATH = re.compile(r"\W*(file|path|dir|directory|folder)\W*", re.IGNORECASE)
 _CONDITIONS = ("Pending", "Starting", "Running", "Suspended", "Completed", "Failed", "Finished")
+_FIELDS = ("metadata.name=", *(f"status.phase={p}" for p in _CONDITIONS if p != "Finished"))
+_FIXED_VALUES: dict[tuple[str, str], Iterable[str]] = {
+    ("get", "output"): FORMS,
+    ("get", "sort_by"): (".metadata.name", ".metadata.creationTimestamp", ".status.phase"),
+    ("get", "field_selector"): _FIELDS,
+    ("delete", "field_selector"): _FIELDS,
+    ("wait", "goal"): ("delete", "jsonpath=", *(f"condition={name}" for name in _CONDITIONS)),
+}
 _FOR_WHAT_RUNS = (
     "dashboard",
     "exec",
@@ -75,19 +83,10 @@ def _values(at: Position, parameter: TyperOption | TyperArgument) -> Iterable[st
             return lookups.ask(at, lambda hub: (token.name for token in hub.tokens()))
         case ["logs"], "child" | "step" as part if at.arguments:
             return lookups.ask(at, lambda hub: lookups.parts(hub, at.arguments[:2], part))
-        case ["get"], "sort_by":
-            return [".metadata.name", ".metadata.creationTimestamp", ".status.phase"]
-        case _, "field_selector":
-            phases = (f"status.phase={name}" for name in _CONDITIONS if name != "Finished")
-            return ["metadata.name=", *phases]
-        case ["get"], "output":
-            return FORMS
         case ["create"], "what" if len(at.arguments) < 2:
             second = ["generic"] * (at.arguments == ["secret"])
             return second if at.arguments else ["configmap", "namespace", "secret"]
-        case ["wait"], "goal":
-            return ["delete", "jsonpath=", *(f"condition={name}" for name in _CONDITIONS)]
-    return ()
+    return _FIXED_VALUES.get((" ".join(at.path), parameter.name or ""), ())
 
 
 def _of_pods(hub: "Client", job: str, part: str) -> list[str]:
