@@ -40,7 +40,7 @@ async def test_a_stored_job_is_suspended_and_resumed_but_its_spec_is_not_edited(
     await writer.apply([as_stored()])
     for word in ("true", "false"):
         patch = orjson.dumps({"metadata": {"annotations": {SUSPEND: word}}})
-        change = await writer.patch(registry.HYPERJOB, NAME, patch)
+        change, _ = await writer.patch(registry.HYPERJOB, NAME, patch)
         assert change.new.workload.options.suspend is (word == "true")
     with pytest.raises(InvalidError, match="only the pods of one child"):
         await writer.patch(registry.HYPERJOB, NAME, b'{"spec": {"minAvailable": 1}}')

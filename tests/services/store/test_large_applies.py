@@ -104,7 +104,7 @@ async def test_an_object_at_the_limit_of_etcd_is_refused_and_holds_up_no_write(s
     async with asyncio.timeout(60):
         with pytest.raises(errors.InvalidError, match="is too large to store"):
             await writer.patch(CONFIG_MAP, name, orjson.dumps(patch(length)))
-        change = await writer.patch(CONFIG_MAP, name, orjson.dumps(patch(length - 10_000)))
+        change, _ = await writer.patch(CONFIG_MAP, name, orjson.dumps(patch(length - 10_000)))
     assert store.listers.objects[CONFIG_MAP][name].object == change.new.object != stored.object
     assert not leftovers(quorum.contents())
 
