@@ -11,6 +11,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from hyperfed.bundles import delivery
+from hyperfed.kube import KubeError
 from hyperfed_agent.core.workdirs.work import Failure, Gravity
 from hyperfed_agent.workdirs.transfer import Sender
 from tests.services.bundles.archives import archive, digest_of, entry
@@ -155,6 +156,16 @@ async def test_a_damaged_file_is_doubted_and_not_delivered(pod, tools):
     pod.file.write_bytes(ARCHIVE[:-8] + bytes(8))
     assert (await pod.deliver()).doubts_file
     assert not pod.content()
+
+
+async def test_an_exec_that_the_kubelet_refuses_is_tried_again(tmp_path):
+    class Refused:
+        async def output(self):
+            yield "stdout", b""
+            raise KubeError(500, "InternalError", "container not found")
+
+    failure = await Sender(Refused(), tmp_path / "unread", "word", None).run()
+    assert failure == Failure("exec failed: container not found", Gravity.PASSING)
 
 
 async def test_a_full_disk_moves_the_job(pod):

@@ -42,8 +42,12 @@ async def transfer(client: KubeClient, work: Transfer, file: Path) -> Failure | 
     except TimeoutError:
         return Failure("the transfer has stalled")
     except KubeError as error:
-        gravity = Gravity.LASTING if error.status == 403 else Gravity.PASSING
-        return Failure(f"exec failed: {error.message}", gravity)
+        return _exec_failure(error)
+
+
+def _exec_failure(error: KubeError) -> Failure:
+    gravity = Gravity.LASTING if error.status == 403 else Gravity.PASSING
+    return Failure(f"exec failed: {error.message}", gravity)
 
 
 class Sender:
@@ -61,8 +65,6 @@ class Sender:
         except* (OSError, EOFError, zlib.error) as group:
             message = f"the agent can't read its cached copy: {group.exceptions[0]}"
             failure = Failure(message, doubts_file=True)
-        except* KubeError as group:
-            raise group.exceptions[0] from None
         return failure
 
     async def _answer(self, tasks: asyncio.TaskGroup) -> Failure | None:
@@ -80,6 +82,8 @@ class Sender:
                     elif line == "unpacked" and sending:
                         await asyncio.wait([sending])
                         confirmed = await self._process.write(f"{self._word}\n".encode())
+        except KubeError as error:
+            return _exec_failure(error)
         finally:
             if sending:
                 sending.cancel()
