@@ -1,8 +1,10 @@
 """Tests that a job's bundle gets into its pods, with real processes and the agent's chart."""
 
 import hashlib
+import os
 import random
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -13,8 +15,7 @@ from hyperfed.bundles import delivery
 from hyperfed.bundles.packing import pack
 from hyperfed.errors import HyperfedError, InvalidError
 from hyperfed.kube import KubeClient, KubeError, pod_exec
-from hyperfed_sandbox.standin.node.pod_folder import PodFolder
-from tests.deploy.releases import Namespace
+from tests.deploy.releases import CHARTS, Namespace
 from tests.e2e.builders import nodes
 from tests.e2e.charted import AGENT
 from tests.e2e.federation import PATIENCE, federation
@@ -24,7 +25,7 @@ from tests.support import until
 
 pytestmark = pytest.mark.long
 MIB = 1 << 20
-LARGE = 48 * MIB
+LARGE = 32 * MIB
 """More than the buffers on the way can hold."""
 
 
@@ -50,11 +51,11 @@ def job(name, digest, script="sha256sum data", pods=1):
     return using(obj | {"spec": spec}, digest)
 
 
-def upload(fed, folder, size):
+def upload(fed, folder, size, **where):
     """Gives the bundle's digest, and the line that `sha256sum data` prints in a copy of it."""
     data = random.Random(str(folder)).randbytes(size)
     with pack(fill(folder / "code", {"data": data})) as bundle:
-        fed.hub.upload_bundle(bundle)
+        fed.hub.upload_bundle(bundle, **where)
     return bundle.digest, f"{hashlib.sha256(data).hexdigest()}  data"
 
 
@@ -75,10 +76,32 @@ def test_a_pod_that_comes_later_gets_it_too(fed, tmp_path):
     until(lambda: [each.text for each in fed.hub.logs(running)] == [line] * 2)
 
 
+def test_it_passes_pod_security_a_limit_range_and_a_quota_that_the_job_fills(fed, tmp_path):
+    strict = Namespace(fed.box.kubeconfig("west"), "strict").create()
+    strict.kubectl("create", "quota", "full", "--hard=requests.cpu=2,limits.memory=1Gi")
+    limits = [{"type": "Container", "min": {"cpu": "1"}, "default": {"cpu": "4"}}]
+    ranged = {"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "range"}}
+    strict.kubectl("create", "-f-", given=ranged | {"spec": {"limits": limits}})
+    until(lambda: strict.kubectl("get", "quota", "full", "-o=jsonpath={.status.used}"))
+    digest, line = upload(fed, tmp_path, 1000, namespace="strict")
+    obj = job("strict", digest)
+    obj["metadata"]["namespace"] = "strict"
+    obj["spec"]["tasks"][0]["template"]["spec"]["containers"][0] |= {
+        "resources": {"limits": {"cpu": "2", "memory": "1Gi"}},
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"]},
+            "readOnlyRootFilesystem": True,
+            "runAsNonRoot": True,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+    }
+    assert output(fed, fed.apply(obj)) == [line]
+
+
 def cached(fed, digest):
-    """The size of the agent's copy."""
-    files = (fed.box.folder / "agents").glob(f"**/default.{digest.removeprefix('sha256:')}.*")
-    return sum(file.stat().st_size for file in files)
+    name = f"default.{digest.removeprefix('sha256:')}.tar.gz"
+    return fed.box.folder / "agents/west" / f"{AGENT}-0" / "volumes/bundles" / name
 
 
 def catch(fed, part, moment):
@@ -90,25 +113,31 @@ def catch(fed, part, moment):
     process.suspend()
 
 
-@pytest.mark.parametrize("part", ["hub", "agent/west"])
-def test_a_kill_during_the_download_leaves_the_right_bytes(fed, tmp_path, part):
+@pytest.mark.parametrize(
+    ("part", "damage"), [("hub", False), ("agent/west", False), ("agent/west", True)]
+)
+def test_a_kill_during_the_download_leaves_the_right_bytes(fed, tmp_path, part, damage):
     digest, line = upload(fed, tmp_path, LARGE)
-    applied = fed.apply(job(f"download-{part[:3]}", digest))
-    catch(fed, part, lambda: cached(fed, digest) > MIB)
+    applied, file = fed.apply(job("download", digest)), cached(fed, digest)
+    catch(fed, part, lambda: file.exists() and file.stat().st_size > MIB)
     fed.box.kill(part)
-    assert cached(fed, digest) < LARGE
-    fed.revive()
-    assert output(fed, applied) == [line]
+    assert file.stat().st_size < LARGE
+    with file.open("r+b", buffering=0) as begun:
+        begun.write(b"damage" if damage else b"")
+        fed.revive()
+        assert output(fed, applied) == [line]
+        resumed = os.fstat(begun.fileno()).st_nlink == 1
+    assert resumed != damage
 
 
 def test_a_kill_of_the_agent_during_the_transfer_leaves_the_right_bytes(fed, tmp_path):
     digest, line = upload(fed, tmp_path, LARGE)
     applied = fed.apply(job("transfer", digest))
-    [pod] = until(lambda: fed["west"].pods("transfer"))
-    folder = PodFolder(pod).tmp.parent / "volumes" / delivery.NAME
-    catch(fed, "agent/west", lambda: any(folder.glob("part-*/workdir/data")))
+    pods = Path(psutil.Process(fed.box.pid("standin")).environ()["TMPDIR"])
+    volume = f"pod-*/volumes/{delivery.NAME}"
+    catch(fed, "agent/west", lambda: any(pods.glob(f"{volume}/part-*/workdir/data")))
     fed.box.kill("agent/west")
-    until(lambda: not any(folder.iterdir()))
+    until(lambda: not any(pods.glob(f"{volume}/*")))
     assert fed["west"].pods("transfer")[0]["status"]["phase"] == "Pending"
     fed.revive()
     assert output(fed, applied) == [line]
@@ -164,3 +193,13 @@ async def test_the_charts_policy_keeps_the_agent_out_of_other_containers(fed, tm
         with pytest.raises(KubeError, match="may exec only into the init container") as refused:
             await enter(as_agent, container)
         assert refused.value.status == 403
+
+
+def test_an_agent_without_the_right_gets_no_such_job(fed, tmp_path):
+    """It comes last, since it leaves the agent so."""
+    cluster = Namespace(fed.box.kubeconfig("west"), AGENT)
+    upgrade = ("upgrade", AGENT, CHARTS / "agent", "--reuse-values", "--disable-openapi-validation")
+    cluster.helm(*upgrade, "--set=workdirAccess=None")
+    fed.restart("agent/west")
+    digest, _ = upload(fed, tmp_path, 1000)
+    fed.waiting(fed.apply(job("no-right", digest)), "the chart's value workdirAccess")

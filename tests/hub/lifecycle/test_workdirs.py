@@ -4,10 +4,14 @@ from dataclasses import replace
 
 import pytest
 
-from hyperfed import features
+from hyperfed import features, registry
 from hyperfed.bundles import delivery
+from hyperfed.bundles.validation import check_workdir
+from hyperfed.kinds.workload import read_workload
+from hyperfed.manifests.validation.report import Report
 from hyperfed_hub.model.reports import TaskReport
 from tests.hub import builders as b
+from tests.hub.test_defined_kinds import MARKED, UNMARKED, TrainerWorld, trainer
 from tests.hub.world import World
 
 DIGEST = "sha256:" + "a" * 64
@@ -83,3 +87,13 @@ def test_a_job_that_can_do_without_that_pod_runs_on():
     before = world.attempts()
     report(world, "a", delivery.UNDELIVERED, running=1, pending=1, faulty=1)
     assert world.attempts() == before
+
+
+@pytest.mark.parametrize(("where", "suits"), [(MARKED, True), (UNMARKED, False)])
+def test_a_defined_kind_needs_a_whole_pod_template(where, suits):
+    obj = TrainerWorld(where).checked(b.annotated(trainer(), workdir=DIGEST))
+    check_workdir(obj, registry.kind_of(obj), found := Report())
+    assert (not found.errors) == suits
+    [group] = read_workload(obj).groups.values()
+    [init] = group.template.receiving_workdir().spec["template"]["spec"]["initContainers"]
+    assert init["name"] == delivery.NAME
