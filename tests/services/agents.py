@@ -8,6 +8,7 @@ import threading
 import grpc
 import orjson
 
+from hyperfed import features
 from hyperfed.kinds.reading import parts_of
 from hyperfed.transport import JoinToken, bearer
 from hyperfed.v1 import gateway_pb2 as pb
@@ -112,6 +113,7 @@ class ScriptedAgent:
         last.full = True
         last.member.kubernetes_version = "v1.34.0"
         last.member.kinds.append("batch.volcano.sh/v1alpha1/Job")
+        last.member.features.extend((features.WORKDIR, features.POD_EXEC))
         last.fixtures.extend(member.Fixture(object={"kind": k, "name": n}) for k, n in refs)
         return [*parts, last]
 
