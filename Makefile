@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 # Tests start hundreds of Python processes, and each would compile its modules anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-long test-image test-torch test-volcano simulate chaos bench bench-scale bench-stalls check generate format clean
+.PHONY: install demo test test-long test-image test-torch test-volcano simulate chaos bench bench-scale bench-stalls bench-run check generate format clean
 
 install: $(INSTALLED)
 
@@ -78,6 +78,10 @@ bench-scale: install
 # ARGS="--size 1 --only gangs" picks a size, or one case.
 bench-stalls: install
 	$(BIN)/python -m benchmarks.stalls $(ARGS)
+
+# ARGS="--only first-line" picks one part.
+bench-run: install
+	$(BIN)/python -m benchmarks.run $(ARGS)
 
 check: install
 	$(BIN)/ruff check
