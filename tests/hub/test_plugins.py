@@ -253,7 +253,7 @@ def test_every_filter_names_the_events_that_change_its_answer():
         clusterAffinity={"labelSelector": {"matchLabels": {"tier": "1"}}},
         spreadConstraints=[{"spreadByLabel": "tier"}],
     )
-    typed = b.annotated(b.job("typed"), gpu_types="H100")
+    typed = b.annotated(b.job("typed"), gpu_types="H100", workdir="sha256:" + "a" * 64)
     racked = b.job("racked", networkTopology={"highestTierAllowed": 1})
     world = World(policy, b.job(pod=claim, queue="team"), kinds.tfjob("tf"), typed, racked, a=1)
     world.apply(trainjob("train"), kinds.ray_job("ray", clusterSelector={"ray.io/cluster": "x"}))
