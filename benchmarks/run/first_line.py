@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.figures import Figure
 from hyperfed.bundles.limits import MIB
-from hyperfed_sandbox import Sandbox
+from hyperfed_sandbox import Sandbox, default_fleet
 
 _FOLDER_MIB, _FILES = 10, 200
 _RUNS = 10
@@ -49,7 +49,7 @@ def _seconds(box: Sandbox, folder: Path, seed: int) -> float:
 
 def measure() -> list[Figure]:
     with TemporaryDirectory() as root, Sandbox(Path(root, "sandbox")) as box:
-        box.up(run_commands=True)
+        box.up(default_fleet(), run_commands=True)
         (folder := Path(root, "code")).mkdir()
         first, *later = (_seconds(box, folder, seed) for seed in range(_RUNS))
     name = f"first line from a folder of {_FOLDER_MIB} MiB"
