@@ -159,7 +159,11 @@ class ObjectCalls(Caller):
         self, where: dict[str, str], patch: Json, restart: bool, dry_run: bool
     ) -> Applied:
         request = api_pb2.PatchRequest(**where, patch=orjson.dumps(patch), restart=restart)
-        response = await self._call("DryRunPatch" if dry_run else "Patch", request)
+        if dry_run:
+            trial = api_pb2.DryRunPatchRequest(request=request)
+            response = (await self._call("DryRunPatch", trial)).response
+        else:
+            response = await self._call("Patch", request)
         for each in response.warnings:
             warn(errors.Problem(each.message, each.path, each.hint))
         return messages.applied(response.result)

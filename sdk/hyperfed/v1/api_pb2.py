@@ -24,17 +24,17 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15hyperfed/v1/api.proto\x12\x0bhyperfed.v1\"E\n\x07Problem\x12\r\n\x05index\x18\x01 \x01(\r\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x0c\n\x04hint\x18\x04 \x01(\t\"2\n\x08Problems\x12&\n\x08problems\x18\x01 \x03(\x0b\x32\x14.hyperfed.v1.Problem\"A\n\x0c\x41pplyRequest\x12\x0f\n\x07objects\x18\x01 \x03(\x0c\x12\x0f\n\x07restart\x18\x02 \x01(\x08\x12\x0f\n\x07\x64ry_run\x18\x03 \x01(\x08\">\n\x07\x41pplied\x12\x0e\n\x06object\x18\x01 \x01(\x0c\x12#\n\x06\x65\x66\x66\x65\x63t\x18\x02 \x01(\x0e\x32\x13.hyperfed.v1.Effect\"\x8c\x01\n\rApplyResponse\x12%\n\x07results\x18\x01 \x03(\x0b\x32\x14.hyperfed.v1.Applied\x12&\n\x08warnings\x18\x02 \x03(\x0b\x32\x14.hyperfed.v1.Problem\x12,\n\x0e\x66leet_warnings\x18\x1e \x03(\x0b\x32\x14.hyperfed.v1.Problem\"^\n\x0cPatchRequest\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\r\n\x05patch\x18\x04 \x01(\x0c\x12\x10\n\x07restart\x18\xa0\x01 \x01(\x08\"^\n\rPatchResponse\x12$\n\x06result\x18\x01 \x01(\x0b\x32\x14.hyperfed.v1.Applied\x12\'\n\x08warnings\x18\xa0\x01 \x03(\x0b\x32\x14.hyperfed.v1.Problem\";\n\nGetRequest\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\"\x1d\n\x0bGetResponse\x12\x0e\n\x06object\x18\x01 \x01(\x0c\"A\n\x0e\x46indJobRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06nearby\x18\x03 \x01(\x08\"J\n\x0f\x46indJobResponse\x12\r\n\x05kinds\x18\x01 \x03(\t\x12\x0e\n\x06nearby\x18\x02 \x03(\t\x12\x18\n\x10other_namespaces\x18\x03 \x03(\t\"m\n\x0bListRequest\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12\x16\n\x0elabel_selector\x18\x03 \x01(\t\x12\x11\n\tpage_size\x18\x04 \x01(\r\x12\x12\n\npage_token\x18\x05 \x01(\t\"e\n\x0cListResponse\x12\x0f\n\x07objects\x18\x01 \x03(\x0c\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x18\n\x10resource_version\x18\x03 \x01(\t\x12\x11\n\tovertaken\x18\x04 \x01(\x08\"\x80\x01\n\x0cWatchRequest\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12\x16\n\x0elabel_selector\x18\x03 \x01(\t\x12\x0c\n\x04name\x18\x04 \x01(\t\x12\x18\n\x10resource_version\x18\x05 \x01(\t\x12\x0f\n\x07\x62undled\x18\x06 \x01(\x08\"\x8b\x01\n\rWatchResponse\x12#\n\x06\x63hange\x18\x01 \x01(\x0e\x32\x13.hyperfed.v1.Change\x12\x0e\n\x06object\x18\x02 \x01(\x0c\x12\x18\n\x10resource_version\x18\x03 \x01(\t\x12+\n\x07\x65\x61rlier\x18\x04 \x03(\x0b\x32\x1a.hyperfed.v1.WatchResponse\"Z\n\rDeleteRequest\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0b\n\x03uid\x18\x04 \x01(\t\x12\r\n\x05\x66orce\x18\x05 \x01(\x08\":\n\x08Leftover\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\r\n\x05state\x18\x03 \x01(\t\"J\n\x0e\x44\x65leteResponse\x12\x0e\n\x06object\x18\x01 \x01(\x0c\x12(\n\tleftovers\x18\x02 \x03(\x0b\x32\x15.hyperfed.v1.Leftover\"@\n\x11\x44\x65leteManyRequest\x12+\n\x07objects\x18\x01 \x03(\x0b\x32\x1a.hyperfed.v1.DeleteRequest\";\n\x12\x44\x65leteManyResponse\x12%\n\x07missing\x18\x01 \x03(\x0b\x32\x14.hyperfed.v1.Problem\"=\n\x0cRetryRequest\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\"\x1f\n\rRetryResponse\x12\x0e\n\x06object\x18\x01 \x01(\x0c\">\n\x16\x43reateJoinTokenRequest\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\x12\x13\n\x0bttl_seconds\x18\x02 \x01(\r\"<\n\x17\x43reateJoinTokenResponse\x12\r\n\x05token\x18\x01 \x01(\t\x12\x12\n\nexpires_at\x18\x02 \x01(\x03*a\n\x06\x45\x66\x66\x65\x63t\x12\x16\n\x12\x45\x46\x46\x45\x43T_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x45\x46\x46\x45\x43T_CREATED\x10\x01\x12\x15\n\x11\x45\x46\x46\x45\x43T_CONFIGURED\x10\x02\x12\x14\n\x10\x45\x46\x46\x45\x43T_UNCHANGED\x10\x03*p\n\x06\x43hange\x12\x16\n\x12\x43HANGE_UNSPECIFIED\x10\x00\x12\x10\n\x0c\x43HANGE_ADDED\x10\x01\x12\x13\n\x0f\x43HANGE_MODIFIED\x10\x02\x12\x12\n\x0e\x43HANGE_DELETED\x10\x03\x12\x13\n\x0f\x43HANGE_BOOKMARK\x10\x04\x32\x81\x06\n\nApiService\x12>\n\x05\x41pply\x12\x19.hyperfed.v1.ApplyRequest\x1a\x1a.hyperfed.v1.ApplyResponse\x12>\n\x05Patch\x12\x19.hyperfed.v1.PatchRequest\x1a\x1a.hyperfed.v1.PatchResponse\x12\x44\n\x0b\x44ryRunPatch\x12\x19.hyperfed.v1.PatchRequest\x1a\x1a.hyperfed.v1.PatchResponse\x12\x38\n\x03Get\x12\x17.hyperfed.v1.GetRequest\x1a\x18.hyperfed.v1.GetResponse\x12\x44\n\x07\x46indJob\x12\x1b.hyperfed.v1.FindJobRequest\x1a\x1c.hyperfed.v1.FindJobResponse\x12;\n\x04List\x12\x18.hyperfed.v1.ListRequest\x1a\x19.hyperfed.v1.ListResponse\x12@\n\x05Watch\x12\x19.hyperfed.v1.WatchRequest\x1a\x1a.hyperfed.v1.WatchResponse0\x01\x12\x41\n\x06\x44\x65lete\x12\x1a.hyperfed.v1.DeleteRequest\x1a\x1b.hyperfed.v1.DeleteResponse\x12M\n\nDeleteMany\x12\x1e.hyperfed.v1.DeleteManyRequest\x1a\x1f.hyperfed.v1.DeleteManyResponse\x12>\n\x05Retry\x12\x19.hyperfed.v1.RetryRequest\x1a\x1a.hyperfed.v1.RetryResponse\x12\\\n\x0f\x43reateJoinToken\x12#.hyperfed.v1.CreateJoinTokenRequest\x1a$.hyperfed.v1.CreateJoinTokenResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15hyperfed/v1/api.proto\x12\x0bhyperfed.v1\"E\n\x07Problem\x12\r\n\x05index\x18\x01 \x01(\r\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x0c\n\x04hint\x18\x04 \x01(\t\"2\n\x08Problems\x12&\n\x08problems\x18\x01 \x03(\x0b\x32\x14.hyperfed.v1.Problem\"A\n\x0c\x41pplyRequest\x12\x0f\n\x07objects\x18\x01 \x03(\x0c\x12\x0f\n\x07restart\x18\x02 \x01(\x08\x12\x0f\n\x07\x64ry_run\x18\x03 \x01(\x08\">\n\x07\x41pplied\x12\x0e\n\x06object\x18\x01 \x01(\x0c\x12#\n\x06\x65\x66\x66\x65\x63t\x18\x02 \x01(\x0e\x32\x13.hyperfed.v1.Effect\"\x8c\x01\n\rApplyResponse\x12%\n\x07results\x18\x01 \x03(\x0b\x32\x14.hyperfed.v1.Applied\x12&\n\x08warnings\x18\x02 \x03(\x0b\x32\x14.hyperfed.v1.Problem\x12,\n\x0e\x66leet_warnings\x18\x1e \x03(\x0b\x32\x14.hyperfed.v1.Problem\"^\n\x0cPatchRequest\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\r\n\x05patch\x18\x04 \x01(\x0c\x12\x10\n\x07restart\x18\xa0\x01 \x01(\x08\"^\n\rPatchResponse\x12$\n\x06result\x18\x01 \x01(\x0b\x32\x14.hyperfed.v1.Applied\x12\'\n\x08warnings\x18\xa0\x01 \x03(\x0b\x32\x14.hyperfed.v1.Problem\"@\n\x12\x44ryRunPatchRequest\x12*\n\x07request\x18\x01 \x01(\x0b\x32\x19.hyperfed.v1.PatchRequest\"C\n\x13\x44ryRunPatchResponse\x12,\n\x08response\x18\x01 \x01(\x0b\x32\x1a.hyperfed.v1.PatchResponse\";\n\nGetRequest\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\"\x1d\n\x0bGetResponse\x12\x0e\n\x06object\x18\x01 \x01(\x0c\"A\n\x0e\x46indJobRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06nearby\x18\x03 \x01(\x08\"J\n\x0f\x46indJobResponse\x12\r\n\x05kinds\x18\x01 \x03(\t\x12\x0e\n\x06nearby\x18\x02 \x03(\t\x12\x18\n\x10other_namespaces\x18\x03 \x03(\t\"m\n\x0bListRequest\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12\x16\n\x0elabel_selector\x18\x03 \x01(\t\x12\x11\n\tpage_size\x18\x04 \x01(\r\x12\x12\n\npage_token\x18\x05 \x01(\t\"e\n\x0cListResponse\x12\x0f\n\x07objects\x18\x01 \x03(\x0c\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x18\n\x10resource_version\x18\x03 \x01(\t\x12\x11\n\tovertaken\x18\x04 \x01(\x08\"\x80\x01\n\x0cWatchRequest\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12\x16\n\x0elabel_selector\x18\x03 \x01(\t\x12\x0c\n\x04name\x18\x04 \x01(\t\x12\x18\n\x10resource_version\x18\x05 \x01(\t\x12\x0f\n\x07\x62undled\x18\x06 \x01(\x08\"\x8b\x01\n\rWatchResponse\x12#\n\x06\x63hange\x18\x01 \x01(\x0e\x32\x13.hyperfed.v1.Change\x12\x0e\n\x06object\x18\x02 \x01(\x0c\x12\x18\n\x10resource_version\x18\x03 \x01(\t\x12+\n\x07\x65\x61rlier\x18\x04 \x03(\x0b\x32\x1a.hyperfed.v1.WatchResponse\"Z\n\rDeleteRequest\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0b\n\x03uid\x18\x04 \x01(\t\x12\r\n\x05\x66orce\x18\x05 \x01(\x08\":\n\x08Leftover\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\r\n\x05state\x18\x03 \x01(\t\"J\n\x0e\x44\x65leteResponse\x12\x0e\n\x06object\x18\x01 \x01(\x0c\x12(\n\tleftovers\x18\x02 \x03(\x0b\x32\x15.hyperfed.v1.Leftover\"@\n\x11\x44\x65leteManyRequest\x12+\n\x07objects\x18\x01 \x03(\x0b\x32\x1a.hyperfed.v1.DeleteRequest\";\n\x12\x44\x65leteManyResponse\x12%\n\x07missing\x18\x01 \x03(\x0b\x32\x14.hyperfed.v1.Problem\"=\n\x0cRetryRequest\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\"\x1f\n\rRetryResponse\x12\x0e\n\x06object\x18\x01 \x01(\x0c\">\n\x16\x43reateJoinTokenRequest\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\x12\x13\n\x0bttl_seconds\x18\x02 \x01(\r\"<\n\x17\x43reateJoinTokenResponse\x12\r\n\x05token\x18\x01 \x01(\t\x12\x12\n\nexpires_at\x18\x02 \x01(\x03*a\n\x06\x45\x66\x66\x65\x63t\x12\x16\n\x12\x45\x46\x46\x45\x43T_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x45\x46\x46\x45\x43T_CREATED\x10\x01\x12\x15\n\x11\x45\x46\x46\x45\x43T_CONFIGURED\x10\x02\x12\x14\n\x10\x45\x46\x46\x45\x43T_UNCHANGED\x10\x03*p\n\x06\x43hange\x12\x16\n\x12\x43HANGE_UNSPECIFIED\x10\x00\x12\x10\n\x0c\x43HANGE_ADDED\x10\x01\x12\x13\n\x0f\x43HANGE_MODIFIED\x10\x02\x12\x12\n\x0e\x43HANGE_DELETED\x10\x03\x12\x13\n\x0f\x43HANGE_BOOKMARK\x10\x04\x32\x8d\x06\n\nApiService\x12>\n\x05\x41pply\x12\x19.hyperfed.v1.ApplyRequest\x1a\x1a.hyperfed.v1.ApplyResponse\x12>\n\x05Patch\x12\x19.hyperfed.v1.PatchRequest\x1a\x1a.hyperfed.v1.PatchResponse\x12P\n\x0b\x44ryRunPatch\x12\x1f.hyperfed.v1.DryRunPatchRequest\x1a .hyperfed.v1.DryRunPatchResponse\x12\x38\n\x03Get\x12\x17.hyperfed.v1.GetRequest\x1a\x18.hyperfed.v1.GetResponse\x12\x44\n\x07\x46indJob\x12\x1b.hyperfed.v1.FindJobRequest\x1a\x1c.hyperfed.v1.FindJobResponse\x12;\n\x04List\x12\x18.hyperfed.v1.ListRequest\x1a\x19.hyperfed.v1.ListResponse\x12@\n\x05Watch\x12\x19.hyperfed.v1.WatchRequest\x1a\x1a.hyperfed.v1.WatchResponse0\x01\x12\x41\n\x06\x44\x65lete\x12\x1a.hyperfed.v1.DeleteRequest\x1a\x1b.hyperfed.v1.DeleteResponse\x12M\n\nDeleteMany\x12\x1e.hyperfed.v1.DeleteManyRequest\x1a\x1f.hyperfed.v1.DeleteManyResponse\x12>\n\x05Retry\x12\x19.hyperfed.v1.RetryRequest\x1a\x1a.hyperfed.v1.RetryResponse\x12\\\n\x0f\x43reateJoinToken\x12#.hyperfed.v1.CreateJoinTokenRequest\x1a$.hyperfed.v1.CreateJoinTokenResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'hyperfed.v1.api_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_EFFECT']._serialized_start=1926
-  _globals['_EFFECT']._serialized_end=2023
-  _globals['_CHANGE']._serialized_start=2025
-  _globals['_CHANGE']._serialized_end=2137
+  _globals['_EFFECT']._serialized_start=2061
+  _globals['_EFFECT']._serialized_end=2158
+  _globals['_CHANGE']._serialized_start=2160
+  _globals['_CHANGE']._serialized_end=2272
   _globals['_PROBLEM']._serialized_start=38
   _globals['_PROBLEM']._serialized_end=107
   _globals['_PROBLEMS']._serialized_start=109
@@ -49,40 +49,44 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PATCHREQUEST']._serialized_end=529
   _globals['_PATCHRESPONSE']._serialized_start=531
   _globals['_PATCHRESPONSE']._serialized_end=625
-  _globals['_GETREQUEST']._serialized_start=627
-  _globals['_GETREQUEST']._serialized_end=686
-  _globals['_GETRESPONSE']._serialized_start=688
-  _globals['_GETRESPONSE']._serialized_end=717
-  _globals['_FINDJOBREQUEST']._serialized_start=719
-  _globals['_FINDJOBREQUEST']._serialized_end=784
-  _globals['_FINDJOBRESPONSE']._serialized_start=786
-  _globals['_FINDJOBRESPONSE']._serialized_end=860
-  _globals['_LISTREQUEST']._serialized_start=862
-  _globals['_LISTREQUEST']._serialized_end=971
-  _globals['_LISTRESPONSE']._serialized_start=973
-  _globals['_LISTRESPONSE']._serialized_end=1074
-  _globals['_WATCHREQUEST']._serialized_start=1077
-  _globals['_WATCHREQUEST']._serialized_end=1205
-  _globals['_WATCHRESPONSE']._serialized_start=1208
-  _globals['_WATCHRESPONSE']._serialized_end=1347
-  _globals['_DELETEREQUEST']._serialized_start=1349
-  _globals['_DELETEREQUEST']._serialized_end=1439
-  _globals['_LEFTOVER']._serialized_start=1441
-  _globals['_LEFTOVER']._serialized_end=1499
-  _globals['_DELETERESPONSE']._serialized_start=1501
-  _globals['_DELETERESPONSE']._serialized_end=1575
-  _globals['_DELETEMANYREQUEST']._serialized_start=1577
-  _globals['_DELETEMANYREQUEST']._serialized_end=1641
-  _globals['_DELETEMANYRESPONSE']._serialized_start=1643
-  _globals['_DELETEMANYRESPONSE']._serialized_end=1702
-  _globals['_RETRYREQUEST']._serialized_start=1704
-  _globals['_RETRYREQUEST']._serialized_end=1765
-  _globals['_RETRYRESPONSE']._serialized_start=1767
-  _globals['_RETRYRESPONSE']._serialized_end=1798
-  _globals['_CREATEJOINTOKENREQUEST']._serialized_start=1800
-  _globals['_CREATEJOINTOKENREQUEST']._serialized_end=1862
-  _globals['_CREATEJOINTOKENRESPONSE']._serialized_start=1864
-  _globals['_CREATEJOINTOKENRESPONSE']._serialized_end=1924
-  _globals['_APISERVICE']._serialized_start=2140
-  _globals['_APISERVICE']._serialized_end=2909
+  _globals['_DRYRUNPATCHREQUEST']._serialized_start=627
+  _globals['_DRYRUNPATCHREQUEST']._serialized_end=691
+  _globals['_DRYRUNPATCHRESPONSE']._serialized_start=693
+  _globals['_DRYRUNPATCHRESPONSE']._serialized_end=760
+  _globals['_GETREQUEST']._serialized_start=762
+  _globals['_GETREQUEST']._serialized_end=821
+  _globals['_GETRESPONSE']._serialized_start=823
+  _globals['_GETRESPONSE']._serialized_end=852
+  _globals['_FINDJOBREQUEST']._serialized_start=854
+  _globals['_FINDJOBREQUEST']._serialized_end=919
+  _globals['_FINDJOBRESPONSE']._serialized_start=921
+  _globals['_FINDJOBRESPONSE']._serialized_end=995
+  _globals['_LISTREQUEST']._serialized_start=997
+  _globals['_LISTREQUEST']._serialized_end=1106
+  _globals['_LISTRESPONSE']._serialized_start=1108
+  _globals['_LISTRESPONSE']._serialized_end=1209
+  _globals['_WATCHREQUEST']._serialized_start=1212
+  _globals['_WATCHREQUEST']._serialized_end=1340
+  _globals['_WATCHRESPONSE']._serialized_start=1343
+  _globals['_WATCHRESPONSE']._serialized_end=1482
+  _globals['_DELETEREQUEST']._serialized_start=1484
+  _globals['_DELETEREQUEST']._serialized_end=1574
+  _globals['_LEFTOVER']._serialized_start=1576
+  _globals['_LEFTOVER']._serialized_end=1634
+  _globals['_DELETERESPONSE']._serialized_start=1636
+  _globals['_DELETERESPONSE']._serialized_end=1710
+  _globals['_DELETEMANYREQUEST']._serialized_start=1712
+  _globals['_DELETEMANYREQUEST']._serialized_end=1776
+  _globals['_DELETEMANYRESPONSE']._serialized_start=1778
+  _globals['_DELETEMANYRESPONSE']._serialized_end=1837
+  _globals['_RETRYREQUEST']._serialized_start=1839
+  _globals['_RETRYREQUEST']._serialized_end=1900
+  _globals['_RETRYRESPONSE']._serialized_start=1902
+  _globals['_RETRYRESPONSE']._serialized_end=1933
+  _globals['_CREATEJOINTOKENREQUEST']._serialized_start=1935
+  _globals['_CREATEJOINTOKENREQUEST']._serialized_end=1997
+  _globals['_CREATEJOINTOKENRESPONSE']._serialized_start=1999
+  _globals['_CREATEJOINTOKENRESPONSE']._serialized_end=2059
+  _globals['_APISERVICE']._serialized_start=2275
+  _globals['_APISERVICE']._serialized_end=3056
 # @@protoc_insertion_point(module_scope)

@@ -48,8 +48,8 @@ class ApiServiceStub:
                 _registered_method=True)
         self.DryRunPatch = channel.unary_unary(
                 '/hyperfed.v1.ApiService/DryRunPatch',
-                request_serializer=hyperfed_dot_v1_dot_api__pb2.PatchRequest.SerializeToString,
-                response_deserializer=hyperfed_dot_v1_dot_api__pb2.PatchResponse.FromString,
+                request_serializer=hyperfed_dot_v1_dot_api__pb2.DryRunPatchRequest.SerializeToString,
+                response_deserializer=hyperfed_dot_v1_dot_api__pb2.DryRunPatchResponse.FromString,
                 _registered_method=True)
         self.Get = channel.unary_unary(
                 '/hyperfed.v1.ApiService/Get',
@@ -113,7 +113,7 @@ class ApiServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def DryRunPatch(self, request, context):
-        """Answers as Patch would, and stores nothing.
+        """Answers as Patch would, and stores nothing. An older hub would ignore a mere field, and store.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -187,8 +187,8 @@ def add_ApiServiceServicer_to_server(servicer, server):
             ),
             'DryRunPatch': grpc.unary_unary_rpc_method_handler(
                     servicer.DryRunPatch,
-                    request_deserializer=hyperfed_dot_v1_dot_api__pb2.PatchRequest.FromString,
-                    response_serializer=hyperfed_dot_v1_dot_api__pb2.PatchResponse.SerializeToString,
+                    request_deserializer=hyperfed_dot_v1_dot_api__pb2.DryRunPatchRequest.FromString,
+                    response_serializer=hyperfed_dot_v1_dot_api__pb2.DryRunPatchResponse.SerializeToString,
             ),
             'Get': grpc.unary_unary_rpc_method_handler(
                     servicer.Get,
@@ -312,8 +312,8 @@ class ApiService:
             request,
             target,
             '/hyperfed.v1.ApiService/DryRunPatch',
-            hyperfed_dot_v1_dot_api__pb2.PatchRequest.SerializeToString,
-            hyperfed_dot_v1_dot_api__pb2.PatchResponse.FromString,
+            hyperfed_dot_v1_dot_api__pb2.DryRunPatchRequest.SerializeToString,
+            hyperfed_dot_v1_dot_api__pb2.DryRunPatchResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -39,8 +39,8 @@ class ApiServiceStub:
     """Creates or replaces objects. If one is refused, none is stored."""
     Patch: _grpc.UnaryUnaryMultiCallable[_api_pb2.PatchRequest, _api_pb2.PatchResponse]
     """Edits one object. What a patch sets outlasts an Apply that doesn't mention it."""
-    DryRunPatch: _grpc.UnaryUnaryMultiCallable[_api_pb2.PatchRequest, _api_pb2.PatchResponse]
-    """Answers as Patch would, and stores nothing."""
+    DryRunPatch: _grpc.UnaryUnaryMultiCallable[_api_pb2.DryRunPatchRequest, _api_pb2.DryRunPatchResponse]
+    """Answers as Patch would, and stores nothing. An older hub would ignore a mere field, and store."""
     Get: _grpc.UnaryUnaryMultiCallable[_api_pb2.GetRequest, _api_pb2.GetResponse]
     FindJob: _grpc.UnaryUnaryMultiCallable[_api_pb2.FindJobRequest, _api_pb2.FindJobResponse]
     """Says which kinds have a job or a flow of this name."""
@@ -66,8 +66,8 @@ class ApiServiceAsyncStub(ApiServiceStub):
     """Creates or replaces objects. If one is refused, none is stored."""
     Patch: _aio.UnaryUnaryMultiCallable[_api_pb2.PatchRequest, _api_pb2.PatchResponse]  # type: ignore[assignment]
     """Edits one object. What a patch sets outlasts an Apply that doesn't mention it."""
-    DryRunPatch: _aio.UnaryUnaryMultiCallable[_api_pb2.PatchRequest, _api_pb2.PatchResponse]  # type: ignore[assignment]
-    """Answers as Patch would, and stores nothing."""
+    DryRunPatch: _aio.UnaryUnaryMultiCallable[_api_pb2.DryRunPatchRequest, _api_pb2.DryRunPatchResponse]  # type: ignore[assignment]
+    """Answers as Patch would, and stores nothing. An older hub would ignore a mere field, and store."""
     Get: _aio.UnaryUnaryMultiCallable[_api_pb2.GetRequest, _api_pb2.GetResponse]  # type: ignore[assignment]
     FindJob: _aio.UnaryUnaryMultiCallable[_api_pb2.FindJobRequest, _api_pb2.FindJobResponse]  # type: ignore[assignment]
     """Says which kinds have a job or a flow of this name."""
@@ -106,10 +106,10 @@ class ApiServiceServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
     def DryRunPatch(
         self,
-        request: _api_pb2.PatchRequest,
+        request: _api_pb2.DryRunPatchRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_api_pb2.PatchResponse, _abc.Awaitable[_api_pb2.PatchResponse]]:
-        """Answers as Patch would, and stores nothing."""
+    ) -> _typing.Union[_api_pb2.DryRunPatchResponse, _abc.Awaitable[_api_pb2.DryRunPatchResponse]]:
+        """Answers as Patch would, and stores nothing. An older hub would ignore a mere field, and store."""
 
     @_abc_1.abstractmethod
     def Get(

@@ -60,6 +60,10 @@ def _writer(verb: str) -> Check:
     return check
 
 
+def _dry_editor(caller: Caller, request: Any, find: FindKind) -> None:
+    _writer("edit")(caller, request.request, find)
+
+
 def _submitter(action: str) -> Check:
     def check(caller: Caller, request: Any, find: FindKind) -> None:
         caller.require(Role.SUBMITTER, request.namespace or "default", action)
@@ -101,7 +105,7 @@ _CLIENT, _AGENT, _PEER = Gate.CLIENT, Gate.AGENT, Gate.PEER
 _RULES = {
     "ApiService/Apply": Rule(_CLIENT, _anywhere(Role.SUBMITTER, "apply objects"), optimistic=True),
     "ApiService/Patch": Rule(_CLIENT, _writer("edit")),
-    "ApiService/DryRunPatch": Rule(_CLIENT, _writer("edit")),
+    "ApiService/DryRunPatch": Rule(_CLIENT, _dry_editor),
     "ApiService/Get": Rule(_CLIENT, _reader),
     "ApiService/FindJob": Rule(_CLIENT, _finder),
     "ApiService/List": Rule(_CLIENT, _lister),

@@ -133,8 +133,10 @@ class Api(pb_grpc.ApiServiceServicer):
     async def Patch(self, request: pb.PatchRequest, context: Context) -> pb.PatchResponse:
         return await self._patch(request, dry_run=False)
 
-    async def DryRunPatch(self, request: pb.PatchRequest, context: Context) -> pb.PatchResponse:
-        return await self._patch(request, dry_run=True)
+    async def DryRunPatch(
+        self, request: pb.DryRunPatchRequest, context: Context
+    ) -> pb.DryRunPatchResponse:
+        return pb.DryRunPatchResponse(response=await self._patch(request.request, dry_run=True))
 
     async def _patch(self, request: pb.PatchRequest, *, dry_run: bool) -> pb.PatchResponse:
         kind, name = self._writable(request)

@@ -90,7 +90,7 @@ TABLE = {
     "Apply": submissions(dry_run=True),
     "Plan": submissions(),
     "Patch": changes(patch=b"{}"),
-    "DryRunPatch": changes(patch=b"{}"),
+    "DryRunPatch": [({"request": each}, allowed) for each, allowed in changes(patch=b"{}")],
     "FindJob": [({"namespace": "team", "name": "absent"}, READERS)],
     "Delete": changes(),
     "DeleteMany": [({"objects": [JOB, each]}, allowed & WRITERS) for each, allowed in changes()],
