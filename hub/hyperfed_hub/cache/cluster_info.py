@@ -135,6 +135,11 @@ class ClusterInfo:
     def ready(self) -> bool:
         return self.connected and not self.info.trouble
 
+    @property
+    def takes_work(self) -> bool:
+        """False if it is closed to all new jobs, even while it is ready."""
+        return not (self.spec.cordoned or self.info.journal_trouble)
+
     def configure(self, spec: ClusterSpec) -> None:
         self.spec = spec
         self._nodes_changed()

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from hyperfed.jsontypes import Json
-from hyperfed.quantity import format_quantity
+from hyperfed.quantity import format_quantity, is_accelerator
 from hyperfed.sharing.cards import is_card
 from hyperfed_hub.cache.cluster_info import ClusterInfo
 from hyperfed_hub.model.text import timestamp
@@ -71,11 +71,13 @@ def _capacity(member: ClusterInfo) -> Json:
     table = capacity.table
     bits = "".join("1" if n.ready and not n.unschedulable else "0" for n in reversed(table.nodes))
     usable = int(bits or "0", 2) & table.real
+
+    def free(resource: str) -> int:
+        closed = is_accelerator(resource) and not member.takes_work
+        return 0 if closed else capacity.total(resource, usable)
+
     resources = {
-        name: {
-            "total": format_quantity(total, name),
-            "free": format_quantity(capacity.total(name, usable), name),
-        }
+        name: {"total": format_quantity(total, name), "free": format_quantity(free(name), name)}
         for name, total in sorted(table.totals.items())
         if total and not is_card(name)
     }

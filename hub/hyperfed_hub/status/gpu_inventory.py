@@ -35,14 +35,10 @@ class GpuInventory:
                 continue
             free = member.free_capacity()
             available = reserved.get(name, free)
-            basis = free, available, member.ready, _takes_work(member)
+            basis = free, available, member.ready, member.takes_work
             if name not in self._known or self._known[name][0] != basis:
                 self._known[name] = basis, gpu_rows(member, available)
             yield self._known[name][1]
-
-
-def _takes_work(member: ClusterInfo) -> bool:
-    return not (member.spec.cordoned or member.info.journal_trouble)
 
 
 def gpu_rows(member: ClusterInfo, available: FreeCapacity) -> list[Json]:
@@ -70,7 +66,7 @@ class GpuCounter:
         capacity = member.free_capacity()
         available = available if available.table is capacity.table else capacity
         self._cluster, self._real = member.spec.name, capacity.table.real
-        self._takes_work = _takes_work(member)
+        self._takes_work = member.takes_work
         self._by_type: dict[tuple[str, str], dict[GpuNode, _Alike]] = {}
         for group in gpu_groups(capacity.table):
             about = group.about

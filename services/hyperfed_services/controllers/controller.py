@@ -11,6 +11,7 @@ from functools import partial
 from operator import attrgetter
 
 from hyperfed.jsontypes import Json
+from hyperfed.registry import CLUSTER
 from hyperfed.telemetry import metrics, tracing
 from hyperfed_hub.cache.node_fit import FreeCapacity
 from hyperfed_hub.cache.state import FleetState
@@ -61,7 +62,7 @@ class Controller:
         self._urgent = 0
         """How many edits and urgent reports have come since the last cycle began."""
         self._last_yield = 0.0
-        self._capacities: dict[str, tuple[tuple[FreeCapacity, bool], Json]] = {}
+        self._capacities: dict[str, tuple[tuple[FreeCapacity, bool, bool], Json]] = {}
         self._loads = listers.loads
         self._lapses = leadership.lapses
         self.last_heard: dict[str, float] = {}
@@ -110,6 +111,9 @@ class Controller:
             else:
                 self.thread.apply(partial(apply, delta), urgent=True)
             self._urgent += len(delta.objects)
+            # A cordon changes what is free.
+            edited = (new for old, new in delta.objects if old and new and new.kind is CLUSTER)
+            self._unsummarised.update(cluster.name[1] for cluster in edited)
             self._wake.set()
 
     def report(self, cluster: str, report: Report) -> None:
@@ -250,9 +254,9 @@ class Controller:
         """Each cluster's status, of which only the nodes and resources are sure to be current."""
         known, self._capacities = self._capacities, {}
         for name, member in self.state.members.items():
-            basis = member.free_capacity(), member.connected
+            basis = member.free_capacity(), member.connected, member.takes_work
             old, status = known.get(name, (None, {}))
-            fresh = old and old[0] is basis[0] and old[1] == basis[1]
+            fresh = old and old[0] is basis[0] and old[1:] == basis[1:]
             self._capacities[name] = basis, status if fresh else self.cluster_status(name)
         return {name: status for name, (_, status) in self._capacities.items()}
 

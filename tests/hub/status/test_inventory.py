@@ -10,6 +10,7 @@ from hyperfed.pods import Taint
 from hyperfed_hub.dryrun.plan import state_of
 from hyperfed_hub.scheduler.scheduler import HOLD_AFTER, Scheduler
 from hyperfed_hub.status import gpu_inventory
+from hyperfed_hub.status.cluster_status import cluster_status
 from hyperfed_hub.status.gpu_inventory import GpuInventory
 from hyperfed_hub.status.node_list import NodeFilter, nodes_after
 from tests.hub import builders as b
@@ -60,6 +61,8 @@ def test_a_cordoned_cluster_has_nothing_free_and_its_jobs_keep_their_gpus():
     for cordoned, expected in ((True, (24, 0, 8, 16, (0, 0))), (False, (24, 16, 8, 0, (2, 16)))):
         world.configure("a", unschedulable=cordoned)
         assert counts(world.scheduler, inventory)["H100", "a"] == expected
+        resources = cluster_status(world.state.members["a"], {}, 0)["resources"]
+        assert resources[b.GPU] == {"total": "24", "free": str(expected[1])}
 
 
 def test_an_autoscaler_s_gpus_are_counted_apart():

@@ -111,6 +111,9 @@ async def test_a_scrape_counts_only_the_clusters_that_changed():
     after = controller.capacities()
     assert after["a"] is before["a"]
     assert after["b"]["resources"][GPU] == {"total": "8", "free": "5"}
+    cordoned = bare_cluster("b") | {"spec": {"unschedulable": True}}
+    controller.state.put_object(stored(cordoned).object)
+    assert controller.capacities()["b"]["resources"][GPU] == {"total": "8", "free": "0"}
 
 
 def test_a_backlog_is_followed_in_slices_and_no_turn_comes_early():
