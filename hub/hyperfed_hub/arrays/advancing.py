@@ -64,8 +64,11 @@ def advance(
     wanted = [(task, position >= allowed) for position, task in enumerate(queued)]
     wanted += ((task, options.suspend) for task in placed)
     update = {t.uid: suspend for t, suspend in wanted if t.outdated or t.suspended != suspend}
-    room = min(allowed, max(min(len(placed), MOST_QUEUED), FEWEST_QUEUED)) - len(queued)
-    due = list(islice(unbegun, max(min(room, most), 0))) if room > 0 else []
+    # Those that have lapsed wait too, or each would make way for another without end.
+    lapsed = sum(task.lapsed for task in placed)
+    may_wait = max(min(len(placed) - lapsed, MOST_QUEUED), FEWEST_QUEUED) - lapsed
+    room = min(allowed, may_wait) - len(queued)
+    due = list(islice(unbegun, min(room, most))) if room > 0 else []
     create = list(filter(is_free, due))
     record = replace(record, active=record.active | IndexSet.of(create), held=False)
     return Turn(record, create, update, min({*due} - {*create}, default=None))

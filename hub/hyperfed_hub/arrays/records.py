@@ -65,6 +65,8 @@ class Task(NamedTuple):
     uid: str
     outcome: Outcome | None
     placed: bool
+    lapsed: bool
+    """It is placed, but doesn't start there, so its room has gone back to other work."""
     clusters: tuple[str, ...]
     suspended: bool
     outdated: bool

@@ -3,6 +3,7 @@
 import asyncio
 import random
 from contextlib import aclosing, asynccontextmanager
+from dataclasses import replace
 
 import orjson
 import pytest
@@ -162,6 +163,30 @@ async def test_a_huge_array_fills_the_fleet_and_a_later_job_waits_for_one_round(
         await rig.run()
         assert west.stored == 0
         assert {section_of(key) for key in await rig.keys()} == {fmt.OBJECTS, fmt.SUMMARIES}
+
+
+class StuckMember(VirtualMember):
+    """No pod of its jobs ever gets a node."""
+
+    def _create(self, order, manifest):
+        super()._create(order, manifest)
+        pending = replace(self._jobs[order.id], phase="Pending", tasks=(), usage={})
+        self._jobs[order.id] = self._unsent[order.id] = pending
+
+
+async def test_tasks_that_never_start_in_their_cluster_bring_no_more(start):
+    async with start(west := StuckMember(2)) as rig:
+        await rig.apply(array("0-99999", **{"start-timeout": "1s"}))
+        await rig.run(8)
+        assert west.stored <= 2 + FEWEST_QUEUED
+
+
+async def test_a_label_that_would_restart_the_tasks_is_refused(start):
+    obj = array("0-1", manifest(registry.BATCH_JOB, "sweep", spec={"template": task()["template"]}))
+    async with start(VirtualMember(2)) as rig:
+        await rig.apply(obj)
+        with pytest.raises(InvalidError, match=r"queue-name.*until the array has ended"):
+            await apply(rig.hub, with_metadata(obj, labels={"kueue.x-k8s.io/queue-name": "b"}))
 
 
 def test_record_and_status_stay_small_when_every_other_task_fails():

@@ -42,15 +42,26 @@ def _edit_problems(
         yield Problem("can't be added to a job or removed from it", path_of("array"), _AGAIN)
     elif old.array.indexes != new.array.indexes:
         yield Problem("the indexes can't change; only %N can", path_of("array"), _AGAIN)
-    elif (before := _fixed(old.object)) != (after := _fixed(new.object)):
+    elif path := _fixed_field_changed(old, new):
         expect[array_key(old.uid)] = listers.revision_of(array_key(old.uid))
         outcome = array_record(listers, old.uid).outcome
-        path = first_difference(before, after).removeprefix(".")
         if not outcome:
-            message = "can't change until the array has ended; only %N, time-limit and labels can"
+            free = "%N, time-limit and most labels"
+            message = f"can't change until the array has ended; only {free} can"
             yield Problem(message, path, _AGAIN)
         elif outcome.type != "Failed":
             yield Problem(f"can't change: {old.name[1]} has ended as {outcome.type}", path, _AGAIN)
+
+
+def _fixed_field_changed(old: Stored, new: Stored) -> str:
+    """Some labels count too, such as a queue's, since a change of those replaces a running job."""
+    assert old.workload
+    assert new.workload
+    before, after = _fixed(old.object), _fixed(new.object)
+    if before == after and not old.kind.adapter.runs_as_vcjobs:
+        [was], [now] = old.workload.groups.values(), new.workload.groups.values()
+        before, after = was.template.job.fixed_part(), now.template.job.fixed_part()
+    return first_difference(before, after).removeprefix(".") if before != after else ""
 
 
 def _fixed(obj: Json) -> Json:

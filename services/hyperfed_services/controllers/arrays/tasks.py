@@ -29,6 +29,7 @@ def read_task(listers: Listers, array: Stored, job: Stored) -> Task:
         uid=job.uid,
         outcome=outcome,
         placed=any(child.placed for child in children),
+        lapsed=any(child.lapsed for child in children),
         clusters=tuple(clusters),
         suspended=suspended,
         outdated=any(job.object["metadata"].get(field) != own for field, own in wanted.items()),
