@@ -19,6 +19,7 @@ from hyperfed_hub.lifecycle.context import WorkloadContext
 from hyperfed_hub.model.health import Availability, assess, availability, is_working
 from hyperfed_hub.model.records import GANG, Breach, Child, End, Outcome, Stage, changed
 from hyperfed_hub.model.reports import KueueState, Presence
+from hyperfed_hub.model.skipping import MIN_SUCCESS_REACHED, reached_min_success
 from hyperfed_hub.model.text import counted, listed, period
 from hyperfed_hub.placement.candidates import child_info, find_candidates
 from hyperfed_hub.placement.children import is_whole, minimum_children
@@ -170,19 +171,26 @@ class GangTermination(WorkloadContext):
                 end = End("Terminated", txn.now, reason, text)
                 txn.end(replace(child, expired=True), end)
                 txn.note(reason, text, child.name, warning=True)
-            elif child.placed:
+            elif child.uses_capacity:
                 txn.requeue(child)
 
     def _fail(self, reason: str, cause: str) -> None:
-        """Stop all children, and end the workload with a reason of the hub's own."""
+        """Stop all children, and end the workload with a reason of the hub's own.
+
+        One that has reached its `min-success` completes all the same.
+        """
         txn = self.txn
         for child in self.in_stage(Stage.WAITING):
             # Its next attempt never starts, so its last one is the one to show.
             txn.put(replace(child, attempt=child.withdrawn or child.attempt))
         self._stop(reason, f"stopped, since {cause}", txn.now)
         txn.gang = replace(txn.gang, failure=None)
-        txn.outcome, txn.refusals = Outcome("Failed", reason, cause, txn.now), []
-        txn.note("Failed", cause, warning=True)
+        outcome = Outcome("Failed", reason, cause, txn.now)
+        if reached_min_success(self.workload, txn.children.values()):
+            text = f"enough children completed, and the rest were stopped, since {cause}"
+            outcome = Outcome("Completed", MIN_SUCCESS_REACHED, text, txn.now)
+        txn.outcome, txn.refusals = outcome, []
+        txn.note(outcome.type, outcome.message, warning=outcome.type == "Failed")
 
     def _overdue(self, child: Child, has_minimum: bool) -> bool:
         if not (child.breach and self.heard_from(child)):

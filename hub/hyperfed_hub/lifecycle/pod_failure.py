@@ -15,11 +15,13 @@ from hyperfed.bundles.delivery import UNSUITED_IMAGE
 from hyperfed.kinds import phases
 from hyperfed_hub.lifecycle.gang_termination import GangTermination
 from hyperfed_hub.lifecycle.observation import Observation
-from hyperfed_hub.model.records import Child, PodFailure, Stage, Tombstone
-from hyperfed_hub.model.reports import ChildReport, Presence
+from hyperfed_hub.model.records import Child, PodFailure, Stage, Tombstone, changed
+from hyperfed_hub.model.reports import ChildReport, KueueState, Presence
 from hyperfed_hub.model.text import listed
 
 _REMOVED = (Presence.DELETED, Presence.FENCED)
+_OWN_REASONS = (UNSUITED_IMAGE, "DeadlineExceeded")
+"""These fail a job anyway, and say better why."""
 _SETTLE_SECONDS = 3
 """How long the other pods have to end by themselves, and their clusters to report a disruption."""
 _SILENCE_SECONDS = 60
@@ -27,14 +29,32 @@ _SILENCE_SECONDS = 60
 
 
 class PodFailures(GangTermination):
-    def follow(self) -> None:
-        """It must come before children end, because an ended child never runs again."""
+    def follow(self) -> bool:
+        """Return whether a pod has failed. No child may end as failed then, since that is final."""
         txn = self.txn
-        failure = txn.gang.failure or self._new_failure()
-        if not failure or txn.held:
-            return
-        txn.gang = replace(txn.gang, failure=failure)
-        reports = self._reports()
+        if not (failure := txn.gang.failure or self._new_failure()):
+            return False
+        # What a member has stopped is queued again, or waits there, as in any job.
+        stopped = any(_is_stopped_by_member(*pair) for pair in self._reports())
+        txn.gang = changed(txn.gang, failure=None if stopped else failure)
+        if not (stopped or txn.held):
+            self._decide(failure)
+        return True
+
+    def note_changes(self) -> None:
+        """Remember what the other steps have withdrawn, since its peers may fail much later."""
+        txn = self.txn
+        before = [child for child in txn.base.children.values() if child.issued]
+        attempts = {child.key: child.attempt for child in txn.children.values()}
+        gone = [child for child in before if attempts.get(child.key) != child.attempt]
+        peer = next((child.name for child in gone if child.stage is Stage.CREATED), "")
+        peer = (txn.gang.withdrawn_peer or peer) if len(gone) < len(before) else ""
+        txn.gang = changed(txn.gang, withdrawn_peer=peer)
+        if txn.gang.failure and txn.result() is not txn.base:
+            txn.due(txn.now + _SETTLE_SECONDS)
+
+    def _decide(self, failure: PodFailure) -> None:
+        txn, reports = self.txn, self._reports()
         if disruption := self._disruption(failure):
             self._recover(f"{failure.cause}, and {disruption}")
         elif not self.placed():
@@ -60,8 +80,7 @@ class PodFailures(GangTermination):
     def _new_failure(self) -> PodFailure | None:
         for child, report in self._reports():
             failed = report.phase == "Failed" or report.total("failed")
-            # An image that can't take the workdir fails the job with a better reason.
-            failed = failed and report.reason != UNSUITED_IMAGE
+            failed = failed and report.reason not in _OWN_REASONS
             if failed and phases.ENDINGS.get(report.phase) != "Completed":
                 return PodFailure(self.txn.now, f"a pod of {child.name} failed in {child.cluster}")
         return None
@@ -79,6 +98,8 @@ class PodFailures(GangTermination):
         return [about.cluster for about in attempts if not self.heard_from(about)]
 
     def _disruption(self, failure: PodFailure) -> str:
+        if peer := self.txn.gang.withdrawn_peer:
+            return f"{peer} has been withdrawn"
         for child, report in self._reports():
             if report.disrupted:
                 return f"{child.cluster} has evicted or deleted a pod of {child.name}"
@@ -92,7 +113,9 @@ class PodFailures(GangTermination):
                     return f"node {down[0]} of {cluster} isn't ready"
         silent = self._silent_clusters(failure)
         given_up = any(stone.abandoned and stone.at >= failure.at for stone in self.txn.tombstones)
-        if silent and (given_up or self.txn.due(failure.at + _SILENCE_SECONDS)):
+        members = filter(None, map(self.members.get, silent))
+        since = min((failure.at, *(member.silent_since or failure.at for member in members)))
+        if silent and (given_up or self.txn.due(since + _SILENCE_SECONDS)):
             return f"{listed(silent)} doesn't answer"
         return ""
 
@@ -109,3 +132,10 @@ class PodFailures(GangTermination):
         leaving = any(tombstone.blocks for tombstone in self.txn.tombstones)
         if not leaving or self.txn.due(failure.at + self.workload.options.start_timeout):
             self._fail("PodFailed", failure.cause)
+
+
+def _is_stopped_by_member(child: Child, report: ChildReport) -> bool:
+    """Not if it has a failed pod itself, for which its own policy may have aborted it."""
+    by_kueue = report.kueue in (KueueState.EVICTED, KueueState.DEACTIVATED)
+    suspended = child.started and report.phase in phases.SUSPENDED
+    return (by_kueue or suspended) and report.goes_on and not report.total("failed")

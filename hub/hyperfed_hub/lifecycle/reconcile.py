@@ -82,6 +82,8 @@ def advance(
         return Advanced(txn.result() if txn.tombstones else None)
     if not txn.outcome:
         _follow(txn, workload, catalog, members, quota, relocate)
+        if workload.options.fails_with_pod:
+            PodFailures(txn, members, workload, catalog).note_changes()
     Adoption(txn, members, workload, catalog).remove_superseded()
     for child in list(txn.children.values()):
         if (expiry := _expiry(workload, child)) is not None and txn.due(expiry):
@@ -133,10 +135,9 @@ def _follow(
     reports = Observation(txn, members)
     Volumes(*context).note_use()
     if workload.options.fails_with_pod or txn.gang.failure:
-        PodFailures(*context).follow()
+        reports.retries = PodFailures(*context).follow()
         if txn.outcome:
             return
-        reports.retries = txn.gang.failure is not None
     else:
         reports.retries = workload.torch is not None and GangTermination(*context).may_retry()
     for child in list(txn.children.values()):

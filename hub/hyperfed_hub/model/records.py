@@ -379,6 +379,8 @@ class Gang:
     """When the workload's `suspend` was last lifted. None while it is set. It is only shown."""
     failure: PodFailure | None = None
     """Nothing is placed until the hub has decided on it."""
+    withdrawn_peer: str = ""
+    """With `on-pod-failure: Fail`, a child that was withdrawn while the present ones ran."""
 
 
 @dataclass(frozen=True, slots=True)

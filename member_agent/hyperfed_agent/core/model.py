@@ -325,7 +325,7 @@ class Pod(NamedTuple):
     partition: int | None = None  # The one that the agent has put it in.
     claims: int = 0  # How many DRA claims a bound pod has.
     workdir: Workdir | None = None
-    evicted: bool = False  # It has failed because its node ended or refused it.
+    evicted: bool = False  # The cluster has ended or refused it, or is ending it.
 
     @property
     def bound(self) -> bool:

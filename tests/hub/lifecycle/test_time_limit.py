@@ -133,3 +133,11 @@ def test_a_restore_counts_only_the_periods_that_had_ended():
     world.apply(limited())
     workload = world.state.workloads[world.uids["job"]]
     assert restored_placement(workload, world.placement()).running == RunningTime(10)
+
+
+def test_a_job_that_has_its_min_success_completes_at_the_limit():
+    world = World(limited(b.gang(), min_success="1"), a=2)
+    world.finish(child=world.attempts()[0][1].child)
+    world.wait(100)
+    [end] = world.status()["conditions"]
+    assert (end["type"], end["reason"], world.running()) == ("Completed", "MinSuccessReached", {})

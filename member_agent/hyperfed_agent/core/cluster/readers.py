@@ -29,6 +29,8 @@ _GATED = cause("QuotaGate", "added pods wait for quota in the job's queue on the
 _NO_DOMAIN = cause("TopologyGate", "pods wait for the network domain of their partition")
 _KUEUE_GATE = "kueue.x-k8s.io/topology"
 _KUEUE_WORKLOAD = "kueue.x-k8s.io/workload"
+_LOST_CONTAINER = ("Unknown", "ContainerStatusUnknown")
+"""What containerd and the kubelet say of a container that is gone, as after a node's reboot."""
 
 
 def read_node(obj: Json) -> pb.Node:
@@ -99,7 +101,7 @@ def read_pod(obj: Json) -> Pod:
             claims=_claim_count(spec, status),
         )
     if state != "pending":
-        return pod._replace(evicted=state == "failed" and _is_evicted(status))
+        return pod._replace(evicted=state in ("failed", "terminating") and _is_evicted(pod, status))
     gates = [gate.get("name") for gate in spec.get("schedulingGates") or ()]
     if is_generic and marks.QUOTA_GATE in gates:
         return pod._replace(gate=gates.index(marks.QUOTA_GATE), unscheduled=_GATED)
@@ -149,10 +151,13 @@ def _condition(status: Json, kind: str) -> Json:
     return next((c for c in status.get("conditions") or () if c.get("type") == kind), {})
 
 
-def _is_evicted(status: Json) -> bool:
+def _is_evicted(pod: Pod, status: Json) -> bool:
     """A kubelet gives the pod a reason only if it ends or refuses the pod itself."""
-    by_kubelet = status.get("reason") not in (None, "", "DeadlineExceeded")
-    return by_kubelet or _condition(status, "DisruptionTarget").get("status") == "True"
+    if reason := status.get("reason"):
+        by_node = reason != "DeadlineExceeded"
+    else:
+        by_node = any(each.reason in _LOST_CONTAINER for each in pod.exits)
+    return by_node or _condition(status, "DisruptionTarget").get("status") == "True"
 
 
 def _claim_count(spec: Json, status: Json) -> int:

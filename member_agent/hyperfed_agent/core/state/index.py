@@ -260,7 +260,7 @@ class AttemptIndex:
     def _pod_changed(self, owner: Owner, old: Pod | None, new: Pod | None) -> None:
         self.pod_index.pod_changed(owner, old, new)
         if child := self._parent(owner.uid):
-            child.disrupted |= _is_disruption(old, new)
+            child.disrupted = child.disrupted or _is_disruption(old, new, self.pods_of(child))
             self.save(child, self._with_ends(child, child.record, ()))
         if not new:
             if not self.pod_index.any_under(owner.ref):
@@ -326,9 +326,12 @@ class AttemptIndex:
             self.workqueue.touch(key)
 
 
-def _is_disruption(old: Pod | None, new: Pod | None) -> bool:
+def _is_disruption(old: Pod | None, new: Pod | None, job_pods: JobPods) -> bool:
     if new and new.evicted:
         return True
     if not (old and old.bound):
         return False
-    return not new or new.state == "terminating" or new.instance != old.instance
+    if not new or new.instance != old.instance:
+        return True
+    # Many operators delete the other pods once one has failed.
+    return new.state == "terminating" and not any(c["failed"] for c in job_pods.counts.values())
