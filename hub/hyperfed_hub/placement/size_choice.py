@@ -20,7 +20,7 @@ from hyperfed_hub.placement.proposal import Proposal
 from hyperfed_hub.placement.request import GangRequest
 
 _MOST_SIZES = 8
-"""For one alternative. Each size costs a request and a search."""
+"""For one alternative, unless it has more sorts of node. Each costs a request and a search."""
 
 _Plan = Callable[[GangRequest], Proposal | None]
 
@@ -39,13 +39,22 @@ def nodes_for(total: GpuTotal, nodes: frozenset[NodeSize]) -> list[NodeSize]:
 
 @lru_cache(maxsize=1024)
 def _sizes(total: GpuTotal, distributed: bool, nodes: frozenset[NodeSize]) -> list[Size]:
-    found = {
-        size_of(total, per_pod, node.resource, typed_nodes=bool(node.gpu_type))
+    by_node = [
+        [
+            size_of(total, per_pod, node.resource, typed_nodes=bool(node.gpu_type))
+            for per_pod in (pod_sizes(total.gpus, node.gpus) if distributed else (total.gpus,))
+        ]
         for node in nodes_for(total, nodes)
-        for per_pod in (pod_sizes(total.gpus, node.gpus) if distributed else (total.gpus,))
-    }
-    ordered = sorted(found, key=lambda size: (size.pods, not size.gpu_type, size.resource))
-    return ordered[:_MOST_SIZES] or [usual_size(total, distributed=distributed)]
+    ]
+    # Every sort of node keeps its largest size, or the job could never use those nodes.
+    largest = {sizes[0] for sizes in by_node}
+    smaller = sorted({size for sizes in by_node for size in sizes} - largest, key=_preference)
+    kept = [*largest, *smaller[: max(_MOST_SIZES - len(largest), 0)]]
+    return sorted(kept, key=_preference) or [usual_size(total, distributed=distributed)]
+
+
+def _preference(size: Size) -> tuple[int, bool, str]:
+    return size.pods, not size.gpu_type, size.resource
 
 
 def by_total(requests: Sequence[GangRequest]) -> Iterator[list[GangRequest]]:

@@ -152,6 +152,12 @@ def test_a_bare_count_says_why_it_leaves_other_vendors_alone():
     assert "name a type, of MI300X" in fleet(sized("8"), a=[MI300X]).why()["hints"][0]
 
 
+def test_the_many_sizes_of_large_nodes_leave_one_for_small_nodes():
+    typed, untyped = (nodes(name, 1, 8) + nodes(name, 1, 4) for name in ("H100", ""))
+    world = fleet(sized("24"), a=typed, b=untyped, small=nodes("L4", 24, 1))
+    assert world.running() == {"small": 24}
+
+
 def test_a_waiting_job_is_sized_for_nodes_that_come_later():
     world = fleet(sized("L4:4"), a=nodes("H100", 1))
     added = {f"new-{n}": replace(nodes("L4", 1, 1)[0], name=f"new-{n}") for n in range(4)}
