@@ -133,7 +133,8 @@ def test_the_bundle_store_goes_to_the_services_that_use_it():
         (in_s3, '"--bundle-store=s3://b/p", "--bundle-endpoint=https://s3"'),
         (in_s3, '{"name": "login", "key": "AWS_SECRET_ACCESS_KEY"}'),
         (on_claim, "--bundle-store=/var/lib/hyperfed-bundles"),
-        (on_claim, '"mountPath": "/var/lib/hyperfed-bundles"'),
+        # None is read-only, since the gateway writes the saved logs.
+        (on_claim, '{"name": "bundles", "mountPath": "/var/lib/hyperfed-bundles"}'),
         (on_claim, '{"claimName": "shared"}'),
     ):
         given = {name for name, pod in found.items() if text in pod}

@@ -151,7 +151,7 @@ spec:
             - {name: dashboard, mountPath: /etc/hyperfed/dashboard, readOnly: true}
             {{- end }}
             {{- if $claim }}
-            - {name: bundles, mountPath: /var/lib/hyperfed-bundles, readOnly: {{ eq $part "gateway" }}}
+            - {name: bundles, mountPath: /var/lib/hyperfed-bundles}
             {{- end }}
       volumes:
         {{- if $claim }}
