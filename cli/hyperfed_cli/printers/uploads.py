@@ -4,6 +4,7 @@ import sys
 import time
 from typing import TYPE_CHECKING, Self
 
+from hyperfed.bundles.limits import size_text
 from hyperfed_cli.output import complain, live_console
 
 if TYPE_CHECKING:
@@ -32,14 +33,10 @@ class UploadProgress:
             bar = self._bar = self._bar or _started_bar(f"Uploading {self._files}")
             bar.update(bar.task_ids[0], completed=done, total=total)
         elif not self.under_way:
-            complain(f"Uploaded {self._files} ({_size(total)})")
+            complain(f"Uploaded {self._files} ({size_text(total)})")
         elif self._said_at is None or time.monotonic() > self._said_at + _LINE_SECONDS:
-            complain(f"Uploading {self._files}: {_size(done)} of {_size(total)}")
+            complain(f"Uploading {self._files}: {size_text(done)} of {size_text(total)}")
             self._said_at = time.monotonic()
-
-
-def _size(size: int) -> str:
-    return f"{size / 2**20:.1f} MiB" if size >= 2**20 else f"{size / 2**10:.1f} KiB"
 
 
 def _started_bar(title: str) -> "Progress":

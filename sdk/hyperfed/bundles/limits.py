@@ -25,4 +25,5 @@ def is_digest(text: str) -> bool:
 
 
 def size_text(size: int) -> str:
-    return f"{size / (1 << 30):.1f} GiB" if size >= 1 << 30 else f"{size / MIB:.1f} MiB"
+    bits, unit = (30, "GiB") if size >> 30 else (20, "MiB") if size >> 20 else (10, "KiB")
+    return f"{size / (1 << bits):.1f} {unit}"
