@@ -46,6 +46,15 @@ def test_a_dry_run_needs_no_hub_and_says_what_it_chose(offline, code, monkeypatc
     assert "would start" in offline("plan --fleet fleet.yaml -f -", stdin=result.out).out
 
 
+def test_only_a_dry_run_lists_every_one_of_many_files_that_are_left_out(cli, code):
+    for number in range(50):
+        (code / f"{number}.jpg").symlink_to("..")
+    err = cli("run -d --workdir code true").err
+    assert (err.count(".jpg"), err.count(".env")) == (20, 1)
+    assert "Left out 30 more; --dry-run lists them" in err
+    assert cli("run --dry-run --workdir code true").err.count(".jpg") == 50
+
+
 def test_options_after_the_command_are_the_commands(offline, monkeypatch):
     monkeypatch.setenv("MINE", "a=b")
     monkeypatch.setenv("HYPERFED_RUN_IMAGE", "ours")

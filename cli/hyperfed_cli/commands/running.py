@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 app = typer.Typer()
 Text = str | None
 Texts = list[str] | None
+_MOST_LISTED = 20
+"""Of the files left out for one reason. A data set may be thousands of links."""
 
 
 def _option(metavar: str, text: str, *flags: str) -> typer.models.OptionInfo:
@@ -110,7 +113,7 @@ def run(
     run_manifest(command, name=name, **options)  # A wrong flag is refused before any other output.
     _note_defaults(command, options, has_image=image is not None, has_workdir=bool(workdir))
     with ExitStack() as stack:
-        bundle = stack.enter_context(_packed(workdir)) if workdir else None
+        bundle = stack.enter_context(_packed(workdir, list_all=dry_run)) if workdir else None
         if dry_run:
             home = default_namespace(config, namespace, offline=True)
             manifest, warnings = run_manifest(
@@ -156,12 +159,16 @@ def _note_defaults(
         complain(f"warning: {script} stays on this machine unless you add `--workdir .`")
 
 
-def _packed(folder: str) -> "Bundle":
+def _packed(folder: str, *, list_all: bool) -> "Bundle":
     from hyperfed.bundles.packing import pack
 
-    bundle = pack(folder)
+    bundle, counts = pack(folder), Counter[str]()
     for path, reason in bundle.left_out:
-        complain(f"Left out {path}: {reason}")
+        counts[reason] += 1
+        if list_all or counts[reason] <= _MOST_LISTED:
+            complain(f"Left out {path}: {reason}")
+    if not list_all and (more := sum(max(n - _MOST_LISTED, 0) for n in counts.values())):
+        complain(f"Left out {more:,} more; --dry-run lists them")
     return bundle
 
 
