@@ -19,6 +19,13 @@ _WELL_FORMED = re.compile(
 )
 
 
+def as_utf8(content: bytes) -> bytes:
+    """Return a file's content without a byte order mark. PowerShell's `>` writes UTF-16."""
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return content.decode("utf-16", "replace").encode()
+    return content.removeprefix(codecs.BOM_UTF8)
+
+
 class _Pattern(NamedTuple):
     glob: bytes
     negated: bool
@@ -73,9 +80,7 @@ class IgnoreFile:
     """The patterns of one file. `folder` is its absolute path, with a final slash."""
 
     def __init__(self, folder: bytes, content: bytes) -> None:
-        if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            content = content.decode("utf-16", "replace").encode()  # As PowerShell's `>` writes.
-        patterns = filter(None, map(_pattern, content.removeprefix(codecs.BOM_UTF8).split(b"\n")))
+        patterns = filter(None, map(_pattern, as_utf8(content).split(b"\n")))
         self._folder = folder
         self._runs = [_Run(list(run)) for _, run in groupby(patterns, lambda p: p.negated)][::-1]
 

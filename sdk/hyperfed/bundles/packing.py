@@ -97,7 +97,10 @@ def pack(folder: str | os.PathLike[str]) -> Bundle:
 
     Raises InvalidError if it is too large. It blocks, so call it in a thread from asyncio.
     """
-    root = Path(os.path.realpath(folder))
+    if not os.fspath(folder):
+        raise InvalidError("an empty path names no folder; the current one is .")
+    # No shell expands the tilde in `--workdir=~/code`.
+    root = Path(os.path.realpath(os.path.expanduser(folder)))  # noqa: PTH111 (Path may raise.)
     changed = b""
     try:
         if not root.is_dir():

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from hyperfed.bundles.ignoring import IgnoreFile, is_ignored
 from hyperfed.bundles.limits import MAX_CONTENT_BYTES, MAX_ENTRIES, MIB, size_text
 from hyperfed.bundles.paths import shown, stays_inside
-from hyperfed.bundles.private import reason_by_name
+from hyperfed.bundles.private import reason_by_members, reason_by_name
 from hyperfed.errors import InvalidError
 
 _MOST_NAMED = 5
@@ -26,6 +26,8 @@ class Entry(NamedTuple):
     """`stat.S_IFREG`, `S_IFDIR` or `S_IFLNK`."""
     size: int = 0
     target: bytes = b""
+    inode: tuple[int, int] | None = None
+    """A file's or a folder's device and number."""
 
 
 class LeftOut(NamedTuple):
@@ -69,8 +71,10 @@ def _inherited(root: Path) -> _Rules:
     return rules
 
 
-def _is_environment(folder: bytes) -> bool:
-    return any(os.path.lexists(folder + sign) for sign in (b"/pyvenv.cfg", b"/conda-meta"))
+def _inode(facts: os.stat_result) -> tuple[int, int] | None:
+    """None for an empty file, which holds no secret and may have been linked to save space."""
+    is_empty = stat.S_ISREG(facts.st_mode) and not facts.st_size
+    return None if is_empty else (facts.st_dev, facts.st_ino)
 
 
 class Scan:
@@ -82,6 +86,9 @@ class Scan:
         """Depth first, and by name within each folder."""
         self.left_out: list[LeftOut] = []
         self._ignored = False
+        self._home = _as_prefix(Path(os.path.realpath(os.path.expanduser("~"))))  # noqa: PTH111
+        self._private: dict[tuple[int, int], bytes] = {}
+        """The path of each file or folder that has a private name, by the inode it leads to."""
         pending = [self._listing(self.root, _inherited(root))]
         while pending:
             if not (found := next(pending[-1], None)):
@@ -93,6 +100,7 @@ class Scan:
                 raise self._too_many()
             if entry.type == stat.S_IFDIR:
                 pending.append(self._listing(self.root + entry.path + b"/", rules))
+        self.entries = list(self._without_aliases(self.entries))
         if (size := sum(entry.size for entry in self.entries)) > MAX_CONTENT_BYTES:
             raise self._too_large(size)
         if self._ignored and not self.entries:
@@ -102,10 +110,11 @@ class Scan:
             )
 
     def _listing(self, folder: bytes, outer: _Rules) -> Iterator[tuple[Entry, _Rules]]:
-        rules, items = outer.within(folder), []
+        items = []
         # Whatever is deleted during the scan is simply not there.
         with suppress(FileNotFoundError), os.scandir(folder) as listing:
             items = sorted(listing, key=lambda item: item.name)
+        rules = outer.within(folder)
         for item in items:
             with suppress(FileNotFoundError):
                 if entry := self._entry(item, rules):
@@ -113,17 +122,23 @@ class Scan:
 
     def _entry(self, item: os.DirEntry[bytes], rules: _Rules) -> Entry | None:
         path, is_folder = item.path.removeprefix(self.root), item.is_dir(follow_symlinks=False)
-        if is_folder and _is_environment(item.path):
-            reason = "a virtual environment"
-        elif reason := reason_by_name(item.name):
+        if is_folder and (reason := reason_by_members(item.path + b"/")):
             pass
+        elif reason := reason_by_name(item.name):
+            with suppress(OSError):  # A link may lead nowhere.
+                if inode := _inode(item.stat()):
+                    self._private[inode] = path
+        elif item.name.startswith(b".") and item.path == self._home + item.name:
+            # Programs keep their logins and histories there, under too many names to list.
+            reason = "hidden in your home folder"
         elif is_ignored((*rules.own, *rules.git), item.path, is_folder):
             self._ignored = True
             return None
         elif is_folder:
-            return Entry(path, stat.S_IFDIR)
+            return Entry(path, stat.S_IFDIR, inode=_inode(item.stat(follow_symlinks=False)))
         elif item.is_file(follow_symlinks=False):
-            return Entry(path, stat.S_IFREG, item.stat(follow_symlinks=False).st_size)
+            facts = item.stat(follow_symlinks=False)
+            return Entry(path, stat.S_IFREG, facts.st_size, inode=_inode(facts))
         elif not item.is_symlink():
             reason = "a socket, pipe or device"
         elif target := self._inner_target(item.path):
@@ -132,6 +147,18 @@ class Scan:
             reason = "a link that leaves the folder"
         self.left_out.append(LeftOut(shown(path), reason))
         return None
+
+    def _without_aliases(self, entries: list[Entry]) -> Iterator[Entry]:
+        """Leave out what a private name is a link to, as when `.env` leads to `conf/live`."""
+        skipped: tuple[bytes, ...] = ()
+        for entry in entries:
+            if entry.path.startswith(skipped):
+                continue
+            if entry.inode and (name := self._private.get(entry.inode)):
+                self.left_out.append(LeftOut(shown(entry.path), f"the same as {shown(name)}"))
+                skipped = (entry.path + b"/",)
+            else:
+                yield entry
 
     def _inner_target(self, link: bytes) -> bytes:
         """Return the link's target as `stays_inside` wants it, or nothing if it leads outside."""

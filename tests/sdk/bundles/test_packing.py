@@ -149,6 +149,11 @@ def test_too_many_files_are_refused_with_their_folder(tmp_path, monkeypatch):
         pack(tmp_path / "images/0")
 
 
+def test_an_empty_path_is_not_the_current_folder():
+    with pytest.raises(InvalidError, match="names no folder"):
+        pack("")
+
+
 def changing(monkeypatch, change):
     """Calls `change` whenever the beginning of a file has been read."""
     monkeypatch.setattr(packing, "reason_by_content", lambda *_: change() and "")
