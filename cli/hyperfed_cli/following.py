@@ -9,7 +9,7 @@ import typer
 
 from hyperfed import AsyncClient, Resource
 from hyperfed.config import ClientConfig
-from hyperfed.errors import NotFoundError, UnavailableError
+from hyperfed.errors import HyperfedError, NotFoundError, UnavailableError, WaitFailedError
 from hyperfed.logs import Failure, LogLine
 from hyperfed.run.options import JobOptions
 from hyperfed_cli.output import complain, say, showing_warnings
@@ -58,8 +58,12 @@ class Run:
         try:
             return asyncio.run(self._follow(job))
         except KeyboardInterrupt:
-            self._report.interrupted()
+            self._report.stopped_following()
             return _INTERRUPTED
+        except HyperfedError as error:
+            if not isinstance(error, WaitFailedError):  # That one says that the job was deleted.
+                self._report.stopped_following()
+            raise
 
     async def _follow(self, job: Resource) -> int:
         async with self._connect() as hub:
@@ -84,10 +88,10 @@ class Run:
                         say("\n".join(prefix + shown(line.text) for line in lines))
                     else:
                         self._report.note(note)
-        except UnavailableError as error:
-            complain(f"warning: {error}")
         except NotFoundError:
             pass  # The wait for its end says that it was deleted.
+        except HyperfedError as error:
+            complain(f"warning: {error}")
 
     async def _prefix(self, hub: AsyncClient, job: Resource, line: LogLine) -> str:
         attempt = line.source.attempt
@@ -111,7 +115,7 @@ async def _cause(hub: AsyncClient, job: Resource) -> Failure | None:
         expected = status.conditions[0].reason == "PodFailed"
     last = max((child.attempt for child in status.children), default=0)
     for pause in _EXIT_CODE_PAUSES if expected else ():
-        with suppress(UnavailableError, NotFoundError):
+        with suppress(HyperfedError):
             failures = await hub.failures(job)
             if recent := [each for each in failures if each.source.attempt >= last]:
                 return recent[0]

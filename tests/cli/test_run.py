@@ -11,6 +11,7 @@ import yaml
 
 from hyperfed import AsyncClient, ConflictError, ManifestWarning, UnavailableError
 from hyperfed.client.connection import Connection
+from hyperfed.errors import AuthError, HyperfedError
 from hyperfed.run.options import DEFAULT_IMAGE
 from hyperfed_cli.printers.runs import RunReport
 from hyperfed_cli.printers.uploads import UploadProgress
@@ -144,3 +145,28 @@ def test_a_job_that_is_deleted_ends_the_command(cli, client):
     with ThreadPoolExecutor() as pool:
         pool.submit(lambda: client.delete(until(lambda: client.list("hj"))[0]))
         assert cli("run --name gone true", status=1).err.endswith("hyperjob/gone was deleted\n")
+
+
+def test_the_exit_status_is_the_jobs_even_if_its_output_cant_be_read(cli, member, monkeypatch):
+    west = member("west")
+
+    async def broken(*_, **__):
+        await asyncio.to_thread(until, lambda: west.running)
+        west.finish()
+        raise HyperfedError("the hub failed")
+        yield
+
+    monkeypatch.setattr(AsyncClient, "log_batches", broken)
+    err = cli("run --name a true").err
+    assert "warning: the hub failed" in err
+    assert err.endswith("hyperjob/a completed\n")
+
+
+def test_a_command_that_loses_its_access_says_that_the_job_goes_on(cli, monkeypatch):
+    async def refused(*_, **__):
+        raise AuthError("the token has expired")
+
+    monkeypatch.setattr(AsyncClient, "wait", refused)
+    err = cli("run --name a true", status=1).err
+    assert "hyperjob/a is left running" in err
+    assert err.endswith("error: the token has expired\n")

@@ -104,7 +104,7 @@ class RunReport:
         else:
             complain(f"Interrupted. `hyperfed get {self._target}` shows if the job was created.")
 
-    def interrupted(self) -> None:
+    def stopped_following(self) -> None:
         state = "stays queued, and starts running when it can"
         complain(
             f"\nStopped following. {self._title} "
