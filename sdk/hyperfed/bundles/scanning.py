@@ -126,7 +126,9 @@ class Scan:
             pass
         elif reason := reason_by_name(item.name):
             with suppress(OSError):  # A link may lead nowhere.
-                if inode := _inode(item.stat()):
+                # Only links count, since some file systems give all their files one number.
+                is_link = item.is_symlink() or (not is_folder and item.stat().st_nlink > 1)
+                if is_link and (inode := _inode(item.stat())):
                     self._private[inode] = path
         elif item.name.startswith(b".") and item.path == self._home + item.name:
             # Programs keep their logins and histories there, under too many names to list.
