@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from hyperfed.errors import ConfigError
 from hyperfed_cli.output import complain, say
 
 if TYPE_CHECKING:
@@ -24,6 +25,16 @@ def _open(folder: Path | None) -> "Sandbox":
     from hyperfed_sandbox import Sandbox, default_folder
 
     return Sandbox(folder or default_folder())
+
+
+def _is_found(config: Path) -> bool:
+    """Whether later commands use this config by themselves, and not a real hub's."""
+    from hyperfed.config import config_path
+
+    try:
+        return config_path().resolve() == config.resolve()
+    except ConfigError:
+        return False
 
 
 def _show_clusters(hub: "Client") -> None:
@@ -94,11 +105,13 @@ def up(
     with Client(box.config) as hub:
         _show_clusters(hub)
     if run_commands:
-        complain(
-            "\nEach pod's command runs on this machine, as you, with no container around it."
-            "\nWhoever can submit a job here can run anything. Apply only manifests that you trust."
-        )
-    complain(f"\nFor hyperfed:  export HYPERFED_CONFIG={box.config}" if folder else "")
+        complain("\nEach pod's command runs on this machine, as you, with no container around it.")
+        complain("Whoever can submit a job here can run anything. Run only jobs that you trust.")
+    complain("")
+    if not _is_found(box.config):
+        complain(f"For hyperfed:  export HYPERFED_CONFIG={box.config}")
+        if not folder:
+            complain("warning: until you do that, commands use another config, not the sandbox's")
     complain(f"For kubectl:   --kubeconfig {box.kubeconfig(clusters.clusters[0].name)}")
     if control_cluster or control_crds:
         complain(f"To submit:     kubectl --kubeconfig {box.kubeconfig('control')} apply -f FILE")

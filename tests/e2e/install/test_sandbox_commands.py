@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from hyperfed_sandbox import Sandbox
+from hyperfed_sandbox import Sandbox, default_folder
 from tests.e2e.builders import hyperjob, nodes
-from tests.e2e.command import processes_in, run
+from tests.e2e.command import call, processes_in, run
 
 
 @pytest.fixture
@@ -39,3 +39,21 @@ def test_up_kill_start_and_down(box, tmp_path):
     assert "stopped" in run("sandbox", "down", *here).stdout
     assert processes_in(box.folder) == []
     assert "no sandbox is running" in run("sandbox", "down", *here).stdout
+
+
+@pytest.mark.parametrize("has_own_config", [False, True])
+def test_up_warns_if_commands_would_go_to_another_hub(hub, tmp_path, monkeypatch, has_own_config):
+    def up(box, *_, **__):
+        box.folder.mkdir(parents=True)
+        box.config.write_text(hub.config_path.read_text())
+
+    monkeypatch.setattr(Sandbox, "up", up)
+    monkeypatch.delenv("HYPERFED_CONFIG", raising=False)
+    for name in ("XDG_STATE_HOME", "XDG_CONFIG_HOME"):
+        monkeypatch.setenv(name, str(tmp_path))
+    if has_own_config:
+        (tmp_path / "hyperfed").mkdir()
+        (tmp_path / "hyperfed" / "config.yaml").write_text("hubs: []")
+    said = call("sandbox", "up").stderr
+    assert (f"export HYPERFED_CONFIG={default_folder()}/config.yaml" in said) == has_own_config
+    assert ("warning" in said) == has_own_config
