@@ -64,7 +64,8 @@ def test_it_has_its_environment_output_and_exit_code(member):
 def test_a_missing_program_fails_and_says_so(member):
     start(member, {"name": "main", "image": "none", "command": ["no-such-program"]})
     assert exit_code(member) == 128
-    assert "can't run no-such-program" in member.kubectl("logs", "p")
+    assert "can't run no-such-program" in (log := member.kubectl("logs", "p"))
+    assert "the PATH that `hyperfed sandbox up` had" in log
 
 
 def test_it_is_restarted_by_its_policy(member):

@@ -50,7 +50,10 @@ def _start(words: list[str]) -> int:
             os.setsid()
         os.execvp(words[0], words)
     except OSError as error:
-        print(f"sandbox: can't run {words[0]}: {error.strerror}", file=sys.stderr, flush=True)
+        why = error.strerror
+        if isinstance(error, FileNotFoundError) and "/" not in words[0]:
+            why = f"{why}; a pod here has no image, and the PATH that `hyperfed sandbox up` had"
+        print(f"sandbox: can't run {words[0]}: {why}", file=sys.stderr, flush=True)
     finally:
         os._exit(_START_ERROR)
 
