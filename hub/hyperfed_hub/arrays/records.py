@@ -81,7 +81,7 @@ def retried(record: ArrayRecord, title: str) -> ArrayRecord:
     if record.outcome is None:
         raise InvalidError(f"{title} hasn't ended; only a failed array can be retried")
     if record.outcome.type != "Failed":
-        raise InvalidError(f"{title} has succeeded; to run it again, delete and apply it")
+        raise InvalidError(f"{title} has succeeded; `hyperfed rerun` runs it again")
     return ArrayRecord(run=record.run + 1, succeeded=record.succeeded)
 
 

@@ -92,7 +92,7 @@ def retried(record: FlowRecord, name: str) -> FlowRecord:
     if record.outcome is None:
         raise InvalidError(f"jobflow {name} hasn't ended; only a failed flow can be retried")
     if record.outcome.type != "Failed":
-        raise InvalidError(f"jobflow {name} has succeeded; to run it again, delete and apply it")
+        raise InvalidError(f"jobflow {name} has succeeded; `hyperfed rerun` runs it again")
     return FlowRecord(run=record.run + 1)
 
 

@@ -115,7 +115,7 @@ def test_retry_runs_only_what_did_not_succeed(client, member):
     finish(west, "f-c")
     assert [entry["run"] for entry in ended(client)["steps"]] == [1, 2, 2]
     assert west.created == ["f-a", "f-b", "f-b", "f-b", "f-c"]
-    with pytest.raises(errors.InvalidError, match="has succeeded"):
+    with pytest.raises(errors.InvalidError, match="has succeeded; `hyperfed rerun`"):
         client.retry("jf/f")
     with pytest.raises(errors.InvalidError, match="only a jobflow"):
         client.retry("vcjob/f-a")
