@@ -1,6 +1,7 @@
 """Tests real torchrun over two clusters. `make test-torch` provides torch."""
 
 import os
+import re
 from contextlib import suppress
 
 import psutil
@@ -12,6 +13,7 @@ from hyperfed.fleet import Fleet
 from hyperfed_sandbox import Sandbox
 from tests.e2e.builders import GPU, nodes
 from tests.e2e.command import call
+from tests.e2e.install.pages import Step, shell, steps
 from tests.e2e.member import Member, names
 from tests.e2e.test_run import FLEET as ONE_GPU_EACH
 from tests.e2e.test_run import started
@@ -117,8 +119,8 @@ def test_a_split_job_reduces_and_resumes_after_a_rank_is_killed(tmp_path):
     ]
     [done] = {int(line.split()[-1]) for line in starts}
     assert 0 < done < STEPS
-    steps = [line for line in printed if line.startswith("step ")]
-    assert steps == [f"step {step}: sum 6" for step in range(done + 1, STEPS + 1)]
+    sums = [line for line in printed if line.startswith("step ")]
+    assert sums == [f"step {step}: sum 6" for step in range(done + 1, STEPS + 1)]
     ends = sorted(line for line in printed if " ends with " in line)
     assert ends == [f"rank {rank} ends with {6 * STEPS}" for rank in range(3)]
 
@@ -152,3 +154,21 @@ def test_run_trains_resumes_after_an_eviction_and_fails_once_for_a_bug(tmp_path,
         assert "ValueError: a bug" in failed.stdout
         assert "attempt" not in failed.stderr
         assert "the command exited with code 1" in failed.stderr.splitlines()[-1]
+
+
+def test_the_tutorial_trains_over_two_clusters_and_resumes(tmp_path):
+    page = [
+        Step(step.command.replace("$PWD/.venv/torch", TORCH), step.shown)
+        for step in steps("docs/tutorials/training.md")
+        if "pip install torch" not in step.command
+    ]
+    with shell(tmp_path, r"(?:rank|main-|step|loss) ?[\d.]+") as reader:
+        resumed = reader.follow(page)["hyperfed logs -f sine"]
+
+    starts = dict(re.findall(r"attempt 2\] rank . of 2 in (\w+) starts after step (\d+)", resumed))
+    assert starts.keys() == {"west", "east"}
+    [done] = set(map(int, starts.values()))
+    assert 0 < done < 400
+    losses = re.findall(r"attempt 2\] step (\d+) loss (.*)", resumed)
+    assert [int(step) for step, _ in losses] == list(range(done + 20, 401, 20))
+    assert float(losses[-1][1]) < 0.01
