@@ -43,8 +43,9 @@ def names(folder):
         (archive(FOLDER, {"name": "a"})[:2000], 0, "damaged"),
         (archive(FOLDER, {"name": "a"}), 2, "ended with code 2"),
         (archive({"name": "another"}), 0, "sent something else"),
+        (archive(FOLDER, {"name": "a/" * (1 << 20)}), 0, "header is too long"),
     ],
-    ids=["outside", "cut short", "failed", "another file"],
+    ids=["outside", "cut short", "failed", "another file", "endless header"],
 )
 def test_a_bad_archive_leaves_nothing(tmp_path, data, exit_code, said):
     with pytest.raises(HyperfedError, match=said):
@@ -63,6 +64,20 @@ def test_links_and_devices_are_left_out_and_a_hard_link_is_kept(tmp_path):
     assert copy(data, tmp_path / "to") == ["up", "pipe"]
     assert names(tmp_path) == ["to", "to/b", "to/up", "to/up/a"]
     assert (tmp_path / "to/b").stat().st_mode & 0o7777 == 0o755
+
+
+def test_a_hard_link_never_becomes_the_symbolic_link_that_it_names(tmp_path):
+    (outside := tmp_path / "outside").touch(0o600)
+    data = archive(
+        FOLDER,
+        {"name": "./a"},
+        {"name": "./a", "type": tarfile.SYMTYPE, "linkname": str(outside)},
+        {"name": "./b"},
+        {"name": "./b", "type": tarfile.LNKTYPE, "linkname": "./a", "mode": 0o755},
+        {"name": "./c", "type": tarfile.LNKTYPE, "linkname": "./missing"},
+    )
+    assert copy(data, tmp_path / "to") == ["a", "c"]
+    assert (outside.stat().st_mode & 0o777, (tmp_path / "to/b").is_symlink()) == (0o600, False)
 
 
 def test_a_link_in_the_destination_is_not_followed(tmp_path):

@@ -3,7 +3,6 @@
 Either side unpacks into a hidden folder, and moves the files into place once all have arrived.
 """
 
-import io
 import os
 import posixpath
 import secrets
@@ -18,6 +17,7 @@ from hyperfed.errors import HyperfedError, InvalidError
 from hyperfed.sessions import CHUNK_BYTES, JobPod
 from hyperfed.sessions.call import Session, SessionClient
 from hyperfed.sessions.commands import running
+from hyperfed.sessions.unpacking import UnsafeArchiveError, unpack
 
 _STAGE = ".hyperfed-cp-"
 _STDERR_BYTES = 1000
@@ -46,14 +46,14 @@ move() {
 move "$stage/item" "$to"; echo copied"""
 
 
-class _Output(io.RawIOBase):
-    """A command's standard output as a file."""
+class _Output:
+    """Reads a command's standard output, and keeps the start of its standard error."""
 
     def __init__(self, session: Session) -> None:
         self._session, self._outputs = session, session.outputs()
         self._unread = self._stderr = b""
 
-    def read(self, size: int = -1, /) -> bytes:
+    def read(self, size: int) -> bytes:
         while not self._unread and (output := next(self._outputs, None)):
             self._unread = output.stdout
             self._stderr = (self._stderr + output.stderr)[:_STDERR_BYTES]
@@ -158,31 +158,14 @@ def copy_from_pod(client: SessionClient, pod: JobPod, source: str, destination: 
 
 def _receive(output: _Output, stage: Path, action: str) -> tuple[bool, list[str]]:
     try:
-        unpacked = unpack(cast(IO[bytes], output), stage)
-    except tarfile.FilterError as error:
+        unpacked = unpack(output.read, stage)
+    except UnsafeArchiveError as error:
         raise HyperfedError(f"can't {action}: {error}") from None
-    except (tarfile.TarError, KeyError, ValueError) as error:
+    except (tarfile.TarError, LookupError, ValueError) as error:
         output.finish(action)
         raise HyperfedError(f"can't {action}: its archive is damaged: {error}") from None
     output.finish(action)
     return unpacked
-
-
-def unpack(file: IO[bytes], folder: Path) -> tuple[bool, list[str]]:
-    """Returns whether the archive is of a folder, and the names that were left out.
-
-    No symbolic link is made, since chains of them have got past the filter in some Pythons.
-    """
-    is_folder, skipped = False, []
-    with tarfile.open(fileobj=file, mode="r|", bufsize=CHUNK_BYTES) as archive:
-        for member in archive:
-            is_folder |= member.name == "."
-            linked = member.islnk() and (folder / member.linkname).is_file()
-            if member.isfile() or member.isdir() or linked:
-                archive.extract(member, folder, filter="data")
-            else:
-                skipped.append(member.name.removeprefix("./"))
-    return is_folder, skipped
 
 
 def _moves(new: Path, place: Path) -> Iterator[tuple[Path, Path]]:
