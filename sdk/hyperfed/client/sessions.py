@@ -4,15 +4,17 @@ import io
 import os
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import IO, TypedDict, TypeVar, Unpack
+from typing import IO, TYPE_CHECKING, TypedDict, TypeVar, Unpack
 
 from hyperfed.client.retries import Caller
 from hyperfed.resources import Resource
 from hyperfed.sessions import ExecResult, JobPod, Terminal, check_port
-from hyperfed.sessions.call import SessionClient
-from hyperfed.sessions.commands import exit_code, running, send_file, write_all
-from hyperfed.sessions.forwarding import ErrorHandler, PortForward
 from hyperfed.v1.session_pb2 import FindPodRequest
+
+# These modules import this package, so the methods import them when they run.
+if TYPE_CHECKING:
+    from hyperfed.sessions.call import SessionClient
+    from hyperfed.sessions.forwarding import ErrorHandler, PortForward
 
 T = TypeVar("T")
 Target = Resource | JobPod | str
@@ -45,10 +47,15 @@ class SessionCalls(Caller):
             container=options.get("container", ""),
         )
 
+    def _session_client(self) -> "SessionClient":
+        from hyperfed.sessions.call import SessionClient
+
+        return SessionClient(self.config, timeout=self._timeout)
+
     async def _in_pod(
-        self, choice: FindPodRequest, work: Callable[[SessionClient, JobPod], T]
+        self, choice: FindPodRequest, work: Callable[["SessionClient", JobPod], T]
     ) -> T:
-        client = SessionClient(self.config, timeout=self._timeout)
+        client = self._session_client()
         try:
             return await self._connection.offload_long(lambda: work(client, client.find(choice)))
         finally:
@@ -76,11 +83,13 @@ class SessionCalls(Caller):
 
         If the session breaks, it raises. No timeout applies to the command.
         """
+        from hyperfed.sessions.commands import exit_code, running, send_file, write_all
+
         source = io.BytesIO(stdin) if isinstance(stdin, bytes) else stdin
         feed = None if source is None else partial(send_file, source)
         out, err = io.BytesIO(), io.BytesIO()
 
-        def run(client: SessionClient, pod: JobPod) -> ExecResult:
+        def run(client: "SessionClient", pod: JobPod) -> ExecResult:
             with running(client, pod, command, feed, terminal) as session:
                 for output in session.outputs():
                     if output.stdout:
@@ -99,17 +108,19 @@ class SessionCalls(Caller):
         port: int,
         local_port: int = 0,
         address: str = "127.0.0.1",
-        on_error: ErrorHandler | None = None,
+        on_error: "ErrorHandler | None" = None,
         **options: Unpack[PodOptions],
-    ) -> PortForward:
+    ) -> "PortForward":
         """Forward a local port, by default a free one, to the pod's until the result is closed.
 
         `on_error` gets the error of each connection that fails. By default that is logged.
         """
+        from hyperfed.sessions.forwarding import PortForward
+
         check_port(port)
         check_port(local_port, lowest=0)
         choice, local = self._choice(target, name, options), (address, local_port)
-        client = SessionClient(self.config, timeout=self._timeout)
+        client = self._session_client()
         try:
             pod = await self._connection.offload_long(partial(client.find, choice))
             return PortForward(client, choice, pod, port, local, on_error)
