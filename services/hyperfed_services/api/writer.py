@@ -423,10 +423,11 @@ def _encoded(stored: Stored) -> bytes:
 
 def _lasting(old: Stored, patch: Json, obj: Json) -> Json:
     """Returns what patches have set, taken from `obj` so that nothing unchecked is kept."""
-    places = merge_patch(old.patched, patch)
+    places = merge_patch(old.patched, patch, prune=True)
     # Checking has folded a Secret's `stringData` into its `data`.
-    folded = {"data": places.get("stringData", {}), "metadata": {"resourceVersion": None}}
-    return mentioned(merge_patch(places, folded), obj)
+    folded = {"data": places["stringData"]} if "stringData" in places else {}
+    unversioned = {"metadata": {"resourceVersion": None}}
+    return mentioned(merge_patch(places, folded | unversioned, prune=True), obj)
 
 
 def _new_warnings(found: list[Problem], old: Json, patch: Json) -> list[Problem]:

@@ -3,13 +3,18 @@
 from hyperfed.jsontypes import Json
 
 
-def merge_patch(target: Json, patch: Json) -> Json:
-    """Changes neither argument. A map that a removal leaves empty goes too."""
+def merge_patch(target: Json, patch: Json, *, prune: bool = False) -> Json:
+    """Changes neither argument, and adds no map only to remove from it.
+
+    An empty map may mean something, as a runtime's `torch: {}` does. So one that a removal leaves
+    empty goes only with `prune`.
+    """
     result = dict(target)
     for key, value in patch.items():
         if isinstance(value, dict):
-            inner = result.get(key)
-            value = merge_patch(inner if isinstance(inner, dict) else {}, value) or None
+            existed = isinstance(result.get(key), dict)
+            merged = merge_patch(result[key] if existed else {}, value, prune=prune)
+            value = None if value and not merged and (prune or not existed) else merged
         if value is None:
             result.pop(key, None)
         else:
@@ -22,7 +27,8 @@ def mentioned(patch: Json, obj: Json) -> Json:
     part: Json = {}
     for key, value in patch.items():
         if isinstance(value, dict) and isinstance(obj.get(key), dict):
-            part |= {key: inner} if (inner := mentioned(value, obj[key])) else {}
+            inner = mentioned(value, obj[key])
+            part |= {key: inner} if inner or not (value or obj[key]) else {}
         elif key in obj:
             part[key] = obj[key]
     return part

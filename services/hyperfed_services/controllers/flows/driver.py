@@ -139,7 +139,9 @@ class _Driver:
             write(old, None)
         if move.patch and move.record and move.record.latest:
             old = workloads[move.record.latest.uid]
-            obj, patched = (merge_patch(part, move.patch) for part in (old.object, old.patched))
+            obj, patched = (
+                merge_patch(part, move.patch, prune=True) for part in (old.object, old.patched)
+            )
             write(old, Stored(obj, old.created, patched, trace=old.trace).encoded())
         return txn
 
