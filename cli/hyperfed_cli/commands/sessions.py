@@ -5,7 +5,7 @@ import re
 import sys
 from contextlib import ExitStack, nullcontext
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Annotated, TextIO
+from typing import IO, TYPE_CHECKING, Annotated, TextIO, cast
 
 import typer
 
@@ -58,6 +58,15 @@ def _unbuffered(stream: TextIO) -> IO[bytes]:
     return file
 
 
+def _output(stream: TextIO, tty: bool) -> IO[bytes]:
+    """Only with `-t` may a pod control the user's terminal. Files and pipes get every byte."""
+    from hyperfed_cli.terminal import GuardedTerminal
+
+    if tty or not stream.isatty():
+        return _unbuffered(stream)
+    return cast(IO[bytes], GuardedTerminal(_unbuffered(stream), stream.encoding))
+
+
 @app.command("exec")
 def exec_(
     job: Job,
@@ -86,8 +95,8 @@ def exec_(
                 found,
                 command=command,
                 stdin=_unbuffered(sys.stdin) if stdin else None,
-                stdout=_unbuffered(sys.stdout),
-                stderr=_unbuffered(sys.stderr),
+                stdout=_output(sys.stdout, tty),
+                stderr=_output(sys.stderr, tty),
                 terminal=terminal,
             )
     # The shell sees only the low byte, which must not turn a failure into 0.
@@ -160,13 +169,15 @@ def cp(
     config: ConfigOption = None,
 ) -> None:
     """Copy a file or a folder to or from a job's pod."""
+    from hyperfed_cli.terminal import exiting_cleanly
+
     out_of, into = _IN_POD.fullmatch(source), _IN_POD.fullmatch(destination)
     if not (remote := out_of or into) or (out_of and into):
         raise typer.BadParameter("write one side as NAME:PATH; begin a local path with ./ or /")
     job, path = remote.groups()
     if "/" in job and not _has_kind(job, config):
         namespace, _, job = job.partition("/")  # As in kubectl.
-    with connect(config, namespace) as hub:
+    with exiting_cleanly(), connect(config, namespace) as hub:
         target = _target(hub, job, config)
         found = _announce(hub.find_pod(target, task=task, pod=pod, container=container))
         if out_of:

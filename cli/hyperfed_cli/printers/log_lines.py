@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from hyperfed.logs import LogLine
 
-_STYLE = re.compile(r"\x1b\[[0-9;]*[mK]")
+STYLE = re.compile(r"\x1b\[[0-9;]*[mK]")
 
 
 def label(line: "LogLine", *, with_container: bool) -> str:
@@ -19,4 +19,4 @@ def label(line: "LogLine", *, with_container: bool) -> str:
 
 def shown(text: str) -> str:
     """Strip colours, and keep only the last state of a progress bar that redraws itself."""
-    return _STYLE.sub("", text).rstrip("\r").rpartition("\r")[2]
+    return STYLE.sub("", text).rstrip("\r").rpartition("\r")[2]
