@@ -13,6 +13,7 @@ import subprocess
 import sys
 import termios
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
@@ -64,6 +65,7 @@ def fed(tmp_path_factory):
         running.start(job("sft", "sleep", "600", pods=2))
         yield running
         assert not running.new_tracebacks()
+        assert "Unclosed connection" not in running.box.log("agent/west").read_text()
 
 
 @pytest.fixture(scope="module")
@@ -153,15 +155,27 @@ def test_what_is_missing_is_named(fed, words, said):
     assert said in fed.cli("exec", *words, status=1).stderr
 
 
-def test_the_hub_loses_no_output_of_a_command_that_ends_before_its_input(hub):
-    with Path("/dev/zero").open("rb") as endless:
-        try:
-            outcome = shell(hub, "head -c 10; exit 3", stdin=endless)
-        except HyperfedError as error:
-            outcome = str(error)
-    # Kubernetes resets a connection that has unread input, which may cost the exit code.
-    reset = f"the connection to pod {FIRST} broke before its command ended"
-    assert outcome in ((3, bytes(10), b""), reset)
+@pytest.mark.parametrize("size", [10, MIB])
+def test_no_output_is_lost_of_a_command_that_ends_before_its_input(hub, size):
+    """The API server then resets the connection."""
+    for _ in range(3):
+        with Path("/dev/zero").open("rb") as endless:
+            done = shell(hub, f"head -c {size} /dev/zero; exit 3", stdin=endless)
+        assert (done.exit_code, len(done.stdout)) == (3, size)
+
+
+def test_a_slow_reader_gets_all_output(fed):
+    class Slow(io.BytesIO):
+        def write(self, data):
+            time.sleep(0.002)
+            return super().write(data)
+
+    for script in ("head -c 8000000", "sleep 0.3; head -c 8000000 /dev/zero"):
+        with Path("/dev/zero").open("rb") as endless:
+            done = shell(fed.hub, f"{script}; exit 3", stdin=endless, stdout=(out := Slow()))
+        assert (done.exit_code, out.tell()) == (3, 8_000_000)
+    done = shell(fed.hub, "head -c 8000000 /dev/zero; exit 3", stdin=b"", stdout=(out := Slow()))
+    assert (done.exit_code, out.tell()) == (3, 8_000_000)
 
 
 def test_a_command_that_does_not_read_holds_the_client_back(fed, hub):
@@ -216,6 +230,26 @@ def test_a_session_is_audited_before_it_starts_and_ends_with_its_token(fed, api)
     until(lambda: not remote(fed, "602"))
 
 
+def test_a_command_and_a_forwarded_connection_end_when_their_token_expires(fed):
+    port = free_port()
+    token, failures = fed.hub.create_token("bob", {"default": "submitter"}, ttl=8), []
+    with Client(replace(fed.hub.config, token=token.secret)) as bob, ThreadPoolExecutor() as pool:
+        running = pool.submit(bob.exec, "hj/sft", command=[sys.executable, "-c", ECHO, str(port)])
+        until(lambda: any(p.net_connections() for p in remote(fed, str(port))))
+        with (
+            bob.port_forward("hj/sft", port=port, on_error=failures.append) as forward,
+            socket.create_connection(("127.0.0.1", forward.port), 30) as connection,
+        ):
+            connection.sendall(b"x")
+            assert connection.recv(1) == b"x"
+            with pytest.raises(AuthError, match="expired"):
+                running.result(30)
+            with pytest.raises(ConnectionResetError):
+                connection.recv(1)
+            assert "expired" in str(until(lambda: failures)[0])
+    until(lambda: not remote(fed, str(port)))
+
+
 class Window:
     """Runs `hyperfed exec -it` on a pseudo-terminal."""
 
@@ -268,6 +302,17 @@ def test_a_terminal_has_the_size_of_the_window_and_gets_ctrl_c(fed, window):
     until(lambda: not remote(fed, "603"))
     window.type("exit 5\r")
     assert window.ends() == 5
+
+
+def test_a_command_without_a_terminal_cannot_control_the_users(fed):
+    outer, inner = os.openpty()
+    script = r"printf '\033]0;a\007\033[31m\303'; sleep 0.1; printf '\251\r'; printf '\233b' >&2"
+    words = cli(fed, "exec", FIRST, "--", "sh", "-c", script)
+    subprocess.run(words, stdout=inner, stderr=inner, check=True)
+    shown = os.read(outer, 1000).decode(errors="backslashreplace")
+    assert sorted(shown) == sorted("\ufffd]0;a\ufffd\xe9\r\ufffdb")
+    os.close(outer)
+    os.close(inner)
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
@@ -349,6 +394,15 @@ def test_files_and_folders_are_copied_both_ways(fed, tmp_path):
     assert "No such file" in fed.cli("cp", source, "sft:absent/x", status=1).stderr
     assert not list(tmp_path.glob(".hyperfed*"))
     assert b".hyperfed" not in shell(fed.hub, "find .").stdout
+
+
+def test_a_copy_whose_window_is_closed_leaves_nothing(fed, tmp_path):
+    with (tmp_path / "large").open("wb") as large:
+        large.truncate(4000 * MIB)
+    with subprocess.Popen(cli(fed, "cp", f"{FIRST}:{large.name}", tmp_path / "copy")) as child:
+        until(lambda: list(tmp_path.glob(".hyperfed*/*/large")))
+        child.send_signal(signal.SIGHUP)
+    assert [path.name for path in tmp_path.iterdir()] == ["large"]
 
 
 def test_a_lost_agent_is_an_error_and_leaves_no_part_of_a_file(fed, api, window, tmp_path):

@@ -115,6 +115,7 @@ class _Session:
             stdin=action.stdin,
             tty=self._tty,
             only_v4=not piped,
+            paced=piped,
         ) as process:
             await self._send(SessionOutput(started=True))
             await _until_first_ends(self._pass_output(process), self._pass_input(process))

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
@@ -178,7 +178,10 @@ class KubeClient:
     async def socket(
         self, path: str, query: Sequence[tuple[str, str]], protocols: Sequence[str]
     ) -> AsyncIterator[Socket]:
-        """Open a WebSocket with one of `protocols`. Leaving the block drops its connection."""
+        """Open a WebSocket with one of `protocols`. Leaving the block drops its connection.
+
+        Its reader gets pongs, and must answer pings.
+        """
 
         async def upgraded(
             request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
@@ -188,6 +191,11 @@ class KubeClient:
             if response.status != 101:
                 async with response:
                     raise await self._refused("GET", path, response)
+            stack.callback(response.close)
+            # When a connection ends, uvloop drops what it has read ahead and not yet decrypted.
+            transport = response.connection and response.connection.transport
+            if limit_reading_ahead := getattr(transport, "set_read_buffer_limits", None):
+                limit_reading_ahead(high=1, low=0)
             return response
 
         async def connect(now: Credentials) -> Socket:
@@ -195,6 +203,7 @@ class KubeClient:
                 now.server + path,
                 params=query,
                 protocols=protocols,
+                autoping=False,
                 headers={"Authorization": now.authorization} if now.authorization else {},
                 ssl=now.tls or True,
                 server_hostname=now.server_name,
@@ -202,11 +211,12 @@ class KubeClient:
             )
 
         await self._check_pause("GET", path)
-        async with aiohttp.ClientSession(
+        session = aiohttp.ClientSession(
             headers=_HEADERS,
             middlewares=[upgraded],
             timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
-        ) as session:
+        )
+        async with session, AsyncExitStack() as stack:
             used = self._login.current()
             try:
                 async with asyncio.timeout(REQUEST_SECONDS):

@@ -5,13 +5,15 @@ socket's own buffers, so a slow side holds the other back.
 """
 
 import asyncio
-from collections.abc import AsyncIterable, AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+import socket
+from collections.abc import AsyncIterable, AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Literal, NamedTuple
 from urllib.parse import quote
 
 import aiohttp
 import orjson
+from aiohttp import WSMsgType
 
 from hyperfed.kube.client import KubeClient, KubeError, Socket
 
@@ -22,6 +24,11 @@ _MESSAGE_BYTES = 32 << 10
 _TAIL_BYTES = 16 << 10
 _PING_SECONDS = 20
 _FLUSH_SECONDS = 10
+_RECEIPT = b"read"
+_TRICKLE_BYTES, _TRICKLE_SECONDS = 16 << 10, 0.001
+"""Output that comes no faster than this has no backlog behind it."""
+_BACKLOG_BYTES = 16 << 20
+"""More than the sockets' buffers hold. Input waits for no more output than this."""
 
 
 class ExecOutput(NamedTuple):
@@ -42,7 +49,9 @@ class _Channels:
 
     def __init__(self, socket: Socket) -> None:
         self.socket = socket
-        self._receiving = False
+        self._receiving, self._all_read = asyncio.Event(), asyncio.Event()
+        self._all_read.set()
+        self._received = self._received_before = 0
 
     async def send(self, channel: int, data: bytes) -> bool:
         try:
@@ -56,17 +65,59 @@ class _Channels:
             return False
         return True
 
+    async def send_in_turn(self, channel: int, data: bytes) -> bool:
+        """Like `send`, and leaves nothing unread in the server's socket.
+
+        A server that closes with unread input, or gets some afterwards, resets the connection and
+        drops the output that it has yet to send. So each message waits for the pong that follows
+        the one before, and for any backlog of output. A message and its ping go out
+        together, so the server takes both from its socket, even if it then can't pass them on.
+        """
+        try:
+            for start in range(0, len(data), _MESSAGE_BYTES):
+                await self._await_turn()
+                self._all_read.clear()
+                with _corked(self.socket):
+                    await self.socket.send_bytes(
+                        bytes([channel]) + data[start : start + _MESSAGE_BYTES]
+                    )
+                    await self.socket.ping(_RECEIPT)
+        except (aiohttp.ClientError, OSError):
+            self._all_read.set()
+            return False
+        return True
+
+    async def _await_turn(self) -> None:
+        await self._all_read.wait()
+        limit = self._received + _BACKLOG_BYTES
+        while self._received < limit and not self.socket.closed:
+            if self._receiving.is_set() and self._received - self._received_before < _TRICKLE_BYTES:
+                return
+            self._received_before = self._received
+            await self._receiving.wait()
+            await asyncio.sleep(_TRICKLE_SECONDS)
+
     async def receive(self) -> tuple[int, bytes] | None:
         """The next message that has data, or None once the socket has closed."""
-        self._receiving = True
+        self._receiving.set()
         try:
             with suppress(aiohttp.ClientError, OSError):
-                while (message := await self.socket.receive()).type is aiohttp.WSMsgType.BINARY:
-                    if len(message.data) > 1:
+                while True:
+                    message = await self.socket.receive()
+                    if message.type is WSMsgType.PING:
+                        await self.socket.pong(message.data)
+                    elif message.type is WSMsgType.PONG:
+                        if message.data == _RECEIPT:
+                            self._all_read.set()
+                    elif message.type is not WSMsgType.BINARY:
+                        break
+                    elif len(message.data) > 1:
+                        self._received += len(message.data)
                         return message.data[0], message.data[1:]
+            self._all_read.set()
             return None
         finally:
-            self._receiving = False
+            self._receiving.clear()
 
     async def keep_alive(self) -> None:
         """Ping, so that load balancers keep a quiet socket.
@@ -78,15 +129,32 @@ class _Channels:
         with suppress(aiohttp.ClientError, OSError):
             while True:
                 await asyncio.sleep(_PING_SECONDS)
-                if self._receiving:
+                if self._receiving.is_set():
                     await self.socket.ping()
+
+
+@contextmanager
+def _corked(websocket: Socket) -> Iterator[None]:
+    """On Linux, the block's writes share their packets."""
+
+    def cork(on: bool) -> None:
+        if (tcp := websocket.get_extra_info("socket")) and hasattr(socket, "TCP_CORK"):
+            with suppress(OSError, ValueError):  # It has closed.
+                tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, on)
+
+    cork(True)
+    try:
+        yield
+    finally:
+        cork(False)
 
 
 class PodExec:
     """A command in a container. One task reads its `output` while others may write."""
 
-    def __init__(self, channels: _Channels) -> None:
+    def __init__(self, channels: _Channels, paced: bool) -> None:
         self._channels = channels
+        self._send = channels.send_in_turn if paced else channels.send
         self.exit_code: int | None = None
         """It is set when `output` ends, unless the socket closed without a status.
 
@@ -101,13 +169,13 @@ class PodExec:
 
     async def write(self, data: bytes) -> bool:
         """Send standard input. False means that the socket has closed, and `output` tells why."""
-        return await self._channels.send(_STDIN, data)
+        return await self._send(_STDIN, data)
 
     async def close_stdin(self) -> None:
         if not self.can_close_stdin:
             message = f"the API server can't end a command's input, since it lacks {_V5}"
             raise KubeError(501, "NotImplemented", message)
-        await self._channels.send(_CLOSE, bytes([_STDIN]))
+        await self._send(_CLOSE, bytes([_STDIN]))
 
     async def resize(self, columns: int, rows: int) -> None:
         await self._channels.send(_RESIZE, orjson.dumps({"Width": columns, "Height": rows}))
@@ -197,12 +265,14 @@ async def pod_exec(
     stdin: bool = False,
     tty: bool = False,
     only_v4: bool = False,
+    paced: bool = False,
 ) -> AsyncIterator[PodExec]:
     """Start a command, with no shell. With `tty`, all that it prints comes as stdout.
 
     Leaving the block drops the connection. A real node may let the command run on.
     With `only_v4` its input can't be closed, but the API server only passes the socket on, so an
-    exit code of 0 is the node's own.
+    exit code of 0 is the node's own. `paced` input is slower, but a command may leave it unread
+    without losing the end of its output.
     """
     wanted = {"stdin": stdin, "stdout": True, "stderr": not tty, "tty": tty}
     query = [("command", word) for word in command]
@@ -210,7 +280,7 @@ async def pod_exec(
     query += [("container", container)] if container else []
     protocols = (_V4,) if only_v4 else (_V5, _V4)
     async with _open(client, namespace, pod, "exec", query, protocols) as channels:
-        yield PodExec(channels)
+        yield PodExec(channels, paced)
 
 
 @asynccontextmanager
