@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 from hyperfed import features, registry
 from hyperfed.bundles.packing import pack
+from hyperfed.v1.gateway_pb2 import AnswerRequest
 from hyperfed_services.runtime.processes import free_port
 from tests.cli.conftest import offline  # noqa: F401
 from tests.sdk.manifests.builders import (
@@ -37,6 +38,7 @@ from tests.services.dashboard.browsing import (
     visiting,
 )
 from tests.services.roaming import hubs, quorum  # noqa: F401
+from tests.services.test_saved_logs import saved
 from tests.support import until
 
 pytestmark = pytest.mark.long
@@ -205,6 +207,28 @@ def test_logs_have_a_choice_of_container_and_attempt_and_a_mark_between_attempts
         page.get_by_label("Attempt").select_option("Attempt 1")
     assert sent.value.post_data_json["attempt"] == "1"
     expect(page.locator(".log-state")).to_contain_text("Ended")
+
+
+def test_the_menu_of_attempts_shows_their_saved_lines(page, scene, west):
+    question = west.connect(questions=("saved_logs",)).ready().questions.get(timeout=30)
+    [item] = scene.client.apply(hyperjob(group(task(replicas=1)), name="saved"))
+    logs = []
+    for attempt in (1, 2):
+        scene.client.resume(item)
+        until(lambda: west.running)
+        child = {"workload_uid": item.metadata.uid, "child": "saved-trainer-0", "attempt": attempt}
+        logs.append(saved("p", b"<b>%d</b>" % attempt, attempt, f"uid-{attempt}", id=child))
+        scene.client.suspend(item)
+        until(lambda: not west.running)
+    answer = AnswerRequest(answer={"saved_logs": {"logs": logs, "receipt": "r"}})
+    west.answer([AnswerRequest(question_id=question.id), answer, AnswerRequest(end={})])
+    assert west.questions.get(timeout=30).saved_logs.receipt == "r"
+    west.start()
+    page.goto("/#/workloads/default/hyperjob/saved?tab=logs")
+    rows = page.locator(".log > div:not(.remark)")
+    expect(rows).to_have_text(["Attempt 2 of saved-trainer-0, in west", "p <b>2</b>"])
+    page.get_by_label("Attempt").select_option("Attempt 1")
+    expect(rows).to_have_text(["p <b>1</b>"])
 
 
 def test_a_flow_counts_once_is_followed_after_a_retry_and_keeps_its_results(page, scene, west):
