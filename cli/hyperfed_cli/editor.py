@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -15,6 +16,7 @@ from hyperfed.errors import HyperfedError, InvalidError, Problem
 from hyperfed.jsontypes import Json
 from hyperfed.manifests.parsing.sources import read_file
 from hyperfed.manifests.parsing.tree import locate
+from hyperfed.registry import SECRET
 from hyperfed_cli.output import complain, one_line
 from hyperfed_cli.printers.yaml_out import to_yaml
 
@@ -23,17 +25,23 @@ T = TypeVar("T")
 _MARK = "#| "
 _HEADER = re.compile(rb"\A(?:#\| .*\n)*")
 _MOST_PROBLEMS = 20
+_SECRET_NOTES = (
+    "A value that reads <hidden> stays as it is. New ones may go under stringData.",
+    "This file is deleted afterwards, also if the edit fails.",
+)
 
 
-def edit_until_accepted(obj: Json, notes: Sequence[str], store: Callable[[Json], T]) -> T | None:
+def edit_until_accepted(obj: Json, store: Callable[[Json], T]) -> T | None:
     """Return what `store` makes of the edited object, or None if the user changed nothing.
 
-    Unless it was stored, an edited file stays, and its path is printed.
+    Unless it was stored, an edited file stays, and its path is printed. A Secret's never stays.
     """
     first = text = to_yaml(obj).encode()
-    descriptor, name = tempfile.mkstemp(prefix="hyperfed-edit-", suffix=".yaml")
-    os.close(descriptor)
-    path, refusal, stored = Path(name), None, False
+    is_secret = (obj["apiVersion"], obj["kind"]) == (SECRET.api_version, SECRET.name)
+    notes = _SECRET_NOTES if is_secret else ()
+    # A private folder also hides the editor's backups, and takes them with it.
+    path = Path(tempfile.mkdtemp(prefix="hyperfed-edit-"), "object.yaml")
+    refusal, stored = None, False
     try:
         path.write_bytes(_header(notes, (), 0) + text)
         while True:
@@ -55,8 +63,9 @@ def edit_until_accepted(obj: Json, notes: Sequence[str], store: Callable[[Json],
             removed = whole.count(b"\n") - text.count(b"\n")
             path.write_bytes(_header(notes, refusal[:_MOST_PROBLEMS], removed) + text)
     finally:
-        if stored or not path.exists() or _HEADER.sub(b"", path.read_bytes()) == first:
-            path.unlink(missing_ok=True)
+        unchanged = not path.exists() or _HEADER.sub(b"", path.read_bytes()) == first
+        if stored or unchanged or is_secret:
+            shutil.rmtree(path.parent, ignore_errors=True)
         else:
             complain(f"Your text is kept in {path}")
 

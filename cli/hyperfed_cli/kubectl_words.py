@@ -37,6 +37,7 @@ _OPTIONS = {
 }
 _TRUTH = {"true": True, "false": False}
 _DRY_RUN = {"client": True, "server": True, "none": False}
+_CLIENT_DRY_RUN = "--client-dry-run"
 
 
 class KubectlGroup(TyperGroup):
@@ -56,6 +57,8 @@ def _respelled(command: Any, context: Any, arguments: Sequence[str]) -> Iterator
             if isinstance(option, TyperOption)
             for flag in (*option.opts, *option.secondary_opts)
         }
+        if word == "--dry-run=client" and _CLIENT_DRY_RUN in options:
+            word = _CLIENT_DRY_RUN
         flag, equals, value = word.partition("=")
         if option := options.get(flag):
             yield from _with_value(option, flag, value) if equals else [word]

@@ -43,6 +43,8 @@ FieldSelectorOption = Annotated[
 ]
 Every = Annotated[bool, typer.Option("--all", help="All objects of the kind.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Check, and change nothing.")]
+ClientDryRun = Annotated[bool, typer.Option("--client-dry-run", hidden=True)]
+"""What `--dry-run=client` is respelled to, in the commands that can do without the hub."""
 Restart = Annotated[
     bool, typer.Option("--restart", help="Let a template edit replace running children.")
 ]
@@ -69,6 +71,9 @@ class ApplyForm(StrEnum):
     JSON = "json"
     YAML = "yaml"
     NAME = "name"
+
+
+Output = Annotated[ApplyForm | None, typer.Option("--output", "-o", help="Print the result.")]
 
 
 @dataclass

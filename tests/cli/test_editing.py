@@ -1,17 +1,21 @@
 """Tests `edit`, `patch`, `label`, `create` and `rerun`."""
 
 import base64
+import itertools
 import json
 import re
 from pathlib import Path
 
 import pytest
 
-from hyperfed import ConflictError, InvalidError, features, registry
+from hyperfed import ConflictError, InvalidError, NotFoundError, features, registry
 from hyperfed.edits.patches import patched
+from hyperfed.manifests.parsing.sources import read_text
 from hyperfed_cli import editor
+from hyperfed_cli.printers.yaml_out import to_yaml
 from tests.sdk.manifests.builders import job_template, jobflow, step, vcjob
 from tests.sdk.manifests.kinds import batch_job, definition, trainer
+from tests.sdk.manifests.trainjobs import runtime
 from tests.services.bundles.archives import noisy_bundle, using
 from tests.services.controllers.test_arrays import array
 from tests.services.objects import config_map, job, names, secret
@@ -100,6 +104,48 @@ def test_an_edit_keeps_what_was_changed_meanwhile_or_fails(cli, client, typing):
     assert ("replicas: 4" in kept(lost), task_of(client)["replicas"]) == (True, 5)
 
 
+def test_no_text_comes_back_from_the_editor_as_a_number():
+    texts = ["".join(each) for n in (2, 3, 4) for each in itertools.product("-._e01x", repeat=n)]
+    assert read_text(to_yaml({"texts": texts}), "")[1][0].value == {"texts": texts}
+
+
+def test_an_empty_mapping_is_a_value_like_any_other(cli, client, typing):
+    def policy():
+        return client.get("clustertrainingruntime/torch").spec["mlPolicy"]
+
+    client.apply(runtime(mlPolicy={"mpi": {"numProcPerNode": 2}}))
+    typing(changing("mpi:\n      numProcPerNode: 2", "mpi: {}"), changing("mpi: {}", "torch: {}"))
+    cli("edit clustertrainingruntime torch")
+    assert policy() == {"mpi": {}}
+    cli("edit clustertrainingruntime torch")
+    assert policy() == {"torch": {}}
+    both = "spec: {mlPolicy: {numNodes: 2, torch: {}, mpi: {numProcPerNode: null}}}"
+    cli("patch clustertrainingruntime torch --type merge -p", both)
+    client.apply(runtime(mlPolicy={"numNodes": 3}))
+    assert policy() == {"numNodes": 3, "torch": {}}
+
+
+def test_no_file_keeps_what_was_typed_into_a_secret(cli, client, monkeypatch, tmp_path):
+    client.apply(secret())
+    (temporary := tmp_path / "temporary").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(temporary))
+    # With a backup beside the file, as many editors make.
+    monkeypatch.setenv("KUBE_EDITOR", "sed -i~ 's/<hidden>/hunter2!/'")
+    refused = cli("edit secret login", status=1)
+    assert ("must be base64" in refused.err, "hunter2" in refused.err) == (True, False)
+    assert list(temporary.iterdir()) == []
+
+
+def test_a_client_side_dry_run_needs_no_hub_and_prints_what_apply_takes(offline, write):
+    made = offline("create secret generic login --from-literal a=b -n lab --dry-run=client -o json")
+    assert json.loads(made.out)["data"] == {"a": "Yg=="}
+    for verb in ("apply", "create"):
+        checked = offline(f"{verb} -f - --dry-run=client", stdin=made.out)
+        assert checked.out == "secret/login is valid (dry run)\n"
+        assert "Yg==" not in offline(f"{verb} -f - --dry-run=client -o yaml", stdin=made.out).out
+    assert "metadata.name" in offline("create cm Bad --dry-run=client", status=1).err
+
+
 def test_hidden_values_never_replace_real_ones(cli, client, typing):
     def holds(**values):
         [result] = client.apply_detailed(secret() | {"stringData": values}, dry_run=True)
@@ -133,6 +179,10 @@ def test_a_defined_kind_and_its_definition_can_be_edited(cli, client, typing):
     cli("edit karta trainers")
     assert client.get("trainer/demo").spec["workers"] == 3
     assert client.get("karta/trainers").metadata.labels == {"a": "b"}
+
+    client.delete(gone := client.get("trainer/demo"))
+    with pytest.raises(NotFoundError):
+        client.edit(gone, gone.to_dict() | {"spec": gone.spec | {"workers": 4}})
 
 
 def test_the_built_in_queue_can_be_edited(cli, client, typing):
@@ -204,7 +254,7 @@ def test_create_replaces_nothing(cli, client, write):
     cli("create cm files --from-file a.yaml --from-file other=b.yaml")
     assert names(client.list("cm")) == ["a", "files"]
     assert client.get("cm/files").to_dict()["data"]["other"] == Path("b.yaml").read_text()
-    assert cli("create ns lab --dry-run=client").out == "namespace/lab created (dry run)\n"
+    assert cli("create ns lab --dry-run=server").out == "namespace/lab created (dry run)\n"
 
 
 def test_rerun_leaves_the_old_job_and_reuses_its_bundle(cli, client, member, tmp_path):

@@ -10,15 +10,18 @@ import typer
 
 from hyperfed.errors import InvalidError
 from hyperfed.jsontypes import Json
-from hyperfed.registry import CONFIG_MAP, NAMESPACE, SECRET, find_kind, means_kind
+from hyperfed.registry import CONFIG_MAP, NAMESPACE, SECRET, find_kind, kind_of, means_kind
 from hyperfed_cli.options import (
     ApplyForm,
+    ClientDryRun,
     ConfigOption,
     DryRun,
     NamespaceOption,
     OptionalFiles,
+    Output,
     connect,
     default_namespace,
+    defaults,
     hub_definitions,
     load,
     one_target,
@@ -27,7 +30,6 @@ from hyperfed_cli.output import dump, say, showing_warnings
 
 app = typer.Typer()
 
-Output = Annotated[ApplyForm | None, typer.Option("--output", "-o", help="Print the result.")]
 _USAGE = "give -f FILE, `namespace NAME`, `configmap NAME` or `secret generic NAME`"
 
 
@@ -46,6 +48,7 @@ def create(
     ] = None,
     namespace: NamespaceOption = None,
     dry_run: DryRun = False,
+    client_dry_run: ClientDryRun = False,
     output: Output = None,
     config: ConfigOption = None,
 ) -> None:
@@ -55,24 +58,51 @@ def create(
     data = _entries(from_literal or (), from_file or ())
     if data and files:
         raise typer.BadParameter("--from-literal and --from-file don't go with -f")
+    if client_dry_run and files:
+        return check_files(files, namespace, output, config)
+    if client_dry_run:
+        return _check_object(_object(what or (), data), namespace or defaults.namespace, output)
     home, stored = default_namespace(config, namespace), partial(hub_definitions, config)
     source = (
         load(files, namespace, default=home, hub=stored) if files else _object(what or (), data)
     )
     with connect(config, namespace) as hub, showing_warnings():
         made = hub.create(source, dry_run=dry_run)
-    _report([item.to_dict() for item in made], output, dry_run)
+    return _report([item.to_dict() for item in made], output, "created", dry_run)
 
 
-def _report(objects: Sequence[Json], output: ApplyForm | None, dry_run: bool) -> None:
-    from hyperfed.registry import kind_of
+def check_files(
+    files: Sequence[str], namespace: str | None, output: ApplyForm | None, config: Path | None
+) -> None:
+    """Carry out `--dry-run=client`. The hub is asked only for a kind that isn't built in."""
+    from hyperfed.manifests.objects.dependencies import HIDDEN
 
+    home = default_namespace(config, namespace, offline=True)
+    objects = load(files, namespace, default=home, hub=partial(hub_definitions, config)).objects
+    for obj in objects:
+        if kind_of(obj) is SECRET:
+            obj["data"] = dict.fromkeys(obj.get("data", ()), HIDDEN)
+    _report(objects, output, "is valid", True)
+
+
+def _check_object(obj: Json, namespace: str | None, output: ApplyForm | None) -> None:
+    """It is printed with the values from the command line, so that `apply -f -` can take it."""
+    from hyperfed.manifests import check
+
+    if namespace and kind_of(obj).namespaced:
+        obj["metadata"]["namespace"] = namespace
+    check(obj)
+    _report([obj], output, "is valid", True)
+
+
+def _report(objects: Sequence[Json], output: ApplyForm | None, effect: str, dry_run: bool) -> None:
     if output in (ApplyForm.JSON, ApplyForm.YAML):
         listing = {"apiVersion": "v1", "kind": "List", "items": objects}
-        return dump(listing if objects[1:] else objects[0], output or "")
+        return dump(objects[0] if len(objects) == 1 else listing, output or "")
     for obj in objects:
-        name = f"{kind_of(obj).key}/{obj['metadata']['name']}"
-        say(name if output else f"{name} created{' (dry run)' * dry_run}")
+        metadata = obj["metadata"]
+        name = f"{kind_of(obj).key}/{metadata.get('name') or metadata['generateName']}"
+        say(name if output else f"{name} {effect}{' (dry run)' * dry_run}")
     return None
 
 
@@ -132,4 +162,4 @@ def rerun(
     job = one_target(words, namespace, config)
     with connect(config, namespace) as hub, showing_warnings():
         made = hub.rerun(job.kind.key, job.name, new_name=name, dry_run=dry_run)
-    _report([made.to_dict()], output, dry_run)
+    _report([made.to_dict()], output, "created", dry_run)

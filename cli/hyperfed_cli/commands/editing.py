@@ -10,7 +10,6 @@ import typer
 
 from hyperfed.errors import InvalidError
 from hyperfed.jsontypes import Json
-from hyperfed.registry import SECRET
 from hyperfed_cli.options import (
     ApplyForm,
     ConfigOption,
@@ -18,6 +17,7 @@ from hyperfed_cli.options import (
     Every,
     NamespaceOption,
     OptionalFiles,
+    Output,
     Restart,
     SelectorOption,
     Target,
@@ -34,7 +34,6 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-Output = Annotated[ApplyForm | None, typer.Option("--output", "-o", help="Print the result.")]
 WordsAndEdits = Annotated[
     list[str],
     typer.Argument(metavar="OBJECT KEY=VALUE|KEY-...", help="KEY- removes.", show_default=False),
@@ -75,20 +74,15 @@ def edit(
     """Edit an object in KUBE_EDITOR, EDITOR or vi."""
     from hyperfed.edits.differences import editable
     from hyperfed_cli.editor import edit_until_accepted
+    from hyperfed_cli.terminal import exiting_cleanly
 
     wanted = _named(targets(words, files, namespace, config))
     with connect(config, namespace) as hub:
         for target in wanted:
             item = hub.get(target.kind.key, target.name, namespace=target.namespace)
-            notes = [
-                "A value that reads <hidden> stays as it is. New ones may go under stringData."
-            ]
-            with showing_warnings():
-                result = edit_until_accepted(
-                    editable(item.to_dict()),
-                    notes * (item.type is SECRET),
-                    partial(hub.edit, item, restart=restart),
-                )
+            store = partial(hub.edit, item, restart=restart)
+            with exiting_cleanly(), showing_warnings():
+                result = edit_until_accepted(editable(item.to_dict()), store)
             if result:
                 _report(result, "edited", None)
             else:

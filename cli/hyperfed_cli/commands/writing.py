@@ -9,9 +9,11 @@ import typer
 from hyperfed.errors import NotFoundError
 from hyperfed.kinds.phases import SUSPENDED
 from hyperfed.registry import CLUSTER, JOBFLOW
+from hyperfed_cli.commands.creating import check_files
 from hyperfed_cli.options import (
     AllNamespaces,
     ApplyForm,
+    ClientDryRun,
     ConfigOption,
     DryRun,
     Every,
@@ -20,6 +22,7 @@ from hyperfed_cli.options import (
     IgnoreNotFound,
     NamespaceOption,
     OptionalFiles,
+    Output,
     Restart,
     SelectorOption,
     Target,
@@ -45,10 +48,13 @@ def apply(
     namespace: NamespaceOption = None,
     restart: Restart = False,
     dry_run: DryRun = False,
-    output: Annotated[ApplyForm | None, typer.Option("--output", "-o")] = None,
+    client_dry_run: ClientDryRun = False,
+    output: Output = None,
     config: ConfigOption = None,
 ) -> None:
     """Create or update the objects in manifests: all or none."""
+    if client_dry_run:
+        return check_files(files, namespace, output, config)
     home = default_namespace(config, namespace)
     loaded = load(files, namespace, default=home, hub=partial(hub_definitions, config))
     with connect(config, namespace) as hub, showing_warnings():

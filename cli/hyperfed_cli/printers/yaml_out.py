@@ -7,7 +7,7 @@ import yaml
 from hyperfed_cli.output import CONTROL_CHARACTERS
 
 # PyYAML leaves words such as `y` and `1e3` bare, which kubectl reads as a boolean and a number.
-_AMBIGUOUS = re.compile(r"[yYnN]|[-+.]?[0-9][0-9_.]*([eE][-+]?[0-9]+)?|[-+]?0[oOxXbB].*")
+_AMBIGUOUS = re.compile(r"[yYnN]|[-+]?\.?[0-9][0-9.]*([eE][-+]?[0-9]+)?|[-+]?0[oOxXbB].*")
 
 
 class _Dumper(yaml.SafeDumper):
@@ -16,7 +16,9 @@ class _Dumper(yaml.SafeDumper):
 
 
 def _text(dumper: yaml.SafeDumper, text: str) -> yaml.ScalarNode:
-    style = "|" if "\n" in text else '"' if _AMBIGUOUS.fullmatch(text) else None
+    # A number may have underscores anywhere.
+    ambiguous = _AMBIGUOUS.fullmatch(text.replace("_", ""))
+    style = "|" if "\n" in text else '"' if ambiguous else None
     # Only double quotes allow escapes. Without one, a reader would also fold the odd line breaks.
     if CONTROL_CHARACTERS.search(text):
         style = '"'

@@ -187,8 +187,10 @@ class AsyncClient(
         ours = editable(plain_json(edited, "the object"))
         if edited.get("status", status := original.to_dict().get("status")) != status:
             warn(errors.Problem("is dropped: only the hub sets it", "status"))
-        current, where = original, self._target(original, "", None)
+        where = self._target(original, "", None)
         for _ in range(EDIT_TRIES):
+            # An apply would bring back an object that was deleted meanwhile.
+            current = await self.get(original)
             new, version = rebased(original, ours, current), current.metadata.resource_version
             changes = merge_patch_between(editable(current.to_dict()), new)
             with contextlib.suppress(errors.ConflictError):
@@ -200,7 +202,6 @@ class AsyncClient(
                         )
                     )[0]
                 return await self._merge_patch(where, at_version(changes, version), restart, False)
-            current = await self.get(original)
         raise errors.ConflictError(f"{original.type.key} {original.name} keeps being changed")
 
     async def rerun(

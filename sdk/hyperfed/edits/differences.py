@@ -45,8 +45,6 @@ def rebased(original: Resource, ours: Json, current: Resource) -> Json:
     base = editable(original.to_dict())
     if _identity(ours) != _identity(base):
         raise InvalidError("an edit can't change an object's kind, namespace or name")
-    if current is original:
-        return ours
     if current.metadata.uid != original.metadata.uid:
         raise ConflictError(f"{original.type.key} {original.name} has been replaced by a new one")
     # Hidden values can't be compared, but the generation tells whether any has changed.
