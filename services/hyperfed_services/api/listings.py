@@ -22,7 +22,7 @@ from hyperfed_hub.model.text import timestamp
 from hyperfed_services.access.roles import current_caller
 from hyperfed_services.api.agent_proxy import AgentProxy
 from hyperfed_services.bundles.records import missing_events
-from hyperfed_services.controllers.flows.storage import step_record
+from hyperfed_services.controllers.flows.storage import latest_jobs
 from hyperfed_services.rpc import Context
 from hyperfed_services.runtime.clock import Clock
 from hyperfed_services.runtime.steps import Steps, in_slices
@@ -42,7 +42,7 @@ class Listings(pb_grpc.ListingServiceServicer):
     def __init__(self, listers: Listers, proxy: AgentProxy, clock: Clock) -> None:
         self._listers, self._proxy, self._clock = listers, proxy, clock
 
-    def _candidates(self, choice: pb.JobChoice) -> Iterable[Stored | None]:
+    def _candidates(self, choice: pb.JobChoice) -> Iterable[Stored]:
         listers = self._listers
         if not (choice.kind or choice.name):
             return list(listers.workloads.values())
@@ -54,13 +54,11 @@ class Listings(pb_grpc.ListingServiceServicer):
         root = find(listers, kind, (choice.namespace or "default", choice.name))
         if kind is not JOBFLOW:
             return [root, *listers.tasks.get(root.uid, {}).values()]
-        steps = root.object["spec"].get("flows") or ()
-        launches = (step_record(listers, root.uid, step["name"]).latest for step in steps)
-        return [listers.workloads.get(launch.uid) for launch in launches if launch]
+        return latest_jobs(listers, root)
 
     def _jobs(self, choice: pb.JobChoice) -> Steps[list[tuple[Stored, Placement]]]:
         selector, caller, found = selectors.parse(choice.label_selector), current_caller(), []
-        for job in filter(None, self._candidates(choice)):
+        for job in self._candidates(choice):
             if (
                 choice.namespace in ("", job.name[0])
                 and caller.sees(job.kind, job.name)

@@ -16,7 +16,7 @@ from hyperfed.v1.member_pb2 import AttemptId
 from hyperfed_hub.model.records import Child, Stage
 from hyperfed_services.api.agent_proxy import AgentProxy
 from hyperfed_services.api.views import Views
-from hyperfed_services.controllers.flows.storage import step_record
+from hyperfed_services.controllers.flows.storage import latest_jobs
 from hyperfed_services.runtime.clock import Clock
 from hyperfed_services.store.format import Stored
 from hyperfed_services.store.listers import Listers
@@ -92,10 +92,7 @@ class PodChooser:
             return [root]
         if root.kind is not JOBFLOW:
             raise InvalidError(f"{title} is no workload, so it has no pods")
-        steps = root.object["spec"].get("flows") or ()
-        launches = (step_record(self._listers, root.uid, step["name"]).latest for step in steps)
-        jobs = (self._listers.workloads.get(launch.uid) for launch in launches if launch)
-        return [job for job in jobs if job]
+        return latest_jobs(self._listers, root)
 
     def _owners(self, namespace: str, pod: str) -> Iterator[Stored]:
         """The jobs that a pod may belong to. Every operator begins its name with the job's."""

@@ -68,3 +68,10 @@ def end_unrecorded(listers: Listers, job: Stored) -> bool:
         return False
     record = step_record(listers, flow.uid, name.removeprefix(f"{owner}-"))
     return record.state is State.STARTED and bool(record.latest and record.latest.uid == job.uid)
+
+
+def latest_jobs(listers: Listers, flow: Stored) -> list[Stored]:
+    """The latest job of each step, unless that has been deleted."""
+    steps = flow.object["spec"].get("flows") or ()
+    launches = (step_record(listers, flow.uid, step["name"]).latest for step in steps)
+    return [job for launch in launches if launch and (job := listers.workloads.get(launch.uid))]
