@@ -45,8 +45,8 @@ async def in_parallel(width: int, act: Callable[[T], Awaitable[object]], all_: I
 
 
 class Hub:
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._log = folder / "hub", folder / "hub.log"
+    def __init__(self, folder: Path, *flags: str) -> None:
+        self._folder, self._log, self._flags = folder / "hub", folder / "hub.log", flags
         self.address = f"127.0.0.1:{free_port()}"
         self.config_path = self._folder / "config.yaml"
         self._process: Process | None = None
@@ -54,6 +54,7 @@ class Hub:
     async def start(self) -> None:
         self._log.write_text("")
         flags: list[str | Path] = ["--data-dir", self._folder, "--listen", self.address]
+        flags += self._flags
         self._process = spawn([sys.executable, "-m", "hyperfed_cli", "hub", *flags], log=self._log)
         while "listening on" not in self._log.read_text():
             if self._process.poll() is not None:
@@ -104,8 +105,8 @@ class Hub:
 
 
 @asynccontextmanager
-async def running_hub(folder: Path) -> AsyncIterator[Hub]:
-    hub = Hub(folder)
+async def running_hub(folder: Path, *flags: str) -> AsyncIterator[Hub]:
+    hub = Hub(folder, *flags)
     try:
         await hub.start()
         yield hub

@@ -28,6 +28,8 @@ _PLANS = 30
 """A process's CPU time is counted in steps of 10 ms, so a ratio needs many."""
 _PAIR_MIB = 29
 """What one cluster takes in both fleets together: its member, and its part of hub and etcd."""
+_NO_COMPACTION = ("--history", "0")
+"""It begins after ten minutes, so only the fleet that takes longer to fill would pay for it."""
 _COSTS = {
     "submission": "a submission that runs",
     "waiting_submission": "a submission that waits",
@@ -74,7 +76,7 @@ async def _in_turns(
 ) -> tuple[list[Measured], list[float]]:
     """Runs these fleets at once. Also returns the cost of each of their splits."""
     with tempfile.TemporaryDirectory(prefix="hyperfed-scale-") as folder:
-        async with filled(Path(folder), *setups) as rigs:
+        async with filled(Path(folder), *setups, hub_flags=_NO_COMPACTION) as rigs:
             await asyncio.gather(*map(trials.until_all_tried, rigs))
             rests = await asyncio.gather(*(trials.idle(rig, options.idle_seconds) for rig in rigs))
             say(str(rests))

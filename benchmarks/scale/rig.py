@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import random
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
@@ -72,13 +72,15 @@ class Rig(Federation):
 
 
 @asynccontextmanager
-async def filled(folder: Path, *setups: Setup) -> AsyncIterator[list[Rig]]:
+async def filled(
+    folder: Path, *setups: Setup, hub_flags: Sequence[str] = ()
+) -> AsyncIterator[list[Rig]]:
     """A hub and a full fleet for each setup. They fill at the same time."""
     async with AsyncExitStack() as stack:
         hubs = []
         for number in range(len(setups)):
             (own := folder / str(number)).mkdir()
-            hubs.append(await stack.enter_async_context(running_hub(own)))
+            hubs.append(await stack.enter_async_context(running_hub(own, *hub_flags)))
         tasks = await stack.enter_async_context(asyncio.TaskGroup())
         rigs = [Rig(hub, tasks, setup) for hub, setup in zip(hubs, setups, strict=True)]
         for rig in rigs:
