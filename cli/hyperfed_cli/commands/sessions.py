@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 Job = Annotated[str, typer.Argument(metavar="NAME", help="A job or a pod, as NAME or KIND/NAME.")]
-Pod = Annotated[str, typer.Option(metavar="NAME", help="Not the first rank's pod.")]
+Pod = Annotated[str, typer.Option(metavar="NAME", help="Another pod than the job's first.")]
 Task = Annotated[str, typer.Option(metavar="NAME", help="The first pod of this task or role.")]
 Container = Annotated[
     str, typer.Option("--container", "-c", metavar="NAME", help="Not the default one.")

@@ -21,7 +21,7 @@ Target = Resource | JobPod | str
 
 
 class PodOptions(TypedDict, total=False):
-    """They choose among a job's pods. By default it is the first rank's default container."""
+    """They choose among a job's pods. By default it is the first pod's default container."""
 
     namespace: str | None
     task: str

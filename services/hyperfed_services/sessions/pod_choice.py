@@ -47,7 +47,7 @@ def created_children(listers: Listers, job: Stored) -> list[Child]:
 
 
 def _tasks(child: Child) -> list[str]:
-    """The child's tasks, with that of the first rank in front."""
+    """The child's tasks, with its leading one in front."""
     meeting = child.seat and child.seat.meeting
     leading = (meeting.task,) if meeting else _LEADING_TASKS
     names = (part.name for part in parts_of(child.template.manifest))
