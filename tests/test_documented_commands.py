@@ -7,6 +7,7 @@ import pytest
 import typer
 from typer.core import TyperGroup
 
+from hyperfed_cli.kubectl_words import respelled
 from hyperfed_cli.main import app
 from tests.e2e.command import call
 from tests.support import ROOT
@@ -27,6 +28,7 @@ def commands(page):
 
 def parse(words):
     command, context = GROUP, None
+    words = list(respelled(GROUP, GROUP.context_class(GROUP), words))
     while isinstance(command, TyperGroup):
         context = command.context_class(command, parent=context)
         _, words, _ = command.make_parser(context).parse_args(list(words))

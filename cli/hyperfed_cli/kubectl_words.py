@@ -44,10 +44,10 @@ class KubectlGroup(TyperGroup):
     """The root command. It reads the whole line first, since only it sees every word."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, list(_respelled(self, ctx, args)))
+        return super().parse_args(ctx, list(respelled(self, ctx, args)))
 
 
-def _respelled(command: Any, context: Any, arguments: Sequence[str]) -> Iterator[str]:
+def respelled(command: Any, context: Any, arguments: Sequence[str]) -> Iterator[str]:
     """Yield the words as Typer takes them. Values, and the words of a user's own command, stay."""
     words = iter(arguments)
     for word in words:

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from hyperfed import AsyncClient
+from hyperfed import AsyncClient, features
 from hyperfed.config import ClientConfig
 from hyperfed.kinds.podsets import Ref
 from hyperfed.quantity import UNIT
@@ -34,7 +34,10 @@ async def connect(hub, *clusters):
         await hub.objects.register(name)
         report = Report(
             full=True,
-            info=MemberInfo(kinds=frozenset({"batch.volcano.sh/v1alpha1/Job"})),
+            info=MemberInfo(
+                kinds=frozenset({"batch.volcano.sh/v1alpha1/Job"}),
+                features=frozenset({features.WORKDIR, features.POD_EXEC}),
+            ),
             nodes={"n": Node("n", dict.fromkeys(("nvidia.com/gpu", "pods"), 8 * UNIT))},
             fixtures={Ref(kind, "", "default"): "" for kind in ("Namespace", "Queue")},
         )

@@ -139,7 +139,19 @@ def test_options():
         "on-cluster-loss": "Fence",
     }
     options = read_options({f"hyperfed.io/{name}": text for name, text in written.items()})
-    assert options == Options(True, True, True, True, {"a": 1, "b": 0}, 2, 0, 3600, 0, "Fence", 90)
+    assert options == Options(
+        spread_distinct=True,
+        elastic=True,
+        suspend=True,
+        restart_on_edit=True,
+        group_min_available={"a": 1, "b": 0},
+        min_success=2,
+        termination_delay=0,
+        start_timeout=3600,
+        max_restarts=0,
+        on_cluster_loss="Fence",
+        cluster_loss_timeout=90,
+    )
 
 
 @pytest.mark.parametrize(
