@@ -8,6 +8,7 @@ from hyperfed_hub.cache.refusals import refit
 from hyperfed_hub.lifecycle import task_counts
 from hyperfed_hub.lifecycle.context import Context
 from hyperfed_hub.lifecycle.probing import passed_in
+from hyperfed_hub.lifecycle.volumes import kept_until_deletion
 from hyperfed_hub.model.records import Child, End, Refusal, Stage, Tombstone
 from hyperfed_hub.model.reports import ChildReport, Presence
 from hyperfed_hub.placement.chosen_domains import knows_nodes
@@ -104,6 +105,8 @@ class Observation(Context):
         """Handle an attempt that its agent fenced, or that was removed after the last backup."""
         if phase := phases.ENDS.get(report.phase):
             self._end(replace(child, expired=report.presence is Presence.GONE), report, phase)
+            if report.presence is not Presence.FENCED:
+                self.txn.volume_claims = kept_until_deletion(self.txn.volume_claims, {child.key})
             return
         self.txn.requeue(replace(child, member_uid=report.member_uid or child.member_uid))
         if report.presence is Presence.FENCED:

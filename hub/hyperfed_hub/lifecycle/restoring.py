@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.workload import Workload
-from hyperfed_hub.lifecycle.volumes import claim_of
+from hyperfed_hub.lifecycle.volumes import claim_of, kept_until_deletion
 from hyperfed_hub.model.records import Child, Gang, Placement, RunningTime, Stage
 
 _SUSPEND = "hyperfed.io/suspend"
@@ -45,12 +45,9 @@ def restored_placement(workload: Workload, placement: Placement | None) -> Place
 
 
 def _keeping_claims(placement: Placement) -> Placement:
-    """Keep the claims of ended children until the workload is deleted, whatever their TTL.
-
-    A later attempt may have made such a claim again, and written to it.
-    """
+    """Keep the claims of ended children until the workload is deleted, whatever their TTL."""
     ended = {key for key, child in placement.children.items() if child.end}
-    claims = [replace(c, key="") if c.key in ended else c for c in placement.volume_claims]
+    claims = kept_until_deletion(placement.volume_claims, ended)
     known = {(claim.cluster, claim.name) for claim in claims}
     spared = (claim_of(stone) for stone in placement.tombstones if not stone.attempt)
     claims += (claim for claim in spared if (claim.cluster, claim.name) not in known)

@@ -1,5 +1,6 @@
 """Tracks a workload's PersistentVolumeClaims: which have data, and when to delete them."""
 
+from collections.abc import Container, Iterable
 from dataclasses import replace
 
 from hyperfed.kinds.podsets import Ref
@@ -21,6 +22,14 @@ def remove_claims(context: Context, claims: list[VolumeClaim]) -> None:
             api_kind = f"v1/{CLAIM_KIND}"
             tombstone = Tombstone(key, claim.name, 0, claim.cluster, api_kind, at=txn.now)
             txn.tombstones.append(tombstone)
+
+
+def kept_until_deletion(claims: Iterable[VolumeClaim], ended: Container[str]) -> list[VolumeClaim]:
+    """Free the claims of these children from their TTL, after a restore.
+
+    An attempt that the backup doesn't know may have made such a claim again, and written to it.
+    """
+    return [replace(claim, key="") if claim.key in ended else claim for claim in claims]
 
 
 def claim_of(tombstone: Tombstone) -> VolumeClaim:

@@ -5,6 +5,7 @@ import pytest
 from hyperfed.kinds.podsets import Ref
 from hyperfed_hub.assignments.manifests import child_claims
 from hyperfed_hub.lifecycle.restoring import restored_placement
+from hyperfed_hub.model.reports import ChildReport, Presence
 from hyperfed_services.store import format as fmt
 from tests.hub import builders as b
 from tests.hub.kinds import KindWorld, jobset
@@ -126,6 +127,23 @@ def test_after_a_restore_no_ttl_takes_a_claim_that_a_later_attempt_may_have_used
     world.restart()
     world.wait(7200)
     assert world.members["a"].fixtures == before
+    world.delete("job")
+    assert claims(world) == {}
+
+
+def test_no_ttl_takes_the_claim_of_a_child_that_was_running_in_the_backup():
+    world = KindWorld(b.job(**VOLUMES, ttlSecondsAfterFinished=60), a=1)
+    uid, before = world.uids["job"], dict(world.members["a"].fixtures)
+    restored = restored_placement(world.state.workloads[uid], world.placement())
+    [(member, id_)] = world.attempts()
+    world.stored[uid], world.records[uid] = fmt.encode_placement(restored), restored
+    # The attempt failed and was removed. A later one wrote to the claim, and was suspended.
+    del member.jobs[id_]
+    member.journal[id_] = ChildReport(id_, Presence.GONE, phase="Failed")
+    world.restart()
+    world.settle()
+    world.wait(7200)
+    assert (world.phase(), member.fixtures) == ("Failed", before)
     world.delete("job")
     assert claims(world) == {}
 
