@@ -12,6 +12,7 @@ from hyperfed.config import ClientConfig
 from hyperfed.errors import HyperfedError, NotFoundError, UnavailableError, WaitFailedError
 from hyperfed.logs import Failure, LogLine
 from hyperfed.run.options import JobOptions
+from hyperfed_cli.interrupts import INTERRUPTED
 from hyperfed_cli.output import complain, say, showing_warnings
 from hyperfed_cli.printers.log_lines import label, shown
 from hyperfed_cli.printers.runs import RunReport
@@ -20,7 +21,6 @@ from hyperfed_cli.printers.uploads import UploadProgress
 if TYPE_CHECKING:
     from hyperfed.bundles.packing import Bundle
 
-_INTERRUPTED = 130
 _EXIT_CODE_PAUSES = (0.05, 0.1, 0.25, 0.6, 1, 1, 2)
 """A failed container is reported apart from its job, and may come a little later."""
 
@@ -51,7 +51,7 @@ class Run:
                 return asyncio.run(call())
         except KeyboardInterrupt:
             self._report.interrupted_submission(uploading=upload.under_way)
-            raise typer.Exit(_INTERRUPTED) from None
+            raise typer.Exit(INTERRUPTED) from None
 
     def follow(self, job: Resource) -> int:
         """Return the exit status."""
@@ -59,7 +59,7 @@ class Run:
             return asyncio.run(self._follow(job))
         except KeyboardInterrupt:
             self._report.stopped_following()
-            return _INTERRUPTED
+            return INTERRUPTED
         except HyperfedError as error:
             if not isinstance(error, WaitFailedError):  # That one says that the job was deleted.
                 self._report.stopped_following()

@@ -2,7 +2,6 @@
 
 import gc
 import os
-import signal
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -30,6 +29,7 @@ from hyperfed_cli.commands import (
     trees,
     writing,
 )
+from hyperfed_cli.interrupts import interrupts
 from hyperfed_cli.kubectl_words import KubectlGroup
 from hyperfed_cli.options import ConfigOption, NamespaceOption, defaults
 from hyperfed_cli.output import complain, guarded_streams
@@ -93,11 +93,10 @@ def main() -> None:
     # gRPC's own log would repeat, in its words, what our errors say.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
-    # So that a command cleans up when it is told to stop, as it does on Ctrl-C.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Imports make many objects and no garbage; looking for it took a tenth of a short command.
     gc.set_threshold(20_000)
-    run(sys.argv[1:])
+    with interrupts.handled():
+        run(sys.argv[1:])
 
 
 def run(arguments: list[str]) -> None:

@@ -11,6 +11,7 @@ from typing import IO
 
 from hyperfed.sessions import Terminal
 from hyperfed.sessions.commands import write_all
+from hyperfed_cli.interrupts import interrupts
 from hyperfed_cli.output import sanitised
 from hyperfed_cli.printers.log_lines import STYLE
 
@@ -48,7 +49,8 @@ def exiting_cleanly() -> Iterator[None]:
     """A signal that would end the process raises SystemExit, unless `nohup` has it ignored."""
 
     def leave(number: int, _: object) -> None:
-        raise SystemExit(128 + number)
+        if interrupts.is_new():
+            raise SystemExit(128 + number)
 
     with ExitStack() as stack:
         for number in (signal.SIGHUP, signal.SIGQUIT, signal.SIGTERM):

@@ -91,3 +91,36 @@ def test_wait_draws_its_children_on_a_terminal(start, client, member):
     west.finish()
     assert process.communicate(timeout=30)[0] == "hyperjob/llm condition met\n"
     os.close(ours)
+
+
+INTERRUPTED_TWICE = """
+import asyncio, os, signal, sys
+from hyperfed_cli import interrupts, main
+
+async def work(number=int(sys.argv[1])):
+    try:
+        os.kill(os.getpid(), number)
+        await asyncio.Future()
+    finally:
+        interrupts._REPEAT_SECONDS = int(sys.argv[2])
+        os.kill(os.getpid(), number)
+        await asyncio.sleep(0)
+        print("cleaned up")
+
+main.run = lambda _: asyncio.run(work())
+main.main()
+"""
+
+
+@pytest.mark.parametrize(
+    ("number", "patience", "out"),
+    [
+        (signal.SIGTERM, 60, "cleaned up\n"),
+        (signal.SIGINT, 60, "cleaned up\n"),
+        (signal.SIGTERM, 0, ""),
+    ],
+)
+def test_a_second_signal_lets_it_clean_up_and_a_late_one_ends_it_quietly(number, patience, out):
+    command = [sys.executable, "-c", INTERRUPTED_TWICE, str(number.value), str(patience)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=30, check=False)
+    assert (done.returncode, done.stdout, done.stderr) == (130, out, "")

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hyperfed.errors import HyperfedError
+from hyperfed_cli.interrupts import interrupts
 from hyperfed_cli.options import seconds
 
 if TYPE_CHECKING:
@@ -66,8 +67,13 @@ def _serve(
 
     async def until_stopped() -> None:
         task = asyncio.ensure_future(server())
+
+        def stop() -> None:
+            if interrupts.is_new():
+                task.cancel()
+
         for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+            asyncio.get_running_loop().add_signal_handler(number, stop)
         await asyncio.wait([task])
         if not task.cancelled():
             task.result()
