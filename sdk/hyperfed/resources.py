@@ -76,7 +76,7 @@ class ChildStatus(JobState, PodCounts, Breached):
     cluster: str = ""
     attempt: int = 0
     replicas: int = 0
-    """How many pods it is to have."""
+    """How many pods it is to have. 0 until the hub has chosen a size for `hyperfed.io/gpus`."""
     gpu_type: str = ""
     """The type that its GPU pods are held to, if they are held to one."""
     gpus_per_pod: int = 0

@@ -23,7 +23,13 @@ def pod_summary(status: Status) -> str:
     if status.array:
         return str(status.running)
     up = sum(child.running - child.not_ready + child.succeeded for child in status.children)
-    return f"{up}/{sum(map(wanted_pods, status.children))}"
+    return f"{up}/{_wanted(status.children)}"
+
+
+def _wanted(children: Sequence[ChildStatus]) -> str:
+    """The hub leaves `replicas` out while it has yet to choose a job's size."""
+    known = all(child.cluster or "replicas" in child.model_fields_set for child in children)
+    return str(sum(map(wanted_pods, children))) if known else "?"
 
 
 def wanted_pods(child: ChildStatus) -> int:
@@ -36,7 +42,7 @@ def pod_states(child: ChildStatus) -> str:
     counts = {"running": child.running - child.not_ready, "not ready": child.not_ready}
     counts |= {state: getattr(child, state) for state in _OTHER_POD_STATES}
     shown = ", ".join(f"{count} {state}" for state, count in counts.items() if count)
-    return f"{shown or 0} of {wanted_pods(child)}"
+    return f"{shown or 0} of {_wanted([child])}"
 
 
 def member_restarts(status: Status) -> int:

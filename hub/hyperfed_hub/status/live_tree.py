@@ -106,7 +106,8 @@ def _show_child(
         _attach_pods(node, seen.pods)
     node.status = _status(phase, entry.get("minAvailableBreached", False))
     message = "" if phase == "Completed" else entry.get("message", "")
-    node.note = _joined(node.note, message, *seen.notes, unreported)
+    unsized = "" if cluster or "replicas" in entry else "the hub has yet to choose its size"
+    node.note = _joined(node.note, message, *seen.notes, unreported, unsized)
 
 
 def _count(node: Node, ready: Mapping[str, int]) -> int:

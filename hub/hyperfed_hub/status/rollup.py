@@ -35,6 +35,9 @@ def roll_up(
     for child in placement.children.values():
         by_group.get(child.group, {})[child.index] = child
     idle = _idle(workload, placement)
+    # Until the hub has chosen a size, the groups have only that of the first alternative.
+    unsized = workload.size and workload.ranked
+    unsized = unsized and all(c.stage is Stage.WAITING for c in placement.children.values())
     groups: dict[str, list[Json]] = {}
     for name, group in workload.groups.items():
         groups[name] = entries = []
@@ -45,6 +48,8 @@ def roll_up(
                 entry |= _placed(known, report_of(known), earlier) | _health(known)
                 entry["probes"] = probing.results(known, report_of(known), earlier) or ""
                 entry["tasks"] = task_counts.for_status(known, report_of(known), earlier) or ""
+            elif unsized:
+                entry |= idle
             else:
                 entry |= idle | {"replicas": group.variant(index, share).pods}
             entries.append({key: value for key, value in entry.items() if value != ""})

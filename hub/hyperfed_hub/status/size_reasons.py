@@ -15,7 +15,7 @@ from hyperfed_hub.scheduler.snapshot import Snapshot
 
 _ONE_POD = (
     "a command that isn't distributed gets one pod; for several, start it with torchrun, "
-    "or give the HyperJob the plugin pytorch or env"
+    "use `hyperfed run --distributed`, or give the HyperJob the plugin pytorch or env"
 )
 
 

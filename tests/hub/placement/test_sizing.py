@@ -6,9 +6,11 @@ from dataclasses import replace
 
 import pytest
 
+from hyperfed import summaries
 from hyperfed.kinds.workload import read_workload
 from hyperfed.pods import Taint
 from hyperfed.quantity import UNIT
+from hyperfed.resources import Status
 from hyperfed_hub.lifecycle.validation import review_edit
 from hyperfed_hub.model.gpu_labels import OVERRIDE
 from hyperfed_hub.placement.ranking import FEW
@@ -131,6 +133,7 @@ def test_a_command_that_is_not_distributed_gets_one_pod_or_a_hint():
     assert why["never"]
     assert why["message"].endswith("needs 16 GPUs as one pod (no node has more than 8)")
     assert "torchrun" in why["hints"][0]
+    assert "`hyperfed run --distributed`" in why["hints"][0]
     assert got(world, "own") == {("a", "H100", 8): 2}
     world.join("b", nodes("H100", 1, 16))
     assert got(world) == {("b", "H100", 16): 1}
@@ -320,3 +323,17 @@ def test_decisions_are_those_of_a_scheduler_that_looks_at_everything(seed):
             yield {name: got(world, name) for name in world.uids}
 
     assert list(history(Scheduler)) == list(history(Thorough))
+
+
+def test_the_status_has_no_number_of_pods_until_a_size_is_chosen():
+    def pods(name="job"):
+        status = Status.model_validate(world.status(name))
+        return summaries.pod_summary(status), summaries.pod_states(status.children[0])
+
+    world = fleet(sized("4"), sized("4", "single", plugin=""), a=nodes("L4", 2, 1))
+    assert (pods(), pods("single")) == (("0/?", "0 of ?"), ("0/1", "0 of 1"))
+    world.join("b", nodes("L4", 4, 1))
+    assert pods()[0] == "4/4"
+    world.configure("b", draining=True)
+    world.settle()
+    assert pods()[0] == "0/?"

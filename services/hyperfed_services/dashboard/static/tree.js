@@ -29,14 +29,14 @@ function amount({ resources }, resource) {
   return most && most !== least ? `${least ?? 0}..${most}` : least;
 }
 
-export function tree(root, query) {
+export function tree(root, query, sized) {
   const [shown, more] = some([...rows(root, 0)], "parts", query);
   const resources = Object.keys({ ...root.resources.min, ...root.resources.max });
   resources.sort((a, b) => b.includes("/") - a.includes("/"));
   const columns = [
     ["Name", name, "tight"],
     ["Status", ({ status }) => status?.map(badge), "tight"],
-    ["Pods", pods, "count"],
+    ["Pods", sized ? pods : () => "0/?", "count"],
     ...resources.map((resource) => [resource, (row) => amount(row, resource), "count"]),
     ["Cluster", ({ cluster }) => cluster, "tight"],
     ["Node", ({ host }) => host, "tight"],

@@ -117,11 +117,16 @@ function overview(view, query) {
   const events = (status.events ?? view.stepEvents)
     .map((event) => ({ ...event, key: [event.time, event.step, event.message].join() }))
     .reverse();
+  const sized = !view.pods?.endsWith("?");
   return [
     notices,
     status.steps && [section("Flow", graph(view)), stepResult(view, query.step)],
     children(view, query),
-    section("Tree", view.tree && tree(view.tree, query), toggle("pods", "Show pods", query.pods)),
+    section(
+      "Tree",
+      view.tree && tree(view.tree, query, sized),
+      toggle("pods", "Show pods", query.pods),
+    ),
     section("Timeline", timeline(view, query)),
     section("Events", events.length ? table(EVENT_COLUMNS, events) : empty("No events yet")),
   ];
