@@ -1,12 +1,16 @@
 """Tests which logs the hub takes from an agent, and which of them it keeps."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from hyperfed.arrays.tasks import TaskId
 from hyperfed.errors import NotFoundError
 from hyperfed.v1.gateway_pb2 import AnswerRequest
 from hyperfed.v1.inquiry_pb2 import SavedLog
+from hyperfed.v1.logs_pb2 import LogsRequest
 from hyperfed_services.gateway.saved_logs import _taken
+from hyperfed_services.logs.saved import SavedReading
 from hyperfed_services.saved_logs.collector import GRACE_SECONDS, LogCollector
 from hyperfed_services.saved_logs.entries import (
     ARRAY_BYTES,
@@ -151,3 +155,20 @@ def test_only_sound_logs_of_its_own_attempts_are_taken_from_an_agent(hub, client
         "llm-trainer-0: the logs of 2 of 9 pods are saved",
     ]
     assert [line.text for line in client.logs(stored, attempt=1)] == ["replaced", "loss"]
+
+
+@pytest.mark.parametrize("container", ["main", "long-" * 12 + "x"])
+def test_a_reader_knows_what_it_has_had_of_a_container_of_any_name(container):
+    log = saved("p", origin={"child": "c"})
+    log.lines.container, log.lines.source = container, f"p/{container}"
+    own, scope = Entry.of(log, 0), SimpleNamespace(runs=list)
+
+    def reading(positions):
+        return SavedReading(None, None, scope, LogsRequest(), positions, None)
+
+    fresh, resumed = reading({}), reading({log.lines.source: "2030-01-01T00:00:01Z 1"})
+    assert (fresh._is_wanted(own, {"p": "p"}), resumed._is_wanted(own, {"p": "p"})) == (True, False)
+    fresh.note_failed(log.lines.source)
+    assert not fresh._is_wanted(own, {"p": "p"})
+    resumed._listed["job"] = {("c", 0): [own]}
+    assert resumed.sources("job", log.origin) == {log.lines.source}

@@ -15,7 +15,7 @@ from hyperfed_hub.model.text import counted, listed
 from hyperfed_services.api.agent_proxy import AgentProxy
 from hyperfed_services.logs.scope import Owner, Scope
 from hyperfed_services.runtime.clock import Clock, yield_to_loop
-from hyperfed_services.saved_logs.entries import Entry, short
+from hyperfed_services.saved_logs.entries import Entry, short, short_container
 from hyperfed_services.saved_logs.store import LogStore
 
 Name = tuple[str, int]
@@ -50,7 +50,7 @@ class SavedReading:
         self.latest = dict(sorted(self.present))
         """The latest attempt of each child, when the reading began. Earlier ones aren't shown."""
         self.fitted = False
-        self.failed: set[str] = set()
+        self._failed: set[str] = set()
         """The containers whose last lines were shown from a stored failure."""
         self.due_at = 0.0
         self._versions: dict[str, int] = {}
@@ -60,8 +60,24 @@ class SavedReading:
         self._live: dict[tuple[Name, str], str] = {}
         """The UID of each pod that was read live, by its attempt and its name."""
         self._first, self._trouble = True, ""
+        self._containers: dict[str, str] = {}
+        """The names of containers, by the digests that stand for long ones in a file's name."""
+        for container in {source.partition("/")[2] for source in positions}:
+            self._note_container(container)
+
+    def _note_container(self, name: str) -> None:
+        if (stored := short_container(name)) != name and len(self._containers) < MOST_POSITIONS:
+            self._containers[stored] = name[:200]
+
+    def _source(self, entry: Entry) -> str:
+        return f"{entry.instance}/{self._containers.get(entry.container, entry.container)}"
+
+    def note_failed(self, source: str) -> None:
+        self._failed.add(source)
+        self._note_container(source.partition("/")[2])
 
     def note_live(self, origin: pb.LogOrigin, lines: pb.LogLines) -> None:
+        self._note_container(lines.container)
         self._live[name_of(origin), short(lines.pod)] = lines.source[:200].partition("/")[0]
         if len(self._live) > MOST_POSITIONS:
             del self._live[next(iter(self._live))]
@@ -71,9 +87,8 @@ class SavedReading:
 
     def sources(self, owner: str, origin: pb.LogOrigin) -> set[str]:
         """The attempt's containers of which lines were saved, at the last look."""
-        return {
-            each.source for each in self._listed.get(owner, {}).get(name_of(origin), ()) if each.end
-        }
+        entries = self._listed.get(owner, {}).get(name_of(origin), ())
+        return {self._source(each) for each in entries if each.end}
 
     async def read(self, unread: Callable[[], Collection[Name]]) -> AsyncGenerator[pb.LogsResponse]:
         """Yields what is new. `unread` gives the attempts whose live logs have to come first."""
@@ -173,18 +188,18 @@ class SavedReading:
     def _is_wanted(self, entry: Entry, instances: dict[str, str]) -> bool:
         """`instances` has the UID of the last saved pod of each name."""
         choice, name = self._choice, (entry.child, entry.attempt)
-        if entry.source in self._positions:
-            return last_time(self._positions[entry.source].encode()) < entry.end
+        if (source := self._source(entry)) in self._positions:
+            return last_time(self._positions[source].encode()) < entry.end
         # A member's controller may have replaced the pod within the attempt.
         last = self._live.get((name, entry.pod), instances[entry.pod])
-        container = short(choice.container, 30) if choice.container else ""
+        container = short_container(choice.container) if choice.container else ""
         return (
             self.is_chosen(name)
             and (entry.instance == last or bool(self._request.attempt))
             and (not choice.pod or short(choice.pod) == entry.pod)
             and container in ("", entry.container)
             and bool(container or choice.all_containers or entry.default)
-            and entry.source not in self.failed
+            and source not in self._failed
         )
 
     async def _read_attempt(
@@ -231,6 +246,7 @@ class SavedReading:
             responses.append(pb.LogsResponse(origin=origin, note=note))
         if not lines.position:
             return [response for response in responses if response.note]
+        self._note_container(lines.container)
         note_position(self._positions, lines)
         return responses
 

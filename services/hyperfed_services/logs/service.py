@@ -346,7 +346,7 @@ class _Reading:
             if identity(failure) in self._sent or identity(failure) in self._seen_live:
                 continue
             self._sent.add(identity(failure))
-            self._saved.failed.add(lines.source)
+            self._saved.note_failed(lines.source)
             if (
                 choice.since_seconds
                 and failure.finished_at < self._clock.now() - choice.since_seconds

@@ -27,6 +27,10 @@ def short(name: str, length: int = 63) -> str:
     return hashlib.blake2b(name.encode(), digest_size=12).hexdigest()
 
 
+def short_container(name: str) -> str:
+    return short(name, 30)
+
+
 class Entry(NamedTuple):
     """One saved log. The order of the fields is the stored format."""
 
@@ -49,7 +53,7 @@ class Entry(NamedTuple):
     def of(cls, saved: SavedLog, run: int) -> "Entry":
         origin, lines = saved.origin, saved.lines
         instance = short(lines.source.partition("/")[0], 36)
-        names = short(lines.pod), instance, short(lines.container, 30)
+        names = short(lines.pod), instance, short_container(lines.container)
         kind = int(saved.default_container), saved.rank, last_time(lines.text)
         return cls(run, origin.index, short(origin.child), origin.attempt, *names, *kind)
 
@@ -63,10 +67,6 @@ class Entry(NamedTuple):
             return cls(int(run), int(number), child, int(attempt), *names, default, rank, end)
         except ValueError:
             return None
-
-    @property
-    def source(self) -> str:
-        return f"{self.instance}/{self.container}"
 
     def path(self, owner: str) -> str:
         return f"{folder(owner)}{'_'.join(map(str, self))}"
