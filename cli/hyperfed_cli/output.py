@@ -64,17 +64,23 @@ def live_console() -> "Console":
 def _print(text: str, stream: TextIO, end: str = "\n") -> None:
     # One character that the terminal lacks must not cost the reader all the rest.
     encoding = getattr(stream, "encoding", None) or "utf-8"
-    shown = sanitised(text).encode(encoding, "backslashreplace").decode(encoding)
+    shown = text.encode(encoding, "backslashreplace").decode(encoding)
     print(shown, end=end, file=stream, flush=True)
 
 
 def say(text: str, end: str = "\n") -> None:
-    _print(text, sys.stdout, end)
+    _print(sanitised(text), sys.stdout, end)
+
+
+def say_verbatim(text: str) -> None:
+    """Print data that a program may read. Only for a terminal is it sanitised."""
+    stream = getattr(sys.stdout, "unguarded", sys.stdout)
+    _print(sanitised(text) if stream and stream.isatty() else text, stream, "")
 
 
 def complain(text: str) -> None:
     """Print to standard error. Later lines are indented, so none passes for its own message."""
-    _print(re.sub(r"(?<=.)\n+", "\n  ", text), sys.stderr)
+    _print(sanitised(re.sub(r"(?<=.)\n+", "\n  ", text)), sys.stderr)
 
 
 @contextmanager

@@ -75,3 +75,11 @@ def test_a_terminal_without_unicode_gets_escapes(monkeypatch):
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii"))
     output.say("caf\xe9 ok")
     assert sys.stdout.buffer.getvalue() == b"caf\\xe9 ok\n"
+
+
+def test_jsonpath_changes_a_value_only_for_a_terminal(cli, client, monkeypatch):
+    client.apply(config_map(value=ODD))
+    command = "get cm settings -o jsonpath={.data.key}"
+    assert cli(command).out == ODD
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    assert is_text(cli(command).out)

@@ -12,7 +12,7 @@ from hyperfed.errors import InvalidError
 from hyperfed.jsontypes import Json
 from hyperfed_cli.field_selectors import OBJECT_FIELDS, field_matcher
 from hyperfed_cli.jsonpath import Path, Template
-from hyperfed_cli.output import complain, dump, say, table
+from hyperfed_cli.output import complain, dump, say, say_verbatim, table
 from hyperfed_cli.printers.values import as_cell, as_json, as_text, sort_key
 
 T = TypeVar("T")
@@ -166,7 +166,7 @@ class View:
             else " ".join(map(as_text, values))
             for values in self._template.results(data)
         )
-        return say("".join(texts), end="")
+        return say_verbatim("".join(texts))
 
 
 def _form_and_argument(output: str) -> tuple[str, str]:
