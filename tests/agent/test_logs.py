@@ -13,6 +13,7 @@ from hyperfed_agent.queries import logs
 from hyperfed_agent.queries.failures import KEPT_BYTES, FailureLog, last_lines
 from tests.agent.bench import Bench
 from tests.agent.objects import CREATE, Work
+from tests.sdk.test_excerpts import FIRST, torchrun_end
 
 T1, T2 = b"2030-01-01T02:00:00.5+02:00", b"2030-01-01T00:00:00.600000001Z"
 LOG = b"%s a\n%s b\n%s \n%s c\n%s d\n" % (T1, T1, T1, T2, T2)
@@ -128,3 +129,10 @@ async def test_of_a_pod_that_has_gone_the_termination_message_is_kept():
     async with aclosing(failures.answer(FailuresQuestion())) as answers:
         failure = (await anext(answers)).failure.failure
     assert (failure.exit_code, failure.lines.text.split()[1::2]) == (9, [b"last", b"words"])
+
+
+@pytest.mark.parametrize("ranks", [1, 8, 16])
+def test_torchruns_report_is_kept_only_if_it_pushes_nothing_out(ranks):
+    log = b"".join(b"%s %s\n" % (T2, line.encode()) for line in (*FIRST, *torchrun_end(ranks)))
+    kept = last_lines(log)
+    assert (b"ValueError: boom" in kept, kept == log) == (True, ranks == 1)

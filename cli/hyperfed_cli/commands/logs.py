@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-_DESCRIBED_LINES = 15
 _DESCRIBED_TASKS = 3
 
 
@@ -116,17 +115,20 @@ def _job_and_pod(
 
 def failure_text(failures: Sequence["Failure"]) -> str:
     """Describe the first failure or, in an array, that of each of the first few tasks."""
+    from hyperfed.logs.excerpts import excerpt
+
     firsts: dict[int | None, Failure] = {}
     for failure in failures:
         firsts.setdefault(failure.source.index, failure)
     shown = list(firsts.values())[:_DESCRIBED_TASKS]
-    text = "\n\n".join(map(_one_failure, shown))
-    if len(failures) > len(shown) or any(len(each.lines) > _DESCRIBED_LINES for each in shown):
+    excerpts = [excerpt(each.lines) for each in shown]
+    text = "\n\n".join(map(_one_failure, shown, excerpts))
+    if excerpts != [list(each.lines) for each in failures]:
         text += f"\n  `hyperfed logs --previous` has all that is kept ({len(failures)} in all)"
     return text
 
 
-def _one_failure(first: "Failure") -> str:
+def _one_failure(first: "Failure", quoted: Sequence[str]) -> str:
     source = first.source
     title = "First failure" if source.index is None else f"Task {source.index}"
     reason = f" ({first.reason})" if first.reason not in ("", "Error") else ""
@@ -134,7 +136,7 @@ def _one_failure(first: "Failure") -> str:
         f"{title}: container {source.container} of pod {source.pod} exited with code "
         f"{first.exit_code}{reason}, {age(first.time)} ago",
         f"  Attempt {source.attempt} of {source.child}, on node {first.node} in {source.cluster}",
-        *(f"  | {log_lines.shown(line)}" for line in first.lines[-_DESCRIBED_LINES:]),
+        *(f"  | {log_lines.shown(line)}" for line in quoted),
     ]
     if first.trouble:
         lines.append(f"  No last lines: {first.trouble}")

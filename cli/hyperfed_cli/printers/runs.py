@@ -8,9 +8,11 @@ from collections import Counter
 
 from hyperfed import summaries
 from hyperfed.logs import Failure
+from hyperfed.logs.excerpts import excerpt
 from hyperfed.resources import ArrayStatus, Resource, Status, Waiting
 from hyperfed.run.container import CONTAINER
 from hyperfed_cli.output import complain, one_line
+from hyperfed_cli.printers.log_lines import shown
 
 _COUNTS_SECONDS = 1
 _MOST_REASONS = 5
@@ -121,6 +123,8 @@ class RunReport:
         if status.phase == "Completed":
             complain(f"{self._title} completed")
             return 0
+        if failure and failure.lines:
+            self._show_cause(failure)
         if array:
             why = f"{array.failed} of {array.total} tasks failed: {array.failed_indexes}"
             for task in array.failures:
@@ -135,6 +139,18 @@ class RunReport:
             why = f"{end.message} ({end.reason})" if own else next(stopped, end.message)
         complain(one_line(f"error: {self._title} failed: {why}"))
         return failure.exit_code if failure and 0 < failure.exit_code < 256 else 1
+
+    def _show_cause(self, failure: Failure) -> None:
+        """Repeat the lines that matter, since other pods' output may have buried them."""
+        source = failure.source
+        choice = f"--pod {source.pod}" if source.index is None else f"--index {source.index}"
+        choice += f" -c {source.container}" * (source.container != CONTAINER)
+        lines = [
+            one_line(f"First failure, in pod {source.pod}:"),
+            *(f"| {shown(line)}" for line in excerpt(failure.lines)),
+            one_line(f"`hyperfed logs {self._target} {choice}` shows the rest"),
+        ]
+        complain("\n".join(lines))
 
 
 def _why(waiting: Waiting) -> list[str]:

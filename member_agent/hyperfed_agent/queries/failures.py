@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator
 from datetime import UTC, datetime
 
 from hyperfed.kube import KubeClient, KubeError
+from hyperfed.logs.excerpts import torchrun_report_start
 from hyperfed.logs.lines import Lines
 from hyperfed.shortening import shortened
 from hyperfed.v1.inquiry_pb2 import Answer, FailureAnswer, FailuresQuestion
@@ -16,6 +17,8 @@ from hyperfed_agent.queries.logs import heading, log_path
 
 KEPT_LINES = 100
 KEPT_BYTES = 8 << 10
+_READ_LINES = 300
+"""With room for torchrun's closing report, which has a paragraph for each rank."""
 _PER_ATTEMPT = 4
 """When a gang fails, its first few failures show why."""
 _MOST_ATTEMPTS = 256
@@ -109,14 +112,19 @@ class FailureLog:
             listener.set()
 
     async def _read(self, namespace: str, pod: Pod, end: Exit) -> bytes:
-        params = {"container": end.container, "timestamps": "true", "tailLines": str(KEPT_LINES)}
+        params = {"container": end.container, "timestamps": "true", "tailLines": str(_READ_LINES)}
         params |= {"previous": "true"} if end.past else {}
         return await self._client.tail(log_path(namespace, pod.name), params)
 
 
 def last_lines(log: bytes) -> bytes:
     lines = Lines()
-    text = lines.feed(log) + lines.finish()
+    whole = (lines.feed(log) + lines.finish()).split(b"\n")[:-1]
+    if len(whole) > KEPT_LINES or sum(map(len, whole)) + len(whole) > KEPT_BYTES:
+        # The report would push out the script's own error.
+        texts = [line.partition(b" ")[2].decode(errors="replace") for line in whole]
+        whole = whole[: torchrun_report_start(texts)] or whole
+    text = b"".join(line + b"\n" for line in whole[-KEPT_LINES:])
     if len(text) <= KEPT_BYTES:
         return text
     cut = len(text) - KEPT_BYTES + 40

@@ -7,6 +7,7 @@ import orjson
 
 from hyperfed import summaries
 from hyperfed.jsontypes import Json
+from hyperfed.logs.excerpts import excerpt
 from hyperfed.quantity import UNIT, format_quantity, parse_quantity
 from hyperfed.registry import JOBFLOW
 from hyperfed.resources import Resource, Status
@@ -17,7 +18,6 @@ from hyperfed_hub.status.cluster_status import silent_since
 from hyperfed_hub.status.gpu_inventory import COUNTS
 from hyperfed_services.store.format import Stored
 
-_LAST_LINES = 6
 _SHOWN_OPTIONS = ("gpus", "array", "workdir", "time-limit")
 
 
@@ -90,7 +90,7 @@ def failure_row(failure: Failure) -> Json:
         "exitCode": failure.exit_code,
         "reason": failure.reason,
         "at": failure.finished_at or failure.seen_at,
-        "lines": [line.partition(" ")[2] for line in lines[-_LAST_LINES:]],
+        "lines": excerpt([line.partition(" ")[2].removesuffix("\r") for line in lines]),
     }
 
 
