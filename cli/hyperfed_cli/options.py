@@ -240,6 +240,12 @@ def _is_kind(word: str, stored: Callable[[], list[Json]]) -> bool:
     return means_kind(word, kinds_added_by(stored()))
 
 
+def warn_if_kind(kind: Kind, name: str) -> None:
+    """Warn of a new job's name that commands would read as a kind."""
+    if _is_kind(name, list):
+        complain(f"warning: {name} is also a kind, so in commands write {kind.key}/{name}")
+
+
 def _by_name(
     names: Sequence[str],
     namespace: str | None,

@@ -3,8 +3,11 @@
 import asyncio
 import json
 import os
+import shlex
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -12,10 +15,17 @@ import yaml
 from hyperfed import AsyncClient, ConflictError, ManifestWarning, UnavailableError
 from hyperfed.client.connection import Connection
 from hyperfed.errors import AuthError, HyperfedError
+from hyperfed.logs import Failure
+from hyperfed.resources import Status
 from hyperfed.run.options import DEFAULT_IMAGE
+from hyperfed.v1 import logs_pb2
+from hyperfed_cli.commands.logs import failure_text
 from hyperfed_cli.printers.runs import RunReport
 from hyperfed_cli.printers.uploads import UploadProgress
+from hyperfed_services.dashboard.rows import failure_row
+from tests.e2e.builders import manifest
 from tests.sdk.bundles.folders import fill
+from tests.sdk.test_excerpts import FIRST, torchrun_end
 from tests.sdk.test_run_manifest import container_of
 from tests.support import until
 
@@ -170,3 +180,61 @@ def test_a_command_that_loses_its_access_says_that_the_job_goes_on(cli, monkeypa
     err = cli("run --name a true", status=1).err
     assert "hyperjob/a is left running" in err
     assert err.endswith("error: the token has expired\n")
+
+
+def test_run_describe_and_the_dashboard_quote_the_scripts_own_error(capsys):
+    text = "".join(f"2030-01-01T00:00:00Z {line}\n" for line in (*FIRST, *torchrun_end()))
+    lines = {"pod": "a-0", "container": "main", "text": text.encode()}
+    told = logs_pb2.Failure(lines=lines, exit_code=3, origin={"cluster": "west"})
+    status = {"phase": "Failed", "conditions": [{"type": "Failed", "status": "True"}]}
+    job = SimpleNamespace(status=Status.model_validate(status))
+    assert RunReport("a", " -n lab").ended(job, Failure.of(told)) == 3
+    quoted = [f"  | {line}" for line in FIRST]
+    assert capsys.readouterr().err.splitlines() == [
+        "First failure, in pod a-0:",
+        *quoted,
+        "  `hyperfed logs hj/a -n lab --pod a-0` shows the rest",
+        "error: hyperjob/a failed: the command exited with code 3 in pod a-0 on west",
+    ]
+    *described, more = failure_text([Failure.of(told)]).splitlines()[2:]
+    assert (described, "--previous" in more, failure_row(told)["lines"]) == (quoted, True, FIRST)
+
+
+def test_a_name_that_is_a_kind_gets_a_warning(offline):
+    for name in ("ns", "all", "pods"):
+        assert f"write hyperjob/{name}" in offline(f"run --dry-run --name {name} true").err
+        assert "warning" not in offline(f"run --dry-run {name}").err
+    assert "as in hj/ns" in offline("wait ns", status=2).err
+
+
+def test_a_file_of_the_workdir_is_not_taken_for_a_program(cli, client, code):
+    err = cli("run -d --workdir code train.py", status=1).err
+    assert "write `python train.py` or `./train.py`" in err
+    assert ("Upload" in err, client.list("hj")) == (False, [])
+    fill(code, {"tool": b"", "sh": b""})
+    command = "run --dry-run --workdir code"
+    assert "write `./tool`" in cli(f"{command} tool").err
+    assert "write `python" in cli(f"{command} -e PATH=. train.py").err
+    for program in ("./train.py", "sh", "other.py"):
+        assert "write `" not in cli(f"{command} {program}").err
+
+
+def test_hints_and_the_guides_patch_work_on_a_job_from_run(cli, client, member):
+    member("west")
+    cli("run -d --name sft --gpus 1 true")
+    client.wait("hj/sft", condition="Running", timeout=30)
+    guide = Path(__file__).parents[2] / "docs/how-to/use-kubectl-habits.md"
+    [line] = (line for line in guide.read_text().splitlines() if line.startswith("hyperfed patch"))
+    assert cli("", *shlex.split(line)[1:]).out == "hyperjob/sft patched\n"
+    resize = "annotate sft --overwrite hyperfed.io/gpus=2"
+    assert "add `--restart` to replace" in cli(resize, status=1).err
+    cli(f"{resize} --restart")
+    cli("run -d --name lost -n vision true")
+    until(lambda: "`hyperfed create namespace vision`" in cli("describe lost -n vision").out)
+
+
+def test_logs_finds_the_batch_job_of_a_deleted_pod(cli, client):
+    pod = {"restartPolicy": "Never", "containers": [{"name": "main", "image": "a"}]}
+    client.apply(manifest("batch/v1", "Job", "prep", spec={"template": {"spec": pod}}))
+    assert "batchjob/prep has no pods" in cli("logs prep-x7k2p").err
+    assert "there is no job prep-other" in cli("logs prep-other", status=1).err

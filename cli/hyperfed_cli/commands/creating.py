@@ -25,6 +25,7 @@ from hyperfed_cli.options import (
     hub_definitions,
     load,
     one_target,
+    warn_if_kind,
 )
 from hyperfed_cli.output import dump, say, showing_warnings
 
@@ -162,4 +163,5 @@ def rerun(
     job = one_target(words, namespace, config)
     with connect(config, namespace) as hub, showing_warnings():
         made = hub.rerun(job.kind.key, job.name, new_name=name, dry_run=dry_run)
+    warn_if_kind(made.type, made.name)
     _report([made.to_dict()], output, "created", dry_run)

@@ -159,10 +159,11 @@ def annotate(
     selector: SelectorOption = "",
     every: Every = False,
     overwrite: Overwrite = False,
+    restart: Restart = False,
     config: ConfigOption = None,
 ) -> None:
     """Set or remove annotations."""
-    _mark("annotations", words, files, namespace, selector, every, overwrite, config)
+    _mark("annotations", words, files, namespace, selector, every, overwrite, config, restart)
 
 
 def _mark(
@@ -174,6 +175,7 @@ def _mark(
     every: bool,
     overwrite: bool,
     config: Path | None,
+    restart: bool = False,
 ) -> None:
     first = next((n for n, w in enumerate(words) if "=" in w or w.endswith("-")), len(words))
     if not (edits := key_edits(words[first:])):
@@ -194,7 +196,7 @@ def _mark(
             patches.append((item, {"metadata": metadata}))
         for item, changes in patches:
             with showing_warnings():
-                result = hub.patch_detailed(item, patch=changes)
+                result = hub.patch_detailed(item, patch=changes, restart=restart)
             _report(result, "labelled" if field == "labels" else "annotated", None)
 
 

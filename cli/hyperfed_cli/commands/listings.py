@@ -1,5 +1,6 @@
 """Implements `get pods` and `get events`, and finds pods by name for `logs` and `describe`."""
 
+import re
 import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -12,6 +13,7 @@ import typer
 
 from hyperfed.errors import InvalidError, NotFoundError, UnavailableError
 from hyperfed.listings import JobEvent, Pod, PodList
+from hyperfed.registry import BATCH_JOB
 from hyperfed_cli.output import complain, one_line, say
 from hyperfed_cli.printers.listings import event_listing, pod_description, pod_listing
 from hyperfed_cli.printers.views import Listing, View
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _POLL_SECONDS, _REST = 1, 10
+_BATCH_POD = re.compile("(.+)-[bcdfghjklmnpqrstvwxz2456789]{5}")
+"""A batch Job's name, and the suffix that Kubernetes generates."""
 _LATE_EVENTS = timedelta(minutes=1)
 """An event may be stored some time after a later one."""
 
@@ -217,7 +221,10 @@ def job_of_pod(hub: "Client", name: str, no_job: NotFoundError | None) -> str:
         raise InvalidError(f"{' and '.join(jobs)} have a pod {name}; name one, and use --pod")
     if jobs:
         return jobs[0]
-    # A pod's name is its job's with a task and an index or a suffix, and maybe a child.
+    if batch := _BATCH_POD.fullmatch(name):
+        with suppress(NotFoundError):
+            return f"{BATCH_JOB.key}/{hub.get(BATCH_JOB.key, batch[1]).name}"
+    # Another pod's name is its job's with a task and an index or a suffix, and maybe a child.
     parts = name.split("-")
     for end in range(len(parts) - 2, max(len(parts) - 9, 0), -1):
         with suppress(NotFoundError):

@@ -358,7 +358,7 @@ def wait(
     wanted = targets(words, files, namespace, config, missing_ok=goal == "delete")
     if files and goal != "delete":
         wanted = [target for target in wanted if target.kind.runs] or wanted
-    _check_condition(wanted, condition)
+    _check_condition(wanted, condition, words or ())
     with connect(config, namespace) as hub:
         named = each_named(hub, wanted, selector, every=every)
         if not named and goal != "delete":
@@ -394,14 +394,20 @@ def _condition(goal: str) -> "str | JsonPathGoal":
     return condition
 
 
-def _check_condition(wanted: Sequence[Target], condition: "str | JsonPathGoal") -> None:
+def _check_condition(
+    wanted: Sequence[Target], condition: "str | JsonPathGoal", words: Sequence[str]
+) -> None:
     from hyperfed.client.wait_conditions import WaitCondition
 
     try:
         for target in wanted if condition else ():
             WaitCondition.of(target.kind, target.name, condition)
     except InvalidError as error:
-        raise typer.BadParameter(str(error), param_hint="--for") from None
+        bare = len(words) == 1 and not (target.name or target.kind.runs)
+        hint = (
+            f"; for a job called {words[0]}, write KIND/NAME, as in hj/{words[0]}" if bare else ""
+        )
+        raise typer.BadParameter(f"{error}{hint}", param_hint="--for") from None
 
 
 def _wait_until_gone(hub: "Client", target: Target, deadline: float | None) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from hyperfed.registry import HYPERJOB
 from hyperfed.run.options import IMAGE_VARIABLE, JobOptions, default_image
 from hyperfed_cli.options import (
     ApplyForm,
@@ -18,6 +20,7 @@ from hyperfed_cli.options import (
     default_namespace,
     defaults,
     settings,
+    warn_if_kind,
 )
 from hyperfed_cli.output import complain, dump, say
 
@@ -28,6 +31,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 Text = str | None
 Texts = list[str] | None
+_INTERPRETERS = {".py": "python", ".sh": "sh"}
 _MOST_LISTED = 20
 """Of the files left out for one reason. A data set may be thousands of links."""
 
@@ -111,6 +115,9 @@ def run(
     )
     name = generated_name(command, workdir) if name is None else name
     run_manifest(command, name=name, **options)  # A wrong flag is refused before any other output.
+    if workdir:
+        _check_program(command[0], workdir, options)
+    warn_if_kind(HYPERJOB, name)
     _note_defaults(command, options, has_image=image is not None, has_workdir=bool(workdir))
     with ExitStack() as stack:
         bundle = stack.enter_context(_packed(workdir, list_all=dry_run)) if workdir else None
@@ -145,6 +152,24 @@ def _variable(text: str) -> tuple[str, str]:
     if not equals and name not in os.environ:
         raise typer.BadParameter(f"{name} isn't set here; write {name}=VALUE", param_hint="--env")
     return name, value if equals else os.environ[name]
+
+
+def _check_program(program: str, workdir: str, options: JobOptions) -> None:
+    """A bare name is looked up in the image's PATH, and not in the folder."""
+    from hyperfed.run.container import refusal
+
+    is_file = os.path.isfile(Path(workdir, program))  # noqa: PTH113 - Path's raises for a long name
+    if "/" in program or not is_file or shutil.which(program):
+        return
+    forms = [f"./{program}"]
+    if interpreter := _INTERPRETERS.get(Path(program).suffix):
+        forms.insert(0, f"{interpreter} {program}")
+    message = f"{program} is a file in the workdir, where commands aren't looked up"
+    hint = f"write {' or '.join(f'`{form}`' for form in forms)}"
+    # The image may have a program of that name, and a setup may install one.
+    if interpreter and not (options["setup"] or "PATH" in (options["env"] or ())):
+        raise refusal("COMMAND", message, hint)
+    complain(f"warning: {message}; to run that file, {hint}")
 
 
 def _note_defaults(

@@ -110,7 +110,7 @@ def review_edit(
             yield Problem(
                 f"can't change while {child.name} runs; only {editable} can",
                 path,
-                "`apply --restart` replaces the running children",
+                "add `--restart` to replace the running children",
             )
 
 

@@ -49,5 +49,8 @@ def _missing(
             yield f"has no {ref.kind} {ref.name} in namespace {ref.namespace}"
         elif ref.kind in CLAIM_KINDS:
             yield f"its agent reports no {ref.kind} {ref.name} in namespace {ref.namespace}"
+        elif ref.kind == "Namespace":
+            command = f"hyperfed create namespace {ref.name}"
+            yield f"has no Namespace {ref.name}; create it there, or have an admin run `{command}`"
         elif ref.name not in _BUILT_IN_CLASSES:
             yield f"has no {ref.kind} {ref.name}; create it there, or apply it to the hub"

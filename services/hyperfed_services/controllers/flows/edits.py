@@ -43,7 +43,7 @@ def _edit_problems(listers: Listers, old: Stored, new: Stored, restart: bool) ->
             continue
         state = step_record(listers, old.uid, name).state
         if position is None and state is State.STARTED and not restart:
-            hint = "`apply --restart` stops it"
+            hint = "add `--restart` to stop it"
             yield Problem(f"the step {name} can't be removed while it runs", "spec.flows", hint)
         elif position is not None and state is State.SUCCEEDED:
             path = f"spec.flows[{position}]{first_difference(item, after[position])}"
