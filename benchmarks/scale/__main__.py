@@ -26,8 +26,8 @@ from benchmarks.scale.setup import Setup
 _PARTS = ("tenth", "full", "hardware", "agent")
 _PLANS = 30
 """A process's CPU time is counted in steps of 10 ms, so a ratio needs many."""
-_PAIR_MIB = 29
-"""What one cluster takes in both fleets together: its member, and its part of hub and etcd."""
+_PAIR_MIB = 34
+"""What one cluster takes in both fleets, with its part of hub and etcd, and room for page cache."""
 _NO_COMPACTION = ("--history", "0")
 """It begins after ten minutes, so only the fleet that takes longer to fill would pay for it."""
 _COSTS = {
@@ -80,7 +80,7 @@ async def _in_turns(
             await asyncio.gather(*map(trials.until_all_tried, rigs))
             rests = await asyncio.gather(*(trials.idle(rig, options.idle_seconds) for rig in rigs))
             say(str(rests))
-            rounds = min(options.rounds, 4 * options.clusters)
+            rounds = min(options.rounds, 4 * setups[0].clusters)
             costs = await trials.costs(rigs, rests, rounds, KINDS)
             seen = [
                 Measured(rest, own, resident_mib(rig.hub.pid), resident_mib(rig.hub.etcd.pid))
@@ -96,12 +96,16 @@ async def _in_turns(
 
 
 async def _hardware_figures(options: argparse.Namespace) -> list[Figure]:
-    """Both fleets run at once if they can, since a machine's speed drifts between two runs."""
+    """Both fleets run at once, since a machine's speed drifts between two runs."""
     clusters = options.clusters
+    fitting = int(psutil.virtual_memory().available / 2**20 / _PAIR_MIB) // SORTS * SORTS
+    if fitting < clusters and not options.apart:
+        say(f"this machine's memory holds two fleets of only {fitting} clusters")
+        clusters = fitting
     bare, hardware = Bare(clusters), Hardware(clusters)
     # The split must fit in the spare racks of one sort of cluster.
     gpus = min(trials.SPLIT_GPUS, clusters // SORTS * 512)
-    if options.apart or clusters * _PAIR_MIB > psutil.virtual_memory().available / 2**20:
+    if options.apart:
         say("the two fleets run one after the other, so their ratios of CPU time are less sure")
         [without], [plain] = await _in_turns(options, [bare], gpus)
         gc.collect()
@@ -116,7 +120,8 @@ async def _hardware_figures(options: argparse.Namespace) -> list[Figure]:
         Figure("The same, with a child for each rack", racked, "ms"),
         Figure("Hub memory", with_.hub_mib / without.hub_mib, "x", 1.3, note=memory),
     ]
-    return [replace(figure, name=f"With hardware: {figure.name}") for figure in figures]
+    prefix = f"With hardware, {clusters:,} clusters"
+    return [replace(figure, name=f"{prefix}: {figure.name}") for figure in figures]
 
 
 def _ratio(name: str, base: float, cost: float) -> Figure:
