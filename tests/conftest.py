@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 
 import pytest
 
@@ -21,6 +22,8 @@ pytest_plugins = ["tests.services.fixtures"]
 os.environ.setdefault("GOMAXPROCS", "1")
 os.environ.setdefault("GOGC", "300")
 gc.set_threshold(20_000)
+# A test run in the background ignores SIGINT, and the commands that it starts would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # These fixtures start API servers, so the files that use one run on the same worker.
 _SHARED_SERVERS = ("shared_federation", "kubeconfig")

@@ -20,6 +20,7 @@ from hyperfed.resources import Status
 from hyperfed.run.options import DEFAULT_IMAGE
 from hyperfed.v1 import logs_pb2
 from hyperfed_cli.commands.logs import failure_text
+from hyperfed_cli.interrupts import Interrupts
 from hyperfed_cli.printers.runs import RunReport
 from hyperfed_cli.printers.uploads import UploadProgress
 from hyperfed_services.dashboard.rows import failure_row
@@ -33,6 +34,14 @@ from tests.support import until
 @pytest.fixture
 def code(tmp_path):
     return fill(tmp_path / "code", {"train.py": os.urandom(1 << 20), ".env": b"A=1"})
+
+
+@pytest.fixture
+def interruptible():
+    """The command's own handler. asyncio's only cancels a task, which gRPC may swallow."""
+    before = signal.signal(signal.SIGINT, Interrupts()._handle)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 def interrupt_after(monkeypatch, owner, method):
@@ -129,12 +138,14 @@ def test_the_blocking_client_runs_too(client, code):
     assert job.metadata.annotations["hyperfed.io/workdir"].startswith("sha256:")
 
 
+@pytest.mark.usefixtures("interruptible")
 def test_an_interrupted_upload_leaves_no_job(cli, client, code, monkeypatch):
     interrupt_after(monkeypatch, UploadProgress, "show")
     assert "No job was created" in cli("run --workdir code true", status=130).err
     assert not client.list("hj")
 
 
+@pytest.mark.usefixtures("interruptible")
 def test_a_job_that_never_fits_says_so_and_outlasts_an_interrupt(cli, client, member, monkeypatch):
     member("west")
     show = RunReport.show

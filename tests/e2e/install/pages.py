@@ -114,8 +114,7 @@ def shell(folder, *varying):
     env = {name: value for name, value in os.environ.items() if name != "HYPERFED_CONFIG"}
     env |= dict.fromkeys(("XDG_STATE_HOME", "XDG_CONFIG_HOME", "TMPDIR"), str(folder))
     with subprocess.Popen(
-        # A test run in the background ignores SIGINT, and the commands would inherit that.
-        ["env", "--default-signal=INT", "bash"],
+        ["bash"],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

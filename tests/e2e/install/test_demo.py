@@ -13,8 +13,6 @@ from tests.support import until
 @pytest.fixture
 def demo(tmp_path):
     """It leads a process group, as in a terminal, and has `tmp_path` for temporary files."""
-    # A test run in the background ignores SIGINT, and the demo would inherit that.
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     with subprocess.Popen(
         [*HYPERFED, "demo"],
         stdout=subprocess.PIPE,
@@ -24,7 +22,6 @@ def demo(tmp_path):
         env=os.environ | {"TMPDIR": str(tmp_path), "PYTHONUNBUFFERED": "1"},
         start_new_session=True,
     ) as process:
-        signal.signal(signal.SIGINT, before)
         yield process
         process.kill()
 
