@@ -1,5 +1,6 @@
 """Intercepts every gRPC call to check its token and to turn errors into statuses."""
 
+import asyncio
 import logging
 import math
 import traceback
@@ -189,6 +190,9 @@ class Guard(grpc.aio.ServerInterceptor):
                         # to send them again with the status, and fails.
                         await context.send_initial_metadata(())
                     return await serve(request, context)
+                except grpc.aio.InternalError:
+                    # A write found the peer gone before gRPC did, which would log it as a fault.
+                    raise asyncio.CancelledError from None
                 except (grpc.aio.BaseError, grpc.RpcError):
                     raise  # The peer has gone.
                 except Exception as error:
