@@ -49,14 +49,25 @@ def _environment(link):
     return ["env", f"PYTHONPATH={os.pathsep.join(str(link / name) for name in _SOURCES)}"]
 
 
+def _as_released(words):
+    """Leave out the flags that came later. The upgraded parts then run without them too."""
+    pairs = zip(["", *words], words, strict=False)
+    return [
+        word
+        for before, word in pairs
+        if "--bundle-store" not in (before, word) and word != "--allow-exec"
+    ]
+
+
 def _sandbox_of(links):
     class ReleasedSandbox(Sandbox):
         def _hub_command(self, *args):
-            return [*_environment(links["hub"]), *super()._hub_command(*args)]
+            return [*_environment(links["hub"]), *_as_released(super()._hub_command(*args))]
 
         def _register(self, *args):
             agents = super()._register(*args)
-            return [(name, [*_environment(links["agent"]), *words]) for name, words in agents]
+            own = _environment(links["agent"])
+            return [(name, [*own, *_as_released(words)]) for name, words in agents]
 
     return ReleasedSandbox
 
