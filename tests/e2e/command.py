@@ -1,6 +1,7 @@
 """Runs the `hyperfed` command, in a process of its own or in this one."""
 
 import io
+import re
 import subprocess
 import sys
 
@@ -36,7 +37,8 @@ def call(*words, status=0, stdin=""):
 
 
 def _checked(done, status):
-    assert "Traceback" not in done.stderr
+    # A job's own traceback is quoted behind a bar.
+    assert not re.search(r"^(?! *\| ).*Traceback", done.stderr, re.MULTILINE), done.stderr
     assert done.returncode == status, done.stdout + done.stderr
     return done
 
