@@ -6,6 +6,9 @@ never change.
 
 import hashlib
 
+SUSPEND = "hyperfed.io/suspend"
+"""Annotation on a hub's job, which users set too. So it isn't in `ALL`."""
+
 MANAGED = "hyperfed.io/managed"
 """Label, "true" on everything that hyperfed creates in a member, and on its jobs' pods."""
 

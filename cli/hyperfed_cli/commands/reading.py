@@ -265,11 +265,10 @@ def _watch(
         try:
             for event in events:
                 item, deleted = event.resource, event.type == "DELETED"
+                uid, fits = item.metadata.uid, matches(item)
                 # An object is shown once more when it stops matching.
-                shown = item.metadata.uid in matched or matches(item)
-                (matched.add if matches(item) and not deleted else matched.discard)(
-                    item.metadata.uid
-                )
+                shown = fits or uid in matched
+                (matched.add if fits and not deleted else matched.discard)(uid)
                 if shown and not view.tabular:
                     view.show_change(listing, item)
                 elif shown and (line := ticker.line(item, deleted=deleted)):

@@ -1,7 +1,7 @@
 """Tracks what each queue uses across the fleet, and decides whether it may use more."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,6 +13,11 @@ from hyperfed_hub.policy.catalog import Queue
 
 DEFAULT_QUEUE = "default"
 _UNLIMITED_QUEUE = Queue()
+
+
+def payer(name: str, queues: Container[str]) -> str:
+    """The queue to charge. Unknown names go to the default, or they would escape all quota."""
+    return name if name in queues else DEFAULT_QUEUE
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,8 +73,7 @@ class QuotaTree:
                 del self.used[queue]
 
     def payer(self, name: str) -> str:
-        """The queue to charge. Unknown names go to the default, or they would escape all quota."""
-        return name if name in self.queues else DEFAULT_QUEUE
+        return payer(name, self.queues)
 
     def part_of(self, amounts: Usage, queue: str) -> Counter[str]:
         """The part of `amounts` that counts against the limits of `queue`."""

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
+from hyperfed import marks
 from hyperfed.flows import Flow, Step, read_probes
 from hyperfed.jsontypes import Json
 from hyperfed_hub.flows.context import FlowContext, Job
@@ -19,7 +20,6 @@ from hyperfed_hub.flows.records import FlowRecord, Launch, State, StepRecord
 from hyperfed_hub.model.records import Outcome
 from hyperfed_hub.model.text import counted, listed, timestamp
 
-_SUSPEND = "hyperfed.io/suspend"
 _HISTORY = 20
 
 
@@ -46,7 +46,7 @@ def advance(progress: Progress, steps: Iterable[str], world: FlowContext, now: f
     record = progress.record
     if not (record.outcome or progress.unfinished):
         return Advance(record=FlowRecord(record.run, _outcome(progress, now)))
-    if record.held and _SUSPEND in progress.flow.annotations:
+    if record.held and marks.SUSPEND in progress.flow.annotations:
         return Advance(record=replace(record, held=False))
     result = Advance()
     for name in steps:
@@ -119,7 +119,7 @@ def _follow(progress: Progress, name: str, world: FlowContext, now: float) -> Mo
     suspends = flow.suspend and not (launch.suspended or job.suspended)
     if suspends or (launch.suspended and not (flow.suspend or progress.record.held)):
         launch = replace(launch, suspended=suspends)
-        patch = {"metadata": {"annotations": {_SUSPEND: str(suspends).lower()}}}
+        patch = {"metadata": {"annotations": {marks.SUSPEND: str(suspends).lower()}}}
     changed = launch != record.latest
     return Move(name, replace(record, latest=launch), patch=patch) if changed else None
 

@@ -2,12 +2,11 @@
 
 from dataclasses import replace
 
+from hyperfed import marks
 from hyperfed.jsontypes import Json
 from hyperfed.kinds.workload import Workload
 from hyperfed_hub.lifecycle.volumes import claim_of, kept_until_deletion
 from hyperfed_hub.model.records import Child, Gang, Placement, RunningTime, Stage
-
-_SUSPEND = "hyperfed.io/suspend"
 
 
 def restored_object(obj: Json) -> Json:
@@ -16,8 +15,8 @@ def restored_object(obj: Json) -> Json:
     It also takes a merge patch of an object.
     """
     metadata, spec = obj.get("metadata", {}), obj.get("spec", {})
-    if _SUSPEND in metadata.get("annotations", ()):
-        annotations = {k: v for k, v in metadata["annotations"].items() if k != _SUSPEND}
+    if marks.SUSPEND in metadata.get("annotations", ()):
+        annotations = {k: v for k, v in metadata["annotations"].items() if k != marks.SUSPEND}
         obj = obj | {"metadata": metadata | {"annotations": annotations}}
     if spec.get("draining") or spec.get("evicted"):
         spec = {k: v for k, v in spec.items() if k not in ("draining", "evicted")}

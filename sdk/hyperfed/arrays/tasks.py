@@ -10,7 +10,6 @@ from hyperfed.jsontypes import Json
 
 ANNOTATION = "hyperfed.io/array"
 INDEX_VARIABLE = "HYPERFED_ARRAY_INDEX"
-_SUSPEND = "hyperfed.io/suspend"
 # No vowels, so that no word comes out.
 _LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 _TASK_NAME = re.compile(f"(.+)-[0-9]+-([{_LETTERS}]{{4}})[{_LETTERS}]")
@@ -75,7 +74,7 @@ def task_marks(array: Json, task: TaskId, *, suspend: bool) -> Json:
     notes = {key: text for key, text in metadata["annotations"].items() if key != ANNOTATION}
     return {
         "labels": metadata.get("labels", {}) | {marks.ARRAY_NAME: task.array},
-        "annotations": notes | {marks.ARRAY_TASK: task.mark, _SUSPEND: str(suspend).lower()},
+        "annotations": notes | {marks.ARRAY_TASK: task.mark, marks.SUSPEND: str(suspend).lower()},
     }
 
 

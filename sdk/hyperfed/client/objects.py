@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 import orjson
 
-from hyperfed import errors
+from hyperfed import errors, marks
 from hyperfed.client import messages
 from hyperfed.client.manifest_warnings import warn
 from hyperfed.client.retries import Caller, whole_number
@@ -26,7 +26,6 @@ from hyperfed.v1 import (
     tree_pb2,
 )
 
-_SUSPEND = "hyperfed.io/suspend"
 _LIST_RESTARTS = 5
 EDIT_TRIES = 10
 """How often an edit is worked out anew because another came between."""
@@ -184,7 +183,7 @@ class ObjectCalls(Caller):
     ) -> Resource:
         if not (kind := await self._kind(target)).runs:
             raise errors.InvalidError(f"a {kind.key} can't be suspended or resumed")
-        patch = {"metadata": {"annotations": {_SUSPEND: value}}}
+        patch = {"metadata": {"annotations": {marks.SUSPEND: value}}}
         return await self.patch(target, name, patch=patch, namespace=namespace)
 
     async def retry(

@@ -10,7 +10,6 @@ from hyperfed.errors import InvalidError
 from hyperfed.jsontypes import Json
 from hyperfed.resources import Resource
 
-_SUSPEND = "hyperfed.io/suspend"
 _NUMBERED = re.compile(r"(.+)-run([0-9]{1,9})")
 
 
@@ -38,5 +37,5 @@ def rerun_manifest(job: Resource, name: str) -> Json:
     obj = editable(job.to_dict())
     obj["metadata"]["name"] = name
     obj["metadata"].pop("generateName", None)
-    obj["metadata"].get("annotations", {}).pop(_SUSPEND, None)
+    obj["metadata"].get("annotations", {}).pop(marks.SUSPEND, None)
     return obj

@@ -75,7 +75,7 @@ def _unmanaged(fields: Json) -> Json:
 
 
 def is_resumed(obj: Json) -> bool:
-    word = value_at(obj, ("metadata", "annotations", "hyperfed.io/suspend")) or ""
+    word = value_at(obj, ("metadata", "annotations", marks.SUSPEND)) or ""
     return word.lower() == "false"
 
 

@@ -15,7 +15,7 @@ from hyperfed.resources import Status
 from hyperfed.v1 import dashboard_pb2 as pb
 from hyperfed.v1.logs_pb2 import FailuresRequest
 from hyperfed.v1.tree_pb2 import TreeRequest
-from hyperfed_hub.cache.quota import DEFAULT_QUEUE
+from hyperfed_hub.cache.quota import DEFAULT_QUEUE, payer
 from hyperfed_hub.model.history import all_runs
 from hyperfed_hub.status.cluster_status import silent_since
 from hyperfed_services.access.roles import Caller, Role
@@ -99,7 +99,7 @@ class Pages:
         return self._silent(statuses | {name: obj["status"] for name, obj in described.items()})
 
     def _payer(self, queue: str) -> str:
-        return queue if not queue or queue in self._listers.catalog.queues else DEFAULT_QUEUE
+        return queue and payer(queue, self._listers.catalog.queues)
 
     async def fleet(self, caller: Caller, request: pb.ShowFleetRequest) -> Json:
         await self._index.refresh()
@@ -253,11 +253,11 @@ def _is_wanted(cluster: Stored, words: Sequence[str], gpu_type: str, gpus: Itera
     return typed and all(word in text for word in words)
 
 
-def _passes(facet: Facet, payer: str, request: pb.ShowWorkloadsRequest) -> bool:
+def _passes(facet: Facet, charged: str, request: pb.ShowWorkloadsRequest) -> bool:
     return (
         request.namespace in ("", facet.namespace)
         and request.kind in ("", facet.kind)
-        and request.queue in ("", facet.queue, payer)
+        and request.queue in ("", facet.queue, charged)
         and not (request.once and facet.has_step)
         and request.cluster in ("", *facet.clusters)
     )

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from hyperfed.jsontypes import Json
 from hyperfed_hub.arrays.records import ArrayRecord, restored_array
 from hyperfed_hub.arrays.status import array_status
-from hyperfed_hub.cache.quota import DEFAULT_QUEUE
+from hyperfed_hub.cache.quota import payer
 from hyperfed_services.store import format as fmt
 from hyperfed_services.store.format import Stored
 from hyperfed_services.store.listers import Listers
@@ -53,7 +53,6 @@ def backlogs(listers: Listers) -> Counter[str]:
     counts = Counter[str]()
     for uid, array in listers.arrays.items():
         if array.workload and (status := listers.statuses.get(uid)):
-            named = array.workload.queue
-            queue = named if named in listers.catalog.queues else DEFAULT_QUEUE
+            queue = payer(array.workload.queue, listers.catalog.queues)
             counts[queue] += status["array"]["backlog"]
     return counts
